@@ -1,0 +1,53 @@
+"""Process groups, and the collectives over them."""
+
+from collections.abc import Sequence
+from types import EllipsisType
+
+import torch.distributed as dist
+from torch import Tensor
+from torch.distributed import ProcessGroup
+
+# Several groups are the axes of a grid of ranks. None at all means that nothing is sharded.
+Groups = Sequence[ProcessGroup]
+
+
+def explicit(group: ProcessGroup | EllipsisType | None) -> Groups:
+    """The keyword ``group``: None is unsharded, and it may be left out only where that is unambiguous."""
+    if group is ... and dist.is_initialized() and dist.get_world_size() > 1:
+        raise ValueError(
+            f"the default process group has {dist.get_world_size()} ranks, so pass group=: "
+            "the group that shards the vocabulary, or None if the logits are whole"
+        )
+    if group is None or group is ...:
+        return ()
+    if isinstance(group, int) and group == dist.GroupMember.NON_GROUP_MEMBER:
+        raise ValueError(f"rank {dist.get_rank()} is not a member of the group that it passed")
+    if not isinstance(group, ProcessGroup):
+        raise TypeError(f"group must be a ProcessGroup or None, got {type(group).__name__}")
+    return (group,) if dist.get_world_size(group) > 1 else ()
+
+
+def or_default(group: ProcessGroup | None) -> ProcessGroup | None:
+    """A positional group, where None is the default one. Without a default group there is one process."""
+    return dist.group.WORLD if group is None else group
+
+
+def position(groups: Groups) -> tuple[int, int]:
+    """This rank's index in the grid, and the number of ranks in it."""
+    rank, size = 0, 1
+    for group in groups:
+        rank = rank * dist.get_world_size(group) + dist.get_rank(group)
+        size *= dist.get_world_size(group)
+    return rank, size
+
+
+def all_gather(payload: Tensor, groups: Groups) -> Tensor:
+    """``[n]`` on each rank to ``[ranks, n]`` on all of them, with one collective for each group."""
+    gathered = payload
+    for group in reversed(groups):
+        local, gathered = gathered, gathered.new_empty(dist.get_world_size(group) * len(gathered))
+        if hasattr(dist, "all_gather_single"):  # its name since torch 2.13
+            dist.all_gather_single(gathered, local, group=group)
+        else:
+            dist.all_gather_into_tensor(gathered, local, group=group)
+    return gathered.view(-1, len(payload))

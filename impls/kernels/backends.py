@@ -1,0 +1,37 @@
+"""Choosing a back end."""
+
+import importlib.util
+
+import torch
+
+from impls.kernels import torch_backend
+from impls.kernels.interface import Backend
+
+NAMES = ("auto", "triton", "native", "torch")
+HAS_TRITON = importlib.util.find_spec("triton") is not None
+
+
+def choose(name: str, device: torch.device) -> str:
+    """The back end that ``name`` means on ``device``, or an error that says why there is none."""
+    if name not in NAMES:
+        raise ValueError(f"backend must be one of {', '.join(map(repr, NAMES))}, got {name!r}")
+    if name == "auto":
+        return "triton" if device.type == "cuda" and HAS_TRITON else "torch"
+    if name == "native":
+        raise ValueError("backend='native' is not in this release; use 'auto', 'triton' or 'torch'")
+    if name == "triton" and not HAS_TRITON:
+        raise ValueError("backend='triton' needs Triton: pip install triton")
+    return name
+
+
+def load(name: str, device: torch.device) -> Backend:
+    if name == "torch":
+        return torch_backend
+    from impls.kernels import triton_backend
+
+    if device.type == "cpu" and not triton_backend.INTERPRETED:
+        raise ValueError(
+            "backend='triton' takes CPU tensors only in Triton's interpreter: "
+            "set TRITON_INTERPRET=1 before Python starts"
+        )
+    return triton_backend

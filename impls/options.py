@@ -1,0 +1,103 @@
+"""The options that all the losses share, and every check that needs no other rank."""
+
+import math
+import numbers
+from dataclasses import dataclass
+
+import torch
+from torch import Tensor
+
+FLOATS = (torch.float16, torch.bfloat16, torch.float32, torch.float64)
+REDUCTIONS = ("none", "mean", "sum")
+
+
+@dataclass(frozen=True)
+class Options:
+    label_smoothing: float = 0.0
+    class_weight: Tensor | None = None
+    ignore_index: int | None = -100
+    reduction: str = "none"
+    vocab_size: int | None = None
+    temperature: float | Tensor = 1.0
+    softcap: float | None = None
+    z_loss: float = 0.0
+    backend: str = "auto"
+
+    def check(self, tokens: tuple[int, ...], device: torch.device) -> None:
+        """Raise unless these options suit tokens of this shape on this device."""
+        if not 0 <= _number("label_smoothing", self.label_smoothing) <= 1:
+            raise ValueError(f"label_smoothing must be between 0 and 1, got {self.label_smoothing}")
+        if not 0 <= _number("z_loss", self.z_loss) < math.inf:
+            raise ValueError(f"z_loss must be finite and at least 0, got {self.z_loss}")
+        if self.softcap is not None and not 0 < _number("softcap", self.softcap) < math.inf:
+            raise ValueError(f"softcap must be positive and finite, or None, got {self.softcap}")
+        if self.reduction not in REDUCTIONS:
+            raise ValueError(f"reduction must be 'none', 'mean' or 'sum', got {self.reduction!r}")
+        check_integer("ignore_index", self.ignore_index)
+        check_integer("vocab_size", self.vocab_size, least=1)
+        if isinstance(self.temperature, Tensor):
+            check_constant("temperature", self.temperature, device)
+            if self.temperature.ndim and tuple(self.temperature.shape) != tokens:
+                raise ValueError(
+                    f"a temperature tensor must be a scalar or shaped as the target, {list(tokens)}, "
+                    f"got {list(self.temperature.shape)}"
+                )
+        elif not 0 < _number("temperature", self.temperature) < math.inf:
+            raise ValueError(f"temperature must be positive and finite, got {self.temperature}")
+        if self.class_weight is not None:
+            check_constant("class_weight", self.class_weight, device)
+            if self.class_weight.ndim != 1 or len(self.class_weight) < (self.vocab_size or 1):
+                raise ValueError(
+                    "class_weight must be 1-D, with one entry for each class of the whole vocabulary, "
+                    f"got shape {list(self.class_weight.shape)}"
+                )
+
+
+def check_float(name: str, tensor: object, device: torch.device | None = None) -> None:
+    tensor = _plain_tensor(name, tensor, device)
+    if tensor.dtype not in FLOATS:
+        raise TypeError(f"{name} must have dtype float16, bfloat16, float32 or float64, got {tensor.dtype}")
+
+
+def check_constant(name: str, tensor: Tensor, device: torch.device) -> None:
+    check_float(name, tensor, device)
+    if tensor.requires_grad and torch.is_grad_enabled():
+        raise ValueError(f"{name} requires a gradient, but the loss gives it none: detach it")
+
+
+def check_rows(name: str, rows: Tensor, target: Tensor, target_name: str = "target") -> None:
+    """Raise unless ``rows[..., n]`` has a class id in ``target[...]`` for each row."""
+    check_float(name, rows)
+    _plain_tensor(target_name, target, rows.device)
+    if target.dtype not in (torch.int32, torch.int64):
+        raise TypeError(f"{target_name} must hold class ids of dtype int32 or int64, got {target.dtype}")
+    if rows.ndim == 0 or rows.shape[:-1] != target.shape:
+        raise ValueError(
+            f"{target_name} must have the shape of {name} without its last axis: "
+            f"{name} is {list(rows.shape)}, {target_name} is {list(target.shape)}"
+        )
+
+
+def check_integer(name: str, value: int | None, least: int | None = None) -> None:
+    if value is None:
+        return
+    if isinstance(value, bool) or not isinstance(value, (int, numbers.Integral, torch.SymInt)):
+        raise TypeError(f"{name} must be an integer, got {value!r}")
+    if least is not None and value < least:
+        raise ValueError(f"{name} must be at least {least}, got {value}")
+
+
+def _number(name: str, value: float) -> float:
+    if isinstance(value, bool) or not isinstance(value, (int, float, numbers.Real)):
+        raise TypeError(f"{name} must be a number, got {type(value).__name__}")
+    return value
+
+
+def _plain_tensor(name: str, tensor: object, device: torch.device | None) -> Tensor:
+    if not isinstance(tensor, Tensor):
+        raise TypeError(f"{name} must be a tensor, got {type(tensor).__name__}")
+    if type(tensor).__name__ == "DTensor":  # by name, since importing the class takes a second
+        raise TypeError(f"{name} is a DTensor: pass this rank's part, from to_local()")
+    if device is not None and tensor.device != device:
+        raise ValueError(f"{name} is on {tensor.device}, but the other inputs are on device {device}")
+    return tensor

@@ -1,0 +1,113 @@
+"""The vocab-parallel loss in the shapes that existing training code calls."""
+
+from collections.abc import Callable
+from typing import Any, Protocol
+
+import torch
+from torch import Tensor
+from torch.distributed import ProcessGroup
+
+from impls import groups
+from impls.options import Options
+from impls.vocab_parallel import vocab_parallel_cross_entropy
+
+
+class HasTensorParallelGroup(Protocol):
+    @property
+    def tp_group(self) -> ProcessGroup | None: ...
+
+
+def sharded_cross_entropy(sharded_logits: Tensor, target: Tensor, process_group: ProcessGroup | None) -> Tensor:
+    """The loss ``[...]`` of even shards ``[..., V / ranks]``. None is the default group."""
+    return vocab_parallel_cross_entropy(sharded_logits, target, group=groups.or_default(process_group))
+
+
+def sharded_cross_entropy_wrapper_fn(process_group: ProcessGroup | None) -> Callable[..., Tensor]:
+    """A stand-in for ``F.cross_entropy`` whose input has its classes last, sharded over the group."""
+
+    def cross_entropy(
+        input: Tensor,
+        target: Tensor,
+        weight: Tensor | None = None,
+        size_average: bool | None = None,
+        ignore_index: int = -100,
+        reduce: bool | None = None,
+        reduction: str = "mean",
+        label_smoothing: float = 0.0,
+    ) -> Tensor:
+        # As in torch, either legacy flag overrides `reduction`, and the other then defaults to True.
+        if reduce is not None and not reduce:
+            reduction = "none"
+        elif size_average is not None or reduce is not None:
+            reduction = "mean" if size_average is None or size_average else "sum"
+        return vocab_parallel_cross_entropy(
+            input,
+            target,
+            label_smoothing,
+            group=groups.or_default(process_group),
+            class_weight=weight,
+            ignore_index=ignore_index,
+            reduction=reduction,
+        )
+
+    return cross_entropy
+
+
+class VocabParallelCrossEntropyLoss(torch.nn.Module):
+    """``vocab_parallel_cross_entropy`` as a module; it takes that function's keywords.
+
+    ``ctx`` is a process group, None for the default one, or an object whose ``tp_group`` is either.
+    ``class_weight`` is a buffer, so it follows the module between devices.
+    """
+
+    class_weight: Tensor | None
+
+    def __init__(
+        self,
+        ctx: ProcessGroup | HasTensorParallelGroup | None,
+        reduction: str = "mean",
+        *,
+        label_smoothing: float = 0.0,
+        class_weight: Tensor | None = None,
+        ignore_index: int = -100,
+        vocab_start: int | None = None,
+        vocab_size: int | None = None,
+        temperature: float = 1.0,
+        softcap: float | None = None,
+        z_loss: float = 0.0,
+        inplace_backward: bool = False,
+        validate: bool = False,
+        backend: str = "auto",
+    ) -> None:
+        super().__init__()
+        if not (ctx is None or isinstance(ctx, ProcessGroup) or hasattr(ctx, "tp_group")):
+            raise TypeError(f"ctx must be a process group or have a tp_group, got {type(ctx).__name__}")
+        self.ctx = ctx
+        self.reduction = reduction
+        shared: dict[str, Any] = {
+            "label_smoothing": label_smoothing,
+            "ignore_index": ignore_index,
+            "vocab_size": vocab_size,
+            "temperature": temperature,
+            "softcap": softcap,
+            "z_loss": z_loss,
+            "backend": backend,
+        }
+        Options(reduction=reduction, **shared).check((), torch.device("cpu"))
+        self.options = shared | {
+            "vocab_start": vocab_start,
+            "inplace_backward": inplace_backward,
+            "validate": validate,
+        }
+        self.register_buffer("class_weight", class_weight)
+
+    def forward(self, sharded_logits: Tensor, target: Tensor) -> Tensor:
+        group: Any = getattr(self.ctx, "tp_group", self.ctx)
+        return vocab_parallel_cross_entropy(
+            sharded_logits,
+            target,
+            group=groups.or_default(group),
+            class_weight=self.class_weight,
+            reduction=self.reduction,
+            **self.options,
+        )
