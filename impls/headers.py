@@ -95,9 +95,7 @@ def _check_cover(ranges: list[tuple[int, int]], axis: str, length: int | None) -
         fault += f" {axis}_len={length}"
     if fault:
         held = ", ".join(f"rank {rank} has {start}:{stop}" for rank, (start, stop) in enumerate(ranges))
-        raise ValueError(
-            f"the shards {fault} ({held}); if they differ in size, pass each rank's own {axis}_start"
-        )
+        raise ValueError(f"the shards {fault} ({held}); if they differ in size, pass each rank's own {axis}_start")
 
 
 def _judge_on_device(

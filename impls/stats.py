@@ -65,9 +65,7 @@ def merge(shards: Tensor, scale: Tensor | None, spread: bool, moment: bool, pois
     return Merged(peak, scale, total, log_sum, margin + log_sum, merged_spread, mass, merged_moment)
 
 
-def loss(
-    rows: Merged, on_target: Tensor | None, on_spread: Tensor | None, z_loss: float, kept: Tensor
-) -> Output:
+def loss(rows: Merged, on_target: Tensor | None, on_spread: Tensor | None, z_loss: float, kept: Tensor) -> Output:
     """``on_target * nll + on_spread * spread + z_loss * lse^2`` where ``kept``, and 0 elsewhere."""
     zero = torch.zeros_like(rows.sum)
     value, on_softmax = (zero, zero) if on_target is None else (on_target * rows.nll, on_target)

@@ -20,16 +20,12 @@ def merged_rows(logits: Tensor, shard: ClassShard, loud: bool) -> tuple[stats.Me
     return shard.merge(kernels.row_stats(logits.detach(), *shard.tensors(), *shard.settings()), loud)
 
 
-def attach(
-    logits: Tensor, shard: ClassShard, rows: stats.Merged, output: stats.Output, overwrite: bool
-) -> Tensor:
+def attach(logits: Tensor, shard: ClassShard, rows: stats.Merged, output: stats.Output, overwrite: bool) -> Tensor:
     """``output.value``, with the gradient to ``logits`` that ``output.slopes`` describe."""
     slopes = output.slopes if shard.inverse_temperature is None else output.slopes * shard.inverse_temperature
     # The compiler plans its own buffers.
     overwrite = overwrite and not torch.compiler.is_compiling()
-    return _Attach.apply(
-        logits, output.value, slopes, rows.peak, *shard.tensors(), shard.settings(), overwrite
-    )
+    return _Attach.apply(logits, output.value, slopes, rows.peak, *shard.tensors(), shard.settings(), overwrite)
 
 
 class _Attach(torch.autograd.Function):
@@ -54,7 +50,7 @@ class _Attach(torch.autograd.Function):
     @once_differentiable
     def backward(ctx: Any, upstream: Tensor) -> tuple[Tensor | None, ...]:
         slopes, peak, *tensors = ctx.saved_tensors
-        arguments = (*tensors, *ctx.settings, peak, stats.weigh(slopes, upstream), True)
+        arguments: Any = (*tensors, *ctx.settings, peak, stats.weigh(slopes, upstream), True)
         if ctx.overwrite and not tensors[0].is_meta:
             grad = kernels.gradient(*arguments, overwrite=True)
         else:

@@ -37,8 +37,7 @@ def agree(check: Callable[[], dict[str, object]], options: Options, groups: Grou
         for name, value in ranks[0].items():
             if theirs[name] != value:
                 raise ValueError(
-                    f"{name} must match across ranks, but differs: "
-                    f"{value} on rank 0, {theirs[name]} on rank {rank}"
+                    f"{name} must match across ranks, but differs: {value} on rank 0, {theirs[name]} on rank {rank}"
                 )
 
 

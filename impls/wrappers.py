@@ -94,7 +94,7 @@ class VocabParallelCrossEntropyLoss(torch.nn.Module):
             "backend": backend,
         }
         Options(reduction=reduction, **shared).check((), torch.device("cpu"))
-        self.options = shared | {
+        self.options: dict[str, Any] = shared | {
             "vocab_start": vocab_start,
             "inplace_backward": inplace_backward,
             "validate": validate,

@@ -129,9 +129,7 @@ def _as_rows(
     if inverse_temperature is not None:
         inverse_temperature = inverse_temperature.to(working_dtype(logits.dtype)).reshape(shape).contiguous()
     logits = logits.reshape(*shape, -1)[..., :real]
-    return Rows(
-        logits, column.reshape(shape).contiguous(), weights, inverse_temperature, softcap, spread, moment
-    )
+    return Rows(logits, column.reshape(shape).contiguous(), weights, inverse_temperature, softcap, spread, moment)
 
 
 def _row_axes(logits: Tensor) -> tuple[int, int] | None:

@@ -1,0 +1,11 @@
+"""Check a sharded cross-entropy against ``F.cross_entropy``, across world sizes.
+
+The pytest plugin imports this package in everybody's test run, so it imports no torch until used.
+"""
+
+from conformance.api import check
+from conformance.declaration import Adapter, Shard, adapter
+from conformance.errors import DeclarationError, UsageError
+from conformance.report.model import Report, Result
+
+__all__ = ["Adapter", "DeclarationError", "Report", "Result", "Shard", "UsageError", "adapter", "check"]

@@ -1,0 +1,1 @@
+"""From a table of plain data to the tensors that each rank holds."""

@@ -1,0 +1,162 @@
+"""The shapes of rows, the choice of targets, and which tokens are ignored.
+
+All in numpy, from one generator: its bits depend on no device, thread count or torch setting.
+"""
+
+import itertools
+import math
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+Array = NDArray[Any]
+
+
+@dataclass(frozen=True)
+class Canvas:
+    """What a pattern draws on: ``count`` rows of real classes, and the shards' non-empty ranges."""
+
+    rng: np.random.Generator
+    count: int
+    classes: int
+    shards: list[tuple[int, int]]
+    scale: float
+
+    def noise(self) -> Array:
+        return self.rng.standard_normal((self.count, self.classes))
+
+    def cycle(self, values: Any) -> Array:
+        """One value for each row, going round ``values``."""
+        return np.resize(np.asarray(values), self.count)
+
+    @property
+    def edges(self) -> list[int]:
+        """Every shard's last and first column, from the far end, so that few rows reach the highest ids."""
+        return [column for start, stop in reversed(self.shards) for column in (stop - 1, start)]
+
+    @property
+    def owner(self) -> Array:
+        return np.repeat(np.arange(len(self.shards)), [stop - start for start, stop in self.shards])
+
+
+def canvas(rng: np.random.Generator, count: int, edges: list[int], classes: int, scale: float) -> Canvas:
+    ranges = [(start, min(stop, classes)) for start, stop in itertools.pairwise(edges)]
+    return Canvas(rng, count, classes, [(start, stop) for start, stop in ranges if stop > start], scale)
+
+
+def _normal(c: Canvas) -> Array:
+    return c.noise().clip(-6, 6) * c.scale
+
+
+def _flat(c: Canvas) -> Array:
+    return np.zeros((c.count, c.classes)) + c.cycle([-20, 0, 7.5, -100, 100])[:, None]
+
+
+def _edge_peak(c: Canvas) -> Array:
+    rows = c.noise() - 40
+    rows[np.arange(c.count), c.rng.choice(c.edges, c.count)] = 0
+    return rows
+
+
+def _flat_tail(c: Canvas) -> Array:
+    rows = np.zeros((c.count, c.classes)) - c.cycle([200, 12, 17, 5, 40, 95, 9])[:, None]
+    rows[np.arange(c.count), c.rng.integers(c.classes, size=c.count)] = 0
+    return rows
+
+
+def _ties(c: Canvas) -> Array:
+    rows = _normal(c)
+    top = rows.max(1) + 1
+    for (start, stop), _ in itertools.product(c.shards, range(2)):
+        rows[np.arange(c.count), c.rng.integers(start, stop, size=c.count)] = top
+    return rows
+
+
+def _distant_maxima(c: Canvas) -> Array:
+    steps = c.rng.permuted(np.tile(np.arange(len(c.shards)), (c.count, 1)), axis=1)
+    return _normal(c) - steps[:, c.owner] * c.cycle([300, 8, 100, 20])[:, None]
+
+
+def _rising(c: Canvas) -> Array:
+    """A maximum that moves from block to block, as an online softmax must follow."""
+    return c.noise() + np.linspace(0, 1, c.classes) * c.cycle([10, -10, 300, -300])[:, None]
+
+
+def _hide(c: Canvas, hidden: Array, fill: float = -math.inf) -> Array:
+    hidden[hidden.all(1), -1] = False
+    return np.where(hidden, fill, _normal(c))
+
+
+def _masked_shard(c: Canvas) -> Array:
+    part = c.owner if len(c.shards) > 1 else np.arange(c.classes) * 2 // c.classes
+    chosen = c.cycle(range(part.max() + 1))[:, None]
+    all_others = (np.arange(c.count) % 3 == 2)[:, None]
+    return _hide(c, (part == chosen) != all_others)
+
+
+def _masked_blocks(c: Canvas) -> Array:
+    """Three live columns at one end of each shard, so that whole kernel blocks are -inf."""
+    hidden = np.ones((c.count, c.classes), dtype=bool)
+    for start, stop in c.shards:
+        hidden[0::2, max(start, stop - 3) : stop] = False
+        hidden[1::2, start : start + 3] = False
+    return _hide(c, hidden)
+
+
+ROWS: dict[str, Callable[[Canvas], Array]] = {
+    "normal": _normal,
+    "negative": lambda c: -np.abs(_normal(c)) / 2 - c.scale,
+    "flat": _flat,
+    "edge_peak": _edge_peak,
+    "flat_tail": _flat_tail,
+    "ties": _ties,
+    "distant_maxima": _distant_maxima,
+    "rising": _rising,
+    "masked_columns": lambda c: _hide(c, c.rng.random((c.count, c.classes)) < 0.4),
+    "masked_shard": _masked_shard,
+    "masked_blocks": _masked_blocks,
+    # Rounding to the case's dtype saturates, which makes this the dtype's lowest finite value.
+    "lowest_columns": lambda c: _hide(c, c.rng.random((c.count, c.classes)) < 0.4, np.finfo(np.float64).min),
+}
+
+TARGETS: dict[str, Callable[[Canvas, Array], Array]] = {
+    "random": lambda c, rows: c.rng.integers(c.classes, size=c.count),
+    "edges": lambda c, rows: c.cycle(c.edges),
+    "winner": lambda c, rows: rows.argmax(1),
+    "loser": lambda c, rows: np.where(np.isfinite(rows), rows, math.inf).argmin(1),
+    "first_shard": lambda c, rows: c.rng.integers(*c.shards[0], size=c.count),
+    "last_shard": lambda c, rows: c.rng.integers(*c.shards[-1], size=c.count),
+    "same": lambda c, rows: c.cycle([c.classes - 1]),
+}
+
+
+def targets(c: Canvas, kind: str, rows: Array, lowest: float) -> Array:
+    """Class ids of this kind, moved to a random live column wherever they fall on a masked one."""
+    chosen = TARGETS[kind](c, rows).astype(np.int64)
+    for row in np.flatnonzero(rows[np.arange(c.count), chosen] <= lowest):
+        chosen[row] = c.rng.choice(np.flatnonzero(rows[row] > lowest))
+    return chosen
+
+
+def soft_labels(c: Canvas) -> Array:
+    """Sparse distributions over the classes."""
+    labels = c.rng.random((c.count, c.classes)) * (c.rng.random((c.count, c.classes)) < 0.5)
+    labels[np.arange(c.count), c.rng.integers(c.classes, size=c.count)] += 1
+    return labels / labels.sum(1, keepdims=True)
+
+
+def _some(rng: np.random.Generator, count: int) -> Array:
+    # Ever more likely along the tokens, so that token shards keep different numbers of them.
+    ignored = rng.random(count) < np.linspace(0.05, 0.7, count)
+    ignored[-1:], ignored[:1] = True, False
+    return ignored
+
+
+IGNORED: dict[str, Callable[[np.random.Generator, int], Array]] = {
+    "some": _some,
+    "first_half": lambda rng, count: np.arange(count) < count * 0.6,
+    "all": lambda rng, count: np.ones(count, dtype=bool),
+}

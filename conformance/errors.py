@@ -1,0 +1,20 @@
+"""The errors that mean "could not run", as opposed to "does not conform"."""
+
+import difflib
+from collections.abc import Iterable
+
+
+class UsageError(ValueError):
+    """The run cannot start or go on: a bad argument, a failed import, or a missing back end."""
+
+
+class DeclarationError(UsageError):
+    """An adapter's keywords are wrong."""
+
+
+def suggest(word: object, choices: Iterable[str]) -> str:
+    """The end of a sentence about an unknown word: the nearest choice, or else all of them if few."""
+    by_lower = {choice.lower(): choice for choice in choices}
+    if close := difflib.get_close_matches(str(word).lower(), by_lower, n=1):
+        return f"; did you mean {by_lower[close[0]]!r}?"
+    return f"; choose from {', '.join(sorted(by_lower.values()))}" if 0 < len(by_lower) <= 24 else ""

@@ -1,0 +1,105 @@
+"""What the ranks saw, as plain data for the checks."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    from torch import Tensor
+
+# The steps of a case. Every case has the first; the others belong to its probe.
+ONCE, OTHER, INTERLEAVED, TWICE, BAD = "once", "other", "interleaved", "twice", "bad"
+STEPS = {None: (ONCE,), "reuse": (ONCE, OTHER, INTERLEAVED, TWICE), "bad_target": (ONCE, BAD)}
+
+
+@dataclass(frozen=True)
+class Mutation:
+    name: str  # of the input
+    phase: str  # forward or backward
+    detail: str
+
+
+@dataclass(frozen=True)
+class Call:
+    """One forward and its backward on one rank, as far as they got. Tensors are on the CPU."""
+
+    outputs: dict[str, Tensor] | None = None
+    gradients: dict[str, Tensor | None] | None = None
+    mutations: tuple[Mutation, ...] = ()
+    malformed: str | None = None  # what was wrong with the returned object
+
+
+@dataclass(frozen=True)
+class Raised:
+    phase: str  # start, import, setup, forward or backward
+    summary: str  # the type and the message
+    where: str
+    traceback: str
+    stranded: bool = False  # stopped by the suite, at a collective that could never finish
+
+
+@dataclass(frozen=True)
+class Observation:
+    calls: tuple[Call, ...] = ()
+    raised: Raised | None = None
+    leak: str | None = None  # global state left changed
+    bridges: tuple[str, ...] = ()
+
+
+@dataclass(frozen=True)
+class Lost:
+    """Ranks that never answered."""
+
+    kind: str  # crash or hang
+    cause: str  # the same for every case that is lost in the same way
+    message: str
+
+
+@dataclass(frozen=True)
+class Violation:
+    cause: str
+    message: str
+
+
+@dataclass(frozen=True)
+class Traffic:
+    """The collectives of one step. Counts and bytes sent are the busiest rank's, by phase."""
+
+    violations: tuple[Violation, ...] = ()
+    counts: dict[str, int] = field(default_factory=dict)
+    bytes: dict[str, int] = field(default_factory=dict)
+
+
+@dataclass(frozen=True)
+class Outcome:
+    """One step on all ranks."""
+
+    observations: dict[int, Observation]  # by global rank
+    lost: Lost | None = None
+    traffic: Traffic = Traffic()
+
+    @property
+    def errors(self) -> dict[int, Raised]:
+        """The exceptions that ranks raised themselves, lowest rank first."""
+        return {r: o.raised for r, o in sorted(self.observations.items()) if o.raised and not o.raised.stranded}
+
+    @property
+    def stranded(self) -> list[int]:
+        return [rank for rank, o in sorted(self.observations.items()) if o.raised and o.raised.stranded]
+
+    @property
+    def finished(self) -> bool:
+        """Whether every rank returned."""
+        return self.lost is None and not any(o.raised for o in self.observations.values())
+
+    @property
+    def refused(self) -> bool:
+        """Whether the loss raised on every rank."""
+        phases = [error.phase for error in self.errors.values()]
+        by_all = self.lost is None and len(phases) == len(self.observations)
+        return by_all and all(phase in ("forward", "backward") for phase in phases)
+
+    @property
+    def leaks(self) -> dict[int, str]:
+        return {rank: o.leak for rank, o in sorted(self.observations.items()) if o.leak}

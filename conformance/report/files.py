@@ -1,0 +1,38 @@
+"""Writing a report's files so that a failure loses neither the run nor the old file."""
+
+import os
+import shutil
+from pathlib import Path
+
+from conformance.errors import UsageError
+
+
+def check_writable(path: str | os.PathLike[str]) -> None:
+    """Refuse before the run what would fail after it. Missing folders are made on writing."""
+    file = Path(path).absolute()
+    if file.is_dir():
+        raise UsageError(f"cannot write {path}: it is a folder")
+    nearest = next(parent for parent in (file, *file.parents) if parent.exists())
+    if (nearest != file and not nearest.is_dir()) or not os.access(nearest, os.W_OK):
+        raise UsageError(f"cannot write {path}: {nearest} is not a writable folder")
+
+
+def write(path: str | os.PathLike[str], text: str) -> None:
+    """Replace the file in one step."""
+    data = text.encode(errors="replace")
+    try:
+        if Path(path).exists() and not Path(path).is_file():  # /dev/stdout, or a pipe
+            Path(path).write_bytes(data)
+            return
+        file = Path(path).resolve()
+        file.parent.mkdir(parents=True, exist_ok=True)
+        draft = file.with_name(f".{file.name}.{os.getpid()}")
+        try:
+            draft.write_bytes(data)
+            if file.exists():
+                shutil.copymode(file, draft)
+            draft.replace(file)
+        finally:
+            draft.unlink(missing_ok=True)
+    except OSError as error:
+        raise UsageError(f"cannot write {path}: {error.strerror}") from None

@@ -1,0 +1,118 @@
+"""What every form of report shows: checks by world size, and failures grouped by cause."""
+
+from collections import Counter, defaultdict
+from dataclasses import dataclass
+
+from conformance.report.model import CORE_CHECKS, JUDGED, OTHER_CHECKS, CaseRun, Report, Result
+
+
+@dataclass(frozen=True)
+class Cause:
+    """Failures that are likely one fault, and the plainest of them."""
+
+    check: str
+    cause: str
+    example: Result
+    replay: str
+    scope: str  # how many cases fail so, and what they share
+
+
+@dataclass(frozen=True)
+class Summary:
+    """Of one implementation."""
+
+    name: str
+    columns: dict[int, str]  # by world size: the back ends and devices that ran it
+    cells: dict[str, dict[int, Counter[str]]]  # statuses by check and world size
+    causes: list[Cause]
+    facts: list[str]
+
+    @property
+    def failed(self) -> bool:
+        return bool(self.causes)
+
+
+def summarise(report: Report) -> list[Summary]:
+    return [
+        _summary(name, [run for run in report.runs if run.implementation == name]) for name in report.implementations
+    ]
+
+
+def cell(statuses: Counter[str]) -> tuple[str, str]:
+    """A table cell's text, and the status that colours it."""
+    judged = sum(statuses[status] for status in JUDGED)
+    for status in ("failed", "xpassed", "xfailed"):
+        if statuses[status]:
+            return f"{statuses[status]} of {judged} {status}", status
+    if judged:
+        return f"{judged} passed", "passed"
+    return ("skipped", "skipped") if statuses["skipped"] else ("-", "unsupported")
+
+
+def verdict(report: Report) -> str:
+    counts = Counter(result.status for result in report.results)
+    tally = ", ".join(f"{count:,} {status}" for status, count in sorted(counts.items(), key=lambda item: -item[1]))
+    word = {0: "CONFORMS", 1: "DOES NOT CONFORM", 2: "NOT FULLY CHECKED"}[report.exit_code]
+    return f"{word}{'' if report.complete else ' (incomplete run)'}: {tally or 'no results'}"
+
+
+def _summary(name: str, runs: list[CaseRun]) -> Summary:
+    cells: dict[str, dict[int, Counter[str]]] = {check: defaultdict(Counter) for check in CORE_CHECKS + OTHER_CHECKS}
+    ran: dict[int, set[str]] = defaultdict(set)
+    for result in (result for run in runs for result in run.results):
+        cells.setdefault(result.check, defaultdict(Counter))[result.world_size][result.status] += 1
+        ran[result.world_size] |= {f"{result.backend}, {result.device}"} if result.backend else set()
+    columns = {size: " and ".join(sorted(ran[size])) or "not run" for size in sorted(ran)}
+    return Summary(name, columns, cells, _causes(runs), _facts(runs))
+
+
+def _causes(runs: list[CaseRun]) -> list[Cause]:
+    groups: dict[tuple[str, str], list[tuple[CaseRun, Result]]] = defaultdict(list)
+    for run in runs:
+        for result in run.results:
+            if result.status in ("failed", "xpassed"):
+                groups[result.check, result.cause or result.status].append((run, result))
+    order = {check: index for index, check in enumerate(CORE_CHECKS + OTHER_CHECKS)}
+    causes = []
+    for (check, cause), members in sorted(groups.items(), key=lambda g: (order.get(g[0][0], 99), -len(g[1]))):
+        run, example = min(members, key=lambda member: (len(member[0].traits), member[0].ranks))
+        judged = [r for r in runs if any(each.check == check and each.status in JUDGED for each in r.results)]
+        shared = [
+            trait
+            for trait in run.traits
+            if all(trait in other.traits for other, _ in members) and not all(trait in r.traits for r in judged)
+        ]
+        sizes = ", ".join(str(size) for size in sorted({result.world_size for _, result in members}))
+        scope = f"{len(members)} cases fail this way, at world size {sizes}" if len(members) > 1 else ""
+        causes.append(
+            Cause(
+                check,
+                cause,
+                example,
+                run.replay,
+                scope + (f"; all have {', '.join(shared)}" if scope and shared else ""),
+            )
+        )
+    return causes
+
+
+def _facts(runs: list[CaseRun]) -> list[str]:
+    facts = []
+    shares = [(r.share, r) for run in runs for r in run.results if r.status == "passed" and r.share is not None]
+    if shares:
+        share, result = max(shares, key=lambda pair: pair[0])
+        facts.append(f"largest share of the bound in a pass: {share:.2f} ({result.check}, {result.case})")
+    if traced := [run for run in runs if run.collectives]:
+        run = max(traced, key=lambda run: run.results[0].world_size)
+        assert run.collectives is not None
+        count, sent = run.collectives["count"], run.collectives["bytes"]
+        phases = ", ".join(f"{count[phase]} {phase} ({sent[phase]:,} bytes)" for phase in count)
+        facts.append(f"collectives for each rank in {run.case}: {phases}")
+    for status in ("unsupported", "skipped"):
+        reasons = Counter(run.results[0].message for run in runs if run.results[0].status == status)
+        undeclared = [reason for reason in reasons if reason.startswith("does not declare ")]
+        if len(undeclared) > 1:
+            words = {word for reason in undeclared for word in reason.removeprefix("does not declare ").split(", ")}
+            reasons[f"does not declare {', '.join(sorted(words))}"] = sum(reasons.pop(each) for each in undeclared)
+        facts += [f"{status}, {count} case(s): {reason}" for reason, count in reasons.most_common(6)]
+    return facts + list(dict.fromkeys(f"note: {note}" for run in runs for note in run.notes))

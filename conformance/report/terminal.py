@@ -1,0 +1,111 @@
+"""The report in a terminal, or as plain text where the output is a log."""
+
+import contextlib
+import io
+import re
+from collections import Counter
+from collections.abc import Callable, Iterator
+
+from rich import box
+from rich.console import Console
+from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn, TimeElapsedColumn
+from rich.table import Table
+from rich.text import Text
+
+from conformance.report import summary
+from conformance.report.model import CORE_CHECKS, CaseRun, Report, Result
+
+CAUSES_SHOWN = 12
+_COLOURS = {"passed": "green", "failed": "bold red", "xpassed": "bold red", "xfailed": "yellow"}
+_CONTROL = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]")
+
+
+def console(stream: io.StringIO | None = None) -> Console:
+    made = Console(file=stream, markup=False, highlight=False, emoji=False, force_terminal=False if stream else None)
+    if not made.is_terminal:
+        made.width = 200
+    return made
+
+
+@contextlib.contextmanager
+def progress(out: Console, totals: dict[str, int]) -> Iterator[Callable[[CaseRun], None]]:
+    """A bar in a terminal. In a log, a line for each world size, so that a long run shows life."""
+    if not out.is_interactive:
+        begun = set()
+
+        def log(run: CaseRun) -> None:
+            if (run.implementation, run.ranks) not in begun:
+                begun.add((run.implementation, run.ranks))
+                say(out, f"checking {run.implementation} on {run.ranks} rank(s)")
+
+        yield log
+        return
+    columns = (
+        TextColumn("{task.description}", markup=False),
+        BarColumn(),
+        MofNCompleteColumn(),
+        TimeElapsedColumn(),
+    )
+    with Progress(*columns, TextColumn("{task.fields[failed]}", style="red"), console=out, transient=True) as bar:
+        task, failed = (
+            bar.add_task("starting the ranks", total=sum(totals.values()), failed=""),
+            Counter[str](),
+        )
+
+        def advance(run: CaseRun) -> None:
+            failed[run.implementation] += run.failed
+            count = f"{failed.total()} failed" if failed.total() else ""
+            bar.update(task, advance=1, description=f"{run.implementation}, {run.ranks} rank(s)", failed=count)
+
+        yield advance
+
+
+def show(report: Report, out: Console) -> None:
+    for part in summary.summarise(report):
+        out.print()
+        say(out, part.name, "bold")
+        out.print(_table(part, out.is_terminal))
+        for fact in part.facts:
+            say(out, f"  {fact}", "dim")
+        for cause in part.causes[:CAUSES_SHOWN]:
+            out.print()
+            heading, _, rest = block(cause.example, cause.replay, cause.scope).partition("\n")
+            say(out, heading, "bold red")
+            say(out, rest)
+        if more := part.causes[CAUSES_SHOWN:]:
+            say(out, f"\nand {len(more)} more causes, which --json records")
+    out.print()
+    for problem in report.problems:
+        say(out, problem, "yellow")
+    say(out, summary.verdict(report), {0: "bold green", 1: "bold red", 2: "bold yellow"}[report.exit_code])
+
+
+def block(result: Result, replay: str, scope: str = "") -> str:
+    """One failure, as the terminal and pytest print it."""
+    lines = [*result.message.splitlines(), *filter(None, [scope, replay])]
+    heading = f"{result.status.upper()} {result.check}  {result.implementation}  {result.case}"
+    return "\n  ".join([heading, *lines])
+
+
+def as_text(report: Report) -> str:
+    stream = io.StringIO()
+    show(report, console(stream))
+    return stream.getvalue()
+
+
+def say(out: Console, text: str, style: str = "") -> None:
+    """Never wrapped, so that a command can be copied; a loss's own text cannot steer the terminal."""
+    printable = _CONTROL.sub("?", text).encode(out.encoding, "replace").decode(out.encoding)
+    out.print(Text(printable, style), soft_wrap=True)
+
+
+def _table(part: summary.Summary, fancy: bool) -> Table:
+    table = Table(box=box.ROUNDED if fancy else box.ASCII2)
+    table.add_column("check")
+    for size, where in part.columns.items():
+        table.add_column(f"world size {size}\n{where}", justify="right")
+    for check, cells in part.cells.items():
+        texts = (summary.cell(cells[size]) for size in part.columns)
+        row = (Text(text, _COLOURS.get(status, "dim")) for text, status in texts)
+        table.add_row(check, *row, end_section=check == CORE_CHECKS[-1])
+    return table

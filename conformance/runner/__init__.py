@@ -1,0 +1,1 @@
+"""Running cases on real process groups."""

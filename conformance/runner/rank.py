@@ -1,0 +1,127 @@
+"""A rank's life: join the group, then answer the runner's requests until it says to leave."""
+
+import contextlib
+import datetime
+import faulthandler
+import inspect
+import os
+import signal
+from typing import Any
+
+import torch
+import torch.distributed as dist
+
+from conformance.cases import layouts
+from conformance.cases.case import Case, Grouping
+from conformance.declaration import Adapter, Shard
+from conformance.observation import Observation
+from conformance.runner import dtensors, frames, steps, wire
+from conformance.runner.tracer import Tracer
+
+# The runner's own deadline comes first, and gives a better message than a back end's.
+_BACKEND_TIMEOUT = datetime.timedelta(days=1)
+
+
+def stack_file(directory: str, rank: int) -> str:
+    return os.path.join(directory, f"stack-{rank}")
+
+
+def main(channel: wire.Channel) -> None:
+    start: wire.Start = wire.receive(channel)
+    with open(stack_file(start.directory, start.rank), "w") as stacks:
+        faulthandler.enable(stacks)
+        faulthandler.register(signal.SIGUSR1, stacks)
+        try:
+            device = _join(start)
+        except Exception as error:
+            wire.send(channel, Observation(raised=frames.raised(error, "start")))
+            channel.recv_bytes()
+            return
+        wire.send(channel, Observation())
+        Rank(channel, device).serve()
+    os._exit(0)
+
+
+def _join(start: wire.Start) -> torch.device:
+    os.environ.update(RANK=str(start.rank), LOCAL_RANK=str(start.rank), WORLD_SIZE=str(start.world))
+    torch.set_num_threads(1)
+    device = torch.device(start.device)
+    if device.type == "cuda":
+        torch.cuda.set_device(device)
+    elif hasattr(os, "SCHED_BATCH"):
+        # With more ranks than cores, waking ranks otherwise preempt each other at every message.
+        with contextlib.suppress(OSError):
+            os.sched_setscheduler(0, os.SCHED_BATCH, os.sched_param(0))
+    dist.init_process_group(
+        start.backend,
+        store=dist.FileStore(os.path.join(start.directory, "store"), start.world),
+        rank=start.rank,
+        world_size=start.world,
+        timeout=_BACKEND_TIMEOUT,
+    )
+    # NCCL connects on first use. A back end that cannot must not be mistaken for a faulty loss.
+    probe = torch.ones(1, device=device)
+    dist.all_reduce(probe)
+    probe.item()
+    return device
+
+
+class Rank:
+    """A member of a default process group that already exists."""
+
+    def __init__(self, channel: wire.Channel, device: torch.device) -> None:
+        self._channel, self._device = channel, device
+        self._tracer = Tracer(self._ask, bridging=dist.get_backend() == "gloo")
+        self._groups: dict[Grouping, dist.ProcessGroup] = {}
+        self._meshes: dict[object, Any] = {}
+        self._adapter: Adapter | None = None
+        self._teardown = contextlib.ExitStack()
+
+    def serve(self) -> None:
+        while (request := wire.receive(self._channel)) is not None:
+            wire.send(self._channel, self._answer(request))
+        self._teardown.close()
+
+    def _answer(self, request: wire.Prepare | wire.Step) -> Observation:
+        self._tracer.stranded = None
+        if isinstance(request, wire.Step):
+            assert self._adapter is not None
+            return steps.perform(request, self._adapter, self._shard(request.case), self._tracer)
+        phase = "start"
+        try:
+            shard = self._shard(request.case)
+            if self._adapter is None:
+                phase = "import"
+                self._adapter = request.reference.load()
+                phase = "setup"
+                self._set_up(self._adapter, shard)
+        except BaseException as error:
+            return Observation(raised=frames.raised(error, phase))
+        return Observation()
+
+    def _set_up(self, adapter: Adapter, shard: Shard) -> None:
+        made = adapter.setup(shard) if adapter.setup else None
+        if inspect.isgenerator(made):
+            next(made, None)
+            self._teardown.callback(next, made, None)
+        elif isinstance(made, contextlib._GeneratorContextManager):
+            self._teardown.enter_context(made)
+
+    def _ask(self, collective: wire.Collective) -> bool:
+        wire.send(self._channel, collective)
+        return wire.receive(self._channel)
+
+    def _shard(self, case: Case) -> Shard:
+        grouping = case.grouping
+        index, position = grouping.locate(dist.get_rank())
+        if grouping not in self._groups:
+            whole = grouping.size == grouping.world
+            made: list[Any] = [
+                dist.group.WORLD if whole else dist.new_group(ranks, _BACKEND_TIMEOUT) for ranks in grouping.members
+            ]
+            self._groups[grouping] = made[index]
+        key = (grouping, *case.mesh.items())
+        if case.mesh and key not in self._meshes:
+            self._meshes[key] = dtensors.make_mesh(case, self._device)
+        span = layouts.holding(case, position).span
+        return Shard(self._groups[grouping], position, grouping.size, self._device, *span, self._meshes.get(key))

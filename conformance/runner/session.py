@@ -1,0 +1,189 @@
+"""The one runner behind every door: it takes a case, and gives its results."""
+
+import contextlib
+import shlex
+import time
+from collections import defaultdict
+from collections.abc import Iterator
+from typing import Self
+
+import torch
+
+from conformance.cases.case import Case
+from conformance.cases.fitting import Unsupported, fit
+from conformance.judge import checks
+from conformance.judge.evidence import Evidence, Finding
+from conformance.loading import Implementation
+from conformance.observation import BAD, ONCE, STEPS, Observation, Outcome, Raised
+from conformance.report.model import CaseRun, Result
+from conformance.runner import placement, wire
+from conformance.runner.patience import Patience
+from conformance.runner.placement import Missing, Placement
+from conformance.runner.pool import Pool
+from conformance.settings import DEFAULT_TIMEOUT, Settings
+
+
+class Runner:
+    """Keeps one pool alive for as long as the cases can share it."""
+
+    def __init__(self, settings: Settings) -> None:
+        placement.check_available(settings)
+        self.settings = settings
+        self._pool: Pool | None = None
+        self._pool_key: object = None
+        self._prepared: set[object] = set()
+        self._warm = False
+        self._patience: dict[str, Patience] = defaultdict(lambda: Patience(settings.timeout))
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, error_type: type[BaseException] | None, *error: object) -> None:
+        self._drop_pool(gently=error_type is None)
+
+    def run(self, implementation: Implementation, case: Case) -> CaseRun:
+        patience = self._patience[implementation.name]
+        try:
+            case = fit(case, implementation.adapter)
+            where = placement.place(case.grouping.world, implementation.adapter, self.settings)
+            placement.check_memory(case, where)
+        except Unsupported as reason:
+            return self._not_run(implementation, case, "unsupported", str(reason))
+        except Missing as reason:
+            return self._not_run(implementation, case, "skipped", str(reason))
+        if given_up := patience.exhausted(case.grouping.world):
+            return self._not_run(implementation, case, "skipped", given_up)
+
+        try:
+            outcomes = self._observe(implementation, case, where, patience)
+        except BaseException:
+            self._drop_pool(gently=False)
+            raise
+        strict = self.settings.strict or implementation.strict
+        with _plain_torch():
+            findings = checks.judge(Evidence(case, outcomes, self.settings.seed, strict, where.devices[0]))
+        return self._record(implementation, case, findings, where, outcomes)
+
+    def _observe(
+        self, implementation: Implementation, case: Case, where: Placement, patience: Patience
+    ) -> dict[str, Outcome]:
+        if (failure := self._prepare(implementation, case, where)) is not None:
+            patience.record(case.grouping.world, failure.lost.kind if failure.lost else "crash")
+            self._drop_pool(gently=False)
+            return {ONCE: failure}
+        outcomes: dict[str, Outcome] = {}
+        for step in STEPS[case.probe]:
+            assert self._pool is not None
+            first_call, self._warm, began = not self._warm, True, time.monotonic()
+            timeout = patience.timeout(first_call) + (case.patience - 1) * self.settings.timeout
+            outcome = self._pool.run(wire.Step(case, self.settings.seed, step), timeout)
+            if first_call:
+                patience.first_call_took(time.monotonic() - began, outcome.lost)
+            asserted = step == BAD and where.device_type == "cuda"
+            outcomes[step] = _as_exception(outcome, case) if asserted else outcome
+            # Ranks that ended differently may be out of step, and a device assert ruins its context.
+            ruined = asserted or (where.device_type == "cuda" and not outcome.finished)
+            if ruined or outcome.leaks or not (outcome.finished or outcome.refused):
+                self._drop_pool(gently=False)
+            if self._pool is None or not outcome.finished:
+                break
+        patience.record(case.grouping.world, outcome.lost.kind if outcome.lost else None)
+        return outcomes
+
+    def _prepare(self, implementation: Implementation, case: Case, where: Placement) -> Outcome | None:
+        """Have a pool ready for the case, or return what went wrong."""
+        adapter = implementation.adapter
+        # A setup may leave global state that belongs to its group, so each group then gets new ranks.
+        key = (implementation.name, where, case.grouping if adapter.setup else None)
+        if self._pool is None or key != self._pool_key:
+            self._drop_pool(gently=True)
+            environment = {**adapter.env, **(adapter.cpu_env if where.device_type == "cpu" else {})}
+            self._pool, self._pool_key, self._prepared, self._warm = (
+                Pool(where, environment),
+                key,
+                set(),
+                False,
+            )
+        if (groups := (case.grouping, *case.mesh.items())) not in self._prepared:
+            timeout = Patience(self.settings.timeout).timeout(first_call=True)
+            outcome = self._pool.run(wire.Prepare(implementation.reference, case), timeout)
+            if not outcome.finished:
+                return outcome
+            self._prepared.add(groups)
+        return None
+
+    def _drop_pool(self, gently: bool) -> None:
+        pool, self._pool = self._pool, None
+        if pool is not None:
+            pool.close() if gently else pool.kill()
+
+    def _not_run(self, implementation: Implementation, case: Case, status: str, why: str) -> CaseRun:
+        return self._record(implementation, case, dict.fromkeys(case.checks, Finding(status, why)), None, {})
+
+    def _record(
+        self,
+        implementation: Implementation,
+        case: Case,
+        findings: dict[str, Finding],
+        where: Placement | None,
+        outcomes: dict[str, Outcome],
+    ) -> CaseRun:
+        backend, device = (where.backend, where.device_type) if where else (None, None)
+        results = tuple(
+            Result(
+                implementation.name,
+                case.id,
+                case.world_size,
+                check,
+                backend=backend,
+                device=device,
+                **vars(finding),
+            )
+            for check, finding in findings.items()
+        )
+        bridges = {name for outcome in outcomes.values() for o in outcome.observations.values() for name in o.bridges}
+        notes = [f"{name} was bridged: NCCL has it and gloo does not" for name in sorted(bridges)]
+        traffic = outcomes[ONCE].traffic if outcomes and outcomes[ONCE].finished else None
+        return CaseRun(
+            implementation=implementation.name,
+            case=case.id,
+            ranks=case.grouping.world,
+            dtype=case.dtype,
+            scale=case.scale,
+            traits=case.traits,
+            replay=self._replay_command(implementation, case),
+            collectives={"count": traffic.counts, "bytes": traffic.bytes} if traffic else None,
+            notes=(*notes, *([case.note] if case.note and where else [])),
+            results=results,
+        )
+
+    def _replay_command(self, implementation: Implementation, case: Case) -> str:
+        settings, words = self.settings, ["conformance", "replay", implementation.spec, case.id]
+        words += ["--seed", str(settings.seed)] if settings.seed else []
+        words += ["--backend", settings.backend] if settings.backend != "auto" else []
+        words += ["--timeout", f"{settings.timeout:g}"] if settings.timeout != DEFAULT_TIMEOUT else []
+        words += ["--logits", str(settings.logits)] if case.file else []
+        return shlex.join(words + (["--strict"] if settings.strict else []))
+
+
+def _as_exception(outcome: Outcome, case: Case) -> Outcome:
+    """NCCL's watchdog aborts a rank whose kernel asserted. For a bad class id, that is raising."""
+    if outcome.lost is None or "device-side assert" not in outcome.lost.message:
+        return outcome
+    raised = Observation(raised=Raised("forward", "a device-side assert", "the GPU", ""))
+    return Outcome(dict.fromkeys(range(case.grouping.world), raised) | outcome.observations)
+
+
+@contextlib.contextmanager
+def _plain_torch() -> Iterator[None]:
+    """The caller's settings must not reach the oracle, and its threads must not spin beside the ranks."""
+    threads, dtype = torch.get_num_threads(), torch.get_default_dtype()
+    torch.set_num_threads(1)
+    torch.set_default_dtype(torch.float32)
+    on_cpu = contextlib.nullcontext() if torch.get_default_device().type == "cpu" else torch.device("cpu")
+    try:
+        with torch.inference_mode(False), torch.autocast("cpu", enabled=False), on_cpu:
+            yield
+    finally:
+        torch.set_num_threads(threads)
+        torch.set_default_dtype(dtype)

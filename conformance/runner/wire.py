@@ -1,0 +1,88 @@
+"""Messages between the runner and its ranks."""
+
+from __future__ import annotations
+
+import io
+import pickle
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any, Protocol
+
+import numpy as np
+import torch
+
+if TYPE_CHECKING:
+    from conformance.cases.case import Case
+    from conformance.loading import Reference
+
+
+class Channel(Protocol):
+    def send_bytes(self, buf: bytes, /) -> None: ...
+    def recv_bytes(self) -> bytes: ...
+
+
+@dataclass(frozen=True)
+class Start:
+    """Join the default process group."""
+
+    rank: int
+    world: int
+    backend: str
+    device: str
+    directory: str
+
+
+@dataclass(frozen=True)
+class Prepare:
+    """Import the implementation, make the case's groups, and run the adapter's ``setup``."""
+
+    reference: Reference
+    case: Case
+
+
+@dataclass(frozen=True)
+class Step:
+    case: Case
+    seed: int
+    name: str
+
+
+@dataclass(frozen=True)
+class Collective:
+    """What a rank is about to send. It waits for the runner's answer: True to go on, False to stop."""
+
+    group: str
+    members: tuple[int, ...]
+    signature: tuple[tuple[str, str], ...]  # what all members must have alike, by name
+    bytes: int
+    phase: str
+    where: str
+    refusal: str | None  # why NCCL would raise
+    paired: bool  # a send or a receive, which the other members have no part in
+
+    def __str__(self) -> str:
+        (_, op), *rest = self.signature
+        return f"{op}({', '.join(f'{name} {value}' for name, value in rest)}) at {self.where}"
+
+
+class _Pickler(pickle.Pickler):
+    """Tensors go as plain bytes: torch's own reduction is slow, and multiprocessing's shares memory."""
+
+    def reducer_override(self, obj: Any) -> Any:
+        if isinstance(obj, torch.Tensor):
+            flat = obj.new_empty(obj.numel()).copy_(obj.reshape(-1))
+            return _tensor, (flat.view(torch.uint8).numpy(), obj.dtype, tuple(obj.shape))
+        return NotImplemented
+
+
+def _tensor(data: np.ndarray[Any, Any], dtype: torch.dtype, shape: tuple[int, ...]) -> torch.Tensor:
+    return torch.from_numpy(data).view(dtype).view(shape) if data.size else torch.empty(shape, dtype=dtype)
+
+
+def send(channel: Channel, message: object) -> None:
+    buffer = io.BytesIO()
+    _Pickler(buffer, pickle.HIGHEST_PROTOCOL).dump(message)
+    channel.send_bytes(buffer.getvalue())
+
+
+def receive(channel: Channel) -> Any:
+    return pickle.loads(channel.recv_bytes())

@@ -1,0 +1,63 @@
+"""What a run is asked to do, whichever door it came through."""
+
+import math
+import os
+from collections.abc import Iterable
+from dataclasses import dataclass
+
+from conformance.errors import UsageError, suggest
+from conformance.selection import compile_expression
+
+LEVELS = ("quick", "standard", "full")
+BACKENDS = ("auto", "nccl", "gloo", "ucc")
+MAX_WORLD_SIZE = 64
+DEFAULT_TIMEOUT = 60.0
+
+
+@dataclass(frozen=True)
+class Settings:
+    level: str = "standard"
+    world_sizes: tuple[int, ...] | None = None  # None: the level's own
+    backend: str = "auto"
+    select: str | None = None
+    exit_first: bool = False
+    seed: int = 0
+    timeout: float = DEFAULT_TIMEOUT
+    logits: str | None = None
+    strict: bool = False
+    replaying: bool = False  # one case by its id, which need not have a gradient
+
+    def __post_init__(self) -> None:
+        for name, choices in (("level", LEVELS), ("backend", BACKENDS)):
+            if (value := getattr(self, name)) not in choices:
+                raise UsageError(f"unknown {name} {value!r}{suggest(value, choices)}")
+        if self.world_sizes == ():
+            raise UsageError("no world size was given")
+        for size in self.world_sizes or ():
+            if type(size) is not int or not 1 <= size <= MAX_WORLD_SIZE:
+                raise UsageError(f"a world size must be between 1 and {MAX_WORLD_SIZE}, got {size!r}")
+        if type(self.seed) is not int or self.seed < 0:
+            raise UsageError(f"the seed must be a whole number of 0 or more, got {self.seed!r}")
+        if not isinstance(self.timeout, int | float) or not 0 < self.timeout < math.inf:
+            raise UsageError(f"the timeout must be a positive number of seconds, got {self.timeout!r}")
+        if self.select is not None:
+            compile_expression(self.select)
+        if self.logits is not None and not os.path.isfile(self.logits):
+            why = "is not a file" if os.path.exists(self.logits) else "does not exist"
+            raise UsageError(f"the logits file {self.logits} {why}")
+
+    @property
+    def worlds(self) -> tuple[int, ...]:
+        return self.world_sizes or ((1, 2, 3, 4, 8) if self.level == "full" else (1, 2, 3, 4))
+
+
+def parse_world_sizes(given: str | int | Iterable[int] | None) -> tuple[int, ...] | None:
+    """``"1,2,4"``, ``4`` or ``[1, 2, 4]`` as a tuple without repeats."""
+    if given is None:
+        return None
+    if isinstance(given, str):
+        try:
+            given = [int(word) for word in given.replace(",", " ").split()]
+        except ValueError:
+            raise UsageError(f"world sizes are whole numbers with commas, such as 1,2,4; got {given!r}") from None
+    return tuple(dict.fromkeys(given)) if isinstance(given, Iterable) else (given,)

@@ -1,0 +1,9 @@
+"""Plain ``pytest`` here runs the project's tests and the suite on ``impls``, at level quick."""
+
+import pytest
+
+pytest_plugins = ["conformance.plugin", "pytester"]
+
+
+def pytest_configure(config: pytest.Config) -> None:
+    config.option.xent_level = config.option.xent_level or "quick"
