@@ -9,6 +9,8 @@ import math
 import torch
 from torch import Tensor
 
+from impls.options import check_classes
+
 START, SIZE, LOWEST_ID, HIGHEST_ID, LOWEST_TEMPERATURE = range(5)
 LENGTH = 5
 
@@ -56,17 +58,8 @@ def _judge_on_host(
     if axis:
         _check_cover([(int(h[START]), int(h[START] + h[SIZE])) for h in headers], axis, length)
     classes = total if vocab_size is None else vocab_size
-    if axis == "vocab" and not 0 < classes <= total:
-        raise ValueError(
-            f"vocab_size is {vocab_size}, but the shards hold only {total} columns"
-            if vocab_size
-            else "the logits have no classes: their last axis is empty on every rank"
-        )
-    if weights is not None and weights not in (classes, total):
-        raise ValueError(
-            f"class_weight has {weights} entries, but the whole vocabulary has {classes} classes: "
-            "every rank passes all of them"
-        )
+    if axis == "vocab":
+        check_classes(total, vocab_size, weights)
     for rank, header in enumerate(headers):
         where = f" on rank {rank}" if len(headers) > 1 else ""
         for class_id in (header[LOWEST_ID], header[HIGHEST_ID]):

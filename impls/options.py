@@ -6,6 +6,7 @@ from dataclasses import dataclass
 
 import torch
 from torch import Tensor
+from torch.distributed.tensor import DTensor
 
 FLOATS = (torch.float16, torch.bfloat16, torch.float32, torch.float64)
 REDUCTIONS = ("none", "mean", "sum")
@@ -23,8 +24,8 @@ class Options:
     z_loss: float = 0.0
     backend: str = "auto"
 
-    def check(self, tokens: tuple[int, ...], device: torch.device) -> None:
-        """Raise unless these options suit tokens of this shape on this device."""
+    def check(self, tokens: tuple[int, ...], device: torch.device, columns: int | None = None) -> None:
+        """Raise unless these options suit these tokens, and the whole logits' ``columns`` if known."""
         if not 0 <= _number("label_smoothing", self.label_smoothing) <= 1:
             raise ValueError(f"label_smoothing must be between 0 and 1, got {self.label_smoothing}")
         if not 0 <= _number("z_loss", self.z_loss) < math.inf:
@@ -51,6 +52,21 @@ class Options:
                     "class_weight must be 1-D, with one entry for each class of the whole vocabulary, "
                     f"got shape {list(self.class_weight.shape)}"
                 )
+        if columns is not None:
+            check_classes(columns, self.vocab_size, None if self.class_weight is None else len(self.class_weight))
+
+
+def check_classes(columns: int, vocab_size: int | None, weights: int | None) -> None:
+    """Raise unless all shards' ``columns`` hold ``vocab_size`` classes, with one of the ``weights`` each."""
+    if columns == 0:
+        raise ValueError("the logits have no classes: their class axis is empty")
+    if vocab_size is not None and vocab_size > columns:
+        raise ValueError(f"vocab_size is {vocab_size}, but the logits have only {columns} columns in all")
+    if weights is not None and weights != columns and weights != vocab_size:
+        raise ValueError(
+            f"class_weight has {weights} entries, but the whole vocabulary has {vocab_size or columns} classes: "
+            "every rank passes all of them"
+        )
 
 
 def check_float(name: str, tensor: object, device: torch.device | None = None) -> None:
@@ -65,16 +81,16 @@ def check_constant(name: str, tensor: Tensor, device: torch.device) -> None:
         raise ValueError(f"{name} requires a gradient, but the loss gives it none: detach it")
 
 
-def check_rows(name: str, rows: Tensor, target: Tensor, target_name: str = "target") -> None:
+def check_rows(name: str, rows: Tensor, target: Tensor) -> None:
     """Raise unless ``rows[..., n]`` has a class id in ``target[...]`` for each row."""
     check_float(name, rows)
-    _plain_tensor(target_name, target, rows.device)
+    _plain_tensor("target", target, rows.device)
     if target.dtype not in (torch.int32, torch.int64):
-        raise TypeError(f"{target_name} must hold class ids of dtype int32 or int64, got {target.dtype}")
+        raise TypeError(f"target must hold class ids of dtype int32 or int64, got {target.dtype}")
     if rows.ndim == 0 or rows.shape[:-1] != target.shape:
         raise ValueError(
-            f"{target_name} must have the shape of {name} without its last axis: "
-            f"{name} is {list(rows.shape)}, {target_name} is {list(target.shape)}"
+            f"target must have the shape of {name} without its last axis: "
+            f"{name} is {list(rows.shape)}, target is {list(target.shape)}"
         )
 
 
@@ -96,8 +112,8 @@ def _number(name: str, value: float) -> float:
 def _plain_tensor(name: str, tensor: object, device: torch.device | None) -> Tensor:
     if not isinstance(tensor, Tensor):
         raise TypeError(f"{name} must be a tensor, got {type(tensor).__name__}")
-    if type(tensor).__name__ == "DTensor":  # by name, since importing the class takes a second
-        raise TypeError(f"{name} is a DTensor: pass this rank's part, from to_local()")
+    if isinstance(tensor, DTensor):
+        raise TypeError(f"{name} is a DTensor: pass this rank's part, from to_local(), or use mesh_cross_entropy")
     if device is not None and tensor.device != device:
         raise ValueError(f"{name} is on {tensor.device}, but the other inputs are on device {device}")
     return tensor

@@ -1,6 +1,6 @@
 """One rank's part in a loss: which classes it holds, and how a call's options apply to them."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import torch
 import torch.nn.functional as F
@@ -36,6 +36,17 @@ class ClassShard:
 
     def settings(self) -> tuple[int, float | None, bool, bool, str]:
         return self.real, self.softcap, self.spread, self.moment, self.backend
+
+    def tokens(self, part: slice) -> "ClassShard":
+        """The same for a range of the first token axis."""
+        inverse = None if self.inverse_temperature is None else self.inverse_temperature[part]
+        return replace(
+            self, kept=self.kept[part], ids=self.ids[part], column=self.column[part], inverse_temperature=inverse
+        )
+
+    def slopes(self, output: stats.Output) -> Tensor:
+        """The output's slopes to the logits as they were given, before the temperature."""
+        return output.slopes if self.inverse_temperature is None else output.slopes * self.inverse_temperature
 
     def header(self, start: int, size: int) -> Tensor:
         return headers.make(start, size, self.ids, self.options.temperature)
@@ -83,12 +94,12 @@ def describe(
 
     weights = None
     if options.class_weight is not None and options.label_smoothing:
-        weights = options.class_weight.detach()[max(start, 0) :][:width]
-        weights = F.pad(weights, (0, width - len(weights)))
+        weights = own_weights(options.class_weight, start, width)
 
     inverse = None
     if isinstance(options.temperature, Tensor):
-        inverse = options.temperature.detach().double().reciprocal().expand(ids.shape)
+        inverse = options.temperature.detach().double().reciprocal()
+        inverse = inverse.reshape(ids.shape) if inverse.ndim else inverse.expand(ids.shape)
     elif options.temperature != 1:
         inverse = torch.full_like(ids, 1 / float(options.temperature), dtype=torch.float64)
 
@@ -110,8 +121,14 @@ def describe(
     )
 
 
+def own_weights(class_weight: Tensor, start: int, width: int) -> Tensor:
+    """This shard's ``[width]`` of the class weights, with 0 where there are none."""
+    weights = class_weight.detach()[max(start, 0) :][:width]
+    return F.pad(weights, (0, width - len(weights)))
+
+
 def reduce(losses: Tensor, shard: ClassShard) -> Tensor:
-    """Apply the reduction to per-token losses that this rank holds whole."""
+    """Apply the reduction to per-token losses that this rank holds whole, or to their sum."""
     if shard.options.reduction == "none":
         return losses
     return losses.sum() if shard.options.reduction == "sum" else losses.sum() / shard.token_weights().sum()

@@ -82,6 +82,13 @@ def loss(rows: Merged, on_target: Tensor | None, on_spread: Tensor | None, z_los
     return Output(torch.where(kept, value, 0), torch.where(kept, slopes, 0))
 
 
+def entropy(rows: Merged) -> Output:
+    """Its gradient is ``-p * (log p + entropy)``, in which the two ``log_sum`` cancel."""
+    assert rows.moment is not None
+    zero = torch.zeros_like(rows.sum)
+    return Output(rows.log_sum + rows.moment, torch.stack([-rows.moment / rows.sum, zero, zero, -1 / rows.sum]))
+
+
 def weigh(slopes: Tensor, upstream: Tensor) -> Tensor:
-    """The coefficients for an upstream gradient. Ignored tokens stay 0 even if it isn't finite."""
-    return torch.where(slopes == 0, 0, slopes * upstream)
+    """The coefficients for an upstream gradient. A factor of 0 wins over one that isn't finite."""
+    return torch.where((slopes == 0) | (upstream == 0), 0, slopes * upstream)

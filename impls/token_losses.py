@@ -22,10 +22,11 @@ def merged_rows(logits: Tensor, shard: ClassShard, loud: bool) -> tuple[stats.Me
 
 def attach(logits: Tensor, shard: ClassShard, rows: stats.Merged, output: stats.Output, overwrite: bool) -> Tensor:
     """``output.value``, with the gradient to ``logits`` that ``output.slopes`` describe."""
-    slopes = output.slopes if shard.inverse_temperature is None else output.slopes * shard.inverse_temperature
     # The compiler plans its own buffers.
     overwrite = overwrite and not torch.compiler.is_compiling()
-    return _Attach.apply(logits, output.value, slopes, rows.peak, *shard.tensors(), shard.settings(), overwrite)
+    return _Attach.apply(
+        logits, output.value, shard.slopes(output), rows.peak, *shard.tensors(), shard.settings(), overwrite
+    )
 
 
 class _Attach(torch.autograd.Function):

@@ -1,6 +1,5 @@
 """``validate=True``: one more collective, which checks that all ranks were called alike."""
 
-import dataclasses
 import json
 import zlib
 from collections.abc import Callable
@@ -22,7 +21,8 @@ def agree(check: Callable[[], dict[str, object]], options: Options, groups: Grou
         return
     facts: dict[str, str]
     try:
-        named = check() | {field.name: getattr(options, field.name) for field in dataclasses.fields(options)}
+        named = check()
+        named |= {name: value for name, value in vars(options).items() if name not in named}
         facts = {name: _fingerprint(value) for name, value in named.items() if name != "backend"}
     except (TypeError, ValueError) as error:
         facts = {"error": str(error)[:300], "type": type(error).__name__}

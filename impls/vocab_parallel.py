@@ -61,12 +61,12 @@ def vocab_parallel_cross_entropy(
     ranks = groups.explicit(group)
     options = Options(
         label_smoothing, class_weight, ignore_index, reduction, vocab_size, temperature, softcap, z_loss, backend
-    )  # fmt: skip
+    )
 
     def check() -> dict[str, object]:
         check_rows("logits", logits, target)
         check_integer("vocab_start", vocab_start)
-        options.check(tuple(target.shape), logits.device)
+        options.check(tuple(target.shape), logits.device, None if ranks else logits.shape[-1])
         return {"the token shape": list(target.shape), "the logits' dtype": logits.dtype, "target": target}
 
     validation.agree(check, options, ranks if validate else (), logits)

@@ -44,6 +44,10 @@ def _ours(layout: str, stem: str) -> list[Listed]:
 
 LISTED = [
     *_ours("vocab", "vocab"),
+    *_ours("sequence", "sequence"),
+    *_ours("mesh", "mesh"),
+    *_ours("linear", "linear"),
+    *_ours("linear", "ppo"),
     Listed("loss_parallel", "vocab", f"{__name__}.loss_parallel:loss_parallel", "torch", "pip install torch"),
 ]
 

@@ -1,0 +1,189 @@
+"""Cross-entropy on DTensors, over a mesh whose dimensions may shard tokens, classes or neither."""
+
+import dataclasses
+from collections.abc import Sequence
+
+import torch
+import torch.distributed as dist
+from torch import Tensor
+from torch.distributed.device_mesh import DeviceMesh
+from torch.distributed.tensor import DTensor, Placement, Replicate, Shard
+
+from impls import headers, kernels, shard, stats, token_losses, token_shards
+from impls.groups import Groups
+from impls.kernels.interface import working_dtype
+from impls.options import Options, check_constant, check_rows
+from impls.placements import infer_cross_entropy_placements
+
+
+def mesh_cross_entropy(
+    logits: DTensor,
+    target: Tensor,
+    *,
+    dim: int = -1,
+    return_softmax: bool = False,
+    label_smoothing: float = 0.0,
+    class_weight: Tensor | None = None,
+    ignore_index: int = -100,
+    reduction: str = "none",
+    vocab_size: int | None = None,
+    temperature: float | Tensor = 1.0,
+    softcap: float | None = None,
+    z_loss: float = 0.0,
+    backend: str = "auto",
+) -> DTensor | tuple[DTensor, DTensor]:
+    """``F.cross_entropy`` of a DTensor, whose class axis is never gathered.
+
+    Forward has one all-gather for each mesh dimension that shards the classes, and one all-reduce for a
+    mean or sum over sharded tokens (one for each such dimension, if the mesh is not the whole world).
+    Backward has none. ``infer_cross_entropy_placements`` gives the placements; inputs that have others
+    are redistributed first.
+
+    Args:
+        logits: any shape, with the classes on axis ``dim``. Shards may be uneven or empty.
+        target: int32 or int64 class ids, shaped as the logits without the class axis or with one of size
+            1; or floating probabilities shaped as the logits. A plain tensor counts as replicated.
+        return_softmax: also return the softmax, placed and typed as the logits, and not differentiable.
+
+    The other arguments are those of ``vocab_parallel_cross_entropy``. With the reduction "none", only the
+    ranks that hold a token learn that its class id is bad.
+
+    Returns:
+        The loss, shaped as hard labels are, or a replicated scalar; or the pair ``(loss, softmax)``.
+    """
+    if not isinstance(logits, DTensor):
+        raise TypeError(f"logits must be a DTensor, got {type(logits).__name__}; see vocab_parallel_cross_entropy")
+    labels = _kind_of_labels(logits, target, dim)
+    plan = infer_cross_entropy_placements(
+        logits.ndim, logits=logits.placements, dim=dim, labels=labels, reduction=reduction
+    )
+    mesh, dim = logits.device_mesh, dim % logits.ndim
+    local = _local(logits, mesh, plan.logits).movedim(dim, -1)
+    given = _local(target, mesh, plan.target)
+    if isinstance(class_weight, DTensor):
+        class_weight = class_weight.full_tensor()
+    if isinstance(temperature, Tensor):
+        temperature = _local_temperature(temperature, logits, dim)
+    options = Options(
+        label_smoothing, class_weight, ignore_index, reduction, vocab_size, temperature, softcap, z_loss, backend
+    )
+    options.check(tuple(local.shape[:-1]), local.device, logits.shape[dim])
+
+    classes = vocab_size or logits.shape[dim]
+    class_groups, token_groups, start, counts = _roles(mesh, plan.logits, dim, logits.shape[dim])
+    if labels == "soft":
+        mine = _soft_shard(local, given.movedim(dim, -1), options, class_groups, start, classes)
+    else:
+        ids = given.squeeze(dim) if labels == "keepdim" else given
+        check_rows("logits", local, ids)
+        mine = shard.describe(ids, options, class_groups, start, local.shape[-1])
+
+    # While a collective over the tokens is still to come, a rank must not raise alone.
+    spans_ranks = reduction != "none" and len(token_groups) > 0
+    rows, counted = token_losses.merged_rows(local, mine, loud=local.is_cpu and not spans_ranks)
+    if labels == "soft":
+        output = stats.loss(rows, None, torch.ones_like(counted), z_loss, mine.kept)
+    else:
+        output = mine.loss(rows, counted)
+    loss = token_losses.attach(local, mine, rows, output, overwrite=False)
+    if spans_ranks:
+        loss, all_headers = token_shards.reduce_across(loss, mine, mine.header(0, 0), token_groups, counts)
+        counted = headers.judge(all_headers, "", None, classes, None, local.is_cpu)
+        loss = loss * (counted / counted)
+    else:
+        loss = shard.reduce(loss, mine)
+
+    shape = [] if reduction != "none" else [size for axis, size in enumerate(logits.shape) if axis != dim]
+    if labels == "keepdim" and reduction == "none":
+        loss, shape = loss.unsqueeze(dim), list(target.shape)
+    result = _distributed(loss.to(working_dtype(logits.dtype)), mesh, plan.loss, shape)
+    if not return_softmax:
+        return result
+    return result, _distributed(_softmax(local, mine, rows).movedim(-1, dim), mesh, plan.softmax, logits.shape)
+
+
+def _kind_of_labels(logits: Tensor, target: Tensor, dim: int) -> str:
+    if not isinstance(target, Tensor):
+        raise TypeError(f"target must be a tensor, got {type(target).__name__}")
+    if not -logits.ndim <= dim < logits.ndim:
+        raise ValueError(f"dim {dim} is out of range for logits with {logits.ndim} axes")
+    shape, dim = list(logits.shape), dim % logits.ndim
+    before, after = shape[:dim], shape[dim + 1 :]
+    kinds = {"soft": shape} if target.is_floating_point() else {"hard": before + after, "keepdim": [*before, 1, *after]}
+    for kind, fitting in kinds.items():
+        if list(target.shape) == fitting:
+            return kind
+    raise ValueError(
+        f"a target of dtype {target.dtype} must have shape {' or '.join(map(str, kinds.values()))} "
+        f"for logits {shape} with classes on axis {dim}, got {list(target.shape)}"
+    )
+
+
+def _local(tensor: Tensor, mesh: DeviceMesh, placements: Sequence[Placement]) -> Tensor:
+    if not isinstance(tensor, DTensor):
+        tensor = DTensor.from_local(tensor, mesh, [Replicate()] * mesh.ndim, run_check=False)
+    if tensor.device_mesh != mesh:
+        raise ValueError(f"every DTensor must be on the logits' mesh, {mesh}, but one is on {tensor.device_mesh}")
+    if tuple(tensor.placements) != tuple(placements):
+        tensor = tensor.redistribute(mesh, placements)
+    return tensor.to_local()
+
+
+def _local_temperature(temperature: Tensor, logits: DTensor, dim: int) -> Tensor:
+    if temperature.ndim == 0:
+        return temperature.full_tensor() if isinstance(temperature, DTensor) else temperature
+    tokens = [size for axis, size in enumerate(logits.shape) if axis != dim]
+    if list(temperature.shape) != tokens:
+        raise ValueError(f"a temperature tensor must be a scalar or of shape {tokens}, got {list(temperature.shape)}")
+    plan = infer_cross_entropy_placements(logits.ndim, logits=logits.placements, dim=dim)
+    return _local(temperature, logits.device_mesh, plan.target)
+
+
+def _roles(mesh: DeviceMesh, placements: Sequence[Placement], dim: int, width: int) -> tuple[Groups, Groups, int, bool]:
+    """The groups that shard the classes and the tokens, this rank's first class, and whether it counts in a sum."""
+    class_groups, token_groups, start, first_copy = [], [], 0, True
+    for index, placement in enumerate(placements):
+        size, rank = mesh.size(index), mesh.get_local_rank(index)
+        if size > 1 and isinstance(placement, Shard) and placement.dim != dim:
+            token_groups.append(mesh.get_group(index))
+            continue
+        first_copy = first_copy and rank == 0
+        if size > 1 and isinstance(placement, Shard):  # each dimension chunks what the earlier ones left
+            class_groups.append(mesh.get_group(index))
+            chunk = (width + size - 1) // size
+            skipped = min(width, rank * chunk)
+            start, width = start + skipped, min(chunk, width - skipped)
+    world = dist.group.WORLD
+    if len(token_groups) > 1 and world is not None and mesh.size() == dist.get_world_size():
+        return class_groups, [world], start, first_copy  # one collective, in place of one for each dimension
+    return class_groups, token_groups, start, True
+
+
+def _soft_shard(
+    local: Tensor, labels: Tensor, options: Options, groups: Groups, start: int, classes: int
+) -> shard.ClassShard:
+    """Soft labels are smoothing with a weight for each element, and no hard target."""
+    check_constant("a soft target", labels, local.device)
+    weights, smoothing, width = labels.detach(), options.label_smoothing, local.shape[-1]
+    if smoothing:
+        weights = weights.to(working_dtype(local.dtype)) * (1 - smoothing) + smoothing / classes
+    if options.class_weight is not None:
+        weights = weights * shard.own_weights(options.class_weight, start, width).to(working_dtype(local.dtype))
+    plain = dataclasses.replace(options, label_smoothing=0.0, class_weight=None, ignore_index=None)
+    ids = local.new_zeros(local.shape[:-1], dtype=torch.int64)
+    return dataclasses.replace(shard.describe(ids, plain, groups, start, width), weights=weights, spread=True)
+
+
+def _softmax(local: Tensor, mine: shard.ClassShard, rows: stats.Merged) -> Tensor:
+    zero = torch.zeros_like(rows.sum)
+    coefficients = torch.stack([1 / rows.sum, zero, zero, zero])
+    return kernels.row_grad(local.detach(), *mine.tensors(), *mine.settings(), rows.peak, coefficients, False)
+
+
+def _distributed(local: Tensor, mesh: DeviceMesh, placements: Sequence[Placement], shape: Sequence[int]) -> DTensor:
+    stride = [1] * len(shape)
+    for axis in range(len(shape) - 1, 0, -1):
+        stride[axis - 1] = stride[axis] * max(shape[axis], 1)
+    return DTensor.from_local(
+        local.contiguous(), mesh, placements, run_check=False, shape=torch.Size(shape), stride=tuple(stride)
+    )
