@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from typing import TYPE_CHECKING
 
 from conformance.declaration import Adapter
@@ -57,7 +57,7 @@ def check(
     return report
 
 
-def prepare(subjects: Iterable[Subject], settings: Settings) -> Work:
+def prepare(subjects: Sequence[Subject], settings: Settings) -> Work:
     """Each implementation with its cases. Everything that can be refused without ranks is refused here."""
     from conformance.runner import zygote
 
@@ -71,7 +71,8 @@ def prepare(subjects: Iterable[Subject], settings: Settings) -> Work:
     work = [(each, plan(each.adapter, settings)) for each in loading.resolve(subjects)]
     if not any(cases for _, cases in work):
         raise UsageError(f"-k {settings.select!r} selects no case, so nothing would be checked")
-    return work
+    # Of the default losses, -k may pick some. One that was named must be checked.
+    return work if subjects else [(each, cases) for each, cases in work if cases]
 
 
 def execute(
@@ -90,5 +91,6 @@ def execute(
                 advance(run)
                 if settings.exit_first and run.failed:
                     break
-            report.problems += shortfalls.find(implementation.name, cases, report, settings)
+            report.problems += shortfalls.find(implementation.name, report, settings)
+    report.problems += shortfalls.unused_file([case for _, cases in work for case in cases], report, settings)
     report.complete = True

@@ -35,6 +35,8 @@ CONVENTIONS = {
     "smoothing": ("uniform", "others"),
     "all_ignored": ("nan", "zero"),
     "hidden_grad": ("summed", "partial"),
+    "ignore_index": ("any", "-100"),
+    "empty_shards": ("allowed", "refused"),
 }
 
 SplitRule = Callable[[int, int], Sequence[int]]

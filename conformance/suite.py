@@ -50,7 +50,7 @@ def test_conforms(
     if first.status != "unsupported" and case.grouping.world in (xent_runner.settings.world_sizes or ()):
         subjects.append(f"{implementation.name} at world size {case.grouping.world}")
     if case.file:
-        subjects.append(f"{implementation.name} on {xent_runner.settings.logits}")
+        subjects.append(str(xent_runner.settings.logits))
     judged = any(result.check == "loss" and result.status in JUDGED for result in run.results)
     request.node.user_properties.append((plugin.PROPERTY, (subjects, judged)))
 

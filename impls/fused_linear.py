@@ -108,7 +108,7 @@ class _SummedAtOnce(torch.autograd.Function):
             total += loss.value.sum()
             arguments: Any = (logits, *part.tensors(), *part.settings(), rows.peak, part.slopes(loss), True)
             head.accumulate(tokens, kernels.gradient(*arguments, overwrite=True))
-        ctx.save_for_backward(*head.gradients, mine.kept.any())
+        ctx.save_for_backward(*head.gradients, mine.token_weights().any() | (mine.options.reduction == "sum"))
         ctx.likes = [
             (t.shape, t.dtype) if t is not None and need else None
             for t, need in zip((hidden, weight, bias), needs, strict=True)
@@ -118,8 +118,8 @@ class _SummedAtOnce(torch.autograd.Function):
     @staticmethod
     @once_differentiable
     def backward(ctx: Any, upstream: Tensor) -> tuple[Tensor | None, ...]:
-        *sums, any_kept = ctx.saved_tensors
-        upstream = torch.where(any_kept, upstream, 0)  # a mean over no tokens sends an infinite one
+        *sums, defined = ctx.saved_tensors
+        upstream = torch.where(defined, upstream, 0)  # a mean over no tokens sends an infinite one
         grads = [
             like and (grad * upstream).view(like[0]).to(like[1]) for grad, like in zip(sums, ctx.likes, strict=True)
         ]

@@ -165,7 +165,7 @@ OPTIONS = [
     family("softcap", options=CAP, scale=30.0),
     family("softcap_far_down", options=CAP, offset=-1),
     family("z_loss", options={"z_loss": 0.01}, scale=3.0),
-    family("z_loss_ignored", "", options={"z_loss": 0.01}, ignored="some", reduction="mean"),
+    family("z_loss_ignored", options={"z_loss": 0.01}, ignored="some"),
     family("bias", options={"bias": True}, layouts=("vocab", "linear")),
     family("options_off", options={"label_smoothing": 0.0, "temperature": 1.0, "z_loss": 0.0}, optional=True,
            scale=5.0),
@@ -245,16 +245,17 @@ def _mixed() -> list[Family]:
     return mixed
 
 
-FAMILIES = [
-    *SCALES,
-    *ROWS,
-    *TARGETS,
-    *SIZES,
-    *MEMORY,
-    *MODES,
-    *OPTIONS,
-    *SHARDS,
-    *ONE_LAYOUT,
-    *_mixed(),
-    *PROBES,
-]
+SECTIONS = {
+    "scales": SCALES,
+    "rows": ROWS,
+    "targets": TARGETS,
+    "sizes": SIZES,
+    "memory": MEMORY,
+    "modes": MODES,
+    "options": OPTIONS,
+    "shards": SHARDS,
+    "one layout": ONE_LAYOUT,
+    "mixed": _mixed(),
+    "probes": PROBES,
+}
+FAMILIES = [entry for section in SECTIONS.values() for entry in section]

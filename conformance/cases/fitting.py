@@ -29,7 +29,11 @@ def fit(case: Case, adapter: Adapter) -> Case:
     case = _fit_reduction(case, adapter)
     if case.layout == "mesh":
         case = _fit_mesh(case, adapter)
-    return _fit_tokens(_fit_classes(case, adapter), adapter)
+    case = _fit_tokens(_fit_classes(case, adapter), adapter)
+    sizes = (case.class_sizes, *case.token_sizes)
+    if adapter.conventions["empty_shards"] == "refused" and any(min(each) == 0 < max(each) for each in sizes):
+        raise Unsupported("does not declare empty shards")
+    return case
 
 
 def mesh_shapes(ranks: int, dims: Iterable[str]) -> list[dict[str, int]]:
@@ -59,6 +63,8 @@ def _fit_options(case: Case, adapter: Adapter) -> Case:
     needs |= {"padded"} if case.padding else set()
     if missing := (essential if case.optional else essential | needs) - declared:
         raise Unsupported(f"does not declare {', '.join(sorted(missing))}")
+    if options.get("ignore_index", -100) != -100 and adapter.conventions["ignore_index"] == "-100":
+        raise Unsupported("does not declare an ignore_index other than -100")
     if case.targets == "soft" and "log_probs" in adapter.returns:
         raise Unsupported("returns log_probs, which soft labels don't define")
     if case.probe == "bad_target" and {"loss", "log_probs"}.isdisjoint(adapter.returns):
@@ -75,8 +81,6 @@ def _fit_options(case: Case, adapter: Adapter) -> Case:
 
 def _fit_file(case: Case, adapter: Adapter) -> Case:
     assert case.file is not None
-    if case.layout == "linear":
-        raise Unsupported("takes hidden states and a weight, and the file holds logits")
     if case.file.ignored and "ignore_index" in adapter.supports:
         return replace(case, ignored="file", options={"ignore_index": -100})
     if case.file.ignored:

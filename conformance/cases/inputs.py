@@ -87,7 +87,9 @@ def _scale(case: Case) -> float:
     # Rows reach 6 times the scale. Leave their differences finite, and sums of those over a row or over
     # the tokens; fp16 has too little range for that, and is summed in fp32 by any sound loss.
     terms = 1 if case.dtype == "fp16" else max(case.real_classes, math.prod(case.tokens))
-    return torch.finfo(TORCH_DTYPES[case.dtype]).max / (16 * terms * (8 if case.layout == "linear" else 1))
+    scale = torch.finfo(TORCH_DTYPES[case.dtype]).max / (16 * terms)
+    # The hidden gradient multiplies by the weight once more, and so does its bound.
+    return min(scale / 8, 1e100) if case.layout == "linear" else scale
 
 
 def _classic(canvas: Canvas, seed: int) -> Array:

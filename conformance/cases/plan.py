@@ -74,8 +74,8 @@ def _families(adapter: Adapter, grouping: Grouping, logits: str | None) -> Itera
         for shape in mesh_shapes(grouping.size, MESH_DIMS):
             name = "_".join(f"{dim}{size}" for dim, size in shape.items())
             yield family(name, mesh=shape, targets="edges")
-            yield family(f"{name}_mean", mesh=shape, ignored="first_half", reduction="mean", optional=True)
-    if whole and logits is not None:
+            yield family(f"{name}_mean", mesh=shape, ignored="some", reduction="mean", optional=True)
+    if whole and logits is not None and adapter.layout != "linear":
         yield from logits_file.families(logits)
 
 

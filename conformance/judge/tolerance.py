@@ -17,6 +17,8 @@ from conformance.judge import oracle
 FP32_UNIT = 2.0**-24
 # 256 roundoffs, not one: the oracle is itself fp64, so its own sums' error must fit in the bound too.
 FP64_UNIT = 2.0**-45
+# In units of 4 roundoffs, for a GPU's fast functions: near 1, its exp errs by 4 and its log by up to 6.
+APPROXIMATIONS = 3
 
 
 @dataclass(frozen=True)
@@ -40,9 +42,8 @@ def smallest(dtype: torch.dtype) -> float:
 
 def product_unit(case: Case, terms: int) -> float:
     """The error of a sum of this many products, relative to the sum of their magnitudes."""
-    # A sum in sequence of terms that are all alike rounds the same way each time, so it grows with their
-    # number and not with its root.
-    return 4 * unit(case) * max(1.0, terms / 16)
+    # The worst case, which a matrix product does reach: terms that are all alike round the same way each time.
+    return unit(case) * max(4, terms)
 
 
 def bounds(case: Case, inputs: Inputs, raw: Tensor, strict: bool) -> Bounds:
@@ -52,7 +53,7 @@ def bounds(case: Case, inputs: Inputs, raw: Tensor, strict: bool) -> Bounds:
     log_p = z.log_softmax(1)
     p, depth = log_p.exp(), _magnitude(log_p)
     summing = ((1 - p.amax(1, keepdim=True)) / u).clamp(max=2 + math.sqrt(classes) / 8)
-    size = torch.maximum(lse.abs(), peak.abs()) + 1 + summing
+    size = torch.maximum(lse.abs(), peak.abs()) + APPROXIMATIONS + summing
 
     # What the logits' own errors do to the log-sum and to each probability, without linearising.
     lse_shift = p_shift = z.new_zeros(())
@@ -62,7 +63,7 @@ def bounds(case: Case, inputs: Inputs, raw: Tensor, strict: bool) -> Bounds:
     lse_error = 4 * u * size + lse_shift
     log_p_error = lse_error + 4 * u * depth + z_error
     floor = torch.finfo(torch.float64 if case.dtype == "fp64" else torch.float32).smallest_normal
-    p_error = 4 * u * p * (size + depth) + p_shift + floor
+    p_error = (4 * u * p * (size + depth) + p_shift).clamp(max=2) + floor  # past that it is no probability
 
     outputs = {"softmax": F.pad(p_error, (0, raw.shape[1] - classes))} if "softmax" in case.returns else {}
     error, magnitude = torch.zeros_like(z), torch.zeros_like(z)
@@ -106,8 +107,6 @@ def bounds(case: Case, inputs: Inputs, raw: Tensor, strict: bool) -> Bounds:
         entropy = (p * depth).sum(1, keepdim=True)
         # As lse - sum(p * z) it cancels at the logits' size; as -sum(p * log p) each p carries its error.
         bound = lse_error + ((p_error - floor) * depth + (p + p_shift) * log_p_error).sum(1, keepdim=True)
-        # Vacuous long before this cap, which keeps the products below finite.
-        bound = bound.clamp(max=1e150)
         outputs["entropy"] = bound[:, 0]
         if "entropy" in upstream:
             g = upstream["entropy"]

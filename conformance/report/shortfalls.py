@@ -8,7 +8,7 @@ from conformance.report.model import JUDGED, Report, Result
 from conformance.settings import Settings
 
 
-def find(name: str, cases: Sequence[Case], report: Report, settings: Settings) -> list[str]:
+def find(name: str, report: Report, settings: Settings) -> list[str]:
     runs = [run for run in report.runs if run.implementation == name]
     results = [result for run in runs for result in run.results]
     if any(run.failed for run in runs):
@@ -22,11 +22,15 @@ def find(name: str, cases: Sequence[Case], report: Report, settings: Settings) -
         if not _judged(there) and any(result.status == "skipped" for result in there):
             skipped = [result for result in there if result.status == "skipped"]
             problems.append(f"{name}: world size {world} was asked for and did not run{_why(skipped)}")
-    from_file = {case.id for case in cases if case.file}
-    on_file = [result for result in results if result.case in from_file]
-    if on_file and not _judged(on_file):
-        problems.append(f"{name}: was not checked on {settings.logits}{_why(on_file)}")
     return problems
+
+
+def unused_file(cases: Sequence[Case], report: Report, settings: Settings) -> list[str]:
+    from_file = {case.id for case in cases if case.file}
+    on_file = [result for result in report.results if result.case in from_file]
+    if settings.logits is None or _judged(on_file) or report.failures:
+        return []
+    return [f"nothing was checked on {settings.logits}{_why(on_file) if on_file else ': no selected case uses it'}"]
 
 
 def _judged(results: Sequence[Result]) -> set[str]:

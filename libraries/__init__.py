@@ -1,0 +1,1 @@
+"""Checking other libraries, each in an environment of its own: run ``python -m libraries``."""

@@ -1,0 +1,86 @@
+"""A pinned virtual environment for each library. Their pins clash, but all share one torch."""
+
+import subprocess
+import sys
+import venv
+from dataclasses import dataclass, field
+from os import environ
+from pathlib import Path
+
+ROOT = Path(__file__).resolve().parent.parent
+TORCH = "torch==2.13.0"
+
+
+@dataclass(frozen=True)
+class Environment:
+    name: str
+    adapters: tuple[str, ...]
+    bare: str = ""  # installed without dependencies, which would bring CUDA builds and other torches
+    needs: str = ""
+    flags: str = ""
+    variables: dict[str, str] = field(default_factory=dict)
+
+
+BASE = Environment("base", ("impls", "loss_parallel"))
+ENVIRONMENTS = [
+    BASE,
+    Environment("megatron", ("megatron", "megatron-fused"), "megatron-core==0.19.2", flags="--ignore-requires-python"),
+    Environment(
+        "deepspeed",
+        ("deepspeed-sequence", "deepspeed-vocab"),
+        "deepspeed==0.19.8",
+        "psutil py-cpuinfo pydantic hjson msgpack tqdm einops ninja",
+        "--no-build-isolation",
+    ),
+    Environment("optimum", ("optimum",), "optimum==2.3.0"),
+    Environment("verl", ("verl",), "verl==0.9.1", "ray tensordict==0.10.0 omegaconf transformers==4.51.3"),
+    Environment("torchtitan", ("torchtitan",), "torchtitan==0.3.0 spmd_types==0.2.3", "tyro"),
+    Environment("fairscale", ("fairscale",), "fairscale==0.4.13"),
+    Environment(
+        "colossalai",
+        ("colossalai",),
+        "colossalai==0.5.0 peft==0.13.2 accelerate galore_torch bitsandbytes",
+        "psutil einops transformers==4.51.3",
+    ),
+    Environment("nanotron", ("nanotron",), "nanotron==0.4"),
+    Environment("liger", ("liger",), "liger-kernel==0.8.5"),
+    Environment(
+        "flash-attn",
+        ("flash-attn",),
+        "flash-attn==2.8.3.post2",
+        flags="--no-build-isolation",
+        variables={"FLASH_ATTENTION_SKIP_CUDA_BUILD": "TRUE", "FLASH_ATTENTION_FORCE_BUILD": "TRUE"},
+    ),
+]
+
+
+def build(environment: Environment, home: Path) -> Path:
+    """The environment's Python, after making the environment unless it is there with these pins."""
+    folder = home / environment.name
+    python, stamp = folder / "bin" / "python", folder / "pins"
+    pins = repr((TORCH, environment.bare, environment.needs, str(ROOT)))
+    base = None if environment is BASE else build(BASE, home)
+    if stamp.exists() and stamp.read_text() == pins:
+        return python
+    print(f"building the {environment.name} environment", file=sys.stderr, flush=True)
+    venv.create(folder, clear=True, with_pip=base is None, symlinks=True)
+
+    def install(*words: str) -> None:
+        command = [str(python), "-m", "pip", "install", "--quiet", "--disable-pip-version-check", *words]
+        subprocess.run(command, check=True, env={**environ, **environment.variables})
+
+    if base is None:
+        install(TORCH, "triton==3.9.0", "wheel")
+        install("--editable", str(ROOT))
+    else:
+        shared = _site_packages(base.parent.parent)
+        (_site_packages(folder) / "base.pth").write_text(f"import site; site.addsitedir({str(shared)!r})\n")
+        if environment.needs:
+            install(TORCH, *environment.needs.split())
+        install("--no-deps", *environment.flags.split(), *environment.bare.split())
+    stamp.write_text(pins)
+    return python
+
+
+def _site_packages(folder: Path) -> Path:
+    return next(folder.glob("lib/python*/site-packages"))

@@ -1,0 +1,124 @@
+import itertools
+import zlib
+from dataclasses import replace
+
+import pytest
+import torch
+
+from conformance.adapters import ours
+from conformance.cases import inputs, layouts, plan
+from conformance.cases.covering import pairwise
+from conformance.cases.fitting import Unsupported, fit
+from conformance.errors import UsageError
+from conformance.judge.compare import compare
+from conformance.judge.expectation import expect
+from conformance.loading import resolve
+from conformance.runner import placement
+from conformance.runner.session import Runner
+from conformance.selection import compile_expression
+from conformance.settings import Settings
+from tests.losses.faulty import FAULTS
+
+ADAPTERS = [ours.vocab, ours.sequence, ours.mesh, ours.linear, ours.ppo]
+
+
+def fitted(adapter, **settings):
+    for case in plan.plan(adapter, Settings(**settings)):
+        try:
+            yield fit(case, adapter)
+        except Unsupported:
+            continue
+
+
+@pytest.mark.parametrize("adapter", ADAPTERS, ids=lambda adapter: adapter.name)
+def test_ids_are_unique_and_lead_back_to_their_case(adapter):
+    cases = plan.plan(adapter, Settings(level="full"))
+    assert len({case.id for case in cases}) == len(cases)
+    assert all(plan.find(adapter, case.id) == case for case in cases[::17])
+    by_level = [
+        {case.id for case in plan.plan(adapter, Settings(level=level))} for level in ("quick", "standard", "full")
+    ]
+    assert by_level[0] < by_level[1] < by_level[2]
+
+
+def test_the_mixed_cases_stay_what_their_released_ids_name():
+    mixed = [case for case in plan.plan(ours.vocab, Settings(world_sizes=(2,))) if case.name.startswith("mixed")]
+    described = [(case.id, case.rows, case.scale, case.targets, sorted(case.options)) for case in mixed]
+    assert zlib.crc32(repr(described).encode()) == 2954925699
+
+
+def test_the_covering_design_has_every_allowed_pair():
+    factors = {name: list(range(size)) for name, size in zip("abcde", (5, 4, 3, 2, 2), strict=True)}
+    rows = pairwise(factors, lambda row: not (row["a"] == row["b"] == 0))
+    for first, second in itertools.combinations(factors, 2):
+        wanted = len(factors[first]) * len(factors[second]) - ((first, second) == ("a", "b"))
+        assert len({(row[first], row[second]) for row in rows}) == wanted
+    assert len(rows) < 30
+
+
+@pytest.mark.parametrize("adapter", ADAPTERS[:4], ids=lambda adapter: adapter.name)
+def test_the_ranks_hold_each_logit_exactly_once(adapter):
+    for case in fitted(adapter, level="quick", world_sizes=(3, 8), select="fp32 and not rising and not blocks"):
+        held = torch.zeros(*case.tokens, sum(case.class_sizes), dtype=torch.int8)
+        for rank in range(case.world_size):
+            held[layouts.holding(case, rank).region("logits")] += 1
+        assert (held == 1).all(), case.id
+
+
+def test_the_classic_case_is_the_classic_one_whatever_the_seed():
+    (case,) = fitted(ours.vocab, world_sizes=(2,), select="w2-fp32-classic")
+    torch.manual_seed(1234)
+    assert torch.equal(inputs.make(case, seed=5).tensors["logits"], torch.randn(13, 17, 22) * 1000)
+    assert case.reduction == "mean"
+
+
+def test_seeds_and_groups_get_values_of_their_own():
+    (case,) = fitted(ours.vocab, world_sizes=(2,), select="w2-fp32-unit_scale")
+    made = [inputs.make(case, *key).tensors["logits"] for key in [(0, 0), (0, 0), (1, 0), (0, 1)]]
+    assert [torch.equal(made[0], other) for other in made[1:]] == [True, False, False]
+
+
+def test_no_bound_accepts_nan_or_a_result_of_the_wrong_sign():
+    # Left out: cases whose right gradient is 0, as it is under a saturated soft cap.
+    for case in fitted(
+        ours.vocab,
+        level="quick",
+        world_sizes=(2,),
+        select="not (ignored_all or no_tokens or softcap_far_down or padded_softcap)",
+    ):
+        for name, expected in expect(case, inputs.make(case, 0)).items():
+            assert expected.value.isfinite().all(), case.id
+            for wrong in (expected.value * torch.nan, -expected.value):
+                assert compare(case, name, 0, 0, (), wrong.float(), expected).share > 1, (case.id, name)
+
+
+@pytest.mark.parametrize(("name", "failed"), [(None, set()), ("only_2048_tokens_get_a_gradient", {"gradient"})])
+def test_a_case_of_many_copies_judges_every_copy(name, failed):
+    (implementation,) = resolve([FAULTS[name][0] if name else "impls-vocab"])
+    case = replace(plan.find(implementation.adapter, "vocab-w2-bf16-past_2_31"), width=8, copies=300)
+    with Runner(Settings()) as runner:
+        results = runner.run(implementation, case).results
+    assert {result.check for result in results if result.status != "passed"} == failed
+
+
+@pytest.mark.parametrize(
+    ("gpus", "world", "backend", "placed"),
+    [
+        (2, 2, "auto", ("nccl", "cuda:0", "cuda:1")),
+        (1, 2, "auto", ("gloo", "cpu", "cpu")),
+        (8, 1, "gloo", ("gloo", "cpu")),
+    ],
+)
+def test_nccl_takes_the_world_sizes_that_the_gpus_can_hold(gpus, world, backend, placed, monkeypatch):
+    monkeypatch.setattr(placement, "gpu_count", lambda: gpus)
+    monkeypatch.setattr(torch.distributed, "is_nccl_available", lambda: True)
+    where = placement.place(world, ours.vocab, Settings(backend=backend))
+    assert (where.backend, *where.devices) == placed
+
+
+def test_selection_reads_like_pytests():
+    chosen = compile_expression("W2-bf16 and not (mean or 1000)")
+    assert [chosen(f"vocab-w2-bf16-{name}") for name in ("flat", "mean", "scale_1000")] == [True, False, False]
+    for unreadable in ("a b", "a and", "(a", "()"):
+        with pytest.raises(UsageError, match="cannot read -k"):
+            compile_expression(unreadable)

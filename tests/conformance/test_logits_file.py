@@ -1,0 +1,102 @@
+import os
+import zipfile
+
+import numpy as np
+import pytest
+import torch
+
+import conformance
+from conformance.cases import logits_file
+from tests.losses.faulty import FAULTS
+from tests.losses.gathered import gathered
+
+LOGITS = torch.randn(2, 3, 7, generator=torch.Generator().manual_seed(0)) * 5 - 90
+TARGET = torch.tensor([[0, 6, -100], [3, 4, 1]])
+
+
+def check(adapter, path):
+    return conformance.check(adapter, logits=path, k="file", world_sizes=[2], level="quick")
+
+
+@pytest.fixture
+def file(tmp_path):
+    torch.save({"logits": LOGITS, "target": TARGET}, tmp_path / "real.pt")
+    return tmp_path / "real.pt"
+
+
+@pytest.mark.parametrize("name", ["impls-vocab", "impls-sequence", "impls-mesh"])
+def test_a_file_is_split_unevenly_for_those_that_can(file, name):
+    report = check(name, file)
+    assert (report.ok, report.notes) == (True, [])
+
+
+@pytest.mark.parametrize(("supports", "words"), [((), "too low to count"), (("padded",), "vocab_size")])
+def test_a_file_is_padded_for_even_shards_and_the_report_says_so(file, supports, words):
+    report = check(conformance.adapter(supports=supports)(gathered), file)
+    assert report.ok, str(report)
+    assert "7 classes were padded to 8" in str(report)
+    assert words in str(report)
+
+
+def test_an_npz_file_finds_a_fault(tmp_path):
+    np.savez(tmp_path / "real.npz", logits=LOGITS.numpy().astype(">f4") * 2, target=TARGET.int().numpy())
+    assert "loss" in {failure.check for failure in check(FAULTS["no_maximum"][0], tmp_path / "real.npz").failures}
+
+
+def test_every_row_of_a_large_file_is_in_some_case(file, monkeypatch):
+    monkeypatch.setattr(logits_file, "BLOCK_ELEMENTS", 28)
+    assert [(f.case.file.start, f.case.file.stop) for f in logits_file.families(str(file))] == [(0, 4), (4, 6)]
+
+
+def test_a_file_that_was_not_used_is_no_pass(file):
+    report = conformance.check("impls-linear", logits=file, k="file or classic", world_sizes=[1], level="quick")
+    assert report.exit_code == 2
+
+
+@pytest.mark.parametrize(
+    ("content", "words"),
+    [
+        (LOGITS, "must hold a dict"),
+        ({"logits": LOGITS, "labels": TARGET}, "has no key 'target'; it has 'logits', 'labels'"),
+        ({"logits": LOGITS, "target": [1]}, "dense tensor"),
+        ({"logits": LOGITS, "target": TARGET.T}, "shape [2, 3, 7] and a target of shape [3, 2]"),
+        ({"logits": LOGITS.long(), "target": TARGET}, "dtype torch.int64"),
+        ({"logits": LOGITS, "target": TARGET.float()}, "integer class ids"),
+        ({"logits": LOGITS[:0], "target": TARGET[:0]}, "has no logits"),
+        ({"logits": LOGITS[..., :6], "target": TARGET}, "class id 6"),
+        ({"logits": LOGITS, "target": TARGET * 0 - 100}, "only ignored"),
+        ({"logits": LOGITS * torch.nan, "target": TARGET}, "no finite loss at token 0"),
+        ({"logits": torch.zeros(1).expand(2, 3, 2**30), "target": TARGET}, "too big"),
+    ],
+)
+def test_bad_content_is_named(command, tmp_path, content, words):
+    torch.save(content, tmp_path / "bad.pt")
+    code, output = command("check", "--logits", tmp_path / "bad.pt")
+    assert (code, words in output) == (2, True), output
+
+
+def test_a_missing_cut_or_swollen_file_is_named(command, file, tmp_path, monkeypatch):
+    np.savez(tmp_path / "whole.npz", logits=LOGITS.numpy(), target=TARGET.numpy())
+    (tmp_path / "cut.pt").write_bytes(file.read_bytes()[:500])
+    (tmp_path / "cut.npz").write_bytes((tmp_path / "whole.npz").read_bytes()[:300])
+    with zipfile.ZipFile(tmp_path / "swollen.npz", "w", zipfile.ZIP_DEFLATED) as archive:
+        archive.writestr("logits.npy", bytes(10**6))
+    monkeypatch.setattr(logits_file, "MAX_BYTES", 10**5)
+    expected = {"none.pt": "does not exist", "cut.pt": "cut short", "cut.npz": "cut short", "swollen.npz": "too big"}
+    for name, words in expected.items():
+        code, output = command("check", "--logits", tmp_path / name)
+        assert (code, words in output) == (2, True), output
+
+
+@pytest.mark.parametrize("name", ["trap.pt", "trap.npz"])
+def test_a_file_never_runs_code(command, tmp_path, name):
+    class Trap:
+        def __reduce__(self):
+            return os.mkdir, (str(tmp_path / "ran"),)
+
+    if name.endswith(".pt"):
+        torch.save({"logits": Trap(), "target": TARGET}, tmp_path / name)
+    else:
+        np.savez(tmp_path / name, logits=np.array([Trap()]), target=TARGET.numpy())
+    assert command("check", "--logits", tmp_path / name)[0] == 2
+    assert not (tmp_path / "ran").exists()

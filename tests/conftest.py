@@ -1,0 +1,57 @@
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+import torch
+
+from conformance import cli
+from tests.ranks import Ranks
+
+ROOT = Path(__file__).parent.parent
+
+
+def pytest_runtest_setup(item):
+    if item.get_closest_marker("gpu") and not torch.cuda.is_available():
+        pytest.skip("needs a CUDA device")
+
+
+@pytest.fixture(scope="session")
+def on_ranks():
+    """``on_ranks(world, function)`` gives each rank's result of ``function(rank)``."""
+    pools = {}
+
+    def run(world, function):
+        if world not in pools or not pools[world].alive:
+            pools[world] = Ranks(world)
+        return pools[world].run(function)
+
+    yield run
+    for pool in pools.values():
+        pool.close()
+
+
+@pytest.fixture
+def command(capsys, monkeypatch):
+    """Run ``conformance`` in this process, from the repository's root: its exit code and all that it printed."""
+    monkeypatch.chdir(ROOT)
+
+    def run(*words):
+        try:
+            code = cli.main([str(word) for word in words])
+        except SystemExit as exit:
+            code = exit.code
+        return code, "".join(capsys.readouterr())
+
+    return run
+
+
+@pytest.fixture
+def python():
+    """Run Python in a process of its own."""
+
+    def run(*words, cwd=ROOT, **keywords):
+        words = [sys.executable, *map(str, words)]
+        return subprocess.run(words, cwd=cwd, capture_output=True, text=True, timeout=240, check=False, **keywords)
+
+    return run

@@ -1,0 +1,1 @@
+"""How well the suite judges: run ``python -m tests.measure``."""
