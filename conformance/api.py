@@ -53,11 +53,11 @@ def check(
     if implementations and not subjects:
         raise UsageError("the list of implementations is empty")
     report = Report()
-    execute(prepare(subjects, settings), settings, report)
+    execute(prepare(subjects, settings, report.problems), settings, report)
     return report
 
 
-def prepare(subjects: Sequence[Subject], settings: Settings) -> Work:
+def prepare(subjects: Sequence[Subject], settings: Settings, problems: list[str] | None = None) -> Work:
     """Each implementation with its cases. Everything that can be refused without ranks is refused here."""
     from conformance.runner import zygote
 
@@ -68,8 +68,8 @@ def prepare(subjects: Sequence[Subject], settings: Settings) -> Work:
     from conformance.runner import placement
 
     placement.check_available(settings)
-    work = [(each, plan(each.adapter, settings)) for each in loading.resolve(subjects)]
-    if not any(cases for _, cases in work):
+    work = [(each, plan(each.adapter, settings)) for each in loading.resolve(subjects, problems)]
+    if work and not any(cases for _, cases in work):
         raise UsageError(f"-k {settings.select!r} selects no case, so nothing would be checked")
     # Of the default losses, -k may pick some. One that was named must be checked.
     return work if subjects else [(each, cases) for each, cases in work if cases]
@@ -83,6 +83,7 @@ def execute(
     from conformance.runner.session import Runner
 
     report.environment = environment.describe(settings)
+    report.environment["libraries"] = {each.name: each.version for each, _ in work if each.version}
     with Runner(settings) as runner:
         for implementation, cases in work:
             for case in cases:

@@ -66,6 +66,11 @@ def _parser() -> argparse.ArgumentParser:
     replay.add_argument("case", metavar="CASE_ID")
 
     commands.add_parser("list", help="show the implementations that have a name").set_defaults(command=_list)
+
+    init = commands.add_parser("init", help="write a starting adapter from a function's signature")
+    init.set_defaults(command=_init)
+    init.add_argument("function", metavar="package.module:function")
+    init.add_argument("-o", "--output", metavar="FILE", help="default: FUNCTION_adapter.py; - only prints it")
     return parser
 
 
@@ -89,7 +94,8 @@ def _check(arguments: argparse.Namespace) -> int:
         select=arguments.k,
         exit_first=arguments.exitfirst,
     )
-    return _run(api.prepare(arguments.implementations, settings), settings, arguments)
+    report = Report()
+    return _run(api.prepare(arguments.implementations, settings, report.problems), settings, arguments, report)
 
 
 def _replay(arguments: argparse.Namespace) -> int:
@@ -101,11 +107,13 @@ def _replay(arguments: argparse.Namespace) -> int:
     implementations = loading.resolve([arguments.implementation])
     in_layout = [each for each in implementations if arguments.case.startswith(f"{each.adapter.layout}-")]
     work = [(each, [plan.find(each.adapter, arguments.case, settings.logits)]) for each in in_layout or implementations]
-    return _run(work, replace(settings, world_sizes=(work[0][1][0].grouping.world,), replaying=True), arguments)
+    return _run(
+        work, replace(settings, world_sizes=(work[0][1][0].grouping.world,), replaying=True), arguments, Report()
+    )
 
 
-def _run(work: api.Work, settings: Settings, arguments: argparse.Namespace) -> int:
-    out, report = terminal.console(), Report()
+def _run(work: api.Work, settings: Settings, arguments: argparse.Namespace, report: Report) -> int:
+    out = terminal.console()
     try:
         with terminal.progress(out, {each.name: len(cases) for each, cases in work}) as advance:
             api.execute(work, settings, report, advance)
@@ -122,12 +130,19 @@ def _run(work: api.Work, settings: Settings, arguments: argparse.Namespace) -> i
 
 
 def _list(arguments: argparse.Namespace) -> int:
-    rows = [("name", "layout", "installed")]
-    for entry in adapters.LISTED:
-        state = f"{entry.distribution} {entry.version}" if entry.version else f"no: {entry.install}"
-        rows.append((entry.name, entry.layout, state))
+    rows = [("name", "layout", "library"), *((entry.name, entry.layout, entry.state) for entry in adapters.listed())]
     width = max(len(name) for name, _, _ in rows)
     print("\n".join(f"{name:{width}}  {layout:8}  {state}" for name, layout, state in rows))
+    return 0
+
+
+def _init(arguments: argparse.Namespace) -> int:
+    from conformance import scaffold
+
+    text, path = scaffold.write(arguments.function, arguments.output)
+    print(text, end="")
+    if path:
+        print(f"\nwrote {path}; next: conformance check {path} --level quick", file=sys.stderr)
     return 0
 
 

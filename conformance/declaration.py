@@ -81,6 +81,8 @@ class Adapter:
     context: Callable[[Shard], AbstractContextManager[Any]] | None
     env: Mapping[str, str]
     cpu_env: Mapping[str, str]
+    imports: tuple[str, ...]
+    note: str | None
 
     def __call__(self, *arguments: Any, **options: Any) -> Any:
         return self.function(*arguments, **options)
@@ -109,6 +111,8 @@ def adapter(
     context: Callable[[Shard], AbstractContextManager[Any]] | None = None,
     env: Mapping[str, str] | None = None,
     cpu_env: Mapping[str, str] | None = None,
+    imports: str | Sequence[str] = (),
+    note: str | None = None,
     name: str | None = None,
     **unknown: object,
 ) -> Callable[[Callable[..., Any]], Adapter]:
@@ -141,6 +145,8 @@ def adapter(
         "context": context,
         "env": _environment("env", env),
         "cpu_env": _environment("cpu_env", cpu_env),
+        "imports": (imports,) if isinstance(imports, str) else tuple(imports),
+        "note": note,
     }
     if len(set(fields["returns"])) < len(fields["returns"]):
         raise DeclarationError(f"returns names a value twice: {fields['returns']}")

@@ -12,6 +12,10 @@ class DeclarationError(UsageError):
     """An adapter's keywords are wrong."""
 
 
+class BrokenPlugin(UsageError):
+    """A name that another package added does not load. The other implementations can still run."""
+
+
 def suggest(word: object, choices: Iterable[str]) -> str:
     """The end of a sentence about an unknown word: the nearest choice, or else all of them if few."""
     by_lower = {choice.lower(): choice for choice in choices}

@@ -8,14 +8,14 @@ import os
 import sys
 import traceback
 from collections import Counter
-from collections.abc import Iterable
-from dataclasses import dataclass, replace
+from collections.abc import Iterable, Iterator, Mapping
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from types import ModuleType
 
 from conformance import adapters
 from conformance.declaration import Adapter
-from conformance.errors import UsageError, suggest
+from conformance.errors import BrokenPlugin, UsageError, suggest
 
 
 @dataclass(frozen=True)
@@ -43,14 +43,28 @@ class Implementation:
     adapter: Adapter
     reference: Reference
     strict: bool = False
+    interpreted: bool = False
+    version: str | None = None  # of its library, if it is listed
+    env: Mapping[str, str] = field(default_factory=dict)  # what importing its module set
 
 
-def resolve(subjects: Iterable[str | os.PathLike[str] | Adapter]) -> list[Implementation]:
-    """The implementations that these specs, names and adapters stand for; ours if there are none."""
+def resolve(
+    subjects: Iterable[str | os.PathLike[str] | Adapter], problems: list[str] | None = None
+) -> list[Implementation]:
+    """The implementations that these specs, names and adapters stand for; ours if there are none.
+
+    Given ``problems``, another package's broken name is added to them instead of raising.
+    """
     found: dict[int, Implementation] = {}
     for subject in list(subjects) or ["impls"]:
-        named = isinstance(subject, str | os.PathLike)
-        for implementation in _from_spec(os.fspath(subject)) if named else [_from_object(subject)]:  # type: ignore[arg-type]
+        try:
+            each = _from_spec(os.fspath(subject)) if isinstance(subject, str | os.PathLike) else [_from_object(subject)]
+        except BrokenPlugin as error:
+            if problems is None:
+                raise
+            problems.append(str(error))
+            continue
+        for implementation in each:
             found.setdefault(id(implementation.adapter), implementation)
     # Results are told apart by name, so no two may share one.
     unique = list(found.values())
@@ -67,19 +81,30 @@ def resolve(subjects: Iterable[str | os.PathLike[str] | Adapter]) -> list[Implem
 
 
 def _from_spec(spec: str) -> list[Implementation]:
-    if listed := adapters.lookup(spec):
-        return [
-            replace(_from_module(entry.require().target)[0], name=entry.name, spec=entry.name, strict=entry.strict)
-            for entry in listed
-        ]
-    return _from_module(spec)
+    return [_from_listed(entry.require()) for entry in adapters.lookup(spec)] or _from_module(spec)
+
+
+def _from_listed(entry: adapters.Listed) -> Implementation:
+    try:
+        found, *others = _from_module(entry.target)
+        if others:
+            raise UsageError(f"{entry.target} has several adapters; name one, as module:adapter")
+    except UsageError as error:
+        if entry.foreign:
+            raise BrokenPlugin(f"{entry.name}, from the package {entry.distribution}, is broken: {error}") from None
+        raise
+    version = f"{entry.distribution} {entry.version}"
+    return replace(
+        found, name=entry.name, spec=entry.name, strict=entry.strict, interpreted=entry.interpreted, version=version
+    )
 
 
 def _from_module(spec: str) -> list[Implementation]:
     source, colon, attribute = spec.rpartition(":")
     if not colon or os.path.isfile(spec):
         source, attribute = spec, ""
-    module = _open(source, bare=not colon)
+    with _own_environment(source) as env:
+        module = open_module(source, bare=not colon)
     declared = {name: value for name, value in vars(module).items() if isinstance(value, Adapter)}
     if attribute and attribute not in declared:
         if not hasattr(module, attribute):
@@ -93,6 +118,7 @@ def _from_module(spec: str) -> list[Implementation]:
             f"{source}:{name}",
             value,
             Reference(module.__name__, module.__file__, name),
+            env=env,
         )
         for name, value in declared.items()
         if attribute in ("", name)
@@ -119,7 +145,24 @@ def _from_object(subject: object) -> Implementation:
     return Implementation(subject.name, spec, subject, Reference(importable, file, pickled=pickled))
 
 
-def _open(source: str, bare: bool) -> ModuleType:
+_set_by_import: dict[str, dict[str, str]] = {}
+
+
+@contextlib.contextmanager
+def _own_environment(source: str) -> Iterator[dict[str, str]]:
+    """Variables that an adapter's module sets belong to its ranks alone, not to the next implementation's."""
+    before, changed = dict(os.environ), _set_by_import.setdefault(source, {})
+    try:
+        yield changed
+    finally:
+        changed.update(os.environ.items() - before.items())
+        for name in changed.keys() - before.keys():
+            os.environ.pop(name, None)
+        os.environ.update(before)
+
+
+def open_module(source: str, bare: bool = False) -> ModuleType:
+    """Import a dotted name or a path, or say why not."""
     is_path = source.endswith(".py") or os.sep in source
     if is_path and not os.path.isfile(source):
         raise UsageError(f"there is no file {source}")

@@ -24,7 +24,7 @@ def train(name: str, ids: Tensor, classes: slice, loss_of: Loss, steps: int) -> 
     """Train the model's body, and these classes of a head that is no longer tied to the embedding."""
     model = AutoModelForCausalLM.from_pretrained(name).to(ids.device).eval()  # no dropout, so runs compare
     head = torch.nn.Parameter(model.get_output_embeddings().weight[classes].detach().clone())
-    optimizer = torch.optim.SGD([*model.base_model.parameters(), head], lr=2e-3)
+    optimizer = torch.optim.SGD([*model.base_model.parameters(), head], lr=5e-4)
     losses = []
     for _ in range(steps):
         loss = loss_of(model.base_model(ids[:, :-1]).last_hidden_state, head, ids[:, 1:])

@@ -1,12 +1,16 @@
 """The implementations that have a name. Listing them imports none of their libraries."""
 
+import importlib.util
 from dataclasses import dataclass
 from importlib import metadata
 from typing import Self
 
+from conformance.declaration import LAYOUTS
 from conformance.errors import UsageError
 
 OURS = "xent-conformance"
+ENTRY_POINTS = "conformance.adapters"
+UP_TO_FP32 = ("fp32", "bf16", "fp16")  # for a library that computes in fp32 by design
 
 
 @dataclass(frozen=True)
@@ -18,6 +22,9 @@ class Listed:
     install: str = ""
     strict: bool = False  # held to the plain bound, with no allowance for PyTorch's own error
     default: bool = False  # checked when no implementation is named
+    interpreted: bool = False  # on a CPU its kernels run in Triton's interpreter
+    untried: bool = False  # the adapter has never been run
+    foreign: bool = False  # added by another package
 
     @property
     def version(self) -> str | None:
@@ -25,6 +32,14 @@ class Listed:
             return metadata.version(self.distribution)
         except metadata.PackageNotFoundError:
             return "from source" if self.distribution == OURS else None
+
+    @property
+    def state(self) -> str:
+        """What ``conformance list`` says of it."""
+        if self.foreign and not _findable(self.target):
+            return f"broken: {self.distribution} points to {self.target!r}, which is not there"
+        state = f"{self.distribution} {self.version}" if self.version else f"not installed: {self.install}"
+        return state + (" (needs a GPU; this adapter has not been run)" if self.untried else "")
 
     def require(self) -> Self:
         if self.version is None:
@@ -42,19 +57,73 @@ def _ours(layout: str, stem: str) -> list[Listed]:
     ]
 
 
-LISTED = [
+def _library(name: str, layout: str, module: str, distribution: str, install: str = "", **flags: bool) -> Listed:
+    target = f"{__name__}.{module}:{name.replace('-', '_')}"
+    return Listed(name, layout, target, distribution, f"pip install {install or distribution}", **flags)
+
+
+BUILT_IN = [
     *_ours("vocab", "vocab"),
     *_ours("sequence", "sequence"),
     *_ours("mesh", "mesh"),
     *_ours("linear", "linear"),
     *_ours("linear", "ppo"),
-    Listed("loss_parallel", "vocab", f"{__name__}.loss_parallel:loss_parallel", "torch", "pip install torch"),
+    _library("loss_parallel", "vocab", "loss_parallel", "torch"),
+    _library("megatron", "vocab", "megatron", "megatron-core"),
+    _library("megatron-fused", "vocab", "megatron", "megatron-core"),
+    _library("deepspeed-sequence", "sequence", "deepspeed", "deepspeed"),
+    _library("deepspeed-vocab", "vocab", "deepspeed", "deepspeed"),
+    _library("optimum", "vocab", "optimum", "optimum"),
+    _library("verl", "linear", "verl", "verl"),
+    _library("torchtitan", "mesh", "torchtitan", "torchtitan"),
+    _library("fairscale", "vocab", "fairscale", "fairscale"),
+    _library("colossalai", "vocab", "colossalai", "colossalai"),
+    _library("nanotron", "vocab", "nanotron", "nanotron"),
+    _library("liger", "vocab", "liger", "liger-kernel", interpreted=True),
+    _library("flash-attn", "vocab", "flash_attn", "flash-attn", "--no-build-isolation flash-attn", interpreted=True),
+    # The package named apex on PyPI is another project.
+    _library(
+        "apex", "vocab", "apex", "apex", "--no-build-isolation git+https://github.com/NVIDIA/apex@16fadfe", untried=True
+    ),
+    _library(
+        "transformer-engine",
+        "vocab",
+        "transformer_engine",
+        "transformer-engine",
+        "'transformer-engine[pytorch]'",
+        untried=True,
+    ),
+    _library(
+        "cut-cross-entropy",
+        "linear",
+        "cut_cross_entropy",
+        "cut-cross-entropy",
+        "git+https://github.com/apple/ml-cross-entropy",
+        untried=True,
+    ),
 ]
 
 
+def listed() -> list[Listed]:
+    """The built-in names, then those of other packages, which cannot replace them."""
+    entries = {entry.name: entry for entry in BUILT_IN}
+    for point in metadata.entry_points(group=ENTRY_POINTS):
+        target, _, extras = point.value.partition("[")
+        layout = extras.strip("] ") if extras.strip("] ") in LAYOUTS else "?"
+        distribution = point.dist.name if point.dist else point.name
+        entries.setdefault(point.name, Listed(point.name, layout, target.strip(), distribution, foreign=True))
+    return list(entries.values())
+
+
 def names() -> list[str]:
-    return ["impls", *(entry.name for entry in LISTED)]
+    return ["impls", *(entry.name for entry in listed())]
 
 
 def lookup(name: str) -> list[Listed]:
-    return [entry for entry in LISTED if entry.name == name or (name == "impls" and entry.default)]
+    return [entry for entry in listed() if entry.name == name or (name == "impls" and entry.default)]
+
+
+def _findable(target: str) -> bool:
+    """Whether the top-level package exists: looking any deeper would import it."""
+    top = target.partition(":")[0].partition(".")[0]
+    return top.isidentifier() and importlib.util.find_spec(top) is not None

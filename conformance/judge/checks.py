@@ -5,17 +5,15 @@ from collections.abc import Callable
 from dataclasses import replace
 
 import numpy as np
-from torch import Tensor
 
 from conformance.cases import layouts
 from conformance.cases.inputs import bad_token, make
-from conformance.judge import describe
+from conformance.judge import describe, diagnosis
 from conformance.judge.compare import same
-from conformance.judge.evidence import PASSED, Evidence, Finding, failed
+from conformance.judge.evidence import PASSED, Evidence, Finding, Held, failed
 from conformance.observation import BAD, INTERLEAVED, ONCE, OTHER, TWICE, Call, Outcome
 
 SOLO_STEPS = (ONCE, OTHER)  # by variant
-Held = dict[int, dict[str, Tensor]]
 
 
 def judge(evidence: Evidence) -> dict[str, Finding]:
@@ -50,7 +48,7 @@ def loss(evidence: Evidence) -> Finding | None:
             if call.malformed:
                 return failed("a result of the wrong type or shape", f"rank {rank} {call.malformed}")
         if outputs := _outputs(evidence, calls):
-            findings.append(describe.verdict(evidence, list(evidence.compare(outputs, variant)), variant))
+            findings.append(_against_the_oracle(evidence, outputs, variant))
     return _worst(findings)
 
 
@@ -63,7 +61,7 @@ def gradient(evidence: Evidence) -> Finding | None:
                 if value is None:
                     return failed("no gradient", f"rank {rank}: backward gives the {name} no gradient")
         if gradients := _gradients(evidence, calls):
-            findings.append(describe.verdict(evidence, list(evidence.compare(gradients, variant)), variant))
+            findings.append(_against_the_oracle(evidence, gradients, variant))
     return _worst(findings)
 
 
@@ -155,6 +153,14 @@ CHECKS: dict[str, Callable[[Evidence], Finding | None]] = {
     check.__name__: check
     for check in (completes, loss, gradient, non_mutation, agreement, collectives, reuse, bad_target)
 }
+
+
+def _against_the_oracle(evidence: Evidence, held: Held, variant: int) -> Finding:
+    comparisons = list(evidence.compare(held, variant))
+    finding = describe.verdict(evidence, comparisons, variant)
+    if finding.status == "failed" and (known := diagnosis.diagnose(evidence, held, comparisons, variant)):
+        return replace(finding, message=f"{finding.message}\nlikely cause: {known}", cause=known.partition(";")[0])
+    return finding
 
 
 def _unfinished(outcome: Outcome) -> Finding:

@@ -13,6 +13,8 @@ from conformance.judge.compare import Comparison, compare
 from conformance.judge.expectation import Expected, expect
 from conformance.observation import Call, Outcome
 
+Held = dict[int, dict[str, Tensor]]  # by global rank, then by name
+
 
 @dataclass(frozen=True)
 class Finding:
@@ -56,7 +58,7 @@ class Evidence:
         observations = self.outcomes[step].observations if step in self.outcomes else {}
         return {rank: o.calls[index] for rank, o in sorted(observations.items()) if len(o.calls) > index}
 
-    def compare(self, held: dict[int, dict[str, Tensor]], variant: int) -> Iterator[Comparison]:
+    def compare(self, held: Held, variant: int) -> Iterator[Comparison]:
         """Each rank's tensors against its part of the right ones."""
         for group, members in enumerate(self.case.grouping.members):
             for position, rank in enumerate(members):

@@ -109,7 +109,7 @@ def _facts(runs: list[CaseRun]) -> list[str]:
         phases = ", ".join(f"{count[phase]} {phase} ({sent[phase]:,} bytes)" for phase in count)
         facts.append(f"collectives for each rank in {run.case}: {phases}")
     for status in ("unsupported", "skipped"):
-        reasons = Counter(run.results[0].message for run in runs if run.results[0].status == status)
+        reasons = Counter(why for run in runs for why in {r.message for r in run.results if r.status == status})
         undeclared = [reason for reason in reasons if reason.startswith("does not declare ")]
         if len(undeclared) > 1:
             words = {word for reason in undeclared for word in reason.removeprefix("does not declare ").split(", ")}

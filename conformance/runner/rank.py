@@ -3,6 +3,7 @@
 import contextlib
 import datetime
 import faulthandler
+import importlib
 import inspect
 import os
 import signal
@@ -93,6 +94,8 @@ class Rank:
             if self._adapter is None:
                 phase = "import"
                 self._adapter = request.reference.load()
+                for module in self._adapter.imports:
+                    importlib.import_module(module)
                 phase = "setup"
                 self._set_up(self._adapter, shard)
         except BaseException as error:

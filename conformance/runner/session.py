@@ -22,6 +22,10 @@ from conformance.runner.placement import Missing, Placement
 from conformance.runner.pool import Pool
 from conformance.settings import DEFAULT_TIMEOUT, Settings
 
+INTERPRETER_LIMIT = (
+    "out of bound, but Triton's interpreter cannot judge bf16: it neither computes nor rounds as a GPU does"
+)
+
 
 class Runner:
     """Keeps one pool alive for as long as the cases can share it."""
@@ -62,6 +66,11 @@ class Runner:
         strict = self.settings.strict or implementation.strict
         with _plain_torch():
             findings = checks.judge(Evidence(case, outcomes, self.settings.seed, strict, where.devices[0]))
+        if implementation.interpreted and where.device_type == "cpu" and case.dtype == "bf16":
+            failures = [
+                check for check in ("loss", "gradient") if check in findings and findings[check].status == "failed"
+            ]
+            findings |= dict.fromkeys(failures, Finding("skipped", INTERPRETER_LIMIT))
         return self._record(implementation, case, findings, where, outcomes)
 
     def _observe(
@@ -97,7 +106,11 @@ class Runner:
         key = (implementation.name, where, case.grouping if adapter.setup else None)
         if self._pool is None or key != self._pool_key:
             self._drop_pool(gently=True)
-            environment = {**adapter.env, **(adapter.cpu_env if where.device_type == "cpu" else {})}
+            environment = {
+                **implementation.env,
+                **adapter.env,
+                **(adapter.cpu_env if where.device_type == "cpu" else {}),
+            }
             self._pool, self._pool_key, self._prepared, self._warm = (
                 Pool(where, environment),
                 key,
@@ -143,6 +156,9 @@ class Runner:
         )
         bridges = {name for outcome in outcomes.values() for o in outcome.observations.values() for name in o.bridges}
         notes = [f"{name} was bridged: NCCL has it and gloo does not" for name in sorted(bridges)]
+        if where and where.device_type == "cpu" and implementation.adapter.cpu_env.get("TRITON_INTERPRET") == "1":
+            notes.append("bridge: its kernels ran in Triton's interpreter")
+        notes += filter(None, [case.note, implementation.adapter.note] if where else [])
         traffic = outcomes[ONCE].traffic if outcomes and outcomes[ONCE].finished else None
         return CaseRun(
             implementation=implementation.name,
@@ -153,7 +169,7 @@ class Runner:
             traits=case.traits,
             replay=self._replay_command(implementation, case),
             collectives={"count": traffic.counts, "bytes": traffic.bytes} if traffic else None,
-            notes=(*notes, *([case.note] if case.note and where else [])),
+            notes=tuple(notes),
             results=results,
         )
 
