@@ -12,8 +12,10 @@ from conformance.report.model import CaseRun, Report
 from conformance.settings import DEFAULT_TIMEOUT, Settings, parse_world_sizes
 
 if TYPE_CHECKING:
+    from conformance.baseline.document import Baseline
     from conformance.cases.case import Case
     from conformance.loading import Implementation
+    from conformance.runner.pool import Host
 
 Subject = str | os.PathLike[str] | Adapter
 Work = list[tuple["Implementation", list["Case"]]]
@@ -30,6 +32,10 @@ def check(
     timeout: float = DEFAULT_TIMEOUT,
     logits: str | os.PathLike[str] | None = None,
     strict: bool = False,
+    device: str = "auto",
+    require_gpus: int = 0,
+    baseline: str | os.PathLike[str] | None = None,
+    update_baseline: bool = False,
 ) -> Report:
     """Check adapters, given as objects or as the command names them; with none, the losses in ``impls``.
 
@@ -46,6 +52,10 @@ def check(
         timeout=timeout,
         logits=None if logits is None else os.fspath(logits),
         strict=strict,
+        device=device,
+        require_gpus=require_gpus,
+        baseline=None if baseline is None else os.fspath(baseline),
+        update_baseline=update_baseline,
     )
     subjects: list[Subject] = []
     for each in implementations:
@@ -57,41 +67,70 @@ def check(
     return report
 
 
-def prepare(subjects: Sequence[Subject], settings: Settings, problems: list[str] | None = None) -> Work:
+def prepare(
+    subjects: Sequence[Subject], settings: Settings, problems: list[str] | None = None, local: bool = True
+) -> Work:
     """Each implementation with its cases. Everything that can be refused without ranks is refused here."""
     from conformance.runner import zygote
 
-    zygote.get()  # so that its import of torch runs beside ours
+    baseline = read_baseline(settings)
+    if local:
+        zygote.get()  # so that its import of torch runs beside ours
 
     from conformance import loading
+    from conformance.baseline import gate
     from conformance.cases.plan import plan
     from conformance.runner import placement
 
-    placement.check_available(settings)
+    if local:
+        placement.check_available(settings)
     work = [(each, plan(each.adapter, settings)) for each in loading.resolve(subjects, problems)]
     if work and not any(cases for _, cases in work):
         raise UsageError(f"-k {settings.select!r} selects no case, so nothing would be checked")
+    if baseline is not None:
+        gate.check_patterns(baseline, [each for each, _ in work])
     # Of the default losses, -k may pick some. One that was named must be checked.
     return work if subjects else [(each, cases) for each, cases in work if cases]
 
 
+def read_baseline(settings: Settings) -> Baseline | None:
+    if settings.baseline is None:
+        return None
+    from conformance.baseline import document
+    from conformance.report import files
+
+    if settings.update_baseline:
+        files.check_writable(settings.baseline)
+    return document.read(settings.baseline, may_be_missing=settings.update_baseline)
+
+
 def execute(
-    work: Work, settings: Settings, report: Report, advance: Callable[[CaseRun], None] = lambda run: None
+    work: Work,
+    settings: Settings,
+    report: Report,
+    advance: Callable[[CaseRun], None] = lambda run: None,
+    host: Host | None = None,
 ) -> None:
     """Run the cases into ``report``, which stays usable, and incomplete, if this is interrupted."""
+    from conformance.baseline import document, gate, update
     from conformance.report import environment, shortfalls
     from conformance.runner.session import Runner
 
     report.environment = environment.describe(settings)
     report.environment["libraries"] = {each.name: each.version for each, _ in work if each.version}
-    with Runner(settings) as runner:
+    baseline = None if settings.update_baseline else read_baseline(settings)
+    with Runner(settings, host) as runner:
         for implementation, cases in work:
             for case in cases:
                 run = runner.run(implementation, case)
-                report.runs.append(run)
-                advance(run)
-                if settings.exit_first and run.failed:
+                report.runs.append(run if baseline is None else gate.apply(baseline, run))
+                advance(report.runs[-1])
+                if settings.exit_first and report.runs[-1].failed:
                     break
-            report.problems += shortfalls.find(implementation.name, report, settings)
+    if settings.update_baseline and (baseline := read_baseline(settings)):  # read now: it may have been edited since
+        update.update(baseline, [each for each, _ in work], report, settings)
+        baseline = document.read(baseline.path)
+        report.runs = [gate.apply(baseline, run) for run in report.runs]
+    report.problems += [problem for each, _ in work for problem in shortfalls.find(each.name, report, settings)]
     report.problems += shortfalls.unused_file([case for _, cases in work for case in cases], report, settings)
     report.complete = True

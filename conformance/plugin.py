@@ -1,10 +1,12 @@
 """The pytest plugin. It loads in everybody's pytest run, so it imports no torch and only adds options."""
 
+import re
 from collections import defaultdict
+from typing import Any
 
 import pytest
 
-from conformance.settings import BACKENDS, DEFAULT_TIMEOUT, LEVELS, Settings, parse_world_sizes
+from conformance.settings import BACKENDS, DEFAULT_TIMEOUT, DEVICES, LEVELS, Settings, parse_world_sizes
 
 # Each test of the suite records which implementation it was for, and whether its loss was judged.
 PROPERTY = "xent_judged"
@@ -21,6 +23,9 @@ def pytest_addoption(parser: pytest.Parser) -> None:
         default="auto",
         help="auto: NCCL where the GPUs suffice, else gloo",
     )
+    add("--xent-device", choices=DEVICES, default="auto", help="cuda: share the GPUs over gloo if there are too few")
+    add("--xent-require-gpus", type=int, default=0, metavar="N", help="exit 2 unless N GPUs are there")
+    add("--xent-baseline", metavar="FILE", help="a TOML file of known failures")
     add("--xent-seed", type=int, default=0, metavar="N", help="of the inputs (default: 0)")
     add("--xent-timeout", type=float, default=DEFAULT_TIMEOUT, metavar="SECONDS", help="for one call")
     add("--xent-logits", metavar="FILE", help="add cases from a .pt or .npz file")
@@ -30,6 +35,27 @@ def pytest_addoption(parser: pytest.Parser) -> None:
 def pytest_configure(config: pytest.Config) -> None:
     if not hasattr(config, "workerinput"):  # under xdist, only the controller sees every report
         config.pluginmanager.register(_NothingJudged(config))
+
+
+@pytest.hookimpl(optionalhook=True)
+def pytest_xdist_make_scheduler(config: pytest.Config, log: Any) -> Any:
+    """Under plain ``-n``, keep the cases of one pool on one worker. Runs without the suite are left alone."""
+    has_suite = config.option.xent_impl or any(re.search(r"conformance[./]suite", path) for path in config.args)
+    if not has_suite or config.option.dist != "load":
+        return None
+    from xdist.scheduler import LoadScopeScheduling
+
+    class ByPool(LoadScopeScheduling):  # type: ignore[misc]
+        def _split_scope(self, nodeid: str) -> str:
+            return pool_of(nodeid)
+
+    return ByPool(config, log)
+
+
+def pool_of(nodeid: str) -> str:
+    """The implementation and number of ranks of one of the suite's tests; any other test stands alone."""
+    found = re.search(r"::test_conforms\[(.*)-w(?:\d+of)?(\d+)s?-\w+-\w+\]", nodeid)
+    return f"{found[1]} on {found[2]}" if found else nodeid
 
 
 def settings(config: pytest.Config) -> Settings:
@@ -42,6 +68,9 @@ def settings(config: pytest.Config) -> Settings:
         timeout=option.xent_timeout,
         logits=option.xent_logits,
         strict=option.xent_strict,
+        device=option.xent_device,
+        require_gpus=option.xent_require_gpus,
+        baseline=option.xent_baseline,
     )
 
 

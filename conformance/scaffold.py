@@ -80,7 +80,9 @@ def render(function: Callable[..., Any], name: str, imports: str) -> str:
     arguments, options, unknown = list(order), {}, []
     for parameter in parameters[len(tensors) :]:
         required = parameter.default is parameter.empty
-        value = _match(_SHARD, parameter.name)
+        # In the sequence layout the shard's range is of steps, and says nothing of the classes.
+        of_classes = layout == "sequence" and re.search("vocab|class", parameter.name)
+        value = None if of_classes else _match(_SHARD, parameter.name)
         if option := _match(_OPTIONS, parameter.name):
             off = {"ignore_index": -100, "label_smoothing": 0.0, "temperature": 1.0, "z_loss": 0.0, "reduction": "none"}
             value, options[option] = option, off.get(option)

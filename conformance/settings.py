@@ -10,6 +10,7 @@ from conformance.selection import compile_expression
 
 LEVELS = ("quick", "standard", "full")
 BACKENDS = ("auto", "nccl", "gloo", "ucc")
+DEVICES = ("auto", "cpu", "cuda")
 MAX_WORLD_SIZE = 64
 DEFAULT_TIMEOUT = 60.0
 
@@ -25,10 +26,14 @@ class Settings:
     timeout: float = DEFAULT_TIMEOUT
     logits: str | None = None
     strict: bool = False
+    device: str = "auto"
+    require_gpus: int = 0
+    baseline: str | None = None
+    update_baseline: bool = False
     replaying: bool = False  # one case by its id, which need not have a gradient
 
     def __post_init__(self) -> None:
-        for name, choices in (("level", LEVELS), ("backend", BACKENDS)):
+        for name, choices in (("level", LEVELS), ("backend", BACKENDS), ("device", DEVICES)):
             if (value := getattr(self, name)) not in choices:
                 raise UsageError(f"unknown {name} {value!r}{suggest(value, choices)}")
         if self.world_sizes == ():
@@ -40,6 +45,14 @@ class Settings:
             raise UsageError(f"the seed must be a whole number of 0 or more, got {self.seed!r}")
         if not isinstance(self.timeout, int | float) or not 0 < self.timeout < math.inf:
             raise UsageError(f"the timeout must be a positive number of seconds, got {self.timeout!r}")
+        if type(self.require_gpus) is not int or self.require_gpus < 0:
+            raise UsageError(f"the number of GPUs required must be 0 or more, got {self.require_gpus!r}")
+        if self.device == "cpu" and (self.backend == "nccl" or self.require_gpus):
+            raise UsageError("the device cpu goes with neither nccl nor required GPUs")
+        if self.update_baseline and self.baseline is None:
+            raise UsageError("--update-baseline needs --baseline FILE")
+        if self.update_baseline and self.exit_first:
+            raise UsageError("--update-baseline needs every result, so it cannot go with -x")
         if self.select is not None:
             compile_expression(self.select)
         if self.logits is not None and not os.path.isfile(self.logits):

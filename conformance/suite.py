@@ -12,10 +12,11 @@ import pytest
 
 from conformance import api, plugin
 from conformance.errors import UsageError
-from conformance.report import terminal
-from conformance.report.model import JUDGED
+from conformance.report import summary
+from conformance.report.model import JUDGED, NOT_RUN
 
 if TYPE_CHECKING:
+    from conformance.baseline.document import Baseline
     from conformance.cases.case import Case
     from conformance.loading import Implementation
     from conformance.runner.session import Runner
@@ -38,23 +39,41 @@ def xent_runner(pytestconfig: pytest.Config) -> Iterator[Runner]:
         yield runner
 
 
+@pytest.fixture(scope="module")
+def xent_baseline(pytestconfig: pytest.Config) -> Baseline | None:
+    return api.read_baseline(plugin.settings(pytestconfig))
+
+
 def test_conforms(
-    implementation: Implementation, case: Case, xent_runner: Runner, request: pytest.FixtureRequest
+    implementation: Implementation,
+    case: Case,
+    xent_runner: Runner,
+    xent_baseline: Baseline | None,
+    request: pytest.FixtureRequest,
 ) -> None:
     try:
         run = xent_runner.run(implementation, case)
     except UsageError as error:
         pytest.exit(f"conformance: {error}", returncode=2)
+    if xent_baseline is not None:
+        from conformance.baseline import gate
+
+        run = gate.apply(xent_baseline, run)
     first = run.results[0]
     subjects = [implementation.name]
     if first.status != "unsupported" and case.grouping.world in (xent_runner.settings.world_sizes or ()):
         subjects.append(f"{implementation.name} at world size {case.grouping.world}")
+    if first.message.startswith(NOT_RUN):
+        subjects.append(f"the cases of {implementation.name} that were {first.message}")
     if case.file:
         subjects.append(str(xent_runner.settings.logits))
     judged = any(result.check == "loss" and result.status in JUDGED for result in run.results)
     request.node.user_properties.append((plugin.PROPERTY, (subjects, judged)))
 
-    if failures := [result for result in run.results if result.status == "failed"]:
-        pytest.fail("\n".join(terminal.block(result, run.replay) for result in failures), pytrace=False)
-    if first.status not in JUDGED:
-        pytest.skip(f"{first.status}: {first.message}")
+    if run.failed:
+        blocks = [summary.block(result, run.replay) for result in run.failures]
+        pytest.fail(summary.printable("\n".join([*blocks, *run.notes])), pytrace=False)
+    if excuse := run.excuse:
+        (pytest.xfail if excuse.status == "xfailed" else pytest.skip)(
+            summary.printable(f"{excuse.status}: {excuse.message}")
+        )

@@ -2,6 +2,7 @@
 
 import subprocess
 import sys
+import tomllib
 import venv
 from dataclasses import dataclass, field
 from os import environ
@@ -59,6 +60,8 @@ def build(environment: Environment, home: Path) -> Path:
     folder = home / environment.name
     python, stamp = folder / "bin" / "python", folder / "pins"
     pins = repr((TORCH, environment.bare, environment.needs, str(ROOT)))
+    if environment is BASE:
+        pins += repr(tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]["dependencies"])
     base = None if environment is BASE else build(BASE, home)
     if stamp.exists() and stamp.read_text() == pins:
         return python

@@ -187,9 +187,9 @@ SHARDS = [
 ONE_LAYOUT = [
     family("frozen_hidden", mode="frozen_hidden", layouts=LINEAR),
     family("frozen_weight", mode="frozen_weight", layouts=LINEAR),
-    family("accumulation", "bf16", tokens=(2, 4096), width=4, rows="repeated", targets="same",
+    family("accumulation", "bf16", tokens=(2, 2048), width=4, rows="repeated", targets="same",
            upstream="unit", patience=5, layouts=LINEAR),
-    family("long_accumulation", "", "bf16", tokens=(2, 32768), width=4, rows="repeated", targets="same",
+    family("long_accumulation", "bf16", "bf16", tokens=(2, 32768), width=4, rows="repeated", targets="same",
            upstream="tiny", patience=10, layouts=LINEAR),
     family("entropy_alone", only_output="entropy", scale=2.0),
     family("log_probs_alone", only_output="log_probs"),

@@ -1,7 +1,9 @@
 """Words for a numeric failure: its worst element, and where the wrong ones lie."""
 
+import itertools
 import math
 from collections.abc import Sequence
+from typing import Any
 
 import torch
 from torch import Tensor
@@ -10,6 +12,7 @@ from conformance.cases.case import Case
 from conformance.judge.compare import Comparison
 from conformance.judge.evidence import Evidence, Finding
 
+MAP_ROWS, MAP_COLUMNS = 48, 96
 _OVER_CLASSES = ("logits", "softmax")
 
 
@@ -31,8 +34,10 @@ def verdict(evidence: Evidence, comparisons: Sequence[Comparison], variant: int 
         pattern = _pattern(case, worst.name, wrong, evidence.inputs(worst.group, variant).target)
         lines.append(f"{int(wrong.sum()):,} of {wrong.numel():,} elements are wrong{pattern}")
     kind = "wrong values" if math.isfinite(got) else "NaN" if math.isnan(got) else "infinite values"
-    record = {"tensor": worst.name, "rank": worst.rank, "index": list(worst.index)}
+    record: dict[str, Any] = {"tensor": worst.name, "rank": worst.rank, "index": list(worst.index)}
     record |= {"got": got, "expected": value, "bound": bound}
+    if shares.numel() > 1:
+        record["map"] = _map(case, worst.name, shares > 1)
     return Finding("failed", "\n".join(lines), f"{kind} in the {label}", worst.share, record)
 
 
@@ -65,6 +70,29 @@ def place(case: Case, name: str, index: tuple[int, ...]) -> str:
     elif rest:
         words.append(f"feature {rest[0]}")
     return " at " + ", ".join(words)
+
+
+def _map(case: Case, name: str, wrong: Tensor) -> dict[str, Any]:
+    """A small picture of the wrong elements: each row's bits in hex, and the shard edges as fractions."""
+    classes = [edge / case.class_edges[-1] for edge in case.class_edges[1:-1]] if case.layout != "sequence" else []
+    tokens = [[edge / sum(sizes) for edge in itertools.accumulate(sizes[:-1])] for sizes in case.token_sizes] + [[], []]
+    edges: tuple[list[float], list[float]]
+    if name in ("weight", "bias"):
+        axes, grid, edges = "features down, classes across", wrong.reshape(len(wrong), -1).T, ([], classes)
+    elif name in (*_OVER_CLASSES, "hidden"):
+        across = "features" if name == "hidden" else "classes"
+        axes, grid = f"tokens down, {across} across", wrong.reshape(-1, wrong.shape[-1])
+        edges = (tokens[0], [] if name == "hidden" else classes)
+    else:
+        axes, grid, edges = (
+            "the first token axis down, the others across",
+            wrong.reshape(len(wrong), -1),
+            (tokens[0], tokens[1]),
+        )
+    size = (min(len(grid), MAP_ROWS), min(grid.shape[1], MAP_COLUMNS))
+    pooled = torch.nn.functional.adaptive_max_pool2d(grid[None].float(), size)[0].int().tolist()
+    rows = [f"{int(''.join(map(str, row)), 2):x}" for row in pooled]
+    return {"axes": axes, "rows": rows, "columns": size[1], "row_edges": edges[0], "column_edges": edges[1]}
 
 
 def _distinguish(a: float, b: float) -> tuple[str, str]:

@@ -60,7 +60,7 @@ def _world_size(evidence: Evidence, held: Held, wrong: Sequence[Comparison], var
 
 def _count(evidence: Evidence, held: Held, wrong: Sequence[Comparison], variant: int) -> str | None:
     case, group = evidence.case, wrong[0].group
-    if case.reduction != "mean":
+    if case.reduction != "mean" or case.narrow_dtype:  # one 16-bit number fits too many guesses
         return None
     inputs, members = evidence.inputs(group, variant), case.grouping.members[group]
     kept, right = oracle.kept(case, inputs), float(oracle.denominator(case, inputs))
@@ -79,12 +79,13 @@ def _local_ids(evidence: Evidence, held: Held, wrong: Sequence[Comparison], vari
     """A later rank's gradient has the target's dip at the column that the id names within its own shard."""
     case = evidence.case
     for part in wrong:
-        if part.name != "logits" or case.targets == "soft" or not part.region[-1].start:
+        # In a narrow shard, the largest error would often be at that column by chance.
+        if part.name != "logits" or case.targets == "soft" or not part.region[-1].start or part.got.shape[-1] < 8:
             continue
         ids = evidence.inputs(part.group, variant).target[part.region[:-1]].reshape(-1).long()
         errors = (part.got - part.value).reshape(len(ids), -1).abs()
         telling = (ids >= 0) & (ids < min(errors.shape[1], part.region[-1].start)) & (errors.amax(1) > 0)
-        if telling.sum() >= 3 and (errors.argmax(1) == ids)[telling].double().mean() > 0.8:
+        if len(ids[telling].unique()) >= 3 and (errors.argmax(1) == ids)[telling].double().mean() > 0.8:
             return "it takes the targets for local class ids, but they are global: subtract shard.start"
     return None
 

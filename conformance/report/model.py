@@ -2,14 +2,19 @@
 
 from __future__ import annotations
 
+import importlib
 import os
 from dataclasses import dataclass, field
 from typing import Any
 
+from conformance.errors import UsageError, suggest
+from conformance.report import files
+
 CORE_CHECKS = ("completes", "loss", "gradient", "non_mutation", "agreement")
 OTHER_CHECKS = ("collectives", "reuse", "bad_target")
-STATUSES = ("passed", "failed", "unsupported", "skipped", "xfailed", "xpassed")
 JUDGED = ("passed", "failed", "xfailed", "xpassed")
+NOT_RUN = "not run, after repeated"
+FORMS = {"json": "json_format", "junit": "junit", "markdown": "markdown", "html": "page"}  # and their modules
 
 
 @dataclass(frozen=True)
@@ -45,8 +50,18 @@ class CaseRun:
     results: tuple[Result, ...]
 
     @property
+    def failures(self) -> list[Result]:
+        return [result for result in self.results if result.status in ("failed", "xpassed")]
+
+    @property
     def failed(self) -> bool:
-        return any(result.status in ("failed", "xpassed") for result in self.results)
+        return bool(self.failures)
+
+    @property
+    def excuse(self) -> Result | None:
+        """Why a case with no failure is no plain pass either: it is a known failure, or did not run."""
+        known = [result for result in self.results if result.status == "xfailed"]
+        return known[0] if known else None if self.results[0].status in JUDGED else self.results[0]
 
 
 @dataclass(repr=False)
@@ -62,7 +77,7 @@ class Report:
 
     @property
     def failures(self) -> list[Result]:
-        return [result for result in self.results if result.status in ("failed", "xpassed")]
+        return [result for run in self.runs for result in run.failures]
 
     @property
     def implementations(self) -> list[str]:
@@ -98,7 +113,8 @@ class Report:
 
         return json_format.to_dict(self)
 
-    def write_json(self, path: str | os.PathLike[str]) -> None:
-        from conformance.report import files, json_format
-
-        files.write(path, json_format.dumps(self))
+    def write(self, path: str | os.PathLike[str], form: str = "json") -> None:
+        """Write the report as "json", "junit", "markdown" or "html"."""
+        if form not in FORMS:
+            raise UsageError(f"unknown form {form!r}{suggest(form, FORMS)}")
+        files.write(path, importlib.import_module(f"{__package__}.{FORMS[form]}").dumps(self))

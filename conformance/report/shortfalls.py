@@ -4,7 +4,7 @@ from collections import Counter
 from collections.abc import Sequence
 
 from conformance.cases.case import Case
-from conformance.report.model import JUDGED, Report, Result
+from conformance.report.model import JUDGED, NOT_RUN, Report, Result
 from conformance.settings import Settings
 
 
@@ -16,7 +16,10 @@ def find(name: str, report: Report, settings: Settings) -> list[str]:
     needed = {"loss"} if settings.replaying else {"loss", "gradient"}
     if missing := needed - _judged(results):
         return [f"{name}: no {' or '.join(sorted(missing, reverse=True))} was judged{_why(results)}"]
-    problems = []
+    # Those failures are in the baseline, or this would not be reached; the cases after them are not.
+    problems = [
+        f"{name}: some cases were {why}" for why in {r.message for r in results if r.message.startswith(NOT_RUN)}
+    ]
     for world in settings.world_sizes or ():
         there = [result for run in runs if run.ranks == world for result in run.results]
         if not _judged(there) and any(result.status == "skipped" for result in there):

@@ -1,9 +1,12 @@
 """What every form of report shows: checks by world size, and failures grouped by cause."""
 
+import re
 from collections import Counter, defaultdict
 from dataclasses import dataclass
 
 from conformance.report.model import CORE_CHECKS, JUDGED, OTHER_CHECKS, CaseRun, Report, Result
+
+CAUSES_SHOWN = 12
 
 
 @dataclass(frozen=True)
@@ -27,10 +30,6 @@ class Summary:
     causes: list[Cause]
     facts: list[str]
 
-    @property
-    def failed(self) -> bool:
-        return bool(self.causes)
-
 
 def summarise(report: Report) -> list[Summary]:
     return [
@@ -49,10 +48,36 @@ def cell(statuses: Counter[str]) -> tuple[str, str]:
     return ("skipped", "skipped") if statuses["skipped"] else ("-", "unsupported")
 
 
+def block(result: Result, replay: str, scope: str = "") -> str:
+    """One failure, as the terminal and pytest print it."""
+    lines = [*result.message.splitlines(), *filter(None, [scope, replay])]
+    heading = f"{result.status.upper()} {result.check}  {result.implementation}  {result.case}"
+    return "\n  ".join([heading, *lines])
+
+
+def printable(text: str) -> str:
+    """A loss's own text cannot steer a terminal, or break XML."""
+    return re.sub("[\x00-\x08\x0b-\x1f\x7f-\x9f\ud800-\udfff\ufffe\uffff]", "?", text)
+
+
+def setting(report: Report) -> str:
+    """The versions, hardware and seed, in a line."""
+    given = report.environment
+    hardware = ", ".join(f"{count} x {name}" for name, count in Counter(given.get("gpus", ())).items())
+    named = [
+        f"{key} {given[key]}" for key in ("level", "seed", "torch", "triton", "nccl") if given.get(key) is not None
+    ]
+    return ", ".join([*named, *dict.fromkeys(given.get("libraries", {}).values()), hardware or str(given.get("cpu"))])
+
+
 def verdict(report: Report) -> str:
     counts = Counter(result.status for result in report.results)
     tally = ", ".join(f"{count:,} {status}" for status, count in sorted(counts.items(), key=lambda item: -item[1]))
-    word = {0: "CONFORMS", 1: "DOES NOT CONFORM", 2: "NOT FULLY CHECKED"}[report.exit_code]
+    word = {
+        0: "CONFORMS, BUT FOR KNOWN FAILURES" if counts["xfailed"] else "CONFORMS",
+        1: "DOES NOT CONFORM",
+        2: "NOT FULLY CHECKED",
+    }[report.exit_code]
     return f"{word}{'' if report.complete else ' (incomplete run)'}: {tally or 'no results'}"
 
 
@@ -69,9 +94,8 @@ def _summary(name: str, runs: list[CaseRun]) -> Summary:
 def _causes(runs: list[CaseRun]) -> list[Cause]:
     groups: dict[tuple[str, str], list[tuple[CaseRun, Result]]] = defaultdict(list)
     for run in runs:
-        for result in run.results:
-            if result.status in ("failed", "xpassed"):
-                groups[result.check, result.cause or result.status].append((run, result))
+        for result in run.failures:
+            groups[result.check, result.cause or result.status].append((run, result))
     order = {check: index for index, check in enumerate(CORE_CHECKS + OTHER_CHECKS)}
     causes = []
     for (check, cause), members in sorted(groups.items(), key=lambda g: (order.get(g[0][0], 99), -len(g[1]))):

@@ -2,7 +2,6 @@
 
 import contextlib
 import io
-import re
 from collections import Counter
 from collections.abc import Callable, Iterator
 
@@ -13,11 +12,9 @@ from rich.table import Table
 from rich.text import Text
 
 from conformance.report import summary
-from conformance.report.model import CORE_CHECKS, CaseRun, Report, Result
+from conformance.report.model import CORE_CHECKS, CaseRun, Report
 
-CAUSES_SHOWN = 12
 _COLOURS = {"passed": "green", "failed": "bold red", "xpassed": "bold red", "xfailed": "yellow"}
-_CONTROL = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]")
 
 
 def console(stream: io.StringIO | None = None) -> Console:
@@ -67,24 +64,17 @@ def show(report: Report, out: Console) -> None:
         out.print(_table(part, out.is_terminal))
         for fact in part.facts:
             say(out, f"  {fact}", "dim")
-        for cause in part.causes[:CAUSES_SHOWN]:
+        for cause in part.causes[: summary.CAUSES_SHOWN]:
             out.print()
-            heading, _, rest = block(cause.example, cause.replay, cause.scope).partition("\n")
+            heading, _, rest = summary.block(cause.example, cause.replay, cause.scope).partition("\n")
             say(out, heading, "bold red")
             say(out, rest)
-        if more := part.causes[CAUSES_SHOWN:]:
+        if more := part.causes[summary.CAUSES_SHOWN :]:
             say(out, f"\nand {len(more)} more causes, which --json records")
     out.print()
     for problem in report.problems:
         say(out, problem, "yellow")
     say(out, summary.verdict(report), {0: "bold green", 1: "bold red", 2: "bold yellow"}[report.exit_code])
-
-
-def block(result: Result, replay: str, scope: str = "") -> str:
-    """One failure, as the terminal and pytest print it."""
-    lines = [*result.message.splitlines(), *filter(None, [scope, replay])]
-    heading = f"{result.status.upper()} {result.check}  {result.implementation}  {result.case}"
-    return "\n  ".join([heading, *lines])
 
 
 def as_text(report: Report) -> str:
@@ -95,7 +85,7 @@ def as_text(report: Report) -> str:
 
 def say(out: Console, text: str, style: str = "") -> None:
     """Never wrapped, so that a command can be copied; a loss's own text cannot steer the terminal."""
-    printable = _CONTROL.sub("?", text).encode(out.encoding, "replace").decode(out.encoding)
+    printable = summary.printable(text).encode(out.encoding, "replace").decode(out.encoding)
     out.print(Text(printable, style), soft_wrap=True)
 
 

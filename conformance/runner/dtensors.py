@@ -17,16 +17,20 @@ def make_mesh(case: Case, device: torch.device) -> DeviceMesh:
     return DeviceMesh(device.type, ranks, mesh_dim_names=("replica", *names))[names]
 
 
+def sharded_axes(
+    ndim: int, names: tuple[str, ...], sharding: frozenset[str], class_axis: int | None
+) -> list[int | None]:
+    """By mesh dimension: dp shards the first token axis, sp the second, and tp the classes."""
+    token_axes = [axis for axis in range(ndim) if axis != class_axis]
+    axes = dict(zip(("dp", "sp"), token_axes, strict=False)) | {"tp": class_axis}
+    return [axes.get(name) if name in sharding else None for name in names]
+
+
 def wrap(
     local: Tensor, shape: torch.Size, mesh: DeviceMesh, sharding: frozenset[str], class_axis: int | None
 ) -> DTensor:
-    """dp shards the first token axis, sp the second, and tp the classes."""
-    token_axes = [axis for axis in range(local.ndim) if axis != class_axis]
-    axes = dict(zip(("dp", "sp"), token_axes, strict=False)) | {"tp": class_axis}
-    placements = [
-        Replicate() if name not in sharding or (axis := axes.get(name)) is None else Shard(axis)
-        for name in mesh.mesh_dim_names or ()
-    ]
+    axes = sharded_axes(local.ndim, mesh.mesh_dim_names or (), sharding, class_axis)
+    placements = [Replicate() if axis is None else Shard(axis) for axis in axes]
     # The whole tensor's axes lie in memory in the order in which the part's do.
     order = (
         range(local.ndim)

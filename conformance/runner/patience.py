@@ -3,6 +3,7 @@
 from collections import Counter
 
 from conformance.observation import Lost
+from conformance.report.model import NOT_RUN
 
 WARM_UP_TIMEOUTS = 4
 HANGS_IN_A_ROW = 3
@@ -37,9 +38,9 @@ class Patience:
         self._in_a_row[kind] += 1
         self._hangs[world] += kind == "hang"
         if self._in_a_row["hang"] >= HANGS_IN_A_ROW or self._hangs[world] >= HANGS_PER_WORLD:
-            self._given_up[world] = "not run, after repeated hangs"
+            self._given_up[world] = f"{NOT_RUN} hangs"
         elif self._in_a_row["crash"] >= CRASHES_IN_A_ROW:
-            self._given_up[world] = "not run, after repeated crashes"
+            self._given_up[world] = f"{NOT_RUN} crashes"
 
     def exhausted(self, world: int) -> str | None:
         return self._given_up.get(world)

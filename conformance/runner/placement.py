@@ -3,6 +3,7 @@
 import contextlib
 import math
 import os
+from collections.abc import Collection
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -25,39 +26,51 @@ class Missing(Exception):
 @dataclass(frozen=True)
 class Placement:
     backend: str
-    devices: tuple[str, ...]  # by rank
+    world: int
+    gpus: int  # how many the ranks share; 0 on CPUs
 
     @property
     def device_type(self) -> str:
-        return self.devices[0].partition(":")[0]
+        return "cuda" if self.gpus else "cpu"
 
 
 def gpu_count() -> int:
     return torch.cuda.device_count() if torch.cuda.is_available() else 0
 
 
-def check_available(settings: Settings) -> None:
-    """Raise if a back end or a world size that was asked for by name cannot run."""
+def check_available(settings: Settings, local_ranks: int | None = None) -> None:
+    """Raise if hardware, a back end or a world size that was asked for by name is missing."""
+    if gpu_count() < (required := max(settings.require_gpus, int(settings.device == "cuda"))):
+        raise UsageError(f"{required} GPU(s) are required, and {gpu_count()} are visible")
     available = {"nccl": dist.is_nccl_available, "ucc": dist.is_ucc_available, "gloo": dist.is_gloo_available}
     if settings.backend != "auto" and not available[settings.backend]():
         raise UsageError(f"the {settings.backend} back end was asked for, but torch {torch.__version__} lacks it")
-    needed = max(settings.world_sizes or (1,))
+    needed = local_ranks or max(settings.world_sizes or (1,))
     if settings.backend == "nccl" and gpu_count() < needed:
-        raise UsageError(f"nccl at world size {needed} needs {needed} GPU(s), and {gpu_count()} are visible")
+        raise UsageError(f"nccl with {needed} rank(s) needs {needed} GPU(s), and {gpu_count()} are visible")
 
 
 def place(world: int, adapter: Adapter, settings: Settings) -> Placement:
+    backend, gpus = choose(world, settings, adapter.devices)
+    return Placement(backend, world, gpus)
+
+
+def choose(ranks: int, settings: Settings, devices: Collection[str]) -> tuple[str, int]:
+    """The back end for this many ranks on one machine, and how many GPUs they use."""
     gpus, backend = gpu_count(), settings.backend
-    fits = gpus >= world and "cuda" in adapter.devices
-    if fits and (backend in ("nccl", "ucc") or (backend == "auto" and dist.is_nccl_available())):
-        return Placement("ucc" if backend == "ucc" else "nccl", tuple(f"cuda:{rank}" for rank in range(world)))
-    if backend != "nccl" and "cpu" in adapter.devices:
-        return Placement("ucc" if backend == "ucc" else "gloo", ("cpu",) * world)
-    if "cuda" not in adapter.devices:
-        raise Missing("it runs only on CPUs, and nccl only on GPUs")
-    if gpus >= world:
-        raise Missing(f"it runs only on GPUs, and the {backend} back end runs on CPUs here")
-    raise Missing(f"it needs {world} GPU(s), and {gpus} are visible")
+    allowed = {device for device in devices if settings.device in ("auto", device)}
+    if "cuda" in allowed and gpus >= ranks and backend != "gloo" and (backend != "auto" or dist.is_nccl_available()):
+        return "ucc" if backend == "ucc" else "nccl", ranks
+    # Required GPUs are for using, if there are enough for the ranks, even without NCCL.
+    insisted = settings.device == "cuda" or ranks <= settings.require_gpus
+    if "cuda" in allowed and insisted and gpus and backend in ("auto", "gloo"):
+        return "gloo", min(gpus, ranks)
+    if "cpu" in allowed and backend != "nccl":
+        return "ucc" if backend == "ucc" else "gloo", 0
+    if "cuda" not in allowed:
+        raise Missing(f"it runs only on {' or '.join(sorted(devices))}, which this run does not use")
+    hint = "; --device cuda --backend gloo shares them" if gpus else ""
+    raise Missing(f"it needs {ranks} GPU(s) of its own, and {gpus} are visible{hint}")
 
 
 def check_memory(case: Case, placement: Placement) -> None:
@@ -65,9 +78,10 @@ def check_memory(case: Case, placement: Placement) -> None:
         return
     needed = case.copies * math.prod(case.tokens) * max(case.class_sizes) * BYTES_PER_ELEMENT
     if placement.device_type == "cuda":
-        room = min(torch.cuda.get_device_properties(device).total_memory for device in placement.devices)
+        each = min(torch.cuda.get_device_properties(index).total_memory for index in range(gpu_count()))
+        room = each * placement.gpus // placement.world
     else:
-        room = _host_memory() // len(placement.devices)
+        room = _host_memory() // placement.world
     if needed > room:
         raise Missing(f"it needs {needed / 2**30:.0f} GiB of memory for each rank")
 

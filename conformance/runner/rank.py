@@ -76,6 +76,8 @@ class Rank:
         self._groups: dict[Grouping, dist.ProcessGroup] = {}
         self._meshes: dict[object, Any] = {}
         self._adapter: Adapter | None = None
+        self._reference: object = None
+        self._set_up_for: Grouping | None = None
         self._teardown = contextlib.ExitStack()
 
     def serve(self) -> None:
@@ -91,13 +93,17 @@ class Rank:
         phase = "start"
         try:
             shard = self._shard(request.case)
-            if self._adapter is None:
-                phase = "import"
+            # A launcher's ranks serve one implementation and group after another.
+            regrouped = self._adapter and self._adapter.setup and request.case.grouping != self._set_up_for
+            if request.reference != self._reference or regrouped:
+                self._teardown.close()
+                phase, self._reference = "import", None
                 self._adapter = request.reference.load()
                 for module in self._adapter.imports:
                     importlib.import_module(module)
                 phase = "setup"
                 self._set_up(self._adapter, shard)
+                self._reference, self._set_up_for = request.reference, request.case.grouping
         except BaseException as error:
             return Observation(raised=frames.raised(error, phase))
         return Observation()

@@ -17,9 +17,10 @@ from conformance.loading import Implementation
 from conformance.observation import BAD, ONCE, STEPS, Observation, Outcome, Raised
 from conformance.report.model import CaseRun, Result
 from conformance.runner import placement, wire
+from conformance.runner.local import LocalHost
 from conformance.runner.patience import Patience
 from conformance.runner.placement import Missing, Placement
-from conformance.runner.pool import Pool
+from conformance.runner.pool import Host, Pool
 from conformance.settings import DEFAULT_TIMEOUT, Settings
 
 INTERPRETER_LIMIT = (
@@ -30,9 +31,9 @@ INTERPRETER_LIMIT = (
 class Runner:
     """Keeps one pool alive for as long as the cases can share it."""
 
-    def __init__(self, settings: Settings) -> None:
-        placement.check_available(settings)
+    def __init__(self, settings: Settings, host: Host | None = None) -> None:
         self.settings = settings
+        self._host = host or LocalHost(settings)
         self._pool: Pool | None = None
         self._pool_key: object = None
         self._prepared: set[object] = set()
@@ -45,11 +46,16 @@ class Runner:
     def __exit__(self, error_type: type[BaseException] | None, *error: object) -> None:
         self._drop_pool(gently=error_type is None)
 
-    def run(self, implementation: Implementation, case: Case) -> CaseRun:
+    def forget_failures(self) -> None:
+        """Try again even an implementation that was given up on."""
+        self._patience.clear()
+
+    def run(self, implementation: Implementation, case: Case, seed: int | None = None) -> CaseRun:
+        seed = self.settings.seed if seed is None else seed
         patience = self._patience[implementation.name]
         try:
             case = fit(case, implementation.adapter)
-            where = placement.place(case.grouping.world, implementation.adapter, self.settings)
+            where = self._host.place(case, implementation.adapter)
             placement.check_memory(case, where)
         except Unsupported as reason:
             return self._not_run(implementation, case, "unsupported", str(reason))
@@ -59,13 +65,13 @@ class Runner:
             return self._not_run(implementation, case, "skipped", given_up)
 
         try:
-            outcomes = self._observe(implementation, case, where, patience)
+            outcomes = self._observe(implementation, case, seed, where, patience)
         except BaseException:
             self._drop_pool(gently=False)
             raise
         strict = self.settings.strict or implementation.strict
         with _plain_torch():
-            findings = checks.judge(Evidence(case, outcomes, self.settings.seed, strict, where.devices[0]))
+            findings = checks.judge(Evidence(case, outcomes, seed, strict, where.device_type))
         if implementation.interpreted and where.device_type == "cpu" and case.dtype == "bf16":
             failures = [
                 check for check in ("loss", "gradient") if check in findings and findings[check].status == "failed"
@@ -74,7 +80,7 @@ class Runner:
         return self._record(implementation, case, findings, where, outcomes)
 
     def _observe(
-        self, implementation: Implementation, case: Case, where: Placement, patience: Patience
+        self, implementation: Implementation, case: Case, seed: int, where: Placement, patience: Patience
     ) -> dict[str, Outcome]:
         if (failure := self._prepare(implementation, case, where)) is not None:
             patience.record(case.grouping.world, failure.lost.kind if failure.lost else "crash")
@@ -85,7 +91,7 @@ class Runner:
             assert self._pool is not None
             first_call, self._warm, began = not self._warm, True, time.monotonic()
             timeout = patience.timeout(first_call) + (case.patience - 1) * self.settings.timeout
-            outcome = self._pool.run(wire.Step(case, self.settings.seed, step), timeout)
+            outcome = self._pool.run(wire.Step(case, seed, step), timeout)
             if first_call:
                 patience.first_call_took(time.monotonic() - began, outcome.lost)
             asserted = step == BAD and where.device_type == "cuda"
@@ -112,7 +118,7 @@ class Runner:
                 **(adapter.cpu_env if where.device_type == "cpu" else {}),
             }
             self._pool, self._pool_key, self._prepared, self._warm = (
-                Pool(where, environment),
+                self._host.open(where, environment),
                 key,
                 set(),
                 False,
@@ -128,7 +134,7 @@ class Runner:
     def _drop_pool(self, gently: bool) -> None:
         pool, self._pool = self._pool, None
         if pool is not None:
-            pool.close() if gently else pool.kill()
+            pool.close(gently)
 
     def _not_run(self, implementation: Implementation, case: Case, status: str, why: str) -> CaseRun:
         return self._record(implementation, case, dict.fromkeys(case.checks, Finding(status, why)), None, {})
@@ -177,6 +183,7 @@ class Runner:
         settings, words = self.settings, ["conformance", "replay", implementation.spec, case.id]
         words += ["--seed", str(settings.seed)] if settings.seed else []
         words += ["--backend", settings.backend] if settings.backend != "auto" else []
+        words += ["--device", settings.device] if settings.device != "auto" else []
         words += ["--timeout", f"{settings.timeout:g}"] if settings.timeout != DEFAULT_TIMEOUT else []
         words += ["--logits", str(settings.logits)] if case.file else []
         return shlex.join(words + (["--strict"] if settings.strict else []))

@@ -104,16 +104,16 @@ def test_a_case_of_many_copies_judges_every_copy(name, failed):
 @pytest.mark.parametrize(
     ("gpus", "world", "backend", "placed"),
     [
-        (2, 2, "auto", ("nccl", "cuda:0", "cuda:1")),
-        (1, 2, "auto", ("gloo", "cpu", "cpu")),
-        (8, 1, "gloo", ("gloo", "cpu")),
+        (2, 2, "auto", ("nccl", 2)),
+        (1, 2, "auto", ("gloo", 0)),
+        (8, 1, "gloo", ("gloo", 0)),
     ],
 )
 def test_nccl_takes_the_world_sizes_that_the_gpus_can_hold(gpus, world, backend, placed, monkeypatch):
     monkeypatch.setattr(placement, "gpu_count", lambda: gpus)
     monkeypatch.setattr(torch.distributed, "is_nccl_available", lambda: True)
     where = placement.place(world, ours.vocab, Settings(backend=backend))
-    assert (where.backend, *where.devices) == placed
+    assert (where.backend, where.gpus) == placed
 
 
 def test_selection_reads_like_pytests():

@@ -38,3 +38,16 @@ def test_the_same_seed_gives_the_same_results_through_every_door(python, tmp_pat
 def test_a_run_that_judged_nothing_is_no_pass(python, tmp_path, words, message):
     done = python(*SUITE, *words, cwd=tmp_path)
     assert (done.returncode, message in done.stdout) == (2, True), done.stdout
+
+
+def test_a_baseline_gates_under_pytest(python, tmp_path):
+    entry = 'format = 1\n[[known]]\nimplementation = "bad_ids_pass"\ncheck = "{}"\ncases = "*{}*"\nreason = "Known"\n'
+    (tmp_path / "known.toml").write_text(
+        entry.format("bad_target", "at_the_end") + entry[11:].format("loss", "classic")
+    )
+    impl = f"--xent-impl={ROOT}/tests/losses/faulty.py:bad_ids_pass"
+    done = python(
+        *SUITE, impl, "--xent-baseline=known.toml", "-k", "at_the_end or w2-fp32-classic or ties", cwd=tmp_path
+    )
+    assert "1 failed, 1 passed" in done.stdout
+    assert ("1 xfailed" in done.stdout, "XPASSED loss" in done.stdout) == (True, True)

@@ -1,0 +1,38 @@
+name: GPU
+
+# Not on pull requests: a self-hosted runner must not run a stranger's code.
+on:
+  push:
+    branches: [main]
+  workflow_dispatch:
+
+permissions:
+  contents: read
+
+concurrency: gpu
+
+jobs:
+  test:
+    runs-on: [self-hosted, linux]
+    timeout-minutes: 120
+    steps:
+      - uses: actions/checkout@v4
+      - uses: actions/setup-python@v5
+        with:
+          python-version: "3.11"
+      - name: Install
+        run: |
+          python -m venv --clear "$RUNNER_TEMP/venv"
+          "$RUNNER_TEMP/venv/bin/pip" install -e ".[test]"
+          echo "$RUNNER_TEMP/venv/bin" >> "$GITHUB_PATH"
+      - name: Check the losses
+        run: >-
+          conformance check --require-gpus 2 --device cuda
+          --markdown "$GITHUB_STEP_SUMMARY" --html report/index.html --json report/report.json
+      - run: pytest -m gpu
+      - run: conformance bench --require-gpus 2 --json report/bench.json --plot report/bench.svg
+      - uses: actions/upload-artifact@v4
+        if: always()
+        with:
+          name: gpu-report
+          path: report

@@ -1,0 +1,1 @@
+"""Baselines: a team's record of the failures that it knows of, and of what used to run."""

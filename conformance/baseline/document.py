@@ -1,0 +1,179 @@
+"""Reading a baseline as people really save it. Every complaint names its line."""
+
+import codecs
+import re
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+import tomlkit
+from tomlkit.exceptions import TOMLKitError
+
+from conformance.baseline import patterns
+from conformance.errors import UsageError, suggest
+from conformance.report.model import CORE_CHECKS, OTHER_CHECKS
+from conformance.settings import LEVELS
+
+FORMAT = 1
+RAN_LISTS = ("checks", "ranks", "dtypes", "families", "unsupported")
+
+
+@dataclass(frozen=True)
+class Known:
+    """A known failure."""
+
+    implementation: str
+    check: str
+    cases: tuple[str, ...]
+    exceptions: tuple[str, ...]
+    reason: str
+    line: int
+
+    def covers(self, case_id: str) -> bool:
+        return patterns.matches(self.cases, case_id) and not patterns.matches(self.exceptions, case_id)
+
+
+@dataclass(frozen=True)
+class Ran:
+    """What has run of one implementation: every combination of these, but for the unsupported cases."""
+
+    level: str = "quick"
+    checks: tuple[str, ...] = ()
+    ranks: tuple[str, ...] = ()
+    dtypes: tuple[str, ...] = ()
+    families: tuple[str, ...] = ()
+    unsupported: tuple[str, ...] = ()
+
+    def spans(self, case_id: str) -> bool:
+        _, ranks, dtype, family = case_id.split("-")
+        return ranks in self.ranks and dtype in self.dtypes and family in self.families
+
+    def has(self, case_id: str) -> bool:
+        return self.spans(case_id) and not patterns.matches(self.unsupported, case_id)
+
+
+@dataclass(frozen=True)
+class Baseline:
+    path: str
+    text: str = ""  # with \n for line ends
+    newline: str = "\n"
+    known: tuple[Known, ...] = ()
+    ran: Mapping[str, Ran] = field(default_factory=dict)  # by the implementation's name, folded
+
+
+def fold(word: str) -> str:
+    return word.strip().lower()
+
+
+def read(path: str, may_be_missing: bool = False) -> Baseline:
+    try:
+        data = Path(path).read_bytes()
+        text = data.decode("utf-16" if data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)) else "utf-8-sig")
+    except FileNotFoundError:
+        if may_be_missing:
+            return Baseline(path)
+        raise UsageError(f"the baseline {path} does not exist; --update-baseline makes it") from None
+    except OSError as error:
+        raise UsageError(f"cannot read the baseline {path}: {error.strerror}") from None
+    except UnicodeDecodeError as error:
+        line = data.count(b"\n", 0, error.start) + 1
+        raise UsageError(f"{path}, line {line}: this is not UTF-8; save the file with that encoding") from None
+    if may_be_missing and not text.strip():
+        return Baseline(path)
+    newline = "\r\n" if "\r\n" in text else "\n"
+    return _Reader(path, re.sub(r"\r\n?", "\n", text)).baseline(newline)
+
+
+class _Reader:
+    def __init__(self, path: str, text: str) -> None:
+        self._path, self._text = path, text
+
+    def baseline(self, newline: str) -> Baseline:
+        try:
+            content = tomlkit.parse(self._text).unwrap()
+        except TOMLKitError as error:
+            raise self._error(getattr(error, "line", 1), f"this is not valid TOML: {error}") from None
+        top = self._keys(content, ("format", "known", "ran"), ("format",), 1)
+        if str(top["format"]).strip() != str(FORMAT):
+            words = f"format {top['format']!r} is not one that this release reads; it reads {FORMAT}"
+            raise self._error(self._line("format"), words)
+        entries, ran = top.get("known", []), top.get("ran", {})
+        if not isinstance(entries, list) or not all(isinstance(entry, dict) for entry in entries):
+            raise self._error(self._line("known"), "each known failure starts with [[known]], in double brackets")
+        if not isinstance(ran, dict) or not all(isinstance(table, dict) for table in ran.values()):
+            raise self._error(self._line("ran"), "what ran is recorded in tables named [ran.IMPLEMENTATION]")
+        starts = [
+            n for n, line in enumerate(self._text.split("\n"), 1) if re.match(r"\s*\[\[\s*known\s*\]\]", line, re.I)
+        ]
+        starts += [self._line("known")] * len(entries)  # for entries written inline
+        known = tuple(self._known(entry, start) for entry, start in zip(entries, starts, strict=False))
+        return Baseline(self._path, self._text, newline, known, {fold(n): self._ran(n, t) for n, t in ran.items()})
+
+    def _known(self, table: dict[str, Any], start: int) -> Known:
+        needed = ("implementation", "check", "cases", "reason")
+        entry = self._keys(table, (*needed, "except"), needed, start)
+        for key in ("implementation", "check", "reason"):
+            if not isinstance(entry[key], str) or not entry[key].strip():
+                raise self._error(self._line(key, start), f"{key} must be some text in quotes")
+        if not (cases := self._strings(entry, "cases", start)):
+            raise self._error(self._line("cases", start), "cases is empty")
+        check = self._word(entry["check"], "check", CORE_CHECKS + OTHER_CHECKS, start)
+        exceptions = self._strings(entry, "except", start)
+        return Known(fold(entry["implementation"]), check, cases, exceptions, entry["reason"].strip(), start)
+
+    def _ran(self, name: str, table: dict[str, Any]) -> Ran:
+        start = self._line(f"ran\\s*\\.\\s*[\"']?{re.escape(name)}")
+        record = self._keys(table, ("level", *RAN_LISTS), (), start)
+        lists = {key: self._strings(record, key, start) for key in RAN_LISTS}
+        lists["checks"] = tuple(
+            self._word(check, "check", CORE_CHECKS + OTHER_CHECKS, start) for check in lists["checks"]
+        )
+        return Ran(self._word(str(record.get("level", "quick")), "level", LEVELS, start), **lists)
+
+    def _keys(
+        self, table: dict[str, Any], allowed: tuple[str, ...], needed: tuple[str, ...], start: int
+    ) -> dict[str, Any]:
+        folded: dict[str, Any] = {}
+        for key, value in table.items():
+            if fold(key) not in allowed:
+                raise self._error(self._line(re.escape(key), start), f"unknown key {key!r}{suggest(key, allowed)}")
+            if fold(key) in folded:
+                raise self._error(
+                    self._line(f"(?-i:{re.escape(key)})", start), f"{key!r} is there in two spellings; keep one"
+                )
+            folded[fold(key)] = value
+        for key in needed:
+            if key not in folded:
+                raise self._error(
+                    start,
+                    f"the file needs the line format = {FORMAT}" if key == "format" else f"this entry has no {key}",
+                )
+        return folded
+
+    def _word(self, given: str, kind: str, choices: tuple[str, ...], start: int) -> str:
+        word = re.sub(r"[-\s]+", "_", fold(given))
+        if word not in choices:
+            raise self._error(
+                self._line(f".*[\"']{re.escape(given)}", start), f"unknown {kind} {given!r}{suggest(word, choices)}"
+            )
+        return word
+
+    def _strings(self, table: dict[str, Any], key: str, start: int) -> tuple[str, ...]:
+        given = table.get(key, [])
+        items = given if isinstance(given, list) else [given]
+        if not all(isinstance(item, str) for item in items):
+            raise self._error(self._line(key, start), f"{key} must be text in quotes, or a list of such")
+        return tuple(fold(item) for item in items)
+
+    def _line(self, pattern: str, start: int = 1) -> int:
+        return find_line(self._text, f"[\\s\\[\"']*{pattern}(?!\\w)", start)
+
+    def _error(self, line: int, words: str) -> UsageError:
+        return UsageError(f"{self._path}, line {line}: {words}")
+
+
+def find_line(text: str, pattern: str, start: int) -> int:
+    """The first line from ``start`` on that begins with the pattern; tomlkit keeps no positions."""
+    lines = enumerate(text.split("\n")[start - 1 :], start)
+    return next((number for number, line in lines if re.match(pattern, line, re.IGNORECASE)), start)

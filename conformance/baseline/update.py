@@ -1,0 +1,143 @@
+"""``--update-baseline``: make the file true of this run, and leave the rest of it as people wrote it."""
+
+import re
+import textwrap
+from collections import defaultdict
+from collections.abc import Iterable, Sequence
+from dataclasses import replace
+from typing import Any
+
+import tomlkit
+
+from conformance.baseline import patterns
+from conformance.baseline.document import FORMAT, RAN_LISTS, Baseline, Ran, fold
+from conformance.cases.plan import plan
+from conformance.loading import Implementation
+from conformance.report import files
+from conformance.report.model import JUDGED, Report, Result
+from conformance.settings import LEVELS, Settings
+
+HEADER = f"""\
+# Failures that we know of, and what has run. `conformance check --update-baseline` keeps it true,
+# and keeps your comments and reasons.
+format = {FORMAT}
+
+"""
+_GONE = "entry-to-remove"
+
+
+def update(baseline: Baseline, implementations: Sequence[Implementation], report: Report, settings: Settings) -> None:
+    """``report`` has the results as they were before any baseline."""
+    document = tomlkit.parse(baseline.text or HEADER)
+    for implementation in implementations:
+        results = [result for result in report.results if result.implementation == implementation.name]
+        _Updater(baseline, document, implementation, results, settings).run()
+    # Removing a table through tomlkit would take the next entry's comments with it.
+    text = re.sub(
+        rf"(?im)^[ \t]*\[\[\s*known\s*\]\].*\n((?:[ \t]*(?:#.*)?\n)*)[ \t]*{_GONE} = true\n",
+        r"\1",
+        tomlkit.dumps(document),
+    )
+    if text != baseline.text:
+        files.write(baseline.path, text.replace("\n", baseline.newline))
+
+
+class _Updater:
+    def __init__(
+        self,
+        baseline: Baseline,
+        document: Any,
+        implementation: Implementation,
+        results: list[Result],
+        settings: Settings,
+    ) -> None:
+        self._baseline, self._document, self._results = baseline, document, results
+        self._name, self._ran = implementation.name, baseline.ran.get(fold(implementation.name))
+        self._level = max(settings.level, self._ran.level if self._ran else "quick", key=LEVELS.index)
+
+        # The cases that this run says nothing of, though the file may.
+        before = (
+            {int(re.findall(r"\d+", ranks)[-1]) for ranks in self._ran.ranks if re.search(r"\d", ranks)}
+            if self._ran
+            else {1, 2, 3, 4}
+        )
+        worlds = tuple(before | set(settings.worlds))
+        everything = plan(implementation.adapter, replace(settings, level=self._level, world_sizes=worlds, select=None))
+        self._outside = {case.id for case in everything} - {r.case for r in results if r.status != "skipped"}
+        self._any_ranks = set(worlds) >= {1, 2, 3, 4}
+
+    def run(self) -> None:
+        explained = set()
+        for index, entry in enumerate(self._baseline.known):
+            if entry.implementation != fold(self._name):
+                continue
+            covered = [r for r in self._results if r.check == entry.check and entry.covers(r.case)]
+            explained |= {(result.check, result.case) for result in covered}
+            if any(result.status == "passed" for result in covered):
+                still = {r.case for r in covered if r.status == "failed"} | set(filter(entry.covers, self._outside))
+                self._narrow(_get(self._document, "known")[index], entry.check, still)
+
+        fresh: dict[tuple[str, str | None], list[Result]] = defaultdict(list)
+        for result in self._results:
+            if result.status == "failed" and (result.check, result.case) not in explained:
+                fresh[result.check, result.cause].append(result)
+        for (check, _), failures in fresh.items():
+            table = tomlkit.table().add("implementation", self._name).add("check", check)
+            self._set_cases(table, check, {failure.case for failure in failures})
+            table["reason"] = "".join(filter(str.isprintable, failures[0].message.splitlines()[0]))
+            entries = _get(self._document, "known", tomlkit.aot())
+            entries.append(table)
+        self._record_what_ran()
+
+    def _narrow(self, table: Any, check: str, cases: set[str]) -> None:
+        if cases:
+            self._set_cases(table, check, cases)
+            return
+        for key in list(table):
+            del table[key]
+        table[_GONE] = True
+
+    def _set_cases(self, table: Any, check: str, cases: set[str]) -> None:
+        passed = {result.case for result in self._results if result.check == check and result.status == "passed"}
+        included, excepted = patterns.describe(cases, passed | (self._outside - cases), self._any_ranks)
+        table[_key(table, "cases")] = included[0] if len(included) == 1 else _array(included)
+        if excepted:
+            table[_key(table, "except")] = _array(excepted)
+        else:
+            table.pop(_key(table, "except"), None)
+
+    def _record_what_ran(self) -> None:
+        old = self._ran or Ran()
+        judged = [result for result in self._results if result.status in JUDGED]
+        _, ranks, dtypes, families = (
+            zip(*(result.case.split("-") for result in judged), strict=True) if judged else [()] * 4
+        )
+        seen = {"checks": [r.check for r in judged], "ranks": ranks, "dtypes": dtypes, "families": families}
+        new = Ran(self._level, **{key: tuple(dict.fromkeys((*getattr(old, key), *seen[key]))) for key in seen})
+        unsupported = {result.case for result in self._results if result.status == "unsupported"}
+        unsupported |= {case for case in self._outside if not old.has(case)}  # of these, nothing says that they ran
+        supported = ({result.case for result in self._results} | self._outside) - unsupported
+        new = replace(new, unsupported=tuple(patterns.cover(list(filter(new.spans, unsupported)), supported, True)))
+
+        tables = _get(self._document, "ran", tomlkit.table(is_super_table=True))
+        table = _get(tables, self._name, tomlkit.table())
+        for key in ("level", *RAN_LISTS):
+            if self._ran is None or getattr(new, key) != getattr(old, key):
+                table[_key(table, key)] = new.level if key == "level" else _array(getattr(new, key))
+
+
+def _key(table: Any, name: str) -> str:
+    """The key as the file spells it."""
+    return next((key for key in table if fold(key) == fold(name)), name)
+
+
+def _get(table: Any, name: str, default: Any = None) -> Any:
+    if _key(table, name) not in table:
+        table[name] = default
+    return table[_key(table, name)]
+
+
+def _array(items: Iterable[str]) -> Any:
+    """Filled to the line's end, which keeps a hundred family names to a few lines."""
+    lines = textwrap.wrap(", ".join(f'"{item}"' for item in items), 100, break_long_words=False, break_on_hyphens=False)
+    return tomlkit.array(f"[{''.join(lines)}]" if len(lines) < 2 else "[\n    " + "\n    ".join(lines) + ",\n]")

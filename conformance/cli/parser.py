@@ -1,0 +1,65 @@
+"""The command's grammar."""
+
+import argparse
+
+from conformance.cli import commands
+from conformance.settings import BACKENDS, DEFAULT_TIMEOUT, DEVICES, LEVELS
+
+IMPL_HELP = "package.module:name, path/file.py:name, path/file.py, or a name from `conformance list`"
+
+
+def parser() -> argparse.ArgumentParser:
+    root = argparse.ArgumentParser(
+        prog="conformance",
+        description="Check a sharded cross-entropy against F.cross_entropy, across world sizes.",
+        epilog="Exit 0: it conforms. Exit 1: a check failed. Exit 2: it could not run.",
+    )
+    choices = root.add_subparsers(required=True, metavar="COMMAND")
+
+    hardware = argparse.ArgumentParser(add_help=False)
+    add = hardware.add_argument
+    add("--backend", choices=BACKENDS, default="auto", help="auto: NCCL where the GPUs suffice, else gloo")
+    add("--device", choices=DEVICES, default="auto", help="cuda: share the GPUs over gloo if there are too few")
+    add("--require-gpus", type=int, default=0, metavar="N", help="exit 2 unless N GPUs are there")
+
+    running = argparse.ArgumentParser(add_help=False, parents=[hardware])
+    add = running.add_argument
+    add("--seed", type=int, default=0, metavar="N", help="of the inputs (default: 0)")
+    add("--timeout", type=float, default=DEFAULT_TIMEOUT, metavar="SECONDS", help="for one call (default: 60)")
+    add("--logits", metavar="FILE", help="add cases from a .pt or .npz file with the keys logits and target")
+    add("--strict", action="store_true", help="allow nothing for F.cross_entropy's own error")
+    for flag, form in {"json": "JSON", "junit": "JUnit XML", "markdown": "Markdown", "html": "one HTML page"}.items():
+        add(f"--{flag}", metavar="FILE", help=f"write the report as {form}")
+
+    check = choices.add_parser("check", parents=[running], help="check implementations")
+    check.set_defaults(command=commands.check)
+    add = check.add_argument
+    add("implementations", nargs="*", metavar="IMPL", help=f"{IMPL_HELP} (default: the losses in impls)")
+    add("--level", choices=LEVELS, default="standard", help="how many cases (default: standard)")
+    add("--world-sizes", metavar="1,2,4", help="default: 1,2,3,4, and 8 at level full")
+    add("-k", metavar="EXPR", help="only cases whose id matches, such as 'bf16 and not smoothing'")
+    add("-x", "--exitfirst", action="store_true", help="end each implementation's run at its first failure")
+    add("--baseline", metavar="FILE", help="a TOML file of known failures")
+    add("--update-baseline", action="store_true", help="make the baseline true of this run")
+
+    replay = choices.add_parser("replay", parents=[running], help="run one case again")
+    replay.set_defaults(command=commands.replay)
+    add = replay.add_argument
+    add("implementation", metavar="IMPL", help=IMPL_HELP)
+    add("case", metavar="CASE_ID")
+    add("--shrink", action="store_true", help="find the fewest ranks, tokens and classes that still fail")
+    add("--script", metavar="FILE", help="write the failure as a stand-alone torchrun script")
+
+    listing = choices.add_parser("list", help="show the implementations that have a name")
+    listing.set_defaults(command=commands.list_names)
+
+    init = choices.add_parser("init", help="write a starting adapter from a function's signature")
+    init.set_defaults(command=commands.init)
+    init.add_argument("function", metavar="package.module:function")
+    init.add_argument("-o", "--output", metavar="FILE", help="default: FUNCTION_adapter.py; - only prints it")
+
+    compare = choices.add_parser("compare", help="show what changed between two JSON reports")
+    compare.set_defaults(command=commands.compare)
+    compare.add_argument("old", metavar="OLD.json")
+    compare.add_argument("new", metavar="NEW.json")
+    return root

@@ -1,0 +1,85 @@
+"""``conformance compare``: what changed between two reports."""
+
+from collections import defaultdict
+
+from conformance.report import summary
+from conformance.report.model import CaseRun, Report, Result
+
+# A share of the bound has moved if it doubled or halved, and is large enough to matter.
+FACTOR, FLOOR = 2.0, 0.05
+SHOWN = 8
+
+
+def describe(old: Report, new: Report) -> str:
+    names = set(old.implementations), set(new.implementations)
+    # With one implementation on each side, compare them even if the name changed.
+    pairs = (
+        [(*names[0], *names[1])]
+        if len(names[0]) == len(names[1]) == 1
+        else [(n, n) for n in sorted(names[0] | names[1])]
+    )
+    lines = [
+        f"{key}: {old.environment.get(key)} -> {new.environment.get(key)}"
+        for key in sorted(old.environment.keys() | new.environment.keys())
+        if old.environment.get(key) != new.environment.get(key)
+    ]
+    for before, after in pairs:
+        runs = [
+            {r.case: r for r in report.runs if r.implementation == name}
+            for report, name in ((old, before), (new, after))
+        ]
+        results = [{(r.case, r.check): r for run in side.values() for r in run.results} for side in runs]
+        if changes := [*_verdicts(*results), *_shares(*results), *_collectives(*runs)]:
+            lines += [before if before == after else f"{before} -> {after}", *(f"  {change}" for change in changes)]
+    return summary.printable(
+        "\n".join([*(lines or ["no change"]), f"old: {summary.verdict(old)}", f"new: {summary.verdict(new)}"])
+    )
+
+
+def _verdicts(old: dict[tuple[str, str], Result], new: dict[tuple[str, str], Result]) -> list[str]:
+    moves: dict[tuple[str, str, str], list[str]] = defaultdict(list)
+    for case, check in old | new:
+        before, after = (side[case, check].status if (case, check) in side else "not run" for side in (old, new))
+        if before != after:
+            moves[check, before, after].append(case)
+    worst_first = sorted(moves.items(), key=lambda move: (move[0][2] != "failed", "not run" in move[0]))
+    return [f"{check}: {before} -> {after} in {_some(cases)}" for (check, before, after), cases in worst_first]
+
+
+def _shares(old: dict[tuple[str, str], Result], new: dict[tuple[str, str], Result]) -> list[str]:
+    moved = []
+    for key in old.keys() & new.keys():
+        a, b = old[key].share, new[key].share
+        if (
+            a is not None
+            and b is not None
+            and old[key].status == new[key].status
+            and max(a, b) > max(FLOOR, FACTOR * min(a, b))
+        ):
+            moved.append((-abs(b - a), f"{key[1]}: share of the bound {a:.3g} -> {b:.3g} in {key[0]}"))
+    lines = [line for _, line in sorted(moved)]
+    return lines[:SHOWN] + ([f"and {len(lines) - SHOWN} smaller changes of share"] if len(lines) > SHOWN else [])
+
+
+def _collectives(old: dict[str, CaseRun], new: dict[str, CaseRun]) -> list[str]:
+    moves: dict[str, list[str]] = defaultdict(list)
+    for case, run in new.items():
+        before, after = old[case].collectives if case in old else None, run.collectives
+        for phase in after["count"] if before and after else ():
+            assert before is not None
+            assert after is not None
+            (count, sent), (new_count, new_sent) = (
+                (side["count"][phase], side["bytes"][phase]) for side in (before, after)
+            )
+            if (count, sent) != (new_count, new_sent):
+                change = (
+                    f"{count} -> {new_count}"
+                    if count != new_count
+                    else f"{'more' if new_sent > sent else 'fewer'} bytes"
+                )
+                moves[f"collectives in {phase}: {change}"].append(f"{case} ({sent:,} -> {new_sent:,} bytes)")
+    return [f"{move} in {_some(cases)}" for move, cases in moves.items()]
+
+
+def _some(cases: list[str]) -> str:
+    return cases[0] if len(cases) == 1 else f"{len(cases)} cases, such as {cases[0]}"

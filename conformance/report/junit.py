@@ -1,0 +1,37 @@
+"""JUnit XML: a test suite for each implementation, and a test for each case."""
+
+from xml.etree.ElementTree import Element, SubElement, indent, tostring
+
+from conformance.report import summary
+from conformance.report.model import Report
+
+
+def dumps(report: Report) -> str:
+    root = Element("testsuites", name="conformance")
+    suites = {name: SubElement(root, "testsuite", name=summary.printable(name)) for name in report.implementations}
+    for run in report.runs:
+        test = SubElement(
+            suites[run.implementation], "testcase", classname=summary.printable(run.implementation), name=run.case
+        )
+        if failures := run.failures:
+            message = "; ".join(f"{result.check}: {result.cause}" for result in failures)
+            text = "\n".join(summary.block(result, run.replay) for result in failures)
+            SubElement(test, "failure", message=summary.printable(message)).text = summary.printable(text)
+        elif result := run.excuse:
+            SubElement(test, "skipped", message=summary.printable(f"{result.status}: {result.message}"))
+    # A run that could not be made must not look green to a tool that reads only this file.
+    if problems := report.problems or ([] if report.complete else ["the run is incomplete"]):
+        test = SubElement(
+            SubElement(root, "testsuite", name="conformance"), "testcase", classname="conformance", name="run"
+        )
+        SubElement(test, "error", message=summary.printable("; ".join(problems)))
+    for node in (root, *root):
+        for attribute, tag in (
+            ("tests", "testcase"),
+            ("failures", "failure"),
+            ("errors", "error"),
+            ("skipped", "skipped"),
+        ):
+            node.set(attribute, str(len(list(node.iter(tag)))))
+    indent(root)
+    return f'<?xml version="1.0" encoding="utf-8"?>\n{tostring(root, "unicode")}\n'

@@ -1,0 +1,1 @@
+"""Small reproductions of a failure, for a bug report."""

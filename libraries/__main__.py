@@ -1,0 +1,58 @@
+"""Check every library in its own environment, confirm each fault without the suite, and write docs/libraries.md."""
+
+import argparse
+import os
+import subprocess
+import sys
+from collections import defaultdict
+from pathlib import Path
+
+from conformance.report import json_format
+from conformance.report.model import Report
+from libraries import page
+from libraries.environments import ENVIRONMENTS, ROOT, build
+from libraries.findings import explain
+
+
+def main() -> int:
+    parser = argparse.ArgumentParser(prog="python -m libraries", description=__doc__)
+    parser.add_argument("--home", type=Path, default=ROOT / ".libraries", help="for the environments and reports")
+    parser.add_argument("--keep-reports", action="store_true", help="run only the libraries that have none yet")
+    arguments = parser.parse_args()
+
+    reports: dict[str, Report] = {}
+    confirmed: dict[str, dict[str, tuple[str, str]]] = defaultdict(dict)
+    complaints = []
+    for environment in ENVIRONMENTS:
+        python = build(environment, arguments.home)
+        for name in environment.adapters:
+            file = arguments.home / f"{name}.json"
+            if not (arguments.keep_reports and file.exists()):
+                print(f"checking {name}", file=sys.stderr, flush=True)
+                file.unlink(missing_ok=True)
+                _run(python, "-m", "conformance", "check", name, *page.FLAGS.split(), "--json", str(file))
+            report = reports[name] = json_format.load(file)
+            complaints += report.problems
+            found = {(run.case, r.check): explain(run, r) for run in report.runs for r in run.failures}
+            complaints += [f"{name}: nothing explains {check} in {case}" for (case, check), f in found.items() if not f]
+            for script in sorted({finding.script for finding in found.values() if finding}):
+                done = _run(python, str(ROOT / "libraries" / "confirm" / f"{script}.py"), name)
+                got, _, right = done.stdout.partition("RESULT ")[2].partition("\n")[0].partition(" || ")
+                if done.returncode or not right:
+                    complaints.append(f"{name}: {script}.py does not confirm it\n{done.stdout}{done.stderr[-1500:]}")
+                confirmed[script][name] = got, right
+    if complaints:
+        print("\n".join(complaints), file=sys.stderr)
+        return 1
+    (ROOT / "docs" / "libraries.md").write_text(page.render(reports, confirmed))
+    return 0
+
+
+def _run(python: Path, *words: str) -> subprocess.CompletedProcess[str]:
+    path = f"{python.parent}{os.pathsep}{os.environ['PATH']}"  # for the tools that a library builds with
+    return subprocess.run(
+        [python, *words], env=os.environ | {"PATH": path}, capture_output=True, text=True, check=False
+    )
+
+
+sys.exit(main())

@@ -1,0 +1,128 @@
+"""What the confirming scripts share: gloo ranks, and each library's loss called directly.
+
+Nothing here uses the suite. Run a script as ``python SCRIPT LIBRARY`` where that library is installed. It prints
+what the library gave and what is right, and exits 0 only if they differ, which confirms the fault.
+"""
+
+import contextlib
+import datetime
+import importlib
+import importlib.util
+import os
+import sys
+import tempfile
+import types
+from collections.abc import Callable
+from typing import Any
+
+os.environ.update(TRITON_INTERPRET="1", GLOO_SOCKET_IFNAME="lo")
+
+import torch
+import torch.distributed as dist
+import torch.multiprocessing as mp
+import torch.nn.functional as F
+from torch import Tensor
+from torch.distributed.tensor import DTensor, Replicate, Shard, init_device_mesh, parallel
+
+LIBRARY = sys.argv[1]
+
+
+def confirm(experiment: Callable[[], tuple[Any, Any]], ranks: int = 2) -> None:
+    """Run ``experiment`` on every rank. It returns what it got and what is right; the last rank reports."""
+    with tempfile.TemporaryDirectory() as folder:
+        mp.start_processes(_rank, (ranks, folder, experiment), ranks, start_method="fork")
+
+
+def _rank(rank: int, ranks: int, folder: str, experiment: Callable[[], tuple[Any, Any]]) -> None:
+    dist.init_process_group("gloo", f"file://{folder}/store", datetime.timedelta(seconds=120), ranks, rank)
+    with parallel.loss_parallel() if LIBRARY == "loss_parallel" else contextlib.nullcontext():
+        got, right = (_show(value) for value in experiment())
+    if rank == ranks - 1:
+        print(f"RESULT {got} || {right}", flush=True)
+        sys.exit(got == right)
+
+
+def _show(value: Any) -> str:
+    if not torch.is_tensor(value):
+        return str(value)
+    numbers = ", ".join(f"{number + 0.0:.5g}" for number in value.flatten().tolist())
+    return numbers if value.numel() == 1 else f"[{numbers}]"
+
+
+def split(rows: list[list[float]], dtype: torch.dtype = torch.float32) -> tuple[Tensor, Tensor]:
+    """This rank's logits ``[1, tokens, width]``, and the whole ``[tokens, classes]`` in fp64."""
+    whole = torch.tensor(rows, dtype=dtype)
+    width = -(-whole.shape[1] // dist.get_world_size())
+    part = whole[None, :, dist.get_rank() * width :][..., :width]
+    return part.clone().requires_grad_(), whole.double().requires_grad_()
+
+
+def right_gradient(whole: Tensor, target: list[int], reduction: str = "sum") -> Tensor:
+    """This rank's part of the right gradient."""
+    (gradient,) = torch.autograd.grad(F.cross_entropy(whole, torch.tensor(target), reduction=reduction), whole)
+    return gradient.chunk(dist.get_world_size(), 1)[dist.get_rank()]
+
+
+def loss(
+    logits: Tensor, target: Tensor | list[int], smoothing: float = 0.0, reduction: str = "sum", **more: Any
+) -> Tensor:
+    """The library's loss, summed or averaged over the tokens."""
+    target, group = torch.tensor([target]) if isinstance(target, list) else target, dist.group.WORLD
+    if LIBRARY == "loss_parallel":
+        shape = torch.Size([logits.shape[1], more.pop("classes", logits.shape[2] * dist.get_world_size())])
+        mesh = init_device_mesh("cpu", (dist.get_world_size(),))
+        whole = DTensor.from_local(logits[0], mesh, [Shard(1)], shape=shape, stride=(shape[1], 1))
+        return F.cross_entropy(whole, target[0], reduction=reduction, **more).to_local()
+    if LIBRARY == "torchtitan":
+        mesh = init_device_mesh("cpu", (dist.get_world_size(),), mesh_dim_names=("tp",))
+        placed = DTensor.from_local(logits, mesh, [Shard(2)]), DTensor.from_local(target, mesh, [Replicate()])
+        return _get("torchtitan.components.loss").cross_entropy_loss(*placed).to_local()
+    if LIBRARY == "colossalai":
+        function = _get("colossalai.shardformer.layer.loss").cross_entropy_1d
+        return function(logits, target, process_group=group, dtype=logits.dtype, mode=reduction)
+    if LIBRARY == "megatron":
+        function = _get("megatron.core.tensor_parallel.cross_entropy").vocab_parallel_cross_entropy
+        losses = function(logits, target, smoothing, group)
+    elif LIBRARY == "megatron-fused":
+        losses = _get("megatron.core.fusions.fused_cross_entropy").fused_vocab_parallel_cross_entropy(
+            logits, target, group
+        )
+    elif LIBRARY == "deepspeed-vocab":
+        _get("deepspeed").init_distributed(auto_mpi_discovery=False)
+        losses = _get("deepspeed.sequence.cross_entropy").vocab_parallel_cross_entropy(
+            logits, target, group, reduction="none"
+        )
+    elif LIBRARY == "fairscale":
+        _get("fairscale.nn.model_parallel").initialize_model_parallel(dist.get_world_size())
+        losses = _get("fairscale.nn.model_parallel.cross_entropy").vocab_parallel_cross_entropy(logits, target)
+    elif LIBRARY == "nanotron":
+        sys.modules["nanotron.parallel.tied_parameters"] = types.SimpleNamespace(get_tied_id_to_param=None)
+        losses = _get("nanotron.parallel.tensor_parallel.functional").sharded_cross_entropy(logits, target, group)
+    elif LIBRARY == "optimum":
+        sys.modules["optimum.fx.parallelization.core"] = types.SimpleNamespace(ParallelExecutionCtx=object)
+        wrapper = _alone("optimum.fx.parallelization.parallel_layers.loss").sharded_cross_entropy_wrapper_fn(group)
+        losses = wrapper(logits, target, ignore_index=-100, reduction="none")
+    elif LIBRARY == "liger":
+        function = _get("liger_kernel.ops.vocab_parallel_cross_entropy").LigerVocabParallelCEFunction
+        losses = function.apply(logits, target, group, -100, smoothing, "pytorch", "global")
+    elif LIBRARY == "flash-attn":
+        torch.cuda.device = contextlib.nullcontext
+        losses, _ = _alone("flash_attn.ops.triton.cross_entropy").cross_entropy_loss(
+            logits[0], target[0], process_group=group
+        )
+    else:
+        raise SystemExit(f"unknown library {LIBRARY!r}")
+    return getattr(losses, reduction)()
+
+
+_get = importlib.import_module
+
+
+def _alone(name: str) -> Any:
+    """Import one file without its packages' ``__init__``, which fail on a CPU or on Python 3.11."""
+    parts = name.split(".")
+    root = next(iter(importlib.util.find_spec(parts[0]).submodule_search_locations))
+    for depth in range(1, len(parts)):
+        package = sys.modules[".".join(parts[:depth])] = types.ModuleType(".".join(parts[:depth]))
+        package.__path__ = [os.path.join(root, *parts[1:depth])]
+    return importlib.import_module(name)

@@ -1,0 +1,157 @@
+import random
+import shutil
+import tomllib
+from pathlib import Path
+
+import pytest
+
+import conformance
+from conformance.baseline import document, patterns
+from tests.losses.editing import edited
+from tests.losses.faulty import FAULTS
+
+FIXTURES = Path(__file__).parent / "fixtures"
+SOME = "unit_scale or smoothing or classic or fp32-reuse"
+
+
+def version(*faults, **declaration):
+    """One loss, with these of its faults."""
+    edits = {
+        "smoothing": ("eps / classes", "eps / max(x.shape[-1], 1)"),
+        "mutation": ("        return loss.clone()", "        logits.data.float().neg_()\n        return loss.clone()"),
+    }
+    return edited("my_loss", "vocab", *(text for fault in faults for text in edits[fault]), **declaration)
+
+
+def run(adapter, path, **keywords):
+    return conformance.check(adapter, baseline=path, **{"level": "quick", "world_sizes": [2], "k": SOME} | keywords)
+
+
+def statuses(report):
+    return {result.status for result in report.results}
+
+
+def test_a_baselines_life(tmp_path):
+    path = tmp_path / "known.toml"
+    assert run(version("smoothing", "mutation"), path, update_baseline=True, k=None).ok
+    entries = tomllib.loads(path.read_text())["known"]
+    assert len(entries) <= 4
+    assert all(entry["reason"].startswith("rank ") for entry in entries)
+    assert any(entry["cases"] == "vocab-{w1of2,w2}-fp32-*" for entry in entries)
+
+    edited_by_hand = path.read_text().replace("[[known]]", "# Ask the kernels team.\n[[known]]")
+    edited_by_hand = edited_by_hand.replace(entries[-1]["reason"], "It saves memory")
+    path.write_text(edited_by_hand)
+    assert "xfailed" in statuses(run(version("smoothing", "mutation"), path, update_baseline=True))
+    assert path.read_text() == edited_by_hand
+
+    fixed = version("mutation") if entries[-1]["check"] == "non_mutation" else version("smoothing")
+    stale = run(fixed, path)
+    assert (stale.exit_code, "xpassed" in statuses(stale)) == (1, True)
+    assert run(fixed, path, update_baseline=True, k=None).ok
+    assert path.read_text().count("# Ask the kernels team.") == len(entries)
+    assert "It saves memory" in path.read_text()
+    assert len(tomllib.loads(path.read_text())["known"]) < len(entries)
+    assert "failed" in statuses(run(version("smoothing", "mutation"), path))
+
+
+def test_an_update_leaves_alone_what_it_did_not_run(tmp_path):
+    path = tmp_path / "known.toml"
+    run(FAULTS["no_log_sum"][0], path, update_baseline=True)
+    run(version("mutation"), path, update_baseline=True, world_sizes=[1, 2])
+    assert run(version(), path, update_baseline=True, world_sizes=[1], k="unit_scale").ok
+    assert run(version("mutation"), path).ok
+    assert run(version("mutation"), path, world_sizes=[1], k="classic").ok
+    assert run(FAULTS["no_log_sum"][0], path).ok
+
+
+@pytest.mark.parametrize("narrower", [{"supports": ()}, {"dtypes": ["fp32", "fp16", "fp64"]}, {"world_sizes": [2]}])
+def test_a_check_that_used_to_run_may_not_turn_unsupported(tmp_path, narrower):
+    path = tmp_path / "known.toml"
+    assert run(version(), path, update_baseline=True).ok
+    assert "used to run" in run(version(**narrower), path).failures[0].message
+    assert run(version(**narrower), path, update_baseline=True).ok
+    assert run(version(**narrower), path).ok
+
+
+def test_known_crashes_do_not_excuse_the_cases_that_were_then_not_run(tmp_path):
+    dies = edited(
+        "my_loss",
+        "vocab",
+        "    target = target.long()",
+        "    logits.dtype == torch.float32 and __import__('os')._exit(1)",
+    )
+    report = run(dies, tmp_path / "known.toml", update_baseline=True, k="bf16-unit_scale or fp32", world_sizes=[1])
+    assert (report.exit_code, "not run" in report.problems[0]) == (2, True)
+
+
+def test_patterns_match_all_that_is_wanted_and_nothing_avoided():
+    rng = random.Random(0)
+    ids = [f"vocab-w{w}-{d}-case_{n}" for w in (1, 2, 3) for d in ("fp32", "bf16") for n in range(12)]
+    for _ in range(100):
+        share, some = rng.random(), rng.sample(ids, 50)
+        wanted = {case for case in some if rng.random() < share} | {some[0]}
+        included, excepted = patterns.describe(wanted, set(some) - wanted, rng.random() < 0.5)
+        assert {
+            case for case in some if patterns.matches(included, case) and not patterns.matches(excepted, case)
+        } == wanted
+
+
+ENTRY = (
+    'format = 1\n\n[[known]]\nimplementation = "my_loss"\ncheck = "non_mutation"\ncases = "*-fp32-*"\nreason = "Why"\n'
+)
+
+
+@pytest.mark.parametrize(
+    "data",
+    [
+        ENTRY.encode("utf-8-sig"),
+        ENTRY.encode("utf-16"),
+        ENTRY.replace("\n", " \r\n").encode(),
+        ENTRY.upper().replace("WHY", "Why").encode(),
+        ENTRY.replace('= "', '=   " ').replace("non_mutation", "Non-Mutation").encode(),
+    ],
+)
+def test_the_file_works_as_people_save_it(tmp_path, data):
+    (tmp_path / "known.toml").write_bytes(data)
+    (entry,) = document.read(tmp_path / "known.toml").known
+    assert entry == document.Known("my_loss", "non_mutation", ("*-fp32-*",), (), "Why", 3)
+    assert run(
+        version("mutation", "smoothing"), tmp_path / "known.toml", update_baseline=True, k="fp32-smoothing_ignored"
+    ).ok
+    assert (b"\r\n" in data) == (b"\r\n" in (tmp_path / "known.toml").read_bytes())
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "words"),
+    [
+        ("non_mutation", "non_mutaton", "line 5: unknown check 'non_mutaton'; did you mean 'non_mutation'"),
+        ("reason", "reson", "line 7: unknown key 'reson'; did you mean 'reason'"),
+        ("*-fp32-*", "*-clasic", "line 6: .* did you mean 'classic'"),
+        ('"Why"', "Why", "line 7: this is not valid TOML"),
+        ('"Why"', '""', "line 7: reason must be some text"),
+        ('reason = "Why"', "", "line 3: this entry has no reason"),
+        ("[[known]]", "[known]", "line 3: .* double brackets"),
+        ("[[known]]", "[[knwon]]", "line 3: .* did you mean 'known'"),
+        ("format = 1", "format = 2", "line 1: format 2"),
+        ("format = 1", "", "needs the line format = 1"),
+    ],
+)
+def test_a_typo_gets_its_line_and_the_file_is_kept(tmp_path, old, new, words):
+    (tmp_path / "known.toml").write_text(ENTRY.replace(old, new))
+    with pytest.raises(conformance.UsageError, match=words):
+        run(version(), tmp_path / "known.toml", update_baseline=True)
+    assert (tmp_path / "known.toml").read_text() == ENTRY.replace(old, new)
+
+
+def test_a_misspelt_implementation_is_pointed_out(tmp_path):
+    (tmp_path / "known.toml").write_text(ENTRY.replace("my_loss", "my_los"))
+    assert "line 4, names 'my_los'; did you mean 'my_loss'?" in str(run(version("mutation"), tmp_path / "known.toml"))
+
+
+def test_the_released_baseline_of_format_1_still_holds(tmp_path):
+    path = shutil.copy(FIXTURES / "baseline-1.toml", tmp_path)
+    baseline = document.read(path)
+    assert (len(baseline.known), baseline.ran["my_loss"].ranks) == (3, ("w2", "w1of2"))
+    report = run(version("smoothing", "mutation"), path)
+    assert (report.ok, statuses(report)) == (True, {"passed", "xfailed"})

@@ -1,0 +1,87 @@
+"""Listed names, other packages' names, and ``conformance init``."""
+
+import os
+import textwrap
+
+import pytest
+
+import conformance
+from conformance import adapters, loading, scaffold
+
+FEW = ["--level=quick", "--world-sizes=2", "-k", "classic or every_option"]
+
+
+@pytest.mark.parametrize("entry", adapters.BUILT_IN, ids=lambda entry: entry.name)
+def test_a_listed_adapter_loads_without_its_library_and_has_its_layout(entry):
+    (implementation,) = loading.resolve([entry.target])
+    assert implementation.adapter.layout == entry.layout
+
+
+def test_a_missing_library_exits_2_with_how_to_install_it(command, monkeypatch):
+    monkeypatch.setattr(adapters.Listed, "version", None)
+    assert command("check", "liger") == (
+        2,
+        "conformance: error: liger needs liger-kernel, which is not installed: pip install liger-kernel\n",
+    )
+    assert "not installed: pip install megatron-core" in command("list")[1]
+
+
+def test_other_packages_add_names_and_a_broken_one_stops_no_other(command, tmp_path, monkeypatch):
+    (tmp_path / "theirs-1.0.dist-info").mkdir()
+    (tmp_path / "theirs-1.0.dist-info/METADATA").write_text("Metadata-Version: 2.1\nName: theirs\nVersion: 1.0\n")
+    (tmp_path / "theirs-1.0.dist-info/entry_points.txt").write_text(
+        "[conformance.adapters]\nfine = tests.losses.gathered:gathered [vocab]\nbent = no_such_package:loss\n"
+    )
+    monkeypatch.syspath_prepend(tmp_path)
+    rows = [" ".join(row.split()) for row in command("list")[1].splitlines()]
+    assert "fine vocab theirs 1.0" in rows
+    assert any(row.startswith("bent ? broken") for row in rows)
+    code, output = command("check", "bent", "fine", *FEW)
+    assert (code, "bent, from the package theirs, is broken" in output, " passed" in output) == (2, True, True)
+
+
+def test_one_librarys_environment_and_state_never_reach_the_next(tmp_path):
+    source = """
+        import os, torch, conformance
+        from tests.losses.gathered import gathered
+        os.environ["SET_BY_{me}"] = "1"
+
+        @conformance.adapter(env={{"DECLARED_BY_{me}": "1"}}, name="{me}")
+        def loss(logits, target, shard):
+            assert {{name for name in os.environ if "_BY_" in name}} == {{"SET_BY_{me}", "DECLARED_BY_{me}"}}
+            assert vars(torch).setdefault("owner", "{me}") == "{me}"
+            return gathered(logits, target, shard)
+    """
+    for name in "AB":
+        (tmp_path / f"library_{name}.py").write_text(textwrap.dedent(source.format(me=name)))
+    report = conformance.check(tmp_path / "library_A.py", tmp_path / "library_B.py", k="w1-fp32-classic")
+    assert report.ok, str(report)
+    assert "SET_BY_A" not in os.environ
+
+
+@pytest.mark.parametrize(
+    "function",
+    [
+        "vocab_parallel_cross_entropy",
+        "vocab_sequence_parallel_cross_entropy",
+        "linear_cross_entropy",
+        "mesh_cross_entropy",
+        "sharded_cross_entropy",
+    ],
+)
+def test_init_writes_an_adapter_that_runs(command, tmp_path, function):
+    path = tmp_path / f"for_{function}.py"
+    assert command("init", f"impls:{function}", "-o", path)[0] == 0
+    code, output = command("check", path, *FEW)
+    assert code == 0, output
+    code, output = command("init", f"impls:{function}", "-o", path)
+    assert (code, "left alone" in output) == (2, True)
+
+
+def test_init_maps_other_names_and_marks_what_it_cannot():
+    def theirs(x, labels, tp_group, scale, smoothing=0.0, ignore_idx=-1):
+        pass
+
+    text = scaffold.render(theirs, "theirs", "")
+    for words in ("tp_group=shard.group", "smoothing=label_smoothing", "ignore_index=-100", "Fill in scale"):
+        assert words in text
