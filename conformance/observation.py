@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from torch import Tensor
@@ -45,6 +45,7 @@ class Observation:
     raised: Raised | None = None
     leak: str | None = None  # global state left changed
     bridges: tuple[str, ...] = ()
+    payload: Any = None  # what an errand returned
 
 
 @dataclass(frozen=True)

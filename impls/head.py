@@ -8,6 +8,7 @@ import torch
 from torch import Tensor
 
 from impls import kernels
+from impls.kernels import native_backend
 from impls.kernels.interface import planes, working_dtype
 
 
@@ -31,12 +32,16 @@ class Head:
         self._factor = self._work if hidden.is_cpu else dtype
         self._hidden, self._weight, self._bias = hidden, weight.to(self._factor), bias
         self._chunk_size, self._needs = chunk_size, needs
-        self.gradients = [tensor.zero_() for tensor in empty_gradients(hidden, weight, dtype, needs)]
+        self.gradients = empty_gradients(hidden, weight, dtype, needs)
+        for gradient in self.gradients:
+            native_backend.prefer_huge_pages(gradient)
+            gradient.zero_()
 
     def chunks(self) -> Iterator[tuple[slice, Tensor]]:
         """Each chunk's tokens and its logits, which the next chunk overwrites."""
         count = len(self._hidden)
         buffer = self._hidden.new_empty(min(count, self._chunk_size), len(self._weight), dtype=self._work)
+        native_backend.prefer_huge_pages(buffer)
         for start in range(0, count, self._chunk_size):
             tokens = slice(start, min(start + self._chunk_size, count))
             logits = buffer[: tokens.stop - start]

@@ -1,7 +1,6 @@
 """Check every library in its own environment, confirm each fault without the suite, and write docs/libraries.md."""
 
 import argparse
-import os
 import subprocess
 import sys
 from collections import defaultdict
@@ -10,7 +9,7 @@ from pathlib import Path
 from conformance.report import json_format
 from conformance.report.model import Report
 from libraries import page
-from libraries.environments import ENVIRONMENTS, ROOT, build
+from libraries.environments import ENVIRONMENTS, ROOT, activated, build
 from libraries.findings import explain
 
 
@@ -49,10 +48,7 @@ def main() -> int:
 
 
 def _run(python: Path, *words: str) -> subprocess.CompletedProcess[str]:
-    path = f"{python.parent}{os.pathsep}{os.environ['PATH']}"  # for the tools that a library builds with
-    return subprocess.run(
-        [python, *words], env=os.environ | {"PATH": path}, capture_output=True, text=True, check=False
-    )
+    return subprocess.run([python, *words], env=activated(python), capture_output=True, text=True, check=False)
 
 
 sys.exit(main())

@@ -5,7 +5,7 @@ import sys
 import tomllib
 import venv
 from dataclasses import dataclass, field
-from os import environ
+from os import environ, pathsep
 from pathlib import Path
 
 ROOT = Path(__file__).resolve().parent.parent
@@ -54,6 +54,16 @@ ENVIRONMENTS = [
     ),
 ]
 
+# For benchmarks, which need their peers in one process: every library that runs at its own speed on a CPU.
+_TIMED = [each for each in ENVIRONMENTS if each.name not in ("base", "liger", "flash-attn")]
+PEERS = Environment(
+    "peers",
+    (),
+    " ".join(each.bare for each in _TIMED),
+    " ".join(each.needs for each in _TIMED),
+    "--ignore-requires-python --no-build-isolation",
+)
+
 
 def build(environment: Environment, home: Path) -> Path:
     """The environment's Python, after making the environment unless it is there with these pins."""
@@ -83,6 +93,11 @@ def build(environment: Environment, home: Path) -> Path:
         install("--no-deps", *environment.flags.split(), *environment.bare.split())
     stamp.write_text(pins)
     return python
+
+
+def activated(python: Path) -> dict[str, str]:
+    """The variables under which a library finds the tools that it builds with."""
+    return {**environ, "PATH": f"{python.parent}{pathsep}{environ['PATH']}"}
 
 
 def _site_packages(folder: Path) -> Path:

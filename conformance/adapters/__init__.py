@@ -53,6 +53,7 @@ def _ours(layout: str, stem: str) -> list[Listed]:
     return [
         Listed(f"impls-{stem}", layout, target, strict=True, default=True),
         Listed(f"impls-{stem}-torch", layout, f"{target}_torch", strict=True),
+        Listed(f"impls-{stem}-native", layout, f"{target}_native", strict=True),
         Listed(f"impls-{stem}-triton", layout, f"{target}_triton", "triton", "pip install triton", strict=True),
     ]
 

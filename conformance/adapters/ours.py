@@ -4,15 +4,27 @@ import functools
 from collections.abc import Callable
 from typing import Any
 
+import torch
 from torch import Tensor
 
 import impls
 from conformance.declaration import MESH_DIMS, REDUCTIONS, Adapter, Shard, adapter
+from impls.kernels import backends, native_backend
 
 SUPPORTS = {
     *("ignore_index", "label_smoothing", "class_weight", "temperature", "softcap", "z_loss"),
     *("token_temperature", "uneven", "padded"),
 }
+
+
+def _note(backend: str) -> str | None:
+    if backend not in ("auto", "native"):
+        return None
+    on_cpus = "torch ops, as the native kernels were not built"
+    if backends.HAS_NATIVE:
+        on_cpus = f"native ({native_backend.INSTRUCTION_SETS[native_backend.instruction_set()]}; torch ops for fp64)"
+    on_gpus = f", and on GPUs {backends.choose(backend, torch.device('cuda'))}" if backend == "auto" else ""
+    return f"the back end on CPUs is {on_cpus}{on_gpus}"
 
 
 def _on_each_backend(function: Callable[..., Any], layout: str, **declaration: Any) -> list[Adapter]:
@@ -21,10 +33,12 @@ def _on_each_backend(function: Callable[..., Any], layout: str, **declaration: A
         adapter(
             layout,
             cpu_env={"TRITON_INTERPRET": "1"} if backend == "triton" else None,
+            devices={"cpu"} if backend == "native" else None,
+            note=_note(backend),
             name=f"impls{function.__name__}_{backend}",
             **declaration,
         )(functools.partial(function, backend=backend))
-        for backend in ("auto", "torch", "triton")
+        for backend in ("auto", "torch", "triton", "native")
     ]
 
 
@@ -56,17 +70,17 @@ def _ppo(
 
 
 def _chunk_size(target: Tensor) -> int:
-    """Small enough that every case has several chunks and a short last one, and a long case over a hundred."""
-    return max(16, target.numel() // 130)
+    """The default, but small enough that a small case has several chunks and a short last one."""
+    return 16 if target.numel() < 100 else 512
 
 
-vocab, vocab_torch, vocab_triton = _on_each_backend(_vocab, "vocab")
-sequence, sequence_torch, sequence_triton = _on_each_backend(_sequence, "sequence")
-mesh, mesh_torch, mesh_triton = _on_each_backend(
+vocab, vocab_torch, vocab_triton, vocab_native = _on_each_backend(_vocab, "vocab")
+sequence, sequence_torch, sequence_triton, sequence_native = _on_each_backend(_sequence, "sequence")
+mesh, mesh_torch, mesh_triton, mesh_native = _on_each_backend(
     _mesh, "mesh", supports=SUPPORTS | {"dim", "soft_labels"}, returns=("loss", "softmax"), mesh_dims=MESH_DIMS
 )
-linear, linear_torch, linear_triton = _on_each_backend(_linear, "linear", supports=SUPPORTS | {"bias"})
-ppo, ppo_torch, ppo_triton = _on_each_backend(
+linear, linear_torch, linear_triton, linear_native = _on_each_backend(_linear, "linear", supports=SUPPORTS | {"bias"})
+ppo, ppo_torch, ppo_triton, ppo_native = _on_each_backend(
     _ppo,
     "linear",
     supports={"temperature", "token_temperature", "uneven", "padded"},

@@ -56,6 +56,7 @@ class Case:
     tokens: tuple[int, ...] = (5, 7)
     width: int = 11  # classes per rank, unless `classes` gives the whole vocabulary
     classes: int | None = None
+    hidden: int = 24  # the width of the hidden states, in the linear layout
     split: str = "even"  # or ragged, empty_first, empty_last
     padding: str | None = None  # few, shard, aligned
     copies: int = 1  # the ranks repeat the first token axis, to reach sizes that the oracle cannot

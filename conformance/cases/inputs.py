@@ -19,7 +19,6 @@ TORCH_DTYPES: dict[str, torch.dtype] = {short: getattr(torch, long) for short, l
 # Past exp's range, yet small enough that logits a few units apart stay distinct.
 OFFSETS = {"fp16": 1000.0, "bf16": 120.0, "fp32": 1e4, "fp64": 1e9}
 CLASSIC_SEED = 1234
-HIDDEN_WIDTH = 24
 
 
 @dataclass(frozen=True)
@@ -116,9 +115,9 @@ def _factors(case: Case, canvas: Canvas) -> tuple[dict[str, Array], Array]:
     """Hidden states and a weight whose product has the case's rows, and that product."""
     rng, total = canvas.rng, sum(case.class_sizes)
     if case.rows in ("normal", "classic", "repeated") and math.isfinite(case.scale):
-        hidden = rng.standard_normal((1 if case.rows == "repeated" else canvas.count, HIDDEN_WIDTH))
-        hidden = np.resize(hidden, (canvas.count, HIDDEN_WIDTH))
-        weight = rng.standard_normal((total, HIDDEN_WIDTH)) * canvas.scale / math.sqrt(HIDDEN_WIDTH)
+        hidden = rng.standard_normal((1 if case.rows == "repeated" else canvas.count, case.hidden))
+        hidden = np.resize(hidden, (canvas.count, case.hidden))
+        weight = rng.standard_normal((total, case.hidden)) * canvas.scale / math.sqrt(case.hidden)
         if case.offset:
             hidden[:, -1], weight[:, -1] = 1, case.offset * OFFSETS[case.dtype]
         return {"hidden": hidden, "weight": weight}, hidden @ weight[: canvas.classes].T

@@ -3,6 +3,7 @@
 import argparse
 
 from conformance.cli import commands
+from conformance.cli.bench import bench as run_bench
 from conformance.settings import BACKENDS, DEFAULT_TIMEOUT, DEVICES, LEVELS
 
 IMPL_HELP = "package.module:name, path/file.py:name, path/file.py, or a name from `conformance list`"
@@ -62,4 +63,20 @@ def parser() -> argparse.ArgumentParser:
     compare.set_defaults(command=commands.compare)
     compare.add_argument("old", metavar="OLD.json")
     compare.add_argument("new", metavar="NEW.json")
+
+    bench = choices.add_parser("bench", parents=[hardware], help="time implementations beside their peers")
+    bench.set_defaults(command=run_bench)
+    add = bench.add_argument
+    add("implementations", nargs="*", metavar="IMPL", help=f"{IMPL_HELP} (default: impls-vocab)")
+    add("--tokens", metavar="N,N", help="default: 1024,8192 on GPUs, and 16,128 on CPUs")
+    add("--vocab", default="32000,50257,128256,262144", metavar="N,N", help="whole sizes (default: %(default)s)")
+    add("--width", default="768", metavar="N,N", help="of the hidden states, for linear losses (default: 768)")
+    add("--dtypes", default="fp32,bf16", metavar="A,B", help="default: %(default)s")
+    add("--world-sizes", metavar="1,2,4", help="default: 1,2")
+    add("--repeats", type=int, default=7, metavar="N", help="default: 7")
+    add("--threads", type=int, default=1, metavar="N", help="for each rank (default: 1)")
+    add("--timeout", type=float, default=DEFAULT_TIMEOUT, metavar="SECONDS", help="for one call (default: 60)")
+    add("--no-peers", action="store_true", help="measure only what is named")
+    add("--json", metavar="FILE", help="write the figures as JSON")
+    add("--plot", metavar="FILE.svg", help="write a plot")
     return root

@@ -36,7 +36,7 @@ def completes(evidence: Evidence) -> Finding:
         if outcome.refused and evidence.case.exotic:
             summary = outcome.errors[0].summary.splitlines()[0]
             return Finding("unsupported", f"refuses {evidence.case.exotic}: {summary}")
-        return _unfinished(outcome)
+        return unfinished(outcome)
     return PASSED
 
 
@@ -105,7 +105,7 @@ def reuse(evidence: Evidence) -> Finding | None:
         return None
     together = evidence.outcomes[INTERLEAVED]
     if not together.finished:
-        return _prefixed("with two calls in flight", _unfinished(together))
+        return _prefixed("with two calls in flight", unfinished(together))
     for index, variant in enumerate((0, 1, 0, 1)):
         alone = evidence.calls(SOLO_STEPS[variant])
         if differs := _differs(evidence, evidence.calls(INTERLEAVED, index), alone, variant):
@@ -116,7 +116,7 @@ def reuse(evidence: Evidence) -> Finding | None:
     if twice.refused and all(error.phase == "backward" for error in twice.errors.values()):
         return Finding("passed", "a second backward raises")
     if not twice.finished:
-        return _prefixed("in a second backward", _unfinished(twice))
+        return _prefixed("in a second backward", unfinished(twice))
     if differs := _differs(evidence, evidence.calls(TWICE, 1), evidence.calls(TWICE, 0), 0):
         return _prefixed("in a second backward, against the first", differs)
     return PASSED
@@ -145,7 +145,7 @@ def bad_target(evidence: Evidence) -> Finding | None:
         if not outcome.errors or all(
             i in range(n)[part] for i, n, part in zip(token, case.tokens, tokens, strict=True)
         ):
-            return _prefixed(f"with {bad}", replace(_unfinished(outcome), cause="only some ranks raise"), cause=False)
+            return _prefixed(f"with {bad}", replace(unfinished(outcome), cause="only some ranks raise"), cause=False)
     return PASSED
 
 
@@ -163,7 +163,7 @@ def _against_the_oracle(evidence: Evidence, held: Held, variant: int) -> Finding
     return finding
 
 
-def _unfinished(outcome: Outcome) -> Finding:
+def unfinished(outcome: Outcome) -> Finding:
     """The first cause, and not what the other ranks suffered from it."""
     if outcome.lost:
         return failed(outcome.lost.cause, outcome.lost.message)

@@ -53,7 +53,7 @@ class Pool(ABC):
         seen: dict[int, Observation] = {}
         for rank, request in enumerate(requests):
             self.send(rank, request)
-        deadline, stepping = time.monotonic() + timeout, isinstance(requests[0], wire.Step)
+        deadline, stepping = time.monotonic() + timeout, isinstance(requests[0], wire.Step | wire.Errand)
         while len(seen) < len(requests):
             ready = self.wait(self.channels, deadline)
             if not ready:

@@ -15,6 +15,7 @@ import torch.distributed as dist
 from conformance.cases import layouts
 from conformance.cases.case import Case, Grouping
 from conformance.declaration import Adapter, Shard
+from conformance.loading import Reference
 from conformance.observation import Observation
 from conformance.runner import dtensors, frames, steps, wire
 from conformance.runner.tracer import Tracer
@@ -71,56 +72,63 @@ class Rank:
     """A member of a default process group that already exists."""
 
     def __init__(self, channel: wire.Channel, device: torch.device) -> None:
-        self._channel, self._device = channel, device
-        self._tracer = Tracer(self._ask, bridging=dist.get_backend() == "gloo")
+        self.device = device
+        self.tracer = Tracer(self._ask, bridging=dist.get_backend() == "gloo")
+        self._channel = channel
         self._groups: dict[Grouping, dist.ProcessGroup] = {}
         self._meshes: dict[object, Any] = {}
-        self._adapter: Adapter | None = None
-        self._reference: object = None
-        self._set_up_for: Grouping | None = None
+        self._ready: dict[tuple[Reference, Grouping], Adapter] = {}
+        self._current: Adapter | None = None
         self._teardown = contextlib.ExitStack()
+        self._phase = "start"
 
     def serve(self) -> None:
         while (request := wire.receive(self._channel)) is not None:
             wire.send(self._channel, self._answer(request))
         self._teardown.close()
 
-    def _answer(self, request: wire.Prepare | wire.Step) -> Observation:
-        self._tracer.stranded = None
-        if isinstance(request, wire.Step):
-            assert self._adapter is not None
-            return steps.perform(request, self._adapter, self._shard(request.case), self._tracer)
-        phase = "start"
-        try:
-            shard = self._shard(request.case)
-            # A launcher's ranks serve one implementation and group after another.
-            regrouped = self._adapter and self._adapter.setup and request.case.grouping != self._set_up_for
-            if request.reference != self._reference or regrouped:
-                self._teardown.close()
-                phase, self._reference = "import", None
-                self._adapter = request.reference.load()
-                for module in self._adapter.imports:
-                    importlib.import_module(module)
-                phase = "setup"
-                self._set_up(self._adapter, shard)
-                self._reference, self._set_up_for = request.reference, request.case.grouping
-        except BaseException as error:
-            return Observation(raised=frames.raised(error, phase))
-        return Observation()
+    def adapter(self, reference: Reference, case: Case) -> Adapter:
+        """Imported and set up for the case's group, once."""
+        if (reference, case.grouping) not in self._ready:
+            phase, shard, self._phase = self._phase, self.shard(case), "import"
+            adapter = reference.load()
+            for module in adapter.imports:
+                importlib.import_module(module)
+            self._phase = "setup"
+            made = adapter.setup(shard) if adapter.setup else None
+            if inspect.isgenerator(made):
+                next(made, None)
+                self._teardown.callback(next, made, None)
+            elif isinstance(made, contextlib._GeneratorContextManager):
+                self._teardown.enter_context(made)
+            self._ready[reference, case.grouping], self._phase = adapter, phase
+        return self._ready[reference, case.grouping]
 
-    def _set_up(self, adapter: Adapter, shard: Shard) -> None:
-        made = adapter.setup(shard) if adapter.setup else None
-        if inspect.isgenerator(made):
-            next(made, None)
-            self._teardown.callback(next, made, None)
-        elif isinstance(made, contextlib._GeneratorContextManager):
-            self._teardown.enter_context(made)
+    def _answer(self, request: wire.Prepare | wire.Step | wire.Errand) -> Observation:
+        self.tracer.stranded = None
+        if isinstance(request, wire.Step):
+            assert self._current is not None
+            return steps.perform(request, self._current, self.shard(request.case), self.tracer)
+        try:
+            if isinstance(request, wire.Errand):
+                self._phase = "a call"
+                return Observation(payload=request.function(self, *request.arguments))
+            self._phase = "start"
+            self.shard(request.case)
+            if (request.reference, request.case.grouping) not in self._ready:
+                # A launcher's ranks serve one implementation and group after another.
+                self._teardown.close()
+                self._ready.clear()
+            self._current = self.adapter(request.reference, request.case)
+        except BaseException as error:
+            return Observation(raised=frames.raised(error, self._phase, self.tracer.stranded is not None))
+        return Observation()
 
     def _ask(self, collective: wire.Collective) -> bool:
         wire.send(self._channel, collective)
         return wire.receive(self._channel)
 
-    def _shard(self, case: Case) -> Shard:
+    def shard(self, case: Case) -> Shard:
         grouping = case.grouping
         index, position = grouping.locate(dist.get_rank())
         if grouping not in self._groups:
@@ -131,6 +139,6 @@ class Rank:
             self._groups[grouping] = made[index]
         key = (grouping, *case.mesh.items())
         if case.mesh and key not in self._meshes:
-            self._meshes[key] = dtensors.make_mesh(case, self._device)
+            self._meshes[key] = dtensors.make_mesh(case, self.device)
         span = layouts.holding(case, position).span
-        return Shard(self._groups[grouping], position, grouping.size, self._device, *span, self._meshes.get(key))
+        return Shard(self._groups[grouping], position, grouping.size, self.device, *span, self._meshes.get(key))

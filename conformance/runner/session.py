@@ -36,7 +36,7 @@ class Runner:
         self._host = host or LocalHost(settings)
         self._pool: Pool | None = None
         self._pool_key: object = None
-        self._prepared: set[object] = set()
+        self._prepared: object = None
         self._warm = False
         self._patience: dict[str, Patience] = defaultdict(lambda: Patience(settings.timeout))
 
@@ -120,15 +120,15 @@ class Runner:
             self._pool, self._pool_key, self._prepared, self._warm = (
                 self._host.open(where, environment),
                 key,
-                set(),
+                None,
                 False,
             )
-        if (groups := (case.grouping, *case.mesh.items())) not in self._prepared:
+        if (groups := (case.grouping, *case.mesh.items())) != self._prepared:
             timeout = Patience(self.settings.timeout).timeout(first_call=True)
             outcome = self._pool.run(wire.Prepare(implementation.reference, case), timeout)
             if not outcome.finished:
                 return outcome
-            self._prepared.add(groups)
+            self._prepared = groups
         return None
 
     def _drop_pool(self, gently: bool) -> None:

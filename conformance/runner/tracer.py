@@ -55,10 +55,7 @@ class Tracer:
         self._ask, self._bridging = ask, bridging
         self._phase: str | None = None
         self._lock = threading.RLock()
-        self._library = torch.library.Library("c10d", "IMPL")
-        for name in _OPS:
-            op = getattr(torch.ops.c10d, name).default
-            self._library.impl(name, functools.partial(self._intercept, name, op), "BackendSelect", with_keyset=True)
+        self._library = self._install()
         if bridging:
             bridges.patch_premul_sum(self.bridges.add)
 
@@ -70,6 +67,22 @@ class Tracer:
             yield
         finally:
             self._phase = before
+
+    @contextlib.contextmanager
+    def removed(self) -> Iterator[None]:
+        """For timing: even untraced, a collective would pay for the kernel."""
+        self._library._destroy()
+        try:
+            yield
+        finally:
+            self._library = self._install()
+
+    def _install(self) -> torch.library.Library:
+        library = torch.library.Library("c10d", "IMPL")
+        for name in _OPS:
+            op = getattr(torch.ops.c10d, name).default
+            library.impl(name, functools.partial(self._intercept, name, op), "BackendSelect", with_keyset=True)
+        return library
 
     def _intercept(self, name: str, op: Any, keys: Any, *values: Any, **keywords: Any) -> Any:
         arguments = dict(zip((a.name for a in op._schema.arguments), values, strict=False)) | keywords

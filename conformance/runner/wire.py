@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import io
 import pickle
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, Protocol
 
@@ -44,6 +45,14 @@ class Step:
     case: Case
     seed: int
     name: str
+
+
+@dataclass(frozen=True)
+class Errand:
+    """Call ``function(rank, *arguments)``, which must be importable, and send back what it returns."""
+
+    function: Callable[..., Any]
+    arguments: tuple[Any, ...]
 
 
 @dataclass(frozen=True)

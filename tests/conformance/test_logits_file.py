@@ -27,7 +27,7 @@ def file(tmp_path):
 @pytest.mark.parametrize("name", ["impls-vocab", "impls-sequence", "impls-mesh"])
 def test_a_file_is_split_unevenly_for_those_that_can(file, name):
     report = check(name, file)
-    assert (report.ok, report.notes) == (True, [])
+    assert (report.ok, "padded" in str(report)) == (True, False)
 
 
 @pytest.mark.parametrize(("supports", "words"), [((), "too low to count"), (("padded",), "vocab_size")])

@@ -31,7 +31,7 @@ def test_the_real_kernels_conform(name):
     assert report.ok, str(report)
 
 
-def test_the_interpreter_rounds_bf16_gradients_to_nearest(python):
+def test_the_kernels_agree_with_torch_ops_and_round_bf16_to_nearest(python):
     script = """
 import torch, impls
 torch.manual_seed(0)
@@ -39,18 +39,20 @@ x, t = torch.randn(8, 300).bfloat16(), torch.randint(300, (8,))
 def gradient(x):
     return torch.autograd.grad(impls.vocab_parallel_cross_entropy(x.requires_grad_(), t, backend="triton").sum(), x)[0]
 assert torch.equal(gradient(x.float()).bfloat16(), gradient(x))
+from tests.impls.kernel_cases import agree_on_random_rows
+agree_on_random_rows("triton", 40)
 """
     done = python("-c", script, env=os.environ | {"TRITON_INTERPRET": "1"})
     assert done.returncode == 0, done.stderr
 
 
-def launches(monkeypatch, dtype, width, options, step=1):
+def launches(monkeypatch, dtype, width, options, step=1, tokens=4096):
     """What the back end would launch for such logits."""
     seen = []
-    for kernel in (triton_kernels.stats_kernel, triton_kernels.grad_kernel):
+    for kernel in (triton_kernels.stats_kernel, triton_kernels.join_kernel, triton_kernels.grad_kernel):
         monkeypatch.setattr(kernel, "run", lambda kernel=kernel, **arguments: seen.append((kernel, arguments)))
-    logits = torch.empty(4096, width * step, dtype=dtype, device="meta")[:, ::step]
-    column, numbers = logits[:, 0].long(), torch.empty(4, 4096, device="meta")
+    logits = torch.empty(tokens, width * step, dtype=dtype, device="meta")[:, ::step]
+    column, numbers = logits[:, 0].long(), torch.empty(4, tokens, device="meta")
     weights, inverse, cap = (logits[0].float(), numbers[0], 30.0) if options == "all" else (None, None, None)
     rows = (logits, column, weights, inverse, width, cap, bool(options), bool(options), "triton")
     kernels.row_stats._init_fn(*rows)
@@ -94,5 +96,17 @@ def spilled_bytes(compiled, folder):
     ],
 )
 def test_the_kernels_compile_with_no_spills(capability, dtype, width, options, step, monkeypatch, tmp_path):
-    for kernel, arguments in launches(monkeypatch, dtype, width, options, step):
+    for kernel, arguments in launches(monkeypatch, dtype, width, options, step, tokens=48):
         assert spilled_bytes(compile_for(capability, kernel, arguments), tmp_path) == 0
+
+
+@pytest.mark.parametrize(("dtype", "width"), [(torch.bfloat16, 32768), (torch.bfloat16, 50257), (torch.float32, 50257)])
+def test_rows_move_in_16_byte_vectors_whatever_their_width(dtype, width, monkeypatch):
+    stats, grad = (compile_for(90, *launch).asm["ptx"] for launch in launches(monkeypatch, dtype, width, None))
+    assert ("ld.global.v4" in stats, "ld.global.v4" in grad, "st.global.v4" in grad) == (True, True, True)
+
+
+@pytest.mark.parametrize(("tokens", "parts"), [(1, 32), (64, 16), (4096, 1)])
+def test_few_rows_are_split_across_programs(tokens, parts, monkeypatch):
+    seen = launches(monkeypatch, torch.bfloat16, 131072, None, tokens=tokens)
+    assert seen[0][1]["grid"] == seen[-1][1]["grid"] == (tokens, parts)

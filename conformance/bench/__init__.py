@@ -1,0 +1,1 @@
+"""``conformance bench``: time and memory of any adapters, side by side in one run."""

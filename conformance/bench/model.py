@@ -1,0 +1,51 @@
+"""What is measured, and what comes of it."""
+
+from dataclasses import dataclass
+from typing import Any
+
+
+@dataclass(frozen=True)
+class Work:
+    """One point of a sweep. ``vocab`` is the whole vocabulary; ``width`` is the hidden size of linear losses."""
+
+    tokens: int
+    vocab: int
+    dtype: str
+    world_size: int
+    width: int | None = None
+
+    def __str__(self) -> str:
+        hidden = f" from width {self.width}" if self.width else ""
+        return f"{self.tokens:,} x {self.vocab:,}{hidden}, {self.dtype}, {self.world_size} rank(s)"
+
+
+@dataclass(frozen=True)
+class Timing:
+    """In milliseconds, of the slowest rank in each repeat."""
+
+    median: float
+    low: float  # the quartiles
+    high: float
+
+
+@dataclass(frozen=True)
+class Row:
+    """One implementation on one piece of work. Only a right result gets times."""
+
+    implementation: str
+    work: Work
+    status: str  # measured, wrong, failed or unsupported
+    message: str = ""
+    peer: bool = False
+    backend: str | None = None
+    device: str | None = None
+    forward: Timing | None = None
+    backward: Timing | None = None
+    total: Timing | None = None
+    limit: Timing | None = None  # one read of a rank's logits plus one clone, in the same rounds
+    input_bytes: int | None = None  # of the busiest rank's differentiable inputs
+    peak_bytes: int | None = None  # beyond the inputs; None where it cannot be measured
+    extra_bytes: int | None = None  # beyond the inputs and their gradients
+    bytes_per_second: float | None = None  # two reads and a write of the logits
+    copy_bytes_per_second: float | None = None  # a read and a write, by a clone
+    collectives: dict[str, Any] | None = None

@@ -1,0 +1,85 @@
+"""A benchmark's rows as a table, as JSON and as a plot."""
+
+import json
+from collections.abc import Sequence
+from dataclasses import asdict
+from html import escape
+from typing import Any
+
+from rich import box
+from rich.console import Console
+from rich.table import Table
+
+from conformance.bench.model import Row
+from conformance.report import terminal
+
+SCHEMA = 1
+
+
+def show(rows: Sequence[Row], out: Console) -> None:
+    """The rows of one piece of work."""
+    terminal.say(out, f"\n{rows[0].work}, {rows[0].backend} on {rows[0].device}", "bold")
+    measured = [row for row in rows if row.total]
+    table = Table("implementation", box=box.SIMPLE_HEAD if out.is_terminal else box.ASCII2)
+    for title in (
+        "forward\nms",
+        "backward\nms",
+        "total ms\n(quartiles)",
+        "time over\nthe first",
+        "extra\nMiB",
+        "collectives\n(bytes)",
+        "GB/s\n(of a copy)",
+    ):
+        table.add_column(title, justify="right")
+    for row in measured:
+        table.add_row(row.implementation, *_cells(row, measured[0]))
+    if measured:
+        out.print(table)
+        if measured[0].limit:
+            terminal.say(out, f"  one read plus one clone of a rank's logits: {measured[0].limit.median:.4g} ms", "dim")
+    for row in (row for row in rows if not row.total):
+        terminal.say(
+            out, f"  {row.implementation}: {row.status}: {row.message}", "dim" if row.status == "unsupported" else "red"
+        )
+
+
+def _cells(row: Row, first: Row) -> list[str]:
+    forward, backward, total, reference, sent = row.forward, row.backward, row.total, first.total, row.collectives
+    if not (forward and backward and total and reference and sent):
+        raise ValueError(f"{row.implementation} was not measured")
+    speed, copy = row.bytes_per_second, row.copy_bytes_per_second
+    return [
+        f"{forward.median:.4g}",
+        f"{backward.median:.4g}",
+        f"{total.median:.4g} ({total.low:.4g}-{total.high:.4g})",
+        f"{total.median / reference.median:.2f}",
+        "-" if row.extra_bytes is None else f"{row.extra_bytes / 2**20:.1f}",
+        f"{sum(sent['count'].values())} ({sum(sent['bytes'].values()):,})",
+        f"{speed / 1e9:.3g} ({speed / copy:.0%})" if speed and copy else "-",
+    ]
+
+
+def dumps(rows: Sequence[Row], environment: dict[str, Any]) -> str:
+    results = [asdict(row.work) | {key: value for key, value in asdict(row).items() if key != "work"} for row in rows]
+    return json.dumps({"schema": SCHEMA, "environment": environment, "results": results}, indent=1) + "\n"
+
+
+def plot(rows: Sequence[Row]) -> str:
+    """An SVG with a group of bars for each piece of work, each group on its own scale."""
+    marks, y, left, length = [], 8, 230, 420
+    for work in dict.fromkeys(row.work for row in rows if row.total):
+        timed = [(row, row.total) for row in rows if row.work == work and row.total]
+        scale = length / max(total.high for _, total in timed)
+        marks.append(f'<text x="8" y="{y + 16}" font-weight="bold">{work}: forward and backward</text>')
+        y += 24
+        for row, total in timed:
+            label = f"{total.median:.4g} ms, {total.median / timed[0][1].median:.2f} x"
+            marks += [
+                f'<text x="{left - 8}" y="{y + 11}" text-anchor="end">{escape(row.implementation)}</text>',
+                f'<rect x="{left}" y="{y}" width="{total.median * scale:.1f}" height="14" fill="{"#afb8c1" if row.peer else "#0969da"}"/>',
+                f'<path d="M{left + total.low * scale:.1f} {y + 7}H{left + total.high * scale:.1f}" stroke="#1f2328"/>',
+                f'<text x="{left + total.high * scale + 6:.1f}" y="{y + 11}">{label}</text>',
+            ]
+            y += 18
+    size = f'width="{left + length + 130}" height="{y + 8}"'
+    return f'<svg xmlns="http://www.w3.org/2000/svg" {size} font-family="sans-serif" font-size="12"><rect {size} fill="#fff"/>{"".join(marks)}</svg>\n'

@@ -1,0 +1,143 @@
+"""Running a sweep: who takes part in each piece of work, and their rows."""
+
+import statistics
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+from typing import Any
+
+from conformance import adapters, loading
+from conformance.bench import measuring, peers, workload
+from conformance.bench.model import Row, Timing, Work
+from conformance.cases.case import Case, Grouping
+from conformance.cases.fitting import Unsupported
+from conformance.errors import UsageError
+from conformance.judge.checks import unfinished
+from conformance.loading import Implementation
+from conformance.observation import Outcome
+from conformance.runner import placement, wire
+from conformance.runner.local import LocalPool
+from conformance.runner.placement import Missing, Placement
+from conformance.settings import Settings
+
+
+@dataclass(frozen=True)
+class Entrant:
+    implementation: Implementation
+    peer: bool
+
+
+def entrants(named: Sequence[str], with_peers: bool) -> list[Entrant]:
+    """Those named, or our vocab-parallel loss; then PyTorch's losses and every installed library's."""
+    chosen = loading.resolve(named or ["impls-vocab"])
+    installed = [e.name for e in adapters.listed() if e.version and not e.name.startswith("impls")]
+    others = (
+        loading.resolve([*(f"{peers.__name__}:{name}" for name in peers.NAMES), *installed], []) if with_peers else []
+    )
+    taken = {id(each.adapter) for each in chosen}
+    return [
+        *(Entrant(each, False) for each in chosen),
+        *(Entrant(each, True) for each in others if id(each.adapter) not in taken),
+    ]
+
+
+class Sweep:
+    def __init__(self, everyone: list[Entrant], settings: Settings, repeats: int, threads: int) -> None:
+        placement.check_available(settings)
+        self._everyone, self._settings, self._repeats, self._threads = everyone, settings, repeats, threads
+        self._pool: LocalPool | None = None
+        self._where: Placement | None = None
+
+    def run(self, works: Sequence[Work]) -> Iterator[list[Row]]:
+        """The rows of each piece of work in turn. Linear losses take those that have a width."""
+        try:
+            for work in works:
+                yield self._rows(
+                    work,
+                    [e for e in self._everyone if (e.implementation.adapter.layout == "linear") == bool(work.width)],
+                )
+        finally:
+            self._drop_pool()
+
+    def _rows(self, work: Work, field: list[Entrant]) -> list[Row]:
+        try:
+            backend, gpus = placement.choose(work.world_size, self._settings, {"cpu", "cuda"})
+        except Missing as reason:
+            raise UsageError(f"cannot measure {work}: {reason}") from None
+        where = Placement(backend, work.world_size, gpus)
+        rows, subjects = {}, {}
+        for entrant in field:
+            each = entrant.implementation
+            row = Row(each.name, work, "measured", peer=entrant.peer, backend=backend, device=where.device_type)
+            try:
+                case = self._case(work, entrant, where)
+            except Unsupported as reason:
+                rows[each.name] = replace(row, status="unsupported", message=str(reason))
+                continue
+            outcome = self._ask(where, measuring.verify, each.reference, case, self._threads)
+            faults = [seen.payload for seen in outcome.observations.values() if seen.payload]
+            if not outcome.finished or faults:
+                message = faults[0] if outcome.finished else unfinished(outcome).message.splitlines()[0]
+                rows[each.name] = replace(row, status="wrong" if outcome.finished else "failed", message=message)
+                continue
+            rows[each.name] = replace(
+                row, collectives={"count": outcome.traffic.counts, "bytes": outcome.traffic.bytes}
+            )
+            subjects[each.name] = each.reference, case
+        if subjects:
+            outcome = self._ask(
+                where, measuring.measure, subjects, self._repeats, self._threads, calls=len(subjects) * self._repeats
+            )
+            if not outcome.finished:
+                raise UsageError(f"measuring {work} failed: {unfinished(outcome).message}")
+            ranks = [seen.payload for seen in outcome.observations.values()]
+            rows |= {name: _measured(rows[name], ranks) for name in subjects}
+        return list(rows.values())
+
+    def _case(self, work: Work, entrant: Entrant, where: Placement) -> Case:
+        adapter = entrant.implementation.adapter
+        if where.device_type not in adapter.devices:
+            raise Unsupported(f"does not run on {where.device_type}")
+        if adapter.cpu_env.get("TRITON_INTERPRET") == "1" and not where.gpus:
+            raise Unsupported("on a CPU it runs in Triton's interpreter, whose time says nothing")
+        return workload.case_for(work, adapter)
+
+    def _ask(self, where: Placement, function: Any, *arguments: Any, calls: int = 1) -> Outcome:
+        if self._pool is None or where != self._where:
+            self._drop_pool()
+            environment: dict[str, str] = {}
+            for each in (entrant.implementation for entrant in self._everyone):
+                environment |= {**each.env, **each.adapter.env}
+            self._pool, self._where = LocalPool(where, environment), where
+        requests = [wire.Errand(function, arguments)] * where.world
+        outcome = self._pool.round(requests, Grouping(where.world, where.world), self._settings.timeout * (calls + 4))
+        if not outcome.finished:
+            self._drop_pool()
+        return outcome
+
+    def _drop_pool(self) -> None:
+        pool, self._pool = self._pool, None
+        if pool is not None:
+            pool.close(gently=False)
+
+
+def _measured(row: Row, ranks: list[dict[str, Any]]) -> Row:
+    def timing(name: str, steps: slice) -> Timing:
+        rounds = zip(*(rank[name]["seconds"] for rank in ranks), strict=True)
+        samples = [1e3 * max(sum(seconds[steps]) for seconds in each) for each in rounds]
+        low, median, high = statistics.quantiles(samples * (2 if len(samples) == 1 else 1), n=4, method="inclusive")
+        return Timing(median, low, high)
+
+    name, both = row.implementation, slice(2)
+    total, size = timing(name, both), max(rank[name]["inputs"] for rank in ranks)
+    row = replace(
+        row, forward=timing(name, slice(1)), backward=timing(name, slice(1, 2)), total=total, input_bytes=size
+    )
+    if ranks[0][name]["peak"] is not None:
+        extra = max(rank[name]["peak"] - rank[name]["inputs"] for rank in ranks)
+        row = replace(row, peak_bytes=max(rank[name]["peak"] for rank in ranks), extra_bytes=max(0, extra))
+    if row.work.width:  # bound by its products, not by memory
+        return row
+    copy = 2e3 * size / timing(measuring.LIMIT, slice(1, 2)).median
+    return replace(
+        row, limit=timing(measuring.LIMIT, both), bytes_per_second=3e3 * size / total.median, copy_bytes_per_second=copy
+    )

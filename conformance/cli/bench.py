@@ -1,0 +1,66 @@
+"""``conformance bench``."""
+
+import itertools
+import os
+from argparse import Namespace
+
+from conformance.bench.model import Row, Work
+from conformance.declaration import DTYPES
+from conformance.errors import UsageError, suggest
+from conformance.report import files, terminal
+from conformance.settings import Settings, parse_world_sizes
+
+
+def bench(arguments: Namespace) -> int:
+    """Exit 1 if a named implementation is wrong or fails, and 2 if one could not be measured at all."""
+    named = {name: getattr(arguments, name) for name in ("backend", "device", "require_gpus", "timeout")}
+    settings = Settings(world_sizes=parse_world_sizes(arguments.world_sizes), **named)
+    vocabularies, widths = _sizes("--vocab", arguments.vocab), _sizes("--width", arguments.width)
+    tokens = arguments.tokens and _sizes("--tokens", arguments.tokens)
+    dtypes = arguments.dtypes.replace(",", " ").split() or [""]
+    for dtype in set(dtypes) - set(DTYPES):
+        raise UsageError(f"unknown dtype {dtype!r}{suggest(dtype, DTYPES)}")
+    if min(arguments.repeats, arguments.threads) < 1:
+        raise UsageError("--repeats and --threads must be at least 1")
+    for path in filter(None, (arguments.json, arguments.plot)):
+        files.check_writable(path)
+
+    from conformance.bench import output, sweep
+    from conformance.report import environment
+    from conformance.runner.placement import gpu_count
+
+    gpus = gpu_count() if settings.device != "cpu" else 0
+    worlds = settings.world_sizes or [size for size in (1, 2) if size <= (gpus or os.cpu_count() or 1)]
+    tokens = tokens or ([1024, 8192] if gpus else [16, 128])
+    entrants = sweep.entrants(arguments.implementations, not arguments.no_peers)
+    kinds = {entrant.implementation.adapter.layout == "linear" for entrant in entrants if not entrant.peer}
+    hidden = [*([None] if False in kinds else []), *(widths if True in kinds else [])]
+    works = [Work(n, v, d, w, h) for w, h, d, v, n in itertools.product(worlds, hidden, dtypes, vocabularies, tokens)]
+
+    out, rows = terminal.console(), list[Row]()
+    try:
+        for found in sweep.Sweep(entrants, settings, arguments.repeats, arguments.threads).run(works):
+            rows += found
+            output.show(found, out)
+    finally:  # what was measured before an interruption is kept
+        if rows and arguments.json:
+            versions = {e.implementation.name: e.implementation.version for e in entrants if e.implementation.version}
+            method = {"libraries": versions, "repeats": arguments.repeats, "threads": arguments.threads}
+            files.write(arguments.json, output.dumps(rows, environment.machine() | method))
+        if rows and arguments.plot:
+            files.write(arguments.plot, output.plot(rows))
+    ours = [row for row in rows if not row.peer]
+    if any(row.status in ("wrong", "failed") for row in ours):
+        return 1
+    if never := {row.implementation for row in ours} - {row.implementation for row in ours if row.total}:
+        raise UsageError(f"nothing was measured of {', '.join(sorted(never))}")
+    return 0
+
+
+def _sizes(flag: str, given: str) -> list[int]:
+    words = given.replace(",", " ").split()
+    if not words or not all(word.isdecimal() and int(word) > 0 and word[0] != "0" for word in words):
+        raise UsageError(
+            f"{flag} takes positive whole numbers with commas between them, such as 256,1024; got {given!r}"
+        )
+    return [int(word) for word in words]

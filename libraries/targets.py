@@ -1,0 +1,119 @@
+"""Measure the speed targets of docs/speed.md beside every library: ``python -m libraries.targets``."""
+
+import argparse
+import json
+import subprocess
+import sys
+import tempfile
+import time
+from pathlib import Path
+from typing import Any
+
+import torch
+import torch.distributed as dist
+
+import conformance
+from libraries.environments import PEERS, ROOT, activated, build
+
+Rows = dict[str, dict[str, Any]]
+
+
+class Bench:
+    def __init__(self, home: Path) -> None:
+        self._python, self._file = build(PEERS, home), home / "bench.json"
+
+    def __call__(self, words: str) -> list[Rows]:
+        """For each piece of work, the measured rows by implementation."""
+        command = [str(self._python), "-m", "conformance", "bench", *words.split(), "--json", str(self._file)]
+        subprocess.run(command, env=activated(self._python), check=True, stdout=sys.stderr)
+        works: dict[object, Rows] = {}
+        for row in json.loads(self._file.read_text())["results"]:
+            if row["total"]:
+                key = tuple(row[name] for name in ("tokens", "vocab", "dtype", "world_size"))
+                works.setdefault(key, {})[row["implementation"]] = row | {"ms": row["total"]["median"]}
+        return list(works.values())
+
+
+def against_the_fastest(ours: dict[str, Any], peers: list[dict[str, Any]]) -> str:
+    best = min(peers, key=lambda row: row["ms"])
+    return f"{best['ms'] / ours['ms']:.2f} x `{best['implementation']}`"
+
+
+def large(bench: Bench) -> None:
+    for rows in bench("--tokens 1024 --vocab 32768"):
+        ours = rows.pop("impls-vocab")
+        print(
+            f"| {ours['dtype']} | {ours['world_size']} | {ours['ms']:.1f} ms | {rows['F.cross_entropy']['ms'] / ours['ms']:.1f} x "
+            f"| {against_the_fastest(ours, list(rows.values()))} | {ours['ms'] / ours['limit']['median']:.2f} "
+            f"| {ours['extra_bytes'] / ours['input_bytes']:.2%} |"
+        )
+
+
+def small(bench: Bench) -> None:
+    (rows,) = bench("--tokens 221 --vocab 44 --dtypes fp32 --world-sizes 4 --repeats 300")
+    ours = rows.pop("impls-vocab")
+    # These split the tokens, not the classes.
+    sharded = [row for name, row in rows.items() if not name.startswith(("F.", "deepspeed-sequence"))]
+    print(f"small: {ours['ms']:.2f} ms, {against_the_fastest(ours, sharded)}")
+
+
+def linear(bench: Bench) -> None:
+    (rows,) = bench(
+        "impls-linear impls-ppo --tokens 2048 --vocab 50257 --dtypes fp32 --world-sizes 1 --repeats 3 --threads 2"
+    )
+    print(
+        f"log-probs and entropy: {rows['impls-ppo']['ms']:.0f} ms, {against_the_fastest(rows['impls-ppo'], [rows['verl']])}"
+    )
+    torchs = [row for name, row in rows.items() if name.startswith("F.")]
+    print(f"mean loss: {rows['impls-linear']['ms']:.0f} ms, {against_the_fastest(rows['impls-linear'], torchs)}")
+
+
+def memory(bench: Bench) -> None:
+    flags = "--no-peers --width 64 --vocab 65536 --dtypes fp32 --world-sizes 1 --repeats 1 --threads 2"
+    for rows in bench(f"impls-linear impls-ppo --tokens 2048,16384 {flags}"):
+        for name, row in rows.items():
+            share = row["extra_bytes"] / (4 * row["tokens"] * row["vocab"])
+            print(
+                f"{name}, {row['tokens']} tokens: {row['extra_bytes'] / 2**20:.0f} MiB extra, {share:.1%} of the logits"
+            )
+
+
+def scaling(bench: Bench) -> None:
+    works = bench("--no-peers --tokens 400,4000 --vocab 26000,260000 --dtypes bf16 --world-sizes 1 --repeats 5")
+    ms = {(row["tokens"], row["vocab"]): row["ms"] for rows in works for row in rows.values()}
+    print(
+        f"10 x the tokens: {ms[4000, 26000] / ms[400, 26000]:.1f} x; the vocabulary: {ms[400, 260000] / ms[400, 26000]:.1f} x"
+    )
+
+
+def _join(rank: int, folder: str) -> None:
+    dist.init_process_group("gloo", f"file://{folder}/store", world_size=4, rank=rank)
+    dist.barrier()
+
+
+def suite(bench: Bench) -> None:
+    with tempfile.TemporaryDirectory() as folder:
+        began = time.perf_counter()
+        torch.multiprocessing.spawn(_join, (folder,), 4)
+        start = time.perf_counter() - began
+    began = time.perf_counter()
+    words = ["-m", "conformance", "check", "impls-vocab", "--level=quick", "--world-sizes=4"]
+    subprocess.run([sys.executable, *words], check=True, stdout=sys.stderr)
+    whole = time.perf_counter() - began
+    conformance.check("impls-vocab", level="quick", world_sizes=4, k="classic")
+    began = time.perf_counter()
+    cases = len(conformance.check("impls-vocab", level="quick", world_sizes=4).runs)
+    each = (time.perf_counter() - began) / cases
+    print(
+        f"spawning 4 ranks: {start:.1f} s; a case: {1e3 * each:.0f} ms, 1/{start / each:.0f} of that; the run: {whole / start:.1f} starts"
+    )
+
+
+if __name__ == "__main__":
+    parts = {part.__name__: part for part in (large, small, linear, memory, scaling, suite)}
+    parser = argparse.ArgumentParser(prog="python -m libraries.targets", description=__doc__)
+    parser.add_argument("--only", nargs="+", choices=parts, default=list(parts))
+    parser.add_argument("--home", type=Path, default=ROOT / ".libraries", help="for the environments")
+    arguments = parser.parse_args()
+    for name in arguments.only:
+        parts[name](Bench(arguments.home))
