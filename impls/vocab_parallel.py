@@ -51,7 +51,7 @@ def vocab_parallel_cross_entropy(
         inplace_backward: lets backward write the gradient over the logits.
         validate: also checks that token shapes, targets and options match across ranks, and raises on
             a GPU too. It costs one more collective and a host sync.
-        backend: "auto" (Triton on CUDA, else torch ops), "triton" or "torch".
+        backend: "triton", "native" or "torch". "auto" takes the first on CUDA and the second on a CPU, if there.
 
     Returns:
         The loss, with the same bits on every rank: fp64 for fp64 logits, and fp32 otherwise. If shards

@@ -82,7 +82,7 @@ def read(path: str, may_be_missing: bool = False) -> Baseline:
     if may_be_missing and not text.strip():
         return Baseline(path)
     newline = "\r\n" if "\r\n" in text else "\n"
-    return _Reader(path, re.sub(r"\r\n?", "\n", text)).baseline(newline)
+    return _Reader(path, re.sub(r"\r\n?", "\n", text).replace("\N{NO-BREAK SPACE}", " ")).baseline(newline)
 
 
 class _Reader:

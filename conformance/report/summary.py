@@ -99,7 +99,7 @@ def _causes(runs: list[CaseRun]) -> list[Cause]:
     order = {check: index for index, check in enumerate(CORE_CHECKS + OTHER_CHECKS)}
     causes = []
     for (check, cause), members in sorted(groups.items(), key=lambda g: (order.get(g[0][0], 99), -len(g[1]))):
-        run, example = min(members, key=lambda member: (len(member[0].traits), member[0].ranks))
+        run, example = min(members, key=lambda member: _plainness(member[0]))
         judged = [r for r in runs if any(each.check == check and each.status in JUDGED for each in r.results)]
         shared = [
             trait
@@ -118,6 +118,11 @@ def _causes(runs: list[CaseRun]) -> list[Cause]:
             )
         )
     return causes
+
+
+def _plainness(run: CaseRun) -> tuple[int, bool, int]:
+    """Few features, and few ranks, though two before one: they show where the shard boundaries fall."""
+    return len(set(run.traits) - {"several ranks"}), run.ranks == 1, run.ranks
 
 
 def _facts(runs: list[CaseRun]) -> list[str]:

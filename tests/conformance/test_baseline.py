@@ -107,6 +107,7 @@ ENTRY = (
     [
         ENTRY.encode("utf-8-sig"),
         ENTRY.encode("utf-16"),
+        ENTRY.replace(" =", "\N{NO-BREAK SPACE}=").encode(),
         ENTRY.replace("\n", " \r\n").encode(),
         ENTRY.upper().replace("WHY", "Why").encode(),
         ENTRY.replace('= "', '=   " ').replace("non_mutation", "Non-Mutation").encode(),

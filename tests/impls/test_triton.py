@@ -100,6 +100,12 @@ def test_the_kernels_compile_with_no_spills(capability, dtype, width, options, s
         assert spilled_bytes(compile_for(capability, kernel, arguments), tmp_path) == 0
 
 
+@pytest.mark.parametrize("width", [1, 5000])
+def test_they_compile_where_sizes_of_1_become_constants(width, monkeypatch, tmp_path):
+    for launch in launches(monkeypatch, torch.bfloat16, width, "all", tokens=1):
+        assert spilled_bytes(compile_for(90, *launch), tmp_path) == 0
+
+
 @pytest.mark.parametrize(("dtype", "width"), [(torch.bfloat16, 32768), (torch.bfloat16, 50257), (torch.float32, 50257)])
 def test_rows_move_in_16_byte_vectors_whatever_their_width(dtype, width, monkeypatch):
     stats, grad = (compile_for(90, *launch).asm["ptx"] for launch in launches(monkeypatch, dtype, width, None))
