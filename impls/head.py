@@ -10,6 +10,7 @@ from torch import Tensor
 from impls import kernels
 from impls.kernels import native_backend
 from impls.kernels.interface import planes, working_dtype
+from impls.library import Op
 
 
 class Head:
@@ -80,7 +81,7 @@ def empty_gradients(hidden: Tensor, weight: Tensor, dtype: torch.dtype, needs: S
 
 
 # As ops, the loops are closed to the compiler, which would otherwise keep forward's logits for backward.
-@torch.library.custom_op("impls::head_stats", mutates_args=())
+@Op
 def head_stats(
     hidden: Tensor,
     weight: Tensor,
@@ -112,7 +113,7 @@ def _(hidden: Tensor, *others: object) -> Tensor:
     return hidden.new_empty((planes(bool(spread), bool(moment)), hidden.shape[0]), dtype=torch.float64)
 
 
-@torch.library.custom_op("impls::head_grads", mutates_args=())
+@Op
 def head_grads(
     hidden: Tensor,
     weight: Tensor,

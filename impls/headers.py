@@ -9,6 +9,7 @@ import math
 import torch
 from torch import Tensor
 
+from impls.library import Op
 from impls.options import check_classes
 
 START, SIZE, LOWEST_ID, HIGHEST_ID, LOWEST_TEMPERATURE = range(5)
@@ -30,7 +31,7 @@ def make(start: int, size: int, ids: Tensor, temperature: float | Tensor) -> Ten
     return header
 
 
-@torch.library.custom_op("impls::judge_headers", mutates_args=())
+@Op
 def judge(
     headers: Tensor, axis: str, length: int | None, vocab_size: int | None, weights: int | None, loud: bool
 ) -> Tensor:

@@ -7,6 +7,7 @@ from torch import Tensor
 from torch.autograd.function import once_differentiable
 
 from impls import kernels, stats
+from impls.library import is_plain
 from impls.shard import ClassShard
 
 
@@ -52,7 +53,7 @@ class _Attach(torch.autograd.Function):
     def backward(ctx: Any, upstream: Tensor) -> tuple[Tensor | None, ...]:
         slopes, peak, *tensors = ctx.saved_tensors
         arguments: Any = (*tensors, *ctx.settings, peak, stats.weigh(slopes, upstream), True)
-        if ctx.overwrite and not tensors[0].is_meta:
+        if ctx.overwrite and is_plain(tensors[0]):
             grad = kernels.gradient(*arguments, overwrite=True)
         else:
             grad = kernels.row_grad(*arguments)

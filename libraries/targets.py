@@ -43,7 +43,8 @@ def large(bench: Bench) -> None:
     for rows in bench("--tokens 1024 --vocab 32768"):
         ours = rows.pop("impls-vocab")
         print(
-            f"| {ours['dtype']} | {ours['world_size']} | {ours['ms']:.1f} ms | {rows['F.cross_entropy']['ms'] / ours['ms']:.1f} x "
+            f"| {ours['dtype']} | {ours['world_size']} | {ours['ms']:.1f} ms "
+            f"| {rows['F.cross_entropy']['ms'] / ours['ms']:.1f} x "
             f"| {against_the_fastest(ours, list(rows.values()))} | {ours['ms'] / ours['limit']['median']:.2f} "
             f"| {ours['extra_bytes'] / ours['input_bytes']:.2%} |"
         )
@@ -61,9 +62,8 @@ def linear(bench: Bench) -> None:
     (rows,) = bench(
         "impls-linear impls-ppo --tokens 2048 --vocab 50257 --dtypes fp32 --world-sizes 1 --repeats 3 --threads 2"
     )
-    print(
-        f"log-probs and entropy: {rows['impls-ppo']['ms']:.0f} ms, {against_the_fastest(rows['impls-ppo'], [rows['verl']])}"
-    )
+    ours = rows["impls-ppo"]
+    print(f"log-probs and entropy: {ours['ms']:.0f} ms, {against_the_fastest(ours, [rows['verl']])}")
     torchs = [row for name, row in rows.items() if name.startswith("F.")]
     print(f"mean loss: {rows['impls-linear']['ms']:.0f} ms, {against_the_fastest(rows['impls-linear'], torchs)}")
 
@@ -81,9 +81,8 @@ def memory(bench: Bench) -> None:
 def scaling(bench: Bench) -> None:
     works = bench("--no-peers --tokens 400,4000 --vocab 26000,260000 --dtypes bf16 --world-sizes 1 --repeats 5")
     ms = {(row["tokens"], row["vocab"]): row["ms"] for rows in works for row in rows.values()}
-    print(
-        f"10 x the tokens: {ms[4000, 26000] / ms[400, 26000]:.1f} x; the vocabulary: {ms[400, 260000] / ms[400, 26000]:.1f} x"
-    )
+    print(f"10 x the tokens: {ms[4000, 26000] / ms[400, 26000]:.1f} x the time")
+    print(f"10 x the vocabulary: {ms[400, 260000] / ms[400, 26000]:.1f} x the time")
 
 
 def _join(rank: int, folder: str) -> None:
@@ -104,9 +103,8 @@ def suite(bench: Bench) -> None:
     began = time.perf_counter()
     cases = len(conformance.check("impls-vocab", level="quick", world_sizes=4).runs)
     each = (time.perf_counter() - began) / cases
-    print(
-        f"spawning 4 ranks: {start:.1f} s; a case: {1e3 * each:.0f} ms, 1/{start / each:.0f} of that; the run: {whole / start:.1f} starts"
-    )
+    print(f"spawning 4 ranks: {start:.1f} s; a case: {1e3 * each:.0f} ms, 1/{start / each:.0f} of that")
+    print(f"the whole run: {whole:.1f} s, {whole / start:.1f} such starts")
 
 
 if __name__ == "__main__":

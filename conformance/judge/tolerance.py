@@ -106,11 +106,13 @@ def bounds(case: Case, inputs: Inputs, raw: Tensor, strict: bool) -> Bounds:
     if "entropy" in case.returns:
         entropy = (p * depth).sum(1, keepdim=True)
         # As lse - sum(p * z) it cancels at the logits' size; as -sum(p * log p) each p carries its error.
-        bound = lse_error + ((p_error - floor) * depth + (p + p_shift) * log_p_error).sum(1, keepdim=True)
+        # Fast exponentials flush a subnormal p to 0, which loses p itself and no more.
+        p_loss = p_error - floor + p.clamp(max=floor)
+        bound = lse_error + (p_loss * depth + (p + p_shift) * log_p_error).sum(1, keepdim=True)
         outputs["entropy"] = bound[:, 0]
         if "entropy" in upstream:
             g = upstream["entropy"]
-            error += g * ((p_error - floor) * (depth + entropy) + (p + p_shift) * (log_p_error + bound) + floor)
+            error += g * (p_loss * (depth + entropy) + (p + p_shift) * (log_p_error + bound) + floor)
             magnitude += g * p * (depth + entropy)
 
     gradient = error * (slope + slope_error) + magnitude * slope_error + floor * live

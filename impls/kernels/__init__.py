@@ -11,9 +11,10 @@ from torch import Tensor
 
 from impls.kernels import backends
 from impls.kernels.interface import PEAK, Rows, planes, working_dtype
+from impls.library import Op
 
 
-@torch.library.custom_op("impls::row_stats", mutates_args=())
+@Op
 def row_stats(
     logits: Tensor,
     column: Tensor,
@@ -77,7 +78,7 @@ def gradient(
             rows,
             peak.to(work).reshape(shape).contiguous(),
             coefficients.to(work).reshape(4, *shape).contiguous(),
-            out.view(*shape, -1)[..., :real],
+            _real(out.view(*shape, -1), real),
             chain,
         )
     if real < logits.shape[-1]:
@@ -88,7 +89,7 @@ def gradient(
     return out
 
 
-@torch.library.custom_op("impls::row_grad", mutates_args=())
+@Op
 def row_grad(
     logits: Tensor,
     column: Tensor,
@@ -125,11 +126,15 @@ def _as_rows(
 ) -> Rows:
     shape = _row_axes(logits) or (1, column.numel())
     if weights is not None:
-        weights = weights.expand(logits.shape).reshape(*shape, -1)[..., :real]
+        weights = _real(weights.expand(logits.shape).reshape(*shape, -1), real)
     if inverse_temperature is not None:
         inverse_temperature = inverse_temperature.to(working_dtype(logits.dtype)).reshape(shape).contiguous()
-    logits = logits.reshape(*shape, -1)[..., :real]
+    logits = _real(logits.reshape(*shape, -1), real)
     return Rows(logits, column.reshape(shape).contiguous(), weights, inverse_temperature, softcap, spread, moment)
+
+
+def _real(tensor: Tensor, real: int) -> Tensor:
+    return tensor if real == tensor.shape[-1] else tensor[..., :real]
 
 
 def _row_axes(logits: Tensor) -> tuple[int, int] | None:

@@ -3,7 +3,7 @@
 import ctypes
 import functools
 import importlib.util
-from ctypes import c_double, c_int64, c_void_p
+import struct
 
 import torch
 from torch import Tensor
@@ -14,19 +14,9 @@ from impls.kernels.interface import Rows
 INSTRUCTION_SETS = ("portable", "AVX2", "AVX-512")
 _DTYPES = {torch.float32: 0, torch.bfloat16: 1, torch.float16: 2}
 _HUGE_OUTPUT = 4 << 20
-
-
-class _Strided(ctypes.Structure):
-    _fields_ = [("data", c_void_p), *((name, c_int64) for name in ("dtype", "outer", "inner", "step"))]
-
-
-class _Job(ctypes.Structure):
-    _fields_ = [
-        *((name, _Strided) for name in ("logits", "weights", "out")),
-        *((name, c_void_p) for name in ("column", "inverse_temperature", "peak", "coefficients", "stats")),
-        ("softcap", c_double),
-        *((name, c_int64) for name in ("rows", "inner", "width", "spread", "moment", "chain", "threads", "isa")),
-    ]
+# `Job` in native.c: three strided tensors, five pointers, the soft cap, and eight integers.
+_JOB = struct.Struct("P4q" * 3 + "5P" + "d" + "8q")
+_ABSENT = (0,) * 5
 
 
 @functools.cache
@@ -38,10 +28,11 @@ def library() -> ctypes.CDLL | None:
     except OSError:  # built for another system
         return None
     if loaded is not None:
-        loaded.prefer_huge_pages.argtypes = [c_void_p, c_int64]
+        loaded.prefer_huge_pages.argtypes = [ctypes.c_void_p, ctypes.c_int64]
     return loaded
 
 
+@functools.cache
 def instruction_set() -> int:
     """The widest one that this CPU has, as an index of ``INSTRUCTION_SETS``."""
     return _library().best_isa()
@@ -50,7 +41,7 @@ def instruction_set() -> int:
 def row_stats(rows: Rows, out: Tensor) -> None:
     if rows.logits.dtype == torch.float64:
         return torch_backend.row_stats(rows, out)
-    _run(rows, stats=out.data_ptr())
+    _run(rows, stats=out)
 
 
 def row_grad(rows: Rows, peak: Tensor, coefficients: Tensor, out: Tensor, chain: bool) -> None:
@@ -58,7 +49,7 @@ def row_grad(rows: Rows, peak: Tensor, coefficients: Tensor, out: Tensor, chain:
         return torch_backend.row_grad(rows, peak, coefficients, out, chain)
     if out.data_ptr() != rows.logits.data_ptr():
         prefer_huge_pages(out)
-    _run(rows, peak=peak.data_ptr(), coefficients=coefficients.data_ptr(), out=_strided(out), chain=chain)
+    _run(rows, peak=peak, coefficients=coefficients, out=out, chain=chain)
 
 
 def prefer_huge_pages(fresh: Tensor) -> None:
@@ -74,30 +65,28 @@ def _library() -> ctypes.CDLL:
     return loaded
 
 
-def _strided(tensor: Tensor) -> _Strided:
-    return _Strided(tensor.data_ptr(), _DTYPES[tensor.dtype], *tensor.stride())
+def _strided(tensor: Tensor | None) -> tuple[int, ...]:
+    return _ABSENT if tensor is None else (tensor.data_ptr(), _DTYPES[tensor.dtype], *tensor.stride())
 
 
-def _run(rows: Rows, **fields: object) -> None:
+def _run(
+    rows: Rows,
+    stats: Tensor | None = None,
+    peak: Tensor | None = None,
+    coefficients: Tensor | None = None,
+    out: Tensor | None = None,
+    chain: bool = False,
+) -> None:
     outer, inner, width = rows.logits.shape
     weights = rows.weights
-    if weights is not None:
-        if weights.dtype not in _DTYPES:  # class weights are one row, broadcast: convert only that
-            row = weights[:1, :1] if weights.stride()[:2] == (0, 0) else weights
-            weights = row.float().expand(weights.shape)
-        fields["weights"] = _strided(weights)
-    job = _Job(
-        logits=_strided(rows.logits),
-        column=rows.column.data_ptr(),
-        inverse_temperature=None if rows.inverse_temperature is None else rows.inverse_temperature.data_ptr(),
-        softcap=rows.softcap or 0,
-        rows=outer * inner,
-        inner=inner,
-        width=width,
-        spread=rows.spread,
-        moment=rows.moment,
-        threads=torch.get_num_threads(),
-        isa=instruction_set(),
-        **fields,
+    if weights is not None and weights.dtype not in _DTYPES:
+        distinct = weights[:1, :1] if weights.stride()[:2] == (0, 0) else weights  # class weights are one row
+        weights = distinct.float().expand(weights.shape)
+    pointers = (rows.column, rows.inverse_temperature, peak, coefficients, stats)
+    job = _JOB.pack(
+        *(*_strided(rows.logits), *_strided(weights), *_strided(out)),
+        *(0 if tensor is None else tensor.data_ptr() for tensor in pointers),
+        rows.softcap or 0,
+        *(outer * inner, inner, width, rows.spread, rows.moment, chain, torch.get_num_threads(), instruction_set()),
     )
-    _library().run(ctypes.byref(job))
+    _library().run(job)

@@ -107,6 +107,8 @@ def loss(
         losses = function.apply(logits, target, group, -100, smoothing, "pytorch", "global")
     elif LIBRARY == "flash-attn":
         torch.cuda.device = contextlib.nullcontext
+        gather = dist.all_gather_into_tensor  # NCCL takes a stacked output, and gloo only a flat one
+        dist.all_gather_into_tensor = lambda output, part, group: gather(output.view(-1), part, group)
         losses, _ = _alone("flash_attn.ops.triton.cross_entropy").cross_entropy_loss(
             logits[0], target[0], process_group=group
         )

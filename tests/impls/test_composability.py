@@ -71,12 +71,10 @@ def test_nor_do_the_ops_insides(backend, monkeypatch):
     hidden, weight = (torch.empty(size, 8, device="meta", dtype=torch.bfloat16) for size in (6, 9))
     column, per_token = torch.empty(6, device="meta", dtype=torch.long), torch.empty(4, 6, device="meta").double()
     rows = (column, weight[:, 0], per_token[0], 7, 3.0, True, True, backend)
-    assert kernels.row_stats._init_fn(hidden @ weight.T, *rows).shape == (6, 6)
-    grads = head.head_grads._init_fn(
-        hidden, weight, None, *rows, torch.bfloat16, 4, per_token[0], per_token, [True] * 3
-    )
+    assert kernels.row_stats.body(hidden @ weight.T, *rows).shape == (6, 6)
+    grads = head.head_grads.body(hidden, weight, None, *rows, torch.bfloat16, 4, per_token[0], per_token, [True] * 3)
     assert [grad.dtype for grad in grads] == [torch.float32] * 3
-    assert headers.judge._init_fn(per_token[:, :5], "vocab", None, 7, 7, False).is_meta
+    assert headers.judge.body(per_token[:, :5], "vocab", None, 7, 7, False).is_meta
     assert len(launches) == (3 if backend == "triton" else 0)
     assert all(value.is_meta for launch in launches for value in launch.values() if torch.is_tensor(value))
 
@@ -94,7 +92,7 @@ def test_opcheck():
         (head.head_grads, (hidden, weight, None, *rows, torch.float32, 4, *backward, [True, True, False])),
         (headers.judge, (table, "vocab", None, None, None, True)),
     ]:
-        assert set(torch.library.opcheck(op, arguments).values()) == {"SUCCESS"}
+        assert set(torch.library.opcheck(op.op, arguments).values()) == {"SUCCESS"}
 
 
 @pytest.mark.gpu

@@ -55,8 +55,8 @@ def launches(monkeypatch, dtype, width, options, step=1, tokens=4096):
     column, numbers = logits[:, 0].long(), torch.empty(4, tokens, device="meta")
     weights, inverse, cap = (logits[0].float(), numbers[0], 30.0) if options == "all" else (None, None, None)
     rows = (logits, column, weights, inverse, width, cap, bool(options), bool(options), "triton")
-    kernels.row_stats._init_fn(*rows)
-    kernels.row_grad._init_fn(*rows, numbers[0], numbers, True)
+    kernels.row_stats.body(*rows)
+    kernels.row_grad.body(*rows, numbers[0], numbers, True)
     return seen
 
 
