@@ -96,8 +96,9 @@ def build(environment: Environment, home: Path) -> Path:
 
 
 def activated(python: Path) -> dict[str, str]:
-    """The variables under which a library finds the tools that it builds with."""
-    return {**environ, "PATH": f"{python.parent}{pathsep}{environ['PATH']}"}
+    """The variables under which a library finds the tools that it builds with, and a place for what it builds."""
+    built = str(python.parent.parent / "extensions")
+    return {**environ, "PATH": f"{python.parent}{pathsep}{environ['PATH']}", "TORCH_EXTENSIONS_DIR": built}
 
 
 def _site_packages(folder: Path) -> Path:

@@ -4,6 +4,7 @@ import importlib
 import importlib.util
 import os
 import sys
+from importlib.machinery import ModuleSpec
 from types import ModuleType
 
 
@@ -15,7 +16,9 @@ def import_alone(name: str) -> ModuleType:
         if spec is None or spec.submodule_search_locations is None:
             raise ModuleNotFoundError(f"No module named {top!r}", name=top)
         for depth in range(len(inner) + 1):
-            package = ModuleType(".".join([top, *inner[:depth]]))
+            package = importlib.util.module_from_spec(
+                ModuleSpec(".".join([top, *inner[:depth]]), None, is_package=True)
+            )
             package.__path__ = [os.path.join(root, *inner[:depth]) for root in spec.submodule_search_locations]
             sys.modules.setdefault(package.__name__, package)
     return importlib.import_module(name)
