@@ -2,7 +2,7 @@
 
 import pytest
 
-pytest_plugins = ["conformance.plugin", "pytester"]
+pytest_plugins = ["conformance.plugin"]
 
 
 def pytest_configure(config: pytest.Config) -> None:

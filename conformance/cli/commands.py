@@ -18,6 +18,8 @@ from conformance.settings import Settings, parse_world_sizes
 if TYPE_CHECKING:
     from conformance.runner.pool import Host
 
+INTERRUPTED = "the run was interrupted"
+
 
 def check(arguments: Namespace) -> int:
     launcher = "TORCHELASTIC_RUN_ID" in os.environ
@@ -100,7 +102,11 @@ def _settings(arguments: Namespace, writes: bool = True) -> Settings:
 
 def _check(arguments: Namespace, settings: Settings, host: Host | None) -> int:
     report = Report()
-    work = api.prepare(arguments.implementations, settings, report.problems, local=host is None)
+    try:
+        work = api.prepare(arguments.implementations, settings, report.problems, local=host is None)
+    except KeyboardInterrupt:  # an earlier run's report must not pass for this one's
+        report.problems.append(INTERRUPTED)
+        return _conclude(report, arguments)
     return _run(work, settings, arguments, report, host)
 
 
@@ -110,18 +116,23 @@ def _run(work: api.Work, settings: Settings, arguments: Namespace, report: Repor
         with terminal.progress(out, {each.name: len(cases) for each, cases in work}) as advance:
             api.execute(work, settings, report, advance, host)
     except KeyboardInterrupt:
-        report.problems.append("the run was interrupted")
+        report.problems.append(INTERRUPTED)
     except UsageError as error:
         report.problems.append(str(error))
+    code = _conclude(report, arguments)
+    if settings.update_baseline:
+        terminal.say(out, f"{settings.baseline} {'is up to date' if report.complete else 'was left as it was'}")
+    return code
+
+
+def _conclude(report: Report, arguments: Namespace) -> int:
     for form in FORMS:
         try:
             if path := getattr(arguments, form):
                 report.write(path, form)
         except UsageError as error:
             report.problems.append(str(error))
-    terminal.show(report, out)
-    if settings.update_baseline:
-        terminal.say(out, f"{settings.baseline} {'is up to date' if report.complete else 'was left as it was'}")
+    terminal.show(report, terminal.console())
     return report.exit_code
 
 

@@ -149,3 +149,9 @@ def test_listing_and_the_plugin_import_no_torch(python):
 def test_the_example_adapters_conform(command):
     code, output = command("check", "examples/adapters.py", *QUICK, "-k", "classic or every_option")
     assert (code, output.count("world size 2")) == (0, 4), output
+
+
+def test_an_interruption_before_the_first_case_still_writes_its_report(command, tmp_path):
+    (tmp_path / "slow.py").write_text("raise KeyboardInterrupt")
+    assert command("check", tmp_path / "slow.py", "--json", tmp_path / "r.json")[0] == 2
+    assert json.loads((tmp_path / "r.json").read_text())["complete"] is False

@@ -1,5 +1,4 @@
 import os
-import shutil
 import subprocess
 from pathlib import Path
 
@@ -11,7 +10,7 @@ from impls import kernels
 from impls.kernels import backends, native_backend
 from tests.impls.kernel_cases import agree_on_random_rows
 
-pytestmark = pytest.mark.skipif(not shutil.which("cc"), reason="needs a C compiler")
+pytestmark = pytest.mark.skipif(not backends.HAS_NATIVE, reason="the native kernels were not built")
 
 
 @pytest.fixture(params=range(3), ids=native_backend.INSTRUCTION_SETS)
