@@ -133,14 +133,14 @@ INLINE F V(larger)(F a, F b) {
 #endif
 }
 
-/* For x <= 0, within 1 ulp; results below the smallest normal number are 0, and NaN stays NaN. */
+/* For x <= 0, within 1 ulp; results well below the smallest normal number are 0, and NaN stays NaN. */
 INLINE F V(exp)(F x) {
     F shifted = x * 1.44269504f + 12582912.f; /* adding 1.5 * 2^23 rounds to an integer, in the low bits */
     F n = shifted - 12582912.f;
     F r = x - n * 0.693145752f - n * 1.42860677e-6f; /* ln 2 in two parts, of which n times the first is exact */
     F p = ((((r * (1.f / 5040) + 1.f / 720) * r + 1.f / 120) * r + 1.f / 24) * r + 1.f / 6) * r + .5f;
     F scale = (F)(((U)shifted << 23) + 0x3f800000);
-    return UNLESS(x < -87.33f, ((p * r + 1.f) * r + 1.f) * scale);
+    return UNLESS(x < -87.6f, ((p * r + 1.f) * r + 1.f) * scale);
 }
 
 /* As in triton_kernels.py: a continued fraction near 0, where the exponential form cancels. */

@@ -36,6 +36,8 @@ def test_exp_is_within_one_ulp(each_instruction_set):
     x = -torch.linspace(0, 87, 200_001)
     got, _ = through_the_kernel(x, torch.zeros_like(x))
     assert ((got.double() / x.double().exp() - 1).abs() <= 2**-23).all()
+    x = -torch.linspace(87, 110, 20_001)
+    assert (through_the_kernel(x, torch.zeros_like(x))[0] - x.double().exp()).abs().max() < 2**-126
 
 
 @pytest.mark.parametrize("dtype", [torch.float16, torch.bfloat16])
