@@ -47,6 +47,10 @@ class Implementation:
     version: str | None = None  # of its library, if it is listed
     env: Mapping[str, str] = field(default_factory=dict)  # what importing its module set
 
+    def environment(self, on_cpu: bool) -> dict[str, str]:
+        """The variables that its ranks get."""
+        return {**self.env, **self.adapter.env, **(self.adapter.cpu_env if on_cpu else {})}
+
 
 def resolve(
     subjects: Iterable[str | os.PathLike[str] | Adapter], problems: list[str] | None = None

@@ -62,7 +62,7 @@ def linear_cross_entropy(
         return {"hidden's shape": list(hidden.shape), "hidden.requires_grad": needs_grad, "target": target}
 
     validation.agree(check, options, ranks if validate else (), hidden)
-    start = groups.position(ranks)[0] * len(weight) if vocab_start is None else vocab_start
+    start = groups.shard_start(ranks, len(weight), vocab_start)
     mine = shard.describe(target.flatten(), options, ranks, start, len(weight))
     arguments = (hidden, weight, bias, mine, chunk_size, validate or hidden.is_cpu)
     trains = torch.is_grad_enabled() and any(t is not None and t.requires_grad for t in (hidden, weight, bias))

@@ -41,6 +41,11 @@ def position(groups: Groups) -> tuple[int, int]:
     return rank, size
 
 
+def shard_start(groups: Groups, size: int, given: int | None) -> int:
+    """Where this rank's shard starts: as given, or as it would if every rank held ``size``."""
+    return position(groups)[0] * size if given is None else given
+
+
 def all_gather(payload: Tensor, groups: Groups) -> Tensor:
     """``[n]`` on each rank to ``[ranks, n]`` on all of them, with one collective for each group."""
     gathered = payload

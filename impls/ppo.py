@@ -35,7 +35,7 @@ class FusedLinearForPPOFunction(torch.autograd.Function):
         if isinstance(temperature, Tensor) and temperature.requires_grad:
             raise ValueError("temperature requires a gradient, but the loss gives it none: detach it")
 
-        start = groups.position(ranks)[0] * len(weight) if vocab_start is None else vocab_start
+        start = groups.shard_start(ranks, len(weight), vocab_start)
         mine = shard.describe(input_ids.flatten(), options, ranks, start, len(weight), moment=True)
         rows, classes = head_autograd.forward(ctx, hidden, weight, None, mine, chunk_size, hidden.is_cpu)
         loss, entropy = mine.loss(rows, classes), stats.entropy(rows)

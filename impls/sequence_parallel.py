@@ -65,8 +65,8 @@ def vocab_sequence_parallel_cross_entropy(
         return {"the logits' shape": shape, "seq_len": seq_len, "temperature": shared}
 
     validation.agree(check, options, ranks if validate else (), logits)
-    (rank, size), steps, width = groups.position(ranks), len(logits), logits.shape[-1]
-    start = rank * steps if seq_start is None else seq_start
+    size, steps, width = groups.position(ranks)[1], len(logits), logits.shape[-1]
+    start = groups.shard_start(ranks, steps, seq_start)
     length = size * steps if seq_len is None else seq_len
 
     # A bad id is only NaN for now: this rank alone knows of it, and the others expect it in the collective.

@@ -71,7 +71,7 @@ def vocab_parallel_cross_entropy(
 
     validation.agree(check, options, ranks if validate else (), logits)
     width = logits.shape[-1]
-    start = groups.position(ranks)[0] * width if vocab_start is None else vocab_start
+    start = groups.shard_start(ranks, width, vocab_start)
     mine = shard.describe(target, options, ranks, start, width)
     losses = token_losses(logits, mine, loud=validate or logits.is_cpu, overwrite=inplace_backward)
     return shard.reduce(losses, mine).to(working_dtype(logits.dtype))

@@ -29,11 +29,10 @@ def render(implementation: Implementation, failure: Failure, case: Case, strict:
     root = os.path.dirname(reference.file or "")
     for _ in range((reference.module or "").count(".")):
         root = os.path.dirname(root)
-    adapter = implementation.adapter
     setting = {
         "adapter": (reference.module, reference.file, reference.attribute),
         "path": root,
-        "env": {**implementation.env, **adapter.env, **(adapter.cpu_env if on_cpu else {})},
+        "env": implementation.environment(on_cpu),
         "backend": failure.run.results[0].backend,
         "device": failure.run.results[0].device,
         "groups": case.grouping.members,

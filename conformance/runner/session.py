@@ -112,17 +112,8 @@ class Runner:
         key = (implementation.name, where, case.grouping if adapter.setup else None)
         if self._pool is None or key != self._pool_key:
             self._drop_pool(gently=True)
-            environment = {
-                **implementation.env,
-                **adapter.env,
-                **(adapter.cpu_env if where.device_type == "cpu" else {}),
-            }
-            self._pool, self._pool_key, self._prepared, self._warm = (
-                self._host.open(where, environment),
-                key,
-                None,
-                False,
-            )
+            self._pool = self._host.open(where, implementation.environment(on_cpu=not where.gpus))
+            self._pool_key, self._prepared, self._warm = key, None, False
         if (groups := (case.grouping, *case.mesh.items())) != self._prepared:
             timeout = Patience(self.settings.timeout).timeout(first_call=True)
             outcome = self._pool.run(wire.Prepare(implementation.reference, case), timeout)
