@@ -112,7 +112,7 @@ def execute(
     host: Host | None = None,
 ) -> None:
     """Run the cases into ``report``, which stays usable, and incomplete, if this is interrupted."""
-    from conformance.baseline import document, gate, update
+    from conformance.baseline import document, gate
     from conformance.report import environment, shortfalls
     from conformance.runner.session import Runner
 
@@ -128,6 +128,8 @@ def execute(
                 if settings.exit_first and report.runs[-1].failed:
                     break
     if settings.update_baseline and (baseline := read_baseline(settings)):  # read now: it may have been edited since
+        from conformance.baseline import update  # which alone needs tomlkit
+
         update.update(baseline, [each for each, _ in work], report, settings)
         baseline = document.read(baseline.path)
         report.runs = [gate.apply(baseline, run) for run in report.runs]

@@ -12,6 +12,13 @@ class DeclarationError(UsageError):
     """An adapter's keywords are wrong."""
 
 
+class SuiteFault(UsageError):
+    """The suite's own code failed, so nothing can be said of the loss."""
+
+    def __init__(self, what: str, torch_version: str) -> None:
+        super().__init__(f"a fault of the suite on torch {torch_version}, not of the loss, while {what}")
+
+
 class BrokenPlugin(UsageError):
     """A name that another package added does not load. The other implementations can still run."""
 

@@ -43,7 +43,6 @@ class Implementation:
     adapter: Adapter
     reference: Reference
     strict: bool = False
-    interpreted: bool = False
     version: str | None = None  # of its library, if it is listed
     env: Mapping[str, str] = field(default_factory=dict)  # what importing its module set
 
@@ -98,9 +97,7 @@ def _from_listed(entry: adapters.Listed) -> Implementation:
             raise BrokenPlugin(f"{entry.name}, from the package {entry.distribution}, is broken: {error}") from None
         raise
     version = f"{entry.distribution} {entry.version}"
-    return replace(
-        found, name=entry.name, spec=entry.name, strict=entry.strict, interpreted=entry.interpreted, version=version
-    )
+    return replace(found, name=entry.name, spec=entry.name, strict=entry.strict, version=version)
 
 
 def _from_module(spec: str) -> list[Implementation]:
@@ -140,10 +137,10 @@ def _from_object(subject: object) -> Implementation:
     importable = module.__name__ if module and file and module.__name__ != "__main__" else None
     if importable and attribute:
         return Implementation(subject.name, spec, subject, Reference(importable, file, attribute))
-    import cloudpickle
+    from conformance import pickling
 
     try:
-        pickled = cloudpickle.dumps(subject)
+        pickled = pickling.dumps(subject)
     except Exception as error:
         raise UsageError(f"cannot send {subject.name} to the ranks ({error}): define it in a module") from None
     return Implementation(subject.name, spec, subject, Reference(importable, file, pickled=pickled))

@@ -10,6 +10,8 @@ if TYPE_CHECKING:
 
 # The steps of a case. Every case has the first; the others belong to its probe.
 ONCE, OTHER, INTERLEAVED, TWICE, BAD = "once", "other", "interleaved", "twice", "bad"
+WATCHED = "watched"  # goes first in the cases that have it, so that it sees what a loss caches
+INTERPRETER = "Triton's interpreter"  # among the bridges
 STEPS = {None: (ONCE,), "reuse": (ONCE, OTHER, INTERLEAVED, TWICE), "bad_target": (ONCE, BAD)}
 
 
@@ -40,19 +42,46 @@ class Raised:
 
 
 @dataclass(frozen=True)
+class Stray:
+    """Something that a GPU would refuse."""
+
+    what: str
+    where: str
+    origin: str  # the line that put the tensor on the host, if known
+    branch: str | None  # a function on the way there that asks which device it is on
+
+
+@dataclass(frozen=True)
+class Sync:
+    """A point at which the host would wait for the GPU."""
+
+    what: str
+    where: str
+    phase: str
+
+
+@dataclass(frozen=True)
+class DeviceUse:
+    strays: tuple[Stray, ...] = ()
+    syncs: tuple[Sync, ...] = ()
+
+
+@dataclass(frozen=True)
 class Observation:
     calls: tuple[Call, ...] = ()
     raised: Raised | None = None
     leak: str | None = None  # global state left changed
     bridges: tuple[str, ...] = ()
     payload: Any = None  # what an errand returned
+    ruined: bool = False  # its CUDA context can run nothing more
+    suite_fault: str | None = None
 
 
 @dataclass(frozen=True)
 class Lost:
     """Ranks that never answered."""
 
-    kind: str  # crash or hang
+    kind: str  # crash, hang or device assert
     cause: str  # the same for every case that is lost in the same way
     message: str
 
@@ -100,6 +129,10 @@ class Outcome:
         phases = [error.phase for error in self.errors.values()]
         by_all = self.lost is None and len(phases) == len(self.observations)
         return by_all and all(phase in ("forward", "backward") for phase in phases)
+
+    @property
+    def ruined(self) -> bool:
+        return any(observation.ruined for observation in self.observations.values())
 
     @property
     def leaks(self) -> dict[int, str]:

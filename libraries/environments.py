@@ -52,10 +52,13 @@ ENVIRONMENTS = [
         flags="--no-build-isolation",
         variables={"FLASH_ATTENTION_SKIP_CUDA_BUILD": "TRUE", "FLASH_ATTENTION_FORCE_BUILD": "TRUE"},
     ),
+    Environment("transformer-engine", ("transformer-engine",), "transformer-engine==2.21.0"),
+    Environment("cut-cross-entropy", ("cut-cross-entropy", "cut-cross-entropy-exact"), "cut-cross-entropy==25.1.1"),
 ]
 
+_INTERPRETED = ("liger", "flash-attn", "transformer-engine", "cut-cross-entropy")
 # For benchmarks, which need their peers in one process: every library that runs at its own speed on a CPU.
-_TIMED = [each for each in ENVIRONMENTS if each.name not in ("base", "liger", "flash-attn")]
+_TIMED = [each for each in ENVIRONMENTS if each.name not in ("base", *_INTERPRETED)]
 PEERS = Environment(
     "peers",
     (),

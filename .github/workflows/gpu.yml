@@ -25,12 +25,12 @@ jobs:
           python -m venv --clear "$RUNNER_TEMP/venv"
           "$RUNNER_TEMP/venv/bin/pip" install -e ".[test]"
           echo "$RUNNER_TEMP/venv/bin" >> "$GITHUB_PATH"
-      - name: Check the losses
+      - run: .ci/gpu report
+      - name: Check the losses on several GPUs
+        if: always()
         run: >-
           conformance check --require-gpus 2 --device cuda
           --markdown "$GITHUB_STEP_SUMMARY" --html report/index.html --json report/report.json
-      - run: pytest -m gpu
-      - run: conformance bench --require-gpus 2 --json report/bench.json --plot report/bench.svg
       - uses: actions/upload-artifact@v4
         if: always()
         with:

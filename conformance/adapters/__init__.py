@@ -1,5 +1,6 @@
 """The implementations that have a name. Listing them imports none of their libraries."""
 
+import contextlib
 import importlib.util
 from dataclasses import dataclass
 from importlib import metadata
@@ -22,16 +23,16 @@ class Listed:
     install: str = ""
     strict: bool = False  # held to the plain bound, with no allowance for PyTorch's own error
     default: bool = False  # checked when no implementation is named
-    interpreted: bool = False  # on a CPU its kernels run in Triton's interpreter
     untried: bool = False  # the adapter has never been run
     foreign: bool = False  # added by another package
 
     @property
     def version(self) -> str | None:
-        try:
-            return metadata.version(self.distribution)
-        except metadata.PackageNotFoundError:
-            return "from source" if self.distribution == OURS else None
+        # Nightly and vendors' builds of torch bring Triton under another name.
+        for name in (self.distribution, *(["pytorch-triton"] if self.distribution == "triton" else [])):
+            with contextlib.suppress(metadata.PackageNotFoundError):
+                return metadata.version(name)
+        return "from source" if self.distribution == OURS else None
 
     @property
     def state(self) -> str:
@@ -39,7 +40,7 @@ class Listed:
         if self.foreign and not _findable(self.target):
             return f"broken: {self.distribution} points to {self.target!r}, which is not there"
         state = f"{self.distribution} {self.version}" if self.version else f"not installed: {self.install}"
-        return state + (" (needs a GPU; this adapter has not been run)" if self.untried else "")
+        return state + (" (this adapter has not been run on the library itself)" if self.untried else "")
 
     def require(self) -> Self:
         if self.version is None:
@@ -80,28 +81,17 @@ BUILT_IN = [
     _library("fairscale", "vocab", "fairscale", "fairscale"),
     _library("colossalai", "vocab", "colossalai", "colossalai"),
     _library("nanotron", "vocab", "nanotron", "nanotron"),
-    _library("liger", "vocab", "liger", "liger-kernel", interpreted=True),
-    _library("flash-attn", "vocab", "flash_attn", "flash-attn", "--no-build-isolation flash-attn", interpreted=True),
+    _library("liger", "vocab", "liger", "liger-kernel"),
+    _library("flash-attn", "vocab", "flash_attn", "flash-attn", "--no-build-isolation flash-attn"),
     # The package named apex on PyPI is another project.
     _library(
         "apex", "vocab", "apex", "apex", "--no-build-isolation git+https://github.com/NVIDIA/apex@16fadfe", untried=True
     ),
     _library(
-        "transformer-engine",
-        "vocab",
-        "transformer_engine",
-        "transformer-engine",
-        "'transformer-engine[pytorch]'",
-        untried=True,
+        "transformer-engine", "vocab", "transformer_engine", "transformer-engine", "'transformer-engine[pytorch]'"
     ),
-    _library(
-        "cut-cross-entropy",
-        "linear",
-        "cut_cross_entropy",
-        "cut-cross-entropy",
-        "git+https://github.com/apple/ml-cross-entropy",
-        untried=True,
-    ),
+    _library("cut-cross-entropy", "linear", "cut_cross_entropy", "cut-cross-entropy"),
+    _library("cut-cross-entropy-exact", "linear", "cut_cross_entropy", "cut-cross-entropy"),
 ]
 
 

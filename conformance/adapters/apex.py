@@ -1,5 +1,6 @@
-"""Apex's vocab-parallel loss, from the deprecated ``apex.transformer``. Written from its source; not yet run."""
+"""Apex's vocab-parallel loss, from the deprecated ``apex.transformer``."""
 
+import torch.distributed as dist
 from torch import Tensor
 
 from conformance.declaration import Shard, adapter
@@ -8,15 +9,17 @@ from conformance.declaration import Shard, adapter
 def _make_groups(shard: Shard) -> None:
     from apex.transformer import parallel_state
 
+    if dist.get_backend() != "nccl":
+        parallel_state.new_process_group = lambda ranks, backend: dist.new_group(ranks)
     parallel_state.initialize_model_parallel(shard.world_size)
 
 
 @adapter(
     supports={"label_smoothing"},
     conventions={"smoothing": "others"},
-    devices={"cuda"},
     groups="contiguous",
     setup=_make_groups,
+    note="bridge without NCCL: its new_process_group, which insists on NCCL, makes groups of the default back end",
 )
 def apex(logits: Tensor, target: Tensor, shard: Shard, label_smoothing: float = 0.0) -> Tensor:
     from apex.transformer.tensor_parallel.cross_entropy import vocab_parallel_cross_entropy

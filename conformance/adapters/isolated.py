@@ -20,5 +20,8 @@ def import_alone(name: str) -> ModuleType:
                 ModuleSpec(".".join([top, *inner[:depth]]), None, is_package=True)
             )
             package.__path__ = [os.path.join(root, *inner[:depth]) for root in spec.submodule_search_locations]
-            sys.modules.setdefault(package.__name__, package)
+            package.__spec__.submodule_search_locations = package.__path__  # type: ignore[union-attr]
+            package = sys.modules.setdefault(package.__name__, package)
+            if depth:
+                setattr(sys.modules[package.__name__.rpartition(".")[0]], inner[depth - 1], package)
     return importlib.import_module(name)

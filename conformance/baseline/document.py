@@ -1,14 +1,13 @@
 """Reading a baseline as people really save it. Every complaint names its line."""
 
 import codecs
+import contextlib
 import re
+import tomllib
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
-
-import tomlkit
-from tomlkit.exceptions import TOMLKitError
 
 from conformance.baseline import patterns
 from conformance.errors import UsageError, suggest
@@ -90,10 +89,7 @@ class _Reader:
         self._path, self._text = path, text
 
     def baseline(self, newline: str) -> Baseline:
-        try:
-            content = tomlkit.parse(self._text).unwrap()
-        except TOMLKitError as error:
-            raise self._error(getattr(error, "line", 1), f"this is not valid TOML: {error}") from None
+        content = self._parse()
         top = self._keys(content, ("format", "known", "ran"), ("format",), 1)
         if str(top["format"]).strip() != str(FORMAT):
             words = f"format {top['format']!r} is not one that this release reads; it reads {FORMAT}"
@@ -109,6 +105,17 @@ class _Reader:
         starts += [self._line("known")] * len(entries)  # for entries written inline
         known = tuple(self._known(entry, start) for entry, start in zip(entries, starts, strict=False))
         return Baseline(self._path, self._text, newline, known, {fold(n): self._ran(n, t) for n, t in ran.items()})
+
+    def _parse(self) -> dict[str, Any]:
+        with contextlib.suppress(tomllib.TOMLDecodeError):
+            return tomllib.loads(self._text)
+        # tomlkit also reads TOML 1.1, and knows the line of an error. A sound file doesn't need it installed.
+        import tomlkit
+
+        try:
+            return tomlkit.parse(self._text).unwrap()
+        except tomlkit.exceptions.TOMLKitError as error:
+            raise self._error(getattr(error, "line", 1), f"this is not valid TOML: {error}") from None
 
     def _known(self, table: dict[str, Any], start: int) -> Known:
         needed = ("implementation", "check", "cases", "reason")
@@ -174,6 +181,6 @@ class _Reader:
 
 
 def find_line(text: str, pattern: str, start: int) -> int:
-    """The first line from ``start`` on that begins with the pattern; tomlkit keeps no positions."""
+    """The first line from ``start`` on that begins with the pattern; the parser keeps no positions."""
     lines = enumerate(text.split("\n")[start - 1 :], start)
     return next((number for number, line in lines if re.match(pattern, line, re.IGNORECASE)), start)

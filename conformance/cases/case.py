@@ -81,6 +81,7 @@ class Case:
     mode: str = "train"  # or no_grad, frozen, frozen_hidden, frozen_weight, autocast
     probe: str | None = None  # reuse, bad_target
     bad_id: str | None = None  # see inputs._bad_id
+    watched: bool = False  # whether it has the check `device`
     patience: int = 1  # a multiple of the timeout
 
     mesh: Mapping[str, int] = field(default_factory=dict)  # size by dimension name
@@ -123,6 +124,7 @@ class Case:
     @property
     def checks(self) -> tuple[str, ...]:
         names = ("completes", "loss", "gradient", "non_mutation", "agreement", "collectives", self.probe)
+        names += ("device",) if self.watched else ()  # type: ignore[assignment]
         return tuple(name for name in names if name and (name != "gradient" or self.differentiates))
 
     @property

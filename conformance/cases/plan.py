@@ -13,6 +13,11 @@ from conformance.errors import UsageError, suggest
 from conformance.selection import compile_expression
 from conformance.settings import MAX_WORLD_SIZE, Settings
 
+WATCHED = {
+    *("classic", "mean", "sum", "ignored", "ignored_all", "no_tokens", "no_grad", "smoothing", "class_weight_mean"),
+    *("token_temperature", "uneven", "empty_first", "padded", "soft_labels", "first_rank_targets", "masked_shard"),
+}
+
 
 def plan(adapter: Adapter, settings: Settings) -> list[Case]:
     """The cases in running order: those that can share a pool of ranks come together."""
@@ -26,7 +31,7 @@ def plan(adapter: Adapter, settings: Settings) -> list[Case]:
             for dtype in _dtypes(entry, adapter, settings.level)
         ]
         # A bad id may trip a device assert, after which its pool is of no use.
-        cases += sorted(found, key=lambda case: case.probe == "bad_target")
+        cases += sorted(found, key=lambda case: (case.probe == "bad_target", not case.watched))
     return [case for case in cases if selected(case.id)]
 
 
@@ -52,7 +57,10 @@ def find(adapter: Adapter, case_id: str, logits: str | None = None) -> Case:
 
 
 def _case(entry: Family, adapter: Adapter, grouping: Grouping, dtype: str) -> Case:
-    return replace(entry.case, layout=adapter.layout, grouping=grouping, dtype=dtype)
+    first = next(each for each in DTYPES if each in adapter.dtypes)
+    watched = entry.case.name in ("unit_scale", "every_option") or (entry.case.name in WATCHED and dtype == first)
+    watched = watched and grouping.size == grouping.world and "cuda" in adapter.devices
+    return replace(entry.case, layout=adapter.layout, grouping=grouping, dtype=dtype, watched=watched)
 
 
 def _groupings(world: int) -> Iterator[Grouping]:

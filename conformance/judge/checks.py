@@ -11,7 +11,7 @@ from conformance.cases.inputs import bad_token, make
 from conformance.judge import describe, diagnosis
 from conformance.judge.compare import same
 from conformance.judge.evidence import PASSED, Evidence, Finding, Held, failed
-from conformance.observation import BAD, INTERLEAVED, ONCE, OTHER, TWICE, Call, Outcome
+from conformance.observation import BAD, INTERLEAVED, ONCE, OTHER, TWICE, WATCHED, Call, Outcome
 
 SOLO_STEPS = (ONCE, OTHER)  # by variant
 
@@ -27,6 +27,8 @@ def judge(evidence: Evidence) -> dict[str, Finding]:
 
 def completes(evidence: Evidence) -> Finding:
     for step, outcome in evidence.outcomes.items():
+        if step == WATCHED:
+            continue
         if outcome.lost:
             return failed(outcome.lost.cause, outcome.lost.message)
         for rank, leak in outcome.leaks.items():
@@ -94,7 +96,7 @@ def agreement(evidence: Evidence) -> Finding | None:
 
 
 def collectives(evidence: Evidence) -> Finding | None:
-    for outcome in evidence.outcomes.values():
+    for outcome in (outcome for step, outcome in evidence.outcomes.items() if step != WATCHED):
         for violation in outcome.traffic.violations:
             return failed(violation.cause, violation.message)
     return PASSED if evidence.outcomes[ONCE].finished else None
@@ -149,9 +151,28 @@ def bad_target(evidence: Evidence) -> Finding | None:
     return PASSED
 
 
+def device(evidence: Evidence) -> Finding | None:
+    outcome = evidence.outcomes.get(WATCHED)
+    if outcome is None:
+        return None
+    strays = [(rank, stray) for rank, seen in sorted(outcome.observations.items()) for stray in seen.payload.strays]
+    if strays and not (evidence.device != "cpu" and outcome.finished):  # a real GPU has the last word
+        rank, stray = min(strays, key=lambda found: found[1].branch is not None)
+        origin = f"; it is on the host since {stray.origin}" if stray.origin else ""
+        message = f"{stray.what}, at {stray.where}{origin}"
+        if stray.branch:
+            return Finding("skipped", f"{stray.branch}() branches on the device, so a CPU cannot tell: {message}")
+        return failed(f"{stray.what}, at {stray.where}", f"rank {rank} would raise on a GPU: {message}")
+    if not evidence.outcomes[ONCE].finished:
+        return None
+    if not outcome.finished:
+        return Finding("skipped", f"it could not be watched: {unfinished(outcome).message.splitlines()[0]}")
+    return PASSED
+
+
 CHECKS: dict[str, Callable[[Evidence], Finding | None]] = {
     check.__name__: check
-    for check in (completes, loss, gradient, non_mutation, agreement, collectives, reuse, bad_target)
+    for check in (completes, loss, gradient, non_mutation, agreement, collectives, reuse, bad_target, device)
 }
 
 

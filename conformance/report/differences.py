@@ -1,6 +1,6 @@
 """``conformance compare``: what changed between two reports."""
 
-from collections import defaultdict
+from collections import Counter, defaultdict
 
 from conformance.report import summary
 from conformance.report.model import CaseRun, Report, Result
@@ -29,7 +29,7 @@ def describe(old: Report, new: Report) -> str:
             for report, name in ((old, before), (new, after))
         ]
         results = [{(r.case, r.check): r for run in side.values() for r in run.results} for side in runs]
-        if changes := [*_verdicts(*results), *_shares(*results), *_collectives(*runs)]:
+        if changes := [*_verdicts(*results), *_shares(*results), *_collectives(*runs), *_host_syncs(*runs)]:
             lines += [before if before == after else f"{before} -> {after}", *(f"  {change}" for change in changes)]
     return summary.printable(
         "\n".join([*(lines or ["no change"]), f"old: {summary.verdict(old)}", f"new: {summary.verdict(new)}"])
@@ -78,6 +78,21 @@ def _collectives(old: dict[str, CaseRun], new: dict[str, CaseRun]) -> list[str]:
                     else f"{'more' if new_sent > sent else 'fewer'} bytes"
                 )
                 moves[f"collectives in {phase}: {change}"].append(f"{case} ({sent:,} -> {new_sent:,} bytes)")
+    return [f"{move} in {_some(cases)}" for move, cases in moves.items()]
+
+
+def _host_syncs(old: dict[str, CaseRun], new: dict[str, CaseRun]) -> list[str]:
+    """By their kinds and counts, since lines move with every edit."""
+    moves: dict[str, list[str]] = defaultdict(list)
+    for case, run in new.items():
+        before, after = old[case].host_syncs if case in old else None, run.host_syncs
+        if before is None or after is None:
+            continue
+        kinds = [Counter((s.what, s.phase) for s in side for _ in range(s.count)) for side in (before, after)]
+        if kinds[0] != kinds[1]:
+            lines = [f"new: {s.what} at {s.where}" for s in after if (s.what, s.phase) in kinds[1] - kinds[0]]
+            lines += [f"gone: {s.what} at {s.where}" for s in before if (s.what, s.phase) in kinds[0] - kinds[1]]
+            moves[f"host syncs: {kinds[0].total()} -> {kinds[1].total()} ({'; '.join(lines)})"].append(case)
     return [f"{move} in {_some(cases)}" for move, cases in moves.items()]
 
 

@@ -39,6 +39,7 @@ def machine() -> dict[str, Any]:
         "cpu": _cpu(),
         "cores": os.cpu_count(),
         "gpus": gpus,
+        "tf32": "off, unless the loss turns it on",
     }
 
 

@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from conformance.errors import UsageError
-from conformance.report.model import CaseRun, Report, Result
+from conformance.report.model import CaseRun, HostSync, Report, Result
 
 SCHEMA = 1
 
@@ -77,6 +77,8 @@ def _report(content: dict[str, Any]) -> Report:
             (implementation, case), {"implementation": implementation, "case": case, "collectives": None}
         )
         record.update(scale=float(record["scale"]), traits=tuple(record["traits"]), notes=tuple(record["notes"]))
+        if (syncs := record.get("host_syncs")) is not None:
+            record["host_syncs"] = tuple(HostSync(**own(HostSync, sync)) for sync in syncs)
         runs.append(CaseRun(**own(CaseRun, record), results=tuple(found)))
     return Report(dict(content["environment"]), runs, list(content.get("problems", ())), content.get("complete", True))
 
@@ -89,6 +91,8 @@ def worlds(report: Report) -> list[dict[str, Any]]:
 
 def _finite(value: Any) -> Any:
     """JSON has no NaN or infinity, so they go as the strings "nan", "inf" and "-inf"."""
+    if isinstance(value, HostSync):
+        return vars(value)
     if isinstance(value, dict):
         return {key: _finite(item) for key, item in value.items()}
     if isinstance(value, list | tuple):

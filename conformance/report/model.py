@@ -11,7 +11,7 @@ from conformance.errors import UsageError, suggest
 from conformance.report import files
 
 CORE_CHECKS = ("completes", "loss", "gradient", "non_mutation", "agreement")
-OTHER_CHECKS = ("collectives", "reuse", "bad_target")
+OTHER_CHECKS = ("collectives", "reuse", "bad_target", "device")
 JUDGED = ("passed", "failed", "xfailed", "xpassed")
 NOT_RUN = "not run, after repeated"
 FORMS = {"json": "json_format", "junit": "junit", "markdown": "markdown", "html": "page"}  # and their modules
@@ -35,6 +35,16 @@ class Result:
 
 
 @dataclass(frozen=True)
+class HostSync:
+    """A line at which the host would wait for a GPU."""
+
+    what: str
+    where: str
+    phase: str
+    count: int
+
+
+@dataclass(frozen=True)
 class CaseRun:
     """One implementation on one case."""
 
@@ -48,6 +58,7 @@ class CaseRun:
     collectives: dict[str, dict[str, int]] | None  # count and bytes, each by phase
     notes: tuple[str, ...]
     results: tuple[Result, ...]
+    host_syncs: tuple[HostSync, ...] | None = None  # None where the call was not watched
 
     @property
     def failures(self) -> list[Result]:

@@ -125,6 +125,16 @@ def _plainness(run: CaseRun) -> tuple[int, bool, int]:
     return len(set(run.traits) - {"several ranks"}), run.ranks == 1, run.ranks
 
 
+def _host_syncs(runs: list[CaseRun]) -> list[str]:
+    watched = [run.host_syncs for run in runs if run.host_syncs is not None]
+    lines = Counter(f"{sync.what} at {sync.where} ({sync.phase})" for syncs in watched for sync in syncs)
+    if not lines:
+        return ["host syncs on a GPU: none"] if watched else []
+    counts = sorted({sum(sync.count for sync in syncs) for syncs in watched})
+    span = f"{counts[0]} to {counts[-1]}" if len(counts) > 1 else str(counts[0])
+    return [f"host syncs on a GPU: {span} in a call, from {'; '.join(line for line, _ in lines.most_common())}"]
+
+
 def _facts(runs: list[CaseRun]) -> list[str]:
     facts = []
     shares = [(r.share, r) for run in runs for r in run.results if r.status == "passed" and r.share is not None]
@@ -137,6 +147,7 @@ def _facts(runs: list[CaseRun]) -> list[str]:
         count, sent = run.collectives["count"], run.collectives["bytes"]
         phases = ", ".join(f"{count[phase]} {phase} ({sent[phase]:,} bytes)" for phase in count)
         facts.append(f"collectives for each rank in {run.case}: {phases}")
+    facts += _host_syncs(runs)
     for status in ("unsupported", "skipped"):
         reasons = Counter(why for run in runs for why in {r.message for r in run.results if r.status == status})
         undeclared = [reason for reason in reasons if reason.startswith("does not declare ")]

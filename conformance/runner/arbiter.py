@@ -34,9 +34,8 @@ class Arbiter:
                 "a collective outside the given group",
                 f"rank {rank} issues {collective} among ranks {list(collective.members)}, but its group is {given}",
             )
-        if collective.refusal:
-            message = f"rank {rank} issues {collective}, which NCCL refuses: {collective.refusal}"
-            self._note(rank, f"NCCL refuses a collective: {collective.refusal}", message)
+        if broken := collective.violation:
+            self._note(rank, broken.cause, f"rank {rank} issues {collective}, {broken.message}")
         if collective.paired:
             return [rank]
         self.waiting[rank] = collective

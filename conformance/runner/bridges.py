@@ -5,24 +5,28 @@ from dataclasses import dataclass
 from typing import Any
 
 import torch
-import torch.distributed as dist
 from torch import Tensor
 
-Arguments = dict[str, Any]
+from conformance import torch_internals
+from conformance.runner import collectives
+from conformance.torch_internals import Arguments
+
+Delivery = Callable[[], None]  # what is left to do once the op's work has been waited for
 
 
 @dataclass(frozen=True)
 class Bridge:
     label: str
-    run: Callable[[Any, Arguments], Any]
+    run: Callable[[Any, Arguments], tuple[Any, Delivery | None]]
 
 
 def find(op: str, arguments: Arguments) -> Bridge | None:
+    if any(map(needs_staging, collectives.payload(op, arguments))):
+        return Bridge("a collective of CUDA tensors", _through_the_host)
     if op in ("_allgather_base_", "_reduce_scatter_base_"):
         pair = arguments["output_tensor"], arguments["input_tensor"]
         if all(t.is_contiguous() for t in pair) and not _concatenated(*pair):
-            name = "all_gather_into_tensor" if op == "_allgather_base_" else "reduce_scatter_tensor"
-            return Bridge(f"{name} with a stacked or reshaped tensor", _flattened)
+            return Bridge(f"{collectives.FORMS[op].name} with a stacked or reshaped tensor", _flattened)
     if op == "allgather_":
         shapes = {tensor.shape for tensor in (*arguments["output_tensors"][0], *arguments["input_tensors"])}
         if len(shapes) > 1:
@@ -33,32 +37,48 @@ def find(op: str, arguments: Arguments) -> Bridge | None:
     return None
 
 
-def patch_premul_sum(note: Callable[[str], None]) -> None:
-    """Bridged above the dispatcher, where the factor can still be read."""
-    original = dist.ProcessGroup.allreduce
+def needs_staging(tensor: Tensor) -> bool:
+    """gloo takes CUDA tensors in a few ops. In the others it raises, or reads device pointers on the host."""
+    return tensor.is_cuda
 
-    def allreduce(group: Any, tensors: Any, *rest: Any, **keywords: Any) -> Any:
-        options: Any = rest[0] if rest else None
-        if hasattr(options, "reduceOp") and options.reduceOp == dist.ReduceOp.PREMUL_SUM:
-            note("all_reduce with PREMUL_SUM")
-            for tensor in tensors:
-                tensor.data.mul_(options.reduceOp.factor)
-            options.reduceOp = dist.ReduceOp.SUM
-        return original(group, tensors, *rest, **keywords)
 
-    dist.ProcessGroup.allreduce = allreduce  # type: ignore[method-assign,assignment]
+def premultiplied(terms: Any, factor: float | Tensor, in_place: bool) -> Any:
+    """The terms of a PREMUL_SUM as those of a SUM."""
+    if not isinstance(terms, Tensor):
+        return [premultiplied(each, factor, in_place) for each in terms]
+    return terms.data.mul_(factor) if in_place else terms.detach() * factor
+
+
+def _through_the_host(op: Any, arguments: Arguments) -> tuple[Any, Delivery | None]:
+    def on_host(value: Any) -> Any:
+        if isinstance(value, list):
+            return [on_host(each) for each in value]
+        return value.detach().to("cpu", copy=True) if isinstance(value, Tensor) else value
+
+    def deliver() -> None:
+        pairs = (collectives.tensors_in(side.get(written or "")) for side in (arguments, staged))
+        for tensor, copy in zip(*pairs, strict=True):
+            tensor.data.copy_(copy)
+
+    name, staged = torch_internals.op_name(op), {key: on_host(value) for key, value in arguments.items()}
+    written, result = collectives.FORMS[name].written, op(**staged)
+    if name in collectives.POINT_TO_POINT:  # waiting here would deadlock a ring
+        return result, deliver
+    (result[-1] if isinstance(result, tuple) else result).wait()
+    deliver()
+    return result, None
 
 
 def _concatenated(a: Tensor, b: Tensor) -> bool:
     return a.ndim == b.ndim > 0 and a.shape[1:] == b.shape[1:]
 
 
-def _flattened(op: Any, arguments: Arguments) -> Any:
+def _flattened(op: Any, arguments: Arguments) -> tuple[Any, None]:
     flat = {name: arguments[name].detach().view(-1) for name in ("output_tensor", "input_tensor")}
-    return arguments["output_tensor"], op(**arguments | flat)[1]
+    return (arguments["output_tensor"], op(**arguments | flat)[1]), None
 
 
-def _padded_gather(op: Any, arguments: Arguments) -> Any:
+def _padded_gather(op: Any, arguments: Arguments) -> tuple[Any, None]:
     (outputs,), (mine,) = arguments["output_tensors"], arguments["input_tensors"]
     padded = mine.new_zeros(max(tensor.numel() for tensor in (*outputs, mine)))
     padded[: mine.numel()] = mine.detach().reshape(-1)
@@ -67,10 +87,10 @@ def _padded_gather(op: Any, arguments: Arguments) -> Any:
     work.wait()
     for output, received in zip(outputs, gathered, strict=True):
         output.detach().copy_(received[: output.numel()].view(output.shape))
-    return [outputs], work
+    return ([outputs], work), None
 
 
-def _split_all_to_all(op: Any, arguments: Arguments) -> Any:
+def _split_all_to_all(op: Any, arguments: Arguments) -> tuple[Any, None]:
     outputs, inputs = arguments["output_tensors"], arguments["input_tensors"]
     sizes = [[tensor.numel() for tensor in tensors] for tensors in (outputs, inputs)]
     sent = torch.cat([tensor.detach().reshape(-1) for tensor in inputs])
@@ -79,4 +99,4 @@ def _split_all_to_all(op: Any, arguments: Arguments) -> Any:
     work.wait()
     for output, part in zip(outputs, received.split(sizes[0]), strict=True):
         output.detach().copy_(part.view(output.shape))
-    return outputs, work
+    return (outputs, work), None

@@ -1,23 +1,79 @@
 """Telling an implementation's stack frames from the suite's and torch's."""
 
+import functools
+import inspect
+import linecache
 import os
 import re
+import sys
 import sysconfig
 import traceback
+from collections.abc import Iterator
+from types import CodeType, FrameType
 
 import torch
 
 from conformance.observation import Raised
 
-_RUNNER = os.path.dirname(__file__) + os.sep
+_SUITE = os.path.dirname(os.path.dirname(__file__)) + os.sep
+_ADAPTERS = f"{_SUITE}adapters{os.sep}"
 _TORCH = os.path.dirname(torch.__file__) + os.sep
 _STDLIB = sysconfig.get_path("stdlib") + os.sep
 _FRAMES_SHOWN = 4
 
 
+def _is_ours(path: str) -> bool:
+    return path.startswith(_SUITE) and not path.startswith(_ADAPTERS)
+
+
+@functools.cache
 def is_plumbing(path: str) -> bool:
     standard = path.startswith(_STDLIB) and "-packages" not in path
-    return standard or path.startswith((_RUNNER, _TORCH, "<frozen", "<string>"))
+    triton = f"-packages{os.sep}triton{os.sep}" in path
+    return standard or triton or _is_ours(path) or path.startswith((_TORCH, "<frozen", "<string>"))
+
+
+def own_frames() -> Iterator[FrameType]:
+    """The implementation's frames on this stack, innermost first."""
+    return (frame for frame, _ in traceback.walk_stack(sys._getframe()) if not is_plumbing(frame.f_code.co_filename))
+
+
+def caller() -> str:
+    """The implementation's file and line that is running."""
+    frame = next(own_frames(), None)
+    return f"{os.path.basename(frame.f_code.co_filename)}:{frame.f_lineno}" if frame else "a step of autograd"
+
+
+def line() -> str:
+    frame = next(own_frames(), None)
+    return linecache.getline(frame.f_code.co_filename, frame.f_lineno) if frame else ""
+
+
+def direct_caller() -> FrameType | None:
+    """The frame that called into the suite, unless it is one of torch's."""
+    for frame, _ in traceback.walk_stack(sys._getframe()):
+        if not _is_ours(frame.f_code.co_filename):
+            return None if is_plumbing(frame.f_code.co_filename) else frame
+    return None
+
+
+def source(frame: FrameType) -> str:
+    """The text of the frame's function, or of its line if it is in none."""
+    if frame.f_code.co_name == "<module>":
+        return linecache.getline(frame.f_code.co_filename, frame.f_lineno)
+    return _function_source(frame.f_code)
+
+
+def file_source(frame: FrameType) -> str:
+    return "".join(linecache.getlines(frame.f_code.co_filename))
+
+
+@functools.cache
+def _function_source(code: CodeType) -> str:
+    try:
+        return inspect.getsource(code)
+    except (OSError, SyntaxError):
+        return ""
 
 
 def raised(error: BaseException, phase: str, stranded: bool = False) -> Raised:

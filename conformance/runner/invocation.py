@@ -7,12 +7,14 @@ import torch
 from torch import Tensor
 from torch.distributed.tensor import DTensor
 
+from conformance import torch_internals
 from conformance.cases import layouts
 from conformance.cases.case import Case
 from conformance.cases.inputs import Inputs
 from conformance.declaration import Adapter, Shard
 from conformance.observation import Call, Mutation
 from conformance.runner import dtensors
+from conformance.runner.devices import DeviceWatch
 from conformance.runner.memory import Placed
 from conformance.runner.tracer import Tracer
 
@@ -22,7 +24,10 @@ class _Malformed(Exception):
 
 
 class Invocation:
-    def __init__(self, adapter: Adapter, case: Case, inputs: Inputs, shard: Shard, tracer: Tracer) -> None:
+    def __init__(
+        self, adapter: Adapter, case: Case, inputs: Inputs, shard: Shard, tracer: Tracer, watch: DeviceWatch | None
+    ) -> None:
+        self._watch = watch
         self._adapter, self._case, self._inputs, self._shard, self._tracer = (
             adapter,
             case,
@@ -52,6 +57,10 @@ class Invocation:
         if "bias" in self._arguments:
             self._options["bias"] = self._arguments.pop("bias")
 
+    def watched(self, phase: str) -> contextlib.AbstractContextManager[None]:
+        tensors = [tensor for placed in self._watched.values() for tensor in (placed.leaf, placed.tensor)]
+        return self._watch.watching(phase, tensors) if self._watch else contextlib.nullcontext()
+
     def forward(self) -> None:
         case = self._case
         with contextlib.ExitStack() as stack:
@@ -61,7 +70,7 @@ class Invocation:
             if case.mode == "autocast":
                 narrow = torch.float16 if case.dtype == "fp16" else torch.bfloat16
                 stack.enter_context(torch.autocast(self._shard.device.type, narrow))
-            with self._tracer.phase("forward"):
+            with self._tracer.phase("forward"), self.watched("forward"):
                 returned = self._adapter.function(*self._arguments.values(), self._shard, **self._options)
         try:
             with self._tracer.phase("suite"):
@@ -93,6 +102,8 @@ class Invocation:
         self._gradients = {}
         for name in self._inputs.tensors:
             if self._watched[name].leaf.requires_grad:
+                if self._watch and (returned := self._watched[name].leaf.grad) is not None:
+                    self._watch.expect_on_device(returned, f"the gradient of the {name}")
                 gradient = self._watched[name].take_gradient()
                 if gradient is None and self._watched[name].tensor.numel() == 0:  # nothing to get wrong
                     gradient = self._watched[name].tensor
@@ -133,6 +144,8 @@ class Invocation:
             if not isinstance(value, Tensor) or isinstance(value, DTensor) != on_mesh:
                 wanted = "a DTensor" if on_mesh else "a plain tensor"
                 raise _Malformed(f"returned {_kind(value)} as the {name}, which must be {wanted}")
+            if self._watch:
+                self._watch.expect_on_device(value, f"the returned {name}")
             if not value.is_floating_point() or value.device.type != self._shard.device.type:
                 raise _Malformed(f"returned the {name} as {value.dtype} on {value.device}")
             if tuple(value.shape) != (shape := self._shape(name)):
@@ -152,9 +165,7 @@ class Invocation:
         return (*tokens, self._shard.stop - self._shard.start)
 
     def _to_cpu(self, name: str, tensor: Tensor) -> Tensor:
-        tensor = tensor.detach()
-        if hasattr(tensor, "trigger_wait"):  # the result of a functional collective
-            tensor = tensor.trigger_wait()
+        tensor = torch_internals.finished(tensor.detach())
         if name in ("logits", "softmax"):
             tensor = tensor.movedim(self._dim, -1)
         if self._case.copies > 1:  # all copies are right if the least and the greatest are

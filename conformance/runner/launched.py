@@ -91,11 +91,16 @@ class LaunchedRanks(Pool):
             raise UsageError(f"under a launcher, set {' '.join(unset)} yourself before it starts")
         return self
 
+    def gpu(self, pool: Pool | None) -> contextlib.AbstractContextManager[str]:
+        return contextlib.nullcontext(f"cuda:{int(os.environ['LOCAL_RANK']) % self._where.gpus}")
+
     def run(self, request: wire.Prepare | wire.Step, timeout: float) -> Outcome:
         self._broken = True  # if this is interrupted
         outcome = super().run(request, timeout)
         # Ranks stopped before a collective are still in step, since nothing was sent.
-        self._broken = bool(outcome.lost or outcome.leaks) or len(outcome.observations) < len(self.channels)
+        self._broken = bool(outcome.lost or outcome.leaks or outcome.ruined) or len(outcome.observations) < len(
+            self.channels
+        )
         return outcome
 
     def close(self, gently: bool) -> None:

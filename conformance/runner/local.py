@@ -2,12 +2,13 @@
 
 import contextlib
 import os
+import re
 import shutil
 import signal
 import tempfile
 import time
 from collections import defaultdict
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from multiprocessing.connection import Connection, Pipe, wait
 
 from conformance.cases.case import Case, Grouping
@@ -23,6 +24,8 @@ from conformance.settings import Settings
 START_TIMEOUT = 300.0
 TEARDOWN_TIMEOUT = 10.0
 OUTPUT_KEPT = 1500
+# What torch and the driver print. NCCL's watchdog then aborts the rank, with backtraces far longer than what is kept.
+DEVICE_ASSERT = re.compile(rb"device-side assert|block: \[\d+,\d+,\d+\], thread: \[\d+,\d+,\d+\] Assertion")
 
 
 class LocalHost:
@@ -36,16 +39,28 @@ class LocalHost:
     def open(self, placement: Placement, environment: Mapping[str, str]) -> Pool:
         return LocalPool(placement, environment)
 
+    @contextlib.contextmanager
+    def gpu(self, pool: Pool | None) -> Iterator[str]:
+        if isinstance(pool, LocalPool) and pool.lease:
+            yield f"cuda:{pool.lease.indices[0]}"
+            return
+        lease = leases.Lease(leases.visible_gpus(placement.gpu_count()), 1)
+        try:
+            yield f"cuda:{lease.indices[0]}"
+        finally:
+            lease.release()
+
 
 class LocalPool(Pool):
     def __init__(self, where: Placement, environment: Mapping[str, str]) -> None:
         self.channels = []
         self._zygote = zygote.get(environment)
         self._directory = tempfile.mkdtemp(dir=self._zygote.directory)
-        self._lease: leases.Lease | None = None
+        self.lease: leases.Lease | None = None
         self._pids: list[int] = []
         self._outputs: dict[int, int] = {}  # rank by descriptor
         self._tails: dict[int, bytes] = defaultdict(bytes)
+        self._asserted = False
         try:
             self._start(where)
         except BaseException:
@@ -54,6 +69,7 @@ class LocalPool(Pool):
 
     def run(self, request: wire.Prepare | wire.Step, timeout: float) -> Outcome:
         self._tails.clear()
+        self._asserted = False
         return super().run(request, timeout)
 
     def close(self, gently: bool) -> None:
@@ -73,6 +89,7 @@ class LocalPool(Pool):
             ready = wait([*channels, *self._outputs], left)
             for descriptor in (item for item in ready if isinstance(item, int)):
                 rank, data = self._outputs[descriptor], os.read(descriptor, 1 << 16)
+                self._asserted |= bool(DEVICE_ASSERT.search(self._tails[rank] + data))
                 self._tails[rank] = (self._tails[rank] + data)[-OUTPUT_KEPT:]
                 if not data:
                     del self._outputs[descriptor]
@@ -82,6 +99,7 @@ class LocalPool(Pool):
         return []
 
     def crash(self, rank: int) -> Lost:
+        self.wait([], time.monotonic() + 0.02)  # for its last output
         stack = self._stack(rank)
         code = self._kill()[rank]
         how = f"exited with code {code}"
@@ -91,6 +109,8 @@ class LocalPool(Pool):
         lines = [f"rank {rank} {how}{hint}", *stack]
         if output := self._tails[rank].decode(errors="replace").strip():
             lines += ["its last output:", *(f"  {line}" for line in output.splitlines()[-8:])]
+        if self._asserted:
+            return Lost("device assert", "a device-side assert", "\n".join(["a device-side assert", *lines]))
         return Lost("crash", f"a rank {how}", "\n".join(lines))
 
     def stacks(self, ranks: list[int]) -> dict[int, list[str]]:
@@ -111,8 +131,8 @@ class LocalPool(Pool):
     def _start(self, where: Placement) -> None:
         devices = ["cpu"]
         if where.gpus:
-            self._lease = leases.Lease(leases.visible_gpus(placement.gpu_count()), where.gpus)
-            devices = [f"cuda:{index}" for index in self._lease.indices]
+            self.lease = leases.Lease(leases.visible_gpus(placement.gpu_count()), where.gpus)
+            devices = [f"cuda:{index}" for index in self.lease.indices]
         starts = []
         for rank in range(where.world):
             ours, theirs = Pipe()
@@ -136,6 +156,6 @@ class LocalPool(Pool):
         while self._outputs:
             os.close(self._outputs.popitem()[0])
         shutil.rmtree(self._directory, ignore_errors=True)
-        if self._lease:
-            self._lease.release()
+        if self.lease:
+            self.lease.release()
         return codes

@@ -39,7 +39,7 @@ class Patience:
         self._hangs[world] += kind == "hang"
         if self._in_a_row["hang"] >= HANGS_IN_A_ROW or self._hangs[world] >= HANGS_PER_WORLD:
             self._given_up[world] = f"{NOT_RUN} hangs"
-        elif self._in_a_row["crash"] >= CRASHES_IN_A_ROW:
+        elif self._in_a_row["crash"] + self._in_a_row["device assert"] >= CRASHES_IN_A_ROW:
             self._given_up[world] = f"{NOT_RUN} crashes"
 
     def exhausted(self, world: int) -> str | None:

@@ -8,8 +8,11 @@ from collections.abc import Mapping, Sequence
 from multiprocessing.connection import Connection
 from typing import Protocol
 
+import torch
+
 from conformance.cases.case import Case, Grouping
 from conformance.declaration import Adapter
+from conformance.errors import SuiteFault
 from conformance.observation import Lost, Observation, Outcome
 from conformance.runner import wire
 from conformance.runner.arbiter import Arbiter
@@ -17,6 +20,8 @@ from conformance.runner.placement import Placement
 
 # How long the others get once a rank has raised outside a step, where they may wait for it unseen.
 SETUP_GRACE = 0.5
+# The same once a rank's CUDA context is ruined: its part of a collective that has begun will never run.
+RUIN_GRACE = 5.0
 
 
 class Pool(ABC):
@@ -57,7 +62,7 @@ class Pool(ABC):
         while len(seen) < len(requests):
             ready = self.wait(self.channels, deadline)
             if not ready:
-                gave_up = not stepping and any(observation.raised for observation in seen.values())
+                gave_up = any(each.ruined or (each.raised and not stepping) for each in seen.values())
                 return Outcome(seen, None if gave_up else self._hang(seen, arbiter, timeout), arbiter.traffic())
             for rank in sorted(map(self.channels.index, ready)):
                 try:
@@ -68,10 +73,14 @@ class Pool(ABC):
                     for released in arbiter.announce(rank, message):
                         self.send(released, True)
                 else:
+                    if message.suite_fault:
+                        raise SuiteFault(message.suite_fault, torch.__version__)
                     seen[rank] = message
                     arbiter.finish(rank, bool(message.raised and not message.raised.stranded))
                     if message.raised and not stepping:
                         deadline = min(deadline, time.monotonic() + SETUP_GRACE)
+                    if message.ruined:
+                        deadline = min(deadline, time.monotonic() + RUIN_GRACE)
                 for stranded in arbiter.stranded():
                     self.send(stranded, False)
         return Outcome(seen, None, arbiter.traffic())
@@ -100,3 +109,6 @@ class Host(Protocol):
         """Raises ``Missing`` if the case cannot run here."""
 
     def open(self, placement: Placement, environment: Mapping[str, str]) -> Pool: ...
+
+    def gpu(self, pool: Pool | None) -> contextlib.AbstractContextManager[str]:
+        """A GPU on which this process may compute while ``pool`` is idle."""

@@ -7,17 +7,21 @@ import importlib
 import inspect
 import os
 import signal
+from dataclasses import replace
 from typing import Any
 
 import torch
 import torch.distributed as dist
 
+from conformance import torch_internals
 from conformance.cases import layouts
 from conformance.cases.case import Case, Grouping
 from conformance.declaration import Adapter, Shard
 from conformance.loading import Reference
-from conformance.observation import Observation
-from conformance.runner import dtensors, frames, steps, wire
+from conformance.observation import INTERPRETER, Observation
+from conformance.runner import dtensors, frames, interpreter, self_test, steps, wire
+from conformance.runner.devices import DeviceWatch
+from conformance.runner.faults import Faults
 from conformance.runner.tracer import Tracer
 
 # The runner's own deadline comes first, and gives a better message than a back end's.
@@ -45,9 +49,10 @@ def main(channel: wire.Channel) -> None:
 
 
 def _join(start: wire.Start) -> torch.device:
-    os.environ.update(RANK=str(start.rank), LOCAL_RANK=str(start.rank), WORLD_SIZE=str(start.world))
-    torch.set_num_threads(1)
     device = torch.device(start.device)
+    local = start.rank if device.index is None else device.index  # libraries take LOCAL_RANK for their GPU
+    os.environ.update(RANK=str(start.rank), LOCAL_RANK=str(local), WORLD_SIZE=str(start.world))
+    torch.set_num_threads(1)
     if device.type == "cuda":
         torch.cuda.set_device(device)
     elif hasattr(os, "SCHED_BATCH"):
@@ -73,7 +78,7 @@ class Rank:
 
     def __init__(self, channel: wire.Channel, device: torch.device) -> None:
         self.device = device
-        self.tracer = Tracer(self._ask, bridging=dist.get_backend() == "gloo")
+        self.faults = Faults()
         self._channel = channel
         self._groups: dict[Grouping, dist.ProcessGroup] = {}
         self._meshes: dict[object, Any] = {}
@@ -83,24 +88,57 @@ class Rank:
         self._phase = "start"
 
     def serve(self) -> None:
+        broken = self._equip()
         while (request := wire.receive(self._channel)) is not None:
-            wire.send(self._channel, self._answer(request))
+            answer = Observation(suite_fault=broken) if broken else self._answer(request)
+            wire.send(self._channel, answer if broken else self._with_own_state(answer))
         self._teardown.close()
+
+    def _equip(self) -> str | None:
+        """Set the instruments up and try them; return what is wrong with them, if anything."""
+        with contextlib.suppress(Exception), self.faults.ours("trying torch's private APIs"):
+            torch.set_float32_matmul_precision("highest")
+            torch_internals.lift_recompile_limit()
+            self.tracer = Tracer(self._ask, self.device, self.faults)
+            self.watch = DeviceWatch(self.device, self.tracer.is_for_the_host)
+            self_test.run(self.tracer, self.watch, self.device)
+        return self.faults.take()
+
+    def _with_own_state(self, answer: Observation) -> Observation:
+        answer = replace(answer, suite_fault=self.faults.take())
+        try:
+            if self.device.type == "cuda" and not (answer.raised and answer.raised.stranded):
+                torch.cuda.synchronize(self.device)
+        except RuntimeError as error:
+            return replace(answer, raised=answer.raised or frames.raised(error, "forward"), ruined=True)
+        return answer
+
+    def mend_interpreter(self) -> None:
+        with self.faults.ours("mending Triton's interpreter"):
+            interpreter.mend(self._launch)
+
+    def _launch(self, kernel: str, arguments: list[Any]) -> contextlib.AbstractContextManager[None]:
+        self.tracer.bridges.add(INTERPRETER)
+        return self.watch.launch(kernel, arguments)
 
     def adapter(self, reference: Reference, case: Case) -> Adapter:
         """Imported and set up for the case's group, once."""
         if (reference, case.grouping) not in self._ready:
             phase, shard, self._phase = self._phase, self.shard(case), "import"
-            adapter = reference.load()
-            for module in adapter.imports:
-                importlib.import_module(module)
-            self._phase = "setup"
-            made = adapter.setup(shard) if adapter.setup else None
-            if inspect.isgenerator(made):
-                next(made, None)
-                self._teardown.callback(next, made, None)
-            elif isinstance(made, contextlib._GeneratorContextManager):
-                self._teardown.enter_context(made)
+            self.mend_interpreter()
+            with self.watch.watching("setup"):  # for the tensors that it makes now and uses later
+                adapter = reference.load()
+                for module in adapter.imports:
+                    importlib.import_module(module)
+                self._phase = "setup"
+                made = adapter.setup(shard) if adapter.setup else None
+                if inspect.isgenerator(made):
+                    next(made, None)
+                    self._teardown.callback(next, made, None)
+                elif isinstance(made, contextlib._GeneratorContextManager):
+                    self._teardown.enter_context(made)
+            self.watch.take()
+            self.mend_interpreter()  # which the import may have turned on
             self._ready[reference, case.grouping], self._phase = adapter, phase
         return self._ready[reference, case.grouping]
 
@@ -108,7 +146,7 @@ class Rank:
         self.tracer.stranded = None
         if isinstance(request, wire.Step):
             assert self._current is not None
-            return steps.perform(request, self._current, self.shard(request.case), self.tracer)
+            return steps.perform(request, self._current, self.shard(request.case), self.tracer, self.watch)
         try:
             if isinstance(request, wire.Errand):
                 self._phase = "a call"

@@ -3,7 +3,7 @@
 import contextlib
 import shlex
 import time
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Iterator
 from typing import Self
 
@@ -14,18 +14,14 @@ from conformance.cases.fitting import Unsupported, fit
 from conformance.judge import checks
 from conformance.judge.evidence import Evidence, Finding
 from conformance.loading import Implementation
-from conformance.observation import BAD, ONCE, STEPS, Observation, Outcome, Raised
-from conformance.report.model import CaseRun, Result
+from conformance.observation import BAD, INTERPRETER, ONCE, STEPS, WATCHED, Observation, Outcome, Raised
+from conformance.report.model import CaseRun, HostSync, Result
 from conformance.runner import placement, wire
 from conformance.runner.local import LocalHost
 from conformance.runner.patience import Patience
 from conformance.runner.placement import Missing, Placement
 from conformance.runner.pool import Host, Pool
 from conformance.settings import DEFAULT_TIMEOUT, Settings
-
-INTERPRETER_LIMIT = (
-    "out of bound, but Triton's interpreter cannot judge bf16: it neither computes nor rounds as a GPU does"
-)
 
 
 class Runner:
@@ -70,37 +66,31 @@ class Runner:
             self._drop_pool(gently=False)
             raise
         strict = self.settings.strict or implementation.strict
-        with _plain_torch():
-            findings = checks.judge(Evidence(case, outcomes, seed, strict, where.device_type))
-        if implementation.interpreted and where.device_type == "cpu" and case.dtype == "bf16":
-            failures = [
-                check for check in ("loss", "gradient") if check in findings and findings[check].status == "failed"
-            ]
-            findings |= dict.fromkeys(failures, Finding("skipped", INTERPRETER_LIMIT))
+        with _plain_torch(), self._host.gpu(self._pool) if where.gpus else contextlib.nullcontext("cpu") as device:
+            findings = checks.judge(Evidence(case, outcomes, seed, strict, device))
         return self._record(implementation, case, findings, where, outcomes)
 
     def _observe(
         self, implementation: Implementation, case: Case, seed: int, where: Placement, patience: Patience
     ) -> dict[str, Outcome]:
-        if (failure := self._prepare(implementation, case, where)) is not None:
-            patience.record(case.grouping.world, failure.lost.kind if failure.lost else "crash")
-            self._drop_pool(gently=False)
-            return {ONCE: failure}
         outcomes: dict[str, Outcome] = {}
-        for step in STEPS[case.probe]:
+        for step in (*([WATCHED] if case.watched else []), *STEPS[case.probe]):
+            if (failure := self._prepare(implementation, case, where)) is not None:
+                patience.record(case.grouping.world, failure.lost.kind if failure.lost else "crash")
+                self._drop_pool(gently=False)
+                return {ONCE: failure}
             assert self._pool is not None
-            first_call, self._warm, began = not self._warm, True, time.monotonic()
+            first_call, began = not self._warm, time.monotonic()
             timeout = patience.timeout(first_call) + (case.patience - 1) * self.settings.timeout
             outcome = self._pool.run(wire.Step(case, seed, step), timeout)
-            if first_call:
+            if first_call and (step != WATCHED or outcome.lost):  # which compiles nothing
+                self._warm = True
                 patience.first_call_took(time.monotonic() - began, outcome.lost)
-            asserted = step == BAD and where.device_type == "cuda"
-            outcomes[step] = _as_exception(outcome, case) if asserted else outcome
-            # Ranks that ended differently may be out of step, and a device assert ruins its context.
-            ruined = asserted or (where.device_type == "cuda" and not outcome.finished)
-            if ruined or outcome.leaks or not (outcome.finished or outcome.refused):
+            # Ranks that ended differently may be out of step.
+            if outcome.ruined or outcome.leaks or not (outcome.finished or (outcome.refused and step != WATCHED)):
                 self._drop_pool(gently=False)
-            if self._pool is None or not outcome.finished:
+            outcome = outcomes[step] = _as_exception(outcome, case) if step == BAD else outcome
+            if step != WATCHED and (self._pool is None or not outcome.finished):
                 break
         patience.record(case.grouping.world, outcome.lost.kind if outcome.lost else None)
         return outcomes
@@ -152,8 +142,8 @@ class Runner:
             for check, finding in findings.items()
         )
         bridges = {name for outcome in outcomes.values() for o in outcome.observations.values() for name in o.bridges}
-        notes = [f"{name} was bridged: NCCL has it and gloo does not" for name in sorted(bridges)]
-        if where and where.device_type == "cpu" and implementation.adapter.cpu_env.get("TRITON_INTERPRET") == "1":
+        notes = [f"{name} was bridged: NCCL has it and gloo does not" for name in sorted(bridges - {INTERPRETER})]
+        if INTERPRETER in bridges:
             notes.append("bridge: its kernels ran in Triton's interpreter")
         notes += filter(None, [case.note, implementation.adapter.note] if where else [])
         traffic = outcomes[ONCE].traffic if outcomes and outcomes[ONCE].finished else None
@@ -168,6 +158,7 @@ class Runner:
             collectives={"count": traffic.counts, "bytes": traffic.bytes} if traffic else None,
             notes=tuple(notes),
             results=results,
+            host_syncs=_host_syncs(outcomes.get(WATCHED)),
         )
 
     def _replay_command(self, implementation: Implementation, case: Case) -> str:
@@ -180,9 +171,17 @@ class Runner:
         return shlex.join(words + (["--strict"] if settings.strict else []))
 
 
+def _host_syncs(outcome: Outcome | None) -> tuple[HostSync, ...] | None:
+    """Those of the rank that makes most."""
+    if outcome is None or not outcome.finished:
+        return None
+    syncs = max((seen.payload.syncs for seen in outcome.observations.values()), key=len)
+    return tuple(HostSync(sync.what, sync.where, sync.phase, count) for sync, count in Counter(syncs).items())
+
+
 def _as_exception(outcome: Outcome, case: Case) -> Outcome:
     """NCCL's watchdog aborts a rank whose kernel asserted. For a bad class id, that is raising."""
-    if outcome.lost is None or "device-side assert" not in outcome.lost.message:
+    if outcome.lost is None or outcome.lost.kind != "device assert":
         return outcome
     raised = Observation(raised=Raised("forward", "a device-side assert", "the GPU", ""))
     return Outcome(dict.fromkeys(range(case.grouping.world), raised) | outcome.observations)

@@ -7,15 +7,18 @@ import torch.distributed as dist
 
 from conformance.cases import inputs
 from conformance.declaration import Adapter, Shard
-from conformance.observation import BAD, INTERLEAVED, OTHER, TWICE, Call, Observation
+from conformance.observation import BAD, INTERLEAVED, OTHER, TWICE, WATCHED, Call, Observation
 from conformance.runner import frames
+from conformance.runner.devices import DeviceWatch
 from conformance.runner.invocation import Invocation
 from conformance.runner.tracer import Tracer
 from conformance.runner.wire import Step
 
 
-def perform(step: Step, adapter: Adapter, shard: Shard, tracer: Tracer) -> Observation:
-    script = _Script(step, adapter, shard, tracer)
+def perform(step: Step, adapter: Adapter, shard: Shard, tracer: Tracer, watch: DeviceWatch) -> Observation:
+    script = _Script(step, adapter, shard, tracer, watch if step.name == WATCHED else None)
+    if not step.case.watched:
+        watch.forget()
     before = _global_state(shard)
     raised = None
     try:
@@ -30,12 +33,12 @@ def perform(step: Step, adapter: Adapter, shard: Shard, tracer: Tracer) -> Obser
     leak = f"left global state changed: {', '.join(changed)}" if changed else None
     if "the process group" in changed:
         leak = "destroyed the process group"
-    return Observation(script.calls(), raised, leak, tuple(sorted(tracer.bridges)))
+    return Observation(script.calls(), raised, leak, tuple(sorted(tracer.bridges)), watch.take())
 
 
 class _Script:
-    def __init__(self, step: Step, adapter: Adapter, shard: Shard, tracer: Tracer) -> None:
-        self.phase = "setup"
+    def __init__(self, step: Step, adapter: Adapter, shard: Shard, tracer: Tracer, watch: DeviceWatch | None) -> None:
+        self.phase, self._watch = "setup", watch
         self._step, self._adapter, self._shard, self._tracer = step, adapter, shard, tracer
         self._earlier: list[Call] = []
         self._invocations: list[Invocation] = []
@@ -62,7 +65,7 @@ class _Script:
         case, seed = self._step.case, self._step.seed
         group = case.grouping.locate(dist.get_rank())[0]
         made = [inputs.make(case, seed, group, variant, bad=self._step.name == BAD) for variant in variants]
-        fresh = [Invocation(self._adapter, case, whole, self._shard, self._tracer) for whole in made]
+        fresh = [Invocation(self._adapter, case, whole, self._shard, self._tracer, self._watch) for whole in made]
         self._invocations += fresh
         self.phase = "forward"
         for invocation in fresh:
@@ -75,7 +78,7 @@ class _Script:
         self.phase = "backward"
         if roots := [root for invocation in invocations for root in invocation.roots()]:
             values, upstream = zip(*roots, strict=True)
-            with self._tracer.phase("backward"):
+            with self._tracer.phase("backward"), invocations[0].watched("backward"):
                 torch.autograd.backward(values, upstream, retain_graph=retain)
         for invocation in invocations:
             invocation.after_backward()

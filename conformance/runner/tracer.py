@@ -1,47 +1,29 @@
-"""Seeing each collective of a rank before it is sent.
-
-Every collective passes the dispatcher as a ``c10d`` op, and every op passes the BackendSelect key, which
-these ops don't use. A kernel there sees calls from custom ops, other threads and compiled code, all of
-which a ``TorchDispatchMode`` would miss, and it leaves ``torch.compile`` on.
-"""
+"""Seeing each collective of a rank before it is sent."""
 
 import contextlib
 import functools
-import os
-import sys
 import threading
 from collections.abc import Callable, Iterator
 from typing import Any
 
 import torch
 import torch.distributed as dist
-from torch import Tensor
 
-from conformance.runner import bridges, frames
+from conformance import torch_internals
+from conformance.runner import bridges, collectives
+from conformance.runner.faults import Faults
 from conformance.runner.wire import Collective
+from conformance.torch_internals import Arguments
 
-# By c10d op: the collective's name, the argument that it sends, and those that NCCL needs contiguous.
-_OPS = {
-    "allreduce_": ("all_reduce", "tensors", ["tensors"]),
-    "allreduce_coalesced_": ("all_reduce", "tensors", ["tensors"]),
-    "broadcast_": ("broadcast", "tensors", ["tensors"]),
-    "reduce_": ("reduce", "tensors", ["tensors"]),
-    "allgather_": ("all_gather", "input_tensors", ["input_tensors"]),
-    "allgather_coalesced_": ("all_gather_coalesced", "input_list", []),
-    "_allgather_base_": ("all_gather_into_tensor", "input_tensor", ["input_tensor", "output_tensor"]),
-    "allgather_into_tensor_coalesced_": ("all_gather_into_tensor", "inputs", ["inputs", "outputs"]),
-    "reduce_scatter_": ("reduce_scatter", "input_tensors", ["output_tensors"]),
-    "_reduce_scatter_base_": ("reduce_scatter_tensor", "input_tensor", ["input_tensor", "output_tensor"]),
-    "reduce_scatter_tensor_coalesced_": ("reduce_scatter_tensor", "inputs", ["inputs", "outputs"]),
-    "gather_": ("gather", "input_tensors", ["input_tensors"]),
-    "scatter_": ("scatter", "output_tensors", ["output_tensors"]),
-    "alltoall_": ("all_to_all", "input_tensors", ["input_tensors", "output_tensors"]),
-    "alltoall_base_": ("all_to_all_single", "input", ["input", "output"]),
-    "barrier": ("barrier", None, []),
-    "send": ("send", "tensors", []),
-    "recv_": ("recv", None, []),
-}
-_REDUCE_OPS = {value.value: name for name, value in dist.ReduceOp.RedOpType.__members__.items()}
+# A process group's methods that reduce, and which of their arguments holds the terms.
+_REDUCING = dict.fromkeys(("allreduce", "allreduce_coalesced", "reduce"), 0) | dict.fromkeys(
+    ("reduce_scatter", "_reduce_scatter_base", "reduce_scatter_tensor_coalesced"), 1
+)
+_REDUCING |= dict.fromkeys(("reduce_scatter_single", "reduce_scatter_single_coalesced"), 1)
+_FUNCTIONAL = [
+    *("all_reduce", "all_reduce_", "all_reduce_coalesced", "all_reduce_coalesced_"),
+    *("reduce_scatter_tensor", "reduce_scatter_tensor_coalesced"),
+]
 
 
 class Stranded(RuntimeError):
@@ -49,15 +31,17 @@ class Stranded(RuntimeError):
 
 
 class Tracer:
-    def __init__(self, ask: Callable[[Collective], bool], bridging: bool) -> None:
+    def __init__(self, ask: Callable[[Collective], bool], device: torch.device, faults: Faults) -> None:
         self.stranded: Stranded | None = None
         self.bridges: set[str] = set()
-        self._ask, self._bridging = ask, bridging
+        self._ask, self._device, self._faults = ask, device, faults
+        self._gloo = dist.get_backend() == "gloo"
         self._phase: str | None = None
+        self._reduction = "SUM"  # of the call in progress, as it was seen above the dispatcher
+        self._host_groups: set[str] = set()
+        self._deliveries: dict[dist.Work, Callable[[], None]] = {}
         self._lock = threading.RLock()
-        self._library = self._install()
-        if bridging:
-            bridges.patch_premul_sum(self.bridges.add)
+        self._hooks = self._install()
 
     @contextlib.contextmanager
     def phase(self, name: str | None) -> Iterator[None]:
@@ -69,98 +53,116 @@ class Tracer:
             self._phase = before
 
     @contextlib.contextmanager
+    def recording(self) -> Iterator[list[Collective]]:
+        """Trace into a list, and ask nobody."""
+        seen: list[Collective] = []
+        ask, self._ask = self._ask, lambda collective: seen.append(collective) is None  # type: ignore[func-returns-value]
+        try:
+            with self.phase("suite"):
+                yield seen
+        finally:
+            self._ask = ask
+            self.bridges.clear()
+
+    @contextlib.contextmanager
     def removed(self) -> Iterator[None]:
-        """For timing: even untraced, a collective would pay for the kernel."""
-        self._library._destroy()
+        """For timing: even untraced, a collective would pay for the hooks."""
+        self._hooks.close()
         try:
             yield
         finally:
-            self._library = self._install()
+            self._hooks = self._install()
 
-    def _install(self) -> torch.library.Library:
-        library = torch.library.Library("c10d", "IMPL")
-        for name in _OPS:
-            op = getattr(torch.ops.c10d, name).default
-            library.impl(name, functools.partial(self._intercept, name, op), "BackendSelect", with_keyset=True)
-        return library
+    def is_for_the_host(self, group: dist.ProcessGroup) -> bool:
+        """Whether the loss made this group with gloo by name, so that it is gloo beside NCCL too."""
+        return group.group_name in self._host_groups
 
-    def _intercept(self, name: str, op: Any, keys: Any, *values: Any, **keywords: Any) -> Any:
-        arguments = dict(zip((a.name for a in op._schema.arguments), values, strict=False)) | keywords
-        keys = keys.remove(torch._C.DispatchKey.BackendSelect)
-        real = not any(tensor.is_meta for value in arguments.values() for tensor in _tensors(value))
-        with self._lock:
-            if self._phase is not None and real:
-                if self.stranded or not self._ask(_describe(name, arguments, self._phase)):
-                    self.stranded = Stranded("stopped by the suite: this collective could never finish")
-                    raise self.stranded
-                bridge = bridges.find(name, arguments) if self._bridging else None
-                if bridge is not None:
-                    self.bridges.add(bridge.label)
-                    with self.phase(None):
-                        return bridge.run(op, arguments)
-        return op.redispatch(keys, *values, **keywords)
+    def _install(self) -> contextlib.ExitStack:
+        hooks = [
+            torch_internals.intercepted("c10d", list(collectives.FORMS), self._intercept),
+            torch_internals.intercepted("_c10d_functional", _FUNCTIONAL, self._functional),
+            torch_internals.on_new_group(self._new_group),
+            torch_internals.replaced(dist.Work, "wait", self._waiting),
+        ]
+        for name, terms in _REDUCING.items():
+            if hasattr(dist.ProcessGroup, name):
+                hooks.append(
+                    torch_internals.replaced(dist.ProcessGroup, name, functools.partial(self._reducing, terms))
+                )
+        with contextlib.ExitStack() as stack:
+            for hook in hooks:
+                stack.enter_context(hook)
+            return stack.pop_all()
 
+    def _new_group(self, group: Any, backend: str | None) -> None:
+        if isinstance(group, dist.ProcessGroup) and "gloo" in str(backend).lower():
+            self._host_groups.add(group.group_name)
 
-def _tensors(value: Any) -> list[Tensor]:
-    if isinstance(value, list | tuple):
-        return [tensor for item in value for tensor in _tensors(item)]
-    return [value] if isinstance(value, Tensor) else []
+    def _reducing(self, terms: int, method: Any) -> Any:
+        """Only up here can PREMUL_SUM's factor be read, and in torch 2.8 any reduction."""
 
+        def call(group: Any, *values: Any, **keywords: Any) -> Any:
+            given = [*values, *keywords.values()]
+            options = next((value for value in given if hasattr(value, "reduceOp")), None)
+            plain = (value for value in given if isinstance(value, dist.ReduceOp))
+            reduction = options.reduceOp if options else next(plain, dist.ReduceOp.SUM)
+            self._reduction = getattr(reduction, "op", reduction).name
+            if self._gloo and options and self._reduction == "PREMUL_SUM":
+                self.bridges.add("PREMUL_SUM")
+                scaled = bridges.premultiplied(values[terms], torch_internals.premul_factor(reduction), terms == 0)
+                values, options.reduceOp = (*values[:terms], scaled, *values[terms + 1 :]), dist.ReduceOp.SUM
+            return method(group, *values, **keywords)
 
-def _describe(op: str, arguments: dict[str, Any], phase: str) -> Collective:
-    name, sent_name, contiguous = _OPS[op]
-    group = dist.ProcessGroup.unbox(arguments["process_group"])
-    members = tuple(dist.get_process_group_ranks(group))
-    sent = _tensors(arguments.get(sent_name or ""))
-    signature = [("op", name)]
-    if "reduce_op" in arguments:
-        signature.append(("reduction", _REDUCE_OPS[arguments["reduce_op"].op()]))
-    if "root_rank" in arguments:
-        signature.append(("root", str(arguments["root_rank"])))
-    if sent:
-        signature.append(("dtype", str(sent[0].dtype).removeprefix("torch.")))
-    # Ranks may send different amounts where they name all the amounts, or exchange them pair by pair.
-    sized = _tensors(arguments["output_tensors"]) if op == "allgather_" else sent
-    if sized and not (op == "alltoall_" or arguments.get("input_split_sizes") or arguments.get("output_split_sizes")):
-        signature.append(("size", "+".join(str(tensor.numel()) for tensor in sized)))
+        return call
 
-    refusal = None
-    if not all(_dense(tensor) for argument in contiguous for tensor in _tensors(arguments[argument])):
-        refusal = "a tensor is not contiguous"
-    elif any(tensor.dtype == torch.int16 for tensor in sent):
-        refusal = "it has no int16"
-    elif dict(signature).get("reduction") in ("BAND", "BOR", "BXOR"):
-        refusal = "it has no bitwise reductions"
-    elif op == "allgather_" and sized[group.rank()].numel() != sent[0].numel():
-        refusal = "the input differs in size from its place in the output"
+    def _functional(self, op: Any, arguments: Arguments, proceed: Any) -> Any:
+        self._reduction = str(arguments["reduce_op"]).upper()
+        return proceed()
 
-    if peer := [arguments[key] for key in ("dst", "src") if key in arguments]:
-        members = (dist.get_rank(), members[peer[0]])
-    return Collective(
-        group=group.group_name,
-        members=members,
-        signature=tuple(signature),
-        bytes=sum(tensor.numel() * tensor.element_size() for tensor in sent),
-        phase=phase,
-        where=_caller(),
-        refusal=refusal,
-        paired=bool(peer),
-    )
+    def _waiting(self, wait: Any) -> Any:
+        def call(work: dist.Work, *values: Any, **keywords: Any) -> Any:
+            result = wait(work, *values, **keywords)
+            if deliver := self._deliveries.pop(work, None):
+                deliver()
+            return result
 
+        return call
 
-def _dense(tensor: Tensor) -> bool:
-    """NCCL's test, which channels-last tensors pass too."""
-    formats = {4: torch.channels_last, 5: torch.channels_last_3d}
-    return tensor.is_contiguous() or tensor.is_contiguous(
-        memory_format=formats.get(tensor.ndim, torch.contiguous_format)
-    )
+    def _intercept(self, op: Any, arguments: Arguments, proceed: Any) -> Any:
+        name = torch_internals.op_name(op)
+        with self._lock, torch_internals.unobserved():
+            if any(tensor.is_meta for tensor in collectives.tensors_in(list(arguments.values()))):
+                return proceed()
+            if self._phase is not None:
+                self._announce(name, arguments, self._phase)
+            if self._gloo and (bridge := bridges.find(name, arguments)):
+                self.bridges.add(bridge.label)
+                with self.phase(None):
+                    result, deliver = bridge.run(op, arguments)
+                if deliver:
+                    self._deliveries[torch_internals.work_of(result)] = deliver
+                return result
+        return proceed()
 
+    def _announce(self, op: str, arguments: Arguments, phase: str) -> None:
+        with self._faults.ours("reading a collective"):
+            group = torch_internals.group_of(arguments["process_group"])
+        dist.get_process_group_ranks(group)  # raises if the loss has destroyed it, which is no fault of ours
+        with self._faults.ours("reading a collective"):
+            reduction = None
+            if "reduce_op" in arguments:
+                reduction = torch_internals.reduction_of(arguments["reduce_op"]) or self._reduction
+            collective = collectives.describe(op, arguments, reduction, phase, self._objection(op, arguments))
+        if self.stranded or not self._ask(collective):
+            self.stranded = Stranded("stopped by the suite: this collective could never finish")
+            raise self.stranded
 
-def _caller() -> str:
-    frame: Any = sys._getframe()
-    while frame is not None:
-        path = frame.f_code.co_filename
-        if not frames.is_plumbing(path):
-            return f"{os.path.basename(path)}:{frame.f_lineno}"
-        frame = frame.f_back
-    return "a step of autograd"
+    def _objection(self, op: str, arguments: Arguments) -> str | None:
+        """What gloo takes and NCCL does not, unless the group is one that is gloo anywhere."""
+        if self.is_for_the_host(torch_internals.group_of(arguments["process_group"])):
+            return None
+        if collectives.FORMS[op].lacking:
+            return "only gloo has it"
+        if any(tensor.device.type != self._device.type for tensor in collectives.payload(op, arguments)):
+            return "a tensor is on the host"
+        return None

@@ -14,6 +14,7 @@ import torch
 if TYPE_CHECKING:
     from conformance.cases.case import Case
     from conformance.loading import Reference
+    from conformance.observation import Violation
 
 
 class Channel(Protocol):
@@ -65,7 +66,7 @@ class Collective:
     bytes: int
     phase: str
     where: str
-    refusal: str | None  # why NCCL would raise
+    violation: Violation | None  # of NCCL's rules; its message ends a sentence about this collective
     paired: bool  # a send or a receive, which the other members have no part in
 
     def __str__(self) -> str:

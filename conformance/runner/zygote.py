@@ -30,6 +30,7 @@ _RANK_ENVIRONMENT = {
     "OPENBLAS_NUM_THREADS": "1",
     "TORCHINDUCTOR_COMPILE_THREADS": "1",
     "PYTORCH_NVML_BASED_CUDA_CHECK": "1",  # so that an import which asks for CUDA doesn't start it before the fork
+    "TORCH_ALLOW_TF32_CUBLAS_OVERRIDE": "0",  # NVIDIA's images turn TF32 on, with which no fp32 product is in bound
     "GLOO_SOCKET_IFNAME": _LOOPBACK,
     "NCCL_SOCKET_IFNAME": _LOOPBACK,
 }
@@ -83,7 +84,8 @@ class Zygote:
         return os.path.join(self.directory, "zygote.log")
 
     def _environment(self) -> dict[str, str]:
-        return {**os.environ, **_RANK_ENVIRONMENT, **self.extra}
+        inherited = {name: value for name, value in os.environ.items() if name != "NVIDIA_TF32_OVERRIDE"}
+        return inherited | _RANK_ENVIRONMENT | self.extra
 
     def _ask(self, request: object, descriptors: list[int]) -> Any:
         try:

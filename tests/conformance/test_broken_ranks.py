@@ -1,12 +1,15 @@
+import contextlib
 import json
 import os
 import signal
 import subprocess
 import sys
 import time
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import pytest
+import torch
 
 import conformance
 from tests.conftest import ROOT
@@ -151,3 +154,55 @@ def test_signals_leave_no_rank_running_and_runs_at_once_do_not_collide(tmp_path)
     finally:
         for process, _, _ in runs.values():
             process.kill()
+
+
+def asserting_on_bad_ids(logits, target, shard):
+    """As a rank dies under NCCL's watchdog: the cause, then two long backtraces."""
+    if (target >= shard.total).any():
+        print(
+            "CUDA error: device-side assert triggered", *[f"frame #{n}: c10d::Watchdog" for n in range(200)], sep="\n"
+        )
+        sys.stdout.flush()
+        os._exit(134)
+    return gathered(logits, target, shard)
+
+
+def test_a_device_assert_on_a_bad_id_counts_as_raising():
+    report = conformance.check(conformance.adapter()(asserting_on_bad_ids), **TWO_CASES | {"k": "at_the_end"})
+    assert report.ok, str(report)
+
+
+def test_a_fault_of_the_suite_is_not_blamed_on_the_loss_that_hides_it():
+    @conformance.adapter(setup=lambda shard: delattr(sys.modules["conformance.torch_internals"], "reduction_of"))
+    def loss(logits, target, shard):
+        with contextlib.suppress(AttributeError):
+            return gathered(logits, target, shard)
+
+    with pytest.raises(conformance.UsageError, match=r"a fault of the suite on torch .* reading a collective"):
+        conformance.check(loss, **TWO_CASES)
+
+
+def test_a_private_api_that_has_moved_exits_2_at_start_up(python, tmp_path):
+    (tmp_path / "sitecustomize.py").write_text("import torch.distributed as d\ndel d.ProcessGroup.unbox\n")
+    words = ["-m", "conformance", "check", "impls-vocab", "-k", "w1-fp32-classic"]
+    done = python(*words, env=os.environ | {"PYTHONPATH": str(tmp_path)})
+    assert done.returncode == 2
+    assert "a fault of the suite" in done.stdout
+    assert "FAILED" not in done.stdout
+
+
+def test_the_ranks_have_no_tf32_and_no_limit_on_recompiles(monkeypatch):
+    monkeypatch.setenv("NVIDIA_TF32_OVERRIDE", "1")
+
+    @conformance.adapter()
+    def loss(logits, target, shard):
+        assert os.environ["TORCH_ALLOW_TF32_CUBLAS_OVERRIDE"] == "0"
+        assert "NVIDIA_TF32_OVERRIDE" not in os.environ
+        assert torch.get_float32_matmul_precision() == "highest"
+        compiled = torch.compile(lambda x: x + 1, fullgraph=True, dynamic=False, backend="eager")
+        with ThreadPoolExecutor(1) as other_thread:
+            list(other_thread.map(compiled, map(torch.ones, range(12))))
+        return gathered(logits, target, shard)
+
+    report = conformance.check(loss, level="quick", k="w1-fp32-flat and not tail")
+    assert report.ok, str(report)

@@ -12,6 +12,7 @@ import conformance
 from conformance.adapters import ours
 from conformance.plugin import pool_of
 from conformance.runner import leases, placement
+from conformance.runner.local import LocalHost
 from conformance.settings import Settings
 
 GPUS = ["0", "1", "2", "3"]
@@ -82,7 +83,11 @@ def test_few_gpus_are_shared_over_gloo(monkeypatch, backend):
     assert placement.place(4, ours.vocab, Settings(backend=backend, device="cuda")) == placement.Placement("gloo", 4, 2)
 
 
-@pytest.mark.gpu
-def test_the_kernels_conform_on_a_gpu_at_every_world_size():
-    report = conformance.check(level="quick", device="cuda")
-    assert report.ok, str(report)
+def test_the_runner_computes_only_on_a_gpu_that_it_has_leased(monkeypatch, tmp_path):
+    monkeypatch.setattr(placement, "gpu_count", lambda: 2)
+    monkeypatch.setattr(leases.tempfile, "gettempdir", lambda: tmp_path)
+    monkeypatch.delenv("CUDA_VISIBLE_DEVICES", raising=False)
+    someone_elses = leases.Lease(["0"], 1)
+    with LocalHost(Settings()).gpu(None) as device:
+        assert device == "cuda:1"
+    someone_elses.release()

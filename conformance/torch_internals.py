@@ -1,0 +1,181 @@
+"""Everything that the suite needs of torch beyond its public API, with the differences between releases.
+
+``runner.self_test`` tries these when ranks start, so that a release which moved one is not mistaken for a faulty loss.
+"""
+
+import contextlib
+import functools
+from collections.abc import Callable, Iterator
+from typing import Any
+
+import torch
+import torch._dynamo
+import torch.distributed as dist
+import torch.utils._device
+from torch import Tensor
+from torch.distributed import distributed_c10d
+from torch.utils._python_dispatch import TorchDispatchMode
+
+__all__ = ["TorchDispatchMode"]
+
+Arguments = dict[str, Any]
+_KEYS = torch._C.DispatchKey
+_REDUCTIONS = {value.value: name for name, value in dist.ReduceOp.RedOpType.__members__.items()}
+
+
+@contextlib.contextmanager
+def replaced(owner: object, name: str, wrap: Callable[[Any], Any]) -> Iterator[None]:
+    """For the duration, ``owner.name`` is ``wrap`` of what it was."""
+    before = vars(owner)[name]
+    setattr(owner, name, wrap(getattr(owner, name)))
+    try:
+        yield
+    finally:
+        setattr(owner, name, before)
+
+
+# The dispatcher
+
+
+@contextlib.contextmanager
+def intercepted(namespace: str, names: list[str], handler: Callable[[Any, Arguments, Any], Any]) -> Iterator[None]:
+    """Send those of these ops that exist to ``handler(op, arguments, proceed)``; ``proceed()`` runs the real one.
+
+    Every op passes the BackendSelect key, which only factories use. A kernel there sees calls from custom ops, other
+    threads and compiled code, all of which a ``TorchDispatchMode`` would miss, and it leaves ``torch.compile`` on.
+    """
+
+    def kernel(op: Any, keys: Any, *values: Any, **keywords: Any) -> Any:
+        proceed = functools.partial(op.redispatch, keys.remove(_KEYS.BackendSelect), *values, **keywords)
+        return handler(op, named_arguments(op, values, keywords), proceed)
+
+    library, ops = torch.library.Library(namespace, "IMPL"), getattr(torch.ops, namespace)
+    try:
+        for name in (name for name in names if hasattr(ops, name)):
+            library.impl(name, functools.partial(kernel, getattr(ops, name).default), "BackendSelect", with_keyset=True)
+        yield
+    finally:
+        library._destroy()
+
+
+def named_arguments(op: Any, values: tuple[Any, ...], keywords: Arguments) -> Arguments:
+    return dict(zip(_argument_names(op), values, strict=False)) | keywords
+
+
+@functools.cache
+def _argument_names(op: Any) -> list[str]:
+    return [argument.name for argument in op._schema.arguments]
+
+
+@functools.cache
+def written_arguments(op: Any) -> list[str]:
+    return [each.name for each in op._schema.arguments if each.alias_info and each.alias_info.is_write]
+
+
+@functools.cache
+def op_name(op: Any) -> str:
+    """Without namespace or overload."""
+    return op._schema.name.partition("::")[2]
+
+
+def run_body(op: Any, modes: tuple[Any, ...], values: tuple[Any, ...], keywords: Arguments) -> Any:
+    """From within a dispatch mode, run a custom op's CPU kernel so that ``modes`` see what it does."""
+    if not torch._C._dispatch_has_computed_kernel_for_dispatch_key(op.name(), "CPU"):
+        return op(*values, **keywords)
+    with contextlib.ExitStack() as stack:
+        stack.enter_context(torch._C._EnableTorchFunction())
+        stack.enter_context(torch._C._SetExcludeDispatchKeyGuard(_KEYS.Python, False))
+        for mode in modes:
+            stack.enter_context(mode)
+        return op.redispatch(torch._C.DispatchKeySet(_KEYS.CPU), *values, **keywords)
+
+
+@contextlib.contextmanager
+def unobserved() -> Iterator[None]:
+    """Hide what happens inside from all function and dispatch modes."""
+    with torch._C.DisableTorchFunction(), torch.utils._python_dispatch._disable_current_modes():
+        yield
+
+
+def kept_in_backward(mode: Any) -> contextlib.AbstractContextManager[None]:
+    """A function mode is off during any call that it handles, so it would miss all that ``backward()`` runs."""
+
+    def wrap(run: Any) -> Any:
+        def run_with_mode(*values: Any, **keywords: Any) -> Any:
+            active = mode in torch.overrides._get_current_function_mode_stack()
+            with contextlib.nullcontext() if active else mode:
+                return run(*values, **keywords)
+
+        return run_with_mode
+
+    return replaced(torch.autograd, "_engine_run_backward", wrap)
+
+
+def device_in_context() -> torch.device | None:
+    """That of an enclosing ``with torch.device(...)``."""
+    return torch.utils._device.CURRENT_DEVICE
+
+
+def storage_of(tensor: Tensor) -> torch.UntypedStorage | None:
+    """The real memory behind a tensor or a wrapper such as a DTensor, if there is any."""
+    with torch._C.DisableTorchFunction():
+        while hasattr(tensor, "__tensor_flatten__"):
+            tensor = getattr(tensor, tensor.__tensor_flatten__()[0][0])
+        storage = tensor.untyped_storage() if torch._C._has_storage(tensor) else None
+        return None if storage is None or storage.device.type == "meta" else storage
+
+
+# Collectives
+
+
+def group_of(boxed: Any) -> dist.ProcessGroup:
+    return dist.ProcessGroup.unbox(boxed)
+
+
+def named_group(name: Any) -> dist.ProcessGroup:
+    """The group of a functional collective."""
+    if isinstance(name, str):
+        return distributed_c10d._resolve_process_group(name)  # type: ignore[arg-type]
+    return name if isinstance(name, dist.ProcessGroup) else group_of(name)
+
+
+def work_of(boxed: Any) -> dist.Work:
+    return dist.Work.unbox(boxed)
+
+
+def reduction_of(boxed: Any) -> str | None:
+    """The name of a c10d op's reduction. Torch 2.8 cannot tell."""
+    return _REDUCTIONS[boxed.op()] if boxed._has_method("op") else None
+
+
+def premul_factor(reduction: dist.ReduceOp) -> float | Tensor:
+    return reduction.__getstate__()[1]  # type: ignore[index]
+
+
+def on_new_group(notice: Callable[[Any, str | None], None]) -> contextlib.AbstractContextManager[None]:
+    """Call ``notice(group, backend)`` for each group that is made, with the back end that was asked for."""
+
+    def wrap(make: Any) -> Any:
+        def new_group(ranks: Any = None, timeout: Any = None, backend: Any = None, *rest: Any, **keywords: Any) -> Any:
+            group = make(ranks, timeout, backend, *rest, **keywords)
+            notice(group, backend)
+            return group
+
+        return new_group
+
+    return replaced(distributed_c10d, "_new_group_with_tag", wrap)
+
+
+def finished(tensor: Tensor) -> Tensor:
+    """The result of a functional collective, waited for; any other tensor as it is."""
+    return tensor.trigger_wait() if hasattr(tensor, "trigger_wait") else tensor
+
+
+# The compiler
+
+
+def lift_recompile_limit() -> None:
+    """Past the limit, a compiled loss would raise, or silently run eager with its kernels unchecked."""
+    for name in ("recompile_limit", "accumulated_recompile_limit"):
+        # The default, since an assignment holds only for this thread, and CUDA's backward runs on another.
+        torch._dynamo.config._config[name].default = 1 << 20  # type: ignore[attr-defined]
