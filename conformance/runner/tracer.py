@@ -105,7 +105,7 @@ class Tracer:
             given = [*values, *keywords.values()]
             options = next((value for value in given if hasattr(value, "reduceOp")), None)
             plain = (value for value in given if isinstance(value, dist.ReduceOp))
-            reduction = options.reduceOp if options else next(plain, dist.ReduceOp.SUM)
+            reduction: Any = options.reduceOp if options else next(plain, dist.ReduceOp.SUM)
             self._reduction = getattr(reduction, "op", reduction).name
             if self._gloo and options and self._reduction == "PREMUL_SUM":
                 self.bridges.add("PREMUL_SUM")
