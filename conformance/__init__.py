@@ -4,8 +4,10 @@ The pytest plugin imports this package in everybody's test run, so it imports no
 """
 
 from conformance.api import check
-from conformance.declaration import Adapter, Shard, adapter
+from conformance.declaration import Adapter, Shard
+from conformance.declaring import adapter
 from conformance.errors import DeclarationError, UsageError
-from conformance.report.model import Report, Result
+from conformance.report.model import Result
+from conformance.report.report import Report
 
 __all__ = ["Adapter", "DeclarationError", "Report", "Result", "Shard", "UsageError", "adapter", "check"]

@@ -1,15 +1,21 @@
 """The pytest plugin. It loads in everybody's pytest run, so it imports no torch and only adds options."""
 
+import pickle
 import re
-from collections import defaultdict
+from collections.abc import Generator
 from typing import Any
 
 import pytest
 
+from conformance import coverage
+from conformance.ids import CaseId
+from conformance.report.model import CaseRun
+from conformance.report.report import Report
 from conformance.settings import BACKENDS, DEFAULT_TIMEOUT, DEVICES, LEVELS, Settings, parse_world_sizes
+from conformance.wording import printable
 
-# Each test of the suite records which implementation it was for, and whether its loss was judged.
-PROPERTY = "xent_judged"
+RUN = pytest.StashKey[CaseRun]()  # of each of the suite's tests
+_SHARED = pytest.StashKey[dict[str, Any]]()
 
 
 def pytest_addoption(parser: pytest.Parser) -> None:
@@ -34,7 +40,7 @@ def pytest_addoption(parser: pytest.Parser) -> None:
 
 def pytest_configure(config: pytest.Config) -> None:
     if not hasattr(config, "workerinput"):  # under xdist, only the controller sees every report
-        config.pluginmanager.register(_NothingJudged(config))
+        config.pluginmanager.register(_Verdict(config))
 
 
 @pytest.hookimpl(optionalhook=True)
@@ -54,8 +60,8 @@ def pytest_xdist_make_scheduler(config: pytest.Config, log: Any) -> Any:
 
 def pool_of(nodeid: str) -> str:
     """The implementation and number of ranks of one of the suite's tests; any other test stands alone."""
-    found = re.search(r"::test_conforms\[(.*)-w(?:\d+of)?(\d+)s?-\w+-\w+\]", nodeid)
-    return f"{found[1]} on {found[2]}" if found else nodeid
+    found = CaseId.ending(nodeid.partition("::test_conforms[")[2].removesuffix("]"))
+    return f"{found[0]} on {found[1].grouping.world}" if found else nodeid
 
 
 def settings(config: pytest.Config) -> Settings:
@@ -74,30 +80,68 @@ def settings(config: pytest.Config) -> Settings:
     )
 
 
-class _NothingJudged:
-    """Pytest exits 0 when every test skips. A gate must not."""
+def shared(config: pytest.Config) -> dict[str, Any]:
+    """Where the suite leaves what was asked of it. Under xdist, a worker's goes to the controller when it ends."""
+    return config.workeroutput if hasattr(config, "workeroutput") else config.stash.setdefault(_SHARED, {})
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_runtest_makereport(item: pytest.Item, call: pytest.CallInfo[None]) -> Generator[None, Any, Any]:
+    report = yield
+    if call.when == "call" and RUN in item.stash:
+        report.xent_run = pickle.dumps(item.stash[RUN])  # xdist passes on a report's attributes, and JUnit does not
+    return report
+
+
+class _Verdict:
+    """Gathers the suite's results from its tests, and concludes as the command does."""
 
     def __init__(self, config: pytest.Config) -> None:
-        self._config = config
-        self._judged: dict[str, bool] = defaultdict(bool)
-        self._problems: list[str] = []
+        self._config, self._report = config, Report()
+        self._outputs = [shared(config)]
 
+    @pytest.hookimpl(tryfirst=True)
     def pytest_runtest_logreport(self, report: pytest.TestReport) -> None:
-        for key, value in report.user_properties:
-            if key == PROPERTY and isinstance(value, list | tuple):
-                subjects, judged = value
-                for subject in subjects:
-                    self._judged[subject] |= judged
+        if pickled := getattr(report, "xent_run", None):
+            run: CaseRun = pickle.loads(pickled)
+            self._report.runs.append(run)
+            for plugin in self._config.pluginmanager.get_plugins():
+                if type(plugin).__name__ == "LogXML":  # outside the root folder, pytest would give no class
+                    plugin.node_reporter(report).add_attribute("classname", printable(run.implementation))
+
+    @pytest.hookimpl(optionalhook=True)
+    def pytest_testnodedown(self, node: Any, error: object) -> None:
+        self._outputs.append(getattr(node, "workeroutput", {}))
 
     def pytest_sessionfinish(self, session: pytest.Session) -> None:
-        if session.exitstatus != pytest.ExitCode.OK or self._config.option.collectonly:
+        report, option = self._report, self._config.option
+        report.problems += dict.fromkeys(p for output in self._outputs for p in output.get("xent_problems", ()))
+        asked = next((pickle.loads(output["xent_asked"]) for output in self._outputs if "xent_asked" in output), None)
+        if option.collectonly or getattr(option, "setuponly", False):
             return
-        self._problems = [f"nothing was judged of {name}" for name, judged in self._judged.items() if not judged]
-        if self._config.option.xent_impl and not self._judged:
-            self._problems = ["--xent-impl was given, but no case ran: add --pyargs conformance.suite"]
-        if self._problems:
+        nothing_ran = session.exitstatus == pytest.ExitCode.NO_TESTS_COLLECTED
+        # Among a project's own tests, a selection may leave out all of the default losses.
+        if asked and (report.runs or option.xent_impl or option.xent_logits or nothing_ran):
+            coverage.conclude(report, asked)
+            report.complete = not (session.shouldstop or session.exitstatus == pytest.ExitCode.INTERRUPTED) or bool(
+                report.failures
+            )
+        elif option.xent_impl and not asked and not report.problems:
+            report.problems.append("--xent-impl was given, but no case ran: add --pyargs conformance.suite")
+        passing = session.exitstatus == pytest.ExitCode.OK or nothing_ran
+        if report.problems and (passing or not asked):
             session.exitstatus = 2
 
-    def pytest_terminal_summary(self, terminalreporter: pytest.TerminalReporter) -> None:
-        for problem in self._problems:
-            terminalreporter.write_line(f"conformance: {problem}", red=True)
+    @pytest.hookimpl(wrapper=True, tryfirst=True)
+    def pytest_terminal_summary(self, terminalreporter: pytest.TerminalReporter) -> Generator[None, None, None]:
+        """The suite's failures are shown by cause, in place of one by one."""
+        failed = terminalreporter.stats.get("failed", [])
+        everything = list(failed)
+        failed[:] = [each for each in failed if not hasattr(each, "xent_run")]
+        try:
+            yield
+        finally:
+            failed[:] = everything
+        if self._report.runs or self._report.problems:
+            terminalreporter.section("conformance")
+            terminalreporter.write(str(self._report).lstrip("\n"))

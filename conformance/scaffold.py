@@ -6,8 +6,8 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
-from conformance import loading
 from conformance.errors import UsageError, suggest
+from conformance.loading import reading
 
 # What libraries call things, as patterns for a whole parameter name, and what the adapter passes.
 _SHARD = {
@@ -39,7 +39,7 @@ def write(spec: str, output: str | None) -> tuple[str, Path | None]:
     source, _, name = spec.rpartition(":")
     if not source or not name:
         raise UsageError(f"init takes package.module:function or path/file.py:function, got {spec!r}")
-    module = loading.open_module(source)
+    module, _ = reading.open_module(source)
     function = getattr(module, name, None)
     if not callable(function):
         public = [key for key, value in vars(module).items() if callable(value) and not key.startswith("_")]

@@ -1,4 +1,4 @@
-"""What a run is asked to do, whichever door it came through."""
+"""What a run is asked to do, whether by the command, pytest or Python."""
 
 import math
 import os
@@ -8,6 +8,8 @@ from dataclasses import dataclass
 from conformance.errors import UsageError, suggest
 from conformance.selection import compile_expression
 
+# Of the cases and checks. It goes up with each release that adds any; see docs/gating.md.
+EDITION = 2
 LEVELS = ("quick", "standard", "full")
 BACKENDS = ("auto", "nccl", "gloo", "ucc")
 DEVICES = ("auto", "cpu", "cuda")
@@ -58,6 +60,14 @@ class Settings:
         if self.logits is not None and not os.path.isfile(self.logits):
             why = "is not a file" if os.path.exists(self.logits) else "does not exist"
             raise UsageError(f"the logits file {self.logits} {why}")
+
+    def replay_flags(self, with_logits: bool) -> list[str]:
+        """What ``conformance replay`` needs to run a case as this run does, but for the seed."""
+        words = ["--backend", self.backend] if self.backend != "auto" else []
+        words += ["--device", self.device] if self.device != "auto" else []
+        words += ["--timeout", f"{self.timeout:g}"] if self.timeout != DEFAULT_TIMEOUT else []
+        words += ["--logits", str(self.logits)] if with_logits else []
+        return words + (["--strict"] if self.strict else [])
 
     @property
     def worlds(self) -> tuple[int, ...]:

@@ -6,8 +6,7 @@ import sys
 from collections import defaultdict
 from pathlib import Path
 
-from conformance.report import json_format
-from conformance.report.model import Report
+from conformance.report.report import Report, load
 from libraries import page
 from libraries.environments import ENVIRONMENTS, ROOT, activated, build
 from libraries.findings import explain
@@ -30,7 +29,7 @@ def main() -> int:
                 print(f"checking {name}", file=sys.stderr, flush=True)
                 file.unlink(missing_ok=True)
                 _run(python, "-m", "conformance", "check", name, *page.FLAGS.split(), "--json", str(file))
-            report = reports[name] = json_format.load(file)
+            report = reports[name] = load(file)
             complaints += report.problems
             found = {(run.case, r.check): explain(run, r) for run in report.runs for r in run.failures}
             complaints += [f"{name}: nothing explains {check} in {case}" for (case, check), f in found.items() if not f]

@@ -4,7 +4,9 @@ import textwrap
 from collections import Counter, defaultdict
 
 from conformance.adapters import BUILT_IN
-from conformance.report.model import CORE_CHECKS, JUDGED, OTHER_CHECKS, Report
+from conformance.checks import CHECKS
+from conformance.report.model import JUDGED
+from conformance.report.report import Report
 from libraries.findings import FINDINGS, explain
 
 FLAGS = "--level quick --world-sizes 1,2,4 --backend gloo"
@@ -13,7 +15,7 @@ FLAGS = "--level quick --world-sizes 1,2,4 --backend gloo"
 def render(reports: dict[str, Report], confirmed: dict[str, dict[str, tuple[str, str]]]) -> str:
     findings = [finding for finding in FINDINGS if finding.script in confirmed]
     numbers = {finding.script: number for number, finding in enumerate(findings, 1)}
-    checks, machine = CORE_CHECKS + OTHER_CHECKS, reports["impls"].environment
+    checks, machine = list(CHECKS), reports["impls"].environment
     untried = ", ".join(f"`{entry.name}`" for entry in BUILT_IN if entry.untried)
     lines = [
         "# Libraries",

@@ -6,7 +6,6 @@ from dataclasses import dataclass
 from importlib import metadata
 from typing import Self
 
-from conformance.declaration import LAYOUTS
 from conformance.errors import UsageError
 
 OURS = "xent-conformance"
@@ -100,7 +99,7 @@ def listed() -> list[Listed]:
     entries = {entry.name: entry for entry in BUILT_IN}
     for point in metadata.entry_points(group=ENTRY_POINTS):
         target, _, extras = point.value.partition("[")
-        layout = extras.strip("] ") if extras.strip("] ") in LAYOUTS else "?"
+        layout = extras.strip("] ") or "?"
         distribution = point.dist.name if point.dist else point.name
         entries.setdefault(point.name, Listed(point.name, layout, target.strip(), distribution, foreign=True))
     return list(entries.values())

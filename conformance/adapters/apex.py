@@ -3,7 +3,8 @@
 import torch.distributed as dist
 from torch import Tensor
 
-from conformance.declaration import Shard, adapter
+from conformance.declaration import Shard
+from conformance.declaring import adapter
 
 
 def _make_groups(shard: Shard) -> None:

@@ -2,7 +2,8 @@
 
 from torch import Tensor
 
-from conformance.declaration import Shard, adapter
+from conformance.declaration import Shard
+from conformance.declaring import adapter
 
 
 def _make_groups(shard: Shard) -> None:

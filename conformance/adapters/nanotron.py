@@ -6,7 +6,8 @@ from types import SimpleNamespace
 
 from torch import Tensor
 
-from conformance.declaration import Shard, adapter
+from conformance.declaration import Shard
+from conformance.declaring import adapter
 
 MODULE = "nanotron.parallel.tensor_parallel.functional"
 

@@ -9,7 +9,8 @@ import torch
 from torch import Tensor
 
 from conformance.adapters.isolated import import_alone
-from conformance.declaration import Shard, adapter
+from conformance.declaration import Shard
+from conformance.declaring import adapter
 
 MODULE = "transformer_engine.pytorch.cross_entropy"
 

@@ -4,17 +4,18 @@ import codecs
 import contextlib
 import re
 import tomllib
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from dataclasses import dataclass, field
-from pathlib import Path
 from typing import Any
 
 from conformance.baseline import patterns
 from conformance.errors import UsageError, suggest
-from conformance.report.model import CORE_CHECKS, OTHER_CHECKS
-from conformance.settings import LEVELS
+from conformance.ids import CaseId
+from conformance.report import files
+from conformance.settings import EDITION, LEVELS
 
 FORMAT = 1
+MAX_BYTES = 2**24
 RAN_LISTS = ("checks", "ranks", "dtypes", "families", "unsupported")
 
 
@@ -28,6 +29,7 @@ class Known:
     exceptions: tuple[str, ...]
     reason: str
     line: int
+    ceiling: float | None = None  # on the error over the bound
 
     def covers(self, case_id: str) -> bool:
         return patterns.matches(self.cases, case_id) and not patterns.matches(self.exceptions, case_id)
@@ -43,9 +45,10 @@ class Ran:
     dtypes: tuple[str, ...] = ()
     families: tuple[str, ...] = ()
     unsupported: tuple[str, ...] = ()
+    edition: int | None = None  # if it is not the file's
 
     def spans(self, case_id: str) -> bool:
-        _, ranks, dtype, family = case_id.split("-")
+        _, ranks, dtype, family = CaseId.parse(case_id).parts
         return ranks in self.ranks and dtype in self.dtypes and family in self.families
 
     def has(self, case_id: str) -> bool:
@@ -59,19 +62,27 @@ class Baseline:
     newline: str = "\n"
     known: tuple[Known, ...] = ()
     ran: Mapping[str, Ran] = field(default_factory=dict)  # by the implementation's name, folded
+    edition: int = 1
+
+    @property
+    def names(self) -> set[str]:
+        return {entry.implementation for entry in self.known} | set(self.ran)
+
+    def edition_of(self, name: str) -> int:
+        return self.ran.get(fold(name), Ran()).edition or self.edition
 
 
 def fold(word: str) -> str:
-    return word.strip().lower()
+    return " ".join(word.split()).lower()
 
 
-def read(path: str, may_be_missing: bool = False) -> Baseline:
+def read(path: str, checks: Collection[str], may_be_missing: bool = False) -> Baseline:
     try:
-        data = Path(path).read_bytes()
+        data = files.read(path, "baseline", MAX_BYTES)
         text = data.decode("utf-16" if data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)) else "utf-8-sig")
     except FileNotFoundError:
         if may_be_missing:
-            return Baseline(path)
+            return Baseline(path, edition=EDITION)
         raise UsageError(f"the baseline {path} does not exist; --update-baseline makes it") from None
     except OSError as error:
         raise UsageError(f"cannot read the baseline {path}: {error.strerror}") from None
@@ -79,18 +90,20 @@ def read(path: str, may_be_missing: bool = False) -> Baseline:
         line = data.count(b"\n", 0, error.start) + 1
         raise UsageError(f"{path}, line {line}: this is not UTF-8; save the file with that encoding") from None
     if may_be_missing and not text.strip():
-        return Baseline(path)
+        return Baseline(path, edition=EDITION)
     newline = "\r\n" if "\r\n" in text else "\n"
-    return _Reader(path, re.sub(r"\r\n?", "\n", text).replace("\N{NO-BREAK SPACE}", " ")).baseline(newline)
+    return _Reader(path, re.sub(r"\r\n?", "\n", text).replace("\N{NO-BREAK SPACE}", " "), tuple(checks)).baseline(
+        newline
+    )
 
 
 class _Reader:
-    def __init__(self, path: str, text: str) -> None:
-        self._path, self._text = path, text
+    def __init__(self, path: str, text: str, checks: tuple[str, ...]) -> None:
+        self._path, self._text, self._checks = path, text, checks
 
     def baseline(self, newline: str) -> Baseline:
         content = self._parse()
-        top = self._keys(content, ("format", "known", "ran"), ("format",), 1)
+        top = self._keys(content, ("format", "edition", "known", "ran"), ("format",), 1)
         if str(top["format"]).strip() != str(FORMAT):
             words = f"format {top['format']!r} is not one that this release reads; it reads {FORMAT}"
             raise self._error(self._line("format"), words)
@@ -104,11 +117,29 @@ class _Reader:
         ]
         starts += [self._line("known")] * len(entries)  # for entries written inline
         known = tuple(self._known(entry, start) for entry, start in zip(entries, starts, strict=False))
-        return Baseline(self._path, self._text, newline, known, {fold(n): self._ran(n, t) for n, t in ran.items()})
+        records: dict[str, Ran] = {}
+        for name, table in ran.items():
+            if fold(name) in records:
+                raise self._error(
+                    self._line(f"ran.*(?-i:{re.escape(name)})"), f"{name!r} is there in two spellings; keep one"
+                )
+            records[fold(name)] = self._ran(name, table)
+        return Baseline(self._path, self._text, newline, known, records, self._edition(top, 1) or 1)
+
+    def _edition(self, table: dict[str, Any], start: int) -> int | None:
+        if "edition" not in table:
+            return None
+        if not (given := str(table["edition"]).strip()).isdecimal() or not 1 <= int(given) <= EDITION:
+            words = f"edition {table['edition']!r} is not one that this release has; it has 1 to {EDITION}"
+            raise self._error(self._line("edition", start), words)
+        return int(given)
 
     def _parse(self) -> dict[str, Any]:
-        with contextlib.suppress(tomllib.TOMLDecodeError):
-            return tomllib.loads(self._text)
+        try:
+            with contextlib.suppress(tomllib.TOMLDecodeError):
+                return tomllib.loads(self._text)
+        except RecursionError:
+            raise UsageError(f"{self._path} is not a baseline: it is nested too deeply") from None
         # tomlkit also reads TOML 1.1, and knows the line of an error. A sound file doesn't need it installed.
         import tomlkit
 
@@ -119,24 +150,29 @@ class _Reader:
 
     def _known(self, table: dict[str, Any], start: int) -> Known:
         needed = ("implementation", "check", "cases", "reason")
-        entry = self._keys(table, (*needed, "except"), needed, start)
+        entry = self._keys(table, (*needed, "except", "ceiling"), needed, start)
         for key in ("implementation", "check", "reason"):
             if not isinstance(entry[key], str) or not entry[key].strip():
                 raise self._error(self._line(key, start), f"{key} must be some text in quotes")
         if not (cases := self._strings(entry, "cases", start)):
             raise self._error(self._line("cases", start), "cases is empty")
-        check = self._word(entry["check"], "check", CORE_CHECKS + OTHER_CHECKS, start)
+        check = self._word(entry["check"], "check", self._checks, start)
+        ceiling = entry.get("ceiling")
+        if ceiling is not None and not (type(ceiling) in (int, float) and ceiling > 0):
+            raise self._error(self._line("ceiling", start), "ceiling must be a positive number, with no quotes")
         exceptions = self._strings(entry, "except", start)
-        return Known(fold(entry["implementation"]), check, cases, exceptions, entry["reason"].strip(), start)
+        return Known(fold(entry["implementation"]), check, cases, exceptions, entry["reason"].strip(), start, ceiling)
 
     def _ran(self, name: str, table: dict[str, Any]) -> Ran:
         start = self._line(f"ran\\s*\\.\\s*[\"']?{re.escape(name)}")
-        record = self._keys(table, ("level", *RAN_LISTS), (), start)
+        record = self._keys(table, ("level", "edition", *RAN_LISTS), (), start)
         lists = {key: self._strings(record, key, start) for key in RAN_LISTS}
-        lists["checks"] = tuple(
-            self._word(check, "check", CORE_CHECKS + OTHER_CHECKS, start) for check in lists["checks"]
+        lists["checks"] = tuple(self._word(check, "check", self._checks, start) for check in lists["checks"])
+        return Ran(
+            self._word(str(record.get("level", "quick")), "level", LEVELS, start),
+            **lists,
+            edition=self._edition(record, start),
         )
-        return Ran(self._word(str(record.get("level", "quick")), "level", LEVELS, start), **lists)
 
     def _keys(
         self, table: dict[str, Any], allowed: tuple[str, ...], needed: tuple[str, ...], start: int
@@ -171,6 +207,9 @@ class _Reader:
         items = given if isinstance(given, list) else [given]
         if not all(isinstance(item, str) for item in items):
             raise self._error(self._line(key, start), f"{key} must be text in quotes, or a list of such")
+        if any(patterns.alternatives(item) > patterns.MOST_ALTERNATIVES for item in items):
+            words = f"a pattern's braces make more than {patterns.MOST_ALTERNATIVES:,} combinations; split it"
+            raise self._error(self._line(key, start), words)
         return tuple(fold(item) for item in items)
 
     def _line(self, pattern: str, start: int = 1) -> int:

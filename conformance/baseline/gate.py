@@ -1,15 +1,17 @@
 """Judging results against a baseline."""
 
 import difflib
+import math
 import re
 from collections.abc import Sequence
 from dataclasses import replace
 
+from conformance import planning
 from conformance.baseline import patterns
 from conformance.baseline.document import Baseline, Known, Ran, find_line, fold
-from conformance.cases.plan import plan
+from conformance.declaration import DTYPES
 from conformance.errors import UsageError, suggest
-from conformance.loading import Implementation
+from conformance.loading.resolving import Implementation
 from conformance.report.model import CaseRun, Result
 from conformance.settings import MAX_WORLD_SIZE, Settings
 
@@ -17,10 +19,15 @@ from conformance.settings import MAX_WORLD_SIZE, Settings
 def apply(baseline: Baseline, run: CaseRun) -> CaseRun:
     name = fold(run.implementation)
     entries = [entry for entry in baseline.known if entry.implementation == name and entry.covers(run.case)]
-    ran = baseline.ran.get(name, Ran())
-    results = tuple(_judge(result, entries, ran, baseline.path) for result in run.results)
+    ran, edition = baseline.ran.get(name, Ran()), baseline.edition_of(name)
+    results = []
+    for result in run.results:
+        entry = next((entry for entry in entries if entry.check == result.check), None)
+        results.append(
+            _judge(result, entry, ran, baseline.path) if result.edition <= edition else _excuse(result, entry)
+        )
     notes = list(run.notes)
-    # An entry under an unknown name may be for another run, so it is only pointed out, and only on a failure.
+    # An entry under another name may be for another run, so it is only pointed out, and only on a failure.
     if any(result.status == "failed" for result in results):
         strangers = {
             entry.implementation: entry for entry in baseline.known if entry.implementation not in baseline.ran
@@ -28,13 +35,33 @@ def apply(baseline: Baseline, run: CaseRun) -> CaseRun:
         for close in difflib.get_close_matches(name, strangers.keys() - {name}, cutoff=0.75):
             line = find_line(baseline.text, r"\s*implementation", strangers[close].line)
             notes.append(f"{baseline.path}, line {line}, names {close!r}; did you mean {run.implementation!r}?")
-    return replace(run, results=results, notes=tuple(notes))
+    return replace(run, results=tuple(results), notes=tuple(notes))
 
 
-def _judge(result: Result, entries: list[Known], ran: Ran, path: str) -> Result:
-    entry = next((entry for entry in entries if entry.check == result.check), None)
+def exceeds(result: Result, entry: Known) -> bool:
+    """A failure that no number measures is past any finite ceiling."""
+    return entry.ceiling is not None and (math.inf if result.share is None else result.share) > entry.ceiling
+
+
+def _excuse(result: Result, entry: Known | None) -> Result:
+    """What the baseline cannot know of never gates, whatever its patterns happen to match."""
+    if result.status != "failed":
+        return replace(result, newer=True)
+    return (
+        _known(result, entry) if entry and not exceeds(result, entry) else replace(result, status="xfailed", newer=True)
+    )
+
+
+def _known(result: Result, entry: Known) -> Result:
+    return replace(result, status="xfailed", message=f"{result.message}\nknown: {entry.reason}")
+
+
+def _judge(result: Result, entry: Known | None, ran: Ran, path: str) -> Result:
+    if entry and result.status == "failed" and exceeds(result, entry):
+        message = f"{path}, line {entry.line}, knows of a failure here, but only up to {entry.ceiling:g} x the bound"
+        return replace(result, message=f"{result.message}\n{message}", cause=f"past the ceiling at line {entry.line}")
     if entry and result.status == "failed":
-        return replace(result, status="xfailed", message=f"{result.message}\nknown: {entry.reason}")
+        return _known(result, entry)
     if entry and result.status == "passed":
         message = f"it passes, but {path}, line {entry.line}, expects it to fail: {entry.reason}"
         return replace(
@@ -49,22 +76,36 @@ def _judge(result: Result, entries: list[Known], ran: Ran, path: str) -> Result:
     return result
 
 
-def check_patterns(baseline: Baseline, implementations: Sequence[Implementation]) -> None:
+def check_fit(baseline: Baseline, implementations: Sequence[Implementation], updating: bool) -> None:
+    """Refuse a baseline whose guards would silently be off, or shared."""
+    names: dict[str, str] = {}
+    for each in implementations:
+        if (other := names.setdefault(fold(each.name), each.name)) != each.name:
+            raise UsageError(f"a baseline cannot tell {other!r} from {each.name!r}: give one of them another name")
+    if baseline.names and baseline.names.isdisjoint(names) and not updating:
+        name = implementations[0].name
+        raise UsageError(
+            f"{baseline.path} records nothing of {name!r}{suggest(name, baseline.names) or '.'} "
+            "If it was renamed, rename it there too; if it is new, --update-baseline adds it"
+        )
+    _check_patterns(baseline, implementations)
+
+
+def _check_patterns(baseline: Baseline, implementations: Sequence[Implementation]) -> None:
     """Refuse a pattern that no case could ever match, at any level or world size."""
     for implementation in implementations:
         entries = [entry for entry in baseline.known if entry.implementation == fold(implementation.name)]
         written = [(entry, pattern) for entry in entries for pattern in entry.cases + entry.exceptions]
         named = {int(size) for _, pattern in written for size in re.findall(r"(?:w|of)(\d+)", pattern)}
         worlds = tuple({1, 2, 3, 4, 8} | {size for size in named if 0 < size <= MAX_WORLD_SIZE})
-        ids = [case.id for case in plan(implementation.adapter, Settings("full", worlds))] if written else []
+        cases = planning.problems(implementation.adapter, Settings("full", worlds)) if written else []
         # Every family has an id in every dtype, which an adapter that takes only that dtype runs.
-        ids = list(
-            {re.sub(r"-(fp|bf)\d\d-", f"-{dtype}-", case) for case in ids for dtype in ("fp16", "bf16", "fp32", "fp64")}
-        )
+        every = {replace(case.id, dtype=dtype) for case in cases for dtype in DTYPES}
+        ids = list(map(str, every))
         for entry, pattern in written:
             if "file" in pattern or any(patterns.matches([pattern], case) for case in ids):
                 continue
-            words = {word for case in ids for word in case.split("-")}
+            words = {word for case in every for word in case.parts}
             typo = next((word for word in re.findall(r"\w+", pattern) if not any(word in each for each in words)), None)
             hint = suggest(typo, words) if typo else f"; ids look like {min(ids)}, and * matches any part"
             line = find_line(baseline.text, f".*{re.escape(pattern)}", entry.line)

@@ -3,9 +3,13 @@
 import fnmatch
 import functools
 import itertools
+import math
 import re
 from collections.abc import Collection, Iterable
 
+from conformance.ids import CaseId
+
+MOST_ALTERNATIVES = 20_000  # in one pattern; an update writes at most ranks x dtypes x families
 Box = tuple[frozenset[str], ...]  # the values allowed for each of an id's four parts
 
 
@@ -13,11 +17,19 @@ def matches(patterns: Iterable[str], case_id: str) -> bool:
     return any(_compiled(pattern).match(case_id) for pattern in patterns)
 
 
+def alternatives(pattern: str) -> int:
+    return math.prod(map(len, _choices(pattern)))
+
+
+def _choices(pattern: str) -> list[list[str]]:
+    pieces = re.split(r"\{([^{}]*)\}", "".join(pattern.split()))
+    return [piece.split(",") if index % 2 else [piece] for index, piece in enumerate(pieces)]
+
+
 @functools.cache
 def _compiled(pattern: str) -> re.Pattern[str]:
-    pieces = re.split(r"\{([^{}]*)\}", "".join(pattern.split()))
-    choices = [piece.split(",") if index % 2 else [piece] for index, piece in enumerate(pieces)]
-    return re.compile("|".join(fnmatch.translate("".join(each)) for each in itertools.product(*choices)), re.IGNORECASE)
+    spelled = ("".join(each) for each in itertools.product(*_choices(pattern)))
+    return re.compile("|".join(map(fnmatch.translate, spelled)), re.IGNORECASE)
 
 
 def describe(wanted: Collection[str], avoided: Collection[str], any_ranks: bool) -> tuple[list[str], list[str]]:
@@ -44,8 +56,9 @@ def cover(wanted: Collection[str], avoided: Collection[str], any_ranks: bool) ->
     return spelled
 
 
+@functools.cache
 def _parts(case_id: str) -> tuple[str, ...]:
-    return tuple(case_id.split("-"))
+    return CaseId.parse(case_id).parts
 
 
 def _holds(box: Box, case: tuple[str, ...]) -> bool:

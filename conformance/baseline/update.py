@@ -1,6 +1,9 @@
 """``--update-baseline``: make the file true of this run, and leave the rest of it as people wrote it."""
 
+import bisect
+import math
 import re
+import sys
 import textwrap
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
@@ -9,29 +12,40 @@ from typing import Any
 
 import tomlkit
 
+from conformance import planning
 from conformance.baseline import patterns
-from conformance.baseline.document import FORMAT, RAN_LISTS, Baseline, Ran, fold
-from conformance.cases.plan import plan
-from conformance.loading import Implementation
+from conformance.baseline.document import FORMAT, RAN_LISTS, Baseline, Known, Ran, fold
+from conformance.baseline.gate import exceeds
+from conformance.ids import CaseId, Grouping
+from conformance.loading.resolving import Implementation
 from conformance.report import files
-from conformance.report.model import JUDGED, Report, Result
-from conformance.settings import LEVELS, Settings
+from conformance.report.model import JUDGED, Result, Results
+from conformance.settings import EDITION, LEVELS, Settings
 
 HEADER = f"""\
 # Failures that we know of, and what has run. `conformance check --update-baseline` keeps it true,
 # and keeps your comments and reasons.
 format = {FORMAT}
+edition = {EDITION}
 
 """
 _GONE = "entry-to-remove"
+HEADROOM = 3  # of a ceiling over the largest error seen, for other seeds and machines
+_MAGNITUDES = (30, 3000, sys.float_info.max)  # failures share an entry, and so a ceiling, only within one of these
 
 
-def update(baseline: Baseline, implementations: Sequence[Implementation], report: Report, settings: Settings) -> None:
+def update(baseline: Baseline, implementations: Sequence[Implementation], report: Results, settings: Settings) -> None:
     """``report`` has the results as they were before any baseline."""
     document = tomlkit.parse(baseline.text or HEADER)
+    editions = {name: baseline.edition_of(name) for name in baseline.names}
     for implementation in implementations:
         results = [result for result in report.results if result.implementation == implementation.name]
-        _Updater(baseline, document, implementation, results, settings).run()
+        updater = _Updater(baseline, document, implementation, results, settings)
+        updater.run()
+        editions[fold(implementation.name)] = (
+            EDITION if updater.saw_everything else baseline.edition_of(implementation.name)
+        )
+    _record_editions(baseline, document, editions)
     # Removing a table through tomlkit would take the next entry's comments with it.
     text = re.sub(
         rf"(?im)^[ \t]*\[\[\s*known\s*\]\].*\n((?:[ \t]*(?:#.*)?\n)*)[ \t]*{_GONE} = true\n",
@@ -40,6 +54,18 @@ def update(baseline: Baseline, implementations: Sequence[Implementation], report
     )
     if text != baseline.text:
         files.write(baseline.path, text.replace("\n", baseline.newline))
+
+
+def _record_editions(baseline: Baseline, document: Any, editions: dict[str, int]) -> None:
+    """The file's is the newest. An implementation whose newer cases have not all been taken in keeps its own."""
+    newest = max(editions.values(), default=baseline.edition)
+    if newest != baseline.edition:
+        document[_key(document, "edition")] = newest
+    for name, edition in editions.items():
+        if (None if edition == newest else edition) != baseline.ran.get(name, Ran()).edition:
+            table = _get(_get(document, "ran", tomlkit.table(is_super_table=True)), name, tomlkit.table())
+            table.pop(_key(table, "edition"), None)
+            table.update({} if edition == newest else {"edition": edition})
 
 
 class _Updater:
@@ -57,13 +83,16 @@ class _Updater:
 
         # The cases that this run says nothing of, though the file may.
         before = (
-            {int(re.findall(r"\d+", ranks)[-1]) for ranks in self._ran.ranks if re.search(r"\d", ranks)}
+            {grouping.world for grouping in map(Grouping.read, self._ran.ranks) if grouping}
             if self._ran
             else {1, 2, 3, 4}
         )
         worlds = tuple(before | set(settings.worlds))
-        everything = plan(implementation.adapter, replace(settings, level=self._level, world_sizes=worlds, select=None))
-        self._outside = {case.id for case in everything} - {r.case for r in results if r.status != "skipped"}
+        whole = replace(settings, level=self._level, world_sizes=worlds, select=None)
+        everything = {str(problem.id) for problem in planning.problems(implementation.adapter, whole)}
+        self._outside = everything - {r.case for r in results if r.status != "skipped"}
+        same_worlds = self._ran is None or before <= set(settings.worlds)
+        self.saw_everything = same_worlds and settings.level == self._level and not settings.select
         self._any_ranks = set(worlds) >= {1, 2, 3, 4}
 
     def run(self) -> None:
@@ -73,21 +102,33 @@ class _Updater:
                 continue
             covered = [r for r in self._results if r.check == entry.check and entry.covers(r.case)]
             explained |= {(result.check, result.case) for result in covered}
+            self._move_ceiling(_get(self._document, "known")[index], entry, covered)
             if any(result.status == "passed" for result in covered):
                 still = {r.case for r in covered if r.status == "failed"} | set(filter(entry.covers, self._outside))
                 self._narrow(_get(self._document, "known")[index], entry.check, still)
 
-        fresh: dict[tuple[str, str | None], list[Result]] = defaultdict(list)
+        fresh: dict[tuple[str, str | None, int], list[Result]] = defaultdict(list)
         for result in self._results:
             if result.status == "failed" and (result.check, result.case) not in explained:
-                fresh[result.check, result.cause].append(result)
-        for (check, _), failures in fresh.items():
+                fresh[result.check, result.cause, bisect.bisect_left(_MAGNITUDES, result.share or 0)].append(result)
+        for (check, *_), failures in fresh.items():
             table = tomlkit.table().add("implementation", self._name).add("check", check)
             self._set_cases(table, check, {failure.case for failure in failures})
+            if (ceiling := _ceiling(failures)) is not None:
+                table["ceiling"] = ceiling
             table["reason"] = "".join(filter(str.isprintable, failures[0].message.splitlines()[0]))
             entries = _get(self._document, "known", tomlkit.aot())
             entries.append(table)
         self._record_what_ran()
+
+    def _move_ceiling(self, table: Any, entry: Known, covered: list[Result]) -> None:
+        """Up whenever it is passed. It is first set, or lowered, only by a run that saw all that it covers."""
+        failures = [result for result in covered if result.status == "failed"]
+        ceiling = _ceiling(failures)
+        if any(exceeds(failure, entry) for failure in failures):
+            table[_key(table, "ceiling")] = ceiling or math.inf
+        elif ceiling and self.saw_everything and (entry.ceiling is None or ceiling * HEADROOM < entry.ceiling):
+            table[_key(table, "ceiling")] = ceiling
 
     def _narrow(self, table: Any, check: str, cases: set[str]) -> None:
         if cases:
@@ -110,10 +151,10 @@ class _Updater:
         old = self._ran or Ran()
         judged = [result for result in self._results if result.status in JUDGED]
         _, ranks, dtypes, families = (
-            zip(*(result.case.split("-") for result in judged), strict=True) if judged else [()] * 4
+            zip(*(CaseId.parse(result.case).parts for result in judged), strict=True) if judged else [()] * 4
         )
         seen = {"checks": [r.check for r in judged], "ranks": ranks, "dtypes": dtypes, "families": families}
-        new = Ran(self._level, **{key: tuple(dict.fromkeys((*getattr(old, key), *seen[key]))) for key in seen})
+        new = Ran(self._level, *(tuple(dict.fromkeys((*getattr(old, key), *seen[key]))) for key in seen))
         unsupported = {result.case for result in self._results if result.status == "unsupported"}
         unsupported |= {case for case in self._outside if not old.has(case)}  # of these, nothing says that they ran
         supported = ({result.case for result in self._results} | self._outside) - unsupported
@@ -124,6 +165,11 @@ class _Updater:
         for key in ("level", *RAN_LISTS):
             if self._ran is None or getattr(new, key) != getattr(old, key):
                 table[_key(table, key)] = new.level if key == "level" else _array(getattr(new, key))
+
+
+def _ceiling(failures: list[Result]) -> float | None:
+    shares = [failure.share for failure in failures if failure.share is not None]
+    return float(f"{HEADROOM * max(shares):.2g}") if shares and len(shares) == len(failures) else None
 
 
 def _key(table: Any, name: str) -> str:

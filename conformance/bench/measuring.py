@@ -14,63 +14,74 @@ from typing import Any
 import torch
 import torch.distributed as dist
 
-from conformance.bench.workload import Workload
+from conformance.calling import stage
+from conformance.calling.invocation import Invocation
+from conformance.calling.stage import Stage, Step
 from conformance.cases.case import Case
-from conformance.loading import Reference
+from conformance.cases.tensors import Inputs
+from conformance.loading.references import Reference
 from conformance.runner.rank import Rank
 
 LIMIT = "one read and one clone"
 
 
-def verify(rank: Rank, reference: Reference, case: Case, threads: int) -> str | None:
-    """What is wrong with the result, if anything. This also compiles and warms up."""
+def _unguarded(on: Stage) -> None:
+    on.call(guarded=False)
+
+
+VERIFY = Step("verify", _unguarded, variant=0)
+
+
+def verify(rank: Rank, reference: Reference, case: Case, threads: int) -> None:
+    """One call for the suite to judge. It also compiles and warms up."""
     torch.set_num_threads(threads)
-    workload = Workload(rank.adapter(reference, case), case, rank.shard(case))
-    tensors = workload.fresh_inputs()
-    with workload.context():
-        with rank.tracer.phase("forward"):
-            outputs = workload.forward(tensors)
-        with rank.tracer.phase("backward"):
-            gradients = workload.backward(tensors, outputs)
-    return workload.fault(outputs | gradients)
+    stage.perform(rank, reference, case, 0, VERIFY, rehearsed=False)
+
+
+class _Contender:
+    def __init__(self, rank: Rank, reference: Reference, case: Case) -> None:
+        self._stage = Stage(rank, stage.load(rank, reference, case), case, seed=0)
+        self._inputs: Inputs = self._stage.inputs()
+
+    def fresh(self) -> Invocation:
+        """New inputs for each call, since some losses overwrite them."""
+        return Invocation(self._stage.case, self._inputs, self._stage.shard, guarded=False)
+
+    def time(self, invocation: Invocation) -> list[float]:
+        """Forward and backward, without the suite's own work between them."""
+        with self._stage.context():
+            returned: list[Any] = []
+            forward = _timed([lambda: returned.append(invocation.call(self._stage.function))], self._stage.shard.device)
+            invocation.receive(returned[0])
+            values, upstream = zip(*invocation.roots(), strict=True)
+            leaves = [placed.leaf for placed in invocation.placed.values() if placed.leaf.requires_grad]
+            return forward + _timed([lambda: torch.autograd.grad(values, leaves, upstream)], self._stage.shard.device)
 
 
 def measure(rank: Rank, subjects: dict[str, tuple[Reference, Case]], repeats: int, threads: int) -> dict[str, Any]:
     """By implementation: its seconds forward and backward in each round, its peak memory, and its input's size."""
     torch.set_num_threads(threads)
-    workloads = {
-        name: Workload(rank.adapter(ref, case), case, rank.shard(case)) for name, (ref, case) in subjects.items()
-    }
-    device, first = rank.device, next(iter(workloads.values()))
+    contenders = {name: _Contender(rank, *subject) for name, subject in subjects.items()}
 
-    def call(workload: Workload, tensors: dict[str, torch.Tensor]) -> list[float]:
-        outputs: dict[str, torch.Tensor] = {}
-        with workload.context():
-            steps = (lambda: outputs.update(workload.forward(tensors)), lambda: workload.backward(tensors, outputs))
-            return _timed(steps, device)
-
-    def limit(tensors: dict[str, torch.Tensor]) -> list[float]:
-        logits = next(iter(tensors.values())).detach().flatten()
+    def limit() -> list[float]:
+        logits = next(iter(next(iter(contenders.values())).fresh().placed.values())).tensor.detach().flatten()
         as_floats = logits[: len(logits) // 2 * 2].view(torch.float32)  # whose sum is the fastest read that torch has
-        return _timed((as_floats.sum, logits.clone), device)
+        return _timed((as_floats.sum, logits.clone), rank.device)
 
-    found: dict[str, Any] = {name: {"seconds": []} for name in (*workloads, LIMIT)}
+    found: dict[str, Any] = {name: {"seconds": []} for name in (*contenders, LIMIT)}
     with rank.tracer.removed(), _no_collection():
-        for name, workload in workloads.items():
-            tensors = workload.fresh_inputs()
-            found[name]["inputs"] = sum(tensor.nbytes for tensor in tensors.values())
-            found[name]["peak"] = _peak(functools.partial(call, workload, tensors), device)
-            del tensors
+        for name, contender in contenders.items():
+            invocation = contender.fresh()
+            found[name]["inputs"] = sum(p.tensor.nbytes for p in invocation.placed.values() if p.leaf.requires_grad)
+            found[name]["peak"] = _peak(functools.partial(contender.time, invocation), rank.device)
+            del invocation
         order = list(found)
         for round_ in range(repeats):
             # Each round starts with another one, so that none always follows the same neighbour.
             for name in order[round_ % len(order) :] + order[: round_ % len(order)]:
-                seconds = (
-                    limit(first.fresh_inputs())
-                    if name == LIMIT
-                    else call(workloads[name], workloads[name].fresh_inputs())
+                found[name]["seconds"].append(
+                    limit() if name == LIMIT else contenders[name].time(contenders[name].fresh())
                 )
-                found[name]["seconds"].append(seconds)
     return found
 
 

@@ -3,7 +3,6 @@
 import json
 from collections.abc import Sequence
 from dataclasses import asdict
-from html import escape
 from typing import Any
 
 from rich import box
@@ -11,7 +10,7 @@ from rich.console import Console
 from rich.table import Table
 
 from conformance.bench.model import Row
-from conformance.report import terminal
+from conformance.report import markup, terminal
 
 SCHEMA = 1
 
@@ -66,20 +65,5 @@ def dumps(rows: Sequence[Row], environment: dict[str, Any]) -> str:
 
 def plot(rows: Sequence[Row]) -> str:
     """An SVG with a group of bars for each piece of work, each group on its own scale."""
-    marks, y, left, length = [], 8, 230, 420
-    for work in dict.fromkeys(row.work for row in rows if row.total):
-        timed = [(row, row.total) for row in rows if row.work == work and row.total]
-        scale = length / max(total.high for _, total in timed)
-        marks.append(f'<text x="8" y="{y + 16}" font-weight="bold">{work}: forward and backward</text>')
-        y += 24
-        for row, total in timed:
-            label = f"{total.median:.4g} ms, {total.median / timed[0][1].median:.2f} x"
-            marks += [
-                f'<text x="{left - 8}" y="{y + 11}" text-anchor="end">{escape(row.implementation)}</text>',
-                f'<rect x="{left}" y="{y}" width="{total.median * scale:.1f}" height="14" fill="{"#afb8c1" if row.peer else "#0969da"}"/>',
-                f'<path d="M{left + total.low * scale:.1f} {y + 7}H{left + total.high * scale:.1f}" stroke="#1f2328"/>',
-                f'<text x="{left + total.high * scale + 6:.1f}" y="{y + 11}">{label}</text>',
-            ]
-            y += 18
-    size = f'width="{left + length + 130}" height="{y + 8}"'
-    return f'<svg xmlns="http://www.w3.org/2000/svg" {size} font-family="sans-serif" font-size="12"><rect {size} fill="#fff"/>{"".join(marks)}</svg>\n'
+    timed = [row for row in rows if row.total]
+    return markup.render("bench.svg", groups={row.work: [r for r in timed if r.work == row.work] for row in timed})

@@ -12,7 +12,8 @@ import torch.distributed as dist
 import torch.nn.functional as F
 from torch import Tensor
 
-from conformance.declaration import Adapter, Shard, adapter
+from conformance.declaration import Adapter, Shard
+from conformance.declaring import adapter
 
 
 def _over_tokens(name: str, function: Callable[[], Callable[..., Tensor]]) -> Adapter:

@@ -5,17 +5,22 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
-from conformance import adapters, loading
+from conformance import adapters
 from conformance.bench import measuring, peers, workload
 from conformance.bench.model import Row, Timing, Work
-from conformance.cases.case import Case, Grouping
-from conformance.cases.fitting import Unsupported
+from conformance.cases.case import Case
+from conformance.cases.problem import Unsupported
+from conformance.checks import CHECKS
+from conformance.engine import plain_torch
 from conformance.errors import UsageError
-from conformance.judge.checks import unfinished
-from conformance.loading import Implementation
-from conformance.observation import Outcome
+from conformance.ids import Grouping
+from conformance.judge.evidence import Evidence
+from conformance.judge.findings import unfinished
+from conformance.layouts import LAYOUTS
+from conformance.loading.resolving import Implementation, resolve
 from conformance.runner import placement, wire
 from conformance.runner.local import LocalPool
+from conformance.runner.observation import Outcome
 from conformance.runner.placement import Missing, Placement
 from conformance.settings import Settings
 
@@ -25,18 +30,20 @@ class Entrant:
     implementation: Implementation
     peer: bool
 
+    @property
+    def fused(self) -> bool:
+        return not LAYOUTS[self.implementation.adapter.layout].takes_logits
+
 
 def entrants(named: Sequence[str], with_peers: bool) -> list[Entrant]:
     """Those named, or our vocab-parallel loss; then PyTorch's losses and every installed library's."""
-    chosen = loading.resolve(named or ["impls-vocab"])
+    chosen = resolve(named or ["impls-vocab"])
     installed = [e.name for e in adapters.listed() if e.version and not e.name.startswith("impls")]
-    others = (
-        loading.resolve([*(f"{peers.__name__}:{name}" for name in peers.NAMES), *installed], []) if with_peers else []
-    )
-    taken = {id(each.adapter) for each in chosen}
+    others = resolve([*(f"{peers.__name__}:{name}" for name in peers.NAMES), *installed], []) if with_peers else []
+    taken = {each.reference for each in chosen}
     return [
         *(Entrant(each, False) for each in chosen),
-        *(Entrant(each, True) for each in others if id(each.adapter) not in taken),
+        *(Entrant(each, True) for each in others if each.reference not in taken),
     ]
 
 
@@ -53,7 +60,7 @@ class Sweep:
             for work in works:
                 yield self._rows(
                     work,
-                    [e for e in self._everyone if (e.implementation.adapter.layout == "linear") == bool(work.width)],
+                    [e for e in self._everyone if e.fused == bool(work.width)],
                 )
         finally:
             self._drop_pool()
@@ -74,9 +81,7 @@ class Sweep:
                 rows[each.name] = replace(row, status="unsupported", message=str(reason))
                 continue
             outcome = self._ask(where, measuring.verify, each.reference, case, self._threads)
-            faults = [seen.payload for seen in outcome.observations.values() if seen.payload]
-            if not outcome.finished or faults:
-                message = faults[0] if outcome.finished else unfinished(outcome).message.splitlines()[0]
+            if message := _fault(case, outcome):
                 rows[each.name] = replace(row, status="wrong" if outcome.finished else "failed", message=message)
                 continue
             rows[each.name] = replace(
@@ -108,8 +113,9 @@ class Sweep:
             for each in (entrant.implementation for entrant in self._everyone):
                 environment |= {**each.env, **each.adapter.env}
             self._pool, self._where = LocalPool(where, environment), where
-        requests = [wire.Errand(function, arguments)] * where.world
-        outcome = self._pool.round(requests, Grouping(where.world, where.world), self._settings.timeout * (calls + 4))
+        outcome = self._pool.run(
+            wire.Errand(function, arguments), Grouping(where.world, where.world), self._settings.timeout * (calls + 4)
+        )
         if not outcome.finished:
             self._drop_pool()
         return outcome
@@ -118,6 +124,17 @@ class Sweep:
         pool, self._pool = self._pool, None
         if pool is not None:
             pool.close(gently=False)
+
+
+def _fault(case: Case, outcome: Outcome) -> str | None:
+    if not outcome.finished:
+        return unfinished(outcome).message.splitlines()[0]
+    with plain_torch():
+        evidence = Evidence(case, {measuring.VERIFY: outcome})
+        for finding in (CHECKS[name].judge(evidence) for name in ("loss", "gradient")):
+            if finding and finding.status == "failed":
+                return finding.message.splitlines()[0]
+    return None
 
 
 def _measured(row: Row, ranks: list[dict[str, Any]]) -> Row:

@@ -1,7 +1,6 @@
 """``--logits``: cases from a user's own tensors. Reading a file never runs code from it."""
 
 import functools
-import math
 import os
 import pickle
 import zipfile
@@ -11,9 +10,9 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from conformance.cases.case import Case, FileBlock
-from conformance.cases.families import Family, family
+from conformance.cases.case import Case
 from conformance.cases.patterns import Array
+from conformance.cases.problem import Family, FileBlock, family
 from conformance.declaration import DTYPES
 from conformance.errors import UsageError
 
@@ -33,16 +32,17 @@ def families(path: str) -> Iterator[Family]:
         stop = min(start + step, count)
         block = FileBlock(os.path.abspath(path), start, stop, int((target[start:stop] == IGNORE_INDEX).sum()))
         name = f"file_{start}" if start else "file"
-        yield family(name, dtypes, dtypes, dtypes, file=block, tokens=(stop - start, 1), classes=classes)
+        yield family(name, dtypes, dtypes, dtypes, file=block, tokens=(stop - start, 1), classes=classes, edition=1)
 
 
 def read(case: Case) -> tuple[Array, Array]:
     """The case's rows and targets. Rows repeat where even token shards need a few more."""
-    assert case.file is not None
-    logits, target = load(case.file.path)
-    index = torch.from_numpy(np.resize(np.arange(case.file.start, case.file.stop), math.prod(case.tokens)))
+    block = case.problem.file
+    assert block is not None
+    logits, target = load(block.path)
+    index = torch.from_numpy(np.resize(np.arange(block.start, block.stop), case.partition.count))
     rows, ids = logits[index].double().numpy(), target[index].numpy()
-    return rows, ids if case.ignored else np.where(ids == IGNORE_INDEX, rows.argmax(1), ids)
+    return rows, ids if case.problem.ignored else np.where(ids == IGNORE_INDEX, rows.argmax(1), ids)
 
 
 def load(path: str) -> tuple[Tensor, Tensor]:

@@ -1,4 +1,4 @@
-"""The shapes of rows, the choice of targets, and which tokens are ignored.
+"""The shapes of rows, the choice of targets, which tokens are ignored, and upstream gradients.
 
 All in numpy, from one generator: its bits depend on no device, thread count or torch setting.
 """
@@ -10,6 +10,7 @@ from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
+import torch
 from numpy.typing import NDArray
 
 Array = NDArray[Any]
@@ -24,6 +25,7 @@ class Canvas:
     classes: int
     shards: list[tuple[int, int]]
     scale: float
+    group: int
 
     def noise(self) -> Array:
         return self.rng.standard_normal((self.count, self.classes))
@@ -42,13 +44,22 @@ class Canvas:
         return np.repeat(np.arange(len(self.shards)), [stop - start for start, stop in self.shards])
 
 
-def canvas(rng: np.random.Generator, count: int, edges: list[int], classes: int, scale: float) -> Canvas:
+def canvas(rng: np.random.Generator, count: int, edges: list[int], classes: int, scale: float, group: int) -> Canvas:
     ranges = [(start, min(stop, classes)) for start, stop in itertools.pairwise(edges)]
-    return Canvas(rng, count, classes, [(start, stop) for start, stop in ranges if stop > start], scale)
+    return Canvas(rng, count, classes, [(start, stop) for start, stop in ranges if stop > start], scale, group)
 
 
 def _normal(c: Canvas) -> Array:
     return c.noise().clip(-6, 6) * c.scale
+
+
+def _classic(c: Canvas) -> Array:
+    """The usual test's very numbers, which are torch's."""
+    generator = torch.Generator().manual_seed(1234 + c.group)
+    return (
+        torch.randn(c.count, c.classes, generator=generator, dtype=torch.float32, device="cpu").double().numpy()
+        * c.scale
+    )
 
 
 def _flat(c: Canvas) -> Array:
@@ -108,6 +119,7 @@ def _masked_blocks(c: Canvas) -> Array:
 
 ROWS: dict[str, Callable[[Canvas], Array]] = {
     "normal": _normal,
+    "classic": _classic,
     "negative": lambda c: -np.abs(_normal(c)) / 2 - c.scale,
     "flat": _flat,
     "edge_peak": _edge_peak,
@@ -133,9 +145,9 @@ TARGETS: dict[str, Callable[[Canvas, Array], Array]] = {
 }
 
 
-def targets(c: Canvas, kind: str, rows: Array, lowest: float) -> Array:
+def targets(c: Canvas, kind: str, rows: Array) -> Array:
     """Class ids of this kind, moved to a random live column wherever they fall on a masked one."""
-    chosen = TARGETS[kind](c, rows).astype(np.int64)
+    chosen, lowest = TARGETS[kind](c, rows).astype(np.int64), np.finfo(np.float64).min
     for row in np.flatnonzero(rows[np.arange(c.count), chosen] <= lowest):
         chosen[row] = c.rng.choice(np.flatnonzero(rows[row] > lowest))
     return chosen
@@ -159,4 +171,12 @@ IGNORED: dict[str, Callable[[np.random.Generator, int], Array]] = {
     "some": _some,
     "first_half": lambda rng, count: np.arange(count) < count * 0.6,
     "all": lambda rng, count: np.ones(count, dtype=bool),
+}
+
+# From values of either sign between 0.5 and 2, and some zeros.
+UPSTREAM: dict[str, Callable[[np.random.Generator, Array], Array]] = {
+    "random": lambda rng, values: values,
+    "unit": lambda rng, values: np.ones_like(values),
+    "tiny": lambda rng, values: np.full_like(values, 2.0**-12),
+    "large": lambda rng, values: values * 1024,
 }

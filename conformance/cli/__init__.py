@@ -1,18 +1,16 @@
 """The ``conformance`` command."""
 
+import json
 import signal
-import sys
-import traceback
-from collections.abc import Callable, Sequence
-from typing import NoReturn
+from collections.abc import Sequence
+from typing import Any, NoReturn
 
-from conformance.errors import UsageError
+from conformance.cli.exit_codes import exit_code
+from conformance.cli.parser import parser
 
 
 def main(argv: Sequence[str] | None = None) -> int:
     """Exit 0 if everything conforms, 1 if a check failed, and 2 if the run could not be made."""
-    from conformance.cli.parser import parser
-
     arguments = parser().parse_args(argv)
     before = signal.signal(signal.SIGTERM, _interrupt)
     try:
@@ -21,16 +19,9 @@ def main(argv: Sequence[str] | None = None) -> int:
         signal.signal(signal.SIGTERM, before)
 
 
-def exit_code(command: Callable[[], int]) -> int:
-    try:
-        return command()
-    except UsageError as error:
-        print(f"conformance: error: {error}", file=sys.stderr)
-    except KeyboardInterrupt:
-        print("conformance: interrupted", file=sys.stderr)
-    except Exception:  # Python's own exit code, 1, would say that a check failed
-        traceback.print_exc()
-    return 2
+def replay_script(words: Sequence[str], changes: dict[str, Any]) -> int:
+    """What a script from ``replay --script`` calls, under ``torchrun`` or not."""
+    return main(["replay", *words, "--change", json.dumps(changes)])
 
 
 def _interrupt(number: int, frame: object) -> NoReturn:

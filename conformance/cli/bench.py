@@ -25,15 +25,15 @@ def bench(arguments: Namespace) -> int:
     for path in filter(None, (arguments.json, arguments.plot)):
         files.check_writable(path)
 
+    from conformance import environment
     from conformance.bench import output, sweep
-    from conformance.report import environment
     from conformance.runner.placement import gpu_count
 
     gpus = gpu_count() if settings.device != "cpu" else 0
     worlds = settings.world_sizes or [size for size in (1, 2) if size <= (gpus or os.cpu_count() or 1)]
     tokens = tokens or ([1024, 8192] if gpus else [16, 128])
     entrants = sweep.entrants(arguments.implementations, not arguments.no_peers)
-    kinds = {entrant.implementation.adapter.layout == "linear" for entrant in entrants if not entrant.peer}
+    kinds = {entrant.fused for entrant in entrants if not entrant.peer}
     hidden = [*([None] if False in kinds else []), *(widths if True in kinds else [])]
     works = [Work(n, v, d, w, h) for w, h, d, v, n in itertools.product(worlds, hidden, dtypes, vocabularies, tokens)]
 

@@ -1,159 +1,213 @@
-"""What each subcommand does. Those that need torch import it only once their arguments are sound."""
+"""What the subcommands that check do. They import torch only once their arguments are sound."""
 
 from __future__ import annotations
 
+import contextlib
+import json
 import os
-import sys
+import shlex
 from argparse import Namespace
+from collections.abc import Callable, Iterator
 from dataclasses import replace
 from typing import TYPE_CHECKING
 
-from conformance import adapters, api
-from conformance.cli import exit_code
+from conformance.cli.exit_codes import exit_code
 from conformance.errors import UsageError
-from conformance.report import differences, files, json_format, terminal
-from conformance.report.model import FORMS, Report
+from conformance.ids import CaseId
+from conformance.report import files, summary, terminal
+from conformance.report.report import FORMS, Report
+from conformance.runner import zygote
 from conformance.settings import Settings, parse_world_sizes
 
 if TYPE_CHECKING:
+    from conformance.cases.problem import Problem
+    from conformance.engine import Plan
+    from conformance.loading.resolving import Implementation
+    from conformance.reproduce.shrink import Failure
     from conformance.runner.pool import Host
 
 INTERRUPTED = "the run was interrupted"
 
 
 def check(arguments: Namespace) -> int:
-    launcher = "TORCHELASTIC_RUN_ID" in os.environ
-    settings = replace(
-        _settings(arguments, writes=not launcher or os.environ["RANK"] == "0"),
-        level=arguments.level,
-        world_sizes=parse_world_sizes(arguments.world_sizes),
-        select=arguments.k,
-        exit_first=arguments.exitfirst,
-        baseline=arguments.baseline,
-        update_baseline=arguments.update_baseline,
-    )
-    if not launcher:
-        return _check(arguments, settings, None)
-    world = int(os.environ["WORLD_SIZE"])
-    if settings.world_sizes not in (None, (world,)):
-        raise UsageError(f"the launcher started {world} ranks, so --world-sizes can only be {world}")
-    from conformance.runner import launched
+    def settings() -> Settings:
+        return replace(
+            shared_settings(arguments),
+            level=arguments.level,
+            world_sizes=parse_world_sizes(arguments.world_sizes),
+            select=arguments.k,
+            exit_first=arguments.exitfirst,
+            baseline=arguments.baseline,
+            update_baseline=arguments.update_baseline,
+        )
 
-    settings = replace(settings, world_sizes=(world,))
-    launched.take_part(settings, lambda host: exit_code(lambda: _check(arguments, settings, host)))
+    def plan(settings: Settings, local: bool) -> Plan:
+        from conformance import engine
+
+        return engine.plan(arguments.implementations, settings, local)
+
+    return _carry_out(arguments, settings, plan)
 
 
 def replay(arguments: Namespace) -> int:
-    settings = _settings(arguments)
+    reproducing, originals = arguments.shrink or arguments.script, list["Problem"]()
 
-    from conformance import loading
-    from conformance.cases import plan
+    def settings() -> Settings:
+        from conformance.reproduce import changes
 
-    named = loading.resolve([arguments.implementation])
-    implementations = [each for each in named if arguments.case.startswith(f"{each.adapter.layout}-")] or named
-    work = [(each, [plan.find(each.adapter, arguments.case, settings.logits)]) for each in implementations]
-    reproducing = arguments.shrink or arguments.script
-    if reproducing and len(work) > 1:
-        raise UsageError(f"--shrink and --script take one adapter, such as {implementations[0].spec}")
-    if arguments.script:
-        files.check_writable(arguments.script)
-    settings, report = replace(settings, world_sizes=(work[0][1][0].grouping.world,), replaying=True), Report()
-    code = _run(work, settings, arguments, report, None)
-    if reproducing and report.failures:
-        _reproduce(work, settings, arguments, report)
-    elif reproducing:
-        print("the case does not fail, so there is nothing to reproduce")
-    return code
+        if arguments.script:
+            files.check_writable(arguments.script)
+        shared, ranks = shared_settings(arguments), changes.parse(arguments.change).get("grouping")
+        grouping = CaseId.parse(arguments.case).grouping
+        return replace(shared, world_sizes=((grouping.read(str(ranks)) or grouping).world,), replaying=True)
+
+    def plan(settings: Settings, local: bool) -> Plan:
+        from conformance import engine, planning
+        from conformance.loading.resolving import resolve
+        from conformance.reproduce import changes
+
+        named = resolve([arguments.implementation], timeout=settings.timeout)
+        chosen = [each for each in named if each.adapter.layout == CaseId.parse(arguments.case).layout] or named
+        if reproducing and len(chosen) > 1:
+            raise UsageError(f"--shrink and --script take one adapter, such as {chosen[0].spec}")
+        originals.extend(planning.find(each.adapter, arguments.case, settings.logits) for each in chosen)
+        changed = [changes.applied(problem, changes.parse(arguments.change)) for problem in originals]
+        return engine.Plan(settings, [(each, [problem]) for each, problem in zip(chosen, changed, strict=True)])
+
+    def reproduce(planned: Plan, report: Report) -> None:
+        from conformance.engine import Engine
+        from conformance.reproduce import shrink
+
+        if not report.failures:
+            print("the case does not fail, so there is nothing to reproduce")
+            return
+        ((implementation, (problem,)),) = planned.work
+        failure = shrink.Failure(problem, planned.settings.seed, report.runs[0])
+        if arguments.shrink:
+            with Engine(planned.settings) as engine:
+                failure = shrink.shrink(engine, implementation, failure)
+        hand_over(implementation, originals[0], failure, planned.settings, arguments.shrink, arguments.script)
+
+    return _carry_out(arguments, settings, plan, reproduce if reproducing else None)
 
 
-def list_names(arguments: Namespace) -> int:
-    rows = [("name", "layout", "library"), *((entry.name, entry.layout, entry.state) for entry in adapters.listed())]
-    width = max(len(name) for name, _, _ in rows)
-    print("\n".join(f"{name:{width}}  {layout:8}  {state}" for name, layout, state in rows))
-    return 0
+def hand_over(
+    implementation: Implementation,
+    original: Problem,
+    failure: Failure,
+    settings: Settings,
+    shrunk: bool,
+    path: str | None,
+) -> None:
+    """Show a failure that is not in the table with its command, and write its script."""
+    from conformance import planning
+    from conformance.reproduce import changes, script
 
-
-def init(arguments: Namespace) -> int:
-    from conformance import scaffold
-
-    text, path = scaffold.write(arguments.function, arguments.output)
-    print(text, end="")
+    out, flags = terminal.console(), settings.replay_flags(with_logits=original.file is not None)
+    case = planning.fit(failure.problem, implementation.adapter)
+    if shrunk:
+        sizes = f"{case.grouping.world} rank(s), tokens {list(case.tokens)}, {case.partition.columns} classes"
+        terminal.say(out, f"\nshrunk to {sizes}", "bold")
+        for result in failure.run.failures:
+            terminal.say(out, summary.block(result))
+        words = ["conformance", "replay", implementation.spec, str(original.id), *flags, "--seed", str(failure.seed)]
+        terminal.say(out, shlex.join([*words, "--change", json.dumps(changes.between(original, failure.problem))]))
     if path:
-        print(f"\nwrote {path}; next: conformance check {path} --level quick", file=sys.stderr)
-    return 0
+        flags = [os.path.abspath(flag) if flag == settings.logits else flag for flag in flags]
+        files.write(path, script.render(implementation, original, failure, flags))
+        terminal.say(out, f"wrote it: torchrun --standalone --nproc-per-node {case.grouping.world} {path}")
 
 
-def compare(arguments: Namespace) -> int:
-    print(differences.describe(json_format.load(arguments.old), json_format.load(arguments.new)))
-    return 0
-
-
-def _settings(arguments: Namespace, writes: bool = True) -> Settings:
-    paths = [path for form in FORMS if (path := getattr(arguments, form))]
-    for path in paths if writes else ():
-        files.check_writable(path)
-    others = (getattr(arguments, name, None) for name in ("baseline", "logits", "script"))
-    every = [os.path.realpath(path) for path in (*paths, *filter(None, others))]
-    if twice := [path for path in every if every.count(path) > 1]:
-        raise UsageError(f"{twice[0]} is named twice, and one use would overwrite the other")
+def shared_settings(arguments: Namespace) -> Settings:
     shared = ("backend", "device", "require_gpus", "seed", "timeout", "logits", "strict")
     return Settings(**{name: getattr(arguments, name) for name in shared})
 
 
-def _check(arguments: Namespace, settings: Settings, host: Host | None) -> int:
-    report = Report()
-    try:
-        work = api.prepare(arguments.implementations, settings, report.problems, local=host is None)
-    except KeyboardInterrupt:  # an earlier run's report must not pass for this one's
-        report.problems.append(INTERRUPTED)
-        return _conclude(report, arguments)
-    return _run(work, settings, arguments, report, host)
+def _carry_out(
+    arguments: Namespace,
+    settings_of: Callable[[], Settings],
+    plan: Callable[[Settings, bool], Plan],
+    afterwards: Callable[[Plan, Report], None] | None = None,
+) -> int:
+    launcher = "TORCHELASTIC_RUN_ID" in os.environ
+    paths = _report_paths(arguments) if not launcher or os.environ["RANK"] == "0" else {}
+    # An earlier run's report must not pass for this one's, however this one ends.
+    _write(Report(problems=["the run did not finish"]), {form: p for form, p in paths.items() if os.path.isfile(p)})
+
+    def run(host: Host | None) -> int:
+        report = Report()
+        with _noting_a_refusal(paths):
+            zygote.get()  # so that its import of torch runs beside ours
+            try:
+                planned = plan(settings, host is None)
+            except KeyboardInterrupt:
+                return _conclude(Report(problems=[INTERRUPTED]), paths, arguments)
+        _run(planned, report, host)
+        code = _conclude(report, paths, arguments)
+        if settings.update_baseline:
+            state = "is up to date" if existed else "was created"
+            terminal.say(
+                terminal.console(), f"{settings.baseline} {state if report.complete else 'was left as it was'}"
+            )
+        if afterwards and host is None:
+            afterwards(planned, report)
+        return code
+
+    with _noting_a_refusal(paths):
+        settings = settings_of()
+        existed = os.path.exists(settings.baseline or "")
+        if launcher:
+            world = int(os.environ["WORLD_SIZE"])
+            if settings.world_sizes not in (None, (world,)):
+                raise UsageError(f"the launcher started {world} ranks, so the world size can only be {world}")
+            from conformance.runner import launched
+
+            settings = replace(settings, world_sizes=(world,))
+            launched.take_part(settings, lambda host: exit_code(lambda: run(host)))
+    return run(None)
 
 
-def _run(work: api.Work, settings: Settings, arguments: Namespace, report: Report, host: Host | None) -> int:
-    out = terminal.console()
+def _run(planned: Plan, report: Report, host: Host | None) -> None:
+    from conformance import engine
+
     try:
-        with terminal.progress(out, {each.name: len(cases) for each, cases in work}) as advance:
-            api.execute(work, settings, report, advance, host)
+        with terminal.progress(terminal.console(), sum(len(cases) for _, cases in planned.work)) as advance:
+            engine.run(planned, report, advance, host)
     except KeyboardInterrupt:
         report.problems.append(INTERRUPTED)
     except UsageError as error:
         report.problems.append(str(error))
-    code = _conclude(report, arguments)
-    if settings.update_baseline:
-        terminal.say(out, f"{settings.baseline} {'is up to date' if report.complete else 'was left as it was'}")
-    return code
 
 
-def _conclude(report: Report, arguments: Namespace) -> int:
-    for form in FORMS:
+def _report_paths(arguments: Namespace) -> dict[str, str]:
+    paths = {form: path for form in FORMS if (path := getattr(arguments, form))}
+    for path in paths.values():
+        files.check_writable(path)
+    others = (getattr(arguments, name, None) for name in ("baseline", "logits", "script"))
+    every = [os.path.realpath(path) for path in (*paths.values(), *filter(None, others))]
+    if twice := [path for path in every if every.count(path) > 1]:
+        raise UsageError(f"{twice[0]} is named twice, and one use would overwrite the other")
+    return paths
+
+
+@contextlib.contextmanager
+def _noting_a_refusal(paths: dict[str, str]) -> Iterator[None]:
+    try:
+        yield
+    except UsageError as error:
+        _write(Report(problems=[str(error)]), paths)
+        raise
+
+
+def _write(report: Report, paths: dict[str, str]) -> None:
+    for form, path in paths.items():
         try:
-            if path := getattr(arguments, form):
-                report.write(path, form)
+            report.write(path, form)
         except UsageError as error:
             report.problems.append(str(error))
-    terminal.show(report, terminal.console())
+
+
+def _conclude(report: Report, paths: dict[str, str], arguments: Namespace) -> int:
+    _write(report, paths)
+    terminal.show(report, terminal.console(), arguments.verbose)
     return report.exit_code
-
-
-def _reproduce(work: api.Work, settings: Settings, arguments: Namespace, report: Report) -> None:
-    from conformance.cases.fitting import fit
-    from conformance.report import summary
-    from conformance.reproduce import script, shrink
-    from conformance.runner.session import Runner
-
-    ((implementation, (case,)),), out = work, terminal.console()
-    failure = shrink.Failure(case, settings.seed, report.runs[0])
-    if arguments.shrink:
-        with Runner(settings) as runner:
-            failure = shrink.shrink(runner, implementation, failure)
-    case = fit(failure.case, implementation.adapter)
-    if arguments.shrink:
-        sizes = f"{case.grouping.world} rank(s), tokens {list(case.tokens)}, {sum(case.class_sizes)} classes"
-        terminal.say(out, f"\nshrunk to {sizes}", "bold")
-        for result in failure.run.failures:
-            terminal.say(out, summary.block(result, ""))
-    if arguments.script:
-        strict = settings.strict or implementation.strict
-        files.write(arguments.script, script.render(implementation, failure, case, strict, arguments.script))
-        terminal.say(out, f"wrote it: torchrun --standalone --nproc-per-node {case.grouping.world} {arguments.script}")

@@ -2,7 +2,7 @@
 
 import argparse
 
-from conformance.cli import commands
+from conformance.cli import commands, tools
 from conformance.cli.bench import bench as run_bench
 from conformance.settings import BACKENDS, DEFAULT_TIMEOUT, DEVICES, LEVELS
 
@@ -29,6 +29,7 @@ def parser() -> argparse.ArgumentParser:
     add("--timeout", type=float, default=DEFAULT_TIMEOUT, metavar="SECONDS", help="for one call (default: 60)")
     add("--logits", metavar="FILE", help="add cases from a .pt or .npz file with the keys logits and target")
     add("--strict", action="store_true", help="allow nothing for F.cross_entropy's own error")
+    add("-v", "--verbose", action="store_true", help="show each implementation's table, even if all is well")
     for flag, form in {"json": "JSON", "junit": "JUnit XML", "markdown": "Markdown", "html": "one HTML page"}.items():
         add(f"--{flag}", metavar="FILE", help=f"write the report as {form}")
 
@@ -48,19 +49,20 @@ def parser() -> argparse.ArgumentParser:
     add = replay.add_argument
     add("implementation", metavar="IMPL", help=IMPL_HELP)
     add("case", metavar="CASE_ID")
+    add("--change", metavar="JSON", help="to the case, as --shrink and fuzz print it")
     add("--shrink", action="store_true", help="find the fewest ranks, tokens and classes that still fail")
-    add("--script", metavar="FILE", help="write the failure as a stand-alone torchrun script")
+    add("--script", metavar="FILE", help="write the failure as a script, for python or torchrun")
 
     listing = choices.add_parser("list", help="show the implementations that have a name")
-    listing.set_defaults(command=commands.list_names)
+    listing.set_defaults(command=tools.list_names)
 
     init = choices.add_parser("init", help="write a starting adapter from a function's signature")
-    init.set_defaults(command=commands.init)
+    init.set_defaults(command=tools.init)
     init.add_argument("function", metavar="package.module:function")
     init.add_argument("-o", "--output", metavar="FILE", help="default: FUNCTION_adapter.py; - only prints it")
 
     compare = choices.add_parser("compare", help="show what changed between two JSON reports")
-    compare.set_defaults(command=commands.compare)
+    compare.set_defaults(command=tools.compare)
     compare.add_argument("old", metavar="OLD.json")
     compare.add_argument("new", metavar="NEW.json")
 

@@ -1,1 +1,1 @@
-"""From what the ranks observed to results. Nothing here needs a process group."""
+"""What the checks judge with: plain functions of frozen data, with no process group."""

@@ -1,4 +1,4 @@
-"""Comparing one rank's tensor with its part of the expected one, element by element."""
+"""Comparing a rank's tensor with its part of the expected one, element by element."""
 
 import math
 from dataclasses import dataclass
@@ -7,16 +7,16 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from conformance.bounds import rounding
+from conformance.bounds.expected import Expected
 from conformance.cases.case import Case
-from conformance.cases.inputs import TORCH_DTYPES
-from conformance.cases.layouts import Region
-from conformance.judge import tolerance
-from conformance.judge.expectation import Expected
+from conformance.cases.tensors import TORCH_DTYPES, Spec
+from conformance.layouts.base import Region
 
 
 @dataclass(frozen=True)
 class Comparison:
-    name: str
+    spec: Spec
     rank: int  # global
     group: int
     region: Region
@@ -36,22 +36,25 @@ class Comparison:
     @property
     def index(self) -> tuple[int, ...]:
         """Of the worst element, in the whole tensor."""
-        starts = [part.start or 0 for part in self.region] + [0] * self.shares.ndim
-        return tuple(start + i for start, i in zip(starts, self.local_index, strict=False))
+        pairs = zip(self.region, self.local_index, strict=True)
+        return tuple(int(part[i]) if isinstance(part, Tensor) else (part.start or 0) + i for part, i in pairs)
 
 
 def compare(
-    case: Case, name: str, rank: int, group: int, region: Region, got: Tensor, expected: Expected
+    case: Case, spec: Spec, rank: int, group: int, region: Region, terms: list[Tensor], expected: Expected
 ) -> Comparison:
-    """``got`` is shaped as the region, or is its least and greatest copy if the case has copies."""
+    """The sum of ``terms`` is shaped as the region, or is its least and greatest copy if the case has copies."""
     value, bound = expected.value[region], expected.bound[region]
-    limit = math.inf
-    is_gradient = name not in case.returns
-    if case.narrow_dtype and (is_gradient or got.dtype == TORCH_DTYPES[case.narrow_dtype]):
-        narrow = TORCH_DTYPES[case.narrow_dtype]
-        bound = bound + expected.roundings * tolerance.narrow_unit(case) * value.abs() + tolerance.smallest(narrow)
-        limit = torch.finfo(narrow).max
-    got = got.double()
+    got, limit = sum((term.double() for term in terms[1:]), terms[0].double()), math.inf
+    if case.narrow_dtype and (not spec.returned or terms[0].dtype == TORCH_DTYPES[case.narrow_dtype]):
+        # Each term of a result is rounded at its own size. The bounds of gradients have that already.
+        size = (
+            sum(term.double().abs().nan_to_num(0, 0) for term in terms)
+            if spec.returned and len(terms) > 1
+            else value.abs()
+        )
+        bound = bound + expected.roundings * rounding.narrow_unit(case) * size + rounding.smallest(case)
+        limit = torch.finfo(TORCH_DTYPES[case.narrow_dtype]).max
     error = (got - value).abs()
     shares = (error / bound).nan_to_num(math.inf, math.inf).masked_fill_(error == 0, 0)
     if not got.isfinite().all():
@@ -61,10 +64,10 @@ def compare(
         shares.masked_fill_(right & ~got.isfinite(), 0)
     if expected.judged is not None:
         shares.masked_fill_(~expected.judged[region], 0)
-    if case.copies > 1:
-        shares, worst = shares.max(0, keepdim=True)
-        got = got.gather(0, worst)
-    return Comparison(name, rank, group, region, got, value, bound, shares)
+    if got.ndim > value.ndim:
+        shares, worst = shares.max(0)
+        got, bound = (each.expand(got.shape).gather(0, worst[None])[0] for each in (got, bound))
+    return Comparison(spec, rank, group, region, got, value, bound, shares)
 
 
 def same(a: Tensor, b: Tensor) -> Tensor:

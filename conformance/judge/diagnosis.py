@@ -1,99 +1,72 @@
 """Known causes. Each is a guess at what the loss computed instead, kept only if the numbers bear it out."""
 
-from collections.abc import Callable, Sequence
-from dataclasses import replace
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
 
 import torch
 
-from conformance.cases.case import Case
-from conformance.judge import oracle
+from conformance import layouts, operations
+from conformance.cases.rivals import Rival
+from conformance.cases.tensors import PER_LOGIT
 from conformance.judge.compare import Comparison
 from conformance.judge.evidence import Evidence, Held
 
-Guess = Callable[[Evidence, Held, Sequence[Comparison], int], str | None]
+
+@dataclass(frozen=True)
+class Cause:
+    words: str
+    advice: str = ""
 
 
-def diagnose(evidence: Evidence, held: Held, comparisons: Sequence[Comparison], variant: int) -> str | None:
+def diagnose(evidence: Evidence, held: Held, comparisons: Sequence[Comparison], variant: int) -> Cause | None:
     wrong = [comparison for comparison in comparisons if comparison.share > 1]
-    return next(filter(None, (guess(evidence, held, wrong, variant) for guess in GUESSES)), None)
+    # One group tells enough, and a factor may be that group's own.
+    mine = {rank: held[rank] for rank in evidence.case.grouping.members[wrong[0].group]}
+    for rival in _rivals(evidence, wrong, variant):
+        if _fits(evidence, rival, mine, {comparison.spec.name for comparison in wrong}, variant):
+            return Cause(rival.cause, rival.advice)
+    return _local_ids(evidence, wrong, variant) or _fp32_inside(evidence, wrong)
 
 
-def _fits(evidence: Evidence, held: Held, variant: int, case: Case | None = None) -> bool:
-    other = evidence if case is None else replace(evidence, case=case, _known={})
-    return all(comparison.share <= 1 for comparison in other.compare(held, variant))
+def _rivals(evidence: Evidence, wrong: Sequence[Comparison], variant: int) -> Iterator[Rival]:
+    case, inputs = evidence.case, evidence.inputs(wrong[0].group, variant)
+    yield from layouts.of(case).rivals(case, inputs)
+    what, size = "value" if wrong[0].spec.returned else "gradient", case.grouping.size
+    for factor, words in ((1 / size, "multiplied"), (size, "divided")) if size > 1 else ():
+        yield Rival(f"the {what} is scaled by the world size: it is the right one {words} by it", case, factor=factor)
+    yield from operations.of(case).rivals(case, inputs)
+    if wrong[0].spec.returned:
+        yield Rival("it has the wrong sign", case, "if these are log-probs, declare them in returns", factor=-1)
 
 
-def _convention(evidence: Evidence, held: Held, wrong: Sequence[Comparison], variant: int) -> str | None:
-    case = evidence.case
-    candidates = {
-        "smoothing": (case.options.get("label_smoothing"), "uniform", "others", "it smooths by the other convention"),
-        "all_ignored": (case.ignored == "all", "nan", "zero", "its mean over no tokens follows the other convention"),
-        "hidden_grad": (
-            wrong[0].name == "hidden",
-            "summed",
-            "partial",
-            "the hidden gradient follows the other convention",
-        ),
+def _fits(evidence: Evidence, rival: Rival, held: Held, wrong: set[str], variant: int) -> bool:
+    if rival.case is not evidence.case or rival.inputs:
+        change, original = rival.inputs or (lambda inputs: inputs), evidence.inputs
+        evidence = replace(evidence, case=rival.case, source=lambda group, variant: change(original(group, variant)))
+    scaled = {
+        rank: {name: (got.double() * rival.factor).to(got.dtype) if name in wrong else got for name, got in own.items()}
+        for rank, own in held.items()
     }
-    for key, (applies, first, second, words) in candidates.items():
-        other = second if case.conventions[key] == first else first
-        if applies and _fits(evidence, held, variant, replace(case, conventions={**case.conventions, key: other})):
-            return f"{words}; if that is meant, declare conventions={{{key!r}: {other!r}}}"
-    return None
+    return all(comparison.share <= 1 for comparison in evidence.compare(scaled, variant))
 
 
-def _times(held: Held, names: set[str], factor: float) -> Held:
-    return {
-        rank: {name: (got.double() * factor).to(got.dtype) if name in names else got for name, got in tensors.items()}
-        for rank, tensors in held.items()
-    }
-
-
-def _world_size(evidence: Evidence, held: Held, wrong: Sequence[Comparison], variant: int) -> str | None:
-    size, names = evidence.case.world_size, {comparison.name for comparison in wrong}
-    what = "value" if wrong[0].name in evidence.case.returns else "gradient"
-    for factor, words in ((1 / size, "multiplied"), (size, "divided")):
-        if size > 1 and _fits(evidence, _times(held, names, factor), variant):
-            return f"the {what} is scaled by the world size: it is the right one {words} by it"
-    return None
-
-
-def _count(evidence: Evidence, held: Held, wrong: Sequence[Comparison], variant: int) -> str | None:
-    case, group = evidence.case, wrong[0].group
-    if case.reduction != "mean" or case.narrow_dtype:  # one 16-bit number fits too many guesses
-        return None
-    inputs, members = evidence.inputs(group, variant), case.grouping.members[group]
-    kept, right = oracle.kept(case, inputs), float(oracle.denominator(case, inputs))
-    counts = {
-        "all tokens, ignored ones too": len(kept),
-        "the number of tokens, not their class weights": int(kept.sum()),
-    }
-    mine = {rank: held[rank] for rank in members}
-    for words, count in counts.items():
-        if right and count != right and _fits(evidence, _times(mine, set(held[members[0]]), count / right), variant):
-            return f"the mean is over the wrong count: it divides by {words}"
-    return None
-
-
-def _local_ids(evidence: Evidence, held: Held, wrong: Sequence[Comparison], variant: int) -> str | None:
+def _local_ids(evidence: Evidence, wrong: Sequence[Comparison], variant: int) -> Cause | None:
     """A later rank's gradient has the target's dip at the column that the id names within its own shard."""
-    case = evidence.case
     for part in wrong:
+        ids = evidence.inputs(part.group, variant).ids
+        start = part.region[-1].start if part.spec.axes == PER_LOGIT and isinstance(part.region[-1], slice) else 0
         # In a narrow shard, the largest error would often be at that column by chance.
-        if part.name != "logits" or case.targets == "soft" or not part.region[-1].start or part.got.shape[-1] < 8:
+        if ids is None or part.spec.returned or not start or part.got.shape[-1] < 8:
             continue
-        ids = evidence.inputs(part.group, variant).target[part.region[:-1]].reshape(-1).long()
+        ids = ids[part.region[:-1]].reshape(-1)
         errors = (part.got - part.value).reshape(len(ids), -1).abs()
-        telling = (ids >= 0) & (ids < min(errors.shape[1], part.region[-1].start)) & (errors.amax(1) > 0)
+        telling = (ids >= 0) & (ids < min(errors.shape[1], start)) & (errors.amax(1) > 0)
         if len(ids[telling].unique()) >= 3 and (errors.argmax(1) == ids)[telling].double().mean() > 0.8:
-            return "it takes the targets for local class ids, but they are global: subtract shard.start"
+            return Cause("it takes the targets for local class ids, but they are global: subtract shard.start")
     return None
 
 
-def _fp32_inside(evidence: Evidence, held: Held, wrong: Sequence[Comparison], variant: int) -> str | None:
-    if evidence.case.dtype == "fp64" and all(torch.allclose(c.got, c.value, 1e-5, 1e-5) for c in wrong):
-        return "fp64 input gets only fp32 accuracy; if that is meant, leave fp64 out of dtypes"
+def _fp32_inside(evidence: Evidence, wrong: Sequence[Comparison]) -> Cause | None:
+    if evidence.case.problem.dtype == "fp64" and all(torch.allclose(c.got, c.value, 1e-5, 1e-5) for c in wrong):
+        return Cause("fp64 input gets only fp32 accuracy", "if that is meant, leave fp64 out of dtypes")
     return None
-
-
-GUESSES: tuple[Guess, ...] = (_convention, _world_size, _count, _local_ids, _fp32_inside)

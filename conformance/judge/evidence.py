@@ -1,28 +1,37 @@
 """Everything known about one case, and what a check makes of it."""
 
-from collections.abc import Iterator
+import functools
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 from typing import Any
 
 from torch import Tensor
 
-from conformance.cases import layouts
+from conformance import layouts, operations
+from conformance.bounds.expected import Expected
+from conformance.calling import copies
+from conformance.calling.invocation import Call
+from conformance.calling.stage import Step
 from conformance.cases.case import Case
-from conformance.cases.inputs import Inputs, make
+from conformance.cases.tensors import Inputs, Spec
 from conformance.judge.compare import Comparison, compare
-from conformance.judge.expectation import Expected, expect
-from conformance.observation import Call, Outcome
+from conformance.operations.base import Judging
+from conformance.report.model import HostSync, Status
+from conformance.runner.observation import Outcome
 
 Held = dict[int, dict[str, Tensor]]  # by global rank, then by name
 
 
 @dataclass(frozen=True)
 class Finding:
-    status: str
+    status: Status
     message: str = ""
     cause: str | None = None  # shared by failures that are likely one fault
     share: float | None = None
     worst: dict[str, Any] | None = None
+    edition: int = 1  # of the rule that it applies, if that is newer than its check
+    note: str | None = None  # for the report, whatever the status
+    host_syncs: tuple[HostSync, ...] | None = None
 
 
 PASSED = Finding("passed")
@@ -35,39 +44,65 @@ def failed(cause: str, message: str) -> Finding:
 @dataclass(frozen=True)
 class Evidence:
     case: Case
-    outcomes: dict[str, Outcome]  # by step
+    outcomes: dict[Step, Outcome]
     seed: int = 0
-    strict: bool = False
-    device: str = "cpu"
-    _known: dict[tuple[int, int], tuple[Inputs, dict[str, Expected]]] = field(default_factory=dict)
+    judging: Judging = Judging()
+    source: Callable[[int, int], Inputs] | None = None  # of inputs by group and variant, if not the case's own
+    _inputs: dict[tuple[int, int], Inputs] = field(default_factory=dict, init=False)
+    _expected: dict[tuple[int, int], dict[str, Expected]] = field(default_factory=dict, init=False)
+
+    @functools.cached_property
+    def specs(self) -> dict[str, Spec]:
+        return operations.of(self.case).specs(self.case)
+
+    @property
+    def in_earnest(self) -> dict[Step, Outcome]:
+        """The outcomes of all steps but rehearsals."""
+        return {step: outcome for step, outcome in self.outcomes.items() if not step.rehearsal}
+
+    @property
+    def plain_calls(self) -> dict[int, dict[int, Call]]:
+        """The steps that are one plain call, by their variant of the inputs."""
+        return {step.variant: self.calls(step) for step in self.outcomes if step.variant is not None}
 
     def inputs(self, group: int, variant: int = 0) -> Inputs:
-        return self._solve(group, variant)[0]
+        if (group, variant) not in self._inputs:
+            make = self.source or functools.partial(operations.of(self.case).make, self.case, self.seed)
+            self._inputs[group, variant] = make(group, variant)
+        return self._inputs[group, variant]
 
     def expected(self, group: int, variant: int = 0) -> dict[str, Expected]:
-        return self._solve(group, variant)[1]
+        if (group, variant) not in self._expected:
+            operation = operations.of(self.case)
+            self._expected[group, variant] = operation.expect(self.case, self.inputs(group, variant), self.judging)
+        return self._expected[group, variant]
 
-    def _solve(self, group: int, variant: int) -> tuple[Inputs, dict[str, Expected]]:
-        if (group, variant) not in self._known:
-            made = make(self.case, self.seed, group, variant)
-            self._known[group, variant] = made, expect(self.case, made, self.strict, self.device)
-        return self._known[group, variant]
-
-    def calls(self, step: str, index: int = 0) -> dict[int, Call]:
+    def calls(self, step: Step, index: int = 0) -> dict[int, Call]:
         """By global rank; empty if the step didn't run."""
-        observations = self.outcomes[step].observations if step in self.outcomes else {}
-        return {rank: o.calls[index] for rank, o in sorted(observations.items()) if len(o.calls) > index}
+        seen = self.outcomes[step].payloads if step in self.outcomes else {}
+        return {rank: played.calls[index] for rank, played in seen.items() if len(played.calls) > index}
+
+    def results(self, calls: dict[int, Call]) -> Held:
+        """Every rank's returned values, or nothing if a rank has none."""
+        held = {rank: call.results for rank, call in calls.items() if call.results}
+        return held if len(held) == self.case.grouping.world else {}
+
+    def gradients(self, calls: dict[int, Call]) -> Held:
+        held = {
+            rank: {name: value for name, value in call.gradients.items() if value is not None}
+            for rank, call in calls.items()
+            if call.gradients and all(value is not None for value in call.gradients.values())
+        }
+        return held if len(held) == self.case.grouping.world else {}
 
     def compare(self, held: Held, variant: int) -> Iterator[Comparison]:
-        """Each rank's tensors against its part of the right ones."""
-        for group, members in enumerate(self.case.grouping.members):
-            for position, rank in enumerate(members):
-                for name, got in held.get(rank, {}).items():
-                    if name == "hidden" and self.case.conventions["hidden_grad"] == "partial":
-                        if position:
-                            continue
-                        got = sum((held[other][name].double() for other in members[1:]), got.double())
-                    region = layouts.holding(self.case, position).region(name)
-                    if name == "softmax" and self.case.layout == "mesh":
-                        region = ()  # the suite gathered the DTensor
-                    yield compare(self.case, name, rank, group, region, got, self.expected(group, variant)[name])
+        """The ranks' tensors against their parts of the right ones."""
+        case, layout = self.case, layouts.of(self.case)
+        for group, members in enumerate(case.grouping.members):
+            for spec in (self.specs[name] for name in held.get(members[0], ())):
+                for piece in layout.pieces(case, spec):
+                    terms = [held[members[rank]][spec.name] for rank in piece.ranks]
+                    region = layout.region(case, spec, piece.ranks[0])
+                    region = copies.region_of_extremes(case, region) if spec.has_tokens else region
+                    right = self.expected(group, variant)[spec.name].times(piece.factor)
+                    yield compare(case, spec, members[piece.ranks[0]], group, region, terms, right)

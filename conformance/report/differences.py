@@ -3,14 +3,15 @@
 from collections import Counter, defaultdict
 
 from conformance.report import summary
-from conformance.report.model import CaseRun, Report, Result
+from conformance.report.model import CaseRun, Result, Results
+from conformance.wording import printable
 
 # A share of the bound has moved if it doubled or halved, and is large enough to matter.
 FACTOR, FLOOR = 2.0, 0.05
 SHOWN = 8
 
 
-def describe(old: Report, new: Report) -> str:
+def describe(old: Results, new: Results) -> str:
     names = set(old.implementations), set(new.implementations)
     # With one implementation on each side, compare them even if the name changed.
     pairs = (
@@ -31,7 +32,7 @@ def describe(old: Report, new: Report) -> str:
         results = [{(r.case, r.check): r for run in side.values() for r in run.results} for side in runs]
         if changes := [*_verdicts(*results), *_shares(*results), *_collectives(*runs), *_host_syncs(*runs)]:
             lines += [before if before == after else f"{before} -> {after}", *(f"  {change}" for change in changes)]
-    return summary.printable(
+    return printable(
         "\n".join([*(lines or ["no change"]), f"old: {summary.verdict(old)}", f"new: {summary.verdict(new)}"])
     )
 

@@ -1,10 +1,20 @@
-"""Writing a report's files so that a failure loses neither the run nor the old file."""
+"""Reading files of a bounded size, and writing them so that a failure loses neither the run nor the old file."""
 
+import itertools
 import os
 import shutil
 from pathlib import Path
 
 from conformance.errors import UsageError
+
+
+def read(path: str | os.PathLike[str], kind: str, limit: int) -> bytes:
+    with open(path, "rb") as file:
+        too_big = os.fstat(file.fileno()).st_size > limit
+        data = b"" if too_big else b"".join(itertools.islice(iter(lambda: file.read(2**20), b""), limit // 2**20 + 1))
+    if too_big or len(data) > limit:
+        raise UsageError(f"{path} is too big for a {kind}: the limit is {limit // 2**20:,} MiB")
+    return data
 
 
 def check_writable(path: str | os.PathLike[str]) -> None:

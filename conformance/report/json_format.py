@@ -5,31 +5,35 @@ import math
 import os
 from collections import defaultdict
 from dataclasses import fields
-from pathlib import Path
 from typing import Any
 
 from conformance.errors import UsageError
-from conformance.report.model import CaseRun, HostSync, Report, Result
+from conformance.report import files
+from conformance.report.model import CaseRun, HostSync, Result, Results
 
 SCHEMA = 1
+MAX_BYTES = 2**30
+# Keys that the first release lacked. They are written only where they say something.
+_LATER = {"edition": 1, "newer": False, "host_syncs": None, "features": (), "undeclared": ()}
 
 
-def to_dict(report: Report) -> dict[str, Any]:
+def to_dict(report: Results) -> dict[str, Any]:
     return _finite(
         {
             "schema": SCHEMA,
             "ok": report.ok,
             "complete": report.complete,
             "problems": report.problems,
+            **({"left_out": report.left_out} if report.left_out else {}),
             "notes": report.notes,
             "environment": report.environment | {"worlds": worlds(report)},
-            "results": [vars(result) for result in report.results],
-            "cases": [{key: value for key, value in vars(run).items() if key != "results"} for run in report.runs],
+            "results": [_record(result) for result in report.results],
+            "cases": [_record(run) for run in report.runs],
         }
     )
 
 
-def dumps(report: Report) -> str:
+def dumps(report: Results) -> str:
     """A line for each result and case, so that two reports can be compared as text."""
     lines = []
     for key, value in to_dict(report).items():
@@ -38,10 +42,14 @@ def dumps(report: Report) -> str:
     return "{\n" + ",\n".join(lines) + "\n}\n"
 
 
-def load(path: str | os.PathLike[str]) -> Report:
+def load(path: str | os.PathLike[str]) -> Results:
     """A stored report, of this release or an earlier one."""
     try:
-        content = json.loads(Path(path).read_bytes())
+        content = json.loads(files.read(path, "report", MAX_BYTES))
+    except UsageError:
+        raise
+    except RecursionError:
+        raise UsageError(f"{path} is not a report: it is nested too deeply") from None
     except OSError as error:
         raise UsageError(f"cannot read the report {path}: {error.strerror}") from None
     except ValueError as error:
@@ -54,7 +62,11 @@ def load(path: str | os.PathLike[str]) -> Report:
         raise UsageError(f"{path} is not a whole report: {error!r}") from None
 
 
-def _report(content: dict[str, Any]) -> Report:
+def _record(entry: Result | CaseRun) -> dict[str, Any]:
+    return {key: value for key, value in vars(entry).items() if key != "results" and value != _LATER.get(key, ...)}
+
+
+def _report(content: dict[str, Any]) -> Results:
     def own(kind: Any, record: dict[str, Any]) -> dict[str, Any]:
         return {each.name: record[each.name] for each in fields(kind) if each.name in record}
 
@@ -76,14 +88,16 @@ def _report(content: dict[str, Any]) -> Report:
         record |= details.get(
             (implementation, case), {"implementation": implementation, "case": case, "collectives": None}
         )
-        record.update(scale=float(record["scale"]), traits=tuple(record["traits"]), notes=tuple(record["notes"]))
+        record["scale"] = float(record["scale"])
+        record |= {key: tuple(record.get(key, ())) for key in ("traits", "notes", "features", "undeclared")}
         if (syncs := record.get("host_syncs")) is not None:
             record["host_syncs"] = tuple(HostSync(**own(HostSync, sync)) for sync in syncs)
         runs.append(CaseRun(**own(CaseRun, record), results=tuple(found)))
-    return Report(dict(content["environment"]), runs, list(content.get("problems", ())), content.get("complete", True))
+    problems, left_out = (list(content.get(key, ())) for key in ("problems", "left_out"))
+    return Results(dict(content["environment"]), runs, problems, content.get("complete", True), left_out)
 
 
-def worlds(report: Report) -> list[dict[str, Any]]:
+def worlds(report: Results) -> list[dict[str, Any]]:
     """Which back end and device ran each number of ranks."""
     seen = {(run.ranks, r.backend, r.device) for run in report.runs for r in run.results[:1] if r.backend}
     return [dict(zip(("world_size", "backend", "device"), world, strict=True)) for world in sorted(seen)]

@@ -3,28 +3,29 @@
 from xml.etree.ElementTree import Element, SubElement, indent, tostring
 
 from conformance.report import summary
-from conformance.report.model import Report
+from conformance.report.model import Results
+from conformance.wording import printable
 
 
-def dumps(report: Report) -> str:
+def dumps(report: Results) -> str:
     root = Element("testsuites", name="conformance")
-    suites = {name: SubElement(root, "testsuite", name=summary.printable(name)) for name in report.implementations}
+    suites = {name: SubElement(root, "testsuite", name=printable(name)) for name in report.implementations}
     for run in report.runs:
         test = SubElement(
-            suites[run.implementation], "testcase", classname=summary.printable(run.implementation), name=run.case
+            suites[run.implementation], "testcase", classname=printable(run.implementation), name=run.case
         )
         if failures := run.failures:
             message = "; ".join(f"{result.check}: {result.cause}" for result in failures)
             text = "\n".join(summary.block(result, run.replay) for result in failures)
-            SubElement(test, "failure", message=summary.printable(message)).text = summary.printable(text)
+            SubElement(test, "failure", message=printable(message)).text = printable(text)
         elif result := run.excuse:
-            SubElement(test, "skipped", message=summary.printable(f"{result.status}: {result.message}"))
+            SubElement(test, "skipped", message=printable(f"{result.status}: {result.message}"))
     # A run that could not be made must not look green to a tool that reads only this file.
     if problems := report.problems or ([] if report.complete else ["the run is incomplete"]):
         test = SubElement(
             SubElement(root, "testsuite", name="conformance"), "testcase", classname="conformance", name="run"
         )
-        SubElement(test, "error", message=summary.printable("; ".join(problems)))
+        SubElement(test, "error", message=printable("; ".join(problems)))
     for node in (root, *root):
         for attribute, tag in (
             ("tests", "testcase"),

@@ -1,20 +1,12 @@
 """A run's results."""
 
-from __future__ import annotations
-
-import importlib
-import os
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, Literal
 
-from conformance.errors import UsageError, suggest
-from conformance.report import files
-
+Status = Literal["passed", "failed", "unsupported", "skipped", "xfailed", "xpassed"]
+JUDGED: tuple[Status, ...] = ("passed", "failed", "xfailed", "xpassed")
 CORE_CHECKS = ("completes", "loss", "gradient", "non_mutation", "agreement")
-OTHER_CHECKS = ("collectives", "reuse", "bad_target", "device")
-JUDGED = ("passed", "failed", "xfailed", "xpassed")
-NOT_RUN = "not run, after repeated"
-FORMS = {"json": "json_format", "junit": "junit", "markdown": "markdown", "html": "page"}  # and their modules
+GIVEN_UP = "given up on"  # the cause of what was skipped after repeated hangs or crashes
 
 
 @dataclass(frozen=True)
@@ -25,13 +17,15 @@ class Result:
     case: str
     world_size: int  # of the group that the loss was given
     check: str
-    status: str
+    status: Status
     message: str = ""
     backend: str | None = None  # None if the case did not run
     device: str | None = None
     cause: str | None = None  # shared by failures that are likely one fault
     share: float | None = None  # the largest error over its bound
     worst: dict[str, Any] | None = None  # of a numeric failure: tensor, rank, index, got, expected, bound
+    edition: int = 1  # that added its case, its check or the rule that it broke
+    newer: bool = False  # than the baseline, so it does not gate
 
 
 @dataclass(frozen=True)
@@ -59,6 +53,8 @@ class CaseRun:
     notes: tuple[str, ...]
     results: tuple[Result, ...]
     host_syncs: tuple[HostSync, ...] | None = None  # None where the call was not watched
+    features: tuple[str, ...] = ()  # the words of `supports` that it used
+    undeclared: tuple[str, ...] = ()  # what it needed, if that kept it from running
 
     @property
     def failures(self) -> list[Result]:
@@ -76,11 +72,12 @@ class CaseRun:
 
 
 @dataclass(repr=False)
-class Report:
+class Results:
     environment: dict[str, Any] = field(default_factory=dict)
     runs: list[CaseRun] = field(default_factory=list)
     problems: list[str] = field(default_factory=list)  # why something asked for was not checked
     complete: bool = False
+    left_out: list[str] = field(default_factory=list)  # on purpose
 
     @property
     def results(self) -> list[Result]:
@@ -113,19 +110,3 @@ class Report:
 
     def __repr__(self) -> str:
         return f"<Report: {len(self.results)} results, {len(self.failures)} failed, exit code {self.exit_code}>"
-
-    def __str__(self) -> str:
-        from conformance.report import terminal
-
-        return terminal.as_text(self)
-
-    def to_dict(self) -> dict[str, Any]:
-        from conformance.report import json_format
-
-        return json_format.to_dict(self)
-
-    def write(self, path: str | os.PathLike[str], form: str = "json") -> None:
-        """Write the report as "json", "junit", "markdown" or "html"."""
-        if form not in FORMS:
-            raise UsageError(f"unknown form {form!r}{suggest(form, FORMS)}")
-        files.write(path, importlib.import_module(f"{__package__}.{FORMS[form]}").dumps(self))

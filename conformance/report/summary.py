@@ -1,23 +1,26 @@
 """What every form of report shows: checks by world size, and failures grouped by cause."""
 
-import re
 from collections import Counter, defaultdict
 from dataclasses import dataclass
 
-from conformance.report.model import CORE_CHECKS, JUDGED, OTHER_CHECKS, CaseRun, Report, Result
+from conformance.report.model import CORE_CHECKS, JUDGED, CaseRun, Result, Results
 
 CAUSES_SHOWN = 12
+_LEFT_OUT_SHOWN = 4
 
 
 @dataclass(frozen=True)
 class Cause:
-    """Failures that are likely one fault, and the plainest of them."""
+    """Failures that are likely one fault."""
 
-    check: str
-    cause: str
-    example: Result
-    replay: str
-    scope: str  # how many cases fail so, and what they share
+    example: Result  # the plainest of them
+    block: str
+
+
+@dataclass(frozen=True)
+class Cell:
+    text: str
+    status: str  # which colours it
 
 
 @dataclass(frozen=True)
@@ -25,42 +28,28 @@ class Summary:
     """Of one implementation."""
 
     name: str
+    runs: list[CaseRun]
+    line: str  # all of it in short
     columns: dict[int, str]  # by world size: the back ends and devices that ran it
-    cells: dict[str, dict[int, Counter[str]]]  # statuses by check and world size
+    rows: dict[str, list[Cell]]  # by check
     causes: list[Cause]
-    facts: list[str]
+    facts: list[str]  # which the line has in short
+    notes: list[str]  # which it does not
 
 
-def summarise(report: Report) -> list[Summary]:
-    return [
-        _summary(name, [run for run in report.runs if run.implementation == name]) for name in report.implementations
-    ]
+def summarise(report: Results) -> list[Summary]:
+    names = report.implementations
+    return [_summary(name, [run for run in report.runs if run.implementation == name]) for name in names]
 
 
-def cell(statuses: Counter[str]) -> tuple[str, str]:
-    """A table cell's text, and the status that colours it."""
-    judged = sum(statuses[status] for status in JUDGED)
-    for status in ("failed", "xpassed", "xfailed"):
-        if statuses[status]:
-            return f"{statuses[status]} of {judged} {status}", status
-    if judged:
-        return f"{judged} passed", "passed"
-    return ("skipped", "skipped") if statuses["skipped"] else ("-", "unsupported")
-
-
-def block(result: Result, replay: str, scope: str = "") -> str:
+def block(result: Result, *more: str) -> str:
     """One failure, as the terminal and pytest print it."""
-    lines = [*result.message.splitlines(), *filter(None, [scope, replay])]
-    heading = f"{result.status.upper()} {result.check}  {result.implementation}  {result.case}"
-    return "\n  ".join([heading, *lines])
+    status = f"NEW IN EDITION {result.edition}, NOT YET GATING:" if result.newer else result.status.upper()
+    heading = f"{status} {result.check}  {result.implementation}  {result.case}"
+    return "\n  ".join([heading, *result.message.splitlines(), *filter(None, more)])
 
 
-def printable(text: str) -> str:
-    """A loss's own text cannot steer a terminal, or break XML."""
-    return re.sub("[\x00-\x08\x0b-\x1f\x7f-\x9f\ud800-\udfff\ufffe\uffff]", "?", text)
-
-
-def setting(report: Report) -> str:
+def setting(report: Results) -> str:
     """The versions, hardware and seed, in a line."""
     given = report.environment
     hardware = ", ".join(f"{count} x {name}" for name, count in Counter(given.get("gpus", ())).items())
@@ -70,54 +59,96 @@ def setting(report: Report) -> str:
     return ", ".join([*named, *dict.fromkeys(given.get("libraries", {}).values()), hardware or str(given.get("cpu"))])
 
 
-def verdict(report: Report) -> str:
-    counts = Counter(result.status for result in report.results)
-    tally = ", ".join(f"{count:,} {status}" for status, count in sorted(counts.items(), key=lambda item: -item[1]))
-    word = {
-        0: "CONFORMS, BUT FOR KNOWN FAILURES" if counts["xfailed"] else "CONFORMS",
+def verdict(report: Results) -> str:
+    known = any(result.status == "xfailed" and not result.newer for result in report.results)
+    newer = any(result.newer and result.status == "xfailed" for result in report.results)
+    excuses = " AND ".join(words for words, given in (("KNOWN", known), ("NEW", newer)) if given)
+    words = {
+        0: f"CONFORMS, BUT FOR {excuses} FAILURES" if excuses else "CONFORMS",
         1: "DOES NOT CONFORM",
         2: "NOT FULLY CHECKED",
     }[report.exit_code]
-    return f"{word}{'' if report.complete else ' (incomplete run)'}: {tally or 'no results'}"
+    line = f"{words}{'' if report.complete else ' (incomplete run)'}: {_tally(report.results) or 'no results'}"
+    more = len(report.left_out) - _LEFT_OUT_SHOWN
+    left_out = report.left_out[:_LEFT_OUT_SHOWN] + ([f"{more} more"] if more > 0 else [])
+    return f"{line}. Left out: {'; '.join(left_out)}" if left_out else line
+
+
+def _tally(results: list[Result]) -> str:
+    checks: dict[str, list[str]] = defaultdict(list)
+    for result in results:
+        is_new = result.newer and result.status == "xfailed"
+        checks["failed in a newer edition than the baseline's" if is_new else result.status].append(result.check)
+    counts = []
+    for status, names in sorted(checks.items(), key=lambda item: -len(item[1])):
+        named = f" ({', '.join(_in_order(names))})" if status.startswith(("failed", "xpassed")) else ""
+        counts.append(f"{len(names):,} {status}{named}")
+    return ", ".join(counts)
+
+
+def _in_order(checks: list[str]) -> list[str]:
+    return [check for check in CORE_CHECKS if check in checks] + sorted(set(checks).difference(CORE_CHECKS))
 
 
 def _summary(name: str, runs: list[CaseRun]) -> Summary:
-    cells: dict[str, dict[int, Counter[str]]] = {check: defaultdict(Counter) for check in CORE_CHECKS + OTHER_CHECKS}
+    results = [result for run in runs for result in run.results]
+    statuses: dict[tuple[str, int], Counter[str]] = defaultdict(Counter)
     ran: dict[int, set[str]] = defaultdict(set)
-    for result in (result for run in runs for result in run.results):
-        cells.setdefault(result.check, defaultdict(Counter))[result.world_size][result.status] += 1
+    for result in results:
+        statuses[result.check, result.world_size][result.status] += 1
         ran[result.world_size] |= {f"{result.backend}, {result.device}"} if result.backend else set()
     columns = {size: " and ".join(sorted(ran[size])) or "not run" for size in sorted(ran)}
-    return Summary(name, columns, cells, _causes(runs), _facts(runs))
+    checks = _in_order([*CORE_CHECKS, *(check for check, _ in statuses)])
+    rows = {check: [_cell(statuses[check, size]) for size in columns] for check in checks}
+
+    sizes: dict[str, list[str]] = defaultdict(list)
+    for size in (size for size in columns if ran[size]):
+        sizes[columns[size]].append(str(size))
+    where = " and ".join(f"{', '.join(each)} ({place})" for place, each in sizes.items())
+    measures = [found for measure in (_largest_share, _collectives, _host_syncs) if (found := measure(runs))]
+    tally = f"{name}: {_tally(results)} at world size {where}" if where else f"{name}: {_tally(results)}"
+    line = "; ".join([tally, *(short for short, _ in measures)])
+    facts = [long for _, long in measures] + _not_run(runs, "unsupported")
+    notes = _not_run(runs, "skipped") + list(dict.fromkeys(f"note: {note}" for run in runs for note in run.notes))
+    return Summary(name, runs, line, columns, rows, _causes(runs, checks), facts, notes)
 
 
-def _causes(runs: list[CaseRun]) -> list[Cause]:
-    groups: dict[tuple[str, str], list[tuple[CaseRun, Result]]] = defaultdict(list)
+def _cell(statuses: Counter[str]) -> Cell:
+    judged = sum(statuses[status] for status in JUDGED)
+    for status in ("failed", "xpassed", "xfailed"):
+        if statuses[status]:
+            return Cell(f"{statuses[status]} of {judged} {status}", status)
+    if judged:
+        return Cell(f"{judged} passed", "passed")
+    return Cell("skipped", "skipped") if statuses["skipped"] else Cell("-", "unsupported")
+
+
+def _causes(runs: list[CaseRun], checks: list[str]) -> list[Cause]:
+    groups: dict[tuple[bool, int, str], list[tuple[CaseRun, Result]]] = defaultdict(list)
     for run in runs:
-        for result in run.failures:
-            groups[result.check, result.cause or result.status].append((run, result))
-    order = {check: index for index, check in enumerate(CORE_CHECKS + OTHER_CHECKS)}
-    causes = []
-    for (check, cause), members in sorted(groups.items(), key=lambda g: (order.get(g[0][0], 99), -len(g[1]))):
-        run, example = min(members, key=lambda member: _plainness(member[0]))
-        judged = [r for r in runs if any(each.check == check and each.status in JUDGED for each in r.results)]
-        shared = [
-            trait
-            for trait in run.traits
-            if all(trait in other.traits for other, _ in members) and not all(trait in r.traits for r in judged)
-        ]
-        sizes = ", ".join(str(size) for size in sorted({result.world_size for _, result in members}))
-        scope = f"{len(members)} cases fail this way, at world size {sizes}" if len(members) > 1 else ""
-        causes.append(
-            Cause(
-                check,
-                cause,
-                example,
-                run.replay,
-                scope + (f"; all have {', '.join(shared)}" if scope and shared else ""),
-            )
-        )
-    return causes
+        for result in (*run.failures, *(r for r in run.results if r.newer and r.status == "xfailed")):
+            groups[result.newer, checks.index(result.check), result.cause or result.status].append((run, result))
+    ordered = sorted(groups.items(), key=lambda group: (*group[0][:2], -len(group[1])))
+    return [_cause(members, runs) for _, members in ordered]
+
+
+def _cause(members: list[tuple[CaseRun, Result]], runs: list[CaseRun]) -> Cause:
+    run, example = min(members, key=lambda member: _plainness(member[0]))
+    if len(members) == 1:
+        return Cause(example, block(example, run.replay))
+    judged = [r for r in runs if any(each.check == example.check and each.status in JUDGED for each in r.results)]
+    shared = [
+        trait
+        for trait in run.traits
+        if all(trait in other.traits for other, _ in members) and not all(trait in r.traits for r in judged)
+    ]
+    sizes = ", ".join(str(size) for size in sorted({result.world_size for _, result in members}))
+    scope = f"{len(members)} cases fail this way, at world size {sizes}"
+    scope += f"; all have {', '.join(shared)}" if shared else ""
+    worst = max((result for _, result in members), key=lambda result: result.share or 0)
+    is_worse = (worst.share or 0) > (example.share or 0)
+    beside = f"the worst is {worst.case}: {worst.message.splitlines()[0]}" if is_worse else ""
+    return Cause(example, block(example, scope, beside, run.replay))
 
 
 def _plainness(run: CaseRun) -> tuple[int, bool, int]:
@@ -125,34 +156,48 @@ def _plainness(run: CaseRun) -> tuple[int, bool, int]:
     return len(set(run.traits) - {"several ranks"}), run.ranks == 1, run.ranks
 
 
-def _host_syncs(runs: list[CaseRun]) -> list[str]:
+# Each of these gives a fact in short and at length.
+
+
+def _largest_share(runs: list[CaseRun]) -> tuple[str, str] | None:
+    passed = [r for run in runs for r in run.results if r.status == "passed" and r.share is not None]
+    if not passed:
+        return None
+    top = max(passed, key=lambda result: result.share or 0)
+    return (
+        f"at most {top.share:.2f} of the bound",
+        f"largest share of the bound in a pass: {top.share:.2f} ({top.check}, {top.case})",
+    )
+
+
+def _collectives(runs: list[CaseRun]) -> tuple[str, str] | None:
+    traced = [
+        (run.results[0].world_size, any(run.collectives["count"].values()), run) for run in runs if run.collectives
+    ]
+    *_, run = max(traced, key=lambda each: each[:2], default=[None])
+    if run is None or run.collectives is None:
+        return None
+    count, sent = run.collectives["count"], run.collectives["bytes"]
+    phases = ", ".join(f"{count[phase]} {phase} ({sent[phase]:,} bytes)" for phase in count)
+    short = " and ".join(f"{count[phase]} {phase}" for phase in count)
+    return f"collectives: {short}", f"collectives for each rank in {run.case}: {phases}"
+
+
+def _host_syncs(runs: list[CaseRun]) -> tuple[str, str] | None:
     watched = [run.host_syncs for run in runs if run.host_syncs is not None]
     lines = Counter(f"{sync.what} at {sync.where} ({sync.phase})" for syncs in watched for sync in syncs)
-    if not lines:
-        return ["host syncs on a GPU: none"] if watched else []
     counts = sorted({sum(sync.count for sync in syncs) for syncs in watched})
+    if not lines:
+        return ("host syncs on a GPU: none",) * 2 if watched else None
     span = f"{counts[0]} to {counts[-1]}" if len(counts) > 1 else str(counts[0])
-    return [f"host syncs on a GPU: {span} in a call, from {'; '.join(line for line, _ in lines.most_common())}"]
+    return (f"host syncs on a GPU: {span} in a call, from {', '.join(line for line, _ in lines.most_common())}",) * 2
 
 
-def _facts(runs: list[CaseRun]) -> list[str]:
-    facts = []
-    shares = [(r.share, r) for run in runs for r in run.results if r.status == "passed" and r.share is not None]
-    if shares:
-        share, result = max(shares, key=lambda pair: pair[0])
-        facts.append(f"largest share of the bound in a pass: {share:.2f} ({result.check}, {result.case})")
-    if traced := [run for run in runs if run.collectives]:
-        run = max(traced, key=lambda run: run.results[0].world_size)
-        assert run.collectives is not None
-        count, sent = run.collectives["count"], run.collectives["bytes"]
-        phases = ", ".join(f"{count[phase]} {phase} ({sent[phase]:,} bytes)" for phase in count)
-        facts.append(f"collectives for each rank in {run.case}: {phases}")
-    facts += _host_syncs(runs)
-    for status in ("unsupported", "skipped"):
-        reasons = Counter(why for run in runs for why in {r.message for r in run.results if r.status == status})
-        undeclared = [reason for reason in reasons if reason.startswith("does not declare ")]
-        if len(undeclared) > 1:
-            words = {word for reason in undeclared for word in reason.removeprefix("does not declare ").split(", ")}
-            reasons[f"does not declare {', '.join(sorted(words))}"] = sum(reasons.pop(each) for each in undeclared)
-        facts += [f"{status}, {count} case(s): {reason}" for reason, count in reasons.most_common(6)]
-    return facts + list(dict.fromkeys(f"note: {note}" for run in runs for note in run.notes))
+def _not_run(runs: list[CaseRun], status: str) -> list[str]:
+    undeclared = [run for run in runs if run.undeclared] if status == "unsupported" else []
+    others = (run for run in runs if not run.undeclared)
+    reasons = Counter(why for run in others for why in {r.message for r in run.results if r.status == status})
+    if undeclared:
+        words = sorted({word for run in undeclared for word in run.undeclared})
+        reasons[f"does not declare {', '.join(words)}"] = len(undeclared)
+    return [f"{status}, {count} case(s): {reason}" for reason, count in reasons.most_common(6)]

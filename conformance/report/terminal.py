@@ -12,7 +12,8 @@ from rich.table import Table
 from rich.text import Text
 
 from conformance.report import summary
-from conformance.report.model import CORE_CHECKS, CaseRun, Report
+from conformance.report.model import CORE_CHECKS, CaseRun, Results
+from conformance.wording import printable
 
 _COLOURS = {"passed": "green", "failed": "bold red", "xpassed": "bold red", "xfailed": "yellow"}
 
@@ -25,7 +26,7 @@ def console(stream: io.StringIO | None = None) -> Console:
 
 
 @contextlib.contextmanager
-def progress(out: Console, totals: dict[str, int]) -> Iterator[Callable[[CaseRun], None]]:
+def progress(out: Console, total: int) -> Iterator[Callable[[CaseRun], None]]:
     """A bar in a terminal. In a log, a line for each world size, so that a long run shows life."""
     if not out.is_interactive:
         begun = set()
@@ -45,7 +46,7 @@ def progress(out: Console, totals: dict[str, int]) -> Iterator[Callable[[CaseRun
     )
     with Progress(*columns, TextColumn("{task.fields[failed]}", style="red"), console=out, transient=True) as bar:
         task, failed = (
-            bar.add_task("starting the ranks", total=sum(totals.values()), failed=""),
+            bar.add_task("starting the ranks", total=total, failed=""),
             Counter[str](),
         )
 
@@ -57,27 +58,36 @@ def progress(out: Console, totals: dict[str, int]) -> Iterator[Callable[[CaseRun
         yield advance
 
 
-def show(report: Report, out: Console) -> None:
-    for part in summary.summarise(report):
-        out.print()
-        say(out, part.name, "bold")
-        out.print(_table(part, out.is_terminal))
-        for fact in part.facts:
+def show(report: Results, out: Console, verbose: bool = False) -> None:
+    """A line for each implementation, or its table if it has a failure or ``verbose`` is set."""
+    parts = summary.summarise(report)
+    common = [note for note in parts[0].notes if all(note in part.notes for part in parts)] if len(parts) > 1 else []
+    for index, part in enumerate(parts):
+        in_full, notes = verbose or part.causes, [note for note in part.notes if note not in common]
+        if in_full or index == 0 or parts[index - 1].causes:
+            out.print()
+        say(out, part.name if in_full else part.line, "bold" if in_full else "")
+        if in_full:
+            out.print(_table(part, out.is_terminal))
+        # Why nothing ran is worth a line, however short the rest.
+        for fact in (part.facts if in_full or report.exit_code == 2 else []) + notes:
             say(out, f"  {fact}", "dim")
         for cause in part.causes[: summary.CAUSES_SHOWN]:
             out.print()
-            heading, _, rest = summary.block(cause.example, cause.replay, cause.scope).partition("\n")
-            say(out, heading, "bold red")
+            heading, _, rest = cause.block.partition("\n")
+            say(out, heading, "bold yellow" if cause.example.newer else "bold red")
             say(out, rest)
         if more := part.causes[summary.CAUSES_SHOWN :]:
             say(out, f"\nand {len(more)} more causes, which --json records")
+    for note in common:
+        say(out, note, "dim")
     out.print()
     for problem in report.problems:
         say(out, problem, "yellow")
     say(out, summary.verdict(report), {0: "bold green", 1: "bold red", 2: "bold yellow"}[report.exit_code])
 
 
-def as_text(report: Report) -> str:
+def as_text(report: Results) -> str:
     stream = io.StringIO()
     show(report, console(stream))
     return stream.getvalue()
@@ -85,8 +95,8 @@ def as_text(report: Report) -> str:
 
 def say(out: Console, text: str, style: str = "") -> None:
     """Never wrapped, so that a command can be copied; a loss's own text cannot steer the terminal."""
-    printable = summary.printable(text).encode(out.encoding, "replace").decode(out.encoding)
-    out.print(Text(printable, style), soft_wrap=True)
+    shown = printable(text).encode(out.encoding, "replace").decode(out.encoding)
+    out.print(Text(shown, style), soft_wrap=True)
 
 
 def _table(part: summary.Summary, fancy: bool) -> Table:
@@ -94,8 +104,7 @@ def _table(part: summary.Summary, fancy: bool) -> Table:
     table.add_column("check")
     for size, where in part.columns.items():
         table.add_column(f"world size {size}\n{where}", justify="right")
-    for check, cells in part.cells.items():
-        texts = (summary.cell(cells[size]) for size in part.columns)
-        row = (Text(text, _COLOURS.get(status, "dim")) for text, status in texts)
+    for check, cells in part.rows.items():
+        row = (Text(cell.text, _COLOURS.get(cell.status, "dim")) for cell in cells)
         table.add_row(check, *row, end_section=check == CORE_CHECKS[-1])
     return table

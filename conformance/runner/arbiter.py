@@ -7,8 +7,8 @@ could go on: that is a hang, known without a time-out.
 
 from collections import Counter
 
-from conformance.cases.case import Grouping
-from conformance.observation import Traffic, Violation
+from conformance.ids import Grouping
+from conformance.runner.observation import Traffic, Violation
 from conformance.runner.wire import Collective
 
 
@@ -35,7 +35,7 @@ class Arbiter:
                 f"rank {rank} issues {collective} among ranks {list(collective.members)}, but its group is {given}",
             )
         if broken := collective.violation:
-            self._note(rank, broken.cause, f"rank {rank} issues {collective}, {broken.message}")
+            self._note(rank, broken.cause, f"rank {rank} issues {collective}, {broken.message}", broken.edition)
         if collective.paired:
             return [rank]
         self.waiting[rank] = collective
@@ -70,8 +70,8 @@ class Arbiter:
             busiest(self._bytes),
         )
 
-    def _note(self, rank: int, cause: str, message: str) -> None:
-        self._violations.setdefault((rank, cause), Violation(cause, message))
+    def _note(self, rank: int, cause: str, message: str, edition: int = 1) -> None:
+        self._violations.setdefault((rank, cause), Violation(cause, message, edition))
 
     def _difference(self, collective: Collective, member: int) -> str | None:
         theirs = self.waiting.get(member)

@@ -8,8 +8,8 @@ import torch.distributed as dist
 from torch import Tensor
 
 from conformance import torch_internals
-from conformance.observation import Violation
 from conformance.runner import frames
+from conformance.runner.observation import Violation
 from conformance.runner.wire import Collective
 from conformance.torch_internals import Arguments
 
@@ -97,7 +97,11 @@ def describe(op: str, arguments: Arguments, reduction: str | None, phase: str, o
 
     violation = None
     if refusal := objection or _refusal(op, arguments, reduction, group):
-        violation = Violation(f"NCCL refuses a collective: {refusal}", f"which NCCL refuses: {refusal}")
+        violation = Violation(
+            f"NCCL refuses a collective: {refusal}",
+            f"which NCCL refuses: {refusal}",
+            2 if objection or form.dense else 1,
+        )
     elif not all(tensor.is_contiguous() for name in form.assumed for tensor in tensors_in(arguments[name])):
         why = "a tensor is not contiguous"
         violation = Violation(f"NCCL misorders a collective: {why}", f"which NCCL silently misorders: {why}")

@@ -19,9 +19,9 @@ from torch.distributed.tensor import DTensor
 from torch.overrides import TorchFunctionMode
 
 from conformance import torch_internals
-from conformance.observation import DeviceUse, Stray, Sync
 from conformance.runner import collectives, cuda_rules, frames
 from conformance.runner.collectives import tensors_in
+from conformance.runner.observation import DeviceUse, Stray, Sync
 from conformance.torch_internals import Arguments, TorchDispatchMode
 
 

@@ -13,7 +13,7 @@ from types import CodeType, FrameType
 
 import torch
 
-from conformance.observation import Raised
+from conformance.runner.observation import Raised
 
 _SUITE = os.path.dirname(os.path.dirname(__file__)) + os.sep
 _ADAPTERS = f"{_SUITE}adapters{os.sep}"
@@ -81,8 +81,14 @@ def raised(error: BaseException, phase: str, stranded: bool = False) -> Raised:
     own = [frame for frame in stack if not is_plumbing(frame.filename)] or stack[-1:]
     lines = [f"  {frame.filename}:{frame.lineno} in {frame.name}: {frame.line}" for frame in own[-_FRAMES_SHOWN:]]
     text = "\n".join(str(error).strip().splitlines()[:6])[:1000]
-    summary = f"{type(error).__name__}: {text}" if text else type(error).__name__
-    return Raised(phase, summary, f"{os.path.basename(own[-1].filename)}:{own[-1].lineno}", "\n".join(lines), stranded)
+    return Raised(
+        phase,
+        type(error).__name__,
+        text,
+        f"{os.path.basename(own[-1].filename)}:{own[-1].lineno}",
+        "\n".join(lines),
+        stranded,
+    )
 
 
 def from_dump(dump: str) -> list[str]:

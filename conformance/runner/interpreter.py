@@ -127,17 +127,36 @@ def _mend_reductions(interpreter: Any, tl: Any) -> None:
     _wrap(interpreter.ScanOps, "cumsum")(in_fp32)
     _wrap(interpreter.ScanOps, "cumprod")(in_fp32)
 
+    @_wrap(interpreter.ReduceOps, "generic_reduce")
+    def _(old: Any, self: Any, given: Any) -> Any:
+        # It calls the combining function for each element. One with no branch can take half a block at a time.
+        if "if " in inspect.getsource(self.combine_fn.fn):
+            return old(self, given)
+        shape = given[0].handle.data.sum(self.axis, keepdims=self.keep_dims).shape
+        blocks = [_axis_first(each.handle.data, self.axis) for each in given]
+        while len(blocks[0]) > 1:
+            halves = (
+                self.to_tensor(b[start::2], t.dtype) for start in (0, 1) for b, t in zip(blocks, given, strict=True)
+            )
+            joined = self.combine_fn.fn(*halves)
+            blocks = [each.handle.data for each in (joined if isinstance(joined, tuple) else [joined])]
+        return [self.to_tensor(block.reshape(shape), each.dtype) for block, each in zip(blocks, given, strict=True)]
+
     @_wrap(interpreter.ReduceOps, "sum")
     def _(old: Any, self: Any, given: Any) -> Any:
         if given.dtype != tl.bfloat16:
             return old(self, given)
         # As a GPU adds them: in a tree, rounding at each level. Blocks are powers of two long.
         data = given.handle.data
-        terms = data.reshape(-1) if self.axis is None else np.moveaxis(data, self.axis, 0)
+        terms = _axis_first(data, self.axis)
         while len(terms) > 1:
             terms = narrow(widen(terms[0::2]) + widen(terms[1::2]))
         shape = data.sum(self.axis, keepdims=self.keep_dims).shape
         return self.to_tensor(terms.reshape(shape), tl.bfloat16)
+
+
+def _axis_first(data: Array, axis: int | None) -> Array:
+    return data.reshape(-1) if axis is None else np.moveaxis(data, axis, 0)
 
 
 def _mend_launches(interpreter: Any, tl: Any, around_launch: Launch) -> None:

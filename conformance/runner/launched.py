@@ -12,7 +12,7 @@ import sys
 import threading
 import time
 import traceback
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Collection, Mapping
 from multiprocessing import AuthenticationError
 from multiprocessing.connection import Connection, answer_challenge, deliver_challenge, wait
 from typing import Any, NoReturn
@@ -20,11 +20,10 @@ from typing import Any, NoReturn
 import torch
 import torch.distributed as dist
 
-from conformance.cases.case import Case
-from conformance.declaration import Adapter
 from conformance.errors import UsageError
-from conformance.observation import Lost, Outcome
+from conformance.ids import Grouping
 from conformance.runner import frames, placement, wire
+from conformance.runner.observation import Lost, Outcome
 from conformance.runner.placement import Missing, Placement
 from conformance.runner.pool import Host, Pool
 from conformance.runner.rank import Rank
@@ -77,10 +76,10 @@ class LaunchedRanks(Pool):
         self._watchers = [links["watch", rank] for rank in range(where.world)]
         self._where, self._alarm, self._broken = where, alarm, False
 
-    def place(self, case: Case, adapter: Adapter) -> Placement:
-        if self._where.device_type not in adapter.devices:
+    def place(self, world: int, devices: Collection[str], may_assert: bool) -> Placement:
+        if self._where.device_type not in devices:
             raise Missing(f"it does not run on {self._where.device_type}, where the launcher's ranks are")
-        if case.probe == "bad_target" and self._where.gpus:
+        if may_assert and self._where.gpus:
             raise Missing("a bad class id may ruin a CUDA context, and a launcher's ranks cannot be restarted")
         return self._where
 
@@ -91,20 +90,24 @@ class LaunchedRanks(Pool):
             raise UsageError(f"under a launcher, set {' '.join(unset)} yourself before it starts")
         return self
 
+    def can_restart(self) -> bool:
+        return not self._broken
+
     def gpu(self, pool: Pool | None) -> contextlib.AbstractContextManager[str]:
         return contextlib.nullcontext(f"cuda:{int(os.environ['LOCAL_RANK']) % self._where.gpus}")
 
-    def run(self, request: wire.Prepare | wire.Step, timeout: float) -> Outcome:
+    def run(self, errand: wire.Errand, grouping: Grouping, timeout: float) -> Outcome:
         self._broken = True  # if this is interrupted
-        outcome = super().run(request, timeout)
+        outcome = super().run(errand, grouping, timeout)
         # Ranks stopped before a collective are still in step, since nothing was sent.
         self._broken = bool(outcome.lost or outcome.leaks or outcome.ruined) or len(outcome.observations) < len(
             self.channels
         )
         return outcome
 
-    def close(self, gently: bool) -> None:
+    def close(self, gently: bool) -> str | None:
         """The ranks stay for the next implementation."""
+        return self.tear_down() if gently and not self._broken else None
 
     def wait(self, channels: list[Connection], deadline: float) -> list[Connection]:
         ready = wait([*channels, self._alarm], max(0, deadline - time.monotonic()))
@@ -127,7 +130,7 @@ class LaunchedRanks(Pool):
         if not self._broken:
             for rank in range(len(self.channels)):
                 self.send(rank, None)
-            for channel in self.channels:  # each closes once its rank has torn down
+            for channel in self.channels:  # each closes once its rank has left
                 channel.poll(10)
         for watcher in reversed(self._watchers):  # this process's own goes last
             with contextlib.suppress(OSError):

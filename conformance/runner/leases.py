@@ -16,16 +16,18 @@ from typing import IO
 
 from conformance.errors import UsageError
 
-PATIENCE = 3600.0
+LONGEST_WAIT = 3600.0
 
 
 class Lease:
-    def __init__(self, gpus: Sequence[str], count: int, folder: Path | None = None, patience: float = PATIENCE) -> None:
+    def __init__(
+        self, gpus: Sequence[str], count: int, folder: Path | None = None, longest_wait: float = LONGEST_WAIT
+    ) -> None:
         """Wait for ``count`` of ``gpus``, which are named alike by all processes on this machine."""
         folder = folder or Path(tempfile.gettempdir(), f"xent-leases-{os.getuid()}")
         folder.mkdir(mode=0o700, exist_ok=True)
         self._locks: dict[int, IO[str]] = {}
-        deadline = time.monotonic() + patience
+        deadline = time.monotonic() + longest_wait
         with contextlib.ExitStack() as waiting:
             turnstile = None
             while True:
@@ -34,7 +36,7 @@ class Lease:
                 if turnstile and self._take(gpus, count, folder):
                     return
                 if time.monotonic() > deadline:
-                    raise UsageError(f"waited {patience:g} s for {count} GPU(s) that other runs of the suite hold")
+                    raise UsageError(f"waited {longest_wait:g} s for {count} GPU(s) that other runs of the suite hold")
                 time.sleep(0.02)
 
     @property

@@ -8,21 +8,19 @@ import signal
 import tempfile
 import time
 from collections import defaultdict
-from collections.abc import Iterator, Mapping
+from collections.abc import Collection, Iterator, Mapping
 from multiprocessing.connection import Connection, Pipe, wait
 
-from conformance.cases.case import Case, Grouping
-from conformance.declaration import Adapter
 from conformance.errors import UsageError
-from conformance.observation import Lost, Outcome
+from conformance.ids import Grouping
 from conformance.runner import frames, leases, placement, wire, zygote
+from conformance.runner.observation import Lost, Outcome
 from conformance.runner.placement import Placement
 from conformance.runner.pool import Pool
 from conformance.runner.rank import stack_file
 from conformance.settings import Settings
 
 START_TIMEOUT = 300.0
-TEARDOWN_TIMEOUT = 10.0
 OUTPUT_KEPT = 1500
 # What torch and the driver print. NCCL's watchdog then aborts the rank, with backtraces far longer than what is kept.
 DEVICE_ASSERT = re.compile(rb"device-side assert|block: \[\d+,\d+,\d+\], thread: \[\d+,\d+,\d+\] Assertion")
@@ -33,11 +31,15 @@ class LocalHost:
         placement.check_available(settings)
         self._settings = settings
 
-    def place(self, case: Case, adapter: Adapter) -> Placement:
-        return placement.place(case.grouping.world, adapter, self._settings)
+    def place(self, world: int, devices: Collection[str], may_assert: bool) -> Placement:
+        return placement.place(world, devices, self._settings)
 
     def open(self, placement: Placement, environment: Mapping[str, str]) -> Pool:
-        return LocalPool(placement, environment)
+        with zygote.starting_processes():
+            return LocalPool(placement, environment)
+
+    def can_restart(self) -> bool:
+        return True
 
     @contextlib.contextmanager
     def gpu(self, pool: Pool | None) -> Iterator[str]:
@@ -67,19 +69,14 @@ class LocalPool(Pool):
             self._kill()
             raise
 
-    def run(self, request: wire.Prepare | wire.Step, timeout: float) -> Outcome:
+    def run(self, errand: wire.Errand, grouping: Grouping, timeout: float) -> Outcome:
         self._tails.clear()
         self._asserted = False
-        return super().run(request, timeout)
+        return super().run(errand, grouping, timeout)
 
-    def close(self, gently: bool) -> None:
+    def close(self, gently: bool) -> str | None:
         try:
-            pending = list(self.channels) if gently else []
-            for rank in range(len(pending)):
-                self.send(rank, None)
-            deadline = time.monotonic() + TEARDOWN_TIMEOUT
-            while pending and (ready := self.wait(pending, deadline)):
-                pending = [channel for channel in pending if channel not in ready]
+            return self.tear_down() if gently and self.channels else None
         finally:
             self._kill()
 

@@ -1,7 +1,6 @@
 """Which back end and devices run a world size."""
 
 import contextlib
-import math
 import os
 from collections.abc import Collection
 from dataclasses import dataclass
@@ -10,8 +9,6 @@ from pathlib import Path
 import torch
 import torch.distributed as dist
 
-from conformance.cases.case import Case
-from conformance.declaration import Adapter
 from conformance.errors import UsageError
 from conformance.settings import Settings
 
@@ -50,8 +47,8 @@ def check_available(settings: Settings, local_ranks: int | None = None) -> None:
         raise UsageError(f"nccl with {needed} rank(s) needs {needed} GPU(s), and {gpu_count()} are visible")
 
 
-def place(world: int, adapter: Adapter, settings: Settings) -> Placement:
-    backend, gpus = choose(world, settings, adapter.devices)
+def place(world: int, devices: Collection[str], settings: Settings) -> Placement:
+    backend, gpus = choose(world, settings, devices)
     return Placement(backend, world, gpus)
 
 
@@ -73,10 +70,10 @@ def choose(ranks: int, settings: Settings, devices: Collection[str]) -> tuple[st
     raise Missing(f"it needs {ranks} GPU(s) of its own, and {gpus} are visible{hint}")
 
 
-def check_memory(case: Case, placement: Placement) -> None:
-    if case.copies == 1:
+def check_memory(elements: int, placement: Placement) -> None:
+    """Raise unless each rank has room for this many logits."""
+    if not (needed := elements * BYTES_PER_ELEMENT):
         return
-    needed = case.copies * math.prod(case.tokens) * max(case.class_sizes) * BYTES_PER_ELEMENT
     if placement.device_type == "cuda":
         each = min(torch.cuda.get_device_properties(index).total_memory for index in range(gpu_count()))
         room = each * placement.gpus // placement.world

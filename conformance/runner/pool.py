@@ -4,24 +4,25 @@ import contextlib
 import time
 from abc import ABC, abstractmethod
 from collections import defaultdict
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from multiprocessing.connection import Connection
 from typing import Protocol
 
 import torch
 
-from conformance.cases.case import Case, Grouping
-from conformance.declaration import Adapter
 from conformance.errors import SuiteFault
-from conformance.observation import Lost, Observation, Outcome
+from conformance.ids import Grouping
 from conformance.runner import wire
 from conformance.runner.arbiter import Arbiter
+from conformance.runner.observation import Lost, Observation, Outcome
 from conformance.runner.placement import Placement
+from conformance.runner.rank import Rank
 
 # How long the others get once a rank has raised outside a step, where they may wait for it unseen.
 SETUP_GRACE = 0.5
 # The same once a rank's CUDA context is ruined: its part of a collective that has begun will never run.
 RUIN_GRACE = 5.0
+TEARDOWN_TIMEOUT = 30.0
 
 
 class Pool(ABC):
@@ -29,13 +30,20 @@ class Pool(ABC):
 
     channels: list[Connection]
 
-    def run(self, request: wire.Prepare | wire.Step, timeout: float) -> Outcome:
+    def run(self, errand: wire.Errand, grouping: Grouping, timeout: float) -> Outcome:
         """After an outcome with ``lost`` set, the pool is dead."""
-        return self.round([request] * len(self.channels), request.case.grouping, timeout)
+        return self.round([errand] * len(self.channels), grouping, timeout)
 
     @abstractmethod
-    def close(self, gently: bool) -> None:
-        """Give the pool up; ``gently`` lets its ranks tear down first."""
+    def close(self, gently: bool) -> str | None:
+        """Give the pool up. ``gently`` lets its ranks tear down first, and returns how that failed, if it did."""
+
+    def tear_down(self) -> str | None:
+        world = len(self.channels)
+        outcome = self.run(wire.Errand(Rank.tear_down, (), traced=False), Grouping(world, world), TEARDOWN_TIMEOUT)
+        for error in outcome.errors.values():
+            return f"raised {error.summary}, at {error.where}"
+        return None if outcome.lost is None else f"ended in {outcome.lost.cause}"
 
     @abstractmethod
     def wait(self, channels: list[Connection], deadline: float) -> list[Connection]:
@@ -58,7 +66,7 @@ class Pool(ABC):
         seen: dict[int, Observation] = {}
         for rank, request in enumerate(requests):
             self.send(rank, request)
-        deadline, stepping = time.monotonic() + timeout, isinstance(requests[0], wire.Step | wire.Errand)
+        deadline, stepping = time.monotonic() + timeout, isinstance(requests[0], wire.Errand) and requests[0].traced
         while len(seen) < len(requests):
             ready = self.wait(self.channels, deadline)
             if not ready:
@@ -105,10 +113,13 @@ class Pool(ABC):
 class Host(Protocol):
     """Where ranks come from: this process, or a launcher."""
 
-    def place(self, case: Case, adapter: Adapter) -> Placement:
-        """Raises ``Missing`` if the case cannot run here."""
+    def place(self, world: int, devices: Collection[str], may_assert: bool) -> Placement:
+        """Raises ``Missing`` if such work cannot run here."""
 
     def open(self, placement: Placement, environment: Mapping[str, str]) -> Pool: ...
+
+    def can_restart(self) -> bool:
+        """Whether it has ranks to give after the last pool's end."""
 
     def gpu(self, pool: Pool | None) -> contextlib.AbstractContextManager[str]:
         """A GPU on which this process may compute while ``pool`` is idle."""

@@ -3,25 +3,21 @@
 import contextlib
 import datetime
 import faulthandler
-import importlib
-import inspect
 import os
 import signal
-from dataclasses import replace
+from collections.abc import Callable, Iterator, Mapping
 from typing import Any
 
 import torch
 import torch.distributed as dist
+from torch.distributed.device_mesh import DeviceMesh
 
 from conformance import torch_internals
-from conformance.cases import layouts
-from conformance.cases.case import Case, Grouping
-from conformance.declaration import Adapter, Shard
-from conformance.loading import Reference
-from conformance.observation import INTERPRETER, Observation
-from conformance.runner import dtensors, frames, interpreter, self_test, steps, wire
+from conformance.ids import Grouping
+from conformance.runner import frames, global_state, interpreter, self_test, wire
 from conformance.runner.devices import DeviceWatch
 from conformance.runner.faults import Faults
+from conformance.runner.observation import Observation
 from conformance.runner.tracer import Tracer
 
 # The runner's own deadline comes first, and gives a better message than a back end's.
@@ -32,8 +28,7 @@ def stack_file(directory: str, rank: int) -> str:
     return os.path.join(directory, f"stack-{rank}")
 
 
-def main(channel: wire.Channel) -> None:
-    start: wire.Start = wire.receive(channel)
+def main(channel: wire.Channel, start: wire.Start) -> None:
     with open(stack_file(start.directory, start.rank), "w") as stacks:
         faulthandler.enable(stacks)
         faulthandler.register(signal.SIGUSR1, stacks)
@@ -74,25 +69,64 @@ def _join(start: wire.Start) -> torch.device:
 
 
 class Rank:
-    """A member of a default process group that already exists."""
+    """A member of a default process group that already exists, with the instruments that watch a loss on it."""
+
+    tracer: Tracer
+    watch: DeviceWatch
 
     def __init__(self, channel: wire.Channel, device: torch.device) -> None:
-        self.device = device
-        self.faults = Faults()
+        self.device, self.faults = device, Faults()
+        self.kept: dict[object, Any] = {}  # from errand to errand, until the teardown
+        self.teardown = contextlib.ExitStack()
+        # An errand sets these as it goes, so that they hold even if it raises.
+        self.phase = "start"
+        self.answer: Callable[[], Any] | None = None
         self._channel = channel
+        self._leak: str | None = None
         self._groups: dict[Grouping, dist.ProcessGroup] = {}
-        self._meshes: dict[object, Any] = {}
-        self._ready: dict[tuple[Reference, Grouping], Adapter] = {}
-        self._current: Adapter | None = None
-        self._teardown = contextlib.ExitStack()
-        self._phase = "start"
+        self._meshes: dict[object, DeviceMesh] = {}
 
     def serve(self) -> None:
         broken = self._equip()
-        while (request := wire.receive(self._channel)) is not None:
-            answer = Observation(suite_fault=broken) if broken else self._answer(request)
-            wire.send(self._channel, answer if broken else self._with_own_state(answer))
-        self._teardown.close()
+        while (errand := wire.receive(self._channel)) is not None:
+            wire.send(self._channel, Observation(suite_fault=broken) if broken else self._run(errand))
+
+    def tear_down(self) -> None:
+        self.phase = "teardown"
+        self.kept.clear()
+        self.teardown.close()
+
+    def group(self, grouping: Grouping) -> dist.ProcessGroup:
+        """This rank's. Every rank of the world must ask, as for a mesh."""
+        if grouping not in self._groups:
+            made: list[Any] = [
+                dist.group.WORLD if grouping.whole else dist.new_group(ranks, _BACKEND_TIMEOUT)
+                for ranks in grouping.members
+            ]
+            self._groups[grouping] = made[grouping.locate(dist.get_rank())[0]]
+        return self._groups[grouping]
+
+    def mesh(self, grouping: Grouping, shape: Mapping[str, int]) -> DeviceMesh:
+        key, names = (grouping, *shape.items()), tuple(shape)
+        if key not in self._meshes:
+            ranks = torch.tensor(grouping.members).view(-1, *shape.values())
+            if grouping.whole:
+                self._meshes[key] = DeviceMesh(self.device.type, ranks[0], mesh_dim_names=names)
+            else:
+                self._meshes[key] = DeviceMesh(self.device.type, ranks, mesh_dim_names=("replica", *names))[names]
+        return self._meshes[key]
+
+    def mend_interpreter(self) -> None:
+        with self.faults.ours("mending Triton's interpreter"):
+            interpreter.mend(self._launch)
+
+    @contextlib.contextmanager
+    def guarding_global_state(self, group: dist.ProcessGroup) -> Iterator[None]:
+        before = global_state.read(group, self.device)
+        try:
+            yield
+        finally:
+            self._leak = global_state.change(before, global_state.read(group, self.device))
 
     def _equip(self) -> str | None:
         """Set the instruments up and try them; return what is wrong with them, if anything."""
@@ -104,79 +138,27 @@ class Rank:
             self_test.run(self.tracer, self.watch, self.device)
         return self.faults.take()
 
-    def _with_own_state(self, answer: Observation) -> Observation:
-        answer = replace(answer, suite_fault=self.faults.take())
+    def _run(self, errand: wire.Errand) -> Observation:
+        self.phase, self.answer, self._leak, self.tracer.stranded = "start", None, None, None
+        payload, raised, ruined = None, None, False
         try:
-            if self.device.type == "cuda" and not (answer.raised and answer.raised.stranded):
+            payload = errand.function(self, *errand.arguments)
+        except BaseException as error:  # sys.exit() in a loss is its failure, not the rank's end
+            raised = frames.raised(error, self.phase)
+        if self.tracer.stranded:  # even if the loss caught the exception that stopped it
+            raised = frames.raised(self.tracer.stranded, self.phase, stranded=True)
+        elif self.device.type == "cuda":
+            try:
                 torch.cuda.synchronize(self.device)
-        except RuntimeError as error:
-            return replace(answer, raised=answer.raised or frames.raised(error, "forward"), ruined=True)
-        return answer
-
-    def mend_interpreter(self) -> None:
-        with self.faults.ours("mending Triton's interpreter"):
-            interpreter.mend(self._launch)
-
-    def _launch(self, kernel: str, arguments: list[Any]) -> contextlib.AbstractContextManager[None]:
-        self.tracer.bridges.add(INTERPRETER)
-        return self.watch.launch(kernel, arguments)
-
-    def adapter(self, reference: Reference, case: Case) -> Adapter:
-        """Imported and set up for the case's group, once."""
-        if (reference, case.grouping) not in self._ready:
-            phase, shard, self._phase = self._phase, self.shard(case), "import"
-            self.mend_interpreter()
-            with self.watch.watching("setup"):  # for the tensors that it makes now and uses later
-                adapter = reference.load()
-                for module in adapter.imports:
-                    importlib.import_module(module)
-                self._phase = "setup"
-                made = adapter.setup(shard) if adapter.setup else None
-                if inspect.isgenerator(made):
-                    next(made, None)
-                    self._teardown.callback(next, made, None)
-                elif isinstance(made, contextlib._GeneratorContextManager):
-                    self._teardown.enter_context(made)
-            self.watch.take()
-            self.mend_interpreter()  # which the import may have turned on
-            self._ready[reference, case.grouping], self._phase = adapter, phase
-        return self._ready[reference, case.grouping]
-
-    def _answer(self, request: wire.Prepare | wire.Step | wire.Errand) -> Observation:
-        self.tracer.stranded = None
-        if isinstance(request, wire.Step):
-            assert self._current is not None
-            return steps.perform(request, self._current, self.shard(request.case), self.tracer, self.watch)
-        try:
-            if isinstance(request, wire.Errand):
-                self._phase = "a call"
-                return Observation(payload=request.function(self, *request.arguments))
-            self._phase = "start"
-            self.shard(request.case)
-            if (request.reference, request.case.grouping) not in self._ready:
-                # A launcher's ranks serve one implementation and group after another.
-                self._teardown.close()
-                self._ready.clear()
-            self._current = self.adapter(request.reference, request.case)
-        except BaseException as error:
-            return Observation(raised=frames.raised(error, self._phase, self.tracer.stranded is not None))
-        return Observation()
+            except RuntimeError as error:
+                raised, ruined = raised or frames.raised(error, self.phase), True
+        payload, self.answer = self.answer() if self.answer else payload, None
+        return Observation(payload, raised, self._leak, tuple(self.tracer.notes), ruined, self.faults.take())
 
     def _ask(self, collective: wire.Collective) -> bool:
         wire.send(self._channel, collective)
         return wire.receive(self._channel)
 
-    def shard(self, case: Case) -> Shard:
-        grouping = case.grouping
-        index, position = grouping.locate(dist.get_rank())
-        if grouping not in self._groups:
-            whole = grouping.size == grouping.world
-            made: list[Any] = [
-                dist.group.WORLD if whole else dist.new_group(ranks, _BACKEND_TIMEOUT) for ranks in grouping.members
-            ]
-            self._groups[grouping] = made[index]
-        key = (grouping, *case.mesh.items())
-        if case.mesh and key not in self._meshes:
-            self._meshes[key] = dtensors.make_mesh(case, self.device)
-        span = layouts.holding(case, position).span
-        return Shard(self._groups[grouping], position, grouping.size, self.device, *span, self._meshes.get(key))
+    def _launch(self, kernel: str, arguments: list[Any]) -> contextlib.AbstractContextManager[None]:
+        self.tracer.notes.add("bridge: its kernels ran in Triton's interpreter")
+        return self.watch.launch(kernel, arguments)

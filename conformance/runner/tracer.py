@@ -33,7 +33,7 @@ class Stranded(RuntimeError):
 class Tracer:
     def __init__(self, ask: Callable[[Collective], bool], device: torch.device, faults: Faults) -> None:
         self.stranded: Stranded | None = None
-        self.bridges: set[str] = set()
+        self.notes: set[str] = set()
         self._ask, self._device, self._faults = ask, device, faults
         self._gloo = dist.get_backend() == "gloo"
         self._phase: str | None = None
@@ -62,7 +62,7 @@ class Tracer:
                 yield seen
         finally:
             self._ask = ask
-            self.bridges.clear()
+            self.notes.clear()
 
     @contextlib.contextmanager
     def removed(self) -> Iterator[None]:
@@ -94,6 +94,9 @@ class Tracer:
                 stack.enter_context(hook)
             return stack.pop_all()
 
+    def _bridged(self, form: str) -> None:
+        self.notes.add(f"{form} was bridged: NCCL has it and gloo does not")
+
     def _new_group(self, group: Any, backend: str | None) -> None:
         if isinstance(group, dist.ProcessGroup) and "gloo" in str(backend).lower():
             self._host_groups.add(group.group_name)
@@ -108,7 +111,7 @@ class Tracer:
             reduction: Any = options.reduceOp if options else next(plain, dist.ReduceOp.SUM)
             self._reduction = getattr(reduction, "op", reduction).name
             if self._gloo and options and self._reduction == "PREMUL_SUM":
-                self.bridges.add("PREMUL_SUM")
+                self._bridged("PREMUL_SUM")
                 scaled = bridges.premultiplied(values[terms], torch_internals.premul_factor(reduction), terms == 0)
                 values, options.reduceOp = (*values[:terms], scaled, *values[terms + 1 :]), dist.ReduceOp.SUM
             return method(group, *values, **keywords)
@@ -136,7 +139,7 @@ class Tracer:
             if self._phase is not None:
                 self._announce(name, arguments, self._phase)
             if self._gloo and (bridge := bridges.find(name, arguments)):
-                self.bridges.add(bridge.label)
+                self._bridged(bridge.label)
                 with self.phase(None):
                     result, deliver = bridge.run(op, arguments)
                 if deliver:

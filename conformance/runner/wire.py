@@ -6,15 +6,12 @@ import io
 import pickle
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any, Protocol
+from typing import Any, Protocol
 
 import numpy as np
 import torch
 
-if TYPE_CHECKING:
-    from conformance.cases.case import Case
-    from conformance.loading import Reference
-    from conformance.observation import Violation
+from conformance.runner.observation import Violation
 
 
 class Channel(Protocol):
@@ -34,26 +31,12 @@ class Start:
 
 
 @dataclass(frozen=True)
-class Prepare:
-    """Import the implementation, make the case's groups, and run the adapter's ``setup``."""
-
-    reference: Reference
-    case: Case
-
-
-@dataclass(frozen=True)
-class Step:
-    case: Case
-    seed: int
-    name: str
-
-
-@dataclass(frozen=True)
 class Errand:
     """Call ``function(rank, *arguments)``, which must be importable, and send back what it returns."""
 
     function: Callable[..., Any]
     arguments: tuple[Any, ...]
+    traced: bool = True  # if not, ranks may wait unseen for one that has raised
 
 
 @dataclass(frozen=True)

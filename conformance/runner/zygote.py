@@ -7,6 +7,7 @@ whatever reason, and takes every rank with it. It never runs a user's code and n
 
 import atexit
 import contextlib
+import errno
 import os
 import shutil
 import signal
@@ -14,15 +15,22 @@ import socket
 import subprocess
 import sys
 import tempfile
-import traceback
-from collections.abc import Mapping
+import threading
+from collections.abc import Iterator, Mapping
 from multiprocessing.connection import Connection
-from typing import Any, NoReturn
+from typing import Any
 
 from conformance.errors import UsageError
 
 # Read when torch, Triton or the loader starts, so a change to one of them takes a new zygote.
 _EARLY_VARIABLES = ("TORCH_", "TORCHDYNAMO", "PYTORCH", "TRITON", "CUDA", "PYTHON", "LD_", "THP_")
+# Each of these would otherwise cost every rank a good part of a second.
+_PRELOADED = (
+    "torch.distributed.tensor",
+    "torch.fx.experimental.symbolic_shapes",
+    "conformance.checks",
+    "conformance.loading.resolving",
+)
 _LOOPBACK = "lo" if sys.platform == "linux" else "lo0"
 _RANK_ENVIRONMENT = {
     "OMP_NUM_THREADS": "1",
@@ -40,14 +48,16 @@ class Zygote:
     """The parent's handle. Making one does not wait for the imports."""
 
     def __init__(self, extra: Mapping[str, str]) -> None:
-        self.extra = dict(extra)
+        self.extra, self._asking = dict(extra), threading.Lock()
         self.directory = tempfile.mkdtemp(prefix="xent-")
         self._socket, theirs = socket.socketpair()
         self._connection = Connection(os.dup(self._socket.fileno()))
-        program = f"import sys; sys.path[:] = {sys.path!r}; from {__name__} import serve; serve(*sys.argv[1:])"
+        program = (
+            f"import sys; sys.path[:] = {sys.path!r}; from {__package__}.forking import serve; serve(*sys.argv[1:])"
+        )
         with theirs, open(self._log, "wb") as log:
             self._process = subprocess.Popen(
-                [sys.executable, "-c", program, str(theirs.fileno()), self.directory],
+                [sys.executable, "-c", program, str(theirs.fileno()), self.directory, *_PRELOADED],
                 env=self._environment(),
                 stdin=subprocess.DEVNULL,
                 stdout=log,
@@ -68,9 +78,14 @@ class Zygote:
         """Kill these ranks and whatever they started; return their exit codes."""
         return self._ask(("stop", pids), []) if self.alive else [-signal.SIGKILL] * len(pids)
 
-    def close(self) -> None:
+    def disconnect(self) -> None:
         self._connection.close()
         self._socket.close()
+
+    def close(self) -> None:
+        with contextlib.suppress(OSError):  # which ends it even if a forked child still holds the socket
+            self._socket.shutdown(socket.SHUT_RDWR)
+        self.disconnect()
         try:
             self._process.wait(0.5)
         except subprocess.TimeoutExpired:
@@ -89,10 +104,11 @@ class Zygote:
 
     def _ask(self, request: object, descriptors: list[int]) -> Any:
         try:
-            self._connection.send(request)
-            if descriptors:
-                socket.send_fds(self._socket, [b"."], descriptors)
-            return self._connection.recv()
+            with self._asking:
+                self._connection.send(request)
+                if descriptors:
+                    socket.send_fds(self._socket, [b"."], descriptors)
+                return self._connection.recv()
         except (EOFError, OSError):
             with open(self._log, errors="replace") as log:
                 output = log.read()[-2000:]
@@ -103,17 +119,18 @@ class Zygote:
             raise
 
 
-_zygotes: dict[frozenset[tuple[str, str]], Zygote] = {}
+_zygotes: dict[object, Zygote] = {}
+_lock = threading.Lock()
 
 
 def get(extra: Mapping[str, str] | None = None) -> Zygote:
     """This process's zygote for ranks with these added environment variables."""
     early = {name: value for name, value in os.environ.items() if name.startswith(_EARLY_VARIABLES)}
-    key = frozenset({**early, **(extra or {})}.items())
-    if key not in _zygotes or not _zygotes[key].alive:
-        _zygotes[key] = Zygote(extra or {})
-    _zygotes[key].extra = dict(extra or {})
-    return _zygotes[key]
+    key = frozenset(early.items()), frozenset((extra or {}).items())
+    with _lock, starting_processes():
+        if key not in _zygotes or not _zygotes[key].alive:
+            _zygotes[key] = Zygote(extra or {})
+        return _zygotes[key]
 
 
 @atexit.register
@@ -122,64 +139,21 @@ def _close_all() -> None:
         _zygotes.popitem()[1].close()
 
 
-def serve(descriptor: str, directory: str) -> NoReturn:
-    # Each of these would otherwise cost every rank a good part of a second on its first backward.
-    import torch._dynamo
-    import torch.distributed.tensor
-    import torch.fx.experimental.symbolic_shapes  # noqa: F401
-
-    from conformance.runner import rank
-
-    control = socket.socket(fileno=int(descriptor))
-    connection = Connection(os.dup(control.fileno()))
-    children: set[int] = set()
+@contextlib.contextmanager
+def starting_processes() -> Iterator[None]:
     try:
-        open(os.path.join(directory, "ready"), "w").close()
-        while True:
-            command, *arguments = connection.recv()
-            if command == "stop":
-                children.difference_update(arguments[0])
-                connection.send(_kill(arguments[0]))
-                continue
-            _, descriptors, _, _ = socket.recv_fds(control, 1, 2)
-            if (pid := os.fork()) == 0:
-                try:
-                    control.close()
-                    connection.close()
-                    rank.main(_become_rank(descriptors[0], descriptors[1], *arguments))
-                except BaseException:
-                    traceback.print_exc()
-                finally:
-                    os._exit(1)
-            children.add(pid)
-            for received in descriptors:
-                os.close(received)
-            connection.send(pid)
-    finally:
-        _kill(list(children))
-        shutil.rmtree(directory, ignore_errors=True)
-        os._exit(0)
+        yield
+    except OSError as error:
+        hint = "; raise the limit with ulimit -n" if error.errno == errno.EMFILE else ""
+        raise UsageError(f"cannot start the ranks: {error.strerror}{hint}") from None
 
 
-def _become_rank(channel: int, output: int, environment: dict[str, str], path: list[str], cwd: str) -> Connection:
-    os.setpgid(0, 0)
-    os.dup2(output, 1)
-    os.dup2(output, 2)
-    os.close(output)
-    os.environ.clear()
-    os.environ.update(environment)
-    sys.path[:] = path
-    os.chdir(cwd)
-    # The runner sees a death as the end of this channel, so no child of the rank may keep it open.
-    os.set_inheritable(channel, False)
-    connection = Connection(channel)
-    os.register_at_fork(after_in_child=connection.close)
-    return connection
+def _forget_all() -> None:
+    """In a forked child, such as a data loader's worker, they are the parent's to use and to close."""
+    global _lock
+    _lock = threading.Lock()
+    while _zygotes:
+        _zygotes.popitem()[1].disconnect()
 
 
-def _kill(pids: list[int]) -> list[int]:
-    for pid in pids:
-        for kill in (os.killpg, os.kill):  # it may have no group of its own yet, or have left it
-            with contextlib.suppress(ProcessLookupError, PermissionError):
-                kill(pid, signal.SIGKILL)
-    return [os.waitstatus_to_exitcode(os.waitpid(pid, 0)[1]) for pid in pids]
+os.register_at_fork(after_in_child=_forget_all)

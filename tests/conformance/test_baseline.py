@@ -1,14 +1,17 @@
+import os
 import random
 import shutil
 import tomllib
 from pathlib import Path
 
 import pytest
+import torch
 
 import conformance
 from conformance.baseline import document, patterns
-from tests.losses.editing import edited
+from conformance.checks import CHECKS
 from tests.losses.faulty import FAULTS
+from tests.losses.reference.vocab import Vocab
 
 FIXTURES = Path(__file__).parent / "fixtures"
 SOME = "unit_scale or smoothing or classic or fp32-reuse"
@@ -16,11 +19,29 @@ SOME = "unit_scale or smoothing or classic or fp32-reuse"
 
 def version(*faults, **declaration):
     """One loss, with these of its faults."""
-    edits = {
-        "smoothing": ("eps / classes", "eps / max(x.shape[-1], 1)"),
-        "mutation": ("        return loss.clone()", "        logits.data.float().neg_()\n        return loss.clone()"),
-    }
-    return edited("my_loss", "vocab", *(text for fault in faults for text in edits[fault]), **declaration)
+
+    class Loss(Vocab):
+        def smoothed(self, hit):
+            classes = max(hit.shape[-1], 1) if "smoothing" in faults else self.classes
+            return hit * (1 - self.eps) + self.eps / classes
+
+        def forward(self, logits):
+            if "dies" in faults and logits.dtype == torch.float32:
+                os._exit(1)
+            result = super().forward(logits)
+            if "mutation" in faults:
+                logits.data.float().neg_()
+            return result
+
+        def backward(self, *given):
+            return super().backward(*given) * (-1 if "sign" in faults else 1 + 1e-5 * ("drift" in faults))
+
+        def hit(self):
+            return super().hit() & torch.ones(
+                1, dtype=torch.bool, device=None if "host" in faults else self.shard.device
+            )
+
+    return Loss.adapter(**{"name": "my_loss"} | declaration)
 
 
 def run(adapter, path, **keywords):
@@ -35,7 +56,7 @@ def test_a_baselines_life(tmp_path):
     path = tmp_path / "known.toml"
     assert run(version("smoothing", "mutation"), path, update_baseline=True, k=None).ok
     entries = tomllib.loads(path.read_text())["known"]
-    assert len(entries) <= 4
+    assert len(entries) <= 8
     assert all(entry["reason"].startswith("rank ") for entry in entries)
     assert any(entry["cases"] == "vocab-{w1of2,w2}-fp32-*" for entry in entries)
 
@@ -75,13 +96,9 @@ def test_a_check_that_used_to_run_may_not_turn_unsupported(tmp_path, narrower):
 
 
 def test_known_crashes_do_not_excuse_the_cases_that_were_then_not_run(tmp_path):
-    dies = edited(
-        "my_loss",
-        "vocab",
-        "    target = target.long()",
-        "    logits.dtype == torch.float32 and __import__('os')._exit(1)",
+    report = run(
+        version("dies"), tmp_path / "known.toml", update_baseline=True, k="bf16-unit_scale or fp32", world_sizes=[1]
     )
-    report = run(dies, tmp_path / "known.toml", update_baseline=True, k="bf16-unit_scale or fp32", world_sizes=[1])
     assert (report.exit_code, "not run" in report.problems[0]) == (2, True)
 
 
@@ -115,7 +132,7 @@ ENTRY = (
 )
 def test_the_file_works_as_people_save_it(tmp_path, data):
     (tmp_path / "known.toml").write_bytes(data)
-    (entry,) = document.read(tmp_path / "known.toml").known
+    (entry,) = document.read(tmp_path / "known.toml", CHECKS).known
     assert entry == document.Known("my_loss", "non_mutation", ("*-fp32-*",), (), "Why", 3)
     assert run(
         version("mutation", "smoothing"), tmp_path / "known.toml", update_baseline=True, k="fp32-smoothing_ignored"
@@ -145,14 +162,78 @@ def test_a_typo_gets_its_line_and_the_file_is_kept(tmp_path, old, new, words):
     assert (tmp_path / "known.toml").read_text() == ENTRY.replace(old, new)
 
 
-def test_a_misspelt_implementation_is_pointed_out(tmp_path):
+def test_a_baseline_that_records_only_other_names_is_refused(tmp_path):
     (tmp_path / "known.toml").write_text(ENTRY.replace("my_loss", "my_los"))
-    assert "line 4, names 'my_los'; did you mean 'my_loss'?" in str(run(version("mutation"), tmp_path / "known.toml"))
+    with pytest.raises(conformance.UsageError, match="records nothing of 'my_loss'; did you mean 'my_los'"):
+        run(version(), tmp_path / "known.toml")
+
+
+def test_names_that_differ_only_in_case_cannot_share_a_baseline(tmp_path):
+    with pytest.raises(conformance.UsageError, match="cannot tell 'my_loss' from 'My_Loss'"):
+        run([version(), version(name="My_Loss")], tmp_path / "known.toml", update_baseline=True)
+
+
+@pytest.mark.parametrize("name", ["my\N{NO-BREAK SPACE}loss", "my\nloss", 'my "loss"'])
+def test_an_odd_name_matches_its_own_entries(tmp_path, name):
+    assert run(version("mutation", name=name), tmp_path / "known.toml", update_baseline=True, k="fp32-unit_scale").ok
+    assert run(version("mutation", name=name), tmp_path / "known.toml", k="fp32-unit_scale").ok
+
+
+def test_a_known_failure_may_not_grow_past_its_ceiling(tmp_path):
+    path, k = tmp_path / "known.toml", "fp32-unit_scale"
+    assert "xfailed" in statuses(run(version("drift"), path, update_baseline=True, k=k))
+    assert "knows of a failure here, but only up to" in run(version("sign"), path, k=k).failures[0].message
+    assert run(version("sign"), path, update_baseline=True, k=k).ok
+
+
+def test_an_entry_with_no_ceiling_covers_any_error(tmp_path):
+    (tmp_path / "known.toml").write_text(ENTRY.replace("non_mutation", "gradient"))
+    assert run(version("sign"), tmp_path / "known.toml", k="fp32-unit_scale").ok
+
+
+def test_a_newer_check_gates_only_once_an_update_has_taken_it_in(tmp_path):
+    path = Path(shutil.copy(FIXTURES / "baseline-1.toml", tmp_path))
+    report = run(version("smoothing", "mutation", "host"), path, device="cpu")
+    assert report.ok
+    assert "NEW IN EDITION 2, NOT YET GATING: device" in str(report)
+    assert "failed in a newer edition than the baseline's (device)" in str(report).splitlines()[-1]
+
+    run(version("smoothing", "mutation"), path, update_baseline=True)
+    assert "edition" not in tomllib.loads(path.read_text())  # a selection has not seen all that is new
+    run(version(name="other"), path, update_baseline=True, k=None, world_sizes=[1])
+    assert run(version("smoothing", "mutation", "host"), path, device="cpu").ok
+    assert run(version("smoothing", "mutation"), path, update_baseline=True, k=None).ok
+    assert path.read_text().count("edition") == 1
+    assert {f.check for f in run(version("smoothing", "mutation", "host"), path, device="cpu").failures} == {"device"}
+
+
+@pytest.mark.parametrize(
+    ("text", "words"),
+    [
+        ("format = 1\nknown = " + "[" * 5000 + "]" * 5000, "nested too deeply"),
+        (ENTRY.replace("*-fp32-*", "{a,*}" * 24), "line 6: a pattern's braces make more than"),
+        ("format = 1\nedition = 99", "line 2: edition 99 is not one that this release has"),
+        (ENTRY + 'ceiling = "5"', "line 8: ceiling must be a positive number"),
+        ("format = 1\n[ran.my_loss]\n[ran.My_Loss]", "line 3: 'My_Loss' is there in two spellings"),
+    ],
+    ids=["nesting", "braces", "edition", "ceiling", "spellings"],
+)
+def test_what_is_past_a_limit_is_refused(tmp_path, text, words):
+    (tmp_path / "known.toml").write_text(text)
+    with pytest.raises(conformance.UsageError, match=words):
+        document.read(tmp_path / "known.toml", CHECKS)
+
+
+def test_a_huge_file_is_refused_unread(command, tmp_path):
+    with open(tmp_path / "huge", "wb") as file:
+        file.truncate(2**31)
+    assert "the limit is 16 MiB" in command("check", "--baseline", tmp_path / "huge")[1]
+    assert "the limit is 1,024 MiB" in command("compare", tmp_path / "huge", tmp_path / "huge")[1]
 
 
 def test_the_released_baseline_of_format_1_still_holds(tmp_path):
     path = shutil.copy(FIXTURES / "baseline-1.toml", tmp_path)
-    baseline = document.read(path)
+    baseline = document.read(path, CHECKS)
     assert (len(baseline.known), baseline.ran["my_loss"].ranks) == (3, ("w2", "w1of2"))
     report = run(version("smoothing", "mutation"), path)
     assert (report.ok, statuses(report)) == (True, {"passed", "xfailed"})

@@ -5,7 +5,7 @@ from xml.etree import ElementTree
 
 import pytest
 
-FAULTY = "tests/losses/faulty.py"
+FAULTY = "tests.losses.faulty"
 SMALL = ["--tokens=34", "--vocab=1001", "--width=8", "--repeats=2", "--no-peers", "--device=cpu"]
 
 
@@ -29,9 +29,9 @@ def test_every_layout_is_measured_in_one_run(command, tmp_path):
 @pytest.mark.parametrize(
     ("name", "words"),
     [
-        ("no_log_sum", "wrong: the loss"),
-        ("small_gradients_dropped", "wrong: the gradient of the logits"),
-        ("linear_weight_gradient_of_the_last_chunk", "wrong: the gradient of the weight"),
+        ("no_log_sum", "wrong: rank 0, loss"),
+        ("small_gradients_dropped", ", gradient of the logits"),
+        ("linear_weight_gradient_of_the_last_chunk", ", gradient of the weight"),
         ("ranks_differ_in_the_reduction", "failed: the ranks would hang"),
     ],
 )

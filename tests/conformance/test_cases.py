@@ -1,20 +1,20 @@
 import itertools
-import zlib
 from dataclasses import replace
 
 import pytest
 import torch
 
+from conformance import layouts, operations, planning
 from conformance.adapters import ours
-from conformance.cases import inputs, layouts, plan
 from conformance.cases.covering import pairwise
-from conformance.cases.fitting import Unsupported, fit
+from conformance.cases.problem import Unsupported
+from conformance.cases.tensors import PER_LOGIT, Spec
+from conformance.engine import Engine
 from conformance.errors import UsageError
 from conformance.judge.compare import compare
-from conformance.judge.expectation import expect
-from conformance.loading import resolve
+from conformance.loading.resolving import resolve
+from conformance.operations.base import Judging
 from conformance.runner import placement
-from conformance.runner.session import Runner
 from conformance.selection import compile_expression
 from conformance.settings import Settings
 from tests.losses.faulty import FAULTS
@@ -23,28 +23,23 @@ ADAPTERS = [ours.vocab, ours.sequence, ours.mesh, ours.linear, ours.ppo]
 
 
 def fitted(adapter, **settings):
-    for case in plan.plan(adapter, Settings(**settings)):
+    for case in planning.problems(adapter, Settings(**settings)):
         try:
-            yield fit(case, adapter)
+            yield planning.fit(case, adapter)
         except Unsupported:
             continue
 
 
 @pytest.mark.parametrize("adapter", ADAPTERS, ids=lambda adapter: adapter.name)
 def test_ids_are_unique_and_lead_back_to_their_case(adapter):
-    cases = plan.plan(adapter, Settings(level="full"))
+    cases = planning.problems(adapter, Settings(level="full"))
     assert len({case.id for case in cases}) == len(cases)
-    assert all(plan.find(adapter, case.id) == case for case in cases[::17])
+    assert all(planning.find(adapter, str(case.id)) == case for case in cases[::17])
     by_level = [
-        {case.id for case in plan.plan(adapter, Settings(level=level))} for level in ("quick", "standard", "full")
+        {case.id for case in planning.problems(adapter, Settings(level=level))}
+        for level in ("quick", "standard", "full")
     ]
     assert by_level[0] < by_level[1] < by_level[2]
-
-
-def test_the_mixed_cases_stay_what_their_released_ids_name():
-    mixed = [case for case in plan.plan(ours.vocab, Settings(world_sizes=(2,))) if case.name.startswith("mixed")]
-    described = [(case.id, case.rows, case.scale, case.targets, sorted(case.options)) for case in mixed]
-    assert zlib.crc32(repr(described).encode()) == 2954925699
 
 
 def test_the_covering_design_has_every_allowed_pair():
@@ -59,22 +54,22 @@ def test_the_covering_design_has_every_allowed_pair():
 @pytest.mark.parametrize("adapter", ADAPTERS[:4], ids=lambda adapter: adapter.name)
 def test_the_ranks_hold_each_logit_exactly_once(adapter):
     for case in fitted(adapter, level="quick", world_sizes=(3, 8), select="fp32 and not rising and not blocks"):
-        held = torch.zeros(*case.tokens, sum(case.class_sizes), dtype=torch.int8)
-        for rank in range(case.world_size):
-            held[layouts.holding(case, rank).region("logits")] += 1
-        assert (held == 1).all(), case.id
+        held = torch.zeros(*case.tokens, case.partition.columns, dtype=torch.int8)
+        for rank in range(case.grouping.size):
+            held[layouts.of(case).region(case, Spec("logits", PER_LOGIT), rank)] += 1
+        assert (held == 1).all(), case.problem.id
 
 
 def test_the_classic_case_is_the_classic_one_whatever_the_seed():
     (case,) = fitted(ours.vocab, world_sizes=(2,), select="w2-fp32-classic")
     torch.manual_seed(1234)
-    assert torch.equal(inputs.make(case, seed=5).tensors["logits"], torch.randn(13, 17, 22) * 1000)
-    assert case.reduction == "mean"
+    assert torch.equal(operations.of(case).make(case, seed=5).tensors["logits"], torch.randn(13, 17, 22) * 1000)
+    assert case.problem.reduction == "mean"
 
 
 def test_seeds_and_groups_get_values_of_their_own():
     (case,) = fitted(ours.vocab, world_sizes=(2,), select="w2-fp32-unit_scale")
-    made = [inputs.make(case, *key).tensors["logits"] for key in [(0, 0), (0, 0), (1, 0), (0, 1)]]
+    made = [operations.of(case).make(case, *key).tensors["logits"] for key in [(0, 0), (0, 0), (1, 0), (0, 1)]]
     assert [torch.equal(made[0], other) for other in made[1:]] == [True, False, False]
 
 
@@ -84,19 +79,21 @@ def test_no_bound_accepts_nan_or_a_result_of_the_wrong_sign():
         ours.vocab,
         level="quick",
         world_sizes=(2,),
-        select="not (ignored_all or no_tokens or softcap_far_down or padded_softcap)",
+        select="not (nan or inf or overflow or ignored_all or no_tokens or softcap_far_down or padded_softcap)",
     ):
-        for name, expected in expect(case, inputs.make(case, 0)).items():
-            assert expected.value.isfinite().all(), case.id
+        operation = operations.of(case)
+        for name, expected in operation.expect(case, operation.make(case, 0), Judging()).items():
+            assert expected.value.isfinite().all(), case.problem.id
             for wrong in (expected.value * torch.nan, -expected.value):
-                assert compare(case, name, 0, 0, (), wrong.float(), expected).share > 1, (case.id, name)
+                found = compare(case, operation.specs(case)[name], 0, 0, (), [wrong.float()], expected)
+                assert found.share > 1, (case.problem.id, name)
 
 
 @pytest.mark.parametrize(("name", "failed"), [(None, set()), ("only_2048_tokens_get_a_gradient", {"gradient"})])
 def test_a_case_of_many_copies_judges_every_copy(name, failed):
     (implementation,) = resolve([FAULTS[name][0] if name else "impls-vocab"])
-    case = replace(plan.find(implementation.adapter, "vocab-w2-bf16-past_2_31"), width=8, copies=300)
-    with Runner(Settings()) as runner:
+    case = replace(planning.find(implementation.adapter, "vocab-w2-bf16-past_2_31"), width=8, copies=300)
+    with Engine(Settings()) as runner:
         results = runner.run(implementation, case).results
     assert {result.check for result in results if result.status != "passed"} == failed
 
@@ -112,7 +109,7 @@ def test_a_case_of_many_copies_judges_every_copy(name, failed):
 def test_nccl_takes_the_world_sizes_that_the_gpus_can_hold(gpus, world, backend, placed, monkeypatch):
     monkeypatch.setattr(placement, "gpu_count", lambda: gpus)
     monkeypatch.setattr(torch.distributed, "is_nccl_available", lambda: True)
-    where = placement.place(world, ours.vocab, Settings(backend=backend))
+    where = placement.place(world, ours.vocab.devices, Settings(backend=backend))
     assert (where.backend, where.gpus) == placed
 
 

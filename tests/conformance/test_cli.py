@@ -1,6 +1,8 @@
 import io
 import json
+import os
 import re
+import resource
 import shlex
 
 import pytest
@@ -10,8 +12,10 @@ from rich.console import Console
 
 import conformance
 from conformance.report import terminal
+from tests.conftest import ROOT
+from tests.losses.reference.vocab import Vocab
 
-FAULTY = "tests/losses/faulty.py"
+FAULTY = "tests.losses.faulty"
 QUICK = ["--level", "quick", "--world-sizes", "2", "--backend", "gloo"]
 
 
@@ -42,9 +46,9 @@ FAILED gradient  first_column_missed  vocab-w2-fp32-edge_targets
   rank 1, gradient of the logits at token (3, 4), class 11, the first column of its shard: got 0, expected -0.550355 (3.2e+06 x the bound)
   330 of 770 elements are wrong, all at tokens whose target is a shard's first column
   2 cases fail this way, at world size 2
-  conformance replay tests/losses/faulty.py:first_column_missed vocab-w2-fp32-edge_targets --backend gloo
+  conformance replay tests.losses.faulty:first_column_missed vocab-w2-fp32-edge_targets --backend gloo
 
-DOES NOT CONFORM: 8 passed, 4 failed
+DOES NOT CONFORM: 8 passed, 4 failed (loss, gradient). Left out: what -k 'edge_targets' does not select; the cases beyond level quick
 """,  # noqa: E501
     )
 
@@ -64,7 +68,7 @@ def test_exit_first_goes_on_to_the_next_implementation():
         ("check nowhere.py", "there is no file nowhere.py"),
         ("check no.such.module:loss", "there is no module 'no.such.module'"),
         (f"check {FAULTY}:no_maximun", "did you mean 'no_maximum'"),
-        (f"check {FAULTY}:before", "is not an adapter"),
+        (f"check {FAULTY}:FAULTS", "is not an adapter"),
         ("check tests/ranks.py", "has no adapters"),
         ("check --world-sizes 0", "between 1 and 64, got 0"),
         ("check --world-sizes 2,65", "between 1 and 64, got 65"),
@@ -134,7 +138,7 @@ def test_a_terminal_gets_a_bar_and_colour_but_no_escapes_from_the_loss():
 
     report, stream = conformance.check(shouts, k="w1-fp32-classic"), io.StringIO()
     console = Console(file=stream, force_terminal=True, force_interactive=True, color_system="standard", _environ={})
-    with terminal.progress(console, {"shouts": 1}) as advance:
+    with terminal.progress(console, 1) as advance:
         advance(report.runs[0])
     terminal.show(report, console)
     assert all(piece in stream.getvalue() for piece in ("1/1", "\x1b[1;31mFAILED", "[bold]?[2J"))
@@ -148,10 +152,53 @@ def test_listing_and_the_plugin_import_no_torch(python):
 
 def test_the_example_adapters_conform(command):
     code, output = command("check", "examples/adapters.py", *QUICK, "-k", "classic or every_option")
-    assert (code, output.count("world size 2")) == (0, 4), output
+    assert (code, output.count("at world size 1, 2")) == (0, 4), output
 
 
 def test_an_interruption_before_the_first_case_still_writes_its_report(command, tmp_path):
     (tmp_path / "slow.py").write_text("raise KeyboardInterrupt")
     assert command("check", tmp_path / "slow.py", "--json", tmp_path / "r.json")[0] == 2
     assert json.loads((tmp_path / "r.json").read_text())["complete"] is False
+
+
+def test_a_run_that_cannot_start_replaces_the_reports_of_the_last(command, tmp_path):
+    flags = ["-k", "w1-fp32-classic", "--json", tmp_path / "r.json", "--junit", tmp_path / "r.xml"]
+    assert command("check", "impls-vocab", *flags)[0] == 0
+    assert command("check", "nowhere.py", *flags)[0] == 2
+    assert json.loads((tmp_path / "r.json").read_text())["problems"] == ["there is no file nowhere.py"]
+    assert 'errors="1"' in (tmp_path / "r.xml").read_text()
+
+
+def test_too_few_file_descriptors_get_a_message(python):
+    def limit():
+        resource.setrlimit(resource.RLIMIT_NOFILE, (20, 20))
+
+    done = python("-m", "conformance", "check", "impls-vocab", "--world-sizes=8", "-k=classic", preexec_fn=limit)
+    assert done.returncode == 2
+    assert "ulimit -n" in done.stdout + done.stderr
+    assert "Traceback" not in done.stdout + done.stderr
+
+
+def test_compare_works_in_an_ascii_locale(python, tmp_path):
+    stored = (ROOT / "tests/conformance/fixtures/report-1.json").read_text()
+    (tmp_path / "old").write_text(stored)
+    (tmp_path / "new").write_text(stored.replace("AMD EPYC", "\\u00c5"))
+    ascii_only = {"LC_ALL": "C", "PYTHONCOERCECLOCALE": "0", "PYTHONUTF8": "0"}
+    done = python("-m", "conformance", "compare", tmp_path / "old", tmp_path / "new", env=os.environ | ascii_only)
+    assert done.stdout.startswith("cpu: AMD EPYC -> ?"), done.stderr
+
+
+def test_when_all_pass_each_implementation_has_one_line(command):
+    _, output = command("check", "impls-vocab", "impls-ppo", *QUICK, "-k", "fp32-unit_scale")
+    assert [line.partition(":")[0] for line in output.splitlines() if line.startswith("impls")] == [
+        "impls-vocab",
+        "impls-ppo",
+    ]
+    assert "|" not in output
+    assert "| non_mutation" in command("check", "impls-vocab", *QUICK, "-k", "fp32-unit_scale", "-v")[1]
+
+
+def test_an_undeclared_ignore_index_is_pointed_out():
+    report = conformance.check(Vocab.adapter(supports=()), k="undeclared_ignore", world_sizes=[2])
+    assert report.ok
+    assert 'it seems to ignore the target -100: declare supports={"ignore_index"}' in str(report)

@@ -25,7 +25,7 @@ def test_no_two_groups_share_a_gpu_and_all_get_their_turn(tmp_path):
         rng = random.Random(seed)
         for _ in range(8):
             count = rng.randint(1, 4)
-            lease = leases.Lease(GPUS, count, tmp_path, patience=60)
+            lease = leases.Lease(GPUS, count, tmp_path, longest_wait=60)
             with guard:
                 assert len(lease.indices) == count
                 assert owners.keys().isdisjoint(lease.indices)
@@ -46,7 +46,7 @@ def test_a_large_request_is_not_overtaken_and_no_wait_is_endless(tmp_path):
         large = pool.submit(leases.Lease, GPUS, 4, tmp_path, 60)
         with pytest.raises(conformance.UsageError, match="waited"):  # noqa: PT012
             for _ in range(1000):  # until the large one has reached the turnstile
-                leases.Lease(GPUS, 1, tmp_path, patience=0.1).release()
+                leases.Lease(GPUS, 1, tmp_path, longest_wait=0.1).release()
                 time.sleep(0.01)
         small.release()
         assert large.result().indices == [0, 1, 2, 3]
@@ -60,12 +60,7 @@ def test_gpus_are_known_by_their_names_on_the_machine(tmp_path, monkeypatch):
 
 def test_the_cases_of_one_pool_are_one_unit_of_work():
     ids = ["a-vocab-w4-fp32-flat", "a-vocab-w2of4s-bf16-classic", "a-vocab-w2-fp32-flat", "a-w4-vocab-w4-fp32-flat"]
-    assert [pool_of(f"suite.py::test_conforms[{each}]") for each in ids] == [
-        "a-vocab on 4",
-        "a-vocab on 4",
-        "a-vocab on 2",
-        "a-w4-vocab on 4",
-    ]
+    assert [pool_of(f"suite.py::test_conforms[{each}]") for each in ids] == ["a on 4", "a on 4", "a on 2", "a-w4 on 4"]
     assert pool_of("test_mine.py::test_it") == "test_mine.py::test_it"
 
 
@@ -80,7 +75,9 @@ def test_missing_hardware_exits_2(command, monkeypatch, flags):
 def test_few_gpus_are_shared_over_gloo(monkeypatch, backend):
     monkeypatch.setattr(placement, "gpu_count", lambda: 2)
     monkeypatch.setattr(torch.distributed, "is_nccl_available", lambda: True)
-    assert placement.place(4, ours.vocab, Settings(backend=backend, device="cuda")) == placement.Placement("gloo", 4, 2)
+    assert placement.place(4, ours.vocab.devices, Settings(backend=backend, device="cuda")) == placement.Placement(
+        "gloo", 4, 2
+    )
 
 
 def test_the_runner_computes_only_on_a_gpu_that_it_has_leased(monkeypatch, tmp_path):

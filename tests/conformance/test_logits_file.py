@@ -45,7 +45,7 @@ def test_an_npz_file_finds_a_fault(tmp_path):
 
 def test_every_row_of_a_large_file_is_in_some_case(file, monkeypatch):
     monkeypatch.setattr(logits_file, "BLOCK_ELEMENTS", 28)
-    assert [(f.case.file.start, f.case.file.stop) for f in logits_file.families(str(file))] == [(0, 4), (4, 6)]
+    assert [(f.problem.file.start, f.problem.file.stop) for f in logits_file.families(str(file))] == [(0, 4), (4, 6)]
 
 
 def test_a_file_that_was_not_used_is_no_pass(file):

@@ -6,14 +6,15 @@ import textwrap
 import pytest
 
 import conformance
-from conformance import adapters, loading, scaffold
+from conformance import adapters, scaffold
+from conformance.loading.resolving import resolve
 
 FEW = ["--level=quick", "--world-sizes=2", "-k", "classic or every_option"]
 
 
 @pytest.mark.parametrize("entry", adapters.BUILT_IN, ids=lambda entry: entry.name)
 def test_a_listed_adapter_loads_without_its_library_and_has_its_layout(entry):
-    (implementation,) = loading.resolve([entry.target])
+    (implementation,) = resolve([entry.target])
     assert implementation.adapter.layout == entry.layout
 
 

@@ -7,10 +7,10 @@ import pytest
 from markdown_it import MarkdownIt
 
 import conformance
-from conformance.report import json_format
-from tests.losses.editing import edited
+from conformance.report.report import load
 from tests.losses.faulty import FAULTS
 from tests.losses.gathered import gathered
+from tests.losses.reference.vocab import Vocab
 
 FIXTURES = Path(__file__).parent / "fixtures"
 NASTY = "<script>alert(1)</script> ]]> ``` [a](b) & \x00\x1b[2J \ud800"
@@ -57,9 +57,11 @@ def test_a_run_that_judged_nothing_is_an_error_in_junit(tmp_path):
 
 
 def test_a_failure_has_a_map_of_its_wrong_elements(tmp_path):
-    adapter = edited(
-        "wrong", "vocab", "        return grad, None", "        grad[..., 0] += 1\n        return grad, None"
-    )
+    class Wrong(Vocab):
+        def backward(self, *given):
+            return super().backward(*given) + (self.columns == self.shard.start)
+
+    adapter = Wrong.adapter()
     report = conformance.check(adapter, **FEW)
     grid = report.failures[0].worst["map"]
     assert {f"{int(row, 16):022b}" for row in grid["rows"]} == {("1" + "0" * 10) * 2}
@@ -80,7 +82,9 @@ def test_compare_shows_verdicts_shares_and_collectives(command, tmp_path):
 
 
 @pytest.mark.parametrize(
-    ("text", "words"), [("{", "cut short"), ('{"schema": 2}', "schema 1"), ('{"schema": 1}', "whole")]
+    ("text", "words"),
+    [("{", "cut short"), ('{"schema": 2}', "schema 1"), ('{"schema": 1}', "whole"), ("[" * 3000, "too deeply")],
+    ids=range(4),
 )
 def test_compare_names_a_bad_file(command, tmp_path, text, words):
     (tmp_path / "bad").write_text(text)
@@ -90,6 +94,6 @@ def test_compare_names_a_bad_file(command, tmp_path, text, words):
 
 def test_the_released_report_of_schema_1_opens_whole():
     stored = json.loads((FIXTURES / "report-1.json").read_text())
-    report = json_format.load(FIXTURES / "report-1.json")
+    report = load(FIXTURES / "report-1.json")
     assert report.to_dict() == stored
     assert "FAILED loss" in str(report)

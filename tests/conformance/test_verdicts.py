@@ -5,9 +5,9 @@ import torch
 
 import conformance
 from tests.losses.correct import CORRECT
-from tests.losses.editing import edited
 from tests.losses.faulty import FAULTS
 from tests.losses.gathered import gathered
+from tests.losses.reference.vocab import Vocab
 from tests.measure.mutants import EXPLAINED, mutants
 from tests.measure.running import first_failure
 
@@ -108,9 +108,14 @@ def test_only_an_exotic_input_may_be_refused_and_only_by_every_rank(ranks, k, st
 
 
 def test_a_wrong_answer_stands_though_backward_then_refuses():
-    adapter = edited(
-        "wrong_then_refuses", "vocab", "return loss.clone()", "return loss + 1", "= ctx.saved_tensors", "= ()"
-    )
+    class WrongThenRefuses(Vocab):
+        def reduce(self, losses):
+            return losses + 1
+
+        def backward(self, *given):
+            raise TypeError
+
+    adapter = WrongThenRefuses.adapter()
     assert statuses(adapter, "int32")["loss"] == "failed"
 
 

@@ -6,9 +6,12 @@ import torch
 import torch.distributed as dist
 
 import conformance
-from tests.losses.editing import edited
 from tests.losses.gathered import gathered, gathered_linear, gathered_mesh, gathered_sequence
 from tests.losses.online import online, online_base_2
+from tests.losses.reference.linear import Linear
+from tests.losses.reference.mesh import Mesh
+from tests.losses.reference.sequence import Sequence
+from tests.losses.reference.vocab import Vocab
 
 
 @conformance.adapter(
@@ -38,20 +41,28 @@ def two_collectives(logits, target, shard, label_smoothing=0.0, ignore_index=-10
     return loss.masked_fill(found != 1, math.nan)[kept].sum() / kept.sum().clamp(min=1)
 
 
-SUM = "shifted.exp().sum(-1, keepdim=True)"
-three_collectives = edited("three_collectives", "vocab")
-reversed_sum = edited("reversed_sum", "vocab", SUM, "shifted.exp().flip(-1).sum(-1, keepdim=True)")
-narrow_results = edited(
-    "narrow_results",
-    "vocab",
-    *("        return losses", "        return losses.to(logits.dtype)"),
-    *('return total if reduction == "sum" else total / weight[target[kept]].sum()',
-      'return (total if reduction == "sum" else total / weight[target[kept]].sum()).to(logits.dtype)'),
-)  # fmt: skip
-all_in_fp64 = edited("all_in_fp64", "vocab", "torch.promote_types(logits.dtype, torch.float32)", "torch.float64")
-plain_sequence = edited("plain_sequence", "sequence")
-plain_mesh = edited("plain_mesh", "mesh")
-plain_linear = edited("plain_linear", "linear")
+class ReversedSum(Vocab):
+    def local_total(self, shifted):
+        return super().local_total(shifted.flip(-1))
+
+
+class NarrowResults(Vocab):
+    def reduce(self, losses):
+        return super().reduce(losses).to(self.dtype)
+
+
+class AllInFp64(Vocab):
+    def work(self, logits):
+        return torch.float64
+
+
+three_collectives = Vocab.adapter("three_collectives")
+reversed_sum = ReversedSum.adapter("reversed_sum")
+narrow_results = NarrowResults.adapter("narrow_results")
+all_in_fp64 = AllInFp64.adapter("all_in_fp64")
+plain_sequence = Sequence.adapter("plain_sequence")
+plain_mesh = Mesh.adapter("plain_mesh")
+plain_linear = Linear.adapter("plain_linear")
 
 CORRECT = [
     *(gathered, online, online_base_2, two_collectives, three_collectives, reversed_sum, narrow_results, all_in_fp64),

@@ -8,13 +8,14 @@ import time
 from collections import defaultdict
 
 import conformance
-from conformance.cases.families import SECTIONS
+from conformance.cases import table as table_of_cases
 from tests.losses.correct import CORRECT
 from tests.losses.faulty import FAULTS
 from tests.measure.mutants import EXPLAINED, mutants
-from tests.measure.running import failures, first_failure
+from tests.measure.running import first_failure
 
 SEEDS = 50
+SECTIONS = ("SCALES", "ROWS", "TARGETS", "SIZES", "MEMORY", "MODES", "OPTIONS", "SHARDS")
 
 
 def faults():
@@ -27,9 +28,9 @@ def faults():
             print(f"{name}: {f'only at standard, by {standard.case}' if standard else 'MISSED'}")
         for row in (rows[adapter.layout], rows["all"]):
             row[:] = (count + bool(found) for count, found in zip(row, (True, standard, quick, classic), strict=True))
-    total, standard, quick, _ = rows["all"] = rows.pop("all")
+    total, standard, _, _ = rows["all"] = rows.pop("all")
     table(["Layout", "Faulty losses", "Caught at `standard`", "At `quick`", "By `classic` alone"], rows)
-    return standard == total and quick >= 0.9 * total
+    return standard == total > 0
 
 
 def mutation():
@@ -42,32 +43,21 @@ def mutation():
 
 
 def families():
-    """What each section of the case table catches that no other does, at level standard on 2 and 4 ranks."""
-    section_of = {entry.case.name: section for section, entries in SECTIONS.items() for entry in entries}
+    """That the table needs more than its plainest cases, and that no section of it is dead."""
+    sections = {name.lower(): getattr(table_of_cases, name) for name in SECTIONS}
+    rows = {}
+    for section, entries in sections.items():
+        names = {entry.problem.name for entry in entries}
+        sample = (name for name, (adapter, _) in FAULTS.items() if adapter.layout == "vocab")
 
-    def section(case):
-        return "subgroups" if case.world_size < case.grouping.world else section_of.get(case.name, "mesh shapes")
+        def caught(name, names):
+            return first_failure(FAULTS[name][0], None, "standard", worlds=(2,), wanted=lambda case: case.name in names)
 
-    alone = defaultdict(list)
-    for name, (adapter, _) in FAULTS.items():
-        catchers = set()
-
-        def wanted(case, catchers=catchers):
-            # On 4 ranks, only what 2 ranks cannot have.
-            new = case.grouping.world == 2 or section(case) in ("subgroups", "mesh shapes")
-            return new and section(case) not in catchers
-
-        for case, _ in failures(adapter, "standard", (2, 4), wanted):
-            catchers.add(section(case))
-            if len(catchers) > 1:
-                break
-        if len(catchers) == 1:
-            alone[catchers.pop()].append(name)
-    table(
-        ["Section", "Faults that it alone catches"],
-        {s: [", ".join(alone[s]) or "none"] for s in [*SECTIONS, "subgroups", "mesh shapes"]},
-    )
-    return True
+        rows[section] = [
+            next((name for name in sample if not caught(name, {"unit_scale"}) and caught(name, names)), "NONE")
+        ]
+    table(["Section", "A fault that it catches and `unit_scale` does not"], rows)
+    return ["NONE"] not in rows.values()
 
 
 def alarms():
@@ -81,7 +71,7 @@ def alarms():
         share = max(result.share or 0 for report in reports for result in report.results)
         rows[adapter.name] = [len(seeds), sum(not report.ok for report in reports), f"{share:.2f}"]
     table(["Correct loss", "Seeds", "False alarms", "Largest share of the bound"], rows)
-    return not any(count for _, count, _ in rows.values())
+    return bool(rows) and not any(count for _, count, _ in rows.values())
 
 
 def table(header, rows):

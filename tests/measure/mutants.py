@@ -2,8 +2,11 @@
 
 import ast
 import copy
+import functools
+import inspect
 
-from tests.losses.editing import from_text, source
+import conformance
+from tests.losses.reference import vocab
 
 SWAPS = {
     ast.Add: ast.Sub, ast.Sub: ast.Add, ast.Mult: ast.Div, ast.Div: ast.Mult,
@@ -16,28 +19,40 @@ NAMES = {"SUM": "AVG", "MAX": "MIN", "amax": "amin", "sum": "mean", "any": "all"
 DEFAULT = "The default `ignore_index`: a case with ignored tokens always passes the option."
 SAME = "No fault: one more `-inf` column leaves the maximum as it is."
 EXPLAINED = {
-    "def (63-67): -100 -> +100": DEFAULT,
-    "def (64-67): 100 -> 101": DEFAULT,
-    "local_peak (31-32): 0 -> 1": SAME,
-    "local_peak (34-35): 1 -> 2": SAME,
+    "__init__: -100 -> +100": DEFAULT,
+    "__init__: 100 -> 101": DEFAULT,
+    "local_peak: 0 -> 1": SAME,
+    "local_peak: 1 -> 2": SAME,
 }
 
 
 def mutants():
     """By a description of the change, an adapter with it."""
-    tree = ast.parse(source("vocab"))
-    found = {}
+    tree, found = ast.parse(inspect.getsource(vocab)), {}
+    methods = [node for node in ast.walk(tree) if isinstance(node, ast.FunctionDef)]
+    owners = {id(node): method.name for method in methods for node in ast.walk(method)}
     for index, node in enumerate(ast.walk(tree)):
-        if _mutate(copy.deepcopy(node)):
+        if id(node) in owners and _mutate(copy.deepcopy(node)):
             changed = copy.deepcopy(tree)
             twin = list(ast.walk(changed))[index]
             _mutate(twin)
-            line = source("vocab").splitlines()[node.lineno - 1]
-            old = ast.unparse(node)[-50:]
-            name = f"{line.split()[0]} ({node.col_offset}-{node.end_col_offset}): {old} -> {ast.unparse(twin)[-50:]}"
-            assert name not in found, name
-            found[name] = from_text(f"mutant_{len(found)}", "vocab", ast.unparse(changed))
+            name = f"{owners[id(node)]}: {ast.unparse(node)[-50:]} -> {ast.unparse(twin)[-50:]}"
+            while name in found:
+                name += "'"
+            loss = functools.partial(_call, ast.unparse(changed))
+            found[name] = conformance.adapter(name=f"mutant_{len(found)}", **vocab.DECLARATION)(loss)
     return found
+
+
+def _call(text, logits, target, shard, **options):
+    return _compiled(text)(shard, **options)(logits, target)
+
+
+@functools.cache
+def _compiled(text):
+    namespace = {}
+    exec(compile(text, "mutant.py", "exec"), namespace)
+    return namespace["Vocab"]
 
 
 def _mutate(node):

@@ -1,23 +1,23 @@
 """Running an adapter only until a question about it is answered."""
 
-from conformance import loading
-from conformance.cases.plan import plan
-from conformance.runner.session import Runner
+from conformance import planning
+from conformance.engine import Engine
+from conformance.loading.resolving import resolve
 from conformance.settings import Settings
 
 # Most faults show on two ranks, so those go first.
 WORLDS = (2, 1, 4, 3)
 
 
-def failures(adapter, level, worlds=WORLDS, wanted=lambda case: True, **settings):
-    """Each failing case with its failed results, one at a time."""
+def failures(adapter, level, worlds=WORLDS, wanted=lambda problem: True, **settings):
+    """Each failing problem with its failed results, one at a time."""
     settings = Settings(level=level, world_sizes=worlds, **settings)
-    (implementation,) = loading.resolve([adapter])
-    with Runner(settings) as runner:
-        for case in filter(wanted, plan(adapter, settings)):
-            run = runner.run(implementation, case)
+    (implementation,) = resolve([adapter])
+    with Engine(settings) as engine:
+        for problem in filter(wanted, planning.problems(implementation.adapter, settings)):
+            run = engine.run(implementation, problem)
             if run.failed:
-                yield case, [result for result in run.results if result.status == "failed"]
+                yield problem, [result for result in run.results if result.status == "failed"]
 
 
 def first_failure(adapter, check, level, **keywords):

@@ -6,9 +6,9 @@ from collections import defaultdict
 import torch
 
 import conformance
-from conformance.cases import inputs
-from conformance.cases.fitting import Unsupported, fit
-from conformance.cases.plan import plan
+from conformance import operations, planning
+from conformance.cases.problem import Unsupported
+from conformance.checks.bad_target import bad_id
 from conformance.settings import LEVELS, Settings
 
 # Everything that could be declared in edition 1, so that no case loses an option.
@@ -28,7 +28,8 @@ def declared(layout):
 
 
 def cases(adapter, level):
-    return plan(adapter, Settings(level=level, world_sizes=(1, 2, 3, 4, 8)))
+    problems = planning.problems(adapter, Settings(level=level, world_sizes=(1, 2, 3, 4, 8)))
+    return [problem for problem in problems if problem.edition == 1]
 
 
 def ids(layout):
@@ -36,7 +37,7 @@ def ids(layout):
     seen = defaultdict(lambda: {level: set() for level in LEVELS})
     for level in LEVELS:
         for case in cases(declared(layout), level):
-            prefix, ranks, dtype, family = case.id.split("-")
+            prefix, ranks, dtype, family = str(case.id).split("-")
             assert prefix == layout
             seen[family][level].add((dtype, ranks))
     lines = []
@@ -53,22 +54,22 @@ def hashes(layout):
     """A line for each family and dtype, with a hash of the inputs at each grouping of ranks."""
     adapter, found = declared(layout), defaultdict(list)
     for case in cases(adapter, "full"):
-        _, ranks, dtype, family = case.id.split("-")
+        _, ranks, dtype, family = str(case.id).split("-")
         found[f"{family:26} {dtype}"].append(f"{ranks}={digest(case, adapter)}")
     return "".join(f"{name} {' '.join(sorted(each))}\n" for name, each in sorted(found.items()))
 
 
-def digest(case, adapter):
+def digest(problem, adapter):
     try:
-        case = fit(case, adapter)
+        case = planning.fit(problem, adapter)
     except Unsupported:
         return "-"
-    last_group = len(case.grouping.members) - 1
-    made = inputs.make(case, 0, last_group, bad=case.probe == "bad_target")
-    values = made.tensors | {"target": made.target} | made.options
-    values |= {f"upstream {name}": value for name, value in made.upstream.items()}
-    values["shards"] = case.class_sizes, case.token_sizes, dict(case.mesh)
-    values["forms"] = case.memory, case.target_memory, case.upstream_memory, case.mode, case.copies
+    problem, split, last_group = case.problem, case.partition, len(case.grouping.members) - 1
+    made = operations.of(case).make(case, 0, last_group, bad_id=bad_id(case) if problem.probe == "bad_target" else None)
+    values = made.tensors | made.options | {f"upstream {name}": value for name, value in made.upstream.items()}
+    values["shards"] = split.class_sizes, split.token_sizes, dict(split.mesh)
+    mode = "".join(f"frozen_{name}" for name in problem.frozen) or problem.mode
+    values["forms"] = problem.memory, problem.target_memory, problem.upstream_memory, mode, problem.copies
     state = hashlib.sha256()
     for name, value in sorted(values.items()):
         if torch.is_tensor(value):

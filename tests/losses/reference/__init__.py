@@ -1,0 +1,47 @@
+"""Plain, correct losses in small steps. A faulty or differently styled loss overrides a step or two."""
+
+import torch
+
+import conformance
+
+
+class Reference:
+    """An instance is one call. ``forward`` gives the results and what to save, and ``backward`` the gradients."""
+
+    declaration = None
+
+    @classmethod
+    def adapter(cls, name=None, **declaration):
+        def loss(*arguments, **options):
+            *tensors, shard = arguments
+            return cls(shard, **options)(*tensors)
+
+        loss.__module__ = cls.__module__
+        return conformance.adapter(name=name or cls.__name__, **cls.declaration | declaration)(loss)
+
+    def differentiably(self, *tensors):
+        return _ByHand.apply(self, *tensors)
+
+    def save(self, ctx, tensors):
+        ctx.save_for_backward(*tensors)
+
+    def saved(self, ctx):
+        return ctx.saved_tensors
+
+
+class _ByHand(torch.autograd.Function):
+    @staticmethod
+    def forward(ctx, call, *tensors):
+        results, saved = call.forward(*tensors)
+        ctx.call = call
+        call.save(ctx, saved)
+        return results
+
+    @staticmethod
+    def backward(ctx, *upstream):
+        gradients = ctx.call.backward(*upstream, *ctx.call.saved(ctx))
+        return None, *(gradients if isinstance(gradients, tuple) else [gradients])
+
+
+def working_dtype(tensor):
+    return torch.promote_types(tensor.dtype, torch.float32)

@@ -1,63 +1,75 @@
-"""A plain fused linear loss with entropy, in chunks of tokens, on a weight that is sharded by vocabulary."""
+"""A fused linear loss with entropy, in chunks of tokens, on a weight that is sharded by vocabulary."""
 
 import math
 
 import torch
 import torch.distributed as dist
+import torch.nn.functional as F
+
+from tests.losses.reference import Reference, working_dtype
+
+DECLARATION = {"supports": {"bias", "temperature", "token_temperature", "uneven"}, "returns": ("log_probs", "entropy")}
 
 
-def chunks(count):
-    size = max(16, count // 128)
-    return [slice(start, start + size) for start in range(0, max(count, 1), size)]
+class Linear(Reference):
+    declaration = DECLARATION | {"layout": "linear"}
 
+    def __init__(self, shard, bias=None, temperature=1.0):
+        self.shard, self.bias, self.temperature = shard, bias, temperature
 
-def scores(hidden, weight, bias, temperature):
-    return (hidden @ weight.T + bias) / temperature
+    def __call__(self, hidden, weight, target):
+        if ((target < 0) | (target >= self.shard.total)).any():
+            raise IndexError("a class id is out of range")
+        self.dtype, self.work = hidden.dtype, working_dtype(hidden)
+        temperature = torch.as_tensor(self.temperature, dtype=self.work, device=hidden.device)
+        self.temperature = temperature.expand(target.shape).reshape(-1, 1)
+        self.hit = torch.arange(self.shard.start, self.shard.stop, device=hidden.device) == target.reshape(-1, 1)
+        bias = weight.new_zeros(len(weight)) if self.bias is None else self.bias
+        with torch.autocast(hidden.device.type, enabled=False):
+            results = self.differentiably(hidden.reshape(target.numel(), hidden.shape[-1]), weight, bias)
+        return tuple(result.view(target.shape) for result in results)
 
+    def chunks(self):
+        size = max(16, len(self.hit) // 128)
+        return [slice(start, start + size) for start in range(0, max(len(self.hit), 1), size)]
 
-class Head(torch.autograd.Function):
-    @staticmethod
-    @torch.amp.custom_fwd(device_type="cpu", cast_inputs=torch.float32)
-    def forward(ctx, hidden, weight, bias, temperature, target, shard):
-        ctx.dtype, work = hidden.dtype, torch.promote_types(hidden.dtype, torch.float32)
-        hidden, weight, bias = hidden.to(work), weight.to(work), bias.to(work)
-        x = torch.cat([scores(hidden[part], weight, bias, temperature[part]) for part in chunks(len(hidden))])
-        peak = torch.nn.functional.pad(x, (0, 1), value=-math.inf).amax(-1, keepdim=True)
-        dist.all_reduce(peak, dist.ReduceOp.MAX, group=shard.group)
+    def widened(self, *tensors):
+        return [tensor.to(self.work) for tensor in tensors]
+
+    def scores(self, hidden, weight, bias, temperature):
+        return (hidden @ weight.T + bias) / temperature
+
+    def finite(self, shifted):
+        return shifted.masked_fill(shifted == -math.inf, 0)
+
+    def forward(self, hidden, weight, bias):
+        hidden, weight, bias = self.widened(hidden, weight, bias)
+        x = torch.cat([self.scores(hidden[part], weight, bias, self.temperature[part]) for part in self.chunks()])
+        peak = F.pad(x, (0, 1), value=-math.inf).amax(-1, keepdim=True)
+        dist.all_reduce(peak, dist.ReduceOp.MAX, group=self.shard.group)
         shifted = x - peak
-        hit = torch.arange(shard.start, shard.stop, device=x.device) == target[:, None]
-        exp, finite = shifted.exp(), shifted.nan_to_num(neginf=0)
-        sums = torch.stack([exp.sum(-1), (finite * hit).sum(-1), (exp * finite).sum(-1)])
-        dist.all_reduce(sums, group=shard.group)
+        terms = shifted.exp(), torch.where(self.hit, shifted, 0), shifted.exp() * self.finite(shifted)
+        sums = torch.stack([each.sum(-1) for each in terms])
+        dist.all_reduce(sums, group=self.shard.group)
         log_sum = sums[0].log()
         entropy = log_sum - sums[2] / sums[0]
-        ctx.save_for_backward(hidden, weight, bias, temperature, hit, peak, log_sum, entropy)
-        ctx.shard = shard
-        return sums[1] - log_sum, entropy.clone()
+        return (sums[1] - log_sum, entropy.clone()), (hidden, weight, bias, peak, log_sum, entropy)
 
-    @staticmethod
-    def backward(ctx, to_log_probs, to_entropy):
-        hidden, weight, bias, temperature, hit, peak, log_sum, entropy = ctx.saved_tensors
+    def backward(self, to_log_probs, to_entropy, hidden, weight, bias, peak, log_sum, entropy):
         to_hidden, to_weight, to_bias = hidden.new_zeros(hidden.shape), torch.zeros_like(weight), torch.zeros_like(bias)
-        for part in chunks(len(hidden)):
-            log_p = scores(hidden[part], weight, bias, temperature[part]) - peak[part] - log_sum[part, None]
-            p = log_p.exp()
-            grad = to_log_probs[part, None] * (hit[part].to(p.dtype) - p)
-            grad -= to_entropy[part, None] * p * (log_p.nan_to_num(neginf=0) + entropy[part, None])
-            grad /= temperature[part]
+        for part in self.chunks():
+            log_p = self.scores(hidden[part], weight, bias, self.temperature[part]) - peak[part] - log_sum[part, None]
+            grad = to_log_probs[part, None] * (self.hit[part].to(self.work) - log_p.exp())
+            grad -= to_entropy[part, None] * log_p.exp() * (self.finite(log_p) + entropy[part, None])
+            grad /= self.temperature[part]
             to_hidden[part] = grad @ weight
-            to_weight += grad.T @ hidden[part]
+            to_weight = self.accumulate(to_weight, grad.T @ hidden[part])
             to_bias += grad.sum(0)
-        dist.all_reduce(to_hidden, group=ctx.shard.group)
-        return to_hidden, to_weight, to_bias, None, None, None
+        return self.over_ranks(to_hidden), to_weight, to_bias
 
+    def accumulate(self, total, term):
+        return total + term
 
-def loss(hidden, weight, target, shard, bias=None, temperature=1.0):
-    if ((target < 0) | (target >= shard.total)).any():
-        raise IndexError("a class id is out of range")
-    bias = weight.new_zeros(len(weight)) if bias is None else bias
-    work = torch.promote_types(hidden.dtype, torch.float32)
-    temperature = torch.as_tensor(temperature, dtype=work, device=hidden.device).expand(target.shape).reshape(-1, 1)
-    rows = hidden.reshape(target.numel(), hidden.shape[-1])
-    log_probs, entropy = Head.apply(rows, weight, bias, temperature, target.flatten(), shard)
-    return log_probs.view(target.shape), entropy.view(target.shape)
+    def over_ranks(self, to_hidden):
+        dist.all_reduce(to_hidden, group=self.shard.group)
+        return to_hidden

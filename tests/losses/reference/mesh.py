@@ -1,55 +1,91 @@
-"""A plain loss on DTensors: local arithmetic, with all-reduces over the mesh's own groups."""
+"""A loss on DTensors: local arithmetic, with all-reduces over the mesh's own groups."""
 
 import math
 
 import torch
 import torch.distributed as dist
-from torch.distributed.tensor import DTensor, Replicate
+import torch.nn.functional as F
+from torch.distributed.tensor import DTensor, Replicate, Shard
+
+from tests.losses.reference import Reference, working_dtype
+
+DECLARATION = {"supports": {"ignore_index", "dim", "soft_labels", "uneven"}, "reductions": {"none", "mean", "sum"}}
 
 
-class Add(torch.autograd.Function):
-    """A sum over ranks, of which each then back-propagates the same gradient."""
+class Mesh(Reference):
+    declaration = DECLARATION | {"layout": "mesh", "mesh_dims": {"dp", "sp", "tp"}}
 
-    @staticmethod
-    def forward(ctx, part, groups):
-        total = part.clone(memory_format=torch.contiguous_format)
-        for group in groups:
-            dist.all_reduce(total, group=group)
-        return total
+    def __init__(self, shard, reduction="none", ignore_index=-100, dim=-1):
+        self.shard, self.mesh, self.reduction, self.ignore_index, self.dim = (
+            shard,
+            shard.mesh,
+            reduction,
+            ignore_index,
+            dim,
+        )
 
-    @staticmethod
-    def backward(ctx, upstream):
+    def __call__(self, logits, target):
+        self.axis, self.placements = self.dim % logits.ndim, logits.placements
+        x = self.classes_last(logits.to_local()).to(working_dtype(logits))
+        shifted = x - self.peak(F.pad(x.detach(), (0, 1), value=-math.inf).amax(-1, keepdim=True).contiguous())
+        log_sum, labels = self.total(shifted.exp().sum(-1)).log(), target.to_local()
+        if labels.is_floating_point():
+            wanted = labels.movedim(self.dim, -1).to(x.dtype)
+            kept, mass = torch.ones_like(log_sum, dtype=torch.bool), self.mass(wanted)
+        else:
+            wanted, kept = self.columns(x) == labels[..., None], labels != self.ignore_index
+            mass = torch.where(kept & ((labels < 0) | (labels >= self.shard.total)), math.nan, 1.0)
+        picked = self.add(torch.where(wanted > 0, wanted * shifted, 0).sum(-1), self.class_dims())
+        losses = torch.where(kept, mass * log_sum - picked, 0)
+        if self.reduction == "none":
+            return self.placed(losses, logits.shape[: self.axis] + logits.shape[self.axis + 1 :])
+        total, count = self.add(self.local_sums(losses, kept), self.token_dims())
+        value = total if self.reduction == "sum" else total / count.detach()
+        return DTensor.from_local(value, self.mesh, [Replicate()] * self.mesh.ndim)
+
+    def class_dims(self):
+        return [dim for dim, placement in enumerate(self.placements) if placement.is_shard(self.axis)]
+
+    def token_dims(self):
+        return [dim for dim, each in enumerate(self.placements) if each.is_shard() and each.dim != self.axis]
+
+    def add(self, part, dims):
+        """A sum over ranks, of which each then back-propagates the same gradient."""
+        total = part.detach().clone(memory_format=torch.contiguous_format)
+        for dim in dims:
+            dist.all_reduce(total, group=self.mesh.get_group(dim))
+        return self.differentiably(part, total)
+
+    def forward(self, part, total):
+        return total.clone(), ()
+
+    def backward(self, upstream):
         return upstream, None
 
+    def classes_last(self, local):
+        return local.movedim(self.dim, -1)
 
-def loss(logits, target, shard, reduction="none", ignore_index=-100, dim=-1):
-    mesh = shard.mesh
-    over_classes, over_tokens = [mesh.get_group("tp")], [mesh.get_group("dp"), mesh.get_group("sp")]
-    x = logits.to_local().movedim(dim, -1).to(torch.promote_types(logits.dtype, torch.float32))
-    peak = torch.nn.functional.pad(x.detach(), (0, 1), value=-math.inf).amax(-1, keepdim=True).contiguous()
-    dist.all_reduce(peak, dist.ReduceOp.MAX, group=over_classes[0])
-    shifted = x - peak
-    log_sum = Add.apply(shifted.exp().sum(-1), over_classes).log()
+    def peak(self, local):
+        for dim in self.class_dims():
+            dist.all_reduce(local, dist.ReduceOp.MAX, group=self.mesh.get_group(dim))
+        return local
 
-    labels = target.to_local()
-    if labels.is_floating_point():
-        wanted = labels.movedim(dim, -1).to(x.dtype)
-        kept, mass = torch.ones_like(log_sum, dtype=torch.bool), Add.apply(wanted.sum(-1), over_classes)
-    else:
-        wanted = torch.arange(shard.start, shard.stop, device=x.device) == labels[..., None]
-        kept = labels != ignore_index
-        mass = torch.where(kept & ((labels < 0) | (labels >= shard.total)), math.nan, 1.0)
-    picked = Add.apply(torch.where(wanted > 0, wanted * shifted, 0).sum(-1), over_classes)
-    losses = torch.where(kept, mass * log_sum - picked, 0)
+    def total(self, local):
+        return self.add(local, self.class_dims())
 
-    if reduction != "none":
-        total, count = Add.apply(torch.stack([losses.sum(), kept.sum().to(x.dtype)]), over_tokens)
-        value = total if reduction == "sum" else total / count.detach()
-        return DTensor.from_local(value, mesh, [Replicate()] * mesh.ndim)
-    axis = dim % logits.ndim
-    shape = logits.shape[:axis] + logits.shape[axis + 1 :]
-    placements = [
-        Replicate() if p.is_replicate() or p.dim == axis else type(p)(p.dim - (p.dim > axis)) for p in logits.placements
-    ]
-    stride = torch.empty(shape, device="meta").stride()
-    return DTensor.from_local(losses.contiguous(), mesh, placements, shape=shape, stride=stride)
+    def mass(self, wanted):
+        return self.add(wanted.sum(-1), self.class_dims())
+
+    def columns(self, x):
+        return torch.arange(self.shard.start, self.shard.stop, device=x.device)
+
+    def local_sums(self, losses, kept):
+        return torch.stack([losses.sum(), kept.sum().to(losses.dtype)])
+
+    def placed(self, losses, shape):
+        placements = [
+            Shard(each.dim - (each.dim > self.axis)) if each.is_shard() and each.dim != self.axis else Replicate()
+            for each in self.placements
+        ]
+        stride = torch.empty(shape, device="meta").stride()
+        return DTensor.from_local(losses.contiguous(), self.mesh, placements, shape=shape, stride=stride)

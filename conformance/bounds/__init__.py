@@ -1,0 +1,4 @@
+"""How far a correct loss that accumulates in fp32 can be from the exact value. ``docs/checks.md`` has the formulas.
+
+Tensors here are fp64, with the tokens flattened to one axis.
+"""

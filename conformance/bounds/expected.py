@@ -1,0 +1,66 @@
+"""What a returned value or a gradient must be: the reference's answer, and the bound around it."""
+
+import math
+from dataclasses import dataclass, replace
+
+import torch
+from torch import Tensor
+
+from conformance.bounds import rounding
+from conformance.cases.case import Case
+
+
+@dataclass(frozen=True)
+class Expected:
+    """A whole tensor. The bound leaves out the rounding of the result to a 16-bit dtype."""
+
+    value: Tensor
+    bound: Tensor
+    overflow: Tensor | None = None  # PyTorch's own result, of which non-finite entries are accepted too
+    judged: Tensor | None = None  # where the value is defined, if not everywhere
+    roundings: int = 2  # how many 16-bit roundoffs a 16-bit result adds
+
+    def __post_init__(self) -> None:
+        # An infinite or NaN bound would pass anything.
+        if not (self.bound.isfinite() | ~self.value.isfinite()).all():
+            raise AssertionError("the bound is not finite where the value is; this is a fault of the suite")
+
+    def times(self, factor: float) -> "Expected":
+        if factor == 1:
+            return self
+        overflow = None if self.overflow is None else self.overflow * factor
+        return replace(self, value=self.value * factor, bound=self.bound * factor, overflow=overflow)
+
+
+def twice_error(own: Tensor, exact: Tensor) -> Tensor:
+    """What is allowed for PyTorch's own error."""
+    return 2 * (own - exact).abs().nan_to_num(0, 0) if own is not exact else torch.zeros_like(exact)
+
+
+def per_token(case: Case, exact: Tensor, own: Tensor, bound: Tensor, judged: Tensor | None = None) -> Expected:
+    shape = (*case.tokens, *exact.shape[1:])
+    bound = bound + twice_error(own, exact)
+    return Expected(exact.reshape(shape), bound.reshape(shape), own.reshape(shape), judged)
+
+
+def reduced(case: Case, exact: Tensor, own: Tensor, tokens: Expected, divisor: Tensor) -> Expected:
+    """The mean or sum of ``tokens``, given as PyTorch reduces them once."""
+    copies = case.problem.copies
+    summing = 4 * rounding.unit(case) * max(1, math.sqrt(tokens.value.numel() * copies) / 8) * tokens.value.abs()
+    bound = ((tokens.bound + summing).sum() / divisor).nan_to_num(0, 0) + twice_error(own, exact)
+    times = copies if case.problem.reduction == "sum" else 1
+    # Each token's loss, the sum, the count and their quotient may all be rounded.
+    return Expected(exact * times, bound * times, own * times, roundings=4)
+
+
+def into_a_product(case: Case, gradient: Tensor, bound: Tensor) -> Tensor:
+    """The bound of the logits' gradient as a factor: it may be rounded to 16 bits, and so may autocast's other one."""
+    roundings = 2 if case.narrow_dtype == case.problem.dtype else 4
+    return bound + roundings * rounding.narrow_unit(case) * gradient.abs() + rounding.smallest(case) * (gradient != 0)
+
+
+def over_tokens(case: Case, gradient: Tensor, bound: Tensor) -> tuple[Tensor, Tensor]:
+    """The logits' gradient and its bound, as terms of a sum over all tokens."""
+    copies = case.problem.copies
+    adding = rounding.product_unit(case, len(gradient) * copies) * gradient.abs()
+    return gradient * copies, (into_a_product(case, gradient, bound) + adding) * copies

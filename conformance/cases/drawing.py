@@ -1,0 +1,79 @@
+"""What every operation draws from a case's seed: rows of logits, and upstream gradients."""
+
+import math
+import zlib
+from collections.abc import Iterable
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from conformance.cases import patterns
+from conformance.cases.case import Case
+from conformance.cases.patterns import Array, Canvas
+from conformance.cases.tensors import TORCH_DTYPES, Spec, rounded
+
+# Past exp's range, yet small enough that logits a few units apart stay distinct.
+OFFSETS = {"fp16": 1000.0, "bf16": 120.0, "fp32": 1e4, "fp64": 1e9}
+
+
+def canvas(case: Case, seed: int, group: int, variant: int, scale: float) -> Canvas:
+    """Each group of ranks has values of its own, and so has each ``variant`` of a case."""
+    problem, partition = case.problem, case.partition
+    rng = np.random.default_rng(
+        [0 if problem.rows == "classic" else seed, zlib.crc32(problem.name.encode()), group, variant]
+    )
+    return patterns.canvas(rng, partition.count, partition.class_edges, partition.classes, scale, group)
+
+
+def largest_scale(case: Case) -> float:
+    """Rows reach 6 times the scale. This leaves their differences finite, and sums of those too."""
+    dtype = case.problem.dtype
+    # fp16 has too little range for that, and is summed in fp32 by any sound loss.
+    terms = 1 if dtype == "fp16" else max(case.partition.classes, case.partition.count)
+    return torch.finfo(TORCH_DTYPES[dtype]).max / (16 * terms)
+
+
+def offset(case: Case) -> float:
+    return case.problem.offset * OFFSETS[case.problem.dtype]
+
+
+def rows(case: Case, on: Canvas) -> Array:
+    return patterns.ROWS[case.problem.rows](on) + offset(case)
+
+
+def padded(case: Case, real: Array) -> Array:
+    """With the columns past the real ones: winners where the loss must mask them, else far too low."""
+    extra = case.partition.columns - real.shape[1]
+    if not extra:
+        return real
+    top = real.max(1, keepdims=True)
+    fill = np.maximum(top, 0) + 3 if case.partition.vocab_size else top - np.abs(top) / 16 - 200
+    return np.concatenate([real, np.repeat(fill, extra, axis=1)], axis=1)
+
+
+def as_tensor(case: Case, spec: Spec, array: Array) -> Tensor:
+    """Drawn with the tokens flat."""
+    shaped = array.reshape((*case.tokens, *array.shape[1:])) if spec.has_tokens else array
+    return rounded(shaped, case.problem.dtype)
+
+
+def upstream(case: Case, rng: np.random.Generator, results: Iterable[Spec], kept: Tensor) -> dict[str, Tensor]:
+    """Rounded to the case's dtype, so that it has the same value whichever dtype the result has."""
+    problem, drawn = case.problem, {}
+    for spec in results:
+        if not spec.differentiable or problem.only_output not in (None, spec.name):
+            continue
+        shape = case.tokens if spec.has_tokens else ()
+        values = np.asarray(rng.uniform(0.5, 2, shape) * rng.choice([-1, 1], shape))
+        if problem.upstream_memory == "broadcast":
+            values = np.full(shape, 0.75)
+        elif problem.upstream_memory == "row_broadcast":
+            values[:] = values[..., :1]
+        elif math.prod(shape) > 1:
+            values.reshape(-1)[5::9] = 0
+        values = patterns.UPSTREAM[problem.upstream](rng, values)
+        if spec.name != "loss":  # only the loss is defined at ignored tokens
+            values = values * kept.numpy()
+        drawn[spec.name] = rounded(np.asarray(values), problem.dtype)
+    return drawn

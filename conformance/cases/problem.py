@@ -1,0 +1,145 @@
+"""A problem: what a case asks for, whatever the adapter. A family is one for each dtype and number of ranks."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+from conformance.declaration import DTYPES
+from conformance.ids import CaseId, Grouping
+from conformance.settings import EDITION
+
+NON_CONTIGUOUS = ("transposed", "class_major", "sliced", "stepped", "shifted", "broadcast", "row_broadcast")
+EVERY_DTYPE = " ".join(DTYPES)
+
+
+class Unsupported(Exception):
+    """The adapter doesn't declare something that the problem needs."""
+
+
+class Undeclared(Unsupported):
+    def __init__(self, *features: str) -> None:
+        self.features = tuple(sorted(features))
+        super().__init__(f"does not declare {', '.join(self.features)}")
+
+
+@dataclass(frozen=True)
+class FileBlock:
+    """Rows ``start:stop`` of a user's file."""
+
+    path: str
+    start: int
+    stop: int
+    ignored: int  # how many of them have the target -100
+
+
+@dataclass(frozen=True)
+class Problem:
+    name: str
+    layout: str = "vocab"
+    grouping: Grouping = Grouping(1, 1)
+    dtype: str = "fp32"
+    edition: int = EDITION
+
+    # Sizes
+    tokens: tuple[int, ...] = (5, 7)
+    width: int = 11  # classes per rank, unless `classes` gives the whole vocabulary
+    classes: int | None = None
+    split: str = "even"  # or ragged, empty_first, empty_last
+    padding: str | None = None  # few, shard, aligned
+    copies: int = 1  # the ranks repeat the first token axis, to reach sizes that the reference cannot
+
+    # Values
+    rows: str = "normal"  # see patterns.ROWS
+    scale: float = 1.0  # inf: as large as the dtype allows
+    offset: int = 0  # the sign of the dtype's large offset
+    targets: str = "random"  # see patterns.TARGETS, or "soft"
+    ignored: str | None = None  # see patterns.IGNORED
+    int32: bool = False
+    upstream: str = "random"  # see patterns.UPSTREAM
+    file: FileBlock | None = None
+
+    # The call
+    options: Mapping[str, float | int | bool] = field(default_factory=dict)  # True stands for a tensor
+    optional: bool = False  # run without whatever the adapter doesn't declare, but for `needs`
+    needs: frozenset[str] = frozenset()
+    reduction: str = "none"
+    only_output: str | None = None  # back-propagate through this returned value alone
+    mode: str = "train"  # or no_grad, autocast, and frozen for all inputs
+    frozen: frozenset[str] = frozenset()
+    memory: str = "plain"  # see calling.memory
+    target_memory: str = "plain"
+    upstream_memory: str = "plain"
+
+    probe: str | None = None  # the check that it was made for
+    time_limit: int = 1  # in time-outs
+    details: Mapping[str, Any] = field(default_factory=dict)  # what only one operation, layout or check reads
+
+    @property
+    def id(self) -> CaseId:
+        return CaseId(self.layout, self.grouping, self.dtype, self.name)
+
+    @property
+    def differentiates(self) -> bool:
+        return self.mode not in ("no_grad", "frozen")
+
+    @property
+    def exotic(self) -> str | None:
+        """Why an implementation may refuse this input, if it may."""
+        if {self.memory, self.target_memory, self.upstream_memory}.intersection(NON_CONTIGUOUS):
+            return "a non-contiguous tensor"
+        if self.int32:
+            return "int32 targets"
+        if 0 in self.tokens:
+            return "an input with no tokens"
+        return None if len(self.tokens) == 2 else f"{len(self.tokens) + 1}-D input"
+
+    @property
+    def traits(self) -> tuple[str, ...]:
+        """Words for what sets this problem apart, from which a report tells what failures share."""
+        flags = {
+            "several ranks": self.grouping.size > 1,
+            "a subgroup": not self.grouping.whole,
+            "16-bit input": self.dtype in ("bf16", "fp16"),
+            "uneven shards": self.split != "even",
+            "padding": self.padding is not None,
+            "-inf columns": self.rows.startswith("masked"),
+            "a large scale or offset": self.scale > 10 or self.offset != 0,
+            "ignored tokens": self.ignored is not None,
+            "soft labels": self.targets == "soft",
+            f"reduction={self.reduction}": self.reduction != "none",
+            self.mode: self.mode != "train",
+            **{f"frozen_{name}": True for name in sorted(self.frozen)},
+            str(self.exotic): self.exotic is not None,
+        }
+        options = [name for name in self.options if name != "ignore_index"]
+        return (self.dtype, *options, *(trait for trait, holds in flags.items() if holds))
+
+
+@dataclass(frozen=True)
+class Family:
+    problem: Problem
+    dtypes: dict[str, list[str]]  # by level
+    layouts: tuple[str, ...] | None  # None for all
+    least_ranks: int
+    subgroups: bool  # whether it also runs on every subgroup size that divides the world
+
+
+def family(
+    name: str,
+    quick: str = "fp32",
+    standard: str = EVERY_DTYPE,
+    full: str = EVERY_DTYPE,
+    *,
+    layouts: tuple[str, ...] | None = None,
+    least_ranks: int = 1,
+    subgroups: bool = False,
+    **fields: Any,
+) -> Family:
+    """The name is part of case ids, which users keep in baselines: a released family never changes."""
+    dtypes = {"quick": quick.split(), "standard": standard.split(), "full": full.split()}
+    return Family(Problem(name, **fields), dtypes, layouts, least_ranks, subgroups)
+
+
+def edition(number: int, *families: Family) -> list[Family]:
+    """These families, as added in that edition."""
+    return [replace(each, problem=replace(each.problem, edition=number)) for each in families]

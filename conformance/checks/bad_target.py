@@ -1,0 +1,119 @@
+"""A class id out of range raises or gives NaN. No rank returns a number for it, or waits with it."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import replace
+
+import numpy as np
+
+from conformance import layouts, operations
+from conformance.calling.stage import Stage, Step
+from conformance.cases.case import Case
+from conformance.cases.problem import Family, Problem, Unsupported, edition, family
+from conformance.cases.tensors import Spec
+from conformance.checks.base import Probe
+from conformance.declaration import Adapter
+from conformance.judge import describe, findings
+from conformance.judge.evidence import PASSED, Evidence, Finding, failed
+from conformance.layouts.base import Region, indices
+from conformance.operations.base import bad_token
+
+
+def _probe(name: str, bad_id: str, *dtypes: str, **fields: object) -> Family:
+    return family(f"bad_target_{name}", *dtypes, probe="bad_target", details={"bad_id": bad_id}, **fields)  # type: ignore[arg-type]
+
+
+FAMILIES = edition(
+    1,
+    _probe("at_the_end", "end"),
+    _probe("negative", "negative"),
+    _probe("mean", "far", "", "fp32 bf16", reduction="mean"),
+    _probe("2_32", "wraps", "", "fp32"),
+    _probe("in_padding", "end", "fp32", "fp32", padding="few"),
+    _probe("minus_100", "minus_100", "", "fp32", ignored="some", options={"ignore_index": -1}),
+)
+UNDECLARED = _probe("undeclared_ignore", "minus_100", "fp32", "fp32", "fp32")
+SEEMS_TO_IGNORE = 'it seems to ignore the target -100: declare supports={"ignore_index"}, so that this is checked'
+
+
+def bad_id(case: Case) -> int:
+    classes = case.partition.classes
+    ids = {"end": classes, "negative": -1, "far": 3 * classes + 5, "wraps": 2**32 + 1, "minus_100": -100}
+    return ids[case.problem.details["bad_id"]]
+
+
+def call_with_a_bad_id(stage: Stage) -> None:
+    stage.forward(stage.invocation(bad_id=bad_id(stage.case)))
+
+
+BAD = Step("bad", call_with_a_bad_id, may_raise=True, asserts=True)
+
+
+class BadTarget(Probe):
+    name, edition = "bad_target", 1
+    order = 1  # a device assert costs new ranks
+
+    def families(self, adapter: Adapter) -> Sequence[Family]:
+        undeclared = {operations.OPERATIONS[adapter.operation].ignoring} - adapter.supports == {"ignore_index"}
+        return [*FAMILIES, UNDECLARED] if undeclared else FAMILIES
+
+    def fit(self, problem: Problem, adapter: Adapter) -> None:
+        if not operations.OPERATIONS[adapter.operation].reads_ids(adapter):
+            raise Unsupported("returns nothing that depends on the target")
+
+    def steps(self, case: Case) -> Sequence[Step]:
+        return (BAD,)
+
+    def judge(self, evidence: Evidence) -> Finding | None:
+        if BAD not in evidence.outcomes:
+            return None
+        finding = judge_bad_id(evidence, BAD)
+        if finding.status == "failed" and evidence.case.problem.name == UNDECLARED.problem.name and _ignores(evidence):
+            return replace(PASSED, note=SEEMS_TO_IGNORE)
+        return finding
+
+
+def judge_bad_id(evidence: Evidence, step: Step) -> Finding:
+    case, layout, outcome = evidence.case, layouts.of(evidence.case), evidence.outcomes[step]
+    token = tuple(int(i) for i in np.unravel_index(bad_token(case), case.tokens))
+    bad = f"class id {bad_id(case)} of {case.partition.classes} classes"
+    if outcome.lost:
+        return failed(f"a bad class id ends in a {outcome.lost.kind}", f"with {bad}: {outcome.lost.message}")
+    results = {rank: call.results for rank, call in evidence.calls(step).items() if call.results}
+    for spec in (evidence.specs[name] for name in ("loss", "log_probs") if name in case.returns):
+        for members in case.grouping.members:
+            for piece in layout.pieces(case, spec):
+                ranks = [members[rank] for rank in piece.ranks]
+                at = _local(case, token, layout.region(case, spec, piece.ranks[0]), spec)
+                if at is None or not results.keys() >= set(ranks):
+                    continue
+                if not math.isnan(value := sum(float(results[rank][spec.name][at]) for rank in ranks)):
+                    where = describe.place(case, spec, token) if spec.has_tokens else ""
+                    words = f"{bad}{where} gives the {spec.name} {value:.6g}, where it should raise or give NaN"
+                    return failed("a bad class id passes silently", f"rank {ranks[0]}: {words}")
+    # A rank that doesn't hold the token cannot know of it, and has lost no more than a raising peer.
+    for rank in outcome.stranded:
+        if not outcome.errors or _local(case, token, layout.holding(case, case.grouping.locate(rank)[1]).tokens):
+            return failed("only some ranks raise", f"with {bad}: {findings.unfinished(outcome).message}")
+    return PASSED
+
+
+def _local(case: Case, token: tuple[int, ...], region: Region, spec: Spec | None = None) -> tuple[int, ...] | None:
+    """Where a region has the token, if it does."""
+    if spec and not spec.has_tokens:
+        return ()
+    held = [indices(index, length).tolist() for index, length in zip(region, case.tokens, strict=True)]
+    pairs = list(zip(held, token, strict=True))
+    return tuple(axis.index(i) for axis, i in pairs) if all(i in axis for axis, i in pairs) else None
+
+
+def _ignores(evidence: Evidence) -> bool:
+    """Whether its results are those of a loss that ignores the token."""
+    case = evidence.case
+
+    def with_the_token_ignored(group: int, variant: int) -> object:
+        return operations.of(case).make(case, evidence.seed, group, variant, bad_id(case))
+
+    ignoring = replace(evidence, source=with_the_token_ignored)  # type: ignore[arg-type]
+    found = findings.against_the_reference(ignoring, evidence.results(evidence.calls(BAD)), 0)
+    return found is not None and found.status == "passed"

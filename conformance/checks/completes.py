@@ -1,0 +1,22 @@
+"""Every rank finishes, with no exception, crash or hang, and leaves global state as it was."""
+
+from conformance.checks.base import Check
+from conformance.judge import findings
+from conformance.judge.evidence import PASSED, Evidence, Finding, failed
+
+
+class Completes(Check):
+    name, edition = "completes", 1
+
+    def judge(self, evidence: Evidence) -> Finding:
+        for step, outcome in evidence.in_earnest.items():
+            if outcome.lost:
+                return failed(outcome.lost.cause, outcome.lost.message)
+            for rank, leak in outcome.leaks.items():
+                return failed(leak, f"rank {rank} {leak}")
+            if outcome.finished or step.may_raise:
+                continue
+            if outcome.refused and (exotic := evidence.case.problem.exotic):
+                return Finding("unsupported", f"refuses {exotic}: {outcome.errors[0].summary.splitlines()[0]}")
+            return findings.unfinished(outcome)
+        return PASSED

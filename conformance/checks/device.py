@@ -1,0 +1,105 @@
+"""It would run on a GPU: no tensor left on the host meets the inputs or enters a collective, and none goes to numpy."""
+
+import contextlib
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+
+from conformance.calling.invocation import Invocation
+from conformance.calling.stage import ONCE, Stage, Step
+from conformance.cases.case import Case
+from conformance.cases.problem import Problem
+from conformance.checks.base import Check
+from conformance.declaration import Adapter
+from conformance.judge import findings
+from conformance.judge.evidence import PASSED, Evidence, Finding, failed
+from conformance.report.model import HostSync
+from conformance.runner.observation import Outcome
+
+# Watching is slow, so it goes with a case for each kind of branch that a loss takes.
+IN_EVERY_DTYPE = ("unit_scale", "every_option")
+IN_ONE_DTYPE = (
+    *("classic", "sum", "ignored", "ignored_all", "no_tokens", "no_grad", "first_rank_targets", "masked_shard"),
+    *("class_weight", "token_temperature", "uneven", "empty_first", "padded", "soft_labels", "frozen_weight"),
+)
+
+
+def _watched(stage: Stage) -> None:
+    watch = stage.rank.watch
+
+    @contextlib.contextmanager
+    def around(phase: str, invocations: tuple[Invocation, ...]) -> Iterator[None]:
+        (invocation,) = invocations
+        given = [tensor for placed in invocation.placed.values() for tensor in (placed.leaf, placed.tensor)]
+        with watch.watching(phase, given + ([] if stage.shard.steps is None else [stage.shard.steps])):
+            yield
+        for name, placed in invocation.placed.items():
+            if placed.leaf.grad is not None:
+                watch.expect_on_device(placed.leaf.grad, f"the gradient of the {name}")
+
+    stage.around, invocation = around, stage.invocation()
+    try:
+        stage.forward(invocation)
+        for name, result in invocation.returned.items():
+            watch.expect_on_device(result, f"the returned {name}")
+        stage.backward(invocation)
+    finally:
+        stage.extra = watch.take()
+
+
+# It goes first, so that it sees the making of whatever a loss caches.
+WATCHED = Step("watched", _watched, rehearsal=True)
+
+
+class Device(Check):
+    name, edition = "device", 2
+    order = -1
+
+    def applies(self, problem: Problem, adapter: Adapter) -> bool:
+        once = problem.name in IN_ONE_DTYPE or problem.details.get("watched", False)
+        chosen = problem.name in IN_EVERY_DTYPE or (once and problem.dtype == adapter.first_dtype)
+        return chosen and problem.grouping.whole and "cuda" in adapter.devices
+
+    def steps(self, case: Case) -> Sequence[Step]:
+        return (WATCHED,)
+
+    def judge(self, evidence: Evidence) -> Finding | None:
+        outcome = evidence.outcomes.get(WATCHED)
+        finding = outcome and self._finding(evidence, outcome)
+        return replace(finding, host_syncs=_host_syncs(outcome)) if outcome and finding else None
+
+    def _finding(self, evidence: Evidence, outcome: Outcome) -> Finding | None:
+        strays = [
+            (rank, stray) for rank, played in outcome.payloads.items() if played.extra for stray in played.extra.strays
+        ]
+        if strays and not (evidence.judging.device != "cpu" and outcome.finished):  # a real GPU has the last word
+            rank, stray = min(strays, key=lambda found: found[1].branch is not None)
+            what = f"{stray.what}, at {stray.where}"
+            message = f"{what}; it is on the host since {stray.origin}" if stray.origin else what
+            if stray.branch:
+                return Finding("skipped", f"{stray.branch}() branches on the device, so a CPU cannot tell: {message}")
+            return failed(what, f"rank {rank} would raise on a GPU: {message}")
+        if not evidence.outcomes[ONCE].finished:
+            return None
+        if not outcome.finished:
+            return Finding(
+                "skipped", f"it could not be watched: {findings.unfinished(outcome).message.splitlines()[0]}"
+            )
+        # This call came first and may have taken a GPU's branch. In 16 bits, eager code may round more than compiled.
+        for judge in () if evidence.case.narrow_dtype else (findings.of_results, findings.of_gradients):
+            found = judge(evidence, evidence.calls(WATCHED), 0)
+            if (
+                found
+                and found.status == "failed"
+                and (judge(evidence, evidence.calls(ONCE), 0) or found).status == "passed"
+            ):
+                return findings.during("in a first call, with is_cpu false", found)
+        return PASSED
+
+
+def _host_syncs(outcome: Outcome) -> tuple[HostSync, ...] | None:
+    """Those of the rank that makes most."""
+    if not outcome.finished:
+        return None
+    syncs = max((played.extra.syncs for played in outcome.payloads.values()), key=len)
+    return tuple(HostSync(sync.what, sync.where, sync.phase, count) for sync, count in Counter(syncs).items())

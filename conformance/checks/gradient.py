@@ -1,0 +1,18 @@
+"""Each input's gradient is within the bound, element by element."""
+
+from conformance.cases.problem import Problem
+from conformance.checks.base import Check
+from conformance.declaration import Adapter
+from conformance.judge import findings
+from conformance.judge.evidence import Evidence, Finding
+
+
+class Gradient(Check):
+    name, edition = "gradient", 1
+
+    def applies(self, problem: Problem, adapter: Adapter) -> bool:
+        return problem.differentiates
+
+    def judge(self, evidence: Evidence) -> Finding | None:
+        each = evidence.plain_calls.items()
+        return findings.worst(findings.of_gradients(evidence, calls, variant) for variant, calls in each)

@@ -1,0 +1,75 @@
+"""Two calls in flight don't disturb each other, and a second backward gives the same gradient or raises."""
+
+from collections.abc import Sequence
+
+from conformance.calling.stage import Stage, Step
+from conformance.cases.case import Case
+from conformance.cases.problem import Family, edition, family
+from conformance.cases.table import EVERYTHING, WEIGH
+from conformance.checks.base import Probe
+from conformance.declaration import Adapter
+from conformance.judge import findings
+from conformance.judge.evidence import PASSED, Evidence, Finding
+
+FAMILIES = edition(
+    1,
+    family("reuse", "fp32 bf16", probe="reuse"),
+    family("reuse_options", probe="reuse", options=EVERYTHING | WEIGH, ignored="some", reduction="mean", optional=True),
+)
+
+
+def _other(stage: Stage) -> None:
+    stage.call(variant=1)
+
+
+def _interleaved(stage: Stage) -> None:
+    # One backward through both unwinds them last first; two separate ones can go first first.
+    both = stage.invocation(0), stage.invocation(1)
+    stage.forward(*both)
+    stage.backward(*both)
+    both = stage.invocation(0), stage.invocation(1)
+    stage.forward(*both)
+    for invocation in both:
+        stage.backward(invocation)
+
+
+def _twice(stage: Stage) -> None:
+    invocation = stage.invocation()
+    stage.forward(invocation)
+    stage.backward(invocation, retain=True)
+    stage.record(invocation)
+    stage.backward(invocation)
+
+
+OTHER = Step("other", _other, variant=1)
+INTERLEAVED = Step("interleaved", _interleaved, may_raise=True)
+TWICE = Step("twice", _twice, may_raise=True)
+
+
+class Reuse(Probe):
+    name, edition = "reuse", 1
+
+    def families(self, adapter: Adapter) -> Sequence[Family]:
+        return FAMILIES
+
+    def steps(self, case: Case) -> Sequence[Step]:
+        return OTHER, INTERLEAVED, TWICE
+
+    def judge(self, evidence: Evidence) -> Finding | None:
+        if (together := evidence.outcomes.get(INTERLEAVED)) is None:
+            return None
+        if not together.finished:
+            return findings.during("with two calls in flight", findings.unfinished(together))
+        for index, variant in enumerate((0, 1, 0, 1)):
+            calls, alone = evidence.calls(INTERLEAVED, index), evidence.plain_calls[variant]
+            if strays := findings.straying(evidence, calls, alone, variant):
+                return findings.during("with two calls in flight", strays, "each call alone")
+        if (twice := evidence.outcomes.get(TWICE)) is None:
+            return None
+        if twice.refused and all(error.phase == "backward" for error in twice.errors.values()):
+            return Finding("passed", "a second backward raises")
+        if not twice.finished:
+            return findings.during("in a second backward", findings.unfinished(twice))
+        if strays := findings.straying(evidence, evidence.calls(TWICE, 1), evidence.calls(TWICE, 0), 0):
+            return findings.during("in a second backward", strays, "the first")
+        return PASSED

@@ -1,0 +1,20 @@
+"""Whatever stops a command, it exits 2 and says why."""
+
+import sys
+import traceback
+from collections.abc import Callable
+
+from conformance.errors import UsageError
+from conformance.wording import printable
+
+
+def exit_code(command: Callable[[], int]) -> int:
+    try:
+        return command()
+    except (UsageError, OSError) as error:
+        print(f"conformance: error: {printable(str(error))}", file=sys.stderr)
+    except KeyboardInterrupt:
+        print("conformance: interrupted", file=sys.stderr)
+    except Exception:  # Python's own exit code, 1, would say that a check failed
+        traceback.print_exc()
+    return 2

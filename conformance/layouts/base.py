@@ -1,0 +1,172 @@
+"""What a layout is: who holds what, and how the ranks' results make a whole.
+
+The defaults are those of plain logits whose results every rank gets whole. Ranks are counted within the group.
+"""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+from torch.distributed.tensor import DTensor
+
+from conformance.bounds import expected
+from conformance.bounds.expected import Expected
+from conformance.cases import drawing
+from conformance.cases.case import Case, Partition
+from conformance.cases.patterns import Array, Canvas
+from conformance.cases.problem import Family, Problem
+from conformance.cases.rivals import Rival
+from conformance.cases.tensors import PER_LOGIT, Axis, Inputs, Spec
+from conformance.declaration import Adapter, Shard
+
+Index = slice | Tensor
+Region = tuple[Index, ...]  # at most one axis is indexed by a tensor
+ALL = slice(None)
+
+
+class Malformed(Exception):
+    """What the adapter returned is not of the kind or shape that it declares."""
+
+
+@dataclass(frozen=True)
+class Holding:
+    tokens: Region  # one for each token axis
+    classes: slice
+    span: tuple[int, int, int]  # start, stop and total, as `Shard` gives them
+    steps: Tensor | None = None
+
+
+@dataclass(frozen=True)
+class Piece:
+    """The sum of these ranks' tensors is ``factor`` times the first one's region of the whole."""
+
+    ranks: tuple[int, ...]
+    factor: float = 1.0
+
+
+class Layout(ABC):
+    name: str
+    features: frozenset[str] = frozenset({"uneven", "padded"})  # the words in `supports` that it gives meaning
+    without: frozenset[str] = frozenset()  # and those of an operation that it has no place for
+    conventions: Mapping[str, tuple[str, ...]] = {"empty_shards": ("allowed", "refused")}
+    splits_classes = True
+    takes_logits = True
+
+    # Fitting
+
+    def families(self, ranks: int) -> Iterable[Family]:
+        """Its own, for a world of this many."""
+        return ()
+
+    def poses(self, problem: Problem) -> bool:
+        return True
+
+    def needs(self, problem: Problem) -> Problem:
+        """With whatever options this layout needs to pose the problem."""
+        return problem
+
+    @abstractmethod
+    def partition(self, problem: Problem, adapter: Adapter) -> Partition: ...
+
+    def narrow_dtype(self, problem: Problem) -> str | None:
+        return problem.dtype if problem.dtype in ("bf16", "fp16") else None
+
+    # Where the logits come from
+
+    def factors(self, conventions: Mapping[str, str]) -> tuple[Spec, ...]:
+        """The inputs that make the logits."""
+        return (Spec("logits", PER_LOGIT, differentiable=True, factor=True),)
+
+    def largest_scale(self, case: Case) -> float:
+        return drawing.largest_scale(case)
+
+    def draw(self, case: Case, canvas: Canvas) -> tuple[list[Array], Array]:
+        """The factors, and the real columns that they should make."""
+        rows = drawing.rows(case, canvas)
+        return [drawing.padded(case, rows)], rows
+
+    def logits(self, factors: Sequence[Tensor]) -> Tensor:
+        """``[tokens, columns]`` in fp64, from the very values that the implementation got."""
+        return factors[0].double().reshape(-1, factors[0].shape[-1])
+
+    def logits_error(self, case: Case, factors: Sequence[Tensor], logits: Tensor) -> Tensor:
+        return logits.new_zeros(())
+
+    def gradients(
+        self, case: Case, factors: Sequence[Tensor], exact: Tensor, own: Tensor, bound: Tensor
+    ) -> list[Expected]:
+        """Of the factors, from the logits' exact gradient, PyTorch's own, and the bound."""
+        return [expected.per_token(case, exact, own, bound)]
+
+    # Who holds what
+
+    def extra_inputs(self, case: Case) -> list[Spec]:
+        return []
+
+    def arrange(self, case: Case, inputs: Inputs, rng: np.random.Generator) -> Inputs:
+        """An operation's inputs as this layout passes them, with its ``extra_inputs``."""
+        return inputs
+
+    @abstractmethod
+    def holding(self, case: Case, rank: int) -> Holding: ...
+
+    def region(self, case: Case, spec: Spec, rank: int) -> Region:
+        """The part of a whole input, gradient or result that this rank has."""
+        holding, region = self.holding(case, rank), list[Index]()
+        if spec.returned and Axis.CLASSES not in spec.axes:
+            return (ALL,) * len(case.tokens) if spec.has_tokens else ()
+        for axis in spec.axes:
+            region += holding.tokens if axis is Axis.TOKENS else [holding.classes if axis is Axis.CLASSES else ALL]
+        return tuple(region)
+
+    def pieces(self, case: Case, spec: Spec) -> list[Piece]:
+        ranks = range(case.grouping.size)
+        return [Piece(tuple(ranks))] if spec.partial else [Piece((rank,)) for rank in ranks]
+
+    def replicas(self, case: Case, spec: Spec) -> list[list[int]]:
+        """Sets of ranks that must hold the same bits of a result."""
+        return [] if spec.partial or Axis.CLASSES in spec.axes else [list(range(case.grouping.size))]
+
+    def rivals(self, case: Case, inputs: Inputs) -> Iterable[Rival]:
+        return ()
+
+    # On a rank
+
+    def class_axis(self, case: Case) -> int:
+        """Where the adapter has the classes, in tensors that have tokens too."""
+        return -1
+
+    def wrap(self, case: Case, spec: Spec, local: Tensor, shard: Shard) -> Tensor:
+        """An input as the adapter gets it."""
+        return local
+
+    def call(
+        self, case: Case, function: Callable[..., Any], arguments: list[Tensor], shard: Shard, keywords: dict[str, Any]
+    ) -> Any:
+        return function(*arguments, shard, **keywords)
+
+    def unwrap(self, case: Case, spec: Spec, result: Any, shard: Shard) -> Tensor:
+        """A result as a plain tensor."""
+        if not isinstance(result, Tensor) or isinstance(result, DTensor):
+            raise Malformed(f"returned {kind_of(result)} as the {spec.name}, which must be a plain tensor")
+        return result
+
+
+def whole_shape(case: Case, spec: Spec) -> tuple[int, ...]:
+    """Of a tensor over tokens and perhaps classes, with its copies."""
+    tokens = (case.tokens[0] * case.problem.copies, *case.tokens[1:]) if case.tokens else ()
+    return (*(tokens if spec.has_tokens else ()), *([case.partition.columns] if Axis.CLASSES in spec.axes else []))
+
+
+def indices(index: Index, length: int) -> Tensor:
+    return index if isinstance(index, Tensor) else torch.arange(length)[index]
+
+
+def kind_of(value: object) -> str:
+    if isinstance(value, tuple | list):
+        return f"a {type(value).__name__} of {len(value)}"
+    return "None" if value is None else f"a {type(value).__name__}"

@@ -1,0 +1,104 @@
+"""The logits are ``hidden @ weight.T``, and each rank has a range of the weight's classes."""
+
+import math
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import replace
+
+import numpy as np
+from torch import Tensor
+
+from conformance.bounds import expected, rounding
+from conformance.bounds.expected import Expected
+from conformance.cases import drawing
+from conformance.cases.case import Case
+from conformance.cases.patterns import Array, Canvas
+from conformance.cases.problem import Family, Problem, edition, family
+from conformance.cases.rivals import Rival, other_conventions
+from conformance.cases.tensors import Axis, Inputs, Spec
+from conformance.layouts.vocab import Vocab
+
+HIDDEN = 24  # the width of the hidden states, unless a problem's details give another
+
+FAMILIES = edition(
+    1,
+    family("frozen_hidden", frozen=frozenset({"hidden"})),
+    family("frozen_weight", frozen=frozenset({"weight"})),
+    family("accumulation", "bf16", tokens=(2, 2048), width=4, rows="repeated", targets="same", upstream="unit",
+           time_limit=5),
+    family("long_accumulation", "bf16", "bf16", tokens=(2, 32768), width=4, rows="repeated", targets="same",
+           upstream="tiny", time_limit=10),
+)  # fmt: skip
+
+
+class Linear(Vocab):
+    name = "linear"
+    conventions: Mapping[str, tuple[str, ...]] = {**Vocab.conventions, "hidden_grad": ("summed", "partial")}
+    takes_logits = False
+
+    def families(self, ranks: int) -> Iterable[Family]:
+        return FAMILIES
+
+    def needs(self, problem: Problem) -> Problem:
+        if not problem.rows.startswith("masked"):
+            return problem
+        # A matrix product cannot make -inf.
+        return replace(problem, options={**problem.options, "bias": True}, needs=problem.needs | {"bias"})
+
+    def narrow_dtype(self, problem: Problem) -> str | None:
+        return "bf16" if (problem.mode, problem.dtype) == ("autocast", "fp32") else super().narrow_dtype(problem)
+
+    def factors(self, conventions: Mapping[str, str]) -> tuple[Spec, ...]:
+        partial = conventions["hidden_grad"] == "partial"
+        return (
+            Spec("hidden", (Axis.TOKENS, Axis.WHOLE), differentiable=True, factor=True, partial=partial),
+            Spec("weight", (Axis.CLASSES, Axis.WHOLE), differentiable=True, factor=True),
+        )
+
+    def largest_scale(self, case: Case) -> float:
+        # The hidden gradient multiplies by the weight once more, and so does its bound.
+        return min(super().largest_scale(case) / 8, 1e100)
+
+    def draw(self, case: Case, canvas: Canvas) -> tuple[list[Array], Array]:
+        problem, rng, width = case.problem, canvas.rng, case.problem.details.get("hidden", HIDDEN)
+        if problem.rows in ("normal", "classic", "repeated") and math.isfinite(problem.scale):
+            hidden = rng.standard_normal((1 if problem.rows == "repeated" else canvas.count, width))
+            hidden = np.resize(hidden, (canvas.count, width))
+            weight = rng.standard_normal((case.partition.columns, width)) * canvas.scale / math.sqrt(width)
+            if problem.offset:
+                hidden[:, -1], weight[:, -1] = 1, drawing.offset(case)
+            return [hidden, weight], hidden @ weight[: canvas.classes].T
+        # Any other pattern is put in the weight, and each token's hidden state picks its row. A bias masks columns.
+        rows = drawing.rows(case, canvas)
+        masked, rows = np.isinf(rows[0]), np.where(np.isinf(rows), drawing.offset(case), rows)
+        weight = np.ascontiguousarray(drawing.padded(case, rows).T)
+        return [np.eye(canvas.count), weight], np.where(masked, -math.inf, rows)
+
+    def logits(self, factors: Sequence[Tensor]) -> Tensor:
+        hidden, weight = factors
+        return hidden.double().reshape(-1, hidden.shape[-1]) @ weight.double().T
+
+    def logits_error(self, case: Case, factors: Sequence[Tensor], logits: Tensor) -> Tensor:
+        narrow = rounding.narrow_unit(case)
+        cast = 2 * narrow if case.narrow_dtype not in (None, case.problem.dtype) else 0  # by autocast
+        terms = self.logits([factor.abs() for factor in factors])
+        return (rounding.product_unit(case, factors[0].shape[-1]) + cast) * terms + 2 * narrow * logits.abs()
+
+    def gradients(
+        self, case: Case, factors: Sequence[Tensor], exact: Tensor, own: Tensor, bound: Tensor
+    ) -> list[Expected]:
+        hidden, weight = (factor.double() for factor in factors)
+        rows, ranks = hidden.reshape(len(exact), hidden.shape[-1]), case.grouping.size
+        bound = bound + expected.twice_error(own, exact)
+        terms, bounds = expected.over_tokens(case, exact, bound)
+        # Each rank's share may be rounded, and rounded again as the all-reduce adds it.
+        relative = rounding.product_unit(case, len(weight)) + rounding.narrow_unit(case) * ranks
+        over_classes = (expected.into_a_product(case, exact, bound) + relative * exact.abs()) @ weight.abs()
+        over_classes += rounding.smallest(case) * ranks
+        return [
+            Expected((exact @ weight).reshape(hidden.shape), over_classes.reshape(hidden.shape)),
+            Expected(terms.T @ rows, bounds.T @ rows.abs()),
+        ]
+
+    def rivals(self, case: Case, inputs: Inputs) -> Iterable[Rival]:
+        words = "the hidden gradient follows the other convention"
+        return other_conventions(case, self.conventions, "hidden_grad", words) if case.grouping.size > 1 else ()

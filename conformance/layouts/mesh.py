@@ -1,0 +1,102 @@
+"""DTensors on a mesh: dp shards the first token axis, sp the second, and tp the classes."""
+
+from collections.abc import Iterable, Iterator
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+from torch.distributed import tensor as dtensor
+
+from conformance.cases.case import Case, Partition
+from conformance.cases.problem import Family, Problem, edition, family
+from conformance.cases.table import SMOOTH, WEIGH
+from conformance.cases.tensors import PER_LOGIT, Spec
+from conformance.declaration import MESH_DIMS, Adapter, Shard, chunk_sizes
+from conformance.layouts import splitting
+from conformance.layouts.base import ALL, Holding, Layout, Malformed, Region, kind_of, whole_shape
+
+TOKEN_DIMS = ("dp", "sp")
+
+FAMILIES = edition(
+    1,
+    family("soft_labels", "fp32 bf16", targets="soft"),
+    family("soft_labels_options", targets="soft", options=SMOOTH | WEIGH, reduction="mean", split="ragged",
+           optional=True),
+    family("soft_labels_1000", "", targets="soft", scale=1000.0),
+    family("classes_second", options={"dim": 1}),
+    family("classes_first", options={"dim": 0}, reduction="mean"),
+)  # fmt: skip
+
+
+def named_shapes(ranks: int) -> Iterator[tuple[str, dict[str, int]]]:
+    for shape in splitting.mesh_shapes(ranks, MESH_DIMS):
+        yield "_".join(f"{dim}{size}" for dim, size in shape.items()), shape
+
+
+def coordinates(case: Case, rank: int) -> dict[str, int]:
+    mesh = case.partition.mesh
+    return dict(zip(mesh, map(int, np.unravel_index(rank, tuple(mesh.values()))), strict=True))
+
+
+class Mesh(Layout):
+    name = "mesh"
+    features = Layout.features | {"dim", "soft_labels"}
+    without = frozenset({"bias"})
+
+    def families(self, ranks: int) -> Iterable[Family]:
+        yield from FAMILIES
+        for name, shape in named_shapes(ranks):
+            yield from edition(
+                1,
+                family(name, details={"mesh": shape}, targets="edges"),
+                family(f"{name}_mean", details={"mesh": shape}, ignored="some", reduction="mean", optional=True),
+            )
+
+    def partition(self, problem: Problem, adapter: Adapter) -> Partition:
+        usable = adapter.mesh_dims - set(TOKEN_DIMS[len(problem.tokens) :])
+        shape = splitting.mesh_shape(problem, usable)
+        mesh = {name: shape.get(name, 1) for name in MESH_DIMS if name in adapter.mesh_dims or name == "tp"}
+        classes = splitting.classes(problem, adapter, mesh["tp"], chunk_sizes)
+        split = splitting.tokens(problem, classes, [mesh.get(name, 1) for name in TOKEN_DIMS], chunk_sizes)
+        return replace(split, mesh=mesh, mesh_shards=usable)
+
+    def holding(self, case: Case, rank: int) -> Holding:
+        at, partition = coordinates(case, rank), case.partition
+        tokens = [
+            splitting.part(sizes, at.get(dim, 0)) for sizes, dim in zip(partition.token_sizes, TOKEN_DIMS, strict=False)
+        ]
+        classes = splitting.part(partition.class_sizes, at["tp"])
+        whole_axes = (ALL,) * (len(case.tokens) - len(tokens))
+        return Holding((*tokens, *whole_axes), classes, (classes.start, classes.stop, partition.columns))
+
+    def region(self, case: Case, spec: Spec, rank: int) -> Region:
+        return (ALL,) * len(whole_shape(case, spec)) if spec.returned else super().region(case, spec, rank)
+
+    def replicas(self, case: Case, spec: Spec) -> list[list[int]]:
+        return [list(range(case.grouping.size))]
+
+    def class_axis(self, case: Case) -> int:
+        return int(case.problem.options.get("dim", -1))
+
+    def wrap(self, case: Case, spec: Spec, local: Tensor, shard: Shard) -> Tensor:
+        if not spec.has_tokens:
+            return local
+        shape = list(whole_shape(case, spec))
+        class_axis = self.class_axis(case) % local.ndim if spec.axes == PER_LOGIT else None
+        if class_axis is not None:
+            shape.insert(class_axis, shape.pop())
+        token_axes = [axis for axis in range(local.ndim) if axis != class_axis]
+        axes = dict(zip(TOKEN_DIMS, token_axes, strict=False)) | {"tp": class_axis}
+        sharded = [axes.get(name) if name in case.partition.mesh_shards else None for name in case.partition.mesh]
+        placements = [dtensor.Replicate() if axis is None else dtensor.Shard(axis) for axis in sharded]
+        # The whole tensor's axes lie in memory in the order in which the part's do.
+        order = sorted(range(local.ndim), key=lambda axis: 0 if local.is_contiguous() else -local.stride()[axis])
+        stride = torch.empty_permuted(shape, order, device="meta").stride()
+        return dtensor.DTensor.from_local(local, shard.mesh, placements, shape=torch.Size(shape), stride=stride)
+
+    def unwrap(self, case: Case, spec: Spec, result: Any, shard: Shard) -> Tensor:
+        if not isinstance(result, dtensor.DTensor):
+            raise Malformed(f"returned {kind_of(result)} as the {spec.name}, which must be a DTensor")
+        return result.full_tensor()

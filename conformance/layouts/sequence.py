@@ -1,0 +1,26 @@
+"""Each rank has a range of the first token axis, with every class."""
+
+from conformance.cases.case import Case, Partition
+from conformance.cases.problem import Problem
+from conformance.declaration import Adapter
+from conformance.layouts import splitting
+from conformance.layouts.base import ALL, Holding, Layout
+
+
+class Sequence(Layout):
+    name = "sequence"
+    without = frozenset({"bias"})
+    splits_classes = False
+
+    def partition(self, problem: Problem, adapter: Adapter) -> Partition:
+        # The sizes of the classes only shape the rows and the targets here.
+        ranks = problem.grouping.size
+        classes = splitting.classes(
+            problem, adapter, 1 if problem.file or problem.copies > 1 else ranks, None, even=True
+        )
+        return splitting.tokens(problem, classes, [ranks], adapter.split)
+
+    def holding(self, case: Case, rank: int) -> Holding:
+        (sizes,) = case.partition.token_sizes
+        steps = splitting.part(sizes, rank)
+        return Holding((steps, *(ALL,) * (len(case.tokens) - 1)), ALL, (steps.start, steps.stop, sum(sizes)))

@@ -1,0 +1,119 @@
+"""What an operation is: its tensors, its families of cases, its fp64 reference and its bound."""
+
+import math
+from abc import ABC, abstractmethod
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass
+
+import torch
+from torch import Tensor
+
+from conformance import layouts
+from conformance.bounds.expected import Expected
+from conformance.cases import drawing
+from conformance.cases.case import Case
+from conformance.cases.patterns import Canvas
+from conformance.cases.problem import Family, Problem
+from conformance.cases.rivals import Rival
+from conformance.cases.tensors import PER_TOKEN, TORCH_DTYPES, Inputs, Spec
+from conformance.declaration import Adapter
+
+
+@dataclass(frozen=True)
+class Judging:
+    strict: bool = False  # whether nothing is allowed for PyTorch's own error
+    device: str = "cpu"  # where that error is measured
+
+    def own_dtype(self, case: Case) -> torch.dtype | None:
+        """The dtype in which to measure it, if at all."""
+        return (
+            None
+            if self.strict or case.problem.dtype == "fp64"
+            else TORCH_DTYPES[case.narrow_dtype or case.problem.dtype]
+        )
+
+
+@dataclass(frozen=True)
+class Answer:
+    """A reference's results, in fp64 on the CPU, with the tokens flattened."""
+
+    results: dict[str, Tensor]  # by returned value
+    token_losses: Tensor
+    gradient: Tensor  # [tokens, columns], to the logits before any option acts
+
+
+class Operation(ABC):
+    name: str
+    layouts: tuple[str, ...] | None = None  # None for all
+    families: Sequence[Family]
+    features: frozenset[str]  # the words in `supports` that it gives meaning
+    conventions: Mapping[str, tuple[str, ...]] = {}  # of each, the first is the default
+    returns: tuple[str, ...] = ("loss",)
+    ignoring: str  # the feature by which a token has no loss
+    takes_files = False
+
+    @abstractmethod
+    def arguments(self, layout: str, conventions: Mapping[str, str]) -> list[Spec]:
+        """The positional inputs."""
+
+    def keywords(self, case: Case) -> list[Spec]:
+        """The options that are tensors."""
+        return []
+
+    def results(self, case: Case) -> list[Spec]:
+        axes = PER_TOKEN if case.problem.reduction == "none" else ()
+        return [Spec("loss", axes, differentiable=True, returned=True)]
+
+    def fit(self, problem: Problem, adapter: Adapter) -> Problem:
+        """With the options by which it poses the problem; raises ``Unsupported``."""
+        return problem
+
+    def notes(self, problem: Problem, adapter: Adapter) -> tuple[str, ...]:
+        return ()
+
+    def reads_ids(self, adapter: Adapter) -> bool:
+        """Whether a result depends on class ids that could be out of range."""
+        return False
+
+    @abstractmethod
+    def draw(self, case: Case, canvas: Canvas, bad_id: int | None) -> Inputs:
+        """``bad_id`` goes to the token ``bad_token(case)``."""
+
+    @abstractmethod
+    def expect(self, case: Case, inputs: Inputs, judging: Judging) -> dict[str, Expected]:
+        """By returned value and by differentiable input."""
+
+    def rivals(self, case: Case, inputs: Inputs) -> Iterable[Rival]:
+        return ()
+
+    def specs(self, case: Case) -> dict[str, Spec]:
+        """Every tensor of a call: the positional inputs in their order, the keywords, and the results."""
+        inputs = self.arguments(case.problem.layout, case.conventions) + self.keywords(case)
+        return {spec.name: spec for spec in (*inputs, *layouts.of(case).extra_inputs(case), *self.results(case))}
+
+    def make(self, case: Case, seed: int, group: int = 0, variant: int = 0, bad_id: int | None = None) -> Inputs:
+        layout = layouts.of(case)
+        scale = case.problem.scale if math.isfinite(case.problem.scale) else layout.largest_scale(case)
+        canvas = drawing.canvas(case, seed, group, variant, scale)
+        return layout.arrange(case, self.draw(case, canvas, bad_id), canvas.rng)
+
+
+def bad_token(case: Case) -> int:
+    """The flat index of the token that gets a bad class id."""
+    return case.partition.count * 2 // 3
+
+
+def plain_options(case: Case) -> dict[str, float | int | str]:
+    """The keywords that are no tensors."""
+    options: dict[str, float | int | str] = {n: value for n, value in case.problem.options.items() if value is not True}
+    if case.partition.vocab_size:
+        options["vocab_size"] = case.partition.vocab_size
+    if case.problem.reduction != "none":
+        options["reduction"] = case.problem.reduction
+    return options
+
+
+def upstream_of_one_copy(case: Case, inputs: Inputs) -> dict[str, Tensor]:
+    """In fp64. A mean over copies gives each its share."""
+    share = case.problem.copies if case.problem.reduction == "mean" else 1
+    return {name: value.double() / (share if name == "loss" else 1) for name, value in inputs.upstream.items()}

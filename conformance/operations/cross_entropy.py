@@ -1,0 +1,341 @@
+"""``F.cross_entropy``, and what comes with it: the target's log-probability, the entropy and the softmax."""
+
+import math
+from collections.abc import Iterable, Mapping
+from dataclasses import replace
+
+import numpy as np
+import torch
+import torch.nn.functional as F
+from torch import Tensor
+
+from conformance import layouts, options
+from conformance.bounds import expected, rounding
+from conformance.bounds.expected import Expected
+from conformance.bounds.softmax import Logits, Softmax, magnitude
+from conformance.cases import drawing, logits_file, patterns, table
+from conformance.cases.case import Case
+from conformance.cases.patterns import Array, Canvas
+from conformance.cases.problem import Problem, Undeclared, Unsupported, edition, family
+from conformance.cases.rivals import Rival, other_conventions
+from conformance.cases.table import CAP, SMOOTH, WEIGH
+from conformance.cases.tensors import PER_LOGIT, PER_TOKEN, Axis, Inputs, Spec, rounded
+from conformance.declaration import Adapter
+from conformance.operations.base import Answer, Judging, Operation, bad_token, plain_options, upstream_of_one_copy
+
+CLASS_WEIGHT = Spec("class_weight", (Axis.WHOLE,), keyword=True)
+
+IGNORE_INDICES = edition(
+    1,
+    family("ignored_sum", ignored="some", reduction="sum", options={"ignore_index": -1}),
+    family("ignored_class_0", ignored="some", reduction="mean", options={"ignore_index": 0}),
+    family("ignored_class_7", "", ignored="some", options={"ignore_index": 7}),
+    family("ignored_past_the_end", "", ignored="some", options={"ignore_index": 10**6}),
+)
+
+OWN_OPTIONS = edition(
+    1,
+    family("smoothing", "fp32 bf16", options=SMOOTH, scale=3.0),
+    family("smoothing_underflow", options=SMOOTH, rows="flat_tail"),
+    family("smoothing_1000", "", options=SMOOTH, scale=1000.0),
+    family("smoothing_heavy", "", options={"label_smoothing": 0.9}, targets="edges"),
+    family("smoothing_ignored", options=SMOOTH, ignored="some", reduction="mean"),
+    table.real("vocab_32000_smoothing", 32000, "fp32 fp16", options=SMOOTH),
+    family("class_weight", options=WEIGH),
+    family("class_weight_mean", "", options=WEIGH, reduction="mean"),
+    family("class_weight_ignored", options=WEIGH, ignored="some", reduction="mean"),
+    family("class_weight_smoothing", options=WEIGH | SMOOTH),
+    family("token_temperature", options={"temperature": True}, scale=3.0),
+    family("softcap", options=CAP, scale=30.0),
+    family("softcap_far_down", options=CAP, offset=-1),
+    family("z_loss", options={"z_loss": 0.01}, scale=3.0),
+    family("z_loss_ignored", options={"z_loss": 0.01}, ignored="some"),
+    family("bias", options={"bias": True}, layouts=("vocab", "linear")),
+    family("padded_smoothing", padding="few", options=SMOOTH),
+    family("padded_softcap", padding="few", options=CAP, offset=-1),
+    family("entropy_alone", only_output="entropy", scale=2.0),
+    family("log_probs_alone", only_output="log_probs"),
+)
+
+
+class CrossEntropy(Operation):
+    name = "cross_entropy"
+    families = (*table.FAMILIES, *IGNORE_INDICES, *OWN_OPTIONS)
+    conventions: Mapping[str, tuple[str, ...]] = {
+        "smoothing": ("uniform", "others"),
+        "all_ignored": ("nan", "zero"),
+        "ignore_index": ("any", "-100"),
+    }
+    returns = ("loss", "log_probs", "entropy", "softmax")
+    ignoring = "ignore_index"
+    takes_files = True
+
+    @property
+    def features(self) -> frozenset[str]:  # type: ignore[override]
+        steps = {options.feature(name, value) for name in options.OPTIONS for value in (1, True)}
+        return frozenset({"ignore_index", "label_smoothing", "class_weight", "z_loss", *steps})
+
+    def arguments(self, layout: str, conventions: Mapping[str, str]) -> list[Spec]:
+        return [*layouts.LAYOUTS[layout].factors(conventions), Spec("target", PER_TOKEN)]
+
+    def keywords(self, case: Case) -> list[Spec]:
+        """In the order in which they are drawn."""
+        steps = [option.spec for option in options.in_use(case.problem) if option.spec]
+        specs = sorted([CLASS_WEIGHT, *steps], key=lambda spec: not spec.differentiable)
+        return [spec for spec in specs if case.problem.options.get(spec.name) is True]
+
+    def specs(self, case: Case) -> dict[str, Spec]:
+        soft = {"target": Spec("target", PER_LOGIT)} if case.problem.targets == "soft" else {}
+        return super().specs(case) | soft
+
+    def results(self, case: Case) -> list[Spec]:
+        known = [
+            *super().results(case),
+            Spec("log_probs", PER_TOKEN, differentiable=True, returned=True),
+            Spec("entropy", PER_TOKEN, differentiable=True, returned=True),
+            Spec("softmax", PER_LOGIT, returned=True),
+        ]
+        return [spec for name in case.returns for spec in known if spec.name == name]
+
+    def fit(self, problem: Problem, adapter: Adapter) -> Problem:
+        if problem.file and problem.file.ignored and "ignore_index" in adapter.supports:
+            problem = replace(problem, ignored="file")
+        if problem.ignored:
+            problem = replace(problem, options={**problem.options, "ignore_index": _ignore_index(problem)})
+        any_index = "ignore_index" not in adapter.supports or adapter.conventions["ignore_index"] == "any"
+        if _ignore_index(problem) != -100 and not any_index:
+            raise Undeclared("an ignore_index other than -100")
+        if problem.targets == "soft" and "soft_labels" in adapter.supports and "log_probs" in adapter.returns:
+            raise Unsupported("returns log_probs, which soft labels don't define")
+        return replace(problem, needs=problem.needs | {"soft_labels"}) if problem.targets == "soft" else problem
+
+    def notes(self, problem: Problem, adapter: Adapter) -> tuple[str, ...]:
+        if problem.file and problem.file.ignored and not problem.ignored:
+            return ("the file's ignored tokens got their likeliest class, as ignore_index is not declared",)
+        return ()
+
+    def reads_ids(self, adapter: Adapter) -> bool:
+        return not {"loss", "log_probs"}.isdisjoint(adapter.returns)
+
+    def draw(self, case: Case, canvas: Canvas, bad_id: int | None) -> Inputs:
+        problem, layout = case.problem, layouts.of(case)
+        if problem.file:
+            rows, labels = logits_file.read(case)
+            factors = [drawing.padded(case, rows)]
+        else:
+            factors, rows = layout.draw(case, canvas)
+            labels = _labels(problem, canvas, rows)
+        specs = self.specs(case)
+        arrays = dict(zip(specs, factors, strict=False))
+        for spec in self.keywords(case):
+            own = spec is CLASS_WEIGHT
+            arrays[spec.name] = _class_weight(canvas) if own else options.OPTIONS[spec.name].draw(case, canvas.rng)
+        if "bias" in arrays and not layout.takes_logits:  # it brings the -inf columns that a product cannot
+            arrays["bias"][: canvas.classes][np.isinf(rows[:1]).any(0)] = -math.inf
+        tensors = {name: drawing.as_tensor(case, specs[name], array) for name, array in arrays.items()}
+
+        ids, kept = None, torch.ones(case.tokens, dtype=torch.bool)
+        if problem.targets == "soft":
+            tensors["target"] = rounded(labels.reshape(*case.tokens, -1), problem.dtype)
+        else:
+            if bad_id is not None:
+                labels[bad_token(case)] = bad_id
+            ids = torch.from_numpy(labels.reshape(case.tokens))
+            tensors["target"], kept = (
+                ids.to(torch.int32 if problem.int32 else torch.int64),
+                ids != _ignore_index(problem),
+            )
+        return Inputs(
+            tensors, plain_options(case), drawing.upstream(case, canvas.rng, self.results(case), kept), kept, ids
+        )
+
+    def expect(self, case: Case, inputs: Inputs, judging: Judging) -> dict[str, Expected]:
+        layout = layouts.of(case)
+        names = [spec.name for spec in layout.factors(case.conventions)]
+        factors = [inputs.tensors[name] for name in names]
+        raw = layout.logits(factors)
+        own = exact = _solve(case, inputs, raw)
+        if dtype := judging.own_dtype(case):
+            own = _solve(case, inputs, raw.to(judging.device, dtype))
+        logits = options.carried(case, inputs, raw, layout.logits_error(case, factors, raw), judging.strict)
+        bounds = _Bounds(case, inputs, logits)
+
+        found = {}
+        for name in case.returns:
+            pair = exact.results[name], own.results[name]
+            if name == "loss" and case.problem.reduction != "none":
+                tokens = expected.per_token(case, exact.token_losses, own.token_losses, bounds.results[name])
+                found[name] = expected.reduced(case, *pair, tokens, _divisor(case, inputs))
+            else:
+                judged = inputs.kept if name in ("log_probs", "entropy") else None
+                found[name] = expected.per_token(case, *pair, bounds.results[name], judged)
+        bound = bounds.gradient()
+        found |= zip(names, layout.gradients(case, factors, exact.gradient, own.gradient, bound), strict=True)
+        for spec in (spec for spec in self.keywords(case) if spec.differentiable):
+            allowed = bound + expected.twice_error(own.gradient, exact.gradient)
+            found[spec.name] = options.OPTIONS[spec.name].gradient(case, exact.gradient, allowed)
+        return found
+
+    def rivals(self, case: Case, inputs: Inputs) -> Iterable[Rival]:
+        if case.problem.options.get("label_smoothing"):
+            yield from other_conventions(case, self.conventions, "smoothing", "it smooths by the other convention")
+        if case.problem.reduction != "mean":
+            return
+        if not (right := float(_divisor(case, inputs))):
+            words = "its mean over no tokens follows the other convention"
+            yield from other_conventions(case, self.conventions, "all_ignored", words)
+            return
+        counts = {
+            "all tokens, ignored ones too": inputs.kept.numel(),
+            "the number of tokens, not their class weights": int(inputs.kept.sum()),
+        }
+        for words, count in counts.items():
+            if count != right and not case.narrow_dtype:  # one 16-bit number fits too many guesses
+                yield Rival(f"the mean is over the wrong count: it divides by {words}", case, factor=count / right)
+
+
+def _ignore_index(problem: Problem) -> int:
+    return int(problem.options.get("ignore_index", -100))
+
+
+def _labels(problem: Problem, canvas: Canvas, rows: Array) -> Array:
+    if problem.targets == "soft":
+        return patterns.soft_labels(canvas)
+    ids = patterns.targets(canvas, problem.targets, rows)
+    if problem.ignored:
+        ids[patterns.IGNORED[problem.ignored](canvas.rng, canvas.count)] = _ignore_index(problem)
+    return ids
+
+
+def _class_weight(canvas: Canvas) -> Array:
+    weight = canvas.rng.uniform(0.2, 3, canvas.classes)
+    weight[3::17] = 0
+    return weight
+
+
+# The reference
+
+
+def _smoothing(case: Case) -> float:
+    """PyTorch's ``label_smoothing`` that gives the same target distribution as the case's convention."""
+    amount, classes = float(case.problem.options.get("label_smoothing", 0.0)), case.partition.classes
+    return amount * classes / (classes - 1) if amount and case.conventions["smoothing"] == "others" else amount
+
+
+def _divisor(case: Case, inputs: Inputs) -> Tensor:
+    if case.problem.reduction != "mean":
+        return torch.ones((), dtype=torch.float64)
+    if "class_weight" in inputs.tensors and inputs.ids is not None:
+        return inputs.tensors["class_weight"].double()[inputs.ids[inputs.kept]].sum()
+    return inputs.kept.sum().double()
+
+
+def _solve(case: Case, inputs: Inputs, raw: Tensor) -> Answer:
+    """In fp64 this is the reference. In the case's dtype, it shows how much error PyTorch itself has there."""
+    with torch.enable_grad():
+        leaf = raw.detach().requires_grad_()
+        results, token_losses = _results(case, inputs, options.applied(case, inputs, leaf))
+        upstream = {n: g.to(raw).reshape(results[n].shape) for n, g in upstream_of_one_copy(case, inputs).items()}
+        (gradient,) = torch.autograd.grad([results[name] for name in upstream], leaf, list(upstream.values()))
+    if "softmax" in results:
+        results["softmax"] = F.pad(results["softmax"], (0, raw.shape[1] - case.partition.classes))
+    if _divisor(case, inputs) == 0:
+        gradient = torch.zeros_like(gradient)
+        if case.conventions["all_ignored"] == "zero":
+            results["loss"] = torch.zeros(())
+    whole = {name: value.detach().cpu().double() for name, value in results.items()}
+    return Answer(whole, token_losses.detach().cpu().double(), gradient.cpu().double())
+
+
+def _results(case: Case, inputs: Inputs, logits: Tensor) -> tuple[dict[str, Tensor], Tensor]:
+    kept, reduction = inputs.kept.reshape(-1).to(logits.device), case.problem.reduction
+    if inputs.ids is None:
+        target = inputs.tensors["target"].to(logits).reshape(logits.shape)
+    else:
+        target = torch.where(kept, inputs.ids.reshape(-1).to(logits.device), -100)
+    weight = inputs.tensors["class_weight"].to(logits) if "class_weight" in inputs.tensors else None
+
+    def loss(reduction: str) -> Tensor:
+        value = F.cross_entropy(logits, target, weight, reduction=reduction, label_smoothing=_smoothing(case))
+        if z_loss := inputs.options.get("z_loss"):
+            z = torch.where(kept, z_loss * logits.logsumexp(1) ** 2, 0)
+            value = value + (z if reduction == "none" else z.sum() / _divisor(case, inputs).item())
+        return value
+
+    token_losses, results = loss("none"), {}
+    if "loss" in case.returns:
+        results["loss"] = token_losses if reduction == "none" else loss(reduction)
+    if "log_probs" in case.returns:
+        results["log_probs"] = -F.cross_entropy(logits, target, reduction="none")
+    if "entropy" in case.returns:
+        log_p = logits.log_softmax(1)
+        results["entropy"] = -(log_p.exp() * log_p.masked_fill(log_p.isinf(), 0)).sum(1)
+    if "softmax" in case.returns:
+        results["softmax"] = logits.softmax(1)
+    return results, token_losses
+
+
+# The bound
+
+
+class _Bounds:
+    """Of each result before any reduction, and of the gradient to the logits as given."""
+
+    def __init__(self, case: Case, inputs: Inputs, logits: Logits) -> None:
+        self.results: dict[str, Tensor] = {}
+        self._case, self._logits, self._softmax = case, logits, Softmax(case, logits)
+        self._kept, self._padding = inputs.kept.reshape(-1, 1), case.partition.columns - case.partition.classes
+        self._upstream = {name: g.abs().reshape(-1, 1) for name, g in upstream_of_one_copy(case, inputs).items()}
+        self._error, self._size = torch.zeros_like(logits.z), torch.zeros_like(logits.z)
+
+        if inputs.ids is None:
+            labels = inputs.tensors["target"].double().reshape(logits.z.shape)
+        else:
+            labels = torch.zeros_like(logits.z).scatter_(1, inputs.ids.reshape(-1, 1) * self._kept, self._kept.double())
+        if "loss" in case.returns:
+            eps, weight = _smoothing(case), inputs.tensors.get("class_weight", labels.new_ones(())).double()
+            hard = labels * (weight * (1 - eps))
+            spread = self._kept * weight * eps / case.partition.classes if eps else None
+            if inputs.ids is None:
+                hard, spread = torch.zeros_like(hard), hard if spread is None else hard + spread
+            self._cross_entropy("loss", hard, spread, inputs.options.get("z_loss", 0), float(_divisor(case, inputs)))
+        if "log_probs" in case.returns:
+            self._cross_entropy("log_probs", labels, None, 0, 1)
+        if "entropy" in case.returns:
+            self._entropy()
+        if "softmax" in case.returns:
+            self.results["softmax"] = F.pad(self._softmax.p_error, (0, self._padding))
+
+    def gradient(self) -> Tensor:
+        bound = self._logits.gradient_bound(self._error, self._size) + self._softmax.floor * self._kept
+        return F.pad(bound, (0, self._padding))
+
+    def _cross_entropy(self, name: str, hard: Tensor, spread: Tensor | None, z_loss: float, divisor: float) -> None:
+        """Against the weights ``hard + spread``, of which the second may be summed over a whole row."""
+        s, u, z = self._softmax, rounding.unit(self._case), self._logits.z
+        q = hard if spread is None else hard + spread
+        mass = q.sum(1, keepdim=True)
+        bound = mass * s.lse_error + (q * (4 * u * s.depth + self._logits.error)).sum(1, keepdim=True)
+        on_p, on_p_error = mass, torch.zeros_like(mass)
+        if spread is not None:
+            bound += 4 * u * (spread * magnitude(z)).sum(1, keepdim=True)
+            on_p_error = 4 * u * mass * z.shape[1] / 16
+        if z_loss:
+            bound += z_loss * (2 * s.lse.abs() + s.lse_error) * s.lse_error * self._kept
+            on_p = on_p + 2 * z_loss * s.lse.abs() * self._kept
+            on_p_error = on_p_error + 2 * z_loss * s.lse_error * self._kept
+        self.results[name] = bound[:, 0]
+        if name in self._upstream and divisor:
+            g = self._upstream[name] / divisor
+            self._error += g * (on_p * s.p_error + on_p_error * (s.p + s.p_shift) + 4 * u * q)
+            self._size += g * (on_p * s.p + q)
+
+    def _entropy(self) -> None:
+        # As lse - sum(p * z) it cancels at the logits' size; as -sum(p * log p) each p carries its error.
+        s = self._softmax
+        entropy, largest_p = (s.p * s.depth).sum(1, keepdim=True), s.p + s.p_shift
+        bound = s.lse_error + (s.p_loss * s.depth + largest_p * s.log_p_error).sum(1, keepdim=True)
+        self.results["entropy"] = bound[:, 0]
+        if (g := self._upstream.get("entropy")) is not None:
+            self._error += g * (s.p_loss * (s.depth + entropy) + largest_p * (s.log_p_error + bound) + s.floor)
+            self._size += g * s.p * (s.depth + entropy)

@@ -1,0 +1,43 @@
+"""Steps on the logits, one to a file."""
+
+from torch import Tensor
+
+from conformance.bounds import rounding
+from conformance.bounds.softmax import Logits
+from conformance.cases.case import Case
+from conformance.cases.problem import Problem
+from conformance.cases.tensors import Inputs
+from conformance.options.base import Option
+from conformance.options.bias import Bias
+from conformance.options.softcap import Softcap
+from conformance.options.temperature import Temperature
+
+# In the order in which they act.
+OPTIONS: dict[str, Option] = {each.name: each for each in (Bias(), Temperature(), Softcap())}
+
+
+def in_use(problem: Problem) -> list[Option]:
+    return [option for name, option in OPTIONS.items() if name in problem.options]
+
+
+def feature(name: str, value: object) -> str:
+    """The word in ``supports`` for a keyword with this value."""
+    return (OPTIONS[name].tensor_feature or name) if name in OPTIONS and value is True else name
+
+
+def applied(case: Case, inputs: Inputs, z: Tensor) -> Tensor:
+    """The real columns after every option."""
+    for option in in_use(case.problem):
+        z = option.apply(z, inputs.option(option.name))
+    return z[:, : case.partition.classes]
+
+
+def carried(case: Case, inputs: Inputs, z: Tensor, error: Tensor, strict: bool) -> Logits:
+    """The same in fp64, from logits that are already in error by ``error``."""
+    classes = case.partition.classes
+    logits = Logits(z[:, :classes], error[:, :classes] if error.ndim else error, z.new_ones(()), z.new_zeros(()))
+    # An option applied to 16-bit logits may round its result to 16 bits, as a plain torch op does.
+    step = 4 * rounding.unit(case) + (0 if strict else 2 * rounding.narrow_unit(case))
+    for option in in_use(case.problem):
+        logits = option.carry(case, logits, inputs.option(option.name), step)
+    return logits

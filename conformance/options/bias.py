@@ -1,0 +1,34 @@
+"""``x + bias``."""
+
+from dataclasses import replace
+
+import numpy as np
+from torch import Tensor
+
+from conformance.bounds.expected import Expected, over_tokens
+from conformance.bounds.softmax import Logits, magnitude
+from conformance.cases.case import Case
+from conformance.cases.patterns import Array
+from conformance.cases.tensors import Axis, Spec
+from conformance.options.base import Option
+
+
+class Bias(Option):
+    name = "bias"
+    spec = Spec(name, (Axis.CLASSES,), differentiable=True, keyword=True)
+    values = (True,)
+
+    def apply(self, z: Tensor, value: Tensor) -> Tensor:
+        return z + value[: z.shape[1]].to(z)
+
+    def carry(self, case: Case, logits: Logits, value: Tensor, step: float) -> Logits:
+        z = self.apply(logits.z, value)
+        added = magnitude(value[: z.shape[1]].double())
+        return replace(logits, z=z, error=logits.error + step * (magnitude(z) + added))
+
+    def draw(self, case: Case, rng: np.random.Generator) -> Array:
+        return rng.standard_normal(case.partition.columns)
+
+    def gradient(self, case: Case, to_logits: Tensor, bound: Tensor) -> Expected:
+        terms, bounds = over_tokens(case, to_logits, bound)
+        return Expected(terms.sum(0), bounds.sum(0))

@@ -1,0 +1,26 @@
+"""``cap * tanh(x / cap)``."""
+
+import torch
+from torch import Tensor
+
+from conformance.bounds import rounding
+from conformance.bounds.softmax import Logits, magnitude
+from conformance.cases.case import Case
+from conformance.options.base import Option
+
+
+class Softcap(Option):
+    name = "softcap"
+    values = (30.0, 8.0, 0.5, 1000.0)
+
+    def apply(self, z: Tensor, value: float) -> Tensor:
+        return value * torch.tanh(z / value)
+
+    def carry(self, case: Case, logits: Logits, value: float, step: float) -> Logits:
+        error = logits.error + step * magnitude(logits.z)
+        steepest = 1 - torch.tanh((logits.z.abs() - error).clamp(min=0) / value) ** 2
+        tanh = torch.tanh(logits.z / value)
+        # A tanh that is made from exp errs absolutely.
+        error = error * steepest + step * value * tanh.abs() + 4 * rounding.unit(case) * value
+        slope_error = logits.slope_error * steepest + logits.slope * (2 * error / value + step)
+        return Logits(value * tanh, error, logits.slope * (1 - tanh**2), slope_error)

@@ -1,0 +1,30 @@
+"""``x / temperature``, by one number or by one for each token."""
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from conformance.bounds.softmax import Logits, magnitude
+from conformance.cases.case import Case
+from conformance.cases.patterns import Array
+from conformance.cases.tensors import PER_TOKEN, Spec
+from conformance.options.base import Option
+
+
+class Temperature(Option):
+    name = "temperature"
+    spec = Spec(name, PER_TOKEN, keyword=True)
+    tensor_feature = "token_temperature"
+    values = (0.7, 2.0, 0.05, 25.0, True)
+
+    def apply(self, z: Tensor, value: float | Tensor) -> Tensor:
+        return z / (value.to(z).reshape(-1, 1) if isinstance(value, Tensor) else value)
+
+    def carry(self, case: Case, logits: Logits, value: float | Tensor, step: float) -> Logits:
+        temperature = torch.as_tensor(value, dtype=torch.float64).reshape(-1, 1)
+        z, slope = logits.z / temperature, logits.slope / temperature
+        error = logits.error / temperature + step * magnitude(z)
+        return Logits(z, error, slope, logits.slope_error / temperature + step * slope)
+
+    def draw(self, case: Case, rng: np.random.Generator) -> Array:
+        return rng.uniform(0.5, 2, case.partition.count)

@@ -1,0 +1,34 @@
+"""The report that users get: a run's results, and their forms. Each form's libraries are imported when it is used."""
+
+import os
+from typing import Any
+
+from conformance.errors import UsageError, suggest
+from conformance.report import files, json_format
+from conformance.report.model import Results
+
+FORMS = ("json", "junit", "markdown", "html")
+
+
+class Report(Results):
+    def __str__(self) -> str:
+        from conformance.report import terminal
+
+        return terminal.as_text(self)
+
+    def to_dict(self) -> dict[str, Any]:
+        return json_format.to_dict(self)
+
+    def write(self, path: str | os.PathLike[str], form: str = "json") -> None:
+        """Write the report as "json", "junit", "markdown" or "html"."""
+        from conformance.report import junit, markup
+
+        if form not in FORMS:
+            raise UsageError(f"unknown form {form!r}{suggest(form, FORMS)}")
+        forms = {"json": json_format.dumps, "junit": junit.dumps, "markdown": markup.markdown, "html": markup.html}
+        files.write(path, forms[form](self))
+
+
+def load(path: str | os.PathLike[str]) -> Report:
+    """A stored report, of this release or an earlier one."""
+    return Report(**vars(json_format.load(path)))

@@ -1,0 +1,1 @@
+"""An extension of each kind, as docs/architecture.md shows them. Importing one registers it."""

@@ -1,0 +1,36 @@
+"""A check: two calls on the same input give the same bits."""
+
+import torch
+
+from conformance.calling.stage import ONCE, Step
+from conformance.cases.problem import family
+from conformance.checks import CHECKS
+from conformance.checks.base import Probe
+from conformance.judge.evidence import PASSED, failed
+
+
+def call_again(stage):
+    stage.call()
+
+
+AGAIN = Step("again", call_again)
+
+
+class Repeatable(Probe):
+    name = "repeatable"
+
+    def families(self, adapter):
+        return [family("repeated", probe=self.name)]
+
+    def steps(self, case):
+        return [AGAIN]
+
+    def judge(self, evidence):
+        first, second = (evidence.results(evidence.calls(step)) for step in (ONCE, AGAIN))
+        for rank in first.keys() & second.keys():
+            if not torch.equal(first[rank]["loss"], second[rank]["loss"]):
+                return failed("it is not repeatable", f"rank {rank} gives other bits the second time")
+        return PASSED if first and second else None
+
+
+CHECKS[Repeatable.name] = Repeatable()
