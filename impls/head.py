@@ -10,7 +10,7 @@ from torch import Tensor
 from impls import kernels
 from impls.kernels import native_backend
 from impls.kernels.interface import planes, working_dtype
-from impls.library import Op
+from impls.library import Op, check_memory
 
 
 class Head:
@@ -29,6 +29,8 @@ class Head:
         chunk_size: int,
         needs: Sequence[bool] = (False, False, False),
     ) -> None:
+        for name, tensor in (("the hidden states", hidden), ("the weight", weight), ("the bias", bias)):
+            check_memory(name, tensor)
         self._work = working_dtype(dtype)
         self._factor = self._work if hidden.is_cpu else dtype
         self._hidden, self._weight, self._bias = hidden, weight.to(self._factor), bias

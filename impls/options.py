@@ -26,6 +26,8 @@ class Options:
 
     def check(self, tokens: tuple[int, ...], device: torch.device, columns: int | None = None) -> None:
         """Raise unless these options suit these tokens, and the whole logits' ``columns`` if known."""
+        if torch.jit.is_tracing():
+            raise RuntimeError("torch.jit.trace cannot record the losses in impls: use torch.compile or torch.export")
         if not 0 <= _number("label_smoothing", self.label_smoothing) <= 1:
             raise ValueError(f"label_smoothing must be between 0 and 1, got {self.label_smoothing}")
         if not 0 <= _number("z_loss", self.z_loss) < math.inf:
@@ -114,6 +116,8 @@ def _plain_tensor(name: str, tensor: object, device: torch.device | None) -> Ten
         raise TypeError(f"{name} must be a tensor, got {type(tensor).__name__}")
     if isinstance(tensor, DTensor):
         raise TypeError(f"{name} is a DTensor: pass this rank's part, from to_local(), or use mesh_cross_entropy")
+    if tensor.layout != torch.strided or tensor.is_nested:
+        raise TypeError(f"{name} must be a dense tensor, not a sparse or a nested one")
     if device is not None and tensor.device != device:
         raise ValueError(f"{name} is on {tensor.device}, but the other inputs are on device {device}")
     return tensor

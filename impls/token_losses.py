@@ -7,7 +7,7 @@ from torch import Tensor
 from torch.autograd.function import once_differentiable
 
 from impls import kernels, stats
-from impls.library import is_plain
+from impls.library import is_direct
 from impls.shard import ClassShard
 
 
@@ -53,7 +53,7 @@ class _Attach(torch.autograd.Function):
     def backward(ctx: Any, upstream: Tensor) -> tuple[Tensor | None, ...]:
         slopes, peak, *tensors = ctx.saved_tensors
         arguments: Any = (*tensors, *ctx.settings, peak, stats.weigh(slopes, upstream), True)
-        if ctx.overwrite and is_plain(tensors[0]):
+        if ctx.overwrite and is_direct(*arguments):
             grad = kernels.gradient(*arguments, overwrite=True)
         else:
             grad = kernels.row_grad(*arguments)

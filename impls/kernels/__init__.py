@@ -11,7 +11,7 @@ from torch import Tensor
 
 from impls.kernels import backends
 from impls.kernels.interface import PEAK, Rows, planes, working_dtype
-from impls.library import Op
+from impls.library import Op, check_memory
 
 
 @Op
@@ -124,6 +124,8 @@ def _as_rows(
     spread: bool,
     moment: bool,
 ) -> Rows:
+    check_memory("the logits", logits)
+    check_memory("the soft labels or class weights", weights)
     shape = _row_axes(logits) or (1, column.numel())
     if weights is not None:
         weights = _real(weights.expand(logits.shape).reshape(*shape, -1), real)
