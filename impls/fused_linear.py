@@ -57,7 +57,7 @@ def linear_cross_entropy(
     def check() -> dict[str, object]:
         head_autograd.check_head(hidden, weight, bias, target, chunk_size)
         check_integer("vocab_start", vocab_start)
-        options.check(tuple(target.shape), hidden.device, None if ranks else len(weight))
+        options.check(hidden, None if ranks else len(weight))
         needs_grad = hidden.requires_grad and torch.is_grad_enabled()
         return {"hidden's shape": list(hidden.shape), "hidden.requires_grad": needs_grad, "target": target}
 

@@ -67,7 +67,7 @@ def mesh_cross_entropy(
     options = Options(
         label_smoothing, class_weight, ignore_index, reduction, vocab_size, temperature, softcap, z_loss, backend
     )
-    options.check(tuple(local.shape[:-1]), local.device, logits.shape[dim])
+    options.check(local, logits.shape[dim])
 
     classes = vocab_size or logits.shape[dim]
     class_groups, token_groups, start, counts = _roles(mesh, plan.logits, dim, logits.shape[dim])

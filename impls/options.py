@@ -24,16 +24,17 @@ class Options:
     z_loss: float = 0.0
     backend: str = "auto"
 
-    def check(self, tokens: tuple[int, ...], device: torch.device, columns: int | None = None) -> None:
-        """Raise unless these options suit these tokens, and the whole logits' ``columns`` if known."""
+    def check(self, rows: Tensor, columns: int | None = None) -> None:
+        """Raise unless these options suit logits or hidden states like ``rows``, with ``columns`` in all if known."""
+        tokens, device = tuple(rows.shape[:-1]), rows.device
         if torch.jit.is_tracing():
             raise RuntimeError("torch.jit.trace cannot record the losses in impls: use torch.compile or torch.export")
         if not 0 <= _number("label_smoothing", self.label_smoothing) <= 1:
             raise ValueError(f"label_smoothing must be between 0 and 1, got {self.label_smoothing}")
         if not 0 <= _number("z_loss", self.z_loss) < math.inf:
             raise ValueError(f"z_loss must be finite and at least 0, got {self.z_loss}")
-        if self.softcap is not None and not 0 < _number("softcap", self.softcap) < math.inf:
-            raise ValueError(f"softcap must be positive and finite, or None, got {self.softcap}")
+        if self.softcap is not None:
+            _check_divisor("softcap", self.softcap, rows.dtype)
         if self.reduction not in REDUCTIONS:
             raise ValueError(f"reduction must be 'none', 'mean' or 'sum', got {self.reduction!r}")
         check_integer("ignore_index", self.ignore_index)
@@ -45,8 +46,8 @@ class Options:
                     f"a temperature tensor must be a scalar or shaped as the target, {list(tokens)}, "
                     f"got {list(self.temperature.shape)}"
                 )
-        elif not 0 < _number("temperature", self.temperature) < math.inf:
-            raise ValueError(f"temperature must be positive and finite, got {self.temperature}")
+        else:
+            _check_divisor("temperature", self.temperature, rows.dtype)
         if self.class_weight is not None:
             check_constant("class_weight", self.class_weight, device)
             if self.class_weight.ndim != 1 or len(self.class_weight) < (self.vocab_size or 1):
@@ -103,6 +104,15 @@ def check_integer(name: str, value: int | None, least: int | None = None) -> Non
         raise TypeError(f"{name} must be an integer, got {value!r}")
     if least is not None and value < least:
         raise ValueError(f"{name} must be at least {least}, got {value}")
+
+
+def _check_divisor(name: str, value: float, dtype: torch.dtype) -> None:
+    """Both it and its reciprocal must be normal numbers in the arithmetic that ``dtype`` gets."""
+    if not 0 < _number(name, value) < math.inf:
+        raise ValueError(f"{name} must be positive and finite, got {value}")
+    limit = 2.0**1022 if dtype == torch.float64 else 2.0**126
+    if not 1 / limit <= value <= limit:
+        raise ValueError(f"{name} must be between {1 / limit:.2g} and {limit:.2g} for {dtype} input, got {value}")
 
 
 def _number(name: str, value: float) -> float:

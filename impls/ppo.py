@@ -31,7 +31,7 @@ class FusedLinearForPPOFunction(torch.autograd.Function):
         options = Options(ignore_index=None, vocab_size=vocab_size, temperature=temperature, backend=backend)
         head_autograd.check_head(hidden, weight, None, input_ids, chunk_size)
         check_integer("vocab_start", vocab_start)
-        options.check(tuple(input_ids.shape), hidden.device, None if ranks else len(weight))
+        options.check(hidden, None if ranks else len(weight))
         if isinstance(temperature, Tensor) and temperature.requires_grad:
             raise ValueError("temperature requires a gradient, but the loss gives it none: detach it")
 

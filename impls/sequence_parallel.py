@@ -59,7 +59,7 @@ def vocab_sequence_parallel_cross_entropy(
         check_integer("seq_len", seq_len, least=0)
         if (seq_start is None) != (seq_len is None):
             raise ValueError("seq_start and seq_len go together: pass both, or neither if the shards are even")
-        options.check(tuple(target.shape), logits.device, logits.shape[-1])
+        options.check(logits, logits.shape[-1])
         shape = [len(logits) if seq_len is None else "any", *logits.shape[1:]]
         shared = "one for each token" if isinstance(temperature, Tensor) and temperature.ndim else temperature
         return {"the logits' shape": shape, "seq_len": seq_len, "temperature": shared}

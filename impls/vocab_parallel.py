@@ -66,7 +66,7 @@ def vocab_parallel_cross_entropy(
     def check() -> dict[str, object]:
         check_rows("logits", logits, target)
         check_integer("vocab_start", vocab_start)
-        options.check(tuple(target.shape), logits.device, None if ranks else logits.shape[-1])
+        options.check(logits, None if ranks else logits.shape[-1])
         return {"the token shape": list(target.shape), "the logits' dtype": logits.dtype, "target": target}
 
     validation.agree(check, options, ranks if validate else (), logits)

@@ -93,7 +93,7 @@ class VocabParallelCrossEntropyLoss(torch.nn.Module):
             "z_loss": z_loss,
             "backend": backend,
         }
-        Options(reduction=reduction, **shared).check((), torch.device("cpu"))
+        Options(reduction=reduction, **shared).check(torch.empty(0, dtype=torch.float64, device="cpu"))
         self.options: dict[str, Any] = shared | {
             "vocab_start": vocab_start,
             "inplace_backward": inplace_backward,

@@ -30,6 +30,10 @@ LOGITS, TARGET = torch.zeros(2, 3), torch.tensor([0, 1])
         ({"temperature": torch.tensor([1.0, -1])}, ValueError, "temperature must be positive"),
         ({"temperature": torch.ones(2, requires_grad=True)}, ValueError, "detach"),
         ({"softcap": -1}, ValueError, "softcap"),
+        ({"softcap": 1e-50}, ValueError, "softcap must be between 1.2e-38 and 8.5e.37 for torch.float32"),
+        ({"softcap": 1e50}, ValueError, "softcap must be between"),
+        ({"temperature": 1e-50}, ValueError, "temperature must be between"),
+        ({"temperature": 1e50}, ValueError, "temperature must be between"),
         ({"z_loss": "1"}, TypeError, "z_loss"),
         ({"class_weight": torch.ones(2)}, ValueError, "class_weight has 2 entries"),
         ({"vocab_size": 4}, ValueError, "vocab_size is 4"),
@@ -135,6 +139,20 @@ def test_any_permutation_of_any_leading_shape_matches_its_copy():
         torch.testing.assert_close(
             (loss, torch.autograd.grad(loss, logits)), (right, torch.autograd.grad(right, logits))
         )
+
+
+@pytest.mark.parametrize("backend", ["auto", "torch"])
+@pytest.mark.parametrize("option", ["softcap", "temperature"])
+@pytest.mark.parametrize(
+    ("dtype", "value"),
+    [(torch.float32, 2.0**-126), (torch.float32, 2.0**126), (torch.float64, 1e-50), (torch.float64, 1e50)],
+)
+def test_the_most_extreme_divisors_that_are_accepted_are_applied(dtype, value, option, backend):
+    logits = torch.tensor([[0.0, 1, -2], [2, 1, 0]], dtype=dtype)
+    loss = impls.vocab_parallel_cross_entropy(logits, TARGET, backend=backend, **{option: value})
+    scaled = logits.double() / value
+    right = F.cross_entropy(value * scaled.tanh() if option == "softcap" else scaled, TARGET, reduction="none")
+    torch.testing.assert_close(loss, right.to(dtype))
 
 
 def test_an_ignored_row_may_hold_anything():
