@@ -4,10 +4,9 @@ from typing import Any
 
 import torch
 from torch import Tensor
-from torch.autograd.function import once_differentiable
 from torch.distributed import ProcessGroup
 
-from impls import groups, head_autograd, kernels, shard, token_losses, validation
+from impls import first_order, groups, head_autograd, kernels, shard, token_losses, validation
 from impls.head import Head
 from impls.kernels.interface import working_dtype
 from impls.options import Options, check_integer
@@ -86,9 +85,9 @@ class _Recomputed(torch.autograd.Function):
         return loss.value
 
     @staticmethod
-    @once_differentiable
-    def backward(ctx: Any, upstream: Tensor) -> tuple[Tensor | None, ...]:
-        return *head_autograd.backward(ctx, list(ctx.needs_input_grad[:3]), upstream), None, None, None
+    @first_order.backward
+    def backward(ctx: Any, saved: tuple[Any, ...], upstream: Tensor) -> tuple[Tensor | None, ...]:
+        return *head_autograd.backward(ctx, saved, list(ctx.needs_input_grad[:3]), upstream), None, None, None
 
 
 class _SummedAtOnce(torch.autograd.Function):
@@ -108,7 +107,8 @@ class _SummedAtOnce(torch.autograd.Function):
             total += loss.value.sum()
             arguments: Any = (logits, *part.tensors(), *part.settings(), rows.peak, part.slopes(loss), True)
             head.accumulate(tokens, kernels.gradient(*arguments, overwrite=True))
-        ctx.save_for_backward(*head.gradients, mine.token_weights().any() | (mine.options.reduction == "sum"))
+        defined = mine.token_weights().any() | (mine.options.reduction == "sum")
+        ctx.save_for_backward(hidden, weight, bias, defined, *head.gradients)
         ctx.likes = [
             (t.shape, t.dtype) if t is not None and need else None
             for t, need in zip((hidden, weight, bias), needs, strict=True)
@@ -116,9 +116,9 @@ class _SummedAtOnce(torch.autograd.Function):
         return total
 
     @staticmethod
-    @once_differentiable
-    def backward(ctx: Any, upstream: Tensor) -> tuple[Tensor | None, ...]:
-        *sums, defined = ctx.saved_tensors
+    @first_order.backward
+    def backward(ctx: Any, saved: tuple[Any, ...], upstream: Tensor) -> tuple[Tensor | None, ...]:
+        defined, *sums = saved[3:]
         upstream = torch.where(defined, upstream, 0)  # a mean over no tokens sends an infinite one
         grads = [
             like and (grad * upstream).view(like[0]).to(like[1]) for grad, like in zip(sums, ctx.likes, strict=True)

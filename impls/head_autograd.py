@@ -51,9 +51,9 @@ def save(
     ctx.save_for_backward(hidden, weight, bias, *shard.tensors(), peak, *slopes)
 
 
-def backward(ctx: Any, needs: list[bool], *upstream: Tensor) -> list[Tensor | None]:
+def backward(ctx: Any, saved: tuple[Any, ...], needs: list[bool], *upstream: Tensor) -> list[Tensor | None]:
     """The gradients of the hidden states, weight and bias. One all-reduce, if the first is needed."""
-    hidden, weight, bias, column, weights, inverse, peak, *slopes = ctx.saved_tensors
+    hidden, weight, bias, column, weights, inverse, peak, *slopes = saved
     coefficients = sum(stats.weigh(each, g.flatten()) for each, g in zip(slopes, upstream, strict=True))
     grads = head.head_grads(
         flat(hidden), weight, bias, column, weights, inverse, *ctx.settings, peak, coefficients, needs

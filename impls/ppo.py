@@ -4,10 +4,9 @@ from typing import Any
 
 import torch
 from torch import Tensor
-from torch.autograd.function import once_differentiable
 from torch.distributed import ProcessGroup
 
-from impls import groups, head_autograd, shard, stats
+from impls import first_order, groups, head_autograd, shard, stats
 from impls.options import Options, check_integer
 
 
@@ -44,10 +43,12 @@ class FusedLinearForPPOFunction(torch.autograd.Function):
         return (-loss.value.view(shape)).to(hidden.dtype), entropy.value.view(shape).to(hidden.dtype, copy=True)
 
     @staticmethod
-    @once_differentiable
-    def backward(ctx: Any, to_log_probs: Tensor, to_entropy: Tensor) -> tuple[Tensor | None, ...]:
+    @first_order.backward
+    def backward(
+        ctx: Any, saved: tuple[Any, ...], to_log_probs: Tensor, to_entropy: Tensor
+    ) -> tuple[Tensor | None, ...]:
         needs = [*ctx.needs_input_grad[:2], False]
-        to_hidden, to_weight, _ = head_autograd.backward(ctx, needs, to_log_probs, to_entropy)
+        to_hidden, to_weight, _ = head_autograd.backward(ctx, saved, needs, to_log_probs, to_entropy)
         return to_hidden, to_weight, *[None] * (len(ctx.needs_input_grad) - 2)
 
 

@@ -4,9 +4,8 @@ from typing import Any
 
 import torch
 from torch import Tensor
-from torch.autograd.function import once_differentiable
 
-from impls import kernels, stats
+from impls import first_order, kernels, stats
 from impls.library import is_direct
 from impls.shard import ClassShard
 
@@ -49,9 +48,9 @@ class _Attach(torch.autograd.Function):
         return value.clone()
 
     @staticmethod
-    @once_differentiable
-    def backward(ctx: Any, upstream: Tensor) -> tuple[Tensor | None, ...]:
-        slopes, peak, *tensors = ctx.saved_tensors
+    @first_order.backward
+    def backward(ctx: Any, saved: tuple[Any, ...], upstream: Tensor) -> tuple[Tensor | None, ...]:
+        slopes, peak, *tensors = saved
         arguments: Any = (*tensors, *ctx.settings, peak, stats.weigh(slopes, upstream), True)
         if ctx.overwrite and is_direct(*arguments):
             grad = kernels.gradient(*arguments, overwrite=True)

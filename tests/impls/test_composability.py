@@ -29,6 +29,24 @@ def test_gradcheck(name, fake_group):
 
 
 @pytest.mark.parametrize("name", calls.NAMES)
+def test_a_gradient_penalty_raises(name, fake_group):
+    function, inputs = calls.make(name, *fake_group(1))
+    first, *others = inputs
+    plain = torch.autograd.grad(function(first * first, *others).sum(), first)
+    gradient = torch.autograd.grad(function(first * first, *others).sum(), first, create_graph=True)
+    torch.testing.assert_close(gradient, plain)
+    with pytest.raises(RuntimeError, match="no second derivative"):
+        torch.autograd.grad(gradient[0].square().sum(), first)
+
+
+@pytest.mark.parametrize("name", calls.NAMES)
+def test_a_hessian_vector_product_raises(name, fake_group):
+    function, inputs = calls.make(name, *fake_group(1))
+    with pytest.raises(RuntimeError, match="no second derivative"):
+        torch.autograd.functional.hvp(lambda *x: function(*x).sum(), inputs, inputs)
+
+
+@pytest.mark.parametrize("name", calls.NAMES)
 def test_compiling_and_checkpointing_change_nothing_on_two_ranks(on_ranks, name):
     def run(rank):
         function, inputs = calls.make(name, dist.group.WORLD, init_device_mesh("cpu", (2,)))

@@ -1,0 +1,37 @@
+"""The losses have no second derivative, and say so to whoever asks for one."""
+
+from collections.abc import Callable
+from typing import Any
+
+import torch
+from torch import Tensor
+
+Gradients = tuple[Tensor | None, ...]
+
+
+def backward(body: Callable[..., Gradients]) -> Callable[..., Gradients]:
+    """Make ``body(ctx, saved_tensors, *upstream)`` a backward whose results raise if they are differentiated.
+
+    The saved tensors must include the differentiable inputs. Torch's ``once_differentiable`` looks only
+    at the upstream gradients, so it lets a gradient penalty treat the results as constants.
+    """
+
+    def guarded(ctx: Any, *upstream: Tensor) -> Gradients:
+        saved = ctx.saved_tensors  # checkpointing allows one unpacking
+        if torch.compiler.is_compiling() or not torch.is_grad_enabled():  # enabled means create_graph=True
+            return body(ctx, saved, *upstream)
+        with torch.no_grad():
+            gradients = body(ctx, saved, *upstream)
+        return tuple(None if each is None else _Final.apply(each, *saved, *upstream) for each in gradients)
+
+    return guarded
+
+
+class _Final(torch.autograd.Function):
+    @staticmethod
+    def forward(ctx: Any, gradient: Tensor, *sources: Tensor | None) -> Tensor:
+        return gradient.detach()
+
+    @staticmethod
+    def backward(ctx: Any, upstream: Tensor) -> None:
+        raise RuntimeError("the losses in impls have no second derivative, but their gradient was differentiated")
