@@ -60,7 +60,7 @@ def linear_cross_entropy(
         needs_grad = hidden.requires_grad and torch.is_grad_enabled()
         return {"hidden's shape": list(hidden.shape), "hidden.requires_grad": needs_grad, "target": target}
 
-    validation.agree(check, options, ranks if validate else (), hidden)
+    target = validation.agree(check, options, ranks if validate else (), hidden, target)
     start = groups.shard_start(ranks, len(weight), vocab_start)
     mine = shard.describe(target.flatten(), options, ranks, start, len(weight))
     arguments = (hidden, weight, bias, mine, chunk_size, validate or hidden.is_cpu)

@@ -52,6 +52,11 @@ def _(headers: Tensor, *others: object) -> Tensor:
     return headers.new_empty(())
 
 
+def spoiler(classes: Tensor) -> Tensor:
+    """A factor of 1, or NaN if ``judge`` gave NaN. A compiler would fold ``classes * 0``, and drop the judge."""
+    return torch.where(classes.isnan(), classes, 1)
+
+
 def _judge_on_host(
     headers: list[list[float]], axis: str, length: int | None, vocab_size: int | None, weights: int | None
 ) -> int:

@@ -89,7 +89,7 @@ def mesh_cross_entropy(
     if spans_ranks:
         loss, all_headers = token_shards.reduce_across(loss, mine, mine.header(0, 0), token_groups, counts)
         counted = headers.judge(all_headers, "", None, classes, None, local.is_cpu)
-        loss = loss * (counted / counted)
+        loss = loss * headers.spoiler(counted)
     else:
         loss = shard.reduce(loss, mine)
 

@@ -64,7 +64,7 @@ def vocab_sequence_parallel_cross_entropy(
         shared = "one for each token" if isinstance(temperature, Tensor) and temperature.ndim else temperature
         return {"the logits' shape": shape, "seq_len": seq_len, "temperature": shared}
 
-    validation.agree(check, options, ranks if validate else (), logits)
+    target = validation.agree(check, options, ranks if validate else (), logits, target)
     size, steps, width = groups.position(ranks)[1], len(logits), logits.shape[-1]
     start = groups.shard_start(ranks, steps, seq_start)
     length = size * steps if seq_len is None else seq_len
@@ -78,7 +78,7 @@ def vocab_sequence_parallel_cross_entropy(
     else:
         result, all_headers = token_shards.reduce_across(losses, mine, header, ranks)
     classes = headers.judge(all_headers, "seq", length, vocab_size or width, None, validate or logits.is_cpu)
-    return (result * (classes / classes)).to(working_dtype(logits.dtype))
+    return (result * headers.spoiler(classes)).to(working_dtype(logits.dtype))
 
 
 def _embed(losses: Tensor, start: int, length: int) -> Tensor:

@@ -59,7 +59,7 @@ class ClassShard:
             all_headers, "vocab", None, self.options.vocab_size, None if weight is None else len(weight), loud
         )
         scale = self.inverse_temperature if self.softcap is None else None
-        return stats.merge(shards, scale, self.spread, self.moment, classes * 0), classes
+        return stats.merge(shards, scale, self.spread, self.moment, headers.spoiler(classes)), classes
 
     def token_weights(self) -> Tensor:
         """What each token counts for in the mean, in fp64."""

@@ -41,8 +41,8 @@ def exchange(stats: Tensor, header: Tensor, groups: Groups) -> tuple[Tensor, Ten
     return gathered[:, len(header) :].reshape(len(gathered), *stats.shape), gathered[:, : len(header)]
 
 
-def merge(shards: Tensor, scale: Tensor | None, spread: bool, moment: bool, poison: Tensor) -> Merged:
-    """Merge ``shards[ranks, planes, ...]``, and add ``poison``: 0, or NaN to spoil every result.
+def merge(shards: Tensor, scale: Tensor | None, spread: bool, moment: bool, spoiler: Tensor) -> Merged:
+    """Merge ``shards[ranks, planes, ...]``, and multiply the sums by ``spoiler``: 1, or NaN.
 
     All ranks do the same arithmetic on the same numbers in rank order, so they hold the same bits.
     """
@@ -52,7 +52,7 @@ def merge(shards: Tensor, scale: Tensor | None, spread: bool, moment: bool, pois
     if scale is not None:
         drop, margin = drop * scale, margin * scale
     shrink = torch.exp(-drop)
-    total = (shrink * plane[at.SUM]).sum(0) + poison
+    total = (shrink * plane[at.SUM]).sum(0) * spoiler
     log_sum = total.log()
     merged_spread = mass = merged_moment = None
     if spread or moment:

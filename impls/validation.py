@@ -3,32 +3,89 @@
 import json
 import zlib
 from collections.abc import Callable
+from typing import Any
 
 import torch
 from torch import Tensor
+from torch.types import Number
 
 from impls.groups import Groups, all_gather
+from impls.library import Op
 from impls.options import Options
 
 # One size on every rank, whatever its arguments: collectives of unequal sizes are undefined.
 _MESSAGE_BYTES = 4096
 
 
-def agree(check: Callable[[], dict[str, object]], options: Options, groups: Groups, like: object) -> None:
-    """Raise on every rank if ``check`` raises on any, or if what it returns or the options differ."""
+def agree(
+    check: Callable[[], dict[str, Any]], options: Options, groups: Groups, like: Tensor, target: Tensor
+) -> Tensor:
+    """Raise on every rank if ``check`` raises on any, or if the facts that it returns or the options differ.
+
+    Returns the target for the loss to go on with, so that a compiler can neither drop nor delay this.
+    """
     if not groups or not isinstance(like, Tensor):
         check()
-        return
-    facts: dict[str, str]
+        return target
     try:
-        named = check()
-        named |= {name: value for name, value in vars(options).items() if name not in named}
-        facts = {name: _fingerprint(value) for name, value in named.items() if name != "backend"}
+        facts = check()
     except (TypeError, ValueError) as error:
-        facts = {"error": str(error)[:300], "type": type(error).__name__}
-    message = bytearray(json.dumps(facts).encode().ljust(_MESSAGE_BYTES))
-    gathered = all_gather(torch.frombuffer(message, dtype=torch.uint8).to(like.device), groups)
-    ranks = [json.loads(row.tobytes()) for row in gathered.cpu().numpy()]
+        if torch.compiler.is_compiling():  # without fullgraph, the call is then made again eagerly
+            raise
+        message = _encode({"error": str(error)[:300], "type": type(error).__name__}, like.device)
+        _raise_unless_alike(all_gather(message, groups))
+        raise
+    facts |= {name: value for name, value in vars(options).items() if name not in facts and name != "backend"}
+    return validated(all_gather(_describe(facts, like.device), groups), target)
+
+
+def _describe(facts: dict[str, Any], device: torch.device) -> Tensor:
+    """Under a compiler, numbers and tensors are known only at run time: they travel beside a template."""
+    lines, numbers, tensors = [], [], []
+
+    def field(value: Any) -> str:
+        if isinstance(value, Tensor):
+            tensors.append(value.detach())
+            return f"values with checksum {{tensors[{len(tensors) - 1}]}}"
+        if isinstance(value, (int, float, torch.SymInt, torch.SymFloat)):
+            numbers.append(value)
+            return f"{{numbers[{len(numbers) - 1}]}}"
+        return "[" + ", ".join([field(each) for each in value]) + "]" if isinstance(value, list) else str(value)
+
+    for name, value in facts.items():
+        lines.append(f"{name}={field(value)}")
+    return facts_message("\n".join(lines), numbers, tensors, device)
+
+
+@Op
+def facts_message(template: str, numbers: list[Number], tensors: list[Tensor], device: torch.device) -> Tensor:
+    checksums = [f"{zlib.crc32(tensor.double().cpu().resolve_neg().numpy().tobytes()):08x}" for tensor in tensors]
+    text = template.format(numbers=[str(number).removesuffix(".0") for number in numbers], tensors=checksums)
+    return _encode(dict(line.split("=", 1) for line in text.splitlines()), device)
+
+
+@facts_message.register_fake
+def _(template: str, numbers: list[Number], tensors: list[Tensor], device: torch.device) -> Tensor:
+    return torch.empty(_MESSAGE_BYTES, dtype=torch.uint8, device=device)
+
+
+@Op
+def validated(messages: Tensor, target: Tensor) -> Tensor:
+    _raise_unless_alike(messages)
+    return target.clone(memory_format=torch.contiguous_format)
+
+
+@validated.register_fake
+def _(messages: Tensor, target: Tensor) -> Tensor:
+    return target.new_empty(target.shape)
+
+
+def _encode(facts: dict[str, str], device: torch.device) -> Tensor:
+    return torch.frombuffer(bytearray(json.dumps(facts).encode().ljust(_MESSAGE_BYTES)), dtype=torch.uint8).to(device)
+
+
+def _raise_unless_alike(messages: Tensor) -> None:
+    ranks = [json.loads(bytes(message)) for message in messages.tolist()]
     for rank, theirs in enumerate(ranks):
         if "error" in theirs:
             kind = TypeError if theirs["type"] == "TypeError" else ValueError
@@ -39,11 +96,3 @@ def agree(check: Callable[[], dict[str, object]], options: Options, groups: Grou
                 raise ValueError(
                     f"{name} must match across ranks, but differs: {value} on rank 0, {theirs[name]} on rank {rank}"
                 )
-
-
-def _fingerprint(value: object) -> str:
-    if isinstance(value, Tensor):
-        return f"values with checksum {zlib.crc32(value.detach().double().cpu().numpy().tobytes()):08x}"
-    if isinstance(value, float) and value.is_integer():
-        return str(int(value))
-    return str(value)[:200]

@@ -69,7 +69,7 @@ def vocab_parallel_cross_entropy(
         options.check(logits, None if ranks else logits.shape[-1])
         return {"the token shape": list(target.shape), "the logits' dtype": logits.dtype, "target": target}
 
-    validation.agree(check, options, ranks if validate else (), logits)
+    target = validation.agree(check, options, ranks if validate else (), logits, target)
     width = logits.shape[-1]
     start = groups.shard_start(ranks, width, vocab_start)
     mine = shard.describe(target, options, ranks, start, width)

@@ -28,15 +28,14 @@ def _note(backend: str) -> str | None:
     return f"the back end on CPUs is {on_cpus}{on_gpus}"
 
 
-def _on_each_backend(function: Callable[..., Any], layout: str, **declaration: Any) -> list[Adapter]:
-    declaration = {"supports": SUPPORTS, "reductions": REDUCTIONS} | declaration
+def _on_each_backend(name: str) -> list[Adapter]:
+    function, declaration = LOSSES[name]
     return [
         adapter(
-            layout,
             cpu_env={"TRITON_INTERPRET": "1"} if backend == "triton" else None,
             devices={"cpu"} if backend == "native" else None,
             note=_note(backend),
-            name=f"impls{function.__name__}_{backend}",
+            name=f"impls_{name}_{backend}",
             **declaration,
         )(functools.partial(function, backend=backend))
         for backend in ("auto", "torch", "triton", "native")
@@ -75,16 +74,30 @@ def _chunk_size(target: Tensor) -> int:
     return 16 if target.numel() < 100 else 512
 
 
-vocab, vocab_torch, vocab_triton, vocab_native = _on_each_backend(_vocab, "vocab")
-sequence, sequence_torch, sequence_triton, sequence_native = _on_each_backend(_sequence, "sequence")
-mesh, mesh_torch, mesh_triton, mesh_native = _on_each_backend(
-    _mesh, "mesh", supports=SUPPORTS | {"dim", "soft_labels"}, returns=("loss", "softmax"), mesh_dims=MESH_DIMS
-)
-linear, linear_torch, linear_triton, linear_native = _on_each_backend(_linear, "linear", supports=SUPPORTS | {"bias"})
-ppo, ppo_torch, ppo_triton, ppo_native = _on_each_backend(
-    _ppo,
-    "linear",
-    supports={"temperature", "token_temperature", "uneven", "padded"},
-    reductions={"none"},
-    returns=("log_probs", "entropy"),
-)
+_EVERYTHING = {"supports": SUPPORTS, "reductions": REDUCTIONS}
+# By name: the function, which takes a back end, and the keywords of its declaration.
+LOSSES: dict[str, tuple[Callable[..., Any], dict[str, Any]]] = {
+    "vocab": (_vocab, _EVERYTHING | {"layout": "vocab"}),
+    "sequence": (_sequence, _EVERYTHING | {"layout": "sequence"}),
+    "mesh": (
+        _mesh,
+        _EVERYTHING
+        | {"layout": "mesh", "supports": SUPPORTS | {"dim", "soft_labels"}}
+        | {"returns": ("loss", "softmax"), "mesh_dims": MESH_DIMS},
+    ),
+    "linear": (_linear, _EVERYTHING | {"layout": "linear", "supports": SUPPORTS | {"bias"}}),
+    "ppo": (
+        _ppo,
+        {
+            "layout": "linear",
+            "supports": {"temperature", "token_temperature", "uneven", "padded"},
+            "returns": ("log_probs", "entropy"),
+        },
+    ),
+}
+
+vocab, vocab_torch, vocab_triton, vocab_native = _on_each_backend("vocab")
+sequence, sequence_torch, sequence_triton, sequence_native = _on_each_backend("sequence")
+mesh, mesh_torch, mesh_triton, mesh_native = _on_each_backend("mesh")
+linear, linear_torch, linear_triton, linear_native = _on_each_backend("linear")
+ppo, ppo_torch, ppo_triton, ppo_native = _on_each_backend("ppo")

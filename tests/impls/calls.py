@@ -6,18 +6,19 @@ from torch.distributed.tensor import DTensor, Shard
 import impls
 
 NAMES = ["vocab", "sequence", "linear", "linear_mean", "ppo", "mesh"]
+TARGET = torch.tensor([[0, 4], [-100, 1], [2, 3]])
 
 
-def make(name, group, mesh=None, device="cpu", dtype=torch.float64, seed=0, **more):
+def make(name, group, mesh=None, device="cpu", dtype=torch.float64, target=TARGET, **more):
     """The function and its inputs. Each rank has 3 steps and 5 classes of its own."""
-    torch.manual_seed(seed)
+    torch.manual_seed(0)
     ranks = 1 if group is None else group.size()
     classes = 5 if name == "sequence" else 5 * ranks
 
     def tensor(*shape):
         return torch.randn(shape).to(device, dtype).requires_grad_()
 
-    target = torch.tensor([[0, 4], [-100, 1], [2, 3]]).to(device)
+    target = target.to(device)
     options = {"label_smoothing": 0.1, "class_weight": tensor(classes).detach().abs(), "temperature": 0.7}
     options |= {"softcap": 3.0, "z_loss": 0.01} | more
     if name == "vocab":
@@ -32,8 +33,8 @@ def make(name, group, mesh=None, device="cpu", dtype=torch.float64, seed=0, **mo
 
         return on_mesh, (tensor(3, 2, 5),)
     if name == "ppo":
-        module, ids = impls.FusedLinearForPPO(4, group, **more), target.abs() % 5
-        return lambda h, w: torch.stack(module(h, w, ids, 0.7)), (tensor(3, 2, 4), tensor(5, 4))
+        module = impls.FusedLinearForPPO(4, group, **more)
+        return lambda h, w: torch.stack(module(h, w, target.clamp(min=0), 0.7)), (tensor(3, 2, 4), tensor(5, 4))
     options |= {"group": group, "chunk_size": 4, "reduction": "mean" if name == "linear_mean" else "none"}
     inputs = tensor(3, 2, 4), tensor(5, 4), tensor(5)
     return lambda h, w, b: impls.linear_cross_entropy(h, w, target, bias=b, **options), inputs

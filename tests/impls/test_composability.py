@@ -47,26 +47,16 @@ def test_a_hessian_vector_product_raises(name, fake_group):
 
 
 @pytest.mark.parametrize("name", calls.NAMES)
-def test_compiling_and_checkpointing_change_nothing_on_two_ranks(on_ranks, name):
+@pytest.mark.parametrize("reentrant", [False, True])
+def test_checkpointing_changes_nothing_on_two_ranks(on_ranks, name, reentrant):
     def run(rank):
         function, inputs = calls.make(name, dist.group.WORLD, init_device_mesh("cpu", (2,)))
-        right = calls.with_gradients(function, inputs)
-        torch._dynamo.reset()
-        compiled = torch.compile(function, fullgraph=True, backend="aot_eager")
-        torch.testing.assert_close(calls.with_gradients(compiled, inputs), right)
-        torch.testing.assert_close(
-            calls.with_gradients(lambda *x: checkpoint(function, *x, use_reentrant=False), inputs), right
-        )
+        result = checkpoint(function, *inputs, use_reentrant=reentrant)
+        (result * result).sum().backward()
+        got = result, tuple(each.grad for each in inputs)
+        torch.testing.assert_close(got, calls.with_gradients(function, inputs))
 
     on_ranks(2, run)
-
-
-@pytest.mark.parametrize("name", ["vocab", "linear_mean", "ppo"])
-def test_compiling_with_dynamic_shapes_and_no_group(name):
-    function, inputs = calls.make(name, None)
-    torch._dynamo.reset()
-    compiled = torch.compile(function, fullgraph=True, backend="aot_eager", dynamic=True)
-    torch.testing.assert_close(calls.with_gradients(compiled, inputs), calls.with_gradients(function, inputs))
 
 
 @pytest.mark.parametrize("backend", ["torch", "triton"])

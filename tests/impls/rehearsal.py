@@ -1,0 +1,110 @@
+"""What only a GPU run would reach, reached on CPUs: the branches of ``impls``, and Triton's compiler."""
+
+import contextlib
+import functools
+import os
+from pathlib import Path
+from unittest import mock
+
+import torch
+
+import conformance
+from conformance.adapters import ours
+from impls.kernels import backends, torch_backend
+
+
+def _addmm(accumulator, a, b, out_dtype, *, beta=1, alpha=1, out):
+    """As on CUDA, with its refusals: products of 16-bit factors are exact, and are summed in fp32."""
+    assert a.dtype == b.dtype
+    assert a.dtype in (torch.bfloat16, torch.float16)
+    assert out.dtype == out_dtype == torch.float32
+    assert out.shape == accumulator.shape == (len(a), b.shape[1])
+    return torch.addmm(accumulator, a.float(), b.float(), beta=beta, alpha=alpha, out=out)
+
+
+@contextlib.contextmanager
+def as_if_on_a_gpu(shard=None):
+    """No tensor admits to being on a CPU, and ``mm`` and ``addmm`` take ``out_dtype``."""
+    with torch.library._scoped_library("aten", "IMPL") as library:
+        library.impl("addmm.dtype_out", _addmm, "CPU")
+        library.impl("mm.dtype_out", lambda a, b, dtype, *, out: _addmm(out, a, b, dtype, beta=0, out=out), "CPU")
+        with mock.patch.object(torch.Tensor, "is_cpu", property(lambda tensor: False), create=True):
+            yield
+
+
+class _AbsentGpu:
+    """All that Triton asks of a driver before it loads a compiled kernel."""
+
+    def __init__(self, capability):
+        self.capability = capability
+
+    def get_current_target(self):
+        from triton.backends.compiler import GPUTarget
+
+        return GPUTarget("cuda", self.capability, 32)
+
+    def get_current_device(self):
+        return f"sm{self.capability}"  # only a key for Triton's caches
+
+    def get_current_stream(self, device):
+        return 0
+
+
+@contextlib.contextmanager
+def compiling_for(capability):
+    from triton.runtime import driver
+
+    active = property(lambda config: _AbsentGpu(capability))
+    with mock.patch.object(type(driver), "active", active, create=True):
+        yield
+
+
+class _Both:
+    """Triton's back end for its launches, and then torch ops for the results."""
+
+    def __getattr__(self, name):
+        from impls.kernels import triton_backend
+
+        def call(*arguments):
+            getattr(triton_backend, name)(*arguments)
+            getattr(torch_backend, name)(*arguments)
+
+        return call
+
+
+@contextlib.contextmanager
+def recording_launches():
+    """A list of the Triton back end's launches: the specialisation that Triton's own binder finds for each."""
+    import triton
+
+    launches = []
+
+    def in_place_of_compiling(*, compile, **details):
+        launches.append(compile["specialization_data"])
+        return True
+
+    with (
+        compiling_for(90),
+        mock.patch.object(triton.knobs.runtime, "jit_cache_hook", in_place_of_compiling),
+        mock.patch.object(backends, "load", return_value=_Both()),
+    ):
+        yield launches
+
+
+@contextlib.contextmanager
+def _recording_to_a_file(shard):
+    with as_if_on_a_gpu(), recording_launches() as launches:
+        yield
+    with Path(os.environ["LAUNCHES_FOLDER"], str(os.getpid())).open("a") as file:
+        file.writelines(f"{launch}\n" for launch in set(launches))
+
+
+def _declare(name, label, backend, context):
+    function, declaration = ours.LOSSES[name]
+    declare = conformance.adapter(name=f"{name}-{label}", context=context, devices={"cpu"}, **declaration)
+    return declare(functools.partial(function, backend=backend))
+
+
+for _name in ours.LOSSES:
+    globals()[_name] = _declare(_name, "as-if-on-a-gpu", "auto", as_if_on_a_gpu)
+    globals()[f"{_name}_recorded"] = _declare(_name, "recorded", "triton", _recording_to_a_file)
