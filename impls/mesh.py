@@ -142,8 +142,11 @@ def _local_temperature(temperature: Tensor, logits: DTensor, dim: int) -> Tensor
 def _roles(mesh: DeviceMesh, placements: Sequence[Placement], dim: int, width: int) -> tuple[Groups, Groups, int, bool]:
     """The groups that shard the classes and the tokens, this rank's first class, and whether it counts in a sum."""
     class_groups, token_groups, start, first_copy = [], [], 0, True
+    coordinate = mesh.get_coordinate()
+    if coordinate is None:
+        raise ValueError(f"rank {dist.get_rank()} is not in the logits' mesh")
     for index, placement in enumerate(placements):
-        size, rank = mesh.size(index), mesh.get_local_rank(index)
+        size, rank = mesh.size(index), coordinate[index]
         if size > 1 and isinstance(placement, Shard) and placement.dim != dim:
             token_groups.append(mesh.get_group(index))
             continue

@@ -5,6 +5,8 @@ from typing import Any, NamedTuple
 
 from torch.distributed.tensor import Placement, Replicate, Shard
 
+from impls.torch_internals import StridedShard
+
 LABELS = ("hard", "keepdim", "soft")
 
 
@@ -70,7 +72,7 @@ def _axis(placement: Any, ndim: int, class_axis: int | None) -> int | None:
     axis = getattr(placement, "dim")  # noqa: B009  # strided shards have it too, without being Shards
     if not -ndim <= axis < ndim:
         raise ValueError(f"{placement!r} is out of range for a tensor with {ndim} axes")
-    if type(placement) is Shard:
+    if isinstance(placement, Shard) and not isinstance(placement, StridedShard):
         return axis % ndim
     if axis % ndim == class_axis:
         raise ValueError(f"the class axis must be split into plain ranges, got {placement!r}")

@@ -39,8 +39,9 @@ class FusedLinearForPPOFunction(torch.autograd.Function):
         rows, classes = head_autograd.forward(ctx, hidden, weight, None, mine, chunk_size, hidden.is_cpu)
         loss, entropy = mine.loss(rows, classes), stats.entropy(rows)
         head_autograd.save(ctx, hidden, weight, None, mine, rows.peak, -mine.slopes(loss), mine.slopes(entropy))
+        # Compiled by torch 2.11, a result that is also an intermediate, as after an idle cast, gets no gradient.
         shape = input_ids.shape
-        return (-loss.value.view(shape)).to(hidden.dtype), entropy.value.view(shape).to(hidden.dtype, copy=True)
+        return -loss.value.view(shape).to(hidden.dtype), entropy.value.view(shape).to(hidden.dtype, copy=True)
 
     @staticmethod
     @first_order.backward

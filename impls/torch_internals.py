@@ -5,6 +5,9 @@ import operator
 
 import torch
 from torch import Tensor
+from torch.distributed.tensor.placement_types import _StridedShard
+
+StridedShard = _StridedShard  # FSDP's placement over tensor parallelism; in torch 2.8, a kind of Shard
 
 _keys_of = torch._C._dispatch_keys
 _keys_switched_on = torch._C._dispatch_tls_local_include_set

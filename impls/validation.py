@@ -1,5 +1,6 @@
 """``validate=True``: one more collective, which checks that all ranks were called alike."""
 
+import dataclasses
 import json
 import zlib
 from collections.abc import Callable
@@ -15,6 +16,7 @@ from impls.options import Options
 
 # One size on every rank, whatever its arguments: collectives of unequal sizes are undefined.
 _MESSAGE_BYTES = 4096
+_OPTIONS = [field.name for field in dataclasses.fields(Options) if field.name != "backend"]
 
 
 def agree(
@@ -35,7 +37,7 @@ def agree(
         message = _encode({"error": str(error)[:300], "type": type(error).__name__}, like.device)
         _raise_unless_alike(all_gather(message, groups))
         raise
-    facts |= {name: value for name, value in vars(options).items() if name not in facts and name != "backend"}
+    facts |= {name: getattr(options, name) for name in _OPTIONS if name not in facts}
     return validated(all_gather(_describe(facts, like.device), groups), target)
 
 

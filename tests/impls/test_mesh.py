@@ -7,6 +7,7 @@ import torch
 import torch.nn.functional as F
 from torch.distributed.device_mesh import init_device_mesh
 from torch.distributed.tensor import DTensor, Partial, Replicate, Shard, distribute_tensor
+from torch.distributed.tensor.placement_types import _StridedShard
 
 import impls
 from impls import infer_cross_entropy_placements as infer
@@ -51,6 +52,7 @@ def test_the_outputs_placements_lead_back_to_the_logits():
     [
         ({}, "give either"),
         ({"logits": [Shard(3)]}, "out of range"),
+        ({"logits": [_StridedShard(2, split_factor=2)]}, "plain ranges"),
         ({"logits": [R], "dim": 3}, "dim 3"),
         ({"loss": [Shard(0)], "softmax": [Shard(1)]}, "cannot shard both"),
     ],
