@@ -32,7 +32,7 @@ class Head:
         for name, tensor in (("the hidden states", hidden), ("the weight", weight), ("the bias", bias)):
             check_memory(name, tensor)
         self._work = working_dtype(dtype)
-        self._factor = self._work if hidden.is_cpu else dtype
+        self._factor = dtype if _has_wide_products(hidden, dtype) else self._work
         self._hidden, self._weight, self._bias = hidden, weight.to(self._factor), bias
         self._chunk_size, self._needs = chunk_size, needs
         self.gradients = empty_gradients(hidden, weight, dtype, needs)
@@ -71,9 +71,18 @@ class Head:
             if self._factor == self._work:
                 out.addmm_(a, b) if add else torch.mm(a, b, out=out)
             elif add:
-                out += torch.mm(a, b, out_dtype=self._work)
+                torch.addmm(out, a, b, out_dtype=self._work, out=out)
             else:
                 torch.mm(a, b, out_dtype=self._work, out=out)
+
+
+def _has_wide_products(like: Tensor, dtype: torch.dtype) -> bool:
+    """Whether ``mm`` gives fp32 from factors of this dtype. ROCm may refuse, and so does CUDA for bf16 before sm80."""
+    if like.device.type == "cuda":
+        return not torch.version.hip and (
+            dtype != torch.bfloat16 or torch.cuda.get_device_capability(like.device)[0] >= 8
+        )
+    return not like.is_cpu and like.device.type in ("cpu", "meta")  # a stand-in for a GPU
 
 
 def empty_gradients(hidden: Tensor, weight: Tensor, dtype: torch.dtype, needs: Sequence[bool]) -> list[Tensor]:

@@ -54,7 +54,7 @@ def row_grad(rows: Rows, peak: Tensor, coefficients: Tensor, out: Tensor, chain:
 
 def prefer_huge_pages(fresh: Tensor) -> None:
     """A hint for a CPU tensor that has not been written to yet."""
-    if fresh.is_cpu and fresh.nbytes >= _HUGE_OUTPUT and library() is not None:
+    if fresh.device.type == "cpu" and fresh.nbytes >= _HUGE_OUTPUT and library() is not None:
         storage = fresh.untyped_storage()
         _library().prefer_huge_pages(storage.data_ptr(), storage.nbytes())
 

@@ -60,7 +60,6 @@ def row_grad(rows: Rows, peak: Tensor, coefficients: Tensor, out: Tensor, chain:
             out=out,
             **_strides("out", out),
             CHAIN=chain and rows.softcap is not None,
-            ROUND_BF16=INTERPRETED and out.dtype == torch.bfloat16,
         )
 
 

@@ -71,14 +71,6 @@ def _scales(inverse_temperature, softcap, row, live, WORK: tl.constexpr):
 
 
 @triton.jit
-def _round_to_bf16(x):
-    """Round to nearest even by hand: the interpreter's own conversion truncates."""
-    bits = x.to(tl.uint32, bitcast=True)
-    rounded = tl.where(x == x, (bits + 0x7FFF + ((bits >> 16) & 1)) >> 16, 0x7FC0)
-    return rounded.to(tl.uint16).to(tl.bfloat16, bitcast=True)
-
-
-@triton.jit
 def _weights(weights, w_rows, w_step, col, mask, WORK: tl.constexpr):
     w = mask.to(WORK)
     if weights is not None:
@@ -190,7 +182,7 @@ def join_kernel(
 @triton.jit
 def _write_gradient(
     source, destination, mask, is_target, w, per_row, softcap,
-    SPREAD: tl.constexpr, MOMENT: tl.constexpr, CHAIN: tl.constexpr, ROUND_BF16: tl.constexpr,
+    SPREAD: tl.constexpr, MOMENT: tl.constexpr, CHAIN: tl.constexpr,
 ):  # fmt: skip
     peak, inside, outside, on_exp, on_target, on_weight, on_moment = per_row
     y = tl.load(source, mask, 0.0).to(peak.dtype)
@@ -207,17 +199,14 @@ def _write_gradient(
     if CHAIN:
         grad *= (1.0 - tanh) * (1.0 + tanh)
     grad = tl.where((on_exp == 0) & (on_target == 0) & (on_weight == 0) & (on_moment == 0), 0.0, grad)
-    if ROUND_BF16:
-        tl.store(destination, _round_to_bf16(grad), mask)
-    else:
-        tl.store(destination, grad, mask)
+    tl.store(destination, grad, mask)
 
 
 @triton.jit
 def grad_kernel(
     logits, column, weights, inverse_temperature, softcap, peaks, coefficients, out,
     rows, inner, width, steps, x_outer, x_inner, x_step, w_outer, w_inner, w_step, out_outer, out_inner, out_step,
-    SPREAD: tl.constexpr, MOMENT: tl.constexpr, CHAIN: tl.constexpr, ROUND_BF16: tl.constexpr,
+    SPREAD: tl.constexpr, MOMENT: tl.constexpr, CHAIN: tl.constexpr,
     WORK: tl.constexpr, ROWS: tl.constexpr, BLOCK: tl.constexpr, VECTOR: tl.constexpr,
 ):  # fmt: skip
     row = tl.program_id(0).to(tl.int64) * ROWS + tl.arange(0, ROWS)
@@ -245,7 +234,7 @@ def grad_kernel(
         w_ends = _weights(weights, w_rows, w_step, ends + head, mine, WORK)
         _write_gradient(
             x_body + ends, out_body + ends, mine, ends == at, w_ends, per_row, softcap,
-            SPREAD, MOMENT, CHAIN, ROUND_BF16,
+            SPREAD, MOMENT, CHAIN,
         )  # fmt: skip
     for step in range(steps):
         col = (tl.program_id(1) * steps + step) * BLOCK + tl.arange(0, BLOCK)[None, :]
@@ -253,5 +242,5 @@ def grad_kernel(
         w = _weights(weights, w_rows, w_step, col + head, mask, WORK)
         _write_gradient(
             x_body + col.to(tl.int64) * x_step, out_body + col.to(tl.int64) * out_step, mask, col == at, w, per_row,
-            softcap, SPREAD, MOMENT, CHAIN, ROUND_BF16,
+            softcap, SPREAD, MOMENT, CHAIN,
         )  # fmt: skip

@@ -7,6 +7,7 @@ import impls
 
 NAMES = ["vocab", "sequence", "linear", "linear_mean", "ppo", "mesh"]
 TARGET = torch.tensor([[0, 4], [-100, 1], [2, 3]])
+BAD_TARGET = torch.tensor([[0, 4], [-100, 1], [2, 99]])
 
 
 def make(name, group, mesh=None, device="cpu", dtype=torch.float64, target=TARGET, **more):

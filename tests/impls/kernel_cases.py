@@ -1,8 +1,7 @@
-"""Random rows on which a back end must agree with torch ops in fp64. Run as a script, it tries one back end."""
+"""Random rows on which a back end must agree with torch ops in fp64."""
 
 import math
 import random
-import sys
 
 import torch
 
@@ -33,7 +32,3 @@ def agree_on_random_rows(backend, trials, seed=0):
         grad = kernels.row_grad(logits, *rows, backend, stats[0], *backward)
         right = kernels.row_grad(logits.double(), *rows, "torch", right[0], *backward)
         torch.testing.assert_close(grad.double(), right, rtol=max(2e-5, torch.finfo(dtype).eps), atol=2e-5)
-
-
-if __name__ == "__main__":
-    agree_on_random_rows(sys.argv[1], int(sys.argv[2]))

@@ -12,6 +12,8 @@ import conformance
 from conformance.adapters import ours
 from impls.kernels import backends, torch_backend
 
+NAMES = list(ours.LOSSES)
+
 
 def _addmm(accumulator, a, b, out_dtype, *, beta=1, alpha=1, out):
     """As on CUDA, with its refusals: products of 16-bit factors are exact, and are summed in fp32."""
@@ -73,7 +75,7 @@ class _Both:
 
 
 @contextlib.contextmanager
-def recording_launches():
+def recording_launches(capability=90):
     """A list of the Triton back end's launches: the specialisation that Triton's own binder finds for each."""
     import triton
 
@@ -84,7 +86,7 @@ def recording_launches():
         return True
 
     with (
-        compiling_for(90),
+        compiling_for(capability),
         mock.patch.object(triton.knobs.runtime, "jit_cache_hook", in_place_of_compiling),
         mock.patch.object(backends, "load", return_value=_Both()),
     ):
@@ -105,6 +107,6 @@ def _declare(name, label, backend, context):
     return declare(functools.partial(function, backend=backend))
 
 
-for _name in ours.LOSSES:
+for _name in NAMES:
     globals()[_name] = _declare(_name, "as-if-on-a-gpu", "auto", as_if_on_a_gpu)
     globals()[f"{_name}_recorded"] = _declare(_name, "recorded", "triton", _recording_to_a_file)

@@ -11,8 +11,6 @@ import impls
 from tests.impls import calls
 from tests.impls.rehearsal import as_if_on_a_gpu
 
-BAD_TARGET = torch.tensor([[0, 4], [-100, 1], [2, 99]])
-
 
 def compiled(function, backend="inductor", **keywords):
     torch._dynamo.reset()
@@ -60,7 +58,7 @@ def test_inductor_keeps_the_results_and_the_check_of_class_ids(on_ranks, name, o
         with as_if_on_a_gpu() if on_gpu else contextlib.nullcontext():
             function = compiled(function)
             torch.testing.assert_close(calls.with_gradients(function, inputs), right)
-            target.copy_(BAD_TARGET)
+            target.copy_(calls.BAD_TARGET)
             refuses(function, inputs, "class id 99", on_gpu)
 
     on_ranks(2, run)

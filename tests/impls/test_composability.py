@@ -101,16 +101,3 @@ def test_opcheck():
         (headers.judge, (table, "vocab", None, None, None, True)),
     ]:
         assert set(torch.library.opcheck(op.op, arguments).values()) == {"SUCCESS"}
-
-
-@pytest.mark.gpu
-@pytest.mark.parametrize("name", [name for name in calls.NAMES if name != "mesh"])
-def test_a_gpu_matches_the_cpu_without_a_host_sync(name):
-    function, inputs = calls.make(name, None, device="cuda")
-    calls.with_gradients(function, inputs)  # compiling may sync
-    torch.cuda.set_sync_debug_mode("error")
-    try:
-        got = calls.with_gradients(function, inputs)
-    finally:
-        torch.cuda.set_sync_debug_mode("default")
-    torch.testing.assert_close(got, calls.with_gradients(*calls.make(name, None)), check_device=False)

@@ -7,7 +7,7 @@ import pytest
 import torch
 import torch.distributed as dist
 import torch.nn.functional as F
-from torch.utils._python_dispatch import TorchDispatchMode
+from torch.profiler import profile
 
 import impls
 
@@ -147,29 +147,20 @@ def test_modes_give_the_plain_loss(mode):
     assert [loss.item() for loss in losses] == pytest.approx([0.720095] * 3)
 
 
-class Sizes(TorchDispatchMode):
-    """The size in bytes of every storage that an op returns."""
-
-    def __init__(self):
-        super().__init__()
-        self.storages = {}
-
-    def __torch_dispatch__(self, op, types, args=(), kwargs=None):
-        result = op(*args, **(kwargs or {}))
-        for tensor in result if isinstance(result, tuple | list) else [result]:
-            if torch.is_tensor(tensor):
-                self.storages[tensor.untyped_storage().data_ptr()] = tensor.untyped_storage().nbytes()
-        return result
-
-
-def test_nothing_of_the_logits_size_is_made_or_saved():
-    logits = torch.randn(8, 4, 50257).transpose(0, 1).requires_grad_()
-    saved = []
-    with Sizes() as made, torch.autograd.graph.saved_tensors_hooks(lambda t: saved.append(t) or t, lambda t: t):
-        impls.vocab_parallel_cross_entropy(logits, torch.randint(50257, (4, 8)), 0.1)
-    made.storages.pop(logits.data_ptr(), None)
-    assert max(made.storages.values()) < logits.nbytes / 100
-    assert [tensor.data_ptr() for tensor in saved if tensor.numel() > 1000] == [logits.data_ptr()]
+@pytest.mark.parametrize("backend", ["auto", "torch"])
+def test_nothing_of_the_logits_size_is_made_or_saved(backend):
+    """The profiler hears from the allocator, so it sees inside an op, which a dispatch mode does not."""
+    logits = torch.randn(32, 8, 50257).transpose(0, 1).requires_grad_()
+    target, saved = torch.randint(50257, (8, 32)), []
+    with (
+        profile(profile_memory=True) as recorded,
+        torch.autograd.graph.saved_tensors_hooks(lambda t: saved.append(t) or t, lambda t: t),
+    ):
+        loss = impls.vocab_parallel_cross_entropy(logits, target, 0.1, backend=backend)
+    changes = [event.self_cpu_memory_usage for event in recorded.events()]
+    assert 0 < max(changes) < logits.nbytes / 100  # the largest allocation
+    assert loss.nbytes <= sum(changes) < logits.nbytes / 100  # what is still held
+    assert [tensor.data_ptr() for tensor in saved if tensor.numel() > 50257] == [logits.data_ptr()]
 
 
 @pytest.mark.skipif(not os.environ.get("XENT_HUGE"), reason="takes 9 GiB: set XENT_HUGE=1")

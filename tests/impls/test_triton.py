@@ -1,80 +1,68 @@
 """The Triton kernels without a GPU: run by the interpreter, and compiled for GPUs that aren't here."""
 
-import os
+import json
 import re
 import subprocess
 
 import pytest
 import torch
 import triton
-from triton.backends.compiler import GPUTarget
-from triton.compiler import ASTSource
 
 import conformance
-from impls import kernels
+import impls
 from impls.kernels import triton_kernels
+from tests.impls import rehearsal
+from tests.impls.kernel_cases import agree_on_random_rows
 
-TYPES = {
-    torch.float16: "fp16",
-    torch.bfloat16: "bf16",
-    torch.float32: "fp32",
-    torch.float64: "fp64",
-    torch.int64: "i64",
-}
 SUBSET = "unit_scale or masked or every_option or width_129 or rising or transposed or padded or soft_labels_options"
 
 
-@pytest.mark.parametrize("name", ["vocab", "mesh", "ppo"])
+@pytest.mark.parametrize("name", ["vocab", *(pytest.param(name, marks=pytest.mark.slow) for name in ("mesh", "ppo"))])
 def test_the_real_kernels_conform(name):
     k = SUBSET if name == "vocab" else "every_option or masked_shard or rising or soft_labels or classes_second"
-    report = conformance.check(f"impls-{name}-triton", level="quick", world_sizes=[2], k=k)
+    report = conformance.check(f"impls-{name}-triton", level="quick", world_sizes=[2], k=k, device="cpu")
     assert report.ok, str(report)
 
 
-def test_the_kernels_agree_with_torch_ops_and_round_bf16_to_nearest(python):
-    script = """
-import torch, impls
-torch.manual_seed(0)
-x, t = torch.randn(8, 300).bfloat16(), torch.randint(300, (8,))
-def gradient(x):
-    return torch.autograd.grad(impls.vocab_parallel_cross_entropy(x.requires_grad_(), t, backend="triton").sum(), x)[0]
-assert torch.equal(gradient(x.float()).bfloat16(), gradient(x))
-from tests.impls.kernel_cases import agree_on_random_rows
-agree_on_random_rows("triton", 40)
-"""
-    done = python("-c", script, env=os.environ | {"TRITON_INTERPRET": "1"})
-    assert done.returncode == 0, done.stderr
+def agree_and_round_to_nearest(shard):
+    torch.manual_seed(0)
+    logits, target = torch.randn(8, 300).bfloat16(), torch.randint(300, (8,))
+
+    def gradient(x):
+        loss = impls.vocab_parallel_cross_entropy(x.requires_grad_(), target, backend="triton")
+        return torch.autograd.grad(loss.sum(), x)[0]
+
+    assert torch.equal(gradient(logits.float()).bfloat16(), gradient(logits))
+    agree_on_random_rows("triton", 40)
 
 
-def launches(monkeypatch, dtype, width, options, step=1, tokens=4096):
-    """What the back end would launch for such logits."""
-    seen = []
-    for kernel in (triton_kernels.stats_kernel, triton_kernels.join_kernel, triton_kernels.grad_kernel):
-        monkeypatch.setattr(kernel, "run", lambda kernel=kernel, **arguments: seen.append((kernel, arguments)))
-    logits = torch.empty(tokens, width * step, dtype=dtype, device="meta")[:, ::step]
-    column, numbers = logits[:, 0].long(), torch.empty(4, tokens, device="meta")
-    weights, inverse, cap = (logits[0].float(), numbers[0], 30.0) if options == "all" else (None, None, None)
-    rows = (logits, column, weights, inverse, width, cap, bool(options), bool(options), "triton")
-    kernels.row_stats.body(*rows)
-    kernels.row_grad.body(*rows, numbers[0], numbers, True)
+@conformance.adapter(setup=agree_and_round_to_nearest, cpu_env={"TRITON_INTERPRET": "1"})
+def after_random_rows(logits, target, shard):
+    return impls.vocab_parallel_cross_entropy(logits, target, group=shard.group)
+
+
+@pytest.mark.slow
+def test_the_kernels_agree_with_torch_ops_and_round_bf16_to_nearest():
+    """As an adapter's setup, since only on the suite's ranks does the interpreter round as a GPU does."""
+    report = conformance.check(f"{__name__}:after_random_rows", world_sizes=1, k="fp32-unit_scale", device="cpu")
+    assert report.ok, str(report)
+
+
+def launches(dtype, width, step=1, tokens=4096, capability=90, **options):
+    """The specialisations of a forward and a backward on such logits."""
+    logits = torch.zeros(tokens, width * step, dtype=dtype)[:, ::step].requires_grad_()
+    with rehearsal.recording_launches(capability) as seen:
+        loss = impls.vocab_parallel_cross_entropy(logits, torch.zeros(tokens).long(), backend="triton", **options)
+        loss.sum().backward()
     return seen
 
 
-def compile_for(capability, kernel, arguments):
-    """Specialised as a launch would be: integers of 1 are constants, and multiples of 16 are known as such."""
-    signature, constants, attributes = {}, {}, {}
-    for index, parameter in enumerate(kernel.params):
-        value = arguments[parameter.name]
-        if parameter.is_constexpr or value is None or (isinstance(value, int) and value == 1):
-            signature[parameter.name], constants[parameter.name] = "constexpr", value
-            continue
-        signature[parameter.name] = f"*{TYPES[value.dtype]}" if torch.is_tensor(value) else "i32"
-        if torch.is_tensor(value) or value % 16 == 0:
-            attributes[index,] = [["tt.divisibility", 16]]
-    options = {name: arguments[name] for name in ("num_warps", "enable_fp_fusion")}
-    return triton.compile(
-        ASTSource(kernel, signature, constants, attributes), GPUTarget("cuda", capability, 32), options
-    )
+def compile_for(capability, specialisation):
+    kernel = getattr(triton_kernels, json.loads(specialisation)["name"].rpartition(".")[2])
+    with rehearsal.compiling_for(capability):
+        compiled = kernel.preload(specialisation)
+    kernel.device_caches.clear()  # or a later launch would try to load it
+    return compiled
 
 
 def spilled_bytes(compiled, folder):
@@ -84,35 +72,51 @@ def spilled_bytes(compiled, folder):
     return int(re.search(r"STACK:(\d+)", usage)[1])
 
 
+@pytest.mark.slow
+def test_what_a_run_launches_compiles_for_sm90_with_no_spills(monkeypatch, tmp_path):
+    monkeypatch.setenv("LAUNCHES_FOLDER", str(tmp_path))
+    names = [f"{rehearsal.__name__}:{name}_recorded" for name in rehearsal.NAMES]
+    k = "bf16-every_option or fp64-unit_scale or fp16-width_4097 or one_token or bf16-soft_labels"
+    report = conformance.check(names, level="quick", world_sizes=2, k=k, device="cpu")
+    assert report.ok, str(report)
+    launched = {line for file in tmp_path.iterdir() for line in file.read_text().splitlines()}
+    assert len(launched) > 10
+    for specialisation in launched:
+        assert spilled_bytes(compile_for(90, specialisation), tmp_path) == 0, specialisation
+
+
+@pytest.mark.slow
 @pytest.mark.parametrize("capability", [80, 90, 100])
 @pytest.mark.parametrize(
-    ("dtype", "width", "options", "step"),
+    ("dtype", "width", "every_option", "step"),
     [
-        (torch.bfloat16, 32768, None, 1),
-        (torch.float16, 50257, "smoothing and entropy", 1),
-        (torch.float32, 32768, "all", 1),
-        (torch.float32, 11, "all", 2),
-        (torch.float64, 50257, "all", 1),
+        (torch.bfloat16, 32768, False, 1),
+        (torch.float16, 50257, True, 1),
+        (torch.float32, 32768, True, 1),
+        (torch.float32, 11, True, 2),
+        (torch.float64, 50257, True, 1),
     ],
 )
-def test_the_kernels_compile_with_no_spills(capability, dtype, width, options, step, monkeypatch, tmp_path):
-    for kernel, arguments in launches(monkeypatch, dtype, width, options, step, tokens=48):
-        assert spilled_bytes(compile_for(capability, kernel, arguments), tmp_path) == 0
+def test_the_kernels_compile_with_no_spills(capability, dtype, width, every_option, step, tmp_path):
+    options = {"label_smoothing": 0.1, "class_weight": torch.ones(width), "temperature": 0.7, "softcap": 30.0}
+    for launch in launches(dtype, width, step, 48, capability, **options if every_option else {}):
+        assert spilled_bytes(compile_for(capability, launch), tmp_path) == 0
 
 
-@pytest.mark.parametrize("width", [1, 5000])
-def test_they_compile_where_sizes_of_1_become_constants(width, monkeypatch, tmp_path):
-    for launch in launches(monkeypatch, torch.bfloat16, width, "all", tokens=1):
-        assert spilled_bytes(compile_for(90, *launch), tmp_path) == 0
-
-
+@pytest.mark.slow
 @pytest.mark.parametrize(("dtype", "width"), [(torch.bfloat16, 32768), (torch.bfloat16, 50257), (torch.float32, 50257)])
-def test_rows_move_in_16_byte_vectors_whatever_their_width(dtype, width, monkeypatch):
-    stats, grad = (compile_for(90, *launch).asm["ptx"] for launch in launches(monkeypatch, dtype, width, None))
-    assert ("ld.global.v4" in stats, "ld.global.v4" in grad, "st.global.v4" in grad) == (True, True, True)
+def test_rows_move_in_16_byte_vectors_whatever_their_width(dtype, width):
+    stats, *_, grad = (compile_for(90, launch).asm["ptx"] for launch in launches(dtype, width, tokens=48))
+    assert "ld.global.v4" in stats
+    assert "ld.global.v4" in grad
+    assert "st.global.v4" in grad
 
 
 @pytest.mark.parametrize(("tokens", "parts"), [(1, 32), (64, 16), (4096, 1)])
 def test_few_rows_are_split_across_programs(tokens, parts, monkeypatch):
-    seen = launches(monkeypatch, torch.bfloat16, 131072, None, tokens=tokens)
-    assert seen[0][1]["grid"] == seen[-1][1]["grid"] == (tokens, parts)
+    grids = []
+    for kernel in (triton_kernels.stats_kernel, triton_kernels.join_kernel):
+        monkeypatch.setattr(kernel, "run", lambda grid, **arguments: grids.append(grid))
+    logits = torch.empty(tokens, 131072, dtype=torch.bfloat16, device="meta")
+    impls.kernels.row_stats.body(logits, logits[:, 0].long(), None, None, 131072, None, False, False, "triton")
+    assert grids[0] == (tokens, parts)

@@ -1,0 +1,27 @@
+"""The branches that only a GPU takes, through the suite on CPUs."""
+
+import pytest
+import torch
+
+import conformance
+import impls
+from tests.impls import rehearsal
+
+
+def test_the_rehearsal_reaches_the_nan_path_and_the_16_bit_products():
+    hidden, weight = torch.ones(3, 4, dtype=torch.bfloat16), torch.ones(5, 4, dtype=torch.bfloat16, requires_grad=True)
+    with rehearsal.as_if_on_a_gpu(), torch.profiler.profile(record_shapes=True) as recorded:
+        loss = impls.linear_cross_entropy(hidden, weight, torch.tensor([0, 1, 5]))
+    assert loss.isnan().all()
+    assert [event.input_dtypes[:2] for event in recorded.events() if event.name == "aten::mm"] == [
+        ["c10::BFloat16"] * 2
+    ]
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("name", rehearsal.NAMES)
+def test_they_conform(name):
+    report = conformance.check(
+        f"{rehearsal.__name__}:{name}", level="quick", world_sizes=[1, 2], strict=True, device="cpu"
+    )
+    assert report.ok, str(report)
