@@ -27,6 +27,22 @@ def backward(body: Callable[..., Gradients]) -> Callable[..., Gradients]:
     return guarded
 
 
+def only(tensor: Tensor) -> Tensor:
+    """The same tensor, whose gradient raises if it is differentiated."""
+    return _Only.apply(tensor) if tensor.requires_grad and not torch.compiler.is_compiling() else tensor
+
+
+class _Only(torch.autograd.Function):
+    @staticmethod
+    def forward(ctx: Any, tensor: Tensor) -> Tensor:
+        ctx.save_for_backward(tensor)
+        return tensor.view_as(tensor)
+
+    @staticmethod
+    def backward(ctx: Any, gradient: Tensor) -> Tensor:
+        return _Final.apply(gradient, *ctx.saved_tensors) if torch.is_grad_enabled() else gradient
+
+
 class _Final(torch.autograd.Function):
     @staticmethod
     def forward(ctx: Any, gradient: Tensor, *sources: Tensor | None) -> Tensor:

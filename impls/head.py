@@ -82,7 +82,7 @@ def _has_wide_products(like: Tensor, dtype: torch.dtype) -> bool:
         return not torch.version.hip and (
             dtype != torch.bfloat16 or torch.cuda.get_device_capability(like.device)[0] >= 8
         )
-    return not like.is_cpu and like.device.type in ("cpu", "meta")  # a stand-in for a GPU
+    return like.device.type == "cpu" and not like.is_cpu  # a rehearsal of a GPU
 
 
 def empty_gradients(hidden: Tensor, weight: Tensor, dtype: torch.dtype, needs: Sequence[bool]) -> list[Tensor]:

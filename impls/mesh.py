@@ -9,7 +9,7 @@ from torch import Tensor
 from torch.distributed.device_mesh import DeviceMesh
 from torch.distributed.tensor import DTensor, Placement, Replicate, Shard
 
-from impls import headers, kernels, shard, stats, token_losses, token_shards
+from impls import first_order, headers, kernels, shard, stats, token_losses, token_shards
 from impls.groups import Groups
 from impls.kernels.interface import working_dtype
 from impls.options import Options, check_constant, check_rows
@@ -58,7 +58,8 @@ def mesh_cross_entropy(
         logits.ndim, logits=logits.placements, dim=dim, labels=labels, reduction=reduction
     )
     mesh, dim = logits.device_mesh, dim % logits.ndim
-    local = _local(logits, mesh, plan.logits).movedim(dim, -1)
+    # Up to torch 2.11 at least, to_local's backward cuts the graph, and the refusal of a second derivative with it.
+    local = _local(first_order.only(logits), mesh, plan.logits).movedim(dim, -1)
     given = _local(target, mesh, plan.target)
     if isinstance(class_weight, DTensor):
         class_weight = class_weight.full_tensor()

@@ -59,6 +59,7 @@ def test_checkpointing_changes_nothing_on_two_ranks(on_ranks, name, reentrant):
     on_ranks(2, run)
 
 
+@pytest.mark.skipif(torch.__version__ < "2.9", reason="torch 2.8 has no collectives for meta tensors")
 @pytest.mark.parametrize("backend", ["torch", "triton"])
 @pytest.mark.parametrize("name", [name for name in calls.NAMES if name != "mesh"])
 def test_the_gpu_path_has_no_host_sync_and_no_stray_tensor(name, backend, fake_group):

@@ -1,5 +1,7 @@
 """The branches that only a GPU takes, through the suite on CPUs."""
 
+from unittest import mock
+
 import pytest
 import torch
 
@@ -10,12 +12,10 @@ from tests.impls import rehearsal
 
 def test_the_rehearsal_reaches_the_nan_path_and_the_16_bit_products():
     hidden, weight = torch.ones(3, 4, dtype=torch.bfloat16), torch.ones(5, 4, dtype=torch.bfloat16, requires_grad=True)
-    with rehearsal.as_if_on_a_gpu(), torch.profiler.profile(record_shapes=True) as recorded:
+    with rehearsal.as_if_on_a_gpu(), mock.patch.object(torch, "mm", wraps=torch.mm) as product:
         loss = impls.linear_cross_entropy(hidden, weight, torch.tensor([0, 1, 5]))
     assert loss.isnan().all()
-    assert [event.input_dtypes[:2] for event in recorded.events() if event.name == "aten::mm"] == [
-        ["c10::BFloat16"] * 2
-    ]
+    assert product.call_args.kwargs["out_dtype"] == torch.float32
 
 
 @pytest.mark.slow
