@@ -6,9 +6,9 @@ import torch
 from torch import Tensor
 from torch.distributed import ProcessGroup
 
-from impls import first_order, groups, head_autograd, kernels, shard, token_losses, validation
-from impls.head import Head
+from impls import first_order, groups, kernels, linear_autograd, logits_autograd, shard, validation
 from impls.kernels.interface import working_dtype
+from impls.linear_chunks import Head
 from impls.options import Options, check_integer
 from impls.shard import ClassShard
 
@@ -54,7 +54,7 @@ def linear_cross_entropy(
     )
 
     def check() -> dict[str, object]:
-        head_autograd.check_head(hidden, weight, bias, target, chunk_size)
+        linear_autograd.check_head(hidden, weight, bias, target, chunk_size)
         check_integer("vocab_start", vocab_start)
         options.check(hidden, None if ranks else len(weight))
         needs_grad = hidden.requires_grad and torch.is_grad_enabled()
@@ -79,15 +79,15 @@ class _Recomputed(torch.autograd.Function):
     def forward(
         ctx: Any, hidden: Tensor, weight: Tensor, bias: Tensor | None, mine: ClassShard, chunk_size: int, loud: bool
     ) -> Tensor:
-        rows, classes = head_autograd.forward(ctx, hidden, weight, bias, mine, chunk_size, loud)
+        rows, classes = linear_autograd.forward(ctx, hidden, weight, bias, mine, chunk_size, loud)
         loss = mine.loss(rows, classes)
-        head_autograd.save(ctx, hidden, weight, bias, mine, rows.peak, mine.slopes(loss))
+        linear_autograd.save(ctx, hidden, weight, bias, mine, rows.peak, mine.slopes(loss))
         return loss.value
 
     @staticmethod
     @first_order.backward
     def backward(ctx: Any, saved: tuple[Any, ...], upstream: Tensor) -> tuple[Tensor | None, ...]:
-        return *head_autograd.backward(ctx, saved, list(ctx.needs_input_grad[:3]), upstream), None, None, None
+        return *linear_autograd.backward(ctx, saved, list(ctx.needs_input_grad[:3]), upstream), None, None, None
 
 
 class _SummedAtOnce(torch.autograd.Function):
@@ -97,12 +97,12 @@ class _SummedAtOnce(torch.autograd.Function):
     def forward(
         ctx: Any, hidden: Tensor, weight: Tensor, bias: Tensor | None, mine: ClassShard, chunk_size: int, loud: bool
     ) -> Tensor:
-        needs, dtype = ctx.needs_input_grad[:3], head_autograd.product_dtype(hidden)
-        head = Head(head_autograd.flat(hidden), weight, bias, dtype, chunk_size, needs)
+        needs, dtype = ctx.needs_input_grad[:3], linear_autograd.product_dtype(hidden)
+        head = Head(linear_autograd.flat(hidden), weight, bias, dtype, chunk_size, needs)
         total = hidden.new_zeros((), dtype=torch.float64)
         for tokens, logits in head.chunks():
             part = mine.tokens(tokens)
-            rows, classes = token_losses.merged_rows(logits, part, loud)
+            rows, classes = logits_autograd.merged_rows(logits, part, loud)
             loss = part.loss(rows, classes)
             total += loss.value.sum()
             arguments: Any = (logits, *part.tensors(), *part.settings(), rows.peak, part.slopes(loss), True)

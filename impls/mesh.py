@@ -9,7 +9,7 @@ from torch import Tensor
 from torch.distributed.device_mesh import DeviceMesh
 from torch.distributed.tensor import DTensor, Placement, Replicate, Shard
 
-from impls import first_order, headers, kernels, shard, stats, token_losses, token_shards
+from impls import first_order, headers, kernels, logits_autograd, shard, stats, token_shards
 from impls.groups import Groups
 from impls.kernels.interface import working_dtype
 from impls.options import Options, check_constant, check_rows
@@ -81,12 +81,12 @@ def mesh_cross_entropy(
 
     # While a collective over the tokens is still to come, a rank must not raise alone.
     spans_ranks = reduction != "none" and len(token_groups) > 0
-    rows, counted = token_losses.merged_rows(local, mine, loud=local.is_cpu and not spans_ranks)
+    rows, counted = logits_autograd.merged_rows(local, mine, loud=local.is_cpu and not spans_ranks)
     if labels == "soft":
         output = stats.loss(rows, None, torch.ones_like(counted), z_loss, mine.kept)
     else:
         output = mine.loss(rows, counted)
-    loss = token_losses.attach(local, mine, rows, output, overwrite=False)
+    loss = logits_autograd.attach(local, mine, rows, output, overwrite=False)
     if spans_ranks:
         loss, all_headers = token_shards.reduce_across(loss, mine, mine.header(0, 0), token_groups, counts)
         counted = headers.judge(all_headers, "", None, classes, None, local.is_cpu)

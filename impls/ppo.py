@@ -6,7 +6,7 @@ import torch
 from torch import Tensor
 from torch.distributed import ProcessGroup
 
-from impls import first_order, groups, head_autograd, shard, stats
+from impls import first_order, groups, linear_autograd, shard, stats
 from impls.options import Options, check_integer
 
 
@@ -28,7 +28,7 @@ class FusedLinearForPPOFunction(torch.autograd.Function):
     ) -> tuple[Tensor, Tensor]:
         hidden, weight, ranks = hidden_states, vocab_weights, groups.explicit(group)
         options = Options(ignore_index=None, vocab_size=vocab_size, temperature=temperature, backend=backend)
-        head_autograd.check_head(hidden, weight, None, input_ids, chunk_size)
+        linear_autograd.check_head(hidden, weight, None, input_ids, chunk_size)
         check_integer("vocab_start", vocab_start)
         options.check(hidden, None if ranks else len(weight))
         if isinstance(temperature, Tensor) and temperature.requires_grad:
@@ -36,9 +36,9 @@ class FusedLinearForPPOFunction(torch.autograd.Function):
 
         start = groups.shard_start(ranks, len(weight), vocab_start)
         mine = shard.describe(input_ids.flatten(), options, ranks, start, len(weight), moment=True)
-        rows, classes = head_autograd.forward(ctx, hidden, weight, None, mine, chunk_size, hidden.is_cpu)
+        rows, classes = linear_autograd.forward(ctx, hidden, weight, None, mine, chunk_size, hidden.is_cpu)
         loss, entropy = mine.loss(rows, classes), stats.entropy(rows)
-        head_autograd.save(ctx, hidden, weight, None, mine, rows.peak, -mine.slopes(loss), mine.slopes(entropy))
+        linear_autograd.save(ctx, hidden, weight, None, mine, rows.peak, -mine.slopes(loss), mine.slopes(entropy))
         # Compiled by torch 2.11, a result that is also an intermediate, as after an idle cast, gets no gradient.
         shape = input_ids.shape
         return -loss.value.view(shape).to(hidden.dtype), entropy.value.view(shape).to(hidden.dtype, copy=True)
@@ -49,7 +49,7 @@ class FusedLinearForPPOFunction(torch.autograd.Function):
         ctx: Any, saved: tuple[Any, ...], to_log_probs: Tensor, to_entropy: Tensor
     ) -> tuple[Tensor | None, ...]:
         needs = [*ctx.needs_input_grad[:2], False]
-        to_hidden, to_weight, _ = head_autograd.backward(ctx, saved, needs, to_log_probs, to_entropy)
+        to_hidden, to_weight, _ = linear_autograd.backward(ctx, saved, needs, to_log_probs, to_entropy)
         return to_hidden, to_weight, *[None] * (len(ctx.needs_input_grad) - 2)
 
 

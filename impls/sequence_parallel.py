@@ -6,8 +6,8 @@ from torch.distributed import ProcessGroup
 
 from impls import groups, headers, shard, token_shards, validation
 from impls.kernels.interface import working_dtype
+from impls.logits_autograd import token_losses
 from impls.options import Options, check_integer, check_rows
-from impls.token_losses import token_losses
 
 
 def vocab_sequence_parallel_cross_entropy(

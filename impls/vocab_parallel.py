@@ -7,8 +7,8 @@ from torch.distributed import ProcessGroup
 
 from impls import groups, shard, validation
 from impls.kernels.interface import working_dtype
+from impls.logits_autograd import token_losses
 from impls.options import Options, check_integer, check_rows
-from impls.token_losses import token_losses
 
 
 def vocab_parallel_cross_entropy(

@@ -7,7 +7,7 @@ from torch.distributed.device_mesh import init_device_mesh
 from torch.testing._internal.distributed.fake_pg import FakeStore
 from torch.utils.checkpoint import checkpoint
 
-from impls import head, headers, kernels
+from impls import headers, kernels, linear_chunks
 from tests.impls import calls
 
 
@@ -81,7 +81,9 @@ def test_nor_do_the_ops_insides(backend, monkeypatch):
     column, per_token = torch.empty(6, device="meta", dtype=torch.long), torch.empty(4, 6, device="meta").double()
     rows = (column, weight[:, 0], per_token[0], 7, 3.0, True, True, backend)
     assert kernels.row_stats.body(hidden @ weight.T, *rows).shape == (6, 6)
-    grads = head.head_grads.body(hidden, weight, None, *rows, torch.bfloat16, 4, per_token[0], per_token, [True] * 3)
+    grads = linear_chunks.head_grads.body(
+        hidden, weight, None, *rows, torch.bfloat16, 4, per_token[0], per_token, [True] * 3
+    )
     assert [grad.dtype for grad in grads] == [torch.float32] * 3
     assert headers.judge.body(per_token[:, :5], "vocab", None, 7, 7, False).is_meta
     assert len(launches) == (3 if backend == "triton" else 0)
@@ -97,8 +99,8 @@ def test_opcheck():
     for op, arguments in [
         (kernels.row_stats, (hidden @ weight.T, *rows)),
         (kernels.row_grad, (hidden @ weight.T, *rows, *backward, True)),
-        (head.head_stats, (hidden, weight, None, *rows, torch.float32, 4)),
-        (head.head_grads, (hidden, weight, None, *rows, torch.float32, 4, *backward, [True, True, False])),
+        (linear_chunks.head_stats, (hidden, weight, None, *rows, torch.float32, 4)),
+        (linear_chunks.head_grads, (hidden, weight, None, *rows, torch.float32, 4, *backward, [True, True, False])),
         (headers.judge, (table, "vocab", None, None, None, True)),
     ]:
         assert set(torch.library.opcheck(op.op, arguments).values()) == {"SUCCESS"}

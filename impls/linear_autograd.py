@@ -6,7 +6,7 @@ import torch
 import torch.distributed as dist
 from torch import Tensor
 
-from impls import head, stats
+from impls import linear_chunks, stats
 from impls.options import check_float, check_integer, check_rows
 from impls.shard import ClassShard
 
@@ -42,7 +42,7 @@ def forward(
 ) -> tuple[stats.Merged, Tensor]:
     """``ClassShard.merge`` of the head's logits, whose tokens ``shard`` has flat. One all-gather."""
     ctx.settings, ctx.groups = (*shard.settings(), product_dtype(hidden), chunk_size), shard.groups
-    return shard.merge(head.head_stats(flat(hidden), weight, bias, *shard.tensors(), *ctx.settings), loud)
+    return shard.merge(linear_chunks.head_stats(flat(hidden), weight, bias, *shard.tensors(), *ctx.settings), loud)
 
 
 def save(
@@ -55,7 +55,7 @@ def backward(ctx: Any, saved: tuple[Any, ...], needs: list[bool], *upstream: Ten
     """The gradients of the hidden states, weight and bias. One all-reduce, if the first is needed."""
     hidden, weight, bias, column, weights, inverse, peak, *slopes = saved
     coefficients = sum(stats.weigh(each, g.flatten()) for each, g in zip(slopes, upstream, strict=True))
-    grads = head.head_grads(
+    grads = linear_chunks.head_grads(
         flat(hidden), weight, bias, column, weights, inverse, *ctx.settings, peak, coefficients, needs
     )
     if needs[0]:
