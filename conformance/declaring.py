@@ -13,7 +13,7 @@ if TYPE_CHECKING:
 
 # Words in `supports` whose keyword has another name, or that have none.
 _KEYWORDS = {"token_temperature": "temperature", "padded": "vocab_size", "packed": "cu_seqlens"}
-_NO_KEYWORD = ("uneven", "soft_labels")
+_NO_KEYWORD = ("uneven", "soft_labels", "partial")
 
 
 def adapter(

@@ -18,7 +18,8 @@ from conformance.cases.case import Case
 from conformance.cases.problem import Problem, Undeclared, Unsupported
 from conformance.checks import CHECKS, checks_of
 from conformance.errors import UsageError
-from conformance.judge.evidence import Evidence, Finding
+from conformance.judge.evidence import Evidence
+from conformance.judge.finding import Finding
 from conformance.loading.resolving import Implementation, Subject, resolve
 from conformance.observing import Observer
 from conformance.operations.base import Judging
@@ -140,8 +141,11 @@ class Engine:
         try:
             case = planning.fit(problem, adapter)
             steps = [ONCE, *(step for check in checks for step in check.steps(case))]
-            where = self._host.place(problem.grouping.world, adapter.devices, any(step.asserts for step in steps))
-            placement.check_memory(_elements(case), where)
+            where = self._host.place(
+                problem.grouping.world, adapter.devices, any(s.asserts and not s.apart for s in steps)
+            )
+            steps = [step for step in steps if not step.asserts or not where.gpus or self._host.is_local]
+            _check_size(implementation, case, where)
         except Unsupported as reason:
             undeclared = reason.features if isinstance(reason, Undeclared) else ()
             return record.not_run(Finding("unsupported", str(reason)), undeclared)
@@ -216,10 +220,13 @@ class _Record:
         return CaseRun(name, *described, results=results, **rest)  # type: ignore[arg-type]
 
 
-def _elements(case: Case) -> int:
-    """Of a rank's logits, where the case is made to be large."""
-    copies, partition = case.problem.copies, case.partition
-    return copies * partition.count * max(partition.class_sizes) if copies > 1 else 0
+def _check_size(implementation: Implementation, case: Case, where: Placement) -> None:
+    """Raises ``Missing`` if a case that is made to be large is too large here."""
+    if case.problem.copies == 1:
+        return
+    placement.check_memory(case.problem.copies * case.partition.count * max(case.partition.class_sizes), where)
+    if implementation.environment(on_cpu=not where.gpus).get("TRITON_INTERPRET") == "1":
+        raise Missing("it is too large for Triton's interpreter")
 
 
 def _read_baseline(settings: Settings) -> Baseline | None:

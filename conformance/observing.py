@@ -57,10 +57,10 @@ class Observer:
         timeouts, outcomes = self.timeouts[implementation.name], dict[Step, Outcome]()
         for step in steps:
             if outcomes and self._pool is None and not self._host.can_restart():
-                return outcomes | {ONCE: list(outcomes.values())[-1]}  # the rehearsal is all that will be known
+                return {ONCE: list(outcomes.values())[-1]} | outcomes  # a rehearsal may be all that will be known
             if (failure := self._prepare(implementation, case, where)) is not None:
                 self.close(gently=False)
-                return {ONCE: failure}
+                return outcomes | {ONCE: failure} if ONCE not in outcomes else outcomes
             assert self._pool is not None
             first_call, began = not self._warm, time.monotonic()
             timeout = timeouts.allowed(first_call) + (case.problem.time_limit - 1) * self._timeout
@@ -74,7 +74,7 @@ class Observer:
             if outcome.ruined or outcome.leaks or not in_step:
                 self.close(gently=False)
             outcomes[step] = _assert_as_exception(outcome, case) if step.asserts else outcome
-            if not step.rehearsal and (self._pool is None or not outcome.finished):
+            if not (step.rehearsal or step.asserts) and (self._pool is None or not outcome.finished):
                 break
         return outcomes
 

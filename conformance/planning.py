@@ -15,18 +15,22 @@ from conformance.ids import CaseId, Grouping
 from conformance.layouts import LAYOUTS
 from conformance.operations import OPERATIONS
 from conformance.selection import compile_expression
-from conformance.settings import MAX_WORLD_SIZE, Settings
+from conformance.settings import LEVELS, MAX_WORLD_SIZE, Settings
 
 
 def problems(adapter: Adapter, settings: Settings) -> list[Problem]:
     """In running order: those that can share a pool of ranks come together."""
     selected = compile_expression(settings.select or "")
     planned = []
+    # Costly families run where they show most for least: on the fewest ranks above one.
+    declared = [world for world in settings.worlds if world in (adapter.world_sizes or [world])]
+    favoured = min(declared or settings.worlds, key=lambda world: (world == 1, world))
     for world in settings.worlds:
         found = [
             _problem(entry, adapter, grouping, dtype)
-            for grouping in _groupings(world)
+            for grouping in groupings(world)
             for entry in _families(adapter, grouping, settings.logits)
+            if world == favoured or not entry.one_world or LEVELS.index(settings.level) > LEVELS.index(entry.one_world)
             for dtype in _dtypes(entry, adapter, settings.level)
         ]
         found = [problem for problem in found if selected(str(problem.id))]
@@ -41,7 +45,7 @@ def find(adapter: Adapter, case_id: str, logits: str | None = None) -> Problem:
     grouping = wanted.grouping
     if wanted.layout != adapter.layout:
         raise UsageError(f"{case_id} is a {wanted.layout} case, but {adapter.name} has the {adapter.layout} layout")
-    if not 1 <= grouping.world <= MAX_WORLD_SIZE or grouping not in _groupings(grouping.world):
+    if not 1 <= grouping.world <= MAX_WORLD_SIZE or grouping not in groupings(grouping.world):
         raise UsageError(f"{case_id}: the group size must divide a world size of 1 to {MAX_WORLD_SIZE}")
     if wanted.dtype not in DTYPES:
         raise UsageError(f"{case_id} has an unknown dtype{suggest(wanted.dtype, DTYPES)}")
@@ -58,6 +62,8 @@ def fit(problem: Problem, adapter: Adapter) -> Case:
     operation, layout = OPERATIONS[adapter.operation], LAYOUTS[adapter.layout]
     if problem.dtype not in adapter.dtypes:
         raise Undeclared(f"the dtype {problem.dtype}")
+    if not adapter.dtypes.issuperset(problem.dtypes.values()):
+        raise Undeclared(*(f"the dtype {dtype}" for dtype in set(problem.dtypes.values()) - adapter.dtypes))
     if adapter.world_sizes is not None and problem.grouping.size not in adapter.world_sizes:
         raise Undeclared(f"world size {problem.grouping.size}")
     if problem.grouping.strided and adapter.groups == "contiguous":
@@ -102,7 +108,8 @@ def unusable(adapter: Adapter) -> tuple[str, ...]:
 
 def _fit_features(problem: Problem, adapter: Adapter) -> Problem:
     dropped = features(problem, adapter) - (adapter.supports & meaningful(adapter))
-    if missing := dropped & problem.needs if problem.optional else dropped:
+    ignoring = {OPERATIONS[adapter.operation].ignoring} if "ignored" in (problem.non_finite or ()) else set()
+    if missing := dropped & (problem.needs | ignoring) if problem.optional else dropped:
         raise Undeclared(*missing)
     return replace(
         problem,
@@ -126,7 +133,7 @@ def _problem(entry: Family, adapter: Adapter, grouping: Grouping, dtype: str) ->
     return replace(entry.problem, layout=adapter.layout, grouping=grouping, dtype=dtype)
 
 
-def _groupings(world: int) -> Iterator[Grouping]:
+def groupings(world: int) -> Iterator[Grouping]:
     yield Grouping(world, world)
     for size in range(world - 1, 0, -1):
         if world % size == 0:

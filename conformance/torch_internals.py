@@ -14,6 +14,7 @@ import torch.distributed as dist
 import torch.utils._device
 from torch import Tensor
 from torch.distributed import distributed_c10d
+from torch.distributed._functional_collectives import AsyncCollectiveTensor
 from torch.utils._python_dispatch import TorchDispatchMode
 
 __all__ = ["TorchDispatchMode"]
@@ -139,8 +140,9 @@ def named_group(name: Any) -> dist.ProcessGroup:
     return name if isinstance(name, dist.ProcessGroup) else group_of(name)
 
 
-def work_of(boxed: Any) -> dist.Work:
-    return dist.Work.unbox(boxed)
+def work_of(result: Any) -> dist.Work:
+    """From what a c10d op returns."""
+    return dist.Work.unbox(result[-1] if isinstance(result, tuple) else result)
 
 
 def reduction_of(boxed: Any) -> str | None:
@@ -166,6 +168,19 @@ def on_new_group(notice: Callable[[Any, str | None], None]) -> contextlib.Abstra
     return replaced(distributed_c10d, "_new_group_with_tag", wrap)
 
 
+def on_lazy_wait(notice: Callable[[Tensor], None]) -> contextlib.AbstractContextManager[None]:
+    """Call ``notice(result)`` for each result of a functional collective that will wait by itself when it is used."""
+
+    def wrap(make: Any) -> Any:
+        def new(kind: Any, result: Tensor) -> Any:
+            notice(result)
+            return make(kind, result)
+
+        return staticmethod(new)
+
+    return replaced(AsyncCollectiveTensor, "__new__", wrap)
+
+
 def finished(tensor: Tensor) -> Tensor:
     """The result of a functional collective, waited for; any other tensor as it is."""
     return tensor.trigger_wait() if hasattr(tensor, "trigger_wait") else tensor
@@ -179,3 +194,13 @@ def lift_recompile_limit() -> None:
     for name in ("recompile_limit", "accumulated_recompile_limit"):
         # The default, since an assignment holds only for this thread, and CUDA's backward runs on another.
         torch._dynamo.config._config[name].default = 1 << 20  # type: ignore[attr-defined]
+
+
+def counting_backend(name: str, count: Callable[[], None]) -> Callable[..., Any]:
+    """A back end of ``torch.compile`` that calls ``count`` for each graph."""
+
+    def backend(graph: Any, inputs: Any) -> Any:
+        count()
+        return torch._dynamo.lookup_backend(name)(graph, inputs)
+
+    return backend

@@ -154,7 +154,8 @@ class _Updater:
             zip(*(CaseId.parse(result.case).parts for result in judged), strict=True) if judged else [()] * 4
         )
         seen = {"checks": [r.check for r in judged], "ranks": ranks, "dtypes": dtypes, "families": families}
-        new = Ran(self._level, *(tuple(dict.fromkeys((*getattr(old, key), *seen[key]))) for key in seen))
+        merged: dict[str, Any] = {key: tuple(dict.fromkeys((*getattr(old, key), *seen[key]))) for key in seen}
+        new = Ran(self._level, **merged)
         unsupported = {result.case for result in self._results if result.status == "unsupported"}
         unsupported |= {case for case in self._outside if not old.has(case)}  # of these, nothing says that they ran
         supported = ({result.case for result in self._results} | self._outside) - unsupported

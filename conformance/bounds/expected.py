@@ -8,6 +8,7 @@ from torch import Tensor
 
 from conformance.bounds import rounding
 from conformance.cases.case import Case
+from conformance.cases.tensors import Axis, Spec
 
 
 @dataclass(frozen=True)
@@ -19,11 +20,25 @@ class Expected:
     overflow: Tensor | None = None  # PyTorch's own result, of which non-finite entries are accepted too
     judged: Tensor | None = None  # where the value is defined, if not everywhere
     roundings: int = 2  # how many 16-bit roundoffs a 16-bit result adds
+    lenient: Tensor | None = None  # where any NaN or infinity is accepted
 
-    def __post_init__(self) -> None:
-        # An infinite or NaN bound would pass anything.
-        if not (self.bound.isfinite() | ~self.value.isfinite()).all():
-            raise AssertionError("the bound is not finite where the value is; this is a fault of the suite")
+    def is_sound(self) -> bool:
+        """An infinite or NaN bound would pass anything."""
+        sound = self.bound.isfinite() | ~self.value.isfinite()
+        return bool((sound if self.judged is None else sound | ~self.judged).all())
+
+    def relaxed(self, spec: Spec, tokens: Tensor) -> "Expected":
+        """For inputs that are not all finite; ``tokens`` are those that this may reach.
+
+        Correct losses differ in how far a NaN spreads, and in whether it shows as NaN or as an infinity. So a token's
+        result must be non-finite where PyTorch's is, and its gradient somewhere in its row.
+        What is finite must be right.
+        """
+        finite = self.value.isfinite()
+        if spec.returned and Axis.CLASSES not in spec.axes:
+            return replace(self, lenient=~finite)
+        reached = tokens.reshape(*tokens.shape, 1) if spec.has_tokens else tokens.any()
+        return replace(self, lenient=reached.expand(finite.shape), judged=finite & (self.bound.isfinite() | ~reached))
 
     def times(self, factor: float) -> "Expected":
         if factor == 1:
@@ -55,7 +70,7 @@ def reduced(case: Case, exact: Tensor, own: Tensor, tokens: Expected, divisor: T
 
 def into_a_product(case: Case, gradient: Tensor, bound: Tensor) -> Tensor:
     """The bound of the logits' gradient as a factor: it may be rounded to 16 bits, and so may autocast's other one."""
-    roundings = 2 if case.narrow_dtype == case.problem.dtype else 4
+    roundings = 4 if rounding.autocasts(case) or not case.narrow_dtype else 2
     return bound + roundings * rounding.narrow_unit(case) * gradient.abs() + rounding.smallest(case) * (gradient != 0)
 
 

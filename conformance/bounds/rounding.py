@@ -34,3 +34,8 @@ def product_unit(case: Case, terms: int) -> float:
     """The error of a sum of this many products, relative to the sum of their magnitudes."""
     # The worst case, which a matrix product does reach: terms that are all alike round the same way each time.
     return unit(case) * max(4, terms)
+
+
+def autocasts(case: Case) -> bool:
+    """Whether some input is wider than the 16-bit dtype in use, and so may be rounded to it."""
+    return case.narrow_dtype is not None and {case.problem.dtype, *case.problem.dtypes.values()} != {case.narrow_dtype}

@@ -48,19 +48,20 @@ class Invocation:
         self._malformed: str | None = None
 
         problem = case.problem
+        parameter = "leaf" if problem.memory == "leaf" else "plain"
         for spec in self._passed:
-            form = problem.memory if spec.factor else "plain" if spec.differentiable else problem.target_memory
+            form = problem.memory if spec.factor else parameter if spec.differentiable else problem.target_memory
             form = "leaf" if spec.factor and problem.copies > 1 else form  # which saves a copy
             learns = spec.differentiable and problem.mode != "frozen" and spec.name not in problem.frozen
             self.placed[spec.name] = Placed(
                 self._part(spec, inputs.tensors[spec.name]), form, shard.device, learns, guarded
             )
 
-    def refill(self, inputs: Inputs) -> None:
-        """Write other values into the same tensors, as an optimizer or a data loader does."""
+    def refill(self, inputs: Inputs, known: bool) -> None:
+        """Write other values into the same tensors, as an optimizer does: ``known`` to autograd or not."""
         self._inputs, self._results, self._gradients, self.returned = inputs, None, None, {}
         for spec in self._passed:
-            self.placed[spec.name].refill(self._part(spec, inputs.tensors[spec.name]))
+            self.placed[spec.name].refill(self._part(spec, inputs.tensors[spec.name]), known)
 
     def call(self, function: Callable[..., Any]) -> Any:
         """What ``function`` returns, given this call's arguments in its mode."""
@@ -119,11 +120,13 @@ class Invocation:
         problem = self._case.problem
         if problem.mode == "autocast":
             return torch.autocast(self._shard.device.type, torch.float16 if problem.dtype == "fp16" else torch.bfloat16)
-        return torch.no_grad() if problem.mode == "no_grad" else contextlib.nullcontext()
+        modes = {"no_grad": torch.no_grad, "inference": torch.inference_mode}
+        return modes.get(problem.mode, contextlib.nullcontext)()
 
     def _part(self, spec: Spec, whole: Tensor) -> Tensor:
         region = self._layout.region(self._case, spec, self._shard.rank)
         part = copies.repeated(self._case, whole, region) if spec.has_tokens else whole[region]
+        part = self._layout.local(self._case, spec, self._shard.rank, part)
         return part.movedim(-1, self._layout.class_axis(self._case)) if spec.axes == PER_LOGIT else part
 
     def _unpack(self, returned: Any) -> dict[str, Tensor]:

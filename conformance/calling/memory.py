@@ -57,9 +57,9 @@ class Placed:
         self._before = self._buffer.clone() if guarded else None
         self._frame = self._frame_now()
 
-    def refill(self, values: Tensor) -> None:
+    def refill(self, values: Tensor, known: bool) -> None:
         with torch.no_grad():
-            self.tensor.copy_(values)
+            (self.tensor if known else self.tensor.data).copy_(values)
         self._before = None if self._before is None else self._buffer.clone()
 
     def change(self) -> str | None:

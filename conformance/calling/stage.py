@@ -12,6 +12,7 @@ import torch.distributed as dist
 
 from conformance import layouts, operations
 from conformance.calling.invocation import Call, Invocation
+from conformance.cases import non_finite
 from conformance.cases.case import Case
 from conformance.cases.tensors import Inputs
 from conformance.declaration import Adapter, Shard
@@ -25,13 +26,15 @@ class Step:
     play: Callable[["Stage"], None]  # a module's function, since the ranks import it
     variant: int | None = None  # if it is one plain call, of which variant of the inputs
     may_raise: bool = False  # whether an exception in it is left to its check to judge
-    rehearsal: bool = False  # it runs first, and nothing in it concerns any other check
+    apart: bool = False  # whether nothing in it concerns any other check
+    rehearsal: bool = False  # it runs first, and compiles nothing
     asserts: bool = False  # whether a device assert in it counts as raising
 
 
 @dataclass
 class Played:
     calls: list[Call] = field(default_factory=list)
+    never_waited: list[str] = field(default_factory=list)  # the lines that started such collectives
     extra: Any = None  # whatever else the step wants its check to know
 
 
@@ -87,8 +90,14 @@ def perform(rank: Rank, reference: Reference, case: Case, seed: int, step: Step,
     if not rehearsed:
         rank.watch.forget()
     rank.phase, rank.answer = "setup", stage.played
-    with rank.guarding_global_state(stage.shard.group), stage.context():
-        step.play(stage)
+    rank.tracer.slow_network = case.problem.edition > 1
+    try:
+        with rank.guarding_global_state(stage.shard.group), stage.context():
+            step.play(stage)
+    finally:
+        abandoned = rank.tracer.pending.abandoned()
+    # What only a backward would need may be left if there was none.
+    stage.never_waited = abandoned if rank.phase == "backward" else []
 
 
 class Stage:
@@ -97,6 +106,7 @@ class Stage:
         self.function: Callable[..., Any] = adapter.function
         # Entered around the loss's own code, with the phase and the calls in it.
         self.around: Callable[[str, tuple[Invocation, ...]], Any] = lambda phase, calls: contextlib.nullcontext()
+        self.never_waited: list[str] = []
         self.extra: Any = None
         self._seed = seed
         self._calls: list[Invocation | Call] = []
@@ -105,11 +115,18 @@ class Stage:
         return self.adapter.context(self.shard) if self.adapter.context else contextlib.nullcontext()
 
     def played(self) -> Played:
-        return Played([call.seen() if isinstance(call, Invocation) else call for call in self._calls], self.extra)
+        calls = [call.seen() if isinstance(call, Invocation) else call for call in self._calls]
+        return Played(calls, self.never_waited, self.extra)
 
     def inputs(self, variant: int = 0, bad_id: int | None = None) -> Inputs:
         group = self.case.grouping.locate(dist.get_rank())[0]
-        return operations.of(self.case).make(self.case, self._seed, group, variant, bad_id)
+        operation = operations.of(self.case)
+        made = operation.make(self.case, self._seed, group, variant, bad_id)
+        return (
+            non_finite.plant(self.case, operation.specs(self.case), made).given
+            if self.case.problem.non_finite
+            else made
+        )
 
     def invocation(self, variant: int = 0, bad_id: int | None = None, guarded: bool = True) -> Invocation:
         """A call with inputs of its own, which the check will see in the order in which they were made."""
@@ -160,4 +177,9 @@ def _once(stage: Stage) -> None:
     stage.call()
 
 
+def _other(stage: Stage) -> None:
+    stage.call(variant=1)
+
+
 ONCE = Step("once", _once, variant=0)  # every case has it
+OTHER = Step("other", _other, variant=1)

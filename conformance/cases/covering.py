@@ -35,3 +35,12 @@ def pairwise(factors: Mapping[str, Sequence[Any]], allowed: Callable[[dict[str, 
 
 def _pairs(row: dict[str, Any]) -> set[object]:
     return set(itertools.combinations(row.items(), 2))
+
+
+def scattered(
+    factors: Mapping[str, Sequence[Any]], allowed: Callable[[dict[str, Any]], bool], count: int
+) -> list[dict[str, Any]]:
+    """Allowed rows from a fixed stream, for choices that matter three or more at a time."""
+    stream = random.Random(1)
+    rows = iter(lambda: {name: levels[int(stream.random() * len(levels))] for name, levels in factors.items()}, None)
+    return list(itertools.islice(filter(allowed, rows), count))

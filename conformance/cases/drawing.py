@@ -55,7 +55,7 @@ def padded(case: Case, real: Array) -> Array:
 def as_tensor(case: Case, spec: Spec, array: Array) -> Tensor:
     """Drawn with the tokens flat."""
     shaped = array.reshape((*case.tokens, *array.shape[1:])) if spec.has_tokens else array
-    return rounded(shaped, case.problem.dtype)
+    return rounded(shaped, case.problem.dtypes.get(spec.name, case.problem.dtype))
 
 
 def upstream(case: Case, rng: np.random.Generator, results: Iterable[Spec], kept: Tensor) -> dict[str, Tensor]:

@@ -96,6 +96,17 @@ def _rising(c: Canvas) -> Array:
     return c.noise() + np.linspace(0, 1, c.classes) * c.cycle([10, -10, 300, -300])[:, None]
 
 
+def decades(count: int) -> Array:
+    return 10.0 ** (np.arange(count) % 9)
+
+
+def _trained(c: Canvas) -> Array:
+    """A few likely classes over a long tail, from unsure rows to those whose loss rounds to 0."""
+    rows = -c.rng.gamma(4, 2, (c.count, c.classes))
+    rows[np.arange(c.count), c.rng.integers(c.classes, size=c.count)] = c.cycle([0, 5, 12, 18, 30])
+    return rows
+
+
 def _hide(c: Canvas, hidden: Array, fill: float = -math.inf) -> Array:
     hidden[hidden.all(1), -1] = False
     return np.where(hidden, fill, _normal(c))
@@ -127,6 +138,10 @@ ROWS: dict[str, Callable[[Canvas], Array]] = {
     "ties": _ties,
     "distant_maxima": _distant_maxima,
     "rising": _rising,
+    "trained": _trained,
+    "whole_numbers": lambda c: _normal(c).round(),
+    "zeros": lambda c: np.zeros((c.count, c.classes)),
+    "decades": lambda c: c.noise() + decades(c.count)[:, None],
     "masked_columns": lambda c: _hide(c, c.rng.random((c.count, c.classes)) < 0.4),
     "masked_shard": _masked_shard,
     "masked_blocks": _masked_blocks,
@@ -142,6 +157,9 @@ TARGETS: dict[str, Callable[[Canvas, Array], Array]] = {
     "first_shard": lambda c, rows: c.rng.integers(*c.shards[0], size=c.count),
     "last_shard": lambda c, rows: c.rng.integers(*c.shards[-1], size=c.count),
     "same": lambda c, rows: c.cycle([c.classes - 1]),
+    "zero": lambda c, rows: c.cycle([0]),
+    "frequent": lambda c, rows: (c.rng.zipf(1.3, c.count) - 1) % c.classes,
+    "ascending": lambda c, rows: np.sort(c.rng.integers(c.classes, size=c.count)),
 }
 
 
@@ -153,11 +171,16 @@ def targets(c: Canvas, kind: str, rows: Array) -> Array:
     return chosen
 
 
-def soft_labels(c: Canvas) -> Array:
-    """Sparse distributions over the classes."""
+def soft_labels(c: Canvas, kind: str) -> Array:
+    """Sparse distributions over the classes, or such as training makes."""
     labels = c.rng.random((c.count, c.classes)) * (c.rng.random((c.count, c.classes)) < 0.5)
     labels[np.arange(c.count), c.rng.integers(c.classes, size=c.count)] += 1
-    return labels / labels.sum(1, keepdims=True)
+    if kind == "one_hot":
+        labels = np.where(labels == labels.max(1, keepdims=True), 1.0, 0.0)
+    if kind == "teacher":  # dense, and mostly tiny
+        labels = np.exp(4 * c.noise().clip(-4, 4))
+    mass = c.cycle([0.5, 1, 0, 2, 0.9, 0.01])[:, None] if kind == "unnormalised" else 1  # as after a top k, or a mask
+    return labels / labels.sum(1, keepdims=True) * mass
 
 
 def _some(rng: np.random.Generator, count: int) -> Array:
@@ -167,11 +190,28 @@ def _some(rng: np.random.Generator, count: int) -> Array:
     return ignored
 
 
+def _turns(rng: np.random.Generator, count: int) -> Array:
+    """Stretches of very different lengths, as a conversation's prompts and answers are."""
+    ends = np.sort(rng.integers(max(count, 1), size=6))
+    return np.searchsorted(ends, np.arange(count), side="right") % 2 == 0 if count > 1 else np.zeros(count, dtype=bool)
+
+
 IGNORED: dict[str, Callable[[np.random.Generator, int], Array]] = {
     "some": _some,
     "first_half": lambda rng, count: np.arange(count) < count * 0.6,
     "all": lambda rng, count: np.ones(count, dtype=bool),
+    "prompt": lambda rng, count: np.arange(count) < count * 0.39,
+    "tail": lambda rng, count: np.arange(count) >= max(1, count * 0.15),
+    "all_but_the_last": lambda rng, count: np.arange(count) < count - 1,
+    "only_the_last": lambda rng, count: (np.arange(count) == count - 1) & (count > 1),
+    "turns": _turns,
 }
+
+
+def _with_ends(values: Array, end: float) -> Array:
+    values.reshape(-1)[:1] = values.reshape(-1)[-1:] = end
+    return values
+
 
 # From values of either sign between 0.5 and 2, and some zeros.
 UPSTREAM: dict[str, Callable[[np.random.Generator, Array], Array]] = {
@@ -179,4 +219,17 @@ UPSTREAM: dict[str, Callable[[np.random.Generator, Array], Array]] = {
     "unit": lambda rng, values: np.ones_like(values),
     "tiny": lambda rng, values: np.full_like(values, 2.0**-12),
     "large": lambda rng, values: values * 1024,
+    "positive": lambda rng, values: np.abs(values) + (values == 0),
+    "negative": lambda rng, values: -np.abs(values) - (values == 0),
+    "zero": lambda rng, values: np.zeros_like(values),
+    "constant": lambda rng, values: np.full_like(values, 1 / 3),
+    "mask": lambda rng, values: np.where((values > 0) | (values.size == 1), 1.0, 0.0),
+    "sparse": lambda rng, values: values * ((rng.random(values.shape) < 0.15) | (values.size == 1)),
+    "wide": lambda rng, values: values * 10 ** rng.uniform(-4, 2, values.shape),
+    "nearly_unit": lambda rng, values: 1 + np.abs(values) * 2.0**-7,
+    # What a look at its ends, or at its sum, would take for all ones or all zeros.
+    "unit_at_the_ends": lambda rng, values: _with_ends(values, 1),
+    "zero_at_the_ends": lambda rng, values: _with_ends(values, 0),
+    "centred": lambda rng, values: np.linspace(-1, 1, values.size).round().reshape(values.shape),
+    "scaled": lambda rng, values: np.full_like(values, 2.0**15),
 }

@@ -56,6 +56,8 @@ class Problem:
     ignored: str | None = None  # see patterns.IGNORED
     int32: bool = False
     upstream: str = "random"  # see patterns.UPSTREAM
+    non_finite: tuple[str, ...] | None = None  # see non_finite.plant
+    dtypes: Mapping[str, str] = field(default_factory=dict)  # of the inputs whose dtype is not the problem's
     file: FileBlock | None = None
 
     # The call
@@ -64,7 +66,7 @@ class Problem:
     needs: frozenset[str] = frozenset()
     reduction: str = "none"
     only_output: str | None = None  # back-propagate through this returned value alone
-    mode: str = "train"  # or no_grad, autocast, and frozen for all inputs
+    mode: str = "train"  # or no_grad, inference, autocast, and frozen for all inputs
     frozen: frozenset[str] = frozenset()
     memory: str = "plain"  # see calling.memory
     target_memory: str = "plain"
@@ -80,7 +82,7 @@ class Problem:
 
     @property
     def differentiates(self) -> bool:
-        return self.mode not in ("no_grad", "frozen")
+        return self.mode not in ("no_grad", "inference", "frozen")
 
     @property
     def exotic(self) -> str | None:
@@ -91,6 +93,14 @@ class Problem:
             return "int32 targets"
         if 0 in self.tokens:
             return "an input with no tokens"
+        if self.dtypes and self.mode != "autocast":
+            return "inputs of different dtypes"
+        if self.padding and "class_weight" in self.options:
+            return "class weights that don't cover the padding"
+        if self.mode == "inference":  # in which gloo refuses some collectives
+            return "inference mode"
+        if self.details.get("replicated"):
+            return "logits that are replicated on a mesh dimension"
         return None if len(self.tokens) == 2 else f"{len(self.tokens) + 1}-D input"
 
     @property
@@ -105,6 +115,7 @@ class Problem:
             "-inf columns": self.rows.startswith("masked"),
             "a large scale or offset": self.scale > 10 or self.offset != 0,
             "ignored tokens": self.ignored is not None,
+            "a NaN or an infinity": self.non_finite is not None,
             "soft labels": self.targets == "soft",
             f"reduction={self.reduction}": self.reduction != "none",
             self.mode: self.mode != "train",
@@ -122,6 +133,7 @@ class Family:
     layouts: tuple[str, ...] | None  # None for all
     least_ranks: int
     subgroups: bool  # whether it also runs on every subgroup size that divides the world
+    one_world: str | None = None  # up to this level, it runs at only one of a run's world sizes
 
 
 def family(
@@ -133,11 +145,12 @@ def family(
     layouts: tuple[str, ...] | None = None,
     least_ranks: int = 1,
     subgroups: bool = False,
+    one_world: str | None = None,
     **fields: Any,
 ) -> Family:
     """The name is part of case ids, which users keep in baselines: a released family never changes."""
     dtypes = {"quick": quick.split(), "standard": standard.split(), "full": full.split()}
-    return Family(Problem(name, **fields), dtypes, layouts, least_ranks, subgroups)
+    return Family(Problem(name, **fields), dtypes, layouts, least_ranks, subgroups, one_world)
 
 
 def edition(number: int, *families: Family) -> list[Family]:

@@ -17,6 +17,7 @@ def real(name: str, classes: int, standard: str, **fields: Any) -> Family:
 
 SMOOTH = {"label_smoothing": 0.1}
 WEIGH = {"class_weight": True}
+LOGITS = ("vocab", "sequence", "mesh", "batch")  # the layouts that can be given any logits
 CAP = {"softcap": 30.0}
 EVERYTHING = SMOOTH | {"temperature": 0.7, "softcap": 8.0, "z_loss": 0.01, "bias": True}
 
@@ -43,7 +44,7 @@ ROWS = [
     family("masked_shard", "fp32 bf16", rows="masked_shard"),
     family("masked_shard_far_down", rows="masked_shard", offset=-1),
     family("masked_blocks", rows="masked_blocks", tokens=(2, 4), width=8300),
-    family("lowest_columns", "", rows="lowest_columns", layouts=("vocab", "sequence", "mesh", "batch")),
+    family("lowest_columns", "", rows="lowest_columns", layouts=LOGITS),
 ]
 
 TARGETS = [
@@ -167,4 +168,100 @@ def _mixed() -> list[Family]:
     return mixed
 
 
-FAMILIES = edition(1, *SCALES, *ROWS, *TARGETS, *SIZES, *MEMORY, *MODES, *OPTIONS, *SHARDS, *_mixed())
+def spoiled(name: str, where: str, quick: str = "", standard: str = "fp32 bf16", **fields: Any) -> Family:
+    """``where`` is an input, a place in it and a value; see ``non_finite.plant``."""
+    return family(name, quick, standard, non_finite=tuple(where.split()), **{"upstream": "positive"} | fields)
+
+
+SOME_MEAN: dict[str, Any] = {"ignored": "some", "reduction": "mean"}
+
+NON_FINITE = [
+    spoiled("nan_logits", "logits edges nan", "fp32", "fp32 bf16 fp16"),
+    spoiled("nan_logit_mean", "logits one nan", reduction="mean"),
+    spoiled("nan_logit_sum", "logits one nan", reduction="sum", ignored="some", optional=True),
+    spoiled("nan_logits_options", "logits edges nan", options=EVERYTHING | WEIGH, optional=True),
+    spoiled("nan_logits_far_down", "logits edges nan", rows="distant_maxima"),
+    spoiled("nan_logits_wide", "logits edges nan", tokens=(2, 8), width=8300),
+    spoiled("nan_in_a_masked_shard", "logits edges nan", rows="masked_shard", layouts=LOGITS),
+    spoiled("nan_at_the_target", "logits target nan", layouts=LOGITS),
+    spoiled("nan_rows", "logits rows nan"),
+    spoiled("inf_logits", "logits edges inf", "", "fp32 fp16"),
+    spoiled("inf_logit_mean", "logits one inf", "", "fp32 fp16", reduction="mean"),
+    spoiled("inf_at_the_target", "logits target inf", "", "fp32 fp16", layouts=LOGITS),
+    spoiled("minus_inf_at_the_target", "logits target -inf", layouts=LOGITS),
+    spoiled("minus_inf_at_the_target_mean", "logits target -inf", reduction="mean", layouts=LOGITS),
+    spoiled("minus_inf_rows", "logits rows -inf", layouts=LOGITS),
+    spoiled("nan_ignored", "logits ignored nan", ignored="some"),
+    spoiled("nan_ignored_sum", "logits ignored nan", "fp32", ignored="some", reduction="sum"),
+    spoiled("nan_ignored_options", "logits ignored nan", options=EVERYTHING | WEIGH, optional=True, **SOME_MEAN),
+    spoiled("inf_ignored_mean", "logits ignored inf", "", "fp32 fp16", **SOME_MEAN),
+    spoiled("minus_inf_ignored_mean", "logits ignored -inf", **SOME_MEAN),
+    spoiled("nan_padding", "logits padding nan", padding="few"),
+    spoiled("minus_inf_padding", "logits padding -inf", padding="few", options=SMOOTH, optional=True,
+            needs=frozenset({"padded"}), layouts=LOGITS),
+    spoiled("nan_upstream", "upstream edges nan"),
+    spoiled("nan_upstream_mean", "upstream edges nan", reduction="mean"),
+    spoiled("inf_upstream", "upstream edges inf", "", "fp32 fp16"),
+    spoiled("overflow", "upstream edges overflow", "fp16", "fp16 fp32", targets="loser"),
+    spoiled("overflow_sum", "upstream edges overflow", "", "fp16", targets="loser", reduction="sum"),
+]  # fmt: skip
+
+_LONG: dict[str, Any] = {"width": 3, "optional": True, "time_limit": 5}
+REAL_SIZES = [
+    family("long_first_axis", "fp32", "fp32 bf16", tokens=(1024, 2), ignored="prompt", reduction="mean",
+           one_world="quick", **_LONG),
+    family("long_first_axis_tail", "", "fp32", tokens=(4104, 1), ignored="tail", reduction="sum", **_LONG),
+    family("long_first_axis_turns", "", "fp32", tokens=(2064, 2), ignored="turns", **_LONG),
+    family("long_second_axis", "", "fp32 fp16", tokens=(1, 4104), ignored="prompt", reduction="mean", **_LONG),
+    family("long_second_axis_turns", "", "fp32", tokens=(2, 8200), ignored="turns", **_LONG),
+    family("long_options", "", "fp32 bf16", tokens=(3, 1400), ignored="turns", reduction="mean",
+           options=EVERYTHING | WEIGH, **_LONG),
+    family("long_token_temperature", "", "fp32", tokens=(3, 1400), options={"temperature": True}, width=3,
+           time_limit=5),
+    family("long_uneven", "", "fp32", tokens=(1030, 3), split="ragged", ignored="tail", reduction="mean",
+           least_ranks=2, needs=frozenset({"uneven"}), **_LONG),
+    family("long_transposed", "", "fp32", tokens=(70, 65), memory="transposed", target_memory="transposed", **_LONG),
+    family("long_loss_scale", "", "fp16", tokens=(64, 64), width=32, scale=0.5, reduction="mean", upstream="scaled",
+           time_limit=5),
+    family("sum_past_fp16", "", "fp16", tokens=(128, 128), classes=128, reduction="mean", scale=0.01, time_limit=10),
+    family("wide_options", "", "fp32 bf16", tokens=(2, 4), classes=50257, padding="aligned", scale=3.0, targets="edges",
+           options=EVERYTHING, optional=True, **SOME_MEAN),
+    family("wide_class_weights", "", "fp32", tokens=(2, 4), classes=70000, targets="edges", options=SMOOTH | WEIGH,
+           optional=True, needs=frozenset({"class_weight"}), reduction="mean"),
+    family("long_and_wide", "", "fp32", tokens=(1, 7), copies=168, classes=16500, scale=3.0, targets="edges",
+           time_limit=10, one_world="standard"),
+    family("tokens_4_million", "", "", "fp32", tokens=(1, 65), copies=65520, width=2, rows="zeros", reduction="mean",
+           time_limit=10, layouts=LOGITS),
+]  # fmt: skip
+
+TRAINING_VALUES = [
+    *(family(f"upstream_{kind}", "", "fp32", upstream=kind, scale=3.0) for kind in (
+        "unit", "negative", "zero", "constant", "mask", "sparse", "wide", "nearly_unit", "unit_at_the_ends",
+        "zero_at_the_ends", "centred",
+    )),
+    *(family(f"upstream_{kind}_{reduction}", "", "fp32", upstream=kind, reduction=reduction, ignored="some",
+             optional=True)
+      for kind in ("unit", "negative", "zero", "tiny", "nearly_unit") for reduction in ("mean", "sum")),
+    *(family(f"ignored_{kind}", "", "fp32", ignored=kind, reduction="mean")
+      for kind in ("tail", "all_but_the_last", "only_the_last", "turns")),
+    *(family(f"{kind}_targets", "", "fp32", targets=kind, reduction="mean")
+      for kind in ("same", "zero", "frequent", "ascending")),
+    family("ignored_all_per_token", "", "fp32", ignored="all"),
+    family("trained", "", "fp32 bf16", rows="trained", targets="winner"),
+    family("trained_mean", "", "fp32 bf16", rows="trained", targets="winner", reduction="mean"),
+    family("untrained", "", "fp32 bf16", scale=0.01, reduction="mean"),
+    family("zero_logits", "", "fp32", rows="zeros", reduction="mean"),
+    family("whole_numbers", "", "fp32", rows="whole_numbers"),
+    family("shifted_by_decades", "fp32", "fp32", "fp32", rows="decades", one_world="standard"),
+    family("inference", "", "fp32 bf16", mode="inference", options=EVERYTHING | WEIGH, optional=True, **SOME_MEAN),
+    family("temperature_cold", "", "fp32 bf16", options={"temperature": 0.01}),
+    family("temperature_cold_far_up", "", "fp32 fp16", options={"temperature": 0.05}, offset=1),
+    family("temperature_near_1", "", "fp32", options={"temperature": 1.001}, scale=3.0),
+    family("temperature_1000", "", "fp32 bf16", options={"temperature": 1000.0}, scale=30.0),
+]  # fmt: skip
+
+FAMILIES = [
+    *edition(1, *SCALES, *ROWS, *TARGETS, *SIZES, *MEMORY, *MODES, *OPTIONS, *SHARDS, *_mixed()),
+    *edition(2, *NON_FINITE, *REAL_SIZES, *TRAINING_VALUES),
+    family("fuzz", "", "", "", subgroups=True),  # at no level: what `conformance fuzz` draws are changes to it
+]

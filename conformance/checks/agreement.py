@@ -8,7 +8,8 @@ from conformance import layouts
 from conformance.checks.base import Check
 from conformance.judge import describe
 from conformance.judge.compare import same
-from conformance.judge.evidence import PASSED, Evidence, Finding, Held, failed
+from conformance.judge.evidence import Evidence, Held
+from conformance.judge.finding import PASSED, Finding, failed
 
 
 class Agreement(Check):

@@ -14,7 +14,8 @@ from conformance.cases.tensors import Spec
 from conformance.checks.base import Probe
 from conformance.declaration import Adapter
 from conformance.judge import describe, findings
-from conformance.judge.evidence import PASSED, Evidence, Finding, failed
+from conformance.judge.evidence import Evidence
+from conformance.judge.finding import PASSED, Finding, failed
 from conformance.layouts.base import Region, indices
 from conformance.operations.base import bad_token
 
@@ -58,7 +59,7 @@ class BadTarget(Probe):
         return [*FAMILIES, UNDECLARED] if undeclared else FAMILIES
 
     def fit(self, problem: Problem, adapter: Adapter) -> None:
-        if not operations.OPERATIONS[adapter.operation].reads_ids(adapter):
+        if not operations.OPERATIONS[adapter.operation].reads_ids(adapter.returns):
             raise Unsupported("returns nothing that depends on the target")
 
     def steps(self, case: Case) -> Sequence[Step]:

@@ -7,7 +7,8 @@ from conformance.calling.stage import Step
 from conformance.cases.case import Case
 from conformance.cases.problem import Family, Problem
 from conformance.declaration import Adapter
-from conformance.judge.evidence import Evidence, Finding
+from conformance.judge.evidence import Evidence
+from conformance.judge.finding import Finding
 from conformance.settings import EDITION
 
 

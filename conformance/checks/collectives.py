@@ -1,8 +1,9 @@
-"""All ranks issue the same collectives, within the given group, in a form that NCCL accepts."""
+"""All ranks issue the same collectives, within the given group, in a form that NCCL accepts, and wait for them."""
 
 from conformance.calling.stage import ONCE
 from conformance.checks.base import Check
-from conformance.judge.evidence import PASSED, Evidence, Finding
+from conformance.judge.evidence import Evidence
+from conformance.judge.finding import PASSED, Finding
 
 
 class Collectives(Check):
@@ -13,4 +14,8 @@ class Collectives(Check):
         if violations:
             first = min(violations, key=lambda violation: violation.edition)
             return Finding("failed", first.message, first.cause, edition=first.edition)
+        for outcome in evidence.in_earnest.values():
+            for rank, where in ((r, line) for r, played in outcome.payloads.items() for line in played.never_waited):
+                words = f"rank {rank} never waits for the collective that it starts at {where}, so its results race"
+                return Finding("failed", words, f"a collective at {where} is never waited for", edition=2)
         return PASSED if evidence.outcomes[ONCE].finished else None

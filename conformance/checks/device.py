@@ -12,7 +12,8 @@ from conformance.cases.problem import Problem
 from conformance.checks.base import Check
 from conformance.declaration import Adapter
 from conformance.judge import findings
-from conformance.judge.evidence import PASSED, Evidence, Finding, failed
+from conformance.judge.evidence import Evidence
+from conformance.judge.finding import PASSED, Finding, failed
 from conformance.report.model import HostSync
 from conformance.runner.observation import Outcome
 
@@ -48,7 +49,7 @@ def _watched(stage: Stage) -> None:
 
 
 # It goes first, so that it sees the making of whatever a loss caches.
-WATCHED = Step("watched", _watched, rehearsal=True)
+WATCHED = Step("watched", _watched, apart=True, rehearsal=True)
 
 
 class Device(Check):

@@ -4,7 +4,8 @@ from conformance.cases.problem import Problem
 from conformance.checks.base import Check
 from conformance.declaration import Adapter
 from conformance.judge import findings
-from conformance.judge.evidence import Evidence, Finding
+from conformance.judge.evidence import Evidence
+from conformance.judge.finding import Finding
 
 
 class Gradient(Check):

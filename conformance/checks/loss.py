@@ -1,8 +1,17 @@
 """Each returned value has the right type and shape, and is within the bound, token by token."""
 
+from dataclasses import replace
+
+import torch
+
+from conformance.cases import patterns
+from conformance.cases.tensors import PER_TOKEN
 from conformance.checks.base import Check
 from conformance.judge import findings
-from conformance.judge.evidence import Evidence, Finding
+from conformance.judge.evidence import Evidence
+from conformance.judge.finding import Finding
+
+NOTICEABLE = 1e-3
 
 
 class Loss(Check):
@@ -10,4 +19,18 @@ class Loss(Check):
 
     def judge(self, evidence: Evidence) -> Finding | None:
         each = evidence.plain_calls.items()
-        return findings.worst(findings.of_results(evidence, calls, variant) for variant, calls in each)
+        found = findings.worst(findings.of_results(evidence, calls, variant) for variant, calls in each)
+        if found and found.status == "passed" and evidence.case.problem.rows == "decades":
+            return replace(found, note=_shift_invariance(evidence))
+        return found
+
+
+def _shift_invariance(evidence: Evidence) -> str | None:
+    """The bound excuses rounding ``max + log(sum)``, which good kernels do. The report still says what that costs."""
+    offsets = []
+    for part in evidence.compare(evidence.results(evidence.plain_calls[0]), 0):
+        if part.spec.axes == PER_TOKEN:
+            shift = torch.from_numpy(patterns.decades(evidence.case.partition.count)).view(evidence.case.tokens)
+            offsets += shift[part.region][(part.got - part.value).abs() > NOTICEABLE].tolist()
+    words = f"its results move by more than {NOTICEABLE:g} once the logits are shifted by"
+    return f"it is not shift-invariant: {words} {min(offsets):.0e} or more" if offsets else None

@@ -2,7 +2,8 @@
 
 from conformance.calling.stage import ONCE
 from conformance.checks.base import Check
-from conformance.judge.evidence import PASSED, Evidence, Finding, failed
+from conformance.judge.evidence import Evidence
+from conformance.judge.finding import PASSED, Finding, failed
 
 
 class NonMutation(Check):

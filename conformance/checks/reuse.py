@@ -2,24 +2,21 @@
 
 from collections.abc import Sequence
 
-from conformance.calling.stage import Stage, Step
+from conformance.calling.stage import OTHER, Stage, Step
 from conformance.cases.case import Case
 from conformance.cases.problem import Family, edition, family
 from conformance.cases.table import EVERYTHING, WEIGH
 from conformance.checks.base import Probe
 from conformance.declaration import Adapter
 from conformance.judge import findings
-from conformance.judge.evidence import PASSED, Evidence, Finding
+from conformance.judge.evidence import Evidence
+from conformance.judge.finding import PASSED, Finding
 
 FAMILIES = edition(
     1,
     family("reuse", "fp32 bf16", probe="reuse"),
     family("reuse_options", probe="reuse", options=EVERYTHING | WEIGH, ignored="some", reduction="mean", optional=True),
 )
-
-
-def _other(stage: Stage) -> None:
-    stage.call(variant=1)
 
 
 def _interleaved(stage: Stage) -> None:
@@ -41,7 +38,6 @@ def _twice(stage: Stage) -> None:
     stage.backward(invocation)
 
 
-OTHER = Step("other", _other, variant=1)
 INTERLEAVED = Step("interleaved", _interleaved, may_raise=True)
 TWICE = Step("twice", _twice, may_raise=True)
 

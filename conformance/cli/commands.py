@@ -9,7 +9,7 @@ import shlex
 from argparse import Namespace
 from collections.abc import Callable, Iterator
 from dataclasses import replace
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from conformance.cli.exit_codes import exit_code
 from conformance.errors import UsageError
@@ -101,7 +101,7 @@ def hand_over(
 ) -> None:
     """Show a failure that is not in the table with its command, and write its script."""
     from conformance import planning
-    from conformance.reproduce import changes, script
+    from conformance.reproduce import script
 
     out, flags = terminal.console(), settings.replay_flags(with_logits=original.file is not None)
     case = planning.fit(failure.problem, implementation.adapter)
@@ -110,17 +110,25 @@ def hand_over(
         terminal.say(out, f"\nshrunk to {sizes}", "bold")
         for result in failure.run.failures:
             terminal.say(out, summary.block(result))
-        words = ["conformance", "replay", implementation.spec, str(original.id), *flags, "--seed", str(failure.seed)]
-        terminal.say(out, shlex.join([*words, "--change", json.dumps(changes.between(original, failure.problem))]))
+        terminal.say(out, replay_command(implementation, original, failure, settings))
     if path:
         flags = [os.path.abspath(flag) if flag == settings.logits else flag for flag in flags]
         files.write(path, script.render(implementation, original, failure, flags))
         terminal.say(out, f"wrote it: torchrun --standalone --nproc-per-node {case.grouping.world} {path}")
 
 
+def replay_command(implementation: Implementation, original: Problem, found: Failure, settings: Settings) -> str:
+    from conformance.reproduce import changes
+
+    flags = [*settings.replay_flags(with_logits=original.file is not None), "--seed", str(found.seed)]
+    change = json.dumps(changes.between(original, found.problem))
+    return shlex.join(["conformance", "replay", implementation.spec, str(original.id), *flags, "--change", change])
+
+
 def shared_settings(arguments: Namespace) -> Settings:
     shared = ("backend", "device", "require_gpus", "seed", "timeout", "logits", "strict")
-    return Settings(**{name: getattr(arguments, name) for name in shared})
+    given: dict[str, Any] = {name: getattr(arguments, name, None) for name in shared}
+    return Settings(**given)
 
 
 def _carry_out(

@@ -4,6 +4,7 @@ import argparse
 
 from conformance.cli import commands, tools
 from conformance.cli.bench import bench as run_bench
+from conformance.cli.fuzz import fuzz as run_fuzz
 from conformance.settings import BACKENDS, DEFAULT_TIMEOUT, DEVICES, LEVELS
 
 IMPL_HELP = "package.module:name, path/file.py:name, path/file.py, or a name from `conformance list`"
@@ -23,12 +24,15 @@ def parser() -> argparse.ArgumentParser:
     add("--device", choices=DEVICES, default="auto", help="cuda: share the GPUs over gloo if there are too few")
     add("--require-gpus", type=int, default=0, metavar="N", help="exit 2 unless N GPUs are there")
 
-    running = argparse.ArgumentParser(add_help=False, parents=[hardware])
-    add = running.add_argument
+    judging = argparse.ArgumentParser(add_help=False, parents=[hardware])
+    add = judging.add_argument
     add("--seed", type=int, default=0, metavar="N", help="of the inputs (default: 0)")
     add("--timeout", type=float, default=DEFAULT_TIMEOUT, metavar="SECONDS", help="for one call (default: 60)")
-    add("--logits", metavar="FILE", help="add cases from a .pt or .npz file with the keys logits and target")
     add("--strict", action="store_true", help="allow nothing for F.cross_entropy's own error")
+
+    running = argparse.ArgumentParser(add_help=False, parents=[judging])
+    add = running.add_argument
+    add("--logits", metavar="FILE", help="add cases from a .pt, .safetensors or .npz file with logits and targets")
     add("-v", "--verbose", action="store_true", help="show each implementation's table, even if all is well")
     for flag, form in {"json": "JSON", "junit": "JUnit XML", "markdown": "Markdown", "html": "one HTML page"}.items():
         add(f"--{flag}", metavar="FILE", help=f"write the report as {form}")
@@ -52,6 +56,14 @@ def parser() -> argparse.ArgumentParser:
     add("--change", metavar="JSON", help="to the case, as --shrink and fuzz print it")
     add("--shrink", action="store_true", help="find the fewest ranks, tokens and classes that still fail")
     add("--script", metavar="FILE", help="write the failure as a script, for python or torchrun")
+
+    fuzz = choices.add_parser("fuzz", parents=[judging], help="search beyond the table of cases")
+    fuzz.set_defaults(command=run_fuzz)
+    add = fuzz.add_argument
+    add("implementations", nargs="+", metavar="IMPL", help=IMPL_HELP)
+    add("--minutes", type=float, default=5, metavar="N", help="in all (default: 5)")
+    add("--world-sizes", metavar="1,2,4", help="default: 1,2,3,4")
+    add("--scripts", default="fuzz-failures", metavar="FOLDER", help="for each failure's script (default: %(default)s)")
 
     listing = choices.add_parser("list", help="show the implementations that have a name")
     listing.set_defaults(command=tools.list_names)

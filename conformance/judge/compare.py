@@ -61,6 +61,8 @@ def compare(
         right = same(got, value) | (got == value.sign() * math.inf) & (value.abs() + bound > limit)
         if expected.overflow is not None:
             right |= same(got, expected.overflow[region])
+        if expected.lenient is not None:
+            right |= expected.lenient[region]
         shares.masked_fill_(right & ~got.isfinite(), 0)
     if expected.judged is not None:
         shares.masked_fill_(~expected.judged[region], 0)

@@ -12,7 +12,8 @@ from conformance import layouts
 from conformance.cases.case import Case
 from conformance.cases.tensors import PER_LOGIT, PER_TOKEN, Axis, Inputs, Spec
 from conformance.judge.compare import Comparison
-from conformance.judge.evidence import Evidence, Finding
+from conformance.judge.evidence import Evidence
+from conformance.judge.finding import Finding
 from conformance.wording import apart
 
 MAP_ROWS, MAP_COLUMNS = 48, 96

@@ -1,10 +1,10 @@
-"""Everything known about one case, and what a check makes of it."""
+"""Everything known about one case."""
 
 import functools
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass, field
-from typing import Any
+from dataclasses import dataclass, field, replace
 
+import torch
 from torch import Tensor
 
 from conformance import layouts, operations
@@ -12,33 +12,15 @@ from conformance.bounds.expected import Expected
 from conformance.calling import copies
 from conformance.calling.invocation import Call
 from conformance.calling.stage import Step
+from conformance.cases import non_finite
 from conformance.cases.case import Case
 from conformance.cases.tensors import Inputs, Spec
+from conformance.errors import SuiteFault
 from conformance.judge.compare import Comparison, compare
 from conformance.operations.base import Judging
-from conformance.report.model import HostSync, Status
 from conformance.runner.observation import Outcome
 
 Held = dict[int, dict[str, Tensor]]  # by global rank, then by name
-
-
-@dataclass(frozen=True)
-class Finding:
-    status: Status
-    message: str = ""
-    cause: str | None = None  # shared by failures that are likely one fault
-    share: float | None = None
-    worst: dict[str, Any] | None = None
-    edition: int = 1  # of the rule that it applies, if that is newer than its check
-    note: str | None = None  # for the report, whatever the status
-    host_syncs: tuple[HostSync, ...] | None = None
-
-
-PASSED = Finding("passed")
-
-
-def failed(cause: str, message: str) -> Finding:
-    return Finding("failed", message, cause)
 
 
 @dataclass(frozen=True)
@@ -57,8 +39,8 @@ class Evidence:
 
     @property
     def in_earnest(self) -> dict[Step, Outcome]:
-        """The outcomes of all steps but rehearsals."""
-        return {step: outcome for step, outcome in self.outcomes.items() if not step.rehearsal}
+        """The outcomes of all steps but those that concern only their own check."""
+        return {step: outcome for step, outcome in self.outcomes.items() if not step.apart}
 
     @property
     def plain_calls(self) -> dict[int, dict[int, Call]]:
@@ -73,9 +55,27 @@ class Evidence:
 
     def expected(self, group: int, variant: int = 0) -> dict[str, Expected]:
         if (group, variant) not in self._expected:
-            operation = operations.of(self.case)
-            self._expected[group, variant] = operation.expect(self.case, self.inputs(group, variant), self.judging)
+            self._expected[group, variant] = self._expect(self.inputs(group, variant))
         return self._expected[group, variant]
+
+    def _expect(self, inputs: Inputs) -> dict[str, Expected]:
+        case, operation = self.case, operations.of(self.case)
+        if case.problem.non_finite:
+            planted = non_finite.plant(case, self.specs, inputs)
+            found = operation.expect(case, planted.meant, self.judging)
+            found = {name: each.relaxed(self.specs[name], planted.tokens) for name, each in found.items()}
+        else:
+            found = operation.expect(case, inputs, self.judging)
+        for name, each in found.items():
+            if not each.is_sound():
+                raise SuiteFault(f"bounding the {self.specs[name].label} in {case.problem.id}", torch.__version__)
+        return found
+
+    def with_outcomes(self, outcomes: dict[Step, Outcome]) -> "Evidence":
+        other = replace(self, outcomes=outcomes)
+        other._inputs.update(self._inputs)
+        other._expected.update(self._expected)
+        return other
 
     def calls(self, step: Step, index: int = 0) -> dict[int, Call]:
         """By global rank; empty if the step didn't run."""

@@ -1,13 +1,15 @@
 """Findings that several checks make alike."""
 
+import itertools
 import math
 from collections.abc import Iterable
 from dataclasses import replace
 
 from conformance.calling.invocation import Call
-from conformance.judge import describe, diagnosis
-from conformance.judge.compare import same
-from conformance.judge.evidence import Evidence, Finding, Held, failed
+from conformance.judge import describe, diagnosis, spoiled
+from conformance.judge.compare import Comparison, same
+from conformance.judge.evidence import Evidence, Held
+from conformance.judge.finding import Finding, failed
 from conformance.runner.observation import Outcome
 
 
@@ -31,10 +33,19 @@ def against_the_reference(evidence: Evidence, held: Held, variant: int) -> Findi
         return None
     comparisons = list(evidence.compare(held, variant))
     finding = describe.verdict(evidence, comparisons, variant)
+    if evidence.case.problem.non_finite:
+        return _swallowed(evidence, comparisons, variant) or finding
     if finding.status == "failed" and (cause := diagnosis.diagnose(evidence, held, comparisons, variant)):
         words = "; ".join(filter(None, (cause.words, cause.advice)))
         return replace(finding, message=f"{finding.message}\nlikely cause: {words}", cause=cause.words)
     return finding
+
+
+def _swallowed(evidence: Evidence, comparisons: list[Comparison], variant: int) -> Finding | None:
+    for (group, name), parts in itertools.groupby(comparisons, lambda part: (part.group, part.spec.name)):
+        if found := spoiled.swallowed(evidence.case, evidence.expected(group, variant)[name].value, list(parts)):
+            return found
+    return None
 
 
 def straying(evidence: Evidence, calls: dict[int, Call], alone: dict[int, Call], variant: int) -> Finding | None:

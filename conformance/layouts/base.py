@@ -62,6 +62,10 @@ class Layout(ABC):
         """Its own, for a world of this many."""
         return ()
 
+    def details(self, adapter: Adapter, ranks: int) -> dict[str, tuple[Any, ...]]:
+        """For `conformance fuzz`: the values of the details that it reads."""
+        return {}
+
     def poses(self, problem: Problem) -> bool:
         return True
 
@@ -139,6 +143,10 @@ class Layout(ABC):
     def class_axis(self, case: Case) -> int:
         """Where the adapter has the classes, in tensors that have tokens too."""
         return -1
+
+    def local(self, case: Case, spec: Spec, rank: int, part: Tensor) -> Tensor:
+        """What a rank holds, given its region's values."""
+        return part
 
     def wrap(self, case: Case, spec: Spec, local: Tensor, shard: Shard) -> Tensor:
         """An input as the adapter gets it."""

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
+from typing import Any
 
 import numpy as np
 from torch import Tensor
@@ -14,7 +15,9 @@ from conformance.cases.case import Case
 from conformance.cases.patterns import Array, Canvas
 from conformance.cases.problem import Family, Problem, edition, family
 from conformance.cases.rivals import Rival, other_conventions
+from conformance.cases.table import EVERYTHING, spoiled
 from conformance.cases.tensors import Axis, Inputs, Spec
+from conformance.declaration import Adapter
 from conformance.layouts.vocab import Vocab
 
 HIDDEN = 24  # the width of the hidden states, unless a problem's details give another
@@ -28,6 +31,30 @@ FAMILIES = edition(
     family("long_accumulation", "bf16", "bf16", tokens=(2, 32768), width=4, rows="repeated", targets="same",
            upstream="tiny", time_limit=10),
 )  # fmt: skip
+_ALL: dict[str, Any] = {"options": EVERYTHING, "optional": True, "ignored": "some"}
+FAMILIES += edition(
+    2,
+    *(family(f"hidden_{width}", "", "fp32 bf16", details={"hidden": width}, tokens=(3, 5))
+      for width in (1, 129, 1000, 4100)),
+    family("hidden_8200", "", "fp32", details={"hidden": 8200}, tokens=(3, 5), reduction="mean", **_ALL),
+    family("square_head", "", "fp32", details={"hidden": 35}, width=35),
+    family("large_head", "", "fp32 bf16", details={"hidden": 260}, tokens=(2, 130), classes=4200, reduction="mean",
+           time_limit=5, one_world="standard", **_ALL),
+    family("hidden_outliers", "", "fp32 bf16", details={"states": "outliers"}),
+    family("hidden_zero_rows", "", "fp32", details={"states": "zero_rows"}, reduction="mean"),
+    *(family(f"frozen_{name}_{reduction}", "", "fp32 bf16", frozen=frozenset({name}), reduction=reduction, **_ALL)
+      for name in ("hidden", "weight") for reduction in ("none", "mean")),
+    *(family(f"autocast_wide_weight_{reduction}", "bf16" * (reduction == "mean"), "bf16 fp16", "bf16 fp16",
+             mode="autocast", dtypes={"weight": "fp32", "bias": "fp32"}, reduction=reduction, one_world="quick", **_ALL)
+      for reduction in ("none", "mean")),
+    family("autocast_wide_hidden", "", "bf16 fp16", "bf16 fp16", mode="autocast", dtypes={"hidden": "fp32"}),
+    family("autocast_accumulation", "", "fp32", "fp32", mode="autocast", tokens=(2, 4096), width=4, rows="repeated",
+           targets="same", upstream="unit", time_limit=5),
+    family("bias_accumulation", "", "bf16", tokens=(2, 8192), width=4, rows="repeated", targets="same", upstream="tiny",
+           options={"bias": True}, time_limit=10),
+    spoiled("nan_weight", "weight edges nan"),
+    spoiled("inf_weight", "weight edges inf", "", "fp32 fp16", reduction="mean"),
+)  # fmt: skip
 
 
 class Linear(Vocab):
@@ -37,6 +64,9 @@ class Linear(Vocab):
 
     def families(self, ranks: int) -> Iterable[Family]:
         return FAMILIES
+
+    def details(self, adapter: Adapter, ranks: int) -> dict[str, tuple[Any, ...]]:
+        return {"hidden": (None, 1, 2, 7, 64, 130), "states": (None, "outliers", "zero_rows")}
 
     def needs(self, problem: Problem) -> Problem:
         if not problem.rows.startswith("masked"):
@@ -64,6 +94,10 @@ class Linear(Vocab):
             hidden = rng.standard_normal((1 if problem.rows == "repeated" else canvas.count, width))
             hidden = np.resize(hidden, (canvas.count, width))
             weight = rng.standard_normal((case.partition.columns, width)) * canvas.scale / math.sqrt(width)
+            if problem.details.get("states") == "outliers":  # a few huge features, as language models have
+                hidden[:, ::11], weight[:, ::11] = 300 + 30 * hidden[:, ::11], weight[:, ::11] / 100
+            elif problem.details.get("states") == "zero_rows":
+                hidden[::3], weight[::4] = 0, 0
             if problem.offset:
                 hidden[:, -1], weight[:, -1] = 1, drawing.offset(case)
             return [hidden, weight], hidden @ weight[: canvas.classes].T
@@ -79,7 +113,7 @@ class Linear(Vocab):
 
     def logits_error(self, case: Case, factors: Sequence[Tensor], logits: Tensor) -> Tensor:
         narrow = rounding.narrow_unit(case)
-        cast = 2 * narrow if case.narrow_dtype not in (None, case.problem.dtype) else 0  # by autocast
+        cast = 2 * narrow if rounding.autocasts(case) else 0
         terms = self.logits([factor.abs() for factor in factors])
         return (rounding.product_unit(case, factors[0].shape[-1]) + cast) * terms + 2 * narrow * logits.abs()
 

@@ -1,5 +1,6 @@
 """DTensors on a mesh: dp shards the first token axis, sp the second, and tp the classes."""
 
+import itertools
 from collections.abc import Iterable, Iterator
 from dataclasses import replace
 from typing import Any
@@ -42,7 +43,7 @@ def coordinates(case: Case, rank: int) -> dict[str, int]:
 
 class Mesh(Layout):
     name = "mesh"
-    features = Layout.features | {"dim", "soft_labels"}
+    features = Layout.features | {"dim", "soft_labels", "partial"}
     without = frozenset({"bias"})
 
     def families(self, ranks: int) -> Iterable[Family]:
@@ -54,16 +55,42 @@ class Mesh(Layout):
                 family(f"{name}_mean", details={"mesh": shape}, ignored="some", reduction="mean", optional=True),
             )
 
+            spread = [dim for dim, size in shape.items() if size > 1]
+            for dim in spread:
+                quick = "fp32" if len(spread) == 1 and dim != "sp" else ""
+                for kind, reduction in itertools.product(("replicated", "partial"), ("sum", "mean", "none")):
+                    yield family(
+                        f"{name}_{dim}_{kind}_{reduction}",
+                        quick if reduction == "sum" else "",
+                        "fp32",
+                        "fp32 bf16",
+                        details={"mesh": shape, kind: dim},
+                        needs=frozenset({kind} - {"replicated"}),
+                        **{"ignored": "some", "reduction": reduction, "optional": True, "options": SMOOTH},  # type: ignore[arg-type]
+                    )
+
+    def details(self, adapter: Adapter, ranks: int) -> dict[str, tuple[Any, ...]]:
+        dims = [dim for dim in MESH_DIMS if dim in adapter.mesh_dims]
+        partial = dims if "partial" in adapter.supports else []
+        return {
+            "mesh": tuple(splitting.mesh_shapes(ranks, dims)),
+            "replicated": (None, *dims),
+            "partial": (None, *partial),
+        }
+
     def partition(self, problem: Problem, adapter: Adapter) -> Partition:
         usable = adapter.mesh_dims - set(TOKEN_DIMS[len(problem.tokens) :])
         shape = splitting.mesh_shape(problem, usable)
         mesh = {name: shape.get(name, 1) for name in MESH_DIMS if name in adapter.mesh_dims or name == "tp"}
-        classes = splitting.classes(problem, adapter, mesh["tp"], chunk_sizes)
-        split = splitting.tokens(problem, classes, [mesh.get(name, 1) for name in TOKEN_DIMS], chunk_sizes)
-        return replace(split, mesh=mesh, mesh_shards=usable)
+        sharding = usable - {problem.details.get("replicated"), problem.details.get("partial")}
+        parts = {name: mesh.get(name, 1) if name in sharding else 1 for name in MESH_DIMS}
+        classes = splitting.classes(problem, adapter, parts["tp"], chunk_sizes)
+        split = splitting.tokens(problem, classes, [parts[name] for name in TOKEN_DIMS], chunk_sizes)
+        return replace(split, mesh=mesh, mesh_shards=sharding)
 
     def holding(self, case: Case, rank: int) -> Holding:
-        at, partition = coordinates(case, rank), case.partition
+        partition = case.partition
+        at = {dim: index if dim in partition.mesh_shards else 0 for dim, index in coordinates(case, rank).items()}
         tokens = [
             splitting.part(sizes, at.get(dim, 0)) for sizes, dim in zip(partition.token_sizes, TOKEN_DIMS, strict=False)
         ]
@@ -80,6 +107,13 @@ class Mesh(Layout):
     def class_axis(self, case: Case) -> int:
         return int(case.problem.options.get("dim", -1))
 
+    def local(self, case: Case, spec: Spec, rank: int, part: Tensor) -> Tensor:
+        """Of ``Partial`` logits, each rank has some elements and zeros for the rest, so that their sum is exact."""
+        if not spec.factor or (dim := case.problem.details.get("partial")) not in case.partition.mesh:
+            return part
+        turn = torch.arange(part.numel()).view(part.shape) // 2 % case.partition.mesh[dim]
+        return part.masked_fill(turn != coordinates(case, rank)[dim], 0)
+
     def wrap(self, case: Case, spec: Spec, local: Tensor, shard: Shard) -> Tensor:
         if not spec.has_tokens:
             return local
@@ -90,7 +124,9 @@ class Mesh(Layout):
         token_axes = [axis for axis in range(local.ndim) if axis != class_axis]
         axes = dict(zip(TOKEN_DIMS, token_axes, strict=False)) | {"tp": class_axis}
         sharded = [axes.get(name) if name in case.partition.mesh_shards else None for name in case.partition.mesh]
-        placements = [dtensor.Replicate() if axis is None else dtensor.Shard(axis) for axis in sharded]
+        placements: list[dtensor.Placement] = [dtensor.Replicate() if a is None else dtensor.Shard(a) for a in sharded]
+        if spec.factor and (dim := case.problem.details.get("partial", "")) in case.partition.mesh:
+            placements[list(case.partition.mesh).index(dim)] = dtensor.Partial()
         # The whole tensor's axes lie in memory in the order in which the part's do.
         order = sorted(range(local.ndim), key=lambda axis: 0 if local.is_contiguous() else -local.stride()[axis])
         stride = torch.empty_permuted(shape, order, device="meta").stride()

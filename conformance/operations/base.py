@@ -4,6 +4,7 @@ import math
 from abc import ABC, abstractmethod
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
+from typing import Any
 
 import torch
 from torch import Tensor
@@ -51,6 +52,9 @@ class Operation(ABC):
     returns: tuple[str, ...] = ("loss",)
     ignoring: str  # the feature by which a token has no loss
     takes_files = False
+    # For `conformance fuzz`: the values of keywords that are no `Option`, and of a problem's details.
+    own_options: Mapping[str, tuple[float | bool, ...]] = {}
+    details: dict[str, tuple[Any, ...]] = {}  # noqa: RUF012
 
     @abstractmethod
     def arguments(self, layout: str, conventions: Mapping[str, str]) -> list[Spec]:
@@ -68,10 +72,14 @@ class Operation(ABC):
         """With the options by which it poses the problem; raises ``Unsupported``."""
         return problem
 
+    def defines(self, problem: Problem) -> bool:
+        """Whether correct losses agree on such a mix of choices. Only `conformance fuzz` asks."""
+        return not (problem.non_finite and "ignored" in problem.non_finite and not problem.ignored)
+
     def notes(self, problem: Problem, adapter: Adapter) -> tuple[str, ...]:
         return ()
 
-    def reads_ids(self, adapter: Adapter) -> bool:
+    def reads_ids(self, returns: Sequence[str]) -> bool:
         """Whether a result depends on class ids that could be out of range."""
         return False
 

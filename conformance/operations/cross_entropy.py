@@ -1,8 +1,9 @@
 """``F.cross_entropy``, and what comes with it: the target's log-probability, the entropy and the softmax."""
 
 import math
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import replace
+from typing import Any
 
 import numpy as np
 import torch
@@ -13,13 +14,13 @@ from conformance import layouts, options
 from conformance.bounds import expected, rounding
 from conformance.bounds.expected import Expected
 from conformance.bounds.softmax import Logits, Softmax, magnitude
-from conformance.cases import drawing, logits_file, patterns, table
+from conformance.cases import covering, drawing, logits_file, patterns, table
 from conformance.cases.case import Case
 from conformance.cases.patterns import Array, Canvas
-from conformance.cases.problem import Problem, Undeclared, Unsupported, edition, family
+from conformance.cases.problem import Family, Problem, Undeclared, Unsupported, edition, family
 from conformance.cases.rivals import Rival, other_conventions
-from conformance.cases.table import CAP, SMOOTH, WEIGH
-from conformance.cases.tensors import PER_LOGIT, PER_TOKEN, Axis, Inputs, Spec, rounded
+from conformance.cases.table import CAP, EVERYTHING, SMOOTH, SOME_MEAN, WEIGH
+from conformance.cases.tensors import PER_LOGIT, PER_TOKEN, Axis, Inputs, Spec
 from conformance.declaration import Adapter
 from conformance.operations.base import Answer, Judging, Operation, bad_token, plain_options, upstream_of_one_copy
 
@@ -57,10 +58,96 @@ OWN_OPTIONS = edition(
     family("log_probs_alone", only_output="log_probs"),
 )
 
+CLASS_WEIGHTS: dict[str, Callable[[Array], Array]] = {
+    "unit": np.ones_like,
+    "normalised": lambda weight: weight / weight.sum() / 16,  # so that a mean's divisor is below 1
+    "wide": lambda weight: weight**6,
+    "mostly_zero": lambda weight: weight * (np.arange(len(weight)) % 3 == 0),
+}
+SOFT_LABELS = ("unnormalised", "one_hot", "teacher")
+_TWO = "", "fp32 bf16"
+_SOFT: dict[str, Any] = {"targets": "soft", "layouts": ("mesh",)}
+_WIDER = dict.fromkeys(("class_weight", "temperature", "bias"), "fp32")
+_TENSORS: dict[str, Any] = {"options": SMOOTH | dict.fromkeys(_WIDER, True), "optional": True, **SOME_MEAN}
+
+EXTREMES = edition(
+    2,
+    family("smoothing_1", *_TWO, options={"label_smoothing": 1.0}, scale=3.0),
+    family("smoothing_slight", "", "fp32", options={"label_smoothing": 1e-4}, scale=30.0),
+    family("smoothing_two_classes", "", "fp32", options=SMOOTH, width=2),
+    family("softcap_small", *_TWO, options={"softcap": 0.5}, scale=3.0),
+    family("softcap_large", *_TWO, options={"softcap": 1000.0}, scale=300.0),
+    family("softcap_saturated", "", "fp32 fp16", options=CAP, scale=3000.0),
+    family("z_loss_1", *_TWO, options={"z_loss": 1.0}, reduction="mean"),
+    family("z_loss_slight", "", "fp32", options={"z_loss": 1e-6}, scale=1000.0),
+    family("z_loss_far_down", "", "fp32 bf16", options={"z_loss": 1e-4}, offset=-1),
+    family("token_temperature_wide", *_TWO, options={"temperature": True}, details={"temperatures": "wide"}),
+    family("bias_wide", *_TWO, options={"bias": True}, details={"biases": "wide"}, layouts=("vocab", "linear")),
+    family("ignored_class_255", "", "fp32", ignored="some", reduction="mean", width=130, options={"ignore_index": 255}),
+    *(family(f"class_weight_{kind}", *_TWO, options=WEIGH, details={"weights": kind}, reduction="mean")
+      for kind in CLASS_WEIGHTS),
+    family("class_weight_sum", "", "fp32", options=WEIGH, reduction="sum"),
+    family("class_weight_mostly_zero_smoothing", "", "fp32", options=WEIGH | SMOOTH, reduction="mean",
+           details={"weights": "mostly_zero"}),
+    family("class_weight_padded", "", "fp32", options=WEIGH, padding="few", reduction="mean"),
+    family("class_weight_padded_smoothing", "fp32", "fp32 bf16", options=WEIGH | SMOOTH, padding="few",
+           one_world="quick"),
+    *(family(f"soft_labels_{kind}", "fp32" * (kind == "unnormalised"), "fp32 bf16", details={"labels": kind}, **_SOFT)
+      for kind in SOFT_LABELS),
+    *(family(f"soft_labels_unnormalised_{reduction}", "", "fp32", details={"labels": "unnormalised"},
+             reduction=reduction, options=EVERYTHING | WEIGH, optional=True, **_SOFT) for reduction in ("mean", "sum")),
+    family("soft_labels_long", "", "fp32", tokens=(3, 701), width=3, reduction="mean", **_SOFT),
+    family("soft_labels_wide", "", "fp32", tokens=(2, 4), width=8300, details={"labels": "teacher"}, **_SOFT),
+    family("soft_labels_classes_second", "", "fp32", options={"dim": 1}, reduction="mean", **_SOFT),
+    family("soft_labels_fp32", "", "bf16", "bf16 fp16", dtypes={"target": "fp32"}, mode="autocast", **_SOFT),
+    family("options_in_fp32", "", "bf16 fp16", "bf16 fp16", dtypes=_WIDER, **_TENSORS),
+    family("options_in_fp32_autocast", "", "bf16 fp16", "bf16 fp16", dtypes=_WIDER, mode="autocast", **_TENSORS),
+    family("frozen_bias", *_TWO, options={"bias": True}, frozen=frozenset({"bias"}), layouts=("vocab", "linear")),
+    family("only_the_bias_learns", *_TWO, options={"bias": True}, frozen=frozenset({"logits", "hidden", "weight"}),
+           layouts=("vocab", "linear")),
+    table.spoiled("nan_bias", "bias edges nan", options={"bias": True}, layouts=("vocab", "linear")),
+    table.spoiled("nan_class_weight", "class_weight edges nan", options=WEIGH),
+    table.spoiled("nan_soft_label", "target edges nan", **_SOFT),
+    table.spoiled("minus_inf_smoothing", "logits edges -inf", options=SMOOTH, layouts=table.LOGITS),
+)  # fmt: skip
+
+
+def _crossed() -> list[Family]:
+    """Options at several values, with every mode, frozen input and kind of shard. A change moves every row."""
+    options: dict[str, list[Any]] = {
+        "label_smoothing": [None, None, 0.1, 0.7],
+        "temperature": [None, None, 0.3, 4.0, True],
+        "softcap": [None, None, 2.0, 30.0],
+        "z_loss": [None, None, 1e-4, 0.1],
+        "bias": [None, True],
+        "class_weight": [None, True],
+    }
+    factors: dict[str, list[Any]] = options | {
+        "dtype": ["fp32", "fp32", "bf16", "fp16"],
+        "mode": ["train", "train", "train", "autocast", "no_grad", "frozen"],
+        "frozen": [(), (), ("hidden",), ("weight",), ("bias",)],
+        "reduction": ["none", "mean", "sum"],
+        "ignored": [None, "some", "prompt", "tail"],
+        "upstream": ["random", "unit", "mask"],
+        "split": ["even", "even", "ragged", "empty_last"],
+        "padding": [None, None, "few"],
+        "memory": ["plain", "plain", "leaf", "transposed"],
+    }
+
+    def allowed(row: dict[str, Any]) -> bool:
+        return not (row["padding"] and row["split"] == "empty_last")
+
+    crossed = []
+    for index, row in enumerate(covering.pairwise(factors, allowed) + covering.scattered(factors, allowed, 70)):
+        dtype, chosen = row.pop("dtype"), {name: value for name in options if (value := row.pop(name))}
+        row |= {"frozen": frozenset(row["frozen"]), "options": chosen, "details": {"watched": index % 3 == 0}}
+        crossed.append(family(f"crossed_{index:03}", "", dtype, dtype, optional=True, scale=3.0, **row))
+    return edition(2, *crossed)
+
 
 class CrossEntropy(Operation):
     name = "cross_entropy"
-    families = (*table.FAMILIES, *IGNORE_INDICES, *OWN_OPTIONS)
+    families = (*table.FAMILIES, *IGNORE_INDICES, *OWN_OPTIONS, *EXTREMES, *_crossed())
     conventions: Mapping[str, tuple[str, ...]] = {
         "smoothing": ("uniform", "others"),
         "all_ignored": ("nan", "zero"),
@@ -69,6 +156,13 @@ class CrossEntropy(Operation):
     returns = ("loss", "log_probs", "entropy", "softmax")
     ignoring = "ignore_index"
     takes_files = True
+    own_options: Mapping[str, tuple[float | bool, ...]] = {
+        "label_smoothing": (0.1, 1e-4, 0.5, 0.9),
+        "class_weight": (True,),
+        "z_loss": (0.01, 1e-4, 1.0),
+        "ignore_index": (-1, 0, 255),
+    }
+    details = {"weights": (None, *CLASS_WEIGHTS), "labels": (None, *SOFT_LABELS)}  # noqa: RUF012
 
     @property
     def features(self) -> frozenset[str]:  # type: ignore[override]
@@ -105,17 +199,28 @@ class CrossEntropy(Operation):
         any_index = "ignore_index" not in adapter.supports or adapter.conventions["ignore_index"] == "any"
         if _ignore_index(problem) != -100 and not any_index:
             raise Undeclared("an ignore_index other than -100")
+        if problem.options.get("label_smoothing") == 1 and adapter.conventions["smoothing"] == "others":
+            raise Unsupported("smooths over the other classes, where 1 would leave none for the target")
         if problem.targets == "soft" and "soft_labels" in adapter.supports and "log_probs" in adapter.returns:
             raise Unsupported("returns log_probs, which soft labels don't define")
         return replace(problem, needs=problem.needs | {"soft_labels"}) if problem.targets == "soft" else problem
+
+    def defines(self, problem: Problem) -> bool:
+        # Smoothing makes the loss infinite on -inf columns, and libraries differ on whether a soft cap lifts them.
+        masked = problem.rows.startswith("masked") or "inf" in str(problem.non_finite)
+        if masked and (problem.targets == "soft" or {"label_smoothing", "softcap"} & set(problem.options)):
+            return False
+        if problem.targets == "soft" and (problem.ignored or problem.padding):
+            return False
+        return super().defines(problem) and (problem.width > 1 or "label_smoothing" not in problem.options)
 
     def notes(self, problem: Problem, adapter: Adapter) -> tuple[str, ...]:
         if problem.file and problem.file.ignored and not problem.ignored:
             return ("the file's ignored tokens got their likeliest class, as ignore_index is not declared",)
         return ()
 
-    def reads_ids(self, adapter: Adapter) -> bool:
-        return not {"loss", "log_probs"}.isdisjoint(adapter.returns)
+    def reads_ids(self, returns: Sequence[str]) -> bool:
+        return not {"loss", "log_probs"}.isdisjoint(returns)
 
     def draw(self, case: Case, canvas: Canvas, bad_id: int | None) -> Inputs:
         problem, layout = case.problem, layouts.of(case)
@@ -129,14 +234,16 @@ class CrossEntropy(Operation):
         arrays = dict(zip(specs, factors, strict=False))
         for spec in self.keywords(case):
             own = spec is CLASS_WEIGHT
-            arrays[spec.name] = _class_weight(canvas) if own else options.OPTIONS[spec.name].draw(case, canvas.rng)
+            arrays[spec.name] = (
+                _class_weight(problem, canvas) if own else options.OPTIONS[spec.name].draw(case, canvas.rng)
+            )
         if "bias" in arrays and not layout.takes_logits:  # it brings the -inf columns that a product cannot
             arrays["bias"][: canvas.classes][np.isinf(rows[:1]).any(0)] = -math.inf
         tensors = {name: drawing.as_tensor(case, specs[name], array) for name, array in arrays.items()}
 
         ids, kept = None, torch.ones(case.tokens, dtype=torch.bool)
         if problem.targets == "soft":
-            tensors["target"] = rounded(labels.reshape(*case.tokens, -1), problem.dtype)
+            tensors["target"] = drawing.as_tensor(case, specs["target"], labels)
         else:
             if bad_id is not None:
                 labels[bad_token(case)] = bad_id
@@ -200,17 +307,17 @@ def _ignore_index(problem: Problem) -> int:
 
 def _labels(problem: Problem, canvas: Canvas, rows: Array) -> Array:
     if problem.targets == "soft":
-        return patterns.soft_labels(canvas)
+        return patterns.soft_labels(canvas, problem.details.get("labels", "sparse"))
     ids = patterns.targets(canvas, problem.targets, rows)
     if problem.ignored:
         ids[patterns.IGNORED[problem.ignored](canvas.rng, canvas.count)] = _ignore_index(problem)
     return ids
 
 
-def _class_weight(canvas: Canvas) -> Array:
+def _class_weight(problem: Problem, canvas: Canvas) -> Array:
     weight = canvas.rng.uniform(0.2, 3, canvas.classes)
     weight[3::17] = 0
-    return weight
+    return CLASS_WEIGHTS[kind](weight) if (kind := problem.details.get("weights")) else weight
 
 
 # The reference

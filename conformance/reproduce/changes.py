@@ -40,8 +40,8 @@ def _plain(value: Any) -> Any:
 
 
 def _typed(name: str, old: Any, new: Any) -> Any:
-    if isinstance(old, tuple | frozenset) and isinstance(new, list):
-        return type(old)(new)
+    if isinstance(old, tuple | frozenset | None) and isinstance(new, list):
+        return frozenset(new) if isinstance(old, frozenset) else tuple(new)
     if isinstance(old, Grouping) and (grouping := Grouping.read(str(new))):
         return grouping
     if None in (old, new) or type(old) is type(new) or (isinstance(old, float) and isinstance(new, int)):

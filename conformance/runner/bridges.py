@@ -64,7 +64,7 @@ def _through_the_host(op: Any, arguments: Arguments) -> tuple[Any, Delivery | No
     written, result = collectives.FORMS[name].written, op(**staged)
     if name in collectives.POINT_TO_POINT:  # waiting here would deadlock a ring
         return result, deliver
-    (result[-1] if isinstance(result, tuple) else result).wait()
+    torch_internals.work_of(result).wait()
     deliver()
     return result, None
 

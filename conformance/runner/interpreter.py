@@ -13,6 +13,7 @@ from collections.abc import Callable
 from typing import Any
 
 import numpy as np
+import torch
 from numpy.typing import NDArray
 
 Array = NDArray[Any]
@@ -182,6 +183,9 @@ def _mend_launches(interpreter: Any, tl: Any, around_launch: Launch) -> None:
         arguments = dict(zip(self.arg_names, values, strict=False)) | keywords
         with around_launch(self.fn.__name__, list(arguments.values())), np.errstate(all="ignore"):
             return old(self, **{name: passed(name, value) for name, value in arguments.items()})
+
+    # Dynamo would trace into the interpreter, where on a GPU it sees one kernel.
+    interpreter.InterpretedFunction.run = torch.compiler.disable(interpreter.InterpretedFunction.run)
 
 
 def _add_libdevice(interpreter: Any, tl: Any) -> None:

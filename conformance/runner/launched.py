@@ -71,6 +71,8 @@ def take_part(settings: Settings, lead: Callable[[Host], int]) -> NoReturn:
 class LaunchedRanks(Pool):
     """Both the host and its only pool."""
 
+    is_local = False
+
     def __init__(self, where: Placement, links: dict[tuple[str, int], Connection], alarm: socket.socket) -> None:
         self.channels = [links["work", rank] for rank in range(where.world)]
         self._watchers = [links["watch", rank] for rank in range(where.world)]

@@ -27,6 +27,8 @@ DEVICE_ASSERT = re.compile(rb"device-side assert|block: \[\d+,\d+,\d+\], thread:
 
 
 class LocalHost:
+    is_local = True
+
     def __init__(self, settings: Settings) -> None:
         placement.check_available(settings)
         self._settings = settings

@@ -113,6 +113,8 @@ class Pool(ABC):
 class Host(Protocol):
     """Where ranks come from: this process, or a launcher."""
 
+    is_local: bool
+
     def place(self, world: int, devices: Collection[str], may_assert: bool) -> Placement:
         """Raises ``Missing`` if such work cannot run here."""
 

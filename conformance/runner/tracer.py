@@ -12,17 +12,33 @@ import torch.distributed as dist
 from conformance import torch_internals
 from conformance.runner import bridges, collectives
 from conformance.runner.faults import Faults
+from conformance.runner.pending import Pending
 from conformance.runner.wire import Collective
 from conformance.torch_internals import Arguments
 
-# A process group's methods that reduce, and which of their arguments holds the terms.
-_REDUCING = dict.fromkeys(("allreduce", "allreduce_coalesced", "reduce"), 0) | dict.fromkeys(
-    ("reduce_scatter", "_reduce_scatter_base", "reduce_scatter_tensor_coalesced"), 1
+_MOVING = [
+    *(
+        "allgather",
+        "_allgather_base",
+        "all_gather_single",
+        "allgather_into_tensor_coalesced",
+        "all_gather_single_coalesced",
+    ),
+    *("alltoall", "alltoall_base", "all_to_all_single", "broadcast", "gather", "scatter", "barrier"),
+]
+_SCATTERING = [
+    *("reduce_scatter", "_reduce_scatter_base", "reduce_scatter_tensor_coalesced"),
+    *("reduce_scatter_single", "reduce_scatter_single_coalesced"),
+]
+# A process group's methods, and for those that reduce, which argument holds the terms.
+_METHODS = (
+    dict.fromkeys(_MOVING)
+    | dict.fromkeys(("allreduce", "allreduce_coalesced", "reduce"), 0)
+    | dict.fromkeys(_SCATTERING, 1)
 )
-_REDUCING |= dict.fromkeys(("reduce_scatter_single", "reduce_scatter_single_coalesced"), 1)
 _FUNCTIONAL = [
-    *("all_reduce", "all_reduce_", "all_reduce_coalesced", "all_reduce_coalesced_"),
-    *("reduce_scatter_tensor", "reduce_scatter_tensor_coalesced"),
+    *("all_reduce", "all_reduce_", "all_reduce_coalesced", "all_reduce_coalesced_", "all_to_all_single", "broadcast"),
+    *("reduce_scatter_tensor", "reduce_scatter_tensor_coalesced", "all_gather_into_tensor", "broadcast_"),
 ]
 
 
@@ -34,12 +50,14 @@ class Tracer:
     def __init__(self, ask: Callable[[Collective], bool], device: torch.device, faults: Faults) -> None:
         self.stranded: Stranded | None = None
         self.notes: set[str] = set()
+        self.pending = Pending()
+        self.slow_network = False  # whether an async collective's results appear only when it is waited for
         self._ask, self._device, self._faults = ask, device, faults
         self._gloo = dist.get_backend() == "gloo"
         self._phase: str | None = None
         self._reduction = "SUM"  # of the call in progress, as it was seen above the dispatcher
         self._host_groups: set[str] = set()
-        self._deliveries: dict[dist.Work, Callable[[], None]] = {}
+        self._from_python = False  # and not from C++, which waits unseen
         self._lock = threading.RLock()
         self._hooks = self._install()
 
@@ -82,13 +100,12 @@ class Tracer:
             torch_internals.intercepted("c10d", list(collectives.FORMS), self._intercept),
             torch_internals.intercepted("_c10d_functional", _FUNCTIONAL, self._functional),
             torch_internals.on_new_group(self._new_group),
-            torch_internals.replaced(dist.Work, "wait", self._waiting),
+            *self.pending.hooks(),
         ]
-        for name, terms in _REDUCING.items():
+        # NCCL gives one work for a whole batch of sends and receives, so there theirs are never waited for.
+        for name, terms in (_METHODS | dict.fromkeys(("send", "recv") if self._gloo else ())).items():
             if hasattr(dist.ProcessGroup, name):
-                hooks.append(
-                    torch_internals.replaced(dist.ProcessGroup, name, functools.partial(self._reducing, terms))
-                )
+                hooks.append(torch_internals.replaced(dist.ProcessGroup, name, functools.partial(self._method, terms)))
         with contextlib.ExitStack() as stack:
             for hook in hooks:
                 stack.enter_context(hook)
@@ -101,51 +118,63 @@ class Tracer:
         if isinstance(group, dist.ProcessGroup) and "gloo" in str(backend).lower():
             self._host_groups.add(group.group_name)
 
-    def _reducing(self, terms: int, method: Any) -> Any:
-        """Only up here can PREMUL_SUM's factor be read, and in torch 2.8 any reduction."""
-
+    def _method(self, terms: int | None, method: Any) -> Any:
         def call(group: Any, *values: Any, **keywords: Any) -> Any:
-            given = [*values, *keywords.values()]
-            options = next((value for value in given if hasattr(value, "reduceOp")), None)
-            plain = (value for value in given if isinstance(value, dist.ReduceOp))
-            reduction: Any = options.reduceOp if options else next(plain, dist.ReduceOp.SUM)
-            self._reduction = getattr(reduction, "op", reduction).name
-            if self._gloo and options and self._reduction == "PREMUL_SUM":
-                self._bridged("PREMUL_SUM")
-                scaled = bridges.premultiplied(values[terms], torch_internals.premul_factor(reduction), terms == 0)
-                values, options.reduceOp = (*values[:terms], scaled, *values[terms + 1 :]), dist.ReduceOp.SUM
-            return method(group, *values, **keywords)
+            if terms is not None:
+                values = self._read_reduction(terms, values, [*values, *keywords.values()])
+            self._from_python = True
+            try:
+                work = method(group, *values, **keywords)
+            finally:
+                self._from_python = False
+            if work is not None and self._phase is not None:
+                self.pending.started(work)
+            return work
 
         return call
+
+    def _read_reduction(self, terms: int, values: tuple[Any, ...], given: list[Any]) -> tuple[Any, ...]:
+        """Only above the dispatcher can PREMUL_SUM's factor be read, and in torch 2.8 any reduction."""
+        options = next((value for value in given if hasattr(value, "reduceOp")), None)
+        plain = (value for value in given if isinstance(value, dist.ReduceOp))
+        reduction: Any = options.reduceOp if options else next(plain, dist.ReduceOp.SUM)
+        self._reduction = getattr(reduction, "op", reduction).name
+        if not (self._gloo and options and self._reduction == "PREMUL_SUM"):
+            return values
+        self._bridged("PREMUL_SUM")
+        scaled = bridges.premultiplied(values[terms], torch_internals.premul_factor(reduction), in_place=terms == 0)
+        options.reduceOp = dist.ReduceOp.SUM
+        return (*values[:terms], scaled, *values[terms + 1 :])
 
     def _functional(self, op: Any, arguments: Arguments, proceed: Any) -> Any:
-        self._reduction = str(arguments["reduce_op"]).upper()
-        return proceed()
-
-    def _waiting(self, wait: Any) -> Any:
-        def call(work: dist.Work, *values: Any, **keywords: Any) -> Any:
-            result = wait(work, *values, **keywords)
-            if deliver := self._deliveries.pop(work, None):
-                deliver()
-            return result
-
-        return call
+        self._reduction = str(arguments.get("reduce_op")).upper()
+        results = proceed()
+        if self._phase is not None:
+            self.pending.started_functional(results)
+        return results
 
     def _intercept(self, op: Any, arguments: Arguments, proceed: Any) -> Any:
         name = torch_internals.op_name(op)
         with self._lock, torch_internals.unobserved():
             if any(tensor.is_meta for tensor in collectives.tensors_in(list(arguments.values()))):
                 return proceed()
+            traced = self._phase is not None
             if self._phase is not None:
                 self._announce(name, arguments, self._phase)
+            late = traced and self.slow_network and self._gloo and self._from_python and arguments.get("async_op")
+            written = collectives.tensors_in(arguments.get(collectives.FORMS[name].written or "")) if late else []
+            before = [tensor.data.clone() for tensor in written]
             if self._gloo and (bridge := bridges.find(name, arguments)):
                 self._bridged(bridge.label)
                 with self.phase(None):
                     result, deliver = bridge.run(op, arguments)
                 if deliver:
-                    self._deliveries[torch_internals.work_of(result)] = deliver
-                return result
-        return proceed()
+                    self.pending.deliver_on_wait(torch_internals.work_of(result), deliver)
+            else:
+                result = proceed()
+            if written:
+                self.pending.hold_back(torch_internals.work_of(result), written, before)
+            return result
 
     def _announce(self, op: str, arguments: Arguments, phase: str) -> None:
         with self._faults.ours("reading a collective"):

@@ -6,7 +6,7 @@ from conformance.calling.stage import ONCE, Step
 from conformance.cases.problem import family
 from conformance.checks import CHECKS
 from conformance.checks.base import Probe
-from conformance.judge.evidence import PASSED, failed
+from conformance.judge.finding import PASSED, failed
 
 
 def call_again(stage):

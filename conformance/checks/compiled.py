@@ -1,0 +1,115 @@
+"""Under ``torch.compile`` it gives the same verdicts, bad class ids included."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import Any
+
+import torch
+
+from conformance import operations, torch_internals
+from conformance.calling.stage import ONCE, OTHER, Stage, Step
+from conformance.cases.case import Case
+from conformance.cases.problem import Family, family
+from conformance.cases.table import EVERYTHING, WEIGH
+from conformance.checks import bad_target
+from conformance.checks.agreement import Agreement
+from conformance.checks.base import Check, Probe
+from conformance.checks.collectives import Collectives
+from conformance.checks.completes import Completes
+from conformance.checks.gradient import Gradient
+from conformance.checks.loss import Loss
+from conformance.checks.non_mutation import NonMutation
+from conformance.declaration import Adapter
+from conformance.judge import findings
+from conformance.judge.evidence import Evidence
+from conformance.judge.finding import PASSED, Finding
+
+
+def _family(
+    name: str, quick: str, standard: str, backend: str = "aot_eager", dynamic: bool = False, **fields: Any
+) -> Family:
+    """Compiling takes seconds, so below level full each runs at one world size."""
+    details = {"backend": backend, "dynamic": dynamic, "bad_id": "end"}
+    limits: dict[str, Any] = {"one_world": "standard", "time_limit": 10, "optional": True, "targets": "edges"}
+    return family(name, quick, standard, standard, probe="compiled", details=details, **limits | fields)
+
+
+_UNWEIGHTED: dict[str, Any] = {"options": EVERYTHING, "ignored": "some", "scale": 3.0}
+_OPTIONS: dict[str, Any] = _UNWEIGHTED | {"options": EVERYTHING | WEIGH}
+FAMILIES = [
+    _family("compiled_mean", "fp32", "fp32", reduction="mean", ignored="some"),
+    _family("compiled_options", "", "fp32", reduction="mean", split="ragged", padding="few", **_UNWEIGHTED),
+    _family("compiled_masks", "", "fp16", rows="masked_shard", offset=-1, memory="transposed", upstream="large"),
+    _family("compiled_dynamic", "", "fp32", dynamic=True, reduction="sum", options=WEIGH, ignored="some", scale=1000.0),
+    _family("compiled_no_grad", "", "bf16", mode="no_grad", reduction="mean", **_OPTIONS),
+    _family("inductor_options", "", "fp32", "inductor", reduction="mean", **_OPTIONS),
+    _family("inductor_per_token", "", "bf16", "inductor", ignored="some", scale=30.0),
+]
+
+
+def _compile(stage: Stage) -> None:
+    """Once for all the steps of a case. ``stage.extra`` counts the graphs that were compiled."""
+    details, function = stage.case.problem.details, stage.function
+    if stage.rank.kept.get("compiled for") != stage.case:
+        graphs: list[None] = []
+        backend = torch_internals.counting_backend(details["backend"], lambda: graphs.append(None))
+        compiled = torch.compile(lambda *a, **k: function(*a, **k), backend=backend, dynamic=details["dynamic"])
+        stage.rank.kept |= {"compiled for": stage.case, "compiled": (compiled, graphs)}
+    stage.function, stage.extra = stage.rank.kept["compiled"]
+
+
+def _first(stage: Stage) -> None:
+    _compile(stage)
+    stage.call(0)
+
+
+def _second(stage: Stage) -> None:
+    """For values that were baked into the graph."""
+    _compile(stage)
+    stage.call(1)
+
+
+def _bad(stage: Stage) -> None:
+    _compile(stage)
+    bad_target.call_with_a_bad_id(stage)
+
+
+FIRST, SECOND = Step("compiled", _first, apart=True), Step("compiled again", _second, apart=True)
+BAD = Step("compiled, with a bad id", _bad, apart=True, asserts=True)
+# In eager mode a bad id may well raise or crash, and that is for `bad_target` to judge.
+EAGER_BAD = replace(bad_target.BAD, apart=True)
+_SAME_VERDICTS: tuple[Check, ...] = (Completes(), Loss(), Gradient(), NonMutation(), Agreement(), Collectives())
+
+
+class Compiled(Probe):
+    name, edition = "compiled", 2
+    order = 2
+
+    def families(self, adapter: Adapter) -> Sequence[Family]:
+        return FAMILIES
+
+    def steps(self, case: Case) -> Sequence[Step]:
+        reads_ids = operations.of(case).reads_ids(case.returns)
+        return OTHER, FIRST, SECOND, *([BAD, EAGER_BAD] if reads_ids else [])
+
+    def judge(self, evidence: Evidence) -> Finding | None:
+        outcomes = evidence.outcomes
+        if FIRST not in outcomes:
+            return None
+        for error in outcomes[FIRST].errors.values() if not outcomes[FIRST].lost else ():
+            if "InvalidCxxCompiler" in error.summary:
+                return Finding("skipped", "Inductor needs a C++ compiler")
+            return Finding("unsupported", f"cannot be compiled: {error.summary.splitlines()[0]}")
+        if outcomes[FIRST].finished and not any(played.extra for played in outcomes[FIRST].payloads.values()):
+            return Finding("unsupported", "torch.compile leaves all of it uncompiled")
+        eager = evidence.with_outcomes({step: outcomes[step] for step in (ONCE, OTHER)})
+        compiled = evidence.with_outcomes(
+            {a: outcomes[b] for a, b in ((ONCE, FIRST), (OTHER, SECOND)) if b in outcomes}
+        )
+        pairs = [(check.judge(eager), check.judge(compiled)) for check in _SAME_VERDICTS]
+        if BAD in outcomes and EAGER_BAD in outcomes:
+            pairs.append((bad_target.judge_bad_id(evidence, EAGER_BAD), bad_target.judge_bad_id(evidence, BAD)))
+        for before, after in pairs:
+            if before and after and (before.status, after.status) == ("passed", "failed"):
+                return findings.during(f"when compiled by {evidence.case.problem.details['backend']}", after)
+        return PASSED

@@ -1,0 +1,152 @@
+"""It stays right in a training loop, and keeps no memory from step to step."""
+
+import functools
+import gc
+import itertools
+import weakref
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+from typing import Any
+
+import torch
+from torch import Tensor
+from torch.utils.checkpoint import checkpoint, set_checkpoint_early_stop
+
+from conformance import torch_internals
+from conformance.calling.invocation import Call, Invocation
+from conformance.calling.stage import OTHER, Stage, Step
+from conformance.cases.case import Case
+from conformance.cases.problem import Family, family
+from conformance.cases.table import EVERYTHING, WEIGH
+from conformance.checks.base import Probe
+from conformance.declaration import Adapter
+from conformance.judge import findings
+from conformance.judge.evidence import Evidence
+from conformance.judge.finding import PASSED, Finding, failed
+
+_PROBE: dict[str, Any] = {"probe": "training", "memory": "leaf", "time_limit": 2}
+_EVERYTHING: dict[str, Any] = {"ignored": "some", "reduction": "mean", "optional": True, **_PROBE}
+FAMILIES = [
+    family("training", "", "fp32 bf16", **_PROBE),
+    # In 16 bits, where a loss has copies in fp32 to keep.
+    family("training_options", "bf16", "fp32 bf16", options=EVERYTHING | WEIGH, one_world="quick", **_EVERYTHING),
+    family("training_tensors", "", "fp32 fp16", options={"temperature": True}, padding="few", **_EVERYTHING),
+    family("training_autocast", "", "fp32", options={"bias": True}, mode="autocast", **_EVERYTHING),
+    family("training_soft_labels", "", "fp32 bf16", targets="soft", layouts=("mesh",), **_PROBE),
+    family("training_frozen", "", "bf16", frozen=frozenset({"weight"}), layouts=("linear",), **_EVERYTHING),
+]
+# Each step of the loop: the variant of the inputs, whether autograd knows of their change, and words for it.
+LOOP = (
+    (0, True, "in the first step of a loop"),
+    (1, True, "after the inputs were updated in place"),
+    (0, False, "after the inputs were written through .data, as many optimizers do"),
+    (1, True, "with gradients accumulating"),
+)
+MEMORY_STEPS = 5
+
+
+def _loop(stage: Stage) -> None:
+    invocation = stage.invocation()
+    for index, (variant, known, _) in enumerate(LOOP):
+        if index:
+            stage.record(invocation)
+            invocation.refill(stage.inputs(variant), known)
+        stage.forward(invocation)
+        stage.backward(invocation, clear=index != len(LOOP) - 2)
+
+
+def _checkpointed(reentrant: bool, stage: Stage) -> None:
+    function = stage.function
+
+    def recomputed(*arguments: Any, **keywords: Any) -> Any:
+        def part_of_a_model(*given: Any) -> Any:
+            # As in a model, what has a gradient is made inside, so a loss that overwrites it harms no second run.
+            made = [each.clone() if flag else each for each, flag in zip(given, learns, strict=True)]
+            return function(*made[: len(arguments)], **dict(zip(keywords, made[len(arguments) :], strict=True)))
+
+        given = [*arguments, *keywords.values()]
+        learns = [isinstance(each, Tensor) and each.requires_grad for each in given]
+        with set_checkpoint_early_stop(False):  # which could fall between a collective and its wait
+            return checkpoint(part_of_a_model, *given, use_reentrant=reentrant)
+
+    stage.function = recomputed
+    stage.call()
+
+
+def _kept_memory(stage: Stage) -> None:
+    """The bytes of tensors that are alive after each step, which has new inputs and an evaluation."""
+    inputs, given, stage.extra = stage.inputs(), weakref.WeakSet[Any](), []
+    gc.collect()
+    gc.freeze()  # so that only what is made from here on is searched
+    for _ in range(MEMORY_STEPS):
+        invocation = Invocation(stage.case, inputs, stage.shard, guarded=False)
+        given.update(filter(None, (torch_internals.storage_of(each.leaf) for each in invocation.placed.values())))
+        with torch.no_grad():
+            stage.forward(invocation)
+        stage.forward(invocation)
+        stage.backward(invocation)
+        del invocation
+        gc.collect()
+        found = (torch_internals.storage_of(each) for each in gc.get_objects() if issubclass(type(each), Tensor))
+        stage.extra.append(sum(storage.nbytes() for storage in {*given, *found} if storage is not None))
+
+
+def _step(name: str, play: Callable[[Stage], None]) -> Step:
+    return Step(name, play, may_raise=True)
+
+
+IN_A_LOOP = _step("in a training loop", _loop)
+CHECKPOINTED = [
+    _step(f"under {kind} checkpointing", functools.partial(_checkpointed, reentrant))
+    for kind, reentrant in (("non-reentrant", False), ("reentrant", True))
+]
+MEMORY = _step("in steps with an evaluation between them", _kept_memory)
+
+
+class Training(Probe):
+    name, edition = "training", 2
+
+    def families(self, adapter: Adapter) -> Sequence[Family]:
+        return FAMILIES
+
+    def steps(self, case: Case) -> Sequence[Step]:
+        return OTHER, IN_A_LOOP, *CHECKPOINTED, MEMORY
+
+    def judge(self, evidence: Evidence) -> Finding | None:
+        """Against its own results in single calls, so that what is wrong there is not blamed on the loop."""
+        for step in (IN_A_LOOP, *CHECKPOINTED, MEMORY):
+            if step not in evidence.outcomes:
+                return None
+            if not evidence.outcomes[step].finished:
+                return findings.during(step.name, findings.unfinished(evidence.outcomes[step]))
+            for circumstance, calls, variant in _calls(evidence, step):
+                if strays := findings.straying(evidence, calls, evidence.plain_calls[variant], variant):
+                    return findings.during(circumstance, strays, "a single call")
+        for rank, played in evidence.outcomes[MEMORY].payloads.items():
+            # The first step may fill a cache, and a back end may hold the last collective's tensors for a while.
+            if (growth := min(b - a for a, b in itertools.pairwise(played.extra))) > 0:
+                words = f"rank {rank} keeps {growth:,} more bytes of tensors alive with each of {MEMORY_STEPS} steps"
+                return failed("it keeps memory from step to step", words)
+        return PASSED
+
+
+def _calls(evidence: Evidence, step: Step) -> list[tuple[str, dict[int, Call], int]]:
+    if step is not IN_A_LOOP:
+        return [] if step is MEMORY else [(step.name, evidence.calls(step), 0)]
+    calls = [evidence.calls(step, index) for index in range(len(LOOP))]
+    alone = evidence.plain_calls[LOOP[-1][0]]
+    calls[-1] = {rank: _added(call, calls[-2][rank], alone[rank]) for rank, call in calls[-1].items()}
+    return [(words, each, variant) for (variant, _, words), each in zip(LOOP, calls, strict=True)]
+
+
+def _added(total: Call, before: Call, alone: Call) -> Call:
+    """With what its backward added to the gradients, less the rounding of that addition."""
+    added: dict[str, Tensor | None] = {}
+    for name, now in (total.gradients or {}).items():
+        earlier, own = (before.gradients or {}).get(name), (alone.gradients or {}).get(name)
+        if now is None or earlier is None or own is None:
+            return total
+        info, term = torch.finfo(now.dtype), now.double() - earlier.double()
+        rounding = info.eps * (now.double().abs() + earlier.double().abs() + info.smallest_normal)
+        added[name] = torch.where((term - own).abs() <= rounding, own.double(), term)
+    return replace(total, gradients=added)

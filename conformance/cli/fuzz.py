@@ -1,0 +1,53 @@
+"""``conformance fuzz``."""
+
+import math
+import os
+import re
+from argparse import Namespace
+from dataclasses import replace
+
+from conformance.cli.commands import hand_over, replay_command, shared_settings
+from conformance.errors import UsageError
+from conformance.report import files, terminal
+from conformance.runner import zygote
+from conformance.settings import parse_world_sizes
+
+
+def fuzz(arguments: Namespace) -> int:
+    if not 0 < arguments.minutes < math.inf:
+        raise UsageError(f"--minutes must be a positive number, got {arguments.minutes:g}")
+    settings = replace(shared_settings(arguments), world_sizes=parse_world_sizes(arguments.world_sizes))
+    files.check_writable(os.path.join(arguments.scripts, "script.py"))
+    zygote.get()
+
+    from conformance.engine import Engine
+    from conformance.fuzz.search import Search
+    from conformance.loading.resolving import resolve
+
+    implementations, out = resolve(arguments.implementations, timeout=settings.timeout), terminal.console()
+    failures, unchecked = 0, []
+    for each in implementations:
+        # More ranks first: most faults need them.
+        worlds = sorted((w for w in settings.worlds if w in (each.adapter.world_sizes or [w])), key=lambda w: w == 1)
+        with Engine(settings) as engine:
+            search = Search(engine, each)
+            for failure in search.failures(worlds, settings.seed, 60 * arguments.minutes / len(implementations)):
+                failures += 1
+                path = os.path.join(arguments.scripts, re.sub(r"\W", "_", f"{each.name}_{failures}") + ".py")
+                hand_over(each, search.plain(failure.problem.grouping.world), failure, settings, True, path)
+        terminal.say(out, f"\n{each.name}: {search.judged:,} cases were judged", "bold")
+        if (closest := search.closest) and (
+            passed := [r for r in closest.run.results if r.status == "passed" and r.share]
+        ):
+            plain = search.plain(closest.problem.grouping.world)
+            terminal.say(out, f"  largest share of the bound in a pass: {max(r.share or 0 for r in passed):.2f}")
+            terminal.say(out, f"  {replay_command(each, plain, closest, settings)}", "dim")
+        unchecked += [] if search.judged else [each.name]
+    if unchecked and not failures:
+        raise UsageError(f"no case of {', '.join(unchecked)} was judged")
+    terminal.say(
+        out,
+        f"\n{failures} FAILURE(S) FOUND" if failures else "\nNO FAILURE FOUND",
+        "bold red" if failures else "bold green",
+    )
+    return 1 if failures else 0

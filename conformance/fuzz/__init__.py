@@ -1,0 +1,1 @@
+"""``conformance fuzz``: a search beyond the table."""

@@ -1,0 +1,102 @@
+"""Searching for failures with Hypothesis, which steers toward the largest error over its bound, and shrinks."""
+
+import contextlib
+import itertools
+import time
+from collections.abc import Iterator
+from dataclasses import dataclass, field, replace
+
+import hypothesis
+from hypothesis import strategies as st
+from hypothesis.errors import HypothesisException
+
+from conformance import planning
+from conformance.cases.problem import Problem
+from conformance.engine import Engine
+from conformance.fuzz import strategies
+from conformance.ids import CaseId, Grouping
+from conformance.loading.resolving import Implementation
+from conformance.operations import OPERATIONS
+from conformance.report.model import JUDGED, CaseRun, Result
+from conformance.reproduce.shrink import Failure
+
+EXAMPLES_IN_A_ROUND = 200  # at one world size, so on one pool of ranks
+SECONDS_TO_SHRINK = 20.0
+
+
+class _Found(Exception):
+    pass
+
+
+class _OutOfTime(BaseException):
+    """No ``Exception``, which Hypothesis would take for a failure."""
+
+
+@dataclass
+class Search:
+    engine: Engine
+    implementation: Implementation
+    judged: int = 0
+    closest: Failure | None = None  # the pass with the largest share of the bound
+    _known: set[tuple[str, str | None]] = field(default_factory=set)
+
+    def plain(self, world: int) -> Problem:
+        adapter = self.implementation.adapter
+        return planning.find(adapter, str(CaseId(adapter.layout, Grouping(world, world), "fp32", "fuzz")))
+
+    def failures(self, worlds: list[int], seed: int, seconds: float) -> Iterator[Failure]:
+        """One for each cause, shrunk. Shrinking the last may run a little past the time."""
+        deadline = time.monotonic() + seconds
+        for round_, world in enumerate(itertools.cycle(worlds)):
+            if (left := deadline - time.monotonic()) <= 0:
+                return
+            limit = time.monotonic() + min(left, seconds / len(worlds))
+            if failure := self._round(world, seed * 10**6 + round_, limit):
+                self._known |= set(map(_kind, failure.run.failures))
+                yield failure
+
+    def _round(self, world: int, seed: int, limit: float) -> Failure | None:
+        adapter, found = self.implementation.adapter, list[Failure]()
+
+        @hypothesis.seed(seed)
+        @hypothesis.settings(
+            max_examples=EXAMPLES_IN_A_ROUND,
+            deadline=None,
+            database=None,
+            report_multiple_bugs=False,
+            verbosity=hypothesis.Verbosity.quiet,
+            suppress_health_check=list(hypothesis.HealthCheck),
+            phases=[hypothesis.Phase.generate, hypothesis.Phase.target, hypothesis.Phase.shrink],
+        )
+        @hypothesis.given(strategies.problems(adapter, self.plain(world)), st.integers(0, 2**16))
+        def attempt(problem: Problem, values: int) -> None:
+            nonlocal limit
+            if time.monotonic() > limit:
+                raise _OutOfTime
+            hypothesis.assume(OPERATIONS[adapter.operation].defines(problem))
+            run = self._run(problem, values)
+            if fresh := [result for result in run.failures if _kind(result) not in self._known]:
+                limit = limit if found else time.monotonic() + SECONDS_TO_SHRINK
+                found.append(Failure(problem, values, replace(run, results=tuple(fresh))))
+                raise _Found
+            hypothesis.target(_share(run))
+
+        with contextlib.suppress(_Found, _OutOfTime, HypothesisException):
+            attempt()
+        return found[-1] if found else None  # the shrinker only ever tries what is plainer than its best
+
+    def _run(self, problem: Problem, seed: int) -> CaseRun:
+        self.engine.start_over()
+        run = self.engine.run(self.implementation, problem, seed)
+        self.judged += any(result.check == "gradient" and result.status in JUDGED for result in run.results)
+        if self.closest is None or _share(run) > _share(self.closest.run):
+            self.closest = Failure(problem, seed, run)
+        return run
+
+
+def _kind(result: Result) -> tuple[str, str | None]:
+    return result.check, result.cause
+
+
+def _share(run: CaseRun) -> float:
+    return max((result.share or 0.0 for result in run.results if result.status == "passed"), default=0.0)
