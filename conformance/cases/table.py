@@ -170,7 +170,8 @@ def _mixed() -> list[Family]:
 
 def spoiled(name: str, where: str, quick: str = "", standard: str = "fp32 bf16", **fields: Any) -> Family:
     """``where`` is an input, a place in it and a value; see ``non_finite.plant``."""
-    return family(name, quick, standard, non_finite=tuple(where.split()), **{"upstream": "positive"} | fields)
+    fields.setdefault("upstream", "positive")
+    return family(name, quick, standard, non_finite=tuple(where.split()), **fields)
 
 
 SOME_MEAN: dict[str, Any] = {"ignored": "some", "reduction": "mean"}

@@ -115,7 +115,8 @@ class Linear(Vocab):
         narrow = rounding.narrow_unit(case)
         cast = 2 * narrow if rounding.autocasts(case) else 0
         terms = self.logits([factor.abs() for factor in factors])
-        return (rounding.product_unit(case, factors[0].shape[-1]) + cast) * terms + 2 * narrow * logits.abs()
+        error = (rounding.product_unit(case, factors[0].shape[-1]) + cast) * terms + 2 * narrow * logits.abs()
+        return error.masked_fill(logits.isinf(), 0)
 
     def gradients(
         self, case: Case, factors: Sequence[Tensor], exact: Tensor, own: Tensor, bound: Tensor

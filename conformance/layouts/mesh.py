@@ -109,7 +109,7 @@ class Mesh(Layout):
 
     def local(self, case: Case, spec: Spec, rank: int, part: Tensor) -> Tensor:
         """Of ``Partial`` logits, each rank has some elements and zeros for the rest, so that their sum is exact."""
-        if not spec.factor or (dim := case.problem.details.get("partial")) not in case.partition.mesh:
+        if not spec.factor or (dim := case.problem.details.get("partial", "")) not in case.partition.mesh:
             return part
         turn = torch.arange(part.numel()).view(part.shape) // 2 % case.partition.mesh[dim]
         return part.masked_fill(turn != coordinates(case, rank)[dim], 0)

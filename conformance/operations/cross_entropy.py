@@ -400,7 +400,10 @@ class _Bounds:
         else:
             labels = torch.zeros_like(logits.z).scatter_(1, inputs.ids.reshape(-1, 1) * self._kept, self._kept.double())
         if "loss" in case.returns:
-            eps, weight = _smoothing(case), inputs.tensors.get("class_weight", labels.new_ones(())).double()
+            eps, weight = (
+                _smoothing(case),
+                inputs.tensors.get("class_weight", labels.new_ones(())).double().nan_to_num(0),
+            )
             hard = labels * (weight * (1 - eps))
             spread = self._kept * weight * eps / case.partition.classes if eps else None
             if inputs.ids is None:

@@ -12,6 +12,7 @@ from tests.losses.reference.linear import Linear
 from tests.losses.reference.mesh import Mesh
 from tests.losses.reference.sequence import Sequence
 from tests.losses.reference.vocab import Vocab
+from tests.losses.styles import STYLES
 
 
 @conformance.adapter(
@@ -67,4 +68,5 @@ plain_linear = Linear.adapter("plain_linear")
 CORRECT = [
     *(gathered, online, online_base_2, two_collectives, three_collectives, reversed_sum, narrow_results, all_in_fp64),
     *(gathered_sequence, plain_sequence, gathered_mesh, plain_mesh, gathered_linear, plain_linear),
+    *STYLES,
 ]

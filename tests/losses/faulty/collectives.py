@@ -4,6 +4,7 @@ import torch
 import torch.distributed as dist
 
 from tests.losses.faulty.registry import fails
+from tests.losses.reference.linear import Linear
 from tests.losses.reference.vocab import Vocab
 
 
@@ -51,3 +52,29 @@ class ranks_differ_in_dtype(Vocab):
 class rank_without_targets_skips_a_collective(Vocab):
     def sums(self, terms, wanted):
         return super().sums(terms, wanted) if self.hit().any() else (terms.sum(-1), wanted.sum(-1))
+
+
+@fails("collectives")
+class async_collective_is_never_waited_for(Vocab):
+    def sums(self, terms, wanted):
+        both = torch.stack([terms.sum(-1), wanted.sum(-1)])
+        dist.all_reduce(both, group=self.shard.group, async_op=True)
+        dist.barrier(self.shard.group)  # which is no wait
+        return both
+
+
+@fails("collectives")
+class linear_hidden_gradient_is_never_waited_for(Linear):
+    def over_ranks(self, to_hidden):
+        dist.all_reduce(to_hidden, group=self.shard.group, async_op=True)
+        return to_hidden
+
+
+@fails("loss")
+class result_is_read_before_the_wait(Vocab):
+    def total(self, shifted):
+        total = self.local_total(shifted).contiguous()
+        work = dist.all_reduce(total, group=self.shard.group, async_op=True)
+        early = total.clone()
+        work.wait()
+        return early

@@ -57,3 +57,15 @@ class mesh_soft_labels_summed_locally(Mesh):
 class mesh_class_axis_swapped_not_moved(Mesh):
     def classes_last(self, local):
         return local.transpose(self.dim, -1).reshape(super().classes_last(local).shape)
+
+
+@fails("loss")
+class mesh_sum_counts_replicas(Mesh):
+    def token_dims(self):
+        spread = [dim for dim, name in enumerate(self.mesh.mesh_dim_names) if name != "tp"]
+        return sorted({*super().token_dims(), *spread})
+
+
+@fails("loss", supports=Mesh.declaration["supports"] | {"partial"})
+class mesh_partial_logits_are_read_as_whole(Mesh):
+    pass

@@ -1,8 +1,13 @@
 """Masks, tiles and sizes."""
 
+import math
+
 import torch
+import torch.distributed as dist
 
 from tests.losses.faulty.registry import fails
+from tests.losses.reference.linear import Linear
+from tests.losses.reference.sequence import Sequence
 from tests.losses.reference.vocab import Vocab
 
 
@@ -69,3 +74,35 @@ class only_65535_tokens_get_a_gradient(Vocab):
 class squeezes_a_single_token(Vocab):
     def reduce(self, losses):
         return super().reduce(losses).squeeze()
+
+
+@fails("loss")
+class token_losses_are_summed_one_by_one(Vocab):
+    def reduce(self, losses):
+        if self.reduction == "none" or losses.numel() < 2 or losses.dtype != torch.float32:
+            return super().reduce(losses)
+        each = torch.where(self.kept, losses, 0).flatten()
+        total = each.new_zeros(1).index_add(0, torch.zeros_like(each, dtype=torch.long), each)[0]
+        return total if self.reduction == "sum" else total / self.count()
+
+
+@fails("loss")
+class sum_is_cast_before_the_division(Vocab):
+    def reduce(self, losses):
+        if self.reduction != "mean":
+            return super().reduce(losses)
+        return losses[self.kept].sum().to(self.dtype) / self.count()
+
+
+@fails("collectives")
+class sequence_chunks_only_the_kept_tokens(Sequence):
+    def local_losses(self, logits, target, kept):
+        for _ in range(math.ceil(int(kept.sum()) / 256) - 1):
+            dist.all_reduce(logits.new_zeros(1), group=self.shard.group)
+        return super().local_losses(logits, target, kept)
+
+
+@fails("loss")
+class linear_reads_4096_features(Linear):
+    def scores(self, hidden, weight, bias, temperature):
+        return super().scores(hidden[:, :4096], weight[:, :4096], bias, temperature)

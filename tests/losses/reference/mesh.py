@@ -35,7 +35,7 @@ class Mesh(Reference):
         else:
             wanted, kept = self.columns(x) == labels[..., None], labels != self.ignore_index
             mass = torch.where(kept & ((labels < 0) | (labels >= self.shard.total)), math.nan, 1.0)
-        picked = self.add(torch.where(wanted > 0, wanted * shifted, 0).sum(-1), self.class_dims())
+        picked = self.add(torch.where(wanted != 0, wanted * shifted, 0).sum(-1), self.class_dims())
         losses = torch.where(kept, mass * log_sum - picked, 0)
         if self.reduction == "none":
             return self.placed(losses, logits.shape[: self.axis] + logits.shape[self.axis + 1 :])

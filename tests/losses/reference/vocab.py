@@ -103,10 +103,11 @@ class Vocab(Reference):
 
     def wanted(self):
         labels = self.smoothed(self.hit().to(self.weight.dtype))
-        return labels * self.weight[self.shard.start : self.shard.stop] * self.kept[..., None]
+        weighted = labels * self.weight[self.shard.start : self.shard.stop]
+        return torch.where(self.kept[..., None] & (labels != 0), weighted, 0)
 
     def terms(self, wanted, log_p):
-        return torch.where(wanted > 0, -wanted * log_p, 0)
+        return torch.where(wanted != 0, -wanted * log_p, 0)
 
     def sums(self, terms, wanted):
         return self.combine(torch.stack([terms.sum(-1), wanted.sum(-1)]))
