@@ -75,6 +75,9 @@ def _missing(subject: Subject, runs: list[CaseRun], asked: Asked) -> list[str]:
 def _left_out(subject: Subject, runs: list[CaseRun], asked: Asked) -> list[str]:
     undeclared = [str(size) for size in asked.world_sizes if size not in subject.world_sizes]
     left_out = [f"the undeclared world size {', '.join(undeclared)}"] if undeclared else []
+    results = [result for run in runs if _judged(run.results) for result in run.results]
+    skipped = Counter(result.check for result in results if result.status == "skipped")
+    left_out += [f"{check} in {count} case(s)" for check, count in skipped.items()]
     used = {feature for run in runs if _judged(run.results) for feature in run.features}
     unused = [feature for feature in subject.features if feature not in used and feature not in subject.meaningless]
     return left_out + ([", ".join(unused)] if unused and asked.level and not asked.select else [])

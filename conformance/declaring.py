@@ -1,7 +1,9 @@
 """``conformance.adapter``: reading a declaration, and refusing a wrong one where it is written."""
 
+import contextlib
 import inspect
-from collections.abc import Callable, Iterable, Mapping, Sequence
+import traceback
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager
 from typing import TYPE_CHECKING, Any
 
@@ -14,6 +16,7 @@ if TYPE_CHECKING:
 # Words in `supports` whose keyword has another name, or that have none.
 _KEYWORDS = {"token_temperature": "temperature", "padded": "vocab_size", "packed": "cu_seqlens"}
 _NO_KEYWORD = ("uneven", "soft_labels", "partial")
+_listeners: list[list[tuple[Adapter, str | None]]] = []
 
 
 def adapter(
@@ -100,9 +103,26 @@ def adapter(
             raise DeclarationError(f"adapter decorates a function, got {function!r}")
         declared = Adapter(function, name or getattr(function, "__name__", type(function).__name__), **fields)
         _check_signature(declared, [spec.name for spec in computed.arguments(layout, declared.conventions)])
+        for heard in _listeners:
+            heard.append((declared, _module_being_imported()))
         return declared
 
     return declare
+
+
+@contextlib.contextmanager
+def listening() -> Iterator[list[tuple[Adapter, str | None]]]:
+    """The adapters that are declared meanwhile, each with the module whose import declared it."""
+    _listeners.append([])
+    try:
+        yield _listeners[-1]
+    finally:
+        _listeners.pop()
+
+
+def _module_being_imported() -> str | None:
+    frames = (frame for frame, _ in traceback.walk_stack(inspect.currentframe()) if frame.f_code.co_name == "<module>")
+    return next((frame.f_globals.get("__name__") for frame in frames), None)
 
 
 def _word(keyword: str, word: object, choices: Iterable[str]) -> str:

@@ -100,8 +100,9 @@ def run(
         from conformance.baseline import update  # which alone needs tomlkit
 
         update.update(baseline, implementations, report, settings)
-        baseline = document.read(baseline.path, CHECKS)
-        report.runs = [gate.apply(baseline, each) for each in report.runs]
+        updated = document.read(baseline.path, CHECKS)
+        report.baseline_changes = update.changes(baseline, updated)
+        report.runs = [gate.apply(updated, each) for each in report.runs]
     coverage.conclude(report, planned.asked)
 
 
@@ -172,6 +173,7 @@ class Engine:
     def _replay_command(self, implementation: Implementation, problem: Problem) -> str:
         settings, words = self.settings, ["conformance", "replay", implementation.spec, str(problem.id)]
         words += ["--seed", str(settings.seed)] if settings.seed else []
+        words += ["--change", settings.change] if settings.change else []
         return shlex.join(words + settings.replay_flags(with_logits=problem.file is not None))
 
 

@@ -34,7 +34,7 @@ def pytest_addoption(parser: pytest.Parser) -> None:
     add("--xent-baseline", metavar="FILE", help="a TOML file of known failures")
     add("--xent-seed", type=int, default=0, metavar="N", help="of the inputs (default: 0)")
     add("--xent-timeout", type=float, default=DEFAULT_TIMEOUT, metavar="SECONDS", help="for one call")
-    add("--xent-logits", metavar="FILE", help="add cases from a .pt or .npz file")
+    add("--xent-logits", metavar="FILE", help="add cases from a .pt, .safetensors or .npz file")
     add("--xent-strict", action="store_true", help="allow nothing for F.cross_entropy's own error")
 
 
@@ -90,6 +90,17 @@ def pytest_runtest_makereport(item: pytest.Item, call: pytest.CallInfo[None]) ->
     report = yield
     if call.when == "call" and RUN in item.stash:
         report.xent_run = pickle.dumps(item.stash[RUN])  # xdist passes on a report's attributes, and JUnit does not
+    return report
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_make_collect_report(collector: pytest.Collector) -> Generator[None, Any, Any]:
+    """In ``--xent-impl a.py b.py``, pytest takes the second for a file of tests."""
+    report = yield
+    named = isinstance(collector, pytest.Module) and collector.session.isinitpath(collector.path)
+    if named and collector.config.option.xent_impl and report.passed and not report.result:
+        problem = f"{collector.path.name} has no tests: if it is to be checked, give it an --xent-impl of its own"
+        shared(collector.config).setdefault("xent_problems", []).append(problem)
     return report
 
 

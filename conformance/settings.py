@@ -33,6 +33,7 @@ class Settings:
     baseline: str | None = None
     update_baseline: bool = False
     replaying: bool = False  # one case by its id, which need not have a gradient
+    change: str | None = None  # to that case, as JSON
 
     def __post_init__(self) -> None:
         for name, choices in (("level", LEVELS), ("backend", BACKENDS), ("device", DEVICES)):

@@ -27,7 +27,7 @@ def pytest_generate_tests(metafunc: pytest.Metafunc) -> None:
         shared["xent_problems"] = [str(error)]
         raise pytest.Collector.CollectError(f"conformance: {error}") from None
     shared["xent_asked"] = pickle.dumps(replace(plan.asked, select=config.option.keyword or None))
-    shared["xent_problems"] = list(plan.problems)
+    shared.setdefault("xent_problems", []).extend(plan.problems)
     pairs = [pytest.param(each, case, id=f"{each.name}-{case.id}") for each, cases in plan.work for case in cases]
     metafunc.parametrize(("implementation", "case"), pairs)
 

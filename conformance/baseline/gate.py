@@ -84,8 +84,9 @@ def check_fit(baseline: Baseline, implementations: Sequence[Implementation], upd
             raise UsageError(f"a baseline cannot tell {other!r} from {each.name!r}: give one of them another name")
     if baseline.names and baseline.names.isdisjoint(names) and not updating:
         name = implementations[0].name
+        hint = suggest(name, baseline.names)
         raise UsageError(
-            f"{baseline.path} records nothing of {name!r}{suggest(name, baseline.names) or '.'} "
+            f"{baseline.path} records nothing of {name!r}{hint if hint.endswith('?') else hint + '.'} "
             "If it was renamed, rename it there too; if it is new, --update-baseline adds it"
         )
     _check_patterns(baseline, implementations)

@@ -56,6 +56,21 @@ def update(baseline: Baseline, implementations: Sequence[Implementation], report
         files.write(baseline.path, text.replace("\n", baseline.newline))
 
 
+def changes(old: Baseline, new: Baseline) -> list[str]:
+    """What a reviewer of the update should know: above all, what it excuses that was not excused before."""
+    before, after = ({(k.implementation, k.check, k.reason): k for k in each.known} for each in (old, new))
+    lines = [f"edition {old.edition} -> {new.edition}"] if old.text and old.edition != new.edition else []
+    for key, entry in after.items():
+        where = f"line {entry.line}, {entry.check} of {entry.implementation}"
+        if key not in before:
+            lines.append(f"{where}: new, {entry.reason}")
+        elif (was := before[key]).ceiling != entry.ceiling:
+            lines.append(f"{where}: ceiling {was.ceiling or 'none'} -> {entry.ceiling}")
+        elif (was.cases, was.exceptions) != (entry.cases, entry.exceptions):
+            lines.append(f"{where}: fewer cases")
+    return lines + [f"removed, {check} of {name}: {reason}" for name, check, reason in before.keys() - after.keys()]
+
+
 def _record_editions(baseline: Baseline, document: Any, editions: dict[str, int]) -> None:
     """The file's is the newest. An implementation whose newer cases have not all been taken in keeps its own."""
     newest = max(editions.values(), default=baseline.edition)

@@ -1,17 +1,22 @@
 """The ``conformance`` command."""
 
+import argparse
+import contextlib
 import json
 import signal
+import sys
 from collections.abc import Sequence
 from typing import Any, NoReturn
 
+from conformance.cli import commands
 from conformance.cli.exit_codes import exit_code
-from conformance.cli.parser import parser
+from conformance.cli.parser import parser, reports
+from conformance.errors import UsageError
 
 
 def main(argv: Sequence[str] | None = None) -> int:
     """Exit 0 if everything conforms, 1 if a check failed, and 2 if the run could not be made."""
-    arguments = parser().parse_args(argv)
+    arguments = _parse(sys.argv[1:] if argv is None else list(argv))
     before = signal.signal(signal.SIGTERM, _interrupt)
     try:
         return exit_code(lambda: arguments.command(arguments))
@@ -22,6 +27,16 @@ def main(argv: Sequence[str] | None = None) -> int:
 def replay_script(words: Sequence[str], changes: dict[str, Any]) -> int:
     """What a script from ``replay --script`` calls, under ``torchrun`` or not."""
     return main(["replay", *words, "--change", json.dumps(changes)])
+
+
+def _parse(words: list[str]) -> argparse.Namespace:
+    try:
+        return parser().parse_args(words)
+    except SystemExit as stop:
+        if stop.code and words[:1] in (["check"], ["replay"]):
+            with contextlib.suppress(argparse.ArgumentError, UsageError):
+                commands.void_reports(reports().parse_known_args(words)[0], "the command line was refused")
+        raise
 
 
 def _interrupt(number: int, frame: object) -> NoReturn:

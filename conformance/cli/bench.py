@@ -23,7 +23,7 @@ def bench(arguments: Namespace) -> int:
     if min(arguments.repeats, arguments.threads) < 1:
         raise UsageError("--repeats and --threads must be at least 1")
     for path in filter(None, (arguments.json, arguments.plot)):
-        files.check_writable(path)
+        files.check_output(path)
 
     from conformance import environment
     from conformance.bench import output, sweep

@@ -56,10 +56,15 @@ def replay(arguments: Namespace) -> int:
         from conformance.reproduce import changes
 
         if arguments.script:
-            files.check_writable(arguments.script)
+            files.check_script(arguments.script)
         shared, ranks = shared_settings(arguments), changes.parse(arguments.change).get("grouping")
         grouping = CaseId.parse(arguments.case).grouping
-        return replace(shared, world_sizes=((grouping.read(str(ranks)) or grouping).world,), replaying=True)
+        return replace(
+            shared,
+            world_sizes=((grouping.read(str(ranks)) or grouping).world,),
+            replaying=True,
+            change=arguments.change,
+        )
 
     def plan(settings: Settings, local: bool) -> Plan:
         from conformance import engine, planning
@@ -139,8 +144,7 @@ def _carry_out(
 ) -> int:
     launcher = "TORCHELASTIC_RUN_ID" in os.environ
     paths = _report_paths(arguments) if not launcher or os.environ["RANK"] == "0" else {}
-    # An earlier run's report must not pass for this one's, however this one ends.
-    _write(Report(problems=["the run did not finish"]), {form: p for form, p in paths.items() if os.path.isfile(p)})
+    void_reports(arguments, "the run did not finish")
 
     def run(host: Host | None) -> int:
         report = Report()
@@ -154,9 +158,8 @@ def _carry_out(
         code = _conclude(report, paths, arguments)
         if settings.update_baseline:
             state = "is up to date" if existed else "was created"
-            terminal.say(
-                terminal.console(), f"{settings.baseline} {state if report.complete else 'was left as it was'}"
-            )
+            heading = f"{settings.baseline} {state if report.complete else 'was left as it was'}"
+            terminal.say(terminal.console(), "\n  ".join([heading, *report.baseline_changes]))
         if afterwards and host is None:
             afterwards(planned, report)
         return code
@@ -175,6 +178,13 @@ def _carry_out(
     return run(None)
 
 
+def void_reports(arguments: Namespace, why: str) -> None:
+    """An earlier run's report must not pass for this one's, however this one ends."""
+    if os.environ.get("RANK", "0") == "0" or "TORCHELASTIC_RUN_ID" not in os.environ:
+        paths = _report_paths(arguments)
+        _write(Report(problems=[why]), {form: path for form, path in paths.items() if os.path.isfile(path)})
+
+
 def _run(planned: Plan, report: Report, host: Host | None) -> None:
     from conformance import engine
 
@@ -190,7 +200,7 @@ def _run(planned: Plan, report: Report, host: Host | None) -> None:
 def _report_paths(arguments: Namespace) -> dict[str, str]:
     paths = {form: path for form in FORMS if (path := getattr(arguments, form))}
     for path in paths.values():
-        files.check_writable(path)
+        files.check_output(path)
     others = (getattr(arguments, name, None) for name in ("baseline", "logits", "script"))
     every = [os.path.realpath(path) for path in (*paths.values(), *filter(None, others))]
     if twice := [path for path in every if every.count(path) > 1]:

@@ -10,6 +10,13 @@ from conformance.settings import BACKENDS, DEFAULT_TIMEOUT, DEVICES, LEVELS
 IMPL_HELP = "package.module:name, path/file.py:name, path/file.py, or a name from `conformance list`"
 
 
+def reports() -> argparse.ArgumentParser:
+    flags = argparse.ArgumentParser(add_help=False, exit_on_error=False)
+    for flag, form in {"json": "JSON", "junit": "JUnit XML", "markdown": "Markdown", "html": "one HTML page"}.items():
+        flags.add_argument(f"--{flag}", metavar="FILE", help=f"write the report as {form}")
+    return flags
+
+
 def parser() -> argparse.ArgumentParser:
     root = argparse.ArgumentParser(
         prog="conformance",
@@ -30,12 +37,10 @@ def parser() -> argparse.ArgumentParser:
     add("--timeout", type=float, default=DEFAULT_TIMEOUT, metavar="SECONDS", help="for one call (default: 60)")
     add("--strict", action="store_true", help="allow nothing for F.cross_entropy's own error")
 
-    running = argparse.ArgumentParser(add_help=False, parents=[judging])
+    running = argparse.ArgumentParser(add_help=False, parents=[judging, reports()])
     add = running.add_argument
     add("--logits", metavar="FILE", help="add cases from a .pt, .safetensors or .npz file with logits and targets")
     add("-v", "--verbose", action="store_true", help="show each implementation's table, even if all is well")
-    for flag, form in {"json": "JSON", "junit": "JUnit XML", "markdown": "Markdown", "html": "one HTML page"}.items():
-        add(f"--{flag}", metavar="FILE", help=f"write the report as {form}")
 
     check = choices.add_parser("check", parents=[running], help="check implementations")
     check.set_defaults(command=commands.check)

@@ -9,7 +9,7 @@ from typing import Any, NoReturn
 
 import cloudpickle
 
-from conformance import adapters, pickling
+from conformance import adapters, declaring, pickling
 from conformance.declaration import Adapter
 from conformance.errors import UsageError, suggest
 from conformance.loading import references
@@ -33,12 +33,21 @@ def split_spec(spec: str) -> tuple[str, str]:
 
 def adapters_in(spec: str) -> list[Found]:
     (source, attribute), before = split_spec(spec), dict(os.environ)
-    module, reference = open_module(source, bare=source == spec)
+    with declaring.listening() as made:
+        module, reference = open_module(source, bare=source == spec)
     declared = {name: value for name, value in vars(module).items() if isinstance(value, Adapter)}
     if attribute and attribute not in declared:
         if not hasattr(module, attribute):
             raise UsageError(f"{source} has no adapter {attribute!r}{suggest(attribute, declared)}")
         raise UsageError(f"{spec} is not an adapter: decorate it with @conformance.adapter(layout=...)")
+    held = {id(each) for value in declared.values() for each in (value, value.function)}
+    if not attribute and (
+        lost := [each.name for each, home in made if home == module.__name__ and id(each) not in held]
+    ):
+        raise UsageError(
+            f"{source} declares adapters that no name in it holds, so they would not be checked: {', '.join(lost)}. "
+            f"Give each a name of its own, with @conformance.adapter outermost, or name one as {source}:NAME"
+        )
     if not declared:
         raise UsageError(f"{source} has no adapters: decorate a function with @conformance.adapter(layout=...)")
     names: dict[Adapter, str] = {}

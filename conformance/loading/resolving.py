@@ -6,6 +6,7 @@ import sys
 from collections import Counter
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field, replace
+from types import FunctionType
 
 from conformance import adapters, pickling
 from conformance.declaration import Adapter
@@ -137,6 +138,13 @@ def _as_held(subject: Adapter, reference: Reference, timeout: float) -> Referenc
 
 
 def _pickled(value: object, name: str) -> bytes:
+    if isinstance(value, FunctionType) and hasattr(value, "__wrapped__"):
+        # It has the name of what it replaces, and would be pickled as that name. A copy is pickled whole.
+        original, value = (
+            value,
+            FunctionType(value.__code__, value.__globals__, None, value.__defaults__, value.__closure__),
+        )
+        value.__kwdefaults__ = original.__kwdefaults__
     try:
         return pickling.dumps(value)
     except Exception as error:

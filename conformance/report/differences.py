@@ -21,7 +21,7 @@ def describe(old: Results, new: Results) -> str:
     )
     lines = [
         f"{key}: {old.environment.get(key)} -> {new.environment.get(key)}"
-        for key in sorted(old.environment.keys() | new.environment.keys())
+        for key in sorted(old.environment.keys() & new.environment.keys())
         if old.environment.get(key) != new.environment.get(key)
     ]
     for before, after in pairs:

@@ -7,6 +7,8 @@ from pathlib import Path
 
 from conformance.errors import UsageError
 
+_INPUTS = (".py", ".toml", ".pt", ".npz", ".safetensors")
+
 
 def read(path: str | os.PathLike[str], kind: str, limit: int) -> bytes:
     with open(path, "rb") as file:
@@ -25,6 +27,19 @@ def check_writable(path: str | os.PathLike[str]) -> None:
     nearest = next(parent for parent in (file, *file.parents) if parent.exists())
     if (nearest != file and not nearest.is_dir()) or not os.access(nearest, os.W_OK):
         raise UsageError(f"cannot write {path}: {nearest} is not a writable folder")
+
+
+def check_output(path: str | os.PathLike[str]) -> None:
+    """``check --json my_adapters.py`` is an easy slip."""
+    check_writable(path)
+    if Path(path).suffix in _INPUTS and Path(path).is_file():
+        raise UsageError(f"will not overwrite {path}, which looks like an input: name a file for the output")
+
+
+def check_script(path: str | os.PathLike[str]) -> None:
+    check_writable(path)
+    if Path(path).is_file() and (text := read(path, "script", 2**28)) and b"torchrun --standalone" not in text[:2000]:
+        raise UsageError(f"will not overwrite {path}, which is no script of an earlier replay")
 
 
 def write(path: str | os.PathLike[str], text: str) -> None:

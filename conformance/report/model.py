@@ -78,6 +78,7 @@ class Results:
     problems: list[str] = field(default_factory=list)  # why something asked for was not checked
     complete: bool = False
     left_out: list[str] = field(default_factory=list)  # on purpose
+    baseline_changes: list[str] = field(default_factory=list)  # by an update
 
     @property
     def results(self) -> list[Result]:

@@ -31,6 +31,19 @@ def must_share_a_device(op: str, arguments: Arguments, written: list[str]) -> li
     return operands
 
 
+def lacks(op: str, arguments: Arguments) -> str | None:
+    """Why CUDA has no kernel for it, if that is known."""
+    if op in ("mm", "bmm", "addmm", "baddbmm", "mv", "addmv", "dot"):
+        dtype = arguments["self"].dtype
+        return None if dtype.is_floating_point or dtype.is_complex else f"CUDA has no {op} of {dtype}"
+    return None
+
+
+def copied_indices(op: str, arguments: Arguments) -> list[Tensor]:
+    """Those that go to the indexed tensor's device first."""
+    return tensors_in(arguments["indices"]) if op in _INDEXING else []
+
+
 def waits_for(op: str, arguments: Arguments) -> tuple[str, list[Tensor]] | None:
     """A name for the host sync that this op makes if any of these tensors is on a GPU."""
     if op in _WAITING:

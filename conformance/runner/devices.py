@@ -34,7 +34,9 @@ class Place(enum.Enum):
 _HOST_DEVICE = torch.device("cpu", 1)
 _NAMES_THE_CPU = re.compile(r"""["']cpu["']""")
 _CHOOSES_A_DEVICE = re.compile(r"is_available\(|device_count\(|accelerator|is_cuda")
-_BRANCHES_ON_THE_DEVICE = re.compile(r"\.is_cuda\b|cuda\.is_available\(|device(\.|_)type\s*(==|!=|in\b|not in\b)")
+_BRANCHES_ON_THE_DEVICE = re.compile(
+    r"(?m)^(?!\s*assert\b).*(\.is_cuda\b|\.get_device\(|cuda\.is_available\(|device(\.|_)type\s*(==|!=|in\b|not in\b))"
+)
 _FROM_DATA = ("tensor", "as_tensor", "asarray", "new_tensor")
 _BUILT_IN = ("aten", "prim", "prims", "c10d", "_c10d_functional", "_c10d_functional_autograd", "_dtensor", "profiler")
 
@@ -174,6 +176,8 @@ class DeviceWatch:
             return True, self._named(keywords["device"])
         if name == "cpu" or (name == "type" and isinstance(values[-1], type(torch.FloatTensor))):
             return True, Place.HOST
+        if name == "type" and isinstance(values[-1], str):  # as in x.type(y.type()), which says nothing here
+            return True, None
         if name in ("to", "type_as") and len(operands) > 1:
             return True, self._place(operands[1])
         if name == "new_tensor":
@@ -269,6 +273,11 @@ class DeviceWatch:
                 if place is Place.HOST and not may_stay:
                     self._stray(f"a tensor on the host meets one on the GPU in {name.strip('_')}", tensor)
                     break
+        if Place.DEVICE in places and (missing := cuda_rules.lacks(name, arguments)):
+            self._stray(missing, compared[0][0])
+        indices = cuda_rules.copied_indices(name, arguments)
+        if Place.HOST in map(self._place, indices) and self._place(arguments["self"]) is Place.DEVICE:
+            self._sync("a copy of an index from the host")
         if name == "copy_" and not arguments.get("non_blocking"):
             ends = self._place(arguments["src"]), self._place(arguments["self"])
             if set(ends) == set(Place):

@@ -29,8 +29,8 @@ def _is_ours(path: str) -> bool:
 @functools.cache
 def is_plumbing(path: str) -> bool:
     standard = path.startswith(_STDLIB) and "-packages" not in path
-    triton = f"-packages{os.sep}triton{os.sep}" in path
-    return standard or triton or _is_ours(path) or path.startswith((_TORCH, "<frozen", "<string>"))
+    installed = any(f"-packages{os.sep}{name}" in path for name in (f"triton{os.sep}", "typing_extensions"))
+    return standard or installed or _is_ours(path) or path.startswith((_TORCH, "<frozen", "<string>"))
 
 
 def own_frames() -> Iterator[FrameType]:

@@ -183,7 +183,9 @@ def test_a_known_failure_may_not_grow_past_its_ceiling(tmp_path):
     path, k = tmp_path / "known.toml", "fp32-unit_scale"
     assert "xfailed" in statuses(run(version("drift"), path, update_baseline=True, k=k))
     assert "knows of a failure here, but only up to" in run(version("sign"), path, k=k).failures[0].message
-    assert run(version("sign"), path, update_baseline=True, k=k).ok
+    updated = run(version("sign"), path, update_baseline=True, k=k)
+    assert updated.ok
+    assert [": ceiling " in change for change in updated.baseline_changes] == [True]
 
 
 def test_an_entry_with_no_ceiling_covers_any_error(tmp_path):

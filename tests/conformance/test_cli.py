@@ -202,3 +202,9 @@ def test_an_undeclared_ignore_index_is_pointed_out():
     report = conformance.check(Vocab.adapter(supports=()), k="undeclared_ignore", world_sizes=[2])
     assert report.ok
     assert 'it seems to ignore the target -100: declare supports={"ignore_index"}' in str(report)
+
+
+def test_a_refused_command_line_leaves_no_green_report(command, tmp_path):
+    (tmp_path / "report.json").write_text('{"ok": true}')
+    assert command("check", "--level=quik", "--json", tmp_path / "report.json")[0] == 2
+    assert json.loads((tmp_path / "report.json").read_text())["ok"] is False

@@ -43,7 +43,9 @@ def test_a_branch_that_a_gpu_would_not_take_is_not_blamed():
     def loss(logits, target, shard):
         return gathered(logits if logits.is_cuda else logits + torch.zeros(1), target, shard)
 
-    assert statuses(conformance.check(loss, **ONE_CASE))["device"] == "skipped"
+    report = conformance.check(loss, **ONE_CASE)
+    assert statuses(report)["device"] == "skipped"
+    assert "device in 1 case(s) of loss" in str(report).splitlines()[-1]
 
 
 def test_a_loss_for_cpus_only_is_not_asked():
@@ -99,3 +101,11 @@ def test_a_gpu_refuses_what_a_cpu_predicts(name):
 def test_a_gpu_takes_what_a_cpu_lets_pass(name):
     report = conformance.check(RUNS[name], **ONE_CASE | {"world_sizes": [1], "device": "cuda"})
     assert report.ok, str(report)
+
+
+def test_a_path_for_many_tokens_is_watched_too():
+    @conformance.adapter()
+    def loss(logits, target, shard):
+        return gathered(logits + torch.zeros(1) if target.numel() > 1024 else logits, target, shard)
+
+    assert statuses(conformance.check(loss, **ONE_CASE | {"k": "fp32-many_tokens"}))["device"] == "failed"

@@ -1,5 +1,6 @@
 """That the code which is judged is the code that was meant, and that loading it harms nothing."""
 
+import functools
 import importlib
 import os
 import subprocess
@@ -60,6 +61,41 @@ def test_a_monkeypatch_reaches_the_ranks(imported, monkeypatch, name, value):
     report = conformance.check(imported.loss, **ONE_CASE)
     assert report.exit_code == 1
     assert f"the ranks were given the caller's myloss.{name}" in str(report)
+
+
+def test_a_patch_that_wraps_what_it_replaces_reaches_them_too(imported, monkeypatch):
+    old = imported.myloss.scaled
+    monkeypatch.setattr(imported.myloss, "scaled", functools.wraps(old)(lambda loss: 2 * old(loss)))
+    assert conformance.check(imported.loss, **ONE_CASE).exit_code == 1
+
+
+@pytest.mark.parametrize(
+    "more",
+    [
+        "SEVERAL = [conformance.adapter(name='lost')(loss.function)]",
+        "@torch.compiler.disable\n@conformance.adapter()\ndef lost(*given): ...",
+        "for _ in range(2):\n    lost = conformance.adapter(name='lost')(loss.function)",
+    ],
+)
+def test_a_file_may_not_hide_an_adapter(command, tmp_path, more):
+    project(tmp_path, 1).write_text(f"import torch{ADAPTER}{more}")
+    code, output = command("check", tmp_path / "adapter.py")
+    assert code == 2
+    assert "would not be checked: lost." in output
+
+
+def test_pytest_does_not_take_a_second_file_of_adapters_for_tests(python, tmp_path):
+    arguments = ["--pyargs", "conformance.suite", "-kw1-fp32-classic", "--xent-impl", "impls-vocab"]
+    done = python("-m", "pytest", *arguments, project(tmp_path, 2))
+    assert done.returncode == 2
+    assert "adapter.py has no tests" in done.stdout
+
+
+@pytest.mark.parametrize("words", [["check", "--json"], ["replay", "impls-vocab", "vocab-w1-fp32-flat", "--script"]])
+def test_an_adapters_file_is_not_overwritten(command, tmp_path, words):
+    code, output = command(*words, project(tmp_path, 1))
+    assert (code, (tmp_path / "adapter.py").read_text()) == (2, ADAPTER)
+    assert "will not overwrite" in output
 
 
 def test_code_that_was_edited_since_its_import_is_not_judged_in_its_place(imported, tmp_path):

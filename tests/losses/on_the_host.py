@@ -284,3 +284,20 @@ def result_left_on_the_host(logits, target, shard):
 
 
 BREAKS["result_left_on_the_host"] = result_left_on_the_host
+
+
+@breaks()
+def product_of_integers(x, shard):
+    zeros = torch.zeros_like(x, dtype=torch.long)
+    return (zeros @ zeros.T).sum()
+
+
+@breaks()
+def an_assert_is_no_branch(x, shard):
+    assert x.device.type in ("cpu", "cuda")
+    return torch.zeros(x.shape)
+
+
+@runs()
+def moved_by_its_type(x, shard):
+    return torch.zeros(x.shape).type(x.type())
