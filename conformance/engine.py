@@ -1,10 +1,12 @@
 """Plan, run, judge, then decide whether enough was checked: for the command, pytest and Python alike."""
 
 import contextlib
+import functools
 import os
 import shlex
 import threading
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import dataclass, field
 from typing import Self
 
@@ -13,7 +15,7 @@ import torch
 from conformance import coverage, environment, planning
 from conformance.baseline import document, gate
 from conformance.baseline.document import Baseline
-from conformance.calling.stage import ONCE
+from conformance.calling.stage import ONCE, Step
 from conformance.cases.case import Case
 from conformance.cases.problem import Problem, Undeclared, Unsupported
 from conformance.checks import CHECKS, checks_of
@@ -89,11 +91,11 @@ def run(
     report.environment["libraries"] = {each.name: each.version for each in implementations if each.version}
     with Engine(settings, None if settings.update_baseline else planned.baseline, host) as engine:
         for implementation, problems in planned.work:
-            for problem in problems:
-                report.runs.append(engine.run(implementation, problem))
+            for each in engine.run_all(implementation, problems):
+                report.runs.append(each)
                 if advance:
-                    advance(report.runs[-1])
-                if settings.exit_first and report.runs[-1].failed:
+                    advance(each)
+                if settings.exit_first and each.failed:
                     break
     report.problems += engine.problems
     if settings.update_baseline and (baseline := _read_baseline(settings)):  # read now: it may have been edited since
@@ -132,10 +134,27 @@ class Engine:
             self._observer.close()
 
     def run(self, implementation: Implementation, problem: Problem, seed: int | None = None) -> CaseRun:
-        found = self._run(implementation, problem, self.settings.seed if seed is None else seed)
-        return found if self._baseline is None else gate.apply(self._baseline, found)
+        return self._gated(self._observe(implementation, problem, self.settings.seed if seed is None else seed))
 
-    def _run(self, implementation: Implementation, problem: Problem, seed: int) -> CaseRun:
+    def run_all(self, implementation: Implementation, problems: Iterable[Problem]) -> Iterator[CaseRun]:
+        """In order. The CPU judges one case while the ranks take the next."""
+        with ThreadPoolExecutor(1) as judge:
+            earlier: list[Future[CaseRun]] = []
+            for problem in problems:
+                try:
+                    observed = self._observe(implementation, problem, self.settings.seed)
+                finally:  # an interrupted run still reports it
+                    yield from (each.result() for each in earlier)
+                earlier = [judge.submit(self._gated, observed)]
+                if self.settings.exit_first or self._observer.holds_gpus:  # which the judge borrows from the ranks
+                    yield earlier.pop().result()
+            yield from (each.result() for each in earlier)
+
+    def _gated(self, judge: Callable[[], CaseRun]) -> CaseRun:
+        return judge() if self._baseline is None else gate.apply(self._baseline, judge())
+
+    def _observe(self, implementation: Implementation, problem: Problem, seed: int) -> Callable[[], CaseRun]:
+        """Have the ranks take the case's steps; what is returned judges them."""
         adapter = implementation.adapter
         checks = checks_of(problem, adapter)
         record = _Record(implementation, problem, self._replay_command(implementation, problem))
@@ -149,26 +168,27 @@ class Engine:
             _check_size(implementation, case, where)
         except Unsupported as reason:
             undeclared = reason.features if isinstance(reason, Undeclared) else ()
-            return record.not_run(Finding("unsupported", str(reason)), undeclared)
+            return functools.partial(record.not_run, Finding("unsupported", str(reason)), undeclared)
         except Missing as reason:
-            return record.not_run(Finding("skipped", str(reason)))
+            return functools.partial(record.not_run, Finding("skipped", str(reason)))
         if given_up := self._observer.timeouts[implementation.name].given_up(problem.grouping.world):
-            return record.not_run(Finding("skipped", given_up, GIVEN_UP))
-
+            return functools.partial(record.not_run, Finding("skipped", given_up, GIVEN_UP))
         outcomes = self._observer.observe(implementation, case, steps, seed, where)
+        return functools.partial(self._judge, record, case, outcomes, seed, where)
+
+    def _judge(
+        self, record: "_Record", case: Case, outcomes: dict[Step, Outcome], seed: int, where: Placement
+    ) -> CaseRun:
+        implementation = record.implementation
+        checks = checks_of(record.problem, implementation.adapter)
         with self._observer.device(where) as device, plain_torch():
             evidence = Evidence(case, outcomes, seed, Judging(self.settings.strict or implementation.strict, device))
             findings = {check.name: check.judge(evidence) for check in checks}
         if (ending := findings["completes"]) is not None and ending.status == "unsupported":
             # A refusal excuses what did not run. A wrong answer given before it still stands.
             findings = {name: each if each and each.status == "failed" else ending for name, each in findings.items()}
-        return record.judged(
-            case,
-            {name: each for name, each in findings.items() if each},
-            where,
-            list(outcomes.values()),
-            outcomes[ONCE],
-        )
+        made = {name: each for name, each in findings.items() if each}
+        return record.judged(case, made, where, list(outcomes.values()), outcomes[ONCE])
 
     def _replay_command(self, implementation: Implementation, problem: Problem) -> str:
         settings, words = self.settings, ["conformance", "replay", implementation.spec, str(problem.id)]

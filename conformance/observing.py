@@ -25,11 +25,13 @@ class Observer:
         self._pool_key: tuple[object, ...] = ()
         self._prepared: object = None
         self._warm = False
+        self.holds_gpus = False  # whether the last case was on them
 
     def observe(
         self, implementation: Implementation, case: Case, steps: Sequence[Step], seed: int, where: Placement
     ) -> dict[Step, Outcome]:
         """The outcome of each step, up to the first that does not finish."""
+        self.holds_gpus = bool(where.gpus)
         try:
             outcomes = self._take(implementation, case, sorted(steps, key=lambda step: not step.rehearsal), seed, where)
         except BaseException:

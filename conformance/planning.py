@@ -33,7 +33,8 @@ def problems(adapter: Adapter, settings: Settings) -> list[Problem]:
             if world == favoured or not entry.one_world or LEVELS.index(settings.level) > LEVELS.index(entry.one_world)
             for dtype in _dtypes(entry, adapter, settings.level)
         ]
-        found = [problem for problem in found if selected(str(problem.id))]
+        again = settings.level == "quick" and world > favoured and not settings.select
+        found = [replace(problem, again=again) for problem in found if selected(str(problem.id))]
         # Older editions first, so that a loss which a newer case hangs is not given up on before they have run.
         planned += sorted(found, key=lambda each: (each.edition, sum(c.order for c in checks_of(each, adapter))))
     return planned

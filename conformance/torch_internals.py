@@ -9,7 +9,6 @@ from collections.abc import Callable, Iterator
 from typing import Any
 
 import torch
-import torch._dynamo
 import torch.distributed as dist
 import torch.utils._device
 from torch import Tensor
@@ -198,6 +197,8 @@ def lift_recompile_limit() -> None:
 
 def counting_backend(name: str, count: Callable[[], None]) -> Callable[..., Any]:
     """A back end of ``torch.compile`` that calls ``count`` for each graph."""
+    # The usual partitioner imports Inductor, which takes longer than compiling a loss does.
+    name = "aot_eager_default_partitioner" if name == "aot_eager" else name
 
     def backend(graph: Any, inputs: Any) -> Any:
         count()

@@ -226,7 +226,7 @@ UPSTREAM: dict[str, Callable[[np.random.Generator, Array], Array]] = {
     "mask": lambda rng, values: np.where((values > 0) | (values.size == 1), 1.0, 0.0),
     "sparse": lambda rng, values: values * ((rng.random(values.shape) < 0.15) | (values.size == 1)),
     "wide": lambda rng, values: values * 10 ** rng.uniform(-4, 2, values.shape),
-    "nearly_unit": lambda rng, values: 1 + np.abs(values) * 2.0**-7,
+    "nearly_unit": lambda rng, values: 1 + np.abs(values) * 2.0**-13,
     # What a look at its ends, or at its sum, would take for all ones or all zeros.
     "unit_at_the_ends": lambda rng, values: _with_ends(values, 1),
     "zero_at_the_ends": lambda rng, values: _with_ends(values, 0),

@@ -73,6 +73,7 @@ class Problem:
     upstream_memory: str = "plain"
 
     probe: str | None = None  # the check that it was made for
+    again: bool = False  # the run has it at a smaller world size too, so a slow check may leave it out
     time_limit: int = 1  # in time-outs
     details: Mapping[str, Any] = field(default_factory=dict)  # what only one operation, layout or check reads
 

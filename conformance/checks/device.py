@@ -60,6 +60,7 @@ class Device(Check):
     def applies(self, problem: Problem, adapter: Adapter) -> bool:
         once = problem.name in IN_ONE_DTYPE or problem.details.get("watched", False)
         chosen = problem.name in IN_EVERY_DTYPE or (once and problem.dtype == adapter.first_dtype)
+        chosen = chosen and (not problem.again or problem.name == "every_option")
         return chosen and problem.grouping.whole and "cuda" in adapter.devices
 
     def steps(self, case: Case) -> Sequence[Step]:

@@ -2,7 +2,7 @@
 
 import math
 from abc import ABC, abstractmethod
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -25,13 +25,18 @@ class Judging:
     strict: bool = False  # whether nothing is allowed for PyTorch's own error
     device: str = "cpu"  # where that error is measured
 
-    def own_dtype(self, case: Case) -> torch.dtype | None:
-        """The dtype in which to measure it, if at all."""
-        return (
-            None
-            if self.strict or case.problem.dtype == "fp64"
-            else TORCH_DTYPES[case.narrow_dtype or case.problem.dtype]
-        )
+    def answers(self, case: Case, solve: "Callable[..., Answer]", *logits: Tensor) -> "tuple[Answer, Answer]":
+        """``solve(*logits)`` in fp64, and as PyTorch itself gives it in the case's dtype, unless that earns nothing."""
+        exact = solve(*logits)
+        if self.strict or case.problem.dtype == "fp64":
+            return exact, exact
+        dtype = TORCH_DTYPES[case.narrow_dtype or case.problem.dtype]
+        given = [each.to(self.device, dtype) for each in logits]
+        own = solve(*given)
+        if case.problem.mode == "autocast" and case.narrow_dtype:  # where some steps are in fp32, and some are not
+            with torch.autocast(torch.device(self.device).type, dtype):
+                own = exact.farther(own, solve(*given))
+        return exact, own
 
 
 @dataclass(frozen=True)
@@ -41,6 +46,18 @@ class Answer:
     results: dict[str, Tensor]  # by returned value
     token_losses: Tensor
     gradient: Tensor  # [tokens, columns], to the logits before any option acts
+
+    def farther(self, one: "Answer", other: "Answer") -> "Answer":
+        """Of each number, the one that is farther from this answer's."""
+
+        def pick(own: Tensor, a: Tensor, b: Tensor) -> Tensor:
+            return torch.where((b - own).abs() > (a - own).abs(), b, a)
+
+        return Answer(
+            {name: pick(value, one.results[name], other.results[name]) for name, value in self.results.items()},
+            pick(self.token_losses, one.token_losses, other.token_losses),
+            pick(self.gradient, one.gradient, other.gradient),
+        )
 
 
 class Operation(ABC):

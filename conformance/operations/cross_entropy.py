@@ -1,5 +1,6 @@
 """``F.cross_entropy``, and what comes with it: the target's log-probability, the entropy and the softmax."""
 
+import functools
 import math
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import replace
@@ -261,9 +262,7 @@ class CrossEntropy(Operation):
         names = [spec.name for spec in layout.factors(case.conventions)]
         factors = [inputs.tensors[name] for name in names]
         raw = layout.logits(factors)
-        own = exact = _solve(case, inputs, raw)
-        if dtype := judging.own_dtype(case):
-            own = _solve(case, inputs, raw.to(judging.device, dtype))
+        exact, own = judging.answers(case, functools.partial(_solve, case, inputs), raw)
         logits = options.carried(case, inputs, raw, layout.logits_error(case, factors, raw), judging.strict)
         bounds = _Bounds(case, inputs, logits)
 

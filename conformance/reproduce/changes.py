@@ -8,7 +8,7 @@ from conformance.cases.problem import Problem
 from conformance.errors import UsageError, suggest
 from conformance.ids import Grouping
 
-_FIXED = ("name", "layout", "edition", "file")
+_FIXED = ("name", "layout", "edition", "file", "again")
 
 
 def between(original: Problem, changed: Problem) -> dict[str, Any]:

@@ -27,7 +27,7 @@ _EARLY_VARIABLES = ("TORCH_", "TORCHDYNAMO", "PYTORCH", "TRITON", "CUDA", "PYTHO
 # Each of these would otherwise cost every rank a good part of a second.
 _PRELOADED = (
     "torch.distributed.tensor",
-    "torch.fx.experimental.symbolic_shapes",
+    "torch._dynamo",
     "conformance.checks",
     "conformance.loading.resolving",
 )
