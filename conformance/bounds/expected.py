@@ -21,6 +21,7 @@ class Expected:
     judged: Tensor | None = None  # where the value is defined, if not everywhere
     roundings: int = 2  # how many 16-bit roundoffs a 16-bit result adds
     lenient: Tensor | None = None  # where any NaN or infinity is accepted
+    interchangeable: Tensor | None = None  # the elements of a row that may come in any order
 
     def is_sound(self) -> bool:
         """An infinite or NaN bound would pass anything."""
@@ -36,9 +37,19 @@ class Expected:
         """
         finite = self.value.isfinite()
         if spec.returned and Axis.CLASSES not in spec.axes:
-            return replace(self, lenient=~finite)
+            return replace(self, lenient=~finite if self.lenient is None else self.lenient | ~finite)
         reached = tokens.reshape(*tokens.shape, 1) if spec.has_tokens else tokens.any()
         return replace(self, lenient=reached.expand(finite.shape), judged=finite & (self.bound.isfinite() | ~reached))
+
+    def arranged_as(self, got: Tensor) -> "Expected":
+        """With its interchangeable elements in the order of size that ``got`` has."""
+        assert self.interchangeable is not None
+        places, sources = (
+            each.nan_to_num().masked_fill(~self.interchangeable, math.inf).argsort(stable=True)
+            for each in (got, self.value)
+        )
+        value, bound = (each.scatter(-1, places, each.gather(-1, sources)) for each in (self.value, self.bound))
+        return replace(self, value=value, bound=bound)
 
     def times(self, factor: float) -> "Expected":
         if factor == 1:

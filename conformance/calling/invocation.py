@@ -102,6 +102,8 @@ class Invocation:
                 gradient = placed.gradient(clear)
                 if gradient is None and placed.tensor.numel() == 0:  # nothing to get wrong
                     gradient = placed.tensor
+                elif gradient is None and self._specs[name].constant:
+                    gradient = torch.zeros_like(placed.tensor)
                 self._gradients[name] = None if gradient is None else self._to_cpu(name, gradient)
         for name, before in (self._results or {}).items():
             if not torch.allclose(before, self._to_cpu(name, self.returned[name]), 0, 0, equal_nan=True):

@@ -55,6 +55,8 @@ def padded(case: Case, real: Array) -> Array:
 def as_tensor(case: Case, spec: Spec, array: Array) -> Tensor:
     """Drawn with the tokens flat."""
     shaped = array.reshape((*case.tokens, *array.shape[1:])) if spec.has_tokens else array
+    if array.dtype.kind == "i":
+        return torch.from_numpy(np.ascontiguousarray(shaped))
     return rounded(shaped, case.problem.dtypes.get(spec.name, case.problem.dtype))
 
 

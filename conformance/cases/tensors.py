@@ -33,6 +33,7 @@ class Spec:
     keyword: bool = False  # how an input is passed
     factor: bool = False  # logits, or a factor of theirs: these take the problem's `memory`
     partial: bool = False  # each shard of the classes has a term of this result, or of this input's gradient
+    constant: bool = False  # it requires a gradient, and must get none
 
     @property
     def has_tokens(self) -> bool:

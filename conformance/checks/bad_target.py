@@ -55,8 +55,10 @@ class BadTarget(Probe):
     order = 1  # a device assert costs new ranks
 
     def families(self, adapter: Adapter) -> Sequence[Family]:
-        undeclared = {operations.OPERATIONS[adapter.operation].ignoring} - adapter.supports == {"ignore_index"}
-        return [*FAMILIES, UNDECLARED] if undeclared else FAMILIES
+        operation = operations.OPERATIONS[adapter.operation]
+        if operation.ignoring != "ignore_index":
+            return [each for each in FAMILIES if operation.reads_ids(operation.returns) and not each.problem.ignored]
+        return FAMILIES if "ignore_index" in adapter.supports else [*FAMILIES, UNDECLARED]
 
     def fit(self, problem: Problem, adapter: Adapter) -> None:
         if not operations.OPERATIONS[adapter.operation].reads_ids(adapter.returns):

@@ -22,6 +22,7 @@ IN_EVERY_DTYPE = ("unit_scale", "every_option")
 IN_ONE_DTYPE = (
     *("classic", "sum", "ignored", "ignored_all", "no_tokens", "no_grad", "first_rank_targets", "masked_shard"),
     *("class_weight", "token_temperature", "uneven", "empty_first", "padded", "soft_labels", "frozen_weight"),
+    *("top_k_5", "top_k_options", "beta_low"),
     *("many_tokens", "width_4097", "tokens_66000", "vocab_151936_masked", "large_head"),  # for chunked paths
 )
 

@@ -15,7 +15,7 @@ from conformance.ids import Grouping
 from conformance.layouts import LAYOUTS
 from conformance.operations import OPERATIONS
 
-MOST_ELEMENTS = 2**17
+MOST_ELEMENTS = (2**12, 2**12, 2**14, 2**17)  # mostly small, since time goes with size
 _FORMS = ("plain", "transposed", "sliced", "stepped", "shifted", "unaligned")
 _NON_FINITE = [
     *(
@@ -46,11 +46,11 @@ def problems(draw: st.DrawFn, adapter: Adapter, plain: Problem) -> Problem:
     grouping: Grouping = draw(st.sampled_from([plain.grouping] * 4 * len(subgroups) + [plain.grouping, *subgroups]))
 
     tokens = [draw(_sizes(1100)) for _ in range(draw(_seldom(2, [1, 3])))]
-    width = draw(_sizes(9000))
+    width, most = draw(_sizes(9000)), draw(st.sampled_from(MOST_ELEMENTS))
     # A pattern of rows makes the linear layout's hidden states as wide as there are tokens.
-    while (
-        math.prod(tokens) * max(width * grouping.size, 0 if layout.takes_logits else math.prod(tokens)) > MOST_ELEMENTS
-    ):
+    while (count := math.prod(tokens)) > 2 and count * max(
+        width * grouping.size, count * (not layout.takes_logits)
+    ) > most:
         tokens[tokens.index(max(tokens))] //= 2
 
     chosen = {}

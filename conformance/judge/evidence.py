@@ -100,9 +100,17 @@ class Evidence:
         case, layout = self.case, layouts.of(self.case)
         for group, members in enumerate(case.grouping.members):
             for spec in (self.specs[name] for name in held.get(members[0], ())):
+                whole = self.expected(group, variant)[spec.name]
+                if whole.interchangeable is not None:
+                    whole = whole.arranged_as(self._assembled(spec, [held[rank][spec.name] for rank in members], whole))
                 for piece in layout.pieces(case, spec):
                     terms = [held[members[rank]][spec.name] for rank in piece.ranks]
                     region = layout.region(case, spec, piece.ranks[0])
                     region = copies.region_of_extremes(case, region) if spec.has_tokens else region
-                    right = self.expected(group, variant)[spec.name].times(piece.factor)
-                    yield compare(case, spec, members[piece.ranks[0]], group, region, terms, right)
+                    yield compare(case, spec, members[piece.ranks[0]], group, region, terms, whole.times(piece.factor))
+
+    def _assembled(self, spec: Spec, parts: list[Tensor], like: Expected) -> Tensor:
+        whole = torch.zeros_like(like.value)
+        for rank, part in enumerate(parts):
+            whole[layouts.of(self.case).region(self.case, spec, rank)] = part.double()
+        return whole

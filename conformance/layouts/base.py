@@ -91,7 +91,11 @@ class Layout(ABC):
     def draw(self, case: Case, canvas: Canvas) -> tuple[list[Array], Array]:
         """The factors, and the real columns that they should make."""
         rows = drawing.rows(case, canvas)
-        return [drawing.padded(case, rows)], rows
+        return self.factored(case, rows), rows
+
+    def factored(self, case: Case, rows: Array) -> list[Array]:
+        """Factors that make exactly these real columns."""
+        return [drawing.padded(case, rows)]
 
     def logits(self, factors: Sequence[Tensor]) -> Tensor:
         """``[tokens, columns]`` in fp64, from the very values that the implementation got."""

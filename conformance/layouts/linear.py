@@ -104,8 +104,10 @@ class Linear(Vocab):
         # Any other pattern is put in the weight, and each token's hidden state picks its row. A bias masks columns.
         rows = drawing.rows(case, canvas)
         masked, rows = np.isinf(rows[0]), np.where(np.isinf(rows), drawing.offset(case), rows)
-        weight = np.ascontiguousarray(drawing.padded(case, rows).T)
-        return [np.eye(canvas.count), weight], np.where(masked, -math.inf, rows)
+        return self.factored(case, rows), np.where(masked, -math.inf, rows)
+
+    def factored(self, case: Case, rows: Array) -> list[Array]:
+        return [np.eye(len(rows)), np.ascontiguousarray(drawing.padded(case, rows).T)]
 
     def logits(self, factors: Sequence[Tensor]) -> Tensor:
         hidden, weight = factors

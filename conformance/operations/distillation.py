@@ -1,0 +1,446 @@
+"""A divergence between a student's distribution and a teacher's, over all classes or the teacher's top k."""
+
+import functools
+import math
+from collections.abc import Iterable, Mapping
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+import torch
+import torch.nn.functional as F
+from torch import Tensor
+
+from conformance import layouts, options
+from conformance.bounds import divergence, expected, rounding
+from conformance.bounds.divergence import Side
+from conformance.bounds.expected import Expected
+from conformance.cases import covering, drawing, table, teachers
+from conformance.cases.case import Case
+from conformance.cases.patterns import Array, Canvas
+from conformance.cases.problem import Family, Problem, family
+from conformance.cases.rivals import Rival, other_conventions
+from conformance.cases.table import SOME_MEAN
+from conformance.cases.tensors import PER_TOKEN, Inputs, Spec
+from conformance.declaration import Adapter
+from conformance.operations.base import Answer, Judging, Operation, plain_options, upstream_of_one_copy
+
+MASK = Spec("mask", PER_TOKEN, keyword=True)
+ALL_CLASSES = 10**9  # as a k
+TEACHER_ROWS = ("flat", "edge_peak", "flat_tail", "ties", "distant_maxima", "rising", "trained")
+_TWO, _VOCAB = "fp32 bf16", ("vocab",)
+_WARM, _TOP = {"temperature": 2.0, "beta": 0.2}, {"top_k": 5}
+
+
+def _shared() -> Iterable[Family]:
+    """The table's families that mean something here. Where they place a target, the teacher's likeliest class goes."""
+    pointless = (
+        "winning_targets",
+        "losing_targets",
+        "same_targets",
+        "zero_targets",
+        "frequent_targets",
+        "ascending_targets",
+    )
+    for each in table.FAMILIES:
+        problem = each.problem
+        foreign = any(name != "temperature" or value is True for name, value in problem.options.items())
+        if (
+            (problem.optional or not foreign)
+            and problem.needs <= {"uneven", "padded"}
+            and problem.name not in pointless
+        ):
+            # A product cannot make -inf, and the largest logits times a weight overflow.
+            plain = problem.rows.startswith("masked") or math.isinf(problem.scale)
+            yield replace(each, layouts=_VOCAB) if plain else each
+
+
+def _beside(name: str, teacher: str, quick: str = "", standard: str = _TWO, **fields: Any) -> Family:
+    return family(
+        f"teacher_{name}", quick, standard, details={"teacher": teacher} | fields.pop("details", {}), **fields
+    )
+
+
+def _top_k(name: str, k: int, quick: str = "", standard: str = _TWO, **fields: Any) -> Family:
+    chosen = {"top_k": k} | fields.pop("options", {})
+    return family(f"top_k_{name}", quick, standard, options=chosen, needs=frozenset({"top_k"}), optional=True, **fields)
+
+
+TEACHERS = [
+    *(_beside(kind, kind, "fp32") for kind in teachers.ALIKE),
+    *(_beside(f"{kind}_at_30", kind, scale=30.0) for kind in teachers.ALIKE),
+    _beside("close_far_up", "close", offset=1),
+    _beside("close_and_trained", "close", rows="trained", reduction="mean"),
+    *(_beside(kind, kind, "fp32" * (kind in ("flat", "flat_tail", "distant_maxima"))) for kind in TEACHER_ROWS),
+    *(_beside(f"and_student_{kind}", kind, rows=kind) for kind in ("flat_tail", "edge_peak", "distant_maxima")),
+    _beside("rising_wide", "rising", "", "fp32", tokens=(2, 4), width=4500),
+    family("teacher_far_up", "fp32", _TWO, details={"teacher_offset": 1}),
+    family("teacher_far_down", "", _TWO, details={"teacher_offset": -1}, offset=1),
+    family("teacher_sharper", "", _TWO, details={"teacher_scale": 30.0}),
+    family("teacher_flatter", "", _TWO, details={"teacher_scale": 0.1}, scale=30.0),
+    *(family(f"masked_{side}{part}", "fp32" * (not part), _TWO, rows=rows, details={"masked": side}, layouts=_VOCAB)
+      for side in teachers.MASKS for part, rows in (("", "masked_columns"), ("_shard", "masked_shard"))),
+    family("teacher_requires_grad", "fp32", "fp32", details={"teacher_learns": True}),
+    family("teacher_in_fp32", "", "bf16", "bf16 fp16", dtypes={"teacher": "fp32"}, layouts=_VOCAB),
+    table.spoiled("nan_teacher", "teacher edges nan", layouts=_VOCAB),
+    table.spoiled("nan_teacher_ignored", "teacher ignored nan", layouts=_VOCAB, **SOME_MEAN),
+    *(family(f"beta_{name}", "fp32" * (name == "low"), _TWO, options={"beta": beta}, scale=3.0)
+      for name, beta in (("low", 0.1), ("high", 0.9), ("slight", 0.001))),
+    family("temperature_2", "", _TWO, options={"temperature": 2.0}, reduction="mean", scale=3.0),
+]  # fmt: skip
+
+TOP_K = [
+    _top_k("5", 5, _TWO, scale=2.0),
+    _top_k("1", 1, "fp32"),
+    _top_k("all", ALL_CLASSES, "fp32"),
+    _top_k("past_a_shard", 15, "fp32"),
+    *(_top_k(place, 4, "fp32", targets=place) for place in ("edges", "first_shard", "last_shard")),
+    _top_k("ties", 5, "fp32", details={"ties": True}, layouts=_VOCAB),
+    _top_k("ties_at_1", 1, details={"ties": True}, layouts=_VOCAB),
+    *(_top_k(kind, 5, details={"teacher": kind}) for kind in (*teachers.ALIKE, "flat", "trained", "flat_tail")),
+    _top_k("both_trained", 5, details={"teacher": "close"}, rows="trained"),
+    _top_k("scale_30", 5, scale=30.0),
+    _top_k("far_down", 5, offset=-1),
+    _top_k("masked", 5, rows="masked_shard", layouts=_VOCAB),
+    _top_k("options", 5, "fp32", options=_WARM, split="ragged", **SOME_MEAN),
+    _top_k("padded", 5, padding="few", targets="edges"),
+    _top_k("empty_shard", 5, split="empty_first", least_ranks=2),
+    _top_k("64", 64, tokens=(2, 4), classes=32000, scale=3.0),
+    _top_k("1100", 1100, "", "fp32", tokens=(2, 2), width=2100, scale=3.0),
+]
+
+
+def _crossed() -> list[Family]:
+    """Any change here would move every row."""
+    keywords: dict[str, list[Any]] = {"temperature": [None, 0.5, 4.0], "beta": [None, 0.8], "top_k": [None, None, 3]}
+    factors: dict[str, list[Any]] = keywords | {
+        "dtype": ["fp32", "fp32", "bf16", "fp16"],
+        "teacher": ["normal", "close", "trained"],
+        "mode": ["train", "train", "autocast", "no_grad"],
+        "frozen": [(), (), ("hidden",), ("weight",)],
+        "reduction": ["none", "mean", "sum"],
+        "ignored": [None, "some", "tail"],
+        "split": ["even", "ragged"],
+        "padding": [None, "few"],
+        "memory": ["plain", "leaf", "transposed"],
+    }
+    crossed = []
+    for index, row in enumerate(covering.pairwise(factors, lambda row: True)):
+        dtype, chosen = row.pop("dtype"), {name: value for name in keywords if (value := row.pop(name))}
+        details = {"teacher": row.pop("teacher"), "watched": index % 3 == 0}
+        row |= {"frozen": frozenset(row["frozen"]), "options": chosen, "details": details}
+        crossed.append(family(f"crossed_{index:03}", "", dtype, dtype, optional=True, scale=3.0, **row))
+    return crossed
+
+
+FAMILIES = [*_shared(), *TEACHERS, *TOP_K, *_crossed()]
+
+
+class Distillation(Operation):
+    name = "distillation"
+    layouts: tuple[str, ...] = ("vocab", "linear")
+    families = tuple(each for each in FAMILIES if not each.problem.int32)
+    features = frozenset({"temperature", "mask", "beta", "top_k"})
+    conventions: Mapping[str, tuple[str, ...]] = {
+        "divergence": ("forward_kl", "reverse_kl", "jsd", "soft_cross_entropy"),
+        "teacher": ("logits", "log_probs", "probs"),
+        "temperature_scale": ("none", "squared"),
+        "teacher_temperature": ("here", "done"),
+        "top_k": ("raw", "renormalised", "tail"),
+        "class_sum": ("whole", "partial"),
+        "all_ignored": ("nan", "zero"),
+    }
+    ignoring = "mask"
+    own_options: Mapping[str, tuple[float | bool, ...]] = {"beta": (0.1, 0.5, 0.9), "top_k": (1, 3, 20, ALL_CLASSES)}
+    details: dict[str, tuple[Any, ...]] = {  # noqa: RUF012
+        "teacher": (None, *teachers.ALIKE, *TEACHER_ROWS),
+        "teacher_offset": (None, 1, -1),
+        "teacher_scale": (None, 0.1, 30.0),
+    }
+
+    def arguments(self, layout: str, conventions: Mapping[str, str]) -> list[Spec]:
+        factors = layouts.LAYOUTS[layout].factors(conventions)
+        if len(factors) == 1:
+            return [replace(factors[0], name="student"), Spec("teacher", factors[0].axes)]
+        return [*factors, *(Spec(f"teacher_{spec.name}", spec.axes) for spec in factors)]
+
+    def keywords(self, case: Case) -> list[Spec]:
+        return [MASK] if case.problem.ignored else []
+
+    def results(self, case: Case) -> list[Spec]:
+        return [replace(spec, partial=case.conventions["class_sum"] == "partial") for spec in super().results(case)]
+
+    def specs(self, case: Case) -> dict[str, Spec]:
+        specs = super().specs(case)
+        tempted = self._teachers(case) if case.problem.details.get("teacher_learns") else ()
+        return specs | {name: replace(specs[name], differentiable=True, constant=True) for name in tempted}
+
+    def fit(self, problem: Problem, adapter: Adapter) -> Problem:
+        # Where the table asks for every option, those of a teacher are meant too.
+        if (
+            problem.optional
+            and "z_loss" in problem.options
+            and problem.options["z_loss"]
+            and math.prod(problem.tokens) < 100
+        ):
+            return replace(problem, options={**problem.options, "beta": 0.3, **({} if problem.non_finite else _TOP)})
+        return problem
+
+    def defines(self, problem: Problem) -> bool:
+        cut = "top_k" in problem.options and (problem.non_finite is not None or problem.rows == "lowest_columns")
+        product = problem.layout == "linear" and problem.rows.startswith("masked")
+        return super().defines(problem) and not (cut or product or "-inf" in (problem.non_finite or ()))
+
+    def k(self, case: Case) -> int | None:
+        k = case.problem.options.get("top_k")
+        return None if k is None else min(int(k), case.partition.classes)
+
+    def draw(self, case: Case, canvas: Canvas, bad_id: int | None) -> Inputs:
+        arrays, specs = self._arrays(case, canvas, bad_id), self.specs(case)
+        tensors = {
+            name: drawing.as_tensor(case, specs[name], array) for name, array in zip(specs, arrays, strict=False)
+        }
+        kept = torch.from_numpy(teachers.kept(case, canvas)).view(case.tokens)
+        tensors |= {"mask": kept} if case.problem.ignored else {}
+        keywords = plain_options(case) | ({"top_k": self.k(case)} if "top_k" in case.problem.options else {})
+        return Inputs(tensors, keywords, drawing.upstream(case, canvas.rng, self.results(case), kept), kept)
+
+    def expect(self, case: Case, inputs: Inputs, judging: Judging) -> dict[str, Expected]:
+        layout = layouts.of(case)
+        names = list(self.specs(case))[: len(layout.factors(case.conventions))]
+        factors = [inputs.tensors[name] for name in names]
+        raw, given = layout.logits(factors), self._given(case, inputs)
+        ids = self._ids(case, inputs, given)
+        exact, own = judging.answers(case, functools.partial(self._solve, case, inputs, ids, False), raw, given)
+        if own is not exact:  # plain torch weighs by the exponential of a log-softmax, or by a softmax
+            other = judging.answers(case, functools.partial(self._solve, case, inputs, ids, True), raw, given)[1]
+            own = exact.farther(own, other)
+
+        usable = raw.nan_to_num(0, 0, -math.inf)  # a NaN outside the top k need not reach the result
+        logits = options.carried(case, inputs, usable, layout.logits_error(case, factors, raw), judging.strict)
+        values, flow = self._bounds(case, inputs, ids, Side.from_logits(case, logits), judging)
+        scale, divisor, kept = _scale(case, inputs), _divisor(case, inputs), inputs.kept.reshape(-1)
+        weight = (
+            (upstream_of_one_copy(case, inputs)["loss"].abs() * inputs.kept).reshape(-1, 1)
+            * scale
+            / divisor.clamp(min=1)
+        )
+        bound = logits.gradient_bound(weight * flow.error, weight * flow.size)
+        bound = F.pad(bound + rounding.flushed(case) * (1 + weight), (0, raw.shape[1] - bound.shape[1]))
+
+        loss = expected.per_token(case, exact.token_losses, own.token_losses, torch.where(kept, values * scale, 0))
+        if case.problem.reduction != "none":
+            loss = expected.reduced(case, exact.results["loss"], own.results["loss"], loss, divisor)
+        found = dict(zip(names, layout.gradients(case, factors, exact.gradient, own.gradient, bound), strict=True))
+        found = self._with_latitude(case, inputs, found | {"loss": loss}, exact, given)
+        zeros = {name: torch.zeros_like(inputs.tensors[name], dtype=torch.float64) for name in self._teachers(case)}
+        return found | {name: Expected(each, each) for name, each in zeros.items()}
+
+    def rivals(self, case: Case, inputs: Inputs) -> Iterable[Rival]:
+        problem, choices = case.problem, self.conventions
+        if problem.details.get("masked"):  # where another reading is infinite, and so has no gradient to compare
+            return
+        yield from other_conventions(case, choices, "divergence", "it computes the divergence {!r}")
+        if case.grouping.size > 1:
+            yield from other_conventions(case, choices, "class_sum", "each rank returns the {} loss")
+        if self.k(case):
+            yield from other_conventions(case, choices, "top_k", "its top k follow the convention {!r}")
+        if problem.options.get("temperature", 1) != 1:
+            words = "it scales by the temperature as in the convention {!r}"
+            yield from other_conventions(case, choices, "temperature_scale", words)
+            words = "the teacher's temperature is applied as in the convention {!r}"
+            yield from other_conventions(case, choices, "teacher_temperature", words)
+        if beta := inputs.options.get("beta"):
+            flipped = {"beta": 1 - beta}
+            yield Rival(
+                "it takes beta for the student's weight", case, inputs=lambda x: replace(x, options=x.options | flipped)
+            )
+        if self._arrives_as(case) == "probs":
+            yield from other_conventions(case, {"teacher": ("logits",)}, "teacher", "it takes the teacher for {}")
+        if problem.reduction == "mean" and 0 < (count := int(inputs.kept.sum())) < inputs.kept.numel():
+            yield Rival("the mean is over all tokens, masked ones too", case, factor=inputs.kept.numel() / count)
+
+    # The teacher. A subclass whose teacher arrives in another form replaces these.
+
+    def _teachers(self, case: Case) -> list[str]:
+        return [spec.name for spec in self.arguments(case.problem.layout, case.conventions) if not spec.factor]
+
+    def _arrives_as(self, case: Case) -> str:
+        return case.conventions["teacher"] if layouts.of(case).takes_logits else "logits"
+
+    def _tempers(self, case: Case) -> bool:
+        """Whether the loss is to divide the teacher by the temperature."""
+        return case.conventions["teacher_temperature"] == "here"
+
+    def _arrays(self, case: Case, canvas: Canvas, bad_id: int | None) -> list[Array]:
+        layout, k, form = layouts.of(case), self.k(case), self._arrives_as(case)
+        student, rows, teacher, teacher_rows = drawn(case, canvas)
+        if not (k or layout.takes_logits):
+            return [*student, *teacher]
+        rows, teacher_rows = teachers.masked(case, rows, teachers.favouring(canvas, case.problem.targets, teacher_rows))
+        if k and case.problem.details.get("ties"):
+            rows, teacher_rows = teachers.tied(case, rows, teacher_rows, k)
+        elif k:
+            teacher_rows = teachers.with_a_clear_top(case, teacher_rows, k)
+        student = layout.factored(case, rows) if layout.takes_logits else student
+        if form == "logits":
+            return [*student, *layout.factored(case, teacher_rows)]
+        logs = teachers.log_probs(
+            teacher_rows, 1 if self._tempers(case) else case.problem.options.get("temperature", 1)
+        )
+        logs = np.pad(logs, ((0, 0), (0, case.partition.columns - canvas.classes)), constant_values=-math.inf)
+        return [*student, teachers.probs(case, logs) if form == "probs" else logs]
+
+    def _given(self, case: Case, inputs: Inputs) -> Tensor:
+        """In fp64, with the tokens flat."""
+        return layouts.of(case).logits([inputs.tensors[name] for name in self._teachers(case)])
+
+    def _ids(self, case: Case, inputs: Inputs, given: Tensor) -> Tensor | None:
+        return given[:, : case.partition.classes].topk(k).indices if (k := self.k(case)) else None
+
+    def _logits(self, case: Case, given: Tensor) -> Tensor:
+        return given.log() if self._arrives_as(case) == "probs" else given
+
+    def _teacher(self, case: Case, inputs: Inputs, given: Tensor, ids: Tensor | None) -> tuple[Tensor, Tensor | None]:
+        """Its log-probabilities, as the divergence takes them, and its softmax if that is the same thing."""
+        z = options.applied(case if self._tempers(case) else _untempered(case), inputs, self._logits(case, given))
+        return _cut(case, z, ids), (z.softmax(1) if ids is None else None)
+
+    def _teachers_side(self, case: Case, inputs: Inputs, ids: Tensor | None, judging: Judging) -> Side:
+        layout, factors = layouts.of(case), [inputs.tensors[name] for name in self._teachers(case)]
+        z, tempered = self._logits(case, self._given(case, inputs)), case if self._tempers(case) else _untempered(case)
+        logits = options.carried(tempered, inputs, z, layout.logits_error(case, factors, z), judging.strict)
+        normalised = self._arrives_as(case) != "logits" and tempered.problem.options.get("temperature", 1) == 1
+        return _cut_side(case, Side.from_logits(case, logits, normalised), ids)
+
+    # The reference and its bound
+
+    def _solve(
+        self, case: Case, inputs: Inputs, ids: Tensor | None, by_softmax: bool, raw: Tensor, given: Tensor
+    ) -> Answer:
+        kept, reduction = inputs.kept.reshape(-1).to(raw.device), case.problem.reduction
+        ids = None if ids is None else ids.to(raw.device)
+        teacher, softmax = self._teacher(case, inputs, given, ids)
+        with torch.enable_grad():
+            leaf = raw.detach().requires_grad_()
+            student = _cut(case, options.applied(case, inputs, leaf), ids)
+            terms = _terms(case.conventions["divergence"], teacher, student, inputs.options.get("beta", 0.5))
+            if (
+                by_softmax
+                and softmax is not None
+                and case.conventions["divergence"] in ("forward_kl", "soft_cross_entropy")
+            ):
+                own = torch.xlogy(softmax, softmax) if case.conventions["divergence"] == "forward_kl" else 0
+                terms = own - softmax * student.masked_fill(softmax == 0, 0)
+            losses = torch.where(kept, terms.sum(1) * _scale(case, inputs), 0)
+            loss = losses if reduction == "none" else losses.sum() / max(float(_divisor(case, inputs)), 1)
+            upstream = upstream_of_one_copy(case, inputs)["loss"].to(loss).reshape(loss.shape)
+            (gradient,) = torch.autograd.grad(loss, leaf, upstream)
+        whole = [each.detach().cpu().double() for each in (loss, losses, gradient)]
+        return Answer({"loss": whole[0]}, *whole[1:])
+
+    def _bounds(
+        self, case: Case, inputs: Inputs, ids: Tensor | None, student: Side, judging: Judging
+    ) -> tuple[Tensor, divergence.Flow]:
+        """Of each token's divergence, and of its gradient to the student's logits after the temperature."""
+        teacher, cut = self._teachers_side(case, inputs, ids, judging), _cut_side(case, student, ids)
+        values, flow = divergence.of_terms(
+            case, case.conventions["divergence"], teacher, cut, inputs.options.get("beta", 0.5)
+        )
+        if ids is not None and case.conventions["top_k"] == "tail":
+            flow = flow.from_the_rest(case, ids, student, cut)
+        elif ids is not None:
+            flow = (flow.through(case, cut) if case.conventions["top_k"] == "renormalised" else flow).scattered(
+                ids, student.log
+            )
+        return values, flow.through(case, student)
+
+    def _with_latitude(
+        self, case: Case, inputs: Inputs, found: dict[str, Expected], exact: Answer, given: Tensor
+    ) -> dict[str, Expected]:
+        """Where correct losses may differ."""
+        problem = case.problem
+        if not _divisor(case, inputs) and case.conventions["all_ignored"] == "nan":
+            return {
+                name: replace(each, lenient=torch.ones_like(each.value, dtype=torch.bool))
+                for name, each in found.items()
+            }
+        if problem.details.get("masked"):  # a token whose loss is infinite has no gradient
+            finite = exact.token_losses.isfinite().view(*case.tokens, 1).expand(found["student"].value.shape)
+            found["student"] = replace(found["student"], judged=finite)
+            found["loss"] = replace(found["loss"], lenient=~found["loss"].value.isfinite())
+        if problem.non_finite and self.k(case) and case.conventions["top_k"] == "renormalised":
+            # The other classes don't count, but a loss may well take their softmax first.
+            spoiled = ~inputs.tensors["student"].isfinite().all(-1)
+            found["loss"] = replace(found["loss"], lenient=spoiled if problem.reduction == "none" else spoiled.any())
+        if problem.details.get("ties") and (k := self.k(case)):
+            level = given == given[:, : case.partition.classes].topk(k).values[:, -1:]
+            found["student"] = replace(found["student"], interchangeable=level.view(found["student"].value.shape))
+        return found
+
+
+def drawn(case: Case, canvas: Canvas) -> tuple[list[Array], Array, list[Array], Array]:
+    """The student's factors and rows, and the teacher's."""
+    layout, problem, details = layouts.of(case), case.problem, case.problem.details
+    student, rows = layout.draw(case, canvas)
+    if (kind := details.get("teacher", "normal")) in teachers.ALIKE:
+        near = 0 if kind == "equal" else 0.03 if case.narrow_dtype else 0.001
+        teacher = [*student[:-1], student[-1] + near * canvas.rng.standard_normal(student[-1].shape)]
+        return student, rows, teacher, layout.logits(list(map(torch.from_numpy, teacher))).numpy()[:, : canvas.classes]
+    own = {"hidden": details.get("hidden", 24) + 8}  # a teacher is wider
+    problem = replace(problem, rows=kind, offset=details.get("teacher_offset", problem.offset), details=own)
+    canvas = replace(canvas, scale=details.get("teacher_scale", canvas.scale))
+    return student, rows, *layout.draw(replace(case, problem=problem), canvas)
+
+
+def _untempered(case: Case) -> Case:
+    return replace(case, problem=replace(case.problem, options={}))
+
+
+def _scale(case: Case, inputs: Inputs) -> float:
+    return inputs.options.get("temperature", 1.0) ** 2 if case.conventions["temperature_scale"] == "squared" else 1.0
+
+
+def _divisor(case: Case, inputs: Inputs) -> Tensor:
+    return inputs.kept.sum().double() if case.problem.reduction == "mean" else torch.ones((), dtype=torch.float64)
+
+
+def _cut(case: Case, logits: Tensor, ids: Tensor | None) -> Tensor:
+    """The log-probabilities over which the divergence runs."""
+    if ids is not None and case.conventions["top_k"] == "renormalised":
+        return logits.gather(1, ids).log_softmax(1)
+    logs = logits.log_softmax(1)
+    if ids is None:
+        return logs
+    return torch.cat([logs.gather(1, ids), *([_rest(logs, ids)] if case.conventions["top_k"] == "tail" else [])], 1)
+
+
+def _rest(logs: Tensor, ids: Tensor) -> Tensor:
+    others = logs.scatter(1, ids, -math.inf)
+    none = (others == -math.inf).all(1, keepdim=True)
+    return others.masked_fill(none, 0).logsumexp(1, keepdim=True).masked_fill(none, -math.inf)
+
+
+def _cut_side(case: Case, side: Side, ids: Tensor | None) -> Side:
+    if ids is None or case.conventions["top_k"] == "raw":
+        return side if ids is None else side.at(ids)
+    chosen = side.at(ids)
+    return (
+        chosen.with_rest(case, _rest(side.log, ids))
+        if case.conventions["top_k"] == "tail"
+        else chosen.renormalised(case)
+    )
+
+
+def _terms(kind: str, teacher: Tensor, student: Tensor, beta: float) -> Tensor:
+    """From log-probabilities. A class whose weight is 0 adds 0, and has no gradient."""
+
+    def weighted(weights: Tensor, other: Tensor, own_log: bool = True) -> Tensor:
+        dead = weights == -math.inf
+        return weights.exp() * (weights.masked_fill(dead, 0) * own_log - other.masked_fill(dead, 0))
+
+    if kind == "jsd":
+        neither = (teacher == -math.inf) & (student == -math.inf)
+        mixture = torch.logaddexp(teacher.masked_fill(neither, 0) + math.log(beta), student + math.log1p(-beta))
+        return beta * weighted(teacher, mixture) + (1 - beta) * weighted(student, mixture)
+    return weighted(student, teacher) if kind == "reverse_kl" else weighted(teacher, student, kind == "forward_kl")

@@ -1,0 +1,107 @@
+"""Distillation from a teacher that arrives as its top k: log-probabilities and class ids, the same on every rank."""
+
+import math
+from collections.abc import Mapping
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from conformance import layouts
+from conformance.bounds.divergence import Side
+from conformance.cases import teachers
+from conformance.cases.case import Case
+from conformance.cases.patterns import Array, Canvas
+from conformance.cases.problem import Family, Problem, family
+from conformance.cases.tensors import Axis, Inputs, Spec
+from conformance.declaration import Adapter
+from conformance.operations import distillation
+from conformance.operations.base import Judging, bad_token
+from conformance.operations.distillation import Distillation
+
+LOG_PROBS, IDS = (Spec(name, (Axis.TOKENS, Axis.WHOLE)) for name in ("teacher_log_probs", "teacher_ids"))
+
+
+def _for_its_teacher(entry: Family) -> Family:
+    problem = entry.problem
+    dtypes = {LOG_PROBS.name: problem.dtypes["teacher"]} if problem.dtypes else {}
+    spoiled = problem.non_finite and tuple(LOG_PROBS.name if word == "teacher" else word for word in problem.non_finite)
+    return replace(entry, problem=replace(problem, dtypes=dtypes, non_finite=spoiled))
+
+
+class TopKDistillation(Distillation):
+    name = "top_k_distillation"
+    layouts = ("vocab",)
+    families = (
+        *(_for_its_teacher(each) for each in distillation.FAMILIES if "ties" not in each.problem.details),
+        family("unsorted_ids", "fp32", "fp32 bf16", details={"unsorted": True}),
+    )
+    features = Distillation.features - {"top_k"}
+    own_options: Mapping[str, tuple[float | bool, ...]] = {"beta": Distillation.own_options["beta"]}
+    details: dict[str, tuple[Any, ...]] = Distillation.details | {"k": (None, 1, 20, 10**9), "unsorted": (None, True)}
+
+    def arguments(self, layout: str, conventions: Mapping[str, str]) -> list[Spec]:
+        return [super().arguments(layout, conventions)[0], LOG_PROBS, IDS]
+
+    def fit(self, problem: Problem, adapter: Adapter) -> Problem:
+        """Its k is a size, and no option."""
+        problem = super().fit(problem, adapter)
+        keywords = dict(problem.options)
+        details = {"k": keywords.pop("top_k", 4), **problem.details}
+        return replace(problem, options=keywords, details=details, needs=problem.needs - {"top_k"})
+
+    def reads_ids(self, returns: Any) -> bool:
+        return True
+
+    def k(self, case: Case) -> int:
+        return min(case.problem.details["k"], case.partition.classes)
+
+    def _teachers(self, case: Case) -> list[str]:
+        return [LOG_PROBS.name]
+
+    def _arrives_as(self, case: Case) -> str:
+        return "log_probs"
+
+    def _tempers(self, case: Case) -> bool:
+        """Without the other classes, that is possible only if the k are renormalised."""
+        return super()._tempers(case) and case.conventions["top_k"] == "renormalised"
+
+    def _arrays(self, case: Case, canvas: Canvas, bad_id: int | None) -> list[Array]:
+        _, rows, _, teacher = distillation.drawn(case, canvas)
+        rows, teacher = teachers.masked(case, rows, teachers.favouring(canvas, case.problem.targets, teacher))
+        ids = teachers.top(teacher, self.k(case))
+        ids = canvas.rng.permuted(ids, axis=1) if case.problem.details.get("unsorted") else ids
+        temperature = 1 if self._tempers(case) else case.problem.options.get("temperature", 1)
+        logs = np.take_along_axis(teachers.log_probs(teacher, temperature), ids, axis=1)
+        if (case.conventions["divergence"], case.conventions["top_k"]) == ("reverse_kl", "tail"):
+            logs = logs + math.log(0.9)  # a rest that rounds to 0 would make the loss infinite
+        if bad_id is not None:
+            ids[bad_token(case), -1] = bad_id
+        return [*layouts.of(case).factored(case, rows), logs, ids.astype(np.int32 if case.problem.int32 else np.int64)]
+
+    def _given(self, case: Case, inputs: Inputs) -> Tensor:
+        return inputs.tensors[LOG_PROBS.name].double().reshape(-1, self.k(case))
+
+    def _ids(self, case: Case, inputs: Inputs, given: Tensor) -> Tensor:
+        return inputs.tensors[IDS.name].long().reshape(given.shape)
+
+    def _teacher(self, case: Case, inputs: Inputs, given: Tensor, ids: Tensor | None) -> tuple[Tensor, None]:
+        if case.conventions["top_k"] == "renormalised":
+            return (given / self._temperature(case, inputs)).log_softmax(1), None
+        return torch.cat([given, *([_rest(given)] if case.conventions["top_k"] == "tail" else [])], 1), None
+
+    def _teachers_side(self, case: Case, inputs: Inputs, ids: Tensor | None, judging: Judging) -> Side:
+        side = Side.from_log_probs(case, self._given(case, inputs) / self._temperature(case, inputs))
+        if case.conventions["top_k"] == "renormalised":
+            return side.renormalised(case)
+        return side.with_rest(case, _rest(side.log)) if case.conventions["top_k"] == "tail" else side
+
+    def _temperature(self, case: Case, inputs: Inputs) -> float:
+        return inputs.options.get("temperature", 1.0) if self._tempers(case) else 1.0
+
+
+def _rest(logs: Tensor) -> Tensor:
+    """Rounded probabilities may add up to more than 1."""
+    return (1 - logs.exp().sum(1, keepdim=True)).clamp(min=0).log()
