@@ -24,7 +24,7 @@ class Shard:
     """This rank's place in a case. ``rank`` and ``world_size`` are within ``group``.
 
     It holds ``start:stop`` of ``total``, padding included: of the sequence in the "sequence" layout, and
-    of the classes in the others.
+    of the classes in the others. In the "batch" layout, ``steps`` has the global step of each local one.
     """
 
     group: ProcessGroup

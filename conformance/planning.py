@@ -151,7 +151,7 @@ def _families(adapter: Adapter, grouping: Grouping, logits: str | None) -> Itera
         has_ranks = grouping.size >= entry.least_ranks and (grouping.whole or entry.subgroups)
         if applies and has_ranks and entry.problem.only_output in (None, *adapter.returns):
             yield entry
-    if grouping.whole and logits is not None and operation.takes_files and layout.takes_logits:
+    if grouping.whole and logits is not None and operation.takes_files and layout.takes_files:
         yield from logits_file.families(logits)
 
 

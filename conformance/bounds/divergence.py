@@ -77,7 +77,8 @@ class Flow:
         """From the chosen classes and the rest, to the log-probabilities of all classes."""
         size, error = self.size[:, -1:], self.error[:, -1:]
         log_rest, slack = with_rest.log[:, -1:], with_rest.slack[:, -1:]
-        doubt = slack / (log_rest.exp() - slack).clamp(min=rounding.unit(case) / 4)  # of a quotient by the rest
+        # Of a quotient by the rest. As 1 less the others, the rest is 0 or at least a roundoff.
+        doubt = (slack / (log_rest.exp() - slack).clamp(min=rounding.unit(case) / 4)).clamp(max=1e4)
         share = (student.log - log_rest).exp().nan_to_num(0, 0).scatter(1, ids, 0)
         errors = share * (error + size * student.error) + (size + error) * doubt * (share + student.high)
         chosen = Flow(self.size[:, :-1], self.error[:, :-1]).scattered(ids, share)
@@ -100,8 +101,8 @@ def of_terms(case: Case, divergence: str, teacher: Side, student: Side, beta: fl
 
 def _weighted(case: Case, weights: Side, other: Side, own_log: bool = True) -> tuple[Tensor, Flow]:
     """Of ``sum(p * (log p - other's log))``, with the gradient to ``log p``."""
-    gap = (weights.log * own_log - other.log if own_log else other.log).abs().nan_to_num(0, 0)
-    sizes = weights.high * (magnitude(weights.log) * own_log + magnitude(other.log))
+    gap = (weights.log - other.log if own_log else other.log).abs().nan_to_num(0, 0)
+    sizes = weights.high * magnitude(weights.log) * own_log + weights.high * magnitude(other.log)
     errors = weights.slack * gap + weights.high * (weights.error * own_log + other.error)
     flow = Flow(
         weights.log.exp() * (gap + 1), errors + weights.slack + 4 * rounding.unit(case) * (sizes + weights.high)

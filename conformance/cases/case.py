@@ -17,6 +17,7 @@ class Partition:
     token_sizes: tuple[tuple[int, ...], ...] = ()  # of the leading token axes that are split, copies included
     mesh: Mapping[str, int] = field(default_factory=dict)  # size by dimension name
     mesh_shards: frozenset[str] = frozenset()  # the dimensions that split their axis
+    documents: tuple[int, ...] = ()  # their boundaries along the steps
     note: str | None = None
 
     @property

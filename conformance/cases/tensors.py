@@ -54,6 +54,7 @@ class Inputs:
     upstream: dict[str, Tensor]  # by returned value
     kept: Tensor  # bool, for each token: whether it has a loss
     ids: Tensor | None = None  # int64: the class that each token's logits should predict, if there is one
+    shares: Tensor | None = None  # of each token in a mean, where a guess at a fault has other than the right ones
 
     def option(self, name: str) -> Any:
         return self.tensors.get(name, self.options.get(name))

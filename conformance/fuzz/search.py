@@ -15,6 +15,7 @@ from conformance.cases.problem import Problem
 from conformance.engine import Engine
 from conformance.fuzz import strategies
 from conformance.ids import CaseId, Grouping
+from conformance.layouts import LAYOUTS
 from conformance.loading.resolving import Implementation
 from conformance.operations import OPERATIONS
 from conformance.report.model import JUDGED, CaseRun, Result
@@ -73,7 +74,7 @@ class Search:
             nonlocal limit
             if time.monotonic() > limit:
                 raise _OutOfTime
-            hypothesis.assume(OPERATIONS[adapter.operation].defines(problem))
+            hypothesis.assume(OPERATIONS[adapter.operation].defines(problem) and LAYOUTS[adapter.layout].poses(problem))
             run = self._run(problem, values)
             if fresh := [result for result in run.failures if _kind(result) not in self._known]:
                 limit = limit if found else time.monotonic() + SECONDS_TO_SHRINK

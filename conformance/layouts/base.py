@@ -55,6 +55,7 @@ class Layout(ABC):
     conventions: Mapping[str, tuple[str, ...]] = {"empty_shards": ("allowed", "refused")}
     splits_classes = True
     takes_logits = True
+    takes_files = True
 
     # Fitting
 
@@ -114,6 +115,10 @@ class Layout(ABC):
 
     def extra_inputs(self, case: Case) -> list[Spec]:
         return []
+
+    def predicting(self, case: Case) -> Tensor:
+        """Bool, for each token: whether it can have a loss at all."""
+        return torch.ones(case.tokens, dtype=torch.bool)
 
     def arrange(self, case: Case, inputs: Inputs, rng: np.random.Generator) -> Inputs:
         """An operation's inputs as this layout passes them, with its ``extra_inputs``."""

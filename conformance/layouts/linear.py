@@ -60,7 +60,7 @@ FAMILIES += edition(
 class Linear(Vocab):
     name = "linear"
     conventions: Mapping[str, tuple[str, ...]] = {**Vocab.conventions, "hidden_grad": ("summed", "partial")}
-    takes_logits = False
+    takes_logits = takes_files = False
 
     def families(self, ranks: int) -> Iterable[Family]:
         return FAMILIES

@@ -125,7 +125,8 @@ class Operation(ABC):
 
 def bad_token(case: Case) -> int:
     """The flat index of the token that gets a bad class id."""
-    return case.partition.count * 2 // 3
+    able = layouts.of(case).predicting(case).reshape(-1).nonzero()[:, 0]
+    return int(able[len(able) * 2 // 3])
 
 
 def plain_options(case: Case) -> dict[str, float | int | str]:

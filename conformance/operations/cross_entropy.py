@@ -371,6 +371,8 @@ def _results(case: Case, inputs: Inputs, logits: Tensor) -> tuple[dict[str, Tens
     token_losses, results = loss("none"), {}
     if "loss" in case.returns:
         results["loss"] = token_losses if reduction == "none" else loss(reduction)
+        if inputs.shares is not None:
+            results["loss"] = (token_losses * inputs.shares.reshape(-1).to(logits)).sum()
     if "log_probs" in case.returns:
         results["log_probs"] = -F.cross_entropy(logits, target, reduction="none")
     if "entropy" in case.returns:

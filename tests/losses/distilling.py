@@ -10,9 +10,10 @@ import torch.nn.functional as F
 import conformance
 from tests.losses.gathered import Gather
 from tests.losses.reference import working_dtype
-from tests.losses.reference.distillation import DECLARATION, DEFAULTS, Distillation, Fused, TopK
+from tests.losses.reference.distillation import DECLARATION, Distillation, Fused, TopK
 
 DIVERGENCES = ("forward_kl", "reverse_kl", "jsd", "soft_cross_entropy")
+DEFAULTS = Distillation.adapter().conventions
 CUTS = ("raw", "renormalised", "tail")
 
 

@@ -11,13 +11,19 @@ class Reference:
     declaration = None
 
     @classmethod
-    def adapter(cls, name=None, **declaration):
+    def adapter(cls, name=None, conventions=None, **declaration):
+        declaration = cls.declaration | declaration
+        declaration["conventions"] = declaration.get("conventions", {}) | (conventions or {})
+        follows = conformance.adapter(**declaration)(lambda *given, **options: None).conventions
+
         def loss(*arguments, **options):
             *tensors, shard = arguments
-            return cls(shard, **options)(*tensors)
+            call = cls(shard, **options)
+            call.follows = follows
+            return call(*tensors)
 
         loss.__module__ = cls.__module__
-        return conformance.adapter(name=name or cls.__name__, **cls.declaration | declaration)(loss)
+        return conformance.adapter(name=name or cls.__name__, **declaration)(loss)
 
     def differentiably(self, *tensors):
         return _ByHand.apply(self, *tensors)

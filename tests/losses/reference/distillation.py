@@ -6,21 +6,14 @@ import torch
 import torch.distributed as dist
 import torch.nn.functional as F
 
-import conformance
 from tests.losses.reference import Reference, working_dtype
 
 SUPPORTS = {"temperature", "mask", "beta", "uneven", "padded"}
 DECLARATION = {"operation": "distillation", "supports": SUPPORTS | {"top_k"}, "reductions": {"none", "mean", "sum"}}
-DEFAULTS = conformance.adapter(operation="distillation")(lambda *given: None).conventions
 
 
 class Distillation(Reference):
     declaration = DECLARATION
-
-    @classmethod
-    def adapter(cls, name=None, conventions=None, **declaration):
-        chosen = type(cls.__name__, (cls,), {"__module__": cls.__module__, "follows": DEFAULTS | (conventions or {})})
-        return super(Distillation, chosen).adapter(name, conventions=conventions, **declaration)
 
     def __init__(self, shard, reduction="none", temperature=1.0, mask=None, beta=0.5, top_k=None, vocab_size=None):
         self.shard, self.reduction, self.temperature, self.mask = shard, reduction, temperature, mask

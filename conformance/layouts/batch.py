@@ -1,0 +1,343 @@
+"""A language model's training step, on plain tensors: dp splits the rows, sp the steps, and tp the classes."""
+
+import itertools
+import math
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+import torch
+import torch.nn.functional as F
+from torch import Tensor
+
+from conformance.cases.case import Case, Partition
+from conformance.cases.problem import Family, Problem, Undeclared, Unsupported, family
+from conformance.cases.rivals import Rival, other_conventions
+from conformance.cases.tensors import PER_TOKEN, Axis, Inputs, Spec
+from conformance.declaration import MESH_DIMS, Adapter, Shard
+from conformance.layouts import splitting
+from conformance.layouts.base import ALL, Holding, Layout, Piece, Region, indices
+from conformance.layouts.mesh import coordinates, named_shapes
+
+CU_SEQLENS, NUM_TOKENS = Spec("cu_seqlens", (Axis.WHOLE,), keyword=True), Spec("num_tokens", (), keyword=True)
+# Where documents end, as distances from each edge between shards.
+DOCUMENTS = {
+    "ragged": (-4, 3),
+    "at_edges": (0,),
+    "before_edges": (-1,),
+    "after_edges": (1,),
+    "short": (-1, 0, 1, 2),
+    "one": (),
+}
+# In zigzag order a document has 2P pieces, so these are lengths in such units.
+ZIGZAG_DOCUMENTS = {"ragged": (1, 3, 2), "at_edges": (3,), "before_edges": (2, 1), "after_edges": (4, 1), "short": (1,)}
+MASKS = ("prompts", "first_rank", "last_rank", "first_micro_batch", "all_but_the_edges")
+
+
+def _families(name: str, shape: dict[str, int]) -> Iterator[Family]:
+    def step(suffix: str, quick: bool, reduction: str = "mean", dtypes: str = "fp32", **details: Any) -> Family:
+        fields: dict[str, Any] = {
+            "probe": details.pop("probe", None),
+            "ignored": "only_the_last" if "mask" in details else None,
+        }
+        fields["needs"] = frozenset(word for key, word in _FEATURES.items() if key in details)
+        details |= {"mesh": shape, "watched": quick}
+        return family(f"{name}{suffix}", "fp32" * quick, dtypes, dtypes, tokens=(4, 12), width=5, scale=2.0,
+                      reduction=reduction, optional=True, details=details, **fields)  # fmt: skip
+
+    yield step("", True, "none", "fp32 bf16")
+    yield step("_sum", False, "sum", mask="prompts")
+    for mask in MASKS:
+        yield step(f"_{mask}", mask in MASKS[:2], dtypes="fp32 bf16" if mask == "prompts" else "fp32", mask=mask)
+    for kind in DOCUMENTS:
+        yield step(f"_documents_{kind}", kind in ("at_edges", "short"), "none", documents=kind)
+        yield step(f"_documents_{kind}_mean", kind == "ragged", documents=kind, mask="prompts")
+    for mask in ("prompts", "first_micro_batch", "last_rank"):
+        yield step(f"_micro_batches_{mask}", mask == "first_micro_batch", micro_batches=2, mask=mask)
+    yield step("_micro_batches_1", False, micro_batches=1, mask="prompts")
+    yield step(
+        "_micro_batches_documents", False, dtypes="fp32 bf16", micro_batches=3, documents="ragged", mask="prompts"
+    )
+    yield step("_training", False, mask="prompts", probe="training")
+    yield step("_reuse", False, mask="prompts", probe="reuse")
+    yield step("_bad_target", False, probe="bad_target", bad_id="end")
+
+
+_FEATURES = {"documents": "packed", "micro_batches": "num_tokens"}  # by the detail that calls for each
+
+
+class Batch(Layout):
+    name = "batch"
+    features = Layout.features | set(_FEATURES.values())
+    without = frozenset({"bias"})
+    conventions: Mapping[str, tuple[str, ...]] = {
+        **Layout.conventions,
+        "shift": ("done", "here"),
+        "order": ("contiguous", "zigzag"),
+        "target": ("local", "whole"),
+        "result": ("local", "whole"),
+        "combine": ("same", "sum", "mean"),
+    }
+    takes_files = False
+
+    def families(self, ranks: int) -> Iterable[Family]:
+        return [each for name, shape in named_shapes(ranks) for each in _families(name, shape)]
+
+    def details(self, adapter: Adapter, ranks: int) -> dict[str, tuple[Any, ...]]:
+        choices: dict[str, tuple[Any, ...]] = {"documents": (None, *DOCUMENTS), "micro_batches": (None, 1, 2, 3)}
+        declared = {key: values for key, values in choices.items() if _FEATURES[key] in adapter.supports}
+        return {"mesh": tuple(splitting.mesh_shapes(ranks, adapter.mesh_dims)), "mask": (None, *MASKS), **declared}
+
+    def poses(self, problem: Problem) -> bool:
+        return len(problem.tokens) == 2 and problem.copies == 1
+
+    def needs(self, problem: Problem) -> Problem:
+        if problem.optional and problem.options.get("z_loss"):  # where the table asks for many options
+            problem = replace(problem, details={"documents": "ragged", **problem.details})
+        used = {word: True for key, word in _FEATURES.items() if key in problem.details}
+        return replace(problem, options={**problem.options, **used})
+
+    def partition(self, problem: Problem, adapter: Adapter) -> Partition:
+        if "num_tokens" in problem.options and problem.reduction != "mean":
+            raise Undeclared("the reduction 'mean'")
+        if "num_tokens" in problem.options and "class_weight" in problem.options:
+            raise Unsupported("divides by a count of tokens, where class weights would need their sum")
+        shape = splitting.mesh_shape(problem, adapter.mesh_dims)
+        mesh = {name: shape.get(name, 1) for name in MESH_DIMS}
+        classes = splitting.classes(problem, adapter, mesh["tp"], adapter.split)
+        even = splitting.tokens(replace(problem, split="even"), classes, [mesh["dp"], mesh["sp"]], None)
+        (rows, *_), (steps, *_) = even.token_sizes
+        rows, zigzag = max(rows, _micro_batches(problem) if rows else 0), adapter.conventions["order"] == "zigzag"
+        steps += steps % 2 if zigzag else steps == 1 and adapter.conventions["shift"] == "here"
+        kind = problem.details["documents"] if "packed" in problem.options else "one"
+        return replace(
+            classes,
+            tokens=(rows * mesh["dp"], steps * mesh["sp"]),
+            token_sizes=((rows,) * mesh["dp"], (steps,) * mesh["sp"]),
+            mesh=mesh,
+            documents=_documents(kind, steps, mesh["sp"], zigzag),
+        )
+
+    def extra_inputs(self, case: Case) -> list[Spec]:
+        return [
+            spec for word, spec in (("packed", CU_SEQLENS), ("num_tokens", NUM_TOKENS)) if word in case.problem.options
+        ]
+
+    def predicting(self, case: Case) -> Tensor:
+        ends = torch.tensor(case.partition.documents[1:] if case.conventions["shift"] == "here" else ()) - 1
+        return (~torch.isin(torch.arange(case.tokens[1]), ends)).expand(case.tokens)
+
+    def arrange(self, case: Case, inputs: Inputs, rng: np.random.Generator) -> Inputs:
+        """The operation drew the class that each step should predict. A shift is the undoing of this."""
+        assert inputs.ids is not None
+        ignore, target = inputs.options.get("ignore_index", -100), inputs.tensors["target"]
+        kept = inputs.kept & self.predicting(case) & ~self._masked(case, rng)
+        ids = labels = inputs.ids.masked_fill(~kept, ignore)
+        if case.conventions["shift"] == "here":
+            # Nothing predicts a document's first token. It has a label all the same, unless a prompt's mask covers it.
+            first = torch.from_numpy(rng.integers(case.partition.classes, size=case.tokens))
+            prompted = ~kept & self.predicting(case) & (torch.arange(case.tokens[0]) % 2 == 1)[:, None]
+            labels = torch.where(self.predicting(case).roll(1, 1), ids.roll(1, 1), first.masked_fill(prompted, ignore))
+        more = {"cu_seqlens": torch.tensor(case.partition.documents, dtype=torch.int32), "num_tokens": kept.sum()}
+        tensors = (
+            inputs.tensors
+            | {"target": labels.to(target.dtype)}
+            | {s.name: more[s.name] for s in self.extra_inputs(case)}
+        )
+        upstream = {name: each if name == "loss" else each * kept for name, each in inputs.upstream.items()}
+        return replace(inputs, tensors=tensors, upstream=upstream, kept=kept, ids=ids)
+
+    def holding(self, case: Case, rank: int) -> Holding:
+        at, partition = coordinates(case, rank), case.partition
+        rows, steps = (
+            splitting.part(sizes, at[dim]) for sizes, dim in zip(partition.token_sizes, MESH_DIMS, strict=False)
+        )
+        held = indices(steps, case.tokens[1])
+        if case.conventions["order"] == "zigzag":
+            documents = (
+                torch.arange(*ends).view(2 * partition.mesh["sp"], -1)
+                for ends in itertools.pairwise(partition.documents)
+            )
+            held = torch.cat([pieces[[at["sp"], -1 - at["sp"]]].flatten() for pieces in documents])
+        classes = splitting.part(partition.class_sizes, at["tp"])
+        return Holding((rows, held), classes, (classes.start, classes.stop, partition.columns), held)
+
+    def region(self, case: Case, spec: Spec, rank: int) -> Region:
+        if spec.axes != PER_TOKEN:
+            return super().region(case, spec, rank)
+        rows, steps = self.holding(case, rank).tokens
+        convention = "result" if spec.returned else spec.name
+        return rows, ALL if case.conventions.get(convention) == "whole" else steps
+
+    def pieces(self, case: Case, spec: Spec) -> list[Piece]:
+        combine, mesh = case.conventions["combine"] if case.problem.reduction != "none" else "same", case.partition.mesh
+        factor = mesh["dp"] * mesh["sp"] if combine == "mean" else 1
+        if spec.returned and not spec.has_tokens and combine != "same":
+            return [Piece(tuple(ranks), factor) for ranks in _alike(case, "tp")]
+        return [Piece((rank,), 1 if spec.returned else factor) for rank in range(case.grouping.size)]
+
+    def replicas(self, case: Case, spec: Spec) -> list[list[int]]:
+        if Axis.CLASSES in spec.axes:
+            return []
+        if spec.has_tokens and case.conventions["result"] == "whole":
+            return _alike(case, "dp")
+        return _alike(case, *(("dp", "sp") if spec.has_tokens or case.conventions["combine"] != "same" else ()))
+
+    def call(
+        self, case: Case, function: Callable[..., Any], arguments: list[Tensor], shard: Shard, keywords: dict[str, Any]
+    ) -> Any:
+        if (count := _micro_batches(case.problem)) == 1:
+            return function(*arguments, shard, **keywords)
+
+        def part(value: Any, index: int) -> Any:
+            has_rows = isinstance(value, Tensor) and value.ndim >= 2
+            return value.tensor_split(count)[index].clone() if has_rows else value
+
+        each = [
+            function(
+                *(part(a, index) for a in arguments), shard, **{name: part(k, index) for name, k in keywords.items()}
+            )
+            for index in range(count)
+        ]
+        return tuple(map(_joined, zip(*each, strict=True))) if isinstance(each[0], tuple | list) else _joined(each)
+
+    def unwrap(self, case: Case, spec: Spec, result: Any, shard: Shard) -> Tensor:
+        plain, length = super().unwrap(case, spec, result, shard), case.tokens[1]
+        whole = case.conventions["result"] == "whole" or case.partition.mesh["sp"] == 1
+        dropped = spec.axes == PER_TOKEN and case.conventions["shift"] == "here" and plain.shape[1:] == (length - 1,)
+        return F.pad(plain, (0, 1)) if whole and dropped else plain
+
+    def rivals(self, case: Case, inputs: Inputs) -> Iterable[Rival]:
+        yield from self._other_labels(case, inputs)
+        if case.problem.reduction == "mean":
+            yield from self._other_counts(case, inputs)
+        if case.problem.reduction != "none":
+            yield from other_conventions(case, self.conventions, "combine", "its ranks' results combine by {!r}")
+        mesh = case.partition.mesh
+        for words, size in (*mesh.items(), ("dp times sp", mesh["dp"] * mesh["sp"])):
+            for factor, how in ((1 / size, "multiplied"), (size, "divided")) if size > 1 else ():
+                yield Rival(f"it is {how} by the size of {words}", case, factor=factor)
+
+    def _owners(self, case: Case) -> Tensor:
+        """For each token, a number for the ranks and the micro-batch that hold it."""
+        owners, count = torch.zeros(case.tokens, dtype=torch.int64), _micro_batches(case.problem)
+        for number, (rank, *_) in enumerate(_alike(case, "dp", "sp")):
+            rows, steps = self.holding(case, rank).tokens
+            for index, some in enumerate(indices(rows, case.tokens[0]).tensor_split(count)):
+                owners[some[:, None], steps] = number * count + index
+        return owners
+
+    def _at_edges(self, case: Case) -> tuple[Tensor, Tensor]:
+        """For each step, whether its rank does not hold the next one right after it; and the step that it does."""
+        following = torch.arange(case.tokens[1])
+        for rank, *_ in _alike(case, "sp"):
+            steps = indices(self.holding(case, rank).tokens[1], case.tokens[1])
+            following[steps] = steps.roll(-1)
+        return following != torch.arange(case.tokens[1]) + 1, following
+
+    def _masked(self, case: Case, rng: np.random.Generator) -> Tensor:
+        """More ignored tokens, so that the counts of rows, ranks and micro-batches differ."""
+        (rows, steps), count = case.tokens, _micro_batches(case.problem)
+        match case.problem.details.get("mask") if case.problem.ignored else None:
+            case "prompts":  # longer from row to row, and with padding after some answers
+                prompt = np.linspace(0, 0.85, rows) * steps * rng.uniform(0.7, 1, rows)
+                end = steps - rng.integers(0, steps // 6 + 1, rows)
+                return torch.from_numpy((np.arange(steps) < prompt[:, None]) | (np.arange(steps) >= end[:, None]))
+            case "first_rank" | "last_rank" as which if len(ranks := _alike(case, "dp", "sp")) > 1:
+                return self._owners(case) // count == (0 if which == "first_rank" else len(ranks) - 1)
+            case "first_micro_batch" if count > 1:
+                return self._owners(case) % count == 0
+            case "all_but_the_edges" if case.partition.mesh["sp"] > 1:
+                return ~self._at_edges(case)[0].expand(case.tokens)
+        return torch.zeros(case.tokens, dtype=torch.bool)
+
+    def _other_labels(self, case: Case, inputs: Inputs) -> Iterator[Rival]:
+        ignore, steps = inputs.options.get("ignore_index", -100), torch.arange(case.tokens[1])
+
+        def reading(cause: str, source: Tensor, lost: Tensor, advice: str = "") -> Rival:
+            """Each step takes the label of its ``source``, unless it is ``lost``."""
+
+            def change(given: Inputs) -> Inputs:
+                ids = (
+                    given.tensors["target"]
+                    .long()[:, source % len(steps)]
+                    .masked_fill(lost | (source >= len(steps)), ignore)
+                )
+                count = given.kept.sum() if "num_tokens" in given.tensors else None
+                return replace(given, ids=ids, kept=ids != ignore, shares=None if count is None else 1 / count.double())
+
+            return Rival(cause, case, advice, inputs=change)
+
+        never, ends = steps < 0, torch.isin(steps + 1, torch.tensor(case.partition.documents))
+        if case.conventions["shift"] == "done":
+            advice = "if that is meant, declare conventions={'shift': 'here'}"
+            yield reading("it shifts labels that were shifted already", steps + 1, ends, advice)
+            return
+        yield reading(
+            "the labels are not shifted", steps, never, "if that is meant, declare conventions={'shift': 'done'}"
+        )
+        yield reading("the labels are shifted twice", steps + 2, ends | ends.roll(-1))
+        yield reading("the labels are shifted the wrong way", (steps - 1).clamp(min=0), steps == 0)
+        if "packed" in case.problem.options:
+            yield reading("a document's last step predicts the next one's first token", steps + 1, never)
+        edges, following = self._at_edges(case)
+        if case.partition.mesh["sp"] > 1:
+            yield reading("the token at each edge between shards is lost", steps + 1, ends | edges)
+            yield reading("the labels are shifted within each shard", following, ends | (following <= steps))
+            yield reading("the labels are rolled within each shard", following, ends)
+        yield reading(
+            "a row's last step predicts its first token", (steps + 1) % len(steps), ends & (steps < len(steps) - 1)
+        )
+
+    def _other_counts(self, case: Case, inputs: Inputs) -> Iterator[Rival]:
+        owners, batches = self._owners(case), _micro_batches(case.problem)
+        groups = {"ranks": owners // batches, "micro-batches": owners % batches, "ranks and micro-batches": owners}
+        groups |= {"rows": torch.arange(case.tokens[0])[:, None].expand(case.tokens)}
+        groups |= {
+            "dp": groups["ranks"] // case.partition.mesh["sp"],
+            "sp": groups["ranks"] % case.partition.mesh["sp"],
+        }
+        for words, group in groups.items():
+            if (number := len(group.unique())) > 1:
+                counts = torch.bincount(group[inputs.kept], minlength=number)[group].clamp(min=1).double()
+                for how, shares in (("mean", 1 / counts / number), ("sum", 1 / counts)):
+                    cause = f"it is a {how} of means over {words}, each by its own count of tokens"
+                    yield Rival(cause, case, inputs=lambda given, shares=shares: replace(given, shares=shares))  # type: ignore[misc]
+        labels, right = (
+            int((inputs.tensors["target"] != inputs.options.get("ignore_index", -100)).sum()),
+            int(inputs.kept.sum()),
+        )
+        if right and labels != right and not case.narrow_dtype:
+            yield Rival("the tokens are counted before the shift", case, factor=labels / right)
+
+
+def _micro_batches(problem: Problem) -> int:
+    return problem.details["micro_batches"] if "num_tokens" in problem.options else 1
+
+
+def _documents(kind: str, steps: int, ranks: int, zigzag: bool) -> tuple[int, ...]:
+    """Their boundaries, from 0 to the whole length."""
+    length = steps * ranks
+    if zigzag:
+        lengths = itertools.islice(itertools.cycle(ZIGZAG_DOCUMENTS.get(kind, (steps,))), steps)
+        ends = {2 * ranks * units for units in itertools.accumulate(lengths)}
+    else:
+        edges = range(0, length + 1, steps if ranks > 1 else math.ceil(steps / 2))
+        ends = {edge + distance for edge in edges for distance in DOCUMENTS[kind]}
+    return 0, *sorted(end for end in ends if 0 < end < length), length
+
+
+def _alike(case: Case, *dims: str) -> list[list[int]]:
+    """The ranks, grouped by their place on these dimensions."""
+    groups: dict[tuple[int, ...], list[int]] = {}
+    for rank in range(case.grouping.size):
+        groups.setdefault(tuple(coordinates(case, rank)[dim] for dim in dims), []).append(rank)
+    return list(groups.values())
+
+
+def _joined(parts: Any) -> Any:
+    """The micro-batches' results. What is malformed is passed on, to be named."""
+    if not all(isinstance(part, Tensor) for part in parts):
+        return parts[0]
+    return torch.cat(parts) if parts[0].ndim else torch.stack(parts).sum()
