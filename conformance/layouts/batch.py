@@ -54,7 +54,7 @@ def _families(name: str, shape: dict[str, int]) -> Iterator[Family]:
         yield step(f"_documents_{kind}", kind in ("at_edges", "short"), "none", documents=kind)
         yield step(f"_documents_{kind}_mean", kind == "ragged", documents=kind, mask="prompts")
     for mask in ("prompts", "first_micro_batch", "last_rank"):
-        yield step(f"_micro_batches_{mask}", mask == "first_micro_batch", micro_batches=2, mask=mask)
+        yield step(f"_micro_batches_{mask}", mask != "last_rank", micro_batches=2, mask=mask)
     yield step("_micro_batches_1", False, micro_batches=1, mask="prompts")
     yield step(
         "_micro_batches_documents", False, dtypes="fp32 bf16", micro_batches=3, documents="ragged", mask="prompts"

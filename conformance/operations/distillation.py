@@ -82,7 +82,7 @@ TEACHERS = [
       for side in teachers.MASKS for part, rows in (("", "masked_columns"), ("_shard", "masked_shard"))),
     family("teacher_requires_grad", "fp32", "fp32", details={"teacher_learns": True}),
     family("teacher_in_fp32", "", "bf16", "bf16 fp16", dtypes={"teacher": "fp32"}, layouts=_VOCAB),
-    table.spoiled("nan_teacher", "teacher edges nan", layouts=_VOCAB),
+    table.spoiled("nan_teacher", "teacher edges nan", "fp32", layouts=_VOCAB),
     table.spoiled("nan_teacher_ignored", "teacher ignored nan", layouts=_VOCAB, **SOME_MEAN),
     *(family(f"beta_{name}", "fp32" * (name == "low"), _TWO, options={"beta": beta}, scale=3.0)
       for name, beta in (("low", 0.1), ("high", 0.9), ("slight", 0.001))),
