@@ -1,16 +1,12 @@
 """Plan, run, judge, then decide whether enough was checked: for the command, pytest and Python alike."""
 
-import contextlib
 import functools
 import os
 import shlex
-import threading
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import dataclass, field
 from typing import Self
-
-import torch
 
 from conformance import coverage, environment, planning
 from conformance.baseline import document, gate
@@ -20,9 +16,11 @@ from conformance.cases.case import Case
 from conformance.cases.problem import Problem, Undeclared, Unsupported
 from conformance.checks import CHECKS, checks_of
 from conformance.errors import UsageError
-from conformance.judge.evidence import Evidence
+from conformance.inferring import search
+from conformance.judge.evidence import Evidence, plain_torch
 from conformance.judge.finding import Finding
-from conformance.loading.resolving import Implementation, Subject, resolve
+from conformance.loading import resolving
+from conformance.loading.resolving import Implementation, Subject
 from conformance.observing import Observer
 from conformance.operations.base import Judging
 from conformance.report import files
@@ -65,12 +63,20 @@ class Plan:
         )
 
 
+def resolve(
+    subjects: Sequence[Subject], settings: Settings, problems: list[str] | None = None, local: bool = True
+) -> list[Implementation]:
+    """A plain function is tried until it is understood, which takes ranks of our own."""
+    infer = functools.partial(search.as_implementation, settings=settings) if local else None
+    return resolving.resolve(subjects, problems, settings.timeout, infer)
+
+
 def plan(subjects: Sequence[Subject], settings: Settings, local: bool = True) -> Plan:
     """Everything that can be refused without ranks is refused here. Unless ``local``, a launcher has started them."""
     baseline, problems = _read_baseline(settings), list[str]()
     if local:
         placement.check_available(settings)
-    implementations = resolve(subjects, problems, settings.timeout)
+    implementations = resolve(subjects, settings, problems, local)
     if not local:
         _refuse_clashing_neighbours(implementations)
     work = [(each, planning.problems(each.adapter, settings)) for each in implementations]
@@ -268,22 +274,3 @@ def _refuse_clashing_neighbours(implementations: list[Implementation]) -> None:
                 raise UsageError(
                     f"{homes[entry]} and {root} both have {entry}, and a launcher's ranks can import only one"
                 )
-
-
-_torch_settings = threading.RLock()
-
-
-@contextlib.contextmanager
-def plain_torch() -> Iterator[None]:
-    """The caller's settings must not reach the reference, and its threads must not spin beside the ranks."""
-    with _torch_settings:  # they are the process's, and runs may share it
-        threads, dtype = torch.get_num_threads(), torch.get_default_dtype()
-        torch.set_num_threads(1)
-        torch.set_default_dtype(torch.float32)
-        on_cpu = contextlib.nullcontext() if torch.get_default_device().type == "cpu" else torch.device("cpu")
-        try:
-            with torch.inference_mode(False), torch.autocast("cpu", enabled=False), on_cpu:
-                yield
-        finally:
-            torch.set_num_threads(threads)
-            torch.set_default_dtype(dtype)

@@ -12,6 +12,10 @@ class DeclarationError(UsageError):
     """An adapter's keywords are wrong."""
 
 
+class NoAdapter(UsageError):
+    """What was named is callable, but has no declaration."""
+
+
 class SuiteFault(UsageError):
     """The suite's own code failed, so nothing can be said of the loss."""
 

@@ -88,7 +88,7 @@ class Observer:
             self.close()
             self._pool = self._host.open(where, implementation.environment(on_cpu=not where.gpus))
             self._pool_key, self._prepared, self._warm = key, None, False
-        if (groups := (case.grouping, *case.partition.mesh.items())) != self._prepared:
+        if (groups := (implementation.reference, case.grouping, *case.partition.mesh.items())) != self._prepared:
             errand = wire.Errand(stage.prepare, (implementation.reference, case), traced=False)
             outcome = self._pool.run(errand, case.grouping, import_timeout(self._timeout))
             if not outcome.finished:

@@ -11,10 +11,9 @@ from conformance.bench.model import Row, Timing, Work
 from conformance.cases.case import Case
 from conformance.cases.problem import Unsupported
 from conformance.checks import CHECKS
-from conformance.engine import plain_torch
 from conformance.errors import UsageError
 from conformance.ids import Grouping
-from conformance.judge.evidence import Evidence
+from conformance.judge.evidence import Evidence, plain_torch
 from conformance.judge.findings import unfinished
 from conformance.layouts import LAYOUTS
 from conformance.loading.resolving import Implementation, resolve

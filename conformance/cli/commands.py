@@ -68,10 +68,9 @@ def replay(arguments: Namespace) -> int:
 
     def plan(settings: Settings, local: bool) -> Plan:
         from conformance import engine, planning
-        from conformance.loading.resolving import resolve
         from conformance.reproduce import changes
 
-        named = resolve([arguments.implementation], timeout=settings.timeout)
+        named = engine.resolve([arguments.implementation], settings, local=local)
         chosen = [each for each in named if each.adapter.layout == CaseId.parse(arguments.case).layout] or named
         if reproducing and len(chosen) > 1:
             raise UsageError(f"--shrink and --script take one adapter, such as {chosen[0].spec}")

@@ -20,11 +20,10 @@ def fuzz(arguments: Namespace) -> int:
     files.check_writable(os.path.join(arguments.scripts, "script.py"))
     zygote.get()
 
-    from conformance.engine import Engine
+    from conformance.engine import Engine, resolve
     from conformance.fuzz.search import Search
-    from conformance.loading.resolving import resolve
 
-    implementations, out = resolve(arguments.implementations, timeout=settings.timeout), terminal.console()
+    implementations, out = resolve(arguments.implementations, settings), terminal.console()
     failures, unchecked = 0, []
     for each in implementations:
         # More ranks first: most faults need them.

@@ -73,10 +73,13 @@ def parser() -> argparse.ArgumentParser:
     listing = choices.add_parser("list", help="show the implementations that have a name")
     listing.set_defaults(command=tools.list_names)
 
-    init = choices.add_parser("init", help="write a starting adapter from a function's signature")
+    init = choices.add_parser("init", parents=[hardware], help="write an adapter for a function, by trying it")
     init.set_defaults(command=tools.init)
     init.add_argument("function", metavar="package.module:function")
     init.add_argument("-o", "--output", metavar="FILE", help="default: FUNCTION_adapter.py; - only prints it")
+    init.add_argument(
+        "--timeout", type=float, default=DEFAULT_TIMEOUT, metavar="SECONDS", help="for one call (default: 60)"
+    )
 
     compare = choices.add_parser("compare", help="show what changed between two JSON reports")
     compare.set_defaults(command=tools.compare)

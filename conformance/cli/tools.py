@@ -2,9 +2,14 @@
 
 import sys
 from argparse import Namespace
+from pathlib import Path
 
 from conformance import adapters
-from conformance.report import differences, json_format, terminal
+from conformance.errors import UsageError
+from conformance.report import differences, files, json_format, terminal
+from conformance.runner import zygote
+from conformance.settings import Settings
+from conformance.wording import printable
 
 
 def list_names(arguments: Namespace) -> int:
@@ -15,11 +20,31 @@ def list_names(arguments: Namespace) -> int:
 
 
 def init(arguments: Namespace) -> int:
-    from conformance import scaffold
+    settings = Settings(
+        backend=arguments.backend,
+        device=arguments.device,
+        require_gpus=arguments.require_gpus,
+        timeout=arguments.timeout,
+    )
+    name = arguments.function.removesuffix(".apply").rpartition(":")[2].rpartition(".")[2]
+    path = None if arguments.output == "-" else Path(arguments.output or f"{name}_adapter.py")
+    if path and path.exists():
+        raise UsageError(f"{path} exists and was left alone: name another file with -o")
+    if path:
+        files.check_writable(path)
+    zygote.get()
 
-    text, path = scaffold.write(arguments.function, arguments.output)
+    from conformance.inferring import search
+    from conformance.runner import placement
+
+    placement.check_available(settings)
+    found = search.infer(arguments.function, settings)
+    root = found.reading.subject.root
+    beside = path is not None and root is not None and path.resolve().parent == Path(root).resolve()
+    text = found.reading.source([printable(note) for note in found.notes], None if beside else root)
     print(text, end="")
     if path:
+        files.write(path, text)
         print(f"\nwrote {path}; next: conformance check {path} --level quick", file=sys.stderr)
     return 0
 

@@ -1,6 +1,8 @@
 """Everything known about one case."""
 
+import contextlib
 import functools
+import threading
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field, replace
 
@@ -114,3 +116,22 @@ class Evidence:
         for rank, part in enumerate(parts):
             whole[layouts.of(self.case).region(self.case, spec, rank)] = part.double()
         return whole
+
+
+_torch_settings = threading.RLock()
+
+
+@contextlib.contextmanager
+def plain_torch() -> Iterator[None]:
+    """The caller's settings must not reach the reference, and its threads must not spin beside the ranks."""
+    with _torch_settings:  # they are the process's, and runs may share it
+        threads, dtype = torch.get_num_threads(), torch.get_default_dtype()
+        torch.set_num_threads(1)
+        torch.set_default_dtype(torch.float32)
+        on_cpu = contextlib.nullcontext() if torch.get_default_device().type == "cpu" else torch.device("cpu")
+        try:
+            with torch.inference_mode(False), torch.autocast("cpu", enabled=False), on_cpu:
+                yield
+        finally:
+            torch.set_num_threads(threads)
+            torch.set_default_dtype(dtype)

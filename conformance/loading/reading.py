@@ -11,7 +11,7 @@ import cloudpickle
 
 from conformance import adapters, declaring, pickling
 from conformance.declaration import Adapter
-from conformance.errors import UsageError, suggest
+from conformance.errors import NoAdapter, UsageError, suggest
 from conformance.loading import references
 from conformance.loading.references import Reference
 
@@ -37,9 +37,9 @@ def adapters_in(spec: str) -> list[Found]:
         module, reference = open_module(source, bare=source == spec)
     declared = {name: value for name, value in vars(module).items() if isinstance(value, Adapter)}
     if attribute and attribute not in declared:
-        if not hasattr(module, attribute):
+        if not hasattr(module, attribute.partition(".")[0]):
             raise UsageError(f"{source} has no adapter {attribute!r}{suggest(attribute, declared)}")
-        raise UsageError(f"{spec} is not an adapter: decorate it with @conformance.adapter(layout=...)")
+        raise NoAdapter(f"{spec} is not an adapter: `conformance init {spec}` writes one")
     held = {id(each) for value in declared.values() for each in (value, value.function)}
     if not attribute and (
         lost := [each.name for each, home in made if home == module.__name__ and id(each) not in held]
@@ -49,7 +49,9 @@ def adapters_in(spec: str) -> list[Found]:
             f"Give each a name of its own, with @conformance.adapter outermost, or name one as {source}:NAME"
         )
     if not declared:
-        raise UsageError(f"{source} has no adapters: decorate a function with @conformance.adapter(layout=...)")
+        raise UsageError(
+            f"{source} has no adapters: decorate a function with @conformance.adapter, or name one as {source}:NAME"
+        )
     names: dict[Adapter, str] = {}
     for name, value in declared.items():
         if attribute in ("", name):

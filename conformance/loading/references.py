@@ -5,6 +5,7 @@ import hashlib
 import importlib
 import importlib.machinery
 import importlib.util
+import linecache
 import os
 import pickle
 import sys
@@ -26,8 +27,11 @@ class Reference:
     root: str | None = None  # goes first on the path, so that the file's neighbours come before anything installed
     pickled: bytes | None = None
     changes: tuple[tuple[str, str, bytes], ...] = ()  # what the caller has set in memory: module, dotted name, pickle
+    source: str | None = None  # of a module that is in no file
 
     def load(self) -> Adapter:
+        if self.source is not None:
+            return self._from_source(self.source)
         module = self.open() if self.module else None
         for owner, dotted, value in self.changes:
             *path, name = dotted.split(".")
@@ -36,6 +40,16 @@ class Reference:
                 holder = getattr(holder, step)
             setattr(holder, name, pickle.loads(value))
         return getattr(module, self.attribute) if self.pickled is None else pickle.loads(self.pickled)
+
+    def _from_source(self, source: str) -> Adapter:
+        _distrust_stale_bytecode()
+        if self.root and self.root not in sys.path:
+            sys.path.insert(0, self.root)
+        module, path = ModuleType(self.attribute), f"{self.attribute}.py"
+        sys.modules[self.attribute] = module  # where torch.compile looks for its globals
+        linecache.cache[path] = len(source), None, source.splitlines(keepends=True), path
+        exec(compile(source, path, "exec"), vars(module))
+        return getattr(module, self.attribute)
 
     def open(self) -> ModuleType:
         assert self.module is not None

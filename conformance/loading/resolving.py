@@ -4,13 +4,13 @@ import os
 import pickle
 import sys
 from collections import Counter
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field, replace
 from types import FunctionType
 
 from conformance import adapters, pickling
 from conformance.declaration import Adapter
-from conformance.errors import BrokenPlugin, UsageError
+from conformance.errors import BrokenPlugin, NoAdapter, UsageError
 from conformance.loading import drift, reading
 from conformance.loading.references import Reference
 from conformance.runner import alone
@@ -37,7 +37,10 @@ class Implementation:
 
 
 def resolve(
-    subjects: Iterable[Subject], problems: list[str] | None = None, timeout: float = DEFAULT_TIMEOUT
+    subjects: Iterable[Subject],
+    problems: list[str] | None = None,
+    timeout: float = DEFAULT_TIMEOUT,
+    infer: Callable[[str], Implementation] | None = None,
 ) -> list[Implementation]:
     """Ours if there are no subjects. Given ``problems``, another package's broken name is added to them."""
     found: dict[object, Implementation] = {}
@@ -46,13 +49,17 @@ def resolve(
         try:
             named = isinstance(subject, str | os.PathLike)
             each = _from_spec(os.fspath(subject), timeout) if named else [_from_object(subject, timeout)]  # type: ignore[arg-type]
+        except NoAdapter:
+            if infer is None:
+                raise
+            each = [infer(str(subject))]
         except BrokenPlugin as error:
             if problems is None:
                 raise
             problems.append(str(error))
             continue
         for one in each:
-            found.setdefault((one.reference.file, one.reference.attribute or one.adapter), one)
+            found.setdefault((one.reference.file or one.spec, one.reference.attribute or one.adapter), one)
     # Results are told apart by name, so no two may share one.
     unique = list(found.values())
     for rename in (
@@ -104,7 +111,9 @@ def _from_module(spec: str, timeout: float) -> list[Implementation]:
 
 def _from_object(subject: object, timeout: float) -> Implementation:
     if not isinstance(subject, Adapter):
-        raise UsageError(f"{subject!r} is not an adapter: decorate it with @conformance.adapter(layout=...)")
+        raise UsageError(
+            f"{subject!r} is not an adapter: decorate it with @conformance.adapter, or name it as 'module:function'"
+        )
     module = sys.modules.get(getattr(subject.function, "__module__", None) or "")
     file = getattr(module, "__file__", None)
     attribute = next((name for name, value in vars(module).items() if value is subject), "") if module else ""

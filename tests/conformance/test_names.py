@@ -6,7 +6,7 @@ import textwrap
 import pytest
 
 import conformance
-from conformance import adapters, scaffold
+from conformance import adapters
 from conformance.loading.resolving import resolve
 
 FEW = ["--level=quick", "--world-sizes=2", "-k", "classic or every_option"]
@@ -58,31 +58,3 @@ def test_one_librarys_environment_and_state_never_reach_the_next(tmp_path):
     report = conformance.check(tmp_path / "library_A.py", tmp_path / "library_B.py", k="w1-fp32-classic")
     assert report.ok, str(report)
     assert "SET_BY_A" not in os.environ
-
-
-@pytest.mark.parametrize(
-    "function",
-    [
-        "vocab_parallel_cross_entropy",
-        "vocab_sequence_parallel_cross_entropy",
-        "linear_cross_entropy",
-        "mesh_cross_entropy",
-        "sharded_cross_entropy",
-    ],
-)
-def test_init_writes_an_adapter_that_runs(command, tmp_path, function):
-    path = tmp_path / f"for_{function}.py"
-    assert command("init", f"impls:{function}", "-o", path)[0] == 0
-    code, output = command("check", path, *FEW)
-    assert code == 0, output
-    code, output = command("init", f"impls:{function}", "-o", path)
-    assert (code, "left alone" in output) == (2, True)
-
-
-def test_init_maps_other_names_and_marks_what_it_cannot():
-    def theirs(x, labels, tp_group, scale, smoothing=0.0, ignore_idx=-1):
-        pass
-
-    text = scaffold.render(theirs, "theirs", "")
-    for words in ("tp_group=shard.group", "smoothing=label_smoothing", "ignore_index=-100", "Fill in scale"):
-        assert words in text

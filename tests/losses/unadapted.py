@@ -1,0 +1,103 @@
+"""Losses as libraries write them, with no adapter, for ``conformance init``."""
+
+import torch
+import torch.distributed as dist
+import torch.nn.functional as F
+
+import impls
+
+
+def picked(scores, index):
+    return scores.float().log_softmax(-1).gather(-1, index[..., None]).squeeze(-1)
+
+
+def obscure(a, b, c, d):
+    return impls.vocab_parallel_cross_entropy(b, a, group=d, vocab_start=c)
+
+
+def rows_only(logits, labels, smoothing=0.0, ignore_index=-1, reduction="mean"):
+    rows, classes = logits.shape
+    amount = smoothing * classes / max(classes - 1, 1)
+    return F.cross_entropy(
+        logits, labels.view(rows), ignore_index=ignore_index, reduction=reduction, label_smoothing=amount
+    )
+
+
+def spread(logits):
+    log_p = logits.log_softmax(-1)
+    return -(log_p.exp() * log_p.masked_fill(log_p.isinf(), 0)).sum(-1)
+
+
+def steps_first(logits, labels):
+    return F.cross_entropy(logits[:-1].movedim(-1, 1), labels[1:], reduction="none").T
+
+
+def several(weight, hidden, labels):
+    logits = hidden @ weight.T
+    return {"lse": logits.logsumexp(-1), "lp": picked(logits, labels), "h": spread(logits.float()), "n": labels.numel()}
+
+
+def wrong_entropy(logits, labels):
+    return picked(logits, labels), spread(logits.float() * 1.1)
+
+
+class NextToken(torch.nn.Module):
+    def __init__(self, ignore_index=-100):
+        super().__init__()
+        self.loss = torch.nn.CrossEntropyLoss(ignore_index=ignore_index)
+
+    def forward(self, logits, labels):
+        return self.loss(logits[:, :-1].flatten(0, 1), labels[:, 1:].flatten())
+
+
+class Softened(torch.nn.Module):
+    def forward(self, student_logits, teacher_logits, labels, temperature=2.0):
+        student, teacher = ((x / temperature).log_softmax(-1) for x in (student_logits, teacher_logits.detach()))
+        return (
+            F.kl_div(teacher, student, reduction="none", log_target=True).sum(-1)[labels != -100].mean()
+            * temperature**2
+        )
+
+
+class ByHand(torch.autograd.Function):
+    @staticmethod
+    def forward(ctx, logits, target, unused=False, tp_group=None):
+        with torch.enable_grad():
+            ctx.leaf = logits.detach().requires_grad_()
+            ctx.loss = impls.vocab_parallel_cross_entropy(ctx.leaf, target, group=tp_group)
+        return -ctx.loss.detach()
+
+    @staticmethod
+    def backward(ctx, upstream):
+        return *torch.autograd.grad(ctx.loss, ctx.leaf, -upstream), None, None, None
+
+
+def on_a_mesh(logits, target):
+    return impls.mesh_cross_entropy(logits, target)
+
+
+def by_sequence(logits, target, sp_group):
+    return impls.vocab_sequence_parallel_cross_entropy(logits, target, sp_group)
+
+
+def context_parallel(logits, labels, cp_group):
+    totals = torch.stack([F.cross_entropy(logits.movedim(-1, 1), labels, reduction="sum"), (labels != -100).sum()])
+    others = totals.detach().clone()
+    dist.all_reduce(others, group=cp_group)
+    return (others[0] + totals[0] - totals[0].detach()) / others[1]
+
+
+def forgets_its_group(logits, target, group):
+    return F.cross_entropy(logits.movedim(-1, 1), target % logits.shape[-1], reduction="none")
+
+
+def times_the_world_size(logits, target, group):
+    return impls.vocab_parallel_cross_entropy(logits, target, group=group) * dist.get_world_size(group)
+
+
+def a_tenth_too_much(logits, target):
+    return -1.1 * picked(logits, target)
+
+
+def needs_a_gpu(logits, target, group):
+    raise RuntimeError("no kernel for this device")
