@@ -1,15 +1,17 @@
 """``--logits``: cases from a user's own tensors. Reading a file never runs code from it."""
 
+import contextlib
 import functools
 import os
-import pickle
 import zipfile
 from collections.abc import Iterator, Mapping
+from typing import NoReturn
 
 import numpy as np
 import torch
 from torch import Tensor
 
+from conformance.cases import unpickling
 from conformance.cases.case import Case
 from conformance.cases.patterns import Array
 from conformance.cases.problem import Family, FileBlock, family
@@ -19,6 +21,7 @@ from conformance.errors import UsageError
 MAX_BYTES = 2**30
 BLOCK_ELEMENTS = 2**22  # per case, which bounds the oracle's memory
 IGNORE_INDEX = -100
+TARGET_KEYS = ("target", "targets", "labels")
 
 
 def families(path: str) -> Iterator[Family]:
@@ -60,38 +63,66 @@ def _load(path: str, modified: int, size: int) -> tuple[Tensor, Tensor]:
         content = _unpack(path, size)
     except UsageError:
         raise
-    except pickle.UnpicklingError:
-        raise UsageError("is damaged, or holds objects other than tensors, which are never loaded") from None
-    except Exception as error:  # the two readers raise a dozen types between them
+    except Exception as error:  # the readers raise a dozen types between them
         reason = (str(error).splitlines() or [type(error).__name__])[0]
         raise UsageError(f"cannot be read, and may be cut short or damaged: {reason}") from None
-    if not isinstance(content, Mapping):
-        raise UsageError(f"must hold a dict with the keys 'logits' and 'target', not a {type(content).__name__}")
-    for key in ("logits", "target"):
-        if key not in content:
-            raise UsageError(f"has no key {key!r}; it has {', '.join(map(repr, content)) or 'none'}")
-        if not isinstance(content[key], Tensor) or content[key].layout != torch.strided or content[key].is_meta:
-            raise UsageError(f"must hold a dense tensor under {key!r}")
-    return _validate(content["logits"].detach(), content["target"].detach())
+    return _validate(*(_tensor(name, value) for name, value in zip(("logits", "target"), _pair(content), strict=True)))
 
 
 def _unpack(path: str, size: int) -> object:
     extension = os.path.splitext(path)[1].lower()
-    if extension not in (".pt", ".pth", ".npz"):
-        raise UsageError("must be a .pt or an .npz file")
+    if extension not in (".pt", ".pth", ".bin", ".pkl", ".npz", ".safetensors"):
+        raise UsageError("must be a .pt, .safetensors or .npz file")
     _check_size(size)
-    zipped = zipfile.is_zipfile(path)
-    if zipped:
+    if extension == ".safetensors":
+        from safetensors.torch import load_file
+
+        return load_file(path)
+    if zipped := zipfile.is_zipfile(path):
         with zipfile.ZipFile(path) as archive:
             _check_size(sum(member.file_size for member in archive.infolist()))
     if extension != ".npz":
-        return torch.load(path, map_location="cpu", weights_only=True, mmap=zipped)
+        return unpickling.load(path)
     if not zipped:
         raise UsageError("is cut short, or is not an .npz archive")
     with np.load(path, allow_pickle=False) as arrays:
-        wanted = {key: arrays[key] for key in ("logits", "target") if key in arrays}
-        native = {key: array.astype(array.dtype.newbyteorder("=")) for key, array in wanted.items()}
-        return dict.fromkeys(arrays) | {key: torch.from_numpy(array) for key, array in native.items()}
+        if list(arrays) == ["arr_0", "arr_1"]:
+            return arrays["arr_0"], arrays["arr_1"]
+        return {key: arrays[key] if key in ("logits", *TARGET_KEYS) else None for key in arrays}
+
+
+def _pair(content: object) -> tuple[object, object]:
+    """The logits and the target, from a dict or a pair. Logits may be inside a model's output."""
+    if isinstance(content, tuple | list):
+        if len(content) != 2:
+            raise UsageError(f"holds a {type(content).__name__} of {len(content)}, not the pair (logits, target)")
+        logits, target = content
+    elif isinstance(content, Mapping):
+        inner = [value for value in content.values() if isinstance(value, Mapping) and "logits" in value]
+        if "logits" not in content and len(inner) != 1:
+            _missing("'logits'", content)
+        logits = content["logits"] if "logits" in content else inner[0]
+        named = [key for key in TARGET_KEYS if content.get(key) is not None]
+        target = content[named[0]] if named else _missing(" or ".join(map(repr, TARGET_KEYS)), content)
+    else:
+        kind = "tensor" if isinstance(content, Tensor) else type(content).__name__
+        raise UsageError(f"must hold a dict with the keys 'logits' and 'target', or that pair, not a {kind}")
+    return logits.get("logits") if isinstance(logits, Mapping) else logits, target
+
+
+def _missing(key: str, content: Mapping[object, object]) -> NoReturn:
+    raise UsageError(f"has no key {key}; it has {', '.join(map(repr, content)) or 'none'}")
+
+
+def _tensor(name: str, value: object) -> Tensor:
+    if isinstance(value, list):
+        with contextlib.suppress(ValueError):
+            value = np.array(value)
+    if isinstance(value, np.ndarray) and value.dtype.kind in "biuf":
+        value = torch.from_numpy(value.astype(value.dtype.newbyteorder("=")))
+    if not isinstance(value, Tensor) or value.layout != torch.strided or value.is_meta:
+        raise UsageError(f"must hold a dense tensor as the {name}")
+    return value.detach()
 
 
 def _check_size(size: int) -> None:
@@ -103,8 +134,8 @@ def _validate(logits: Tensor, target: Tensor) -> tuple[Tensor, Tensor]:
     _check_size(logits.numel() * logits.element_size())  # a view can be far larger than its storage
     if str(logits.dtype).removeprefix("torch.") not in DTYPES.values():
         raise UsageError(f"has logits of dtype {logits.dtype}; they must be fp16, bf16, fp32 or fp64")
-    if target.is_floating_point() or target.is_complex() or target.dtype == torch.bool:
-        raise UsageError(f"has a target of dtype {target.dtype}; it must hold integer class ids")
+    if target.is_complex() or target.dtype == torch.bool:
+        raise UsageError(f"has a target of dtype {target.dtype}; it must hold class ids")
     if logits.ndim == 0 or logits.shape[:-1] != target.shape:
         raise UsageError(
             f"has logits of shape {list(logits.shape)} and a target of shape {list(target.shape)}; "
@@ -112,6 +143,10 @@ def _validate(logits: Tensor, target: Tensor) -> tuple[Tensor, Tensor]:
         )
     if logits.numel() == 0:
         raise UsageError(f"has no logits: their shape is {list(logits.shape)}")
+    if target.is_floating_point() and len(odd := target[~target.isfinite() | (target != target.round())]):
+        raise UsageError(f"has the target {float(odd[0]):g}, which is no whole number; it must hold class ids")
+    if target.is_floating_point() and target.numel() and target.max() > 2 / torch.finfo(target.dtype).eps:
+        raise UsageError(f"has a target of dtype {target.dtype}, which cannot hold class ids that large exactly")
     logits, target = logits.reshape(-1, logits.shape[-1]), target.reshape(-1).long()
     kept, classes = target != IGNORE_INDEX, logits.shape[1]
     if not kept.any():

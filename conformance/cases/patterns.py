@@ -218,6 +218,7 @@ UPSTREAM: dict[str, Callable[[np.random.Generator, Array], Array]] = {
     "random": lambda rng, values: values,
     "unit": lambda rng, values: np.ones_like(values),
     "tiny": lambda rng, values: np.full_like(values, 2.0**-12),
+    "minute": lambda rng, values: values * 10.0 ** -rng.integers(6, 20, values.shape),
     "large": lambda rng, values: values * 1024,
     "positive": lambda rng, values: np.abs(values) + (values == 0),
     "negative": lambda rng, values: -np.abs(values) - (values == 0),

@@ -243,6 +243,8 @@ TRAINING_VALUES = [
     *(family(f"upstream_{kind}_{reduction}", "", "fp32", upstream=kind, reduction=reduction, ignored="some",
              optional=True)
       for kind in ("unit", "negative", "zero", "tiny", "nearly_unit") for reduction in ("mean", "sum")),
+    *(family(f"upstream_minute_{reduction}", "", "fp32 bf16", "fp32 bf16 fp64", upstream="minute", reduction=reduction)
+      for reduction in ("none", "mean")),
     *(family(f"ignored_{kind}", "", "fp32", ignored=kind, reduction="mean")
       for kind in ("tail", "all_but_the_last", "only_the_last", "turns")),
     *(family(f"{kind}_targets", "", "fp32", targets=kind, reduction="mean")

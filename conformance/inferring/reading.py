@@ -97,7 +97,7 @@ class Reading:
         imports += ["from torch.distributed.tensor import DTensor, Replicate"] * ("DTensor." in body)
         imports += ["import conformance"]
         imports += ["import sys", f"sys.path.insert(0, {root!r})"] if root else []
-        imports += [f"from {self.subject.module} import {self.subject.attribute.partition('.')[0]}"]
+        imports += self.subject.importing
         comments = [
             line for note in notes for line in textwrap.wrap(note, LINE, initial_indent="# ", subsequent_indent="#   ")
         ]

@@ -44,6 +44,7 @@ def infer(spec: str, settings: Settings) -> Inferred:
         reading = features.on_one_rank(trial, fit.reading, notes) if fit.fits else fit.reading
         reading = features.on_two_ranks(trial, sharding.find(trial, reading, notes))
     seen = f"{'Seen' if fit.fits else 'Nothing fits. The nearest reading'}: {_describe(reading)}"
+    notes += ["Bridge: its package fails to import, so its module is loaded alone."] * function.alone
     return Inferred(reading, (seen, *notes))
 
 

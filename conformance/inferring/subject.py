@@ -11,6 +11,7 @@ from typing import Any
 
 import torch
 
+from conformance.adapters.isolated import import_alone
 from conformance.declaration import Adapter
 from conformance.errors import UsageError, suggest
 from conformance.loading import reading
@@ -68,7 +69,7 @@ class Parameter:
 class Subject:
     """A function, an ``autograd.Function``, or a class whose instances are called."""
 
-    module: str
+    importing: tuple[str, ...]  # the lines that do it
     root: str | None  # the folder that must be on the path, unless it is installed
     attribute: str  # perhaps dotted
     call: tuple[Parameter, ...]
@@ -76,6 +77,7 @@ class Subject:
     applied: bool = False
     speaks_of_entropy: bool = False
     global_groups: tuple[str, ...] = ()
+    alone: bool = False  # whether its packages could not be imported, so that its module is loaded without them
 
     @property
     def name(self) -> str:
@@ -91,8 +93,7 @@ def read(spec: str) -> Subject:
     source, attribute = reading.split_spec(spec)
     if not source or not attribute:
         raise UsageError(f"init takes package.module:function or path/file.py:function, got {spec!r}")
-    module, reference = reading.open_module(source)
-    found: Any = module
+    found, root, importing, alone = _open(source, attribute.partition(".")[0])
     for name in (attribute := attribute.removesuffix(".apply")).split("."):
         if not callable(getattr(found, name, None)):
             public = [key for key, value in vars(found).items() if callable(value) and not key.startswith("_")]
@@ -115,17 +116,39 @@ def read(spec: str) -> Subject:
     with contextlib.suppress(OSError, TypeError):
         text = inspect.getsource(called)
     return Subject(
-        Path(source).stem
-        if "_" in module.__name__ and source.endswith(".py") and "." not in module.__name__
-        else module.__name__,
-        reference.root,
+        importing,
+        root,
         attribute,
         call,
         _parameters(found, prefix=".") if made else None,
         applied,
         re.search(r"(?i)(?<!cross)(?<!cross[-_ ])entropy", attribute + text) is not None,
         tuple(name for name in GLOBAL_GROUPS if name in sys.modules),
+        alone,
     )
+
+
+def _open(source: str, name: str) -> tuple[Any, str | None, tuple[str, ...], bool]:
+    reference = reading.reference_to(source)
+    dotted = str(reference.module)
+    try:
+        module = reading.open_module(source)[0]
+        if "." in dotted:
+            reading.open_module(dotted)  # a file loads even where its package does not
+    except UsageError as error:
+        if "." not in dotted:
+            raise
+        for loaded in [each for each in sys.modules if each.partition(".")[0] == dotted.partition(".")[0]]:
+            del sys.modules[loaded]
+        try:
+            module = import_alone(dotted)
+        except Exception:
+            raise error from None
+        lines = f"from {import_alone.__module__} import import_alone", f'{name} = import_alone("{dotted}").{name}'
+        return module, reference.root, lines, True
+    if all(map(str.isidentifier, dotted.split("."))) and (reference.file is None or dotted.endswith(Path(source).stem)):
+        return module, reference.root, (f"from {dotted} import {name}",), False
+    return module, reference.root, ("import runpy", f'{name} = runpy.run_path({reference.file!r})["{name}"]'), False
 
 
 def _is_opaque(function: Any) -> bool:

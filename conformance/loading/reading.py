@@ -70,12 +70,16 @@ def declarations_in(spec: str) -> bytes:
     return pickling.dumps([replace(each, adapter=_without_code(each.adapter)) for each in found])
 
 
-def open_module(source: str, bare: bool = False) -> tuple[ModuleType, Reference]:
-    """Import a dotted name or a path, or say why not."""
+def reference_to(source: str) -> Reference:
     is_path = source.endswith(".py") or os.sep in source
     if is_path and not os.path.isfile(source):
         raise UsageError(f"there is no file {source}")
-    reference = references.to_file(source) if is_path else references.to_module(source)
+    return references.to_file(source) if is_path else references.to_module(source)
+
+
+def open_module(source: str, bare: bool = False) -> tuple[ModuleType, Reference]:
+    """Import a dotted name or a path, or say why not."""
+    reference = reference_to(source)
     try:
         module = reference.open()
     except (Exception, SystemExit) as error:
@@ -87,7 +91,9 @@ def open_module(source: str, bare: bool = False) -> tuple[ModuleType, Reference]
         own = [f for f in traceback.extract_tb(error.__traceback__) if not f.filename.startswith((_SUITE, "<frozen"))]
         where = f" ({own[-1].filename}:{own[-1].lineno})" if own else ""
         kind = "" if isinstance(error, UsageError) else f"{type(error).__name__}: "
-        raise UsageError(f"cannot import {source}{where}: {kind}{error}") from None
+        # A function's own module may still load, though the package around it does not.
+        in_a_package = not bare and any(os.path.basename(frame.filename) == "__init__.py" for frame in own[:1])
+        raise (NoAdapter if in_a_package else UsageError)(f"cannot import {source}{where}: {kind}{error}") from None
     return module, replace(reference, file=getattr(module, "__file__", None))
 
 

@@ -1,9 +1,13 @@
+import argparse
+import collections
 import os
+import pickle
 import zipfile
 
 import numpy as np
 import pytest
 import torch
+from safetensors.torch import save_file
 
 import conformance
 from conformance.cases import logits_file
@@ -57,11 +61,13 @@ def test_a_file_that_was_not_used_is_no_pass(file):
     ("content", "words"),
     [
         (LOGITS, "must hold a dict"),
-        ({"logits": LOGITS, "labels": TARGET}, "has no key 'target'; it has 'logits', 'labels'"),
-        ({"logits": LOGITS, "target": [1]}, "dense tensor"),
+        ({"logits": LOGITS, "ids": TARGET}, "has no key 'target' or 'targets' or 'labels'; it has 'logits', 'ids'"),
+        ((LOGITS, TARGET, TARGET), "holds a tuple of 3"),
+        ({"logits": LOGITS, "target": "text"}, "dense tensor"),
         ({"logits": LOGITS, "target": TARGET.T}, "shape [2, 3, 7] and a target of shape [3, 2]"),
         ({"logits": LOGITS.long(), "target": TARGET}, "dtype torch.int64"),
-        ({"logits": LOGITS, "target": TARGET.float()}, "integer class ids"),
+        ({"logits": LOGITS, "target": TARGET + 0.5}, "which is no whole number"),
+        ({"logits": torch.zeros(1, 400), "target": torch.tensor([301]).bfloat16()}, "that large exactly"),
         ({"logits": LOGITS[:0], "target": TARGET[:0]}, "has no logits"),
         ({"logits": LOGITS[..., :6], "target": TARGET}, "class id 6"),
         ({"logits": LOGITS, "target": TARGET * 0 - 100}, "only ignored"),
@@ -73,6 +79,57 @@ def test_bad_content_is_named(command, tmp_path, content, words):
     torch.save(content, tmp_path / "bad.pt")
     code, output = command("check", "--logits", tmp_path / "bad.pt")
     assert (code, words in output) == (2, True), output
+
+
+class Output(collections.OrderedDict):
+    """As a Hugging Face model's."""
+
+
+CLEAN = {"logits": LOGITS, "target": TARGET}
+EXTRAS = {
+    "step": 3,
+    "flags": argparse.Namespace(lr=0.1),
+    "mask": np.ones(3),
+    "seen": {1},
+    "names": np.array(["a"], object),
+}
+SAVED = {
+    "labels.safetensors": lambda path: save_file({"logits": LOGITS, "labels": TARGET, "mask": TARGET > 0}, path),
+    "targets.pt": lambda path: torch.save({"logits": torch.nn.Parameter(LOGITS), "targets": TARGET.tolist()}, path),
+    "pair.pt": lambda path: torch.save((LOGITS.transpose(0, 1).contiguous().transpose(0, 1), TARGET.float()), path),
+    "pair.npz": lambda path: np.savez(path, LOGITS.numpy(), TARGET.double().numpy()),
+    "output.pt": lambda path: torch.save(Output(logits=LOGITS, labels=TARGET, cache=argparse.Namespace()), path),
+    "inner.pt": lambda path: torch.save({"outputs": Output(loss=None, logits=LOGITS), "labels": TARGET}, path),
+    "output_pair.pt": lambda path: torch.save([Output(logits=LOGITS), TARGET], path),
+    "older.pt": lambda path: torch.save(CLEAN | EXTRAS, path, _use_new_zipfile_serialization=False),
+    "extras.npz": lambda path: np.savez(path, logits=LOGITS.numpy(), labels=TARGET.numpy(), names=EXTRAS["names"]),
+}
+for number in range(1, pickle.HIGHEST_PROTOCOL + 1):
+    SAVED[f"{number}.pt"] = lambda path, n=number: torch.save(CLEAN | EXTRAS, path, pickle_protocol=n)
+    SAVED[f"{number}.pkl"] = lambda path, n=number: path.write_bytes(pickle.dumps((LOGITS, TARGET.numpy()), n))
+
+
+@pytest.mark.parametrize("name", SAVED)
+def test_each_way_of_saving_gives_the_clean_files_tensors(tmp_path, name):
+    SAVED[name](tmp_path / name)
+    logits, target = logits_file.load(str(tmp_path / name))
+    assert torch.equal(logits, LOGITS.flatten(0, 1))
+    assert torch.equal(target, TARGET.flatten())
+
+
+def test_a_damaged_file_never_gives_a_traceback(tmp_path):
+    rng, outcomes = np.random.default_rng(0), collections.Counter()
+    for name in ("older.pt", "4.pkl", "5.pt", "labels.safetensors"):
+        SAVED[name](tmp_path / name)
+        for index in range(100):
+            data = bytearray((tmp_path / name).read_bytes())
+            data[rng.integers(len(data))] = rng.integers(256)
+            (tmp_path / f"{index}{name}").write_bytes(data)
+            try:
+                outcomes[len(logits_file.load(str(tmp_path / f"{index}{name}")))] += 1
+            except conformance.UsageError:
+                outcomes["refused"] += 1
+    assert set(outcomes) == {2, "refused"}
 
 
 def test_a_missing_cut_or_swollen_file_is_named(command, file, tmp_path, monkeypatch):
