@@ -5,6 +5,7 @@ what a lost collective looks like too, so it is pointed out and never declared.
 """
 
 import itertools
+import math
 import re
 from collections.abc import Iterator
 from dataclasses import replace
@@ -59,9 +60,9 @@ def flat(message: str) -> str:
     return "; ".join(line for line in message.splitlines() if "elements are wrong" not in line)
 
 
-def _score(fit: Fit) -> tuple[bool, bool]:
+def _score(fit: Fit) -> tuple[bool, bool, bool]:
     """Where nothing fits, a reading that a known cause explains goes before the first."""
-    return not fit.fits, "likely cause" not in fit.words
+    return not fit.fits, not fit.explained, math.isinf(fit.distance)
 
 
 def _on_each_mesh(trial: Trial, reading: Reading) -> Fit:

@@ -135,15 +135,17 @@ def _open(source: str, name: str) -> tuple[Any, str | None, tuple[str, ...], boo
         module = reading.open_module(source)[0]
         if "." in dotted:
             reading.open_module(dotted)  # a file loads even where its package does not
-    except UsageError as error:
+    except UsageError:
         if "." not in dotted:
             raise
         for loaded in [each for each in sys.modules if each.partition(".")[0] == dotted.partition(".")[0]]:
             del sys.modules[loaded]
         try:
             module = import_alone(dotted)
-        except Exception:
-            raise error from None
+        except Exception as error:
+            raise UsageError(
+                f"cannot import {dotted}, even without its package: {type(error).__name__}: {error}"
+            ) from None
         lines = f"from {import_alone.__module__} import import_alone", f'{name} = import_alone("{dotted}").{name}'
         return module, reference.root, lines, True
     if all(map(str.isidentifier, dotted.split("."))) and (reference.file is None or dotted.endswith(Path(source).stem)):

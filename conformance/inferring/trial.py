@@ -46,7 +46,7 @@ class Fit:
     reading: Reading
     distance: float = math.inf  # the largest error of the values, over the largest right one; 0 if they are in bound
     words: str = ""  # for what is wrong, if anything
-    cause: str | None = None
+    explained: bool = False  # by a known cause
     raised: bool = False
     has_its_gradient: bool = False
     talks: bool = False  # whether it issued a collective
@@ -127,9 +127,9 @@ class Trial:
             if (values := findings.of_results(evidence, calls, 0)) is None:
                 return Fit(reading, words=_why(outcome), raised=outcome.refused, talks=talks)
             if values.status != "passed":
-                return Fit(reading, _distance(evidence), values.message, values.cause, talks=talks)
+                return Fit(reading, _distance(evidence), values.message, values.explained, talks=talks)
             gradient = findings.of_gradients(evidence, calls, 0) or findings.unfinished(outcome)
-        return Fit(reading, 0, gradient.message, gradient.cause, False, gradient.status == "passed", talks)
+        return Fit(reading, 0, gradient.message, gradient.explained, False, gradient.status == "passed", talks)
 
     def _observe(self, reading: Reading, step: Step, ranks: int, fields: dict[str, Any]) -> tuple[Case, Outcome] | str:
         if self._lost >= MOST_LOST:

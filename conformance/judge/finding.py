@@ -16,6 +16,7 @@ class Finding:
     edition: int = 1  # of the rule that it applies, if that is newer than its check
     note: str | None = None  # for the report, whatever the status
     host_syncs: tuple[HostSync, ...] | None = None
+    explained: bool = False  # whether its numbers fit a known cause
 
 
 PASSED = Finding("passed")

@@ -37,7 +37,7 @@ def against_the_reference(evidence: Evidence, held: Held, variant: int) -> Findi
         return _swallowed(evidence, comparisons, variant) or finding
     if finding.status == "failed" and (cause := diagnosis.diagnose(evidence, held, comparisons, variant)):
         words = "; ".join(filter(None, (cause.words, cause.advice)))
-        return replace(finding, message=f"{finding.message}\nlikely cause: {words}", cause=cause.words)
+        return replace(finding, message=f"{finding.message}\nlikely cause: {words}", cause=cause.words, explained=True)
     return finding
 
 
