@@ -166,7 +166,7 @@ def _largest_share(runs: list[CaseRun]) -> tuple[str, str] | None:
     top = max(passed, key=lambda result: result.share or 0)
     return (
         f"at most {top.share:.2f} of the bound",
-        f"largest share of the bound in a pass: {top.share:.2f} ({top.check}, {top.case})",
+        f"largest error in a pass: {top.share:.2f} of the bound ({top.check}, {top.case})",
     )
 
 

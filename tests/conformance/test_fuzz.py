@@ -1,0 +1,29 @@
+import re
+import shlex
+
+import pytest
+
+from tests.conftest import ROOT
+
+
+def test_a_fault_is_shrunk_to_a_command_and_a_script_that_fail(command, python, tmp_path):
+    flags = ["--minutes=0.02", "--world-sizes=2", "--scripts", tmp_path]
+    code, output = command("fuzz", "tests.losses.faulty:local_maximum", *flags)
+    assert code == 1
+    replay = re.search(r"(?m)^conformance (replay .*)", output)[1]
+    assert command(*shlex.split(replay))[0] == 1
+    assert python(min(tmp_path.glob("*.py")), cwd=ROOT).returncode == 1
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("name", ["impls-vocab", "tests.losses.stepping:plain_batch"])
+def test_a_correct_loss_gives_no_failure(command, tmp_path, name):
+    code, output = command("fuzz", name, "--minutes=0.2", "--world-sizes=2", "--scripts", tmp_path)
+    assert code == 0, output
+    assert int(re.search(r"([\d,]+) cases were judged", output)[1].replace(",", "")) > 5
+
+
+@pytest.mark.parametrize("flags", [["--minutes=0"], ["--minutes=nan"], ["--minutes=0.01", "--world-sizes=2"]])
+def test_a_search_that_judges_nothing_is_no_pass(command, tmp_path, flags):
+    (tmp_path / "one.py").write_text("import conformance\nloss = conformance.adapter(world_sizes=1)(lambda *given: 0)")
+    assert command("fuzz", tmp_path / "one.py", *flags)[0] == 2

@@ -1,0 +1,107 @@
+"""The docs' snippets run, their links lead somewhere, and the API reference is current."""
+
+import doctest
+import re
+import shlex
+import shutil
+import sys
+from pathlib import Path
+
+import pytest
+import torch
+from torch.distributed.tensor import Replicate, Shard
+
+import conformance
+import impls
+from conformance import planning
+from tests.conftest import ROOT
+from tests.docs import api, mylib
+
+PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+ADAPTERS = re.search(r"```python\n(import conformance.*?)```", (ROOT / "README.md").read_text(), re.DOTALL)[1]
+
+
+def snippets(language):
+    for page in PAGES:
+        for number, text in enumerate(re.findall(rf"```{language}\n(.*?)```", page.read_text(), re.DOTALL)):
+            yield f"{page.stem}-{number}", text
+
+
+@pytest.fixture
+def project(tmp_path, monkeypatch, command):
+    """The files that the docs name. A run has only its first few cases, on two ranks."""
+    shutil.copy(mylib.__file__, tmp_path)
+    (tmp_path / "my_adapters.py").write_text(f"import mylib\n{ADAPTERS}")
+    torch.save({"logits": torch.randn(3, 8), "target": torch.arange(3)}, tmp_path / "logits.pt")
+    for name in ("old.json", "new.json"):
+        shutil.copy(ROOT / "tests/conformance/fixtures/report-1.json", tmp_path / name)
+    (tmp_path / "xent-baseline.toml").write_text("format = 1\n")
+    monkeypatch.chdir(tmp_path)
+    every = planning.problems
+    monkeypatch.setattr(planning, "problems", lambda *given: [p for p in every(*given) if p.grouping.size == 2][:2])
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("text", [pytest.param(text, id=name) for name, text in snippets("python")])
+def test_python(text, project):
+    hidden, weight, target = torch.randn(2, 4, 6, requires_grad=True), torch.randn(8, 6), torch.randint(8, (2, 4))
+    logits = hidden @ weight.T
+    names = {
+        "conformance": conformance,
+        "impls": impls,
+        "torch": torch,
+        "mylib": mylib,
+        "Shard": Shard,
+        "Replicate": Replicate,
+    }
+    names |= {"hidden": hidden, "weight": weight, "logits": logits, "student": logits, "teacher": logits.flip(-1)}
+    names |= {"target": target, "labels": target, **dict.fromkeys(("tp_group", "cp_group", "dp_group"))}
+    exec(ADAPTERS, names)
+    before = dict(names)
+    if ">>>" in text:
+        assert not doctest.DocTestRunner().run(doctest.DocTestParser().get_doctest(text, names, "docs", None, 0)).failed
+        return
+    exec(text, names)
+    made = {name: value for name, value in names.items() if value is not before.get(name)}
+    assert made
+    for name, value in made.items():
+        if isinstance(value, conformance.Adapter):
+            assert (report := conformance.check(value, level="quick")).ok, str(report)
+        elif name.startswith("test_"):
+            value()
+        elif isinstance(value, torch.Tensor):
+            assert value.isfinite().all()
+
+
+def commands():
+    """Each call of ``conformance``, but for those on libraries and benchmarks, which have commands of their own."""
+    lines = (line for _, text in snippets("sh") for line in text.replace("\\\n", " ").splitlines())
+    found = (re.search(r"(?:^|&& |bin/)conformance (.*)", line) for line in lines)
+    return list(
+        dict.fromkeys(
+            shlex.join(shlex.split(each[1], comments=True)) for each in found if each and "bench" not in each[1]
+        )
+    )
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("line", commands())
+def test_a_command(line, project, command):
+    code, output = command(*shlex.split(line.replace("--minutes 30", "--minutes 0.1").replace("$(date +%j)", "7")))
+    assert code == 0, output
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_links(page):
+    broken = []
+    for link in re.findall(r"\]\((?!https?:)([^)]+)\)", page.read_text()):
+        path, _, anchor = link.partition("#")
+        target = page.parent / path if path else page
+        headings = re.findall(r"(?m)^#+ (.*)", target.read_text()) if anchor and target.exists() else []
+        anchors = {re.sub(r"[^\w\- ]", "", heading.lower()).replace(" ", "-") for heading in headings}
+        broken += [] if target.exists() and anchor in {"", *anchors} else [link]
+    assert not broken
+
+
+def test_the_api_reference_is_current():
+    assert Path(api.PAGE).read_text() == api.render(), f"run {sys.executable} -m tests.docs.api"
