@@ -5,7 +5,8 @@ from setuptools import Extension, setup
 native = Extension(
     "impls.kernels._native",
     ["impls/kernels/native.c"],
-    extra_compile_args=["-O3", "-std=gnu11", "-pthread", "-Wno-psabi"],
+    depends=["impls/kernels/native.h", "impls/kernels/native_rows.h", "impls/kernels/native_vectors.h"],
+    extra_compile_args=["-O3", "-std=gnu11", "-pthread", "-fno-math-errno", "-Wno-psabi"],
     extra_link_args=["-pthread"],
     libraries=["m"],
     optional=True,  # with no compiler the install still succeeds, and the losses use torch ops

@@ -1,16 +1,13 @@
 """Cross-entropy of a linear layer's output, which is never held whole."""
 
-from typing import Any
-
 import torch
 from torch import Tensor
 from torch.distributed import ProcessGroup
+from torch.fx.experimental.proxy_tensor import get_proxy_mode
 
-from impls import first_order, groups, kernels, linear_autograd, logits_autograd, shard, validation
-from impls.kernels.interface import working_dtype
-from impls.linear_chunks import Head
-from impls.options import Options, check_integer
-from impls.shard import ClassShard
+from impls import groups, torch_internals, validation
+from impls.linear_autograd import Recomputed, SinglePass, check_linear, chunk_size_for, flat
+from impls.options import Options, checked, class_ids
 
 
 def linear_cross_entropy(
@@ -20,7 +17,9 @@ def linear_cross_entropy(
     *,
     group: ProcessGroup | None = None,
     bias: Tensor | None = None,
-    chunk_size: int = 512,
+    chunk_size: int | None = None,
+    recompute: bool = False,
+    skip_ignored: bool | None = None,
     label_smoothing: float = 0.0,
     class_weight: Tensor | None = None,
     ignore_index: int = -100,
@@ -35,92 +34,79 @@ def linear_cross_entropy(
 ) -> Tensor:
     """``F.cross_entropy(F.linear(hidden, weight, bias), target)``, with ``chunk_size`` rows of logits at a time.
 
-    With a group, forward has one all-gather for all chunks together, and backward one all-reduce of the
-    hidden gradient. Backward recomputes the chunks, except that a mean or sum with no group makes its
-    gradients during forward. The products of a frozen input are skipped.
+    A mean or sum takes three matrix products: forward makes the gradients too, and with a group it has an
+    all-gather for each chunk. Per-token losses take four: backward makes the chunks again, and forward has
+    one all-gather. Either way backward has one all-reduce, of the hidden gradient. The products of a frozen
+    input are skipped, and an ignored token's hidden state reaches nothing, even if it is NaN.
 
     Args:
         hidden: ``[..., D]``, the same on every rank.
         weight: ``[width, D]``, this rank's classes. Under autocast its dtype may differ from ``hidden``'s.
-        target: ``[...]``, global class ids.
+        target: ``[...]``, global class ids, the same on every rank.
         group: the ranks that share the vocabulary, or None if the weight is whole.
         bias: ``[width]``.
+        chunk_size: by default 512 on a CPU, and 4096 elsewhere. With an all-gather for each chunk, it must be
+            the same on every rank.
+        recompute: take four products and one all-gather for a mean or sum too, and hold no gradient between
+            forward and backward.
+        skip_ignored: leave ignored tokens out of the products. Counting them is a host sync, so the default is
+            to do it only on a CPU. It is never done while compiling, or capturing a CUDA graph.
 
     The other arguments, the result and the errors are those of ``vocab_parallel_cross_entropy``.
     """
     ranks = groups.explicit(group)
-    options = Options(
-        label_smoothing, class_weight, ignore_index, reduction, vocab_size, temperature, softcap, z_loss, backend
-    )
+    try:
+        check_linear(hidden, weight, bias, target, chunk_size)
+        width = weight.shape[0]
+        options = checked(
+            hidden,
+            None if ranks else width,
+            label_smoothing=label_smoothing,
+            class_weight=class_weight,
+            ignore_index=ignore_index,
+            reduction=reduction,
+            vocab_start=groups.shard_start(ranks, width, vocab_start),
+            vocab_size=vocab_size,
+            temperature=temperature,
+            softcap=softcap,
+            z_loss=z_loss,
+            validate=validate,
+            backend=backend,
+        )
+    except (TypeError, ValueError) as error:
+        validation.refuse(error, ranks if validate else (), hidden)
+        raise
 
-    def check() -> dict[str, object]:
-        linear_autograd.check_head(hidden, weight, bias, target, chunk_size)
-        check_integer("vocab_start", vocab_start)
-        options.check(hidden, None if ranks else len(weight))
-        needs_grad = hidden.requires_grad and torch.is_grad_enabled()
-        return {"hidden's shape": list(hidden.shape), "hidden.requires_grad": needs_grad, "target": target}
+    # The collectives follow from these, so none depends on what only this rank has, such as a frozen weight.
+    trains, chunk_size = torch.is_grad_enabled(), chunk_size_for(hidden, chunk_size)
+    single_pass = trains and not recompute and SinglePass.suits(hidden, options)
+    skips = options.ignores and (hidden.is_cpu if skip_ignored is None else skip_ignored) and _may_read(target)
+    if validate:
+        facts = {"hidden's shape": list(hidden.shape), "hidden.requires_grad": trains and hidden.requires_grad}
+        facts |= {"target": target, "temperature": temperature, "skip_ignored": skips}
+        facts |= {"recompute": not single_pass, "chunk_size": chunk_size if single_pass else None}
+        target = validation.agree(facts, options, ranks, target)
 
-    target = validation.agree(check, options, ranks if validate else (), hidden, target)
-    start = groups.shard_start(ranks, len(weight), vocab_start)
-    mine = shard.describe(target.flatten(), options, ranks, start, len(weight))
-    arguments = (hidden, weight, bias, mine, chunk_size, validate or hidden.is_cpu)
-    trains = torch.is_grad_enabled() and any(t is not None and t.requires_grad for t in (hidden, weight, bias))
-    if trains and reduction != "none" and not ranks and not torch.compiler.is_compiling():
-        loss = shard.reduce(_SummedAtOnce.apply(*arguments), mine)
-    else:
-        loss = shard.reduce(_Recomputed.apply(*arguments).view(target.shape), mine)
-    return loss.to(working_dtype(hidden.dtype))
-
-
-class _Recomputed(torch.autograd.Function):
-    """Per-token losses: four matrix products."""
-
-    @staticmethod
-    def forward(
-        ctx: Any, hidden: Tensor, weight: Tensor, bias: Tensor | None, mine: ClassShard, chunk_size: int, loud: bool
-    ) -> Tensor:
-        rows, classes = linear_autograd.forward(ctx, hidden, weight, bias, mine, chunk_size, loud)
-        loss = mine.loss(rows, classes)
-        linear_autograd.save(ctx, hidden, weight, bias, mine, rows.peak, mine.slopes(loss))
-        return loss.value
-
-    @staticmethod
-    @first_order.backward
-    def backward(ctx: Any, saved: tuple[Any, ...], upstream: Tensor) -> tuple[Tensor | None, ...]:
-        return *linear_autograd.backward(ctx, saved, list(ctx.needs_input_grad[:3]), upstream), None, None, None
+    target, kept = class_ids(target), None
+    if skips:
+        kept = (target.flatten() != options.ignore_index).nonzero().flatten()
+    elif trains and options.ignores:  # the logits' gradient is 0 there, but 0 times NaN is NaN
+        hidden = torch.where((target != options.ignore_index).unsqueeze(-1), hidden, 0)
+    function = SinglePass if single_pass else Recomputed
+    if kept is None or len(kept) == target.numel():
+        return function.apply(hidden, weight, bias, target, ranks, chunk_size, options)
+    hidden, ids = flat(hidden).index_select(0, kept), target.flatten()[kept]
+    loss = function.apply(hidden, weight, bias, ids, ranks, chunk_size, _of_tokens(options, kept))
+    return loss.new_zeros(target.numel()).index_copy(0, kept, loss).view(target.shape) if reduction == "none" else loss
 
 
-class _SummedAtOnce(torch.autograd.Function):
-    """Their sum, on one rank: three products, as its gradient is known but for a factor once a chunk is."""
+def _may_read(target: Tensor) -> bool:
+    """Whether the host can see its values now, and no graph is being recorded that would keep them."""
+    if torch.compiler.is_compiling() or get_proxy_mode() is not None or not torch_internals.is_plain(target):
+        return False
+    return not (target.device.type == "cuda" and torch.cuda.is_current_stream_capturing())
 
-    @staticmethod
-    def forward(
-        ctx: Any, hidden: Tensor, weight: Tensor, bias: Tensor | None, mine: ClassShard, chunk_size: int, loud: bool
-    ) -> Tensor:
-        needs, dtype = ctx.needs_input_grad[:3], linear_autograd.product_dtype(hidden)
-        head = Head(linear_autograd.flat(hidden), weight, bias, dtype, chunk_size, needs)
-        total = hidden.new_zeros((), dtype=torch.float64)
-        for tokens, logits in head.chunks():
-            part = mine.tokens(tokens)
-            rows, classes = logits_autograd.merged_rows(logits, part, loud)
-            loss = part.loss(rows, classes)
-            total += loss.value.sum()
-            arguments: Any = (logits, *part.tensors(), *part.settings(), rows.peak, part.slopes(loss), True)
-            head.accumulate(tokens, kernels.gradient(*arguments, overwrite=True))
-        defined = mine.token_weights().any() | (mine.options.reduction == "sum")
-        ctx.save_for_backward(hidden, weight, bias, defined, *head.gradients)
-        ctx.likes = [
-            (t.shape, t.dtype) if t is not None and need else None
-            for t, need in zip((hidden, weight, bias), needs, strict=True)
-        ]
-        return total
 
-    @staticmethod
-    @first_order.backward
-    def backward(ctx: Any, saved: tuple[Any, ...], upstream: Tensor) -> tuple[Tensor | None, ...]:
-        defined, *sums = saved[3:]
-        upstream = torch.where(defined, upstream, 0)  # a mean over no tokens sends an infinite one
-        grads = [
-            like and (grad * upstream).view(like[0]).to(like[1]) for grad, like in zip(sums, ctx.likes, strict=True)
-        ]
-        return *grads, None, None, None
+def _of_tokens(options: Options, tokens: Tensor) -> Options:
+    temperature = options.token_temperature
+    return options if temperature is None else options._replace(token_temperature=temperature[tokens])

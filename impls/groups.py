@@ -7,6 +7,8 @@ import torch.distributed as dist
 from torch import Tensor
 from torch.distributed import ProcessGroup
 
+from impls.options import check_integer
+
 # Several groups are the axes of a grid of ranks. None at all means that nothing is sharded.
 Groups = Sequence[ProcessGroup]
 
@@ -41,13 +43,14 @@ def position(groups: Groups) -> tuple[int, int]:
     return rank, size
 
 
-def shard_start(groups: Groups, size: int, given: int | None) -> int:
+def shard_start(groups: Groups, size: int, given: int | None, name: str = "vocab_start") -> int:
     """Where this rank's shard starts: as given, or as it would if every rank held ``size``."""
+    check_integer(name, given)
     return position(groups)[0] * size if given is None else given
 
 
 def all_gather(payload: Tensor, groups: Groups) -> Tensor:
-    """``[n]`` on each rank to ``[ranks, n]`` on all of them, with one collective for each group."""
+    """``[n]`` on each rank to ``[ranks * n]`` on all of them, with one collective for each group."""
     gathered = payload
     for group in reversed(groups):
         local, gathered = gathered, gathered.new_empty(dist.get_world_size(group) * len(gathered))
@@ -55,4 +58,4 @@ def all_gather(payload: Tensor, groups: Groups) -> Tensor:
             dist.all_gather_single(gathered, local, group=group)
         else:
             dist.all_gather_into_tensor(gathered, local, group=group)
-    return gathered.view(-1, len(payload))
+    return gathered

@@ -1,5 +1,6 @@
-"""``torch.library`` ops that a plain eager call goes around: the dispatcher costs as much as a small kernel."""
+"""``torch.library`` ops that take an object of options, and that a plain eager call goes around."""
 
+import inspect
 from collections.abc import Callable
 from typing import Any
 
@@ -12,32 +13,54 @@ from impls import torch_internals
 class Op:
     """The op ``impls::<function's name>``, which changes no argument.
 
-    Its body may read a tensor through its address. For any tensor whose memory is not simply its values,
-    the dispatcher first makes one whose memory is, or raises.
+    If the last parameter is a named tuple, its fields become the op's last arguments, and the body and the
+    fake get the tuple back. So no op has to change for a new option.
+
+    The body may read a tensor through its address. For any tensor whose memory is not simply its values,
+    the dispatcher first makes one whose memory is, or raises. For the others it is left out, since it
+    costs as much as a small kernel.
     """
 
     def __init__(self, body: Callable[..., Any]) -> None:
-        self.body = body
-        self.op = torch.library.custom_op(f"impls::{body.__name__}", body, mutates_args=())
-        self.register_fake = self.op.register_fake
-        self.__doc__ = body.__doc__
+        self.body, self.__doc__ = body, body.__doc__
+        signature = inspect.signature(body)
+        *parameters, last = signature.parameters.values()
+        fields = getattr(last.annotation, "__annotations__", {}) if inspect.isclass(last.annotation) else {}
+        self._bundle = last.annotation if fields and issubclass(last.annotation, tuple) else None
+        parameters += (
+            [last.replace(name=name, annotation=kind) for name, kind in fields.items()] if self._bundle else [last]
+        )
+        self._tensors = [at for at, each in enumerate(parameters) if each.annotation in (Tensor, Tensor | None)]
+        self._leading = len(signature.parameters) - 1
+        flat_body: Any = self._taking_fields(body)
+        flat_body.__signature__ = signature.replace(parameters=parameters)
+        self.op = torch.library.custom_op(f"impls::{body.__name__}", flat_body, mutates_args=())
+
+    def register_fake(self, fake: Callable[..., Any]) -> None:
+        self.op.register_fake(self._taking_fields(fake))
 
     def __call__(self, *arguments: Any) -> Any:
-        return self.body(*arguments) if is_direct(*arguments) else self.op(*arguments)
+        flat = arguments if self._bundle is None else (*arguments[:-1], *arguments[-1])
+        if torch.compiler.is_compiling() or not torch_internals.are_plain([flat[at] for at in self._tensors]):
+            return self.op(*flat)
+        return self.body(*arguments)
+
+    def _taking_fields(self, function: Callable[..., Any]) -> Callable[..., Any]:
+        def call(*flat: Any) -> Any:
+            if self._bundle is None:
+                return function(*flat)
+            # The dispatcher turns a zero tensor into an expanded one.
+            fields = [each.contiguous() if isinstance(each, Tensor) else each for each in flat[self._leading :]]
+            return function(*flat[: self._leading], self._bundle(*fields))
+
+        return call
 
 
-def is_direct(*arguments: object) -> bool:
-    """Whether a kernel may take these as they are, unseen by the dispatcher."""
-    if torch.compiler.is_compiling() or torch_internals.is_intercepted():
-        return False
-    return all(torch_internals.is_plain(each) for each in arguments if isinstance(each, Tensor))
-
-
-def check_memory(name: str, tensor: Tensor | None) -> None:
+def check_memory(name: str, tensor: Tensor) -> None:
     """Raise if its storage has shrunk under it, as FSDP and offloading make a storage do."""
-    if tensor is None or tensor.numel() == 0:
-        return
-    last = sum((size - 1) * stride for size, stride in zip(tensor.shape, tensor.stride(), strict=True))
-    needed, held = (tensor.storage_offset() + last + 1) * tensor.element_size(), tensor.untyped_storage().nbytes()
-    if held < needed:
+    reach = tensor.numel()
+    if reach and not tensor.is_contiguous():
+        reach = 1 + sum((size - 1) * stride for size, stride in zip(tensor.shape, tensor.stride(), strict=True))
+    needed, held = (tensor.storage_offset() + reach) * tensor.itemsize, tensor.untyped_storage().nbytes()
+    if reach and held < needed:
         raise RuntimeError(f"the storage of {name} was freed or shrunk: it has {held} bytes, and needs {needed}")

@@ -1,4 +1,4 @@
-"""What the fused linear losses share: their argument checks, and the two halves of their autograd."""
+"""The fused linear losses tied into autograd, and the argument checks that they share."""
 
 from typing import Any
 
@@ -6,15 +6,19 @@ import torch
 import torch.distributed as dist
 from torch import Tensor
 
-from impls import linear_chunks, stats
-from impls.options import check_float, check_integer, check_rows
-from impls.shard import ClassShard
+from impls import first_order, kernels, linear_chunks
+from impls.groups import Groups, all_gather
+from impls.kernels.interface import Upstream, working_dtype
+from impls.options import Options, check_float, check_integer, check_rows
+
+# Tokens to a chunk. Each chunk reads the weight and its gradient once, which a GPU hides only behind a long product.
+CPU_CHUNK, GPU_CHUNK = 512, 4096
+
+Gradients = tuple[Tensor | None, ...]
 
 
-def check_head(hidden: Tensor, weight: Tensor, bias: Tensor | None, target: Tensor, chunk_size: int) -> None:
+def check_linear(hidden: Tensor, weight: Tensor, bias: Tensor | None, target: Tensor, chunk_size: int | None) -> None:
     check_rows("hidden", hidden, target)
-    if chunk_size is None:
-        raise TypeError("chunk_size must be an integer, got None")
     check_integer("chunk_size", chunk_size, least=1)
     check_float("weight", weight, hidden.device)
     if weight.ndim != 2 or weight.shape[1] != hidden.shape[-1]:
@@ -37,35 +41,119 @@ def product_dtype(factor: Tensor) -> torch.dtype:
     return torch.get_autocast_dtype(device) if casts else factor.dtype
 
 
-def forward(
-    ctx: Any, hidden: Tensor, weight: Tensor, bias: Tensor | None, shard: ClassShard, chunk_size: int, loud: bool
-) -> tuple[stats.Merged, Tensor]:
-    """``ClassShard.merge`` of the head's logits, whose tokens ``shard`` has flat. One all-gather."""
-    ctx.settings, ctx.groups = (*shard.settings(), product_dtype(hidden), chunk_size), shard.groups
-    return shard.merge(linear_chunks.head_stats(flat(hidden), weight, bias, *shard.tensors(), *ctx.settings), loud)
-
-
-def save(
-    ctx: Any, hidden: Tensor, weight: Tensor, bias: Tensor | None, shard: ClassShard, peak: Tensor, *slopes: Tensor
-) -> None:
-    ctx.save_for_backward(hidden, weight, bias, *shard.tensors(), peak, *slopes)
-
-
-def backward(ctx: Any, saved: tuple[Any, ...], needs: list[bool], *upstream: Tensor) -> list[Tensor | None]:
-    """The gradients of the hidden states, weight and bias. One all-reduce, if the first is needed."""
-    hidden, weight, bias, column, weights, inverse, peak, *slopes = saved
-    coefficients = sum(stats.weigh(each, g.flatten()) for each, g in zip(slopes, upstream, strict=True))
-    grads = linear_chunks.head_grads(
-        flat(hidden), weight, bias, column, weights, inverse, *ctx.settings, peak, coefficients, needs
-    )
-    if needs[0]:
-        for group in ctx.groups:
-            dist.all_reduce(grads[0], group=group)
-    return [
-        grad.view(like.shape).to(like.dtype) if needed else None
-        for grad, like, needed in zip(grads, (hidden, weight, bias), needs, strict=True)
-    ]
+def chunk_size_for(hidden: Tensor, given: int | None) -> int:
+    """The default depends on the kind of device alone, so that all ranks have the same."""
+    return (CPU_CHUNK if hidden.device.type == "cpu" else GPU_CHUNK) if given is None else int(given)
 
 
 def flat(hidden: Tensor) -> Tensor:
     return hidden.flatten(0, -2) if hidden.ndim > 1 else hidden.unsqueeze(0)
+
+
+def token_results(
+    ctx: Any,
+    hidden: Tensor,
+    weight: Tensor,
+    bias: Tensor | None,
+    target: Tensor,
+    groups: Groups,
+    chunk_size: int,
+    options: Options,
+) -> Tensor:
+    """The forward of a loss whose backward makes the logits again. One all-gather."""
+    ctx.dtype, ctx.groups, ctx.chunk_size, ctx.options = product_dtype(hidden), groups, chunk_size, options
+    message = linear_chunks.linear_message(flat(hidden), weight, bias, target.flatten(), ctx.dtype, chunk_size, options)
+    return kernels.finish(all_gather(message, groups), target, options.raises, options)
+
+
+def recomputed_gradients(
+    ctx: Any, inputs: tuple[Any, ...], needs: list[bool], results: Tensor, upstream: Upstream
+) -> Gradients:
+    """Its backward, to the hidden states, weight and bias. One all-reduce, if the first is needed."""
+    hidden, weight, bias = inputs
+    sums = linear_chunks.linear_gradients(
+        flat(hidden), weight, bias, ctx.dtype, needs, ctx.chunk_size, flat(results), *upstream, ctx.options
+    )
+    if needs[0]:
+        for group in ctx.groups:
+            dist.all_reduce(sums[0], group=group)
+    return tuple(
+        summed.view(like.shape).to(like.dtype) if needed else None
+        for summed, like, needed in zip(sums, inputs, needs, strict=True)
+    )
+
+
+class Recomputed(torch.autograd.Function):
+    """Any reduction, in four matrix products."""
+
+    @staticmethod
+    def forward(
+        ctx: Any,
+        hidden: Tensor,
+        weight: Tensor,
+        bias: Tensor | None,
+        target: Tensor,
+        groups: Groups,
+        chunk_size: int,
+        options: Options,
+    ) -> Tensor:
+        results = token_results(ctx, hidden, weight, bias, target, groups, chunk_size, options)
+        loss, factor = kernels.reduce(results, working_dtype(hidden.dtype), options)
+        ctx.save_for_backward(hidden, weight, bias, results, factor)
+        ctx.needs = list(ctx.needs_input_grad[:3])
+        return loss
+
+    @staticmethod
+    @first_order.backward
+    def backward(ctx: Any, saved: tuple[Any, ...], to_loss: Tensor) -> Gradients:
+        results, factor = saved[3:]
+        upstream = Upstream(to_loss.flatten(), None, factor)
+        return *recomputed_gradients(ctx, saved[:3], ctx.needs, results, upstream), None, None, None, None
+
+
+class SinglePass(torch.autograd.Function):
+    """A mean or sum in three products: forward makes the gradients, which lack only the upstream one as a factor."""
+
+    @staticmethod
+    def suits(hidden: Tensor, options: Options) -> bool:
+        """In fp16, the logits' gradient is rounded before the loss scale is known. It needs a bound to scale it by."""
+        is_bounded = options.class_weight is None and options.token_temperature is None and not options.z_loss
+        return options.reduction != "none" and (is_bounded or product_dtype(hidden) != torch.float16)
+
+    @staticmethod
+    def forward(
+        ctx: Any,
+        hidden: Tensor,
+        weight: Tensor,
+        bias: Tensor | None,
+        target: Tensor,
+        groups: Groups,
+        chunk_size: int,
+        options: Options,
+    ) -> Tensor:
+        dtype, group_name = product_dtype(hidden), groups[0].group_name if groups else None
+        ctx.needs, ctx.groups = list(ctx.needs_input_grad[:3]), groups
+        # The gradient is at most 1 / temperature. Near the top of fp16's range, the least of it is lost at the bottom.
+        ctx.scale = 2.0**15 * options.temperature if dtype == torch.float16 else 1.0
+        results, *sums = linear_chunks.linear_single_pass(
+            flat(hidden), weight, bias, dtype, ctx.needs, target.flatten(), chunk_size, group_name, ctx.scale, options
+        )
+        loss, factor = kernels.total(results, None, working_dtype(hidden.dtype), options)
+        ctx.save_for_backward(hidden, weight, bias, factor, *sums)
+        return loss
+
+    @staticmethod
+    @first_order.backward
+    def backward(ctx: Any, saved: tuple[Any, ...], to_loss: Tensor) -> Gradients:
+        hidden, weight, bias, factor, to_hidden, to_weight, to_bias = saved
+        factor = torch.where(factor == 0, 0, to_loss * factor / ctx.scale)
+        if ctx.needs[0] and ctx.groups:
+            to_hidden = to_hidden.clone()  # the saved one may serve a second backward
+            dist.all_reduce(to_hidden, group=ctx.groups[0])
+        gradients = [
+            kernels.scaled(summed.view(like.shape), factor, like.dtype) if needed else None
+            for summed, like, needed in zip(
+                (to_hidden, to_weight, to_bias), (hidden, weight, bias), ctx.needs, strict=True
+            )
+        ]
+        return *gradients, None, None, None, None

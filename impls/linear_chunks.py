@@ -1,23 +1,35 @@
-"""The row kernels behind a linear layer, a chunk of tokens at a time, so that the logits never exist whole."""
+"""The kernels behind a linear layer, a chunk of tokens at a time, so that the logits never exist whole.
 
-import contextlib
+The loops are ops, which closes them to the compiler: it would otherwise keep forward's logits for backward.
+Tokens are flat here. ``dtype`` is the one in which ``F.linear`` would multiply, and ``needs`` says which of the
+hidden states, the weight and the bias get a gradient.
+"""
+
 from collections.abc import Iterator, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
 
-from impls import kernels
+from impls import kernels, torch_internals
+from impls.groups import all_gather
 from impls.kernels import native_backend
-from impls.kernels.interface import planes, working_dtype
+from impls.kernels.interface import HEADER, Upstream, statistics_count, working_dtype
 from impls.library import Op, check_memory
+from impls.options import Options
 
 
-class Head:
+class Chunk(NamedTuple):
+    tokens: slice
+    hidden: Tensor  # as a factor
+    logits: Tensor  # the next chunk overwrites them
+    options: Options
+
+
+class Linear:
     """``hidden[N, D] @ weight[V, D].T + bias`` and its gradients, all summed in fp32 or better.
 
     On a GPU, 16-bit factors stay so for the tensor cores, which return fp32. A CPU widens them first.
-    ``needs`` says which of the hidden states, the weight and the bias get a gradient.
     """
 
     def __init__(
@@ -30,59 +42,63 @@ class Head:
         needs: Sequence[bool] = (False, False, False),
     ) -> None:
         for name, tensor in (("the hidden states", hidden), ("the weight", weight), ("the bias", bias)):
-            check_memory(name, tensor)
-        self._work = working_dtype(dtype)
-        self._factor = dtype if _has_wide_products(hidden, dtype) else self._work
-        self._hidden, self._weight, self._bias = hidden, weight.to(self._factor), bias
+            if tensor is not None:
+                check_memory(name, tensor)
+        work = working_dtype(dtype)
+        factor = dtype if _has_wide_products(hidden, dtype) else work
+        self._hidden, self._weight, self._bias = hidden, weight.to(factor), bias
         self._chunk_size, self._needs = chunk_size, needs
+        self._logits = hidden.new_empty(min(len(hidden), chunk_size), len(weight), dtype=work)
+        self._grad_logits = self._logits
+        if factor != work and any(needs):
+            self._grad_logits = torch.empty_like(self._logits, dtype=factor)
+        self._ones = self._weight.new_ones(1, len(self._logits)) if needs[2] else None
         self.gradients = empty_gradients(hidden, weight, dtype, needs)
-        for gradient in self.gradients:
-            native_backend.prefer_huge_pages(gradient)
-            gradient.zero_()
+        for fresh in (self._logits, *self.gradients):
+            native_backend.prefer_huge_pages(fresh)
 
-    def chunks(self) -> Iterator[tuple[slice, Tensor]]:
-        """Each chunk's tokens and its logits, which the next chunk overwrites."""
-        count = len(self._hidden)
-        buffer = self._hidden.new_empty(min(count, self._chunk_size), len(self._weight), dtype=self._work)
-        native_backend.prefer_huge_pages(buffer)
-        for start in range(0, count, self._chunk_size):
+    def chunks(self, options: Options) -> Iterator[Chunk]:
+        """At least one, even of no tokens."""
+        count, temperature = len(self._hidden), options.token_temperature
+        for start in range(0, max(count, 1), self._chunk_size):
             tokens = slice(start, min(start + self._chunk_size, count))
-            logits = buffer[: tokens.stop - start]
-            self._product(self._hidden[tokens].to(self._factor), self._weight.T, logits)
-            yield tokens, logits if self._bias is None else logits.add_(self._bias)
+            hidden, logits = self._hidden[tokens].to(self._weight.dtype), self._logits[: tokens.stop - start]
+            _product(hidden, self._weight.T, logits)
+            if self._bias is not None:
+                logits += self._bias
+            if temperature is not None:
+                options = options._replace(token_temperature=temperature[tokens])
+            yield Chunk(tokens, hidden, logits, options)
 
-    def accumulate(self, tokens: slice, grad_logits: Tensor) -> None:
+    def backpropagate(self, chunk: Chunk, results: Tensor, upstream: Upstream) -> None:
+        """Add a chunk's share to ``gradients``. This may overwrite its logits."""
+        if not any(self._needs):
+            return
         to_hidden, to_weight, to_bias = self.gradients
-        if self._needs[2]:
-            to_bias += grad_logits.sum(0)
-        grad_logits = grad_logits.to(self._factor)
+        to_logits, is_first = self._grad_logits[: len(chunk.logits)], chunk.tokens.start == 0
+        kernels.write_gradient(chunk.logits, None, results, upstream, chunk.options, to_logits)
         if self._needs[0]:
-            self._product(grad_logits, self._weight, to_hidden[tokens])
+            _product(to_logits, self._weight, to_hidden[chunk.tokens])
         if self._needs[1]:
-            self._product(grad_logits.T, self._hidden[tokens].to(self._factor), to_weight, add=True)
+            _product(to_logits.T, chunk.hidden, to_weight, add=not is_first)
+        if self._ones is not None:
+            _product(self._ones[:, : len(to_logits)], to_logits, to_bias.unsqueeze(0), add=not is_first)
 
-    def _product(self, a: Tensor, b: Tensor, out: Tensor, add: bool = False) -> None:
-        device = a.device.type
-        with (
-            torch.autocast(device, enabled=False)
-            if torch.amp.is_autocast_available(device)
-            else contextlib.nullcontext()
-        ):
-            if self._factor == self._work:
-                out.addmm_(a, b) if add else torch.mm(a, b, out=out)
-            elif add:
-                torch.addmm(out, a, b, out_dtype=self._work, out=out)
-            else:
-                torch.mm(a, b, out_dtype=self._work, out=out)
+
+def _product(a: Tensor, b: Tensor, out: Tensor, add: bool = False) -> None:
+    """With ``out=``, there is no temporary, and autocast leaves the product alone."""
+    widening: dict[str, Any] = {} if a.dtype == out.dtype else {"out_dtype": out.dtype}
+    if add:
+        torch.addmm(out, a, b, out=out, **widening)
+    else:
+        torch.mm(a, b, out=out, **widening)
 
 
 def _has_wide_products(like: Tensor, dtype: torch.dtype) -> bool:
     """Whether ``mm`` gives fp32 from factors of this dtype. ROCm may refuse, and so does CUDA for bf16 before sm80."""
-    if like.device.type == "cuda":
-        return not torch.version.hip and (
-            dtype != torch.bfloat16 or torch.cuda.get_device_capability(like.device)[0] >= 8
-        )
-    return like.device.type == "cpu" and not like.is_cpu  # a rehearsal of a GPU
+    if like.device.type != "cuda":
+        return like.device.type == "cpu" and not like.is_cpu  # a rehearsal of a GPU
+    return not torch.version.hip and (dtype != torch.bfloat16 or torch.cuda.get_device_capability(like.device)[0] >= 8)
 
 
 def empty_gradients(hidden: Tensor, weight: Tensor, dtype: torch.dtype, needs: Sequence[bool]) -> list[Tensor]:
@@ -91,68 +107,105 @@ def empty_gradients(hidden: Tensor, weight: Tensor, dtype: torch.dtype, needs: S
     return [hidden.new_empty(shape if needed else (0,), dtype=working_dtype(dtype)) for shape, needed in shapes]
 
 
-# As ops, the loops are closed to the compiler, which would otherwise keep forward's logits for backward.
 @Op
-def head_stats(
+def linear_message(
     hidden: Tensor,
     weight: Tensor,
     bias: Tensor | None,
-    column: Tensor,
-    weights: Tensor | None,
-    inverse_temperature: Tensor | None,
-    real: int,
-    softcap: float | None,
-    spread: bool,
-    moment: bool,
-    backend: str,
+    target: Tensor,
     dtype: torch.dtype,
     chunk_size: int,
+    options: Options,
 ) -> Tensor:
-    """``kernels.row_stats`` of the head's logits."""
-    stats = hidden.new_empty((planes(spread, moment), len(hidden)), dtype=torch.float64)
-    for tokens, logits in Head(hidden, weight, bias, dtype, chunk_size).chunks():
-        inverse = None if inverse_temperature is None else inverse_temperature[tokens]
-        stats[:, tokens] = kernels.row_stats(
-            logits, column[tokens], weights, inverse, real, softcap, spread, moment, backend
-        )
-    return stats
+    """``kernels.summarize`` of the logits. One product."""
+    message = kernels.empty_message(target, options)
+    kernels.write_header(target, options.vocab_start, len(weight), options, message)
+    statistics = message[HEADER:].view(len(target), statistics_count(options))
+    for tokens, _, logits, own_options in Linear(hidden, weight, bias, dtype, chunk_size).chunks(options):
+        kernels.write_statistics(logits, None, target[tokens], None, own_options, statistics[tokens])
+    return message
 
 
-@head_stats.register_fake
-def _(hidden: Tensor, *others: object) -> Tensor:
-    spread, moment = others[7:9]
-    return hidden.new_empty((planes(bool(spread), bool(moment)), hidden.shape[0]), dtype=torch.float64)
-
-
-@Op
-def head_grads(
+@linear_message.register_fake
+def _(
     hidden: Tensor,
     weight: Tensor,
     bias: Tensor | None,
-    column: Tensor,
-    weights: Tensor | None,
-    inverse_temperature: Tensor | None,
-    real: int,
-    softcap: float | None,
-    spread: bool,
-    moment: bool,
-    backend: str,
+    target: Tensor,
     dtype: torch.dtype,
     chunk_size: int,
-    peak: Tensor,
-    coefficients: Tensor,
+    options: Options,
+) -> Tensor:
+    return kernels.empty_message(target, options)
+
+
+@Op
+def linear_gradients(
+    hidden: Tensor,
+    weight: Tensor,
+    bias: Tensor | None,
+    dtype: torch.dtype,
     needs: list[bool],
+    chunk_size: int,
+    results: Tensor,
+    to_loss: Tensor,
+    to_entropy: Tensor | None,
+    factor: Tensor | None,
+    options: Options,
 ) -> list[Tensor]:
-    """``kernels.row_grad`` of the recomputed logits, carried on to the head's inputs; see ``empty_gradients``."""
-    head = Head(hidden, weight, bias, dtype, chunk_size, needs)
-    for tokens, logits in head.chunks():
-        inverse = None if inverse_temperature is None else inverse_temperature[tokens]
-        rows = (logits, column[tokens], weights, inverse, real, softcap, spread, moment)
-        grad = kernels.gradient(*rows, backend, peak[tokens], coefficients[:, tokens], True, overwrite=True)
-        head.accumulate(tokens, grad)
-    return head.gradients
+    """``kernels.gradient`` of the logits, made again, and carried on to ``empty_gradients``. Three products."""
+    linear = Linear(hidden, weight, bias, dtype, chunk_size, needs)
+    to_loss = to_loss.expand(len(hidden))
+    for chunk in linear.chunks(options):
+        upstream = Upstream(to_loss[chunk.tokens], None if to_entropy is None else to_entropy[chunk.tokens], factor)
+        linear.backpropagate(chunk, results[chunk.tokens], upstream)
+    return linear.gradients
 
 
-@head_grads.register_fake
-def _(hidden: Tensor, weight: Tensor, *others: Any) -> list[Tensor]:
-    return empty_gradients(hidden, weight, others[9], others[-1])
+@linear_gradients.register_fake
+def _(
+    hidden: Tensor, weight: Tensor, bias: Tensor | None, dtype: torch.dtype, needs: list[bool], *others: object
+) -> list[Tensor]:
+    return empty_gradients(hidden, weight, dtype, needs)
+
+
+@Op
+def linear_single_pass(
+    hidden: Tensor,
+    weight: Tensor,
+    bias: Tensor | None,
+    dtype: torch.dtype,
+    needs: list[bool],
+    target: Tensor,
+    chunk_size: int,
+    group_name: str | None,
+    scale: float,
+    options: Options,
+) -> list[Tensor]:
+    """The tokens' results, and ``scale`` times the gradients of their sum. Three products in all.
+
+    A chunk's gradient needs its whole rows' statistics, so with a group each chunk has an all-gather.
+    """
+    groups = [] if group_name is None else [torch_internals.group_named(group_name)]
+    linear, results = Linear(hidden, weight, bias, dtype, chunk_size, needs), kernels.empty_results(target)
+    upstream = Upstream(hidden.new_ones((), dtype=working_dtype(dtype)), factor=results.new_full((), scale))
+    for chunk in linear.chunks(options):
+        ids, own_results = target[chunk.tokens], results[chunk.tokens]
+        message = kernels.empty_message(ids, options)
+        kernels.write_statistics(chunk.logits, None, ids, len(weight), chunk.options, message)
+        kernels.write_results(all_gather(message, groups), ids, options.raises, chunk.options, own_results)
+        linear.backpropagate(chunk, own_results, upstream)
+    return [results, *linear.gradients]
+
+
+@linear_single_pass.register_fake
+def _(
+    hidden: Tensor,
+    weight: Tensor,
+    bias: Tensor | None,
+    dtype: torch.dtype,
+    needs: list[bool],
+    target: Tensor,
+    *others: object,
+) -> list[Tensor]:
+    return [kernels.empty_results(target), *empty_gradients(hidden, weight, dtype, needs)]

@@ -1,59 +1,59 @@
-"""Per-token losses of logits that exist in memory, tied into autograd."""
+"""The loss of logits that exist in memory, tied into autograd."""
 
 from typing import Any
 
 import torch
 from torch import Tensor
 
-from impls import first_order, kernels, stats
-from impls.library import is_direct
-from impls.shard import ClassShard
+from impls import first_order, kernels, token_shards
+from impls.groups import Groups, all_gather
+from impls.kernels.interface import Upstream, working_dtype
+from impls.options import Options
+from impls.token_shards import TokenShard
 
 
-def token_losses(logits: Tensor, shard: ClassShard, loud: bool, overwrite: bool = False) -> Tensor:
-    """The fp64 loss ``[...]`` of ``logits[..., width]``. One all-gather forward, no collective backward."""
-    rows, classes = merged_rows(logits, shard, loud)
-    return attach(logits, shard, rows, shard.loss(rows, classes), overwrite)
+def token_results(
+    logits: Tensor, soft_labels: Tensor | None, target: Tensor, groups: Groups, may_raise: bool, options: Options
+) -> Tensor:
+    """Each token's results, from the class shards of all ``groups``. One all-gather for each, and no gradient."""
+    message = kernels.summarize(logits.detach(), soft_labels, target, options)
+    return kernels.finish(all_gather(message, groups), target, may_raise, options)
 
 
-def merged_rows(logits: Tensor, shard: ClassShard, loud: bool) -> tuple[stats.Merged, Tensor]:
-    return shard.merge(kernels.row_stats(logits.detach(), *shard.tensors(), *shard.settings()), loud)
+class Loss(torch.autograd.Function):
+    """The loss that ``token_results`` hold, with its gradient to the logits. Backward has no collective."""
 
-
-def attach(logits: Tensor, shard: ClassShard, rows: stats.Merged, output: stats.Output, overwrite: bool) -> Tensor:
-    """``output.value``, with the gradient to ``logits`` that ``output.slopes`` describe."""
-    # The compiler plans its own buffers.
-    overwrite = overwrite and not torch.compiler.is_compiling()
-    return _Attach.apply(
-        logits, output.value, shard.slopes(output), rows.peak, *shard.tensors(), shard.settings(), overwrite
-    )
-
-
-class _Attach(torch.autograd.Function):
     @staticmethod
     def forward(
         ctx: Any,
         logits: Tensor,
-        value: Tensor,
-        slopes: Tensor,
-        peak: Tensor,
-        column: Tensor,
-        weights: Tensor | None,
-        inverse_temperature: Tensor | None,
-        settings: tuple[Any, ...],
+        soft_labels: Tensor | None,
+        target: Tensor,
+        results: Tensor,
+        shard: TokenShard | None,
         overwrite: bool,
+        options: Options,
     ) -> Tensor:
-        ctx.save_for_backward(slopes, peak, logits, column, weights, inverse_temperature)
-        ctx.settings, ctx.overwrite = settings, overwrite
-        return value.clone()
+        dtype = working_dtype(logits.dtype)
+        if shard is None:
+            loss, factor = kernels.reduce(results, dtype, options)
+        else:
+            loss, factor = token_shards.combine(results, target, shard, dtype, options)
+        ctx.save_for_backward(logits, soft_labels, results, factor)
+        ctx.steps = None if shard is None or options.reduction != "none" else (shard.start, shard.steps)
+        ctx.overwrite, ctx.options = overwrite, options
+        return loss
 
     @staticmethod
     @first_order.backward
-    def backward(ctx: Any, saved: tuple[Any, ...], upstream: Tensor) -> tuple[Tensor | None, ...]:
-        slopes, peak, *tensors = saved
-        arguments: Any = (*tensors, *ctx.settings, peak, stats.weigh(slopes, upstream), True)
-        if ctx.overwrite and is_direct(*arguments):
-            grad = kernels.gradient(*arguments, overwrite=True)
+    def backward(ctx: Any, saved: tuple[Any, ...], to_loss: Tensor) -> tuple[Tensor | None, ...]:
+        logits, soft_labels, results, factor = saved
+        if ctx.steps is not None:
+            to_loss = token_shards.own_upstream(to_loss, *ctx.steps)
+        if to_loss.ndim > 1:
+            to_loss = to_loss.flatten()
+        if ctx.overwrite:
+            gradient = kernels.gradient_in_place(logits, results, Upstream(to_loss, None, factor), ctx.options)
         else:
-            grad = kernels.row_grad(*arguments)
-        return grad, *[None] * 8
+            gradient = kernels.gradient(logits, soft_labels, results, to_loss, None, factor, ctx.options)
+        return gradient, None, None, None, None, None, None

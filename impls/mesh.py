@@ -1,6 +1,5 @@
 """Cross-entropy on DTensors, over a mesh whose dimensions may shard tokens, classes or neither."""
 
-import dataclasses
 from collections.abc import Sequence
 
 import torch
@@ -9,11 +8,12 @@ from torch import Tensor
 from torch.distributed.device_mesh import DeviceMesh
 from torch.distributed.tensor import DTensor, Placement, Replicate, Shard
 
-from impls import first_order, headers, kernels, logits_autograd, shard, stats, token_shards
+from impls import first_order, kernels
 from impls.groups import Groups
-from impls.kernels.interface import working_dtype
-from impls.options import Options, check_constant, check_rows
+from impls.logits_autograd import Loss, token_results
+from impls.options import check_constant, check_rows, checked, class_ids
 from impls.placements import infer_cross_entropy_placements
+from impls.token_shards import TokenShard
 
 
 def mesh_cross_entropy(
@@ -65,42 +65,44 @@ def mesh_cross_entropy(
         class_weight = class_weight.full_tensor()
     if isinstance(temperature, Tensor):
         temperature = _local_temperature(temperature, logits, dim)
-    options = Options(
-        label_smoothing, class_weight, ignore_index, reduction, vocab_size, temperature, softcap, z_loss, backend
-    )
-    options.check(local, logits.shape[dim])
-
-    classes = vocab_size or logits.shape[dim]
     class_groups, token_groups, start, counts = _roles(mesh, plan.logits, dim, logits.shape[dim])
+    options = checked(
+        local,
+        logits.shape[dim],
+        label_smoothing=label_smoothing,
+        class_weight=class_weight,
+        ignore_index=None if labels == "soft" else ignore_index,
+        reduction=reduction,
+        vocab_start=start,
+        vocab_size=vocab_size,
+        temperature=temperature,
+        softcap=softcap,
+        z_loss=z_loss,
+        backend=backend,
+        soft=labels == "soft",
+        with_softmax=bool(return_softmax),
+    )
     if labels == "soft":
-        mine = _soft_shard(local, given.movedim(dim, -1), options, class_groups, start, classes)
+        check_constant("a soft target", given, local.device)
+        soft_labels, ids = given.detach().movedim(dim, -1), local.new_zeros(local.shape[:-1], dtype=torch.int64)
     else:
-        ids = given.squeeze(dim) if labels == "keepdim" else given
+        soft_labels, ids = None, given.squeeze(dim) if labels == "keepdim" else given
         check_rows("logits", local, ids)
-        mine = shard.describe(ids, options, class_groups, start, local.shape[-1])
+        ids = class_ids(ids)
 
     # While a collective over the tokens is still to come, a rank must not raise alone.
-    spans_ranks = reduction != "none" and len(token_groups) > 0
-    rows, counted = logits_autograd.merged_rows(local, mine, loud=local.is_cpu and not spans_ranks)
-    if labels == "soft":
-        output = stats.loss(rows, None, torch.ones_like(counted), z_loss, mine.kept)
-    else:
-        output = mine.loss(rows, counted)
-    loss = logits_autograd.attach(local, mine, rows, output, overwrite=False)
-    if spans_ranks:
-        loss, all_headers = token_shards.reduce_across(loss, mine, mine.header(0, 0), token_groups, counts)
-        counted = headers.judge(all_headers, "", None, classes, None, local.is_cpu)
-        loss = loss * headers.spoiler(counted)
-    else:
-        loss = shard.reduce(loss, mine)
+    shard = TokenShard(token_groups, counts=counts) if reduction != "none" and len(token_groups) > 0 else None
+    results = token_results(local, soft_labels, ids, class_groups, options.raises and shard is None, options)
+    loss = Loss.apply(local, soft_labels, ids, results, shard, False, options)
 
     shape = [] if reduction != "none" else [size for axis, size in enumerate(logits.shape) if axis != dim]
     if labels == "keepdim" and reduction == "none":
         loss, shape = loss.unsqueeze(dim), list(target.shape)
-    result = _distributed(loss.to(working_dtype(logits.dtype)), mesh, plan.loss, shape)
+    result = _distributed(loss, mesh, plan.loss, shape)
     if not return_softmax:
         return result
-    return result, _distributed(_softmax(local, mine, rows).movedim(-1, dim), mesh, plan.softmax, logits.shape)
+    softmax = kernels.gradient(local.detach(), None, results, None, None, None, options)
+    return result, _distributed(softmax.movedim(-1, dim), mesh, plan.softmax, logits.shape)
 
 
 def _kind_of_labels(logits: Tensor, target: Tensor, dim: int) -> str:
@@ -161,27 +163,6 @@ def _roles(mesh: DeviceMesh, placements: Sequence[Placement], dim: int, width: i
     if len(token_groups) > 1 and world is not None and mesh.size() == dist.get_world_size():
         return class_groups, [world], start, first_copy  # one collective, in place of one for each dimension
     return class_groups, token_groups, start, True
-
-
-def _soft_shard(
-    local: Tensor, labels: Tensor, options: Options, groups: Groups, start: int, classes: int
-) -> shard.ClassShard:
-    """Soft labels are smoothing with a weight for each element, and no hard target."""
-    check_constant("a soft target", labels, local.device)
-    weights, smoothing, width = labels.detach(), options.label_smoothing, local.shape[-1]
-    if smoothing:
-        weights = weights.to(working_dtype(local.dtype)) * (1 - smoothing) + smoothing / classes
-    if options.class_weight is not None:
-        weights = weights * shard.own_weights(options.class_weight, start, width).to(working_dtype(local.dtype))
-    plain = dataclasses.replace(options, label_smoothing=0.0, class_weight=None, ignore_index=None)
-    ids = local.new_zeros(local.shape[:-1], dtype=torch.int64)
-    return dataclasses.replace(shard.describe(ids, plain, groups, start, width), weights=weights, spread=True)
-
-
-def _softmax(local: Tensor, mine: shard.ClassShard, rows: stats.Merged) -> Tensor:
-    zero = torch.zeros_like(rows.sum)
-    coefficients = torch.stack([1 / rows.sum, zero, zero, zero])
-    return kernels.row_grad(local.detach(), *mine.tensors(), *mine.settings(), rows.peak, coefficients, False)
 
 
 def _distributed(local: Tensor, mesh: DeviceMesh, placements: Sequence[Placement], shape: Sequence[int]) -> DTensor:

@@ -1,8 +1,8 @@
-"""The options that all the losses share, and every check that needs no other rank."""
+"""The options that all the losses share, as one object, and every check that needs no other rank."""
 
 import math
 import numbers
-from dataclasses import dataclass
+from typing import NamedTuple
 
 import torch
 from torch import Tensor
@@ -10,53 +10,126 @@ from torch.distributed.tensor import DTensor
 
 FLOATS = (torch.float16, torch.bfloat16, torch.float32, torch.float64)
 REDUCTIONS = ("none", "mean", "sum")
+BACKENDS = ("auto", "triton", "native", "torch")
 
 
-@dataclass(frozen=True)
-class Options:
-    label_smoothing: float = 0.0
-    class_weight: Tensor | None = None
-    ignore_index: int | None = -100
-    reduction: str = "none"
-    vocab_size: int | None = None
-    temperature: float | Tensor = 1.0
-    softcap: float | None = None
-    z_loss: float = 0.0
-    backend: str = "auto"
+class Options(NamedTuple):
+    """A call's options, as ops and kernels take them: each field has one type. ``checked`` makes them.
 
-    def check(self, rows: Tensor, columns: int | None = None) -> None:
-        """Raise unless these options suit logits or hidden states like ``rows``, with ``columns`` in all if known."""
-        tokens, device = tuple(rows.shape[:-1]), rows.device
-        if torch.jit.is_tracing():
-            raise RuntimeError("torch.jit.trace cannot record the losses in impls: use torch.compile or torch.export")
-        if not 0 <= _number("label_smoothing", self.label_smoothing) <= 1:
-            raise ValueError(f"label_smoothing must be between 0 and 1, got {self.label_smoothing}")
-        if not 0 <= _number("z_loss", self.z_loss) < math.inf:
-            raise ValueError(f"z_loss must be finite and at least 0, got {self.z_loss}")
-        if self.softcap is not None:
-            _check_divisor("softcap", self.softcap, rows.dtype)
-        if self.reduction not in REDUCTIONS:
-            raise ValueError(f"reduction must be 'none', 'mean' or 'sum', got {self.reduction!r}")
-        check_integer("ignore_index", self.ignore_index)
-        check_integer("vocab_size", self.vocab_size, least=1)
-        if isinstance(self.temperature, Tensor):
-            check_constant("temperature", self.temperature, device)
-            if self.temperature.ndim and tuple(self.temperature.shape) != tokens:
-                raise ValueError(
-                    f"a temperature tensor must be a scalar or shaped as the target, {list(tokens)}, "
-                    f"got {list(self.temperature.shape)}"
-                )
-        else:
-            _check_divisor("temperature", self.temperature, rows.dtype)
-        if self.class_weight is not None:
-            check_constant("class_weight", self.class_weight, device)
-            if self.class_weight.ndim != 1 or len(self.class_weight) < (self.vocab_size or 1):
-                raise ValueError(
-                    "class_weight must be 1-D, with one entry for each class of the whole vocabulary, "
-                    f"got shape {list(self.class_weight.shape)}"
-                )
-        if columns is not None:
-            check_classes(columns, self.vocab_size, None if self.class_weight is None else len(self.class_weight))
+    Tensors come first and strings last. ``Options`` in ``native.h`` has all but the strings, in this order.
+    """
+
+    class_weight: Tensor | None  # [V], fp64
+    token_temperature: Tensor | None  # [tokens], fp64; it replaces the temperature
+    label_smoothing: float
+    temperature: float
+    softcap: float  # 0 for none
+    z_loss: float
+    ignore_index: int
+    vocab_start: int
+    vocab_size: int  # 0 for all the columns of all the shards
+    ignores: bool  # whether ignore_index counts
+    soft: bool  # whether soft labels take the target's place
+    with_entropy: bool
+    with_softmax: bool  # which ignored tokens have too
+    raises: bool  # whether a fault that takes all ranks to see is an error, at the price of a host sync, or NaN
+    reduction: str
+    backend: str
+
+
+def checked(
+    rows: Tensor,
+    columns: int | None,
+    *,
+    label_smoothing: float = 0.0,
+    class_weight: Tensor | None = None,
+    ignore_index: int | None = None,
+    reduction: str = "none",
+    vocab_start: int = 0,
+    vocab_size: int | None = None,
+    temperature: float | Tensor = 1.0,
+    softcap: float | None = None,
+    z_loss: float = 0.0,
+    validate: bool = False,
+    backend: str = "auto",
+    soft: bool = False,
+    with_entropy: bool = False,
+    with_softmax: bool = False,
+) -> Options:
+    """The options for logits or hidden states like ``rows``, with ``columns`` over all shards if that is known.
+
+    Its tensors are copies, so that backward does not depend on what becomes of the caller's.
+    """
+    if torch.jit.is_tracing():
+        raise RuntimeError("torch.jit.trace cannot record the losses in impls: use torch.compile or torch.export")
+    if not 0 <= _number("label_smoothing", label_smoothing) <= 1:
+        raise ValueError(f"label_smoothing must be between 0 and 1, got {label_smoothing}")
+    if not 0 <= _number("z_loss", z_loss) < math.inf:
+        raise ValueError(f"z_loss must be finite and at least 0, got {z_loss}")
+    if softcap is not None:
+        _check_divisor("softcap", softcap, rows.dtype)
+    if reduction not in REDUCTIONS:
+        raise ValueError(f"reduction must be 'none', 'mean' or 'sum', got {reduction!r}")
+    if backend not in BACKENDS:
+        raise ValueError(f"backend must be one of 'auto', 'triton', 'native', 'torch', got {backend!r}")
+    check_integer("ignore_index", ignore_index)
+    check_integer("vocab_size", vocab_size, least=1)
+    token_temperature = None
+    if isinstance(temperature, Tensor):
+        token_temperature, temperature = _token_temperature(temperature, rows), 1.0
+    else:
+        _check_divisor("temperature", temperature, rows.dtype)
+    if class_weight is not None:
+        class_weight = _class_weight(class_weight, rows, vocab_size)
+    if columns is not None:
+        check_classes(columns, vocab_size, None if class_weight is None else len(class_weight))
+    return Options(
+        class_weight,
+        token_temperature,
+        float(label_smoothing),
+        float(temperature),
+        0.0 if softcap is None else float(softcap),
+        float(z_loss),
+        0 if ignore_index is None else int(ignore_index),
+        int(vocab_start),
+        int(vocab_size or columns or 0),
+        ignore_index is not None,
+        soft,
+        with_entropy,
+        with_softmax,
+        bool(validate) or rows.is_cpu,
+        reduction,
+        backend,
+    )
+
+
+def class_ids(target: Tensor) -> Tensor:
+    """The target as kernels take it: int64 and contiguous."""
+    return target if target.dtype == torch.int64 and target.is_contiguous() else _copy(target, torch.int64)
+
+
+def _token_temperature(temperature: Tensor, rows: Tensor) -> Tensor:
+    check_constant("temperature", temperature, rows.device)
+    if temperature.ndim and temperature.shape != rows.shape[:-1]:
+        raise ValueError(
+            f"a temperature tensor must be a scalar or shaped as the target, {list(rows.shape[:-1])}, "
+            f"got {list(temperature.shape)}"
+        )
+    return _copy(temperature.expand(rows.shape[:-1]), torch.float64).view(-1)
+
+
+def _class_weight(class_weight: Tensor, rows: Tensor, vocab_size: int | None) -> Tensor:
+    check_constant("class_weight", class_weight, rows.device)
+    if class_weight.ndim != 1 or len(class_weight) < (vocab_size or 1):
+        raise ValueError(
+            "class_weight must be 1-D, with one entry for each class of the whole vocabulary, "
+            f"got shape {list(class_weight.shape)}"
+        )
+    return _copy(class_weight, torch.float64)
+
+
+def _copy(tensor: Tensor, dtype: torch.dtype) -> Tensor:
+    return tensor.detach().to(dtype, copy=True, memory_format=torch.contiguous_format)
 
 
 def check_classes(columns: int, vocab_size: int | None, weights: int | None) -> None:
@@ -102,6 +175,8 @@ def check_integer(name: str, value: int | None, least: int | None = None) -> Non
         return
     if isinstance(value, bool) or not isinstance(value, (int, numbers.Integral, torch.SymInt)):
         raise TypeError(f"{name} must be an integer, got {value!r}")
+    if isinstance(value, int) and not torch.compiler.is_compiling() and not -(2**63) <= value < 2**63:
+        raise ValueError(f"{name} must fit in 64 bits, got {value}")
     if least is not None and value < least:
         raise ValueError(f"{name} must be at least {least}, got {value}")
 

@@ -6,8 +6,9 @@ import torch
 from torch import Tensor
 from torch.distributed import ProcessGroup
 
-from impls import first_order, groups, linear_autograd, shard, stats
-from impls.options import Options, check_integer
+from impls import first_order, groups, linear_autograd
+from impls.kernels.interface import ENTROPY, LOSS, Upstream, working_dtype
+from impls.options import check_integer, checked, class_ids
 
 
 class FusedLinearForPPOFunction(torch.autograd.Function):
@@ -20,37 +21,44 @@ class FusedLinearForPPOFunction(torch.autograd.Function):
         vocab_weights: Tensor,
         input_ids: Tensor,
         temperature: float | Tensor = 1.0,
-        chunk_size: int = 512,
+        chunk_size: int | None = 512,
         group: ProcessGroup | None = None,
         vocab_start: int | None = None,
         vocab_size: int | None = None,
         backend: str = "auto",
     ) -> tuple[Tensor, Tensor]:
         hidden, weight, ranks = hidden_states, vocab_weights, groups.explicit(group)
-        options = Options(ignore_index=None, vocab_size=vocab_size, temperature=temperature, backend=backend)
-        linear_autograd.check_head(hidden, weight, None, input_ids, chunk_size)
-        check_integer("vocab_start", vocab_start)
-        options.check(hidden, None if ranks else len(weight))
+        linear_autograd.check_linear(hidden, weight, None, input_ids, chunk_size)
+        width = weight.shape[0]
+        options = checked(
+            hidden,
+            None if ranks else width,
+            vocab_start=groups.shard_start(ranks, width, vocab_start),
+            vocab_size=vocab_size,
+            temperature=temperature,
+            backend=backend,
+            with_entropy=True,
+        )
         if isinstance(temperature, Tensor) and temperature.requires_grad:
             raise ValueError("temperature requires a gradient, but the loss gives it none: detach it")
 
-        start = groups.shard_start(ranks, len(weight), vocab_start)
-        mine = shard.describe(input_ids.flatten(), options, ranks, start, len(weight), moment=True)
-        rows, classes = linear_autograd.forward(ctx, hidden, weight, None, mine, chunk_size, hidden.is_cpu)
-        loss, entropy = mine.loss(rows, classes), stats.entropy(rows)
-        linear_autograd.save(ctx, hidden, weight, None, mine, rows.peak, -mine.slopes(loss), mine.slopes(entropy))
+        ids, chunk_size = class_ids(input_ids), linear_autograd.chunk_size_for(hidden, chunk_size)
+        results = linear_autograd.token_results(ctx, hidden, weight, None, ids, ranks, chunk_size, options)
+        ctx.save_for_backward(hidden, weight, results)
+        ctx.needs = [*ctx.needs_input_grad[:2], False]
         # Compiled by torch 2.11, a result that is also an intermediate, as after an idle cast, gets no gradient.
-        shape = input_ids.shape
-        return -loss.value.view(shape).to(hidden.dtype), entropy.value.view(shape).to(hidden.dtype, copy=True)
+        return -results[..., LOSS].to(hidden.dtype), results[..., ENTROPY].to(hidden.dtype, copy=True)
 
     @staticmethod
     @first_order.backward
     def backward(
         ctx: Any, saved: tuple[Any, ...], to_log_probs: Tensor, to_entropy: Tensor
     ) -> tuple[Tensor | None, ...]:
-        needs = [*ctx.needs_input_grad[:2], False]
-        to_hidden, to_weight, _ = linear_autograd.backward(ctx, saved, needs, to_log_probs, to_entropy)
-        return to_hidden, to_weight, *[None] * (len(ctx.needs_input_grad) - 2)
+        hidden, weight, results = saved
+        work = working_dtype(hidden.dtype)
+        upstream = Upstream(-to_log_probs.flatten().to(work), to_entropy.flatten().to(work))
+        gradients = linear_autograd.recomputed_gradients(ctx, (hidden, weight, None), ctx.needs, results, upstream)
+        return *gradients[:2], *[None] * (len(ctx.needs_input_grad) - 2)
 
 
 class FusedLinearForPPO(torch.nn.Module):
@@ -58,12 +66,13 @@ class FusedLinearForPPO(torch.nn.Module):
 
     Only ``chunk_size`` rows of logits exist at a time, and backward recomputes them. With a ``group``, the
     weight holds this rank's classes: forward then has one all-gather, and backward one all-reduce of the
-    hidden gradient. The keywords are those of ``vocab_parallel_cross_entropy``.
+    hidden gradient. A ``chunk_size`` of None is the default of ``linear_cross_entropy``. The keywords are those of
+    ``vocab_parallel_cross_entropy``.
     """
 
     def __init__(
         self,
-        chunk_size: int = 512,
+        chunk_size: int | None = 512,
         group: ProcessGroup | None = None,
         *,
         vocab_start: int | None = None,

@@ -1,13 +1,12 @@
 """Cross-entropy on logits whose first axis, the sequence, is split across ranks."""
 
-import torch
 from torch import Tensor
 from torch.distributed import ProcessGroup
 
-from impls import groups, headers, shard, token_shards, validation
-from impls.kernels.interface import working_dtype
-from impls.logits_autograd import token_losses
-from impls.options import Options, check_integer, check_rows
+from impls import groups, validation
+from impls.logits_autograd import Loss, token_results
+from impls.options import check_integer, check_rows, checked, class_ids
+from impls.token_shards import TokenShard
 
 
 def vocab_sequence_parallel_cross_entropy(
@@ -31,7 +30,7 @@ def vocab_sequence_parallel_cross_entropy(
 ) -> Tensor:
     """The loss of the whole sequence on every rank, from this rank's steps of it.
 
-    One all-reduce forward, of a number per token or of two in all. Backward has no collective: it takes
+    One all-reduce forward, of a number per token or of a few per rank. Backward has no collective: it takes
     this rank's slice of the upstream gradient, which must be the same on every rank.
 
     Args:
@@ -47,43 +46,40 @@ def vocab_sequence_parallel_cross_entropy(
         ``[S, B]``, or the mean or sum over the tokens of all ranks.
     """
     logits, ranks = vocab_parallel_logits, groups.explicit(groups.or_default(sp_group))
-    options = Options(
-        label_smoothing, class_weight, ignore_index, reduction, vocab_size, temperature, softcap, z_loss, backend
-    )
-
-    def check() -> dict[str, object]:
+    try:
         check_rows("logits", logits, target)
         if target.ndim == 0:
             raise ValueError(f"logits must have a sequence axis first and the classes last, got {list(logits.shape)}")
-        check_integer("seq_start", seq_start)
+        steps = logits.shape[0]
+        start = groups.shard_start(ranks, steps, seq_start, "seq_start")
         check_integer("seq_len", seq_len, least=0)
         if (seq_start is None) != (seq_len is None):
             raise ValueError("seq_start and seq_len go together: pass both, or neither if the shards are even")
-        options.check(logits, logits.shape[-1])
-        shape = [len(logits) if seq_len is None else "any", *logits.shape[1:]]
+        options = checked(
+            logits,
+            logits.shape[-1],
+            label_smoothing=label_smoothing,
+            class_weight=class_weight,
+            ignore_index=ignore_index,
+            reduction=reduction,
+            vocab_size=vocab_size,
+            temperature=temperature,
+            softcap=softcap,
+            z_loss=z_loss,
+            validate=validate,
+            backend=backend,
+        )
+    except (TypeError, ValueError) as error:
+        validation.refuse(error, ranks if validate else (), logits)
+        raise
+    if validate:
+        shape = [steps if seq_len is None else "any", *logits.shape[1:]]
         shared = "one for each token" if isinstance(temperature, Tensor) and temperature.ndim else temperature
-        return {"the logits' shape": shape, "seq_len": seq_len, "temperature": shared}
-
-    target = validation.agree(check, options, ranks if validate else (), logits, target)
-    size, steps, width = groups.position(ranks)[1], len(logits), logits.shape[-1]
-    start = groups.shard_start(ranks, steps, seq_start)
-    length = size * steps if seq_len is None else seq_len
+        facts = {"the logits' shape": shape, "seq_len": seq_len, "temperature": shared}
+        target = validation.agree(facts, options, ranks, target)
 
     # A bad id is only NaN for now: this rank alone knows of it, and the others expect it in the collective.
-    mine = shard.describe(target, options, (), 0, width)
-    losses = token_losses(logits, mine, loud=False, overwrite=inplace_backward)
-    header = mine.header(start, steps)
-    if reduction == "none":
-        result, all_headers = token_shards.add_across(_embed(losses, start, length), header, ranks)
-    else:
-        result, all_headers = token_shards.reduce_across(losses, mine, header, ranks)
-    classes = headers.judge(all_headers, "seq", length, vocab_size or width, None, validate or logits.is_cpu)
-    return (result * headers.spoiler(classes)).to(working_dtype(logits.dtype))
-
-
-def _embed(losses: Tensor, start: int, length: int) -> Tensor:
-    """Zeros ``[length, ...]`` with the losses at ``start``. A range that doesn't fit is cut, and reported later."""
-    start = max(0, min(start, length))
-    losses = losses[: length - start]
-    before, after = (losses.new_zeros(steps, *losses.shape[1:]) for steps in (start, length - start - len(losses)))
-    return torch.cat([before, losses, after])
+    target = class_ids(target)
+    results = token_results(logits, None, target, (), False, options)
+    shard = TokenShard(ranks, start, steps, groups.position(ranks)[1] * steps if seq_len is None else seq_len)
+    return Loss.apply(logits, None, target, results, shard, inplace_backward, options)

@@ -1,47 +1,94 @@
-"""Putting together losses whose tokens are spread over ranks."""
+"""Putting together losses whose tokens are spread over ranks, with one all-reduce for each group.
 
-from typing import Any
+Each rank fills a slot of its own and leaves the others 0, so the all-reduce adds nothing and rounds nothing.
+"""
+
+import math
+from typing import NamedTuple
 
 import torch
 import torch.distributed as dist
 from torch import Tensor
 
-from impls import headers
+from impls import kernels
 from impls.groups import Groups, position
-from impls.shard import ClassShard
+from impls.kernels.interface import HEADER, LOSS, WEIGHT
+from impls.library import Op
+from impls.options import Options
+
+# A rank's summed loss and weight, and its header. The weight travels too: a mean of the ranks' means is wrong
+# when they keep different numbers of tokens.
+_SUMS = WEIGHT + 1
+_SLOT = _SUMS + HEADER
 
 
-def reduce_across(
-    losses: Tensor, shard: ClassShard, header: Tensor, groups: Groups, counts: bool = True
+class TokenShard(NamedTuple):
+    """This rank has ``steps`` of the first token axis from ``start`` on, of ``length``. On a mesh, all are 0."""
+
+    groups: Groups
+    start: int = 0
+    steps: int = 0
+    length: int = 0
+    counts: bool = True  # false if it holds a copy of another rank's tokens
+
+
+def combine(
+    results: Tensor, target: Tensor, shard: TokenShard, dtype: torch.dtype, options: Options
 ) -> tuple[Tensor, Tensor]:
-    """The mean or sum over all ranks' tokens, and all their headers. See ``add_across``."""
-    # The count travels with the sum: a mean of the ranks' means is wrong when they keep different numbers.
-    totals, all_headers = add_across(torch.stack([losses.sum(), shard.token_weights().sum()]), header, groups, counts)
-    return totals[0] / totals[1].detach() if shard.options.reduction == "mean" else totals[0], all_headers
-
-
-def add_across(values: Tensor, header: Tensor, groups: Groups, counts: bool = True) -> tuple[Tensor, Tensor]:
-    """The sum of ``values`` over the ranks, and all their headers, from one all-reduce for each group.
-
-    A rank for which ``counts`` is false holds a copy of another's values, and adds nothing. Every rank
-    back-propagates the same upstream gradient, so backward hands it through with no collective.
-    """
-    rank, size = position(groups)
-    count = values.numel()
-    payload = values.new_zeros(count + size * headers.LENGTH)
-    if counts:
-        payload[:count] = values.detach().flatten()
-    payload[count + rank * headers.LENGTH :][: headers.LENGTH] = header
-    for group in groups:
+    """The loss of all ranks' tokens, and the factor on its upstream gradient."""
+    rank, ranks = position(shard.groups)
+    payload = own_part(results, target, rank, ranks, shard.start, shard.steps, shard.length, shard.counts, options)
+    for group in shard.groups:
         dist.all_reduce(payload, group=group)
-    return _Replace.apply(values, payload[:count].view(values.shape)), payload[count:].view(size, -1)
+    loss, factor = kernels.total(payload[: ranks * _SLOT].view(ranks, _SLOT), shard.length, dtype, options)
+    if options.reduction == "none":
+        loss = kernels.scaled(payload[ranks * _SLOT :].view(shard.length, *target.shape[1:]), factor, dtype)
+    return loss, factor
 
 
-class _Replace(torch.autograd.Function):
-    @staticmethod
-    def forward(ctx: Any, mine: Tensor, summed: Tensor) -> Tensor:
-        return summed.clone()
+def own_upstream(upstream: Tensor, start: int, steps: int) -> Tensor:
+    """This rank's part of the gradient of the whole sequence's losses, which every rank has."""
+    # A range that doesn't fit has made the factor NaN.
+    return upstream[start : start + steps] if 0 <= start <= len(upstream) - steps else upstream.new_ones(())
 
-    @staticmethod
-    def backward(ctx: Any, upstream: Tensor) -> tuple[Tensor, None]:
-        return upstream, None
+
+@Op
+def own_part(
+    results: Tensor,
+    target: Tensor,
+    rank: int,
+    ranks: int,
+    start: int,
+    steps: int,
+    length: int,
+    counts: bool,
+    options: Options,
+) -> Tensor:
+    """A slot for each rank, and with no reduction the losses of all steps: 0 but for this rank's."""
+    payload = results.new_zeros(_payload_size(target, ranks, length, options))
+    slot = payload[rank * _SLOT :][:_SLOT]
+    kernels.write_header(target, start, steps, options, slot[_SUMS:])
+    if options.reduction != "none" and counts:
+        torch.sum(results.view(-1, results.shape[-1])[:, :_SUMS], 0, out=slot[:_SUMS])
+    elif options.reduction == "none" and 0 <= start <= length - steps:  # or else the headers report it
+        payload[ranks * _SLOT :].view(length, *target.shape[1:])[start : start + steps] = results[..., LOSS]
+    return payload
+
+
+@own_part.register_fake
+def _(
+    results: Tensor,
+    target: Tensor,
+    rank: int,
+    ranks: int,
+    start: int,
+    steps: int,
+    length: int,
+    counts: bool,
+    options: Options,
+) -> Tensor:
+    return results.new_empty(_payload_size(target, ranks, length, options))
+
+
+def _payload_size(target: Tensor, ranks: int, length: int, options: Options) -> int:
+    return ranks * _SLOT + (length * math.prod(target.shape[1:]) if options.reduction == "none" else 0)

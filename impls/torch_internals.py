@@ -2,12 +2,16 @@
 
 import functools
 import operator
+from collections.abc import Callable, Iterable
 
 import torch
 from torch import Tensor
+from torch.distributed import ProcessGroup
+from torch.distributed.distributed_c10d import _resolve_process_group
 from torch.distributed.tensor.placement_types import _StridedShard
 
 StridedShard = _StridedShard  # FSDP's placement over tensor parallelism; in torch 2.8, a kind of Shard
+group_named: Callable[..., ProcessGroup] = _resolve_process_group  # an op can take a group's name, but not the group
 
 _keys_of = torch._C._dispatch_keys
 _keys_switched_on = torch._C._dispatch_tls_local_include_set
@@ -24,6 +28,10 @@ def is_plain(tensor: Tensor) -> bool:
     return not _keys_of(tensor).raw_repr() & _OTHER_KEYS
 
 
-def is_intercepted() -> bool:
-    """Whether a dispatch mode or a transform, such as ``vmap``, wants to see every op."""
-    return bool(_keys_switched_on().raw_repr() & _OTHER_KEYS)
+def are_plain(tensors: Iterable[Tensor | None]) -> bool:
+    """Whether all are plain, and no dispatch mode or transform, such as ``vmap``, wants to see every op."""
+    keys = _keys_switched_on().raw_repr()
+    for tensor in tensors:
+        if tensor is not None:
+            keys |= _keys_of(tensor).raw_repr()
+    return not keys & _OTHER_KEYS

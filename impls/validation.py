@@ -1,9 +1,7 @@
 """``validate=True``: one more collective, which checks that all ranks were called alike."""
 
-import dataclasses
 import json
 import zlib
-from collections.abc import Callable
 from typing import Any
 
 import torch
@@ -16,29 +14,28 @@ from impls.options import Options
 
 # One size on every rank, whatever its arguments: collectives of unequal sizes are undefined.
 _MESSAGE_BYTES = 4096
-_OPTIONS = [field.name for field in dataclasses.fields(Options) if field.name != "backend"]
+# The options that may differ between ranks, and the two halves of the temperature, which a caller gives whole.
+_LEFT_OUT = ("vocab_start", "backend", "temperature", "token_temperature")
+_SHARED = [(index, name) for index, name in enumerate(Options._fields) if name not in _LEFT_OUT]
 
 
-def agree(
-    check: Callable[[], dict[str, Any]], options: Options, groups: Groups, like: Tensor, target: Tensor
-) -> Tensor:
-    """Raise on every rank if ``check`` raises on any, or if the facts that it returns or the options differ.
+def agree(facts: dict[str, Any], options: Options, groups: Groups, target: Tensor) -> Tensor:
+    """Raise on every rank if the facts or the options differ between ranks, or if any has called ``refuse``.
 
     Returns the target for the loss to go on with, so that a compiler can neither drop nor delay this.
     """
-    if not groups or not isinstance(like, Tensor):
-        check()
+    if not groups:
         return target
-    try:
-        facts = check()
-    except (TypeError, ValueError) as error:
-        if torch.compiler.is_compiling():  # without fullgraph, the call is then made again eagerly
-            raise
+    facts = facts | {name: options[index] for index, name in _SHARED}
+    return validated(all_gather(_describe(facts, target.device), groups), target)
+
+
+def refuse(error: Exception, groups: Groups, like: object) -> None:
+    """In place of ``agree``, on a rank whose own checks have failed: raise on every rank."""
+    # While compiling, the error stops the trace. Without fullgraph, the call is then made again eagerly.
+    if groups and isinstance(like, Tensor) and not torch.compiler.is_compiling():
         message = _encode({"error": str(error)[:300], "type": type(error).__name__}, like.device)
         _raise_unless_alike(all_gather(message, groups))
-        raise
-    facts |= {name: getattr(options, name) for name in _OPTIONS if name not in facts}
-    return validated(all_gather(_describe(facts, like.device), groups), target)
 
 
 def _describe(facts: dict[str, Any], device: torch.device) -> Tensor:
@@ -87,7 +84,7 @@ def _encode(facts: dict[str, str], device: torch.device) -> Tensor:
 
 
 def _raise_unless_alike(messages: Tensor) -> None:
-    ranks = [json.loads(bytes(message)) for message in messages.tolist()]
+    ranks = [json.loads(bytes(message)) for message in messages.view(-1, _MESSAGE_BYTES).tolist()]
     for rank, theirs in enumerate(ranks):
         if "error" in theirs:
             kind = TypeError if theirs["type"] == "TypeError" else ValueError

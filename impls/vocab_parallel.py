@@ -5,10 +5,9 @@ from types import EllipsisType
 from torch import Tensor
 from torch.distributed import ProcessGroup
 
-from impls import groups, shard, validation
-from impls.kernels.interface import working_dtype
-from impls.logits_autograd import token_losses
-from impls.options import Options, check_integer, check_rows
+from impls import groups, validation
+from impls.logits_autograd import Loss, token_results
+from impls.options import check_rows, checked, class_ids
 
 
 def vocab_parallel_cross_entropy(
@@ -59,19 +58,31 @@ def vocab_parallel_cross_entropy(
         and returns NaN on a GPU.
     """
     ranks = groups.explicit(group)
-    options = Options(
-        label_smoothing, class_weight, ignore_index, reduction, vocab_size, temperature, softcap, z_loss, backend
-    )
-
-    def check() -> dict[str, object]:
+    try:
         check_rows("logits", logits, target)
-        check_integer("vocab_start", vocab_start)
-        options.check(logits, None if ranks else logits.shape[-1])
-        return {"the token shape": list(target.shape), "the logits' dtype": logits.dtype, "target": target}
+        width = logits.shape[-1]
+        options = checked(
+            logits,
+            None if ranks else width,
+            label_smoothing=label_smoothing,
+            class_weight=class_weight,
+            ignore_index=ignore_index,
+            reduction=reduction,
+            vocab_start=groups.shard_start(ranks, width, vocab_start),
+            vocab_size=vocab_size,
+            temperature=temperature,
+            softcap=softcap,
+            z_loss=z_loss,
+            validate=validate,
+            backend=backend,
+        )
+    except (TypeError, ValueError) as error:
+        validation.refuse(error, ranks if validate else (), logits)
+        raise
+    if validate:
+        facts = {"the token shape": list(target.shape), "the logits' dtype": logits.dtype}
+        target = validation.agree(facts | {"target": target, "temperature": temperature}, options, ranks, target)
 
-    target = validation.agree(check, options, ranks if validate else (), logits, target)
-    width = logits.shape[-1]
-    start = groups.shard_start(ranks, width, vocab_start)
-    mine = shard.describe(target, options, ranks, start, width)
-    losses = token_losses(logits, mine, loud=validate or logits.is_cpu, overwrite=inplace_backward)
-    return shard.reduce(losses, mine).to(working_dtype(logits.dtype))
+    target = class_ids(target)
+    results = token_results(logits, None, target, ranks, options.raises, options)
+    return Loss.apply(logits, None, target, results, None, inplace_backward, options)

@@ -8,7 +8,7 @@ from torch import Tensor
 from torch.distributed import ProcessGroup
 
 from impls import groups
-from impls.options import Options
+from impls.options import checked
 from impls.vocab_parallel import vocab_parallel_cross_entropy
 
 
@@ -93,7 +93,7 @@ class VocabParallelCrossEntropyLoss(torch.nn.Module):
             "z_loss": z_loss,
             "backend": backend,
         }
-        Options(reduction=reduction, **shared).check(torch.empty(0, dtype=torch.float64, device="cpu"))
+        checked(torch.empty(0, dtype=torch.float64, device="cpu"), None, reduction=reduction, **shared)
         self.options: dict[str, Any] = shared | {
             "vocab_start": vocab_start,
             "inplace_backward": inplace_backward,

@@ -69,9 +69,9 @@ def _ppo(
     return module(hidden, weight, target, temperature)
 
 
-def _chunk_size(target: Tensor) -> int:
-    """The default, but small enough that a small case has several chunks and a short last one."""
-    return 16 if target.numel() < 100 else 512
+def _chunk_size(target: Tensor) -> int | None:
+    """The device's default, but small enough that a small case has several chunks and a short last one."""
+    return 16 if target.numel() < 100 else None
 
 
 _EVERYTHING = {"supports": SUPPORTS, "reductions": REDUCTIONS}

@@ -1,146 +1,184 @@
-"""The row kernels as ``torch.library`` ops, for logits of any shape and strides on any back end.
+"""The kernels of ``interface.py`` as ops, for logits of any shape and strides on any back end.
 
-Arguments are as in ``interface.Rows``, with the tokens' own shape in place of ``[A, B]``. ``weights`` is
-``[V]`` or shaped as the logits. Only the first ``real`` columns count: the rest are padding.
+``target`` is int64, in the tokens' shape. Each ``write_`` function is an op's work, for a caller
+that is inside an op and has a place for the result.
 """
-
-import math
 
 import torch
 from torch import Tensor
 
-from impls.kernels import backends
-from impls.kernels.interface import PEAK, Rows, planes, working_dtype
+from impls import torch_internals
+from impls.kernels import backends, headers, native_backend
+from impls.kernels.interface import HEADER, LOSS, RESULTS, Rows, Upstream, spreads, statistics_count
 from impls.library import Op, check_memory
+from impls.options import Options
 
 
 @Op
-def row_stats(
-    logits: Tensor,
-    column: Tensor,
-    weights: Tensor | None,
-    inverse_temperature: Tensor | None,
-    real: int,
-    softcap: float | None,
-    spread: bool,
-    moment: bool,
-    backend: str,
-) -> Tensor:
-    """The statistics ``[planes, ...]`` of ``logits[..., V]``, in fp64."""
-    kernels = backends.load(backend, logits.device)
-    stats = logits.new_empty((planes(spread, moment), *column.shape), dtype=torch.float64)
-    if real == 0 or column.numel() == 0:
-        stats.zero_()[PEAK] = -math.inf
-        return stats
-    rows = _as_rows(logits, column, weights, inverse_temperature, real, softcap, spread, moment)
-    kernels.row_stats(rows, stats.view(-1, *rows.column.shape))
-    return stats
+def summarize(logits: Tensor, soft_labels: Tensor | None, target: Tensor, options: Options) -> Tensor:
+    """This rank's message: its header, and the statistics of its part of each row."""
+    message = empty_message(target, options)
+    write_statistics(logits, soft_labels, target, logits.shape[-1], options, message)
+    return message
 
 
-@row_stats.register_fake
-def _(
-    logits: Tensor,
-    column: Tensor,
-    weights: Tensor | None,
-    inverse_temperature: Tensor | None,
-    real: int,
-    softcap: float | None,
-    spread: bool,
-    moment: bool,
-    backend: str,
-) -> Tensor:
-    return logits.new_empty((planes(spread, moment), *column.shape), dtype=torch.float64)
+@summarize.register_fake
+def _(logits: Tensor, soft_labels: Tensor | None, target: Tensor, options: Options) -> Tensor:
+    return empty_message(target, options)
 
 
+def empty_message(target: Tensor, options: Options) -> Tensor:
+    return target.new_empty(HEADER + target.numel() * statistics_count(options), dtype=torch.float64)
+
+
+def write_header(target: Tensor, start: int, size: int, options: Options, out: Tensor) -> None:
+    backends.load(options.backend, target.device).header(target.contiguous(), start, size, options, out)
+
+
+def write_statistics(
+    logits: Tensor, soft_labels: Tensor | None, target: Tensor, width: int | None, options: Options, out: Tensor
+) -> None:
+    check_memory("the target", target)
+    rows = _as_rows(logits, soft_labels, options)
+    backends.load(options.backend, logits.device).statistics(rows, target.contiguous(), width, options, out)
+
+
+@Op
+def finish(messages: Tensor, target: Tensor, may_raise: bool, options: Options) -> Tensor:
+    """Each token's results, ``[..., RESULTS]``, from all ranks' messages. A bad header raises, or makes them NaN."""
+    results = empty_results(target)
+    write_results(messages, target, may_raise, options, results)
+    return results
+
+
+@finish.register_fake
+def _(messages: Tensor, target: Tensor, may_raise: bool, options: Options) -> Tensor:
+    return empty_results(target)
+
+
+def empty_results(target: Tensor) -> Tensor:
+    return target.new_empty((*target.shape, RESULTS), dtype=torch.float64)
+
+
+def write_results(messages: Tensor, target: Tensor, may_raise: bool, options: Options, out: Tensor) -> None:
+    ranks = messages.numel() // (HEADER + target.numel() * statistics_count(options))
+    known_sound = backends.load(options.backend, target.device).finish(
+        messages, ranks, target.contiguous(), options, out
+    )
+    if may_raise and not known_sound:
+        headers.check(messages.view(ranks, -1)[:, :HEADER].tolist(), None, options)
+
+
+@Op
+def total(parts: Tensor, length: int | None, dtype: torch.dtype, options: Options) -> tuple[Tensor, Tensor]:
+    """The mean or sum of the tokens' results, or of the ranks' with their headers, and the factor on the sum."""
+    if length is not None and options.raises:
+        headers.check(parts[:, -HEADER:].tolist(), length, options)
+    loss, factor = parts.new_empty((), dtype=dtype), parts.new_empty(())
+    backends.load(options.backend, parts.device).total(parts, length, options, loss, factor)
+    return loss, factor
+
+
+@total.register_fake
+def _(parts: Tensor, length: int | None, dtype: torch.dtype, options: Options) -> tuple[Tensor, Tensor]:
+    return parts.new_empty((), dtype=dtype), parts.new_empty(())
+
+
+def reduce(results: Tensor, dtype: torch.dtype, options: Options) -> tuple[Tensor, Tensor | None]:
+    """The loss of tokens that are all on this rank, and any factor on its upstream gradient."""
+    if options.reduction == "none":
+        return results[..., LOSS].to(dtype, copy=True, memory_format=torch.contiguous_format), None
+    return total(results, None, dtype, options)
+
+
+@Op
+def scaled(values: Tensor, factor: Tensor, dtype: torch.dtype) -> Tensor:
+    """``(values * factor).to(dtype)`` for a scalar factor: on a GPU, in one launch and with no temporary."""
+    out = values.new_empty(values.shape, dtype=dtype)
+    native_backend.prefer_huge_pages(out)
+    return torch.mul(values, factor, out=out)
+
+
+@scaled.register_fake
+def _(values: Tensor, factor: Tensor, dtype: torch.dtype) -> Tensor:
+    return values.new_empty(values.shape, dtype=dtype)
+
+
+@Op
 def gradient(
     logits: Tensor,
-    column: Tensor,
-    weights: Tensor | None,
-    inverse_temperature: Tensor | None,
-    real: int,
-    softcap: float | None,
-    spread: bool,
-    moment: bool,
-    backend: str,
-    peak: Tensor,
-    coefficients: Tensor,
-    chain: bool,
-    *,
-    overwrite: bool,
+    soft_labels: Tensor | None,
+    results: Tensor,
+    to_loss: Tensor | None,
+    to_entropy: Tensor | None,
+    factor: Tensor | None,
+    options: Options,
 ) -> Tensor:
-    """``row_grad``, written over the logits if ``overwrite`` is set and their layout allows it."""
-    overwrite = overwrite and _can_overwrite(logits)
-    out = logits.detach() if overwrite else logits.new_empty(logits.shape)
-    if real and column.numel():
-        rows = _as_rows(logits, column, weights, inverse_temperature, real, softcap, spread, moment)
-        shape, work = rows.column.shape, working_dtype(logits.dtype)
-        backends.load(backend, logits.device).row_grad(
-            rows,
-            peak.to(work).reshape(shape).contiguous(),
-            coefficients.to(work).reshape(4, *shape).contiguous(),
-            _real(out.view(*shape, -1), real),
-            chain,
-        )
-    if real < logits.shape[-1]:
-        out[..., real:].zero_()
-    if overwrite:
-        # Autograd doesn't see a kernel's writes. Now whoever else saved the logits raises.
-        torch.autograd.graph.increment_version(out)
+    """The logits' gradient as a new tensor, or with no ``to_loss`` their softmax. See ``Upstream``."""
+    out = logits.new_empty(logits.shape)
+    native_backend.prefer_huge_pages(out)
+    upstream = None if to_loss is None else Upstream(to_loss, to_entropy, factor)
+    write_gradient(logits, soft_labels, results, upstream, options, out)
     return out
 
 
-@Op
-def row_grad(
-    logits: Tensor,
-    column: Tensor,
-    weights: Tensor | None,
-    inverse_temperature: Tensor | None,
-    real: int,
-    softcap: float | None,
-    spread: bool,
-    moment: bool,
-    backend: str,
-    peak: Tensor,
-    coefficients: Tensor,
-    chain: bool,
-) -> Tensor:
-    """A new tensor like the logits, from ``peak[...]`` and ``coefficients[4, ...]``; 0 on the padding."""
-    rows = (logits, column, weights, inverse_temperature, real, softcap, spread, moment)
-    return gradient(*rows, backend, peak, coefficients, chain, overwrite=False)
-
-
-@row_grad.register_fake
+@gradient.register_fake
 def _(logits: Tensor, *others: object) -> Tensor:
     return logits.new_empty(logits.shape)
 
 
-def _as_rows(
+def gradient_in_place(logits: Tensor, results: Tensor, upstream: Upstream, options: Options) -> Tensor:
+    """``gradient``, written over the logits where that can be done. A compiler plans its own buffers."""
+    tensors = (logits, results, *upstream, options.class_weight)
+    if torch.compiler.is_compiling() or not torch_internals.are_plain(tensors) or not _can_overwrite(logits):
+        return gradient(logits, None, results, *upstream, options)
+    out = logits.detach()
+    write_gradient(logits, None, results, upstream, options, out)
+    # Autograd doesn't see a kernel's writes. Now whoever else saved the logits raises.
+    torch.autograd.graph.increment_version(out)
+    return out
+
+
+def write_gradient(
     logits: Tensor,
-    column: Tensor,
-    weights: Tensor | None,
-    inverse_temperature: Tensor | None,
-    real: int,
-    softcap: float | None,
-    spread: bool,
-    moment: bool,
-) -> Rows:
+    soft_labels: Tensor | None,
+    results: Tensor,
+    upstream: Upstream | None,
+    options: Options,
+    out: Tensor,
+) -> None:
+    rows = _as_rows(logits, soft_labels, options)
+    if rows.logits is not logits:
+        real = rows.logits.shape[-1]
+        if real < out.shape[-1]:
+            out[..., real:].zero_()
+        out = out.view(*rows.logits.shape[:-1], out.shape[-1])[..., :real]
+    if upstream is not None:
+        check_memory("the upstream gradient", upstream.loss)
+    if out.numel():
+        backends.load(options.backend, logits.device).gradient(rows, results, upstream, options, out)
+
+
+def _as_rows(logits: Tensor, soft_labels: Tensor | None, options: Options) -> Rows:
     check_memory("the logits", logits)
-    check_memory("the soft labels or class weights", weights)
-    shape = _row_axes(logits) or (1, column.numel())
-    if weights is not None:
-        weights = _real(weights.expand(logits.shape).reshape(*shape, -1), real)
-    if inverse_temperature is not None:
-        inverse_temperature = inverse_temperature.to(working_dtype(logits.dtype)).reshape(shape).contiguous()
-    logits = _real(logits.reshape(*shape, -1), real)
-    return Rows(logits, column.reshape(shape).contiguous(), weights, inverse_temperature, softcap, spread, moment)
+    if soft_labels is not None:
+        check_memory("the soft labels", soft_labels)
+    *tokens, width = logits.shape
+    if len(tokens) not in (1, 2):
+        logits = logits.reshape(*_token_axes(logits) or [logits.shape[:-1].numel()], width)
+        soft_labels = None if soft_labels is None else soft_labels.reshape(logits.shape)
+    start = options.vocab_start
+    if options.vocab_size and options.vocab_size - start < width:
+        width = max(0, options.vocab_size - start)
+        logits, soft_labels = logits[..., :width], None if soft_labels is None else soft_labels[..., :width]
+    # Where the shard reaches past the weights, the call is bad, and the headers will say so.
+    weights = options.class_weight
+    fits = weights is not None and spreads(options) and 0 <= start <= len(weights) - width
+    return Rows(logits, soft_labels, weights[start : start + width] if weights is not None and fits else None)
 
 
-def _real(tensor: Tensor, real: int) -> Tensor:
-    return tensor if real == tensor.shape[-1] else tensor[..., :real]
-
-
-def _row_axes(logits: Tensor) -> tuple[int, int] | None:
-    """The sizes ``(A, B)`` as which the token axes can be viewed, or None if they take a copy."""
+def _token_axes(logits: Tensor) -> list[int] | None:
+    """The one or two sizes as which the token axes can be viewed, or None if they take a copy."""
     sizes: list[int] = []
     previous = None
     for size, stride in zip(logits.shape[:-1], logits.stride(), strict=False):
@@ -151,8 +189,7 @@ def _row_axes(logits: Tensor) -> tuple[int, int] | None:
         else:
             sizes.append(size)
         previous = stride
-    outer, inner = [1, 1, *sizes][-2:]
-    return (outer, inner) if len(sizes) <= 2 else None
+    return (sizes or [1]) if len(sizes) <= 2 else None
 
 
 def _can_overwrite(logits: Tensor) -> bool:
@@ -162,4 +199,4 @@ def _can_overwrite(logits: Tensor) -> bool:
         if size > 1 and stride <= reach:
             return False
         reach += stride * (size - 1)
-    return _row_axes(logits) is not None
+    return _token_axes(logits) is not None

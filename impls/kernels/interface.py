@@ -1,11 +1,17 @@
-"""What a back end computes: a few numbers for each row forward, and the row's gradient backward.
+"""What a back end computes: five kernels, which between them do all the work on rows and on tokens.
+
+    forward    statistics -> all-gather -> finish -> total, for a mean or sum
+    backward   gradient
 
 A row ``x`` is first mapped to ``y``, and then to its distances ``d <= 0`` below a peak:
 
     without a soft cap    y = x                           d = (y - peak) / temperature
-    with one              y = cap * tanh(x / (T * cap))   d = y - peak
+    with one              y = cap * tanh(x / T / cap)     d = y - peak
 
-Subtracting before dividing keeps ``d`` exact at any offset.
+Subtracting before dividing keeps ``d`` exact at any offset. Smoothing and soft labels spread the loss over
+the classes, each with a weight ``w``: its class weight, times its smoothed label if labels are soft.
+
+Work on rows is in the working dtype. Whatever has one number for each token is fp64, and adds no rounding.
 """
 
 from typing import NamedTuple, Protocol
@@ -13,48 +19,94 @@ from typing import NamedTuple, Protocol
 import torch
 from torch import Tensor
 
-# Planes of the statistics. The first three are always there.
+from impls.options import Options
+
+# A rank's header: what it says of its arguments, so that all ranks reach one verdict on them.
+START, SIZE = 0, 1  # its range of the sharded axis
+LOWEST_ID, HIGHEST_ID = 2, 3  # with ignored tokens as 0
+LOWEST_TEMPERATURE = 4  # with ignored tokens as 1, and NaN as -inf
+HEADER = 5
+
+# A row's statistics on one shard. A rank's message is its header, and then these for each token.
 PEAK = 0  # max(y), or -inf
 SUM = 1  # sum(exp(d))
 TARGET = 2  # y at the target's column, or 0 if it is not in this shard
-SPREAD = 3  # sum(-w * d), if asked for
-MASS = 4  # sum(w), with SPREAD
-MOMENT = -1  # sum(-d * exp(d)), if asked for
+SPREAD = 3  # sum(-w * d). This and the next two are there only if an option needs one of them.
+MASS = 4  # sum(w)
+MOMENT = 5  # sum(-d * exp(d))
 
-# Planes of the gradient's coefficients:
-#   dL/dy = exp(d) * (ON_EXP + ON_MOMENT * d) - ON_TARGET * [column is the target] - ON_WEIGHT * w
-ON_EXP, ON_TARGET, ON_WEIGHT, ON_MOMENT = range(4)
+# A token's results, from all shards: its outputs, and all that backward needs beside the logits.
+LOSS, WEIGHT, ENTROPY = 0, 1, 2  # WEIGHT is what it counts for in a mean
+KEPT = 3  # 0 if it is ignored, or 1
+COLUMN = 4  # the target's, counted from this shard's start
+SCALE = 5  # 1 / temperature
+ROW_PEAK, INVERSE_SUM, DEPTH = 6, 7, 8  # p = exp(d) * INVERSE_SUM, and DEPTH = sum(-d * p)
+ON_SOFTMAX, ON_TARGET, ON_WEIGHT = 9, 10, 11  # dloss/dy = ON_SOFTMAX * p - ON_TARGET * [target] - ON_WEIGHT * w
+RESULTS = 12
 
 
 class Rows(NamedTuple):
-    """``A * B`` rows of ``V > 0`` logits. Two row axes let a transposed view through without a copy."""
+    """A shard's real columns, for each token. Two token axes let a transposed view through without a copy."""
 
-    logits: Tensor  # [A, B, V], any strides
-    column: Tensor  # [A, B] int64: the target's column; outside 0..V-1 if it is elsewhere
-    weights: Tensor | None  # [A, B, V], any strides: w, which is 1 if None
-    inverse_temperature: Tensor | None  # [A, B], in the working dtype
-    softcap: float | None
-    spread: bool  # whether SPREAD, MASS and ON_WEIGHT are in use
-    moment: bool  # whether MOMENT and ON_MOMENT are
+    logits: Tensor  # [B, V] or [A, B, V], any strides
+    soft_labels: Tensor | None  # the same shape, any strides and any floating dtype
+    class_weight: Tensor | None  # [V], if w needs them
+
+
+class Upstream(NamedTuple):
+    """The gradients of the outputs: each a scalar, or ``[tokens]`` with any stride, in the working dtype."""
+
+    loss: Tensor
+    entropy: Tensor | None = None
+    factor: Tensor | None = None  # an fp64 scalar on both. 0 means no gradient, whatever they hold.
 
 
 class Backend(Protocol):
-    """A module of kernels. Every tensor not said to have "any strides" is contiguous."""
+    """A module of kernels. Tensors are contiguous unless they are said not to be, and ``target`` is int64."""
 
-    def row_stats(self, rows: Rows, out: Tensor) -> None:
-        """Write the statistics into ``out[planes, A, B]``, which is fp64."""
+    def header(self, target: Tensor, start: int, size: int, options: Options, out: Tensor) -> None:
+        """Write the header of a rank that holds ``start:start + size`` at the front of ``out``."""
 
-    def row_grad(self, rows: Rows, peak: Tensor, coefficients: Tensor, out: Tensor, chain: bool) -> None:
-        """Write ``dL/dy`` into ``out[A, B, V]``, which has any strides and may be the logits.
+    def statistics(self, rows: Rows, target: Tensor, width: int | None, options: Options, out: Tensor) -> None:
+        """Write each row's statistics into ``out``; after the header of ``width`` columns, if that is given.
 
-        ``peak[A, B]`` and ``coefficients[4, A, B]`` are in the working dtype. ``chain`` multiplies by
-        the soft cap's derivative. A row whose coefficients are all 0 gets zeros, whatever its logits.
+        An ignored token's row need not be read, unless the softmax is asked for.
+        """
+
+    def finish(self, messages: Tensor, ranks: int, target: Tensor, options: Options, out: Tensor) -> bool:
+        """Judge and merge all ranks' messages into ``out[tokens, RESULTS]``, in the same way on every rank.
+
+        If the headers are not sound, every output and ``INVERSE_SUM`` are NaN. Returns True only if the host
+        has seen that they are.
+        """
+
+    def total(self, parts: Tensor, length: int | None, options: Options, loss: Tensor, factor: Tensor) -> None:
+        """Reduce ``parts[..., n]``, which each start with a loss and its weight, to the scalar ``loss``.
+
+        The fp64 ``factor`` is what the sum was multiplied by, or 0 for a mean over no weight. With a
+        ``length``, a header follows each weight, and both are NaN unless those are sound and tile it.
+        """
+
+    def gradient(self, rows: Rows, results: Tensor, upstream: Upstream | None, options: Options, out: Tensor) -> None:
+        """Write the logits' gradient into ``out``; with no ``upstream``, their softmax.
+
+        ``out`` has any strides, and may be the logits or of a narrower dtype. An ignored token gets zeros.
         """
 
 
-def planes(spread: bool, moment: bool) -> int:
-    return 3 + 2 * int(spread) + int(moment)
+def spreads(options: Options) -> bool:
+    return options.soft or options.label_smoothing > 0
+
+
+def statistics_count(options: Options) -> int:
+    return MOMENT + 1 if options.with_entropy or spreads(options) else TARGET + 1
 
 
 def working_dtype(dtype: torch.dtype) -> torch.dtype:
     return torch.float64 if dtype == torch.float64 else torch.float32
+
+
+def row_strides(tensor: Tensor) -> tuple[int, ...]:
+    """The three strides of a tensor of ``Rows``."""
+    strides = tensor.stride()
+    return strides if len(strides) == 3 else (0, *strides)

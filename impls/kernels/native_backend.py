@@ -1,22 +1,32 @@
-"""The kernels in ``native.c``, called through ctypes. They compute in fp32, so fp64 goes to torch ops."""
+"""The kernels in ``native.c``, called through ctypes. Their rows are fp32, so fp64 rows go to torch ops."""
 
 import ctypes
 import functools
 import importlib.util
 import struct
+import warnings
 
 import torch
 from torch import Tensor
 
 from impls.kernels import torch_backend
-from impls.kernels.interface import Rows
+from impls.kernels.interface import Rows, Upstream, row_strides
+from impls.options import Options
 
 INSTRUCTION_SETS = ("portable", "AVX2", "AVX-512")
-_DTYPES = {torch.float32: 0, torch.bfloat16: 1, torch.float16: 2}
+_DTYPES = {torch.float32: 0, torch.bfloat16: 1, torch.float16: 2, torch.float64: 3}
 _HUGE_OUTPUT = 4 << 20
-# `Job` in native.c: three strided tensors, five pointers, the soft cap, and eight integers.
-_JOB = struct.Struct("P4q" * 3 + "5P" + "d" + "8q")
 _ABSENT = (0,) * 5
+
+# The structures of native.h. Each kernel takes one, which begins with the options.
+_NUMBERS = "".join({float: "d", int: "q", bool: "q"}.get(kind, "") for kind in Options.__annotations__.values())
+_OPTIONS = f"qPP{_NUMBERS}"
+_ROWS = "P4qP4qP5q"
+_HEADER = struct.Struct(f"{_OPTIONS}P3qP")
+_STATISTICS = struct.Struct(f"{_OPTIONS}{_ROWS}PqP")
+_FINISH = struct.Struct(f"{_OPTIONS}PqPqP")
+_TOTAL = struct.Struct(f"{_OPTIONS}P5qPP")
+_GRADIENT = struct.Struct(f"{_OPTIONS}{_ROWS}PPqPqPP4q")
 
 
 @functools.cache
@@ -27,8 +37,11 @@ def library() -> ctypes.CDLL | None:
         loaded = ctypes.CDLL(spec.origin) if spec and spec.origin else None
     except OSError:  # built for another system
         return None
-    if loaded is not None:
-        loaded.prefer_huge_pages.argtypes = [ctypes.c_void_p, ctypes.c_int64]
+    if loaded is not None and (
+        not hasattr(loaded, "options_size") or loaded.options_size() != struct.calcsize(_OPTIONS)
+    ):
+        warnings.warn("the native kernels were built from other sources: install the package again", stacklevel=1)
+        return None
     return loaded
 
 
@@ -38,25 +51,41 @@ def instruction_set() -> int:
     return _library().best_isa()
 
 
-def row_stats(rows: Rows, out: Tensor) -> None:
-    if rows.logits.dtype == torch.float64:
-        return torch_backend.row_stats(rows, out)
-    _run(rows, stats=out)
+def header(target: Tensor, start: int, size: int, options: Options, out: Tensor) -> None:
+    _library().header(_HEADER.pack(*_options(options), target.data_ptr(), target.numel(), start, size, out.data_ptr()))
 
 
-def row_grad(rows: Rows, peak: Tensor, coefficients: Tensor, out: Tensor, chain: bool) -> None:
+def statistics(rows: Rows, target: Tensor, width: int | None, options: Options, out: Tensor) -> None:
     if rows.logits.dtype == torch.float64:
-        return torch_backend.row_grad(rows, peak, coefficients, out, chain)
-    if out.data_ptr() != rows.logits.data_ptr():
-        prefer_huge_pages(out)
-    _run(rows, peak=peak, coefficients=coefficients, out=out, chain=chain)
+        return torch_backend.statistics(rows, target, width, options, out)
+    own = target.data_ptr(), -1 if width is None else width, out.data_ptr()
+    _library().statistics(_STATISTICS.pack(*_options(options), *_rows(rows), *own))
+
+
+def finish(messages: Tensor, ranks: int, target: Tensor, options: Options, out: Tensor) -> bool:
+    own = messages.data_ptr(), ranks, target.data_ptr(), target.numel(), out.data_ptr()
+    return bool(_library().finish(_FINISH.pack(*_options(options), *own)))
+
+
+def total(parts: Tensor, length: int | None, options: Options, loss: Tensor, factor: Tensor) -> None:
+    stride = parts.shape[-1]
+    own = parts.data_ptr(), parts.numel() // stride, stride, -1 if length is None else length
+    outputs = options.reduction == "mean", _DTYPES[loss.dtype], loss.data_ptr(), factor.data_ptr()
+    _library().total(_TOTAL.pack(*_options(options), *own, *outputs))
+
+
+def gradient(rows: Rows, results: Tensor, upstream: Upstream | None, options: Options, out: Tensor) -> None:
+    if rows.logits.dtype == torch.float64:
+        return torch_backend.gradient(rows, results, upstream, options, out)
+    to_loss, to_entropy, factor = upstream or (None, None, None)
+    own = results.data_ptr(), *_per_token(to_loss), *_per_token(to_entropy), _address(factor), *_strided(out)
+    _library().gradient(_GRADIENT.pack(*_options(options), *_rows(rows), *own))
 
 
 def prefer_huge_pages(fresh: Tensor) -> None:
-    """A hint for a CPU tensor that has not been written to yet."""
-    if fresh.device.type == "cpu" and fresh.nbytes >= _HUGE_OUTPUT and library() is not None:
-        storage = fresh.untyped_storage()
-        _library().prefer_huge_pages(storage.data_ptr(), storage.nbytes())
+    """A hint for a contiguous tensor that has not been written to yet."""
+    if fresh.nbytes >= _HUGE_OUTPUT and fresh.device.type == "cpu" and library() is not None:
+        _library().prefer_huge_pages(ctypes.c_void_p(fresh.data_ptr()), ctypes.c_int64(fresh.nbytes))
 
 
 def _library() -> ctypes.CDLL:
@@ -65,28 +94,26 @@ def _library() -> ctypes.CDLL:
     return loaded
 
 
+def _address(tensor: Tensor | None) -> int:
+    return 0 if tensor is None else tensor.data_ptr()
+
+
+def _options(options: Options) -> tuple[object, ...]:
+    weights = options.class_weight
+    count = 0 if weights is None else weights.numel()
+    return count, _address(weights), _address(options.token_temperature), *options[2 : 2 + len(_NUMBERS)]
+
+
+def _rows(rows: Rows) -> tuple[int, ...]:
+    logits, soft_labels, class_weight = rows
+    *outer, inner, width = logits.shape
+    sizes = outer[0] * inner if outer else inner, inner, width, torch.get_num_threads(), instruction_set()
+    return *_strided(logits), *_strided(soft_labels), _address(class_weight), *sizes
+
+
 def _strided(tensor: Tensor | None) -> tuple[int, ...]:
-    return _ABSENT if tensor is None else (tensor.data_ptr(), _DTYPES[tensor.dtype], *tensor.stride())
+    return _ABSENT if tensor is None else (tensor.data_ptr(), _DTYPES[tensor.dtype], *row_strides(tensor))
 
 
-def _run(
-    rows: Rows,
-    stats: Tensor | None = None,
-    peak: Tensor | None = None,
-    coefficients: Tensor | None = None,
-    out: Tensor | None = None,
-    chain: bool = False,
-) -> None:
-    outer, inner, width = rows.logits.shape
-    weights = rows.weights
-    if weights is not None and weights.dtype not in _DTYPES:
-        distinct = weights[:1, :1] if weights.stride()[:2] == (0, 0) else weights  # class weights are one row
-        weights = distinct.float().expand(weights.shape)
-    pointers = (rows.column, rows.inverse_temperature, peak, coefficients, stats)
-    job = _JOB.pack(
-        *(*_strided(rows.logits), *_strided(weights), *_strided(out)),
-        *(0 if tensor is None else tensor.data_ptr() for tensor in pointers),
-        rows.softcap or 0,
-        *(outer * inner, inner, width, rows.spread, rows.moment, chain, torch.get_num_threads(), instruction_set()),
-    )
-    _library().run(job)
+def _per_token(tensor: Tensor | None) -> tuple[int, int]:
+    return (0, 0) if tensor is None else (tensor.data_ptr(), tensor.stride(0) if tensor.ndim else 0)

@@ -1,4 +1,4 @@
-"""The kernels as torch ops, a block of rows at a time so that temporaries stay small."""
+"""The kernels as torch ops: the reference for the others. Rows go a block at a time, so temporaries stay small."""
 
 import math
 from collections.abc import Iterator
@@ -7,94 +7,226 @@ import torch
 from torch import Tensor
 
 from impls.kernels import interface as at
-from impls.kernels.interface import Rows
+from impls.kernels.interface import Rows, Upstream
+from impls.options import Options
 
 # Elements per block: one that fits the L2 cache, or one that hides a GPU's launch latency.
 CPU_BLOCK = 1 << 17
 GPU_BLOCK = 1 << 24
 
-Block = tuple[slice, slice]
+Block = tuple[slice, ...]
 
 
-def row_stats(rows: Rows, out: Tensor) -> None:
+def header(target: Tensor, start: int, size: int, options: Options, out: Tensor) -> None:
+    # Filled in place: a copy from a Python list would make the host wait for a GPU.
+    for index, value in enumerate([start, size, 0, 0, 1]):
+        out[index].fill_(value)
+    if not target.numel():
+        return
+    kept = _kept(target, options)
+    out[at.LOWEST_ID], out[at.HIGHEST_ID] = torch.where(kept, target.flatten(), 0).aminmax()
+    if options.token_temperature is not None:
+        used = torch.where(kept | options.with_softmax, options.token_temperature, 1)
+        out[at.LOWEST_TEMPERATURE] = used.masked_fill(used.isnan(), -math.inf).min()
+
+
+def statistics(rows: Rows, target: Tensor, width: int | None, options: Options, out: Tensor) -> None:
+    if width is not None:
+        header(target, options.vocab_start, width, options, out)
+        out = out[at.HEADER :]
+    tokens, work = rows.logits.shape[:-1], at.working_dtype(rows.logits.dtype)
+    out = out.view(*tokens, at.statistics_count(options)).zero_()
+    out[..., at.PEAK].fill_(-math.inf)
+    scales, columns = (
+        _scales(target, options).to(work).view(*tokens, 1),
+        (target - options.vocab_start).view(*tokens, 1),
+    )
     for block in _blocks(rows.logits):
-        stats = out[:, block[0], block[1]]
-        y = rows.logits[block].to(at.working_dtype(rows.logits.dtype))
-        if rows.softcap is not None:
-            y = _tanh(rows, block, y).mul_(rows.softcap)
-        peak = y.amax(-1)
-        column, owned = _target(rows, block)
-        stats[at.PEAK] = peak
-        stats[at.TARGET] = torch.where(owned, y.gather(-1, column), 0).squeeze(-1)
-        d = _distances(rows, block, y, peak.masked_fill(peak == -math.inf, 0))
-        if rows.spread and rows.weights is None:
-            stats[at.SPREAD] = -d.sum(-1)
-            stats[at.MASS] = d.shape[-1]
-        elif rows.weights is not None:
-            w = rows.weights[block].to(d.dtype)
-            stats[at.SPREAD] = -(w * d).masked_fill_(w == 0, 0).sum(-1)
-            stats[at.MASS] = w.sum(-1)
-        if rows.moment:
-            exp = d.exp()
-            stats[at.MOMENT] = -_finite_(d).mul_(exp).sum(-1)
-        else:
-            exp = d.exp_()
-        stats[at.SUM] = exp.sum(-1)
+        stats, y, scale = out[block], rows.logits[block].to(work), scales[block]
+        if options.softcap:
+            y = (y * scale).div_(options.softcap).tanh_().mul_(options.softcap)
+        peak = y.amax(-1, keepdim=True)
+        column, is_here = _safe(columns[block], y)
+        stats[..., at.PEAK] = peak.squeeze(-1)
+        stats[..., at.TARGET] = torch.where(is_here, y.gather(-1, column), 0).squeeze(-1)
+        d = _distances(y, peak.masked_fill(peak == -math.inf, 0), scale, options)  # -inf minus -inf would be NaN
+        if at.spreads(options):
+            w = _weights(rows, block, work, options)
+            stats[..., at.SPREAD] = -(d if w is None else (w * d).masked_fill_(w == 0, 0)).sum(-1)
+            stats[..., at.MASS] = d.shape[-1] if w is None else w.sum(-1)
+        exp = d.exp() if options.with_entropy else d.exp_()
+        stats[..., at.SUM] = exp.sum(-1)
+        if options.with_entropy:
+            stats[..., at.MOMENT] = -_finite_(d).mul_(exp).sum(-1)
 
 
-def row_grad(rows: Rows, peak: Tensor, coefficients: Tensor, out: Tensor, chain: bool) -> None:
-    idle = (coefficients == 0).all(0).unsqueeze(-1)
+def finish(messages: Tensor, ranks: int, target: Tensor, options: Options, out: Tensor) -> bool:
+    messages, ids = messages.view(ranks, -1), target.flatten()
+    sound, classes = _judge(messages[:, : at.HEADER], None, options)
+    shards = messages[:, at.HEADER :].view(ranks, len(ids), at.statistics_count(options)).unbind(-1)
+    kept, scale = _kept(target, options), _scales(target, options)
+    unit = 1 if options.softcap else scale  # of the peaks
+
+    # The peak and the log of the sum stay apart: adding them would round.
+    peak = shards[at.PEAK].amax(0)
+    drop = ((peak - shards[at.PEAK]) * unit).masked_fill(shards[at.PEAK] == -math.inf, 0)
+    shrink = torch.exp(-drop)
+    total = (shrink * shards[at.SUM]).sum(0)
+    log_sum, zero = total.log(), torch.zeros_like(total)
+
+    weight = zero + 1
+    if options.class_weight is not None and not options.soft:
+        # Clamped, so that a bad id is the headers' to report and not a device assert.
+        weight = options.class_weight.take(ids.clamp(0, len(options.class_weight) - 1))
+    loss = on_target = on_weight = depth = zero
+    if not options.soft:
+        on_target = weight * (1 - options.label_smoothing)
+        loss = on_target * ((peak - shards[at.TARGET].sum(0)) * unit + log_sum)
+    on_softmax = on_target
+    if at.spreads(options):
+        on_weight = zero + (1 if options.soft else options.label_smoothing / classes)
+        mass = shards[at.MASS].sum(0)
+        loss = loss + on_weight * ((shards[at.SPREAD] + shards[at.MASS] * drop).sum(0) + mass * log_sum)
+        on_softmax = on_softmax + on_weight * mass
+    if options.z_loss:
+        lse = peak * unit + log_sum
+        loss, on_softmax = loss + options.z_loss * lse * lse, on_softmax + 2 * options.z_loss * lse
+    if options.with_entropy:
+        depth = (shrink * shards[at.MOMENT] + shrink * drop * shards[at.SUM]).sum(0) / total
+
+    results = {
+        at.LOSS: loss.where(kept, 0).where(sound, math.nan),
+        at.WEIGHT: weight.where(kept, 0),
+        at.ENTROPY: (log_sum + depth).where(kept, 0).where(sound, math.nan),
+        at.KEPT: kept.double(),
+        at.COLUMN: ids.double() - options.vocab_start,
+        at.SCALE: scale,
+        at.ROW_PEAK: peak,
+        at.INVERSE_SUM: total.reciprocal().where(sound, math.nan),
+        at.DEPTH: depth,
+        at.ON_SOFTMAX: on_softmax,
+        at.ON_TARGET: on_target,
+        at.ON_WEIGHT: on_weight,
+    }
+    torch.stack([results[field] for field in range(at.RESULTS)], -1, out=out.view(-1, at.RESULTS))
+    return False
+
+
+def total(parts: Tensor, length: int | None, options: Options, loss: Tensor, factor: Tensor) -> None:
+    parts = parts.view(-1, parts.shape[-1])
+    summed, weight = parts[:, at.LOSS].sum(), parts[:, at.WEIGHT].sum()
+    factor.fill_(1)
+    if options.reduction == "mean":
+        summed = (summed / weight).where(weight != 0, math.nan)
+        factor.copy_(weight.reciprocal().where(weight != 0, 0))
+    loss.copy_(summed)
+    if length is not None:
+        sound, _ = _judge(parts[:, -at.HEADER :], length, options)
+        loss.masked_fill_(~sound, math.nan)
+        factor.masked_fill_(~sound, math.nan)
+
+
+def gradient(rows: Rows, results: Tensor, upstream: Upstream | None, options: Options, out: Tensor) -> None:
+    work, results = at.working_dtype(rows.logits.dtype), results.view(-1, at.RESULTS)
+    per_row = (*rows.logits.shape[:-1], 1)
+    coefficients = _coefficients(results, upstream).to(work).view(4, *per_row)
+    peaks, scales = (results[:, field].to(work).view(per_row) for field in (at.ROW_PEAK, at.SCALE))
+    columns = results[:, at.COLUMN].long().view(per_row)
+    idle = (coefficients == 0).all(0)  # such a row gets zeros, whatever its logits
     any_idle = not idle.is_cpu or bool(idle.any())  # asking a GPU would be a host sync
     for block in _blocks(rows.logits):
-        on = coefficients[:, block[0], block[1], None]
-        y = rows.logits[block].to(peak.dtype)
-        if rows.softcap is not None:
-            tanh = _tanh(rows, block, y)
-            y = tanh * rows.softcap
-        d = _distances(rows, block, y, peak[block])
-        if rows.moment:
-            grad = d.exp().mul_(_finite_(d).mul_(on[at.ON_MOMENT]).add_(on[at.ON_EXP]))
-        else:
-            grad = d.exp_().mul_(on[at.ON_EXP])
-        column, owned = _target(rows, block)
-        grad.scatter_(-1, column, grad.gather(-1, column) - torch.where(owned, on[at.ON_TARGET], 0))
-        if rows.spread:
-            grad -= on[at.ON_WEIGHT] if rows.weights is None else on[at.ON_WEIGHT] * rows.weights[block]
-        if rows.softcap is not None and chain:
+        on_exp, on_moment, on_target, on_weight = coefficients[:, *block]
+        y = rows.logits[block].to(work)
+        if options.softcap:
+            tanh = (y * scales[block]).div_(options.softcap).tanh_()
+            y = tanh * options.softcap
+        d = _distances(y, peaks[block], scales[block], options)
+        grad = d.exp().mul_(_finite_(d).mul_(on_moment).add_(on_exp)) if options.with_entropy else d.exp_().mul_(on_exp)
+        column, is_here = _safe(columns[block], y)
+        grad.scatter_(-1, column, grad.gather(-1, column) - torch.where(is_here, on_target, 0))
+        if at.spreads(options) and upstream is not None:
+            w = _weights(rows, block, work, options)
+            grad -= on_weight if w is None else on_weight * w
+        if options.softcap and upstream is not None:
             grad *= (1 - tanh) * (1 + tanh)
-        if any_idle:
-            grad.masked_fill_(idle[block], 0)
-        out[block] = grad
+        out[block] = grad.masked_fill_(idle[block], 0) if any_idle else grad
+
+
+def _coefficients(results: Tensor, upstream: Upstream | None) -> Tensor:
+    """``[4, tokens]``, for ``exp(d) * (on_exp + on_moment * d) - on_target * [target] - on_weight * w``."""
+    field = results.unbind(1)
+    zero = torch.zeros_like(field[at.SCALE])
+    if upstream is None:
+        return torch.stack([field[at.INVERSE_SUM], zero, zero, zero])
+    scale, has_gradient = field[at.SCALE], field[at.KEPT] != 0
+    if upstream.factor is not None:
+        scale, has_gradient = scale * upstream.factor, has_gradient & (upstream.factor != 0)
+    to_loss, to_entropy = scale * upstream.loss, zero if upstream.entropy is None else scale * upstream.entropy
+    # The entropy's gradient is -p * (log p + entropy), in which the log of the sum cancels.
+    on_exp = (to_loss * field[at.ON_SOFTMAX] - to_entropy * field[at.DEPTH]) * field[at.INVERSE_SUM]
+    on_moment = -to_entropy * field[at.INVERSE_SUM]
+    coefficients = torch.stack([on_exp, on_moment, to_loss * field[at.ON_TARGET], to_loss * field[at.ON_WEIGHT]])
+    return coefficients.where(has_gradient, 0)
+
+
+def _judge(headers: Tensor, length: int | None, options: Options) -> tuple[Tensor, Tensor]:
+    """Whether ``headers.check`` would pass them, and the number of classes."""
+    start, size, lowest, highest, temperature = headers.unbind(1)
+    stop, covered = start + size, size.sum()
+    classes = torch.full_like(covered, options.vocab_size) if options.vocab_size else covered
+    sound = (lowest >= 0) & (highest < classes) & (temperature > 0)
+    sound &= (size == 0) | (start >= 0) & (stop <= covered)
+    if length != 0:
+        # Ranges that lie within their total size tile it exactly if each overlaps only itself.
+        shared = (torch.minimum(stop, stop[:, None]) - torch.maximum(start, start[:, None])).clamp(min=0)
+        sound &= shared.sum(0) == size
+    sound &= classes <= covered if length is None else covered == length
+    if length is None and options.class_weight is not None:
+        sound &= (classes == len(options.class_weight)) | (covered == len(options.class_weight))
+    return sound.all(), classes
+
+
+def _kept(target: Tensor, options: Options) -> Tensor:
+    ids = target.flatten()
+    return ids != options.ignore_index if options.ignores else torch.ones_like(ids, dtype=torch.bool)
+
+
+def _scales(target: Tensor, options: Options) -> Tensor:
+    if options.token_temperature is not None:
+        return options.token_temperature.reciprocal()
+    return target.new_full((target.numel(),), 1 / options.temperature, dtype=torch.float64)
 
 
 def _blocks(logits: Tensor) -> Iterator[Block]:
-    outer, inner, width = logits.shape
+    if not logits.numel():
+        return
+    inner, width = logits.shape[-2:]
     count = max(1, (CPU_BLOCK if logits.is_cpu else GPU_BLOCK) // width)
     outer_step = max(1, count // inner)
-    for a in range(0, outer, outer_step):
+    outers = [(slice(a, a + outer_step),) for a in range(0, len(logits), outer_step)] if logits.ndim == 3 else [()]
+    for outer in outers:
         for b in range(0, inner, count):
-            yield slice(a, a + outer_step), slice(b, b + count)
+            yield *outer, slice(b, b + count)
 
 
-def _tanh(rows: Rows, block: Block, x: Tensor) -> Tensor:
-    assert rows.softcap is not None
-    x = x / rows.softcap
-    if rows.inverse_temperature is not None:
-        x *= rows.inverse_temperature[block].unsqueeze(-1)
-    return x.tanh_()
+def _distances(y: Tensor, peak: Tensor, scale: Tensor, options: Options) -> Tensor:
+    has_temperature = options.token_temperature is not None or options.temperature != 1
+    return (y - peak).mul_(scale) if has_temperature and not options.softcap else y - peak
 
 
-def _distances(rows: Rows, block: Block, y: Tensor, peak: Tensor) -> Tensor:
-    d = y - peak.unsqueeze(-1)
-    if rows.inverse_temperature is not None and rows.softcap is None:
-        d *= rows.inverse_temperature[block].unsqueeze(-1)
-    return d
+def _weights(rows: Rows, block: Block, work: torch.dtype, options: Options) -> Tensor | None:
+    """``w``, or None where it is 1."""
+    class_weight = None if rows.class_weight is None else rows.class_weight.to(work)
+    if rows.soft_labels is None:
+        return class_weight
+    smoothing = options.label_smoothing
+    labels = rows.soft_labels[block].to(work) * (1 - smoothing) + smoothing / options.vocab_size
+    return labels if class_weight is None else labels.mul_(class_weight)
 
 
-def _target(rows: Rows, block: Block) -> tuple[Tensor, Tensor]:
+def _safe(column: Tensor, y: Tensor) -> tuple[Tensor, Tensor]:
     """A column that is safe to index for each row, and whether it really is the target."""
-    column = rows.column[block].unsqueeze(-1)
-    safe = column.clamp(0, rows.logits.shape[-1] - 1)
+    safe = column.clamp(0, y.shape[-1] - 1)
     return safe, safe == column
 
 

@@ -2,6 +2,7 @@
 
 import contextlib
 import functools
+import json
 import os
 from pathlib import Path
 from unittest import mock
@@ -21,7 +22,8 @@ def _addmm(accumulator, a, b, out_dtype, *, beta=1, alpha=1, out):
     assert a.dtype in (torch.bfloat16, torch.float16)
     assert out.dtype == out_dtype == torch.float32
     assert out.shape == accumulator.shape == (len(a), b.shape[1])
-    return torch.addmm(accumulator, a.float(), b.float(), beta=beta, alpha=alpha, out=out)
+    with uncounted():
+        return torch.addmm(accumulator, a.float(), b.float(), beta=beta, alpha=alpha, out=out)
 
 
 @contextlib.contextmanager
@@ -61,6 +63,11 @@ def compiling_for(capability):
         yield
 
 
+def uncounted():
+    """Marks for a profiler the work that a GPU would not do."""
+    return torch.profiler.record_function("uncounted")
+
+
 class _Both:
     """Triton's back end for its launches, and then torch ops for the results."""
 
@@ -69,7 +76,8 @@ class _Both:
 
         def call(*arguments):
             getattr(triton_backend, name)(*arguments)
-            getattr(torch_backend, name)(*arguments)
+            with uncounted():
+                return getattr(torch_backend, name)(*arguments)
 
         return call
 
@@ -91,6 +99,10 @@ def recording_launches(capability=90):
         mock.patch.object(backends, "load", return_value=_Both()),
     ):
         yield launches
+
+
+def kernel_name(specialisation):
+    return json.loads(specialisation)["name"].rpartition(".")[2]
 
 
 @contextlib.contextmanager

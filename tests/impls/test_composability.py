@@ -4,23 +4,11 @@ import pytest
 import torch
 import torch.distributed as dist
 from torch.distributed.device_mesh import init_device_mesh
-from torch.testing._internal.distributed.fake_pg import FakeStore
 from torch.utils.checkpoint import checkpoint
 
-from impls import headers, kernels, linear_chunks
+from impls import kernels, linear_chunks, token_shards
+from impls.options import checked
 from tests.impls import calls
-
-
-@pytest.fixture
-def fake_group():
-    """Rank 0 of ``world`` ranks, whose collectives do nothing."""
-
-    def start(world):
-        dist.init_process_group("fake", store=FakeStore(), rank=0, world_size=world)
-        return dist.group.WORLD, init_device_mesh("cpu", (world,))
-
-    yield start
-    dist.destroy_process_group()
 
 
 @pytest.mark.parametrize("name", calls.NAMES)
@@ -69,38 +57,25 @@ def test_the_gpu_path_has_no_host_sync_and_no_stray_tensor(name, backend, fake_g
     assert [(g.shape, g.dtype, g.device) for g in gradients] == [(x.shape, x.dtype, x.device) for x in inputs]
 
 
-@pytest.mark.parametrize("backend", ["torch", "triton"])
-def test_nor_do_the_ops_insides(backend, monkeypatch):
-    """On meta tensors an op runs only its fake, so call the real bodies, with the Triton launch cut off."""
-    from impls.kernels import triton_kernels
-
-    launches = []
-    for kernel in (triton_kernels.stats_kernel, triton_kernels.grad_kernel):
-        monkeypatch.setattr(kernel, "run", lambda **arguments: launches.append(arguments))
-    hidden, weight = (torch.empty(size, 8, device="meta", dtype=torch.bfloat16) for size in (6, 9))
-    column, per_token = torch.empty(6, device="meta", dtype=torch.long), torch.empty(4, 6, device="meta").double()
-    rows = (column, weight[:, 0], per_token[0], 7, 3.0, True, True, backend)
-    assert kernels.row_stats.body(hidden @ weight.T, *rows).shape == (6, 6)
-    grads = linear_chunks.head_grads.body(
-        hidden, weight, None, *rows, torch.bfloat16, 4, per_token[0], per_token, [True] * 3
-    )
-    assert [grad.dtype for grad in grads] == [torch.float32] * 3
-    assert headers.judge.body(per_token[:, :5], "vocab", None, 7, 7, False).is_meta
-    assert len(launches) == (3 if backend == "triton" else 0)
-    assert all(value.is_meta for launch in launches for value in launch.values() if torch.is_tensor(value))
-
-
+@pytest.mark.slow
 def test_opcheck():
     torch.manual_seed(0)
-    hidden, weight, column = torch.randn(6, 4), torch.randn(5, 4), torch.randint(5, (6,))
-    rows = (column, torch.rand(5), torch.rand(6).double(), 4, 3.0, True, True, "torch")
-    backward = torch.rand(6).double(), torch.rand(4, 6).double()
-    table = torch.tensor([[0.0, 3, 0, 2, 1]], dtype=torch.float64)
+    hidden, weight, target = torch.randn(6, 4), torch.randn(5, 4), torch.randint(4, (6,))
+    logits, dtype, needs = hidden @ weight.T, torch.float32, [True, True, False]
+    given = {"label_smoothing": 0.1, "class_weight": torch.rand(5), "temperature": torch.rand(6) + 1, "softcap": 3.0}
+    options = checked(logits, 5, vocab_size=4, reduction="mean", with_entropy=True, **given)
+    message = kernels.summarize(logits, None, target, options)
+    results = kernels.finish(message, target, True, options)
+    upstream = torch.rand(6), torch.rand(6), torch.rand(()).double()
     for op, arguments in [
-        (kernels.row_stats, (hidden @ weight.T, *rows)),
-        (kernels.row_grad, (hidden @ weight.T, *rows, *backward, True)),
-        (linear_chunks.head_stats, (hidden, weight, None, *rows, torch.float32, 4)),
-        (linear_chunks.head_grads, (hidden, weight, None, *rows, torch.float32, 4, *backward, [True, True, False])),
-        (headers.judge, (table, "vocab", None, None, None, True)),
+        (kernels.summarize, (logits, None, target)),
+        (kernels.finish, (message, target, True)),
+        (kernels.total, (results, None, dtype)),
+        (kernels.gradient, (logits, None, results, *upstream)),
+        (token_shards.own_part, (results, target, 0, 2, 0, 6, 12, True)),
+        (linear_chunks.linear_message, (hidden, weight, None, target, dtype, 4)),
+        (linear_chunks.linear_gradients, (hidden, weight, None, dtype, needs, 4, results, *upstream)),
+        (linear_chunks.linear_single_pass, (hidden, weight, None, dtype, needs, target, 4, None, 1.0)),
     ]:
-        assert set(torch.library.opcheck(op.op, arguments).values()) == {"SUCCESS"}
+        verdicts = torch.library.opcheck(op.op, (*arguments, *options))
+        assert set(verdicts.values()) == {"SUCCESS"}

@@ -1,9 +1,14 @@
+import contextlib
+
 import pytest
 import torch
+import torch.distributed as dist
 import torch.nn.functional as F
+from torch.fx.experimental.proxy_tensor import make_fx
 from torch.profiler import profile
 
 import impls
+from tests.impls.rehearsal import as_if_on_a_gpu
 
 
 def head(dtype=torch.float32):
@@ -21,7 +26,81 @@ def test_no_product_is_made_that_is_not_needed(reduction, trained, products):
         arguments[index].requires_grad_()
     with profile() as recorded:
         impls.linear_cross_entropy(*arguments, reduction=reduction).sum().backward()
-    assert sum(event.name in ("aten::mm", "aten::addmm_") for event in recorded.events()) == products
+    assert sum(event.name in ("aten::mm", "aten::addmm") for event in recorded.events()) == products
+
+
+@pytest.mark.parametrize(
+    ("options", "products", "collectives"),
+    [
+        ({"reduction": "mean"}, 3 * 3, 3 + 1),
+        ({"reduction": "sum"}, 3 * 3, 3 + 1),
+        ({"reduction": "mean", "recompute": True}, 4 * 3, 1 + 1),
+        ({"reduction": "none"}, 4 * 3, 1 + 1),
+    ],
+    ids=str,
+)
+def test_three_chunks_on_two_ranks_trade_products_for_collectives(on_ranks, options, products, collectives):
+    def run(rank):
+        hidden, weight, target = head()
+        group, part = dist.group.WORLD, slice(4 * rank, 4 * rank + 4)
+        inputs = hidden.requires_grad_(), weight.requires_grad_()
+        before = group._get_sequence_number_for_group()
+        with profile() as recorded:
+            own = {"group": group, "vocab_start": part.start, "chunk_size": 4}
+            loss = impls.linear_cross_entropy(hidden, weight[part], target, **own, **options)
+            to_hidden, to_weight = torch.autograd.grad(loss.sum(), inputs)
+        right = F.cross_entropy((hidden @ weight.T).mT, target, reduction=options["reduction"])
+        right_to_hidden, right_to_weight = torch.autograd.grad(right.sum(), inputs)
+        torch.testing.assert_close((loss, to_hidden, to_weight[part]), (right, right_to_hidden, right_to_weight[part]))
+        made = sum(event.name in ("aten::mm", "aten::addmm") for event in recorded.events())
+        return made, group._get_sequence_number_for_group() - before
+
+    assert on_ranks(2, run) == [(products, collectives)] * 2
+
+
+def test_a_weight_that_is_frozen_on_one_rank_leaves_the_ranks_in_step(on_ranks):
+    def run(rank):
+        hidden, weight, target = head()
+        weight.requires_grad_(rank == 0)
+        return impls.linear_cross_entropy(hidden, weight, target, group=dist.group.WORLD, chunk_size=4, reduction="sum")
+
+    first, second = on_ranks(2, run)
+    assert first == second
+
+
+def test_validate_names_chunks_that_would_not_match(on_ranks):
+    def run(rank):
+        options = {"group": dist.group.WORLD, "chunk_size": 4 + rank, "reduction": "mean", "validate": True}
+        with pytest.raises(ValueError, match="chunk_size must match across ranks"):
+            impls.linear_cross_entropy(*head(), **options)
+        return impls.linear_cross_entropy(*head(), **options, recompute=True)
+
+    first, second = on_ranks(2, run)
+    assert first == second
+
+
+@pytest.mark.parametrize(
+    ("on_gpu", "skip_ignored", "rows"), [(False, None, 3), (False, False, 10), (True, None, 10), (True, True, 3)]
+)
+def test_ignored_tokens_are_multiplied_only_where_a_host_sync_is_not_allowed(on_gpu, skip_ignored, rows):
+    hidden, weight, target = head()
+    target.view(-1)[2:9], temperature = -100, torch.rand(2, 5) + 0.5
+    with as_if_on_a_gpu() if on_gpu else contextlib.nullcontext(), profile(record_shapes=True) as recorded:
+        loss = impls.linear_cross_entropy(hidden, weight, target, temperature=temperature, skip_ignored=skip_ignored)
+    assert [event.input_shapes[0] for event in recorded.events() if event.name == "aten::mm"] == [[rows, 4]]
+    logits = hidden @ weight.T / temperature[..., None]
+    torch.testing.assert_close(loss, F.cross_entropy(logits.mT, target, reduction="none"))
+
+
+def test_a_recorded_graph_does_not_keep_which_tokens_were_ignored():
+    hidden, weight, target = head()
+    graph = make_fx(lambda *inputs: impls.linear_cross_entropy(*inputs, skip_ignored=True))(
+        hidden, weight, target.fill_(-100)
+    )
+    target.fill_(3)
+    torch.testing.assert_close(
+        graph(hidden, weight, target), F.cross_entropy((hidden @ weight.T).mT, target, reduction="none")
+    )
 
 
 @pytest.mark.parametrize("reduction", ["none", "mean"])

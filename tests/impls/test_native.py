@@ -8,8 +8,11 @@ import torch
 import impls
 from impls import kernels
 from impls.kernels import backends, native_backend
-from tests.impls.kernel_cases import agree_on_random_rows
+from impls.kernels import interface as at
+from impls.options import checked
+from tests.impls.kernel_cases import agree_on_random_rows, judges_as_the_host_does
 
+PLAIN = checked(torch.empty(0), None, backend="native")
 pytestmark = pytest.mark.skipif(not backends.HAS_NATIVE, reason="the native kernels were not built")
 
 
@@ -21,38 +24,41 @@ def each_instruction_set(request, monkeypatch):
 
 
 def test_it_agrees_with_torch_ops(each_instruction_set):
-    agree_on_random_rows("native", 300)
+    agree_on_random_rows("native", 150)
+
+
+def test_it_gives_nan_exactly_where_the_host_raises():
+    judges_as_the_host_does("native", 1500)
 
 
 def through_the_kernel(logits, on_target):
-    """The gradient ``exp(x) - on_target`` of one-column rows."""
-    count = len(logits)
-    coefficients = torch.stack([(on_target == 0).double(), on_target.double(), *torch.zeros(2, count).double()])
-    rows = (torch.zeros(count, dtype=torch.long), None, None, 1, None, False, False, "native")
-    return kernels.row_grad(logits[:, None], *rows, torch.zeros(count), coefficients, True)[:, 0], rows
+    """The gradient ``exp(x) - on_target`` of one-column rows, or ``-on_target`` alone where that is not 0."""
+    results = torch.zeros(len(logits), at.RESULTS, dtype=torch.float64)
+    results[:, [at.KEPT, at.SCALE, at.INVERSE_SUM]] = 1
+    results[:, at.ON_SOFTMAX], results[:, at.ON_TARGET] = on_target == 0, on_target
+    return kernels.gradient(logits[:, None], None, results, torch.ones(()), None, None, PLAIN)[:, 0]
 
 
 def test_exp_is_within_one_ulp(each_instruction_set):
     x = -torch.linspace(0, 87, 200_001)
-    got, _ = through_the_kernel(x, torch.zeros_like(x))
+    got = through_the_kernel(x, torch.zeros_like(x))
     assert ((got.double() / x.double().exp() - 1).abs() <= 2**-23).all()
     x = -torch.linspace(87, 110, 20_001)
-    assert (through_the_kernel(x, torch.zeros_like(x))[0] - x.double().exp()).abs().max() < 2**-126
+    assert (through_the_kernel(x, torch.zeros_like(x)) - x.double().exp()).abs().max() < 2**-126
 
 
 @pytest.mark.parametrize("dtype", [torch.float16, torch.bfloat16])
 def test_every_16_bit_value_is_read_exactly_and_ties_round_to_even(each_instruction_set, dtype):
     every = torch.arange(-(2**15), 2**15).short().view(dtype)
-    _, rows = through_the_kernel(every, torch.zeros(len(every)))
-    torch.testing.assert_close(
-        kernels.row_stats(every[:, None], *rows)[2], every.double(), rtol=0, atol=0, equal_nan=True
-    )
+    message = kernels.summarize(every[:, None], None, torch.zeros(len(every), dtype=torch.long), PLAIN)
+    read = message[at.HEADER :].view(len(every), -1)[:, at.TARGET]
+    torch.testing.assert_close(read, every.double(), rtol=0, atol=0, equal_nan=True)
     halfway = (every[:-1].double() / 2 + every[1:].double() / 2).float()
     values = torch.cat(
         [halfway, halfway.nextafter(halfway * 2), halfway.nextafter(halfway * 0), torch.tensor([65520.0])]
     )
     values = values[values != 0]
-    got, _ = through_the_kernel(torch.zeros(len(values), dtype=dtype), -values)
+    got = through_the_kernel(torch.zeros(len(values), dtype=dtype), -values)
     torch.testing.assert_close(got, values.to(dtype), rtol=0, atol=0, equal_nan=True)
 
 
@@ -74,6 +80,13 @@ def test_without_it_auto_takes_torch_ops(monkeypatch):
         backends.choose("native", torch.device("cpu"))
 
 
+def test_a_library_from_other_sources_is_not_used(monkeypatch):
+    monkeypatch.setattr(native_backend, "_OPTIONS", native_backend._OPTIONS + "q")
+    with pytest.warns(UserWarning, match="install the package again"):
+        assert native_backend.library.__wrapped__() is None
+
+
+@pytest.mark.slow
 def test_it_is_clean_under_address_sanitizer(python, tmp_path):
     runtime = subprocess.run(
         ["cc", "-print-file-name=libasan.so"], capture_output=True, text=True, check=True

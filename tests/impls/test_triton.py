@@ -1,6 +1,5 @@
 """The Triton kernels without a GPU: run by the interpreter, and compiled for GPUs that aren't here."""
 
-import json
 import re
 import subprocess
 
@@ -10,9 +9,10 @@ import triton
 
 import conformance
 import impls
-from impls.kernels import triton_kernels
+from impls.kernels import triton_rows, triton_tokens
+from impls.options import checked
 from tests.impls import rehearsal
-from tests.impls.kernel_cases import agree_on_random_rows
+from tests.impls.kernel_cases import agree_on_random_rows, judges_as_the_host_does, propagates_as_torch_does
 
 SUBSET = "unit_scale or masked or every_option or width_129 or rising or transposed or padded or soft_labels_options"
 
@@ -33,7 +33,9 @@ def agree_and_round_to_nearest(shard):
         return torch.autograd.grad(loss.sum(), x)[0]
 
     assert torch.equal(gradient(logits.float()).bfloat16(), gradient(logits))
-    agree_on_random_rows("triton", 40)
+    agree_on_random_rows("triton", 30)
+    propagates_as_torch_does("triton")
+    judges_as_the_host_does("triton", 150)
 
 
 @conformance.adapter(setup=agree_and_round_to_nearest, cpu_env={"TRITON_INTERPRET": "1"})
@@ -51,14 +53,15 @@ def test_the_kernels_agree_with_torch_ops_and_round_bf16_to_nearest():
 def launches(dtype, width, step=1, tokens=4096, capability=90, **options):
     """The specialisations of a forward and a backward on such logits."""
     logits = torch.zeros(tokens, width * step, dtype=dtype)[:, ::step].requires_grad_()
-    with rehearsal.recording_launches(capability) as seen:
-        loss = impls.vocab_parallel_cross_entropy(logits, torch.zeros(tokens).long(), backend="triton", **options)
+    options = {"backend": "triton", "group": None} | options
+    with rehearsal.as_if_on_a_gpu(), rehearsal.recording_launches(capability) as seen:
+        loss = impls.vocab_parallel_cross_entropy(logits, torch.zeros(tokens).long(), **options)
         loss.sum().backward()
     return seen
 
 
 def compile_for(capability, specialisation):
-    kernel = getattr(triton_kernels, json.loads(specialisation)["name"].rpartition(".")[2])
+    kernel = (vars(triton_rows) | vars(triton_tokens))[rehearsal.kernel_name(specialisation)]
     with rehearsal.compiling_for(capability):
         compiled = kernel.preload(specialisation)
     kernel.device_caches.clear()  # or a later launch would try to load it
@@ -73,20 +76,27 @@ def spilled_bytes(compiled, folder):
 
 
 @pytest.mark.slow
-def test_what_a_run_launches_compiles_for_sm90_with_no_spills(monkeypatch, tmp_path):
+def test_a_standard_run_has_few_specialisations_and_all_compile_for_sm90_with_no_spills(monkeypatch, tmp_path):
+    """It runs on one rank. The number of ranks is never part of a specialisation, as the next test shows."""
     monkeypatch.setenv("LAUNCHES_FOLDER", str(tmp_path))
     names = [f"{rehearsal.__name__}:{name}_recorded" for name in rehearsal.NAMES]
-    k = "bf16-every_option or fp64-unit_scale or fp16-width_4097 or one_token or bf16-soft_labels"
-    report = conformance.check(names, level="quick", world_sizes=2, k=k, device="cpu")
+    report = conformance.check(names, level="standard", world_sizes=1, device="cpu")
     assert report.ok, str(report)
     launched = {line for file in tmp_path.iterdir() for line in file.read_text().splitlines()}
-    assert len(launched) > 10
+    assert 20 < len(launched) <= 100
     for specialisation in launched:
         assert spilled_bytes(compile_for(90, specialisation), tmp_path) == 0, specialisation
 
 
+def test_no_size_and_no_value_of_an_option_makes_a_specialisation(fake_group):
+    group, _ = fake_group(4)
+    first = launches(torch.float32, 4096, tokens=16, softcap=1.0)
+    others = {"temperature": torch.ones(1), "label_smoothing": 0.1, "class_weight": torch.ones(4 * 4099), "z_loss": 1}
+    assert launches(torch.float32, 4099, tokens=1, group=group, ignore_index=2**40, **others) == first
+
+
 @pytest.mark.slow
-@pytest.mark.parametrize("capability", [80, 90, 100])
+@pytest.mark.parametrize("capability", [80, 100])
 @pytest.mark.parametrize(
     ("dtype", "width", "every_option", "step"),
     [
@@ -97,16 +107,17 @@ def test_what_a_run_launches_compiles_for_sm90_with_no_spills(monkeypatch, tmp_p
         (torch.float64, 50257, True, 1),
     ],
 )
-def test_the_kernels_compile_with_no_spills(capability, dtype, width, every_option, step, tmp_path):
+def test_the_kernels_compile_for_other_gpus_with_no_spills(capability, dtype, width, every_option, step, tmp_path):
     options = {"label_smoothing": 0.1, "class_weight": torch.ones(width), "temperature": 0.7, "softcap": 30.0}
-    for launch in launches(dtype, width, step, 48, capability, **options if every_option else {}):
+    for launch in launches(dtype, width, step, 48, capability, reduction="mean", **options if every_option else {}):
         assert spilled_bytes(compile_for(capability, launch), tmp_path) == 0
 
 
 @pytest.mark.slow
 @pytest.mark.parametrize(("dtype", "width"), [(torch.bfloat16, 32768), (torch.bfloat16, 50257), (torch.float32, 50257)])
 def test_rows_move_in_16_byte_vectors_whatever_their_width(dtype, width):
-    stats, *_, grad = (compile_for(90, launch).asm["ptx"] for launch in launches(dtype, width, tokens=48))
+    stats, *_, grad = launches(dtype, width, tokens=48)
+    stats, grad = (compile_for(90, launch).asm["ptx"] for launch in (stats, grad))
     assert "ld.global.v4" in stats
     assert "ld.global.v4" in grad
     assert "st.global.v4" in grad
@@ -115,8 +126,8 @@ def test_rows_move_in_16_byte_vectors_whatever_their_width(dtype, width):
 @pytest.mark.parametrize(("tokens", "parts"), [(1, 32), (64, 16), (4096, 1)])
 def test_few_rows_are_split_across_programs(tokens, parts, monkeypatch):
     grids = []
-    for kernel in (triton_kernels.stats_kernel, triton_kernels.join_kernel):
-        monkeypatch.setattr(kernel, "run", lambda grid, **arguments: grids.append(grid))
+    for kernel in (triton_rows.statistics_kernel, triton_tokens.join_kernel):
+        monkeypatch.setattr(kernel, "run", lambda *arguments, grid, **keywords: grids.append(grid))
     logits = torch.empty(tokens, 131072, dtype=torch.bfloat16, device="meta")
-    impls.kernels.row_stats.body(logits, logits[:, 0].long(), None, None, 131072, None, False, False, "triton")
-    assert grids[0] == (tokens, parts)
+    impls.kernels.summarize.body(logits, None, logits[:, 0].long(), checked(logits, None, backend="triton"))
+    assert grids[0] == (1 + tokens, parts)

@@ -130,7 +130,9 @@ def private_names(path):
         elif isinstance(node, ast.Import | ast.ImportFrom):
             names = ".".join([getattr(node, "module", ""), *(alias.name for alias in node.names)]).split(".")
         # A named tuple's own API only looks private.
-        yield from (name for name in names if name[:1] == "_" != name[1:2] and name not in ("_replace", "_asdict"))
+        yield from (
+            name for name in names if name[:1] == "_" != name[1:2] and name not in ("_replace", "_asdict", "_fields")
+        )
 
 
 def test_one_module_holds_every_use_of_a_private_api():

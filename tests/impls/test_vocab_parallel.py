@@ -8,7 +8,6 @@ import torch.distributed as dist
 import torch.nn.functional as F
 
 import impls
-from impls import headers
 
 LOGITS, TARGET = torch.zeros(2, 3), torch.tensor([0, 1])
 
@@ -39,6 +38,8 @@ LOGITS, TARGET = torch.zeros(2, 3), torch.tensor([0, 1])
         ({"vocab_size": 4}, ValueError, "vocab_size is 4"),
         ({"vocab_size": 1}, ValueError, "class id 1"),
         ({"vocab_start": 1}, ValueError, "gap at 0:1"),
+        ({"temperature": torch.tensor([1.0, math.nan])}, ValueError, "temperature must be positive, got NaN"),
+        ({"ignore_index": 2**63}, ValueError, "ignore_index must fit in 64 bits"),
         ({"ignore_index": 1.0}, TypeError, "ignore_index"),
         ({"group": "tp"}, TypeError, "ProcessGroup"),
         ({"backend": "cuda"}, ValueError, "backend must be one of"),
@@ -74,36 +75,6 @@ def test_what_one_rank_has_wrong_raises_on_all_and_leaves_them_in_step(on_ranks,
         return impls.vocab_parallel_cross_entropy(**good, reduction="mean", validate=True).item()
 
     assert on_ranks(2, run) == pytest.approx([math.log(6)] * 2)
-
-
-def test_a_gpu_gives_nan_exactly_where_a_cpu_raises():
-    rng, verdicts = random.Random(0), set()
-    for _ in range(1500):
-        sizes = [rng.randrange(4) for _ in range(rng.randint(1, 3))]
-        rows = [
-            [
-                sum(sizes[:rank]) + rng.choice([0] * 8 + [-1, 1]),
-                size,
-                rng.choice([0] * 9 + [-1]),
-                rng.randrange(3),
-                rng.choice([1] * 9 + [0]),
-            ]
-            for rank, size in enumerate(sizes)
-        ]
-        rng.shuffle(rows)
-        near = [None, None, sum(sizes), sum(sizes) + 1, max(1, sum(sizes) - 1)]
-        if rng.random() < 0.5:
-            arguments = "vocab", None, rng.choice(near) or None, rng.choice(near)
-        else:
-            arguments = "seq", rng.choice(near[2:]), 2, None
-        table = torch.tensor(rows, dtype=torch.float64)
-        quiet = headers.judge(table, *arguments, False).item()
-        try:
-            assert quiet == headers.judge(table, *arguments, True).item()
-        except ValueError:
-            assert math.isnan(quiet), (rows, arguments)
-        verdicts.add(math.isnan(quiet))
-    assert verdicts == {True, False}
 
 
 @pytest.mark.parametrize("view", [lambda x: x, lambda x: x.transpose(0, 1), lambda x: x[..., 1:]])

@@ -1,0 +1,52 @@
+"""Saying in words what is wrong with the ranks' headers.
+
+A rank that raised alone would leave the others waiting in the collective. So each sends a header beside its
+numbers, and all judge all the headers afterwards. The kernels do that on the device, where a fault becomes NaN
+with no host sync. This is the same judgement on the host, where it becomes an error.
+"""
+
+import math
+
+from impls.kernels.interface import HIGHEST_ID, LOWEST_ID, LOWEST_TEMPERATURE, SIZE, START
+from impls.options import Options, check_classes
+
+
+def check(headers: list[list[float]], length: int | None, options: Options) -> None:
+    """Raise unless the headers are sound. Their ranges are of the classes, or else of ``length`` steps."""
+    ranges = [(int(header[START]), int(header[START] + header[SIZE])) for header in headers]
+    _check_cover(ranges, "vocab" if length is None else "seq", length)
+    columns = sum(stop - start for start, stop in ranges)
+    if length is None:
+        weights = options.class_weight
+        check_classes(columns, options.vocab_size or None, None if weights is None else len(weights))
+    classes = options.vocab_size or columns
+    for rank, header in enumerate(headers):
+        where = f" on rank {rank}" if len(headers) > 1 else ""
+        for class_id in (header[LOWEST_ID], header[HIGHEST_ID]):
+            if not 0 <= class_id < classes:
+                raise ValueError(
+                    f"target holds class id {int(class_id)}{where}, which is out of range for "
+                    f"{classes} classes and is not ignore_index"
+                )
+        if (lowest := header[LOWEST_TEMPERATURE]) <= 0:
+            raise ValueError(
+                f"temperature must be positive, got {'NaN or -inf' if lowest == -math.inf else lowest}{where}"
+            )
+
+
+def _check_cover(ranges: list[tuple[int, int]], axis: str, length: int | None) -> None:
+    fault, reached = None, 0
+    for start, stop in sorted(shard for shard in ranges if shard[1] > shard[0]):
+        if start < 0:
+            fault = f"start at {start}"
+        elif start != reached:
+            fault = f"leave a gap at {reached}:{start}" if start > reached else f"overlap at {start}"
+        if fault:
+            break
+        reached = stop
+    if fault is None and length is not None and reached != length:
+        fault = f"end at {reached}, " + ("leaving a gap before" if reached < length else "past")
+        fault += f" {axis}_len={length}"
+    if fault:
+        held = ", ".join(f"rank {rank} has {start}:{stop}" for rank, (start, stop) in enumerate(ranges))
+        raise ValueError(f"the shards {fault} ({held}); if they differ in size, pass each rank's own {axis}_start")

@@ -1,0 +1,80 @@
+/* What the CPU kernels take. interface.py says what it all means, and native_backend.py packs it. */
+
+enum { FP32, BF16, FP16, FP64 };
+enum { PORTABLE, AVX2, AVX512 };
+
+typedef struct {
+    int64_t class_count; /* the length of class_weight */
+    const double *class_weight, *token_temperature;
+    double label_smoothing, temperature, softcap, z_loss;
+    int64_t ignore_index, vocab_start, vocab_size, ignores, soft, with_entropy, with_softmax, raises;
+} Options;
+
+typedef struct {
+    double start, size, lowest_id, highest_id, lowest_temperature;
+} Header;
+
+typedef struct { /* it ends after `target` unless an option needs more */
+    double peak, sum, target, spread, mass, moment;
+} Statistics;
+
+typedef struct {
+    double loss, weight, entropy, kept, column, scale, peak, inverse_sum, depth, on_softmax, on_target, on_weight;
+} Results;
+
+typedef struct { /* [outer, inner, width], with strides in elements */
+    char *data;
+    int64_t dtype, outer, inner, step;
+} Strided;
+
+typedef struct {
+    Strided logits, soft_labels;
+    double *class_weight;
+    int64_t count, inner, width, threads, isa;
+} Rows;
+
+typedef struct {
+    Options options;
+    const int64_t *target;
+    int64_t tokens, start, size;
+    Header *out;
+} HeaderJob;
+
+typedef struct {
+    Options options;
+    Rows rows;
+    const int64_t *target;
+    int64_t width; /* negative for no header */
+    double *out;
+} StatisticsJob;
+
+typedef struct {
+    Options options;
+    const double *messages;
+    int64_t ranks;
+    const int64_t *target;
+    int64_t tokens;
+    Results *out;
+} FinishJob;
+
+typedef struct {
+    Options options;
+    const double *parts;
+    int64_t count, stride, length /* negative for no headers */, mean, dtype;
+    void *loss;
+    double *factor;
+} TotalJob;
+
+typedef struct {
+    const float *data;
+    int64_t step;
+} PerToken;
+
+typedef struct {
+    Options options;
+    Rows rows;
+    const Results *results;
+    PerToken to_loss /* none asks for the softmax */, to_entropy;
+    const double *factor;
+    Strided out;
+} GradientJob;

@@ -1,0 +1,128 @@
+/* The two row kernels, for the instruction set that has vectors of LANES floats.
+ *
+ * A row is walked a tile at a time. A tile is widened to fp32 once, and stays in the L1 cache while its
+ * maximum and its exponentials are taken.
+ */
+#include "native_vectors.h"
+
+#define TILE 2048
+
+/* A tile of y, and with a soft cap its tanh. Returns the factor on distances. */
+INLINE float V(logits)(F *y, F *tanh, Row logits, int64_t count, float scale, float cap) {
+    V(load)(y, logits, count);
+    if (!cap) return scale;
+    for (int64_t i = 0; i * LANES < count; i++) y[i] = (tanh[i] = V(tanh)(y[i] * scale * (1 / cap))) * cap;
+    return 1;
+}
+
+/* A tile of w, padded with 0. */
+TARGET static void V(weights)(F *w, const Options *o, const Rows *rows, Row soft_labels, int64_t start, int64_t count) {
+    F labels[TILE / LANES];
+    if (rows->class_weight) V(load)(w, (Row){(char *)(rows->class_weight + start), FP64, 1}, count);
+    for (int64_t i = 0; !rows->class_weight && i * LANES < count; i++) w[i] = ALL(1);
+    if (rows->soft_labels.data) {
+        float rest = 1 - o->label_smoothing, floor = o->label_smoothing / o->vocab_size;
+        V(load)(labels, from(soft_labels, start), count);
+        for (int64_t i = 0; i * LANES < count; i++) w[i] *= labels[i] * rest + floor;
+    }
+    V(pad)(w, count, 0);
+}
+
+TARGET static void V(row_statistics)(const void *argument, int64_t token, int64_t outer, int64_t inner) {
+    const StatisticsJob *job = argument;
+    const Options *o = &job->options;
+    const Row logits = row_of(&job->rows.logits, outer, inner);
+    const int with_spread = spreads(o), with_moment = o->with_entropy;
+    const int64_t width = is_kept(o, job->target[token]) || o->with_softmax ? job->rows.width : 0;
+    const float inverse_temperature = 1 / temperature_of(o, token);
+    F y[TILE / LANES], w[TILE / LANES];
+    float peak = -INFINITY;
+    Statistics s = {0};
+    for (int64_t start = 0; start < width; start += TILE) {
+        int64_t count = smaller(TILE, width - start), vectors = (count + LANES - 1) / LANES;
+        float scale = V(logits)(y, w, from(logits, start), count, inverse_temperature, o->softcap);
+        V(pad)(y, count, -INFINITY);
+        uint64_t at = (uint64_t)job->target[token] - o->vocab_start - start;
+        if (at < (uint64_t)count) s.target = y[at / LANES][at % LANES];
+
+        F tops[2] = {ALL(peak), ALL(peak)};
+        for (int64_t i = 0; i < vectors; i += 2) {
+            tops[0] = V(larger)(y[i], tops[0]);
+            tops[1] = V(larger)(y[i + (i + 1 < vectors)], tops[1]);
+        }
+        float raised = V(largest)(V(larger)(tops[0], tops[1]));
+        if (raised > peak && peak > -INFINITY) {
+            double rise = ((double)raised - peak) * scale, shrink = exp(-rise);
+            s.spread += s.mass * rise;
+            s.moment = shrink * (s.moment + rise * s.sum);
+            s.sum *= shrink;
+        }
+        peak = raised;
+
+        float origin = peak == -INFINITY ? 0 : peak; /* -inf minus -inf would be NaN */
+        Row next = from(logits, start + count);
+        if (with_spread) V(weights)(w, o, &job->rows, row_of(&job->rows.soft_labels, outer, inner), start, count);
+        /* Short runs in fp32, added up in fp64: a large term would swallow a long run of small ones. */
+        for (int64_t first = 0; first < vectors; first += 16) {
+            int64_t last = smaller(first + 16, vectors);
+            F sums = {0}, moments = {0}, spreads = {0}, masses = {0};
+            for (int64_t i = first; i < last; i++) {
+                V(prefetch)(next, i);
+                F d = (y[i] - origin) * scale, e = V(exp)(d);
+                sums += e;
+                if (with_moment) moments += UNLESS(e == 0, e * d);
+            }
+            s.sum += V(total)(sums);
+            if (with_moment) s.moment -= V(total)(moments);
+            if (!with_spread) continue;
+            for (int64_t i = first; i < last; i++) {
+                spreads += UNLESS(w[i] == 0, w[i] * ((y[i] - origin) * scale));
+                masses += w[i];
+            }
+            s.spread -= V(total)(spreads);
+            s.mass += V(total)(masses);
+        }
+    }
+    Statistics *out = (Statistics *)(job->out + (job->width < 0 ? 0 : HEADER) + token * statistics_count(o));
+    out->peak = peak, out->sum = s.sum, out->target = s.target;
+    if (with_spread || with_moment) out->spread = s.spread, out->mass = s.mass, out->moment = s.moment;
+}
+
+TARGET static void V(row_gradient)(const void *argument, int64_t token, int64_t outer, int64_t inner) {
+    const GradientJob *job = argument;
+    const Options *o = &job->options;
+    const Results *results = job->results + token;
+    const Row logits = row_of(&job->rows.logits, outer, inner), out = row_of(&job->out, outer, inner);
+    const Coefficients c = coefficients(job, token);
+    const int is_gradient = job->to_loss.data != NULL, with_moment = o->with_entropy;
+    const int idle = !c.on_exp && !c.on_moment && !c.on_target && !c.on_weight; /* zeros, whatever its logits */
+    const float peak = results->peak;
+    F y[TILE / LANES], w[TILE / LANES], tanh[TILE / LANES];
+    for (int64_t start = 0; start < job->rows.width; start += TILE) {
+        int64_t count = smaller(TILE, job->rows.width - start), vectors = (count + LANES - 1) / LANES;
+        if (idle) {
+            memset(y, 0, vectors * sizeof(F));
+        } else {
+            float scale = V(logits)(y, tanh, from(logits, start), count, results->scale, o->softcap);
+            Row next = from(logits, start + count);
+            for (int64_t i = 0; i < vectors; i++) {
+                V(prefetch)(next, i);
+                F d = (y[i] - peak) * scale, e = V(exp)(d);
+                y[i] = with_moment ? e * c.on_exp + UNLESS(e == 0, e * d) * c.on_moment : e * c.on_exp;
+            }
+            if (results->column >= start && results->column < start + count) {
+                int64_t at = results->column - start;
+                y[at / LANES] -= UNLESS(V(lanes)() != (int32_t)(at % LANES), ALL(c.on_target));
+            }
+            if (is_gradient && spreads(o)) {
+                V(weights)(w, o, &job->rows, row_of(&job->rows.soft_labels, outer, inner), start, count);
+                for (int64_t i = 0; i < vectors; i++) y[i] -= w[i] * c.on_weight;
+            }
+            for (int64_t i = 0; is_gradient && o->softcap && i < vectors; i++) y[i] *= (1.f - tanh[i]) * (1.f + tanh[i]);
+        }
+        V(store)(y, from(out, start), count);
+    }
+}
+
+#undef TARGET
+#undef LANES

@@ -1,0 +1,173 @@
+/* Arithmetic on vectors of LANES floats, and moving tiles of a row between memory and such vectors. */
+
+typedef float V(floats) __attribute__((vector_size(4 * LANES)));
+typedef int32_t V(ints) __attribute__((vector_size(4 * LANES)));
+typedef uint32_t V(words) __attribute__((vector_size(4 * LANES)));
+typedef uint16_t V(shorts) __attribute__((vector_size(2 * LANES)));
+
+INLINE F V(larger)(F a, F b) {
+#if LANES == 16
+    return _mm512_max_ps(a, b);
+#elif LANES == 8
+    return _mm256_max_ps(a, b);
+#else
+    return PICK(a > b, a, b);
+#endif
+}
+
+/* For x <= 0, within 1 ulp; results well below the smallest normal number are 0, and NaN stays NaN. */
+INLINE F V(exp)(F x) {
+    F shifted = x * 1.44269504f + 12582912.f; /* adding 1.5 * 2^23 rounds to an integer, in the low bits */
+    F n = shifted - 12582912.f;
+    F r = x - n * 0.693145752f - n * 1.42860677e-6f; /* ln 2 in two parts, of which n times the first is exact */
+    F p = ((((r * (1.f / 5040) + 1.f / 720) * r + 1.f / 120) * r + 1.f / 24) * r + 1.f / 6) * r + .5f;
+    F scale = (F)(((U)shifted << 23) + 0x3f800000);
+    return UNLESS(x < -87.6f, ((p * r + 1.f) * r + 1.f) * scale);
+}
+
+/* As in triton_kernels.py: a continued fraction near 0, where the exponential form cancels. */
+INLINE F V(tanh)(F x) {
+    F size = (F)((U)x & 0x7fffffff), square = x * x, decay = V(exp)(size * -2.f);
+    I near = size < .625f;
+    F above = PICK(near, size * ((square + 105.f) * square + 945.f), 1.f - decay);
+    F below = PICK(near, (square * 15.f + 420.f) * square + 945.f, 1.f + decay);
+    return (F)((U)(above / below) | ((U)x & 0x80000000));
+}
+
+INLINE F V(widen)(S narrow, int64_t dtype) {
+#if LANES == 16
+    return dtype == FP16 ? (F)_mm512_cvtph_ps((__m256i)narrow) : (F)((U)_mm512_cvtepu16_epi32((__m256i)narrow) << 16);
+#elif LANES == 8
+    return dtype == FP16 ? (F)_mm256_cvtph_ps((__m128i)narrow) : (F)((U)_mm256_cvtepu16_epi32((__m128i)narrow) << 16);
+#else
+    U bits = __builtin_convertvector(narrow, U), size = bits & 0x7fff;
+    if (dtype == BF16) return (F)(bits << 16);
+    F finite = PICK((I)size < 0x400, __builtin_convertvector((I)size, F) * 0x1p-24f, (F)((size << 13) + 0x38000000));
+    return (F)((U)PICK((I)size >= 0x7c00, (F)(size << 13 | 0x7f800000), finite) | (bits & 0x8000) << 16);
+#endif
+}
+
+/* To nearest, ties to even. */
+INLINE S V(narrow)(F x, int64_t dtype) {
+    U bits = (U)x, result;
+    if (dtype == BF16) {
+        result = (U)PICK(x == x, (bits + 0x7fff + (bits >> 16 & 1)) >> 16, (U){0} + 0x7fc0);
+    } else {
+#if LANES == 16
+        return (S)_mm512_cvtps_ph(x, _MM_FROUND_TO_NEAREST_INT);
+#elif LANES == 8
+        return (S)_mm256_cvtps_ph(x, _MM_FROUND_TO_NEAREST_INT);
+#else
+        U size = bits & 0x7fffffff;
+        U normal = (size - 0x38000000 + 0xfff + (size >> 13 & 1)) >> 13;
+        U subnormal = (U)((F)size + .5f) - 0x3f000000; /* the last place of 0.5 is fp16's smallest step */
+        result = (U)PICK((F)size < 0x1p-14f, subnormal, normal);
+        result = (U)PICK((F)size >= 65520.f, (U){0} + 0x7c00, result);
+        result = (U)PICK(x == x, result, (U){0} + 0x7e00) | (bits >> 16 & 0x8000);
+#endif
+    }
+#if LANES == 8
+    return (S)_mm_packus_epi32(_mm256_castsi256_si128((__m256i)result), _mm256_extracti128_si256((__m256i)result, 1));
+#else
+    return __builtin_convertvector(result, S);
+#endif
+}
+
+INLINE float V(largest)(F lanes) {
+#if LANES == 16
+    return _mm512_reduce_max_ps(lanes);
+#else
+    float top = lanes[0];
+    for (int i = 1; i < LANES; i++) top = lanes[i] > top ? lanes[i] : top;
+    return top;
+#endif
+}
+
+INLINE double V(total)(F lanes) {
+#if LANES == 16
+    __m512d low = _mm512_cvtps_pd(_mm512_castps512_ps256(lanes));
+    return _mm512_reduce_add_pd(low + _mm512_cvtps_pd(_mm512_extractf32x8_ps(lanes, 1)));
+#else
+    double even = 0, odd = 0;
+    for (int i = 0; i < LANES; i += 2) even += lanes[i], odd += lanes[i + 1];
+    return even + odd;
+#endif
+}
+
+INLINE I V(lanes)(void) {
+    I lanes;
+    for (int i = 0; i < LANES; i++) lanes[i] = i;
+    return lanes;
+}
+
+/* Replace what follows the first `count` elements in their last vector. */
+INLINE void V(pad)(F *tile, int64_t count, float value) {
+    int32_t rest = count % LANES;
+    if (rest) tile[count / LANES] = PICK(V(lanes)() < rest, tile[count / LANES], ALL(value));
+}
+
+/* Up to LANES elements, `step` apart, and then zeros. */
+INLINE F V(read)(const char *from, int64_t step, int64_t count, int64_t dtype) {
+    F wide = {0};
+    S narrow = {0};
+    if (step == 1 && count == LANES && dtype != FP64) {
+        if (dtype == FP32) memcpy(&wide, from, sizeof wide);
+        else memcpy(&narrow, from, sizeof narrow);
+#if LANES == 16
+    } else if (step == 1 && dtype != FP64) {
+        if (dtype == FP32) wide = _mm512_maskz_loadu_ps((1 << count) - 1, from);
+        else narrow = (S)_mm256_maskz_loadu_epi16((1 << count) - 1, from);
+#endif
+    } else {
+        for (int64_t i = 0; i < count; i++) {
+            if (dtype == FP64) wide[i] = ((const double *)from)[i * step];
+            else if (dtype == FP32) wide[i] = ((const float *)from)[i * step];
+            else narrow[i] = ((const uint16_t *)from)[i * step];
+        }
+    }
+    return item_size(dtype) == 2 ? V(widen)(narrow, dtype) : wide;
+}
+
+INLINE void V(write)(F wide, char *to, int64_t step, int64_t count, int64_t dtype) {
+    S narrow = dtype == FP32 ? (S){0} : V(narrow)(wide, dtype);
+    if (step == 1 && count == LANES) {
+        if (dtype == FP32) memcpy(to, &wide, sizeof wide);
+        else memcpy(to, &narrow, sizeof narrow);
+#if LANES == 16
+    } else if (step == 1) {
+        if (dtype == FP32) _mm512_mask_storeu_ps(to, (1 << count) - 1, wide);
+        else _mm256_mask_storeu_epi16(to, (1 << count) - 1, (__m256i)narrow);
+#endif
+    } else {
+        for (int64_t i = 0; i < count; i++) {
+            if (dtype == FP32) ((float *)to)[i * step] = wide[i];
+            else ((uint16_t *)to)[i * step] = narrow[i];
+        }
+    }
+}
+
+/* The whole vectors of a contiguous tile get a loop for each dtype, with no branch in it. */
+#define EACH_WHOLE_VECTOR(statement)                                                          \
+    for (const int64_t dtype = FP32; row.step == 1 && row.dtype == dtype && i < count / LANES; i++) statement; \
+    for (const int64_t dtype = BF16; row.step == 1 && row.dtype == dtype && i < count / LANES; i++) statement; \
+    for (const int64_t dtype = FP16; row.step == 1 && row.dtype == dtype && i < count / LANES; i++) statement
+
+/* A row's first `count` elements as fp32, padded with 0 to a whole vector. */
+INLINE void V(load)(F *tile, Row row, int64_t count) {
+    int64_t i = 0;
+    EACH_WHOLE_VECTOR(tile[i] = V(read)(row.data + i * LANES * item_size(dtype), 1, LANES, dtype));
+    for (; i * LANES < count; i++)
+        tile[i] = V(read)(from(row, i * LANES).data, row.step, smaller(LANES, count - i * LANES), row.dtype);
+}
+
+INLINE void V(store)(const F *tile, Row row, int64_t count) {
+    int64_t i = 0;
+    EACH_WHOLE_VECTOR(V(write)(tile[i], row.data + i * LANES * item_size(dtype), 1, LANES, dtype));
+    for (; i * LANES < count; i++)
+        V(write)(tile[i], from(row, i * LANES).data, row.step, smaller(LANES, count - i * LANES), row.dtype);
+}
+
+/* Ask for the next tile while this one's exponentials are taken. A prefetch never faults. */
+INLINE void V(prefetch)(Row next, int64_t i) {
+    __builtin_prefetch((const void *)((uintptr_t)next.data + i * LANES * item_size(next.dtype)));
+}

@@ -1,0 +1,222 @@
+"""The Triton kernels that have a few numbers for each token, in fp64. ``interface.py`` has the arithmetic.
+
+An option is an argument, not a constant, and an absent tensor is a flag beside any other pointer, so each of
+these is compiled once.
+"""
+
+# Triton reads annotations as its own types, and has none for a tensor.
+# ruff: noqa: ANN001, ANN201, ANN202
+# mypy: allow-untyped-defs, allow-incomplete-defs
+
+import inspect
+
+import triton
+import triton.language as tl
+from triton.language import float64 as f64
+from triton.language import int32 as i32
+from triton.language import int64 as i64
+
+from impls.kernels import interface as at
+
+
+def kernel(function):
+    """``triton.jit``, but with no new code for a size of 1, or for any alignment but that of the rows."""
+    names = [name for name in inspect.signature(function).parameters if name.islower()]
+    return triton.jit(function, do_not_specialize=[name for name in names if name not in ("logits", "grad")])
+
+
+@triton.jit
+def only_if(flag, mask):
+    """``mask & (flag != 0)``, which the interpreter gets wrong for a scalar flag."""
+    return tl.where(flag != 0, mask, False)
+
+
+@triton.jit
+def is_kept(ids, ignores, ignore_index):
+    return tl.where(ignores != 0, ids != ignore_index, True)
+
+
+@triton.jit
+def scales(token, live, token_temperature, per_token, temperature):
+    """1 / temperature."""
+    given = tl.load(token_temperature + token, only_if(per_token, live), 1.0)
+    return 1.0 / tl.where(per_token != 0, given, tl.full((), temperature, f64))
+
+
+@triton.jit
+def write_header(out, start, size, target, tokens, ignores, ignore_index, token_temperature, per_token, with_softmax):
+    lane = tl.arange(0, 1024).to(i64)
+    lowest, highest = tl.full(lane.shape, 2**62, i64), tl.full(lane.shape, -(2**62), i64)
+    coldest = tl.full(lane.shape, float("inf"), f64)
+    for first in range(0, tokens, 1024):
+        token = tl.minimum(first + lane, tokens - 1)  # lanes past the end repeat the last token
+        ids = tl.load(target + token)
+        kept = is_kept(ids, ignores, ignore_index)
+        ids = tl.where(kept, ids, 0)
+        lowest, highest = tl.minimum(lowest, ids), tl.maximum(highest, ids)
+        is_used = tl.where(with_softmax != 0, True, kept)
+        temperature = tl.load(token_temperature + token, only_if(per_token, is_used), 1.0)
+        coldest = tl.minimum(coldest, tl.where(temperature == temperature, temperature, float("-inf")))
+    tl.store(out + at.START, start.to(f64))
+    tl.store(out + at.SIZE, size.to(f64))
+    tl.store(out + at.LOWEST_ID, tl.where(tokens > 0, tl.min(lowest, 0), 0).to(f64))
+    tl.store(out + at.HIGHEST_ID, tl.where(tokens > 0, tl.max(highest, 0), 0).to(f64))
+    tl.store(out + at.LOWEST_TEMPERATURE, tl.where(tokens > 0, tl.min(coldest, 0), 1.0))
+
+
+@kernel
+def header_kernel(
+    out, target, token_temperature, tokens: i64, start: i64, size: i64,
+    ignores: i32, ignore_index: i64, per_token: i32, with_softmax: i32,
+):  # fmt: skip
+    write_header(out, start, size, target, tokens, ignores, ignore_index, token_temperature, per_token, with_softmax)
+
+
+@triton.jit
+def _judge(headers, stride, ranks, length, vocab_size, class_count):
+    """The number of classes if ``headers.py`` would pass these headers, or else NaN. A negative length is none."""
+    lane = tl.arange(0, 32).to(i64)
+    sizes = tl.zeros(lane.shape, f64)
+    for first in range(0, ranks, 32):
+        sizes += tl.load(headers + (first + lane) * stride + at.SIZE, first + lane < ranks, 0.0)
+    covered = tl.sum(sizes, 0)
+    classes = tl.where(vocab_size > 0, vocab_size.to(f64), covered)
+
+    faults, shared = tl.zeros(lane.shape, i32), tl.zeros(lane.shape, f64)
+    for first in range(0, ranks, 32):
+        header, live = headers + (first + lane) * stride, first + lane < ranks
+        start, size = tl.load(header + at.START, live, 0.0), tl.load(header + at.SIZE, live, 0.0)
+        sound = (tl.load(header + at.LOWEST_ID, live, 0.0) >= 0) & (
+            tl.load(header + at.HIGHEST_ID, live, 0.0) < classes
+        )
+        sound &= tl.load(header + at.LOWEST_TEMPERATURE, live, 1.0) > 0
+        sound &= (size == 0) | (start >= 0) & (start + size <= covered)
+        faults += tl.where(sound, 0, 1)
+        for other in range(0, tl.where(covered > 0, ranks, 0)):
+            other_start = tl.load(headers + other * stride.to(i64) + at.START)
+            other_stop = other_start + tl.load(headers + other * stride.to(i64) + at.SIZE)
+            shared += tl.maximum(tl.minimum(start + size, other_stop) - tl.maximum(start, other_start), 0.0)
+    # Ranges that lie within their total size tile it exactly if each overlaps only itself.
+    tiled = (tl.sum(faults, 0) == 0) & (tl.sum(shared, 0) == covered)
+    weights_fit = (class_count == 0) | (class_count.to(f64) == classes) | (class_count.to(f64) == covered)
+    fits = tl.where(length < 0, (classes <= covered) & weights_fit, covered == length.to(f64))
+    return tl.where(tiled & fits, classes, float("nan"))
+
+
+@triton.jit
+def store_statistics(out, live, count, peak, total, target, spread, mass, moment):
+    tl.store(out + at.PEAK, peak, live)
+    tl.store(out + at.SUM, total, live)
+    tl.store(out + at.TARGET, target, live)
+    if count > at.SPREAD:
+        tl.store(out + at.SPREAD, spread, live)
+        tl.store(out + at.MASS, mass, live)
+        tl.store(out + at.MOMENT, moment, live)
+
+
+@triton.jit
+def _merge(first_shard, stride, shards, live, count, unit):
+    """Whole rows' statistics from those of their shards, four at a time. ``unit`` turns peaks into logits."""
+    lane = tl.arange(0, 4).to(i64)[None, :]
+    peak = tl.full(live.shape, float("-inf"), f64)
+    for first in range(0, shards, 4):
+        shard, here = first_shard[:, None] + (first + lane) * stride, live[:, None] & (first + lane < shards)
+        peak = tl.maximum(peak, tl.max(tl.load(shard + at.PEAK, here, float("-inf")), 1))
+    zero = tl.zeros(live.shape, f64)
+    total, target, spread, mass, moment = zero, zero, zero, zero, zero
+    for first in range(0, shards, 4):
+        shard, here = first_shard[:, None] + (first + lane) * stride, live[:, None] & (first + lane < shards)
+        peaks, sums = tl.load(shard + at.PEAK, here, float("-inf")), tl.load(shard + at.SUM, here, 0.0)
+        drop = tl.where(peaks == float("-inf"), 0.0, (peak[:, None] - peaks) * unit[:, None])
+        shrink = tl.exp(-drop)
+        total += tl.sum(shrink * sums, 1)
+        target += tl.sum(tl.load(shard + at.TARGET, here, 0.0), 1)
+        if count > at.SPREAD:
+            masses = tl.load(shard + at.MASS, here, 0.0)
+            spread += tl.sum(tl.load(shard + at.SPREAD, here, 0.0) + masses * drop, 1)
+            mass += tl.sum(masses, 1)
+            moment += tl.sum(shrink * tl.load(shard + at.MOMENT, here, 0.0) + shrink * drop * sums, 1)
+    return peak, total, target, spread, mass, moment
+
+
+@kernel
+def join_kernel(
+    out, pieces, token_temperature, tokens: i64, parts: i32, count: i32, per_token: i32, temperature: f64, softcap: f64,
+    TOKENS: tl.constexpr,
+):  # fmt: skip
+    """One shard's statistics, from those of the parts into which its rows were split."""
+    token = tl.program_id(0).to(i64) * TOKENS + tl.arange(0, TOKENS)
+    live = token < tokens
+    unit = tl.where(softcap > 0, 1.0, scales(token, live, token_temperature, per_token, temperature))
+    peak, total, target, spread, mass, moment = _merge(pieces + token * count, tokens * count, parts, live, count, unit)
+    store_statistics(out + token * count, live, count, peak, total, target, spread, mass, moment)
+
+
+@kernel
+def finish_kernel(
+    out, messages, target, class_weight, token_temperature, tokens: i64, ranks: i32, stride: i64, count: i32,
+    ignores: i32, ignore_index: i64, vocab_start: i64, vocab_size: i64, class_count: i64, per_token: i32,
+    temperature: f64, softcap: f64, label_smoothing: f64, z_loss: f64, soft: i32, spreads: i32, with_entropy: i32,
+    TOKENS: tl.constexpr,
+):  # fmt: skip
+    classes = _judge(messages, stride, ranks, tl.full((), -1, i64), vocab_size, class_count)
+    token = tl.program_id(0).to(i64) * TOKENS + tl.arange(0, TOKENS)
+    live = token < tokens
+    ids, scale = tl.load(target + token, live, 0), scales(token, live, token_temperature, per_token, temperature)
+    unit = tl.where(softcap > 0, 1.0, scale)
+    first_shard = messages + at.HEADER + token * count
+    peak, total, at_target, spread, mass, moment = _merge(first_shard, stride, ranks, live, count, unit)
+
+    smoothing, log_sum = tl.full((), label_smoothing, f64), tl.log(total)
+    weighs = only_if(class_count * (1 - soft), live)
+    weight = tl.load(class_weight + tl.maximum(tl.minimum(ids, class_count - 1), 0), weighs, 1.0)
+    zero = tl.zeros([TOKENS], f64)
+    loss, on_target, on_weight = zero, zero, zero
+    if soft == 0:
+        on_target = weight * (1.0 - smoothing)
+        loss = on_target * ((peak - at_target) * unit + log_sum)
+    on_softmax = on_target
+    if spreads != 0:
+        on_weight = zero + tl.where(soft != 0, 1.0, smoothing / classes)
+        loss += on_weight * (spread + mass * log_sum)
+        on_softmax += on_weight * mass
+    if z_loss > 0:
+        z, lse = tl.full((), z_loss, f64), peak * unit + log_sum
+        loss += z * lse * lse
+        on_softmax += 2.0 * z * lse
+    depth = tl.where(with_entropy != 0, moment / total, 0.0)
+
+    kept, sound = is_kept(ids, ignores, ignore_index), classes == classes
+    results = out + token * at.RESULTS
+    tl.store(results + at.LOSS, tl.where(sound, tl.where(kept, loss, 0.0), float("nan")), live)
+    tl.store(results + at.WEIGHT, tl.where(kept, weight, 0.0), live)
+    tl.store(results + at.ENTROPY, tl.where(sound, tl.where(kept, log_sum + depth, 0.0), float("nan")), live)
+    tl.store(results + at.KEPT, tl.where(kept, 1.0, zero), live)
+    tl.store(results + at.COLUMN, ids.to(f64) - vocab_start.to(f64), live)
+    tl.store(results + at.SCALE, scale, live)
+    tl.store(results + at.ROW_PEAK, peak, live)
+    tl.store(results + at.INVERSE_SUM, tl.where(sound, 1.0 / total, float("nan")), live)
+    tl.store(results + at.DEPTH, depth, live)
+    tl.store(results + at.ON_SOFTMAX, on_softmax, live)
+    tl.store(results + at.ON_TARGET, on_target, live)
+    tl.store(results + at.ON_WEIGHT, on_weight, live)
+
+
+@kernel
+def total_kernel(loss, factor, parts, count: i64, stride: i64, length: i64, vocab_size: i64, mean: i32):
+    """One program, so that the order of the sum is fixed."""
+    lane = tl.arange(0, 1024).to(i64)
+    losses, weights = tl.zeros(lane.shape, f64), tl.zeros(lane.shape, f64)
+    for first in range(0, count, 1024):
+        part, live = parts + (first + lane) * stride, first + lane < count
+        losses += tl.load(part + at.LOSS, live, 0.0)
+        weights += tl.load(part + at.WEIGHT, live, 0.0)
+    weight = tl.where(mean != 0, tl.sum(weights, 0), 1.0)
+    result = tl.where(weight != 0, tl.sum(losses, 0) / weight, float("nan"))
+    inverse = tl.where(weight != 0, 1.0 / weight, 0.0)
+    if length >= 0:
+        classes = _judge(parts + stride - at.HEADER, stride, count, length, vocab_size, tl.full((), 0, i64))
+        result = tl.where(classes == classes, result, float("nan"))
+        inverse = tl.where(classes == classes, inverse, float("nan"))
+    tl.store(loss, result)
+    tl.store(factor, inverse)

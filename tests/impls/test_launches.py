@@ -1,0 +1,137 @@
+"""What a GPU would be asked to do, counted on a CPU: Triton's launches, and torch's, inside our ops too."""
+
+import pytest
+import torch
+from torch.distributed.device_mesh import init_device_mesh
+from torch.distributed.tensor import DTensor, Shard
+from torch.profiler import profile
+
+import impls
+from tests.impls import rehearsal
+
+# The ops that launch nothing, or only what the ops inside them launch. Any other counts, so a new one is noticed.
+FREE = {
+    *("empty", "empty_like", "empty_strided", "new_empty", "detach", "alias", "as_strided", "view", "view_as"),
+    *(
+        "select",
+        "slice",
+        "permute",
+        "t",
+        "transpose",
+        "numpy_T",
+        "expand",
+        "flatten",
+        "unsqueeze",
+        "movedim",
+        "reshape",
+    ),
+    *("to", "_to_copy", "clone", "contiguous", "ones_like", "new_ones", "new_full", "new_zeros", "set_"),
+}
+TOKENS, WIDTH = 1024, 300
+
+
+def torch_launches(events):
+    for event in events:
+        name = event.name.removeprefix("aten::")
+        if event.name.startswith("aten::") and name not in FREE:
+            yield name
+        elif not event.name.startswith(("uncounted", "c10d::")):
+            yield from torch_launches(event.cpu_children)
+
+
+def launches(call):
+    """The names of all that forward and backward launch, beside the collectives."""
+    with rehearsal.as_if_on_a_gpu(), rehearsal.recording_launches() as ours, profile() as recorded:
+        call().backward()
+    theirs = torch_launches(event for event in recorded.events() if event.cpu_parent is None)
+    return [rehearsal.kernel_name(launch).removesuffix("_kernel") for launch in ours], sorted(theirs)
+
+
+def inputs(tokens=TOKENS, width=WIDTH):
+    return torch.zeros(tokens, width, dtype=torch.bfloat16, requires_grad=True), torch.zeros(tokens, dtype=torch.long)
+
+
+def vocab_mean(logits, target, group, **options):
+    return lambda: impls.vocab_parallel_cross_entropy(
+        logits, target, group=group, reduction="mean", backend="triton", **options
+    )
+
+
+@pytest.mark.parametrize("options", [{}, {"label_smoothing": 0.1, "temperature": 0.7, "softcap": 30.0, "z_loss": 0.1}])
+def test_a_vocab_mean_takes_five(fake_group, options):
+    ours, theirs = launches(vocab_mean(*inputs(), fake_group(8)[0], **options))
+    assert ours == ["statistics", "finish", "total", "gradient"]
+    assert theirs == ["fill_"]  # autograd's upstream gradient of 1
+
+
+def test_rows_that_are_split_take_one_more(fake_group):
+    ours, theirs = launches(vocab_mean(*inputs(tokens=2, width=9000), fake_group(8)[0]))
+    assert ours == ["statistics", "join", "finish", "total", "gradient"]
+    assert theirs == ["fill_"]
+
+
+def test_each_tensor_that_is_converted_takes_one_more(fake_group):
+    logits, target = inputs()
+    options = {"class_weight": torch.ones(8 * WIDTH), "temperature": torch.ones(TOKENS)}
+    _, theirs = launches(vocab_mean(logits, target.int(), fake_group(8)[0], **options))
+    assert theirs == ["copy_", "copy_", "copy_", "fill_"]
+
+
+def test_a_sequence_mean_takes_eight(fake_group):
+    arguments = *inputs(), fake_group(8)[0]
+    ours, theirs = launches(
+        lambda: impls.vocab_sequence_parallel_cross_entropy(*arguments, reduction="mean", backend="triton")
+    )
+    assert ours == ["statistics", "finish", "header", "total", "gradient"]
+    assert theirs == ["fill_", "sum", "zero_"]
+
+
+def test_a_mesh_mean_takes_eight(fake_group):
+    fake_group(8)
+    mesh, (logits, target) = init_device_mesh("cpu", (2, 2, 2)), inputs()
+    placed = [Shard(0), Shard(1), Shard(2)]
+    plan = impls.infer_cross_entropy_placements(3, logits=placed)
+    logits = DTensor.from_local(logits.view(2, -1, WIDTH), mesh, plan.logits)
+    target = DTensor.from_local(target.view(2, -1), mesh, plan.target)
+    ours, theirs = launches(
+        lambda: impls.mesh_cross_entropy(logits, target, reduction="mean", backend="triton").to_local()
+    )
+    assert ours == ["statistics", "finish", "header", "total", "gradient"]
+    assert theirs == ["fill_", "sum", "zero_"]
+
+
+def linear_mean(group, chunks, classes=WIDTH, with_bias=False, **options):
+    (hidden, target), (weight, _) = inputs(chunks * 8, 64), inputs(classes, 64)
+    bias = torch.zeros(classes, requires_grad=True) if with_bias else None
+    return lambda: impls.linear_cross_entropy(
+        hidden, weight, target, group=group, bias=bias, chunk_size=8, reduction="mean", backend="triton", **options
+    )
+
+
+@pytest.mark.parametrize(
+    ("options", "each", "products"),
+    [({}, 6, 3), ({"recompute": True}, 6, 4), ({"classes": 9000}, 7, 3), ({"with_bias": True}, 8, 4)],
+    ids=["plain", "recompute", "split rows", "bias, whose gradient is a product with ones"],
+)
+def test_each_chunk_of_a_linear_mean(fake_group, options, each, products):
+    group, _ = fake_group(8)
+    two, three = ([*ours, *theirs] for ours, theirs in (launches(linear_mean(group, n, **options)) for n in (2, 3)))
+    assert len(three) - len(two) == each
+    assert three.count("mm") + three.count("addmm") == 3 * products
+
+
+@pytest.mark.parametrize("recompute", [False, True])
+def test_no_chunk_allocates_anything_of_the_weights_size(fake_group, recompute):
+    def allocations(events):
+        for event in (event for event in events if event.name != "uncounted"):
+            yield event.self_cpu_memory_usage
+            yield from allocations(event.cpu_children)
+
+    call = linear_mean(fake_group(8)[0], 5, recompute=recompute)
+    with rehearsal.as_if_on_a_gpu(), rehearsal.recording_launches(), profile(profile_memory=True) as recorded:
+        loss = call()
+        if recompute:
+            loss.backward()
+    sizes = allocations(event for event in recorded.events() if event.cpu_parent is None)
+    fp32_sum, bf16_gradient = WIDTH * 64 * 4, WIDTH * 64 * 2
+    assert [size for size in sizes if size >= bf16_gradient] == [fp32_sum, *[bf16_gradient] * recompute]
