@@ -18,7 +18,7 @@ def backward(body: Callable[..., Gradients]) -> Callable[..., Gradients]:
 
     def guarded(ctx: Any, *upstream: Tensor) -> Gradients:
         saved = ctx.saved_tensors  # checkpointing allows one unpacking
-        if torch.compiler.is_compiling() or not torch.is_grad_enabled():  # enabled means create_graph=True
+        if not torch.is_grad_enabled() or torch.compiler.is_compiling():  # enabled means create_graph=True
             return body(ctx, saved, *upstream)
         with torch.no_grad():
             gradients = body(ctx, saved, *upstream)

@@ -45,8 +45,10 @@ def position(groups: Groups) -> tuple[int, int]:
 
 def shard_start(groups: Groups, size: int, given: int | None, name: str = "vocab_start") -> int:
     """Where this rank's shard starts: as given, or as it would if every rank held ``size``."""
+    if given is None:
+        return position(groups)[0] * size if groups else 0
     check_integer(name, given)
-    return position(groups)[0] * size if given is None else given
+    return given
 
 
 def all_gather(payload: Tensor, groups: Groups) -> Tensor:

@@ -6,6 +6,7 @@ from typing import Any
 
 import torch
 from torch import Tensor
+from torch.compiler import is_dynamo_compiling
 
 from impls import torch_internals
 
@@ -41,7 +42,7 @@ class Op:
 
     def __call__(self, *arguments: Any) -> Any:
         flat = arguments if self._bundle is None else (*arguments[:-1], *arguments[-1])
-        if torch.compiler.is_compiling() or not torch_internals.are_plain([flat[at] for at in self._tensors]):
+        if is_dynamo_compiling() or not torch_internals.are_plain(map(flat.__getitem__, self._tensors)):
             return self.op(*flat)
         return self.body(*arguments)
 

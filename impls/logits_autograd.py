@@ -5,7 +5,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from impls import first_order, kernels, token_shards
+from impls import first_order, kernels, token_shards, torch_internals
 from impls.groups import Groups, all_gather
 from impls.kernels.interface import Upstream, working_dtype
 from impls.options import Options
@@ -57,3 +57,23 @@ class Loss(torch.autograd.Function):
         else:
             gradient = kernels.gradient(logits, soft_labels, results, to_loss, None, factor, ctx.options)
         return gradient, None, None, None, None, None, None
+
+
+class _OneCallLoss(torch.autograd.Function):
+    """The mean or sum of whole logits that ``kernels.fit_one_call``: the same bits as ``Loss``, with less Python."""
+
+    @staticmethod
+    def forward(ctx: Any, logits: Tensor, target: Tensor, options: Options) -> Tensor:
+        results, loss, factor = kernels.in_one_call(logits, target, options)
+        ctx.save_for_backward(logits, results, factor)
+        ctx.options = options
+        return loss
+
+    @staticmethod
+    @first_order.backward
+    def backward(ctx: Any, saved: tuple[Any, ...], to_loss: Tensor) -> tuple[Tensor | None, ...]:
+        logits, results, factor = saved
+        return kernels.gradient(logits, None, results, to_loss, None, factor, ctx.options), None, None
+
+
+one_call_loss = torch_internals.bare_apply(_OneCallLoss)

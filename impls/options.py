@@ -163,7 +163,7 @@ def check_rows(name: str, rows: Tensor, target: Tensor) -> None:
     _plain_tensor("target", target, rows.device)
     if target.dtype not in (torch.int32, torch.int64):
         raise TypeError(f"target must hold class ids of dtype int32 or int64, got {target.dtype}")
-    if rows.ndim == 0 or rows.shape[:-1] != target.shape:
+    if rows.ndim == 0 or tuple(rows.shape)[:-1] != target.shape:
         raise ValueError(
             f"target must have the shape of {name} without its last axis: "
             f"{name} is {list(rows.shape)}, target is {list(target.shape)}"
@@ -175,7 +175,7 @@ def check_integer(name: str, value: int | None, least: int | None = None) -> Non
         return
     if isinstance(value, bool) or not isinstance(value, (int, numbers.Integral, torch.SymInt)):
         raise TypeError(f"{name} must be an integer, got {value!r}")
-    if isinstance(value, int) and not torch.compiler.is_compiling() and not -(2**63) <= value < 2**63:
+    if not -(2**63) <= value < 2**63:
         raise ValueError(f"{name} must fit in 64 bits, got {value}")
     if least is not None and value < least:
         raise ValueError(f"{name} must be at least {least}, got {value}")
@@ -191,7 +191,7 @@ def _check_divisor(name: str, value: float, dtype: torch.dtype) -> None:
 
 
 def _number(name: str, value: float) -> float:
-    if isinstance(value, bool) or not isinstance(value, (int, float, numbers.Real)):
+    if isinstance(value, bool) or not isinstance(value, (float, int, numbers.Real)):
         raise TypeError(f"{name} must be a number, got {type(value).__name__}")
     return value
 

@@ -35,3 +35,8 @@ def are_plain(tensors: Iterable[Tensor | None]) -> bool:
         if tensor is not None:
             keys |= _keys_of(tensor).raw_repr()
     return not keys & _OTHER_KEYS
+
+
+def bare_apply(function: type[torch.autograd.Function]) -> Callable[..., Tensor]:
+    """Its ``apply`` without the Python around it, which only serves transforms: for tensors that ``are_plain``."""
+    return super(torch.autograd.Function, function).apply  # type: ignore[misc]

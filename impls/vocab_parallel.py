@@ -5,8 +5,8 @@ from types import EllipsisType
 from torch import Tensor
 from torch.distributed import ProcessGroup
 
-from impls import groups, validation
-from impls.logits_autograd import Loss, token_results
+from impls import groups, kernels, validation
+from impls.logits_autograd import Loss, one_call_loss, token_results
 from impls.options import check_rows, checked, class_ids
 
 
@@ -84,5 +84,7 @@ def vocab_parallel_cross_entropy(
         target = validation.agree(facts | {"target": target, "temperature": temperature}, options, ranks, target)
 
     target = class_ids(target)
+    if not ranks and reduction != "none" and not inplace_backward and kernels.fit_one_call(logits, target, options):
+        return one_call_loss(logits, target, options)
     results = token_results(logits, None, target, ranks, options.raises, options)
     return Loss.apply(logits, None, target, results, None, inplace_backward, options)

@@ -57,7 +57,7 @@ def _(messages: Tensor, target: Tensor, may_raise: bool, options: Options) -> Te
 
 
 def empty_results(target: Tensor) -> Tensor:
-    return target.new_empty((*target.shape, RESULTS), dtype=torch.float64)
+    return target.new_empty(*target.shape, RESULTS, dtype=torch.float64)
 
 
 def write_results(messages: Tensor, target: Tensor, may_raise: bool, options: Options, out: Tensor) -> None:
@@ -91,6 +91,27 @@ def reduce(results: Tensor, dtype: torch.dtype, options: Options) -> tuple[Tenso
     return total(results, None, dtype, options)
 
 
+def fit_one_call(logits: Tensor, target: Tensor, options: Options) -> bool:
+    """Whether ``in_one_call`` can take the place of ``summarize``, ``finish`` and ``total``."""
+    return (
+        not torch.compiler.is_dynamo_compiling()
+        and logits.dtype != torch.float64
+        and torch_internals.are_plain((logits, target, options.class_weight, options.token_temperature))
+        and backends.load(options.backend, logits.device) is native_backend
+    )
+
+
+def in_one_call(logits: Tensor, target: Tensor, options: Options) -> tuple[Tensor, Tensor, Tensor]:
+    """The results, loss and factor of whole rows. On small logits, Python between the kernels is most of the time."""
+    check_memory("the target", target)
+    results = empty_results(target)
+    loss, factor = logits.new_empty((), dtype=torch.float32), results.new_empty(())
+    rows = _as_rows(logits, None, options)
+    if not native_backend.forward(rows, target, logits.size(-1), options, results, loss, factor):
+        finish(summarize(logits, None, target, options), target, options.raises, options)  # to say what is wrong
+    return results, loss, factor
+
+
 @Op
 def scaled(values: Tensor, factor: Tensor, dtype: torch.dtype) -> Tensor:
     """``(values * factor).to(dtype)`` for a scalar factor: on a GPU, in one launch and with no temporary."""
@@ -115,7 +136,7 @@ def gradient(
     options: Options,
 ) -> Tensor:
     """The logits' gradient as a new tensor, or with no ``to_loss`` their softmax. See ``Upstream``."""
-    out = logits.new_empty(logits.shape)
+    out = torch.empty_like(logits, memory_format=torch.contiguous_format)
     native_backend.prefer_huge_pages(out)
     upstream = None if to_loss is None else Upstream(to_loss, to_entropy, factor)
     write_gradient(logits, soft_labels, results, upstream, options, out)

@@ -1,5 +1,6 @@
 """Choosing a back end."""
 
+import functools
 import importlib.util
 
 import torch
@@ -25,6 +26,7 @@ def choose(name: str, device: torch.device) -> str:
     return name
 
 
+@functools.cache
 def load(name: str, device: torch.device) -> Backend:
     name = choose(name, device)
     if name != "triton":

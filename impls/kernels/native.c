@@ -5,6 +5,7 @@
 #include <math.h>
 #include <pthread.h>
 #include <stdint.h>
+#include <stdlib.h>
 #include <string.h>
 #include <sys/mman.h>
 #ifdef __x86_64__
@@ -13,11 +14,14 @@
 
 #include "native.h"
 
-enum { HEADER = sizeof(Header) / sizeof(double), MAX_THREADS = 256, ELEMENTS_PER_THREAD = 1 << 17, HUGE_PAGE = 2 << 20 };
+enum { HEADER = sizeof(Header) / sizeof(double), RESULTS = sizeof(Results) / sizeof(double) };
+enum { MAX_THREADS = 256, ELEMENTS_PER_THREAD = 1 << 17, HUGE_PAGE = 2 << 20 };
 
 static inline int64_t smaller(int64_t a, int64_t b) { return a < b ? a : b; }
 
 static inline int spreads(const Options *o) { return o->soft || o->label_smoothing > 0; }
+
+static inline int is_plain(const Options *o) { return !o->softcap && !o->with_entropy && !spreads(o); }
 
 static inline int64_t statistics_count(const Options *o) { return o->with_entropy || spreads(o) ? 6 : 3; }
 
@@ -64,6 +68,11 @@ static inline Row from(Row row, int64_t column) {
     return (Row){row.data + column * row.step * item_size(row.dtype), row.dtype, row.step};
 }
 
+typedef struct { /* one thread's tokens */
+    const void *job;
+    int64_t first, last;
+} Share;
+
 #define JOIN(name, lanes) name##_##lanes
 #define EXPAND(name, lanes) JOIN(name, lanes)
 #define V(name) EXPAND(name, LANES)
@@ -91,23 +100,7 @@ static inline Row from(Row row, int64_t column) {
 #define FOR_ISA(name, isa) name##_4
 #endif
 
-typedef void RowKernel(const void *job, int64_t token, int64_t outer, int64_t inner);
-
-typedef struct {
-    RowKernel *kernel;
-    const void *job;
-    int64_t first, last, inner;
-} Share;
-
-static void *work(void *argument) {
-    const Share *share = argument;
-    int64_t outer = share->first / share->inner, inner = share->first % share->inner;
-    for (int64_t token = share->first; token < share->last; token++) {
-        share->kernel(share->job, token, outer, inner);
-        if (++inner == share->inner) inner = 0, outer++;
-    }
-    return NULL;
-}
+typedef void *RowKernel(void *share);
 
 /* A row is one thread's alone, so the results don't depend on the number of threads. */
 static void for_each_row(RowKernel *kernel, const void *job, const Rows *rows) {
@@ -117,9 +110,9 @@ static void for_each_row(RowKernel *kernel, const void *job, const Rows *rows) {
     pthread_t threads[MAX_THREADS];
     int started[MAX_THREADS];
     for (int64_t i = count - 1; i >= 0; i--) {
-        shares[i] = (Share){kernel, job, rows->count * i / count, rows->count * (i + 1) / count, rows->inner};
-        started[i] = i > 0 && pthread_create(&threads[i], NULL, work, &shares[i]) == 0;
-        if (!started[i]) work(&shares[i]);
+        shares[i] = (Share){job, rows->count * i / count, rows->count * (i + 1) / count};
+        started[i] = i > 0 && pthread_create(&threads[i], NULL, kernel, &shares[i]) == 0;
+        if (!started[i]) kernel(&shares[i]);
     }
     for (int64_t i = 1; i < count; i++)
         if (started[i]) pthread_join(threads[i], NULL);
@@ -211,15 +204,15 @@ static double sum(const double *values, int64_t stride, int64_t count) {
 
 /* What Python calls. */
 
-void header(const HeaderJob *job) { *job->out = make_header(&job->options, job->target, job->tokens, job->start, job->size); }
+void impls_header(const HeaderJob *job) { *job->out = make_header(&job->options, job->target, job->tokens, job->start, job->size); }
 
-void statistics(const StatisticsJob *job) {
+void impls_statistics(const StatisticsJob *job) {
     const Options *o = &job->options;
     if (job->width >= 0) *(Header *)job->out = make_header(o, job->target, job->rows.count, o->vocab_start, job->width);
-    for_each_row(FOR_ISA(row_statistics, job->rows.isa), job, &job->rows);
+    for_each_row(FOR_ISA(statistics, job->rows.isa), job, &job->rows);
 }
 
-int finish(const FinishJob *job) {
+int impls_finish(const FinishJob *job) {
     const Options *o = &job->options;
     int64_t count = statistics_count(o), stride = HEADER + job->tokens * count;
     double classes = judge(o, job->messages, stride, job->ranks, -1);
@@ -231,7 +224,7 @@ int finish(const FinishJob *job) {
     return !isnan(classes);
 }
 
-void total(const TotalJob *job) {
+void impls_total(const TotalJob *job) {
     double loss = sum(job->parts, job->stride, job->count), factor = 1;
     if (job->mean) {
         double weight = sum(job->parts + 1, job->stride, job->count);
@@ -244,11 +237,24 @@ void total(const TotalJob *job) {
     *job->factor = factor;
 }
 
-void gradient(const GradientJob *job) { for_each_row(FOR_ISA(row_gradient, job->rows.isa), job, &job->rows); }
+/* The three above, where no collective comes between them. */
+int impls_forward(const ForwardJob *job) {
+    const Options o = job->options;
+    int64_t tokens = job->rows.count;
+    double *message = malloc((HEADER + tokens * statistics_count(&o)) * sizeof *message);
+    if (!message) return -1;
+    impls_statistics(&(StatisticsJob){o, job->rows, job->target, job->width, message});
+    int sound = impls_finish(&(FinishJob){o, message, 1, job->target, tokens, job->results});
+    impls_total(&(TotalJob){o, &job->results->loss, tokens, RESULTS, -1, job->mean, FP32, job->loss, job->factor});
+    free(message);
+    return sound;
+}
 
-int options_size(void) { return sizeof(Options); }
+void impls_gradient(const GradientJob *job) { for_each_row(FOR_ISA(gradient, job->rows.isa), job, &job->rows); }
 
-int best_isa(void) {
+int impls_options_size(void) { return sizeof(Options); }
+
+int impls_best_isa(void) {
 #ifdef __x86_64__
     if (__builtin_cpu_supports("avx512bw") && __builtin_cpu_supports("avx512dq") && __builtin_cpu_supports("avx512vl"))
         return AVX512;
@@ -258,7 +264,7 @@ int best_isa(void) {
 }
 
 /* Touching fresh memory 4 KiB at a time costs more than computing the gradient that goes there. */
-void prefer_huge_pages(char *data, int64_t bytes) {
+void impls_prefer_huge_pages(char *data, int64_t bytes) {
 #ifdef MADV_HUGEPAGE
     int64_t skip = -(uintptr_t)data % HUGE_PAGE;
     if (bytes - skip >= HUGE_PAGE) madvise(data + skip, (bytes - skip) / HUGE_PAGE * HUGE_PAGE, MADV_HUGEPAGE);

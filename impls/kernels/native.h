@@ -66,6 +66,17 @@ typedef struct {
 } TotalJob;
 
 typedef struct {
+    Options options;
+    Rows rows;
+    const int64_t *target;
+    int64_t width;
+    Results *results;
+    int64_t mean;
+    float *loss;
+    double *factor;
+} ForwardJob;
+
+typedef struct {
     const float *data;
     int64_t step;
 } PerToken;

@@ -26,6 +26,7 @@ _HEADER = struct.Struct(f"{_OPTIONS}P3qP")
 _STATISTICS = struct.Struct(f"{_OPTIONS}{_ROWS}PqP")
 _FINISH = struct.Struct(f"{_OPTIONS}PqPqP")
 _TOTAL = struct.Struct(f"{_OPTIONS}P5qPP")
+_FORWARD = struct.Struct(f"{_OPTIONS}{_ROWS}PqPqPP")
 _GRADIENT = struct.Struct(f"{_OPTIONS}{_ROWS}PPqPqPP4q")
 
 
@@ -38,7 +39,7 @@ def library() -> ctypes.CDLL | None:
     except OSError:  # built for another system
         return None
     if loaded is not None and (
-        not hasattr(loaded, "options_size") or loaded.options_size() != struct.calcsize(_OPTIONS)
+        not hasattr(loaded, "impls_options_size") or loaded.impls_options_size() != struct.calcsize(_OPTIONS)
     ):
         warnings.warn("the native kernels were built from other sources: install the package again", stacklevel=1)
         return None
@@ -48,71 +49,88 @@ def library() -> ctypes.CDLL | None:
 @functools.cache
 def instruction_set() -> int:
     """The widest one that this CPU has, as an index of ``INSTRUCTION_SETS``."""
-    return _library().best_isa()
+    return _library().impls_best_isa()
 
 
 def header(target: Tensor, start: int, size: int, options: Options, out: Tensor) -> None:
-    _library().header(_HEADER.pack(*_options(options), target.data_ptr(), target.numel(), start, size, out.data_ptr()))
+    _library().impls_header(
+        _HEADER.pack(*_options(options), target.data_ptr(), target.numel(), start, size, out.data_ptr())
+    )
 
 
 def statistics(rows: Rows, target: Tensor, width: int | None, options: Options, out: Tensor) -> None:
     if rows.logits.dtype == torch.float64:
         return torch_backend.statistics(rows, target, width, options, out)
     own = target.data_ptr(), -1 if width is None else width, out.data_ptr()
-    _library().statistics(_STATISTICS.pack(*_options(options), *_rows(rows), *own))
+    _library().impls_statistics(_STATISTICS.pack(*_options(options), *_rows(rows), *own))
 
 
 def finish(messages: Tensor, ranks: int, target: Tensor, options: Options, out: Tensor) -> bool:
     own = messages.data_ptr(), ranks, target.data_ptr(), target.numel(), out.data_ptr()
-    return bool(_library().finish(_FINISH.pack(*_options(options), *own)))
+    return bool(_library().impls_finish(_FINISH.pack(*_options(options), *own)))
 
 
 def total(parts: Tensor, length: int | None, options: Options, loss: Tensor, factor: Tensor) -> None:
     stride = parts.shape[-1]
     own = parts.data_ptr(), parts.numel() // stride, stride, -1 if length is None else length
     outputs = options.reduction == "mean", _DTYPES[loss.dtype], loss.data_ptr(), factor.data_ptr()
-    _library().total(_TOTAL.pack(*_options(options), *own, *outputs))
+    _library().impls_total(_TOTAL.pack(*_options(options), *own, *outputs))
+
+
+def forward(
+    rows: Rows, target: Tensor, width: int, options: Options, results: Tensor, loss: Tensor, factor: Tensor
+) -> bool:
+    """``statistics``, ``finish`` and ``total`` of whole rows that are not fp64. Returns as ``finish`` does."""
+    own = target.data_ptr(), width, results.data_ptr(), options.reduction == "mean", loss.data_ptr(), factor.data_ptr()
+    sound = _library().impls_forward(_FORWARD.pack(*_options(options), *_rows(rows), *own))
+    if sound < 0:
+        raise MemoryError(f"no memory for the statistics of {target.numel()} tokens")
+    return bool(sound)
 
 
 def gradient(rows: Rows, results: Tensor, upstream: Upstream | None, options: Options, out: Tensor) -> None:
     if rows.logits.dtype == torch.float64:
         return torch_backend.gradient(rows, results, upstream, options, out)
     to_loss, to_entropy, factor = upstream or (None, None, None)
-    own = results.data_ptr(), *_per_token(to_loss), *_per_token(to_entropy), _address(factor), *_strided(out)
-    _library().gradient(_GRADIENT.pack(*_options(options), *_rows(rows), *own))
+    own = (
+        results.data_ptr(),
+        *_per_token(to_loss),
+        *_per_token(to_entropy),
+        0 if factor is None else factor.data_ptr(),
+        *_strided(out),
+    )
+    _library().impls_gradient(_GRADIENT.pack(*_options(options), *_rows(rows), *own))
 
 
 def prefer_huge_pages(fresh: Tensor) -> None:
     """A hint for a contiguous tensor that has not been written to yet."""
     if fresh.nbytes >= _HUGE_OUTPUT and fresh.device.type == "cpu" and library() is not None:
-        _library().prefer_huge_pages(ctypes.c_void_p(fresh.data_ptr()), ctypes.c_int64(fresh.nbytes))
+        _library().impls_prefer_huge_pages(ctypes.c_void_p(fresh.data_ptr()), ctypes.c_int64(fresh.nbytes))
 
 
+@functools.cache
 def _library() -> ctypes.CDLL:
     loaded = library()
     assert loaded is not None
     return loaded
 
 
-def _address(tensor: Tensor | None) -> int:
-    return 0 if tensor is None else tensor.data_ptr()
-
-
 def _options(options: Options) -> tuple[object, ...]:
-    weights = options.class_weight
-    count = 0 if weights is None else weights.numel()
-    return count, _address(weights), _address(options.token_temperature), *options[2 : 2 + len(_NUMBERS)]
+    weights, temperature = options[:2]
+    own = (0, 0) if weights is None else (weights.numel(), weights.data_ptr())
+    return *own, 0 if temperature is None else temperature.data_ptr(), *options[2 : 2 + len(_NUMBERS)]
 
 
 def _rows(rows: Rows) -> tuple[int, ...]:
     logits, soft_labels, class_weight = rows
     *outer, inner, width = logits.shape
     sizes = outer[0] * inner if outer else inner, inner, width, torch.get_num_threads(), instruction_set()
-    return *_strided(logits), *_strided(soft_labels), _address(class_weight), *sizes
+    labels = _ABSENT if soft_labels is None else _strided(soft_labels)
+    return *_strided(logits), *labels, 0 if class_weight is None else class_weight.data_ptr(), *sizes
 
 
-def _strided(tensor: Tensor | None) -> tuple[int, ...]:
-    return _ABSENT if tensor is None else (tensor.data_ptr(), _DTYPES[tensor.dtype], *row_strides(tensor))
+def _strided(tensor: Tensor) -> tuple[int, ...]:
+    return tensor.data_ptr(), _DTYPES[tensor.dtype], *row_strides(tensor)
 
 
 def _per_token(tensor: Tensor | None) -> tuple[int, int]:

@@ -16,7 +16,7 @@ INLINE float V(logits)(F *y, F *tanh, Row logits, int64_t count, float scale, fl
 }
 
 /* A tile of w, padded with 0. */
-TARGET static void V(weights)(F *w, const Options *o, const Rows *rows, Row soft_labels, int64_t start, int64_t count) {
+INLINE void V(weights)(F *w, const Options *o, const Rows *rows, Row soft_labels, int64_t start, int64_t count) {
     F labels[TILE / LANES];
     if (rows->class_weight) V(load)(w, (Row){(char *)(rows->class_weight + start), FP64, 1}, count);
     for (int64_t i = 0; !rows->class_weight && i * LANES < count; i++) w[i] = ALL(1);
@@ -28,11 +28,10 @@ TARGET static void V(weights)(F *w, const Options *o, const Rows *rows, Row soft
     V(pad)(w, count, 0);
 }
 
-TARGET static void V(row_statistics)(const void *argument, int64_t token, int64_t outer, int64_t inner) {
-    const StatisticsJob *job = argument;
+INLINE void V(row_statistics)(const StatisticsJob *job, int64_t token, int64_t outer, int64_t inner, int plain) {
     const Options *o = &job->options;
     const Row logits = row_of(&job->rows.logits, outer, inner);
-    const int with_spread = spreads(o), with_moment = o->with_entropy;
+    const int with_spread = !plain && spreads(o), with_moment = !plain && o->with_entropy;
     const int64_t width = is_kept(o, job->target[token]) || o->with_softmax ? job->rows.width : 0;
     const float inverse_temperature = 1 / temperature_of(o, token);
     F y[TILE / LANES], w[TILE / LANES];
@@ -40,7 +39,7 @@ TARGET static void V(row_statistics)(const void *argument, int64_t token, int64_
     Statistics s = {0};
     for (int64_t start = 0; start < width; start += TILE) {
         int64_t count = smaller(TILE, width - start), vectors = (count + LANES - 1) / LANES;
-        float scale = V(logits)(y, w, from(logits, start), count, inverse_temperature, o->softcap);
+        float scale = V(logits)(y, w, from(logits, start), count, inverse_temperature, plain ? 0 : o->softcap);
         V(pad)(y, count, -INFINITY);
         uint64_t at = (uint64_t)job->target[token] - o->vocab_start - start;
         if (at < (uint64_t)count) s.target = y[at / LANES][at % LANES];
@@ -88,13 +87,12 @@ TARGET static void V(row_statistics)(const void *argument, int64_t token, int64_
     if (with_spread || with_moment) out->spread = s.spread, out->mass = s.mass, out->moment = s.moment;
 }
 
-TARGET static void V(row_gradient)(const void *argument, int64_t token, int64_t outer, int64_t inner) {
-    const GradientJob *job = argument;
+INLINE void V(row_gradient)(const GradientJob *job, int64_t token, int64_t outer, int64_t inner, int plain) {
     const Options *o = &job->options;
     const Results *results = job->results + token;
     const Row logits = row_of(&job->rows.logits, outer, inner), out = row_of(&job->out, outer, inner);
     const Coefficients c = coefficients(job, token);
-    const int is_gradient = job->to_loss.data != NULL, with_moment = o->with_entropy;
+    const int is_gradient = job->to_loss.data != NULL, with_moment = !plain && o->with_entropy;
     const int idle = !c.on_exp && !c.on_moment && !c.on_target && !c.on_weight; /* zeros, whatever its logits */
     const float peak = results->peak;
     F y[TILE / LANES], w[TILE / LANES], tanh[TILE / LANES];
@@ -103,7 +101,7 @@ TARGET static void V(row_gradient)(const void *argument, int64_t token, int64_t 
         if (idle) {
             memset(y, 0, vectors * sizeof(F));
         } else {
-            float scale = V(logits)(y, tanh, from(logits, start), count, results->scale, o->softcap);
+            float scale = V(logits)(y, tanh, from(logits, start), count, results->scale, plain ? 0 : o->softcap);
             Row next = from(logits, start + count);
             for (int64_t i = 0; i < vectors; i++) {
                 V(prefetch)(next, i);
@@ -114,15 +112,34 @@ TARGET static void V(row_gradient)(const void *argument, int64_t token, int64_t 
                 int64_t at = results->column - start;
                 y[at / LANES] -= UNLESS(V(lanes)() != (int32_t)(at % LANES), ALL(c.on_target));
             }
-            if (is_gradient && spreads(o)) {
+            if (!plain && is_gradient && spreads(o)) {
                 V(weights)(w, o, &job->rows, row_of(&job->rows.soft_labels, outer, inner), start, count);
                 for (int64_t i = 0; i < vectors; i++) y[i] -= w[i] * c.on_weight;
             }
-            for (int64_t i = 0; is_gradient && o->softcap && i < vectors; i++) y[i] *= (1.f - tanh[i]) * (1.f + tanh[i]);
+            if (!plain && is_gradient && o->softcap)
+                for (int64_t i = 0; i < vectors; i++) y[i] *= (1.f - tanh[i]) * (1.f + tanh[i]);
         }
         V(store)(y, from(out, start), count);
     }
 }
+
+/* A thread's rows. With its own copy of the job, it need not read that again after each store. As in triton_rows.py,
+ * a call with no option that changes the work on each element has code with none of their branches. */
+#define THREAD(name, Job, row_kernel)                                                            \
+    TARGET static void *V(name)(void *argument) {                                                \
+        const Share share = *(const Share *)argument;                                            \
+        const Job job = *(const Job *)share.job;                                                 \
+        int64_t outer = share.first / job.rows.inner, inner = share.first % job.rows.inner;      \
+        for (int64_t token = share.first; token < share.last; token++) {                         \
+            if (is_plain(&job.options)) V(row_kernel)(&job, token, outer, inner, 1);             \
+            else V(row_kernel)(&job, token, outer, inner, 0);                                    \
+            if (++inner == job.rows.inner) inner = 0, outer++;                                   \
+        }                                                                                        \
+        return NULL;                                                                             \
+    }
+
+THREAD(statistics, StatisticsJob, row_statistics)
+THREAD(gradient, GradientJob, row_gradient)
 
 #undef TARGET
 #undef LANES

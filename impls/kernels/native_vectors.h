@@ -5,6 +5,7 @@ typedef int32_t V(ints) __attribute__((vector_size(4 * LANES)));
 typedef uint32_t V(words) __attribute__((vector_size(4 * LANES)));
 typedef uint16_t V(shorts) __attribute__((vector_size(2 * LANES)));
 
+/* `b` if either is NaN. */
 INLINE F V(larger)(F a, F b) {
 #if LANES == 16
     return _mm512_max_ps(a, b);
@@ -17,15 +18,15 @@ INLINE F V(larger)(F a, F b) {
 
 /* For x <= 0, within 1 ulp; results well below the smallest normal number are 0, and NaN stays NaN. */
 INLINE F V(exp)(F x) {
-    F shifted = x * 1.44269504f + 12582912.f; /* adding 1.5 * 2^23 rounds to an integer, in the low bits */
-    F n = shifted - 12582912.f;
+    x = V(larger)(ALL(-88), x); /* there n is -127, whose power of 2 below is 0 */
+    const float rounder = 0x1.8p23f + 127; /* adding it leaves an integer in the low bits, biased as an exponent is */
+    F shifted = x * 1.44269504f + rounder, n = shifted - rounder;
     F r = x - n * 0.693145752f - n * 1.42860677e-6f; /* ln 2 in two parts, of which n times the first is exact */
-    F p = ((((r * (1.f / 5040) + 1.f / 720) * r + 1.f / 120) * r + 1.f / 24) * r + 1.f / 6) * r + .5f;
-    F scale = (F)(((U)shifted << 23) + 0x3f800000);
-    return UNLESS(x < -87.6f, ((p * r + 1.f) * r + 1.f) * scale);
+    F p = (((r * 0.0013814565f + 0.0083687352f) * r + 0.041668389f) * r + 0.166665211f) * r + 0.49999994f; /* minimax */
+    return ((p * r + 1.f) * r + 1.f) * (F)((U)shifted << 23);
 }
 
-/* As in triton_kernels.py: a continued fraction near 0, where the exponential form cancels. */
+/* As in triton_rows.py: a continued fraction near 0, where the exponential form cancels. */
 INLINE F V(tanh)(F x) {
     F size = (F)((U)x & 0x7fffffff), square = x * x, decay = V(exp)(size * -2.f);
     I near = size < .625f;

@@ -5,7 +5,7 @@ from torch.distributed.tensor import DTensor, Shard
 
 import impls
 
-NAMES = ["vocab", "sequence", "linear", "linear_mean", "ppo", "mesh"]
+NAMES = ["vocab", "vocab_mean", "sequence", "linear", "linear_mean", "ppo", "mesh"]
 TARGET = torch.tensor([[0, 4], [-100, 1], [2, 3]])
 BAD_TARGET = torch.tensor([[0, 4], [-100, 1], [2, 99]])
 
@@ -22,7 +22,8 @@ def make(name, group, mesh=None, device="cpu", dtype=torch.float64, target=TARGE
     target = target.to(device)
     options = {"label_smoothing": 0.1, "class_weight": tensor(classes).detach().abs(), "temperature": 0.7}
     options |= {"softcap": 3.0, "z_loss": 0.01} | more
-    if name == "vocab":
+    if name in ("vocab", "vocab_mean"):
+        options["reduction"] = "mean" if name == "vocab_mean" else "none"
         return lambda x: impls.vocab_parallel_cross_entropy(x, target, group=group, **options), (tensor(3, 2, 5),)
     if name == "sequence":
         return lambda x: impls.vocab_sequence_parallel_cross_entropy(x, target, group, **options), (tensor(3, 2, 5),)

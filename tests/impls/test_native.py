@@ -1,6 +1,7 @@
 import os
 import subprocess
 from pathlib import Path
+from unittest import mock
 
 import pytest
 import torch
@@ -73,6 +74,27 @@ def test_the_number_of_threads_changes_no_bit():
     torch.testing.assert_close(*results, rtol=0, atol=0)
 
 
+@pytest.mark.parametrize("reduction", ["mean", "sum"])
+@pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16])
+def test_whole_logits_take_one_call_forward_and_get_the_same_bits(dtype, reduction):
+    logits, target = torch.randn(2, 3, 50).to(dtype).requires_grad_(), torch.tensor([[0, -100, 44], [1, 2, 3]])
+    options = {"class_weight": torch.rand(45), "temperature": torch.rand(2, 3) + 1, "vocab_size": 45, "z_loss": 0.1}
+
+    def run():
+        loss = impls.vocab_parallel_cross_entropy(logits, target, 0.1, reduction=reduction, **options)
+        return loss, torch.autograd.grad(loss, logits)
+
+    with mock.patch.object(native_backend, "statistics", side_effect=AssertionError("a call of its own")):
+        at_once = run()
+    with mock.patch.object(kernels, "fit_one_call", return_value=False):
+        torch.testing.assert_close(at_once, run(), rtol=0, atol=0)
+
+
+def test_one_call_names_a_bad_id():
+    with pytest.raises(ValueError, match="class id 3"):
+        impls.vocab_parallel_cross_entropy(torch.zeros(1, 3), torch.tensor([3]), reduction="mean")
+
+
 def test_without_it_auto_takes_torch_ops(monkeypatch):
     monkeypatch.setattr(backends, "HAS_NATIVE", False)
     assert backends.choose("auto", torch.device("cpu")) == "torch"
@@ -102,7 +124,7 @@ def test_it_is_clean_under_address_sanitizer(python, tmp_path):
 import ctypes
 from impls.kernels import native_backend
 from tests.impls.kernel_cases import agree_on_random_rows
-native_backend.library = lambda checked=ctypes.CDLL({str(built)!r}): checked
+native_backend._library = native_backend.library = lambda checked=ctypes.CDLL({str(built)!r}): checked
 for isa in range(native_backend.instruction_set() + 1):
     native_backend.instruction_set = lambda: isa
     agree_on_random_rows("native", 100, seed=isa)

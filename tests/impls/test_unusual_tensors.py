@@ -70,6 +70,17 @@ def test_a_disguised_argument_gives_what_its_values_give(name, disguise, fused):
     )
 
 
+@pytest.mark.parametrize("name", ["logits", "target", "class_weight"])
+@pytest.mark.parametrize("disguise", DISGUISES)
+def test_so_does_a_sum_of_whole_logits(name, disguise):
+    given = {name: arguments()[name] for name in ("logits", "target", "class_weight")}
+    disguised, plain = (
+        impls.vocab_parallel_cross_entropy(**given | {name: each}, reduction="sum")
+        for each in DISGUISES[disguise](given[name])
+    )
+    torch.testing.assert_close(unwrapped(disguised), plain)
+
+
 @pytest.mark.parametrize("backend", ["auto", "torch"])
 @pytest.mark.parametrize("kept_bytes", [0, 56])
 @pytest.mark.parametrize("inplace", [False, True])
@@ -102,9 +113,13 @@ def test_a_weight_freed_before_backward_is_named():
     ],
     ids=["jit.trace", "functionalize", "vmap", "func.grad"],
 )
-def test_a_transform_that_cannot_see_the_kernels_is_refused(transform, words):
+@pytest.mark.parametrize("reduction", ["none", "mean"])
+def test_a_transform_that_cannot_see_the_kernels_is_refused(transform, words, reduction):
+    def loss(logits, target):
+        return impls.vocab_parallel_cross_entropy(logits, target, reduction=reduction)
+
     with pytest.raises(RuntimeError, match=words):
-        transform(impls.vocab_parallel_cross_entropy, torch.randn(3, 5), torch.tensor([1, 4, 2]))
+        transform(loss, torch.randn(3, 5), torch.tensor([1, 4, 2]))
 
 
 def test_a_graph_from_make_fx_is_right_on_other_inputs():
