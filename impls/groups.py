@@ -48,7 +48,7 @@ def shard_start(groups: Groups, size: int, given: int | None, name: str = "vocab
     if given is None:
         return position(groups)[0] * size if groups else 0
     check_integer(name, given)
-    return given
+    return int(given)
 
 
 def all_gather(payload: Tensor, groups: Groups) -> Tensor:

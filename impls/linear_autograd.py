@@ -6,7 +6,7 @@ import torch
 import torch.distributed as dist
 from torch import Tensor
 
-from impls import first_order, kernels, linear_chunks
+from impls import first_order, kernels, linear_chunks, torch_internals
 from impls.groups import Groups, all_gather
 from impls.kernels.interface import Upstream, working_dtype
 from impls.options import Options, check_float, check_integer, check_rows
@@ -145,15 +145,17 @@ class SinglePass(torch.autograd.Function):
     @staticmethod
     @first_order.backward
     def backward(ctx: Any, saved: tuple[Any, ...], to_loss: Tensor) -> Gradients:
-        hidden, weight, bias, factor, to_hidden, to_weight, to_bias = saved
+        inputs, factor, sums = saved[:3], saved[3], list(saved[4:])
         factor = torch.where(factor == 0, 0, to_loss * factor / ctx.scale)
+        may_overwrite = not torch.compiler.is_compiling() and torch_internals.is_last_backward()
         if ctx.needs[0] and ctx.groups:
-            to_hidden = to_hidden.clone()  # the saved one may serve a second backward
-            dist.all_reduce(to_hidden, group=ctx.groups[0])
-        gradients = [
-            kernels.scaled(summed.view(like.shape), factor, like.dtype) if needed else None
-            for summed, like, needed in zip(
-                (to_hidden, to_weight, to_bias), (hidden, weight, bias), ctx.needs, strict=True
-            )
-        ]
-        return *gradients, None, None, None, None
+            sums[0] = sums[0] if may_overwrite else sums[0].clone()
+            dist.all_reduce(sums[0], group=ctx.groups[0])
+
+        def finished(summed: Tensor, like: Tensor) -> Tensor:
+            if may_overwrite and summed.dtype == like.dtype:
+                return summed.mul_(factor).view(like.shape)
+            return kernels.scaled(summed.view(like.shape), factor, like.dtype)
+
+        each = zip(sums, inputs, ctx.needs, strict=True)
+        return *[finished(summed, like) if needed else None for summed, like, needed in each], None, None, None, None

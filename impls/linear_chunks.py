@@ -48,13 +48,12 @@ class Linear:
         factor = dtype if _has_wide_products(hidden, dtype) else work
         self._hidden, self._weight, self._bias = hidden, weight.to(factor), bias
         self._chunk_size, self._needs = chunk_size, needs
-        self._logits = hidden.new_empty(min(len(hidden), chunk_size), len(weight), dtype=work)
-        self._grad_logits = self._logits
+        self._logits = self._grad_logits = _buffer(hidden, min(len(hidden), chunk_size), len(weight), work)
         if factor != work and any(needs):
-            self._grad_logits = torch.empty_like(self._logits, dtype=factor)
+            self._grad_logits = _buffer(hidden, len(self._logits), len(weight), factor)
         self._ones = self._weight.new_ones(1, len(self._logits)) if needs[2] else None
         self.gradients = empty_gradients(hidden, weight, dtype, needs)
-        for fresh in (self._logits, *self.gradients):
+        for fresh in self.gradients:
             native_backend.prefer_huge_pages(fresh)
 
     def chunks(self, options: Options) -> Iterator[Chunk]:
@@ -83,6 +82,13 @@ class Linear:
             _product(to_logits.T, chunk.hidden, to_weight, add=not is_first)
         if self._ones is not None:
             _product(self._ones[:, : len(to_logits)], to_logits, to_bias.unsqueeze(0), add=not is_first)
+
+
+def _buffer(like: Tensor, rows: int, width: int, dtype: torch.dtype) -> Tensor:
+    """Each row starts aligned, which the fastest products need, even for a vocabulary such as 50,257."""
+    whole = like.new_empty(rows, width + -width % 64, dtype=dtype)
+    native_backend.prefer_huge_pages(whole)
+    return whole[:, :width]
 
 
 def _product(a: Tensor, b: Tensor, out: Tensor, add: bool = False) -> None:

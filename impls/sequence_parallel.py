@@ -81,5 +81,5 @@ def vocab_sequence_parallel_cross_entropy(
     # A bad id is only NaN for now: this rank alone knows of it, and the others expect it in the collective.
     target = class_ids(target)
     results = token_results(logits, None, target, (), False, options)
-    shard = TokenShard(ranks, start, steps, groups.position(ranks)[1] * steps if seq_len is None else seq_len)
+    shard = TokenShard(ranks, start, steps, groups.position(ranks)[1] * steps if seq_len is None else int(seq_len))
     return Loss.apply(logits, None, target, results, shard, inplace_backward, options)

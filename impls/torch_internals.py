@@ -37,6 +37,11 @@ def are_plain(tensors: Iterable[Tensor | None]) -> bool:
     return not keys & _OTHER_KEYS
 
 
+def is_last_backward() -> bool:
+    """Inside a backward: whether the graph is freed after it, so that nothing will read a saved tensor again."""
+    return not torch._C._autograd._get_current_graph_task_keep_graph()
+
+
 def bare_apply(function: type[torch.autograd.Function]) -> Callable[..., Tensor]:
     """Its ``apply`` without the Python around it, which only serves transforms: for tensors that ``are_plain``."""
     return super(torch.autograd.Function, function).apply  # type: ignore[misc]

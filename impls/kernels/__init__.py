@@ -107,8 +107,8 @@ def in_one_call(logits: Tensor, target: Tensor, options: Options) -> tuple[Tenso
     results = empty_results(target)
     loss, factor = logits.new_empty((), dtype=torch.float32), results.new_empty(())
     rows = _as_rows(logits, None, options)
-    if not native_backend.forward(rows, target, logits.size(-1), options, results, loss, factor):
-        finish(summarize(logits, None, target, options), target, options.raises, options)  # to say what is wrong
+    if not native_backend.forward(rows, target, logits.size(-1), options, results, loss, factor) and options.raises:
+        headers.check([summarize(logits, None, target, options)[:HEADER].tolist()], None, options)
     return results, loss, factor
 
 

@@ -113,6 +113,20 @@ def test_no_allocation_is_larger_than_a_chunk(reduction):
     assert max(event.self_cpu_memory_usage for event in recorded.events()) == 32 * 2048 * 4
 
 
+def test_a_means_gradient_is_scaled_in_place_only_by_the_last_backward(on_ranks):
+    def run(rank):
+        hidden, weight, target = head()
+        inputs = hidden.requires_grad_(), weight.requires_grad_()
+        loss = impls.linear_cross_entropy(*inputs, target, group=dist.group.WORLD, reduction="mean")
+        first = torch.autograd.grad(loss, inputs, retain_graph=True)
+        with profile(profile_memory=True) as recorded:
+            last = torch.autograd.grad(loss, inputs)
+        torch.testing.assert_close(last, first, rtol=0, atol=0)
+        assert 0 < max(event.self_cpu_memory_usage for event in recorded.events()) < weight.nbytes
+
+    on_ranks(2, run)
+
+
 def test_the_ppo_function_has_defaults_and_keeps_the_dtype():
     hidden, weight, ids = head(torch.bfloat16)
     log_probs, entropy = impls.FusedLinearForPPOFunction.apply(hidden.requires_grad_(), weight, ids)
