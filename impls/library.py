@@ -26,11 +26,9 @@ class Op:
         self.body, self.__doc__ = body, body.__doc__
         signature = inspect.signature(body)
         *parameters, last = signature.parameters.values()
-        fields = getattr(last.annotation, "__annotations__", {}) if inspect.isclass(last.annotation) else {}
-        self._bundle = last.annotation if fields and issubclass(last.annotation, tuple) else None
-        parameters += (
-            [last.replace(name=name, annotation=kind) for name, kind in fields.items()] if self._bundle else [last]
-        )
+        self._bundle = last.annotation if hasattr(last.annotation, "_fields") else None
+        fields = {last.name: last.annotation} if self._bundle is None else inspect.get_annotations(self._bundle)
+        parameters += [last.replace(name=name, annotation=kind) for name, kind in fields.items()]
         self._tensors = [at for at, each in enumerate(parameters) if each.annotation in (Tensor, Tensor | None)]
         self._leading = len(signature.parameters) - 1
         flat_body: Any = self._taking_fields(body)

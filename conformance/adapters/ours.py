@@ -82,7 +82,7 @@ LOSSES: dict[str, tuple[Callable[..., Any], dict[str, Any]]] = {
     "mesh": (
         _mesh,
         _EVERYTHING
-        | {"layout": "mesh", "supports": SUPPORTS | {"dim", "soft_labels"}}
+        | {"layout": "mesh", "supports": SUPPORTS | {"dim", "soft_labels", "partial"}}
         | {"returns": ("loss", "softmax"), "mesh_dims": MESH_DIMS},
     ),
     "linear": (_linear, _EVERYTHING | {"layout": "linear", "supports": SUPPORTS | {"bias"}}),

@@ -138,4 +138,5 @@ def _launch(kernel: Any, grid: tuple[int, ...], on: Tensor, shared: Arguments, n
         np.errstate(all="ignore") if INTERPRETED else torch.cuda.device_of(on)
     )
     with context:
-        kernel[grid](*[arguments[name] for name in kernel.arg_names], num_warps=num_warps)
+        # Fusion is safe because the peak is subtracted before any scaling: no product meets its own rounding.
+        kernel[grid](*[arguments[name] for name in kernel.arg_names], num_warps=num_warps, enable_fp_fusion=True)

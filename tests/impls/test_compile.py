@@ -29,8 +29,10 @@ def refuses(function, inputs, words, on_gpu):
         assert gradient.isnan().any()
 
 
-@pytest.mark.parametrize("name", calls.NAMES)
+@pytest.mark.parametrize("name", ["vocab", "linear_mean"])
 def test_one_graph_gives_the_eager_results_on_two_ranks(on_ranks, name):
+    """The quick one. Every loss goes through Inductor below."""
+
     def run(rank):
         function, inputs = calls.make(name, dist.group.WORLD, init_device_mesh("cpu", (2,)))
         got = calls.with_gradients(compiled(function, "aot_eager"), inputs)
@@ -89,9 +91,12 @@ def test_inductor_keeps_the_check_of_the_shards(on_ranks, name, step, words, on_
 
 
 @pytest.mark.slow
-def test_inductor_refuses_a_bad_id_with_no_group_and_no_option():
-    with pytest.raises(ValueError, match="class id 99"):
-        compiled(impls.vocab_parallel_cross_entropy)(torch.zeros(2, 3), torch.tensor([1, 99]))
+def test_inductor_refuses_a_bad_id_with_no_group_and_no_option(on_ranks):
+    def run(rank):
+        with pytest.raises(ValueError, match="class id 99"):
+            compiled(impls.vocab_parallel_cross_entropy)(torch.zeros(2, 3), torch.tensor([1, 99]), group=None)
+
+    on_ranks(2, run)  # where Inductor has already started up
 
 
 @pytest.mark.slow

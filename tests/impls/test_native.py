@@ -117,7 +117,7 @@ def test_it_is_clean_under_address_sanitizer(python, tmp_path):
         pytest.skip("needs GCC's libasan")
     source, built = Path(native_backend.__file__).with_name("native.c"), tmp_path / "checked.so"
     subprocess.run(
-        ["cc", "-O1", "-g", "-fsanitize=address", "-Wno-psabi", "-shared", "-fPIC", source, "-o", built, "-lm"],
+        ["cc", "-O0", "-fsanitize=address", "-Wno-psabi", "-shared", "-fPIC", source, "-o", built, "-lm"],
         check=True,
     )
     script = f"""

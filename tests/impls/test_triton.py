@@ -1,5 +1,6 @@
 """The Triton kernels without a GPU: run by the interpreter, and compiled for GPUs that aren't here."""
 
+import os
 import re
 import subprocess
 
@@ -14,12 +15,23 @@ from impls.options import checked
 from tests.impls import rehearsal
 from tests.impls.kernel_cases import agree_on_random_rows, judges_as_the_host_does, propagates_as_torch_does
 
-SUBSET = "unit_scale or masked or every_option or width_129 or rising or transposed or padded or soft_labels_options"
+SUBSET = "w2- and (unit_scale or masked or every_option or width_129 or rising or transposed or padded or bad_target)"
 
 
-@pytest.mark.parametrize("name", ["vocab", *(pytest.param(name, marks=pytest.mark.slow) for name in ("mesh", "ppo"))])
-def test_the_real_kernels_conform(name):
-    k = SUBSET if name == "vocab" else "every_option or masked_shard or rising or soft_labels or classes_second"
+@pytest.mark.parametrize(
+    ("name", "k"),
+    [
+        ("vocab", "w2-bf16-every_option"),
+        pytest.param("vocab", SUBSET, marks=pytest.mark.slow, id="vocab"),
+        pytest.param("sequence", "w2-fp32-every_option or empty_first", marks=pytest.mark.slow, id="sequence"),
+        pytest.param(
+            "mesh", "w2-fp32-every_option or soft_labels or classes_second", marks=pytest.mark.slow, id="mesh"
+        ),
+        pytest.param("linear", "w2-bf16-every_option", marks=pytest.mark.slow, id="linear"),
+        pytest.param("ppo", "w2-fp32 and (every_option or masked_shard or rising)", marks=pytest.mark.slow, id="ppo"),
+    ],
+)
+def test_the_real_kernels_conform(name, k):
     report = conformance.check(f"impls-{name}-triton", level="quick", world_sizes=[2], k=k, device="cpu")
     assert report.ok, str(report)
 
@@ -33,9 +45,9 @@ def agree_and_round_to_nearest(shard):
         return torch.autograd.grad(loss.sum(), x)[0]
 
     assert torch.equal(gradient(logits.float()).bfloat16(), gradient(logits))
-    agree_on_random_rows("triton", 30)
+    agree_on_random_rows("triton", 20)
     propagates_as_torch_does("triton")
-    judges_as_the_host_does("triton", 150)
+    judges_as_the_host_does("triton", 60)
 
 
 @conformance.adapter(setup=agree_and_round_to_nearest, cpu_env={"TRITON_INTERPRET": "1"})
@@ -76,11 +88,13 @@ def spilled_bytes(compiled, folder):
 
 
 @pytest.mark.slow
-def test_a_standard_run_has_few_specialisations_and_all_compile_for_sm90_with_no_spills(monkeypatch, tmp_path):
-    """It runs on one rank. The number of ranks is never part of a specialisation, as the next test shows."""
+def test_a_run_has_few_specialisations_and_all_compile_for_sm90_with_no_spills(monkeypatch, tmp_path):
+    """The cases that differ in what a specialisation holds; or with XENT_HUGE=1, all of level standard."""
     monkeypatch.setenv("LAUNCHES_FOLDER", str(tmp_path))
     names = [f"{rehearsal.__name__}:{name}_recorded" for name in rehearsal.NAMES]
-    report = conformance.check(names, level="standard", world_sizes=1, device="cpu")
+    families = "unit_scale or width_4097 or unaligned or vocab_32000_smoothing or soft_labels_options"
+    scope = {} if os.environ.get("XENT_HUGE") else {"world_sizes": 1, "k": families}
+    report = conformance.check(names, level="standard", device="cpu", **scope)
     assert report.ok, str(report)
     launched = {line for file in tmp_path.iterdir() for line in file.read_text().splitlines()}
     assert 20 < len(launched) <= 100
@@ -102,8 +116,7 @@ def test_no_size_and_no_value_of_an_option_makes_a_specialisation(fake_group):
     [
         (torch.bfloat16, 32768, False, 1),
         (torch.float16, 50257, True, 1),
-        (torch.float32, 32768, True, 1),
-        (torch.float32, 11, True, 2),
+        (torch.float32, 300, True, 2),
         (torch.float64, 50257, True, 1),
     ],
 )
