@@ -3,11 +3,12 @@
 import torch
 from torch import Tensor
 from torch.distributed import ProcessGroup
-from torch.fx.experimental.proxy_tensor import get_proxy_mode
 
-from impls import groups, torch_internals, validation
-from impls.linear_autograd import Recomputed, SinglePass, check_linear, chunk_size_for, flat
+from impls import dtensors, groups, ignored, validation
+from impls.groups import Groups
+from impls.linear_autograd import Recomputed, SinglePass, check_linear, chunk_size_for, facts
 from impls.options import Options, checked, class_ids
+from impls.step_shards import StepShard
 
 
 def linear_cross_entropy(
@@ -40,8 +41,9 @@ def linear_cross_entropy(
     input are skipped, and an ignored token's hidden state reaches nothing, even if it is NaN.
 
     Args:
-        hidden: ``[..., D]``, the same on every rank.
-        weight: ``[width, D]``, this rank's classes. Under autocast its dtype may differ from ``hidden``'s.
+        hidden: ``[..., D]``, the same on every rank; or a DTensor, which is gathered if it is sharded by sequence.
+        weight: ``[width, D]``, this rank's classes. Under autocast its dtype may differ from ``hidden``'s. A DTensor
+            as ``ColwiseParallel`` makes it, even or not, needs no ``group`` or ``vocab_start``.
         target: ``[...]``, global class ids, the same on every rank.
         group: the ranks that share the vocabulary, or None if the weight is whole.
         bias: ``[width]``.
@@ -54,6 +56,8 @@ def linear_cross_entropy(
 
     The other arguments, the result and the errors are those of ``vocab_parallel_cross_entropy``.
     """
+    hidden, target, bias = dtensors.whole(hidden), dtensors.whole(target), dtensors.bias_like(bias, weight)
+    weight, group, vocab_start, vocab_size = dtensors.by_classes("weight", weight, 0, group, vocab_start, vocab_size)
     ranks = groups.explicit(group)
     try:
         check_linear(hidden, weight, bias, target, chunk_size)
@@ -76,37 +80,36 @@ def linear_cross_entropy(
     except (TypeError, ValueError) as error:
         validation.refuse(error, ranks if validate else (), hidden)
         raise
+    agreed = temperature if validate else None
+    return fused_loss(hidden, weight, bias, target, ranks, None, chunk_size, recompute, skip_ignored, agreed, options)
 
+
+def fused_loss(
+    hidden: Tensor,
+    weight: Tensor,
+    bias: Tensor | None,
+    target: Tensor,
+    ranks: Groups,
+    shard: StepShard | None,
+    chunk_size: int | None,
+    recompute: bool,
+    skip_ignored: bool | None,
+    temperature_to_validate: float | Tensor | None,
+    options: Options,
+) -> Tensor:
+    """The loss of arguments that this rank has checked. With the caller's temperature, the ranks compare them too."""
     # The collectives follow from these, so none depends on what only this rank has, such as a frozen weight.
-    trains, chunk_size = torch.is_grad_enabled(), chunk_size_for(hidden, chunk_size)
-    single_pass = trains and not recompute and SinglePass.suits(hidden, options)
-    skips = options.ignores and (hidden.is_cpu if skip_ignored is None else skip_ignored) and _may_read(target)
-    if validate:
-        facts = {"hidden's shape": list(hidden.shape), "hidden.requires_grad": trains and hidden.requires_grad}
-        facts |= {"target": target, "temperature": temperature, "skip_ignored": skips}
-        facts |= {"recompute": not single_pass, "chunk_size": chunk_size if single_pass else None}
-        target = validation.agree(facts, options, ranks, target)
+    chunk = chunk_size_for(hidden, chunk_size)
+    single_pass = torch.is_grad_enabled() and not recompute and SinglePass.suits(hidden, options)
+    skips = ignored.can_skip(target, skip_ignored, options)
+    if temperature_to_validate is not None:
+        shared = facts(hidden, target, temperature_to_validate, skips)
+        shared |= {"recompute": not single_pass, "chunk_size": chunk if single_pass else None}
+        target = validation.agree(shared, options, ranks, target)
 
-    target, kept = class_ids(target), None
-    if skips:
-        kept = (target.flatten() != options.ignore_index).nonzero().flatten()
-    elif trains and options.ignores:  # the logits' gradient is 0 there, but 0 times NaN is NaN
-        hidden = torch.where((target != options.ignore_index).unsqueeze(-1), hidden, 0)
-    function = SinglePass if single_pass else Recomputed
-    if kept is None or len(kept) == target.numel():
-        return function.apply(hidden, weight, bias, target, ranks, chunk_size, options)
-    hidden, ids = flat(hidden).index_select(0, kept), target.flatten()[kept]
-    loss = function.apply(hidden, weight, bias, ids, ranks, chunk_size, _of_tokens(options, kept))
-    return loss.new_zeros(target.numel()).index_copy(0, kept, loss).view(target.shape) if reduction == "none" else loss
+    def of_tokens(hidden: Tensor, target: Tensor, options: Options) -> Tensor:
+        return (SinglePass if single_pass else Recomputed).apply(
+            hidden, weight, bias, target, ranks, shard, chunk, options
+        )
 
-
-def _may_read(target: Tensor) -> bool:
-    """Whether the host can see its values now, and no graph is being recorded that would keep them."""
-    if torch.compiler.is_compiling() or get_proxy_mode() is not None or not torch_internals.is_plain(target):
-        return False
-    return not (target.device.type == "cuda" and torch.cuda.is_current_stream_capturing())
-
-
-def _of_tokens(options: Options, tokens: Tensor) -> Options:
-    temperature = options.token_temperature
-    return options if temperature is None else options._replace(token_temperature=temperature[tokens])
+    return ignored.without(of_tokens, [hidden], class_ids(target), skips, options)

@@ -30,17 +30,21 @@ class Op:
         fields = {last.name: last.annotation} if self._bundle is None else inspect.get_annotations(self._bundle)
         parameters += [last.replace(name=name, annotation=kind) for name, kind in fields.items()]
         self._tensors = [at for at, each in enumerate(parameters) if each.annotation in (Tensor, Tensor | None)]
+        self._lists = [at for at, each in enumerate(parameters) if each.annotation == list[Tensor | None]]
         self._leading = len(signature.parameters) - 1
         flat_body: Any = self._taking_fields(body)
         flat_body.__signature__ = signature.replace(parameters=parameters)
         self.op = torch.library.custom_op(f"impls::{body.__name__}", flat_body, mutates_args=())
 
-    def register_fake(self, fake: Callable[..., Any]) -> None:
+    def register_fake(self, fake: Callable[..., Any]) -> Callable[..., Any]:
         self.op.register_fake(self._taking_fields(fake))
+        return fake
 
     def __call__(self, *arguments: Any) -> Any:
         flat = arguments if self._bundle is None else (*arguments[:-1], *arguments[-1])
         if is_dynamo_compiling() or not torch_internals.are_plain(map(flat.__getitem__, self._tensors)):
+            return self.op(*flat)
+        if self._lists and not all(torch_internals.are_plain(flat[at]) for at in self._lists):
             return self.op(*flat)
         return self.body(*arguments)
 

@@ -6,10 +6,12 @@ import torch
 import torch.distributed as dist
 from torch import Tensor
 
-from impls import first_order, kernels, linear_chunks, torch_internals
+from impls import first_order, kernels, linear_chunks, token_shards, torch_internals
 from impls.groups import Groups, all_gather
 from impls.kernels.interface import Upstream, working_dtype
+from impls.linear_chunks import flat
 from impls.options import Options, check_float, check_integer, check_rows
+from impls.step_shards import StepShard
 
 # Tokens to a chunk. Each chunk reads the weight and its gradient once, which a GPU hides only behind a long product.
 CPU_CHUNK, GPU_CHUNK = 512, 4096
@@ -17,21 +19,27 @@ CPU_CHUNK, GPU_CHUNK = 512, 4096
 Gradients = tuple[Tensor | None, ...]
 
 
-def check_linear(hidden: Tensor, weight: Tensor, bias: Tensor | None, target: Tensor, chunk_size: int | None) -> None:
-    check_rows("hidden", hidden, target)
+def check_linear(
+    hidden: Tensor, weight: Tensor, bias: Tensor | None, target: Tensor, chunk_size: int | None, whose: str = ""
+) -> None:
+    check_rows(f"{whose}hidden", hidden, target)
     check_integer("chunk_size", chunk_size, least=1)
-    check_float("weight", weight, hidden.device)
+    check_float(f"{whose}weight", weight, hidden.device)
     if weight.ndim != 2 or weight.shape[1] != hidden.shape[-1]:
         raise ValueError(
-            f"weight must have shape [classes, {hidden.shape[-1]}] for hidden states {list(hidden.shape)}, "
+            f"{whose}weight must have shape [classes, {hidden.shape[-1]}] for hidden states {list(hidden.shape)}, "
             f"got {list(weight.shape)}"
         )
     if product_dtype(weight) != product_dtype(hidden):
-        raise TypeError(f"hidden has dtype {hidden.dtype} and weight {weight.dtype}; outside autocast they must match")
+        raise TypeError(
+            f"{whose}hidden has dtype {hidden.dtype} and {whose}weight {weight.dtype}; outside autocast they must match"
+        )
     if bias is not None:
-        check_float("bias", bias, hidden.device)
+        check_float(f"{whose}bias", bias, hidden.device)
         if bias.shape != weight.shape[:1]:
-            raise ValueError(f"bias must have shape [{len(weight)}], as the weight's rows, got {list(bias.shape)}")
+            raise ValueError(
+                f"{whose}bias must have shape [{len(weight)}], as the weight's rows, got {list(bias.shape)}"
+            )
 
 
 def product_dtype(factor: Tensor) -> torch.dtype:
@@ -46,8 +54,11 @@ def chunk_size_for(hidden: Tensor, given: int | None) -> int:
     return (CPU_CHUNK if hidden.device.type == "cpu" else GPU_CHUNK) if given is None else int(given)
 
 
-def flat(hidden: Tensor) -> Tensor:
-    return hidden.flatten(0, -2) if hidden.ndim > 1 else hidden.unsqueeze(0)
+def facts(hidden: Tensor, target: Tensor, temperature: float | Tensor, skips: bool) -> dict[str, Any]:
+    """What ``validate=True`` compares between the ranks, beside the options."""
+    trains = torch.is_grad_enabled() and hidden.requires_grad
+    shared = {"hidden's shape": list(hidden.shape), "hidden.requires_grad": trains}
+    return shared | {"target": target, "temperature": temperature, "skip_ignored": skips}
 
 
 def token_results(
@@ -74,8 +85,13 @@ def recomputed_gradients(
     sums = linear_chunks.linear_gradients(
         flat(hidden), weight, bias, ctx.dtype, needs, ctx.chunk_size, flat(results), *upstream, ctx.options
     )
+    return finished_gradients(sums, inputs, needs, ctx.groups)
+
+
+def finished_gradients(sums: list[Tensor], inputs: tuple[Any, ...], needs: list[bool], groups: Groups) -> Gradients:
+    """The hidden gradient added up over the ranks, and each in its input's shape and dtype."""
     if needs[0]:
-        for group in ctx.groups:
+        for group in groups:
             dist.all_reduce(sums[0], group=group)
     return tuple(
         summed.view(like.shape).to(like.dtype) if needed else None
@@ -94,11 +110,12 @@ class Recomputed(torch.autograd.Function):
         bias: Tensor | None,
         target: Tensor,
         groups: Groups,
+        shard: StepShard | None,
         chunk_size: int,
         options: Options,
     ) -> Tensor:
         results = token_results(ctx, hidden, weight, bias, target, groups, chunk_size, options)
-        loss, factor = kernels.reduce(results, working_dtype(hidden.dtype), options)
+        loss, factor = token_shards.reduce(results, target, shard, working_dtype(hidden.dtype), options)
         ctx.save_for_backward(hidden, weight, bias, results, factor)
         ctx.needs = list(ctx.needs_input_grad[:3])
         return loss
@@ -108,7 +125,7 @@ class Recomputed(torch.autograd.Function):
     def backward(ctx: Any, saved: tuple[Any, ...], to_loss: Tensor) -> Gradients:
         results, factor = saved[3:]
         upstream = Upstream(to_loss.flatten(), None, factor)
-        return *recomputed_gradients(ctx, saved[:3], ctx.needs, results, upstream), None, None, None, None
+        return *recomputed_gradients(ctx, saved[:3], ctx.needs, results, upstream), *[None] * 5
 
 
 class SinglePass(torch.autograd.Function):
@@ -128,6 +145,7 @@ class SinglePass(torch.autograd.Function):
         bias: Tensor | None,
         target: Tensor,
         groups: Groups,
+        shard: StepShard | None,
         chunk_size: int,
         options: Options,
     ) -> Tensor:
@@ -138,7 +156,7 @@ class SinglePass(torch.autograd.Function):
         results, *sums = linear_chunks.linear_single_pass(
             flat(hidden), weight, bias, dtype, ctx.needs, target.flatten(), chunk_size, group_name, ctx.scale, options
         )
-        loss, factor = kernels.total(results, None, working_dtype(hidden.dtype), options)
+        loss, factor = token_shards.reduce(results, target, shard, working_dtype(hidden.dtype), options)
         ctx.save_for_backward(hidden, weight, bias, factor, *sums)
         return loss
 
@@ -158,4 +176,4 @@ class SinglePass(torch.autograd.Function):
             return kernels.scaled(summed.view(like.shape), factor, like.dtype)
 
         each = zip(sums, inputs, ctx.needs, strict=True)
-        return *[finished(summed, like) if needed else None for summed, like, needed in each], None, None, None, None
+        return *[finished(summed, like) if needed else None for summed, like, needed in each], *[None] * 5

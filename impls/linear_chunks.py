@@ -47,7 +47,7 @@ class Linear:
         work = working_dtype(dtype)
         factor = dtype if _has_wide_products(hidden, dtype) else work
         self._hidden, self._weight, self._bias = hidden, weight.to(factor), bias
-        self._chunk_size, self._needs = chunk_size, needs
+        self.chunk_size, self.width, self._needs = chunk_size, len(weight), needs
         self._logits = self._grad_logits = _buffer(hidden, min(len(hidden), chunk_size), len(weight), work)
         if factor != work and any(needs):
             self._grad_logits = _buffer(hidden, len(self._logits), len(weight), factor)
@@ -59,8 +59,8 @@ class Linear:
     def chunks(self, options: Options) -> Iterator[Chunk]:
         """At least one, even of no tokens."""
         count, temperature = len(self._hidden), options.token_temperature
-        for start in range(0, max(count, 1), self._chunk_size):
-            tokens = slice(start, min(start + self._chunk_size, count))
+        for start in range(0, max(count, 1), self.chunk_size):
+            tokens = slice(start, min(start + self.chunk_size, count))
             hidden, logits = self._hidden[tokens].to(self._weight.dtype), self._logits[: tokens.stop - start]
             _product(hidden, self._weight.T, logits)
             if self._bias is not None:
@@ -71,17 +71,28 @@ class Linear:
 
     def backpropagate(self, chunk: Chunk, results: Tensor, upstream: Upstream) -> None:
         """Add a chunk's share to ``gradients``. This may overwrite its logits."""
-        if not any(self._needs):
-            return
+        if any(self._needs):
+            kernels.write_gradient(chunk.logits, None, results, upstream, chunk.options, self.to_logits(chunk))
+            self.carry_back(chunk)
+
+    def to_logits(self, chunk: Chunk) -> Tensor:
+        """The place for the gradient of a chunk's logits, which may be the logits."""
+        return self._grad_logits[: len(chunk.logits)]
+
+    def carry_back(self, chunk: Chunk) -> None:
+        """From there to ``gradients``."""
         to_hidden, to_weight, to_bias = self.gradients
-        to_logits, is_first = self._grad_logits[: len(chunk.logits)], chunk.tokens.start == 0
-        kernels.write_gradient(chunk.logits, None, results, upstream, chunk.options, to_logits)
+        to_logits, is_first = self.to_logits(chunk), chunk.tokens.start == 0
         if self._needs[0]:
             _product(to_logits, self._weight, to_hidden[chunk.tokens])
         if self._needs[1]:
             _product(to_logits.T, chunk.hidden, to_weight, add=not is_first)
         if self._ones is not None:
             _product(self._ones[:, : len(to_logits)], to_logits, to_bias.unsqueeze(0), add=not is_first)
+
+
+def flat(hidden: Tensor) -> Tensor:
+    return hidden.flatten(0, -2) if hidden.ndim > 1 else hidden.unsqueeze(0)
 
 
 def _buffer(like: Tensor, rows: int, width: int, dtype: torch.dtype) -> Tensor:

@@ -9,6 +9,7 @@ from impls import first_order, kernels, token_shards, torch_internals
 from impls.groups import Groups, all_gather
 from impls.kernels.interface import Upstream, working_dtype
 from impls.options import Options
+from impls.step_shards import StepShard
 from impls.token_shards import TokenShard
 
 
@@ -30,17 +31,15 @@ class Loss(torch.autograd.Function):
         soft_labels: Tensor | None,
         target: Tensor,
         results: Tensor,
-        shard: TokenShard | None,
+        shard: TokenShard | StepShard | None,
         overwrite: bool,
         options: Options,
     ) -> Tensor:
-        dtype = working_dtype(logits.dtype)
-        if shard is None:
-            loss, factor = kernels.reduce(results, dtype, options)
-        else:
-            loss, factor = token_shards.combine(results, target, shard, dtype, options)
+        loss, factor = token_shards.reduce(results, target, shard, working_dtype(logits.dtype), options)
         ctx.save_for_backward(logits, soft_labels, results, factor)
-        ctx.steps = None if shard is None or options.reduction != "none" else (shard.start, shard.steps)
+        ctx.steps = (
+            (shard.start, shard.steps) if isinstance(shard, TokenShard) and options.reduction == "none" else None
+        )
         ctx.overwrite, ctx.options = overwrite, options
         return loss
 

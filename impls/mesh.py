@@ -1,5 +1,6 @@
 """Cross-entropy on DTensors, over a mesh whose dimensions may shard tokens, classes or neither."""
 
+import math
 from collections.abc import Sequence
 
 import torch
@@ -8,7 +9,7 @@ from torch import Tensor
 from torch.distributed.device_mesh import DeviceMesh
 from torch.distributed.tensor import DTensor, Placement, Replicate, Shard
 
-from impls import first_order, kernels
+from impls import first_order, kernels, token_shards
 from impls.groups import Groups
 from impls.logits_autograd import Loss, token_results
 from impls.options import check_constant, check_rows, checked, class_ids
@@ -22,6 +23,7 @@ def mesh_cross_entropy(
     *,
     dim: int = -1,
     return_softmax: bool = False,
+    combine: str = "same",
     label_smoothing: float = 0.0,
     class_weight: Tensor | None = None,
     ignore_index: int = -100,
@@ -44,6 +46,9 @@ def mesh_cross_entropy(
         target: int32 or int64 class ids, shaped as the logits without the class axis or with one of size
             1; or floating probabilities shaped as the logits. A plain tensor counts as replicated.
         return_softmax: also return the softmax, placed and typed as the logits, and not differentiable.
+        combine: "same" gives each rank its slice of the one-device gradient. "mean" multiplies that by the number of
+            ranks that hold different tokens, for a trainer that averages gradients over them, as DDP and FSDP do.
+            The value is the same either way.
 
     The other arguments are those of ``vocab_parallel_cross_entropy``. With the reduction "none", only the
     ranks that hold a token learn that its class id is bad.
@@ -53,6 +58,7 @@ def mesh_cross_entropy(
     """
     if not isinstance(logits, DTensor):
         raise TypeError(f"logits must be a DTensor, got {type(logits).__name__}; see vocab_parallel_cross_entropy")
+    token_shards.check_combine(combine)
     labels = _kind_of_labels(logits, target, dim)
     plan = infer_cross_entropy_placements(
         logits.ndim, logits=logits.placements, dim=dim, labels=labels, reduction=reduction
@@ -94,6 +100,10 @@ def mesh_cross_entropy(
     shard = TokenShard(token_groups, counts=counts) if reduction != "none" and len(token_groups) > 0 else None
     results = token_results(local, soft_labels, ids, class_groups, options.raises and shard is None, options)
     loss = Loss.apply(local, soft_labels, ids, results, shard, False, options)
+    over_tokens = [
+        mesh.size(index) for index, placement in enumerate(plan.logits) if placement not in (Replicate(), Shard(dim))
+    ]
+    loss = token_shards.for_trainer(loss, combine, math.prod(over_tokens))
 
     shape = [] if reduction != "none" else [size for axis, size in enumerate(logits.shape) if axis != dim]
     if labels == "keepdim" and reduction == "none":

@@ -10,6 +10,8 @@ from torch.distributed.tensor import DTensor
 
 FLOATS = (torch.float16, torch.bfloat16, torch.float32, torch.float64)
 REDUCTIONS = ("none", "mean", "sum")
+DIVERGENCES = ("forward_kl", "reverse_kl", "jsd", "soft_cross_entropy")
+MASKED = -1  # the ignore_index of ``mask_as_ids``
 BACKENDS = ("auto", "triton", "native", "torch")
 
 
@@ -25,6 +27,8 @@ class Options(NamedTuple):
     temperature: float
     softcap: float  # 0 for none
     z_loss: float
+    beta: float  # the teacher's weight in the JSD
+    divergence: int  # an index of DIVERGENCES
     ignore_index: int
     vocab_start: int
     vocab_size: int  # 0 for all the columns of all the shards
@@ -50,6 +54,8 @@ def checked(
     temperature: float | Tensor = 1.0,
     softcap: float | None = None,
     z_loss: float = 0.0,
+    divergence: str = "forward_kl",
+    beta: float = 0.5,
     validate: bool = False,
     backend: str = "auto",
     soft: bool = False,
@@ -72,6 +78,10 @@ def checked(
         raise ValueError(f"reduction must be 'none', 'mean' or 'sum', got {reduction!r}")
     if backend not in BACKENDS:
         raise ValueError(f"backend must be one of 'auto', 'triton', 'native', 'torch', got {backend!r}")
+    if divergence not in DIVERGENCES:
+        raise ValueError(f"divergence must be one of {', '.join(map(repr, DIVERGENCES))}, got {divergence!r}")
+    if divergence == "jsd" and not 2.0**-126 <= _number("beta", beta) < 1:
+        raise ValueError(f"beta must be above 0 and below 1, got {beta}: at either end the JSD is 0, so ask for a KL")
     check_integer("ignore_index", ignore_index)
     check_integer("vocab_size", vocab_size, least=1)
     token_temperature = None
@@ -90,6 +100,8 @@ def checked(
         float(temperature),
         0.0 if softcap is None else float(softcap),
         float(z_loss),
+        float(beta),
+        DIVERGENCES.index(divergence),
         0 if ignore_index is None else int(ignore_index),
         int(vocab_start),
         int(vocab_size or columns or 0),
@@ -157,16 +169,36 @@ def check_constant(name: str, tensor: Tensor, device: torch.device) -> None:
         raise ValueError(f"{name} requires a gradient, but the loss gives it none: detach it")
 
 
-def check_rows(name: str, rows: Tensor, target: Tensor) -> None:
+def check_ids(name: str, ids: Tensor, device: torch.device, what: str = "class ids") -> None:
+    if _plain_tensor(name, ids, device).dtype not in (torch.int32, torch.int64):
+        raise TypeError(f"{name} must hold {what} of dtype int32 or int64, got {ids.dtype}")
+
+
+def check_rows(name: str, rows: Tensor, target: Tensor, target_name: str = "target") -> None:
     """Raise unless ``rows[..., n]`` has a class id in ``target[...]`` for each row."""
     check_float(name, rows)
-    _plain_tensor("target", target, rows.device)
-    if target.dtype not in (torch.int32, torch.int64):
-        raise TypeError(f"target must hold class ids of dtype int32 or int64, got {target.dtype}")
-    if rows.ndim == 0 or tuple(rows.shape)[:-1] != target.shape:
+    check_ids(target_name, target, rows.device)
+    _check_tokens(name, rows, target_name, target)
+
+
+def mask_as_ids(name: str, rows: Tensor, mask: Tensor | None) -> Tensor:
+    """A target for a loss that has none: class 0 where the mask is true or absent, and otherwise ``MASKED``."""
+    check_float(name, rows)
+    if rows.ndim == 0:
+        raise ValueError(f"{name} must have at least one axis, but is a scalar")
+    if mask is None:
+        return rows.new_zeros(rows.shape[:-1], dtype=torch.int64)
+    if _plain_tensor("mask", mask, rows.device).dtype != torch.bool:
+        raise TypeError(f"mask must have dtype bool, got {mask.dtype}: for a mask of 0 and 1, pass mask.bool()")
+    _check_tokens(name, rows, "mask", mask)
+    return torch.where(mask, 0, MASKED).contiguous()
+
+
+def _check_tokens(name: str, rows: Tensor, other_name: str, other: Tensor) -> None:
+    if rows.ndim == 0 or tuple(rows.shape)[:-1] != other.shape:
         raise ValueError(
-            f"target must have the shape of {name} without its last axis: "
-            f"{name} is {list(rows.shape)}, target is {list(target.shape)}"
+            f"{other_name} must have the shape of {name} without its last axis: "
+            f"{name} is {list(rows.shape)}, {other_name} is {list(other.shape)}"
         )
 
 

@@ -6,9 +6,8 @@ import torch
 from torch import Tensor
 from torch.distributed import ProcessGroup
 
-from impls import first_order, groups, linear_autograd
-from impls.kernels.interface import ENTROPY, LOSS, Upstream, working_dtype
-from impls.options import check_integer, checked, class_ids
+from impls import first_order, groups, linear_autograd, log_probs
+from impls.options import FLOATS, check_integer, checked, class_ids
 
 
 class FusedLinearForPPOFunction(torch.autograd.Function):
@@ -46,8 +45,7 @@ class FusedLinearForPPOFunction(torch.autograd.Function):
         results = linear_autograd.token_results(ctx, hidden, weight, None, ids, ranks, chunk_size, options)
         ctx.save_for_backward(hidden, weight, results)
         ctx.needs = [*ctx.needs_input_grad[:2], False]
-        # Compiled by torch 2.11, a result that is also an intermediate, as after an idle cast, gets no gradient.
-        return -results[..., LOSS].to(hidden.dtype), results[..., ENTROPY].to(hidden.dtype, copy=True)
+        return log_probs.outputs(results, hidden.dtype)
 
     @staticmethod
     @first_order.backward
@@ -55,8 +53,7 @@ class FusedLinearForPPOFunction(torch.autograd.Function):
         ctx: Any, saved: tuple[Any, ...], to_log_probs: Tensor, to_entropy: Tensor
     ) -> tuple[Tensor | None, ...]:
         hidden, weight, results = saved
-        work = working_dtype(hidden.dtype)
-        upstream = Upstream(-to_log_probs.flatten().to(work), to_entropy.flatten().to(work))
+        upstream = log_probs.upstream(to_log_probs, to_entropy, ctx.options)
         gradients = linear_autograd.recomputed_gradients(ctx, (hidden, weight, None), ctx.needs, results, upstream)
         return *gradients[:2], *[None] * (len(ctx.needs_input_grad) - 2)
 
@@ -66,8 +63,11 @@ class FusedLinearForPPO(torch.nn.Module):
 
     Only ``chunk_size`` rows of logits exist at a time, and backward recomputes them. With a ``group``, the
     weight holds this rank's classes: forward then has one all-gather, and backward one all-reduce of the
-    hidden gradient. A ``chunk_size`` of None is the default of ``linear_cross_entropy``. The keywords are those of
-    ``vocab_parallel_cross_entropy``.
+    hidden gradient. A ``chunk_size`` of None is the default of ``linear_cross_entropy``.
+
+    With an ``ignore_index``, such tokens get 0 for both and no gradient. The results have the hidden states' dtype, or
+    ``result_dtype``: pass ``torch.float32`` for 16-bit input, since a log-probability rounded to bf16 moves a PPO ratio
+    by a few percent. The other keywords are those of ``linear_log_probs``.
     """
 
     def __init__(
@@ -78,18 +78,37 @@ class FusedLinearForPPO(torch.nn.Module):
         vocab_start: int | None = None,
         vocab_size: int | None = None,
         backend: str = "auto",
+        ignore_index: int | None = None,
+        result_dtype: torch.dtype | None = None,
     ) -> None:
         super().__init__()
         check_integer("chunk_size", chunk_size, least=1)
+        check_integer("ignore_index", ignore_index)
+        if result_dtype is not None and result_dtype not in FLOATS:
+            raise TypeError(f"result_dtype must be a floating dtype, such as torch.float32, got {result_dtype!r}")
+        self.ignore_index, self.result_dtype = ignore_index, result_dtype
         self.chunk_size, self.group = chunk_size, group
         self.vocab_start, self.vocab_size, self.backend = vocab_start, vocab_size, backend
 
     def forward(
         self, hidden_states: Tensor, vocab_weights: Tensor, input_ids: Tensor, temperature: float | Tensor = 1.0
     ) -> tuple[Tensor, Tensor]:
-        """``[..., D]``, ``[width, D]`` and ``[...]`` to ``(log_probs, entropy)``, each ``[...]`` in the input's dtype.
+        """``[..., D]``, ``[width, D]`` and ``[...]`` to ``(log_probs, entropy)``, each ``[...]``.
 
-        ``temperature`` is a number, or a tensor with one for each token. No class id is ignored.
+        ``temperature`` is a number, or a tensor with one for each token.
         """
-        settings = (self.chunk_size, self.group, self.vocab_start, self.vocab_size, self.backend)
-        return FusedLinearForPPOFunction.apply(hidden_states, vocab_weights, input_ids, temperature, *settings)
+        chosen, entropy = log_probs.linear_log_probs(
+            hidden_states,
+            vocab_weights,
+            input_ids,
+            group=self.group,
+            return_entropy=True,
+            chunk_size=self.chunk_size,
+            temperature=temperature,
+            ignore_index=self.ignore_index,
+            vocab_start=self.vocab_start,
+            vocab_size=self.vocab_size,
+            backend=self.backend,
+        )
+        dtype = self.result_dtype or hidden_states.dtype
+        return chosen.to(dtype), entropy.to(dtype)

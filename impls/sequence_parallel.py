@@ -3,7 +3,7 @@
 from torch import Tensor
 from torch.distributed import ProcessGroup
 
-from impls import groups, validation
+from impls import groups, token_shards, validation
 from impls.logits_autograd import Loss, token_results
 from impls.options import check_integer, check_rows, checked, class_ids
 from impls.token_shards import TokenShard
@@ -16,6 +16,7 @@ def vocab_sequence_parallel_cross_entropy(
     *,
     seq_start: int | None = None,
     seq_len: int | None = None,
+    combine: str = "same",
     label_smoothing: float = 0.0,
     class_weight: Tensor | None = None,
     ignore_index: int = -100,
@@ -39,6 +40,9 @@ def vocab_sequence_parallel_cross_entropy(
         sp_group: the ranks that share the sequence; None is the default group.
         seq_start, seq_len: this rank's first step and the whole length ``S``. Both are needed, on every
             rank, if the shards differ in length; a shard may be empty.
+        combine: "same" gives each rank its slice of the one-device gradient. "mean" multiplies that by the number of
+            ranks that share the sequence, for a trainer that averages gradients over them, as DDP and FSDP do.
+            The value is the same either way.
 
     The other arguments and the errors are those of ``vocab_parallel_cross_entropy``.
 
@@ -48,6 +52,7 @@ def vocab_sequence_parallel_cross_entropy(
     logits, ranks = vocab_parallel_logits, groups.explicit(groups.or_default(sp_group))
     try:
         check_rows("logits", logits, target)
+        token_shards.check_combine(combine)
         if target.ndim == 0:
             raise ValueError(f"logits must have a sequence axis first and the classes last, got {list(logits.shape)}")
         steps = logits.shape[0]
@@ -75,11 +80,12 @@ def vocab_sequence_parallel_cross_entropy(
     if validate:
         shape = [steps if seq_len is None else "any", *logits.shape[1:]]
         shared = "one for each token" if isinstance(temperature, Tensor) and temperature.ndim else temperature
-        facts = {"the logits' shape": shape, "seq_len": seq_len, "temperature": shared}
+        facts = {"the logits' shape": shape, "seq_len": seq_len, "temperature": shared, "combine": combine}
         target = validation.agree(facts, options, ranks, target)
 
     # A bad id is only NaN for now: this rank alone knows of it, and the others expect it in the collective.
     target = class_ids(target)
     results = token_results(logits, None, target, (), False, options)
     shard = TokenShard(ranks, start, steps, groups.position(ranks)[1] * steps if seq_len is None else int(seq_len))
-    return Loss.apply(logits, None, target, results, shard, inplace_backward, options)
+    loss = Loss.apply(logits, None, target, results, shard, inplace_backward, options)
+    return token_shards.for_trainer(loss, combine, groups.position(ranks)[1])

@@ -4,17 +4,18 @@ Each rank fills a slot of its own and leaves the others 0, so the all-reduce add
 """
 
 import math
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import torch
 import torch.distributed as dist
 from torch import Tensor
 
-from impls import kernels
+from impls import kernels, step_shards
 from impls.groups import Groups, position
 from impls.kernels.interface import HEADER, LOSS, WEIGHT
 from impls.library import Op
 from impls.options import Options
+from impls.step_shards import StepShard
 
 # A rank's summed loss and weight, and its header. The weight travels too: a mean of the ranks' means is wrong
 # when they keep different numbers of tokens.
@@ -32,10 +33,14 @@ class TokenShard(NamedTuple):
     counts: bool = True  # false if it holds a copy of another rank's tokens
 
 
-def combine(
-    results: Tensor, target: Tensor, shard: TokenShard, dtype: torch.dtype, options: Options
-) -> tuple[Tensor, Tensor]:
-    """The loss of all ranks' tokens, and the factor on its upstream gradient."""
+def reduce(
+    results: Tensor, target: Tensor, shard: TokenShard | StepShard | None, dtype: torch.dtype, options: Options
+) -> tuple[Tensor, Tensor | None]:
+    """The loss of all ranks' tokens, and any factor on its upstream gradient. With no shard, they are all here."""
+    if shard is None:
+        return kernels.reduce(results, dtype, options)
+    if isinstance(shard, StepShard):
+        return step_shards.combine(results, target, shard, dtype, options)
     rank, ranks = position(shard.groups)
     payload = own_part(results, target, rank, ranks, shard.start, shard.steps, shard.length, shard.counts, options)
     for group in shard.groups:
@@ -44,6 +49,30 @@ def combine(
     if options.reduction == "none":
         loss = kernels.scaled(payload[ranks * _SLOT :].view(shard.length, *target.shape[1:]), factor, dtype)
     return loss, factor
+
+
+def check_combine(combine: str) -> None:
+    if combine not in ("same", "mean"):
+        raise ValueError(
+            "combine must be 'same', for a trainer that sums gradients, or 'mean', for one that averages them; "
+            f"got {combine!r}"
+        )
+
+
+def for_trainer(loss: Tensor, combine: str, ranks: int) -> Tensor:
+    """The same loss. For a trainer that averages gradients over the ``ranks``, its own is that many times larger."""
+    return _LargerGradient.apply(loss, ranks) if combine == "mean" and ranks > 1 else loss
+
+
+class _LargerGradient(torch.autograd.Function):
+    @staticmethod
+    def forward(ctx: Any, loss: Tensor, times: int) -> Tensor:
+        ctx.times = times
+        return loss.clone()
+
+    @staticmethod
+    def backward(ctx: Any, upstream: Tensor) -> tuple[Tensor, None]:
+        return upstream * ctx.times, None
 
 
 def own_upstream(upstream: Tensor, start: int, steps: int) -> Tensor:

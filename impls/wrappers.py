@@ -17,13 +17,31 @@ class HasTensorParallelGroup(Protocol):
     def tp_group(self) -> ProcessGroup | None: ...
 
 
-def sharded_cross_entropy(sharded_logits: Tensor, target: Tensor, process_group: ProcessGroup | None) -> Tensor:
-    """The loss ``[...]`` of even shards ``[..., V / ranks]``. None is the default group."""
-    return vocab_parallel_cross_entropy(sharded_logits, target, group=groups.or_default(process_group))
+def sharded_cross_entropy(
+    sharded_logits: Tensor,
+    target: Tensor,
+    process_group: ProcessGroup | None,
+    *,
+    vocab_start: int | None = None,
+    vocab_size: int | None = None,
+) -> Tensor:
+    """The loss ``[...]`` of shards ``[..., width]``. None is the default group.
+
+    Uneven shards need each rank's ``vocab_start``, and padded ones the true ``vocab_size``.
+    """
+    group = groups.or_default(process_group)
+    return vocab_parallel_cross_entropy(
+        sharded_logits, target, group=group, vocab_start=vocab_start, vocab_size=vocab_size
+    )
 
 
-def sharded_cross_entropy_wrapper_fn(process_group: ProcessGroup | None) -> Callable[..., Tensor]:
-    """A stand-in for ``F.cross_entropy`` whose input has its classes last, sharded over the group."""
+def sharded_cross_entropy_wrapper_fn(
+    process_group: ProcessGroup | None, *, vocab_start: int | None = None, vocab_size: int | None = None
+) -> Callable[..., Tensor]:
+    """A stand-in for ``F.cross_entropy`` whose input has its classes last, sharded over the group.
+
+    Uneven shards need each rank's ``vocab_start``, and padded ones the true ``vocab_size``.
+    """
 
     def cross_entropy(
         input: Tensor,
@@ -48,6 +66,8 @@ def sharded_cross_entropy_wrapper_fn(process_group: ProcessGroup | None) -> Call
             class_weight=weight,
             ignore_index=ignore_index,
             reduction=reduction,
+            vocab_start=vocab_start,
+            vocab_size=vocab_size,
         )
 
     return cross_entropy

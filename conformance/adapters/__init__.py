@@ -47,11 +47,11 @@ class Listed:
         return self
 
 
-def _ours(layout: str, stem: str) -> list[Listed]:
+def _ours(layout: str, stem: str, default: bool = True) -> list[Listed]:
     """One of our losses on the back end that it picks, and on each by name."""
-    target = f"{__name__}.ours:{stem}"
+    target = f"{__name__}.ours:{stem.replace('-', '_')}"
     return [
-        Listed(f"impls-{stem}", layout, target, strict=True, default=True),
+        Listed(f"impls-{stem}", layout, target, strict=True, default=default),
         Listed(f"impls-{stem}-torch", layout, f"{target}_torch", strict=True),
         Listed(f"impls-{stem}-native", layout, f"{target}_native", strict=True),
         Listed(f"impls-{stem}-triton", layout, f"{target}_triton", "triton", "pip install triton", strict=True),
@@ -69,6 +69,14 @@ BUILT_IN = [
     *_ours("mesh", "mesh"),
     *_ours("linear", "linear"),
     *_ours("linear", "ppo"),
+    *_ours("vocab", "log-probs"),
+    *_ours("vocab", "distillation"),
+    *_ours("vocab", "reverse-kl", default=False),
+    *_ours("vocab", "jsd", default=False),
+    *_ours("linear", "linear-distillation"),
+    *_ours("vocab", "top-k"),
+    *_ours("batch", "next-token"),
+    *_ours("batch", "zigzag", default=False),
     _library("loss_parallel", "vocab", "loss_parallel", "torch"),
     _library("megatron", "vocab", "megatron", "megatron-core"),
     _library("megatron-fused", "vocab", "megatron", "megatron-core"),

@@ -16,6 +16,9 @@ SUPPORTS = {
     *("ignore_index", "label_smoothing", "class_weight", "temperature", "softcap", "z_loss"),
     *("token_temperature", "uneven", "padded"),
 }
+_EVERYTHING: dict[str, Any] = {"supports": SUPPORTS, "reductions": REDUCTIONS}
+
+Loss = tuple[Callable[..., Any], dict[str, Any]]  # a function that takes a back end, and its declaration's keywords
 
 
 def _note(backend: str) -> str | None:
@@ -69,14 +72,61 @@ def _ppo(
     return module(hidden, weight, target, temperature)
 
 
+def _log_probs(logits: Tensor, target: Tensor, shard: Shard, **options: Any) -> Any:
+    return impls.vocab_parallel_log_probs(logits, target, return_entropy=True, **_placed(shard), **options)
+
+
+def _distillation(student: Tensor, teacher: Tensor, shard: Shard, **options: Any) -> Tensor:
+    return impls.vocab_parallel_distillation(student, teacher, **_placed(shard), **options)
+
+
+def _linear_distillation(
+    hidden: Tensor, weight: Tensor, teacher_hidden: Tensor, teacher_weight: Tensor, shard: Shard, **options: Any
+) -> Tensor:
+    options |= {"chunk_size": _chunk_size(hidden[..., 0]), **_placed(shard)}
+    return impls.linear_distillation(hidden, weight, teacher_hidden, teacher_weight, **options)
+
+
+def _top_k(student: Tensor, teacher_log_probs: Tensor, teacher_ids: Tensor, shard: Shard, **options: Any) -> Tensor:
+    return impls.vocab_parallel_top_k_distillation(student, teacher_log_probs, teacher_ids, **_placed(shard), **options)
+
+
+def _next_token(logits: Tensor, labels: Tensor, shard: Shard, reduction: str = "none", **options: Any) -> Tensor:
+    assert shard.mesh is not None
+    tp, sp, dp = (shard.mesh.get_group(name) for name in ("tp", "sp", "dp"))
+    options |= {"group": tp, "sp_group": sp, "dp_group": dp, "vocab_start": shard.start}
+    return impls.next_token_cross_entropy(logits, labels, reduction=reduction, **options)
+
+
+def _placed(shard: Shard) -> dict[str, Any]:
+    return {"group": shard.group, "vocab_start": shard.start}
+
+
+def distilling(layout: str, divergence: str, top_k: str | None = None) -> Loss:
+    supports = {"temperature", "mask", "uneven", "padded", *(["beta"] if divergence == "jsd" else [])}
+    chosen = {"divergence": divergence} | ({"top_k": top_k} if top_k else {})
+    function: Callable[..., Tensor] = _top_k if top_k else _distillation if layout == "vocab" else _linear_distillation
+    declaration = {"layout": layout, "operation": "top_k_distillation" if top_k else "distillation"}
+    return functools.partial(function, **chosen), _EVERYTHING | declaration | {
+        "supports": supports,
+        "conventions": chosen,
+    }
+
+
+def stepping(order: str, combine: str) -> Loss:
+    chosen = {"order": order, "combine": combine}
+    declaration = {"layout": "batch", "mesh_dims": MESH_DIMS, "supports": SUPPORTS | {"packed", "num_tokens"}}
+    return functools.partial(_next_token, **chosen), _EVERYTHING | declaration | {
+        "conventions": {"shift": "here"} | chosen
+    }
+
+
 def _chunk_size(target: Tensor) -> int | None:
     """The device's default, but small enough that a small case has several chunks and a short last one."""
     return 16 if target.numel() < 100 else None
 
 
-_EVERYTHING = {"supports": SUPPORTS, "reductions": REDUCTIONS}
-# By name: the function, which takes a back end, and the keywords of its declaration.
-LOSSES: dict[str, tuple[Callable[..., Any], dict[str, Any]]] = {
+LOSSES: dict[str, Loss] = {
     "vocab": (_vocab, _EVERYTHING | {"layout": "vocab"}),
     "sequence": (_sequence, _EVERYTHING | {"layout": "sequence"}),
     "mesh": (
@@ -94,10 +144,24 @@ LOSSES: dict[str, tuple[Callable[..., Any], dict[str, Any]]] = {
             "returns": ("log_probs", "entropy"),
         },
     ),
+    "log_probs": (
+        _log_probs,
+        {
+            "layout": "vocab",
+            "supports": {"ignore_index", "temperature", "token_temperature", "softcap", "uneven", "padded"},
+            "returns": ("log_probs", "entropy"),
+        },
+    ),
+    "distillation": distilling("vocab", "forward_kl"),
+    "reverse_kl": distilling("vocab", "reverse_kl"),
+    "jsd": distilling("vocab", "jsd"),
+    "linear_distillation": distilling("linear", "forward_kl"),
+    "top_k": distilling("vocab", "forward_kl", "tail"),
+    "next_token": stepping("contiguous", "same"),
+    "zigzag": stepping("zigzag", "mean"),
 }
 
-vocab, vocab_torch, vocab_triton, vocab_native = _on_each_backend("vocab")
-sequence, sequence_torch, sequence_triton, sequence_native = _on_each_backend("sequence")
-mesh, mesh_torch, mesh_triton, mesh_native = _on_each_backend("mesh")
-linear, linear_torch, linear_triton, linear_native = _on_each_backend("linear")
-ppo, ppo_torch, ppo_triton, ppo_native = _on_each_backend("ppo")
+for _name in LOSSES:
+    globals().update(
+        zip((_name, f"{_name}_torch", f"{_name}_triton", f"{_name}_native"), _on_each_backend(_name), strict=True)
+    )

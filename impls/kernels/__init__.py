@@ -39,7 +39,7 @@ def write_statistics(
     logits: Tensor, soft_labels: Tensor | None, target: Tensor, width: int | None, options: Options, out: Tensor
 ) -> None:
     check_memory("the target", target)
-    rows = _as_rows(logits, soft_labels, options)
+    rows = as_rows(logits, soft_labels, options)
     backends.load(options.backend, logits.device).statistics(rows, target.contiguous(), width, options, out)
 
 
@@ -106,7 +106,7 @@ def in_one_call(logits: Tensor, target: Tensor, options: Options) -> tuple[Tenso
     check_memory("the target", target)
     results = empty_results(target)
     loss, factor = logits.new_empty((), dtype=torch.float32), results.new_empty(())
-    rows = _as_rows(logits, None, options)
+    rows = as_rows(logits, None, options)
     if not native_backend.forward(rows, target, logits.size(-1), options, results, loss, factor) and options.raises:
         headers.check([summarize(logits, None, target, options)[:HEADER].tolist()], None, options)
     return results, loss, factor
@@ -168,19 +168,24 @@ def write_gradient(
     options: Options,
     out: Tensor,
 ) -> None:
-    rows = _as_rows(logits, soft_labels, options)
+    rows = as_rows(logits, soft_labels, options)
     if rows.logits is not logits:
-        real = rows.logits.shape[-1]
-        if real < out.shape[-1]:
-            out[..., real:].zero_()
-        out = out.view(*rows.logits.shape[:-1], out.shape[-1])[..., :real]
+        out = real_columns(out, rows)
     if upstream is not None:
         check_memory("the upstream gradient", upstream.loss)
     if out.numel():
         backends.load(options.backend, logits.device).gradient(rows, results, upstream, options, out)
 
 
-def _as_rows(logits: Tensor, soft_labels: Tensor | None, options: Options) -> Rows:
+def real_columns(out: Tensor, rows: Rows) -> Tensor:
+    """The part of a gradient that is shaped as the rows. Its padding gets zeros."""
+    real = rows.logits.shape[-1]
+    if real < out.shape[-1]:
+        out[..., real:].zero_()
+    return out.view(*rows.logits.shape[:-1], out.shape[-1])[..., :real]
+
+
+def as_rows(logits: Tensor, soft_labels: Tensor | None, options: Options) -> Rows:
     check_memory("the logits", logits)
     if soft_labels is not None:
         check_memory("the soft labels", soft_labels)

@@ -5,8 +5,9 @@ import importlib.util
 
 import torch
 
-from impls.kernels import native_backend, torch_backend
+from impls.kernels import native_backend, native_pairs, torch_backend, torch_pairs
 from impls.kernels.interface import Backend
+from impls.kernels.pair_interface import PairBackend
 
 HAS_TRITON = importlib.util.find_spec("triton") is not None
 HAS_NATIVE = native_backend.library() is not None
@@ -39,3 +40,13 @@ def load(name: str, device: torch.device) -> Backend:
             "set TRITON_INTERPRET=1 before Python starts"
         )
     return triton_backend
+
+
+def load_pairs(name: str, device: torch.device) -> PairBackend:
+    """The same back end's kernels for two distributions."""
+    backend = load(name, device)
+    if backend is native_backend or backend is torch_backend:
+        return native_pairs if backend is native_backend else torch_pairs
+    from impls.kernels import triton_pairs
+
+    return triton_pairs

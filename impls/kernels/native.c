@@ -1,5 +1,5 @@
-/* The kernels of interface.py for CPUs. Plain C with GCC's vector types, loaded by ctypes: it links against
- * neither libtorch nor libpython. The work on tokens is here, and the work on rows in native_rows.h.
+/* The kernels of interface.py and pair_interface.py for CPUs. Plain C with GCC's vector types, loaded by ctypes:
+ * it links against neither libtorch nor libpython. The work on tokens is here, and that on rows in native_*rows.h.
  */
 #define _GNU_SOURCE
 #include <math.h>
@@ -13,6 +13,7 @@
 #endif
 
 #include "native.h"
+#include "native_pairs.h"
 
 enum { HEADER = sizeof(Header) / sizeof(double), RESULTS = sizeof(Results) / sizeof(double) };
 enum { MAX_THREADS = 256, ELEMENTS_PER_THREAD = 1 << 17, HUGE_PAGE = 2 << 20 };
@@ -251,6 +252,28 @@ int impls_forward(const ForwardJob *job) {
 }
 
 void impls_gradient(const GradientJob *job) { for_each_row(FOR_ISA(gradient, job->rows.isa), job, &job->rows); }
+
+void impls_pair_statistics(const StatisticsJob *job) { for_each_row(FOR_ISA(pair_statistics, job->rows.isa), job, &job->rows); }
+
+int impls_pair_finish(const FinishJob *job) {
+    const Options *o = &job->options;
+    int64_t stride = HEADER + job->tokens * sizeof(PairStatistics) / sizeof(double);
+    int sound = !isnan(judge(o, job->messages, stride, job->ranks, -1));
+    for (int64_t token = 0; token < job->tokens; token++) {
+        double scale = 1 / temperature_of(o, token);
+        PairStatistics row = {-INFINITY, -INFINITY};
+        for (int64_t rank = 0; rank < job->ranks; rank++) {
+            const PairStatistics *shard = (const PairStatistics *)(job->messages + rank * stride + HEADER) + token;
+            row = join_pairs(row, *shard, scale, o->divergence != SOFT_CROSS_ENTROPY);
+        }
+        ((PairResults *)job->out)[token] = finish_pair(row, o->divergence, scale, is_kept(o, job->target[token]), sound);
+    }
+    return sound;
+}
+
+void impls_pair_mixture(const GradientJob *job) { for_each_row(FOR_ISA(pair_mixture, job->rows.isa), job, &job->rows); }
+
+void impls_pair_gradient(const GradientJob *job) { for_each_row(FOR_ISA(pair_gradient, job->rows.isa), job, &job->rows); }
 
 int impls_options_size(void) { return sizeof(Options); }
 

@@ -6,8 +6,8 @@ enum { PORTABLE, AVX2, AVX512 };
 typedef struct {
     int64_t class_count; /* the length of class_weight */
     const double *class_weight, *token_temperature;
-    double label_smoothing, temperature, softcap, z_loss;
-    int64_t ignore_index, vocab_start, vocab_size, ignores, soft, with_entropy, with_softmax, raises;
+    double label_smoothing, temperature, softcap, z_loss, beta;
+    int64_t divergence, ignore_index, vocab_start, vocab_size, ignores, soft, with_entropy, with_softmax, raises;
 } Options;
 
 typedef struct {

@@ -49,11 +49,11 @@ def library() -> ctypes.CDLL | None:
 @functools.cache
 def instruction_set() -> int:
     """The widest one that this CPU has, as an index of ``INSTRUCTION_SETS``."""
-    return _library().impls_best_isa()
+    return loaded().impls_best_isa()
 
 
 def header(target: Tensor, start: int, size: int, options: Options, out: Tensor) -> None:
-    _library().impls_header(
+    loaded().impls_header(
         _HEADER.pack(*_options(options), target.data_ptr(), target.numel(), start, size, out.data_ptr())
     )
 
@@ -61,20 +61,28 @@ def header(target: Tensor, start: int, size: int, options: Options, out: Tensor)
 def statistics(rows: Rows, target: Tensor, width: int | None, options: Options, out: Tensor) -> None:
     if rows.logits.dtype == torch.float64:
         return torch_backend.statistics(rows, target, width, options, out)
+    loaded().impls_statistics(statistics_job(rows, target, width, options, out))
+
+
+def statistics_job(rows: Rows, target: Tensor, width: int | None, options: Options, out: Tensor) -> bytes:
     own = target.data_ptr(), -1 if width is None else width, out.data_ptr()
-    _library().impls_statistics(_STATISTICS.pack(*_options(options), *_rows(rows), *own))
+    return _STATISTICS.pack(*_options(options), *_rows(rows), *own)
 
 
 def finish(messages: Tensor, ranks: int, target: Tensor, options: Options, out: Tensor) -> bool:
+    return bool(loaded().impls_finish(finish_job(messages, ranks, target, options, out)))
+
+
+def finish_job(messages: Tensor, ranks: int, target: Tensor, options: Options, out: Tensor) -> bytes:
     own = messages.data_ptr(), ranks, target.data_ptr(), target.numel(), out.data_ptr()
-    return bool(_library().impls_finish(_FINISH.pack(*_options(options), *own)))
+    return _FINISH.pack(*_options(options), *own)
 
 
 def total(parts: Tensor, length: int | None, options: Options, loss: Tensor, factor: Tensor) -> None:
     stride = parts.shape[-1]
     own = parts.data_ptr(), parts.numel() // stride, stride, -1 if length is None else length
     outputs = options.reduction == "mean", _DTYPES[loss.dtype], loss.data_ptr(), factor.data_ptr()
-    _library().impls_total(_TOTAL.pack(*_options(options), *own, *outputs))
+    loaded().impls_total(_TOTAL.pack(*_options(options), *own, *outputs))
 
 
 def forward(
@@ -82,7 +90,7 @@ def forward(
 ) -> bool:
     """``statistics``, ``finish`` and ``total`` of whole rows that are not fp64. Returns as ``finish`` does."""
     own = target.data_ptr(), width, results.data_ptr(), options.reduction == "mean", loss.data_ptr(), factor.data_ptr()
-    sound = _library().impls_forward(_FORWARD.pack(*_options(options), *_rows(rows), *own))
+    sound = loaded().impls_forward(_FORWARD.pack(*_options(options), *_rows(rows), *own))
     if sound < 0:
         raise MemoryError(f"no memory for the statistics of {target.numel()} tokens")
     return bool(sound)
@@ -91,6 +99,10 @@ def forward(
 def gradient(rows: Rows, results: Tensor, upstream: Upstream | None, options: Options, out: Tensor) -> None:
     if rows.logits.dtype == torch.float64:
         return torch_backend.gradient(rows, results, upstream, options, out)
+    loaded().impls_gradient(gradient_job(rows, results, upstream, options, out))
+
+
+def gradient_job(rows: Rows, results: Tensor, upstream: Upstream | None, options: Options, out: Tensor) -> bytes:
     to_loss, to_entropy, factor = upstream or (None, None, None)
     own = (
         results.data_ptr(),
@@ -99,20 +111,20 @@ def gradient(rows: Rows, results: Tensor, upstream: Upstream | None, options: Op
         0 if factor is None else factor.data_ptr(),
         *_strided(out),
     )
-    _library().impls_gradient(_GRADIENT.pack(*_options(options), *_rows(rows), *own))
+    return _GRADIENT.pack(*_options(options), *_rows(rows), *own)
 
 
 def prefer_huge_pages(fresh: Tensor) -> None:
     """A hint for a contiguous tensor that has not been written to yet."""
     if fresh.nbytes >= _HUGE_OUTPUT and fresh.device.type == "cpu" and library() is not None:
-        _library().impls_prefer_huge_pages(ctypes.c_void_p(fresh.data_ptr()), ctypes.c_int64(fresh.nbytes))
+        loaded().impls_prefer_huge_pages(ctypes.c_void_p(fresh.data_ptr()), ctypes.c_int64(fresh.nbytes))
 
 
 @functools.cache
-def _library() -> ctypes.CDLL:
-    loaded = library()
-    assert loaded is not None
-    return loaded
+def loaded() -> ctypes.CDLL:
+    built = library()
+    assert built is not None
+    return built
 
 
 def _options(options: Options) -> tuple[object, ...]:

@@ -124,22 +124,24 @@ INLINE void V(row_gradient)(const GradientJob *job, int64_t token, int64_t outer
 }
 
 /* A thread's rows. With its own copy of the job, it need not read that again after each store. As in triton_rows.py,
- * a call with no option that changes the work on each element has code with none of their branches. */
-#define THREAD(name, Job, row_kernel)                                                            \
+ * a call with no option that changes the work on each element has code with none of their branches: `flag` says which. */
+#define THREAD(name, Job, row_kernel, flag)                                                      \
     TARGET static void *V(name)(void *argument) {                                                \
         const Share share = *(const Share *)argument;                                            \
         const Job job = *(const Job *)share.job;                                                 \
         int64_t outer = share.first / job.rows.inner, inner = share.first % job.rows.inner;      \
         for (int64_t token = share.first; token < share.last; token++) {                         \
-            if (is_plain(&job.options)) V(row_kernel)(&job, token, outer, inner, 1);             \
+            if (flag) V(row_kernel)(&job, token, outer, inner, 1);                               \
             else V(row_kernel)(&job, token, outer, inner, 0);                                    \
             if (++inner == job.rows.inner) inner = 0, outer++;                                   \
         }                                                                                        \
         return NULL;                                                                             \
     }
 
-THREAD(statistics, StatisticsJob, row_statistics)
-THREAD(gradient, GradientJob, row_gradient)
+THREAD(statistics, StatisticsJob, row_statistics, is_plain(&job.options))
+THREAD(gradient, GradientJob, row_gradient, is_plain(&job.options))
+
+#include "native_pair_rows.h"
 
 #undef TARGET
 #undef LANES

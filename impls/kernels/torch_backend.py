@@ -23,7 +23,7 @@ def header(target: Tensor, start: int, size: int, options: Options, out: Tensor)
         out[index].fill_(value)
     if not target.numel():
         return
-    kept = _kept(target, options)
+    kept = kept_tokens(target, options)
     out[at.LOWEST_ID], out[at.HIGHEST_ID] = torch.where(kept, target.flatten(), 0).aminmax()
     if options.token_temperature is not None:
         used = torch.where(kept | options.with_softmax, options.token_temperature, 1)
@@ -38,10 +38,10 @@ def statistics(rows: Rows, target: Tensor, width: int | None, options: Options, 
     out = out.view(*tokens, at.statistics_count(options)).zero_()
     out[..., at.PEAK].fill_(-math.inf)
     scales, columns = (
-        _scales(target, options).to(work).view(*tokens, 1),
+        token_scales(target, options).to(work).view(*tokens, 1),
         (target - options.vocab_start).view(*tokens, 1),
     )
-    for block in _blocks(rows.logits):
+    for block in blocks(rows.logits):
         stats, y, scale = out[block], rows.logits[block].to(work), scales[block]
         if options.softcap:
             y = (y * scale).div_(options.softcap).tanh_().mul_(options.softcap)
@@ -62,9 +62,9 @@ def statistics(rows: Rows, target: Tensor, width: int | None, options: Options, 
 
 def finish(messages: Tensor, ranks: int, target: Tensor, options: Options, out: Tensor) -> bool:
     messages, ids = messages.view(ranks, -1), target.flatten()
-    sound, classes = _judge(messages[:, : at.HEADER], None, options)
+    sound, classes = judge(messages[:, : at.HEADER], None, options)
     shards = messages[:, at.HEADER :].view(ranks, len(ids), at.statistics_count(options)).unbind(-1)
-    kept, scale = _kept(target, options), _scales(target, options)
+    kept, scale = kept_tokens(target, options), token_scales(target, options)
     unit = 1 if options.softcap else scale  # of the peaks
 
     # The peak and the log of the sum stay apart: adding them would round.
@@ -121,7 +121,7 @@ def total(parts: Tensor, length: int | None, options: Options, loss: Tensor, fac
         factor.copy_(weight.reciprocal().where(weight != 0, 0))
     loss.copy_(summed)
     if length is not None:
-        sound, _ = _judge(parts[:, -at.HEADER :], length, options)
+        sound, _ = judge(parts[:, -at.HEADER :], length, options)
         loss.masked_fill_(~sound, math.nan)
         factor.masked_fill_(~sound, math.nan)
 
@@ -134,7 +134,7 @@ def gradient(rows: Rows, results: Tensor, upstream: Upstream | None, options: Op
     columns = results[:, at.COLUMN].long().view(per_row)
     idle = (coefficients == 0).all(0)  # such a row gets zeros, whatever its logits
     any_idle = not idle.is_cpu or bool(idle.any())  # asking a GPU would be a host sync
-    for block in _blocks(rows.logits):
+    for block in blocks(rows.logits):
         on_exp, on_moment, on_target, on_weight = coefficients[:, *block]
         y = rows.logits[block].to(work)
         if options.softcap:
@@ -169,7 +169,7 @@ def _coefficients(results: Tensor, upstream: Upstream | None) -> Tensor:
     return coefficients.where(has_gradient, 0)
 
 
-def _judge(headers: Tensor, length: int | None, options: Options) -> tuple[Tensor, Tensor]:
+def judge(headers: Tensor, length: int | None, options: Options) -> tuple[Tensor, Tensor]:
     """Whether ``headers.check`` would pass them, and the number of classes."""
     start, size, lowest, highest, temperature = headers.unbind(1)
     stop, covered = start + size, size.sum()
@@ -186,18 +186,18 @@ def _judge(headers: Tensor, length: int | None, options: Options) -> tuple[Tenso
     return sound.all(), classes
 
 
-def _kept(target: Tensor, options: Options) -> Tensor:
+def kept_tokens(target: Tensor, options: Options) -> Tensor:
     ids = target.flatten()
     return ids != options.ignore_index if options.ignores else torch.ones_like(ids, dtype=torch.bool)
 
 
-def _scales(target: Tensor, options: Options) -> Tensor:
+def token_scales(target: Tensor, options: Options) -> Tensor:
     if options.token_temperature is not None:
         return options.token_temperature.reciprocal()
     return target.new_full((target.numel(),), 1 / options.temperature, dtype=torch.float64)
 
 
-def _blocks(logits: Tensor) -> Iterator[Block]:
+def blocks(logits: Tensor) -> Iterator[Block]:
     if not logits.numel():
         return
     inner, width = logits.shape[-2:]

@@ -27,25 +27,25 @@ Arguments = dict[str, Any]
 
 
 def header(target: Tensor, start: int, size: int, options: Options, out: Tensor) -> None:
-    arguments = _options(options, target, out)
-    _launch(triton_tokens.header_kernel, (1,), out, arguments, out=out, start=start, size=size)
+    arguments = by_name(options, target, out)
+    launch(triton_tokens.header_kernel, (1,), out, arguments, out=out, start=start, size=size)
 
 
 def statistics(rows: Rows, target: Tensor, width: int | None, options: Options, out: Tensor) -> None:
-    arguments = _options(options, target, out) | _rows(rows, options, out)
+    arguments = by_name(options, target, out) | _rows(rows, options, out)
     tiles, parts = arguments["grid"]
     joined = out if width is None else out[at.HEADER :]
     pieces = joined if parts == 1 else out.new_empty(parts, joined.numel())
     own: Arguments = {"header": out, "shard_width": -1 if width is None else width, "out": pieces, "num_warps": 8}
-    _launch(triton_rows.statistics_kernel, (1 + tiles, parts), out, arguments, **own)
+    launch(triton_rows.statistics_kernel, (1 + tiles, parts), out, arguments, **own)
     if parts > 1:
-        _launch(triton_tokens.join_kernel, _over(target), out, arguments, out=joined, pieces=pieces, parts=parts)
+        launch(triton_tokens.join_kernel, over(target), out, arguments, out=joined, pieces=pieces, parts=parts)
 
 
 def finish(messages: Tensor, ranks: int, target: Tensor, options: Options, out: Tensor) -> bool:
     if target.numel():
         own: Arguments = {"out": out, "messages": messages, "ranks": ranks, "stride": messages.numel() // ranks}
-        _launch(triton_tokens.finish_kernel, _over(target), out, _options(options, target, out), **own)
+        launch(triton_tokens.finish_kernel, over(target), out, by_name(options, target, out), **own)
     return False
 
 
@@ -53,11 +53,11 @@ def total(parts: Tensor, length: int | None, options: Options, loss: Tensor, fac
     stride = parts.shape[-1]
     arguments = {"loss": loss, "factor": factor, "parts": parts, "count": parts.numel() // stride, "stride": stride}
     own: Arguments = {"length": -1 if length is None else length, "mean": int(options.reduction == "mean")}
-    _launch(triton_tokens.total_kernel, (1,), loss, arguments, vocab_size=options.vocab_size, **own)
+    launch(triton_tokens.total_kernel, (1,), loss, arguments, vocab_size=options.vocab_size, **own)
 
 
 def gradient(rows: Rows, results: Tensor, upstream: Upstream | None, options: Options, out: Tensor) -> None:
-    arguments = _options(options, None, results) | _rows(rows, options, results, out) | _strides("grad", out)
+    arguments = by_name(options, None, results) | _rows(rows, options, results, out) | strides("grad", out)
     to_loss, to_entropy, factor = upstream or (None, None, None)
     stand_in = results.view(at.working_dtype(rows.logits.dtype)) if to_loss is None else to_loss
     for name, given in (("loss", to_loss), ("entropy", to_entropy)):
@@ -65,10 +65,10 @@ def gradient(rows: Rows, results: Tensor, upstream: Upstream | None, options: Op
         arguments[f"has_{name}"] = int(given is not None)
         arguments[f"{name}_step"] = given.stride(0) if given is not None and given.ndim else 0
     arguments |= {"factor": results if factor is None else factor, "has_factor": int(factor is not None)}
-    _launch(triton_rows.gradient_kernel, arguments["grid"], out, arguments, grad=out, results=results, num_warps=8)
+    launch(triton_rows.gradient_kernel, arguments["grid"], out, arguments, grad=out, results=results, num_warps=8)
 
 
-def _options(options: Options, target: Tensor | None, stand_in: Tensor) -> Arguments:
+def by_name(options: Options, target: Tensor | None, stand_in: Tensor) -> Arguments:
     """Every option under its own name, for any kernel that has such a parameter. ``stand_in`` is any fp64 tensor."""
     weights, temperature = options.class_weight, options.token_temperature
     return {name: int(value) if isinstance(value, bool) else value for name, value in options._asdict().items()} | {
@@ -102,8 +102,8 @@ def _rows(rows: Rows, options: Options, stand_in: Tensor, out: Tensor | None = N
         "class_weight": stand_in if rows.class_weight is None else rows.class_weight,
         "weighs": int(rows.class_weight is not None),
         **{"tokens": tokens, "inner": inner, "width": width, "steps": steps},
-        **_strides("x", logits),
-        **_strides("soft", rows.soft_labels),
+        **strides("x", logits),
+        **strides("soft", rows.soft_labels),
         "grid": (tiles, triton.cdiv(blocks, steps)),
         "PLAIN": plain and width > NARROW,  # narrow rows are too little work to earn code of their own
         "WORK": tl.float64 if wide else tl.float32,
@@ -122,16 +122,16 @@ def _vector(tensors: list[Tensor]) -> int:
     return vector if aligned and len(offsets) == 1 else 0
 
 
-def _strides(name: str, tensor: Tensor | None) -> Arguments:
+def strides(name: str, tensor: Tensor | None) -> Arguments:
     outer, inner, step = (0, 0, 0) if tensor is None else at.row_strides(tensor)
     return {f"{name}_outer": outer, f"{name}_inner": inner, f"{name}_step": step}
 
 
-def _over(target: Tensor) -> tuple[int]:
+def over(target: Tensor) -> tuple[int]:
     return (triton.cdiv(target.numel(), TOKENS),)
 
 
-def _launch(kernel: Any, grid: tuple[int, ...], on: Tensor, shared: Arguments, num_warps: int = 4, **own: Any) -> None:
+def launch(kernel: Any, grid: tuple[int, ...], on: Tensor, shared: Arguments, num_warps: int = 4, **own: Any) -> None:
     arguments = shared | own
     # The interpreter computes with numpy, which would warn of the infinities in masked lanes.
     context: contextlib.AbstractContextManager[Any] = (

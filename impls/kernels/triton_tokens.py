@@ -22,7 +22,7 @@ from impls.kernels import interface as at
 def kernel(function):
     """``triton.jit``, but with no new code for a size of 1, or for any alignment but that of the rows."""
     names = [name for name in inspect.signature(function).parameters if name.islower()]
-    return triton.jit(function, do_not_specialize=[name for name in names if name not in ("logits", "grad")])
+    return triton.jit(function, do_not_specialize=[name for name in names if name not in ("logits", "teacher", "grad")])
 
 
 @triton.jit
@@ -73,7 +73,7 @@ def header_kernel(
 
 
 @triton.jit
-def _judge(headers, stride, ranks, length, vocab_size, class_count):
+def judge(headers, stride, ranks, length, vocab_size, class_count):
     """The number of classes if ``headers.py`` would pass these headers, or else NaN. A negative length is none."""
     lane = tl.arange(0, 32).to(i64)
     sizes = tl.zeros(lane.shape, f64)
@@ -159,7 +159,7 @@ def finish_kernel(
     temperature: f64, softcap: f64, label_smoothing: f64, z_loss: f64, soft: i32, spreads: i32, with_entropy: i32,
     TOKENS: tl.constexpr,
 ):  # fmt: skip
-    classes = _judge(messages, stride, ranks, tl.full((), -1, i64), vocab_size, class_count)
+    classes = judge(messages, stride, ranks, tl.full((), -1, i64), vocab_size, class_count)
     token = tl.program_id(0).to(i64) * TOKENS + tl.arange(0, TOKENS)
     live = token < tokens
     ids, scale = tl.load(target + token, live, 0), scales(token, live, token_temperature, per_token, temperature)
@@ -215,7 +215,7 @@ def total_kernel(loss, factor, parts, count: i64, stride: i64, length: i64, voca
     result = tl.where(weight != 0, tl.sum(losses, 0) / weight, float("nan"))
     inverse = tl.where(weight != 0, 1.0 / weight, 0.0)
     if length >= 0:
-        classes = _judge(parts + stride - at.HEADER, stride, count, length, vocab_size, tl.full((), 0, i64))
+        classes = judge(parts + stride - at.HEADER, stride, count, length, vocab_size, tl.full((), 0, i64))
         result = tl.where(classes == classes, result, float("nan"))
         inverse = tl.where(classes == classes, inverse, float("nan"))
     tl.store(loss, result)

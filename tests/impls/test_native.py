@@ -124,7 +124,7 @@ def test_it_is_clean_under_address_sanitizer(python, tmp_path):
 import ctypes
 from impls.kernels import native_backend
 from tests.impls.kernel_cases import agree_on_random_rows
-native_backend._library = native_backend.library = lambda checked=ctypes.CDLL({str(built)!r}): checked
+native_backend.loaded = native_backend.library = lambda checked=ctypes.CDLL({str(built)!r}): checked
 for isa in range(native_backend.instruction_set() + 1):
     native_backend.instruction_set = lambda: isa
     agree_on_random_rows("native", 100, seed=isa)

@@ -1,0 +1,100 @@
+"""A divergence between a student's logits and a teacher's, both split by vocabulary across ranks."""
+
+from types import EllipsisType
+from typing import Any
+
+import torch
+from torch import Tensor
+from torch.distributed import ProcessGroup
+
+from impls import first_order, groups, kernels, validation
+from impls.groups import all_gather
+from impls.kernels import pairs
+from impls.kernels.interface import working_dtype
+from impls.kernels.pair_interface import JSD
+from impls.options import MASKED, Options, check_float, checked, mask_as_ids
+
+
+def vocab_parallel_distillation(
+    student: Tensor,
+    teacher: Tensor,
+    *,
+    group: ProcessGroup | EllipsisType | None = ...,
+    divergence: str = "forward_kl",
+    beta: float = 0.5,
+    temperature: float | Tensor = 1.0,
+    mask: Tensor | None = None,
+    reduction: str = "none",
+    vocab_start: int | None = None,
+    vocab_size: int | None = None,
+    validate: bool = False,
+    backend: str = "auto",
+) -> Tensor:
+    """The divergence between two softmaxes over the whole vocabulary, from this rank's columns of their logits.
+
+    One all-gather of five numbers per token forward, and for the JSD a second one of two. Backward has no
+    collective. Nothing of the logits' size is saved but the two inputs, and the teacher gets no gradient.
+
+    Args:
+        student: ``[..., width]``, fp16, bf16, fp32 or fp64, with any strides.
+        teacher: logits or log-probabilities of the same shape, in any of those dtypes.
+        divergence: "forward_kl" is KL(teacher, student); "reverse_kl", "jsd" or "soft_cross_entropy". A class whose
+            probability is 0 on the weighting side adds 0.
+        beta: the teacher's weight in the JSD's mixture.
+        temperature: divides both sides. The loss is not multiplied by its square.
+        mask: ``[...]``, bool, the same on every rank. A false token has no loss, and the mean leaves it out.
+
+    The other arguments, the result and the errors are those of ``vocab_parallel_cross_entropy``.
+    """
+    ranks = groups.explicit(group)
+    try:
+        target = mask_as_ids("student", student, mask)
+        check_float("teacher", teacher, student.device)
+        if teacher.shape != student.shape:
+            raise ValueError(
+                f"teacher must have the student's shape, {list(student.shape)}, and the same classes on each rank; "
+                f"got {list(teacher.shape)}"
+            )
+        width = student.shape[-1]
+        options = checked(
+            student,
+            None if ranks else width,
+            divergence=divergence,
+            beta=beta,
+            ignore_index=MASKED,
+            reduction=reduction,
+            vocab_start=groups.shard_start(ranks, width, vocab_start),
+            vocab_size=vocab_size,
+            temperature=temperature,
+            validate=validate,
+            backend=backend,
+        )
+    except (TypeError, ValueError) as error:
+        validation.refuse(error, ranks if validate else (), student)
+        raise
+    if validate:
+        facts = {"the token shape": list(target.shape), "mask": target, "temperature": temperature}
+        target = validation.agree(facts, options, ranks, target)
+
+    both = student.detach(), teacher.detach()
+    results = pairs.finish_pair(all_gather(pairs.summarize_pair(*both, target, options), ranks), target, options)
+    if options.divergence == JSD:
+        messages = all_gather(pairs.mixture(*both, results, options), ranks)
+        results = pairs.with_mixture(results, messages, groups.position(ranks)[1])
+    return _Divergence.apply(student, both[1], results, options)
+
+
+class _Divergence(torch.autograd.Function):
+    @staticmethod
+    def forward(ctx: Any, student: Tensor, teacher: Tensor, results: Tensor, options: Options) -> Tensor:
+        loss, factor = kernels.reduce(results, working_dtype(student.dtype), options)
+        ctx.save_for_backward(student, teacher, results, factor)
+        ctx.options = options
+        return loss
+
+    @staticmethod
+    @first_order.backward
+    def backward(ctx: Any, saved: tuple[Any, ...], to_loss: Tensor) -> tuple[Tensor | None, ...]:
+        *inputs, factor = saved
+        to_loss = to_loss.flatten() if to_loss.ndim > 1 else to_loss
+        return pairs.pair_gradient(*inputs, to_loss, factor, ctx.options), None, None, None

@@ -1,0 +1,71 @@
+"""This rank's part of a head, or of logits, that tensor parallelism has made DTensors of."""
+
+from typing import NamedTuple, cast
+
+from torch import Tensor
+from torch.distributed import ProcessGroup, get_process_group_ranks
+from torch.distributed.tensor import DTensor, Replicate, Shard
+
+from impls import first_order
+from impls.torch_internals import StridedShard
+
+
+class Classes(NamedTuple):
+    """A tensor with some of the classes, and the arguments that say which."""
+
+    local: Tensor
+    group: ProcessGroup | None
+    start: int | None
+    total: int | None
+
+
+def by_classes(
+    name: str, tensor: Tensor, axis: int, group: ProcessGroup | None, start: int | None, total: int | None
+) -> Classes:
+    """The caller's arguments for a plain tensor. A DTensor knows better, and must not be told otherwise."""
+    if not isinstance(tensor, DTensor):
+        return Classes(tensor, group, start, total)
+    mesh, axis = tensor.device_mesh, axis % tensor.ndim
+    split = [dim for dim, placement in enumerate(tensor.placements) if not placement.is_replicate()]
+    if split and (len(split) > 1 or not _is_tensor_parallel(tensor, split[0], axis)):
+        raise ValueError(
+            f"{name} is a DTensor placed as {tensor.placements} on {mesh}, but only its classes may be sharded, by one "
+            "tensor-parallel dimension. Under FSDP, call the loss inside the forward of the module that owns the head"
+        )
+    own_group, own_start, classes = None, 0, tensor.shape[axis]
+    if split:
+        own_group, chunk = mesh.get_group(split[0]), -(-classes // mesh.size(split[0]))
+        own_start = min(classes, mesh.get_local_rank(split[0]) * chunk)
+    if group is not None and (
+        own_group is None or get_process_group_ranks(group) != get_process_group_ranks(own_group)
+    ):
+        raise ValueError(f"{name} is a DTensor that is not sharded over the group that was passed: leave group out")
+    if start is not None and start != own_start:
+        raise ValueError(f"{name} is a DTensor whose shard starts at {own_start}, not {start}: leave vocab_start out")
+    return Classes(_first_order(tensor).to_local(), own_group, own_start, classes if total is None else total)
+
+
+def _is_tensor_parallel(tensor: DTensor, dim: int, axis: int) -> bool:
+    """FSDP's shard of a weight is placed the same way. Only a name such as "dp" or "fsdp" gives it away."""
+    placement, names = tensor.placements[dim], tensor.device_mesh.mesh_dim_names
+    is_a_range = isinstance(placement, Shard) and not isinstance(placement, StridedShard) and placement.dim == axis
+    return is_a_range and not (names and "dp" in names[dim].lower())
+
+
+def bias_like(bias: Tensor | None, weight: Tensor) -> Tensor | None:
+    """This rank's part of a bias that is a DTensor, as the weight is."""
+    if not isinstance(bias, DTensor) or not isinstance(weight, DTensor):
+        return bias
+    return _first_order(bias).redistribute(weight.device_mesh, weight.placements).to_local()
+
+
+def whole(tensor: Tensor) -> Tensor:
+    """Hidden states or targets, gathered if they are a DTensor that is sharded, as by sequence parallelism."""
+    if not isinstance(tensor, DTensor):
+        return tensor
+    return _first_order(tensor).redistribute(placements=[Replicate()] * tensor.device_mesh.ndim).to_local()
+
+
+def _first_order(tensor: DTensor) -> DTensor:
+    """``to_local`` may cut the graph of a gradient, and the refusal of a second derivative with it."""
+    return cast(DTensor, first_order.only(tensor))

@@ -1,0 +1,45 @@
+"""Keeping ignored tokens out of a fused loss's products."""
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import torch
+from torch import Tensor
+from torch.fx.experimental.proxy_tensor import get_proxy_mode
+
+from impls import torch_internals
+from impls.linear_chunks import flat
+from impls.options import Options
+
+
+def can_skip(target: Tensor, wanted: bool | None, options: Options) -> bool:
+    """Whether to count them: the host must be able to see the target now, and no graph be recorded that keeps it."""
+    if not options.ignores or not (target.is_cpu if wanted is None else wanted):
+        return False
+    if torch.compiler.is_compiling() or get_proxy_mode() is not None or not torch_internals.is_plain(target):
+        return False
+    return not (target.device.type == "cuda" and torch.cuda.is_current_stream_capturing())
+
+
+def without(
+    loss_of: Callable[..., Any], states: Sequence[Tensor], target: Tensor, skips: bool, options: Options
+) -> Any:
+    """``loss_of(*states, target, options)``, with the ignored tokens left out, or else the first state 0 there."""
+    if not skips:
+        if options.ignores and torch.is_grad_enabled():  # the logits' gradient is 0 there, but 0 times NaN is NaN
+            states = [torch.where((target != options.ignore_index).unsqueeze(-1), states[0], 0), *states[1:]]
+        return loss_of(*states, target, options)
+
+    kept = (target.flatten() != options.ignore_index).nonzero().flatten()
+    if len(kept) == target.numel():
+        return loss_of(*states, target, options)
+    if options.token_temperature is not None:
+        options = options._replace(token_temperature=options.token_temperature[kept])
+    found = loss_of(*(flat(each).index_select(0, kept) for each in states), target.flatten()[kept], options)
+
+    def in_place(values: Tensor) -> Tensor:
+        return values.new_zeros(target.numel()).index_copy(0, kept, values).view(target.shape)
+
+    if options.reduction != "none":
+        return found
+    return tuple(map(in_place, found)) if isinstance(found, tuple) else in_place(found)

@@ -1,0 +1,101 @@
+"""The kernels of ``pair_interface.py`` as torch ops: the reference. They work in fp64, and so need no series."""
+
+import math
+from collections.abc import Iterator
+
+import torch
+from torch import Tensor
+
+from impls.kernels import pair_interface as at
+from impls.kernels import torch_backend
+from impls.kernels.interface import HEADER, Rows, Upstream
+from impls.kernels.torch_backend import Block
+from impls.options import Options
+
+
+def statistics(rows: Rows, target: Tensor, options: Options, out: Tensor) -> None:
+    tokens = rows.logits.shape[:-1]
+    out, scales = out.view(*tokens, at.STATISTICS).zero_(), torch_backend.token_scales(target, options).view(*tokens, 1)
+    out[..., : at.SUM_A].fill_(-math.inf)
+    for block, student, teacher in _blocks(rows):
+        sides = torch.stack([student, teacher] if options.divergence == at.REVERSE_KL else [teacher, student])
+        peaks = sides.amax(-1, keepdim=True)
+        a, b = (sides - peaks.masked_fill(peaks == -math.inf, 0)).mul_(scales[block])
+        cross = weighed(a.exp(), b - a if options.divergence != at.SOFT_CROSS_ENTROPY else b)
+        out[block] = torch.stack([*peaks.squeeze(-1), a.exp().sum(-1), b.exp().sum(-1), cross.sum(-1)], -1)
+
+
+def finish(messages: Tensor, ranks: int, target: Tensor, options: Options, out: Tensor) -> bool:
+    messages = messages.view(ranks, -1)
+    sound, _ = torch_backend.judge(messages[:, :HEADER], None, options)
+    shards = messages[:, HEADER:].view(ranks, target.numel(), at.STATISTICS).movedim(-1, 0)
+    kept, scale = torch_backend.kept_tokens(target, options), torch_backend.token_scales(target, options)
+    own = options.divergence != at.SOFT_CROSS_ENTROPY
+
+    peaks = shards[: at.SUM_A].amax(1)
+    drops = ((peaks[:, None] - shards[: at.SUM_A]) * scale).masked_fill(shards[: at.SUM_A] == -math.inf, 0)
+    shrinks = torch.exp(-drops)
+    sums = (shrinks * shards[at.SUM_A : at.CROSS]).sum(1).where(sound, math.nan)
+    moved = shards[at.CROSS] + weighed(shards[at.SUM_A], own * drops[0] - drops[1])
+    loss = (sums[1] / sums[0] if own else sums[1]).log() - weighed(shrinks[0], moved).sum(0) / sums[0]
+    loss = (loss.clamp(min=0) if options.divergence != at.JSD else torch.zeros_like(loss)).where(kept, 0)
+
+    student, teacher = (0, 1) if options.divergence == at.REVERSE_KL else (1, 0)
+    sides = peaks[student], peaks[teacher], sums[student], sums[teacher]
+    torch.stack([loss.where(sound, math.nan), kept.double(), scale, *sides, loss], -1, out=out.view(-1, at.RESULTS))
+    return False
+
+
+def mixture(rows: Rows, results: Tensor, options: Options, out: Tensor) -> None:
+    tokens = rows.logits.shape[:-1]
+    out, results = out.view(*tokens, 2).zero_(), results.view(*tokens, 1, at.RESULTS)
+    for block, student, teacher in _blocks(rows):
+        loss, flow = terms(at.JSD, *_log_probabilities(student, teacher, results[block]), options.beta)
+        out[block] = torch.stack([loss.sum(-1), flow.sum(-1)], -1).where(results[block][..., at.WEIGHT] != 0, 0)
+
+
+def gradient(rows: Rows, results: Tensor, upstream: Upstream, options: Options, out: Tensor) -> None:
+    results, factor = results.view(-1, at.RESULTS), 1 if upstream.factor is None else upstream.factor
+    times = (results[:, at.SCALE] * factor * upstream.loss).where(results[:, at.WEIGHT] * factor != 0, 0)
+    per_row = (*rows.logits.shape[:-1], 1)
+    times, results = times.view(per_row), results.view(*per_row, at.RESULTS)
+    for block, students, teachers in _blocks(rows):
+        student, teacher = _log_probabilities(students, teachers, results[block])
+        if options.divergence in (at.FORWARD_KL, at.SOFT_CROSS_ENTROPY):
+            slope = student.exp() - teacher.exp()
+        else:
+            _, flow = terms(options.divergence, student, teacher, options.beta)
+            slope = flow - weighed(student.exp(), results[block][..., at.CENTRE])
+        out[block] = weighed(times[block], slope)
+
+
+def terms(divergence: int, student: Tensor, teacher: Tensor, beta: float) -> tuple[Tensor, Tensor]:
+    """From log-probabilities, each class's term, and its derivative by the student's; for the reverse KL, less q."""
+    q, p = student.exp(), teacher.exp()
+    if divergence == at.REVERSE_KL:
+        term = weighed(q, student - teacher)
+        return term, term
+    if divergence != at.JSD:
+        return weighed(p, teacher - student if divergence == at.FORWARD_KL else -student), -p
+    mixed = torch.logaddexp(teacher + math.log(beta), student + math.log1p(-beta))
+    flow = (1 - beta) * weighed(q, student - mixed)
+    return beta * weighed(p, teacher - mixed) + flow, flow
+
+
+def weighed(weights: Tensor, values: Tensor) -> Tensor:
+    """Their product, in which a weight of 0 gives 0 whatever it meets."""
+    return (weights * values).masked_fill_(weights == 0, 0)
+
+
+def _blocks(rows: Rows) -> Iterator[tuple[Block, Tensor, Tensor]]:
+    assert rows.soft_labels is not None
+    for block in torch_backend.blocks(rows.logits):
+        yield block, rows.logits[block].double(), rows.soft_labels[block].double()
+
+
+def _log_probabilities(student: Tensor, teacher: Tensor, results: Tensor) -> tuple[Tensor, Tensor]:
+    field = results.unbind(-1)
+    return (
+        (student - field[at.STUDENT_PEAK]) * field[at.SCALE] - field[at.STUDENT_SUM].log(),
+        (teacher - field[at.TEACHER_PEAK]) * field[at.SCALE] - field[at.TEACHER_SUM].log(),
+    )

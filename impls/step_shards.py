@@ -1,0 +1,105 @@
+"""The mean or sum of a training step, whose tokens are spread over the ranks of ``dp`` and ``sp``."""
+
+import math
+from typing import NamedTuple
+
+import torch
+import torch.distributed as dist
+from torch import Tensor
+
+from impls import kernels, torch_internals
+from impls.groups import Groups, all_gather, position
+from impls.kernels import headers
+from impls.kernels.interface import HEADER, LOSS, WEIGHT
+from impls.library import Op
+from impls.options import Options
+
+
+class StepShard(NamedTuple):
+    """While there are ``token_groups``, a collective is still to come, and the options must not let a rank raise."""
+
+    token_groups: Groups  # none if this rank needs nothing more of the others
+    class_groups: Groups
+    width: int  # this rank's classes
+    is_global: bool  # whether it returns the loss of all ranks' tokens, or of its own
+    times: int  # a factor on the loss, and so on its gradient
+    num_tokens: Tensor | None
+    raises: bool
+
+
+def combine(
+    results: Tensor, target: Tensor, shard: StepShard, dtype: torch.dtype, options: Options
+) -> tuple[Tensor, Tensor]:
+    """The loss, and the factor on its upstream gradient."""
+    everyones = results
+    if shard.token_groups:
+        groups, counts = shard.token_groups, True
+        grid, world = [*groups, *shard.class_groups], dist.group.WORLD
+        if len(groups) > 1 and world is not None and position(grid)[1] == dist.get_world_size():
+            groups, counts = [world], position(shard.class_groups)[0] == 0  # one collective in place of two
+        everyones = own_slot(results, *position(groups), counts)
+        for group in groups:
+            dist.all_reduce(everyones, group=group)
+        if shard.raises:
+            names = " ".join([group.group_name for group in grid])
+            everyones = explained(everyones, target, names, position(shard.class_groups)[1], shard.width, options)
+    summed = everyones if shard.is_global else results
+    return step_total(summed, everyones, shard.num_tokens, shard.times, dtype, options)
+
+
+@Op
+def own_slot(results: Tensor, rank: int, ranks: int, counts: bool) -> Tensor:
+    """A summed loss and weight for each rank, 0 but for this one's: the all-reduce adds nothing, and rounds nothing."""
+    slots = results.new_zeros(ranks, WEIGHT + 1)
+    if counts:
+        torch.sum(results.view(-1, results.shape[-1])[:, : WEIGHT + 1], 0, out=slots[rank])
+    return slots
+
+
+@own_slot.register_fake
+def _(results: Tensor, rank: int, ranks: int, counts: bool) -> Tensor:
+    return results.new_empty(ranks, WEIGHT + 1)
+
+
+@Op
+def explained(
+    slots: Tensor, target: Tensor, group_names: str, class_ranks: int, width: int, options: Options
+) -> Tensor:
+    """The slots. If one is NaN, which all ranks see, they first compare their headers, and raise if that is why."""
+    if slots[:, LOSS].isnan().any():
+        header = slots.new_empty(HEADER)
+        kernels.write_header(target, options.vocab_start, width, options, header)
+        gathered = all_gather(header, [torch_internals.group_named(name) for name in group_names.split()])
+        for index, sharing in enumerate(gathered.view(-1, class_ranks, HEADER).tolist()):
+            try:
+                headers.check(sharing, None, options)
+            except ValueError as error:
+                raise ValueError(f"among the tokens of shard {index} of dp x sp: {error}") from None
+    return slots.clone()
+
+
+@explained.register_fake
+def _(slots: Tensor, *others: object) -> Tensor:
+    return torch.empty_like(slots)
+
+
+@Op
+def step_total(
+    summed: Tensor, counted: Tensor, num_tokens: Tensor | None, times: int, dtype: torch.dtype, options: Options
+) -> tuple[Tensor, Tensor]:
+    """As ``kernels.total``, with the losses of one set of parts and the weights of another."""
+    total, factor = kernels.total(summed, None, torch.float64, options._replace(reduction="sum"))
+    if num_tokens is not None:
+        factor = factor / num_tokens
+        factor = factor.where((factor > 0) & factor.isfinite(), 0)
+    elif options.reduction == "mean":
+        _, factor = kernels.total(counted, None, torch.float64, options)
+    factor = factor * times
+    return (total * factor).where(factor != 0, math.nan).to(dtype), factor
+
+
+@step_total.register_fake
+def _(
+    summed: Tensor, counted: Tensor, num_tokens: Tensor | None, times: int, dtype: torch.dtype, options: Options
+) -> tuple[Tensor, Tensor]:
+    return summed.new_empty((), dtype=dtype), summed.new_empty(())
