@@ -14,6 +14,8 @@ from typing import Any
 import torch
 import torch.distributed as dist
 
+from conformance import layouts
+from conformance.bench import launches
 from conformance.calling import stage
 from conformance.calling.invocation import Invocation
 from conformance.calling.stage import Stage, Step
@@ -22,7 +24,8 @@ from conformance.cases.tensors import Inputs
 from conformance.loading.references import Reference
 from conformance.runner.rank import Rank
 
-LIMIT = "one read and one clone"
+LIMIT = "the limit"  # one read and one clone of the logits; for fused losses, a bare product
+PRODUCT_ROWS = 4096
 
 
 def _unguarded(on: Stage) -> None:
@@ -47,15 +50,30 @@ class _Contender:
         """New inputs for each call, since some losses overwrite them."""
         return Invocation(self._stage.case, self._inputs, self._stage.shard, guarded=False)
 
-    def time(self, invocation: Invocation) -> list[float]:
-        """Forward and backward, without the suite's own work between them."""
+    def sizes(self, invocation: Invocation) -> dict[str, float]:
+        """The bytes of its differentiable inputs, and the least work: two reads and a write, or three products."""
+        first, placed = next(iter(invocation.placed.values())).tensor, invocation.placed
+        kept = float(self._inputs.kept.sum()) * self._stage.case.problem.copies
+        weights = [each for name, each in placed.items() if name in ("weight", "teacher_weight")]
+        alike = [each for each in placed.values() if each.tensor.shape == first.shape]
+        return {
+            "inputs": sum(each.tensor.nbytes for each in placed.values() if each.leaf.requires_grad),
+            "moved": sum(each.tensor.nbytes * (2 + each.leaf.requires_grad) for each in alike),
+            "flops": sum(2 * kept * each.tensor.numel() * (1 + 2 * each.leaf.requires_grad) for each in weights),
+        }
+
+    def measure(self, invocation: Invocation, gauge: Callable[[Callable[[], object], torch.device], Any]) -> list[Any]:
+        """What ``gauge`` says of forward and of backward, without the suite's own work between them."""
         with self._stage.context():
             returned: list[Any] = []
-            forward = _timed([lambda: returned.append(invocation.call(self._stage.function))], self._stage.shard.device)
+            forward = gauge(lambda: returned.append(invocation.call(self._stage.function)), self._stage.shard.device)
             invocation.receive(returned[0])
             values, upstream = zip(*invocation.roots(), strict=True)
             leaves = [placed.leaf for placed in invocation.placed.values() if placed.leaf.requires_grad]
-            return forward + _timed([lambda: torch.autograd.grad(values, leaves, upstream)], self._stage.shard.device)
+            return [forward, gauge(lambda: torch.autograd.grad(values, leaves, upstream), self._stage.shard.device)]
+
+    def time(self, invocation: Invocation) -> list[float]:
+        return self.measure(invocation, lambda step, device: _timed([step], device)[0])
 
 
 def measure(rank: Rank, subjects: dict[str, tuple[Reference, Case]], repeats: int, threads: int) -> dict[str, Any]:
@@ -63,18 +81,28 @@ def measure(rank: Rank, subjects: dict[str, tuple[Reference, Case]], repeats: in
     torch.set_num_threads(threads)
     contenders = {name: _Contender(rank, *subject) for name, subject in subjects.items()}
 
-    def limit() -> list[float]:
-        logits = next(iter(next(iter(contenders.values())).fresh().placed.values())).tensor.detach().flatten()
-        as_floats = logits[: len(logits) // 2 * 2].view(torch.float32)  # whose sum is the fastest read that torch has
-        return _timed((as_floats.sum, logits.clone), rank.device)
-
     found: dict[str, Any] = {name: {"seconds": []} for name in (*contenders, LIMIT)}
+    first, (_, case) = next(iter(contenders.values())), next(iter(subjects.values()))
+
+    def limit() -> list[float]:
+        rows, *others = (placed.tensor.detach() for placed in first.fresh().placed.values())
+        if layouts.of(case).takes_logits:
+            logits = rows.flatten()
+            as_floats = logits[: len(logits) // 2 * 2].view(torch.float32)  # whose sum is torch's fastest read
+            return _timed((as_floats.sum, logits.clone), rank.device)
+        hidden = rows.flatten(0, -2)[:PRODUCT_ROWS]
+        weight = others[0].reshape(-1, hidden.shape[1])
+        out, found[LIMIT]["flops"] = hidden.new_zeros(len(hidden), len(weight)), 2 * len(hidden) * weight.numel()
+        return _timed([lambda: torch.mm(hidden, weight.T, out=out)], rank.device)
+
     with rank.tracer.removed(), _no_collection():
         for name, contender in contenders.items():
             invocation = contender.fresh()
-            found[name]["inputs"] = sum(p.tensor.nbytes for p in invocation.placed.values() if p.leaf.requires_grad)
+            found[name] |= contender.sizes(invocation)
             found[name]["peak"] = _peak(functools.partial(contender.time, invocation), rank.device)
             del invocation
+            counts = contender.measure(contender.fresh(), launches.count)
+            found[name]["launches"] = None if None in counts else sum(counts)
         order = list(found)
         for round_ in range(repeats):
             # Each round starts with another one, so that none always follows the same neighbour.

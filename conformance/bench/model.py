@@ -13,10 +13,14 @@ class Work:
     dtype: str
     world_size: int
     width: int | None = None
+    computes: str = "cross_entropy"  # or what ``workload.computes`` says
+    ignored: float = 0.0  # the part of the tokens that has no loss
 
     def __str__(self) -> str:
         hidden = f" from width {self.width}" if self.width else ""
-        return f"{self.tokens:,} x {self.vocab:,}{hidden}, {self.dtype}, {self.world_size} rank(s)"
+        what = "" if self.computes == "cross_entropy" else f"{self.computes}, "
+        ignored = f", {self.ignored:.0%} ignored" if self.ignored else ""
+        return f"{what}{self.tokens:,} x {self.vocab:,}{hidden}{ignored}, {self.dtype}, {self.world_size} rank(s)"
 
 
 @dataclass(frozen=True)
@@ -49,3 +53,6 @@ class Row:
     bytes_per_second: float | None = None  # two reads and a write of the logits
     copy_bytes_per_second: float | None = None  # a read and a write, by a clone
     collectives: dict[str, Any] | None = None
+    launches: int | None = None  # see ``launches.count``
+    flops_per_second: float | None = None  # of the products that a fused loss cannot do without
+    product_flops_per_second: float | None = None  # of a bare product, in the same rounds

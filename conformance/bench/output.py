@@ -27,7 +27,8 @@ def show(rows: Sequence[Row], out: Console) -> None:
         "time over\nthe first",
         "extra\nMiB",
         "collectives\n(bytes)",
-        "GB/s\n(of a copy)",
+        "launches",
+        "GFLOP/s (of a\nbare product)" if rows[0].work.width else "GB/s\n(of a copy)",
     ):
         table.add_column(title, justify="right")
     for row in measured:
@@ -46,7 +47,8 @@ def _cells(row: Row, first: Row) -> list[str]:
     forward, backward, total, reference, sent = row.forward, row.backward, row.total, first.total, row.collectives
     if not (forward and backward and total and reference and sent):
         raise ValueError(f"{row.implementation} was not measured")
-    speed, copy = row.bytes_per_second, row.copy_bytes_per_second
+    speed = row.flops_per_second or row.bytes_per_second
+    limit = row.product_flops_per_second or row.copy_bytes_per_second
     return [
         f"{forward.median:.4g}",
         f"{backward.median:.4g}",
@@ -54,7 +56,8 @@ def _cells(row: Row, first: Row) -> list[str]:
         f"{total.median / reference.median:.2f}",
         "-" if row.extra_bytes is None else f"{row.extra_bytes / 2**20:.1f}",
         f"{sum(sent['count'].values())} ({sum(sent['bytes'].values()):,})",
-        f"{speed / 1e9:.3g} ({speed / copy:.0%})" if speed and copy else "-",
+        "-" if row.launches is None else str(row.launches),
+        f"{speed / 1e9:.3g} ({speed / limit:.0%})" if speed and limit else "-",
     ]
 
 

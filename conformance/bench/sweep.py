@@ -33,6 +33,10 @@ class Entrant:
     def fused(self) -> bool:
         return not LAYOUTS[self.implementation.adapter.layout].takes_logits
 
+    @property
+    def computes(self) -> str:
+        return workload.computes(self.implementation.adapter)
+
 
 def entrants(named: Sequence[str], with_peers: bool) -> list[Entrant]:
     """Those named, or our vocab-parallel loss; then PyTorch's losses and every installed library's."""
@@ -59,7 +63,7 @@ class Sweep:
             for work in works:
                 yield self._rows(
                     work,
-                    [e for e in self._everyone if e.fused == bool(work.width)],
+                    [e for e in self._everyone if (e.fused, e.computes) == (bool(work.width), work.computes)],
                 )
         finally:
             self._drop_pool()
@@ -151,9 +155,16 @@ def _measured(row: Row, ranks: list[dict[str, Any]]) -> Row:
     if ranks[0][name]["peak"] is not None:
         extra = max(rank[name]["peak"] - rank[name]["inputs"] for rank in ranks)
         row = replace(row, peak_bytes=max(rank[name]["peak"] for rank in ranks), extra_bytes=max(0, extra))
+    row = replace(row, launches=ranks[0][name]["launches"])
     if row.work.width:  # bound by its products, not by memory
-        return row
+        needed = max(rank[name]["flops"] for rank in ranks)
+        bare = 1e3 * ranks[0][measuring.LIMIT]["flops"] / timing(measuring.LIMIT, both).median
+        return replace(row, flops_per_second=1e3 * needed / total.median, product_flops_per_second=bare)
+    moved = max(rank[name]["moved"] for rank in ranks)
     copy = 2e3 * size / timing(measuring.LIMIT, slice(1, 2)).median
     return replace(
-        row, limit=timing(measuring.LIMIT, both), bytes_per_second=3e3 * size / total.median, copy_bytes_per_second=copy
+        row,
+        limit=timing(measuring.LIMIT, both),
+        bytes_per_second=1e3 * moved / total.median,
+        copy_bytes_per_second=copy,
     )

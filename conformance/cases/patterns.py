@@ -208,6 +208,13 @@ IGNORED: dict[str, Callable[[np.random.Generator, int], Array]] = {
 }
 
 
+def ignored(kind: str | float, rng: np.random.Generator, count: int) -> Array:
+    """By the name of a pattern; or the first tokens, up to this part of them, with one kept at least."""
+    return (
+        IGNORED[kind](rng, count) if isinstance(kind, str) else np.arange(count) < min(round(kind * count), count - 1)
+    )
+
+
 def _with_ends(values: Array, end: float) -> Array:
     values.reshape(-1)[:1] = values.reshape(-1)[-1:] = end
     return values

@@ -53,7 +53,7 @@ class Problem:
     scale: float = 1.0  # inf: as large as the dtype allows
     offset: int = 0  # the sign of the dtype's large offset
     targets: str = "random"  # see patterns.TARGETS, or "soft"
-    ignored: str | None = None  # see patterns.IGNORED
+    ignored: str | float | None = None  # see patterns.ignored
     int32: bool = False
     upstream: str = "random"  # see patterns.UPSTREAM
     non_finite: tuple[str, ...] | None = None  # see non_finite.plant

@@ -80,4 +80,4 @@ def probs(case: Case, logs: Array) -> Array:
 
 def kept(case: Case, canvas: Canvas) -> Array:
     ignored = case.problem.ignored
-    return ~patterns.IGNORED[ignored](canvas.rng, canvas.count) if ignored else np.ones(canvas.count, dtype=bool)
+    return ~patterns.ignored(ignored, canvas.rng, canvas.count) if ignored else np.ones(canvas.count, dtype=bool)

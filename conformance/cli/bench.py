@@ -1,5 +1,6 @@
 """``conformance bench``."""
 
+import contextlib
 import itertools
 import os
 from argparse import Namespace
@@ -17,6 +18,7 @@ def bench(arguments: Namespace) -> int:
     settings = Settings(world_sizes=parse_world_sizes(arguments.world_sizes), **named)
     vocabularies, widths = _sizes("--vocab", arguments.vocab), _sizes("--width", arguments.width)
     tokens = arguments.tokens and _sizes("--tokens", arguments.tokens)
+    ignored = _parts(arguments.ignored)
     dtypes = arguments.dtypes.replace(",", " ").split() or [""]
     for dtype in set(dtypes) - set(DTYPES):
         raise UsageError(f"unknown dtype {dtype!r}{suggest(dtype, DTYPES)}")
@@ -33,9 +35,10 @@ def bench(arguments: Namespace) -> int:
     worlds = settings.world_sizes or [size for size in (1, 2) if size <= (gpus or os.cpu_count() or 1)]
     tokens = tokens or ([1024, 8192] if gpus else [16, 128])
     entrants = sweep.entrants(arguments.implementations, not arguments.no_peers)
-    kinds = {entrant.fused for entrant in entrants if not entrant.peer}
-    hidden = [*([None] if False in kinds else []), *(widths if True in kinds else [])]
-    works = [Work(n, v, d, w, h) for w, h, d, v, n in itertools.product(worlds, hidden, dtypes, vocabularies, tokens)]
+    kinds = sorted({(entrant.computes, entrant.fused) for entrant in entrants if not entrant.peer})
+    jobs = [(width, computes) for computes, fused in kinds for width in (widths if fused else [None])]
+    points = itertools.product(worlds, jobs, dtypes, vocabularies, tokens, ignored)
+    works = [Work(count, vocab, dtype, world, *job, part) for world, job, dtype, vocab, count, part in points]
 
     out, rows = terminal.console(), list[Row]()
     try:
@@ -55,6 +58,16 @@ def bench(arguments: Namespace) -> int:
     if never := {row.implementation for row in ours} - {row.implementation for row in ours if row.total}:
         raise UsageError(f"nothing was measured of {', '.join(sorted(never))}")
     return 0
+
+
+def _parts(given: str) -> list[float]:
+    with contextlib.suppress(ValueError):
+        parts = [float(word) for word in given.replace(",", " ").split()]
+        if parts and all(0 <= part < 1 for part in parts):
+            return parts
+    raise UsageError(
+        f"--ignored takes numbers from 0 to below 1 with commas between them, such as 0,0.75; got {given!r}"
+    )
 
 
 def _sizes(flag: str, given: str) -> list[int]:

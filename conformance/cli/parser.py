@@ -93,6 +93,7 @@ def parser() -> argparse.ArgumentParser:
     add("--tokens", metavar="N,N", help="default: 1024,8192 on GPUs, and 16,128 on CPUs")
     add("--vocab", default="32000,50257,128256,262144", metavar="N,N", help="whole sizes (default: %(default)s)")
     add("--width", default="768", metavar="N,N", help="of the hidden states, for linear losses (default: 768)")
+    add("--ignored", default="0", metavar="P,P", help="the part of the tokens with no loss, such as 0,0.75")
     add("--dtypes", default="fp32,bf16", metavar="A,B", help="default: %(default)s")
     add("--world-sizes", metavar="1,2,4", help="default: 1,2")
     add("--repeats", type=int, default=7, metavar="N", help="default: 7")

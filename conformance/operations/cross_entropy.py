@@ -309,7 +309,7 @@ def _labels(problem: Problem, canvas: Canvas, rows: Array) -> Array:
         return patterns.soft_labels(canvas, problem.details.get("labels", "sparse"))
     ids = patterns.targets(canvas, problem.targets, rows)
     if problem.ignored:
-        ids[patterns.IGNORED[problem.ignored](canvas.rng, canvas.count)] = _ignore_index(problem)
+        ids[patterns.ignored(problem.ignored, canvas.rng, canvas.count)] = _ignore_index(problem)
     return ids
 
 

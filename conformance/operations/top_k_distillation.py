@@ -11,7 +11,6 @@ from torch import Tensor
 
 from conformance import layouts
 from conformance.bounds.divergence import Side
-from conformance.bounds.expected import Expected
 from conformance.cases import teachers
 from conformance.cases.case import Case
 from conformance.cases.patterns import Array, Canvas
@@ -19,7 +18,7 @@ from conformance.cases.problem import Family, Problem, family
 from conformance.cases.tensors import Axis, Inputs, Spec
 from conformance.declaration import Adapter
 from conformance.operations import distillation
-from conformance.operations.base import Answer, Judging, bad_token
+from conformance.operations.base import Judging, bad_token
 from conformance.operations.distillation import Distillation
 
 LOG_PROBS, IDS = (Spec(name, (Axis.TOKENS, Axis.WHOLE)) for name in ("teacher_log_probs", "teacher_ids"))
@@ -91,22 +90,7 @@ class TopKDistillation(Distillation):
     def _teacher(self, case: Case, inputs: Inputs, given: Tensor, ids: Tensor | None) -> tuple[Tensor, None]:
         if case.conventions["top_k"] == "renormalised":
             return (given / self._temperature(case, inputs)).log_softmax(1), None
-        rest = _rest(given) - (math.inf if self._has_empty_tail(case) else 0)
-        return torch.cat([given, *([rest] if case.conventions["top_k"] == "tail" else [])], 1), None
-
-    def _has_empty_tail(self, case: Case) -> bool:
-        return case.conventions["top_k"] == "tail" and self.k(case) == case.partition.classes
-
-    def _with_latitude(
-        self, case: Case, inputs: Inputs, found: dict[str, Expected], exact: Answer, given: Tensor
-    ) -> dict[str, Expected]:
-        """An empty tail adds 0. But rounding may leave the teacher one, which a loss may well find infinite."""
-        found = super()._with_latitude(case, inputs, found, exact, given)
-        if not self._has_empty_tail(case):
-            return found
-        return {
-            name: replace(each, lenient=torch.ones_like(each.value, dtype=torch.bool)) for name, each in found.items()
-        }
+        return torch.cat([given, *([_rest(given)] if case.conventions["top_k"] == "tail" else [])], 1), None
 
     def _teachers_side(self, case: Case, inputs: Inputs, ids: Tensor | None, judging: Judging) -> Side:
         side = Side.from_log_probs(case, self._given(case, inputs) / self._temperature(case, inputs))

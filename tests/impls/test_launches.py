@@ -7,43 +7,17 @@ from torch.distributed.tensor import DTensor, Shard
 from torch.profiler import profile
 
 import impls
+from conformance.bench.launches import of_torch
 from tests.impls import rehearsal
 
-# The ops that launch nothing, or only what the ops inside them launch. Any other counts, so a new one is noticed.
-FREE = {
-    *("empty", "empty_like", "empty_strided", "new_empty", "detach", "alias", "as_strided", "view", "view_as"),
-    *(
-        "select",
-        "slice",
-        "permute",
-        "t",
-        "transpose",
-        "numpy_T",
-        "expand",
-        "flatten",
-        "unsqueeze",
-        "movedim",
-        "reshape",
-    ),
-    *("to", "_to_copy", "clone", "contiguous", "ones_like", "new_ones", "new_full", "new_zeros", "set_"),
-}
 TOKENS, WIDTH = 1024, 300
-
-
-def torch_launches(events):
-    for event in events:
-        name = event.name.removeprefix("aten::")
-        if event.name.startswith("aten::") and name not in FREE:
-            yield name
-        elif not event.name.startswith(("uncounted", "c10d::")):
-            yield from torch_launches(event.cpu_children)
 
 
 def launches(call):
     """The names of all that forward and backward launch, beside the collectives."""
     with rehearsal.as_if_on_a_gpu(), rehearsal.recording_launches() as ours, profile() as recorded:
         call().backward()
-    theirs = torch_launches(event for event in recorded.events() if event.cpu_parent is None)
+    theirs = of_torch((event for event in recorded.events() if event.cpu_parent is None), ("uncounted", "c10d::"))
     return [rehearsal.kernel_name(launch).removesuffix("_kernel") for launch in ours], sorted(theirs)
 
 

@@ -1,0 +1,45 @@
+"""Counting what a call launches, beside its collectives."""
+
+from collections.abc import Callable, Iterable, Iterator
+from typing import Any
+from unittest import mock
+
+import torch
+from torch.profiler import DeviceType, profile
+
+from impls.kernels import native_backend
+
+# The ops that launch nothing, or only what the ops inside them launch. Any other counts.
+FREE = frozenset(
+    "empty empty_like empty_strided new_empty detach alias as_strided view view_as select slice permute t transpose "  # noqa: SIM905
+    "numpy_T expand flatten unsqueeze squeeze movedim reshape narrow unbind split split_with_sizes to _to_copy clone "
+    "contiguous ones_like new_ones new_full new_zeros set_ cross_entropy_loss nll_loss_nd kl_div linear matmul "
+    "result_type".split()
+)
+
+
+def count(call: Callable[[], object], device: torch.device) -> int | None:
+    """On a GPU, its kernels and copies. On a CPU, torch's ops that compute, and the C kernels of ``impls``.
+
+    None where a CPU cannot tell, which is in compiled code.
+    """
+    native = mock.Mock(wraps=native_backend.library())
+    with mock.patch.object(native_backend, "loaded", return_value=native), profile() as recorded:
+        call()
+    events = recorded.events()
+    if device.type == "cuda":
+        return sum(event.device_type == DeviceType.CUDA and "nccl" not in event.name.lower() for event in events)
+    if any(event.name.startswith("Torch-Compiled") for event in events):
+        return None
+    kernels = [name for name, *_ in native.method_calls if name != "impls_prefer_huge_pages"]
+    return len(kernels) + len(list(of_torch(event for event in events if event.cpu_parent is None)))
+
+
+def of_torch(events: Iterable[Any], skipped: tuple[str, ...] = ("c10d::", "gloo:")) -> Iterator[str]:
+    """The outermost ops that compute among a profiler's events, but for those inside the ``skipped``."""
+    for event in events:
+        name = event.name.removeprefix("aten::")
+        if event.name.startswith("aten::") and name not in FREE:
+            yield name
+        elif not event.name.startswith(skipped):
+            yield from of_torch(event.cpu_children, skipped)
