@@ -10,6 +10,8 @@ from pathlib import Path
 
 ROOT = Path(__file__).resolve().parent.parent
 TORCH = "torch==2.13.0"
+MEGATRON = "megatron-core==0.19.2"
+ANY_PYTHON = "--ignore-requires-python"
 
 
 @dataclass(frozen=True)
@@ -25,7 +27,12 @@ class Environment:
 BASE = Environment("base", ("impls", "loss_parallel"))
 ENVIRONMENTS = [
     BASE,
-    Environment("megatron", ("megatron", "megatron-fused"), "megatron-core==0.19.2", flags="--ignore-requires-python"),
+    Environment(
+        "megatron",
+        ("megatron", "megatron-fused", "megatron-top-k", "megatron-top-k-tail", "megatron-roll"),
+        MEGATRON,
+        flags=ANY_PYTHON,
+    ),
     Environment(
         "deepspeed",
         ("deepspeed-sequence", "deepspeed-vocab"),
@@ -34,7 +41,13 @@ ENVIRONMENTS = [
         "--no-build-isolation",
     ),
     Environment("optimum", ("optimum",), "optimum==2.3.0"),
-    Environment("verl", ("verl",), "verl==0.9.1", "ray tensordict==0.10.0 omegaconf transformers==4.51.3"),
+    Environment(
+        "verl",
+        ("verl", "verl-entropy"),
+        f"verl==0.9.1 {MEGATRON}",
+        "ray tensordict==0.10.0 omegaconf transformers==4.51.3",
+        ANY_PYTHON,
+    ),
     Environment("torchtitan", ("torchtitan",), "torchtitan==0.3.0 spmd_types==0.2.3", "tyro"),
     Environment("fairscale", ("fairscale",), "fairscale==0.4.13"),
     Environment(
@@ -54,11 +67,29 @@ ENVIRONMENTS = [
     ),
     Environment("transformer-engine", ("transformer-engine",), "transformer-engine==2.21.0"),
     Environment("cut-cross-entropy", ("cut-cross-entropy", "cut-cross-entropy-exact"), "cut-cross-entropy==25.1.1"),
+    Environment(
+        "modelopt",
+        ("modelopt", "modelopt-reverse", "modelopt-top-k"),
+        f"nvidia-modelopt==0.47.0 {MEGATRON}",
+        "pyyaml",
+        ANY_PYTHON,
+    ),
+    Environment("automodel", ("automodel",), "nemo-automodel==0.7.0"),
+    Environment("swift", ("swift", "swift-kl"), f"ms-swift==4.6.0 {MEGATRON}", flags=ANY_PYTHON),
+    Environment(
+        "skyrl",
+        ("skyrl", "skyrl-packed", "skyrl-entropy", "skyrl-soft", "skyrl-soft-top-k"),
+        f"skyrl==0.4.0 {MEGATRON}",
+        "jaxtyping",
+        ANY_PYTHON,
+    ),
+    Environment("areal", ("areal",), "areal==1.0.4"),
+    Environment("transformers", ("transformers",), needs="transformers==5.27.1"),
 ]
 
-_INTERPRETED = ("liger", "flash-attn", "transformer-engine", "cut-cross-entropy")
-# For benchmarks, which need their peers in one process: every library that runs at its own speed on a CPU.
-_TIMED = [each for each in ENVIRONMENTS if each.name not in ("base", *_INTERPRETED)]
+# For benchmarks, which need their peers in one process: the cross-entropies that run at their own speed on a CPU.
+_TIMED_NAMES = ("megatron", "deepspeed", "optimum", "verl", "torchtitan", "fairscale", "colossalai", "nanotron")
+_TIMED = [each for each in ENVIRONMENTS if each.name in _TIMED_NAMES]
 PEERS = Environment(
     "peers",
     (),
@@ -72,9 +103,9 @@ def build(environment: Environment, home: Path) -> Path:
     """The environment's Python, after making the environment unless it is there with these pins."""
     folder = home / environment.name
     python, stamp = folder / "bin" / "python", folder / "pins"
-    pins = repr((TORCH, environment.bare, environment.needs, str(ROOT)))
+    pins = repr((TORCH, environment.bare, environment.needs))
     if environment is BASE:
-        pins += repr(tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]["dependencies"])
+        pins += repr((str(ROOT), tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]["dependencies"]))
     base = None if environment is BASE else build(BASE, home)
     if stamp.exists() and stamp.read_text() == pins:
         return python
@@ -93,7 +124,8 @@ def build(environment: Environment, home: Path) -> Path:
         (_site_packages(folder) / "base.pth").write_text(f"import site; site.addsitedir({str(shared)!r})\n")
         if environment.needs:
             install(TORCH, *environment.needs.split())
-        install("--no-deps", *environment.flags.split(), *environment.bare.split())
+        if environment.bare:
+            install("--no-deps", "--no-compile", *environment.flags.split(), *environment.bare.split())
     stamp.write_text(pins)
     return python
 

@@ -99,6 +99,23 @@ BUILT_IN = [
     ),
     _library("cut-cross-entropy", "linear", "cut_cross_entropy", "cut-cross-entropy"),
     _library("cut-cross-entropy-exact", "linear", "cut_cross_entropy", "cut-cross-entropy"),
+    _library("modelopt", "vocab", "modelopt", "nvidia-modelopt", "nvidia-modelopt megatron-core"),
+    _library("modelopt-reverse", "vocab", "modelopt", "nvidia-modelopt", "nvidia-modelopt megatron-core"),
+    _library("modelopt-top-k", "vocab", "modelopt", "nvidia-modelopt", "nvidia-modelopt megatron-core"),
+    _library("automodel", "vocab", "automodel", "nemo-automodel"),
+    _library("megatron-top-k", "vocab", "megatron_top_k", "megatron-core"),
+    _library("megatron-top-k-tail", "vocab", "megatron_top_k", "megatron-core"),
+    _library("megatron-roll", "batch", "megatron_roll", "megatron-core"),
+    _library("swift", "vocab", "swift", "ms-swift", "ms-swift megatron-core"),
+    _library("swift-kl", "vocab", "swift", "ms-swift", "ms-swift megatron-core"),
+    _library("verl-entropy", "vocab", "verl", "verl", "verl megatron-core"),
+    _library("skyrl", "batch", "skyrl", "skyrl", "skyrl megatron-core"),
+    _library("skyrl-packed", "batch", "skyrl", "skyrl", "skyrl megatron-core"),
+    _library("skyrl-entropy", "vocab", "skyrl", "skyrl", "skyrl megatron-core"),
+    _library("skyrl-soft", "vocab", "skyrl_soft", "skyrl"),
+    _library("skyrl-soft-top-k", "vocab", "skyrl_soft", "skyrl"),
+    _library("areal", "vocab", "areal", "areal"),
+    _library("transformers", "batch", "transformers", "transformers"),
 ]
 
 

@@ -1,8 +1,8 @@
-"""verl's fused linear log-probabilities and entropy. It is not sharded."""
+"""verl's fused linear log-probabilities and entropy, which is not sharded, and its vocab-parallel entropy."""
 
 from torch import Tensor
 
-from conformance.adapters import UP_TO_FP32
+from conformance.adapters import UP_TO_FP32, megatron_group
 from conformance.declaration import Shard
 from conformance.declaring import adapter
 
@@ -21,3 +21,15 @@ def verl(
     from verl.utils.experimental.torch_functional import FusedLinearForPPO
 
     return FusedLinearForPPO()(hidden, weight, target, temperature)
+
+
+@adapter(
+    returns=("entropy",),
+    context=megatron_group.lent,
+    imports="verl.utils.megatron.tensor_parallel",
+    note=megatron_group.NOTE,
+)
+def verl_entropy(logits: Tensor, target: Tensor, shard: Shard) -> Tensor:
+    from verl.utils.megatron.tensor_parallel import vocab_parallel_entropy
+
+    return vocab_parallel_entropy(logits)

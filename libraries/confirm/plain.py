@@ -1,4 +1,4 @@
-"""What the confirming scripts share: gloo ranks, and each library's loss called directly.
+"""What the confirming scripts share: gloo ranks, and each library's cross-entropy called directly.
 
 Nothing here uses the suite. Run a script as ``python SCRIPT LIBRARY`` where that library is installed. It prints
 what the library gave and what is right, and exits 0 only if they differ, which confirms the fault.
@@ -6,8 +6,6 @@ what the library gave and what is right, and exits 0 only if they differ, which 
 
 import contextlib
 import datetime
-import importlib
-import importlib.util
 import os
 import sys
 import tempfile
@@ -17,6 +15,7 @@ from typing import Any
 
 os.environ.update(TRITON_INTERPRET="1", GLOO_SOCKET_IFNAME="lo")
 
+import loading
 import torch
 import torch.distributed as dist
 import torch.multiprocessing as mp
@@ -60,7 +59,11 @@ def split(rows: list[list[float]], dtype: torch.dtype = torch.float32) -> tuple[
 def right_gradient(whole: Tensor, target: list[int], reduction: str = "sum") -> Tensor:
     """This rank's part of the right gradient."""
     (gradient,) = torch.autograd.grad(F.cross_entropy(whole, torch.tensor(target), reduction=reduction), whole)
-    return gradient.chunk(dist.get_world_size(), 1)[dist.get_rank()]
+    return own_part(gradient)
+
+
+def own_part(whole: Tensor) -> Tensor:
+    return whole.chunk(dist.get_world_size(), -1)[dist.get_rank()]
 
 
 def loss(
@@ -76,55 +79,57 @@ def loss(
     if LIBRARY == "torchtitan":
         mesh = init_device_mesh("cpu", (dist.get_world_size(),), mesh_dim_names=("tp",))
         placed = DTensor.from_local(logits, mesh, [Shard(2)]), DTensor.from_local(target, mesh, [Replicate()])
-        return _get("torchtitan.components.loss").cross_entropy_loss(*placed).to_local()
+        return loading.whole("torchtitan.components.loss").cross_entropy_loss(*placed).to_local()
     if LIBRARY == "colossalai":
-        function = _get("colossalai.shardformer.layer.loss").cross_entropy_1d
+        function = loading.whole("colossalai.shardformer.layer.loss").cross_entropy_1d
         return function(logits, target, process_group=group, dtype=logits.dtype, mode=reduction)
     if LIBRARY == "megatron":
-        function = _get("megatron.core.tensor_parallel.cross_entropy").vocab_parallel_cross_entropy
+        function = loading.whole("megatron.core.tensor_parallel.cross_entropy").vocab_parallel_cross_entropy
         losses = function(logits, target, smoothing, group)
     elif LIBRARY == "megatron-fused":
-        losses = _get("megatron.core.fusions.fused_cross_entropy").fused_vocab_parallel_cross_entropy(
+        losses = loading.whole("megatron.core.fusions.fused_cross_entropy").fused_vocab_parallel_cross_entropy(
             logits, target, group
         )
     elif LIBRARY == "deepspeed-vocab":
-        _get("deepspeed").init_distributed(auto_mpi_discovery=False)
-        losses = _get("deepspeed.sequence.cross_entropy").vocab_parallel_cross_entropy(
+        loading.whole("deepspeed").init_distributed(auto_mpi_discovery=False)
+        losses = loading.whole("deepspeed.sequence.cross_entropy").vocab_parallel_cross_entropy(
             logits, target, group, reduction="none"
         )
     elif LIBRARY == "fairscale":
-        _get("fairscale.nn.model_parallel").initialize_model_parallel(dist.get_world_size())
-        losses = _get("fairscale.nn.model_parallel.cross_entropy").vocab_parallel_cross_entropy(logits, target)
+        loading.whole("fairscale.nn.model_parallel").initialize_model_parallel(dist.get_world_size())
+        losses = loading.whole("fairscale.nn.model_parallel.cross_entropy").vocab_parallel_cross_entropy(logits, target)
     elif LIBRARY == "nanotron":
         sys.modules["nanotron.parallel.tied_parameters"] = types.SimpleNamespace(get_tied_id_to_param=None)
-        losses = _get("nanotron.parallel.tensor_parallel.functional").sharded_cross_entropy(logits, target, group)
+        losses = loading.whole("nanotron.parallel.tensor_parallel.functional").sharded_cross_entropy(
+            logits, target, group
+        )
     elif LIBRARY == "optimum":
         sys.modules["optimum.fx.parallelization.core"] = types.SimpleNamespace(ParallelExecutionCtx=object)
-        wrapper = _alone("optimum.fx.parallelization.parallel_layers.loss").sharded_cross_entropy_wrapper_fn(group)
+        wrapper = loading.alone("optimum.fx.parallelization.parallel_layers.loss").sharded_cross_entropy_wrapper_fn(
+            group
+        )
         losses = wrapper(logits, target, ignore_index=-100, reduction="none")
     elif LIBRARY == "liger":
-        function = _get("liger_kernel.ops.vocab_parallel_cross_entropy").LigerVocabParallelCEFunction
+        function = loading.whole("liger_kernel.ops.vocab_parallel_cross_entropy").LigerVocabParallelCEFunction
         losses = function.apply(logits, target, group, -100, smoothing, "pytorch", "global")
     elif LIBRARY == "flash-attn":
         torch.cuda.device = contextlib.nullcontext
         gather = dist.all_gather_into_tensor  # NCCL takes a stacked output, and gloo only a flat one
         dist.all_gather_into_tensor = lambda output, part, group: gather(output.view(-1), part, group)
-        losses, _ = _alone("flash_attn.ops.triton.cross_entropy").cross_entropy_loss(
+        losses, _ = loading.alone("flash_attn.ops.triton.cross_entropy").cross_entropy_loss(
             logits[0], target[0], process_group=group
         )
+    elif LIBRARY == "transformer-engine":
+        sys.modules["transformer_engine.pytorch.jit"] = types.SimpleNamespace(no_torch_dynamo=lambda: lambda f: f)
+        loading.alone("transformer_engine.common.triton.cross_entropy")
+        loading.alone("transformer_engine.pytorch.triton.cross_entropy")
+        # What parallel_cross_entropy calls, once it has seen that the logits are on a GPU.
+        function = loading.alone("transformer_engine.pytorch.cross_entropy").CrossEntropyFunction
+        losses = function.apply(logits, target, smoothing, False, group)
+    elif LIBRARY == "swift":
+        losses = -loading.swift().vocab_parallel_gather_logps(logits, target)
+    elif LIBRARY == "areal":
+        losses = -loading.areal().gather_logprobs_entropy(logits, target, tp_group=group)[0]
     else:
         raise SystemExit(f"unknown library {LIBRARY!r}")
     return getattr(losses, reduction)()
-
-
-_get = importlib.import_module
-
-
-def _alone(name: str) -> Any:
-    """Import one file without its packages' ``__init__``, which fail on a CPU or on Python 3.11."""
-    parts = name.split(".")
-    root = next(iter(importlib.util.find_spec(parts[0]).submodule_search_locations))
-    for depth in range(1, len(parts)):
-        package = sys.modules[".".join(parts[:depth])] = types.ModuleType(".".join(parts[:depth]))
-        package.__path__ = [os.path.join(root, *parts[1:depth])]
-    return importlib.import_module(name)

@@ -1,0 +1,33 @@
+"""AReaL's vocab-parallel log-probabilities and entropy."""
+
+import contextlib
+import sys
+from collections.abc import Iterator
+from types import SimpleNamespace
+
+from torch import Tensor
+
+from conformance.adapters import UP_TO_FP32
+from conformance.adapters.isolated import ALONE, import_alone
+from conformance.declaration import Shard
+from conformance.declaring import adapter
+
+MODULE = "areal.utils.functional.vocab_parallel"
+
+
+@contextlib.contextmanager
+def _loaded(shard: Shard) -> Iterator[None]:
+    sys.modules.setdefault("areal.infra.platforms", SimpleNamespace(is_npu_available=False))  # type: ignore[arg-type]
+    import_alone(MODULE)
+    yield
+
+
+@adapter(
+    supports={"temperature"},
+    returns=("log_probs", "entropy"),
+    dtypes=UP_TO_FP32,
+    context=_loaded,
+    note=f"bridge: {ALONE}, and told that there is no NPU",
+)
+def areal(logits: Tensor, target: Tensor, shard: Shard, temperature: float = 1.0) -> tuple[Tensor, Tensor]:
+    return sys.modules[MODULE].gather_logprobs_entropy(logits, target, temperature, shard.group)
