@@ -11,6 +11,7 @@ from torch import Tensor
 
 from conformance import layouts
 from conformance.bounds.divergence import Side
+from conformance.bounds.softmax import magnitude
 from conformance.cases import teachers
 from conformance.cases.case import Case
 from conformance.cases.patterns import Array, Canvas
@@ -90,7 +91,20 @@ class TopKDistillation(Distillation):
     def _teacher(self, case: Case, inputs: Inputs, given: Tensor, ids: Tensor | None) -> tuple[Tensor, None]:
         if case.conventions["top_k"] == "renormalised":
             return (given / self._temperature(case, inputs)).log_softmax(1), None
-        return torch.cat([given, *([_rest(given)] if case.conventions["top_k"] == "tail" else [])], 1), None
+        if case.conventions["top_k"] == "raw":
+            return given, None
+        rest = _rest(given)
+        if case.conventions["divergence"] != "jsd":  # which stays finite
+            rest = rest.masked_fill(self._neither_has_a_rest(case, inputs).to(rest.device), -math.inf)
+        return torch.cat([given, rest], 1), None
+
+    def _neither_has_a_rest(self, case: Case, inputs: Inputs) -> Tensor:
+        """The student has none, and the teacher only what rounding its logs left, which must not make the loss inf."""
+        logs = self._given(case, inputs)
+        student = inputs.tensors["student"].reshape(-1, case.partition.columns)[:, : case.partition.classes]
+        others = student.scatter(1, self._ids(case, inputs, logs), -math.inf)
+        moved = torch.finfo(inputs.tensors[LOG_PROBS.name].dtype).eps * logs.exp() * (1 + magnitude(logs))
+        return (others == -math.inf).all(1, keepdim=True) & (_rest(logs).exp() <= moved.sum(1, keepdim=True))
 
     def _teachers_side(self, case: Case, inputs: Inputs, ids: Tensor | None, judging: Judging) -> Side:
         side = Side.from_log_probs(case, self._given(case, inputs) / self._temperature(case, inputs))

@@ -17,10 +17,10 @@ from tests.losses.faulty import FAULTS
 STUDENT, TEACHER = torch.tensor([[[0.0, 1, 2, 3]]]), torch.tensor([[[3.0, 1, 0, 2]]])
 
 
-def value(operation, tensors, options, **conventions):
+def value(operation, tensors, options, k=2, **conventions):
     adapter = conformance.adapter(operation=operation, supports=options, conventions=conventions)(lambda *a, **k: None)
     problem = replace(
-        Problem("worked", grouping=Grouping(2, 2), tokens=(1, 1), width=2), options=options, details={"k": 2}
+        Problem("worked", grouping=Grouping(2, 2), tokens=(1, 1), width=2), options=options, details={"k": k}
     )
     case = planning.fit(problem, adapter)
     inputs = Inputs(
@@ -47,6 +47,13 @@ def test_each_top_k(cut, right):
     sparse = {"teacher_log_probs": log_probs, "teacher_ids": ids}
     assert value("distillation", {"teacher": TEACHER}, {"top_k": 2}, top_k=cut) == pytest.approx(right, abs=1e-6)
     assert value("top_k_distillation", sparse, {}, top_k=cut) == pytest.approx(right, abs=1e-6)
+
+
+def test_what_rounding_leaves_of_a_teacher_is_no_tail():
+    log_probs, ids = TEACHER.log_softmax(-1).topk(4)
+    sparse = {"teacher_log_probs": log_probs - 5e-8, "teacher_ids": ids}
+    assert sparse["teacher_log_probs"].double().exp().sum() < 1
+    assert value("top_k_distillation", sparse, {}, k=4, top_k="tail") == pytest.approx(1.630743, abs=1e-6)
 
 
 @pytest.mark.parametrize(
