@@ -11,6 +11,7 @@ from torch import Tensor
 
 from conformance import layouts
 from conformance.bounds.divergence import Side
+from conformance.bounds.expected import Expected
 from conformance.bounds.softmax import magnitude
 from conformance.cases import teachers
 from conformance.cases.case import Case
@@ -19,7 +20,7 @@ from conformance.cases.problem import Family, Problem, family
 from conformance.cases.tensors import Axis, Inputs, Spec
 from conformance.declaration import Adapter
 from conformance.operations import distillation
-from conformance.operations.base import Judging, bad_token
+from conformance.operations.base import Answer, Judging, bad_token
 from conformance.operations.distillation import Distillation
 
 LOG_PROBS, IDS = (Spec(name, (Axis.TOKENS, Axis.WHOLE)) for name in ("teacher_log_probs", "teacher_ids"))
@@ -97,6 +98,17 @@ class TopKDistillation(Distillation):
         if case.conventions["divergence"] != "jsd":  # which stays finite
             rest = rest.masked_fill(self._neither_has_a_rest(case, inputs).to(rest.device), -math.inf)
         return torch.cat([given, rest], 1), None
+
+    def _with_latitude(
+        self, case: Case, inputs: Inputs, found: dict[str, Expected], exact: Answer, given: Tensor
+    ) -> dict[str, Expected]:
+        """A loss that takes such a remainder for a tail finds the divergence infinite, and that is no fault either."""
+        found = super()._with_latitude(case, inputs, found, exact, given)
+        if case.conventions["top_k"] != "tail" or not self._neither_has_a_rest(case, inputs).all():
+            return found
+        return {
+            name: replace(each, lenient=torch.ones_like(each.value, dtype=torch.bool)) for name, each in found.items()
+        }
 
     def _neither_has_a_rest(self, case: Case, inputs: Inputs) -> Tensor:
         """The student has none, and the teacher only what rounding its logs left, which must not make the loss inf."""
