@@ -18,14 +18,14 @@ DISTINCT_TOKENS = 17
 
 def computes(adapter: Adapter) -> str:
     """Implementations are timed side by side only if this is the same. A fused loss's entropy costs next to nothing."""
-    if "divergence" in adapter.conventions:
+    if adapter.operation in ("distillation", "top_k_distillation"):
         divergence = adapter.conventions["divergence"]
         return (
             divergence if adapter.operation == "distillation" else f"top_k_{adapter.conventions['top_k']}_{divergence}"
         )
     if "entropy" in adapter.returns and LAYOUTS[adapter.layout].takes_logits:
         return "entropy" if len(adapter.returns) == 1 else "log_probs_and_entropy"
-    return adapter.operation if "shift" not in adapter.conventions else "next_token"
+    return "next_token" if adapter.layout == "batch" else adapter.operation
 
 
 def case_for(work: Work, adapter: Adapter) -> Case:
@@ -38,7 +38,7 @@ def case_for(work: Work, adapter: Adapter) -> Case:
         adapter.layout,
         Grouping(ranks, ranks),
         work.dtype,
-        tokens=(1, distinct) if "shift" in adapter.conventions else (distinct, 1),
+        tokens=(1, distinct) if adapter.layout == "batch" else (distinct, 1),
         ignored=work.ignored or None,
         needs=frozenset([OPERATIONS[adapter.operation].ignoring] if work.ignored else []),
         copies=work.tokens // distinct,

@@ -113,7 +113,7 @@ class Batch(Layout):
         kind = problem.details["documents"] if "packed" in problem.options else "one"
         return replace(
             classes,
-            tokens=(rows * mesh["dp"], steps * mesh["sp"]),
+            tokens=(rows * mesh["dp"] // problem.copies, steps * mesh["sp"]),
             token_sizes=((rows,) * mesh["dp"], (steps,) * mesh["sp"]),
             mesh=mesh,
             documents=_documents(kind, steps, mesh["sp"], zigzag),

@@ -11,7 +11,7 @@ import torch
 
 import conformance
 from conformance.adapters import ours
-from impls.kernels import backends, torch_backend
+from impls.kernels import backends, torch_backend, torch_pairs
 
 NAMES = list(ours.LOSSES)
 
@@ -69,15 +69,16 @@ def uncounted():
 
 
 class _Both:
-    """Triton's back end for its launches, and then torch ops for the results."""
+    """Triton's kernels for their launches, and then torch ops for the results."""
+
+    def __init__(self, launching, computing):
+        self.launching, self.computing = launching, computing
 
     def __getattr__(self, name):
-        from impls.kernels import triton_backend
-
         def call(*arguments):
-            getattr(triton_backend, name)(*arguments)
+            getattr(self.launching, name)(*arguments)
             with uncounted():
-                return getattr(torch_backend, name)(*arguments)
+                return getattr(self.computing, name)(*arguments)
 
         return call
 
@@ -86,6 +87,8 @@ class _Both:
 def recording_launches(capability=90):
     """A list of the Triton back end's launches: the specialisation that Triton's own binder finds for each."""
     import triton
+
+    from impls.kernels import triton_backend, triton_pairs
 
     launches = []
 
@@ -96,7 +99,8 @@ def recording_launches(capability=90):
     with (
         compiling_for(capability),
         mock.patch.object(triton.knobs.runtime, "jit_cache_hook", in_place_of_compiling),
-        mock.patch.object(backends, "load", return_value=_Both()),
+        mock.patch.object(backends, "load", return_value=_Both(triton_backend, torch_backend)),
+        mock.patch.object(backends, "load_pairs", return_value=_Both(triton_pairs, torch_pairs)),
     ):
         yield launches
 

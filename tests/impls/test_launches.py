@@ -74,6 +74,15 @@ def test_a_mesh_mean_takes_eight(fake_group):
     assert theirs == ["fill_", "sum", "zero_"]
 
 
+@pytest.mark.parametrize(("divergence", "more"), [("forward_kl", []), ("jsd", ["pair_mixture"])])
+def test_a_distillations_mean(fake_group, divergence, more):
+    (student, _), (teacher, _) = inputs(width=9000), inputs(width=9000)
+    options = {"group": fake_group(8)[0], "divergence": divergence, "reduction": "mean", "backend": "triton"}
+    ours, theirs = launches(lambda: impls.vocab_parallel_distillation(student, teacher, **options))
+    assert ours == ["header", "pair_statistics", "pair_join", "pair_finish", *more, "total", "pair_gradient"]
+    assert theirs == (["add_", "copy_", "fill_", "sum", "sum", "zero_"] if more else ["fill_", "zero_"])
+
+
 def linear_mean(group, chunks, classes=WIDTH, with_bias=False, **options):
     (hidden, target), (weight, _) = inputs(chunks * 8, 64), inputs(classes, 64)
     bias = torch.zeros(classes, requires_grad=True) if with_bias else None

@@ -10,10 +10,11 @@ import triton
 
 import conformance
 import impls
-from impls.kernels import triton_rows, triton_tokens
+from impls.kernels import triton_pair_kernels, triton_rows, triton_tokens
 from impls.options import checked
 from tests.impls import rehearsal
 from tests.impls.kernel_cases import agree_on_random_rows, judges_as_the_host_does, propagates_as_torch_does
+from tests.impls.pair_cases import agree_on_random_pairs, keep_small_divergences
 
 SUBSET = "w2- and (unit_scale or masked or every_option or width_129 or rising or transposed or padded or bad_target)"
 
@@ -46,6 +47,8 @@ def agree_and_round_to_nearest(shard):
 
     assert torch.equal(gradient(logits.float()).bfloat16(), gradient(logits))
     agree_on_random_rows("triton", 20)
+    agree_on_random_pairs("triton", 20)
+    keep_small_divergences("triton")
     propagates_as_torch_does("triton")
     judges_as_the_host_does("triton", 60)
 
@@ -73,7 +76,9 @@ def launches(dtype, width, step=1, tokens=4096, capability=90, **options):
 
 
 def compile_for(capability, specialisation):
-    kernel = (vars(triton_rows) | vars(triton_tokens))[rehearsal.kernel_name(specialisation)]
+    kernel = (vars(triton_rows) | vars(triton_tokens) | vars(triton_pair_kernels))[
+        rehearsal.kernel_name(specialisation)
+    ]
     with rehearsal.compiling_for(capability):
         compiled = kernel.preload(specialisation)
     kernel.device_caches.clear()  # or a later launch would try to load it

@@ -1,0 +1,84 @@
+"""Random pairs of rows on which a back end's divergences must agree with plain torch in fp64."""
+
+import math
+import random
+
+import torch
+
+import impls
+from impls.options import DIVERGENCES
+from impls.top_k import KINDS
+
+DTYPES = [torch.float32, torch.bfloat16, torch.float16]
+
+
+def plain(student, teacher, divergence, beta):
+    """From log-probabilities that are finite."""
+
+    def kl(one, other):
+        return (one.exp() * (one - other)).sum(-1)
+
+    mixture = torch.logaddexp(teacher + math.log(beta), student + math.log1p(-beta))
+    return {
+        "forward_kl": kl(teacher, student),
+        "reverse_kl": kl(student, teacher),
+        "jsd": beta * kl(teacher, mixture) + (1 - beta) * kl(student, mixture),
+        "soft_cross_entropy": -(teacher.exp() * student).sum(-1),
+    }[divergence]
+
+
+def cut_to(logs, ids, kind):
+    chosen = logs.gather(-1, ids)
+    if kind == "tail":
+        return torch.cat([chosen, logs.scatter(-1, ids, -math.inf).logsumexp(-1, keepdim=True)], -1)
+    return chosen if kind == "raw" else chosen.log_softmax(-1)
+
+
+def agree_on_random_pairs(backend, trials, seed=0):
+    rng = random.Random(seed)
+    torch.manual_seed(seed)
+    for _ in range(trials):
+        width, step = rng.choice([3, 8, 17, 200, 600, 1023, 2048, 2049, 4104]), rng.choice([1, 1, 2])
+        tokens, classes = rng.choice([(), (3,), (1, 2), (2, 1, 2)]), rng.choice([width, rng.randint(3, width)])
+        student = (torch.randn(*tokens, width * step) * rng.choice([1, 5])).to(rng.choice(DTYPES))[..., ::step]
+        teacher = (student * rng.choice([0, 1]) + torch.randn(*tokens, width) * rng.choice([0.1, 2])).to(
+            rng.choice(DTYPES)
+        )
+        masked = rng.choice([0, rng.randrange(classes - 2)])
+        student[..., :masked] = teacher[..., :masked] = -math.inf
+        temperature, mask = torch.rand(tokens) + 0.5, torch.rand(tokens) < 0.8
+        how = {"divergence": rng.choice(DIVERGENCES), "beta": rng.choice([0.001, 0.3, 0.9])}
+        options = how | {"temperature": temperature, "mask": mask, "vocab_size": classes, "backend": backend}
+
+        exact = student.double().requires_grad_()
+        sides = [
+            (side[..., masked:classes] / temperature[..., None]).log_softmax(-1) for side in (exact, teacher.double())
+        ]
+        if kind := rng.choice([None, None, None, *KINDS]):
+            log_probs, ids = sides[1].topk(rng.randint(1, min(5, classes - masked - 1)))
+            sides = [cut_to(side, ids, kind) for side in sides]
+            given = log_probs * temperature[..., None] if kind == "renormalised" else log_probs
+            got = impls.vocab_parallel_top_k_distillation(
+                student.requires_grad_(), given, ids + masked, top_k=kind, **options
+            )
+        else:
+            got = impls.vocab_parallel_distillation(student.requires_grad_(), teacher, **options)
+        right, upstream = plain(*sides, **how) * mask, torch.randn(tokens)
+        torch.testing.assert_close(got.double(), right, rtol=1e-5, atol=1e-5)
+        (got,), (right,) = (
+            torch.autograd.grad(got, student, upstream),
+            torch.autograd.grad(right, exact, upstream.double()),
+        )
+        torch.testing.assert_close(got.double(), right, rtol=max(2e-5, torch.finfo(student.dtype).eps), atol=2e-5)
+
+
+def keep_small_divergences(backend):
+    """They are 1e-5 or less, which is the size of the rounding in a plain fp32 loss of such logits."""
+    torch.manual_seed(0)
+    for scale, offset in ((1, 0), (3, 1000), (30, 0)):
+        teacher = torch.randn(2, 3000) * scale + offset
+        student = teacher + torch.randn(2, 3000) * 1e-3
+        sides = [(side.double() - offset).log_softmax(-1) for side in (student, teacher)]
+        for divergence in DIVERGENCES[:3]:
+            got = impls.vocab_parallel_distillation(student, teacher, divergence=divergence, backend=backend)
+            torch.testing.assert_close(got.double(), plain(*sides, divergence, 0.5), rtol=1e-3, atol=1e-14)

@@ -1,0 +1,160 @@
+"""The divergences, where the suite's table does not go: known values, relative accuracy, memory and bad input."""
+
+import itertools
+import math
+
+import pytest
+import torch
+import torch.distributed as dist
+import torch.nn.functional as F
+
+import conformance
+import impls
+from conformance.adapters import ours
+from impls.kernels import native_backend
+from impls.options import DIVERGENCES
+from impls.top_k import KINDS
+from tests.impls.pair_cases import agree_on_random_pairs, keep_small_divergences
+from tests.impls.rehearsal import as_if_on_a_gpu
+
+STUDENT, TEACHER = torch.tensor([0.0, 1, 2, 3]), torch.tensor([3.0, 1, 0, 2])
+
+
+def test_known_values_on_two_ranks(on_ranks):
+    def run(rank):
+        student, teacher, group = STUDENT.chunk(2)[rank], TEACHER.chunk(2)[rank], dist.group.WORLD
+        dense = [impls.vocab_parallel_distillation(student, teacher, group=group, divergence=d) for d in DIVERGENCES]
+        top = TEACHER.log_softmax(0).topk(2)
+        cut = [impls.vocab_parallel_top_k_distillation(student, *top, group=group, top_k=kind) for kind in KINDS]
+        return [float(each) for each in dense + cut]
+
+    right = pytest.approx([1.630743, 1.021504, 0.262705, 2.578280, 1.694860, 1.659560, 1.575657], abs=1e-6)
+    assert on_ranks(2, run) == [right, right]
+
+
+@pytest.mark.parametrize("backend", ["native", "torch"])
+def test_random_pairs_agree_with_plain_torch(backend):
+    agree_on_random_pairs(backend, 60)
+
+
+@pytest.mark.parametrize("isa", range(native_backend.instruction_set()))
+def test_so_they_do_on_narrower_instruction_sets(isa, monkeypatch):
+    monkeypatch.setattr(native_backend, "instruction_set", lambda: isa)
+    agree_on_random_pairs("native", 40, seed=1)
+    keep_small_divergences("native")
+
+
+@pytest.mark.parametrize("backend", ["native", "torch"])
+def test_a_small_divergence_keeps_its_relative_accuracy_at_large_logits(backend):
+    keep_small_divergences(backend)
+
+
+@pytest.mark.parametrize("divergence", DIVERGENCES[:3])
+def test_an_equal_teacher_gives_exactly_0(divergence):
+    logits = torch.randn(3, 5000, generator=torch.Generator().manual_seed(0)) * 30 + 1e4
+    assert impls.vocab_parallel_distillation(logits, logits, divergence=divergence).tolist() == [0, 0, 0]
+
+
+def test_a_tail_far_below_the_rounding_of_1_is_exact():
+    student, teacher = torch.tensor([0.0, -50.0, -60.0]), torch.tensor([0.5]).log()
+    loss = impls.vocab_parallel_top_k_distillation(student, teacher, torch.tensor([0]), top_k="tail")
+    assert float(loss) == pytest.approx(math.log(0.5) + 25 - math.log1p(math.exp(-10)) / 2, rel=1e-6)
+
+
+def saved_bytes(call, *inputs):
+    """Of what backward keeps, beside the inputs."""
+    kept = {}
+    with torch.autograd.graph.saved_tensors_hooks(lambda t: kept.setdefault(t.data_ptr(), t), lambda t: t):
+        call(*inputs)
+    return sum(tensor.nbytes for address, tensor in kept.items() if address not in [t.data_ptr() for t in inputs])
+
+
+@pytest.mark.parametrize("divergence", DIVERGENCES)
+def test_only_a_few_numbers_for_each_token_are_saved(divergence):
+    student, teacher = torch.randn(7, 900, requires_grad=True), torch.randn(7, 900)
+    weights = torch.randn(300, 900, requires_grad=True), torch.randn(300, 900)
+
+    def dense(*inputs):
+        return impls.vocab_parallel_distillation(*inputs, divergence=divergence)
+
+    def fused(*inputs):
+        return impls.linear_distillation(*inputs, divergence=divergence)
+
+    assert saved_bytes(dense, student, teacher) == 7 * 64
+    assert saved_bytes(fused, student, weights[0], teacher, weights[1]) == 7 * 64
+
+
+@pytest.mark.parametrize("skip_ignored", [False, True])
+@pytest.mark.parametrize("divergence", DIVERGENCES)
+def test_the_fused_form_is_the_dense_one_and_leaves_out_masked_tokens(divergence, skip_ignored):
+    torch.manual_seed(0)
+    student = [torch.randn(shape, dtype=torch.float64, requires_grad=True) for shape in ((2, 5, 4), (9, 4), (9,))]
+    teacher = [torch.randn(shape, dtype=torch.float64, requires_grad=True) for shape in ((2, 5, 6), (9, 6), (9,))]
+    options = {"divergence": divergence, "beta": 0.3, "temperature": torch.rand(2, 5) + 0.5, "vocab_size": 8}
+    options["mask"] = mask = torch.rand(2, 5) < 0.6
+    right = impls.vocab_parallel_distillation(F.linear(*student), F.linear(*teacher), **options)
+    spoiled = [side[0].masked_fill(~mask[..., None], math.nan) for side in (student, teacher)]
+    options |= {"bias": student[2], "teacher_bias": teacher[2], "chunk_size": 3, "skip_ignored": skip_ignored}
+    got = impls.linear_distillation(spoiled[0], student[1], spoiled[1], teacher[1], **options)
+    torch.testing.assert_close(got, right)
+    ours, theirs = (
+        torch.autograd.grad(each.square().sum(), student + teacher, allow_unused=True) for each in (got, right)
+    )
+    torch.testing.assert_close(ours[:3], theirs[:3])
+    assert ours[3:] == (None, None, None)
+
+
+@pytest.mark.parametrize(
+    ("teacher", "options", "error", "words"),
+    [
+        (torch.zeros(2, 4), {}, ValueError, "the student's shape"),
+        (torch.zeros(2, 3).long(), {}, TypeError, "teacher must have dtype"),
+        (torch.zeros(2, 3), {"divergence": "kl"}, ValueError, "'forward_kl', 'reverse_kl'"),
+        (torch.zeros(2, 3), {"divergence": "jsd", "beta": 1}, ValueError, "beta must be above 0 and below 1"),
+        (torch.zeros(2, 3), {"mask": torch.ones(2)}, TypeError, "mask must have dtype bool"),
+        (torch.zeros(2, 3), {"mask": torch.ones(3).bool()}, ValueError, "mask must have the shape"),
+        (torch.zeros(2, 3), {"temperature": torch.zeros(2)}, ValueError, "temperature must be positive"),
+        (torch.zeros(2, 3), {"vocab_start": 1}, ValueError, "gap at 0:1"),
+    ],
+)
+def test_bad_input_is_named(teacher, options, error, words):
+    with pytest.raises(error, match=words):
+        impls.vocab_parallel_distillation(torch.zeros(2, 3), teacher, **options)
+
+
+BAD_TOP_K = [
+    ([-1.0, -2.0], [0, 3], "class id 3"),
+    ([-1.0, -2.0], [0, -1], "class id -1"),
+    ([-1.0, -2.0], [1, 1], "a class twice"),
+    ([4.0, 2.0], [0, 1], "logits will do only"),
+]
+
+
+@pytest.mark.parametrize(("log_probs", "ids", "words"), BAD_TOP_K)
+def test_a_bad_top_k_raises_on_a_cpu_and_is_nan_on_a_gpu_unless_masked(log_probs, ids, words):
+    inputs = torch.zeros(1, 3, requires_grad=True), torch.tensor([log_probs]), torch.tensor([ids])
+    with pytest.raises(ValueError, match=words):
+        impls.vocab_parallel_top_k_distillation(*inputs)
+    with as_if_on_a_gpu():
+        loss = impls.vocab_parallel_top_k_distillation(*inputs)
+        assert loss.isnan().all()
+        assert torch.autograd.grad(loss.sum(), inputs[0])[0].isnan().all()
+    assert impls.vocab_parallel_top_k_distillation(*inputs, mask=torch.tensor([False])).tolist() == [0]
+
+
+def adapter(*choices):
+    function, declaration = ours.distilling(*choices)
+    return conformance.adapter(name="-".join(choices), **declaration)(function)
+
+
+OTHERS = [
+    adapter("vocab", "soft_cross_entropy"),
+    adapter("linear", "jsd"),
+    *(adapter("vocab", *choice) for choice in itertools.product(DIVERGENCES, KINDS)),
+]
+
+
+@pytest.mark.slow
+def test_the_choices_that_have_no_name_conform():
+    report = conformance.check(OTHERS, level="quick", world_sizes=2, k="top_k_ or every_option", strict=True)
+    assert report.ok, str(report)
