@@ -36,7 +36,7 @@ class Bench:
         works: dict[object, Rows] = {}
         for row in json.loads(self._file.read_text())["results"]:
             if row["total"]:
-                key = tuple(row[name] for name in ("tokens", "vocab", "dtype", "world_size"))
+                key = tuple(row[name] for name in ("tokens", "vocab", "dtype", "world_size", "computes"))
                 works.setdefault(key, {})[row["implementation"]] = row | {"ms": row["total"]["median"]}
         return list(works.values())
 
@@ -86,6 +86,22 @@ def large(bench: Bench) -> None:
             f"| {against_the_fastest(ours, list(rows.values()))} | {ours['ms'] / ours['limit']['median']:.2f} "
             f"| {ours['extra_bytes'] / ours['input_bytes']:.2%} |"
         )
+
+
+def distillation(bench: Bench) -> None:
+    for rows in bench("impls-distillation --tokens 1024 --vocab 32768 --repeats 3"):
+        ours = rows.pop("impls-distillation")
+        print(
+            f"| {ours['dtype']} | {ours['world_size']} | {ours['ms']:.0f} ms | {rows['F.kl_div']['ms'] / ours['ms']:.1f} x "
+            f"| {against_the_fastest(ours, list(rows.values()))} | {ours['extra_bytes'] / ours['input_bytes']:.2%} |"
+        )
+
+
+def entropy(bench: Bench) -> None:
+    for rows in bench("impls-log-probs --tokens 1024 --vocab 32768 --repeats 3"):
+        ours = rows.pop("impls-log-probs")
+        against = against_the_fastest(ours, list(rows.values())) if rows else "no peer is right"
+        print(f"log-probs and entropy, {ours['dtype']}, {ours['world_size']} rank(s): {ours['ms']:.0f} ms, {against}")
 
 
 def small(bench: Bench) -> None:
@@ -161,7 +177,7 @@ def linear(bench: Bench) -> None:
 
 def memory(bench: Bench) -> None:
     flags = "--no-peers --width 64 --vocab 65536 --dtypes fp32 --world-sizes 1 --repeats 1 --threads 2"
-    for rows in bench(f"impls-linear impls-ppo --tokens 2048,16384 {flags}"):
+    for rows in bench(f"impls-linear impls-ppo impls-linear-distillation --tokens 2048,16384 {flags}"):
         for name, row in rows.items():
             share = row["extra_bytes"] / (4 * row["tokens"] * row["vocab"])
             print(
@@ -195,11 +211,14 @@ def suite(bench: Bench) -> None:
     cases = len(conformance.check("impls-vocab", level="quick", world_sizes=4).runs)
     each = (time.perf_counter() - began) / cases
     print(f"spawning 4 ranks: {start:.1f} s; a case: {1e3 * each:.0f} ms, 1/{start / each:.0f} of that")
-    print(f"the whole run: {whole:.1f} s, {whole / start:.1f} such starts")
+    print(f"the whole run: {whole:.1f} s, {whole / start:.1f} times as long as spawning them")
 
 
 if __name__ == "__main__":
-    parts = {part.__name__: part for part in (large, small, overhead, products, trade, linear, memory, scaling, suite)}
+    parts = {
+        part.__name__: part
+        for part in (large, distillation, entropy, small, overhead, products, trade, linear, memory, scaling, suite)
+    }
     parser = argparse.ArgumentParser(prog="python -m libraries.targets", description=__doc__)
     parser.add_argument("--only", nargs="+", choices=parts, default=list(parts))
     parser.add_argument("--home", type=Path, default=ROOT / ".libraries", help="for the environments")

@@ -47,6 +47,8 @@ class Search:
 
     def failures(self, worlds: list[int], seed: int, seconds: float) -> Iterator[Failure]:
         """One for each cause, shrunk. Shrinking the last may run a little past the time."""
+        for world in worlds[:1]:  # so that starting the ranks takes none of the time
+            self.engine.run(self.implementation, self.plain(world), seed)
         deadline = time.monotonic() + seconds
         for round_, world in enumerate(itertools.cycle(worlds)):
             if (left := deadline - time.monotonic()) <= 0:
@@ -72,7 +74,7 @@ class Search:
         @hypothesis.given(strategies.problems(adapter, self.plain(world)), st.integers(0, 2**16))
         def attempt(problem: Problem, values: int) -> None:
             nonlocal limit
-            if time.monotonic() > limit:
+            if time.monotonic() > limit and self.closest is not None:
                 raise _OutOfTime
             hypothesis.assume(OPERATIONS[adapter.operation].defines(problem) and LAYOUTS[adapter.layout].poses(problem))
             run = self._run(problem, values)

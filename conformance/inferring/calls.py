@@ -99,7 +99,7 @@ def _completed(reading: Reading) -> Iterator[tuple[float, Reading]]:
             values[each.name] = OFF[hint]
         elif each.default is None:
             unknown.append(each)
-            cost += 4 if hint in _TENSORS or "Tensor" in each.annotation else 1
+            cost += 4 if hint in _TENSORS or "Tensor" in each.annotation else 0.6
     conventions = {"ignore_index": "-100"} if "ignore_index" in supports else {}
     made = replace(reading, layout=layout, tensors=tensors, options=options, supports=supports, conventions=conventions)
     for fillers in itertools.islice(itertools.product(*(enumerate(_fillers(each)) for each in unknown)), 300):

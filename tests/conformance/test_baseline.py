@@ -1,5 +1,6 @@
 import os
 import random
+import re
 import shutil
 import tomllib
 from pathlib import Path
@@ -198,7 +199,7 @@ def test_a_newer_check_gates_only_once_an_update_has_taken_it_in(tmp_path):
     report = run(version("smoothing", "mutation", "host"), path, device="cpu")
     assert report.ok
     assert "NEW IN EDITION 2, NOT YET GATING: device" in str(report)
-    assert "failed in a newer edition than the baseline's (device)" in str(report).splitlines()[-1]
+    assert re.search(r"failed in a newer edition than the baseline's \([^)]*device", str(report).splitlines()[-1])
 
     run(version("smoothing", "mutation"), path, update_baseline=True)
     assert "edition" not in tomllib.loads(path.read_text())  # a selection has not seen all that is new

@@ -1,4 +1,5 @@
 import itertools
+import math
 from dataclasses import replace
 
 import pytest
@@ -52,12 +53,15 @@ def test_the_covering_design_has_every_allowed_pair():
 
 
 @pytest.mark.parametrize("adapter", ADAPTERS[:4], ids=lambda adapter: adapter.name)
-def test_the_ranks_hold_each_logit_exactly_once(adapter):
+def test_the_ranks_hold_each_logit_once_or_once_for_each_copy(adapter):
     for case in fitted(adapter, level="quick", world_sizes=(3, 8), select="fp32 and not rising and not blocks"):
         held = torch.zeros(*case.tokens, case.partition.columns, dtype=torch.int8)
         for rank in range(case.grouping.size):
             held[layouts.of(case).region(case, Spec("logits", PER_LOGIT), rank)] += 1
-        assert (held == 1).all(), case.problem.id
+        copies = (
+            case.partition.mesh[case.problem.details[k]] for k in ("replicated", "partial") if k in case.problem.details
+        )
+        assert (held == math.prod(copies)).all(), case.problem.id
 
 
 def test_the_classic_case_is_the_classic_one_whatever_the_seed():
