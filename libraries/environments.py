@@ -87,8 +87,9 @@ ENVIRONMENTS = [
     Environment("transformers", ("transformers",), needs="transformers==5.27.1"),
 ]
 
-# For benchmarks, which need their peers in one process: the cross-entropies that run at their own speed on a CPU.
+# For benchmarks, which need their peers in one process: the losses that run at their own speed on a CPU.
 _TIMED_NAMES = ("megatron", "deepspeed", "optimum", "verl", "torchtitan", "fairscale", "colossalai", "nanotron")
+_TIMED_NAMES += ("modelopt", "automodel", "swift", "skyrl", "areal")
 _TIMED = [each for each in ENVIRONMENTS if each.name in _TIMED_NAMES]
 PEERS = Environment(
     "peers",

@@ -92,7 +92,8 @@ def distillation(bench: Bench) -> None:
     for rows in bench("impls-distillation --tokens 1024 --vocab 32768 --repeats 3"):
         ours = rows.pop("impls-distillation")
         print(
-            f"| {ours['dtype']} | {ours['world_size']} | {ours['ms']:.0f} ms | {rows['F.kl_div']['ms'] / ours['ms']:.1f} x "
+            f"| {ours['dtype']} | {ours['world_size']} | {ours['ms']:.0f} ms "
+            f"| {rows['F.kl_div']['ms'] / ours['ms']:.1f} x "
             f"| {against_the_fastest(ours, list(rows.values()))} | {ours['extra_bytes'] / ours['input_bytes']:.2%} |"
         )
 

@@ -11,6 +11,8 @@ FORMS = ("json", "junit", "markdown", "html")
 
 
 class Report(Results):
+    """What a run found. ``ok`` and ``exit_code`` give the verdict, and ``str`` the text that the command prints."""
+
     def __str__(self) -> str:
         from conformance.report import terminal
 
