@@ -114,7 +114,7 @@ def distilling(layout: str, divergence: str, top_k: str | None = None) -> Loss:
 
 
 def stepping(order: str, combine: str) -> Loss:
-    chosen = {"order": order, "combine": combine}
+    chosen: dict[str, Any] = {"order": order, "combine": combine}
     declaration = {"layout": "batch", "mesh_dims": MESH_DIMS, "supports": SUPPORTS | {"packed", "num_tokens"}}
     return functools.partial(_next_token, **chosen), _EVERYTHING | declaration | {
         "conventions": {"shift": "here"} | chosen

@@ -35,8 +35,10 @@ def _over_tokens(name: str, function: Callable[[], Callable[..., Tensor]]) -> Ad
 
 
 def _kl_div(student: Tensor, teacher: Tensor) -> Tensor:
-    logs = (each.log_softmax(-1, dtype=torch.promote_types(each.dtype, torch.float32)) for each in (student, teacher))
-    return F.kl_div(*logs, reduction="batchmean", log_target=True)
+    work = torch.promote_types(student.dtype, torch.float32)
+    return F.kl_div(
+        student.log_softmax(-1, work), teacher.log_softmax(-1, work), reduction="batchmean", log_target=True
+    )
 
 
 def _distilling(name: str, function: Callable[[], Callable[..., Tensor]]) -> Adapter:

@@ -49,6 +49,6 @@ def case_for(work: Work, adapter: Adapter) -> Case:
         reduction="mean",
         upstream="unit",
         memory="leaf",
-        details={"mesh": {"tp": ranks}, "hidden": work.width},
+        details={"mesh": {"tp": ranks}} | ({"hidden": work.width} if work.width else {}),
     )
     return planning.fit(problem, adapter)

@@ -38,7 +38,10 @@ def bench(arguments: Namespace) -> int:
     kinds = sorted({(entrant.computes, entrant.fused) for entrant in entrants if not entrant.peer})
     jobs = [(width, computes) for computes, fused in kinds for width in (widths if fused else [None])]
     points = itertools.product(worlds, jobs, dtypes, vocabularies, tokens, ignored)
-    works = [Work(count, vocab, dtype, world, *job, part) for world, job, dtype, vocab, count, part in points]
+    works = [
+        Work(count, vocab, dtype, world, width, computes, part)
+        for world, (width, computes), dtype, vocab, count, part in points
+    ]
 
     out, rows = terminal.console(), list[Row]()
     try:

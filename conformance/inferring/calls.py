@@ -67,7 +67,7 @@ def _assignments(subject: Subject) -> Iterator[tuple[float, Reading]]:
 
 def _completed(reading: Reading) -> Iterator[tuple[float, Reading]]:
     """With every other parameter that it needs, or whose name says what it is."""
-    tensors, values, options, unknown, cost = dict(reading.tensors), {}, dict[str, str](), [], 0
+    tensors, values, options, unknown, cost = dict(reading.tensors), {}, dict[str, str](), [], 0.0
     others = [each for each in reading.subject.parameters if each.name not in tensors]
     stepwise = any(each.hint in ("num_tokens", "cu_seqlens") for each in others)
     entropy_or_loss = reading.operation == "cross_entropy"

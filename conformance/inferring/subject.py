@@ -95,7 +95,9 @@ def read(spec: str) -> Subject:
         raise UsageError(f"init takes package.module:function or path/file.py:function, got {spec!r}")
     found, root, importing, alone = _open(source, attribute.partition(".")[0])
     for name in (attribute := attribute.removesuffix(".apply")).split("."):
-        if not callable(getattr(found, name, None)):
+        if hasattr(found, name) and not callable(getattr(found, name)):
+            raise UsageError(f"{spec} is not an adapter or a function, but a {type(getattr(found, name)).__name__}")
+        if not hasattr(found, name):
             public = [key for key, value in vars(found).items() if callable(value) and not key.startswith("_")]
             raise UsageError(f"{source} has no function {name!r}{suggest(name, public)}")
         found = getattr(found, name)

@@ -53,6 +53,7 @@ def statuses(report):
     return {result.status for result in report.results}
 
 
+@pytest.mark.slow
 def test_a_baselines_life(tmp_path):
     path = tmp_path / "known.toml"
     assert run(version("smoothing", "mutation"), path, update_baseline=True, k=None).ok
@@ -194,6 +195,7 @@ def test_an_entry_with_no_ceiling_covers_any_error(tmp_path):
     assert run(version("sign"), tmp_path / "known.toml", k="fp32-unit_scale").ok
 
 
+@pytest.mark.slow
 def test_a_newer_check_gates_only_once_an_update_has_taken_it_in(tmp_path):
     path = Path(shutil.copy(FIXTURES / "baseline-1.toml", tmp_path))
     report = run(version("smoothing", "mutation", "host"), path, device="cpu")

@@ -19,11 +19,33 @@ def test_every_layout_is_measured_in_one_run(command, tmp_path):
         (row["implementation"], row["world_size"]): row
         for row in json.loads((tmp_path / "b.json").read_text())["results"]
     }
-    assert len(rows) == 16
+    assert len(rows) == 26
     assert all(0 < row["total"]["low"] <= row["total"]["median"] <= row["total"]["high"] for row in rows.values())
     assert [rows[name, 2]["collectives"]["count"]["forward"] for name in ("impls-vocab", "loss_parallel")] == [1, 3]
     assert rows["impls-vocab", 2]["input_bytes"] == 34 * 501 * 4
+    assert rows["impls-vocab", 2]["launches"] == 4
+    assert rows["impls-linear", 1]["flops_per_second"] == pytest.approx(
+        6e3 * 34 * 8 * 1001 / rows["impls-linear", 1]["total"]["median"]
+    )
     assert "impls-ppo" in "".join(ElementTree.parse(tmp_path / "b.svg").getroot().itertext())
+
+
+def test_ignored_tokens_and_distillation_have_peers(command, tmp_path):
+    names = ["impls-vocab", "impls-distillation", *(f"conformance.bench.peers:{name}" for name in ("eager", "kl_div"))]
+    code, output = command(
+        "bench", *names, *SMALL, "--dtypes=bf16", "--world-sizes=2", "--ignored=0,0.75", "--json", tmp_path / "b.json"
+    )
+    assert code == 0, output
+    rows = json.loads((tmp_path / "b.json").read_text())["results"]
+    timed = [(row["computes"], row["ignored"], row["implementation"]) for row in rows if row["total"]]
+    assert timed == [
+        *(("cross_entropy", part, name) for part in (0, 0.75) for name in ("impls-vocab", "F.cross_entropy")),
+        *(
+            ("forward_kl", 0, "impls-distillation"),
+            ("forward_kl", 0, "F.kl_div"),
+            ("forward_kl", 0.75, "impls-distillation"),
+        ),
+    ]
 
 
 @pytest.mark.parametrize(
@@ -55,6 +77,7 @@ def test_a_wrong_loss_gets_no_time_and_stops_no_other(command, tmp_path, name, w
     ("words", "message"),
     [
         (["--vocab=32,000"], "positive whole numbers"),
+        (["--ignored=75"], "from 0 to below 1"),
         (["--dtypes=bf61"], "did you mean"),
         (["impls-vocab-triton"], "nothing was measured"),
     ],

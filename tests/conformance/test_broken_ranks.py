@@ -128,6 +128,7 @@ def running(pid):
         return False
 
 
+@pytest.mark.slow
 def test_signals_leave_no_rank_running_and_runs_at_once_do_not_collide(tmp_path):
     runs = {}
     for sent in (signal.SIGINT, signal.SIGTERM, signal.SIGKILL):
@@ -182,6 +183,7 @@ def test_a_fault_of_the_suite_is_not_blamed_on_the_loss_that_hides_it():
         conformance.check(loss, **TWO_CASES)
 
 
+@pytest.mark.slow
 def test_a_private_api_that_has_moved_exits_2_at_start_up(python, tmp_path):
     (tmp_path / "sitecustomize.py").write_text("import torch.distributed as d\ndel d.ProcessGroup.unbox\n")
     words = ["-m", "conformance", "check", "impls-vocab", "-k", "w1-fp32-classic"]

@@ -19,6 +19,7 @@ FAULTY = "tests.losses.faulty"
 QUICK = ["--level", "quick", "--world-sizes", "2", "--backend", "gloo"]
 
 
+@pytest.mark.slow
 def test_one_fault_prints_a_few_blocks_whose_command_replays_it(command, tmp_path):
     code, output = command(
         "check", f"{FAULTY}:first_column_missed", *QUICK, "--seed=3", "--json", tmp_path / "a/r.json"
@@ -169,6 +170,7 @@ def test_a_run_that_cannot_start_replaces_the_reports_of_the_last(command, tmp_p
     assert 'errors="1"' in (tmp_path / "r.xml").read_text()
 
 
+@pytest.mark.slow
 def test_too_few_file_descriptors_get_a_message(python):
     def limit():
         resource.setrlimit(resource.RLIMIT_NOFILE, (20, 20))

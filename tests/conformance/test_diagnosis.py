@@ -23,6 +23,11 @@ def test_a_known_cause_is_named(name, case, words):
 
 @pytest.mark.parametrize("name", ["smoothing_over_the_local_shard", "softmax_saved_in_fp16", "first_column_missed"])
 def test_another_fault_gets_no_such_name(name):
-    report = conformance.check(FAULTS[name][0], level="quick", world_sizes=[2], k="fp32 and not reuse and not 2_31")
+    report = conformance.check(
+        FAULTS[name][0],
+        level="quick",
+        world_sizes=[2],
+        k="fp32 and not (reuse or 2_31 or compiled or training or vocab_)",
+    )
     assert report.failures
     assert not [failure.message for failure in report.failures if "likely cause" in failure.message]

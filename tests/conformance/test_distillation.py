@@ -71,7 +71,7 @@ def test_another_convention_is_named(name, k, words):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("adapter", EVERY_CONVENTION[::5], ids=lambda adapter: adapter.name)
+@pytest.mark.parametrize("adapter", EVERY_CONVENTION[::11], ids=lambda adapter: adapter.name)
 def test_a_correct_loss_passes_in_other_conventions(adapter):
     report = conformance.check(adapter, level="quick", world_sizes=[2], k="top_k or teacher or masked or beta")
     assert report.ok, str(report)

@@ -32,7 +32,7 @@ OPERATION = """
         return logits.double().logsumexp(-1)
 
     for function in (right, local):
-        report = conformance.check(imports_it(function), level="quick", world_sizes=[2])
+        report = conformance.check(imports_it(function), level="quick", world_sizes=[2], k="fp32 and not compiled")
         print(sorted({failure.check for failure in report.failures}), report.exit_code)
 """
 

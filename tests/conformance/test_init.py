@@ -28,7 +28,7 @@ READINGS = {
     "times_the_world_size": ({"layout": "vocab"}, False),
     "a_tenth_too_much": (ONE_RANK, False),
 }
-QUICK = ("obscure", "NextToken", "forgets_its_group")
+QUICK = ("NextToken", "forgets_its_group")
 
 
 @pytest.mark.parametrize("name", [pytest.param(n, marks=[] if n in QUICK else pytest.mark.slow) for n in READINGS])
@@ -47,12 +47,14 @@ def test_check_takes_a_plain_function_and_says_what_it_saw(command):
     assert "unsupported" not in output
 
 
+@pytest.mark.slow
 def test_a_failure_of_a_plain_function_can_be_replayed(command):
     code, output = command("replay", f"{HOME}:times_the_world_size", "vocab-w2-fp32-unit_scale")
     assert code == 1
     assert "scaled by the world size" in output
 
 
+@pytest.mark.slow
 def test_init_writes_once(command, tmp_path):
     path = tmp_path / "mine.py"
     assert command("init", "impls:vocab_parallel_cross_entropy", "-o", path)[0] == 0

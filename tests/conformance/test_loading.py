@@ -84,6 +84,7 @@ def test_a_file_may_not_hide_an_adapter(command, tmp_path, more):
     assert "would not be checked: lost." in output
 
 
+@pytest.mark.slow
 def test_pytest_does_not_take_a_second_file_of_adapters_for_tests(python, tmp_path):
     arguments = ["--pyargs", "conformance.suite", "-kw1-fp32-classic", "--xent-impl", "impls-vocab"]
     done = python("-m", "pytest", *arguments, project(tmp_path, 2))
@@ -133,6 +134,7 @@ def test_four_threads_get_their_own_verdicts():
     assert [report.exit_code for report in reports] == [0, 1, 0, 1]
 
 
+@pytest.mark.slow
 def test_a_forked_child_that_lives_on_does_not_hold_up_the_exit(python):
     script = """
 import conformance, os, sys

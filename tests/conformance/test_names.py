@@ -41,6 +41,7 @@ def test_other_packages_add_names_and_a_broken_one_stops_no_other(command, tmp_p
     assert (code, "bent, from the package theirs, is broken" in output, " passed" in output) == (2, True, True)
 
 
+@pytest.mark.slow
 def test_one_librarys_environment_and_state_never_reach_the_next(tmp_path):
     source = """
         import os, torch, conformance

@@ -34,6 +34,7 @@ def script_for(command, tmp_path, source, case, *flags):
     return tmp_path / "bug.py"
 
 
+@pytest.mark.slow
 def test_the_script_fails_under_torchrun_until_the_loss_is_mended(command, python, tmp_path):
     faulty = "from tests.losses.faulty import mesh_sum_counts_tp_copies as loss"
     script = script_for(command, tmp_path, faulty, "mesh-w2-fp32-sum", "--shrink")

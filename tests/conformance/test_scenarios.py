@@ -120,6 +120,7 @@ def test_pytest(scenario, capsys):
     assert words in output
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("scenario", ["a named loss is left out", "a teardown that raises"], indirect=True)
 def test_pytest_with_workers(scenario, python, tmp_path):
     specs, options, code, words = scenario

@@ -3,6 +3,8 @@
 import re
 from xml.etree import ElementTree
 
+import pytest
+
 import conformance
 from tests.conftest import ROOT
 
@@ -10,6 +12,7 @@ SUITE = ["-m", "pytest", "--pyargs", "conformance.suite", "--xent-level=quick", 
 FAULTY = f"{ROOT}/tests/losses/faulty/__init__.py:smoothing_over_the_local_shard"
 
 
+@pytest.mark.slow
 def test_the_same_seed_gives_the_same_results_under_pytest(python, tmp_path):
     k = "smoothing or classic"
     first, second = (conformance.check(FAULTY, level="quick", world_sizes=[2], k=k, seed=4) for _ in range(2))

@@ -26,6 +26,7 @@ def test_right_losses_pass_on_the_launchers_ranks(launch):
     assert {result["world_size"] for result in report["results"]} == {1, 2}
 
 
+@pytest.mark.slow
 def test_a_failure_fails_the_job_and_a_hang_ends_it_with_a_report(launch):
     broken = "tests/losses/broken.py"
     done, report = launch(f"{broken}:raises", f"{broken}:hangs_and_ignores_sigterm", "--timeout=2")

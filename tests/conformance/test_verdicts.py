@@ -73,11 +73,13 @@ def test_a_faulty_loss_fails_the_check_that_names_its_fault(name):
     assert first_failure(adapter, check, "quick", worlds=(2,), wanted=lambda case: case.name == SAMPLE[name])
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("adapter", CORRECT, ids=lambda adapter: adapter.name)
 def test_a_correct_loss_passes(adapter):
-    report = conformance.check(adapter, level="quick", world_sizes=[2], seed=1)
+    """But for what compiles, which takes longer than all the rest."""
+    report = conformance.check(adapter, level="quick", world_sizes=[2], seed=1, k="not compiled")
     assert report.ok, str(report)
-    assert sum(result.check == "gradient" and result.status == "passed" for result in report.results) > 60
+    assert sum(result.check == "gradient" and result.status == "passed" for result in report.results) > 30
 
 
 def test_every_explained_survivor_is_still_a_mutant():

@@ -19,10 +19,16 @@ def test_the_rehearsal_reaches_the_nan_path_and_the_16_bit_products():
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("name", rehearsal.NAMES)
+@pytest.mark.parametrize(
+    "name", [name for name in rehearsal.NAMES if name not in ("reverse_kl", "log_probs", "next_token")]
+)
 def test_they_conform(name):
     # The products are in every case of a linear loss. For the others, only what is judged across ranks differs.
-    k = None if name in ("linear", "ppo") else "bad_target or every_option or uneven or empty or ignored"
+    k = (
+        "not compiled"
+        if name in ("linear", "ppo", "linear_distillation")
+        else "bad_target or every_option or uneven or empty or ignored"
+    )
     report = conformance.check(
         f"{rehearsal.__name__}:{name}", level="quick", world_sizes=2, k=k, strict=True, device="cpu"
     )

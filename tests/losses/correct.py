@@ -6,12 +6,14 @@ import torch
 import torch.distributed as dist
 
 import conformance
+from tests.losses.distilling import DISTILLING
 from tests.losses.gathered import gathered, gathered_linear, gathered_mesh, gathered_sequence
 from tests.losses.online import online, online_base_2
 from tests.losses.reference.linear import Linear
 from tests.losses.reference.mesh import Mesh
 from tests.losses.reference.sequence import Sequence
 from tests.losses.reference.vocab import Vocab
+from tests.losses.stepping import STEPPING
 from tests.losses.styles import STYLES
 
 
@@ -69,4 +71,6 @@ CORRECT = [
     *(gathered, online, online_base_2, two_collectives, three_collectives, reversed_sum, narrow_results, all_in_fp64),
     *(gathered_sequence, plain_sequence, gathered_mesh, plain_mesh, gathered_linear, plain_linear),
     *STYLES,
+    *DISTILLING,
+    *STEPPING,
 ]
