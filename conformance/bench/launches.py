@@ -5,7 +5,7 @@ from typing import Any
 from unittest import mock
 
 import torch
-from torch.profiler import DeviceType, profile
+from torch.profiler import DeviceType, profile, record_function
 
 from impls.kernels import native_backend
 
@@ -16,6 +16,7 @@ FREE = frozenset(
     "contiguous ones_like new_ones new_full new_zeros set_ cross_entropy_loss nll_loss_nd kl_div linear matmul "
     "result_type".split()
 )
+_CALL = "the call"
 
 
 def count(call: Callable[[], object], device: torch.device) -> int | None:
@@ -24,15 +25,20 @@ def count(call: Callable[[], object], device: torch.device) -> int | None:
     None where a CPU cannot tell, which is in compiled code.
     """
     native = mock.Mock(wraps=native_backend.library())
-    with mock.patch.object(native_backend, "loaded", return_value=native), profile() as recorded:
+    with (
+        mock.patch.object(native_backend, "loaded", return_value=native),
+        profile() as recorded,
+        record_function(_CALL),
+    ):
         call()
     events = recorded.events()
     if device.type == "cuda":
-        return sum(event.device_type == DeviceType.CUDA and "nccl" not in event.name.lower() for event in events)
+        names = [event.name for event in events if event.device_type == DeviceType.CUDA]
+        return sum(name != _CALL and "nccl" not in name.lower() for name in names)
     if any(event.name.startswith("Torch-Compiled") for event in events):
         return None
     kernels = [name for name, *_ in native.method_calls if name != "impls_prefer_huge_pages"]
-    return len(kernels) + len(list(of_torch(event for event in events if event.cpu_parent is None)))
+    return len(kernels) + len(list(of_torch(event for event in events if event.name == _CALL)))  # not gloo's threads
 
 
 def of_torch(events: Iterable[Any], skipped: tuple[str, ...] = ("c10d::", "gloo:")) -> Iterator[str]:
