@@ -9,8 +9,10 @@ from collections import defaultdict
 
 import conformance
 from conformance.cases import table as table_of_cases
+from conformance.settings import EDITION
 from tests.losses.correct import CORRECT
 from tests.losses.faulty import FAULTS
+from tests.losses.faulty.registry import ONLY_WITH
 from tests.measure.mutants import EXPLAINED, mutants
 from tests.measure.running import first_failure
 
@@ -21,16 +23,28 @@ SECTIONS = ("SCALES", "ROWS", "TARGETS", "SIZES", "MEMORY", "MODES", "OPTIONS", 
 def faults():
     rows = defaultdict(lambda: [0, 0, 0, 0])
     for name, (adapter, check) in FAULTS.items():
-        quick = first_failure(adapter, check, "quick")
-        standard = quick or first_failure(adapter, check, "standard")  # which has every quick case too
-        classic = first_failure(adapter, None, "quick", wanted=lambda case: case.name == "classic")
+        quick = None if ONLY_WITH[name] else first_failure(adapter, check, "quick", worlds=(2,))
+        caught = quick or deeper(adapter, check, **ONLY_WITH[name])
+        classic = first_failure(adapter, None, "quick", worlds=(2,), wanted=lambda case: case.name == "classic")
         if not quick:
-            print(f"{name}: {f'only at standard, by {standard.case}' if standard else 'MISSED'}")
-        for row in (rows[adapter.layout], rows["all"]):
-            row[:] = (count + bool(found) for count, found in zip(row, (True, standard, quick, classic), strict=True))
-    total, standard, _, _ = rows["all"] = rows.pop("all")
-    table(["Layout", "Faulty losses", "Caught at `standard`", "At `quick`", "By `classic` alone"], rows)
-    return standard == total > 0
+            print(f"{name}: {caught.case if caught else 'MISSED'}", *ONLY_WITH[name].items(), flush=True)
+        for row in (rows[adapter.layout if adapter.operation == "cross_entropy" else adapter.operation], rows["all"]):
+            row[:] = (count + bool(found) for count, found in zip(row, (True, caught, quick, classic), strict=True))
+    total, caught, _, _ = rows["all"] = rows.pop("all")
+    table(["Kind", "Faulty losses", "Caught", "At `quick` on 2 ranks", "By `classic` alone"], rows)
+    return caught == total > 0
+
+
+def deeper(adapter, check, level="standard", **settings):
+    """Every case of the level gets its turn. The order only saves time: the crossed ones are many, and seldom first."""
+    stages = [("quick", (4,), lambda case: not case.grouping.whole)]
+    stages += [(level, (2,), lambda case: not case.name.startswith(("mixed", "crossed")) and case.edition == EDITION)]
+    stages += [(level, (2,), lambda case: case.name.startswith(("mixed", "crossed")) or case.edition < EDITION)]
+    stages += [(level, (4, 1, 3), lambda case: True)]
+    found = (
+        first_failure(adapter, check, each, worlds=worlds, wanted=wanted, **settings) for each, worlds, wanted in stages
+    )
+    return next(filter(None, found), None)
 
 
 def mutation():
@@ -70,7 +84,7 @@ def alarms():
             print(f"FALSE ALARM with seed {report.environment['seed']}\n{report}")
         share = max(result.share or 0 for report in reports for result in report.results)
         rows[adapter.name] = [len(seeds), sum(not report.ok for report in reports), f"{share:.2f}"]
-    table(["Correct loss", "Seeds", "False alarms", "Largest share of the bound"], rows)
+    table(["Correct loss", "Seeds", "False alarms", "Largest error over the bound"], rows)
     return bool(rows) and not any(count for _, count, _ in rows.values())
 
 

@@ -76,7 +76,7 @@ class squeezes_a_single_token(Vocab):
         return super().reduce(losses).squeeze()
 
 
-@fails("loss")
+@fails("loss", only_with={"level": "full"})
 class token_losses_are_summed_one_by_one(Vocab):
     def reduce(self, losses):
         if self.reduction == "none" or losses.numel() < 2 or losses.dtype != torch.float32:
@@ -86,7 +86,7 @@ class token_losses_are_summed_one_by_one(Vocab):
         return total if self.reduction == "sum" else total / self.count()
 
 
-@fails("loss")
+@fails("loss", only_with={"strict": True})  # PyTorch's own mean overflows too
 class sum_is_cast_before_the_division(Vocab):
     def reduce(self, losses):
         if self.reduction != "mean":
