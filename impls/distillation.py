@@ -7,12 +7,12 @@ import torch
 from torch import Tensor
 from torch.distributed import ProcessGroup
 
-from impls import first_order, groups, kernels, validation
+from impls import dtensors, first_order, groups, kernels, validation
 from impls.groups import all_gather
 from impls.kernels import pairs
 from impls.kernels.interface import working_dtype
 from impls.kernels.pair_interface import JSD
-from impls.options import MASKED, Options, check_float, checked, mask_as_ids
+from impls.options import MASKED, Options, check_float, checked, constant, mask_as_ids
 
 
 def vocab_parallel_distillation(
@@ -36,7 +36,7 @@ def vocab_parallel_distillation(
     collective. Nothing of the logits' size is saved but the two inputs, and the teacher gets no gradient.
 
     Args:
-        student: ``[..., width]``, fp16, bf16, fp32 or fp64, with any strides.
+        student: ``[..., width]``, fp16, bf16, fp32 or fp64, with any strides; or a DTensor that shards the classes.
         teacher: logits or log-probabilities of the same shape, in any of those dtypes.
         divergence: "forward_kl" is KL(teacher, student); "reverse_kl", "jsd" or "soft_cross_entropy". A class whose
             probability is 0 on the weighting side adds 0.
@@ -46,6 +46,8 @@ def vocab_parallel_distillation(
 
     The other arguments, the result and the errors are those of ``vocab_parallel_cross_entropy``.
     """
+    student, group, vocab_start, vocab_size = dtensors.of_logits("student", student, group, vocab_start, vocab_size)
+    teacher = dtensors.of_logits("teacher", teacher, group, vocab_start, None)[0]
     ranks = groups.explicit(group)
     try:
         target = mask_as_ids("student", student, mask)
@@ -81,7 +83,7 @@ def vocab_parallel_distillation(
     if options.divergence == JSD:
         messages = all_gather(pairs.mixture(*both, results, options), ranks)
         results = pairs.with_mixture(results, messages, groups.position(ranks)[1])
-    return _Divergence.apply(student, both[1], results, options)
+    return _Divergence.apply(student, constant(teacher), results, options)
 
 
 class _Divergence(torch.autograd.Function):

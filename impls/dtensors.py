@@ -1,12 +1,14 @@
 """This rank's part of a head, or of logits, that tensor parallelism has made DTensors of."""
 
+from types import EllipsisType
 from typing import NamedTuple, cast
 
+import torch
 from torch import Tensor
 from torch.distributed import ProcessGroup, get_process_group_ranks
 from torch.distributed.tensor import DTensor, Replicate, Shard
 
-from impls import first_order
+from impls import first_order, torch_internals
 from impls.torch_internals import StridedShard
 
 
@@ -45,8 +47,19 @@ def by_classes(
     return Classes(_first_order(tensor).to_local(), own_group, own_start, classes if total is None else total)
 
 
+def of_logits(
+    name: str, logits: Tensor, group: ProcessGroup | EllipsisType | None, start: int | None, total: int | None
+) -> tuple[Tensor, ProcessGroup | EllipsisType | None, int | None, int | None]:
+    """``by_classes``, where the group may have been left out."""
+    if not isinstance(logits, DTensor):
+        return logits, group, start, total
+    return by_classes(name, logits, -1, None if group is ... else group, start, total)
+
+
 def _is_tensor_parallel(tensor: DTensor, dim: int, axis: int) -> bool:
-    """FSDP's shard of a weight is placed the same way. Only a name such as "dp" or "fsdp" gives it away."""
+    """FSDP's shard of a weight is placed the same way, but its ranks have different tokens."""
+    if not torch.compiler.is_compiling() and torch_internals.is_fsdps_shard(tensor):
+        return False
     placement, names = tensor.placements[dim], tensor.device_mesh.mesh_dim_names
     is_a_range = isinstance(placement, Shard) and not isinstance(placement, StridedShard) and placement.dim == axis
     return is_a_range and not (names and "dp" in names[dim].lower())

@@ -19,7 +19,7 @@ from impls.kernels.interface import HEADER, Upstream, working_dtype
 from impls.library import Op
 from impls.linear_autograd import Gradients, check_linear, product_dtype
 from impls.linear_chunks import Chunk, Linear, empty_gradients, flat
-from impls.options import MASKED, Options, check_float, checked, mask_as_ids
+from impls.options import MASKED, Options, check_float, checked, constant, mask_as_ids
 
 
 def linear_distillation(
@@ -84,12 +84,12 @@ def linear_distillation(
     if validate:
         target = validation.agree(linear_autograd.facts(hidden, target, temperature, skips), options, ranks, target)
 
-    teachers_head = teacher_weight.detach(), None if teacher_bias is None else teacher_bias.detach()
+    teachers_head = constant(teacher_weight), None if teacher_bias is None else constant(teacher_bias)
 
     def of_tokens(hidden: Tensor, teacher_hidden: Tensor, target: Tensor, options: Options) -> Tensor:
         return _Divergence.apply(hidden, weight, bias, teacher_hidden, *teachers_head, target, ranks, chunk, options)
 
-    return ignored.without(of_tokens, [hidden, teacher_hidden.detach()], target, skips, options)
+    return ignored.without(of_tokens, [hidden, constant(teacher_hidden)], target, skips, options)
 
 
 def _check_teacher(hidden: Tensor, weight: Tensor, bias: Tensor | None, target: Tensor, classes: int) -> None:

@@ -1,11 +1,14 @@
 """The losses as a Hugging Face causal language model takes them. transformers itself is never imported."""
 
 import inspect
+import itertools
+import math
 from typing import Any
 
 import torch
 from torch import Tensor
 
+from impls import torch_internals
 from impls.next_token import linear_next_token_cross_entropy, next_token_cross_entropy
 
 # A model passes all of its own keywords on to the loss. Only these are for ours.
@@ -68,12 +71,19 @@ def fuse_head(model: Any, **keywords: Any) -> None:
     head must be a plain ``nn.Linear``. It may be sharded by ``ColwiseParallel``, before this call or after it; under
     FSDP, leave it to the model's own ``fully_shard``.
 
-    A config's ``final_logit_softcapping``, ``logit_scale`` or ``logits_scaling`` is applied. If the model does
-    anything else to its logits, its first step raises. The keywords go to ``linear_next_token_cross_entropy``.
+    A config's ``final_logit_softcapping``, ``logit_scale`` or ``logits_scaling`` is applied as the model applies it. If
+    the model or a hook does anything else to the logits, a step raises. The keywords go to
+    ``linear_next_token_cross_entropy``, and so do those of a ``functools.partial`` of ``causal_lm_loss`` that it had.
     """
-    head = model.get_output_embeddings()
+    head, before = model.get_output_embeddings(), model.loss_function
     if type(head) is not torch.nn.Linear:
         raise TypeError(f"the model's head must be a plain nn.Linear that is not fused yet, got {type(head).__name__}")
+    if "loss_function" not in inspect.unwrap(type(model).forward).__code__.co_names:
+        raise TypeError(f"{type(model).__name__}.forward does not call its loss_function, so its head cannot be fused")
+    if getattr(before, "func", before) is causal_lm_loss:
+        keywords = getattr(before, "keywords", {}) | keywords
+    elif getattr(before, "__name__", None) != "ForCausalLMLoss":
+        raise ValueError(f"the model has a loss_function of its own, {before!r}, which fuse_head would replace")
     if unknown := sorted(set(keywords) - _FUSED_KEYWORDS):
         raise TypeError(f"fuse_head takes no {unknown[0]!r}; it takes {', '.join(sorted(_FUSED_KEYWORDS))}")
     config = model.config.get_text_config()
@@ -95,8 +105,16 @@ class FusedHead(torch.nn.Linear):
     _is_deferring = _is_confirmed = False
     _hidden: Tensor | None = None
 
-    def begin(self, model: torch.nn.Module, arguments: object, keywords: dict[str, Any]) -> None:
+    def begin(self, model: Any, arguments: object, keywords: dict[str, Any]) -> None:
         self._is_deferring = keywords.get("labels") is not None
+        if not self._is_deferring or torch.compiler.is_compiling():
+            return
+        if model.get_output_embeddings() is not self or model.loss_function != self.loss:
+            raise RuntimeError("the model's head or loss_function was replaced after fuse_head: call that last")
+        if torch_internals.has_own_hooks(self):
+            raise RuntimeError(
+                "the head has a hook or a forward of its own, which a step after fuse_head would leave out"
+            )
 
     def __call__(self, *arguments: Any, **keywords: Any) -> Any:
         """In place of ``forward``, so that tensor parallelism's hooks are left out too."""
@@ -119,7 +137,7 @@ class FusedHead(torch.nn.Linear):
         shift_labels: Tensor | None = None,
         **keywords: Any,
     ) -> Tensor:
-        own = self.keywords | {name: keywords[name] for name in ("cu_seqlens",) if name in keywords}
+        own = self.keywords | {name: value for name, value in keywords.items() if name in _FUSED_KEYWORDS}
         own |= {} if ignore_index is None else {"ignore_index": ignore_index}
         hidden, self._hidden = self._hidden, None
         own = {"vocab_size": vocab_size} | own
@@ -127,8 +145,10 @@ class FusedHead(torch.nn.Linear):
             return causal_lm_loss(
                 logits, labels, num_items_in_batch=num_items_in_batch, shift_labels=shift_labels, **own
             )
-        if not self._is_confirmed:
+        if not self._is_confirmed and not torch.compiler.is_compiling():
             self._confirm(logits)
+        if not self._is_confirmed:  # a graph cannot raise by a value
+            hidden = hidden * torch.where(_fits(logits, self.divisor, self.softcap), 1, math.nan).to(hidden.dtype)
         if self.softcap and ("temperature" in own or "softcap" in own):
             raise ValueError("this model caps its logits, so fuse_head can add no temperature or softcap after that")
         own = {"softcap": self.softcap} | own | {"temperature": own.get("temperature", 1.0) * self.divisor}
@@ -144,16 +164,16 @@ class FusedHead(torch.nn.Linear):
         )
 
     def _confirm(self, probe: Tensor) -> None:
-        """Once, since it reads from the device."""
-        expected = torch.tensor(_PROBE) / self.divisor
-        expected = (expected / self.softcap).tanh() * self.softcap if self.softcap else expected
-        seen = probe.detach().float().cpu().flatten()
-        if probe.requires_grad or seen.shape != expected.shape or not torch.allclose(seen, expected, rtol=1e-5):
-            raise RuntimeError(
-                "the model changes its logits between the head and the loss in a way that fuse_head does not know "
-                f"({list(_PROBE)} became {seen.tolist()}): use model.loss_function = impls.causal_lm_loss instead"
-            )
-        self._is_confirmed = True
+        """Find which of its config's steps the model takes. Once, since it reads from the device."""
+        if not probe.requires_grad and _is_probe(probe):
+            for divisor, softcap in itertools.product((self.divisor, 1 / self.divisor, 1.0), (self.softcap, None)):
+                if _fits(probe, divisor, softcap):
+                    self.divisor, self.softcap, self._is_confirmed = divisor, softcap, True
+                    return
+        raise RuntimeError(
+            "the model changes its logits between the head and the loss in a way that fuse_head does not know "
+            f"({list(_PROBE)} became {probe.flatten().tolist()}): set its loss_function to impls.causal_lm_loss"
+        )
 
     def end(self, model: torch.nn.Module, arguments: object, output: Any) -> Any:
         was_deferring, unused = self._is_deferring, self._hidden
@@ -165,6 +185,12 @@ class FusedHead(torch.nn.Linear):
         if isinstance(output, tuple):
             return tuple(None if _is_probe(each) else each for each in output)
         return type(output)(**{name: value for name, value in output.items() if name != "logits"})
+
+
+def _fits(probe: Tensor, divisor: float, softcap: float | None) -> Tensor:
+    expected = torch.tensor(_PROBE, device=probe.device) / divisor
+    expected = (expected / softcap).tanh() * softcap if softcap else expected
+    return torch.isclose(probe.float(), expected, rtol=1e-5).all()
 
 
 def _is_probe(value: object) -> bool:

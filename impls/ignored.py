@@ -14,6 +14,8 @@ from impls.options import Options
 
 def can_skip(target: Tensor, wanted: bool | None, options: Options) -> bool:
     """Whether to count them: the host must be able to see the target now, and no graph be recorded that keeps it."""
+    if not (wanted is None or isinstance(wanted, bool)):
+        raise TypeError(f"skip_ignored must be True, False or None, got {wanted!r}")
     if not options.ignores or not (target.is_cpu if wanted is None else wanted):
         return False
     if torch.compiler.is_compiling() or get_proxy_mode() is not None or not torch_internals.is_plain(target):

@@ -31,14 +31,15 @@ def vocab_parallel_log_probs(
 ) -> Tensor | tuple[Tensor, Tensor]:
     """``log_softmax(logits / temperature)`` at the targets, and on request the entropy, from one pass over the logits.
 
-    One all-gather forward, and no collective backward. The other arguments and the errors are those of
-    ``vocab_parallel_cross_entropy``.
+    One all-gather forward, and no collective backward. The logits may be a DTensor that shards the classes. The other
+    arguments and the errors are those of ``vocab_parallel_cross_entropy``.
 
     Returns:
         The log-probabilities, or the pair ``(log_probs, entropy)``, each shaped as the target and differentiable: fp64
         for fp64 logits, and fp32 otherwise. Both are 0 for an ignored token. A ``-inf`` column adds no entropy.
     """
-    ranks = groups.explicit(group)
+    logits, group, vocab_start, vocab_size = dtensors.of_logits("logits", logits, group, vocab_start, vocab_size)
+    ranks, target = groups.explicit(group), dtensors.whole(target)
     try:
         check_rows("logits", logits, target)
         width = logits.shape[-1]
@@ -81,6 +82,7 @@ def vocab_parallel_entropy(
 
     Otherwise it is as ``vocab_parallel_log_probs``.
     """
+    logits, group, vocab_start, vocab_size = dtensors.of_logits("logits", logits, group, vocab_start, vocab_size)
     try:
         target = mask_as_ids("logits", logits, mask)
     except (TypeError, ValueError) as error:

@@ -7,7 +7,6 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 from torch.distributed import ProcessGroup, get_process_group_ranks
-from torch.distributed.tensor import DTensor
 
 from impls import dtensors, groups, shifting, validation
 from impls.fused_linear import fused_loss
@@ -72,11 +71,7 @@ def next_token_cross_entropy(
         A scalar, or with the reduction "none" the loss of each of this rank's steps. A mean over no tokens is NaN,
         with a gradient of 0.
     """
-    if isinstance(logits, DTensor):
-        given = None if group is ... else group
-        logits, group, vocab_start, vocab_size = dtensors.by_classes(
-            "logits", logits, -1, given, vocab_start, vocab_size
-        )
+    logits, group, vocab_start, vocab_size = dtensors.of_logits("logits", logits, group, vocab_start, vocab_size)
     labels = dtensors.whole(labels)
     step = _Step(
         groups.explicit(group),
@@ -108,7 +103,7 @@ def next_token_cross_entropy(
             backend=backend,
         )
     except (TypeError, ValueError) as error:
-        validation.refuse(error, [*step.sp, *step.tp] if validate else (), logits)
+        validation.refuse(error, [*step.dp, *step.sp, *step.tp] if validate else (), logits)
         raise
     target, shard, options = _prepared(step, labels, width, validate, options)
     results = token_results(logits, None, target, step.tp, options.raises, options)
@@ -182,7 +177,7 @@ def linear_next_token_cross_entropy(
             backend=backend,
         )
     except (TypeError, ValueError) as error:
-        validation.refuse(error, [*step.sp, *step.tp] if validate else (), hidden)
+        validation.refuse(error, [*step.dp, *step.sp, *step.tp] if validate else (), hidden)
         raise
     target, shard, options = _prepared(step, labels, len(weight), validate, options)
     agreed = temperature if validate else None
@@ -238,13 +233,10 @@ def _prepared(
 ) -> tuple[Tensor, StepShard | None, Options]:
     """The class that each step predicts, how the ranks' tokens add up, and the options until they have."""
     if validate:
-        facts: dict[str, object] = {
-            "the labels' shape": list(labels.shape),
-            "order": step.order,
-            "cu_seqlens": step.cu_seqlens,
-        }
-        facts |= {"num_tokens": step.num_tokens, "combine": step.combine, "shift": step.shift}
-        labels = validation.agree(facts, options, [*step.sp, *step.tp], labels)
+        everywhere = {"num_tokens": step.num_tokens, "combine": step.combine, "order": step.order, "shift": step.shift}
+        labels = validation.agree(everywhere, options, [*step.dp, *step.sp, *step.tp], labels)
+        in_a_row = {"the labels' shape": list(labels.shape), "cu_seqlens": step.cu_seqlens}
+        labels = validation.agree(in_a_row, options, [*step.sp, *step.tp], labels)
         labels = validation.agree({"labels": labels}, options, step.tp, labels)
     target, in_these_rows = class_ids(labels), None
     if step.shift:

@@ -120,6 +120,12 @@ def class_ids(target: Tensor) -> Tensor:
     return target if target.dtype == torch.int64 and target.is_contiguous() else _copy(target, torch.int64)
 
 
+def constant(tensor: Tensor) -> Tensor:
+    """With no gradient, and fit to be saved for backward, which one made in inference mode is only as a copy."""
+    needs_a_copy = not torch.compiler.is_compiling() and torch.is_grad_enabled() and tensor.is_inference()
+    return tensor.clone() if needs_a_copy else tensor.detach()
+
+
 def _token_temperature(temperature: Tensor, rows: Tensor) -> Tensor:
     check_constant("temperature", temperature, rows.device)
     if temperature.ndim and temperature.shape != rows.shape[:-1]:

@@ -13,14 +13,15 @@ import torch
 from torch import Tensor
 from torch.distributed import ProcessGroup
 
-from impls import first_order, groups, kernels, validation
+from impls import dtensors, first_order, groups, kernels, validation
+from impls.kernels import headers, pair_interface, torch_backend
 from impls.kernels import interface as at
-from impls.kernels import pair_interface, torch_backend
 from impls.kernels.torch_pairs import terms, weighed
 from impls.library import Op
 from impls.options import MASKED, Options, check_float, check_ids, checked, mask_as_ids
 
 KINDS = ("raw", "renormalised", "tail")
+_PADDING = -1
 _LARGEST_LOG_PROB = 0.01  # above 0 by more than any rounding
 
 
@@ -48,12 +49,14 @@ def vocab_parallel_top_k_distillation(
     Args:
         student: ``[..., width]``, this rank's columns.
         teacher_log_probs: ``[..., k]``, the same on every rank.
-        teacher_ids: ``[..., k]``, their global class ids, which differ from each other, in any order.
+        teacher_ids: ``[..., k]``, their global class ids, which differ from each other, in any order. An id of
+            -1 with a log-probability of ``-inf`` is padding.
         top_k: "raw" adds the divergence's terms of those k classes. "renormalised" takes both sides over the k
             alone. With "tail", one more class holds the rest.
         temperature: divides the student's logits; and the teacher's if "renormalised". Otherwise that would take the
             other classes, so the teacher's log-probabilities must have been made at this temperature.
     """
+    student, group, vocab_start, vocab_size = dtensors.of_logits("student", student, group, vocab_start, vocab_size)
     ranks = groups.explicit(group)
     try:
         target = mask_as_ids("student", student, mask)
@@ -136,6 +139,8 @@ def top_k_message(
     if width:
         safe = columns.clamp(0, width - 1)
         chosen.view(ids.shape).copy_(student.gather(-1, safe).where(safe == columns, 0))
+    kept = kept & ~((ids == _PADDING) & (teacher == -math.inf))
+    chosen.masked_fill_((ids == _PADDING).flatten(), -math.inf)
     if ids.numel():
         lowest, summary[at.HIGHEST_ID] = ids.where(kept, 0).aminmax()
         summary[at.LOWEST_ID] = lowest.masked_fill(_is_malformed(teacher, ids, kept, kind, options), -1)
@@ -153,10 +158,11 @@ def _empty_message(ids: Tensor, target: Tensor) -> Tensor:
 
 def _is_malformed(teacher: Tensor, ids: Tensor, kept: Tensor, kind: str, options: Options) -> Tensor:
     """All ranks have the same teacher, so they can raise before the collective."""
-    repeats = ((ids.sort(-1).values.diff(dim=-1) == 0) & kept).any()
+    ordered = ids.where(kept, _PADDING).sort(-1).values
+    repeats = ((ordered.diff(dim=-1) == 0) & (ordered[..., 1:] != _PADDING)).any()
     are_logits = ((teacher > _LARGEST_LOG_PROB) & kept).any() & (kind != "renormalised")
     if options.raises and repeats:
-        raise ValueError("teacher_ids holds a class twice for one token: mask that token, or give it k different ids")
+        raise ValueError("teacher_ids holds a class twice for one token: to pad, use the id -1 with -inf")
     if options.raises and are_logits:
         raise ValueError("teacher_log_probs holds a value above 0: logits will do only with top_k='renormalised'")
     return repeats | are_logits
@@ -199,7 +205,11 @@ def top_k_results(
     size = at.HEADER + target.numel() * (at.TARGET + 1)
     summaries, chosen = messages.view(-1, size + teacher.numel()).split([size, teacher.numel()], 1)
     # With every token ignored, the loss says only whether the headers are sound: it is 0 or NaN.
-    results = kernels.finish(summaries.contiguous(), torch.full_like(target, MASKED), options.raises, options)
+    results = kernels.finish(summaries.contiguous(), torch.full_like(target, MASKED), False, options)
+    if options.raises:
+        headers.check(
+            summaries[:, : at.HEADER].tolist(), None, options, "teacher_ids", "padding with a log-prob of -inf"
+        )
     field, kept = results.unsqueeze(-2).unbind(-1), (target != MASKED).unsqueeze(-1)
     chosen = chosen.sum(0).view(teacher.shape) + field[at.LOSS]
 

@@ -7,6 +7,7 @@ from collections.abc import Callable, Iterable
 import torch
 from torch import Tensor
 from torch.distributed import ProcessGroup
+from torch.distributed._composable_state import _get_module_state, _module_state_mapping
 from torch.distributed.distributed_c10d import _resolve_process_group
 from torch.distributed.tensor.placement_types import _StridedShard
 
@@ -45,3 +46,19 @@ def is_last_backward() -> bool:
 def bare_apply(function: type[torch.autograd.Function]) -> Callable[..., Tensor]:
     """Its ``apply`` without the Python around it, which only serves transforms: for tensors that ``are_plain``."""
     return super(torch.autograd.Function, function).apply  # type: ignore[misc]
+
+
+def is_fsdps_shard(parameter: Tensor) -> bool:
+    """Whether FSDP2 holds it as its shard of a parameter, which it does outside its module's forward."""
+    for module in list(_module_state_mapping):
+        state = _get_module_state(module)
+        groups = getattr(state, "_fsdp_param_groups", None) or [getattr(state, "_fsdp_param_group", None)]
+        if any(each.sharded_param is parameter for group in groups for each in getattr(group, "fsdp_params", ())):
+            return True
+    return False
+
+
+def has_own_hooks(module: torch.nn.Module) -> bool:
+    """Whether a call does more than its class's ``forward`` and what tensor parallelism adds."""
+    hooks = *module._forward_pre_hooks.values(), *module._forward_hooks.values()
+    return "forward" in vars(module) or any(not getattr(hook, "__module__", "").startswith("torch.") for hook in hooks)

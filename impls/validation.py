@@ -10,12 +10,12 @@ from torch.types import Number
 
 from impls.groups import Groups, all_gather
 from impls.library import Op
-from impls.options import Options
+from impls.options import DIVERGENCES, Options
 
 # One size on every rank, whatever its arguments: collectives of unequal sizes are undefined.
 _MESSAGE_BYTES = 4096
-# The options that may differ between ranks, and the two halves of the temperature, which a caller gives whole.
-_LEFT_OUT = ("vocab_start", "backend", "temperature", "token_temperature")
+# The options that may differ between ranks, and those that are compared in the form that a caller knows.
+_LEFT_OUT = ("vocab_start", "backend", "temperature", "token_temperature", "divergence")
 _SHARED = [(index, name) for index, name in enumerate(Options._fields) if name not in _LEFT_OUT]
 
 
@@ -26,7 +26,7 @@ def agree(facts: dict[str, Any], options: Options, groups: Groups, target: Tenso
     """
     if not groups:
         return target
-    facts = facts | {name: options[index] for index, name in _SHARED}
+    facts = facts | {name: options[index] for index, name in _SHARED} | {"divergence": DIVERGENCES[options.divergence]}
     return validated(all_gather(_describe(facts, target.device), groups), target)
 
 

@@ -53,12 +53,13 @@ class _Contender:
     def sizes(self, invocation: Invocation) -> dict[str, float]:
         """The bytes of its differentiable inputs, and the least work: two reads and a write, or three products."""
         first, placed = next(iter(invocation.placed.values())).tensor, invocation.placed
+        part = float(self._inputs.kept.float().mean())  # an ignored token need not be read
         kept = float(self._inputs.kept.sum()) * self._stage.case.problem.copies
         weights = [each for name, each in placed.items() if name in ("weight", "teacher_weight")]
         alike = [each for each in placed.values() if each.tensor.shape == first.shape]
         return {
             "inputs": sum(each.tensor.nbytes for each in placed.values() if each.leaf.requires_grad),
-            "moved": sum(each.tensor.nbytes * (2 + each.leaf.requires_grad) for each in alike),
+            "moved": sum(each.tensor.nbytes * (2 * part + each.leaf.requires_grad) for each in alike),
             "flops": sum(2 * kept * each.tensor.numel() * (1 + 2 * each.leaf.requires_grad) for each in weights),
         }
 

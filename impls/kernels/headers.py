@@ -11,7 +11,9 @@ from impls.kernels.interface import HIGHEST_ID, LOWEST_ID, LOWEST_TEMPERATURE, S
 from impls.options import Options, check_classes
 
 
-def check(headers: list[list[float]], length: int | None, options: Options) -> None:
+def check(
+    headers: list[list[float]], length: int | None, options: Options, ids: str = "target", exempt: str = "ignore_index"
+) -> None:
     """Raise unless the headers are sound. Their ranges are of the classes, or else of ``length`` steps."""
     ranges = [(int(header[START]), int(header[START] + header[SIZE])) for header in headers]
     _check_cover(ranges, "vocab" if length is None else "seq", length)
@@ -25,8 +27,8 @@ def check(headers: list[list[float]], length: int | None, options: Options) -> N
         for class_id in (header[LOWEST_ID], header[HIGHEST_ID]):
             if not 0 <= class_id < classes:
                 raise ValueError(
-                    f"target holds class id {int(class_id)}{where}, which is out of range for "
-                    f"{classes} classes and is not ignore_index"
+                    f"{ids} holds class id {int(class_id)}{where}, which is out of range for "
+                    f"{classes} classes and is not {exempt}"
                 )
         if (lowest := header[LOWEST_TEMPERATURE]) <= 0:
             raise ValueError(

@@ -141,7 +141,11 @@ def gradient(rows: Rows, results: Tensor, upstream: Upstream | None, options: Op
             tanh = (y * scales[block]).div_(options.softcap).tanh_()
             y = tanh * options.softcap
         d = _distances(y, peaks[block], scales[block], options)
-        grad = d.exp().mul_(_finite_(d).mul_(on_moment).add_(on_exp)) if options.with_entropy else d.exp_().mul_(on_exp)
+        if options.with_entropy:
+            exp = d.exp()
+            grad = _finite_(d).mul_(exp).mul_(on_moment).addcmul_(exp, on_exp)  # d times on_moment could overflow
+        else:
+            grad = d.exp_().mul_(on_exp)
         column, is_here = _safe(columns[block], y)
         grad.scatter_(-1, column, grad.gather(-1, column) - torch.where(is_here, on_target, 0))
         if at.spreads(options) and upstream is not None:

@@ -61,6 +61,29 @@ def test_a_tail_far_below_the_rounding_of_1_is_exact():
     assert float(loss) == pytest.approx(math.log(0.5) + 25 - math.log1p(math.exp(-10)) / 2, rel=1e-6)
 
 
+@pytest.mark.parametrize("kind", KINDS)
+@pytest.mark.parametrize("divergence", DIVERGENCES)
+def test_padding_in_a_top_k_changes_nothing(kind, divergence):
+    student, (log_probs, ids) = STUDENT.clone().requires_grad_(), TEACHER.log_softmax(0).topk(2)
+    found = []
+    for more in (0, 2):
+        teacher = F.pad(log_probs, (0, more), value=-math.inf), F.pad(ids, (0, more), value=-1)
+        loss = impls.vocab_parallel_top_k_distillation(student, *teacher, top_k=kind, divergence=divergence)
+        found.append((loss, torch.autograd.grad(loss, student)))
+    torch.testing.assert_close(*found)
+
+
+def test_a_teacher_may_come_from_inference_mode():
+    student, weight = torch.randn(2, 4, requires_grad=True), torch.eye(4)
+    with torch.inference_mode():
+        teacher, teacher_weight = torch.randn(2, 4), torch.eye(4)
+    for loss in (
+        impls.vocab_parallel_distillation(student, teacher),
+        impls.linear_distillation(student, weight, teacher, teacher_weight),
+    ):
+        torch.testing.assert_close(torch.autograd.grad(loss.sum(), student)[0], student.softmax(1) - teacher.softmax(1))
+
+
 def saved_bytes(call, *inputs):
     """Of what backward keeps, beside the inputs."""
     kept = {}
@@ -123,7 +146,7 @@ def test_bad_input_is_named(teacher, options, error, words):
 
 
 BAD_TOP_K = [
-    ([-1.0, -2.0], [0, 3], "class id 3"),
+    ([-1.0, -2.0], [0, 3], "teacher_ids holds class id 3"),
     ([-1.0, -2.0], [0, -1], "class id -1"),
     ([-1.0, -2.0], [1, 1], "a class twice"),
     ([4.0, 2.0], [0, 1], "logits will do only"),

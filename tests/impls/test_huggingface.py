@@ -1,6 +1,7 @@
 """The losses inside small transformers models with random weights, against the models' own."""
 
 import copy
+import functools
 
 import pytest
 import torch
@@ -64,6 +65,37 @@ def test_a_change_to_the_logits_that_is_not_known_is_refused():
     model.config.logits_scaling = 3.0
     with pytest.raises(RuntimeError, match="changes its logits"):
         step(model)
+
+
+def test_a_step_that_the_config_names_and_the_model_does_not_take_is_left_out():
+    model = model_of("llama")
+    right, model.config.final_logit_softcapping = step(model), 2.0
+    impls.fuse_head(model)
+    torch.testing.assert_close(step(model), right, rtol=1e-4, atol=1e-5)
+
+
+def test_the_options_of_the_loss_that_it_replaces_are_kept():
+    model = model_of("llama")
+    model.loss_function = functools.partial(impls.causal_lm_loss, label_smoothing=0.5)
+    right = step(model, z_loss=0.1)
+    impls.fuse_head(model)
+    torch.testing.assert_close(step(model, z_loss=0.1), right, rtol=1e-4, atol=1e-5)
+
+
+def test_a_hook_on_the_head_is_not_left_out_in_silence():
+    model = model_of("llama")
+    impls.fuse_head(model)
+    model.lm_head.register_forward_hook(lambda module, given, logits: logits * 3)
+    with pytest.raises(RuntimeError, match="the head has a hook"):
+        step(model)
+
+
+def test_a_first_step_can_be_one_graph():
+    model = model_of("granite")
+    right = step(model)
+    impls.fuse_head(model)
+    model.compile(fullgraph=True, backend="eager")
+    torch.testing.assert_close(step(model, use_cache=False), right, rtol=1e-4, atol=1e-5)
 
 
 def test_sharded_logits_with_no_group_are_refused():

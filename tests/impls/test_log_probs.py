@@ -54,6 +54,13 @@ def test_a_masked_column_adds_no_entropy_and_a_masked_token_has_none(backend):
     torch.testing.assert_close(torch.autograd.grad(entropy.sum(), logits)[0], torch.zeros(2, 4))
 
 
+@pytest.mark.parametrize("backend", ["native", "torch"])
+def test_a_column_at_the_lowest_number_has_no_gradient_under_a_loss_scale(backend):
+    logits = torch.tensor([[0, 0, torch.finfo().min]], requires_grad=True)
+    scaled = 1024 * impls.vocab_parallel_entropy(logits, backend=backend)
+    torch.testing.assert_close(torch.autograd.grad(scaled.sum(), logits)[0], torch.zeros(1, 3))
+
+
 def test_the_ppo_module_keeps_its_defaults_and_can_ignore_tokens_and_give_fp32():
     (hidden, weight, _), target = inputs(torch.bfloat16)
     with pytest.raises(ValueError, match="class id -100"):

@@ -8,6 +8,7 @@ import torch
 import torch.distributed as dist
 import torch.nn.functional as F
 from torch.distributed.device_mesh import init_device_mesh
+from torch.distributed.fsdp import fully_shard
 from torch.distributed.tensor import Replicate, Shard, distribute_tensor
 
 import impls
@@ -227,5 +228,45 @@ def test_the_stand_in_for_f_cross_entropy_takes_an_uneven_vocabulary(on_ranks):
         torch.testing.assert_close(
             function(logits.chunk(2, 1)[rank], labels.flatten()), F.cross_entropy(logits, labels.flatten())
         )
+
+    on_ranks(2, run)
+
+
+def test_fsdps_own_shard_of_a_head_is_refused(on_ranks):
+    def run(rank):
+        hidden, _, labels = whole_step()
+        head = fully_shard(torch.nn.Linear(3, CLASSES, dtype=hidden.dtype), mesh=init_device_mesh("cpu", (2,)))
+        with pytest.raises(ValueError, match="Under FSDP"):
+            impls.linear_next_token_cross_entropy(hidden, head.weight, labels)
+
+    on_ranks(2, run)
+
+
+def test_validate_finds_a_count_that_is_only_the_ranks_own(on_ranks):
+    def run(rank):
+        inputs = torch.zeros(1, 2 + rank, 3), torch.zeros(1, 2 + rank).long()
+        keywords = {"group": None, "dp_group": dist.group.WORLD, "validate": True}
+        assert impls.next_token_cross_entropy(*inputs, num_tokens=3, **keywords).isfinite()
+        with pytest.raises(ValueError, match="num_tokens must match across ranks"):
+            impls.next_token_cross_entropy(*inputs, num_tokens=1 + rank, **keywords)
+
+    on_ranks(2, run)
+
+
+def test_logits_may_be_an_uneven_dtensor(on_ranks):
+    def run(rank):
+        hidden, weight, labels = whole_step()
+        logits = F.linear(hidden, weight).detach()
+        top = logits.flip(-1).log_softmax(-1).topk(2)
+        losses = [
+            lambda x, **group: impls.next_token_cross_entropy(x, labels, **group),
+            lambda x, **group: impls.vocab_parallel_log_probs(x, labels, **group),
+            lambda x, **group: impls.vocab_parallel_entropy(x, **group),
+            lambda x, **group: impls.vocab_parallel_distillation(x, x * 2, **group),
+            lambda x, **group: impls.vocab_parallel_top_k_distillation(x, *top, **group),
+        ]
+        spread = distribute_tensor(logits, init_device_mesh("cpu", (2,)), [Shard(2)])
+        for loss_of in losses:
+            torch.testing.assert_close(loss_of(spread), loss_of(logits, group=None))
 
     on_ranks(2, run)
