@@ -47,7 +47,7 @@ _HINTS = {
     r"teacher.*(weights?|head)": "teacher_weight",
     r"teacher.*|top_?k.*|target_(logits|log_?probs|probs)|t_logits": "teacher",
     r".*hidden.*|e|h|embeddings?|features|student_input": "hidden",
-    r".*weights?|w|c|classifier|(lm_)?head": "weight",
+    r".*weights?|w|classifier|(lm_)?head": "weight",
     r".*logits?.*|student.*|pred.*|source|scores": "logits",
     r".*(target|label)s?(_ids)?|.*ids|index|indices|tokens|y": "target",
 }

@@ -377,7 +377,7 @@ def _results(case: Case, inputs: Inputs, logits: Tensor) -> tuple[dict[str, Tens
         results["log_probs"] = -F.cross_entropy(logits, target, reduction="none")
     if "entropy" in case.returns:
         log_p = logits.log_softmax(1)
-        results["entropy"] = -(log_p.exp() * log_p.masked_fill(log_p.isinf(), 0)).sum(1)
+        results["entropy"] = -(log_p.exp() * log_p.masked_fill(log_p.exp() == 0, 0)).sum(1)
     if "softmax" in case.returns:
         results["softmax"] = logits.softmax(1)
     return results, token_losses
