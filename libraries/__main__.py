@@ -15,7 +15,8 @@ from libraries.findings import explain
 def main() -> int:
     parser = argparse.ArgumentParser(prog="python -m libraries", description=__doc__)
     parser.add_argument("--home", type=Path, default=ROOT / ".libraries", help="for the environments and reports")
-    parser.add_argument("--keep-reports", action="store_true", help="run only the libraries that have none yet")
+    parser.add_argument("--world-sizes", default="1,2,4", help="for the checks that are run (default: %(default)s)")
+    parser.add_argument("--keep-reports", action="store_true", help="run only the checks and scripts that have none")
     arguments = parser.parse_args()
 
     reports: dict[str, Report] = {}
@@ -28,22 +29,36 @@ def main() -> int:
             if not (arguments.keep_reports and file.exists()):
                 print(f"checking {name}", file=sys.stderr, flush=True)
                 file.unlink(missing_ok=True)
-                _run(python, "-m", "conformance", "check", name, *page.FLAGS.split(), "--json", str(file))
+                flags = [*page.FLAGS.split(), "--world-sizes", arguments.world_sizes, "--json", str(file)]
+                flags += ["-k", environment.select] if environment.select else []
+                _run(python, "-m", "conformance", "check", name, *flags)
             report = reports[name] = load(file)
             complaints += report.problems
             found = {(run.case, r.check): explain(run, r) for run in report.runs for r in run.failures}
             complaints += [f"{name}: nothing explains {check} in {case}" for (case, check), f in found.items() if not f]
             for script in sorted({finding.script for finding in found.values() if finding}):
-                done = _run(python, str(ROOT / "libraries" / "confirm" / f"{script}.py"), name)
-                got, _, right = done.stdout.partition("RESULT ")[2].partition("\n")[0].partition(" || ")
-                if done.returncode or not right:
-                    complaints.append(f"{name}: {script}.py does not confirm it\n{done.stdout}{done.stderr[-1500:]}")
-                confirmed[script][name] = got, right
+                record = arguments.home / f"{name}.{script}.txt"
+                if not (arguments.keep_reports and record.exists()):
+                    complaints += _confirm(python, script, name, record)
+                if record.exists():
+                    got, _, right = record.read_text().partition(" || ")
+                    confirmed[script][name] = got, right
     if complaints:
         print("\n".join(complaints), file=sys.stderr)
         return 1
     (ROOT / "docs" / "libraries.md").write_text(page.render(reports, confirmed))
     return 0
+
+
+def _confirm(python: Path, script: str, name: str, record: Path) -> list[str]:
+    """Record what the script printed if it confirms the fault, and otherwise give a complaint."""
+    record.unlink(missing_ok=True)
+    done = _run(python, str(ROOT / "libraries" / "confirm" / f"{script}.py"), name)
+    result = done.stdout.partition("RESULT ")[2].partition("\n")[0]
+    if done.returncode or not result:
+        return [f"{name}: {script}.py does not confirm it\n{done.stdout}{done.stderr[-1500:]}"]
+    record.write_text(result)
+    return []
 
 
 def _run(python: Path, *words: str) -> subprocess.CompletedProcess[str]:

@@ -12,6 +12,7 @@ ROOT = Path(__file__).resolve().parent.parent
 TORCH = "torch==2.13.0"
 MEGATRON = "megatron-core==0.19.2"
 ANY_PYTHON = "--ignore-requires-python"
+FEW_TOKENS = "not many_tokens and not long_first_axis"  # Triton's interpreter takes minutes over 2,000 rows
 
 
 @dataclass(frozen=True)
@@ -22,6 +23,7 @@ class Environment:
     needs: str = ""
     flags: str = ""
     variables: dict[str, str] = field(default_factory=dict)
+    select: str = ""  # as -k
 
 
 BASE = Environment("base", ("impls", "loss_parallel"))
@@ -57,15 +59,16 @@ ENVIRONMENTS = [
         "psutil einops transformers==4.51.3",
     ),
     Environment("nanotron", ("nanotron",), "nanotron==0.4"),
-    Environment("liger", ("liger",), "liger-kernel==0.8.5"),
+    Environment("liger", ("liger",), "liger-kernel==0.8.5", select=FEW_TOKENS),
     Environment(
         "flash-attn",
         ("flash-attn",),
         "flash-attn==2.8.3.post2",
         flags="--no-build-isolation",
         variables={"FLASH_ATTENTION_SKIP_CUDA_BUILD": "TRUE", "FLASH_ATTENTION_FORCE_BUILD": "TRUE"},
+        select=FEW_TOKENS,
     ),
-    Environment("transformer-engine", ("transformer-engine",), "transformer-engine==2.21.0"),
+    Environment("transformer-engine", ("transformer-engine",), "transformer-engine==2.21.0", select=FEW_TOKENS),
     Environment("cut-cross-entropy", ("cut-cross-entropy", "cut-cross-entropy-exact"), "cut-cross-entropy==25.1.1"),
     Environment(
         "modelopt",

@@ -1,4 +1,4 @@
-"""A class id out of range gives a finite loss."""
+"""A class id out of range neither raises nor gives NaN."""
 
 import plain
 
@@ -6,7 +6,7 @@ import plain
 def experiment() -> tuple[object, object]:
     logits, _ = plain.split([[0, 1, 2, 3]])
     value = plain.loss(logits, [4])
-    return value if value.isfinite() else "an error, or NaN", "an error, or NaN"
+    return "an error, or NaN" if value.isnan() else value, "an error, or NaN"
 
 
 plain.confirm(experiment)

@@ -128,8 +128,32 @@ def loss(
         losses = function.apply(logits, target, smoothing, False, group)
     elif LIBRARY == "swift":
         losses = -loading.swift().vocab_parallel_gather_logps(logits, target)
+    elif LIBRARY in ("skyrl", "skyrl-packed"):
+        losses = -_skyrl(logits, target)
     elif LIBRARY == "areal":
         losses = -loading.areal().gather_logprobs_entropy(logits, target, tp_group=group)[0]
     else:
         raise SystemExit(f"unknown library {LIBRARY!r}")
     return getattr(losses, reduction)()
+
+
+def linear_loss(hidden: Tensor, weight: Tensor, target: list[int]) -> Tensor:
+    """Cut Cross-Entropy's mean. Give it fp16, since Triton's interpreter doesn't compute in bf16."""
+    torch._dynamo.config.disable = True
+    library, language = loading.whole("cut_cross_entropy"), loading.whole("triton.language")
+    # The interpreter has no libdevice.
+    library.tl_utils.tl_libdevice = types.SimpleNamespace(log1p=lambda x: language.log(1 + x))
+    options = {"filter_eps": None} if LIBRARY.endswith("exact") else {}
+    return library.linear_cross_entropy(hidden, weight, torch.tensor(target), **options)
+
+
+def _skyrl(logits: Tensor, target: Tensor) -> Tensor:
+    """It shifts the labels, so it is given one more step."""
+    logits, target, library = F.pad(logits, (0, 0, 0, 1)), F.pad(target, (1, 0)), loading.skyrl()
+    rank, (_, steps, width) = dist.get_rank(), logits.shape
+    shard = rank * width, (rank + 1) * width, dist.group.WORLD
+    own_group = [dist.new_group([each]) for each in range(dist.get_world_size())][rank]
+    if LIBRARY == "skyrl":
+        return library.from_parallel_logits_to_logprobs(logits, target, *shard, cp_group=own_group)
+    function = library.from_parallel_logits_to_logprobs_packed_sequences
+    return function(logits, target, torch.tensor([0, steps]), steps, *shard, cp_group=own_group)

@@ -1,14 +1,15 @@
 """A second backward silently gives another gradient."""
 
+import anything
 import plain
 import torch
 
 
 def experiment() -> tuple[object, object]:
     logits, whole = plain.split([[0, 1]])
-    loss = plain.loss(logits, [0])
-    torch.autograd.grad(loss, logits, retain_graph=True)
-    return torch.autograd.grad(loss, logits)[0], plain.right_gradient(whole, [0])
+    value = anything.value(logits * 1)
+    torch.autograd.grad(value, logits, retain_graph=True)
+    return torch.autograd.grad(value, logits)[0], anything.right_gradient(whole)
 
 
 plain.confirm(experiment)
