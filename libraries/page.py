@@ -9,6 +9,12 @@ from conformance.report.report import Report
 from libraries.findings import FINDINGS, explain
 
 FLAGS = "--level quick --backend gloo"
+NAMES = (
+    "[Distillation](distillation.md#which-library-uses-which-convention) says which functions the names for "
+    "divergences and entropies stand for. Four names [shift the labels](training.md) themselves: `transformers` is "
+    "`ForCausalLMLoss`, `skyrl` and `skyrl-packed` are the two forms of `from_parallel_logits_to_logprobs`, and "
+    "`megatron-roll` is a loss on `roll_tensor`. The last three are in zigzag order."
+)
 APEX = (
     "The adapter `apex` has not been run, and was written from the library's source. NVIDIA's Apex installs only from "
     "its git repository, which the machine that wrote this page could not reach; `apex` on PyPI is another project."
@@ -18,7 +24,7 @@ APEX = (
 def render(reports: dict[str, Report], confirmed: dict[str, dict[str, tuple[str, str]]]) -> str:
     findings = [finding for finding in FINDINGS if finding.script in confirmed]
     numbers = {finding.script: number for number, finding in enumerate(findings, 1)}
-    checks, machine = list(CHECKS), reports["impls"].environment
+    checks, machine = list(CHECKS), next(iter(reports.values())).environment
     lines = [
         "# Libraries",
         "<!-- Written by `python -m libraries`. -->",
@@ -38,9 +44,9 @@ def render(reports: dict[str, Report], confirmed: dict[str, dict[str, tuple[str,
         _wrap(
             "A number is a finding below. A dash means that the check had nothing to judge: it doesn't apply, the "
             "loss raises when it is compiled, or the case had already failed. Libraries that compute in fp32 by "
-            "design are not checked in fp64. [Distillation](distillation.md#which-library-uses-which-convention) says "
-            "which function each name stands for."
+            "design are not checked in fp64."
         ),
+        _wrap(NAMES),
         _wrap(APEX),
         "## Bridges and notes",
         _table(["Name", "Note"], [[", ".join(names), note] for note, names in _notes(reports).items()]),
@@ -86,7 +92,7 @@ def _notes(reports: dict[str, Report]) -> dict[str, list[str]]:
     names = defaultdict(list)
     for name, report in reports.items():
         skipped = Counter(result.message for result in report.results if result.status == "skipped")
-        notes = list(dict.fromkeys(note for run in report.runs for note in run.notes))
+        notes = list(dict.fromkeys(note for run in report.runs for note in run.notes if "declare" not in note))
         notes += [f"{count} results skipped: {why}" for why, count in skipped.items()]
         notes += [f"left out: {what}" for what in report.left_out if what.startswith("what -k")]
         for note in notes:

@@ -1,4 +1,4 @@
-"""The target's logit is summed from 16-bit products and the log-sum-exp is not, so the loss can be negative."""
+"""The target's logit is summed from 16-bit products and the log-sum-exp is not, so the two don't cancel."""
 
 import plain
 import torch

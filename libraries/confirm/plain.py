@@ -137,13 +137,15 @@ def loss(
     return getattr(losses, reduction)()
 
 
-def linear_loss(hidden: Tensor, weight: Tensor, target: list[int]) -> Tensor:
-    """Cut Cross-Entropy's mean. Give it fp16, since Triton's interpreter doesn't compute in bf16."""
-    torch._dynamo.config.disable = True
+def linear_loss(hidden: Tensor, weight: Tensor, target: list[int], **options: Any) -> Tensor:
+    """Cut Cross-Entropy's. Give it fp16, since Triton's interpreter doesn't compute in bf16."""
+    os.environ["TORCHDYNAMO_DISABLE"] = "1"
     library, language = loading.whole("cut_cross_entropy"), loading.whole("triton.language")
     # The interpreter has no libdevice.
-    library.tl_utils.tl_libdevice = types.SimpleNamespace(log1p=lambda x: language.log(1 + x))
-    options = {"filter_eps": None} if LIBRARY.endswith("exact") else {}
+    library.tl_utils.tl_libdevice = types.SimpleNamespace(
+        log1p=lambda x: language.log(1 + x), tanh=lambda x: 2 / (1 + language.exp(-2 * x)) - 1
+    )
+    options |= {"filter_eps": None} if LIBRARY.endswith("exact") else {}
     return library.linear_cross_entropy(hidden, weight, torch.tensor(target), **options)
 
 
