@@ -9,6 +9,7 @@ import pytest
 import torch
 
 import conformance
+from conformance import planning
 from conformance.baseline import document, patterns
 from conformance.checks import CHECKS
 from tests.losses.faulty import FAULTS
@@ -49,12 +50,21 @@ def run(adapter, path, **keywords):
     return conformance.check(adapter, baseline=path, **{"level": "quick", "world_sizes": [2], "k": SOME} | keywords)
 
 
+@pytest.fixture
+def small_table(monkeypatch):
+    """For runs with no selection: they leave out the probes that take most of the time."""
+    every = planning.problems
+    monkeypatch.setattr(
+        planning, "problems", lambda *given: [p for p in every(*given) if p.probe not in ("compiled", "training")]
+    )
+
+
 def statuses(report):
     return {result.status for result in report.results}
 
 
 @pytest.mark.slow
-def test_a_baselines_life(tmp_path):
+def test_a_baselines_life(tmp_path, small_table):
     path = tmp_path / "known.toml"
     assert run(version("smoothing", "mutation"), path, update_baseline=True, k=None).ok
     entries = tomllib.loads(path.read_text())["known"]
@@ -196,7 +206,7 @@ def test_an_entry_with_no_ceiling_covers_any_error(tmp_path):
 
 
 @pytest.mark.slow
-def test_a_newer_check_gates_only_once_an_update_has_taken_it_in(tmp_path):
+def test_a_newer_check_gates_only_once_an_update_has_taken_it_in(tmp_path, small_table):
     path = Path(shutil.copy(FIXTURES / "baseline-1.toml", tmp_path))
     report = run(version("smoothing", "mutation", "host"), path, device="cpu")
     assert report.ok

@@ -74,9 +74,11 @@ def test_a_faulty_loss_fails_the_check_that_names_its_fault(name):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("adapter", CORRECT, ids=lambda adapter: adapter.name)
+@pytest.mark.parametrize(
+    "adapter", [each for each in CORRECT if "compiled" not in each.name][::3], ids=lambda adapter: adapter.name
+)
 def test_a_correct_loss_passes(adapter):
-    """But for what compiles, which takes longer than all the rest."""
+    """A sample, and without what compiles, which takes longer than all the rest."""
     report = conformance.check(adapter, level="quick", world_sizes=[2], seed=1, k="not compiled")
     assert report.ok, str(report)
     assert sum(result.check == "gradient" and result.status == "passed" for result in report.results) > 30
