@@ -75,7 +75,7 @@ def write_mixture(student: Tensor, teacher: Tensor, results: Tensor, options: Op
 def with_mixture(results: Tensor, messages: Tensor, ranks: int) -> Tensor:
     """The JSD's results, from all ranks' second messages."""
     results = results.clone(memory_format=torch.contiguous_format)
-    results[..., at.LOSS :: at.CENTRE - at.LOSS] += messages.view(ranks, *results.shape[:-1], 2).sum(0)
+    results[..., at.LOSS :: at.CENTRE - at.LOSS].add_(messages.view(ranks, *results.shape[:-1], 2).sum(0))
     return results
 
 

@@ -88,6 +88,7 @@ def test_a_baselines_life(tmp_path, small_table):
     assert "failed" in statuses(run(version("smoothing", "mutation"), path))
 
 
+@pytest.mark.slow
 def test_an_update_leaves_alone_what_it_did_not_run(tmp_path):
     path = tmp_path / "known.toml"
     run(FAULTS["no_log_sum"][0], path, update_baseline=True)
@@ -98,6 +99,7 @@ def test_an_update_leaves_alone_what_it_did_not_run(tmp_path):
     assert run(FAULTS["no_log_sum"][0], path).ok
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("narrower", [{"supports": ()}, {"dtypes": ["fp32", "fp16", "fp64"]}, {"world_sizes": [2]}])
 def test_a_check_that_used_to_run_may_not_turn_unsupported(tmp_path, narrower):
     path = tmp_path / "known.toml"
@@ -107,6 +109,7 @@ def test_a_check_that_used_to_run_may_not_turn_unsupported(tmp_path, narrower):
     assert run(version(**narrower), path).ok
 
 
+@pytest.mark.slow
 def test_known_crashes_do_not_excuse_the_cases_that_were_then_not_run(tmp_path):
     report = run(
         version("dies"), tmp_path / "known.toml", update_baseline=True, k="bf16-unit_scale or fp32", world_sizes=[1]
@@ -191,6 +194,7 @@ def test_an_odd_name_matches_its_own_entries(tmp_path, name):
     assert run(version("mutation", name=name), tmp_path / "known.toml", k="fp32-unit_scale").ok
 
 
+@pytest.mark.slow
 def test_a_known_failure_may_not_grow_past_its_ceiling(tmp_path):
     path, k = tmp_path / "known.toml", "fp32-unit_scale"
     assert "xfailed" in statuses(run(version("drift"), path, update_baseline=True, k=k))

@@ -59,6 +59,7 @@ def test_a_hang_shows_each_ranks_stack_and_the_run_goes_on(name):
     assert "gathered.py" in waiting
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("name", "tries"), [("hangs_and_ignores_sigterm", 3), ("exits_quietly", 10)])
 def test_a_loss_that_always_breaks_is_given_up_on(name, tries):
     report = conformance.check(getattr(broken, name), level="quick", world_sizes=[2, 3], k="fp32", timeout=0.4)

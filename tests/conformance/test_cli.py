@@ -123,6 +123,7 @@ def test_files_and_functions_of_one_name_stay_apart(tmp_path):
     assert len(report.implementations) == 2
 
 
+@pytest.mark.slow
 def test_a_script_with_no_main_guard_can_check_its_own_adapter(python, tmp_path):
     (tmp_path / "script.py").write_text(
         "import conformance, impls\nprint('once')\n@conformance.adapter()\ndef mine(logits, target, shard):\n"

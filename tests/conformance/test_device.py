@@ -83,6 +83,7 @@ def test_host_syncs_are_reported_with_their_lines_and_compared(command, tmp_path
     assert "host syncs: 0 -> 6 (new: .item() at" in command("compare", tmp_path / "old.json", tmp_path / "new.json")[1]
 
 
+@pytest.mark.slow
 def test_our_losses_make_no_host_sync():
     report = conformance.check(**ONE_CASE | {"k": "w2-fp32-every_option or w2-bf16-every_option"})
     assert report.ok, str(report)

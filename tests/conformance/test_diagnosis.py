@@ -21,6 +21,7 @@ def test_a_known_cause_is_named(name, case, words):
     assert words in str(conformance.check(FAULTS[name][0], level="quick", world_sizes=[2], k=case))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", ["smoothing_over_the_local_shard", "softmax_saved_in_fp16", "first_column_missed"])
 def test_another_fault_gets_no_such_name(name):
     report = conformance.check(

@@ -2,6 +2,8 @@
 
 import textwrap
 
+import pytest
+
 CHECK = """
     import tests.toys.repeatable, conformance, torch
     from tests.losses.gathered import gathered
@@ -37,11 +39,13 @@ OPERATION = """
 """
 
 
+@pytest.mark.slow
 def test_a_check_from_one_file(python):
     done = python("-c", textwrap.dedent(CHECK))
     assert done.stdout == "['passed']\n['failed']\n", done.stderr
 
 
+@pytest.mark.slow
 def test_an_operation_from_one_file(python):
     done = python("-c", textwrap.dedent(OPERATION))
     assert done.stdout == "[] 0\n['agreement', 'gradient', 'loss'] 1\n", done.stderr

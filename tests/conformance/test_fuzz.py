@@ -6,6 +6,7 @@ import pytest
 from tests.conftest import ROOT
 
 
+@pytest.mark.slow
 def test_a_fault_is_shrunk_to_a_command_and_a_script_that_fail(command, python, tmp_path):
     flags = ["--minutes=0.02", "--world-sizes=2", "--scripts", tmp_path]
     code, output = command("fuzz", "tests.losses.faulty:local_maximum", *flags)

@@ -9,11 +9,13 @@ from tests.losses.gathered import gathered
 pytest.importorskip("triton")
 
 
+@pytest.mark.slow
 def test_bf16_is_computed_and_rounded_as_by_torch(python):
     done = python("-m", "tests.conformance.interpreted", env=os.environ | {"TRITON_INTERPRET": "1"})
     assert done.returncode == 0, done.stderr
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("on_the_device", "failed"), [(True, set()), (False, {"device"})])
 def test_a_kernel_takes_no_pointer_to_the_host(on_the_device, failed):
     @conformance.adapter(cpu_env={"TRITON_INTERPRET": "1"})

@@ -8,6 +8,7 @@ from tests.conftest import ROOT
 FAULTY = f"{ROOT}/tests/losses/faulty/__init__.py"
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("name", "case", "smallest"),
     [

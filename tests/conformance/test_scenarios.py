@@ -102,6 +102,7 @@ def test_python(scenario):
     assert words in output
 
 
+@pytest.mark.slow
 def test_pytest(scenario, capsys):
     specs, options, code, words = scenario
     arguments = [

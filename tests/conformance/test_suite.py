@@ -30,6 +30,7 @@ def test_the_same_seed_gives_the_same_results_under_pytest(python, tmp_path):
     assert sorted(re.findall(r"FAILED .*\n  (.*)", failures)) == lines
 
 
+@pytest.mark.slow
 def test_a_baseline_gates_under_pytest(python, tmp_path):
     entry = 'format = 1\n[[known]]\nimplementation = "bad_ids_pass"\ncheck = "{}"\ncases = "*{}*"\nreason = "Known"\n'
     (tmp_path / "known.toml").write_text(

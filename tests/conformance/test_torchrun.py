@@ -20,6 +20,7 @@ def launch(python, tmp_path):
     return run
 
 
+@pytest.mark.slow
 def test_right_losses_pass_on_the_launchers_ranks(launch):
     done, report = launch("impls-vocab", "impls-mesh")
     assert (done.returncode, done.stdout.count("CONFORMS"), report["ok"]) == (0, 1, True), done.stderr

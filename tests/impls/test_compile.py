@@ -29,10 +29,9 @@ def refuses(function, inputs, words, on_gpu):
         assert gradient.isnan().any()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", ["vocab", "linear_mean"])
 def test_one_graph_gives_the_eager_results_on_two_ranks(on_ranks, name):
-    """The quick one. Every loss goes through Inductor below."""
-
     def run(rank):
         function, inputs = calls.make(name, dist.group.WORLD, init_device_mesh("cpu", (2,)))
         got = calls.with_gradients(compiled(function, "aot_eager"), inputs)
@@ -113,7 +112,7 @@ def test_inductor_refuses_uneven_shards_with_no_start(on_ranks):
 @pytest.mark.parametrize(
     ("name", "backend", "dynamic"),
     [
-        ("vocab", "aot_eager", False),
+        pytest.param("vocab", "aot_eager", False, marks=pytest.mark.slow),
         pytest.param("vocab", "inductor", True, marks=pytest.mark.slow),
         pytest.param("sequence", "inductor", False, marks=pytest.mark.slow),
         pytest.param("linear_mean", "inductor", False, marks=pytest.mark.slow),
