@@ -16,6 +16,11 @@ from conformance.settings import Settings
 
 PATIENCE = 2.5  # how much costlier than a call that runs the others may be, and still be tried
 _WORDS = {"log_probs": "the target's log-probability", "entropy": "the entropy", "none": "each token's loss"}
+_CONVENTIONS = {
+    ("shift", "here"): "it shifts the labels itself",
+    ("all_ignored", "zero"): "its mean of no tokens is 0",
+    ("ignore_index", "-100"): "it ignores only -100",
+}
 _NAMED = {"log_probs": "log_?p|log_softmax", "loss": "loss|cross_entropy|xent|nll"}
 
 
@@ -45,7 +50,7 @@ def infer(spec: str, settings: Settings) -> Inferred:
         reading = features.on_two_ranks(trial, sharding.find(trial, reading, notes))
     seen = f"{'Seen' if fit.fits else 'Nothing fits. The nearest reading'}: {_describe(reading)}"
     notes += ["Bridge: its package fails to import, so its module is loaded alone."] * function.alone
-    return Inferred(reading, (seen, *notes))
+    return Inferred(reading, (seen, _describe_call(reading), *notes))
 
 
 def as_implementation(spec: str, settings: Settings) -> Implementation:
@@ -97,5 +102,15 @@ def _describe(reading: Reading) -> str:
     takes = ", ".join(re.sub(r"\(?(torch.where\()?(\w+).*", r"\2", tensor) for tensor in reading.tensors.values())
     form = "" if reading.form == "as they come" else f" {reading.form}"
     sharded = "" if reading.declares.get("world_sizes") else f", in the {reading.layout} layout"
-    follows = ", ".join(f"{key}={value}" for key, value in reading.conventions.items())
+    follows = "; ".join(_CONVENTIONS.get(pair, "=".join(pair)) for pair in reading.conventions.items())
     return f"it takes {takes}{form}{sharded}, and returns {returns}{f' ({follows})' if follows else ''}."
+
+
+def _describe_call(reading: Reading) -> str:
+    """By the function's own parameters, so that its author can tell whether this is what they mean."""
+    given = {**reading.tensors, **reading.values, **reading.options}
+    names = [each.name for each in reading.subject.parameters]
+    passed = ", ".join(f"{name}={given[name]}" for name in names if name in given)
+    judged = " and ".join(output.source for output in reading.outputs)
+    left = ", ".join(name for name in names if name not in given)
+    return f"Called with {passed}. Only {judged} is judged." + (f" Left at the default: {left}." if left else "")

@@ -80,7 +80,7 @@ def show(report: Results, out: Console, verbose: bool = False) -> None:
         if more := part.causes[summary.CAUSES_SHOWN :]:
             say(out, f"\nand {len(more)} more causes, which --json records")
     for note in common:
-        say(out, note, "dim")
+        say(out, f"for each of them, {note}", "dim")
     out.print()
     for problem in report.problems:
         say(out, problem, "yellow")
