@@ -154,8 +154,9 @@ class _Updater:
         table[_GONE] = True
 
     def _set_cases(self, table: Any, check: str, cases: set[str]) -> None:
-        passed = {result.case for result in self._results if result.check == check and result.status == "passed"}
-        included, excepted = patterns.describe(cases, passed | (self._outside - cases), self._any_ranks)
+        # Other entries' failures are left out too, or they would be held to this one's ceiling.
+        judged = {r.case for r in self._results if r.check == check and r.status in ("passed", "failed")}
+        included, excepted = patterns.describe(cases, (judged | self._outside) - cases, self._any_ranks)
         table[_key(table, "cases")] = included[0] if len(included) == 1 else _array(included)
         if excepted:
             table[_key(table, "except")] = _array(excepted)

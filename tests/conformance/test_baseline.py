@@ -13,6 +13,7 @@ from conformance import planning
 from conformance.baseline import document, patterns
 from conformance.checks import CHECKS
 from tests.losses.faulty import FAULTS
+from tests.losses.gathered import gathered
 from tests.losses.reference.vocab import Vocab
 
 FIXTURES = Path(__file__).parent / "fixtures"
@@ -202,6 +203,16 @@ def test_a_known_failure_may_not_grow_past_its_ceiling(tmp_path):
     updated = run(version("sign"), path, update_baseline=True, k=k)
     assert updated.ok
     assert [": ceiling " in change for change in updated.baseline_changes] == [True]
+
+
+def test_failures_of_different_sizes_are_each_held_to_their_own_ceiling(tmp_path):
+    @conformance.adapter(name="my_loss")
+    def biased(logits, target, shard):
+        return gathered(logits, target, shard) + 1e-4
+
+    path, k = tmp_path / "known.toml", "fp32 and not (compiled or training or reuse or bad_target)"
+    assert run(biased, path, update_baseline=True, k=k, world_sizes=[1]).ok
+    assert len(tomllib.loads(path.read_text())["known"]) > 1
 
 
 def test_an_entry_with_no_ceiling_covers_any_error(tmp_path):
