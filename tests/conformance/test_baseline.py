@@ -16,6 +16,8 @@ from tests.losses.faulty import FAULTS
 from tests.losses.gathered import gathered
 from tests.losses.reference.vocab import Vocab
 
+pytestmark = pytest.mark.slow
+
 FIXTURES = Path(__file__).parent / "fixtures"
 SOME = "unit_scale or smoothing or classic or fp32-reuse"
 
@@ -64,7 +66,6 @@ def statuses(report):
     return {result.status for result in report.results}
 
 
-@pytest.mark.slow
 def test_a_baselines_life(tmp_path, small_table):
     path = tmp_path / "known.toml"
     assert run(version("smoothing", "mutation"), path, update_baseline=True, k=None).ok
@@ -89,7 +90,6 @@ def test_a_baselines_life(tmp_path, small_table):
     assert "failed" in statuses(run(version("smoothing", "mutation"), path))
 
 
-@pytest.mark.slow
 def test_an_update_leaves_alone_what_it_did_not_run(tmp_path):
     path = tmp_path / "known.toml"
     run(FAULTS["no_log_sum"][0], path, update_baseline=True)
@@ -100,7 +100,6 @@ def test_an_update_leaves_alone_what_it_did_not_run(tmp_path):
     assert run(FAULTS["no_log_sum"][0], path).ok
 
 
-@pytest.mark.slow
 @pytest.mark.parametrize("narrower", [{"supports": ()}, {"dtypes": ["fp32", "fp16", "fp64"]}, {"world_sizes": [2]}])
 def test_a_check_that_used_to_run_may_not_turn_unsupported(tmp_path, narrower):
     path = tmp_path / "known.toml"
@@ -110,7 +109,6 @@ def test_a_check_that_used_to_run_may_not_turn_unsupported(tmp_path, narrower):
     assert run(version(**narrower), path).ok
 
 
-@pytest.mark.slow
 def test_known_crashes_do_not_excuse_the_cases_that_were_then_not_run(tmp_path):
     report = run(
         version("dies"), tmp_path / "known.toml", update_baseline=True, k="bf16-unit_scale or fp32", world_sizes=[1]
@@ -195,7 +193,6 @@ def test_an_odd_name_matches_its_own_entries(tmp_path, name):
     assert run(version("mutation", name=name), tmp_path / "known.toml", k="fp32-unit_scale").ok
 
 
-@pytest.mark.slow
 def test_a_known_failure_may_not_grow_past_its_ceiling(tmp_path):
     path, k = tmp_path / "known.toml", "fp32-unit_scale"
     assert "xfailed" in statuses(run(version("drift"), path, update_baseline=True, k=k))
@@ -220,7 +217,6 @@ def test_an_entry_with_no_ceiling_covers_any_error(tmp_path):
     assert run(version("sign"), tmp_path / "known.toml", k="fp32-unit_scale").ok
 
 
-@pytest.mark.slow
 def test_a_newer_check_gates_only_once_an_update_has_taken_it_in(tmp_path, small_table):
     path = Path(shutil.copy(FIXTURES / "baseline-1.toml", tmp_path))
     report = run(version("smoothing", "mutation", "host"), path, device="cpu")

@@ -16,6 +16,8 @@ from tests.conftest import ROOT
 from tests.losses import broken
 from tests.losses.gathered import gathered
 
+pytestmark = pytest.mark.slow
+
 TWO_CASES = {"level": "quick", "world_sizes": [2], "k": "fp32-unit_scale or bf16-unit_scale"}
 
 
@@ -59,7 +61,6 @@ def test_a_hang_shows_each_ranks_stack_and_the_run_goes_on(name):
     assert "gathered.py" in waiting
 
 
-@pytest.mark.slow
 @pytest.mark.parametrize(("name", "tries"), [("hangs_and_ignores_sigterm", 3), ("exits_quietly", 10)])
 def test_a_loss_that_always_breaks_is_given_up_on(name, tries):
     report = conformance.check(getattr(broken, name), level="quick", world_sizes=[2, 3], k="fp32", timeout=0.4)
@@ -129,7 +130,6 @@ def running(pid):
         return False
 
 
-@pytest.mark.slow
 def test_signals_leave_no_rank_running_and_runs_at_once_do_not_collide(tmp_path):
     runs = {}
     for sent in (signal.SIGINT, signal.SIGTERM, signal.SIGKILL):
@@ -184,7 +184,6 @@ def test_a_fault_of_the_suite_is_not_blamed_on_the_loss_that_hides_it():
         conformance.check(loss, **TWO_CASES)
 
 
-@pytest.mark.slow
 def test_a_private_api_that_has_moved_exits_2_at_start_up(python, tmp_path):
     (tmp_path / "sitecustomize.py").write_text("import torch.distributed as d\ndel d.ProcessGroup.unbox\n")
     words = ["-m", "conformance", "check", "impls-vocab", "-k", "w1-fp32-classic"]

@@ -9,6 +9,8 @@ import torch
 import conformance
 from tests.conftest import ROOT
 
+pytestmark = pytest.mark.slow
+
 ADAPTERS = f"""
     import sys
     sys.path.append({str(ROOT)!r})
@@ -102,7 +104,6 @@ def test_python(scenario):
     assert words in output
 
 
-@pytest.mark.slow
 def test_pytest(scenario, capsys):
     specs, options, code, words = scenario
     arguments = [
@@ -121,7 +122,6 @@ def test_pytest(scenario, capsys):
     assert words in output
 
 
-@pytest.mark.slow
 @pytest.mark.parametrize("scenario", ["a named loss is left out", "a teardown that raises"], indirect=True)
 def test_pytest_with_workers(scenario, python, tmp_path):
     specs, options, code, words = scenario

@@ -67,6 +67,7 @@ SAMPLE = {
 }
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", SAMPLE)
 def test_a_faulty_loss_fails_the_check_that_names_its_fault(name):
     adapter, check = FAULTS[name]
