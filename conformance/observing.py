@@ -88,7 +88,8 @@ class Observer:
             self.close()
             self._pool = self._host.open(where, implementation.environment(on_cpu=not where.gpus))
             self._pool_key, self._prepared, self._warm = key, None, False
-        if (groups := (implementation.reference, case.grouping, *case.partition.mesh.items())) != self._prepared:
+        groups = implementation.reference, case.grouping, case.partition.column_major, *case.partition.mesh.items()
+        if groups != self._prepared:
             errand = wire.Errand(stage.prepare, (implementation.reference, case), traced=False)
             outcome = self._pool.run(errand, case.grouping, import_timeout(self._timeout))
             if not outcome.finished:

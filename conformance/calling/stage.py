@@ -79,7 +79,7 @@ def shard_of(rank: Rank, case: Case) -> Shard:
     grouping, shape = case.grouping, case.partition.mesh
     position = grouping.locate(dist.get_rank())[1]
     holding = layouts.of(case).holding(case, position)
-    group, mesh = rank.group(grouping), rank.mesh(grouping, shape) if shape else None
+    group, mesh = rank.group(grouping), rank.mesh(grouping, shape, case.partition.column_major) if shape else None
     steps = None if holding.steps is None else holding.steps.to(rank.device)
     return Shard(group, position, grouping.size, rank.device, *holding.span, mesh, steps)
 

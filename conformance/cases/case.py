@@ -16,6 +16,7 @@ class Partition:
     vocab_size: int | None = None  # the real classes, if the loss is told of padding
     token_sizes: tuple[tuple[int, ...], ...] = ()  # of the leading token axes that are split, copies included
     mesh: Mapping[str, int] = field(default_factory=dict)  # size by dimension name
+    column_major: bool = False  # whether neighbouring ranks lie along the mesh's first dimension, not its last
     mesh_shards: frozenset[str] = frozenset()  # the dimensions that split their axis
     documents: tuple[int, ...] = ()  # their boundaries along the steps
     note: str | None = None

@@ -102,6 +102,10 @@ class Problem:
             return "inference mode"
         if self.details.get("replicated"):
             return "logits that are replicated on a mesh dimension"
+        if self.details.get("averaged"):
+            return "logits that are a mean over a mesh dimension"
+        if self.details.get("order") == "tp_first":
+            return "a mesh whose first dimension shards the classes"
         return None if len(self.tokens) == 2 else f"{len(self.tokens) + 1}-D input"
 
     @property

@@ -1,4 +1,4 @@
-"""It stays right in a training loop, and keeps no memory from step to step."""
+"""It stays right in a training loop, keeps no memory from step to step, and leaves the trainer's settings alone."""
 
 import functools
 import gc
@@ -23,6 +23,7 @@ from conformance.declaration import Adapter
 from conformance.judge import findings
 from conformance.judge.evidence import Evidence
 from conformance.judge.finding import PASSED, Finding, failed
+from conformance.runner import global_state
 
 _PROBE: dict[str, Any] = {"probe": "training", "memory": "leaf", "time_limit": 2}
 _EVERYTHING: dict[str, Any] = {"ignored": "some", "reduction": "mean", "optional": True, **_PROBE}
@@ -33,6 +34,7 @@ FAMILIES = [
     family("training_tensors", "", "fp32 fp16", options={"temperature": True}, padding="few", **_EVERYTHING),
     family("training_autocast", "", "fp32", options={"bias": True}, mode="autocast", **_EVERYTHING),
     family("training_soft_labels", "", "fp32 bf16", targets="soft", layouts=("mesh",), **_PROBE),
+    family("training_switches", "", "bf16", "fp32 bf16", details={"switches": True}, one_world="full", **_EVERYTHING),
     family("training_frozen", "", "bf16", frozen=frozenset({"weight"}), layouts=("linear",), **_EVERYTHING),
 ]
 # Each step of the loop: the variant of the inputs, whether autograd knows of their change, and words for it.
@@ -91,6 +93,15 @@ def _kept_memory(stage: Stage) -> None:
         stage.extra.append(sum(storage.nbytes() for storage in {*given, *found} if storage is not None))
 
 
+def _switches(stage: Stage) -> None:
+    """The trainer's settings that a call leaves changed. Its results don't count: some of them cost precision."""
+    stage.extra = []
+    for position in (0, 1):
+        with global_state.switched(position) as moved:
+            stage.call(guarded=False)
+        stage.extra += moved
+
+
 def _step(name: str, play: Callable[[Stage], None]) -> Step:
     return Step(name, play, may_raise=True)
 
@@ -101,6 +112,7 @@ CHECKPOINTED = [
     for kind, reentrant in (("non-reentrant", False), ("reentrant", True))
 ]
 MEMORY = _step("in steps with an evaluation between them", _kept_memory)
+SWITCHES = _step("under a trainer's own settings", _switches)
 
 
 class Training(Probe):
@@ -110,11 +122,11 @@ class Training(Probe):
         return FAMILIES
 
     def steps(self, case: Case) -> Sequence[Step]:
-        return OTHER, IN_A_LOOP, *CHECKPOINTED, MEMORY
+        return OTHER, IN_A_LOOP, *CHECKPOINTED, MEMORY, *([SWITCHES] if case.problem.details.get("switches") else [])
 
     def judge(self, evidence: Evidence) -> Finding | None:
         """Against its own results in single calls, so that what is wrong there is not blamed on the loop."""
-        for step in (IN_A_LOOP, *CHECKPOINTED, MEMORY):
+        for step in self.steps(evidence.case)[1:]:
             if step not in evidence.outcomes:
                 return None
             if not evidence.outcomes[step].finished:
@@ -127,12 +139,15 @@ class Training(Probe):
             if (growth := min(b - a for a, b in itertools.pairwise(played.extra))) > 0:
                 words = f"rank {rank} keeps {growth:,} more bytes of tensors alive with each of {MEMORY_STEPS} steps"
                 return failed("it keeps memory from step to step", words)
+        for rank, played in evidence.outcomes[SWITCHES].payloads.items() if SWITCHES in evidence.outcomes else ():
+            if played.extra:
+                return failed("it changes a trainer's settings", f"rank {rank} left changed: {played.extra[0]}")
         return PASSED
 
 
 def _calls(evidence: Evidence, step: Step) -> list[tuple[str, dict[int, Call], int]]:
     if step is not IN_A_LOOP:
-        return [] if step is MEMORY else [(step.name, evidence.calls(step), 0)]
+        return [(step.name, evidence.calls(step), 0)] if step in CHECKPOINTED else []
     calls = [evidence.calls(step, index) for index in range(len(LOOP))]
     alone = evidence.plain_calls[LOOP[-1][0]]
     calls[-1] = {rank: _added(call, calls[-2][rank], alone[rank]) for rank, call in calls[-1].items()}

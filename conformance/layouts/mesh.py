@@ -19,6 +19,8 @@ from conformance.layouts import splitting
 from conformance.layouts.base import ALL, Holding, Layout, Malformed, Region, kind_of, whole_shape
 
 TOKEN_DIMS = ("dp", "sp")
+ORDERS = ("tp_first", "column_major")  # of which the second needs two dimensions to show
+_SOME: dict[str, Any] = {"ignored": "some", "optional": True, "options": SMOOTH}
 
 FAMILIES = edition(
     1,
@@ -38,7 +40,41 @@ def named_shapes(ranks: int) -> Iterator[tuple[str, dict[str, int]]]:
 
 def coordinates(case: Case, rank: int) -> dict[str, int]:
     mesh = case.partition.mesh
-    return dict(zip(mesh, map(int, np.unravel_index(rank, tuple(mesh.values()))), strict=True))
+    place = np.unravel_index(rank, tuple(mesh.values()), order="F" if case.partition.column_major else "C")
+    return dict(zip(mesh, map(int, place), strict=True))
+
+
+def _other_placements(name: str, shape: dict[str, int]) -> Iterator[Family]:
+    """On a mesh of this shape: dimensions that don't shard, and other orders of the dimensions and of the ranks."""
+    spread = [dim for dim, size in shape.items() if size > 1]
+    for dim in spread:
+        quick = "fp32" if len(spread) == 1 and dim != "sp" else ""
+        for kind, reduction in itertools.product(("replicated", "partial"), ("sum", "mean", "none")):
+            yield family(
+                f"{name}_{dim}_{kind}_{reduction}",
+                quick if reduction == "sum" else "",
+                "fp32",
+                "fp32 bf16",
+                details={"mesh": shape, kind: dim},
+                needs=frozenset({kind} - {"replicated"}),
+                reduction=reduction,
+                **_SOME,
+            )
+        # The pieces must scale exactly. Whether their gradient is divided too is a convention, so none is taken.
+        if shape[dim].bit_count() == 1:
+            details = {"mesh": shape, "partial": dim, "averaged": True}
+            yield family(
+                f"{name}_{dim}_averaged",
+                "",
+                "fp32",
+                "fp32",
+                details=details,
+                needs=frozenset({"partial"}),
+                mode="no_grad",
+            )
+    for order, reduction in itertools.product(ORDERS[: len(spread)], ("mean", "none")):
+        details = {"mesh": shape, "order": order}
+        yield family(f"{name}_{order}_{reduction}", "", "fp32", "fp32", details=details, reduction=reduction, **_SOME)
 
 
 class Mesh(Layout):
@@ -54,20 +90,7 @@ class Mesh(Layout):
                 family(name, details={"mesh": shape}, targets="edges"),
                 family(f"{name}_mean", details={"mesh": shape}, ignored="some", reduction="mean", optional=True),
             )
-
-            spread = [dim for dim, size in shape.items() if size > 1]
-            for dim in spread:
-                quick = "fp32" if len(spread) == 1 and dim != "sp" else ""
-                for kind, reduction in itertools.product(("replicated", "partial"), ("sum", "mean", "none")):
-                    yield family(
-                        f"{name}_{dim}_{kind}_{reduction}",
-                        quick if reduction == "sum" else "",
-                        "fp32",
-                        "fp32 bf16",
-                        details={"mesh": shape, kind: dim},
-                        needs=frozenset({kind} - {"replicated"}),
-                        **{"ignored": "some", "reduction": reduction, "optional": True, "options": SMOOTH},  # type: ignore[arg-type]
-                    )
+            yield from _other_placements(name, shape)
 
     def details(self, adapter: Adapter, ranks: int) -> dict[str, tuple[Any, ...]]:
         dims = [dim for dim in MESH_DIMS if dim in adapter.mesh_dims]
@@ -76,17 +99,20 @@ class Mesh(Layout):
             "mesh": tuple(splitting.mesh_shapes(ranks, dims)),
             "replicated": (None, *dims),
             "partial": (None, *partial),
+            "order": (None, *ORDERS),
         }
 
     def partition(self, problem: Problem, adapter: Adapter) -> Partition:
         usable = adapter.mesh_dims - set(TOKEN_DIMS[len(problem.tokens) :])
         shape = splitting.mesh_shape(problem, usable)
-        mesh = {name: shape.get(name, 1) for name in MESH_DIMS if name in adapter.mesh_dims or name == "tp"}
+        order = problem.details.get("order")
+        names = reversed(MESH_DIMS) if order == "tp_first" else MESH_DIMS
+        mesh = {name: shape.get(name, 1) for name in names if name in adapter.mesh_dims or name == "tp"}
         sharding = usable - {problem.details.get("replicated"), problem.details.get("partial")}
         parts = {name: mesh.get(name, 1) if name in sharding else 1 for name in MESH_DIMS}
         classes = splitting.classes(problem, adapter, parts["tp"], chunk_sizes)
         split = splitting.tokens(problem, classes, [parts[name] for name in TOKEN_DIMS], chunk_sizes)
-        return replace(split, mesh=mesh, mesh_shards=sharding)
+        return replace(split, mesh=mesh, column_major=order == "column_major", mesh_shards=sharding)
 
     def holding(self, case: Case, rank: int) -> Holding:
         partition = case.partition
@@ -112,7 +138,8 @@ class Mesh(Layout):
         if not spec.factor or (dim := case.problem.details.get("partial", "")) not in case.partition.mesh:
             return part
         turn = torch.arange(part.numel()).view(part.shape) // 2 % case.partition.mesh[dim]
-        return part.masked_fill(turn != coordinates(case, rank)[dim], 0)
+        piece = part.masked_fill(turn != coordinates(case, rank)[dim], 0)
+        return piece * case.partition.mesh[dim] if case.problem.details.get("averaged") else piece
 
     def wrap(self, case: Case, spec: Spec, local: Tensor, shard: Shard) -> Tensor:
         if not spec.has_tokens:
@@ -126,7 +153,8 @@ class Mesh(Layout):
         sharded = [axes.get(name) if name in case.partition.mesh_shards else None for name in case.partition.mesh]
         placements: list[dtensor.Placement] = [dtensor.Replicate() if a is None else dtensor.Shard(a) for a in sharded]
         if spec.factor and (dim := case.problem.details.get("partial", "")) in case.partition.mesh:
-            placements[list(case.partition.mesh).index(dim)] = dtensor.Partial()
+            reduce_op = "avg" if case.problem.details.get("averaged") else "sum"
+            placements[list(case.partition.mesh).index(dim)] = dtensor.Partial(reduce_op)
         # The whole tensor's axes lie in memory in the order in which the part's do.
         order = sorted(range(local.ndim), key=lambda axis: 0 if local.is_contiguous() else -local.stride()[axis])
         stride = torch.empty_permuted(shape, order, device="meta").stride()

@@ -1,7 +1,66 @@
 """The global state that a loss must leave as it found it."""
 
+import contextlib
+import functools
+from collections.abc import Callable, Iterator
+from typing import Any, NamedTuple
+
 import torch
 import torch.distributed as dist
+
+
+class Switch(NamedTuple):
+    """A setting that belongs to the trainer, which may have it in either position."""
+
+    read: Callable[[], Any]
+    write: Callable[[Any], object]
+    positions: tuple[Any, Any] = (False, True)
+
+    def put(self, position: Any) -> None:
+        if self.read() != position:
+            self.write(position)
+
+
+def _matmul_flag(name: str) -> Switch:
+    flags = torch.backends.cuda.matmul
+    return Switch(functools.partial(getattr, flags, name), functools.partial(setattr, flags, name))
+
+
+def _matmul_precision() -> str | None:
+    try:
+        return torch.get_float32_matmul_precision()
+    except RuntimeError:  # it was last set through another of torch's interfaces
+        return None
+
+
+SWITCHES = {
+    "the precision of fp32 products": Switch(
+        _matmul_precision, torch.set_float32_matmul_precision, ("highest", "high")
+    ),
+    "reduced precision in bf16 products": _matmul_flag("allow_bf16_reduced_precision_reduction"),
+    "reduced precision in fp16 products": _matmul_flag("allow_fp16_reduced_precision_reduction"),
+    "the flushing of subnormals": Switch(lambda: torch.tensor(1e-40).mul(1).item() == 0, torch.set_flush_denormal),
+    # These two change what a correct loss may do, so they stay off.
+    "anomaly detection": Switch(torch.is_anomaly_enabled, torch.set_anomaly_enabled, (False, False)),
+    "deterministic algorithms": Switch(
+        torch.are_deterministic_algorithms_enabled, torch.use_deterministic_algorithms, (False, False)
+    ),
+}
+
+
+@contextlib.contextmanager
+def switched(position: int) -> Iterator[list[str]]:
+    """With every switch in this position. The list then names those that were moved."""
+    before, moved = {name: switch.read() for name, switch in SWITCHES.items()}, list[str]()
+    try:
+        for switch in SWITCHES.values():
+            switch.put(switch.positions[position])
+        given = {name: switch.read() for name, switch in SWITCHES.items()}
+        yield moved
+        moved += [name for name, switch in SWITCHES.items() if switch.read() != given[name]]
+    finally:
+        for name, switch in SWITCHES.items():
+            switch.put(switch.positions[0] if before[name] is None else before[name])
 
 
 def read(group: dist.ProcessGroup, device: torch.device) -> dict[str, object]:

@@ -8,6 +8,7 @@ import signal
 from collections.abc import Callable, Iterator, Mapping
 from typing import Any
 
+import numpy as np
 import torch
 import torch.distributed as dist
 from torch.distributed.device_mesh import DeviceMesh
@@ -106,10 +107,11 @@ class Rank:
             self._groups[grouping] = made[grouping.locate(dist.get_rank())[0]]
         return self._groups[grouping]
 
-    def mesh(self, grouping: Grouping, shape: Mapping[str, int]) -> DeviceMesh:
-        key, names = (grouping, *shape.items()), tuple(shape)
+    def mesh(self, grouping: Grouping, shape: Mapping[str, int], column_major: bool) -> DeviceMesh:
+        key, names = (grouping, column_major, *shape.items()), tuple(shape)
         if key not in self._meshes:
-            ranks = torch.tensor(grouping.members).view(-1, *shape.values())
+            places = np.arange(grouping.size).reshape(*shape.values(), order="F" if column_major else "C")
+            ranks = torch.tensor(grouping.members)[:, torch.from_numpy(places)].contiguous()
             if grouping.whole:
                 self._meshes[key] = DeviceMesh(self.device.type, ranks[0], mesh_dim_names=names)
             else:
