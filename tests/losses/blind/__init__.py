@@ -1,0 +1,20 @@
+"""Rounds of faulty losses that a model wrote from the docs alone, with no sight of the cases or tests.
+
+In each round, ``correct`` has the losses that the faults override, and ``show`` proves each fault with plain torch:
+``python -m tests.losses.blind.round_1.show``.
+"""
+
+import importlib
+import pkgutil
+
+from conformance import Adapter
+
+
+def _adapters(module):
+    found = vars(importlib.import_module(f"{__name__}.{module}"))
+    return {name: value for name, value in found.items() if isinstance(value, Adapter)}
+
+
+_NAMES = [module.name for module in pkgutil.iter_modules(__path__)]
+BASES = {name: _adapters(f"{name}.correct") for name in _NAMES}
+ROUNDS = {name: _adapters(f"{name}.faults") for name in _NAMES}
