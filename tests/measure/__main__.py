@@ -1,6 +1,6 @@
 """Print the suite's detection and false-alarm figures; exit 1 if they fall short.
 
-python -m tests.measure [faults] [mutants] [families] [alarms]
+python -m tests.measure [faults] [blind] [mutants] [families] [alarms]
 """
 
 import sys
@@ -9,12 +9,12 @@ from collections import defaultdict
 
 import conformance
 from conformance.cases import table as table_of_cases
-from conformance.settings import EDITION
+from tests.losses.blind import ALLOWED, BASES, ROUNDS
 from tests.losses.correct import CORRECT
 from tests.losses.faulty import FAULTS
 from tests.losses.faulty.registry import ONLY_WITH
 from tests.measure.mutants import EXPLAINED, mutants
-from tests.measure.running import first_failure
+from tests.measure.running import first_failure, staged_failures, telling_failure
 
 SEEDS = 50
 SECTIONS = ("SCALES", "ROWS", "TARGETS", "SIZES", "MEMORY", "MODES", "OPTIONS", "SHARDS")
@@ -24,7 +24,8 @@ def faults():
     rows = defaultdict(lambda: [0, 0, 0, 0])
     for name, (adapter, check) in FAULTS.items():
         quick = None if ONLY_WITH[name] else first_failure(adapter, check, "quick", worlds=(2,))
-        caught = quick or deeper(adapter, check, **ONLY_WITH[name])
+        deeper = (result for result in staged_failures(adapter, **ONLY_WITH[name]) if result.check == check)
+        caught = quick or next(deeper, None)
         classic = first_failure(adapter, None, "quick", worlds=(2,), wanted=lambda case: case.name == "classic")
         if not quick:
             print(f"{name}: {caught.case if caught else 'MISSED'}", *ONLY_WITH[name].items(), flush=True)
@@ -35,16 +36,15 @@ def faults():
     return caught == total > 0
 
 
-def deeper(adapter, check, level="standard", **settings):
-    """Every case of the level gets its turn. The order only saves time: the crossed ones are many, and seldom first."""
-    stages = [("quick", (4,), lambda case: not case.grouping.whole)]
-    stages += [(level, (2,), lambda case: not case.name.startswith(("mixed", "crossed")) and case.edition == EDITION)]
-    stages += [(level, (2,), lambda case: case.name.startswith(("mixed", "crossed")) or case.edition < EDITION)]
-    stages += [(level, (4, 1, 3), lambda case: True)]
-    found = (
-        first_failure(adapter, check, each, worlds=worlds, wanted=wanted, **settings) for each, worlds, wanted in stages
-    )
-    return next(filter(None, found), None)
+def blind():
+    rows, missed = {}, set()
+    for title, losses in ROUNDS.items():
+        found = {name: telling_failure(adapter, BASES[title].values()) for name, adapter in losses.items()}
+        missed |= {name for name, result in found.items() if result is None}
+        rows[title] = [len(found), sum(map(bool, found.values()))]
+    table(["Round", "Faulty losses", "Caught today"], rows)
+    table(["Missed", "Why"], {f"`{name}`": [ALLOWED.get(name, "UNEXPLAINED")] for name in sorted(missed)})
+    return bool(rows) and missed == set(ALLOWED)
 
 
 def mutation():
@@ -94,7 +94,7 @@ def table(header, rows):
 
 
 if __name__ == "__main__":
-    parts = {"faults": faults, "mutants": mutation, "families": families, "alarms": alarms}
+    parts = {"faults": faults, "blind": blind, "mutants": mutation, "families": families, "alarms": alarms}
     if unknown := set(sys.argv[1:]) - set(parts):
         sys.exit(f"unknown part {unknown.pop()!r}; choose from {', '.join(parts)}")
     held = True

@@ -2,8 +2,9 @@
 
 from conformance import planning
 from conformance.engine import Engine
+from conformance.ids import CaseId
 from conformance.loading.resolving import resolve
-from conformance.settings import Settings
+from conformance.settings import EDITION, Settings
 
 # Most faults show on two ranks, so those go first.
 WORLDS = (2, 1, 4, 3)
@@ -24,3 +25,37 @@ def first_failure(adapter, check, level, **keywords):
     """The first failed result of this check, or of any if ``check`` is None."""
     results = (result for _, failed in failures(adapter, level, **keywords) for result in failed)
     return next((result for result in results if check in (None, result.check)), None)
+
+
+def staged_failures(adapter, level="standard", **settings):
+    """Each failed result of the level. The order only saves time: the crossed cases are many, and seldom first."""
+
+    def late(problem):
+        return problem.name.startswith(("mixed", "crossed")) or problem.edition < EDITION
+
+    stages = [("quick", (2,), lambda problem: True), ("quick", (4,), lambda problem: not problem.grouping.whole)]
+    stages += [(level, (2,), lambda problem: not late(problem)), (level, (2,), late)]
+    stages += [(level, (4, 1, 3), lambda problem: True)]
+    seen = set()
+    for each, worlds, wanted in stages:
+        planned = planning.problems(adapter, Settings(level=each, world_sizes=worlds, **settings))
+        chosen = {problem.id for problem in planned if wanted(problem)} - seen
+        seen |= chosen
+        for _, failed in failures(adapter, each, worlds, among(chosen), **settings):
+            yield from failed
+
+
+def among(ids):
+    return lambda problem: problem.id in ids
+
+
+def telling_failure(adapter, bases):
+    """The first failure that the fault itself causes: the correct losses of its declaration pass that check there."""
+    twins = [base for base in bases if (base.layout, base.supports) == (adapter.layout, adapter.supports)]
+    assert twins, f"{adapter.name} has no correct twin"
+    for result in staged_failures(adapter):
+        case = CaseId.parse(result.case)
+        there = {"worlds": (case.grouping.world,), "wanted": among({case})}
+        if not any(first_failure(twin, result.check, "standard", **there) for twin in twins):
+            return result
+    return None

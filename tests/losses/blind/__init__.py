@@ -18,3 +18,6 @@ def _adapters(module):
 _NAMES = [module.name for module in pkgutil.iter_modules(__path__)]
 BASES = {name: _adapters(f"{name}.correct") for name in _NAMES}
 ROUNDS = {name: _adapters(f"{name}.faults") for name in _NAMES}
+
+# Why a loss that still passes is no fault that the suite may fail.
+ALLOWED = {"vocab_softcap_through_sigmoid": "It loses digits of the capped logits that the bound allows."}
