@@ -185,7 +185,12 @@ def _mend_launches(interpreter: Any, tl: Any, around_launch: Launch) -> None:
             return old(self, **{name: passed(name, value) for name, value in arguments.items()})
 
     # Dynamo would trace into the interpreter, where on a GPU it sees one kernel.
-    interpreter.InterpretedFunction.run = torch.compiler.disable(interpreter.InterpretedFunction.run)
+    kernel, launch = interpreter.InterpretedFunction, interpreter.GridExecutor
+    if hasattr(kernel, "run"):
+        kernel.run = torch.compiler.disable(kernel.run)
+    else:  # Triton 3.4 launches through these two
+        kernel.__getitem__ = torch.compiler.disable(kernel.__getitem__)
+        launch.__call__ = torch.compiler.disable(launch.__call__)
 
 
 def _add_libdevice(interpreter: Any, tl: Any) -> None:

@@ -83,6 +83,7 @@ def _weighing(class_weight, weighs, soft_rows, soft_step, label_smoothing, vocab
 def _weights(soft_labels, weighing, col, mask):
     """A block of w, and 0 where it is masked."""
     class_weight, weighs, soft_rows, soft_step, rest, floor = weighing
+    col, mask = tl.broadcast(col, mask)  # Triton 3.4 does not widen a load's pointers to its mask
     w = mask.to(rest.dtype)
     if weighs != 0:
         w = tl.load(class_weight + col, mask, 0.0).to(rest.dtype)
