@@ -116,27 +116,31 @@ def store_statistics(out, live, count, peak, total, target, spread, mass, moment
 
 @triton.jit
 def _merge(first_shard, stride, shards, live, count, unit):
-    """Whole rows' statistics from those of their shards, four at a time. ``unit`` turns peaks into logits."""
+    """Whole rows' statistics from those of their shards, four at a time. ``unit`` turns peaks into logits.
+
+    The lanes are joined after the loops. Triton 3.6 and older fail an assertion on a loop that reduces what it loads.
+    """
     lane = tl.arange(0, 4).to(i64)[None, :]
-    peak = tl.full(live.shape, float("-inf"), f64)
+    zero = tl.zeros([live.shape[0], 4], f64)
+    highest = zero - float("inf")
     for first in range(0, shards, 4):
         shard, here = first_shard[:, None] + (first + lane) * stride, live[:, None] & (first + lane < shards)
-        peak = tl.maximum(peak, tl.max(tl.load(shard + at.PEAK, here, float("-inf")), 1))
-    zero = tl.zeros(live.shape, f64)
+        highest = tl.maximum(highest, tl.load(shard + at.PEAK, here, float("-inf")))
+    peak = tl.max(highest, 1)
     total, target, spread, mass, moment = zero, zero, zero, zero, zero
     for first in range(0, shards, 4):
         shard, here = first_shard[:, None] + (first + lane) * stride, live[:, None] & (first + lane < shards)
         peaks, sums = tl.load(shard + at.PEAK, here, float("-inf")), tl.load(shard + at.SUM, here, 0.0)
         drop = tl.where(peaks == float("-inf"), 0.0, (peak[:, None] - peaks) * unit[:, None])
         shrink = tl.exp(-drop)
-        total += tl.sum(shrink * sums, 1)
-        target += tl.sum(tl.load(shard + at.TARGET, here, 0.0), 1)
+        total += shrink * sums
+        target += tl.load(shard + at.TARGET, here, 0.0)
         if count > at.SPREAD:
             masses = tl.load(shard + at.MASS, here, 0.0)
-            spread += tl.sum(tl.load(shard + at.SPREAD, here, 0.0) + masses * drop, 1)
-            mass += tl.sum(masses, 1)
-            moment += tl.sum(shrink * tl.load(shard + at.MOMENT, here, 0.0) + shrink * drop * sums, 1)
-    return peak, total, target, spread, mass, moment
+            spread += tl.load(shard + at.SPREAD, here, 0.0) + masses * drop
+            mass += masses
+            moment += shrink * tl.load(shard + at.MOMENT, here, 0.0) + shrink * drop * sums
+    return peak, tl.sum(total, 1), tl.sum(target, 1), tl.sum(spread, 1), tl.sum(mass, 1), tl.sum(moment, 1)
 
 
 @kernel
