@@ -96,7 +96,7 @@ def _kept_memory(stage: Stage) -> None:
 def _switches(stage: Stage) -> None:
     """The trainer's settings that a call leaves changed. Its results don't count: some of them cost precision."""
     stage.extra = []
-    for position in (0, 1):
+    for position in range(global_state.POSITIONS):
         with global_state.switched(position) as moved:
             stage.call(guarded=False)
         stage.extra += moved

@@ -10,11 +10,11 @@ import torch.distributed as dist
 
 
 class Switch(NamedTuple):
-    """A setting that belongs to the trainer, which may have it in either position."""
+    """A setting that belongs to the trainer, which may have it in any of its positions."""
 
     read: Callable[[], Any]
     write: Callable[[Any], object]
-    positions: tuple[Any, Any] = (False, True)
+    positions: tuple[Any, ...] = (False, True)
 
     def put(self, position: Any) -> None:
         if self.read() != position:
@@ -35,17 +35,18 @@ def _matmul_precision() -> str | None:
 
 SWITCHES = {
     "the precision of fp32 products": Switch(
-        _matmul_precision, torch.set_float32_matmul_precision, ("highest", "high")
+        _matmul_precision, torch.set_float32_matmul_precision, ("highest", "high", "medium")
     ),
     "reduced precision in bf16 products": _matmul_flag("allow_bf16_reduced_precision_reduction"),
     "reduced precision in fp16 products": _matmul_flag("allow_fp16_reduced_precision_reduction"),
     "the flushing of subnormals": Switch(lambda: torch.tensor(1e-40).mul(1).item() == 0, torch.set_flush_denormal),
     # These two change what a correct loss may do, so they stay off.
-    "anomaly detection": Switch(torch.is_anomaly_enabled, torch.set_anomaly_enabled, (False, False)),
+    "anomaly detection": Switch(torch.is_anomaly_enabled, torch.set_anomaly_enabled, (False,)),
     "deterministic algorithms": Switch(
-        torch.are_deterministic_algorithms_enabled, torch.use_deterministic_algorithms, (False, False)
+        torch.are_deterministic_algorithms_enabled, torch.use_deterministic_algorithms, (False,)
     ),
 }
+POSITIONS = max(len(switch.positions) for switch in SWITCHES.values())
 
 
 @contextlib.contextmanager
@@ -54,7 +55,7 @@ def switched(position: int) -> Iterator[list[str]]:
     before, moved = {name: switch.read() for name, switch in SWITCHES.items()}, list[str]()
     try:
         for switch in SWITCHES.values():
-            switch.put(switch.positions[position])
+            switch.put(switch.positions[position % len(switch.positions)])
         given = {name: switch.read() for name, switch in SWITCHES.items()}
         yield moved
         moved += [name for name, switch in SWITCHES.items() if switch.read() != given[name]]
