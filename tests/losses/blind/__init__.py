@@ -20,4 +20,7 @@ BASES = {name: _adapters(f"{name}.correct") for name in _NAMES}
 ROUNDS = {name: _adapters(f"{name}.faults") for name in _NAMES}
 
 # Why a loss that still passes is no fault that the suite may fail.
-ALLOWED = {"vocab_softcap_through_sigmoid": "It loses digits of the capped logits that the bound allows."}
+ALLOWED = {
+    "vocab_softcap_through_sigmoid": "It loses digits of the capped logits that the bound allows.",
+    "linear_padding_rows_enter_hidden_gradient": "A NaN in the weight's padding reaches the gradient in PyTorch too.",
+}
