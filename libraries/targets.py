@@ -187,10 +187,10 @@ def memory(bench: Bench) -> None:
 
 
 def scaling(bench: Bench) -> None:
-    works = bench("--no-peers --tokens 400,4000 --vocab 26000,260000 --dtypes bf16 --world-sizes 1 --repeats 5")
-    ms = {(row["tokens"], row["vocab"]): row["ms"] for rows in works for row in rows.values()}
-    print(f"10 x the tokens: {ms[4000, 26000] / ms[400, 26000]:.1f} x the time")
-    print(f"10 x the vocabulary: {ms[400, 260000] / ms[400, 26000]:.1f} x the time")
+    for axis, sizes in (("tokens", "400,4000 --vocab 26000"), ("vocabulary", "400 --vocab 26000,260000")):
+        works = bench(f"--no-peers --tokens {sizes} --dtypes bf16 --world-sizes 1 --repeats 21")
+        less, more = (rows["impls-vocab"]["ms"] for rows in works)
+        print(f"10 x the {axis}: {more / less:.1f} x the time")
 
 
 def _join(rank: int, folder: str) -> None:
