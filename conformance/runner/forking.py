@@ -19,6 +19,7 @@ def serve(descriptor: str, directory: str, *modules: str) -> NoReturn:
     for module in modules:
         importlib.import_module(module)
     gc.freeze()  # a rank's collections then neither walk nor copy what was imported
+    gc.enable()
     descendants.adopt_orphans()
     control = socket.socket(fileno=int(descriptor))
     connection = Connection(os.dup(control.fileno()))

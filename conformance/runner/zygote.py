@@ -53,7 +53,8 @@ class Zygote:
         self._socket, theirs = socket.socketpair()
         self._connection = Connection(os.dup(self._socket.fileno()))
         program = (
-            f"import sys; sys.path[:] = {sys.path!r}; from {__package__}.forking import serve; serve(*sys.argv[1:])"
+            f"import gc, sys; gc.disable(); sys.path[:] = {sys.path!r}; "  # collecting adds an eighth to the imports
+            f"from {__package__}.forking import serve; serve(*sys.argv[1:])"
         )
         with theirs, open(self._log, "wb") as log:
             self._process = subprocess.Popen(
