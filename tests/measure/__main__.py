@@ -1,11 +1,11 @@
 """Print the suite's detection and false-alarm figures; exit 1 if they fall short.
 
-python -m tests.measure [faults] [blind] [mutants] [families] [alarms]
+python -m tests.measure [faults] [blind] [mutants] [families] [alarms] [standard]
 """
 
 import sys
 import time
-from collections import defaultdict
+from collections import Counter, defaultdict
 
 import conformance
 from conformance.cases import table as table_of_cases
@@ -14,7 +14,7 @@ from tests.losses.correct import CORRECT
 from tests.losses.faulty import FAULTS
 from tests.losses.faulty.registry import ONLY_WITH
 from tests.measure.mutants import EXPLAINED, mutants
-from tests.measure.running import first_failure, staged_failures, telling_failure
+from tests.measure.running import first_failure, over_seeds, staged_failures, telling_failure
 
 SEEDS = 50
 SECTIONS = ("SCALES", "ROWS", "TARGETS", "SIZES", "MEMORY", "MODES", "OPTIONS", "SHARDS")
@@ -77,15 +77,29 @@ def families():
 def alarms():
     rows = {}
     for adapter in CORRECT:
-        seeds = range(SEEDS if adapter.layout == "vocab" else SEEDS // 10)
-        reports = [conformance.check(adapter, level="quick", world_sizes=[2], seed=seed) for seed in seeds]
-        reports.append(conformance.check(adapter, level="standard"))
-        for report in (report for report in reports if not report.ok):
-            print(f"FALSE ALARM with seed {report.environment['seed']}\n{report}")
-        share = max(result.share or 0 for report in reports for result in report.results)
-        rows[adapter.name] = [len(seeds), sum(not report.ok for report in reports), f"{share:.2f}"]
-    table(["Correct loss", "Seeds", "False alarms", "Largest error over the bound"], rows)
-    return bool(rows) and not any(count for _, count, _ in rows.values())
+        seeds = SEEDS if adapter.operation == "cross_entropy" and adapter.layout != "batch" else SEEDS // 10
+        rows[f"`{adapter.name}`"] = [seeds, *verdicts(over_seeds(adapter, seeds))]
+    return without_alarms(["Correct loss", "Seeds"], rows)
+
+
+def alarms_at_standard():
+    rows = {f"`{each.name}`": verdicts(conformance.check(each, level="standard").results) for each in CORRECT}
+    return without_alarms(["Correct loss"], rows)
+
+
+def verdicts(results):
+    counts, share = Counter(), 0
+    for result in results:
+        counts[result.status] += 1
+        share = max(share, result.share or 0)
+        if result.status == "failed":
+            print(f"FALSE ALARM: {result}", flush=True)
+    return [counts["passed"], counts["failed"], f"{share:.2f}"]
+
+
+def without_alarms(header, rows):
+    table([*header, "Passed", "False alarms", "Largest error over the bound"], rows)
+    return bool(rows) and all(passed and not failed for *_, passed, failed, _ in rows.values())
 
 
 def table(header, rows):
@@ -95,6 +109,7 @@ def table(header, rows):
 
 if __name__ == "__main__":
     parts = {"faults": faults, "blind": blind, "mutants": mutation, "families": families, "alarms": alarms}
+    parts["standard"] = alarms_at_standard
     if unknown := set(sys.argv[1:]) - set(parts):
         sys.exit(f"unknown part {unknown.pop()!r}; choose from {', '.join(parts)}")
     held = True

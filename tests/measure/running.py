@@ -1,5 +1,7 @@
 """Running an adapter only until a question about it is answered."""
 
+from dataclasses import replace
+
 from conformance import planning
 from conformance.engine import Engine
 from conformance.ids import CaseId
@@ -19,6 +21,17 @@ def failures(adapter, level, worlds=WORLDS, wanted=lambda problem: True, **setti
             run = engine.run(implementation, problem)
             if run.failed:
                 yield problem, [result for result in run.results if result.status == "failed"]
+
+
+def over_seeds(adapter, seeds):
+    """Each result of level quick on two ranks. A case's seeds follow one another, so that it compiles once."""
+    settings = Settings(level="quick", world_sizes=(2,))
+    (implementation,) = resolve([adapter])
+    with Engine(settings) as engine:
+        for problem in planning.problems(implementation.adapter, settings):
+            for seed in range(seeds):
+                for result in engine.run(implementation, problem, seed).results:
+                    yield replace(result, case=f"{result.case} --seed {seed}")
 
 
 def first_failure(adapter, check, level, **keywords):
