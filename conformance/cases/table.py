@@ -231,7 +231,8 @@ REAL_SIZES = [
            optional=True, needs=frozenset({"class_weight"}), reduction="mean"),
     family("long_and_wide", "", "fp32", tokens=(1, 7), copies=168, classes=16500, scale=3.0, targets="edges",
            time_limit=10, one_world="standard"),
-    family("long_wide_and_uneven", "", "fp32", "fp32", tokens=(1, 7), copies=168, classes=16501, split="ragged",
+    # Its shards lie on both sides of a power of two, so a chunk size that comes from a shard's width differs by rank.
+    family("long_wide_and_uneven", "", "fp32", "fp32", tokens=(1, 7), copies=168, width=8192, split="ragged",
            reduction="mean", least_ranks=2, time_limit=10, one_world="standard"),
     family("tokens_4_million", "", "", "fp32", tokens=(1, 65), copies=65520, width=2, rows="zeros", reduction="mean",
            time_limit=10, layouts=LOGITS),

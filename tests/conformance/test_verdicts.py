@@ -4,12 +4,13 @@ import pytest
 import torch
 
 import conformance
+from tests.losses.blind import BASES, ROUNDS
 from tests.losses.correct import CORRECT
 from tests.losses.faulty import FAULTS
 from tests.losses.gathered import gathered
 from tests.losses.reference.vocab import Vocab
 from tests.measure.mutants import EXPLAINED, mutants
-from tests.measure.running import first_failure
+from tests.measure.running import first_failure, twins
 
 # A sample of the faults, each with a case that was designed for its kind.
 SAMPLE = {
@@ -72,6 +73,28 @@ SAMPLE = {
 def test_a_faulty_loss_fails_the_check_that_names_its_fault(name):
     adapter, check = FAULTS[name]
     assert first_failure(adapter, check, "quick", worlds=(2,), wanted=lambda case: case.name == SAMPLE[name])
+
+
+# What the blind rounds got past the suite, each with the ranks, the check and the cases that now catch it.
+ONCE_MISSED = {
+    "vocab_tiny_upstream_rows_skipped": ("round_1", 2, "gradient", "upstream_minute_none"),
+    "sequence_eval_reuses_gather_buffer": ("round_1", 2, "reuse", "reuse_no_grad_none"),
+    "linear_chunk_size_from_local_vocab": ("round_1", 2, "collectives", "long_wide_and_uneven"),
+    "linear_leaks_matmul_precision": ("round_1", 2, "training", "training_switches"),
+    "mesh_partial_avg_taken_as_sum": ("round_1", 2, "loss", "dp1_sp1_tp2_tp_averaged"),
+    "mesh_groups_cached_by_shape": ("round_1", 4, "loss", "dp2_sp1_tp2_mean dp2_sp1_tp2_column_major_mean"),
+    "linear_matmul_precision_restored_lossily": ("round_2", 2, "training", "training_switches"),
+}
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("name", ONCE_MISSED)
+def test_a_fault_that_was_written_blind_fails_where_its_correct_twin_passes(name):
+    title, world, check, cases = ONCE_MISSED[name]
+    there = {"worlds": (world,), "wanted": lambda case: case.name in cases.split()}
+    fault = ROUNDS[title][name]
+    assert first_failure(fault, check, "standard", **there)
+    assert not any(first_failure(twin, None, "standard", **there) for twin in twins(fault, BASES[title].values()))
 
 
 @pytest.mark.slow

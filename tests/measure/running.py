@@ -62,13 +62,19 @@ def among(ids):
     return lambda problem: problem.id in ids
 
 
+def twins(adapter, bases):
+    """The correct losses that have its declaration."""
+    found = [base for base in bases if (base.layout, base.supports) == (adapter.layout, adapter.supports)]
+    assert found, f"{adapter.name} has no correct twin"
+    return found
+
+
 def telling_failure(adapter, bases):
-    """The first failure that the fault itself causes: the correct losses of its declaration pass that check there."""
-    twins = [base for base in bases if (base.layout, base.supports) == (adapter.layout, adapter.supports)]
-    assert twins, f"{adapter.name} has no correct twin"
+    """The first failure that the fault itself causes: its twins pass that check there."""
+    correct = twins(adapter, bases)
     for result in staged_failures(adapter):
         case = CaseId.parse(result.case)
         there = {"worlds": (case.grouping.world,), "wanted": among({case})}
-        if not any(first_failure(twin, result.check, "standard", **there) for twin in twins):
+        if not any(first_failure(twin, result.check, "standard", **there) for twin in correct):
             return result
     return None

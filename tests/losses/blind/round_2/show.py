@@ -1,4 +1,4 @@
-"""Shows each fault to be wrong, and its base right, on the same input: `python -m round_2.show`."""
+"""Shows each fault to be wrong, and its base right, on the same input: `python -m tests.losses.blind.round_2.show`."""
 
 import datetime
 import math
