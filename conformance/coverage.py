@@ -18,6 +18,7 @@ class Subject:
     meaningless: tuple[str, ...]  # features that no case has for its kind
     kind: str
     file_cases: tuple[str, ...]
+    empty_cases: tuple[str, ...]  # which have no token, and so say nothing of a loss's values
 
 
 @dataclass(frozen=True)
@@ -60,8 +61,9 @@ def _missing(subject: Subject, runs: list[CaseRun], asked: Asked) -> list[str]:
         problems.append(f"it declares {', '.join(subject.meaningless)}, which no case of {subject.kind} can use")
     # A subgroup of a world that it does not declare is not what was asked for.
     counted = [r for run in runs for r in run.results if not {run.ranks, r.world_size}.isdisjoint(subject.world_sizes)]
-    if missing := [check for check in asked.checks if check not in _judged(counted)]:
-        return [f"no {' or '.join(missing)} was judged{_why(counted, 'no selected case has one')}", *problems]
+    telling = [result for result in counted if result.case not in subject.empty_cases]
+    if missing := [check for check in asked.checks if check not in _judged(telling)]:
+        return [f"no {' or '.join(missing)} was judged{_why_not(counted, telling)}", *problems]
     # Those failures are in the baseline, or this would not be reached; the cases after them are not.
     given_up = {r.message for run in runs for r in run.results if r.cause == GIVEN_UP and not r.newer}
     problems += [f"some cases were {why}" for why in sorted(given_up)]
@@ -85,6 +87,12 @@ def _left_out(subject: Subject, runs: list[CaseRun], asked: Asked) -> list[str]:
 
 def _judged(results: Sequence[Result]) -> set[str]:
     return {result.check for result in results if result.status in JUDGED}
+
+
+def _why_not(counted: Sequence[Result], telling: Sequence[Result]) -> str:
+    if any(result.check == "completes" and result.status == "xfailed" for result in telling):
+        return ": the calls that would have given one fail, as the baseline expects"
+    return _why(telling, "the selected cases have no tokens" if counted and not telling else "no selected case has one")
 
 
 def _why(results: Sequence[Result], otherwise: str = "") -> str:

@@ -60,6 +60,7 @@ class Plan:
             () if replaying else planning.unusable(adapter),
             f"{adapter.operation} in the {adapter.layout} layout",
             tuple(str(problem.id) for problem in problems if problem.file),
+            tuple(str(problem.id) for problem in problems if 0 in problem.tokens and not replaying),
         )
 
 
@@ -253,7 +254,7 @@ def _check_size(implementation: Implementation, case: Case, where: Placement) ->
     if case.problem.copies == 1:
         return
     placement.check_memory(case.problem.copies * case.partition.count * max(case.partition.class_sizes), where)
-    if implementation.environment(on_cpu=not where.gpus).get("TRITON_INTERPRET") == "1":
+    if implementation.is_interpreted(on_cpu=not where.gpus):
         raise Missing("it is too large for Triton's interpreter")
 
 

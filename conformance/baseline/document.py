@@ -158,8 +158,8 @@ class _Reader:
             raise self._error(self._line("cases", start), "cases is empty")
         check = self._word(entry["check"], "check", self._checks, start)
         ceiling = entry.get("ceiling")
-        if ceiling is not None and not (type(ceiling) in (int, float) and ceiling > 0):
-            raise self._error(self._line("ceiling", start), "ceiling must be a positive number, with no quotes")
+        if ceiling is not None and not (type(ceiling) in (int, float) and ceiling >= 0):
+            raise self._error(self._line("ceiling", start), "ceiling must be a positive number or 0, with no quotes")
         exceptions = self._strings(entry, "except", start)
         return Known(fold(entry["implementation"]), check, cases, exceptions, entry["reason"].strip(), start, ceiling)
 

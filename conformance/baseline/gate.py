@@ -39,7 +39,9 @@ def apply(baseline: Baseline, run: CaseRun) -> CaseRun:
 
 
 def exceeds(result: Result, entry: Known) -> bool:
-    """A failure that no number measures is past any finite ceiling."""
+    """A failure that no number measures is past any finite ceiling but 0, which excuses only those."""
+    if entry.ceiling == 0:
+        return result.share is not None
     return entry.ceiling is not None and (math.inf if result.share is None else result.share) > entry.ceiling
 
 
@@ -58,7 +60,8 @@ def _known(result: Result, entry: Known) -> Result:
 
 def _judge(result: Result, entry: Known | None, ran: Ran, path: str) -> Result:
     if entry and result.status == "failed" and exceeds(result, entry):
-        message = f"{path}, line {entry.line}, knows of a failure here, but only up to {entry.ceiling:g} x the bound"
+        limit = f"only up to {entry.ceiling:g} x the bound" if entry.ceiling else "of no wrong value"
+        message = f"{path}, line {entry.line}, knows of a failure here, but {limit}"
         return replace(result, message=f"{result.message}\n{message}", cause=f"past the ceiling at line {entry.line}")
     if entry and result.status == "failed":
         return _known(result, entry)

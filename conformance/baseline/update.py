@@ -65,7 +65,7 @@ def changes(old: Baseline, new: Baseline) -> list[str]:
         if key not in before:
             lines.append(f"{where}: new, {entry.reason}")
         elif (was := before[key]).ceiling != entry.ceiling:
-            lines.append(f"{where}: ceiling {was.ceiling or 'none'} -> {entry.ceiling}")
+            lines.append(f"{where}: ceiling {'none' if was.ceiling is None else was.ceiling} -> {entry.ceiling}")
         elif (was.cases, was.exceptions) != (entry.cases, entry.exceptions):
             lines.append(f"{where}: fewer cases")
     return lines + [f"removed, {check} of {name}: {reason}" for name, check, reason in before.keys() - after.keys()]
@@ -139,10 +139,10 @@ class _Updater:
     def _move_ceiling(self, table: Any, entry: Known, covered: list[Result]) -> None:
         """Up whenever it is passed. It is first set, or lowered, only by a run that saw all that it covers."""
         failures = [result for result in covered if result.status == "failed"]
-        ceiling = _ceiling(failures)
+        ceiling, present = _ceiling(failures), math.inf if entry.ceiling is None else entry.ceiling
         if any(exceeds(failure, entry) for failure in failures):
             table[_key(table, "ceiling")] = ceiling or math.inf
-        elif ceiling and self.saw_everything and (entry.ceiling is None or ceiling * HEADROOM < entry.ceiling):
+        elif ceiling is not None and self.saw_everything and ceiling * HEADROOM < present:
             table[_key(table, "ceiling")] = ceiling
 
     def _narrow(self, table: Any, check: str, cases: set[str]) -> None:
@@ -185,7 +185,10 @@ class _Updater:
 
 
 def _ceiling(failures: list[Result]) -> float | None:
+    """0 if no number measures any of them, and None if no one ceiling fits them all."""
     shares = [failure.share for failure in failures if failure.share is not None]
+    if failures and not shares:
+        return 0
     return float(f"{HEADROOM * max(shares):.2g}") if shares and len(shares) == len(failures) else None
 
 

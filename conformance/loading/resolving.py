@@ -35,6 +35,10 @@ class Implementation:
         """The variables that its ranks get."""
         return {**self.env, **self.adapter.env, **(self.adapter.cpu_env if on_cpu else {})}
 
+    def is_interpreted(self, on_cpu: bool) -> bool:
+        """Whether its Triton kernels run in the interpreter, thousands of times slower than compiled."""
+        return self.environment(on_cpu).get("TRITON_INTERPRET") == "1"
+
 
 def resolve(
     subjects: Iterable[Subject],

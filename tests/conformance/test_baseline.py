@@ -212,6 +212,35 @@ def test_failures_of_different_sizes_are_each_held_to_their_own_ceiling(tmp_path
     assert len(tomllib.loads(path.read_text())["known"]) > 1
 
 
+def test_a_known_leak_does_not_excuse_a_wrong_value(tmp_path):
+    def leaky(stale):
+        kept = []
+
+        @conformance.adapter(name="my_loss")
+        def loss(logits, target, shard):
+            kept.append((target, target.clone()))
+            return gathered(logits, next(old for seen, old in kept if seen is target) if stale else target, shard)
+
+        return loss
+
+    path, there = tmp_path / "known.toml", {"k": "bf16-training_options", "world_sizes": [1]}
+    assert run(leaky(False), path, update_baseline=True, **there).ok
+    assert [(entry["check"], entry["ceiling"]) for entry in tomllib.loads(path.read_text())["known"]] == [
+        ("training", 0)
+    ]
+    assert "knows of a failure here, but of no wrong value" in run(leaky(True), path, **there).failures[0].message
+
+
+def test_known_crashes_that_leave_nothing_to_judge_are_named_as_the_reason(tmp_path):
+    @conformance.adapter(name="my_loss", dtypes=[torch.float32])
+    def raises(logits, target, shard):
+        raise RuntimeError
+
+    report = run(raises, tmp_path / "known.toml", update_baseline=True, k="unit_scale", world_sizes=[1])
+    assert report.exit_code == 2
+    assert "fail, as the baseline expects" in report.problems[0]
+
+
 def test_an_entry_with_no_ceiling_covers_any_error(tmp_path):
     (tmp_path / "known.toml").write_text(ENTRY.replace("non_mutation", "gradient"))
     assert run(version("sign"), tmp_path / "known.toml", k="fp32-unit_scale").ok

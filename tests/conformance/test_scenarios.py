@@ -38,6 +38,7 @@ SCENARIOS = {
     "a right loss": (["right"], {}, 0, "CONFORMS"),
     "a wrong loss": (["wrong"], {}, 1, "failed (loss)"),
     "only cases without a gradient": (["right"], {"k": "fp32-no_grad"}, 2, "no gradient was judged"),
+    "only cases without tokens": (["right"], {"k": "no_tokens"}, 2, "the selected cases have no tokens"),
     "only undeclared cases": (["right"], {"k": "fp32-bias"}, 2, "does not declare bias"),
     "a named loss is left out": (
         ["right", "sequence"],
