@@ -13,7 +13,7 @@ from conformance.runner import wire
 from conformance.runner.observation import Observation, Outcome, Raised
 from conformance.runner.placement import Placement
 from conformance.runner.pool import Host, Pool
-from conformance.runner.timeouts import Timeouts, import_timeout
+from conformance.runner.timeouts import INTERPRETED_TIMEOUTS, Timeouts, import_timeout
 
 
 class Observer:
@@ -57,6 +57,7 @@ class Observer:
         self, implementation: Implementation, case: Case, steps: Sequence[Step], seed: int, where: Placement
     ) -> dict[Step, Outcome]:
         timeouts, outcomes = self.timeouts[implementation.name], dict[Step, Outcome]()
+        limit = max(case.problem.time_limit, INTERPRETED_TIMEOUTS * implementation.is_interpreted(not where.gpus))
         for step in steps:
             if outcomes and self._pool is None and not self._host.can_restart():
                 return {ONCE: list(outcomes.values())[-1]} | outcomes  # a rehearsal may be all that will be known
@@ -65,7 +66,7 @@ class Observer:
                 return outcomes | {ONCE: failure} if ONCE not in outcomes else outcomes
             assert self._pool is not None
             first_call, began = not self._warm, time.monotonic()
-            timeout = timeouts.allowed(first_call) + (case.problem.time_limit - 1) * self._timeout
+            timeout = timeouts.allowed(first_call) + (limit - 1) * self._timeout
             errand = wire.Errand(stage.perform, (implementation.reference, case, seed, step, steps[0].rehearsal))
             outcome = self._pool.run(errand, case.grouping, timeout)
             if first_call and (outcome.lost or not step.rehearsal):  # which compiles nothing

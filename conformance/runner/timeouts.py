@@ -5,6 +5,7 @@ from collections import Counter
 from conformance.runner.observation import Lost, LostKind
 
 WARM_UP_TIMEOUTS = 4
+INTERPRETED_TIMEOUTS = 5
 HANGS_IN_A_ROW = 3
 CRASHES_IN_A_ROW = 10
 HANGS_PER_WORLD = 8

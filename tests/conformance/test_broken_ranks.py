@@ -75,6 +75,15 @@ def test_a_slow_first_call_or_much_output_is_no_fault(name, timeout):
     assert conformance.check(getattr(broken, name), timeout=timeout, **TWO_CASES).ok
 
 
+def test_an_interpreted_kernel_gets_more_time():
+    @conformance.adapter(cpu_env={"TRITON_INTERPRET": "1"})
+    def slow(logits, target, shard):
+        time.sleep(1.6)
+        return gathered(logits, target, shard)
+
+    assert conformance.check(slow, timeout=1.5, device="cpu", **TWO_CASES).ok
+
+
 def test_a_failing_setup_is_named_and_is_no_refusal():
     report = conformance.check(broken.setup_fails, timeout=3600, **TWO_CASES | {"k": "int32 or at_the_end"})
     assert [result.status for result in report.results] == ["failed"] * 2
