@@ -50,9 +50,10 @@ def linear_cross_entropy(
         chunk_size: by default 512 on a CPU, and 4096 elsewhere. With an all-gather for each chunk, it must be
             the same on every rank.
         recompute: take four products and one all-gather for a mean or sum too, and hold no gradient between
-            forward and backward.
+            forward and backward. It must be the same on every rank.
         skip_ignored: leave ignored tokens out of the products. Counting them is a host sync, so the default is
-            to do it only on a CPU. It is never done while compiling, or capturing a CUDA graph.
+            to do it only on a CPU. It is never done while compiling, or capturing a CUDA graph. It must be the
+            same on every rank.
 
     The other arguments, the result and the errors are those of ``vocab_parallel_cross_entropy``.
     """
@@ -98,6 +99,8 @@ def fused_loss(
     options: Options,
 ) -> Tensor:
     """The loss of arguments that this rank has checked. With the caller's temperature, the ranks compare them too."""
+    if not isinstance(recompute, bool):
+        raise TypeError(f"recompute must be True or False, got {recompute!r}")
     # The collectives follow from these, so none depends on what only this rank has, such as a frozen weight.
     chunk = chunk_size_for(hidden, chunk_size)
     single_pass = torch.is_grad_enabled() and not recompute and SinglePass.suits(hidden, options)

@@ -19,7 +19,7 @@ class Work:
     def __str__(self) -> str:
         hidden = f" from width {self.width}" if self.width else ""
         what = "" if self.computes == "cross_entropy" else f"{self.computes}, "
-        ignored = f", {self.ignored:.0%} ignored" if self.ignored else ""
+        ignored = f", {100 * self.ignored:g}% ignored" if self.ignored else ""
         return f"{what}{self.tokens:,} x {self.vocab:,}{hidden}{ignored}, {self.dtype}, {self.world_size} rank(s)"
 
 

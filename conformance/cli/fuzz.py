@@ -40,7 +40,7 @@ def fuzz(arguments: Namespace) -> int:
         ):
             plain = search.plain(closest.problem.grouping.world)
             terminal.say(out, f"  largest error in a pass: {max(r.share or 0 for r in passed):.2f} of the bound")
-            terminal.say(out, f"  {replay_command(each, plain, closest, settings)}", "dim")
+            terminal.say(out, f"  to see that pass: {replay_command(each, plain, closest, settings)}", "dim")
         unchecked += [] if search.judged else [each.name]
     if unchecked and not failures:
         raise UsageError(f"no case of {', '.join(unchecked)} was judged")

@@ -170,3 +170,9 @@ def test_a_mean_over_weights_of_zero_has_no_gradient():
 def test_a_bad_argument_is_named(changed, error, words):
     with pytest.raises(error, match=words):
         impls.linear_cross_entropy(**dict(zip(("hidden", "weight", "target"), head(), strict=True)) | changed)
+
+
+@pytest.mark.parametrize("name", ["recompute", "skip_ignored"])
+def test_a_switch_takes_no_text(name):
+    with pytest.raises(TypeError, match=f"{name} must be True"):
+        impls.linear_cross_entropy(torch.ones(2, 3), torch.ones(4, 3), torch.tensor([0, 1]), **{name: "false"})
