@@ -78,7 +78,7 @@ def alarms():
     rows = {}
     for adapter in CORRECT:
         seeds = SEEDS if adapter.operation == "cross_entropy" and adapter.layout != "batch" else SEEDS // 10
-        rows[f"`{adapter.name}`"] = [seeds, *verdicts(over_seeds(adapter, seeds))]
+        rows[f"`{adapter.name}`"] = [seeds, *verdicts(over_seeds(adapter, range(seeds)))]
     return without_alarms(["Correct loss", "Seeds"], rows)
 
 

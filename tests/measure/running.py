@@ -29,7 +29,7 @@ def over_seeds(adapter, seeds):
     (implementation,) = resolve([adapter])
     with Engine(settings) as engine:
         for problem in planning.problems(implementation.adapter, settings):
-            for seed in range(seeds):
+            for seed in seeds:
                 for result in engine.run(implementation, problem, seed).results:
                     yield replace(result, case=f"{result.case} --seed {seed}")
 
