@@ -78,7 +78,9 @@ def fit(problem: Problem, adapter: Adapter) -> Case:
         raise Undeclared("empty shards")
     notes = (*operation.notes(problem, adapter), *filter(None, [partition.note]))
     narrow = layout.narrow_dtype(problem)
-    return Case(problem, partition, operation.name, adapter.returns, adapter.conventions, narrow, notes)
+    case = Case(problem, partition, operation.name, adapter.returns, adapter.conventions, narrow, notes)
+    operation.admit(case)
+    return case
 
 
 def features(problem: Problem, adapter: Adapter) -> frozenset[str]:

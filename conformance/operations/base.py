@@ -89,6 +89,9 @@ class Operation(ABC):
         """With the options by which it poses the problem; raises ``Unsupported``."""
         return problem
 
+    def admit(self, case: Case) -> None:  # noqa: B027
+        """Raises ``Unsupported`` if it has no reference at the sizes that the layout chose."""
+
     def defines(self, problem: Problem) -> bool:
         """Whether correct losses agree on such a mix of choices. Only `conformance fuzz` asks."""
         return not (problem.non_finite and "ignored" in problem.non_finite and not problem.ignored)

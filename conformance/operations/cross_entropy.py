@@ -200,11 +200,14 @@ class CrossEntropy(Operation):
         any_index = "ignore_index" not in adapter.supports or adapter.conventions["ignore_index"] == "any"
         if _ignore_index(problem) != -100 and not any_index:
             raise Undeclared("an ignore_index other than -100")
-        if problem.options.get("label_smoothing") == 1 and adapter.conventions["smoothing"] == "others":
-            raise Unsupported("smooths over the other classes, where 1 would leave none for the target")
         if problem.targets == "soft" and "soft_labels" in adapter.supports and "log_probs" in adapter.returns:
             raise Unsupported("returns log_probs, which soft labels don't define")
         return replace(problem, needs=problem.needs | {"soft_labels"}) if problem.targets == "soft" else problem
+
+    def admit(self, case: Case) -> None:
+        to_others = case.problem.options.get("label_smoothing") and case.conventions["smoothing"] == "others"
+        if to_others and (case.partition.classes == 1 or _smoothing(case) > 1):
+            raise Unsupported("smooths over the other classes, and this much would put the target below them")
 
     def defines(self, problem: Problem) -> bool:
         # Smoothing makes the loss infinite on -inf columns, and libraries differ on whether a soft cap lifts them.

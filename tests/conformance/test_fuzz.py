@@ -1,9 +1,13 @@
 import re
 import shlex
+from dataclasses import replace
 
 import pytest
 
+from conformance import planning
+from conformance.cases.problem import Unsupported
 from tests.conftest import ROOT
+from tests.losses.correct import two_collectives
 
 
 @pytest.mark.slow
@@ -28,3 +32,12 @@ def test_a_correct_loss_gives_no_failure(command, tmp_path, name):
 def test_a_search_that_judges_nothing_is_no_pass(command, tmp_path, flags):
     (tmp_path / "one.py").write_text("import conformance\nloss = conformance.adapter(world_sizes=1)(lambda *given: 0)")
     assert command("fuzz", tmp_path / "one.py", *flags)[0] == 2
+
+
+@pytest.mark.parametrize(("classes", "amount"), [(1, 0.1), (4, 0.9), (50, 1.0)])
+def test_more_smoothing_over_the_others_than_pytorch_can_express_is_unsupported(classes, amount):
+    plain = planning.find(two_collectives, "vocab-w1-fp32-fuzz")
+    problem = replace(plain, width=classes, reduction="mean", options={"label_smoothing": amount})
+    with pytest.raises(Unsupported, match="smooths over the other classes"):
+        planning.fit(problem, two_collectives)
+    assert planning.fit(replace(problem, width=10, options={"label_smoothing": 0.9}), two_collectives)
