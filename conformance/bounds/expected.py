@@ -37,9 +37,13 @@ class Expected:
         """
         finite = self.value.isfinite()
         if spec.returned and Axis.CLASSES not in spec.axes:
-            return replace(self, lenient=~finite if self.lenient is None else self.lenient | ~finite)
+            return self.allowing_non_finite(~finite)
         reached = tokens.reshape(*tokens.shape, 1) if spec.has_tokens else tokens.any()
-        return replace(self, lenient=reached.expand(finite.shape), judged=finite & (self.bound.isfinite() | ~reached))
+        return replace(self.allowing_non_finite(reached), judged=finite & (self.bound.isfinite() | ~reached))
+
+    def allowing_non_finite(self, where: Tensor) -> "Expected":
+        where = where.expand(self.value.shape)
+        return replace(self, lenient=where if self.lenient is None else self.lenient | where)
 
     def arranged_as(self, got: Tensor) -> "Expected":
         """With its interchangeable elements in the order of size that ``got`` has."""
@@ -61,6 +65,11 @@ class Expected:
 def twice_error(own: Tensor, exact: Tensor) -> Tensor:
     """What is allowed for PyTorch's own error."""
     return 2 * (own - exact).abs().nan_to_num(0, 0) if own is not exact else torch.zeros_like(exact)
+
+
+def overflows(own: Tensor, exact: Tensor) -> Tensor:
+    """Where PyTorch's own result is not finite, though the exact one is."""
+    return exact.isfinite() & ~own.isfinite()
 
 
 def per_token(case: Case, exact: Tensor, own: Tensor, bound: Tensor, judged: Tensor | None = None) -> Expected:

@@ -6,6 +6,7 @@ from dataclasses import replace
 from typing import Any
 
 import numpy as np
+import torch
 from torch import Tensor
 
 from conformance.bounds import expected, rounding
@@ -16,7 +17,7 @@ from conformance.cases.patterns import Array, Canvas
 from conformance.cases.problem import Family, Problem, edition, family
 from conformance.cases.rivals import Rival, other_conventions
 from conformance.cases.table import EVERYTHING, spoiled
-from conformance.cases.tensors import Axis, Inputs, Spec
+from conformance.cases.tensors import TORCH_DTYPES, Axis, Inputs, Spec
 from conformance.declaration import Adapter
 from conformance.layouts.vocab import Vocab
 
@@ -131,9 +132,15 @@ class Linear(Vocab):
         relative = rounding.product_unit(case, len(weight)) + rounding.narrow_unit(case) * ranks
         over_classes = (expected.into_a_product(case, exact, bound) + relative * exact.abs()) @ weight.abs()
         over_classes += rounding.smallest(case) * ranks
+        # An overflow in the logits' gradient spreads through both products. A rank's share may overflow by itself.
+        overflows = expected.overflows(own, exact)
+        spoiled = overflows.any(1, keepdim=True).expand(rows.shape)
+        if case.narrow_dtype and ranks > 1:
+            spoiled = spoiled | (exact.abs() @ weight.abs() > torch.finfo(TORCH_DTYPES[case.narrow_dtype]).max)
+        to_hidden = Expected((exact @ weight).reshape(hidden.shape), over_classes.reshape(hidden.shape))
         return [
-            Expected((exact @ weight).reshape(hidden.shape), over_classes.reshape(hidden.shape)),
-            Expected(terms.T @ rows, bounds.T @ rows.abs()),
+            to_hidden.allowing_non_finite(spoiled.reshape(hidden.shape)),
+            Expected(terms.T @ rows, bounds.T @ rows.abs()).allowing_non_finite(overflows.any(0).unsqueeze(1)),
         ]
 
     def rivals(self, case: Case, inputs: Inputs) -> Iterable[Rival]:

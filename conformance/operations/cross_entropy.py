@@ -282,7 +282,10 @@ class CrossEntropy(Operation):
         found |= zip(names, layout.gradients(case, factors, exact.gradient, own.gradient, bound), strict=True)
         for spec in (spec for spec in self.keywords(case) if spec.differentiable):
             allowed = bound + expected.twice_error(own.gradient, exact.gradient)
-            found[spec.name] = options.OPTIONS[spec.name].gradient(case, exact.gradient, allowed)
+            of_classes = options.OPTIONS[spec.name].gradient(case, exact.gradient, allowed)
+            found[spec.name] = of_classes.allowing_non_finite(expected.overflows(own.gradient, exact.gradient).any(0))
+        if inputs.kept.any() and _divisor(case, inputs) == 0:  # only weights of 0, where PyTorch's gradient is 0 / 0
+            found |= {name: found[name].allowing_non_finite(torch.tensor(True)) for name in found.keys() - case.returns}
         return found
 
     def rivals(self, case: Case, inputs: Inputs) -> Iterable[Rival]:

@@ -1,3 +1,4 @@
+import json
 import re
 import shlex
 from dataclasses import replace
@@ -41,3 +42,29 @@ def test_more_smoothing_over_the_others_than_pytorch_can_express_is_unsupported(
     with pytest.raises(Unsupported, match="smooths over the other classes"):
         planning.fit(problem, two_collectives)
     assert planning.fit(replace(problem, width=10, options={"label_smoothing": 0.9}), two_collectives)
+
+
+FP16 = {"dtype": "fp16", "tokens": [1, 1], "width": 1}
+ZERO_WEIGHT = {"tokens": [1, 2], "width": 64, "rows": "trained", "ignored": "all_but_the_last", "reduction": "mean"}
+ZERO_WEIGHT |= {"options": {"class_weight": True}, "details": {"mesh": {"dp": 1, "sp": 2, "tp": 1}}}
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    ("name", "case", "seed", "change"),
+    [
+        ("correct:gathered_mesh", "mesh-w2", 35, ZERO_WEIGHT),
+        (
+            "correct:gathered_linear",
+            "linear-w4",
+            0,
+            FP16 | {"upstream": "scaled", "options": {"softcap": 30.0, "bias": True}},
+        ),
+        ("styles:checkpointed_chunks", "linear-w2", 0, FP16 | {"offset": 1, "upstream": "large"}),
+    ],
+    ids=["a mean over weights of 0", "the logits' gradient overflows", "a rank's share overflows"],
+)
+def test_a_nan_that_correct_arithmetic_makes_is_no_fault(command, name, case, seed, change):
+    words = f"tests.losses.{name}", f"{case}-fp32-fuzz", f"--seed={seed}", f"--change={json.dumps(change)}"
+    code, output = command("replay", *words)
+    assert code == 0, output
