@@ -91,7 +91,8 @@ def reduced(case: Case, exact: Tensor, own: Tensor, tokens: Expected, divisor: T
 def into_a_product(case: Case, gradient: Tensor, bound: Tensor) -> Tensor:
     """The bound of the logits' gradient as a factor: it may be rounded to 16 bits, and so may autocast's other one."""
     roundings = 4 if rounding.autocasts(case) or not case.narrow_dtype else 2
-    return bound + roundings * rounding.narrow_unit(case) * gradient.abs() + rounding.smallest(case) * (gradient != 0)
+    underflow = rounding.smallest(case) * (gradient != 0).double()
+    return bound + roundings * rounding.narrow_unit(case) * gradient.abs() + underflow
 
 
 def over_tokens(case: Case, gradient: Tensor, bound: Tensor) -> tuple[Tensor, Tensor]:

@@ -424,7 +424,7 @@ class _Bounds:
             self.results["softmax"] = F.pad(self._softmax.p_error, (0, self._padding))
 
     def gradient(self) -> Tensor:
-        bound = self._logits.gradient_bound(self._error, self._size) + self._softmax.floor * self._kept
+        bound = self._logits.gradient_bound(self._error, self._size) + self._softmax.floor * self._kept.double()
         return F.pad(bound, (0, self._padding))
 
     def _cross_entropy(self, name: str, hard: Tensor, spread: Tensor | None, z_loss: float, divisor: float) -> None:

@@ -68,3 +68,11 @@ def test_a_nan_that_correct_arithmetic_makes_is_no_fault(command, name, case, se
     words = f"tests.losses.{name}", f"{case}-fp32-fuzz", f"--seed={seed}", f"--change={json.dumps(change)}"
     code, output = command("replay", *words)
     assert code == 0, output
+
+
+@pytest.mark.slow
+def test_the_bound_keeps_its_floor_among_fp64s_subnormals(command):
+    change = {"dtype": "fp64", "tokens": [1, 15], "width": 511, "scale": 1000.0, "upstream": "minute"}
+    change["options"] = {"class_weight": True, "z_loss": 1e-4, "temperature": 2.0}
+    code, output = command("replay", "impls-sequence", "sequence-w4-fp32-fuzz", f"--change={json.dumps(change)}")
+    assert code == 0, output
