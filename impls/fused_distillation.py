@@ -17,8 +17,9 @@ from impls.kernels import pair_interface as at
 from impls.kernels import pairs
 from impls.kernels.interface import HEADER, Upstream, working_dtype
 from impls.library import Op
-from impls.linear_autograd import Gradients, check_linear, product_dtype
-from impls.linear_chunks import Chunk, Linear, empty_gradients, flat
+from impls.linear_autograd import Gradients, check_linear, product_dtype, takes_single_pass
+from impls.linear_chunks import Chunk, Linear, all_gather_chunk, empty_gradients, flat, groups_named
+from impls.linear_schedule import Schedule, facts, first_all_gather, schedule_for
 from impls.options import MASKED, Options, check_float, checked, constant, mask_as_ids
 
 
@@ -32,6 +33,7 @@ def linear_distillation(
     bias: Tensor | None = None,
     teacher_bias: Tensor | None = None,
     chunk_size: int | None = None,
+    recompute: bool = False,
     skip_ignored: bool | None = None,
     divergence: str = "forward_kl",
     beta: float = 0.5,
@@ -45,8 +47,10 @@ def linear_distillation(
 ) -> Tensor:
     """``vocab_parallel_distillation`` of two ``F.linear``, with ``chunk_size`` rows of each at a time.
 
-    Forward has one all-gather, or two for the JSD, which makes the chunks twice. Backward makes them again, and has
-    one all-reduce, of the hidden gradient.
+    A mean or sum takes four matrix products: forward makes the gradients too, and with a group it has an all-gather
+    for each chunk, or two for the JSD. Per-token losses and ``recompute=True`` take six products and one all-gather,
+    or eight and two for the JSD, since backward makes the chunks again. Either way backward has one all-reduce, of the
+    hidden gradient.
 
     Args:
         hidden, weight, bias: the student's, as in ``linear_cross_entropy``, DTensors included.
@@ -80,16 +84,20 @@ def linear_distillation(
     except (TypeError, ValueError) as error:
         validation.refuse(error, ranks if validate else (), hidden)
         raise
-    skips, chunk = ignored.can_skip(target, skip_ignored, options), linear_autograd.chunk_size_for(hidden, chunk_size)
+    is_bounded = options.divergence != at.REVERSE_KL  # whose gradient grows with log(q / p)
+    single_pass = takes_single_pass(hidden, recompute, is_bounded, options)
+    schedule = schedule_for(target, chunk_size, skip_ignored, single_pass, options)
     if validate:
-        target = validation.agree(linear_autograd.facts(hidden, target, temperature, skips), options, ranks, target)
+        target = validation.agree(facts(hidden, target, temperature, schedule), options, ranks, target)
 
     teachers_head = constant(teacher_weight), None if teacher_bias is None else constant(teacher_bias)
 
     def of_tokens(hidden: Tensor, teacher_hidden: Tensor, target: Tensor, options: Options) -> Tensor:
-        return _Divergence.apply(hidden, weight, bias, teacher_hidden, *teachers_head, target, ranks, chunk, options)
+        return (_SinglePass if single_pass else _Recomputed).apply(
+            hidden, weight, bias, teacher_hidden, *teachers_head, target, ranks, schedule, options
+        )
 
-    return ignored.without(of_tokens, [hidden, constant(teacher_hidden)], target, skips, options)
+    return ignored.without(of_tokens, [hidden, constant(teacher_hidden)], target, schedule.skips, options)
 
 
 def _check_teacher(hidden: Tensor, weight: Tensor, bias: Tensor | None, target: Tensor, classes: int) -> None:
@@ -103,7 +111,9 @@ def _check_teacher(hidden: Tensor, weight: Tensor, bias: Tensor | None, target: 
         raise ValueError(f"teacher_weight must have the student's {classes} classes on this rank, got {len(weight)}")
 
 
-class _Divergence(torch.autograd.Function):
+class _Recomputed(torch.autograd.Function):
+    """Any reduction, in six matrix products, or eight for the JSD."""
+
     @staticmethod
     def forward(
         ctx: Any,
@@ -115,14 +125,15 @@ class _Divergence(torch.autograd.Function):
         teacher_bias: Tensor | None,
         target: Tensor,
         ranks: Groups,
-        chunk_size: int,
+        schedule: Schedule,
         options: Options,
     ) -> Tensor:
-        ctx.chunking = product_dtype(hidden), product_dtype(teacher_hidden), chunk_size
+        ctx.chunking = product_dtype(hidden), product_dtype(teacher_hidden), schedule.chunk_size
         ctx.groups, ctx.options, ctx.needs = ranks, options, list(ctx.needs_input_grad[:3])
         factors = [flat(hidden), weight, bias, flat(teacher_hidden), teacher_weight, teacher_bias]
         message = pairs_message(factors, *ctx.chunking, target.flatten(), options)
-        results = pairs.finish_pair(all_gather(message, ranks), target, options)
+        messages = first_all_gather(message, at.STATISTICS, target.numel(), schedule, ranks)
+        results = pairs.finish_pair(messages, target, options)
         if options.divergence == at.JSD:
             messages = all_gather(pairs_mixture(factors, *ctx.chunking, flat(results), options), ranks)
             results = pairs.with_mixture(results, messages, groups.position(ranks)[1])
@@ -137,6 +148,48 @@ class _Divergence(torch.autograd.Function):
         factors = [flat(hidden), weight, bias, flat(teacher_hidden), *teachers_head]
         sums = pairs_gradients(factors, *ctx.chunking, ctx.needs, flat(results), to_loss.flatten(), factor, ctx.options)
         return *linear_autograd.finished_gradients(sums, saved[:3], ctx.needs, ctx.groups), *[None] * 7
+
+
+class _SinglePass(torch.autograd.Function):
+    """A mean or sum in four products: forward makes the gradients, which lack only the upstream one as a factor."""
+
+    @staticmethod
+    def forward(
+        ctx: Any,
+        hidden: Tensor,
+        weight: Tensor,
+        bias: Tensor | None,
+        teacher_hidden: Tensor,
+        teacher_weight: Tensor,
+        teacher_bias: Tensor | None,
+        target: Tensor,
+        ranks: Groups,
+        schedule: Schedule,
+        options: Options,
+    ) -> Tensor:
+        ctx.needs, ctx.groups = list(ctx.needs_input_grad[:3]), ranks
+        ctx.scale = linear_autograd.single_pass_scale(hidden, options)
+        results, *sums = pairs_single_pass(
+            [flat(hidden), weight, bias, flat(teacher_hidden), teacher_weight, teacher_bias],
+            product_dtype(hidden),
+            product_dtype(teacher_hidden),
+            ctx.needs,
+            target.flatten(),
+            schedule.chunk_size,
+            schedule.all_tokens,
+            schedule.skips,
+            ranks[0].group_name if ranks else None,
+            ctx.scale,
+            options,
+        )
+        loss, factor = kernels.reduce(results, working_dtype(hidden.dtype), options)
+        ctx.save_for_backward(hidden, weight, bias, factor, *sums)
+        return loss
+
+    @staticmethod
+    @first_order.backward
+    def backward(ctx: Any, saved: tuple[Any, ...], to_loss: Tensor) -> Gradients:
+        return *linear_autograd.single_pass_gradients(ctx, saved, to_loss), *[None] * 7
 
 
 def _chunks(
@@ -233,3 +286,50 @@ def _(
     *others: object,
 ) -> list[Tensor]:
     return empty_gradients(factors[0], factors[1], dtype, needs)
+
+
+@Op
+def pairs_single_pass(
+    factors: list[Tensor | None],
+    dtype: torch.dtype,
+    teacher_dtype: torch.dtype,
+    needs: list[bool],
+    target: Tensor,
+    chunk_size: int,
+    all_tokens: int,
+    skips: bool,
+    group_name: str | None,
+    scale: float,
+    options: Options,
+) -> list[Tensor]:
+    """Compute the tokens' results, and ``scale`` times the student's gradients of their sum. Four products in all.
+
+    A chunk's gradient needs its whole rows' statistics, so with a group each chunk has an all-gather, or the JSD's two.
+    """
+    ranks, schedule = groups_named(group_name), Schedule(chunk_size, all_tokens, skips, single_pass=True)
+    student, results = _student(factors, dtype, chunk_size, needs), _empty_results(target)
+    upstream = Upstream(results.new_ones((), dtype=working_dtype(dtype)), factor=results.new_full((), scale))
+    for own, teacher in _chunks(student, factors, teacher_dtype, options):
+        ids = target[own.tokens]
+        message = pairs.summarize_pair(own.logits, teacher, ids, own.options)
+        messages = all_gather_chunk(message, at.STATISTICS, own, len(target), schedule, ranks)
+        own_results = pairs.finish_pair(messages, ids, own.options)
+        if options.divergence == at.JSD:
+            messages = all_gather(pairs.mixture(own.logits, teacher, own_results, own.options), ranks)
+            own_results = pairs.with_mixture(own_results, messages, groups.position(ranks)[1])
+        results[own.tokens] = own_results
+        if any(needs):
+            pairs.write_gradient(own.logits, teacher, own_results, upstream, own.options, student.to_logits(own))
+            student.carry_back(own)
+    return [results, *student.gradients]
+
+
+@pairs_single_pass.register_fake
+def _(
+    factors: list[Tensor], dtype: torch.dtype, teacher_dtype: object, needs: list[bool], target: Tensor, *others: object
+) -> list[Tensor]:
+    return [_empty_results(target), *empty_gradients(factors[0], factors[1], dtype, needs)]
+
+
+def _empty_results(target: Tensor) -> Tensor:
+    return target.new_empty(target.shape[0], at.RESULTS, dtype=torch.float64)

@@ -1,12 +1,12 @@
 """Cross-entropy of a linear layer's output, which is never held whole."""
 
-import torch
 from torch import Tensor
 from torch.distributed import ProcessGroup
 
 from impls import dtensors, groups, ignored, validation
 from impls.groups import Groups
-from impls.linear_autograd import Recomputed, SinglePass, check_linear, chunk_size_for, facts
+from impls.linear_autograd import Recomputed, SinglePass, check_linear, takes_single_pass
+from impls.linear_schedule import facts, schedule_for
 from impls.options import Options, checked, class_ids
 from impls.step_shards import StepShard
 
@@ -47,8 +47,8 @@ def linear_cross_entropy(
         target: ``[...]``, global class ids, the same on every rank.
         group: the ranks that share the vocabulary, or None if the weight is whole.
         bias: ``[width]``.
-        chunk_size: by default 512 on a CPU, and 4096 elsewhere. With an all-gather for each chunk, it must be
-            the same on every rank.
+        chunk_size: by default 512 on a CPU, and elsewhere a quarter of the tokens, from 512 to 4096. With an
+            all-gather for each chunk, it must be the same on every rank.
         recompute: take four products and one all-gather for a mean or sum too, and hold no gradient between
             forward and backward. It must be the same on every rank.
         skip_ignored: leave ignored tokens out of the products. Counting them is a host sync, so the default is
@@ -99,20 +99,15 @@ def fused_loss(
     options: Options,
 ) -> Tensor:
     """The loss of arguments that this rank has checked. With the caller's temperature, the ranks compare them too."""
-    if not isinstance(recompute, bool):
-        raise TypeError(f"recompute must be True or False, got {recompute!r}")
-    # The collectives follow from these, so none depends on what only this rank has, such as a frozen weight.
-    chunk = chunk_size_for(hidden, chunk_size)
-    single_pass = torch.is_grad_enabled() and not recompute and SinglePass.suits(hidden, options)
-    skips = ignored.can_skip(target, skip_ignored, options)
+    is_bounded = options.class_weight is None and not options.z_loss
+    single_pass = takes_single_pass(hidden, recompute, is_bounded, options)
+    schedule = schedule_for(target, chunk_size, skip_ignored, single_pass, options)
     if temperature_to_validate is not None:
-        shared = facts(hidden, target, temperature_to_validate, skips)
-        shared |= {"recompute": not single_pass, "chunk_size": chunk if single_pass else None}
-        target = validation.agree(shared, options, ranks, target)
+        target = validation.agree(facts(hidden, target, temperature_to_validate, schedule), options, ranks, target)
 
     def of_tokens(hidden: Tensor, target: Tensor, options: Options) -> Tensor:
         return (SinglePass if single_pass else Recomputed).apply(
-            hidden, weight, bias, target, ranks, shard, chunk, options
+            hidden, weight, bias, target, ranks, shard, schedule, options
         )
 
-    return ignored.without(of_tokens, [hidden], class_ids(target), skips, options)
+    return ignored.without(of_tokens, [hidden], class_ids(target), schedule.skips, options)

@@ -8,7 +8,6 @@ from torch import Tensor
 from torch.fx.experimental.proxy_tensor import get_proxy_mode
 
 from impls import torch_internals
-from impls.linear_chunks import flat
 from impls.options import Options
 
 
@@ -37,7 +36,8 @@ def without(
         return loss_of(*states, target, options)
     if options.token_temperature is not None:
         options = options._replace(token_temperature=options.token_temperature[kept])
-    found = loss_of(*(flat(each).index_select(0, kept) for each in states), target.flatten()[kept], options)
+    rows = [each.reshape(target.numel(), each.shape[-1]).index_select(0, kept) for each in states]
+    found = loss_of(*rows, target.flatten()[kept], options)
 
     def in_place(values: Tensor) -> Tensor:
         return values.new_zeros(target.numel()).index_copy(0, kept, values).view(target.shape)

@@ -7,14 +7,12 @@ import torch.distributed as dist
 from torch import Tensor
 
 from impls import first_order, kernels, linear_chunks, token_shards, torch_internals
-from impls.groups import Groups, all_gather
-from impls.kernels.interface import Upstream, working_dtype
+from impls.groups import Groups
+from impls.kernels.interface import Upstream, statistics_count, working_dtype
 from impls.linear_chunks import flat
+from impls.linear_schedule import Schedule, first_all_gather
 from impls.options import Options, check_float, check_integer, check_rows
 from impls.step_shards import StepShard
-
-# Tokens to a chunk. Each chunk reads the weight and its gradient once, which a GPU hides only behind a long product.
-CPU_CHUNK, GPU_CHUNK = 512, 4096
 
 Gradients = tuple[Tensor | None, ...]
 
@@ -49,16 +47,21 @@ def product_dtype(factor: Tensor) -> torch.dtype:
     return torch.get_autocast_dtype(device) if casts else factor.dtype
 
 
-def chunk_size_for(hidden: Tensor, given: int | None) -> int:
-    """The default depends on the kind of device alone, so that all ranks have the same."""
-    return (CPU_CHUNK if hidden.device.type == "cpu" else GPU_CHUNK) if given is None else int(given)
+def takes_single_pass(hidden: Tensor, recompute: bool, is_bounded: bool, options: Options) -> bool:
+    """Decide whether forward makes the gradients too. All ranks must agree, so a frozen input changes nothing.
+
+    In fp16 the logits' gradient is then rounded before the loss scale is known, and has to be scaled by a bound of its
+    own: ``is_bounded`` says that it is at most 1 / temperature.
+    """
+    if not isinstance(recompute, bool):
+        raise TypeError(f"recompute must be True or False, got {recompute!r}")
+    can_scale = (is_bounded and options.token_temperature is None) or product_dtype(hidden) != torch.float16
+    return torch.is_grad_enabled() and not recompute and options.reduction != "none" and can_scale
 
 
-def facts(hidden: Tensor, target: Tensor, temperature: float | Tensor, skips: bool) -> dict[str, Any]:
-    """What ``validate=True`` compares between the ranks, beside the options."""
-    trains = torch.is_grad_enabled() and hidden.requires_grad
-    shared = {"hidden's shape": list(hidden.shape), "hidden.requires_grad": trains}
-    return shared | {"target": target, "temperature": temperature, "skip_ignored": skips}
+def single_pass_scale(hidden: Tensor, options: Options) -> float:
+    """Choose the factor that takes an fp16 gradient near the top of its range, where the least of it underflows."""
+    return 2.0**15 * options.temperature if product_dtype(hidden) == torch.float16 else 1.0
 
 
 def token_results(
@@ -68,13 +71,15 @@ def token_results(
     bias: Tensor | None,
     target: Tensor,
     groups: Groups,
-    chunk_size: int,
+    schedule: Schedule,
     options: Options,
 ) -> Tensor:
     """The forward of a loss whose backward makes the logits again. One all-gather."""
+    chunk_size = schedule.chunk_size
     ctx.dtype, ctx.groups, ctx.chunk_size, ctx.options = product_dtype(hidden), groups, chunk_size, options
     message = linear_chunks.linear_message(flat(hidden), weight, bias, target.flatten(), ctx.dtype, chunk_size, options)
-    return kernels.finish(all_gather(message, groups), target, options.raises, options)
+    messages = first_all_gather(message, statistics_count(options), target.numel(), schedule, groups)
+    return kernels.finish(messages, target, options.raises, options)
 
 
 def recomputed_gradients(
@@ -99,6 +104,27 @@ def finished_gradients(sums: list[Tensor], inputs: tuple[Any, ...], needs: list[
     )
 
 
+def single_pass_gradients(ctx: Any, saved: tuple[Any, ...], to_loss: Tensor) -> Gradients:
+    """Scale the gradients that forward made by the upstream one. One all-reduce, if the hidden states need theirs.
+
+    ``saved`` holds the hidden states, the weight and the bias, then the mean's factor, then the three gradients.
+    """
+    inputs, factor, sums = saved[:3], saved[3], list(saved[4:])
+    factor = torch.where(factor == 0, 0, to_loss * factor / ctx.scale)
+    may_overwrite = not torch.compiler.is_compiling() and torch_internals.is_last_backward()
+    if ctx.needs[0] and ctx.groups:
+        sums[0] = sums[0] if may_overwrite else sums[0].clone()
+        dist.all_reduce(sums[0], group=ctx.groups[0])
+
+    def finished(summed: Tensor, like: Tensor) -> Tensor:
+        if may_overwrite and summed.dtype == like.dtype:
+            return summed.mul_(factor).view(like.shape)
+        return kernels.scaled(summed.view(like.shape), factor, like.dtype)
+
+    each = zip(sums, inputs, ctx.needs, strict=True)
+    return tuple([finished(summed, like) if needed else None for summed, like, needed in each])
+
+
 class Recomputed(torch.autograd.Function):
     """Any reduction, in four matrix products."""
 
@@ -111,10 +137,10 @@ class Recomputed(torch.autograd.Function):
         target: Tensor,
         groups: Groups,
         shard: StepShard | None,
-        chunk_size: int,
+        schedule: Schedule,
         options: Options,
     ) -> Tensor:
-        results = token_results(ctx, hidden, weight, bias, target, groups, chunk_size, options)
+        results = token_results(ctx, hidden, weight, bias, target, groups, schedule, options)
         loss, factor = token_shards.reduce(results, target, shard, working_dtype(hidden.dtype), options)
         ctx.save_for_backward(hidden, weight, bias, results, factor)
         ctx.needs = list(ctx.needs_input_grad[:3])
@@ -132,12 +158,6 @@ class SinglePass(torch.autograd.Function):
     """A mean or sum in three products: forward makes the gradients, which lack only the upstream one as a factor."""
 
     @staticmethod
-    def suits(hidden: Tensor, options: Options) -> bool:
-        """In fp16, the logits' gradient is rounded before the loss scale is known. It needs a bound to scale it by."""
-        is_bounded = options.class_weight is None and options.token_temperature is None and not options.z_loss
-        return options.reduction != "none" and (is_bounded or product_dtype(hidden) != torch.float16)
-
-    @staticmethod
     def forward(
         ctx: Any,
         hidden: Tensor,
@@ -146,15 +166,23 @@ class SinglePass(torch.autograd.Function):
         target: Tensor,
         groups: Groups,
         shard: StepShard | None,
-        chunk_size: int,
+        schedule: Schedule,
         options: Options,
     ) -> Tensor:
-        dtype, group_name = product_dtype(hidden), groups[0].group_name if groups else None
-        ctx.needs, ctx.groups = list(ctx.needs_input_grad[:3]), groups
-        # The gradient is at most 1 / temperature. Near the top of fp16's range, the least of it is lost at the bottom.
-        ctx.scale = 2.0**15 * options.temperature if dtype == torch.float16 else 1.0
+        ctx.needs, ctx.groups, ctx.scale = list(ctx.needs_input_grad[:3]), groups, single_pass_scale(hidden, options)
         results, *sums = linear_chunks.linear_single_pass(
-            flat(hidden), weight, bias, dtype, ctx.needs, target.flatten(), chunk_size, group_name, ctx.scale, options
+            flat(hidden),
+            weight,
+            bias,
+            product_dtype(hidden),
+            ctx.needs,
+            target.flatten(),
+            schedule.chunk_size,
+            schedule.all_tokens,
+            schedule.skips,
+            groups[0].group_name if groups else None,
+            ctx.scale,
+            options,
         )
         loss, factor = token_shards.reduce(results, target, shard, working_dtype(hidden.dtype), options)
         ctx.save_for_backward(hidden, weight, bias, factor, *sums)
@@ -163,17 +191,4 @@ class SinglePass(torch.autograd.Function):
     @staticmethod
     @first_order.backward
     def backward(ctx: Any, saved: tuple[Any, ...], to_loss: Tensor) -> Gradients:
-        inputs, factor, sums = saved[:3], saved[3], list(saved[4:])
-        factor = torch.where(factor == 0, 0, to_loss * factor / ctx.scale)
-        may_overwrite = not torch.compiler.is_compiling() and torch_internals.is_last_backward()
-        if ctx.needs[0] and ctx.groups:
-            sums[0] = sums[0] if may_overwrite else sums[0].clone()
-            dist.all_reduce(sums[0], group=ctx.groups[0])
-
-        def finished(summed: Tensor, like: Tensor) -> Tensor:
-            if may_overwrite and summed.dtype == like.dtype:
-                return summed.mul_(factor).view(like.shape)
-            return kernels.scaled(summed.view(like.shape), factor, like.dtype)
-
-        each = zip(sums, inputs, ctx.needs, strict=True)
-        return *[finished(summed, like) if needed else None for summed, like, needed in each], *[None] * 5
+        return *single_pass_gradients(ctx, saved, to_loss), *[None] * 5

@@ -12,10 +12,11 @@ import torch
 from torch import Tensor
 
 from impls import kernels, torch_internals
-from impls.groups import all_gather
+from impls.groups import Groups, all_gather
 from impls.kernels import native_backend
 from impls.kernels.interface import HEADER, Upstream, statistics_count, working_dtype
 from impls.library import Op, check_memory
+from impls.linear_schedule import Schedule, first_all_gather
 from impls.options import Options
 
 
@@ -80,7 +81,7 @@ class Linear:
         return self._grad_logits[: len(chunk.logits)]
 
     def carry_back(self, chunk: Chunk) -> None:
-        """From there to ``gradients``."""
+        """Multiply the gradient in ``to_logits(chunk)`` through the layer, into ``gradients``."""
         to_hidden, to_weight, to_bias = self.gradients
         to_logits, is_first = self.to_logits(chunk), chunk.tokens.start == 0
         if self._needs[0]:
@@ -93,6 +94,20 @@ class Linear:
 
 def flat(hidden: Tensor) -> Tensor:
     return hidden.flatten(0, -2) if hidden.ndim > 1 else hidden.unsqueeze(0)
+
+
+def groups_named(name: str | None) -> Groups:
+    """Find the group again inside an op, which can take only its name."""
+    return [] if name is None else [torch_internals.group_named(name)]
+
+
+def all_gather_chunk(
+    message: Tensor, per_token: int, chunk: Chunk, kept_tokens: int, schedule: Schedule, groups: Groups
+) -> Tensor:
+    """All-gather a chunk's message in a single pass. The first chunk's also compares the ranks' schedules."""
+    if chunk.tokens.start == 0:
+        return first_all_gather(message, per_token, kept_tokens, schedule, groups)
+    return all_gather(message, groups)
 
 
 def _buffer(like: Tensor, rows: int, width: int, dtype: torch.dtype) -> Tensor:
@@ -195,6 +210,8 @@ def linear_single_pass(
     needs: list[bool],
     target: Tensor,
     chunk_size: int,
+    all_tokens: int,
+    skips: bool,
     group_name: str | None,
     scale: float,
     options: Options,
@@ -203,14 +220,15 @@ def linear_single_pass(
 
     A chunk's gradient needs its whole rows' statistics, so with a group each chunk has an all-gather.
     """
-    groups = [] if group_name is None else [torch_internals.group_named(group_name)]
+    groups, schedule = groups_named(group_name), Schedule(chunk_size, all_tokens, skips, single_pass=True)
     linear, results = Linear(hidden, weight, bias, dtype, chunk_size, needs), kernels.empty_results(target)
     upstream = Upstream(hidden.new_ones((), dtype=working_dtype(dtype)), factor=results.new_full((), scale))
     for chunk in linear.chunks(options):
         ids, own_results = target[chunk.tokens], results[chunk.tokens]
         message = kernels.empty_message(ids, options)
         kernels.write_statistics(chunk.logits, None, ids, len(weight), chunk.options, message)
-        kernels.write_results(all_gather(message, groups), ids, options.raises, chunk.options, own_results)
+        messages = all_gather_chunk(message, statistics_count(options), chunk, len(target), schedule, groups)
+        kernels.write_results(messages, ids, options.raises, chunk.options, own_results)
         linear.backpropagate(chunk, own_results, upstream)
     return [results, *linear.gradients]
 

@@ -7,10 +7,11 @@ import torch
 from torch import Tensor
 from torch.distributed import ProcessGroup
 
-from impls import dtensors, first_order, groups, ignored, kernels, linear_autograd, validation
+from impls import dtensors, first_order, groups, ignored, kernels, linear_autograd, linear_schedule, validation
 from impls.groups import Groups
 from impls.kernels.interface import ENTROPY, LOSS, Upstream, working_dtype
 from impls.linear_autograd import Gradients
+from impls.linear_schedule import Schedule, schedule_for
 from impls.logits_autograd import token_results
 from impls.options import MASKED, Options, check_rows, checked, class_ids, mask_as_ids
 
@@ -146,15 +147,14 @@ def linear_log_probs(
     except (TypeError, ValueError) as error:
         validation.refuse(error, ranks if validate else (), hidden)
         raise
-    skips, chunk = ignored.can_skip(target, skip_ignored, options), linear_autograd.chunk_size_for(hidden, chunk_size)
+    schedule = schedule_for(target, chunk_size, skip_ignored, False, options)
     if validate:
-        facts = linear_autograd.facts(hidden, target, temperature, skips)
-        target = validation.agree(facts, options, ranks, target)
+        target = validation.agree(linear_schedule.facts(hidden, target, temperature, schedule), options, ranks, target)
 
     def of_tokens(hidden: Tensor, target: Tensor, options: Options) -> tuple[Tensor, Tensor]:
-        return LinearLogProbs.apply(hidden, weight, bias, target, ranks, chunk, options)
+        return LinearLogProbs.apply(hidden, weight, bias, target, ranks, schedule, options)
 
-    both = ignored.without(of_tokens, [hidden], class_ids(target), skips, options)
+    both = ignored.without(of_tokens, [hidden], class_ids(target), schedule.skips, options)
     return both if return_entropy else both[0]
 
 
@@ -182,10 +182,10 @@ class LinearLogProbs(torch.autograd.Function):
         bias: Tensor | None,
         target: Tensor,
         groups: Groups,
-        chunk_size: int,
+        schedule: Schedule,
         options: Options,
     ) -> tuple[Tensor, Tensor]:
-        results = linear_autograd.token_results(ctx, hidden, weight, bias, target, groups, chunk_size, options)
+        results = linear_autograd.token_results(ctx, hidden, weight, bias, target, groups, schedule, options)
         ctx.save_for_backward(hidden, weight, bias, results)
         ctx.needs = list(ctx.needs_input_grad[:3])
         return outputs(results, working_dtype(hidden.dtype))

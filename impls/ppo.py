@@ -7,6 +7,7 @@ from torch import Tensor
 from torch.distributed import ProcessGroup
 
 from impls import first_order, groups, linear_autograd, log_probs
+from impls.linear_schedule import schedule_for
 from impls.options import FLOATS, check_integer, checked, class_ids
 
 
@@ -41,8 +42,8 @@ class FusedLinearForPPOFunction(torch.autograd.Function):
         if isinstance(temperature, Tensor) and temperature.requires_grad:
             raise ValueError("temperature requires a gradient, but the loss gives it none: detach it")
 
-        ids, chunk_size = class_ids(input_ids), linear_autograd.chunk_size_for(hidden, chunk_size)
-        results = linear_autograd.token_results(ctx, hidden, weight, None, ids, ranks, chunk_size, options)
+        ids, schedule = class_ids(input_ids), schedule_for(input_ids, chunk_size, False, False, options)
+        results = linear_autograd.token_results(ctx, hidden, weight, None, ids, ranks, schedule, options)
         ctx.save_for_backward(hidden, weight, results)
         ctx.needs = [*ctx.needs_input_grad[:2], False]
         return log_probs.outputs(results, hidden.dtype)

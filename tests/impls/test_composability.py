@@ -75,7 +75,10 @@ def test_opcheck():
         (token_shards.own_part, (results, target, 0, 2, 0, 6, 12, True)),
         (linear_chunks.linear_message, (hidden, weight, None, target, dtype, 4)),
         (linear_chunks.linear_gradients, (hidden, weight, None, dtype, needs, 4, results, *upstream)),
-        (linear_chunks.linear_single_pass, (hidden, weight, None, dtype, needs, target, 4, None, 1.0)),
+        (
+            linear_chunks.linear_single_pass,
+            (hidden, weight, None, dtype, needs, target, 4, target.numel(), False, None, 1.0),
+        ),
     ]:
         verdicts = torch.library.opcheck(op.op, (*arguments, *options))
         assert set(verdicts.values()) == {"SUCCESS"}

@@ -7,6 +7,7 @@ import pytest
 import torch
 import torch.distributed as dist
 import torch.nn.functional as F
+from torch.profiler import profile
 
 import conformance
 import impls
@@ -125,6 +126,77 @@ def test_the_fused_form_is_the_dense_one_and_leaves_out_masked_tokens(divergence
     )
     torch.testing.assert_close(ours[:3], theirs[:3])
     assert ours[3:] == (None, None, None)
+
+
+def heads(dtype=torch.float64):
+    """The student's hidden states, weight and bias, and the teacher's: 10 tokens and 9 classes."""
+    torch.manual_seed(0)
+    student = [torch.randn(shape).to(dtype).requires_grad_() for shape in ((2, 5, 4), (9, 4), (9,))]
+    return student, [torch.randn(shape).to(dtype) for shape in ((2, 5, 6), (9, 6), (9,))]
+
+
+@pytest.mark.parametrize(
+    ("options", "products", "all_gathers"),
+    [
+        *(({"divergence": each, "reduction": "mean"}, 4, 6 if each == "jsd" else 3) for each in DIVERGENCES),
+        ({"reduction": "sum"}, 4, 3),
+        ({"reduction": "mean", "recompute": True}, 6, 1),
+        ({"reduction": "mean", "recompute": True, "divergence": "jsd"}, 8, 2),
+        ({"reduction": "none"}, 6, 1),
+    ],
+    ids=str,
+)
+def test_three_fused_chunks_on_two_ranks_trade_products_for_collectives(on_ranks, options, products, all_gathers):
+    def run(rank):
+        (hidden, weight, _), (teacher_hidden, teacher_weight, _) = heads()
+        group, part = dist.group.WORLD, slice(5 * rank, 5 * rank + 5)
+        before = group._get_sequence_number_for_group()
+        with profile() as recorded:
+            own = {"group": group, "vocab_start": part.start, "chunk_size": 4}
+            loss = impls.linear_distillation(
+                hidden, weight[part], teacher_hidden, teacher_weight[part], **own, **options
+            )
+            to_hidden, to_weight = torch.autograd.grad(loss.sum(), (hidden, weight))
+        dense = {name: value for name, value in options.items() if name != "recompute"}
+        logits = hidden @ weight.T, teacher_hidden @ teacher_weight.T
+        right = impls.vocab_parallel_distillation(*logits, group=None, backend="torch", **dense)
+        right_to_hidden, right_to_weight = torch.autograd.grad(right.sum(), (hidden, weight))
+        torch.testing.assert_close((loss, to_hidden, to_weight[part]), (right, right_to_hidden, right_to_weight[part]))
+        made = sum(event.name in ("aten::mm", "aten::addmm") for event in recorded.events())
+        return made, group._get_sequence_number_for_group() - before
+
+    assert on_ranks(2, run) == [(3 * products, all_gathers + 1)] * 2
+
+
+@pytest.mark.parametrize("skip_ignored", [False, True])
+@pytest.mark.parametrize("divergence", DIVERGENCES)
+def test_a_fused_mean_in_one_pass_has_the_gradients_of_the_dense_one(divergence, skip_ignored):
+    student, teacher = heads()
+    options = {"divergence": divergence, "beta": 0.3, "temperature": torch.rand(2, 5) + 0.5, "vocab_size": 8}
+    options |= {"mask": torch.rand(2, 5) < 0.6, "reduction": "mean"}
+    right = impls.vocab_parallel_distillation(F.linear(*student), F.linear(*teacher), **options)
+    spoiled = [side[0].masked_fill(~options["mask"][..., None], math.nan) for side in (student, teacher)]
+    options |= {"bias": student[2], "teacher_bias": teacher[2], "chunk_size": 3, "skip_ignored": skip_ignored}
+    got = impls.linear_distillation(spoiled[0], student[1], spoiled[1], teacher[1], **options)
+    torch.testing.assert_close(got, right)
+    torch.testing.assert_close(torch.autograd.grad(got * -3, student), torch.autograd.grad(right * -3, student))
+
+
+@pytest.mark.parametrize("divergence", DIVERGENCES)
+def test_an_fp16_gradient_neither_overflows_nor_vanishes_on_a_gpu(divergence):
+    """In the first token the sides disagree as far as they can; in the second the gradient is about 1e-8."""
+    student, teacher = (
+        torch.tensor(rows).half() for rows in ([[3.0, 3, -30], [0, -9, -9]], [[-30, 3.0, 30], [0, -8, -9]])
+    )
+    options = {"divergence": divergence, "temperature": 0.5, "reduction": "sum"}
+    right = impls.vocab_parallel_distillation(wide := student.double().requires_grad_(), teacher.double(), **options)
+    for token, loss_scale in enumerate((1.0, 2.0**14)):
+        hidden, identity = student[token].clone().requires_grad_(), torch.eye(3).half()
+        with as_if_on_a_gpu():
+            loss = impls.linear_distillation(hidden, identity, teacher[token], identity, **options)
+            (got,) = torch.autograd.grad(loss * loss_scale, hidden)
+        expected = torch.autograd.grad(right * loss_scale, wide, retain_graph=True)[0][token]
+        torch.testing.assert_close(got[1].double(), expected[1], rtol=2**-7, atol=0)
 
 
 @pytest.mark.parametrize(

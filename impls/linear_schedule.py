@@ -1,0 +1,125 @@
+"""How a fused loss works through its tokens, and the check that all ranks do so alike.
+
+The number and the sizes of a fused loss's collectives follow from its ``Schedule``. So the first all-gather is padded
+to a size that no schedule changes, and carries each rank's schedule beside its statistics.
+"""
+
+from typing import Any, NamedTuple
+
+import torch
+from torch import Tensor
+
+from impls import ignored
+from impls.groups import Groups, all_gather
+from impls.kernels.interface import HEADER, LOWEST_ID
+from impls.library import Op
+from impls.options import Options
+
+# Limits on the default chunk, in tokens. Each chunk reads the weight and its gradient once, which a GPU hides only
+# behind a long product. A CPU gains nothing from more than the smallest.
+SMALLEST_CHUNK, LARGEST_CPU_CHUNK, LARGEST_GPU_CHUNK = 512, 512, 4096
+
+# The numbers at the front of the first message, by their names in an error.
+_COMPARED = (
+    "skip_ignored",
+    "recompute (which no_grad and per-token losses imply)",
+    "chunk_size",
+    "the number of tokens that are not ignored",
+)
+_SWITCHES = 2  # the first two are True or False
+
+
+class Schedule(NamedTuple):
+    chunk_size: int
+    all_tokens: int  # the ignored ones too
+    skips: bool  # whether ignored tokens are left out of the products
+    single_pass: bool  # whether forward makes the gradients too, with an all-gather for each chunk
+
+
+def default_chunk_size(tokens: int, on_cpu: bool) -> int:
+    """Choose a quarter of the tokens, within the limits above. It must not depend on a rank's share of the classes.
+
+    For each logit, a chunk holds at most 5/3 of the bytes that unfused logits and their gradient do: in 16-bit
+    distillation, 4 + 4 + 2 against 2 + 2 + 2. So from 2048 tokens on, its buffers are under half of those.
+    """
+    quarter = (tokens + 255) // 256 * 64  # rounded up to whole tiles of a product
+    return min(max(quarter, SMALLEST_CHUNK), LARGEST_CPU_CHUNK if on_cpu else LARGEST_GPU_CHUNK)
+
+
+def schedule_for(
+    target: Tensor, chunk_size: int | None, skip_ignored: bool | None, single_pass: bool, options: Options
+) -> Schedule:
+    """Fill in the defaults, from what all ranks share: nothing here may depend on the weight."""
+    tokens = target.numel()
+    chunk = default_chunk_size(tokens, target.is_cpu) if chunk_size is None else int(chunk_size)
+    return Schedule(chunk, tokens, ignored.can_skip(target, skip_ignored, options), single_pass)
+
+
+def facts(hidden: Tensor, target: Tensor, temperature: float | Tensor, schedule: Schedule) -> dict[str, Any]:
+    """List what ``validate=True`` compares between the ranks, beside the options."""
+    return {
+        "hidden's shape": list(hidden.shape),
+        "hidden.requires_grad": torch.is_grad_enabled() and hidden.requires_grad,
+        "target": target,
+        "temperature": temperature,
+        "skip_ignored": schedule.skips,
+        "recompute": not schedule.single_pass,
+        "chunk_size": schedule.chunk_size if schedule.single_pass else None,
+    }
+
+
+def first_all_gather(message: Tensor, per_token: int, kept_tokens: int, schedule: Schedule, groups: Groups) -> Tensor:
+    """All-gather a call's first message, ``[HEADER + n * per_token]``, and compare the ranks' schedules on the way.
+
+    If they differ, every rank raises on a CPU. Elsewhere that would take a host sync, so the results become NaN.
+    """
+    if not groups:
+        return message
+    chunk_size = schedule.chunk_size if schedule.single_pass else 0  # otherwise no collective depends on it
+    compared = [int(schedule.skips), int(not schedule.single_pass), chunk_size, kept_tokens]
+    size = len(compared) + HEADER + schedule.all_tokens * per_token
+    gathered = all_gather(with_schedule(message, compared, size), groups)
+    return without_schedules(gathered.view(-1, size), message.numel())
+
+
+@Op
+def with_schedule(message: Tensor, compared: list[int], size: int) -> Tensor:
+    """Build ``[size]``: the numbers to compare, the message, and zeros."""
+    padded = message.new_zeros(size)
+    for index, number in enumerate(compared):
+        if number:
+            padded[index].fill_(number)  # a copy from a Python list would make the host wait for a GPU
+    padded[len(compared) : len(compared) + len(message)] = message
+    return padded
+
+
+@with_schedule.register_fake
+def _(message: Tensor, compared: list[int], size: int) -> Tensor:
+    return message.new_empty(size)
+
+
+@Op
+def without_schedules(gathered: Tensor, length: int) -> Tensor:
+    """Compare the schedules in ``[ranks, size]``, and return the messages alone, ``[ranks * length]``."""
+    schedules = gathered[:, : len(_COMPARED)]
+    messages = gathered[:, len(_COMPARED) : len(_COMPARED) + length].clone(memory_format=torch.contiguous_format)
+    if gathered.is_cpu:
+        _raise_unless_alike(schedules.tolist())
+    else:  # every back end answers a class id of -1 with NaN
+        messages[:, LOWEST_ID].masked_fill_((schedules != schedules[0]).any(), -1)
+    return messages.view(-1)
+
+
+@without_schedules.register_fake
+def _(gathered: Tensor, length: int) -> Tensor:
+    return gathered.new_empty(gathered.shape[0] * length)
+
+
+def _raise_unless_alike(schedules: list[list[float]]) -> None:
+    for index, name in enumerate(_COMPARED):
+        values = [(bool if index < _SWITCHES else int)(schedule[index]) for schedule in schedules]
+        for rank, value in enumerate(values):
+            if value != values[0]:
+                raise ValueError(
+                    f"{name} must match across ranks, but differs: {values[0]} on rank 0, {value} on rank {rank}"
+                )
