@@ -5,6 +5,7 @@ states, weight and bias, and then the teacher's.
 """
 
 from collections.abc import Iterator, Sequence
+from types import EllipsisType
 from typing import Any
 
 import torch
@@ -29,7 +30,7 @@ def linear_distillation(
     teacher_hidden: Tensor,
     teacher_weight: Tensor,
     *,
-    group: ProcessGroup | None = None,
+    group: ProcessGroup | EllipsisType | None = ...,
     bias: Tensor | None = None,
     teacher_bias: Tensor | None = None,
     chunk_size: int | None = None,
@@ -61,6 +62,7 @@ def linear_distillation(
     """
     hidden, bias = dtensors.whole(hidden), dtensors.bias_like(bias, weight)
     teacher_hidden, teacher_bias = dtensors.whole(teacher_hidden), dtensors.bias_like(teacher_bias, teacher_weight)
+    group = groups.for_weight(group, weight)
     weight, group, vocab_start, vocab_size = dtensors.by_classes("weight", weight, 0, group, vocab_start, vocab_size)
     teacher_weight = dtensors.by_classes("teacher_weight", teacher_weight, 0, group, vocab_start, None).local
     ranks = groups.explicit(group)

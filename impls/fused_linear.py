@@ -1,5 +1,7 @@
 """Cross-entropy of a linear layer's output, which is never held whole."""
 
+from types import EllipsisType
+
 from torch import Tensor
 from torch.distributed import ProcessGroup
 
@@ -16,7 +18,7 @@ def linear_cross_entropy(
     weight: Tensor,
     target: Tensor,
     *,
-    group: ProcessGroup | None = None,
+    group: ProcessGroup | EllipsisType | None = ...,
     bias: Tensor | None = None,
     chunk_size: int | None = None,
     recompute: bool = False,
@@ -45,7 +47,8 @@ def linear_cross_entropy(
         weight: ``[width, D]``, this rank's classes. Under autocast its dtype may differ from ``hidden``'s. A DTensor
             as ``ColwiseParallel`` makes it, even or not, needs no ``group`` or ``vocab_start``.
         target: ``[...]``, global class ids, the same on every rank.
-        group: the ranks that share the vocabulary, or None if the weight is whole.
+        group: the ranks that share the vocabulary, or None if the weight is whole. Left out it is None too, but
+            in a job of several ranks that warns, unless the weight is a DTensor.
         bias: ``[width]``.
         chunk_size: by default 512 on a CPU, and elsewhere a quarter of the tokens, from 512 to 4096. With an
             all-gather for each chunk, it must be the same on every rank.
@@ -58,6 +61,7 @@ def linear_cross_entropy(
     The other arguments, the result and the errors are those of ``vocab_parallel_cross_entropy``.
     """
     hidden, target, bias = dtensors.whole(hidden), dtensors.whole(target), dtensors.bias_like(bias, weight)
+    group = groups.for_weight(group, weight)
     weight, group, vocab_start, vocab_size = dtensors.by_classes("weight", weight, 0, group, vocab_start, vocab_size)
     ranks = groups.explicit(group)
     try:

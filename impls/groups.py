@@ -1,12 +1,15 @@
 """Process groups, and the collectives over them."""
 
+import warnings
 from collections.abc import Sequence
 from types import EllipsisType
 
 import torch.distributed as dist
 from torch import Tensor
 from torch.distributed import ProcessGroup
+from torch.distributed.tensor import DTensor
 
+from impls import torch_internals
 from impls.options import check_integer
 
 # Several groups are the axes of a grid of ranks. None at all means that nothing is sharded.
@@ -27,6 +30,25 @@ def explicit(group: ProcessGroup | EllipsisType | None) -> Groups:
     if not isinstance(group, ProcessGroup):
         raise TypeError(f"group must be a ProcessGroup or None, got {type(group).__name__}")
     return (group,) if dist.get_world_size(group) > 1 else ()
+
+
+def for_weight(group: ProcessGroup | EllipsisType | None, weight: Tensor) -> ProcessGroup | None:
+    """Read a fused loss's ``group``. Left out it means None, with a warning if a plain weight might be a shard."""
+    if group is not ...:
+        return group
+    if not isinstance(weight, DTensor) and dist.is_initialized() and dist.get_world_size() > 1:
+        _warn_of_a_missing_group()
+    return None
+
+
+@torch_internals.run_while_tracing
+def _warn_of_a_missing_group() -> None:
+    warnings.warn(
+        f"a fused loss was called without group= in a job of {dist.get_world_size()} ranks, so it takes the weight for "
+        "the whole vocabulary, and is wrong if that is a shard. Pass the group that shards the weight, or group=None "
+        "if it is whole",
+        stacklevel=4,  # the loss's caller
+    )
 
 
 def or_default(group: ProcessGroup | None) -> ProcessGroup | None:

@@ -109,7 +109,7 @@ def linear_log_probs(
     weight: Tensor,
     target: Tensor,
     *,
-    group: ProcessGroup | None = None,
+    group: ProcessGroup | EllipsisType | None = ...,
     return_entropy: bool = False,
     bias: Tensor | None = None,
     chunk_size: int | None = None,
@@ -128,6 +128,7 @@ def linear_log_probs(
     The other arguments are those of ``linear_cross_entropy``, DTensors included.
     """
     hidden, target, bias = dtensors.whole(hidden), dtensors.whole(target), dtensors.bias_like(bias, weight)
+    group = groups.for_weight(group, weight)
     weight, group, vocab_start, vocab_size = dtensors.by_classes("weight", weight, 0, group, vocab_start, vocab_size)
     ranks = groups.explicit(group)
     try:

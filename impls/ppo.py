@@ -1,5 +1,6 @@
 """Log-probabilities and entropy of a linear layer's output, as policy-gradient training needs them."""
 
+from types import EllipsisType
 from typing import Any
 
 import torch
@@ -22,12 +23,13 @@ class FusedLinearForPPOFunction(torch.autograd.Function):
         input_ids: Tensor,
         temperature: float | Tensor = 1.0,
         chunk_size: int | None = 512,
-        group: ProcessGroup | None = None,
+        group: ProcessGroup | EllipsisType | None = ...,
         vocab_start: int | None = None,
         vocab_size: int | None = None,
         backend: str = "auto",
     ) -> tuple[Tensor, Tensor]:
-        hidden, weight, ranks = hidden_states, vocab_weights, groups.explicit(group)
+        hidden, weight = hidden_states, vocab_weights
+        ranks = groups.explicit(groups.for_weight(group, weight))
         linear_autograd.check_linear(hidden, weight, None, input_ids, chunk_size)
         width = weight.shape[0]
         options = checked(
@@ -64,7 +66,8 @@ class FusedLinearForPPO(torch.nn.Module):
 
     Only ``chunk_size`` rows of logits exist at a time, and backward recomputes them. With a ``group``, the
     weight holds this rank's classes: forward then has one all-gather, and backward one all-reduce of the
-    hidden gradient. A ``chunk_size`` of None is the default of ``linear_cross_entropy``.
+    hidden gradient. Pass ``group=None`` for a whole weight in a job of several ranks, or it warns. A ``chunk_size`` of
+    None is the default of ``linear_cross_entropy``.
 
     With an ``ignore_index``, such tokens get 0 for both and no gradient. The results have the hidden states' dtype, or
     ``result_dtype``: pass ``torch.float32`` for 16-bit input, since a log-probability rounded to bf16 moves a PPO ratio
@@ -74,7 +77,7 @@ class FusedLinearForPPO(torch.nn.Module):
     def __init__(
         self,
         chunk_size: int | None = 512,
-        group: ProcessGroup | None = None,
+        group: ProcessGroup | EllipsisType | None = ...,
         *,
         vocab_start: int | None = None,
         vocab_size: int | None = None,

@@ -48,6 +48,12 @@ def bare_apply(function: type[torch.autograd.Function]) -> Callable[..., Tensor]
     return super(torch.autograd.Function, function).apply  # type: ignore[misc]
 
 
+def run_while_tracing(function: Callable[[], None]) -> Callable[[], None]:
+    """Make the compiler call it and not trace it: ``assume_constant_result``, less the seconds of importing Dynamo."""
+    function._dynamo_marked_constant = True  # type: ignore[attr-defined]
+    return function
+
+
 def is_fsdps_shard(parameter: Tensor) -> bool:
     """Whether FSDP2 holds it as its shard of a parameter, which it does outside its module's forward."""
     for module in list(_module_state_mapping):

@@ -1,8 +1,12 @@
-"""What every fused loss shares: the default chunk, and the check that the ranks work through their tokens alike."""
+"""What every fused loss shares: the default chunk, the check that the ranks work alike, and a forgotten group."""
+
+import warnings
 
 import pytest
 import torch
 import torch.distributed as dist
+from torch.distributed.device_mesh import init_device_mesh
+from torch.distributed.tensor import Shard, distribute_tensor
 from torch.profiler import profile
 
 import impls
@@ -189,5 +193,53 @@ def test_one_dynamic_graph_follows_the_tokens_and_keeps_the_check(on_ranks, loss
                 torch.testing.assert_close(torch.autograd.grad(found, hidden), torch.autograd.grad(right, hidden))
         with pytest.raises(ValueError, match=r"^recompute.* must match across ranks"):
             function(*shard(rank), group=group, recompute=rank == 0)
+
+    on_ranks(2, run)
+
+
+def warnings_of(call):
+    with warnings.catch_warnings(record=True) as caught:
+        warnings.simplefilter("always")
+        call()
+    return [warning for warning in caught if "without group=" in str(warning.message)]
+
+
+WARNING = [loss for loss in LOSSES if loss is not next_token]
+
+
+@pytest.mark.parametrize("loss", WARNING)
+def test_a_forgotten_group_warns_in_a_job_of_several_ranks(on_ranks, loss):
+    def run(rank):
+        with pytest.warns(UserWarning, match="without group= in a job of 2 ranks.*or group=None if it is whole"):
+            assert loss(*head()) == loss(*head(), group=None)
+        assert not warnings_of(lambda: loss(*head(), group=None))
+        assert not warnings_of(lambda: loss(*shard(rank), group=dist.group.WORLD))
+
+    on_ranks(2, run)
+    assert not warnings_of(lambda: loss(*head()))
+
+
+def test_the_warning_names_the_callers_line(on_ranks):
+    assert on_ranks(2, lambda rank: warnings_of(lambda: cross_entropy(*head()))[0].filename) == [__file__] * 2
+
+
+@pytest.mark.parametrize("loss", [cross_entropy, next_token, forward_kl, log_probs, ppo])
+def test_a_dtensor_weight_needs_no_group(on_ranks, loss):
+    def run(rank):
+        hidden, weight, target = head()
+        sharded = distribute_tensor(weight.detach(), init_device_mesh("cpu", (2,)), [Shard(0)])
+        assert not warnings_of(lambda: loss(hidden, sharded, target))
+
+    on_ranks(2, run)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("loss", [cross_entropy, ppo])
+def test_one_graph_warns_of_a_forgotten_group_as_it_is_compiled(on_ranks, loss):
+    def run(rank):
+        torch._dynamo.reset()
+        with pytest.warns(UserWarning, match="without group="):
+            found = torch.compile(loss, backend="eager", fullgraph=True)(*head())
+        torch.testing.assert_close(found, loss(*head(), group=None))
 
     on_ranks(2, run)
