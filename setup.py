@@ -5,7 +5,7 @@ from setuptools import Extension, setup
 native = Extension(
     "impls.kernels._native",
     ["impls/kernels/native.c"],
-    depends=[f"impls/kernels/native{part}.h" for part in ("", "_vectors", "_rows", "_pairs", "_pair_rows")],
+    depends=[f"impls/kernels/native{part}.h" for part in ("", "_pages", "_vectors", "_rows", "_pairs", "_pair_rows")],
     extra_compile_args=["-O3", "-std=gnu11", "-pthread", "-fno-math-errno", "-Wno-psabi"],
     extra_link_args=["-pthread"],
     libraries=["m"],

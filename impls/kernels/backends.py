@@ -5,9 +5,10 @@ import importlib.util
 
 import torch
 
-from impls.kernels import native_backend, native_pairs, torch_backend, torch_pairs
+from impls.kernels import native_backend, native_pairs, torch_backend, torch_pairs, torch_top_k
 from impls.kernels.interface import Backend
 from impls.kernels.pair_interface import PairBackend
+from impls.kernels.top_k_interface import TopKBackend
 
 HAS_TRITON = importlib.util.find_spec("triton") is not None
 HAS_NATIVE = native_backend.library() is not None
@@ -50,3 +51,12 @@ def load_pairs(name: str, device: torch.device) -> PairBackend:
     from impls.kernels import triton_pairs
 
     return triton_pairs
+
+
+def load_top_k(name: str, device: torch.device) -> TopKBackend:
+    """The same back end's kernels for a teacher's top k. On a CPU, torch ops are fast enough for k numbers a token."""
+    if load(name, device) in (native_backend, torch_backend):
+        return torch_top_k
+    from impls.kernels import triton_top_k
+
+    return triton_top_k

@@ -51,6 +51,7 @@ class Rows(NamedTuple):
     logits: Tensor  # [B, V] or [A, B, V], any strides
     soft_labels: Tensor | None  # the same shape, any strides and any floating dtype
     class_weight: Tensor | None  # [V], if w needs them
+    left_out: Tensor | None = None  # [tokens, k], sorted int64 class ids that ``statistics`` takes as -inf
 
 
 class Upstream(NamedTuple):

@@ -8,15 +8,17 @@
 #include <stdlib.h>
 #include <string.h>
 #include <sys/mman.h>
+#include <time.h>
 #ifdef __x86_64__
 #include <immintrin.h>
 #endif
 
 #include "native.h"
+#include "native_pages.h"
 #include "native_pairs.h"
 
 enum { HEADER = sizeof(Header) / sizeof(double), RESULTS = sizeof(Results) / sizeof(double) };
-enum { MAX_THREADS = 256, ELEMENTS_PER_THREAD = 1 << 17, HUGE_PAGE = 2 << 20 };
+enum { MAX_THREADS = 256, ELEMENTS_PER_THREAD = 1 << 17 };
 
 static inline int64_t smaller(int64_t a, int64_t b) { return a < b ? a : b; }
 
@@ -72,7 +74,16 @@ static inline Row from(Row row, int64_t column) {
 typedef struct { /* one thread's tokens */
     const void *job;
     int64_t first, last;
+    const Strided *out; /* what it writes, if that is shaped as the rows */
 } Share;
+
+/* The memory under a thread's rows of the output, if they lie in order and take up most of it. */
+static inline Pages pages_of(Share share, const Rows *rows) {
+    const Strided *out = share.out;
+    if (!out || out->data == rows->logits.data || out->step != 1 || out->inner > 2 * rows->width) return (Pages){0};
+    if (rows->count > rows->inner && out->outer != rows->inner * out->inner) return (Pages){0};
+    return pages_between(row_of(out, 0, share.first).data, from(row_of(out, 0, share.last - 1), rows->width).data);
+}
 
 #define JOIN(name, lanes) name##_##lanes
 #define EXPAND(name, lanes) JOIN(name, lanes)
@@ -104,14 +115,14 @@ typedef struct { /* one thread's tokens */
 typedef void *RowKernel(void *share);
 
 /* A row is one thread's alone, so the results don't depend on the number of threads. */
-static void for_each_row(RowKernel *kernel, const void *job, const Rows *rows) {
+static void for_each_row(RowKernel *kernel, const void *job, const Rows *rows, const Strided *out) {
     int64_t count = smaller(rows->count * rows->width / ELEMENTS_PER_THREAD, smaller(rows->threads, MAX_THREADS));
     count = smaller(count ? count : 1, rows->count);
     Share shares[MAX_THREADS];
     pthread_t threads[MAX_THREADS];
     int started[MAX_THREADS];
     for (int64_t i = count - 1; i >= 0; i--) {
-        shares[i] = (Share){job, rows->count * i / count, rows->count * (i + 1) / count};
+        shares[i] = (Share){job, rows->count * i / count, rows->count * (i + 1) / count, out};
         started[i] = i > 0 && pthread_create(&threads[i], NULL, kernel, &shares[i]) == 0;
         if (!started[i]) kernel(&shares[i]);
     }
@@ -210,7 +221,7 @@ void impls_header(const HeaderJob *job) { *job->out = make_header(&job->options,
 void impls_statistics(const StatisticsJob *job) {
     const Options *o = &job->options;
     if (job->width >= 0) *(Header *)job->out = make_header(o, job->target, job->rows.count, o->vocab_start, job->width);
-    for_each_row(FOR_ISA(statistics, job->rows.isa), job, &job->rows);
+    for_each_row(FOR_ISA(statistics, job->rows.isa), job, &job->rows, NULL);
 }
 
 int impls_finish(const FinishJob *job) {
@@ -251,9 +262,9 @@ int impls_forward(const ForwardJob *job) {
     return sound;
 }
 
-void impls_gradient(const GradientJob *job) { for_each_row(FOR_ISA(gradient, job->rows.isa), job, &job->rows); }
+void impls_gradient(const GradientJob *job) { for_each_row(FOR_ISA(gradient, job->rows.isa), job, &job->rows, &job->out); }
 
-void impls_pair_statistics(const StatisticsJob *job) { for_each_row(FOR_ISA(pair_statistics, job->rows.isa), job, &job->rows); }
+void impls_pair_statistics(const StatisticsJob *job) { for_each_row(FOR_ISA(pair_statistics, job->rows.isa), job, &job->rows, NULL); }
 
 int impls_pair_finish(const FinishJob *job) {
     const Options *o = &job->options;
@@ -271,11 +282,11 @@ int impls_pair_finish(const FinishJob *job) {
     return sound;
 }
 
-void impls_pair_mixture(const GradientJob *job) { for_each_row(FOR_ISA(pair_mixture, job->rows.isa), job, &job->rows); }
+void impls_pair_mixture(const GradientJob *job) { for_each_row(FOR_ISA(pair_mixture, job->rows.isa), job, &job->rows, NULL); }
 
-void impls_pair_gradient(const GradientJob *job) { for_each_row(FOR_ISA(pair_gradient, job->rows.isa), job, &job->rows); }
+void impls_pair_gradient(const GradientJob *job) { for_each_row(FOR_ISA(pair_gradient, job->rows.isa), job, &job->rows, &job->out); }
 
-int impls_options_size(void) { return sizeof(Options); }
+int impls_job_size(void) { return sizeof(StatisticsJob); }
 
 int impls_best_isa(void) {
 #ifdef __x86_64__
@@ -284,12 +295,4 @@ int impls_best_isa(void) {
     if (__builtin_cpu_supports("avx2") && __builtin_cpu_supports("fma")) return AVX2;
 #endif
     return PORTABLE;
-}
-
-/* Touching fresh memory 4 KiB at a time costs more than computing the gradient that goes there. */
-void impls_prefer_huge_pages(char *data, int64_t bytes) {
-#ifdef MADV_HUGEPAGE
-    int64_t skip = -(uintptr_t)data % HUGE_PAGE;
-    if (bytes - skip >= HUGE_PAGE) madvise(data + skip, (bytes - skip) / HUGE_PAGE * HUGE_PAGE, MADV_HUGEPAGE);
-#endif
 }

@@ -30,7 +30,8 @@ typedef struct { /* [outer, inner, width], with strides in elements */
 typedef struct {
     Strided logits, soft_labels;
     double *class_weight;
-    int64_t count, inner, width, threads, isa;
+    const int64_t *left_out;
+    int64_t left_out_count, count, inner, width, threads, isa;
 } Rows;
 
 typedef struct {

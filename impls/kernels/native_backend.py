@@ -21,7 +21,7 @@ _ABSENT = (0,) * 5
 # The structures of native.h. Each kernel takes one, which begins with the options.
 _NUMBERS = "".join({float: "d", int: "q", bool: "q"}.get(kind, "") for kind in Options.__annotations__.values())
 _OPTIONS = f"qPP{_NUMBERS}"
-_ROWS = "P4qP4qP5q"
+_ROWS = "P4qP4qPP6q"
 _HEADER = struct.Struct(f"{_OPTIONS}P3qP")
 _STATISTICS = struct.Struct(f"{_OPTIONS}{_ROWS}PqP")
 _FINISH = struct.Struct(f"{_OPTIONS}PqPqP")
@@ -38,9 +38,7 @@ def library() -> ctypes.CDLL | None:
         loaded = ctypes.CDLL(spec.origin) if spec and spec.origin else None
     except OSError:  # built for another system
         return None
-    if loaded is not None and (
-        not hasattr(loaded, "impls_options_size") or loaded.impls_options_size() != struct.calcsize(_OPTIONS)
-    ):
+    if loaded is not None and (not hasattr(loaded, "impls_job_size") or loaded.impls_job_size() != _STATISTICS.size):
         warnings.warn("the native kernels were built from other sources: install the package again", stacklevel=1)
         return None
     return loaded
@@ -134,11 +132,12 @@ def _options(options: Options) -> tuple[object, ...]:
 
 
 def _rows(rows: Rows) -> tuple[int, ...]:
-    logits, soft_labels, class_weight = rows
+    logits, soft_labels, class_weight, left_out = rows
     *outer, inner, width = logits.shape
     sizes = outer[0] * inner if outer else inner, inner, width, torch.get_num_threads(), instruction_set()
     labels = _ABSENT if soft_labels is None else _strided(soft_labels)
-    return *_strided(logits), *labels, 0 if class_weight is None else class_weight.data_ptr(), *sizes
+    ids = (0, 0) if left_out is None else (left_out.data_ptr(), left_out.shape[-1])
+    return *_strided(logits), *labels, 0 if class_weight is None else class_weight.data_ptr(), *ids, *sizes
 
 
 def _strided(tensor: Tensor) -> tuple[int, ...]:

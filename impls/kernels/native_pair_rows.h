@@ -104,12 +104,12 @@ INLINE void V(row_pair_gradient)(const GradientJob *job, int64_t token, int64_t 
     const Row out = row_of(&job->out, outer, inner);
     const Normalisers n = normalisers(results);
     const double factor = results->weight * (job->factor ? *job->factor : 1);
-    const float times = factor ? results->scale * factor * job->to_loss.data[token * job->to_loss.step] : 0;
+    const float times = results->scale * factor * job->to_loss.data[token * job->to_loss.step];
     const float centre = results->centre;
     F x[TILE / LANES], y[TILE / LANES];
     for (int64_t start = 0; start < job->rows.width; start += TILE) {
         int64_t count = smaller(TILE, job->rows.width - start), vectors = (count + LANES - 1) / LANES;
-        if (times == 0) {
+        if (factor == 0) { /* an upstream gradient of 0 is no such case: it must not hide a NaN */
             memset(x, 0, vectors * sizeof(F));
         } else {
             V(load)(x, from(student, start), count);

@@ -37,10 +37,14 @@ INLINE void V(row_statistics)(const StatisticsJob *job, int64_t token, int64_t o
     F y[TILE / LANES], w[TILE / LANES];
     float peak = -INFINITY;
     Statistics s = {0};
+    const int64_t *left_out = job->rows.left_out;
+    int64_t taken = token * job->rows.left_out_count, all = taken + job->rows.left_out_count;
     for (int64_t start = 0; start < width; start += TILE) {
         int64_t count = smaller(TILE, width - start), vectors = (count + LANES - 1) / LANES;
         float scale = V(logits)(y, w, from(logits, start), count, inverse_temperature, plain ? 0 : o->softcap);
         V(pad)(y, count, -INFINITY);
+        for (int64_t first = o->vocab_start + start; taken < all && left_out[taken] < first + count; taken++)
+            if (left_out[taken] >= first) y[(left_out[taken] - first) / LANES][(left_out[taken] - first) % LANES] = -INFINITY;
         uint64_t at = (uint64_t)job->target[token] - o->vocab_start - start;
         if (at < (uint64_t)count) s.target = y[at / LANES][at % LANES];
 
@@ -130,7 +134,9 @@ INLINE void V(row_gradient)(const GradientJob *job, int64_t token, int64_t outer
         const Share share = *(const Share *)argument;                                            \
         const Job job = *(const Job *)share.job;                                                 \
         int64_t outer = share.first / job.rows.inner, inner = share.first % job.rows.inner;      \
+        Pages pages = pages_of(share, &job.rows);                                                \
         for (int64_t token = share.first; token < share.last; token++) {                         \
+            if (pages.stop) reach(&pages, from(row_of(share.out, outer, inner), job.rows.width).data); \
             if (flag) V(row_kernel)(&job, token, outer, inner, 1);                               \
             else V(row_kernel)(&job, token, outer, inner, 0);                                    \
             if (++inner == job.rows.inner) inner = 0, outer++;                                   \

@@ -26,7 +26,7 @@ INLINE F V(exp)(F x) {
     return ((p * r + 1.f) * r + 1.f) * (F)((U)shifted << 23);
 }
 
-/* As in triton_rows.py: a continued fraction near 0, where the exponential form cancels. */
+/* A continued fraction near 0, where the exponential form cancels. */
 INLINE F V(tanh)(F x) {
     F size = (F)((U)x & 0x7fffffff), square = x * x, decay = V(exp)(size * -2.f);
     I near = size < .625f;

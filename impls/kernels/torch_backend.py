@@ -45,6 +45,8 @@ def statistics(rows: Rows, target: Tensor, width: int | None, options: Options, 
         stats, y, scale = out[block], rows.logits[block].to(work), scales[block]
         if options.softcap:
             y = (y * scale).div_(options.softcap).tanh_().mul_(options.softcap)
+        if rows.left_out is not None:
+            y = _without(y, rows.left_out.view(*tokens, -1)[block] - options.vocab_start)
         peak = y.amax(-1, keepdim=True)
         column, is_here = _safe(columns[block], y)
         stats[..., at.PEAK] = peak.squeeze(-1)
@@ -58,6 +60,13 @@ def statistics(rows: Rows, target: Tensor, width: int | None, options: Options, 
         stats[..., at.SUM] = exp.sum(-1)
         if options.with_entropy:
             stats[..., at.MOMENT] = -_finite_(d).mul_(exp).sum(-1)
+
+
+def _without(y: Tensor, columns: Tensor) -> Tensor:
+    """Return a copy with -inf at these columns. Those that don't exist all go to one more, which is cut off."""
+    width = y.shape[-1]
+    padded = torch.nn.functional.pad(y, (0, 1))
+    return padded.scatter_(-1, columns.where((columns >= 0) & (columns < width), width), -math.inf)[..., :width]
 
 
 def finish(messages: Tensor, ranks: int, target: Tensor, options: Options, out: Tensor) -> bool:

@@ -56,9 +56,9 @@ def mixture(rows: Rows, results: Tensor, options: Options, out: Tensor) -> None:
 
 def gradient(rows: Rows, results: Tensor, upstream: Upstream, options: Options, out: Tensor) -> None:
     results, factor = results.view(-1, at.RESULTS), 1 if upstream.factor is None else upstream.factor
-    times = (results[:, at.SCALE] * factor * upstream.loss).where(results[:, at.WEIGHT] * factor != 0, 0)
+    times, counts = results[:, at.SCALE] * factor * upstream.loss, results[:, at.WEIGHT] * factor != 0
     per_row = (*rows.logits.shape[:-1], 1)
-    times, results = times.view(per_row), results.view(*per_row, at.RESULTS)
+    times, counts, results = times.view(per_row), counts.view(per_row), results.view(*per_row, at.RESULTS)
     for block, students, teachers in _blocks(rows):
         student, teacher = _log_probabilities(students, teachers, results[block])
         if options.divergence in (at.FORWARD_KL, at.SOFT_CROSS_ENTROPY):
@@ -66,7 +66,7 @@ def gradient(rows: Rows, results: Tensor, upstream: Upstream, options: Options, 
         else:
             _, flow = terms(options.divergence, student, teacher, options.beta)
             slope = flow - weighed(student.exp(), results[block][..., at.CENTRE])
-        out[block] = weighed(times[block], slope)
+        out[block] = (times[block] * slope).where(counts[block], 0)
 
 
 def terms(divergence: int, student: Tensor, teacher: Tensor, beta: float) -> tuple[Tensor, Tensor]:

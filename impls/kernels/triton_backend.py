@@ -10,8 +10,9 @@ import triton.language as tl
 from torch import Tensor
 
 from impls.kernels import interface as at
-from impls.kernels import triton_rows, triton_tokens
+from impls.kernels import tiles, triton_rows, triton_tokens
 from impls.kernels.interface import Rows, Upstream
+from impls.kernels.tiles import Tile
 from impls.options import Options
 
 INTERPRETED = not isinstance(triton_rows.statistics_kernel, triton.JITFunction)
@@ -22,6 +23,7 @@ MAX_PARTS = 32
 NARROW = 256  # rows up to this width share a program
 TALLER = 32 if INTERPRETED else 1  # the interpreter's time goes by the number of programs, not by their size
 TOKENS = 512 if INTERPRETED else 128  # to a program that works on tokens
+TOKEN_WARPS = 4
 
 Arguments = dict[str, Any]
 
@@ -31,15 +33,20 @@ def header(target: Tensor, start: int, size: int, options: Options, out: Tensor)
     launch(triton_tokens.header_kernel, (1,), out, arguments, out=out, start=start, size=size)
 
 
-def statistics(rows: Rows, target: Tensor, width: int | None, options: Options, out: Tensor) -> None:
-    arguments = by_name(options, target, out) | _rows(rows, options, out)
-    tiles, parts = arguments["grid"]
+def statistics(
+    rows: Rows, target: Tensor, width: int | None, options: Options, out: Tensor, tile: Tile | None = None
+) -> None:
+    """A ``tile``, here and below, stands in for the table's. That is how the table is tuned."""
+    arguments = by_name(options, target, out) | _rows("statistics", rows, options, out, [rows.logits], tile)
+    programs, parts = arguments["grid"]
     joined = out if width is None else out[at.HEADER :]
     pieces = joined if parts == 1 else out.new_empty(parts, joined.numel())
-    own: Arguments = {"header": out, "shard_width": -1 if width is None else width, "out": pieces, "num_warps": 8}
-    launch(triton_rows.statistics_kernel, (1 + tiles, parts), out, arguments, **own)
+    own: Arguments = {"header": out, "shard_width": -1 if width is None else width, "out": pieces}
+    own |= {"left_out": rows.left_out, "left_out_count": 0 if rows.left_out is None else rows.left_out.shape[-1]}
+    launch(triton_rows.statistics_kernel, (1 + programs, parts), out, arguments, **own)
     if parts > 1:
-        launch(triton_tokens.join_kernel, over(target), out, arguments, out=joined, pieces=pieces, parts=parts)
+        own = {"out": joined, "pieces": pieces, "parts": parts, "num_warps": TOKEN_WARPS}
+        launch(triton_tokens.join_kernel, over(target), out, arguments, **own)
 
 
 def finish(messages: Tensor, ranks: int, target: Tensor, options: Options, out: Tensor) -> bool:
@@ -56,16 +63,28 @@ def total(parts: Tensor, length: int | None, options: Options, loss: Tensor, fac
     launch(triton_tokens.total_kernel, (1,), loss, arguments, vocab_size=options.vocab_size, **own)
 
 
-def gradient(rows: Rows, results: Tensor, upstream: Upstream | None, options: Options, out: Tensor) -> None:
-    arguments = by_name(options, None, results) | _rows(rows, options, results, out) | strides("grad", out)
-    to_loss, to_entropy, factor = upstream or (None, None, None)
-    stand_in = results.view(at.working_dtype(rows.logits.dtype)) if to_loss is None else to_loss
+def gradient(
+    rows: Rows, results: Tensor, upstream: Upstream | None, options: Options, out: Tensor, tile: Tile | None = None
+) -> None:
+    arguments = by_name(options, None, results) | _rows("gradient", rows, options, results, [rows.logits, out], tile)
+    arguments |= strides("grad", out)
+    if upstream is None:  # the softmax, for which no upstream gradient is read
+        unread = results.view(at.working_dtype(rows.logits.dtype))
+        arguments |= upstream_arguments(Upstream(unread), results) | {"has_loss": 0}
+    else:
+        arguments |= upstream_arguments(upstream, results)
+    launch(triton_rows.gradient_kernel, arguments["grid"], out, arguments, grad=out, results=results)
+
+
+def upstream_arguments(upstream: Upstream, stand_in: Tensor) -> Arguments:
+    """Return each of its tensors, with a flag that says whether it is there. ``stand_in`` is any fp64 tensor."""
+    to_loss, to_entropy, factor = upstream
+    arguments: Arguments = {"factor": stand_in if factor is None else factor, "has_factor": int(factor is not None)}
     for name, given in (("loss", to_loss), ("entropy", to_entropy)):
-        arguments[f"to_{name}"] = stand_in if given is None else given
+        arguments[f"to_{name}"] = to_loss if given is None else given
         arguments[f"has_{name}"] = int(given is not None)
         arguments[f"{name}_step"] = given.stride(0) if given is not None and given.ndim else 0
-    arguments |= {"factor": results if factor is None else factor, "has_factor": int(factor is not None)}
-    launch(triton_rows.gradient_kernel, arguments["grid"], out, arguments, grad=out, results=results, num_warps=8)
+    return arguments
 
 
 def by_name(options: Options, target: Tensor | None, stand_in: Tensor) -> Arguments:
@@ -84,30 +103,56 @@ def by_name(options: Options, target: Tensor | None, stand_in: Tensor) -> Argume
     }
 
 
-def _rows(rows: Rows, options: Options, stand_in: Tensor, out: Tensor | None = None) -> Arguments:
-    """The rows, and one of three tilings: narrow rows together, or one to a program, in vectors if they can be."""
-    logits = rows.logits
-    *_, inner, width = logits.shape
-    tokens, wide = logits.shape[:-1].numel(), logits.dtype == torch.float64
-    plain = not (options.softcap or options.with_entropy or at.spreads(options))
-    # As many elements to a step as stay in registers.
-    vector = _vector([logits] if out is None else [logits, out]) if width > NARROW else 0
-    elements = (1024 if not vector else 4096 if plain else 2048) // (4 if wide else 1)
-    height, block = (1, elements) if width > NARROW else ((4 if wide else 8) * TALLER, 64)
-    tiles, blocks = triton.cdiv(tokens, height), max(1, triton.cdiv(width, block))
-    steps = triton.cdiv(blocks, min(MAX_PARTS, max(1, PROGRAMS // tokens)) if width > NARROW and tokens else 1)
-    return {
-        "logits": logits,
+def _rows(
+    kernel: str, rows: Rows, options: Options, stand_in: Tensor, moved: list[Tensor], tile: Tile | None
+) -> Arguments:
+    """Return the arguments that describe the rows, and the kind of work on them."""
+    kind = _kind(rows, options)
+    arguments = tiling(kernel if kind == "plain" else f"{kernel}_{kind}", moved, tile)
+    if not arguments["is_tuned"] and (kind != "plain" or arguments["ROWS"] > 1):
+        kind = "general"  # such rows are too rare, or too little work, to earn code of their own
+    return arguments | {
+        "logits": rows.logits,
         "soft_labels": rows.soft_labels,
         "class_weight": stand_in if rows.class_weight is None else rows.class_weight,
         "weighs": int(rows.class_weight is not None),
-        **{"tokens": tokens, "inner": inner, "width": width, "steps": steps},
-        **strides("x", logits),
+        **strides("x", rows.logits),
         **strides("soft", rows.soft_labels),
-        "grid": (tiles, triton.cdiv(blocks, steps)),
-        "PLAIN": plain and width > NARROW,  # narrow rows are too little work to earn code of their own
-        "WORK": tl.float64 if wide else tl.float32,
-        **{"ROWS": height, "BLOCK": block, "VECTOR": vector},
+        "KIND": kind,
+    }
+
+
+def _kind(rows: Rows, options: Options) -> str:
+    """Return the KIND of ``triton_rows.py``."""
+    is_on = {"softcap": options.softcap, "entropy": options.with_entropy, "smoothing": at.spreads(options)}
+    on = [name for name, value in is_on.items() if value]
+    has_weights = rows.soft_labels is not None or rows.class_weight is not None
+    return "general" if len(on) > 1 or has_weights else on[0] if on else "plain"
+
+
+def tiling(name: str, moved: list[Tensor], tile: Tile | None) -> Arguments:
+    """Return the grid and the constants of ``triton_blocks.py``, for a kernel that reads and writes ``moved``.
+
+    Narrow rows share a program. A wide row has its own, and takes the table's tile ``name`` if it moves in vectors.
+    """
+    *_, inner, width = moved[0].shape
+    tokens, is_fp64 = moved[0].shape[:-1].numel(), any(tensor.dtype == torch.float64 for tensor in moved)
+    vector = _vector(moved) if width > NARROW else 0
+    is_tuned = bool(vector) and not is_fp64
+    if width <= NARROW:
+        height, tile = (4 if is_fp64 else 8) * TALLER, Tile(64, 8, 1)
+    elif is_tuned:
+        height, tile = 1, tile or tiles.table(moved[0].device)[name]
+    else:  # as many elements to a thread as stay in registers
+        height, tile = 1, Tile(256 * max(vector, 1 if is_fp64 else 4), 8, 1)
+    blocks = max(1, triton.cdiv(width, tile.block))
+    steps = triton.cdiv(blocks, min(MAX_PARTS, max(1, PROGRAMS // tokens)) if width > NARROW and tokens else 1)
+    return {
+        **{"tokens": tokens, "inner": inner, "width": width, "steps": steps, "is_tuned": is_tuned},
+        "grid": (triton.cdiv(tokens, height), triton.cdiv(blocks, steps)),
+        "WORK": tl.float64 if is_fp64 else tl.float32,
+        **{"ROWS": height, "LANES": tile.threads if height == 1 else height, "VECTOR": vector},
+        **{"BLOCK": tile.block, "STAGES": tile.stages, "num_warps": tile.warps},
     }
 
 
@@ -131,12 +176,13 @@ def over(target: Tensor) -> tuple[int]:
     return (triton.cdiv(target.numel(), TOKENS),)
 
 
-def launch(kernel: Any, grid: tuple[int, ...], on: Tensor, shared: Arguments, num_warps: int = 4, **own: Any) -> None:
-    arguments = shared | own
+def launch(kernel: Any, grid: tuple[int, ...], on: Tensor, shared: Arguments, **own: Any) -> None:
+    arguments = {"num_warps": TOKEN_WARPS} | shared | own
     # The interpreter computes with numpy, which would warn of the infinities in masked lanes.
     context: contextlib.AbstractContextManager[Any] = (
         np.errstate(all="ignore") if INTERPRETED else torch.cuda.device_of(on)
     )
     with context:
         # Fusion is safe because the peak is subtracted before any scaling: no product meets its own rounding.
-        kernel[grid](*[arguments[name] for name in kernel.arg_names], num_warps=num_warps, enable_fp_fusion=True)
+        values = [arguments[name] for name in kernel.arg_names]
+        kernel[grid](*values, num_warps=arguments["num_warps"], enable_fp_fusion=True)

@@ -1,8 +1,6 @@
-"""The Triton kernels of ``pair_interface.py``.
+"""The Triton kernels of ``pair_interface.py``. ``triton_blocks.py`` has the way in which they walk along their rows.
 
-A program holds one block of ROWS rows and BLOCK columns of each side in registers, so none has a loop over a row. The
-blocks' statistics are merged in fp64, as the ranks' are. ALIGNED says that every row starts on a multiple of 8
-elements and is contiguous, which lets it move in vectors. The divergence is a branch that all threads take alike.
+The parts of a row that was split are merged in fp64, as the ranks' are.
 """
 
 # Triton reads annotations as its own types, and has none for a tensor.
@@ -17,31 +15,19 @@ from triton.language import int64 as i64
 
 from impls.kernels import interface
 from impls.kernels import pair_interface as at
+from impls.kernels.triton_blocks import LOG2_E, block_columns, body, by_lane, ends, is_on, log, origin, rise
 from impls.kernels.triton_tokens import is_kept, judge, kernel, only_if, scales
 
 
 @triton.jit
-def _place(width, ROWS: tl.constexpr, BLOCK: tl.constexpr, ALIGNED: tl.constexpr):
-    """This program's rows and columns, and which of the columns exist."""
-    row = tl.program_id(0).to(i64) * ROWS + tl.arange(0, ROWS)[:, None]
-    col = tl.program_id(1) * BLOCK + tl.arange(0, BLOCK)[None, :]
-    if ALIGNED:
-        width = width // 8 * 8
-    return row, col, col < width
-
-
-@triton.jit
-def _pointers(base, row, col, inner, outer_stride, inner_stride, step, ALIGNED: tl.constexpr):
-    offset = (row // inner) * outer_stride + (row % inner) * inner_stride
-    if ALIGNED:
-        offset, step = offset // 8 * 8, 1
-    return base + offset + col.to(i64) * step
+def _excess_over_square(x):
+    return ((((x * (1 / 5040) + 1 / 720) * x + 1 / 120) * x + 1 / 24) * x + 1 / 6) * x + 0.5
 
 
 @triton.jit
 def _excess(x):
     """``exp(x) - 1 - x`` for a ``_near`` x."""
-    return x * x * (((((x * (1 / 5040) + 1 / 720) * x + 1 / 120) * x + 1 / 24) * x + 1 / 6) * x + 0.5)
+    return x * x * _excess_over_square(x)
 
 
 @triton.jit
@@ -59,37 +45,104 @@ def _store_statistics(out, live, peak_a, peak_b, sum_a, sum_b, cross):
     tl.store(out + at.CROSS, cross, live)
 
 
+@triton.jit
+def _raise_peaks(state, raised_a, raised_b, factors):
+    """Return the same statistics, measured from two higher peaks."""
+    peak_a, peak_b, sum_a, sum_b, cross, excess = state
+    scale, scale_for_exp2, own = factors
+    rise_a, rise_b = rise(peak_a, raised_a), rise(peak_b, raised_b)
+    shrink = tl.exp2(-rise_a * scale_for_exp2)
+    sum_a, sum_b = sum_a * shrink, sum_b * tl.exp2(-rise_b * scale_for_exp2)
+    # Every gap grows by the same shift. While that is small, the new excess follows from the old without cancelling.
+    has_mass = sum_a != 0
+    shift = tl.where(has_mass, (own * rise_a - rise_b) * scale, 1.0)
+    cross, excess, curve = tl.where(has_mass, cross * shrink, 0.0), excess * shrink, _excess(shift)
+    excess += (shift + curve) * (excess + cross) + curve * sum_a
+    cross += shift * sum_a
+    is_exact = _near(shift, shift.dtype) & (excess < float("inf"))
+    return raised_a, raised_b, sum_a, sum_b, cross, tl.where(is_exact, excess, sum_b - sum_a - cross)
+
+
+@triton.jit
+def _absorb(state, pointers_a, pointers_b, mask, factors, VECTOR: tl.constexpr):
+    """Return the lanes' running statistics and excess, each ``[LANES, 1]``, after one more block."""
+    scale, scale_for_exp2, own = factors
+    lanes: tl.constexpr = state[0].shape[0]
+    a = by_lane(tl.load(pointers_a, mask, float("-inf")).to(scale.dtype), lanes, VECTOR)
+    b = by_lane(tl.load(pointers_b, mask, float("-inf")).to(scale.dtype), lanes, VECTOR)
+    raised_a = tl.maximum(state[0], tl.max(a, 1, keep_dims=True))
+    raised_b = tl.maximum(state[1], tl.max(b, 1, keep_dims=True))
+    peak_a, peak_b, sum_a, sum_b, cross, excess = _raise_peaks(state, raised_a, raised_b, factors)
+
+    a, b = a - origin(peak_a), b - origin(peak_b)
+    exp_a, exp_b = tl.exp2(a * scale_for_exp2), tl.exp2(b * scale_for_exp2)
+    # Where a has no mass, any finite gap that is not near 0 gives the right terms: no cross, and an excess of exp_b.
+    gap = tl.where(exp_a == 0, 1.0, (b - own * a) * scale)
+    crosses = exp_a * gap
+    excesses = tl.where(_near(gap, gap.dtype), crosses * gap * _excess_over_square(gap), exp_b - exp_a - crosses)
+    return (
+        peak_a,
+        peak_b,
+        sum_a + tl.sum(exp_a, 1, keep_dims=True),
+        sum_b + tl.sum(exp_b, 1, keep_dims=True),
+        cross + tl.sum(crosses, 1, keep_dims=True),
+        excess + tl.sum(excesses, 1, keep_dims=True),
+    )
+
+
+@triton.jit
+def _join_lanes(state, factors):
+    """Return a wide row's statistics and excess, each ``[1, 1]``, from those of its lanes."""
+    peak_a, peak_b = tl.max(state[0], 0, keep_dims=True), tl.max(state[1], 0, keep_dims=True)
+    _, _, sum_a, sum_b, cross, excess = _raise_peaks(state, peak_a, peak_b, factors)
+    return (
+        peak_a,
+        peak_b,
+        tl.sum(sum_a, 0, keep_dims=True),
+        tl.sum(sum_b, 0, keep_dims=True),
+        tl.sum(cross, 0, keep_dims=True),
+        tl.sum(excess, 0, keep_dims=True),
+    )
+
+
 @kernel
 def pair_statistics_kernel(
-    logits, teacher, target, token_temperature, out, tokens: i64, inner: i64, width: i32,
-    x_outer: i64, x_inner: i64, x_step: i64, teacher_outer: i64, teacher_inner: i64, teacher_step: i64,
+    logits, other, target, token_temperature, out, tokens: i64, inner: i64, width: i32, steps: i32,
+    x_outer: i64, x_inner: i64, x_step: i64, other_outer: i64, other_inner: i64, other_step: i64,
     ignores: i32, ignore_index: i64, per_token: i32, temperature: f64, divergence: i32,
-    WORK: tl.constexpr, ROWS: tl.constexpr, BLOCK: tl.constexpr, ALIGNED: tl.constexpr,
+    WORK: tl.constexpr, ROWS: tl.constexpr, BLOCK: tl.constexpr, LANES: tl.constexpr, VECTOR: tl.constexpr,
+    STAGES: tl.constexpr,
 ):  # fmt: skip
-    row, col, real = _place(width, ROWS, BLOCK, ALIGNED)
+    """``logits`` are those of the side that weighs."""
+    tile = tl.program_id(0).to(i64)
+    row = tile * ROWS + tl.arange(0, ROWS)
     live = row < tokens
-    mask = live & is_kept(tl.load(target + row, live, 0), ignores, ignore_index) & real
-    scale = scales(row, live, token_temperature, per_token, temperature).to(WORK)
-    b = tl.load(_pointers(logits, row, col, inner, x_outer, x_inner, x_step, ALIGNED), mask, 0.0).to(WORK)
-    a = tl.load(_pointers(teacher, row, col, inner, teacher_outer, teacher_inner, teacher_step, ALIGNED), mask, 0.0)
-    a, b = tl.where(mask, a.to(WORK), float("-inf")), tl.where(mask, b, float("-inf"))
-    if divergence == at.REVERSE_KL:
-        a, b = b, a
+    reads = (live & is_kept(tl.load(target + row, live, 0), ignores, ignore_index))[:, None]
+    scale, has_own = scales(row, live, token_temperature, per_token, temperature), divergence != at.SOFT_CROSS_ENTROPY
+    factors = (scale.to(WORK)[:, None], (scale * LOG2_E).to(WORK)[:, None], has_own.to(WORK))
+    body_a, head = body(logits, tile, row, inner, x_outer, x_inner, VECTOR)
+    body_b, _ = body(other, tile, row, inner, other_outer, other_inner, VECTOR)  # aligned alike, or VECTOR would be 0
 
-    peak_a, peak_b = tl.max(a, 1, keep_dims=True), tl.max(b, 1, keep_dims=True)
-    a -= tl.where(peak_a == float("-inf"), 0.0, peak_a)
-    b -= tl.where(peak_b == float("-inf"), 0.0, peak_b)
-    gap = tl.where(divergence == at.SOFT_CROSS_ENTROPY, b, b - a) * scale
-    exp_a, exp_b = tl.exp(a * scale), tl.exp(b * scale)
-    crosses = tl.where(exp_a == 0, 0.0, exp_a * gap)
-    sum_a, sum_b = tl.sum(exp_a, 1, keep_dims=True).to(f64), tl.sum(exp_b, 1, keep_dims=True).to(f64)
-    cross = tl.sum(crosses, 1, keep_dims=True).to(f64)
-    if divergence != at.SOFT_CROSS_ENTROPY:
-        excesses = tl.where(_near(gap, WORK), exp_a * _excess(gap), exp_b - exp_a - crosses)
-        excess = tl.sum(excesses, 1, keep_dims=True).to(f64)
-        sum_b = tl.where(excess < at.SMALL_EXCESS * sum_a, sum_a + cross + excess, sum_b)
-    own = out + (tl.program_id(1).to(i64) * tokens + row) * at.STATISTICS
-    _store_statistics(own, live, peak_a, peak_b, sum_a, sum_b, cross)
+    lowest, zeros = tl.full([LANES, 1], float("-inf"), WORK), tl.zeros([LANES, 1], WORK)
+    state = (lowest, lowest, zeros, zeros, zeros, zeros)
+    length, stride_a, stride_b = width, x_step, other_step
+    if VECTOR != 0:
+        length, stride_a, stride_b = (width - head) // VECTOR * VECTOR, 1, 1
+        end, mine = ends(head, length, width, LANES)
+        state = _absorb(state, body_a + end, body_b + end, reads & mine, factors, VECTOR)
+    for step in tl.range(tl.where(tl.max(reads.to(i32)) != 0, steps, 0), num_stages=STAGES):
+        col = block_columns(step, steps, BLOCK)
+        pointers_a, pointers_b = body_a + col.to(i64) * stride_a, body_b + col.to(i64) * stride_b
+        state = _absorb(state, pointers_a, pointers_b, reads & (col < length), factors, VECTOR)
+    if LANES != ROWS:
+        peak_a, peak_b, sum_a, sum_b, cross, excess = _join_lanes(state, factors)
+    else:
+        peak_a, peak_b, sum_a, sum_b, cross, excess = state
+
+    is_close = only_if(has_own, excess < at.SMALL_EXCESS * sum_a)
+    exact_sum_b = tl.where(is_close, sum_a.to(f64) + cross.to(f64) + excess.to(f64), sum_b.to(f64))
+    statistics = out + (tl.program_id(1).to(i64) * tokens + row[:, None]) * at.STATISTICS
+    _store_statistics(statistics, live[:, None], peak_a, peak_b, sum_a, exact_sum_b, cross)
 
 
 @triton.jit
@@ -157,15 +210,30 @@ def pair_finish_kernel(
 
 
 @triton.jit
-def _compare(students, teachers, mask, results, live, WORK: tl.constexpr):
-    """A block's probabilities, which are 0 where it is masked, and their gap."""
-    scale = tl.load(results + at.SCALE, live, 1.0).to(WORK)
+def _normalisers(results, live, WORK: tl.constexpr):
+    """Return what turns each side's logits into probabilities, each ``[ROWS, 1]``."""
+    scale = tl.load(results + at.SCALE, live, 1.0)
     sum_q, sum_p = tl.load(results + at.STUDENT_SUM, live, 1.0), tl.load(results + at.TEACHER_SUM, live, 1.0)
-    below_q = tl.load(students, mask, 0.0).to(WORK) - tl.load(results + at.STUDENT_PEAK, live, 0.0).to(WORK)
-    below_p = tl.load(teachers, mask, 0.0).to(WORK) - tl.load(results + at.TEACHER_PEAK, live, 0.0).to(WORK)
-    q = tl.where(mask, tl.exp(below_q * scale) * (1.0 / sum_q).to(WORK), 0.0)
-    p = tl.where(mask, tl.exp(below_p * scale) * (1.0 / sum_p).to(WORK), 0.0)
-    return q, p, (below_q - below_p) * scale - tl.log(sum_q / sum_p).to(WORK)
+    return (
+        scale.to(WORK),
+        (scale * LOG2_E).to(WORK),
+        tl.load(results + at.STUDENT_PEAK, live, 0.0).to(WORK),
+        tl.load(results + at.TEACHER_PEAK, live, 0.0).to(WORK),
+        (1.0 / sum_q).to(WORK),
+        (1.0 / sum_p).to(WORK),
+        tl.log(sum_q / sum_p).to(WORK),
+    )
+
+
+@triton.jit
+def _compare(students, teachers, mask, normalisers):
+    """Return a block's probabilities, which are 0 where it is masked, and their gap."""
+    scale, scale_for_exp2, peak_q, peak_p, inverse_q, inverse_p, offset = normalisers
+    below_q = tl.load(students, mask, 0.0).to(scale.dtype) - peak_q
+    below_p = tl.load(teachers, mask, 0.0).to(scale.dtype) - peak_p
+    q = tl.where(mask, tl.exp2(below_q * scale_for_exp2) * inverse_q, 0.0)
+    p = tl.where(mask, tl.exp2(below_p * scale_for_exp2) * inverse_p, 0.0)
+    return q, p, (below_q - below_p) * scale - offset
 
 
 @triton.jit
@@ -174,52 +242,103 @@ def _jsd(q, p, gap, beta, WORK: tl.constexpr):
     exact = tl.full((), beta, f64)
     on_p, on_q = exact.to(WORK), (1.0 - exact).to(WORK)
     size, near = tl.abs(gap), _near(gap, WORK)
-    high_weight, low_weight, decay = tl.where(gap > 0, on_q, on_p), tl.where(gap > 0, on_p, on_q), tl.exp(-size)
+    high_weight, low_weight = tl.where(gap > 0, on_q, on_p), tl.where(gap > 0, on_p, on_q)
+    decay = tl.exp2(-size * LOG2_E)
     # The log of the mixture over the likelier side, which is log(1 + x).
     x = low_weight * tl.where(near, _excess(-size) - size, decay - 1.0)
-    z = x / (x + 2.0)
-    atanh = z * ((((z * z * (1 / 9) + 1 / 7) * z * z + 1 / 5) * z * z + 1 / 3) * z * z + 1.0)
-    over_high = tl.where(_near(x, WORK), 2.0 * atanh, tl.log(high_weight + low_weight * decay))
+    over_high = log(high_weight + low_weight * decay, x)
     over_q, over_p = tl.where(gap > 0, over_high, over_high + size), tl.where(gap > 0, over_high + size, over_high)
     terms = on_p * tl.where(p == 0, 0.0, p * tl.where(near, _excess(over_p), -over_p))
     return terms + on_q * tl.where(q == 0, 0.0, q * tl.where(near, _excess(over_q), -over_q)), -on_q * over_q
 
 
+@triton.jit
+def _add_mixture(sums, students, teachers, mask, normalisers, beta, VECTOR: tl.constexpr):
+    """Return the lanes' running loss and centre, each ``[LANES, 1]``, after one more block."""
+    loss, centre = sums
+    q, p, gap = _compare(students, teachers, mask, normalisers)
+    terms, score = _jsd(q, p, gap, beta, q.dtype)
+    loss += tl.sum(by_lane(terms, loss.shape[0], VECTOR), 1, keep_dims=True)
+    centre += tl.sum(by_lane(tl.where(q == 0, 0.0, q * score), loss.shape[0], VECTOR), 1, keep_dims=True)
+    return loss, centre
+
+
 @kernel
 def pair_mixture_kernel(
-    logits, teacher, results, out, tokens: i64, inner: i64, width: i32,
-    x_outer: i64, x_inner: i64, x_step: i64, teacher_outer: i64, teacher_inner: i64, teacher_step: i64, beta: f64,
-    WORK: tl.constexpr, ROWS: tl.constexpr, BLOCK: tl.constexpr, ALIGNED: tl.constexpr,
+    logits, other, results, out, tokens: i64, inner: i64, width: i32, steps: i32,
+    x_outer: i64, x_inner: i64, x_step: i64, other_outer: i64, other_inner: i64, other_step: i64, beta: f64,
+    WORK: tl.constexpr, ROWS: tl.constexpr, BLOCK: tl.constexpr, LANES: tl.constexpr, VECTOR: tl.constexpr,
+    STAGES: tl.constexpr,
 ):  # fmt: skip
-    row, col, real = _place(width, ROWS, BLOCK, ALIGNED)
-    live, own = row < tokens, results + row * at.RESULTS
-    students = _pointers(logits, row, col, inner, x_outer, x_inner, x_step, ALIGNED)
-    teachers = _pointers(teacher, row, col, inner, teacher_outer, teacher_inner, teacher_step, ALIGNED)
-    q, p, gap = _compare(students, teachers, (tl.load(own + at.WEIGHT, live, 0.0) != 0) & real, own, live, WORK)
-    terms, score = _jsd(q, p, gap, beta, WORK)
-    part = out + (tl.program_id(1).to(i64) * tokens + row) * 2
-    tl.store(part, tl.sum(terms, 1, keep_dims=True), live)
-    tl.store(part + 1, tl.sum(tl.where(q == 0, 0.0, q * score), 1, keep_dims=True), live)
+    """``logits`` are the student's."""
+    tile = tl.program_id(0).to(i64)
+    row = tile * ROWS + tl.arange(0, ROWS)
+    live, own = (row < tokens)[:, None], (results + row * at.RESULTS)[:, None]
+    reads, normalisers = tl.load(own + at.WEIGHT, live, 0.0) != 0, _normalisers(own, live, WORK)
+    students, head = body(logits, tile, row, inner, x_outer, x_inner, VECTOR)
+    teachers, _ = body(other, tile, row, inner, other_outer, other_inner, VECTOR)
+
+    sums = (tl.zeros([LANES, 1], WORK), tl.zeros([LANES, 1], WORK))
+    length, stride_q, stride_p = width, x_step, other_step
+    if VECTOR != 0:
+        length, stride_q, stride_p = (width - head) // VECTOR * VECTOR, 1, 1
+        end, mine = ends(head, length, width, LANES)
+        sums = _add_mixture(sums, students + end, teachers + end, reads & mine, normalisers, beta, VECTOR)
+    for step in tl.range(tl.where(tl.max(reads.to(i32)) != 0, steps, 0), num_stages=STAGES):
+        col = block_columns(step, steps, BLOCK)
+        at_q, at_p = students + col.to(i64) * stride_q, teachers + col.to(i64) * stride_p
+        sums = _add_mixture(sums, at_q, at_p, reads & (col < length), normalisers, beta, VECTOR)
+    loss, centre = sums
+    if LANES != ROWS:
+        loss, centre = tl.sum(loss, 0, keep_dims=True), tl.sum(centre, 0, keep_dims=True)
+    part = out + (tl.program_id(1).to(i64) * tokens + row[:, None]) * 2
+    tl.store(part, loss, live)
+    tl.store(part + 1, centre, live)
+
+
+@triton.jit
+def _write_gradient(students, teachers, destination, mask, per_row, normalisers, beta, flags):
+    reads, times, centre = per_row
+    is_reverse_kl, is_jsd = flags
+    q, p, score = _compare(students, teachers, mask & reads, normalisers)
+    slope = q - p
+    if is_reverse_kl | is_jsd:
+        if is_jsd:
+            _, score = _jsd(q, p, score, beta, q.dtype)
+        slope = tl.where(q == 0, 0.0, q * (score - centre))
+    tl.store(destination, slope * times, mask)
 
 
 @kernel
 def pair_gradient_kernel(
-    logits, teacher, grad, results, to_loss, factor, tokens: i64, inner: i64, width: i32,
-    x_outer: i64, x_inner: i64, x_step: i64, teacher_outer: i64, teacher_inner: i64, teacher_step: i64,
+    logits, other, grad, results, to_loss, factor, tokens: i64, inner: i64, width: i32, steps: i32,
+    x_outer: i64, x_inner: i64, x_step: i64, other_outer: i64, other_inner: i64, other_step: i64,
     grad_outer: i64, grad_inner: i64, grad_step: i64, loss_step: i64, has_factor: i32, divergence: i32, beta: f64,
-    WORK: tl.constexpr, ROWS: tl.constexpr, BLOCK: tl.constexpr, ALIGNED: tl.constexpr,
+    KIND: tl.constexpr, WORK: tl.constexpr, ROWS: tl.constexpr, BLOCK: tl.constexpr, LANES: tl.constexpr,
+    VECTOR: tl.constexpr, STAGES: tl.constexpr,
 ):  # fmt: skip
-    row, col, real = _place(width, ROWS, BLOCK, ALIGNED)
-    live, own = row < tokens, results + row * at.RESULTS
+    """``logits`` are the student's. KIND "plain" is for ``q - p``; under "general" the divergence is a branch."""
+    tile = tl.program_id(0).to(i64)
+    row = tile * ROWS + tl.arange(0, ROWS)
+    live, own = (row < tokens)[:, None], (results + row * at.RESULTS)[:, None]
     share = tl.load(own + at.WEIGHT, live, 0.0) * tl.load(factor, has_factor != 0, 1.0)
-    upstream = tl.load(to_loss + row * loss_step, live, 0.0).to(f64)
+    upstream = tl.load(to_loss + row[:, None] * loss_step, live, 0.0).to(f64)
     times = tl.where(share == 0, 0.0, share * tl.load(own + at.SCALE, live, 0.0) * upstream).to(WORK)
-    students = _pointers(logits, row, col, inner, x_outer, x_inner, x_step, ALIGNED)
-    teachers = _pointers(teacher, row, col, inner, teacher_outer, teacher_inner, teacher_step, ALIGNED)
-    q, p, score = _compare(students, teachers, live & (times != 0) & real, own, live, WORK)
-    slope = q - p
-    if (divergence == at.REVERSE_KL) | (divergence == at.JSD):
-        if divergence == at.JSD:
-            _, score = _jsd(q, p, score, beta, WORK)
-        slope = tl.where(q == 0, 0.0, q * (score - tl.load(own + at.CENTRE, live, 0.0).to(WORK)))
-    tl.store(_pointers(grad, row, col, inner, grad_outer, grad_inner, grad_step, ALIGNED), slope * times, live & real)
+    per_row = (share != 0, times, tl.load(own + at.CENTRE, live, 0.0).to(WORK))
+    normalisers = _normalisers(own, live, WORK)
+    flags = (is_on(divergence == at.REVERSE_KL, "reverse_kl", KIND), is_on(divergence == at.JSD, "jsd", KIND))
+    students, head = body(logits, tile, row, inner, x_outer, x_inner, VECTOR)
+    teachers, _ = body(other, tile, row, inner, other_outer, other_inner, VECTOR)
+    grads, _ = body(grad, tile, row, inner, grad_outer, grad_inner, VECTOR)
+
+    length, stride_q, stride_p, grad_stride = width, x_step, other_step, grad_step
+    if VECTOR != 0:
+        length, stride_q, stride_p, grad_stride = (width - head) // VECTOR * VECTOR, 1, 1, 1
+        end, mine = ends(head, length, width, LANES)
+        _write_gradient(students + end, teachers + end, grads + end, mine, per_row, normalisers, beta, flags)
+    for step in tl.range(steps, num_stages=STAGES):
+        col = block_columns(step, steps, BLOCK)
+        _write_gradient(
+            students + col.to(i64) * stride_q, teachers + col.to(i64) * stride_p, grads + col.to(i64) * grad_stride,
+            live & (col < length), per_row, normalisers, beta, flags,
+        )  # fmt: skip

@@ -1,14 +1,10 @@
-"""The Triton kernels that pass over the logits, once each. ``interface.py`` has the arithmetic.
+"""The Triton kernels that pass over the logits, once each.
 
-A program takes ROWS rows and walks ``steps`` blocks of BLOCK columns along them. The grid's second axis
-splits the rows' length, which keeps a GPU busy when there are few tokens.
+``interface.py`` has the arithmetic, and ``triton_blocks.py`` the way in which a program walks along its rows.
 
-A VECTOR other than 0 is the number of elements in 16 bytes, and comes with one contiguous row to a program.
-The row's body, from its first aligned address on, is then read in whole vectors whatever its width, and the
-few columns before and after the body are taken together as one small block.
-
-An option that changes the work on each element is a branch that all threads take alike. PLAIN says that none is
-on, and compiles them all away. So a new option adds no specialisation, and costs a plain call nothing.
+KIND names the work on each element. "plain" has no option, and "entropy", "softcap" and "smoothing" are compiled with
+that one alone, which lets them keep up with a GPU's memory. Under "general" each option is a branch that all threads
+take alike, so a new option adds no specialisation, and costs the other kinds nothing.
 """
 
 # Triton reads annotations as its own types, and has none for a tensor.
@@ -22,55 +18,31 @@ from triton.language import int32 as i32
 from triton.language import int64 as i64
 
 from impls.kernels import interface as at
+from impls.kernels.triton_blocks import (
+    LOG2_E,
+    block_columns,
+    body,
+    by_lane,
+    ends,
+    is_on,
+    origin,
+    rise,
+    row_offset,
+    tanh,
+)
 from impls.kernels.triton_tokens import is_kept, kernel, only_if, scales, store_statistics, write_header
 
 
 @triton.jit
-def _offset(row, inner, outer_stride, inner_stride):
-    return (row // inner) * outer_stride + (row % inner) * inner_stride
+def _mapping(scale, softcap, WORK: tl.constexpr, KIND: tl.constexpr):
+    """Return whether there is a soft cap, the cap and its inverse, and three factors for each row, ``[ROWS, 1]``.
 
-
-@triton.jit
-def _body(base, tile, row, inner, outer_stride, inner_stride, VECTOR: tl.constexpr):
-    """Pointers to the rows' bodies, and the number of columns before them."""
-    if VECTOR == 0:
-        pointers = (base + _offset(row, inner, outer_stride, inner_stride))[:, None]
-        head = 0
-    else:
-        offset = _offset(tile, inner, outer_stride, inner_stride)
-        aligned = (offset + VECTOR - 1) // VECTOR * VECTOR
-        pointers = base + aligned
-        head = (aligned - offset).to(i32)
-    return pointers, head
-
-
-@triton.jit
-def _ends(head, length, width, VECTOR: tl.constexpr):
-    """The columns before and after a body, counted from its start, and which of them this program takes."""
-    lane = tl.arange(0, 2 * VECTOR)[None, :]
-    col = tl.where(lane < head, lane - head, lane - head + length)
-    return col, col + head < tl.where(tl.program_id(1) == 0, width, 0)
-
-
-@triton.jit
-def _tanh(x):
-    # Near 0 the exponential form cancels, so take Lambert's continued fraction, cut where it reaches
-    # fp64 precision on |x| < 0.625. Its coefficients are integers that fp32 holds exactly.
-    square = x * x
-    above = ((36.0 * square + 6930.0) * square + 270270.0) * square + 2027025.0
-    below = (((square + 630.0) * square + 51975.0) * square + 945945.0) * square + 2027025.0
-    decay = tl.exp(-2.0 * tl.abs(x))
-    near = tl.abs(x) < 0.625
-    above = tl.where(near, x * above, tl.where(x < 0, decay - 1.0, 1.0 - decay))
-    return above / tl.where(near, below, 1.0 + decay)
-
-
-@triton.jit
-def _mapping(scale, softcap, WORK: tl.constexpr, PLAIN: tl.constexpr):
-    """Whether there is a soft cap, the cap and its inverse, and for each row the factors on x and on distances."""
+    Those are on x; on distances below the peak; and on distances for ``exp2``.
+    """
     cap = tl.full((), softcap, f64)
-    caps, scale = (cap > 0) & (not PLAIN), scale.to(WORK)[:, None]
-    return caps, cap.to(WORK), (1.0 / cap).to(WORK), scale, tl.where(caps, 1.0, scale)
+    caps, scale = is_on(cap, "softcap", KIND), scale[:, None]
+    unit = tl.where(caps, 1.0, scale)
+    return caps, cap.to(WORK), (1.0 / cap).to(WORK), scale.to(WORK), unit.to(WORK), (unit * LOG2_E).to(WORK)
 
 
 @triton.jit
@@ -81,11 +53,11 @@ def _weighing(class_weight, weighs, soft_rows, soft_step, label_smoothing, vocab
 
 @triton.jit
 def _weights(soft_labels, weighing, col, mask):
-    """A block of w, and 0 where it is masked."""
+    """Return a block of w, and 0 where it is masked."""
     class_weight, weighs, soft_rows, soft_step, rest, floor = weighing
     col, mask = tl.broadcast(col, mask)  # Triton 3.4 does not widen a load's pointers to its mask
     w = mask.to(rest.dtype)
-    if weighs != 0:
+    if weighs:
         w = tl.load(class_weight + col, mask, 0.0).to(rest.dtype)
     if soft_labels is not None:
         w *= tl.load(soft_labels + soft_rows + col.to(i64) * soft_step, mask, 0.0).to(rest.dtype) * rest + floor
@@ -93,40 +65,91 @@ def _weights(soft_labels, weighing, col, mask):
 
 
 @triton.jit
-def _absorb(state, pointers, col, mask, mapping, soft_labels, weighing, spreads, moments):
-    """The running statistics after one more block."""
-    peak, total, spread, mass, moment = state
-    caps, cap, inverse_cap, scale, unit = mapping
-    y = tl.load(pointers, mask, 0.0).to(peak.dtype)
-    if caps:
-        y = _tanh(y * scale * inverse_cap) * cap
-    y = tl.where(mask, y, float("-inf"))
+def _times_distance(exp, d):
+    """Return ``exp * d``, which is 0 for a ``d`` of -inf. Below -2000, ``exp`` is 0 in any dtype."""
+    return exp * tl.maximum(d, -2000.0)
 
-    # While a row has shown only -inf, measure from 0: -inf minus -inf would be NaN.
-    raised = tl.maximum(peak, tl.max(y, 1, keep_dims=True))
-    origin = tl.where(raised == float("-inf"), 0.0, raised)
-    rise = tl.where(peak == float("-inf"), 0.0, (origin - peak) * unit)
-    shrink = tl.exp(-rise)
-    d = (y - origin) * unit
-    exp = tl.exp(d)
+
+@triton.jit
+def _raise_peak(state, raised, mapping, spreads, moments):
+    """Return the same statistics, measured from the higher peak ``raised``."""
+    peak, total, spread, mass, moment = state
+    _, _, _, _, unit, unit_for_exp2 = mapping
+    moved = rise(peak, raised)
+    shrink = tl.exp2(-moved * unit_for_exp2)
     if spreads:
-        w = _weights(soft_labels, weighing, col, mask)
-        spread += mass * rise - tl.sum(tl.where(w == 0, 0.0, w * d), 1, keep_dims=True)
+        spread += tl.where(mass == 0, 0.0, mass * (moved * unit))
+    if moments:
+        moment = shrink * moment - _times_distance(shrink, -moved * unit) * total
+    return raised, total * shrink, spread, mass, moment
+
+
+@triton.jit
+def _absorb(state, pointers, col, mask, skipped, mapping, soft_labels, weighing, flags, VECTOR: tl.constexpr):
+    """Return the lanes' running statistics, each ``[LANES, 1]``, after one more block."""
+    caps, cap, inverse_cap, scale, unit, unit_for_exp2 = mapping
+    spreads, moments = flags
+    lanes: tl.constexpr = state[0].shape[0]
+    y = tl.load(pointers, mask, 0.0).to(cap.dtype)
+    if caps:
+        y = tanh(y * scale * inverse_cap) * cap
+    y = by_lane(tl.where(mask & ~skipped, y, float("-inf")), lanes, VECTOR)
+
+    raised = tl.maximum(state[0], tl.max(y, 1, keep_dims=True))
+    peak, total, spread, mass, moment = _raise_peak(state, raised, mapping, spreads, moments)
+    below = y - origin(peak)
+    exp = tl.exp2(below * unit_for_exp2)
+    if spreads:
+        w = by_lane(_weights(soft_labels, weighing, col, mask), lanes, VECTOR)
+        spread -= tl.sum(tl.where(w == 0, 0.0, w * (below * unit)), 1, keep_dims=True)
         mass += tl.sum(w, 1, keep_dims=True)
     if moments:
-        moment = tl.where(shrink == 0, 0.0, shrink * moment + (shrink * rise) * total)
-        moment -= tl.sum(tl.where(exp == 0, 0.0, exp * d), 1, keep_dims=True)
-    return raised, total * shrink + tl.sum(exp, 1, keep_dims=True), spread, mass, moment
+        moment -= tl.sum(_times_distance(exp, below * unit), 1, keep_dims=True)
+    return peak, total + tl.sum(exp, 1, keep_dims=True), spread, mass, moment
+
+
+@triton.jit
+def _join_lanes(state, mapping, flags):
+    """Return a wide row's statistics, each ``[1, 1]``, from those of its lanes."""
+    spreads, moments = flags
+    peak = tl.max(state[0], 0, keep_dims=True)
+    _, total, spread, mass, moment = _raise_peak(state, peak, mapping, spreads, moments)
+    return (
+        peak,
+        tl.sum(total, 0, keep_dims=True),
+        tl.sum(spread, 0, keep_dims=True),
+        tl.sum(mass, 0, keep_dims=True),
+        tl.sum(moment, 0, keep_dims=True),
+    )
+
+
+@triton.jit
+def _left_out(ids, live, taken, count, vocab_start, col, stop):
+    """Mark the columns of a block that are among each row's ``count`` sorted class ids, which start at ``ids``.
+
+    ``taken``, ``[ROWS, 1]``, counts the ids that earlier blocks have passed, and is returned for the next block. So a
+    row's ids are each compared with one block, and not with all. ``stop`` is the column after this block's last.
+    """
+    marked = tl.zeros([live.shape[0], col.shape[1]], tl.int1)
+    upcoming = tl.load(ids + taken, live & (taken < count), 2**62) - vocab_start
+    while tl.min(upcoming) < stop:
+        is_due = upcoming < stop
+        if tl.max(upcoming) >= 0:  # or it is another shard's
+            marked |= col == tl.where(is_due & (upcoming >= 0), upcoming, -1).to(i32)
+        taken += is_due.to(i32)
+        upcoming = tl.load(ids + taken, live & (taken < count), 2**62) - vocab_start
+    return marked, taken
 
 
 @kernel
 def statistics_kernel(
-    logits, soft_labels, class_weight, target, token_temperature, header, out,
-    tokens: i64, inner: i64, width: i32, steps: i32, count: i32, shard_width: i64,
+    logits, soft_labels, class_weight, left_out, target, token_temperature, header, out,
+    tokens: i64, inner: i64, width: i32, steps: i32, count: i32, shard_width: i64, left_out_count: i32,
     x_outer: i64, x_inner: i64, x_step: i64, soft_outer: i64, soft_inner: i64, soft_step: i64,
     ignores: i32, ignore_index: i64, vocab_start: i64, vocab_size: i64, per_token: i32, temperature: f64, softcap: f64,
     label_smoothing: f64, spreads: i32, weighs: i32, with_entropy: i32, with_softmax: i32,
-    PLAIN: tl.constexpr, WORK: tl.constexpr, ROWS: tl.constexpr, BLOCK: tl.constexpr, VECTOR: tl.constexpr,
+    KIND: tl.constexpr, WORK: tl.constexpr, ROWS: tl.constexpr, BLOCK: tl.constexpr, LANES: tl.constexpr,
+    VECTOR: tl.constexpr, STAGES: tl.constexpr,
 ):  # fmt: skip
     """The first program has no rows. It writes the header, if there is a ``shard_width``."""
     tile = tl.program_id(0).to(i64) - 1
@@ -142,33 +165,46 @@ def statistics_kernel(
     live = row < tokens
     ids = tl.load(target + row, live, 0)
     reads = (live & is_kept(ids, ignores * (1 - with_softmax), ignore_index))[:, None]
-    x_body, head = _body(logits, tile, row, inner, x_outer, x_inner, VECTOR)
-    mapping = _mapping(scales(row, live, token_temperature, per_token, temperature), softcap, WORK, PLAIN)
-    soft_rows = _offset(row, inner, soft_outer, soft_inner)[:, None]
+    x_body, head = body(logits, tile, row, inner, x_outer, x_inner, VECTOR)
+    mapping = _mapping(scales(row, live, token_temperature, per_token, temperature), softcap, WORK, KIND)
+    soft_rows = row_offset(row, inner, soft_outer, soft_inner)[:, None]
+    weighs = is_on(weighs, "class weights", KIND)
     weighing = _weighing(class_weight, weighs, soft_rows, soft_step, label_smoothing, vocab_size, WORK)
-    spreading, moments = (spreads != 0) & (not PLAIN), (with_entropy != 0) & (not PLAIN)
+    flags = (is_on(spreads, "smoothing", KIND), is_on(with_entropy, "entropy", KIND))
+    skipped, taken = tl.zeros([1, 1], tl.int1), tl.zeros([ROWS, 1], i32)
+    if left_out is not None:
+        left_out += row[:, None] * left_out_count
 
-    zeros = tl.zeros([ROWS, 1], WORK)
-    state = (tl.full([ROWS, 1], float("-inf"), WORK), zeros, zeros, zeros, zeros)
+    zeros = tl.zeros([LANES, 1], WORK)
+    state = (tl.full([LANES, 1], float("-inf"), WORK), zeros, zeros, zeros, zeros)
     length, stride = width, x_step
     if VECTOR != 0:
         length, stride = (width - head) // VECTOR * VECTOR, 1
-        ends, mine = _ends(head, length, width, VECTOR)
+        end, mine = ends(head, length, width, LANES)
+        skipped_end = skipped
+        if left_out is not None:
+            skipped_end, _ = _left_out(left_out, reads, taken, left_out_count, vocab_start, end + head, width)
         state = _absorb(
-            state, x_body + ends, ends + head, reads & mine, mapping, soft_labels, weighing, spreading, moments
+            state, x_body + end, end + head, reads & mine, skipped_end, mapping, soft_labels, weighing, flags, VECTOR
         )
-    for step in range(tl.where(tl.max(reads.to(i32)) != 0, steps, 0)):
-        col = (tl.program_id(1) * steps + step) * BLOCK + tl.arange(0, BLOCK)[None, :]
-        pointers, mask = x_body + col.to(i64) * stride, reads & (col < length)
-        state = _absorb(state, pointers, col + head, mask, mapping, soft_labels, weighing, spreading, moments)
+    for step in tl.range(tl.where(tl.max(reads.to(i32)) != 0, steps, 0), num_stages=STAGES):
+        col = block_columns(step, steps, BLOCK)
+        pointers, mask, skipped_here = x_body + col.to(i64) * stride, reads & (col < length), skipped
+        if left_out is not None:
+            stop = (tl.program_id(1) * steps + step + 1) * BLOCK + head
+            skipped_here, taken = _left_out(left_out, reads, taken, left_out_count, vocab_start, col + head, stop)
+        state = _absorb(state, pointers, col + head, mask, skipped_here, mapping, soft_labels, weighing, flags, VECTOR)
+    if LANES != ROWS:
+        peak, total, spread, mass, moment = _join_lanes(state, mapping, flags)
+    else:
+        peak, total, spread, mass, moment = state
 
     column = (ids - vocab_start)[:, None]
     is_here = reads & (column >= 0) & (column < tl.where(tl.program_id(1) == 0, width, 0))
     at_target = tl.load(x_body + (column - head) * stride, is_here, 0.0).to(WORK)
-    caps, cap, inverse_cap, scale, _ = mapping
+    caps, cap, inverse_cap, scale, _unit, _unit_for_exp2 = mapping
     if caps:
-        at_target = _tanh(at_target * scale * inverse_cap) * cap
-    peak, total, spread, mass, moment = state
+        at_target = tanh(at_target * scale * inverse_cap) * cap
     statistics = out + (tl.program_id(1).to(i64) * tokens + row[:, None]) * count
     store_statistics(
         statistics, live[:, None], count, peak, total, tl.where(is_here, at_target, 0.0), spread, mass, moment
@@ -201,23 +237,23 @@ def _coefficients(results, row, live, upstream, WORK: tl.constexpr):
 def _write_gradient(source, destination, col, mask, per_row, coefficients, mapping, soft_labels, weighing, flags):
     peak, column = per_row
     on_exp, on_moment, on_target, on_weight = coefficients
-    caps, cap, inverse_cap, scale, unit = mapping
+    caps, cap, inverse_cap, scale, unit, unit_for_exp2 = mapping
     spreads, moments, chains = flags
     busy = (on_exp != 0) | (on_moment != 0) | (on_target != 0) | (on_weight != 0)  # or zeros, whatever its logits
     y = tl.load(source, mask & busy, 0.0).to(peak.dtype)
-    tanh = y
+    capped = y
     if caps:
-        tanh = _tanh(y * scale * inverse_cap)
-        y = tanh * cap
-    d = (y - peak) * unit
-    exp = tl.exp(d)
+        capped = tanh(y * scale * inverse_cap)
+        y = capped * cap
+    below = y - peak
+    exp = tl.exp2(below * unit_for_exp2)
     grad = exp * on_exp - tl.where(col == column, on_target, 0.0)
     if moments:
-        grad += tl.where(exp == 0, 0.0, exp * d) * on_moment
+        grad += _times_distance(exp, below * unit) * on_moment
     if spreads:
         grad -= on_weight * _weights(soft_labels, weighing, col, mask)
-    if caps & chains:
-        grad *= (1.0 - tanh) * (1.0 + tanh)
+    if caps:
+        grad *= tl.where(chains, (1.0 - capped) * (1.0 + capped), 1.0)
     tl.store(destination, tl.where(busy, grad, 0.0), mask)
 
 
@@ -228,32 +264,34 @@ def gradient_kernel(
     grad_outer: i64, grad_inner: i64, grad_step: i64, soft_outer: i64, soft_inner: i64, soft_step: i64,
     loss_step: i64, entropy_step: i64, has_loss: i32, has_entropy: i32, has_factor: i32,
     vocab_size: i64, softcap: f64, label_smoothing: f64, spreads: i32, weighs: i32,
-    PLAIN: tl.constexpr, WORK: tl.constexpr, ROWS: tl.constexpr, BLOCK: tl.constexpr, VECTOR: tl.constexpr,
+    KIND: tl.constexpr, WORK: tl.constexpr, ROWS: tl.constexpr, BLOCK: tl.constexpr, LANES: tl.constexpr,
+    VECTOR: tl.constexpr, STAGES: tl.constexpr,
 ):  # fmt: skip
     tile = tl.program_id(0).to(i64)
     row = tile * ROWS + tl.arange(0, ROWS)
     live, own = row < tokens, results + row * at.RESULTS
-    x_body, head = _body(logits, tile, row, inner, x_outer, x_inner, VECTOR)
-    grad_body, _ = _body(grad, tile, row, inner, grad_outer, grad_inner, VECTOR)  # aligned alike, or VECTOR would be 0
+    x_body, head = body(logits, tile, row, inner, x_outer, x_inner, VECTOR)
+    grad_body, _ = body(grad, tile, row, inner, grad_outer, grad_inner, VECTOR)  # aligned alike, or VECTOR would be 0
     column = tl.minimum(tl.maximum(tl.load(own + at.COLUMN, live, -1.0), -1.0), width.to(f64)).to(i32)
     per_row = (tl.load(own + at.ROW_PEAK, live, 0.0).to(WORK)[:, None], column[:, None])
     upstream = (to_loss, loss_step, to_entropy, entropy_step, factor, has_loss, has_entropy, has_factor)
     coefficients = _coefficients(own, row, live, upstream, WORK)
-    mapping = _mapping(tl.load(own + at.SCALE, live, 1.0), softcap, WORK, PLAIN)
-    soft_rows = _offset(row, inner, soft_outer, soft_inner)[:, None]
+    mapping = _mapping(tl.load(own + at.SCALE, live, 1.0), softcap, WORK, KIND)
+    soft_rows = row_offset(row, inner, soft_outer, soft_inner)[:, None]
+    weighs = is_on(weighs, "class weights", KIND)
     weighing = _weighing(class_weight, weighs, soft_rows, soft_step, label_smoothing, vocab_size, WORK)
-    flags = ((spreads != 0) & (has_loss != 0) & (not PLAIN), (has_entropy != 0) & (not PLAIN), has_loss != 0)
+    flags = (is_on(spreads * has_loss, "smoothing", KIND), is_on(has_entropy, "entropy", KIND), has_loss != 0)
 
     length, x_stride, grad_stride = width, x_step, grad_step
     if VECTOR != 0:
         length, x_stride, grad_stride = (width - head) // VECTOR * VECTOR, 1, 1
-        ends, mine = _ends(head, length, width, VECTOR)
+        end, mine = ends(head, length, width, LANES)
         _write_gradient(
-            x_body + ends, grad_body + ends, ends + head, mine, per_row, coefficients, mapping, soft_labels, weighing,
+            x_body + end, grad_body + end, end + head, mine, per_row, coefficients, mapping, soft_labels, weighing,
             flags,
         )  # fmt: skip
-    for step in range(steps):
-        col = (tl.program_id(1) * steps + step) * BLOCK + tl.arange(0, BLOCK)[None, :]
+    for step in tl.range(steps, num_stages=STAGES):
+        col = block_columns(step, steps, BLOCK)
         _write_gradient(
             x_body + col.to(i64) * x_stride, grad_body + col.to(i64) * grad_stride, col + head,
             live[:, None] & (col < length), per_row, coefficients, mapping, soft_labels, weighing, flags,

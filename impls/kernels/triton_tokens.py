@@ -22,7 +22,7 @@ from impls.kernels import interface as at
 def kernel(function):
     """``triton.jit``, but with no new code for a size of 1, or for any alignment but that of the rows."""
     names = [name for name in inspect.signature(function).parameters if name.islower()]
-    return triton.jit(function, do_not_specialize=[name for name in names if name not in ("logits", "teacher", "grad")])
+    return triton.jit(function, do_not_specialize=[name for name in names if name not in ("logits", "other", "grad")])
 
 
 @triton.jit

@@ -11,7 +11,7 @@ import torch
 
 import conformance
 from conformance.adapters import ours
-from impls.kernels import backends, torch_backend, torch_pairs
+from impls.kernels import backends, torch_backend, torch_pairs, torch_top_k
 
 NAMES = list(ours.LOSSES)
 
@@ -84,11 +84,14 @@ class _Both:
 
 
 @contextlib.contextmanager
-def recording_launches(capability=90):
-    """A list of the Triton back end's launches: the specialisation that Triton's own binder finds for each."""
+def recording_launches(capability=90, computes=True):
+    """A list of the Triton back end's launches: the specialisation that Triton's own binder finds for each.
+
+    Unless it ``computes``, the results are left unwritten, so that large inputs cost nothing.
+    """
     import triton
 
-    from impls.kernels import triton_backend, triton_pairs
+    from impls.kernels import triton_backend, triton_pairs, triton_top_k
 
     launches = []
 
@@ -96,11 +99,15 @@ def recording_launches(capability=90):
         launches.append(compile["specialization_data"])
         return True
 
+    def backend(launching, computing):
+        return _Both(launching, computing) if computes else launching
+
     with (
         compiling_for(capability),
         mock.patch.object(triton.knobs.runtime, "jit_cache_hook", in_place_of_compiling),
-        mock.patch.object(backends, "load", return_value=_Both(triton_backend, torch_backend)),
-        mock.patch.object(backends, "load_pairs", return_value=_Both(triton_pairs, torch_pairs)),
+        mock.patch.object(backends, "load", return_value=backend(triton_backend, torch_backend)),
+        mock.patch.object(backends, "load_pairs", return_value=backend(triton_pairs, torch_pairs)),
+        mock.patch.object(backends, "load_top_k", return_value=backend(triton_top_k, torch_top_k)),
     ):
         yield launches
 

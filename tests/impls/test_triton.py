@@ -1,8 +1,6 @@
 """The Triton kernels without a GPU: run by the interpreter, and compiled for GPUs that aren't here."""
 
 import os
-import re
-import subprocess
 
 import pytest
 import torch
@@ -11,11 +9,12 @@ from packaging.version import Version
 
 import conformance
 import impls
-from impls.kernels import triton_pair_kernels, triton_rows, triton_tokens
+from impls.kernels import triton_rows, triton_tokens
 from impls.options import checked
 from tests.impls import rehearsal
 from tests.impls.kernel_cases import agree_on_random_rows, judges_as_the_host_does, propagates_as_torch_does
 from tests.impls.pair_cases import agree_on_random_pairs, keep_small_divergences
+from tests.impls.sass import compile_for, spilled_bytes
 
 SUBSET = "w2- and (unit_scale or masked or every_option or width_129 or rising or transposed or padded or bad_target)"
 # The tiles are sized for Triton 3.9. Older compilers must take them too, and may put a register or two on the stack.
@@ -78,23 +77,6 @@ def launches(dtype, width, step=1, tokens=4096, capability=90, **options):
     return seen
 
 
-def compile_for(capability, specialisation):
-    kernel = (vars(triton_rows) | vars(triton_tokens) | vars(triton_pair_kernels))[
-        rehearsal.kernel_name(specialisation)
-    ]
-    with rehearsal.compiling_for(capability):
-        compiled = kernel.preload(specialisation)
-    kernel.device_caches.clear()  # or a later launch would try to load it
-    return compiled
-
-
-def spilled_bytes(compiled, folder):
-    (folder / "kernel.cubin").write_bytes(compiled.asm["cubin"])
-    command = [triton.knobs.nvidia.cuobjdump.path, "-res-usage", folder / "kernel.cubin"]
-    usage = subprocess.run(command, capture_output=True, text=True, check=True, timeout=60).stdout
-    return int(re.search(r"STACK:(\d+)", usage)[1])
-
-
 @pytest.mark.slow
 def test_a_run_has_few_specialisations_and_all_compile_for_sm90_with_no_spills(monkeypatch, tmp_path):
     """The cases that differ in what a specialisation holds; or with XENT_HUGE=1, all of level standard."""
@@ -107,7 +89,7 @@ def test_a_run_has_few_specialisations_and_all_compile_for_sm90_with_no_spills(m
     launched = {line for file in tmp_path.iterdir() for line in file.read_text().splitlines()}
     assert 20 < len(launched) <= 100
     for specialisation in launched:
-        assert spilled_bytes(compile_for(90, specialisation), tmp_path) <= SPILLS, specialisation
+        assert spilled_bytes(compile_for(90, specialisation)) <= SPILLS, specialisation
 
 
 def test_no_size_and_no_value_of_an_option_makes_a_specialisation(fake_group):
@@ -128,10 +110,10 @@ def test_no_size_and_no_value_of_an_option_makes_a_specialisation(fake_group):
         (torch.float64, 50257, True, 1),
     ],
 )
-def test_the_kernels_compile_for_other_gpus_with_no_spills(capability, dtype, width, every_option, step, tmp_path):
+def test_the_kernels_compile_for_other_gpus_with_no_spills(capability, dtype, width, every_option, step):
     options = {"label_smoothing": 0.1, "class_weight": torch.ones(width), "temperature": 0.7, "softcap": 30.0}
     for launch in launches(dtype, width, step, 48, capability, reduction="mean", **options if every_option else {}):
-        assert spilled_bytes(compile_for(capability, launch), tmp_path) <= SPILLS
+        assert spilled_bytes(compile_for(capability, launch)) <= SPILLS
 
 
 @pytest.mark.slow

@@ -1,0 +1,80 @@
+"""The tiles of the Triton kernels: one table for each GPU architecture, such as ``sm90.json``, and ``default.json``.
+
+``conformance bench --tune`` writes a table, and ``IMPLS_TILES`` may name one that is kept elsewhere. Nothing is tuned
+at run time. A tile sets the order in which a row is summed, so ranks that hold the same logits must use the same tile
+to hold the same bits.
+"""
+
+import functools
+import json
+import os
+from pathlib import Path
+from typing import NamedTuple
+
+import torch
+
+FOLDER = Path(__file__).parent
+VARIABLE = "IMPLS_TILES"
+
+
+class Tile(NamedTuple):
+    """How one program walks along a wide, contiguous row."""
+
+    block: int  # columns to a step
+    warps: int
+    stages: int  # the steps whose loads are in flight together; 1 loads straight into registers
+
+    @property
+    def threads(self) -> int:
+        return 32 * self.warps
+
+    def is_valid(self) -> bool:
+        """Whether the kernels can take it: each thread must get a whole 16-byte vector of bf16."""
+        return (
+            all(type(each) is int for each in self)
+            and self.warps in (1, 2, 4, 8, 16)
+            and self.block in (2**power for power in range(11, 16))
+            and self.block >= 8 * self.threads
+            and 1 <= self.stages <= 4
+        )
+
+
+def architecture(device: torch.device) -> str:
+    """Return the name of a device's table: "sm90" for an H100, "gfx942" for an MI300, and "default" for a CPU."""
+    if device.type != "cuda":
+        return "default"
+    properties = torch.cuda.get_device_properties(device)
+    return properties.gcnArchName.partition(":")[0] if torch.version.hip else f"sm{properties.major}{properties.minor}"
+
+
+@functools.cache
+def table(device: torch.device) -> dict[str, Tile]:
+    """Return each kernel's tile on this device. A kernel that its table leaves out gets the default's."""
+    tiles = read(FOLDER / "default.json")
+    own = Path(os.environ.get(VARIABLE) or FOLDER / f"{architecture(device)}.json")
+    if os.environ.get(VARIABLE) or own.exists():
+        tuned = read(own)
+        if unknown := tuned.keys() - tiles.keys():
+            raise ValueError(f"{own} has a tile for {min(unknown)!r}, which is no kernel: they are {', '.join(tiles)}")
+        tiles |= tuned
+    return tiles
+
+
+def read(path: Path) -> dict[str, Tile]:
+    try:
+        tiles = {name: Tile(**fields) for name, fields in json.loads(path.read_bytes())["tiles"].items()}
+    except (OSError, ValueError, LookupError, TypeError, AttributeError) as error:
+        raise ValueError(f"cannot read {path} as a table of tiles from `conformance bench --tune`: {error!r}") from None
+    for name, tile in tiles.items():
+        if not tile.is_valid():
+            raise ValueError(
+                f"{path} gives {name!r} the {tile}. The block must be a power of two from 2048 to 32768, and at least "
+                "256 for each warp; the warps a power of two up to 16; and the stages 1 to 4"
+            )
+    return tiles
+
+
+def write(path: Path, tiles: dict[str, Tile], tuned_on: str) -> None:
+    """Write a table, one kernel to a line. ``tuned_on`` says where and with what it was measured."""
+    rows = ",\n".join(f"    {json.dumps(name)}: {json.dumps(tile._asdict())}" for name, tile in tiles.items())
+    path.write_text(f'{{\n  "tuned_on": {json.dumps(tuned_on)},\n  "tiles": {{\n{rows}\n  }}\n}}\n')

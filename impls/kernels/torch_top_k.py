@@ -1,0 +1,89 @@
+"""The kernels of ``top_k_interface.py`` as torch ops: the reference, which the native back end uses too."""
+
+import math
+
+import torch
+from torch import Tensor
+
+from impls.kernels import interface as at
+from impls.kernels.interface import Upstream
+from impls.kernels.pair_interface import REVERSE_KL
+from impls.kernels.top_k_interface import LARGEST_LOG_PROB, NO_ID, PADDING, RAW, RENORMALISED, TAIL, Teacher
+from impls.kernels.torch_pairs import terms, weighed
+from impls.options import MASKED, Options
+
+
+def choose(
+    logits: Tensor, teacher: Teacher, ids: Tensor, sorted_ids: Tensor, target: Tensor, options: Options
+) -> tuple[Tensor, Tensor]:
+    chosen = torch.zeros_like(teacher.log_probs)
+    if width := logits.shape[-1]:
+        columns = (ids - options.vocab_start).view(*logits.shape[:-1], ids.shape[-1])
+        safe = columns.clamp(0, width - 1)
+        chosen.view(columns.shape).copy_(logits.gather(-1, safe).where(safe == columns, 0))
+    chosen.masked_fill_(ids == PADDING, -math.inf)
+
+    lowest, highest = ids.masked_fill((ids == PADDING) & (teacher.log_probs == -math.inf), 0).aminmax(dim=-1)
+    reported = torch.where(lowest < 0, lowest.clamp(min=NO_ID + 1), highest)
+    reported.masked_fill_(has_repeats(sorted_ids) | has_logits(teacher), -1)
+    return chosen, reported.masked_fill_(target.flatten() == MASKED, NO_ID)
+
+
+def has_repeats(sorted_ids: Tensor) -> Tensor:
+    """Return for each token whether it has a class twice."""
+    return ((sorted_ids.diff(dim=-1) == 0) & (sorted_ids[:, 1:] != PADDING)).any(-1)
+
+
+def has_logits(teacher: Teacher) -> Tensor:
+    """Return for each token whether the teacher has logits where it needs log-probabilities."""
+    return (teacher.log_probs > LARGEST_LOG_PROB).any(-1) & (teacher.kind != RENORMALISED)
+
+
+def divergence(chosen: Tensor, teacher: Teacher, target: Tensor, options: Options, results: Tensor) -> Tensor:
+    field, kept = results.view(-1, 1, at.RESULTS).unbind(-1), (target != MASKED).reshape(-1, 1)
+    chosen = chosen.sum(0).view(teacher.log_probs.shape) + field[at.LOSS]
+
+    student, teachers = _log_probabilities(chosen, teacher, field)
+    losses, flow = terms(options.divergence, student, teachers, options.beta)
+    if options.divergence == REVERSE_KL:
+        flow = flow + student.exp()
+    total_flow = flow.sum(-1, keepdim=True)
+    slopes = flow - weighed(student.exp(), total_flow)
+    others = {RAW: -total_flow, TAIL: slopes[:, -1:], RENORMALISED: torch.zeros_like(total_flow)}[teacher.kind]
+
+    field[at.LOSS].add_(losses.sum(-1, keepdim=True).where(kept, 0))
+    field[at.WEIGHT].copy_(kept)
+    field[at.KEPT].copy_(kept & (others != 0))
+    field[at.ON_SOFTMAX].copy_(others)
+    field[at.ON_TARGET].zero_()
+    return (slopes[:, : chosen.shape[-1]] * field[at.SCALE]).where(kept, 0).contiguous()
+
+
+def _log_probabilities(chosen: Tensor, teacher: Teacher, field: tuple[Tensor, ...]) -> tuple[Tensor, Tensor]:
+    """Return the student's and the teacher's, over which the divergence runs."""
+    given, scale, peak = teacher.log_probs, field[at.SCALE], field[at.ROW_PEAK]
+    if teacher.kind == RAW:
+        return (chosen - peak) * scale + field[at.INVERSE_SUM].log(), given
+    origin = chosen.amax(-1, keepdim=True)
+    if teacher.kind == RENORMALISED:
+        given = given - given.amax(-1, keepdim=True)
+        return ((chosen - origin) * scale).log_softmax(-1), (given * scale).log_softmax(-1)
+
+    origin = torch.maximum(origin, peak)
+    tail = (peak - origin) * scale - field[at.INVERSE_SUM].log()
+    student = torch.cat([(chosen - origin) * scale, tail], -1).log_softmax(-1)
+    # Where the student has no other class, a rest that is only the teacher's rounding must not make the loss infinite.
+    rest = (1 - given.exp().sum(-1, keepdim=True)).clamp(min=0)
+    rounding = teacher.eps * (4 - weighed(given.exp(), given).sum(-1, keepdim=True))
+    return student, torch.cat([given, rest.masked_fill((tail == -math.inf) & (rest < rounding), 0).log()], -1)
+
+
+def put(columns: Tensor, slopes: Tensor, results: Tensor, upstream: Upstream, out: Tensor) -> None:
+    """With no host sync: each column that does not exist repeats a write that is made."""
+    shares = results.view(-1, at.RESULTS)[:, at.WEIGHT] * (1 if upstream.factor is None else upstream.factor)
+    values = weighed(shares.unsqueeze(-1), upstream.loss.unsqueeze(-1) * slopes).to(out.dtype)
+    safe = columns.clamp(0, out.shape[-1] - 1)
+    is_here = safe == columns
+    first = is_here.byte().argmax(-1, keepdim=True)
+    values = values.where(is_here, out.gather(-1, safe))
+    out.scatter_(-1, safe.where(is_here, safe.gather(-1, first)), values.where(is_here, values.gather(-1, first)))

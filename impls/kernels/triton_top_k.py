@@ -1,0 +1,46 @@
+"""Launching the Triton kernels of ``top_k_interface.py``. Nothing here waits for the device."""
+
+from typing import Any
+
+import torch
+import triton
+from torch import Tensor
+
+from impls.kernels import triton_top_k_kernels as kernels
+from impls.kernels.interface import Upstream
+from impls.kernels.top_k_interface import Teacher
+from impls.kernels.triton_backend import TALLER, Arguments, by_name, launch, strides, upstream_arguments
+from impls.options import Options
+
+TOKENS, CLASSES = 4 * TALLER, 32  # to a program: a warp for each token
+
+
+def choose(
+    logits: Tensor, teacher: Teacher, ids: Tensor, sorted_ids: Tensor, target: Tensor, options: Options
+) -> tuple[Tensor, Tensor]:
+    chosen, reported = torch.empty_like(teacher.log_probs), ids.new_empty(len(ids))
+    arguments = by_name(options, target, chosen) | teacher._asdict() | strides("x", logits)
+    arguments |= {"student": logits, "inner": logits.shape[-2], "width": logits.shape[-1]}
+    _launch(kernels.choose_kernel, chosen, arguments, chosen=chosen, reported=reported, ids=ids, sorted_ids=sorted_ids)
+    return chosen, reported
+
+
+def divergence(chosen: Tensor, teacher: Teacher, target: Tensor, options: Options, results: Tensor) -> Tensor:
+    slopes = torch.empty_like(teacher.log_probs)
+    arguments = by_name(options, target, results) | teacher._asdict()
+    arguments |= {"chosen": chosen, "ranks": len(chosen), "rank_stride": chosen.stride(0)}
+    _launch(kernels.divergence_kernel, slopes, arguments, results=results, slopes=slopes)
+    return slopes
+
+
+def put(columns: Tensor, slopes: Tensor, results: Tensor, upstream: Upstream, out: Tensor) -> None:
+    arguments = upstream_arguments(upstream, results) | {"out": out, "width": out.shape[-1]}
+    _launch(kernels.put_kernel, slopes, arguments, columns=columns, slopes=slopes, results=results)
+
+
+def _launch(kernel: Any, shaped: Tensor, shared: Arguments, **own: Any) -> None:
+    """Launch over all tokens. ``shaped`` is any ``[tokens, k]`` tensor."""
+    tokens, k = shaped.shape
+    if tokens:
+        sizes = {"tokens": tokens, "k": k, "TOKENS": TOKENS, "CLASSES": CLASSES}
+        launch(kernel, (triton.cdiv(tokens, TOKENS),), shaped, shared | sizes, **own)

@@ -1,0 +1,173 @@
+"""The Triton kernels of ``top_k_interface.py``. A program takes TOKENS tokens, and their k classes CLASSES at a time.
+
+The lanes are joined after each loop. Triton 3.6 and older fail an assertion on a loop that reduces what it loads.
+"""
+
+# Triton reads annotations as its own types, and has none for a tensor.
+# ruff: noqa: ANN001, ANN201, ANN202
+# mypy: allow-untyped-defs, allow-incomplete-defs
+
+import triton
+import triton.language as tl
+from triton.language import float64 as f64
+from triton.language import int32 as i32
+from triton.language import int64 as i64
+
+from impls import options
+from impls.kernels import interface as at
+from impls.kernels import pair_interface as pair
+from impls.kernels import top_k_interface as top
+from impls.kernels.triton_blocks import row_offset
+from impls.kernels.triton_tokens import kernel, only_if
+
+
+@triton.jit
+def _tokens(tokens, TOKENS: tl.constexpr):
+    """Return this program's tokens, ``[TOKENS, 1]``, and which of them exist."""
+    token = tl.program_id(0).to(i64) * TOKENS + tl.arange(0, TOKENS)[:, None]
+    return token, token < tokens
+
+
+@triton.jit
+def _entries(token, live, first, k, CLASSES: tl.constexpr):
+    """Return the offsets of a block of a ``[tokens, k]`` tensor, and which of them exist."""
+    index = first + tl.arange(0, CLASSES)[None, :]
+    return token * k + index, live & (index < k)
+
+
+@kernel
+def choose_kernel(
+    chosen, reported, student, log_probs, ids, sorted_ids, target, tokens: i64, k: i32, inner: i64, width: i64,
+    x_outer: i64, x_inner: i64, x_step: i64, vocab_start: i64, kind: i32, TOKENS: tl.constexpr, CLASSES: tl.constexpr,
+):  # fmt: skip
+    token, live = _tokens(tokens, TOKENS)
+    row = student + row_offset(token, inner, x_outer, x_inner)
+    lowest, highest = tl.zeros([TOKENS, CLASSES], i64), tl.zeros([TOKENS, CLASSES], i64)
+    faults = tl.zeros([TOKENS, CLASSES], i32)
+    for first in range(0, k, CLASSES):
+        entry, here = _entries(token, live, first, k, CLASSES)
+        class_id, log_prob = tl.load(ids + entry, here, 0), tl.load(log_probs + entry, here, 0.0)
+        column, is_padding = class_id - vocab_start, class_id == top.PADDING
+        logit = tl.load(row + column * x_step, here & (column >= 0) & (column < width), 0.0)
+        tl.store(chosen + entry, tl.where(is_padding, float("-inf"), logit.to(f64)), here)
+
+        class_id = tl.where(is_padding & (log_prob == float("-inf")), 0, class_id)
+        lowest, highest = tl.minimum(lowest, class_id), tl.maximum(highest, class_id)
+        earlier = tl.load(sorted_ids + entry - 1, here & (entry > token * k), top.PADDING)
+        repeats = (earlier != top.PADDING) & (earlier == tl.load(sorted_ids + entry, here, 0))
+        faults |= (repeats | only_if(kind - top.RENORMALISED, log_prob > top.LARGEST_LOG_PROB)).to(i32)
+    least = tl.maximum(tl.min(lowest, 1, keep_dims=True), top.NO_ID + 1)
+    one_id = tl.where(least < 0, least, tl.max(highest, 1, keep_dims=True))
+    one_id = tl.where(tl.max(faults, 1, keep_dims=True) != 0, -1, one_id)
+    tl.store(reported + token, tl.where(tl.load(target + token, live, 0) == options.MASKED, top.NO_ID, one_id), live)
+
+
+@triton.jit
+def _sides(inputs, first, student_map, teacher_map, CLASSES: tl.constexpr):
+    """Return a block of each side as ``(x - origin) * scale - offset``, and -inf past the k; and its place."""
+    chosen, rank_stride, ranks, log_probs, token, live, k = inputs
+    entry, here = _entries(token, live, first, k, CLASSES)
+    logit = tl.zeros(entry.shape, f64)
+    for rank in range(ranks):
+        logit += tl.load(chosen + rank * rank_stride.to(i64) + entry, here, 0.0)
+    student = (logit - student_map[0]) * student_map[1] - student_map[2]
+    teacher = (tl.load(log_probs + entry, here, 0.0) - teacher_map[0]) * teacher_map[1] - teacher_map[2]
+    return tl.where(here, student, float("-inf")), tl.where(here, teacher, float("-inf")), entry, here
+
+
+@triton.jit
+def _weighed(weight, value):
+    return tl.where(weight == 0, 0.0, weight * value)
+
+
+@triton.jit
+def _terms(student, teacher, divergence, beta):
+    """Return each class's term, and its derivative by the student's log-probability."""
+    q, p = tl.exp(student), tl.exp(teacher)
+    term, flow = _weighed(p, tl.where(divergence == pair.FORWARD_KL, teacher, 0.0) - student), -p
+    if divergence == pair.REVERSE_KL:
+        term = _weighed(q, student - teacher)
+        flow = term + q
+    if divergence == pair.JSD:
+        on_p = tl.full((), beta, f64)
+        high = tl.maximum(student, teacher)
+        mixed = high + tl.log(on_p * tl.exp(teacher - high) + (1.0 - on_p) * tl.exp(student - high))
+        flow = (1.0 - on_p) * _weighed(q, student - mixed)
+        term = on_p * _weighed(p, teacher - mixed) + flow
+    return term, flow
+
+
+@kernel
+def divergence_kernel(
+    results, slopes, chosen, log_probs, target, tokens: i64, k: i32, ranks: i32, rank_stride: i64, kind: i32, eps: f64,
+    divergence: i32, beta: f64, TOKENS: tl.constexpr, CLASSES: tl.constexpr,
+):  # fmt: skip
+    """Four passes over the k classes: for their peaks, their sums, the loss, and its gradient."""
+    token, live = _tokens(tokens, TOKENS)
+    inputs, own = (chosen, rank_stride, ranks, log_probs, token, live, k), results + token * at.RESULTS
+    zero, zeros = tl.zeros([TOKENS, 1], f64), tl.zeros([TOKENS, CLASSES], f64)
+    unsound, scale = tl.load(own + at.LOSS, live, 0.0), tl.load(own + at.SCALE, live, 1.0)
+    row_peak, log_sum = tl.load(own + at.ROW_PEAK, live, 0.0), -tl.log(tl.load(own + at.INVERSE_SUM, live, 1.0))
+
+    peaks_q, peaks_p, unchanged = zeros - float("inf"), zeros - float("inf"), (zero, zero + 1.0, zero)
+    for first in range(0, k, CLASSES):
+        student, teacher, _entry, _here = _sides(inputs, first, unchanged, unchanged, CLASSES)
+        peaks_q, peaks_p = tl.maximum(peaks_q, student), tl.maximum(peaks_p, teacher)
+    # A row's peak is that of all classes for "raw", -inf for "renormalised", and that of the others for "tail".
+    origin_q = tl.where(kind == top.RAW, row_peak, tl.maximum(tl.max(peaks_q, 1, keep_dims=True), row_peak)) + unsound
+    origin_p = tl.where(kind == top.RENORMALISED, tl.max(peaks_p, 1, keep_dims=True), 0.0)
+    scale_p = tl.where(kind == top.RENORMALISED, scale, 1.0)
+
+    sums_q, sums_p, entropies = zeros, zeros, zeros
+    for first in range(0, k, CLASSES):
+        student, teacher, _entry, _here = _sides(
+            inputs, first, (origin_q, scale, zero), (origin_p, scale_p, zero), CLASSES
+        )
+        sums_q, sums_p = sums_q + tl.exp(student), sums_p + tl.exp(teacher)
+        entropies -= _weighed(tl.exp(teacher), teacher)
+    sum_p = tl.sum(sums_p, 1, keep_dims=True)
+    tail_q = tl.where(kind == top.TAIL, (row_peak - origin_q) * scale + log_sum, float("-inf"))
+    offset_q = tl.where(kind == top.RAW, log_sum, tl.log(tl.sum(sums_q, 1, keep_dims=True) + tl.exp(tail_q)))
+    maps = (origin_q, scale, offset_q), (origin_p, scale_p, tl.where(kind == top.RENORMALISED, tl.log(sum_p), 0.0))
+
+    # Where the student has no other class, a rest that is only the teacher's rounding must not make the loss infinite.
+    rest, rounding = 1.0 - sum_p, tl.full((), eps, f64) * (4.0 + tl.sum(entropies, 1, keep_dims=True))
+    rest = tl.where((rest < 0) | ((tail_q == float("-inf")) & (rest < rounding)), 0.0, rest)
+    tail_term, tail_flow = _terms(tail_q - offset_q, tl.log(rest), divergence, beta)
+    losses, flows = zeros, zeros
+    for first in range(0, k, CLASSES):
+        student, teacher, _entry, _here = _sides(inputs, first, maps[0], maps[1], CLASSES)
+        term, flow = _terms(student, teacher, divergence, beta)
+        losses, flows = losses + term, flows + flow
+    loss = tl.sum(losses, 1, keep_dims=True) + tl.where(kind == top.TAIL, tail_term, 0.0)
+    total_flow = tl.sum(flows, 1, keep_dims=True) + tl.where(kind == top.TAIL, tail_flow, 0.0)
+
+    kept = tl.load(target + token, live, 0) != options.MASKED
+    for first in range(0, k, CLASSES):
+        student, teacher, entry, here = _sides(inputs, first, maps[0], maps[1], CLASSES)
+        slope = _terms(student, teacher, divergence, beta)[1] - _weighed(tl.exp(student), total_flow)
+        tl.store(slopes + entry, tl.where(kept, slope * scale, 0.0), here)
+    others = tl.where(kind == top.TAIL, tail_flow - _weighed(tl.exp(tail_q - offset_q), total_flow), 0.0)
+    others = tl.where(kind == top.RAW, -total_flow, others)
+    tl.store(own + at.LOSS, unsound + tl.where(kept, loss, 0.0), live)
+    tl.store(own + at.WEIGHT, kept.to(f64), live)
+    tl.store(own + at.KEPT, (kept & (others != 0)).to(f64), live)
+    tl.store(own + at.ON_SOFTMAX, others, live)
+    tl.store(own + at.ON_TARGET, zero, live)
+
+
+@kernel
+def put_kernel(
+    out, columns, slopes, results, to_loss, factor, tokens: i64, k: i32, width: i64, loss_step: i64, has_factor: i32,
+    TOKENS: tl.constexpr, CLASSES: tl.constexpr,
+):  # fmt: skip
+    token, live = _tokens(tokens, TOKENS)
+    share = tl.load(results + token * at.RESULTS + at.WEIGHT, live, 0.0) * tl.load(factor, has_factor != 0, 1.0)
+    upstream = tl.load(to_loss + token * loss_step, live, 0.0)
+    for first in range(0, k, CLASSES):
+        entry, here = _entries(token, live, first, k, CLASSES)
+        column, value = (
+            tl.load(columns + entry, here, -1),
+            _weighed(share, upstream * tl.load(slopes + entry, here, 0.0)),
+        )
+        tl.store(out + token * width + column, value.to(upstream.dtype), (column >= 0) & (column < width))
