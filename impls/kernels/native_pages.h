@@ -2,10 +2,11 @@
  *
  * Huge pages are by far the fastest while the system has some at hand. Where it must first compact its memory, or
  * get them back from a hypervisor that took them during a pause, they are the slowest. So each thread times them as
- * it goes, and takes small pages, many to a call, once they turn out to be slow.
+ * it goes, and takes small pages, many to a call, once an eighth of them have been slow. The slow ones that it
+ * did take are at hand for the next call, so calls in a loop soon get huge pages throughout.
  */
 
-enum { HUGE_PAGE = 2 << 20, PATIENCE = 2 /* slow huge pages in a row */ };
+enum { HUGE_PAGE = 2 << 20 };
 #define SLOW_SECONDS 1e-3 /* about what the same memory costs in small pages */
 
 static void advise(uintptr_t start, uintptr_t stop, int advice) {
@@ -21,11 +22,11 @@ void impls_prefer_huge_pages(char *data, int64_t bytes) {
 
 typedef struct { /* the memory that one thread is going to write, from its start on */
     uintptr_t reached, stop;
-    int slow;
+    int64_t patience; /* how many more slow huge pages it will take */
 } Pages;
 
 static inline Pages pages_between(const char *start, const char *stop) {
-    return (Pages){((uintptr_t)start + HUGE_PAGE - 1) / HUGE_PAGE * HUGE_PAGE, (uintptr_t)stop};
+    return (Pages){((uintptr_t)start + HUGE_PAGE - 1) / HUGE_PAGE * HUGE_PAGE, (uintptr_t)stop, 1 + (stop - start) / HUGE_PAGE / 8};
 }
 
 /* Fault in the pages before `needed`. Their contents stay as they are. */
@@ -36,10 +37,8 @@ static void reach(Pages *pages, const char *needed) {
         clock_gettime(CLOCK_THREAD_CPUTIME_ID, &before);
         advise(pages->reached, pages->reached + HUGE_PAGE, MADV_POPULATE_WRITE);
         clock_gettime(CLOCK_THREAD_CPUTIME_ID, &after);
-        if (pages->slow == PATIENCE) continue;
         double seconds = after.tv_sec - before.tv_sec + (after.tv_nsec - before.tv_nsec) * 1e-9;
-        pages->slow = seconds > SLOW_SECONDS ? pages->slow + 1 : 0;
-        if (pages->slow == PATIENCE) advise(pages->reached + HUGE_PAGE, pages->stop, MADV_NOHUGEPAGE);
+        if (seconds > SLOW_SECONDS && --pages->patience == 0) advise(pages->reached + HUGE_PAGE, pages->stop, MADV_NOHUGEPAGE);
     }
 #endif
 }

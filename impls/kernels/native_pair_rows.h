@@ -32,37 +32,69 @@ INLINE void V(load_side)(F *tile, Row row, int64_t count) {
     V(pad)(tile, count, -INFINITY);
 }
 
+/* As load_side, to an even number of vectors. Returns the peak. */
+INLINE float V(load_with_peak)(F *tile, Row row, int64_t count) {
+    F tops[2] = {ALL(-INFINITY), ALL(-INFINITY)};
+    int64_t vectors = (count + LANES - 1) / LANES;
+    if (row.step == 1 && row.dtype != FP64 && count % (2 * LANES) == 0) {
+        FOR_DTYPE(row.dtype, for (int64_t at = 0, n = 2; at < vectors; at += n) EACH {
+            tile[at + i] = V(read)(row.data + (at + i) * LANES * item_size(dtype), 1, LANES, dtype);
+            tops[i] = V(larger)(tile[at + i], tops[i]);
+        });
+    } else {
+        V(load_side)(tile, row, count);
+        if (vectors % 2) tile[vectors] = ALL(-INFINITY);
+        for (int64_t at = 0, n = 2; at < vectors; at += n) EACH tops[i] = V(larger)(tile[at + i], tops[i]);
+    }
+    return V(largest)(V(larger)(tops[0], tops[1]));
+}
+
+/* A tile's excess, term by term, for where the difference of its sums would cancel. */
+INLINE double V(total_excess)(const F *exp_a, const F *far, const F *gap, int64_t vectors) {
+    double total = 0;
+    for (int64_t run = 0; run < vectors; run += 16) {
+        F excesses = {0};
+        for (int64_t i = run; i < smaller(run + 16, vectors); i++)
+            excesses += PICK((F)((U)gap[i] & 0x7fffffff) < NEAR, exp_a[i] * V(excess)(gap[i]), far[i]);
+        total += V(total)(excesses);
+    }
+    return total;
+}
+
 INLINE void V(row_pair_statistics)(const StatisticsJob *job, int64_t token, int64_t outer, int64_t inner, int own) {
     const Options *o = &job->options;
     const Row student = row_of(&job->rows.logits, outer, inner), teacher = row_of(&job->rows.soft_labels, outer, inner);
     const Row first = o->divergence == REVERSE_KL ? student : teacher, second = o->divergence == REVERSE_KL ? teacher : student;
     const int64_t width = is_kept(o, job->target[token]) ? job->rows.width : 0;
-    const float scale = 1 / temperature_of(o, token);
-    F x[TILE / LANES], y[TILE / LANES];
+    const float scale = 1 / temperature_of(o, token), scale_for_exp2 = LOG2_E / temperature_of(o, token);
+    F x[TILE / LANES], y[TILE / LANES], far[TILE / LANES];
     PairStatistics row = {-INFINITY, -INFINITY};
     for (int64_t start = 0; start < width; start += TILE) {
         int64_t count = smaller(TILE, width - start), vectors = (count + LANES - 1) / LANES;
-        V(load_side)(x, from(first, start), count);
-        V(load_side)(y, from(second, start), count);
-        F top_a = ALL(-INFINITY), top_b = top_a;
-        for (int64_t i = 0; i < vectors; i++) top_a = V(larger)(x[i], top_a), top_b = V(larger)(y[i], top_b);
-        PairStatistics tile = {V(largest)(top_a), V(largest)(top_b)};
+        PairStatistics tile = {V(load_with_peak)(x, from(first, start), count), V(load_with_peak)(y, from(second, start), count)};
         const float origin_a = tile.peak_a == -INFINITY ? 0 : tile.peak_a, origin_b = tile.peak_b == -INFINITY ? 0 : tile.peak_b;
         const Row next_a = from(first, start + count), next_b = from(second, start + count);
-        double excess = 0;
         for (int64_t run = 0; run < vectors; run += 16) { /* short runs in fp32, as in native_rows.h */
-            F sums_a = {0}, sums_b = {0}, crosses = {0}, excesses = {0};
-            for (int64_t i = run; i < smaller(run + 16, vectors); i++) {
-                V(prefetch)(next_a, i), V(prefetch)(next_b, i);
-                F below_a = x[i] - origin_a, below_b = y[i] - origin_b, gap = (own ? below_b - below_a : below_b) * scale;
-                F exp_a = V(exp)(below_a * scale), exp_b = V(exp)(below_b * scale), cross = UNLESS(exp_a == 0, exp_a * gap);
-                sums_a += exp_a, sums_b += exp_b, crosses += cross;
-                if (own) excesses += PICK((F)((U)gap & 0x7fffffff) < NEAR, exp_a * V(excess)(gap), exp_b - exp_a - cross);
+            F sums_a = {0}, sums_b = {0}, crosses = {0};
+            for (int64_t at = run, n = 2; at < smaller(run + 16, vectors); at += n) {
+                F e[4];
+                EACH if (i * LANES % 16 == 0) V(prefetch)(next_a, at + i), V(prefetch)(next_b, at + i);
+                EACH {
+                    F below_a = x[at + i] - origin_a, below_b = y[at + i] - origin_b;
+                    e[i] = below_a * scale_for_exp2, e[n + i] = below_b * scale_for_exp2;
+                    y[at + i] = (own ? below_b - below_a : below_b) * scale; /* the gap */
+                }
+                V(exp2_together)(e, 2 * n);
+                EACH {
+                    F cross = UNLESS(e[i] == 0, e[i] * y[at + i]);
+                    sums_a += e[i], sums_b += e[n + i], crosses += cross;
+                    if (own) x[at + i] = e[i], far[at + i] = e[n + i] - e[i] - cross;
+                }
             }
             tile.sum_a += V(total)(sums_a), tile.sum_b += V(total)(sums_b), tile.cross += V(total)(crosses);
-            if (own) excess += V(total)(excesses);
         }
-        if (own && excess < SMALL_EXCESS * tile.sum_a) tile.sum_b = tile.sum_a + tile.cross + excess;
+        if (own && tile.sum_b - tile.sum_a - tile.cross < SMALL_EXCESS * tile.sum_a)
+            tile.sum_b = tile.sum_a + tile.cross + V(total_excess)(x, far, y, vectors);
         row = join_pairs(row, tile, 1 / temperature_of(o, token), own);
     }
     ((PairStatistics *)job->out)[token] = row;
@@ -98,6 +130,28 @@ INLINE void V(row_pair_mixture)(const GradientJob *job, int64_t token, int64_t o
     ((double *)job->out.data)[2 * token] = loss, ((double *)job->out.data)[2 * token + 1] = centre;
 }
 
+/* (q - p) * times for an even number of vectors, straight from memory to memory, which then overlaps the arithmetic. */
+INLINE void V(write_difference)(char *out, const char *student, const char *teacher, int64_t vectors, int64_t dtype,
+                                const PairResults *row, float times) {
+    const float scale_for_exp2 = row->scale * LOG2_E, student_peak = row->student_peak, teacher_peak = row->teacher_peak;
+    const float on_student = times / row->student_sum, on_teacher = times / row->teacher_sum;
+    const int64_t size = LANES * item_size(dtype), ahead = 2048, n = 2;
+    F pending[2] = {0}; /* written a step late, so that their rounding overlaps the next exponentials */
+    for (int64_t at = 0; at < vectors * size; at += n * size) {
+        F e[4];
+        EACH if (i * size % 64 == 0) {
+            __builtin_prefetch((const void *)((uintptr_t)student + at + i * size + ahead));
+            __builtin_prefetch((const void *)((uintptr_t)teacher + at + i * size + ahead));
+        }
+        EACH e[i] = (V(read)(student + at + i * size, 1, LANES, dtype) - student_peak) * scale_for_exp2;
+        EACH e[n + i] = (V(read)(teacher + at + i * size, 1, LANES, dtype) - teacher_peak) * scale_for_exp2;
+        if (at) EACH V(write)(pending[i], out + at + (i - n) * size, 1, LANES, dtype);
+        V(exp2_together)(e, 2 * n);
+        EACH pending[i] = e[i] * on_student - e[n + i] * on_teacher;
+    }
+    if (vectors) EACH V(write)(pending[i], out + (vectors - n + i) * size, 1, LANES, dtype);
+}
+
 INLINE void V(row_pair_gradient)(const GradientJob *job, int64_t token, int64_t outer, int64_t inner, int has_score) {
     const PairResults *results = (const PairResults *)job->results + token;
     const Row student = row_of(&job->rows.logits, outer, inner), teacher = row_of(&job->rows.soft_labels, outer, inner);
@@ -107,7 +161,13 @@ INLINE void V(row_pair_gradient)(const GradientJob *job, int64_t token, int64_t 
     const float times = results->scale * factor * job->to_loss.data[token * job->to_loss.step];
     const float centre = results->centre;
     F x[TILE / LANES], y[TILE / LANES];
-    for (int64_t start = 0; start < job->rows.width; start += TILE) {
+    int64_t start = 0;
+    const int are_alike = student.dtype == teacher.dtype && student.dtype == out.dtype;
+    if (!has_score && factor != 0 && are_alike && student.step == 1 && teacher.step == 1 && out.step == 1) {
+        start = job->rows.width / (2 * LANES) * (2 * LANES);
+        FOR_DTYPE(out.dtype, V(write_difference)(out.data, student.data, teacher.data, start / LANES, dtype, results, times));
+    }
+    for (; start < job->rows.width; start += TILE) {
         int64_t count = smaller(TILE, job->rows.width - start), vectors = (count + LANES - 1) / LANES;
         if (factor == 0) { /* an upstream gradient of 0 is no such case: it must not hide a NaN */
             memset(x, 0, vectors * sizeof(F));

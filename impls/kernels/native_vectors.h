@@ -26,6 +26,25 @@ INLINE F V(exp)(F x) {
     return ((p * r + 1.f) * r + 1.f) * (F)((U)shifted << 23);
 }
 
+#define EACH for (int i = 0; i < n; i++)
+#define LOG2_E 1.4426950408889634
+
+/* 2 to the power of each of n <= 4 vectors, in place, with the limits of exp. It takes fewer multiplications, since
+ * the caller folds LOG2_E into its temperature. The vectors take each step in turn, so that none waits for its own. */
+INLINE void V(exp2_together)(F *x, const int n) {
+    const float rounder = 0x1.8p23f + 127;
+    F shifted[4], p[4];
+    EACH x[i] = V(larger)(ALL(-127), x[i]);
+    EACH shifted[i] = x[i] + rounder;
+    EACH x[i] -= shifted[i] - rounder;
+    EACH p[i] = x[i] * 0.000153533707f + 0.00133988773f; /* minimax */
+    EACH p[i] = p[i] * x[i] + 0.00961843692f;
+    EACH p[i] = p[i] * x[i] + 0.0555033237f;
+    EACH p[i] = p[i] * x[i] + 0.240226477f;
+    EACH p[i] = p[i] * x[i] + 0.693147182f;
+    EACH x[i] = (p[i] * x[i] + 1.f) * (F)((U)shifted[i] << 23);
+}
+
 /* A continued fraction near 0, where the exponential form cancels. */
 INLINE F V(tanh)(F x) {
     F size = (F)((U)x & 0x7fffffff), square = x * x, decay = V(exp)(size * -2.f);
@@ -88,6 +107,10 @@ INLINE double V(total)(F lanes) {
 #if LANES == 16
     __m512d low = _mm512_cvtps_pd(_mm512_castps512_ps256(lanes));
     return _mm512_reduce_add_pd(low + _mm512_cvtps_pd(_mm512_extractf32x8_ps(lanes, 1)));
+#elif LANES == 8
+    __m256d four = _mm256_cvtps_pd(_mm256_castps256_ps128(lanes)) + _mm256_cvtps_pd(_mm256_extractf128_ps(lanes, 1));
+    __m128d two = _mm256_castpd256_pd128(four) + _mm256_extractf128_pd(four, 1);
+    return two[0] + two[1];
 #else
     double even = 0, odd = 0;
     for (int i = 0; i < LANES; i += 2) even += lanes[i], odd += lanes[i + 1];
@@ -147,11 +170,14 @@ INLINE void V(write)(F wide, char *to, int64_t step, int64_t count, int64_t dtyp
     }
 }
 
-/* The whole vectors of a contiguous tile get a loop for each dtype, with no branch in it. */
-#define EACH_WHOLE_VECTOR(statement)                                                          \
-    for (const int64_t dtype = FP32; row.step == 1 && row.dtype == dtype && i < count / LANES; i++) statement; \
-    for (const int64_t dtype = BF16; row.step == 1 && row.dtype == dtype && i < count / LANES; i++) statement; \
-    for (const int64_t dtype = FP16; row.step == 1 && row.dtype == dtype && i < count / LANES; i++) statement
+/* A copy of the statement for each dtype but fp64, in which `dtype` is a constant, so that its loop has no branch. */
+#define FOR_DTYPE(given, ...)                                                    \
+    do {                                                                         \
+        if (given == FP32) { const int64_t dtype = FP32; __VA_ARGS__; }          \
+        if (given == BF16) { const int64_t dtype = BF16; __VA_ARGS__; }          \
+        if (given == FP16) { const int64_t dtype = FP16; __VA_ARGS__; }          \
+    } while (0)
+#define EACH_WHOLE_VECTOR(statement) FOR_DTYPE(row.dtype, for (; row.step == 1 && i < count / LANES; i++) statement)
 
 /* A row's first `count` elements as fp32, padded with 0 to a whole vector. */
 INLINE void V(load)(F *tile, Row row, int64_t count) {
