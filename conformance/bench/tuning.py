@@ -1,0 +1,120 @@
+"""``conformance bench --tune``: time the Triton kernels of ``impls`` with each tile, and write the table of the best.
+
+Compiling a kernel takes far longer than timing it. So several processes first fill Triton's cache, and then one
+process, with the GPU to itself, times whatever they got to.
+"""
+
+import contextlib
+import itertools
+import math
+import multiprocessing
+import os
+import time
+from collections.abc import Callable, Iterator
+from pathlib import Path
+from typing import TypeVar
+
+import torch
+
+from conformance.bench import tile_trials
+from conformance.bench.tile_trials import Trial
+from conformance.environment import machine
+from conformance.errors import UsageError
+from impls.kernels import backends, tiles
+from impls.kernels.tiles import Tile
+
+T = TypeVar("T")
+
+MARGIN = 1.02  # a tile must be this much faster than the default to replace it, so that noise changes nothing
+COMPILING = 0.7  # the share of the time
+MOST_COMPILERS = 12  # each holds a CUDA context
+
+
+def tune(device: torch.device, out: Path | None, seconds: float, say: Callable[[str], None]) -> Path:
+    """Sweep the tiles for about ``seconds`` at most, and write the table to ``out``, or where ``impls`` looks for it.
+
+    On a CPU this is a rehearsal in Triton's interpreter, whose times say nothing of a GPU.
+    """
+    is_rehearsal = device.type == "cpu"
+    if not backends.HAS_TRITON:
+        raise UsageError("--tune times Triton kernels, and Triton is not installed: pip install triton")
+    if is_rehearsal and out is None:
+        raise UsageError("--tune needs a GPU. To rehearse it on a CPU, name a file for the table: --tune FILE")
+    out = out or tiles.FOLDER / f"{tiles.architecture(device)}.json"
+    if out.is_dir() or not os.access(out.parent, os.W_OK):
+        raise UsageError(
+            f"cannot write {out}: name another file with --tune FILE, and use it with {tiles.VARIABLE}=FILE"
+        )
+
+    defaults, began = tiles.read(tiles.FOLDER / "default.json"), time.monotonic()
+    planned = _trials(defaults, device, 2 if is_rehearsal else None)
+    compilers = min(MOST_COMPILERS, len(os.sched_getaffinity(0)))
+    built = dict(_in_processes(tile_trials.build, planned, compilers, began + COMPILING * seconds))
+    for trial, fault in built.items():
+        if fault:
+            say(f"{trial.kernel}: left out {trial.tile}, {fault}")
+    usable = [trial for trial, fault in built.items() if not fault]
+    times = dict(_in_processes(tile_trials.measure, usable, 1, began + seconds))
+    if wrong := [trial for trial, taken in times.items() if math.isnan(taken)]:
+        raise RuntimeError(f"{wrong[0].kernel} gives other results with {wrong[0].tile} than with its default tile")
+
+    best = {name: _choose(name, default, times, say) for name, default in defaults.items()}
+    if untried := [name for name, tile in best.items() if tile is None]:
+        raise UsageError(f"{seconds:g} seconds were too few to compare two tiles of {untried[0]}: allow more")
+    where = "a CPU, as a rehearsal: not for use" if is_rehearsal else _gpu(device)
+    tiles.write(out, {name: tile for name, tile in best.items() if tile}, where)
+    say(f"timed {len(times)} of {len(planned)} tiles on {where}; wrote {out}")
+    return out
+
+
+def _gpu(device: torch.device) -> str:
+    versions = machine()
+    return f"{torch.cuda.get_device_name(device)}, torch {versions['torch']}, Triton {versions['triton']}"
+
+
+def _trials(defaults: dict[str, Tile], device: torch.device, most: int | None) -> list[Trial]:
+    """Return the kernels' candidates in turns, the default and its neighbours first, so that any prefix is fair."""
+    grid = itertools.starmap(Tile, itertools.product((2048, 4096, 8192, 16384), (4, 8, 16), (1, 3)))
+    fitting = [tile for tile in grid if tile.is_valid() and tile.block <= 64 * tile.threads]
+
+    def nearest_first(default: Tile) -> list[Tile]:
+        return sorted({default, *fitting}, key=lambda tile: (math.dist(_log(tile), _log(default)), tile))[:most]
+
+    turns = itertools.zip_longest(*map(nearest_first, defaults.values()))
+    return [
+        Trial(name, tile, default, device)
+        for turn in turns
+        for (name, default), tile in zip(defaults.items(), turn, strict=True)
+        if tile
+    ]
+
+
+def _log(tile: Tile) -> list[float]:
+    return [math.log2(each) for each in tile]
+
+
+def _in_processes(
+    work: Callable[[Trial], T], trials: list[Trial], processes: int, deadline: float
+) -> Iterator[tuple[Trial, T]]:
+    """Yield the trials' results in order, until the deadline."""
+    if not trials:
+        return
+    context = multiprocessing.get_context("spawn")
+    with (
+        context.Pool(processes, tile_trials.start, (trials[0].device,)) as pool,
+        contextlib.suppress(multiprocessing.TimeoutError),
+    ):
+        results = pool.imap(work, trials)
+        for trial in trials:
+            yield trial, results.next(max(0, deadline - time.monotonic()))
+
+
+def _choose(kernel: str, default: Tile, times: dict[Trial, float], say: Callable[[str], None]) -> Tile | None:
+    """Return the kernel's best tile, or None unless its default and another were timed."""
+    own = {trial.tile: taken for trial, taken in times.items() if trial.kernel == kernel}
+    if default not in own or len(own) < 2:
+        return None
+    fastest = min(own, key=own.__getitem__)
+    best = fastest if own[fastest] * MARGIN < own[default] else default
+    say(f"{kernel}: {best}, {own[default] / own[best]:.2f} x as fast as the default, of {len(own)} tiles")
+    return best
