@@ -9,7 +9,7 @@ from conformance.calling import stage
 from conformance.calling.stage import ONCE, Step
 from conformance.cases.case import Case
 from conformance.loading.resolving import Implementation
-from conformance.runner import wire
+from conformance.runner import cuda_only, wire
 from conformance.runner.observation import Observation, Outcome, Raised
 from conformance.runner.placement import Placement
 from conformance.runner.pool import Host, Pool
@@ -25,6 +25,7 @@ class Observer:
         self._pool_key: tuple[object, ...] = ()
         self._prepared: object = None
         self._warm = False
+        self._pinning: set[str] = set()  # the implementations that have asked a CPU for pinned memory
         self.holds_gpus = False  # whether the last case was on them
 
     def observe(
@@ -67,8 +68,14 @@ class Observer:
             assert self._pool is not None
             first_call, began = not self._warm, time.monotonic()
             timeout = timeouts.allowed(first_call) + (limit - 1) * self._timeout
-            errand = wire.Errand(stage.perform, (implementation.reference, case, seed, step, steps[0].rehearsal))
+            pins = not where.gpus and implementation.name in self._pinning
+            errand = wire.Errand(stage.perform, (implementation.reference, case, seed, step, steps[0].rehearsal, pins))
             outcome = self._pool.run(errand, case.grouping, timeout)
+            if not (pins or where.gpus) and self._can_bridge_pinning(implementation, outcome):
+                self._pinning.add(implementation.name)
+                if not outcome.refused:
+                    self.close(gently=False)
+                return self._take(implementation, case, steps, seed, where)
             if first_call and (outcome.lost or not step.rehearsal):  # which compiles nothing
                 self._warm = True
                 timeouts.first_call_took(time.monotonic() - began, outcome.lost)
@@ -80,6 +87,11 @@ class Observer:
             if not (step.rehearsal or step.asserts) and (self._pool is None or not outcome.finished):
                 break
         return outcomes
+
+    def _can_bridge_pinning(self, implementation: Implementation, outcome: Outcome) -> bool:
+        """Whether a loss for GPUs failed for want of pinned memory, and there are ranks on which to try it again."""
+        has_ranks = outcome.refused or self._host.can_restart()
+        return "cuda" in implementation.adapter.devices and has_ranks and cuda_only.lacked_pinned_memory(outcome)
 
     def _prepare(self, implementation: Implementation, case: Case, where: Placement) -> Outcome | None:
         """Have a pool ready for the case, or return what went wrong."""

@@ -5,12 +5,14 @@
 
 import contextlib
 import functools
+import importlib.resources
 from collections.abc import Callable, Iterator
 from typing import Any
 
 import torch
 import torch.distributed as dist
 import torch.utils._device
+import yaml
 from torch import Tensor
 from torch.distributed import distributed_c10d
 from torch.distributed._functional_collectives import AsyncCollectiveTensor
@@ -51,8 +53,10 @@ def intercepted(namespace: str, names: list[str], handler: Callable[[Any, Argume
 
     library, ops = torch.library.Library(namespace, "IMPL"), getattr(torch.ops, namespace)
     try:
-        for name in (name for name in names if hasattr(ops, name)):
-            library.impl(name, functools.partial(kernel, getattr(ops, name).default), "BackendSelect", with_keyset=True)
+        for name in names:
+            packet, _, overload = name.partition(".")
+            if (op := getattr(getattr(ops, packet, None), overload or "default", None)) is not None:
+                library.impl(name, functools.partial(kernel, op), "BackendSelect", with_keyset=True)
         yield
     finally:
         library._destroy()
@@ -76,6 +80,37 @@ def written_arguments(op: Any) -> list[str]:
 def op_name(op: Any) -> str:
     """Without namespace or overload."""
     return op._schema.name.partition("::")[2]
+
+
+@functools.cache
+def _declarations() -> dict[str, Arguments]:
+    """Return torch's own declaration of each ATen op, by name and overload. Reading them takes half a second."""
+    file = importlib.resources.files("torchgen") / "packaged/ATen/native/native_functions.yaml"
+    return {entry["func"].partition("(")[0]: entry for entry in yaml.load(file.read_bytes(), yaml.CSafeLoader)}
+
+
+def _declaration(op: Any) -> Arguments:
+    return _declarations().get(op.name().removeprefix("aten::"), {})
+
+
+def _has_cuda_kernel(declared: Arguments) -> bool:
+    keys = {key.strip() for listed in declared.get("dispatch", {}) for key in listed.split(",")}
+    return "CUDA" in keys or "structured_delegate" in declared or "ufunc_inner_loop" in declared
+
+
+@functools.cache
+def device_checked_arguments(op: Any) -> list[str]:
+    """Return the arguments whose devices torch compares before it calls this op's CUDA kernel."""
+    declared = _declaration(op)
+    if declared.get("device_check") == "NoCheck" or not _has_cuda_kernel(declared):
+        return []
+    return [each.name for each in op._schema.arguments if each.is_out or not each.kwarg_only]
+
+
+def is_composite(op: Any) -> bool:
+    """Whether this ATen op is made of others, on CUDA and on a CPU alike."""
+    declared = _declaration(op)
+    return bool(declared) and not _has_cuda_kernel(declared) and "CPU" not in str(declared.get("dispatch"))
 
 
 def run_body(op: Any, modes: tuple[Any, ...], values: tuple[Any, ...], keywords: Arguments) -> Any:

@@ -17,6 +17,7 @@ from conformance.cases.case import Case
 from conformance.cases.tensors import Inputs
 from conformance.declaration import Adapter, Shard
 from conformance.loading.references import Reference
+from conformance.runner import cuda_only
 from conformance.runner.rank import Rank
 
 
@@ -53,6 +54,8 @@ def load(rank: Rank, reference: Reference, case: Case) -> Adapter:
             for module in adapter.imports:
                 importlib.import_module(module)
         shard = shard_of(rank, case)
+        if rank.device.type == "cpu" and "cuda" in adapter.devices:
+            rank.teardown.enter_context(cuda_only.wide_products(rank.tracer.notes.add))
         with _preparing(rank, "setup"):
             made = adapter.setup(shard) if adapter.setup else None
             if inspect.isgenerator(made):
@@ -69,10 +72,14 @@ def _preparing(rank: Rank, phase: str) -> Iterator[None]:
     """Watched, for the tensors that a library makes now and uses later."""
     rank.phase = phase
     rank.mend_interpreter()
-    with rank.watch.watching(phase):
+    with _pinning(rank.device.type == "cpu"), rank.watch.watching(phase):
         yield
     rank.watch.take()
     rank.mend_interpreter()  # which it may have just turned on
+
+
+def _pinning(is_bridged: bool) -> contextlib.AbstractContextManager[None]:
+    return cuda_only.ordinary_memory_as_pinned() if is_bridged else contextlib.nullcontext()
 
 
 def shard_of(rank: Rank, case: Case) -> Shard:
@@ -84,15 +91,19 @@ def shard_of(rank: Rank, case: Case) -> Shard:
     return Shard(group, position, grouping.size, rank.device, *holding.span, mesh, steps)
 
 
-def perform(rank: Rank, reference: Reference, case: Case, seed: int, step: Step, rehearsed: bool) -> None:
-    """``rehearsed`` says whether this case has a rehearsal."""
+def perform(
+    rank: Rank, reference: Reference, case: Case, seed: int, step: Step, rehearsed: bool, pins: bool = False
+) -> None:
+    """``rehearsed`` says whether this case has a rehearsal, and ``pins`` whether to stand in for pinned memory."""
+    if pins:
+        rank.tracer.notes.add("bridge: ordinary memory stood in for pinned memory")
     stage = Stage(rank, load(rank, reference, case), case, seed)
     if not rehearsed:
         rank.watch.forget()
     rank.phase, rank.answer = "setup", stage.played
     rank.tracer.slow_network = case.problem.edition > 1
     try:
-        with rank.guarding_global_state(stage.shard.group), stage.context():
+        with rank.guarding_global_state(stage.shard.group), _pinning(pins), stage.context():
             step.play(stage)
     finally:
         abandoned = rank.tracer.pending.abandoned()

@@ -23,6 +23,8 @@ class Bridge:
 def find(op: str, arguments: Arguments) -> Bridge | None:
     if any(map(needs_staging, collectives.payload(op, arguments))):
         return Bridge("a collective of CUDA tensors", _through_the_host)
+    if "reduce_op" not in arguments and any(map(_is_fp8, collectives.payload(op, arguments))):
+        return Bridge("a collective of fp8 tensors", _as_bytes)
     if op in ("_allgather_base_", "_reduce_scatter_base_"):
         pair = arguments["output_tensor"], arguments["input_tensor"]
         if all(t.is_contiguous() for t in pair) and not _concatenated(*pair):
@@ -67,6 +69,20 @@ def _through_the_host(op: Any, arguments: Arguments) -> tuple[Any, Delivery | No
     torch_internals.work_of(result).wait()
     deliver()
     return result, None
+
+
+def _is_fp8(value: Any) -> bool:
+    return isinstance(value, Tensor) and value.is_floating_point() and value.element_size() == 1
+
+
+def _as_bytes(op: Any, arguments: Arguments) -> tuple[Any, Delivery | None]:
+    def viewed(value: Any) -> Any:
+        if isinstance(value, list):
+            return [viewed(each) for each in value]
+        return value.detach().view(torch.uint8) if _is_fp8(value) else value
+
+    as_bytes = {name: viewed(value) for name, value in arguments.items()}
+    return op(**as_bytes), None  # which is bridged in its turn, if it must be
 
 
 def _concatenated(a: Tensor, b: Tensor) -> bool:

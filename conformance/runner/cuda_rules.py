@@ -1,14 +1,17 @@
 """What CUDA makes of an ATen op: which operands may stay on the host, and when the host has to wait."""
 
+from collections.abc import Callable
+from typing import Any
+
 import torch
 from torch import Tensor
 
+from conformance import torch_internals
 from conformance.runner.collectives import tensors_in
 from conformance.torch_internals import Arguments
 
 _INDEXING = ("index", "index_put", "index_put_", "_index_put_impl_", "_unsafe_index", "_unsafe_index_put")
 _ANY_DEVICES = ("copy_", "copy", "_to_copy", "set_", "is_same_size", "_has_compatible_shallow_copy_type")
-_NO_SCALARS = ("cat", "stack", "gather", "index_select", "take")
 # Their result's value or size is needed on the host.
 _WAITING = {
     **dict.fromkeys(("_local_scalar_dense", "is_nonzero"), ".item()"),
@@ -17,18 +20,21 @@ _WAITING = {
 }
 
 
-def must_share_a_device(op: str, arguments: Arguments, written: list[str]) -> list[tuple[Tensor, bool]]:
-    """The operands that CUDA compares, each with whether it may be on the host even if the others are not."""
-    if op in _ANY_DEVICES:
-        return []
-    operands = []
-    for name, value in arguments.items():
-        for tensor in tensors_in(value):
-            is_index = op in _INDEXING and name == "indices"
-            is_indexed = op in _INDEXING and name == "self"
-            is_scalar = tensor.ndim == 0 and name not in written and op not in _NO_SCALARS and not is_indexed
-            operands.append((tensor, is_index or is_scalar))
-    return operands
+def host_operands_refused(op: Any, arguments: Arguments, on_host: Callable[[Tensor], bool]) -> list[Tensor]:
+    """Return the operands on the host that CUDA refuses, given that another is on the GPU.
+
+    Torch compares the devices of all positional and ``out`` operands before it calls a CUDA kernel, unless the op is
+    declared with ``device_check: NoCheck``. Such an op takes a 0-d host tensor as a number, if it only reads it.
+    """
+    name, written, refused = torch_internals.op_name(op), torch_internals.written_arguments(op), []
+    for argument, value in arguments.items():
+        if name in _ANY_DEVICES or (name in _INDEXING and argument == "indices"):
+            continue
+        is_only_read = argument not in written and not (name in _INDEXING and argument == "self")
+        for tensor in filter(on_host, tensors_in(value)):
+            if tensor.ndim or not is_only_read or argument in torch_internals.device_checked_arguments(op):
+                refused.append(tensor)
+    return refused
 
 
 def lacks(op: str, arguments: Arguments) -> str | None:
@@ -58,12 +64,3 @@ def waits_for(op: str, arguments: Arguments) -> tuple[str, list[Tensor]] | None:
     if op in ("masked_fill", "masked_fill_", "index_fill", "index_fill_"):
         return f"{op.rstrip('_')} with a tensor as the value", tensors_in(arguments.get("value"))
     return None
-
-
-def wide_product(op: str, arguments: Arguments) -> Tensor | None:
-    """A product of 16-bit factors with ``out_dtype``, which only CUDA has, as CUDA computes it."""
-    if op not in ("mm", "bmm", "addmm", "baddbmm") or (dtype := arguments.get("out_dtype")) is None:
-        return None
-    factors = [value.to(dtype) for name, value in arguments.items() if isinstance(value, Tensor) and name != "out"]
-    result = getattr(torch, op)(*factors, **{name: arguments[name] for name in ("alpha", "beta") if name in arguments})
-    return arguments["out"].copy_(result) if "out" in arguments else result

@@ -242,9 +242,9 @@ class DeviceWatch:
             self._check_collective(name, arguments, operands)
             result = op(*values, **keywords)
         else:
-            self._check_op(op, name, arguments)
-            result = None if self._real else cuda_rules.wide_product(name, arguments)
-            result = op(*values, **keywords) if result is None else result
+            # An op with no kernel of its own leaves a 0-d host tensor to the ops that it is made of.
+            is_open = self._check_op(op, name, arguments) and not self._real and torch_internals.is_composite(op)
+            result = self._custom(op, values, keywords) if is_open else op(*values, **keywords)
         if self._inside is None and isinstance(result, Tensor) and self._made_on_the_host(name, arguments, operands):
             self._mark(result, Place.HOST)
         self._inherit(operands, tensors_in(result))
@@ -265,16 +265,18 @@ class DeviceWatch:
             return bool(re.search(r"from_numpy\b|Tensor\(", frames.line()))
         return not operands and (arguments.get("device") is None or bool(re.search(r"\.\w*Tensor\(", frames.line())))
 
-    def _check_op(self, op: Any, name: str, arguments: Arguments) -> None:
-        compared = cuda_rules.must_share_a_device(name, arguments, torch_internals.written_arguments(op))
-        places = [self._place(tensor) for tensor, _ in compared]
+    def _check_op(self, op: Any, name: str, arguments: Arguments) -> bool:
+        """Note what CUDA would refuse or wait for. Return whether a 0-d host tensor was let in beside the GPU's."""
+        operands = tensors_in(list(arguments.values()))
+        places = [self._place(tensor) for tensor in operands]
+        has_host_scalar = False
         if Place.DEVICE in places and Place.HOST in places:
-            for (tensor, may_stay), place in zip(compared, places, strict=True):
-                if place is Place.HOST and not may_stay:
-                    self._stray(f"a tensor on the host meets one on the GPU in {name.strip('_')}", tensor)
-                    break
+            refused = cuda_rules.host_operands_refused(op, arguments, lambda each: self._place(each) is Place.HOST)
+            if refused:
+                self._stray(f"a tensor on the host meets one on the GPU in {name.strip('_')}", refused[0])
+            has_host_scalar = not refused and any(not t.ndim and self._place(t) is Place.HOST for t in operands)
         if Place.DEVICE in places and (missing := cuda_rules.lacks(name, arguments)):
-            self._stray(missing, compared[0][0])
+            self._stray(missing, operands[0])
         indices = cuda_rules.copied_indices(name, arguments)
         if Place.HOST in map(self._place, indices) and self._place(arguments["self"]) is Place.DEVICE:
             self._sync("a copy of an index from the host")
@@ -286,6 +288,7 @@ class DeviceWatch:
         waiting = None if self._inside == "one_hot" else cuda_rules.waits_for(name, arguments)
         if waiting and any(self._place(tensor) is Place.DEVICE for tensor in waiting[1]):
             self._sync(waiting[0])
+        return has_host_scalar
 
     def _check_collective(self, name: str, arguments: Arguments, operands: list[Tensor]) -> None:
         if name in collectives.FORMS:

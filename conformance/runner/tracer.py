@@ -1,6 +1,7 @@
 """Seeing each collective of a rank before it is sent."""
 
 import contextlib
+import dataclasses
 import functools
 import threading
 from collections.abc import Callable, Iterator
@@ -56,7 +57,7 @@ class Tracer:
         self._gloo = dist.get_backend() == "gloo"
         self._phase: str | None = None
         self._reduction = "SUM"  # of the call in progress, as it was seen above the dispatcher
-        self._host_groups: set[str] = set()
+        self._named_backends: dict[str, str] = {}  # of the groups that the loss made, by their names
         self._from_python = False  # and not from C++, which waits unseen
         self._lock = threading.RLock()
         self._hooks = self._install()
@@ -93,7 +94,11 @@ class Tracer:
 
     def is_for_the_host(self, group: dist.ProcessGroup) -> bool:
         """Whether the loss made this group with gloo by name, so that it is gloo beside NCCL too."""
-        return group.group_name in self._host_groups
+        return "gloo" in self._named_backends.get(group.group_name, "")
+
+    def _never_meets_nccl(self, group: dist.ProcessGroup) -> bool:
+        """Whether it is gloo for a GPU's tensors too, so that neither NCCL's rules nor its extra forms apply."""
+        return self.is_for_the_host(group) and "nccl" not in self._named_backends[group.group_name]
 
     def _install(self) -> contextlib.ExitStack:
         hooks = [
@@ -115,8 +120,8 @@ class Tracer:
         self.notes.add(f"{form} was bridged: NCCL has it and gloo does not")
 
     def _new_group(self, group: Any, backend: str | None) -> None:
-        if isinstance(group, dist.ProcessGroup) and "gloo" in str(backend).lower():
-            self._host_groups.add(group.group_name)
+        if isinstance(group, dist.ProcessGroup):
+            self._named_backends[group.group_name] = str(backend).lower()
 
     def _method(self, terms: int | None, method: Any) -> Any:
         def call(group: Any, *values: Any, **keywords: Any) -> Any:
@@ -164,7 +169,8 @@ class Tracer:
             late = traced and self.slow_network and self._gloo and self._from_python and arguments.get("async_op")
             written = collectives.tensors_in(arguments.get(collectives.FORMS[name].written or "")) if late else []
             before = [tensor.data.clone() for tensor in written]
-            if self._gloo and (bridge := bridges.find(name, arguments)):
+            stands_for_nccl = not self._never_meets_nccl(torch_internals.group_of(arguments["process_group"]))
+            if self._gloo and stands_for_nccl and (bridge := bridges.find(name, arguments)):
                 self._bridged(bridge.label)
                 with self.phase(None):
                     result, deliver = bridge.run(op, arguments)
@@ -185,6 +191,8 @@ class Tracer:
             if "reduce_op" in arguments:
                 reduction = torch_internals.reduction_of(arguments["reduce_op"]) or self._reduction
             collective = collectives.describe(op, arguments, reduction, phase, self._objection(op, arguments))
+            if self._never_meets_nccl(group):
+                collective = dataclasses.replace(collective, violation=None)
         if self.stranded or not self._ask(collective):
             self.stranded = Stranded("stopped by the suite: this collective could never finish")
             raise self.stranded

@@ -98,6 +98,76 @@ def zero_dimensional_operands(x, shard):
 
 
 @breaks()
+def zero_dimensional_bound_of_clamp(x, shard):
+    return torch.zeros_like(x).clamp(min=torch.tensor(0.0))
+
+
+@breaks()
+def zero_dimensional_operand_of_logaddexp(x, shard):
+    return torch.logaddexp(torch.zeros_like(x), torch.tensor(-torch.inf))
+
+
+@breaks()
+def zero_dimensional_source_of_scatter(x, shard):
+    return x.new_zeros(1).scatter(0, x.new_zeros((), dtype=torch.long), torch.tensor(0.0))
+
+
+@breaks()
+def zero_dimensional_tensor_inside_a_composite(x, shard):
+    return x.new_zeros(1).masked_scatter(x.new_ones(1, dtype=torch.bool), torch.tensor(0.0))
+
+
+@breaks()
+def zero_dimensional_tensor_stacked(x, shard):
+    return torch.stack([x.new_zeros(()), torch.tensor(0.0)]).sum()
+
+
+@runs()
+def zero_dimensional_operands_of_unchecked_ops(x, shard):
+    zero, zeros = torch.tensor(0.0), torch.zeros_like(x)
+    zeros[0] = zero
+    return torch.rsub(torch.maximum(zeros, zero), zero).fill_(zero).index_put((x > 0,), zero)
+
+
+@runs()
+def product_with_out_dtype(x, shard):
+    large, small = (x.new_full((1, 1), value, dtype=torch.bfloat16) for value in (255, 3))
+    product = torch.mm(large, small, out_dtype=torch.float32)  # which bf16 cannot hold
+    return torch.addmm(product, large, small, out_dtype=torch.float32, alpha=-1, out=product) + (product != 0)
+
+
+@runs()
+def pinned_memory(x, shard):
+    made, copied = torch.zeros(1, pin_memory=True), torch.tensor([0.0]).pin_memory()
+    return made.to(x.device, non_blocking=True) + copied.to(x.device, non_blocking=True)
+
+
+@breaks()
+def pinned_memory_left_on_the_host(x, shard):
+    return torch.zeros(1, pin_memory=True)
+
+
+@runs()
+def fp8_gathered(x, shard):
+    mine = x.new_full((2,), shard.rank + 1).to(torch.float8_e4m3fn)
+    stacked, listed = mine.new_empty(shard.world_size, 2), [torch.empty_like(mine) for _ in range(shard.world_size)]
+    dist.all_gather_into_tensor(stacked, mine, group=shard.group)
+    dist.all_gather(listed, mine, group=shard.group)
+    return stacked.float().sum() + listed[-1].float().sum() - shard.world_size * (shard.world_size + 3)
+
+
+def _make_a_gloo_group(shard):
+    STATE["bitwise"] = dist.new_group(backend="gloo")
+
+
+@runs(setup=_make_a_gloo_group)
+def bitwise_reduction_in_a_gloo_group(x, shard):
+    flags = torch.tensor([1 << shard.rank])
+    dist.all_reduce(flags, dist.ReduceOp.BAND, group=STATE["bitwise"])
+    return flags.to(x.device) * (shard.world_size > 1)
+
+
+@breaks()
 def zero_dimensional_accumulator(x, shard):
     total = torch.zeros(())
     total += x.detach().sum() * 0
