@@ -58,7 +58,7 @@ def tune(device: torch.device, out: Path | None, seconds: float, say: Callable[[
     if wrong := [trial for trial, taken in times.items() if math.isnan(taken)]:
         raise RuntimeError(f"{wrong[0].kernel} gives other results with {wrong[0].tile} than with its default tile")
 
-    best = {name: _choose(name, default, times, say) for name, default in defaults.items()}
+    best = {name: choose(name, default, times, say) for name, default in defaults.items()}
     if untried := [name for name, tile in best.items() if tile is None]:
         raise UsageError(f"{seconds:g} seconds were too few to compare two tiles of {untried[0]}: allow more")
     where = "a CPU, as a rehearsal: not for use" if is_rehearsal else _gpu(device)
@@ -109,7 +109,7 @@ def _in_processes(
             yield trial, results.next(max(0, deadline - time.monotonic()))
 
 
-def _choose(kernel: str, default: Tile, times: dict[Trial, float], say: Callable[[str], None]) -> Tile | None:
+def choose(kernel: str, default: Tile, times: dict[Trial, float], say: Callable[[str], None]) -> Tile | None:
     """Return the kernel's best tile, or None unless its default and another were timed."""
     own = {trial.tile: taken for trial, taken in times.items() if trial.kernel == kernel}
     if default not in own or len(own) < 2:

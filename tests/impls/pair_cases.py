@@ -82,3 +82,30 @@ def keep_small_divergences(backend):
         for divergence in DIVERGENCES[:3]:
             got = impls.vocab_parallel_distillation(student, teacher, divergence=divergence, backend=backend)
             torch.testing.assert_close(got.double(), plain(*sides, divergence, 0.5), rtol=1e-3, atol=1e-14)
+
+
+def leave_out_many_classes(backend):
+    """A tail beside 70 chosen classes, which fill the ends of rows that start at any offset from a vector."""
+    torch.manual_seed(0)
+    student, teacher = torch.randn(3, 4103).bfloat16(), torch.randn(3, 4103)
+    for side in (student, teacher):
+        side[:, :9] += 12
+        side[:, -9:] += 12
+    sides = [side.double().log_softmax(-1) for side in (student, teacher)]
+    log_probs, ids = sides[1].topk(70)
+    got = impls.vocab_parallel_top_k_distillation(student, log_probs, ids, top_k="tail", backend=backend)
+    right = plain(*(cut_to(side, ids, "tail") for side in sides), "forward_kl", 0.5)
+    torch.testing.assert_close(got.double(), right, rtol=1e-6, atol=0)
+
+
+def keep_a_nan_whose_upstream_gradient_is_0(backend):
+    """As autograd does. Only a mask makes a row's gradient 0 whatever it holds."""
+    student, teacher = torch.tensor([[math.nan, 0, 1]] * 2, requires_grad=True), torch.zeros(2, 3).log_softmax(-1)
+    ids = torch.tensor([[0, 1]] * 2)
+    for divergence in DIVERGENCES:
+        how = {"divergence": divergence, "mask": torch.tensor([True, False]), "backend": backend}
+        top_k = [impls.vocab_parallel_top_k_distillation(student, teacher[:, :2], ids, top_k=k, **how) for k in KINDS]
+        for loss in (impls.vocab_parallel_distillation(student, teacher, **how), *top_k):
+            (gradient,) = torch.autograd.grad(loss, student, torch.zeros(2))
+            assert gradient[0, :2].isnan().all(), divergence
+            assert not gradient[1].any(), divergence

@@ -9,11 +9,17 @@ from packaging.version import Version
 
 import conformance
 import impls
+from impls.kernels import interface as at
 from impls.kernels import triton_rows, triton_tokens
 from impls.options import checked
-from tests.impls import rehearsal
+from tests.impls import rehearsal, sass
 from tests.impls.kernel_cases import agree_on_random_rows, judges_as_the_host_does, propagates_as_torch_does
-from tests.impls.pair_cases import agree_on_random_pairs, keep_small_divergences
+from tests.impls.pair_cases import (
+    agree_on_random_pairs,
+    keep_a_nan_whose_upstream_gradient_is_0,
+    keep_small_divergences,
+    leave_out_many_classes,
+)
 from tests.impls.sass import compile_for, spilled_bytes
 
 SUBSET = "w2- and (unit_scale or masked or every_option or width_129 or rising or transposed or padded or bad_target)"
@@ -39,6 +45,15 @@ def test_the_real_kernels_conform(name, k):
     assert report.ok, str(report)
 
 
+def take_tanh_to_a_few_units():
+    """Read from the statistics, which hold the target's capped logit."""
+    x = torch.cat([torch.logspace(-20, 1.3, 500), -torch.linspace(0.01, 3, 500), torch.tensor([torch.inf, -1e38])])
+    options = checked(x[:, None], 1, softcap=1.0, backend="triton")
+    message = impls.kernels.summarize(x[:, None], None, torch.zeros(len(x), dtype=torch.long), options)
+    got = message[at.HEADER :].view(len(x), -1)[:, at.TARGET]
+    torch.testing.assert_close(got, x.double().tanh(), rtol=2**-22, atol=0)
+
+
 def agree_and_round_to_nearest(shard):
     torch.manual_seed(0)
     logits, target = torch.randn(8, 300).bfloat16(), torch.randint(300, (8,))
@@ -51,6 +66,9 @@ def agree_and_round_to_nearest(shard):
     agree_on_random_rows("triton", 20)
     agree_on_random_pairs("triton", 20)
     keep_small_divergences("triton")
+    leave_out_many_classes("triton")
+    keep_a_nan_whose_upstream_gradient_is_0("triton")
+    take_tanh_to_a_few_units()
     propagates_as_torch_does("triton")
     judges_as_the_host_does("triton", 60)
 
@@ -94,9 +112,9 @@ def test_a_run_has_few_specialisations_and_all_compile_for_sm90_with_no_spills(m
 
 def test_no_size_and_no_value_of_an_option_makes_a_specialisation(fake_group):
     group, _ = fake_group(4)
-    first = launches(torch.float32, 4096, tokens=16, softcap=1.0)
-    others = {"temperature": torch.ones(1), "label_smoothing": 0.1, "class_weight": torch.ones(4 * 4099), "z_loss": 1}
-    assert launches(torch.float32, 4099, tokens=1, group=group, ignore_index=2**40, **others) == first
+    first = launches(torch.float32, 8192, tokens=16, softcap=1.0, label_smoothing=0.2)
+    others = {"temperature": torch.ones(1), "label_smoothing": 0.1, "class_weight": torch.ones(4 * 8195), "z_loss": 1}
+    assert launches(torch.float32, 8195, tokens=1, group=group, ignore_index=2**40, **others) == first
 
 
 @pytest.mark.slow
@@ -124,6 +142,19 @@ def test_rows_move_in_16_byte_vectors_whatever_their_width(dtype, width):
     assert "ld.global.v4" in stats
     assert "ld.global.v4" in grad
     assert "st.global.v4" in grad
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("width", sass.WIDTHS)
+@pytest.mark.parametrize("loss", sass.LOSSES)
+def test_each_pass_over_the_logits_is_within_its_instruction_budget(loss, width):
+    counts = sass.counts(loss, width)
+    assert counts.keys() >= {"statistics", "gradient"}
+    for kernel, count in counts.items():
+        # The JSD's second pass takes a log and three series for each pair, and is bound by arithmetic.
+        assert 5 < count.in_all <= (100 if kernel == "mixture" else sass.budget(loss, kernel)), kernel
+        assert count.barriers == 0, kernel
+        assert count.narrowest_load == 16, kernel
 
 
 @pytest.mark.parametrize(("tokens", "parts"), [(1, 32), (64, 16), (4096, 1)])
