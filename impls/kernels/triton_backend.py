@@ -109,7 +109,7 @@ def _rows(
     """Return the arguments that describe the rows, and the kind of work on them."""
     kind = _kind(rows, options)
     arguments = tiling(kernel if kind == "plain" else f"{kernel}_{kind}", moved, tile)
-    if not arguments["is_tuned"] and (kind != "plain" or arguments["ROWS"] > 1):
+    if not arguments["is_tuned"] and (kind != "plain" or arguments["ROWS"] > 1 or arguments["WORK"] == tl.float64):
         kind = "general"  # such rows are too rare, or too little work, to earn code of their own
     return arguments | {
         "logits": rows.logits,
@@ -178,6 +178,8 @@ def over(target: Tensor) -> tuple[int]:
 
 def launch(kernel: Any, grid: tuple[int, ...], on: Tensor, shared: Arguments, **own: Any) -> None:
     arguments = {"num_warps": TOKEN_WARPS} | shared | own
+    # Left to itself, NVIDIA's compiler spills a few registers to fit more programs, which only a tuned tile can use.
+    registers = {} if arguments.get("is_tuned") or torch.version.hip else {"maxnreg": 255}
     # The interpreter computes with numpy, which would warn of the infinities in masked lanes.
     context: contextlib.AbstractContextManager[Any] = (
         np.errstate(all="ignore") if INTERPRETED else torch.cuda.device_of(on)
@@ -185,4 +187,4 @@ def launch(kernel: Any, grid: tuple[int, ...], on: Tensor, shared: Arguments, **
     with context:
         # Fusion is safe because the peak is subtracted before any scaling: no product meets its own rounding.
         values = [arguments[name] for name in kernel.arg_names]
-        kernel[grid](*values, num_warps=arguments["num_warps"], enable_fp_fusion=True)
+        kernel[grid](*values, num_warps=arguments["num_warps"], enable_fp_fusion=True, **registers)

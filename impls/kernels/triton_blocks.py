@@ -46,7 +46,7 @@ def body(base, tile, row, inner, outer_stride, inner_stride, VECTOR: tl.constexp
     else:
         offset = row_offset(tile, inner, outer_stride, inner_stride)
         aligned = (offset + VECTOR - 1) // VECTOR * VECTOR
-        pointers = base + aligned
+        pointers = tl.multiple_of(base + aligned, 16)
         head = (aligned - offset).to(i32)
     return pointers, head
 

@@ -52,11 +52,11 @@ def _weighing(class_weight, weighs, soft_rows, soft_step, label_smoothing, vocab
 
 
 @triton.jit
-def _weights(soft_labels, weighing, col, mask):
-    """Return a block of w, and 0 where it is masked."""
+def _weights(soft_labels, weighing, col, mask, loaded):
+    """Return a block of w, and 0 where it is masked, as the ``loaded`` logits are."""
     class_weight, weighs, soft_rows, soft_step, rest, floor = weighing
     col, mask = tl.broadcast(col, mask)  # Triton 3.4 does not widen a load's pointers to its mask
-    w = mask.to(rest.dtype)
+    w = tl.where(mask, 1.0, loaded)  # from the mask alone, Triton 3.6 would share it out among the threads differently
     if weighs:
         w = tl.load(class_weight + col, mask, 0.0).to(rest.dtype)
     if soft_labels is not None:
@@ -90,7 +90,8 @@ def _absorb(state, pointers, col, mask, skipped, mapping, soft_labels, weighing,
     caps, cap, inverse_cap, scale, unit, unit_for_exp2 = mapping
     spreads, moments = flags
     lanes: tl.constexpr = state[0].shape[0]
-    y = tl.load(pointers, mask, 0.0).to(cap.dtype)
+    loaded = tl.load(pointers, mask, 0.0).to(cap.dtype)
+    y = loaded
     if caps:
         y = tanh(y * scale * inverse_cap) * cap
     y = by_lane(tl.where(mask & ~skipped, y, float("-inf")), lanes, VECTOR)
@@ -100,7 +101,7 @@ def _absorb(state, pointers, col, mask, skipped, mapping, soft_labels, weighing,
     below = y - origin(peak)
     exp = tl.exp2(below * unit_for_exp2)
     if spreads:
-        w = by_lane(_weights(soft_labels, weighing, col, mask), lanes, VECTOR)
+        w = by_lane(_weights(soft_labels, weighing, col, mask, loaded), lanes, VECTOR)
         spread -= tl.sum(tl.where(w == 0, 0.0, w * (below * unit)), 1, keep_dims=True)
         mass += tl.sum(w, 1, keep_dims=True)
     if moments:
@@ -240,8 +241,8 @@ def _write_gradient(source, destination, col, mask, per_row, coefficients, mappi
     caps, cap, inverse_cap, scale, unit, unit_for_exp2 = mapping
     spreads, moments, chains = flags
     busy = (on_exp != 0) | (on_moment != 0) | (on_target != 0) | (on_weight != 0)  # or zeros, whatever its logits
-    y = tl.load(source, mask & busy, 0.0).to(peak.dtype)
-    capped = y
+    loaded = tl.load(source, mask & busy, 0.0).to(peak.dtype)
+    y, capped = loaded, loaded
     if caps:
         capped = tanh(y * scale * inverse_cap)
         y = capped * cap
@@ -251,7 +252,7 @@ def _write_gradient(source, destination, col, mask, per_row, coefficients, mappi
     if moments:
         grad += _times_distance(exp, below * unit) * on_moment
     if spreads:
-        grad -= on_weight * _weights(soft_labels, weighing, col, mask)
+        grad -= on_weight * _weights(soft_labels, weighing, col, mask, loaded)
     if caps:
         grad *= tl.where(chains, (1.0 - capped) * (1.0 + capped), 1.0)
     tl.store(destination, tl.where(busy, grad, 0.0), mask)

@@ -20,9 +20,9 @@ from impls.kernels import interface as at
 
 
 def kernel(function):
-    """``triton.jit``, but with no new code for a size of 1, or for any alignment but that of the rows."""
+    """``triton.jit``, but with no new code for a size of 1, or for the alignment of any argument."""
     names = [name for name in inspect.signature(function).parameters if name.islower()]
-    return triton.jit(function, do_not_specialize=[name for name in names if name not in ("logits", "other", "grad")])
+    return triton.jit(function, do_not_specialize=names)
 
 
 @triton.jit

@@ -107,7 +107,7 @@ def test_a_run_has_few_specialisations_and_all_compile_for_sm90_with_no_spills(m
     launched = {line for file in tmp_path.iterdir() for line in file.read_text().splitlines()}
     assert 20 < len(launched) <= 100
     for specialisation in launched:
-        assert spilled_bytes(compile_for(90, specialisation)) <= SPILLS, specialisation
+        assert spilled_bytes(compile_for(90, specialisation)) <= SPILLS, specialisation[:700]
 
 
 def test_no_size_and_no_value_of_an_option_makes_a_specialisation(fake_group):
