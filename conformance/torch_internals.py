@@ -240,3 +240,8 @@ def counting_backend(name: str, count: Callable[[], None]) -> Callable[..., Any]
         return torch._dynamo.lookup_backend(name)(graph, inputs)
 
     return backend
+
+
+def keep_the_gpu_busy(cycles: int) -> None:
+    """Queue a kernel that spins for this many clock cycles, and touches no memory."""
+    torch.cuda._sleep(cycles)

@@ -33,8 +33,9 @@ def count(call: Callable[[], object], device: torch.device) -> int | None:
         call()
     events = recorded.events()
     if device.type == "cuda":
-        names = [event.name for event in events if event.device_type == DeviceType.CUDA]
-        return sum(name != _CALL and "nccl" not in name.lower() for name in names)
+        # A named range, such as a compiled region, shows on the GPU's timeline too.
+        ran = [event for event in events if event.device_type == DeviceType.CUDA and not event.is_user_annotation]
+        return sum("nccl" not in event.name.lower() for event in ran)
     if any(event.name.startswith("Torch-Compiled") for event in events):
         return None
     kernels = [name for name, *_ in native.method_calls if name != "impls_prefer_huge_pages"]

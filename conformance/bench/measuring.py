@@ -4,23 +4,20 @@ import contextlib
 import ctypes
 import functools
 import gc
-import itertools
 import re
-import time
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any
 
 import torch
-import torch.distributed as dist
 
 from conformance import layouts
-from conformance.bench import launches
+from conformance.bench import clocks, launches, tensors
+from conformance.bench.clocks import Lap
 from conformance.calling import stage
 from conformance.calling.invocation import Invocation
-from conformance.calling.stage import Stage, Step
+from conformance.calling.stage import Played, Stage, Step
 from conformance.cases.case import Case
-from conformance.cases.tensors import Inputs
 from conformance.loading.references import Reference
 from conformance.runner.rank import Rank
 
@@ -28,11 +25,16 @@ LIMIT = "the limit"  # one read and one clone of the logits; for fused losses, a
 PRODUCT_ROWS = 4096
 
 
-def _unguarded(on: Stage) -> None:
-    on.call(guarded=False)
+def _once(on: Stage) -> None:
+    with on.rank.faults.ours("making a benchmark's inputs"):
+        inputs = tensors.for_the_ranks(on.case, on.inputs(), on.shard.device)
+        invocation = tensors.FoldingInvocation(on.case, inputs, on.shard, guarded=False)
+    on.rank.answer = lambda: Played([invocation.seen()])
+    on.forward(invocation)
+    on.backward(invocation)
 
 
-VERIFY = Step("verify", _unguarded, variant=0)
+VERIFY = Step("verify", _once, variant=0)
 
 
 def verify(rank: Rank, reference: Reference, case: Case, threads: int) -> None:
@@ -44,7 +46,7 @@ def verify(rank: Rank, reference: Reference, case: Case, threads: int) -> None:
 class _Contender:
     def __init__(self, rank: Rank, reference: Reference, case: Case) -> None:
         self._stage = Stage(rank, stage.load(rank, reference, case), case, seed=0)
-        self._inputs: Inputs = self._stage.inputs()
+        self._inputs = tensors.for_the_ranks(case, self._stage.inputs(), rank.device)
 
     def fresh(self) -> Invocation:
         """New inputs for each call, since some losses overwrite them."""
@@ -73,28 +75,36 @@ class _Contender:
             leaves = [placed.leaf for placed in invocation.placed.values() if placed.leaf.requires_grad]
             return [forward, gauge(lambda: torch.autograd.grad(values, leaves, upstream), self._stage.shard.device)]
 
-    def time(self, invocation: Invocation) -> list[float]:
-        return self.measure(invocation, lambda step, device: _timed([step], device)[0])
+    def time(self, invocation: Invocation, head_start: float = 0.0) -> list[Lap]:
+        return self.measure(invocation, functools.partial(clocks.lap, head_start=head_start))
 
 
 def measure(rank: Rank, subjects: dict[str, tuple[Reference, Case]], repeats: int, threads: int) -> dict[str, Any]:
-    """By implementation: its seconds forward and backward in each round, its peak memory, and its input's size."""
+    """Measure each implementation's sizes, peak memory and launches, and its seconds forward and backward by round.
+
+    Those are under "seconds", and on a GPU also under "host" and "kernels". ``LIMIT`` is timed in the same ways.
+    """
     torch.set_num_threads(threads)
     contenders = {name: _Contender(rank, *subject) for name, subject in subjects.items()}
 
-    found: dict[str, Any] = {name: {"seconds": []} for name in (*contenders, LIMIT)}
+    found: dict[str, Any] = {name: {"seconds": [], "host": [], "kernels": []} for name in (*contenders, LIMIT)}
     first, (_, case) = next(iter(contenders.values())), next(iter(subjects.values()))
 
-    def limit() -> list[float]:
+    def limit(head_start: float) -> list[Lap]:
         rows, *others = (placed.tensor.detach() for placed in first.fresh().placed.values())
         if layouts.of(case).takes_logits:
             logits = rows.flatten()
             as_floats = logits[: len(logits) // 2 * 2].view(torch.float32)  # whose sum is torch's fastest read
-            return _timed((as_floats.sum, logits.clone), rank.device)
+            return [clocks.lap(step, rank.device, head_start) for step in (as_floats.sum, logits.clone)]
         hidden = rows.flatten(0, -2)[:PRODUCT_ROWS]
         weight = others[0].reshape(-1, hidden.shape[1])
-        out, found[LIMIT]["flops"] = hidden.new_zeros(len(hidden), len(weight)), 2 * len(hidden) * weight.numel()
-        return _timed([lambda: torch.mm(hidden, weight.T, out=out)], rank.device)
+        # The fastest products need each row of the result to start aligned, at 50,257 classes too.
+        out = hidden.new_zeros(len(hidden), len(weight) + -len(weight) % 64)[:, : len(weight)]
+        found[LIMIT]["flops"] = 2 * len(hidden) * weight.numel()
+        return [clocks.lap(lambda: torch.mm(hidden, weight.T, out=out), rank.device, head_start)]
+
+    def laps_of(name: str, head_start: float = 0.0) -> list[Lap]:
+        return limit(head_start) if name == LIMIT else contenders[name].time(contenders[name].fresh(), head_start)
 
     with rank.tracer.removed(), _no_collection():
         for name, contender in contenders.items():
@@ -108,34 +118,12 @@ def measure(rank: Rank, subjects: dict[str, tuple[Reference, Case]], repeats: in
         for round_ in range(repeats):
             # Each round starts with another one, so that none always follows the same neighbour.
             for name in order[round_ % len(order) :] + order[: round_ % len(order)]:
-                found[name]["seconds"].append(
-                    limit() if name == LIMIT else contenders[name].time(contenders[name].fresh())
-                )
+                laps = laps_of(name)
+                found[name]["seconds"].append([lap.device for lap in laps])
+                if rank.device.type == "cuda":
+                    found[name]["host"].append([lap.host for lap in laps])
+                    found[name]["kernels"].append([lap.device for lap in laps_of(name, clocks.head_start_for(laps))])
     return found
-
-
-def _timed(steps: Sequence[Callable[[], object]], device: torch.device) -> list[float]:
-    """The seconds that each step takes, from a start that all ranks share. Freeing their results is not counted."""
-    on_gpu, kept = device.type == "cuda", []
-    if dist.get_world_size() > 1:
-        dist.all_reduce(torch.zeros(1, device=device))
-
-    def mark() -> Any:
-        if not on_gpu:
-            return time.perf_counter()
-        event = torch.cuda.Event(enable_timing=True)
-        event.record()
-        return event
-
-    if on_gpu:
-        torch.cuda.synchronize(device)
-    marks = [mark()]
-    for step in steps:
-        kept.append(step())
-        marks.append(mark())
-    if on_gpu:
-        torch.cuda.synchronize(device)
-    return [a.elapsed_time(b) / 1e3 if on_gpu else b - a for a, b in itertools.pairwise(marks)]
 
 
 def _peak(call: Callable[[], object], device: torch.device) -> int | None:

@@ -15,12 +15,14 @@ class Work:
     width: int | None = None
     computes: str = "cross_entropy"  # or what ``workload.computes`` says
     ignored: float = 0.0  # the part of the tokens that has no loss
+    softcap: float | None = None
 
     def __str__(self) -> str:
         hidden = f" from width {self.width}" if self.width else ""
         what = "" if self.computes == "cross_entropy" else f"{self.computes}, "
         ignored = f", {100 * self.ignored:g}% ignored" if self.ignored else ""
-        return f"{what}{self.tokens:,} x {self.vocab:,}{hidden}{ignored}, {self.dtype}, {self.world_size} rank(s)"
+        sizes, cap = f"{self.tokens:,} x {self.vocab:,}{hidden}", f", soft cap {self.softcap:g}" if self.softcap else ""
+        return f"{what}{sizes}{ignored}{cap}, {self.dtype}, {self.world_size} rank(s)"
 
 
 @dataclass(frozen=True)
@@ -56,3 +58,10 @@ class Row:
     launches: int | None = None  # see ``launches.count``
     flops_per_second: float | None = None  # of the products that a fused loss cannot do without
     product_flops_per_second: float | None = None  # of a bare product, in the same rounds
+    # On a GPU only. ``total`` starts on an idle GPU, which waits for the host; these tell the two apart.
+    kernels: Timing | None = None  # forward and backward, when the host has queued them beforehand
+    host: Timing | None = None  # what the host takes to queue them
+    kernel_bytes_per_second: float | None = None  # the four rates above, over the times of kernels alone
+    kernel_copy_bytes_per_second: float | None = None
+    kernel_flops_per_second: float | None = None
+    kernel_product_flops_per_second: float | None = None

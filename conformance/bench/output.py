@@ -19,16 +19,19 @@ def show(rows: Sequence[Row], out: Console) -> None:
     """The rows of one piece of work."""
     terminal.say(out, f"\n{rows[0].work}, {rows[0].backend} on {rows[0].device}", "bold")
     measured = [row for row in rows if row.total]
+    on_gpu = any(row.kernels for row in measured)
     table = Table("implementation", box=box.SIMPLE_HEAD if out.is_terminal else box.ASCII2)
     for title in (
         "forward\nms",
         "backward\nms",
         "total ms\n(quartiles)",
-        "time over\nthe first",
+        *(["kernels\nms", "host\nms"] if on_gpu else []),
+        "kernels over\nthe first's" if on_gpu else "time over\nthe first",
         "extra\nMiB",
         "collectives\n(bytes)",
         "launches",
-        "GFLOP/s (of a\nbare product)" if rows[0].work.width else "GB/s\n(of a copy)",
+        ("kernels' " if on_gpu else "")
+        + ("GFLOP/s\n(of a bare product)" if rows[0].work.width else "GB/s\n(of a copy)"),
     ):
         table.add_column(title, justify="right")
     for row in measured:
@@ -47,17 +50,19 @@ def _cells(row: Row, first: Row) -> list[str]:
     forward, backward, total, reference, sent = row.forward, row.backward, row.total, first.total, row.collectives
     if not (forward and backward and total and reference and sent):
         raise ValueError(f"{row.implementation} was not measured")
-    speed = row.flops_per_second or row.bytes_per_second
-    limit = row.product_flops_per_second or row.copy_bytes_per_second
+    speed = row.kernel_flops_per_second or row.kernel_bytes_per_second or row.flops_per_second or row.bytes_per_second
+    limit = row.kernel_product_flops_per_second or row.kernel_copy_bytes_per_second
+    limit = limit or row.product_flops_per_second or row.copy_bytes_per_second
     return [
         f"{forward.median:.4g}",
         f"{backward.median:.4g}",
         f"{total.median:.4g} ({total.low:.4g}-{total.high:.4g})",
-        f"{total.median / reference.median:.2f}",
+        *(f"{part.median:.4g}" for part in (row.kernels, row.host) if part),
+        f"{(row.kernels or total).median / (first.kernels or reference).median:.2f}",
         "-" if row.extra_bytes is None else f"{row.extra_bytes / 2**20:.1f}",
         f"{sum(sent['count'].values())} ({sum(sent['bytes'].values()):,})",
         "-" if row.launches is None else str(row.launches),
-        f"{speed / 1e9:.3g} ({speed / limit:.0%})" if speed and limit else "-",
+        f"{speed / 1e9:{',.0f' if speed >= 1e11 else '.3g'}} ({speed / limit:.0%})" if speed and limit else "-",
     ]
 
 

@@ -7,6 +7,7 @@ is as many logits as a vocab-parallel rank has, and one all-reduce adds the resu
 import functools
 from collections.abc import Callable
 from dataclasses import replace
+from typing import Any
 
 import torch
 import torch.distributed as dist
@@ -26,12 +27,23 @@ def _mean_over_ranks(mean: Tensor, count: Tensor | int, shard: Shard) -> Tensor:
     return ((totals[0] + (part - part.detach())) / totals[1]).to(mean.dtype)
 
 
-def _over_tokens(name: str, function: Callable[[], Callable[..., Tensor]]) -> Adapter:
-    def loss(logits: Tensor, target: Tensor, shard: Shard, reduction: str, ignore_index: int | None = None) -> Tensor:
-        mean = function()(logits.flatten(0, 1), target.flatten())
+def _cross_entropy(logits: Tensor, target: Tensor, softcap: float | None) -> Tensor:
+    return F.cross_entropy(logits if softcap is None else softcap * torch.tanh(logits / softcap), target)
+
+
+def _over_tokens(name: str, function: Callable[..., Tensor]) -> Adapter:
+    def loss(
+        logits: Tensor,
+        target: Tensor,
+        shard: Shard,
+        reduction: str,
+        ignore_index: int | None = None,
+        softcap: float | None = None,
+    ) -> Tensor:
+        mean = function(logits.flatten(0, 1), target.flatten(), softcap)
         return _mean_over_ranks(mean, len(target) if ignore_index is None else (target != ignore_index).sum(), shard)
 
-    return adapter("sequence", supports={"uneven", "ignore_index"}, reductions={"mean"}, name=name)(loss)
+    return adapter("sequence", supports={"uneven", "ignore_index", "softcap"}, reductions={"mean"}, name=name)(loss)
 
 
 def _kl_div(student: Tensor, teacher: Tensor) -> Tensor:
@@ -41,24 +53,67 @@ def _kl_div(student: Tensor, teacher: Tensor) -> Tensor:
     )
 
 
-def _distilling(name: str, function: Callable[[], Callable[..., Tensor]]) -> Adapter:
+def _distilling(name: str, function: Callable[..., Tensor]) -> Adapter:
     def loss(student: Tensor, teacher: Tensor, shard: Shard, reduction: str) -> Tensor:
-        return _mean_over_ranks(function()(student.flatten(0, 1), teacher.flatten(0, 1)), len(student), shard)
+        return _mean_over_ranks(function(student.flatten(0, 1), teacher.flatten(0, 1)), len(student), shard)
 
     declared = adapter(operation="distillation", supports={"uneven"}, reductions={"mean"}, name=name)(loss)
     return replace(declared, layout="sequence")  # which a user cannot declare, since only this size has cases
 
 
-@adapter(returns=("log_probs", "entropy"), world_sizes={1}, name="F.log_softmax")
-def log_softmax(logits: Tensor, target: Tensor, shard: Shard) -> tuple[Tensor, Tensor]:
+def _log_probs_and_entropy(logits: Tensor, target: Tensor) -> tuple[Tensor, Tensor]:
     logs = logits.log_softmax(-1, dtype=torch.promote_types(logits.dtype, torch.float32))
     return logs.gather(-1, target.unsqueeze(-1)).squeeze(-1), -(logs.exp() * logs).sum(-1)
 
 
-@functools.cache
-def _compiled(function: Callable[[Tensor, Tensor], Tensor]) -> Callable[..., Tensor]:
-    torch._dynamo.config.recompile_limit = torch._dynamo.config.accumulated_recompile_limit  # one for each shape
-    return torch.compile(lambda first, second: function(first, second), dynamic=False)
+def _with_entropy(name: str, function: Callable[..., tuple[Tensor, Tensor]]) -> Adapter:
+    def loss(logits: Tensor, target: Tensor, shard: Shard) -> tuple[Tensor, Tensor]:
+        return function(logits, target)
+
+    return adapter(returns=("log_probs", "entropy"), world_sizes={1}, name=name)(loss)
+
+
+def _head_and_cross_entropy(hidden: Tensor, weight: Tensor, target: Tensor, softcap: float | None) -> Tensor:
+    return _cross_entropy(F.linear(hidden, weight), target, softcap)
+
+
+def _unfused(name: str, function: Callable[..., Tensor]) -> Adapter:
+    def loss(
+        hidden: Tensor,
+        weight: Tensor,
+        target: Tensor,
+        shard: Shard,
+        reduction: str,
+        ignore_index: int = -100,
+        softcap: float | None = None,
+    ) -> Tensor:
+        return function(hidden.flatten(0, 1), weight, target.flatten(), softcap)
+
+    supports = {"ignore_index", "softcap"}
+    return adapter("linear", supports=supports, reductions={"mean"}, world_sizes={1}, name=name)(loss)
+
+
+def _heads_and_kl_div(hidden: Tensor, weight: Tensor, teacher_hidden: Tensor, teacher_weight: Tensor) -> Tensor:
+    return _kl_div(F.linear(hidden, weight), F.linear(teacher_hidden, teacher_weight))
+
+
+def _unfused_distilling(name: str, function: Callable[..., Tensor]) -> Adapter:
+    def loss(
+        hidden: Tensor, weight: Tensor, teacher_hidden: Tensor, teacher_weight: Tensor, shard: Shard, reduction: str
+    ) -> Tensor:
+        return function(hidden.flatten(0, 1), weight, teacher_hidden.flatten(0, 1), teacher_weight)
+
+    return adapter("linear", operation="distillation", reductions={"mean"}, world_sizes={1}, name=name)(loss)
+
+
+def _eager_and_compiled(
+    declare: Callable[[str, Callable[..., Any]], Adapter], name: str, function: Callable[..., Any]
+) -> tuple[Adapter, Adapter]:
+    @functools.cache
+    def compiled() -> Callable[..., Any]:  # on first use, since only the ranks need the compiler
+        return torch.compile(function, dynamic=False, fullgraph=True)
+
+    return declare(name, function), declare(f"{name}-compiled", lambda *arguments: compiled()(*arguments))
 
 
 def _linear(name: str, chunked: bool) -> Adapter:
@@ -71,18 +126,17 @@ def _linear(name: str, chunked: bool) -> Adapter:
     return adapter("linear", supports={"ignore_index"}, reductions={"mean"}, world_sizes={1}, name=name)(loss)
 
 
-eager = _over_tokens("F.cross_entropy", lambda: F.cross_entropy)
-compiled = _over_tokens("F.cross_entropy-compiled", lambda: _compiled(F.cross_entropy))
-kl_div = _distilling("F.kl_div", lambda: _kl_div)
-kl_div_compiled = _distilling("F.kl_div-compiled", lambda: _compiled(_kl_div))
+eager, compiled = _eager_and_compiled(_over_tokens, "F.cross_entropy", _cross_entropy)
+kl_div, kl_div_compiled = _eager_and_compiled(_distilling, "F.kl_div", _kl_div)
+log_softmax, log_softmax_compiled = _eager_and_compiled(_with_entropy, "F.log_softmax", _log_probs_and_entropy)
+unfused, unfused_compiled = _eager_and_compiled(_unfused, "F.linear+F.cross_entropy", _head_and_cross_entropy)
+unfused_kl, unfused_kl_compiled = _eager_and_compiled(_unfused_distilling, "F.linear+F.kl_div", _heads_and_kl_div)
 linear = _linear("F.linear_cross_entropy", chunked=False)
 linear_chunked = _linear("F.linear_cross_entropy-chunked", chunked=True)
 
 NAMES = [
     "eager",
     "compiled",
-    "kl_div",
-    "kl_div_compiled",
-    "log_softmax",
+    *(f"{name}{form}" for name in ("kl_div", "log_softmax", "unfused", "unfused_kl") for form in ("", "_compiled")),
     *(["linear", "linear_chunked"] if hasattr(F, "linear_cross_entropy") else []),
 ]

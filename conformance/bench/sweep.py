@@ -1,12 +1,13 @@
 """Running a sweep: who takes part in each piece of work, and their rows."""
 
+import functools
 import statistics
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
 from conformance import adapters
-from conformance.bench import measuring, peers, workload
+from conformance.bench import liger_peers, measuring, peers, tensors, workload
 from conformance.bench.model import Row, Timing, Work
 from conformance.cases.case import Case
 from conformance.cases.problem import Unsupported
@@ -42,7 +43,9 @@ def entrants(named: Sequence[str], with_peers: bool) -> list[Entrant]:
     """Those named, or our vocab-parallel loss; then PyTorch's losses and every installed library's."""
     chosen = resolve(named or ["impls-vocab"])
     installed = [e.name for e in adapters.listed() if e.version and not e.name.startswith("impls")]
-    others = resolve([*(f"{peers.__name__}:{name}" for name in peers.NAMES), *installed], []) if with_peers else []
+    modules = [peers, *([liger_peers] if "liger" in installed else [])]
+    own = [f"{module.__name__}:{name}" for module in modules for name in module.NAMES]
+    others = resolve([*own, *installed], []) if with_peers else []
     taken = {each.reference for each in chosen}
     return [
         *(Entrant(each, False) for each in chosen),
@@ -74,7 +77,7 @@ class Sweep:
         except Missing as reason:
             raise UsageError(f"cannot measure {work}: {reason}") from None
         where = Placement(backend, work.world_size, gpus)
-        rows, subjects = {}, {}
+        rows, subjects, known = {}, {}, list[Evidence]()
         for entrant in field:
             each = entrant.implementation
             row = Row(each.name, work, "measured", peer=entrant.peer, backend=backend, device=where.device_type)
@@ -84,7 +87,7 @@ class Sweep:
                 rows[each.name] = replace(row, status="unsupported", message=str(reason))
                 continue
             outcome = self._ask(where, measuring.verify, each.reference, case, self._threads)
-            if message := _fault(case, outcome):
+            if message := _fault(case, outcome, known):
                 rows[each.name] = replace(row, status="wrong" if outcome.finished else "failed", message=message)
                 continue
             rows[each.name] = replace(
@@ -105,8 +108,8 @@ class Sweep:
         adapter = entrant.implementation.adapter
         if where.device_type not in adapter.devices:
             raise Unsupported(f"does not run on {where.device_type}")
-        if adapter.cpu_env.get("TRITON_INTERPRET") == "1" and not where.gpus:
-            raise Unsupported("on a CPU it runs in Triton's interpreter, whose time says nothing")
+        if entrant.implementation.is_interpreted(on_cpu=not where.gpus):
+            raise Unsupported("it runs in Triton's interpreter here, whose time says nothing")
         return workload.case_for(work, adapter)
 
     def _ask(self, where: Placement, function: Any, *arguments: Any, calls: int = 1) -> Outcome:
@@ -114,7 +117,8 @@ class Sweep:
             self._drop_pool()
             environment: dict[str, str] = {}
             for each in (entrant.implementation for entrant in self._everyone):
-                environment |= {**each.env, **each.adapter.env}
+                if not each.is_interpreted(on_cpu=not where.gpus):  # which would take all the others there too
+                    environment |= {**each.env, **each.adapter.env}
             self._pool, self._where = LocalPool(where, environment), where
         outcome = self._pool.run(
             wire.Errand(function, arguments), Grouping(where.world, where.world), self._settings.timeout * (calls + 4)
@@ -129,11 +133,15 @@ class Sweep:
             pool.close(gently=False)
 
 
-def _fault(case: Case, outcome: Outcome) -> str | None:
+def _fault(case: Case, outcome: Outcome, known: list[Evidence]) -> str | None:
+    """Say what is wrong, if anything. ``known`` gathers the references, since several entrants may have one case."""
     if not outcome.finished:
         return unfinished(outcome).message.splitlines()[0]
     with plain_torch():
-        evidence = Evidence(case, {measuring.VERIFY: outcome})
+        fresh = Evidence(case, {}, source=functools.partial(tensors.for_the_reference, case))
+        evidence = next((each for each in known if each.case == case), fresh)
+        evidence = evidence.with_outcomes({measuring.VERIFY: outcome})
+        known[:] = [*(each for each in known if each.case != case), evidence]
         for finding in (CHECKS[name].judge(evidence) for name in ("loss", "gradient")):
             if finding and finding.status == "failed":
                 return finding.message.splitlines()[0]
@@ -141,30 +149,41 @@ def _fault(case: Case, outcome: Outcome) -> str | None:
 
 
 def _measured(row: Row, ranks: list[dict[str, Any]]) -> Row:
-    def timing(name: str, steps: slice) -> Timing:
-        rounds = zip(*(rank[name]["seconds"] for rank in ranks), strict=True)
+    def timing(name: str, clock: str, steps: slice = slice(None)) -> Timing:
+        rounds = zip(*(rank[name][clock] for rank in ranks), strict=True)
         samples = [1e3 * max(sum(seconds[steps]) for seconds in each) for each in rounds]
         low, median, high = statistics.quantiles(samples * (2 if len(samples) == 1 else 1), n=4, method="inclusive")
         return Timing(median, low, high)
 
-    name, both = row.implementation, slice(2)
-    total, size = timing(name, both), max(rank[name]["inputs"] for rank in ranks)
+    def largest(key: str) -> Any:
+        return max(rank[name][key] for rank in ranks)
+
+    def rates(clock: str) -> tuple[float, float]:
+        """Give its own rate and the limit's: operations a second for a fused loss, and otherwise bytes."""
+        if row.work.width:  # bound by its products, not by memory
+            own, limit, steps = largest("flops"), ranks[0][measuring.LIMIT]["flops"], slice(None)
+        else:
+            own, limit, steps = largest("moved"), 2 * largest("inputs"), slice(1, 2)  # the clone, without the read
+        return 1e3 * own / timing(name, clock).median, 1e3 * limit / timing(measuring.LIMIT, clock, steps).median
+
+    name = row.implementation
     row = replace(
-        row, forward=timing(name, slice(1)), backward=timing(name, slice(1, 2)), total=total, input_bytes=size
+        row,
+        forward=timing(name, "seconds", slice(1)),
+        backward=timing(name, "seconds", slice(1, 2)),
+        total=timing(name, "seconds"),
+        input_bytes=largest("inputs"),
+        launches=ranks[0][name]["launches"],
     )
     if ranks[0][name]["peak"] is not None:
         extra = max(rank[name]["peak"] - rank[name]["inputs"] for rank in ranks)
-        row = replace(row, peak_bytes=max(rank[name]["peak"] for rank in ranks), extra_bytes=max(0, extra))
-    row = replace(row, launches=ranks[0][name]["launches"])
-    if row.work.width:  # bound by its products, not by memory
-        needed = max(rank[name]["flops"] for rank in ranks)
-        bare = 1e3 * ranks[0][measuring.LIMIT]["flops"] / timing(measuring.LIMIT, both).median
-        return replace(row, flops_per_second=1e3 * needed / total.median, product_flops_per_second=bare)
-    moved = max(rank[name]["moved"] for rank in ranks)
-    copy = 2e3 * size / timing(measuring.LIMIT, slice(1, 2)).median
-    return replace(
-        row,
-        limit=timing(measuring.LIMIT, both),
-        bytes_per_second=1e3 * moved / total.median,
-        copy_bytes_per_second=copy,
-    )
+        row = replace(row, peak_bytes=largest("peak"), extra_bytes=max(0, extra))
+    in_kernels: tuple[float | None, float | None] = None, None
+    if ranks[0][name]["kernels"]:
+        row, in_kernels = replace(row, kernels=timing(name, "kernels"), host=timing(name, "host")), rates("kernels")
+    own, limit = rates("seconds")
+    if row.work.width:
+        row = replace(row, kernel_flops_per_second=in_kernels[0], kernel_product_flops_per_second=in_kernels[1])
+        return replace(row, flops_per_second=own, product_flops_per_second=limit)
+    row = replace(row, kernel_bytes_per_second=in_kernels[0], kernel_copy_bytes_per_second=in_kernels[1])
+    return replace(row, limit=timing(measuring.LIMIT, "seconds"), bytes_per_second=own, copy_bytes_per_second=limit)

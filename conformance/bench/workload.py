@@ -1,11 +1,12 @@
 """A piece of work as a case.
 
-Its tokens are copies of a few, so that the reference can judge every element of a result that would be far too
-large for it. No loss's speed depends on the values.
+Its tokens are copies of a few, and so are a large weight's features: the reference can then judge every element of a
+result that would be far too large for it. No loss's speed depends on that.
 """
 
 from conformance import planning
 from conformance.bench.model import Work
+from conformance.bench.tensors import MORE_FEATURES
 from conformance.cases.case import Case
 from conformance.cases.problem import Problem
 from conformance.declaration import Adapter
@@ -14,6 +15,8 @@ from conformance.layouts import LAYOUTS
 from conformance.operations import OPERATIONS
 
 DISTINCT_TOKENS = 17
+DISTINCT_FEATURES = 61  # a prime, so that a product which takes one tile for another is still wrong
+LARGEST_DRAWN_WEIGHT = 2**24  # elements
 
 
 def computes(adapter: Adapter) -> str:
@@ -33,6 +36,7 @@ def case_for(work: Work, adapter: Adapter) -> Case:
     ranks = work.world_size
     uneven = (work.vocab if LAYOUTS[adapter.layout].splits_classes else work.tokens) % ranks
     distinct = max(n for n in range(1, DISTINCT_TOKENS + 1) if work.tokens % n == 0 and (n < work.tokens or n == 1))
+    options = {"softcap": work.softcap} if work.softcap else {}
     problem = Problem(
         "bench",
         adapter.layout,
@@ -40,7 +44,8 @@ def case_for(work: Work, adapter: Adapter) -> Case:
         work.dtype,
         tokens=(1, distinct) if adapter.layout == "batch" else (distinct, 1),
         ignored=work.ignored or None,
-        needs=frozenset([OPERATIONS[adapter.operation].ignoring] if work.ignored else []),
+        options=options,
+        needs=frozenset([*options, *([OPERATIONS[adapter.operation].ignoring] if work.ignored else [])]),
         copies=work.tokens // distinct,
         classes=work.vocab,
         scale=2.0,
@@ -49,6 +54,14 @@ def case_for(work: Work, adapter: Adapter) -> Case:
         reduction="mean",
         upstream="unit",
         memory="leaf",
-        details={"mesh": {"tp": ranks}} | ({"hidden": work.width} if work.width else {}),
+        details={"mesh": {"tp": ranks}} | _features(work),
     )
     return planning.fit(problem, adapter)
+
+
+def _features(work: Work) -> dict[str, int]:
+    if not work.width:
+        return {}
+    if work.width * work.vocab <= LARGEST_DRAWN_WEIGHT or work.width < 2 * DISTINCT_FEATURES:
+        return {"hidden": work.width}
+    return {"hidden": DISTINCT_FEATURES, MORE_FEATURES: work.width - DISTINCT_FEATURES}

@@ -2,8 +2,11 @@
 
 import contextlib
 import itertools
+import math
 import os
+import re
 from argparse import Namespace
+from pathlib import Path
 
 from conformance.bench.model import Row, Work
 from conformance.declaration import DTYPES
@@ -11,14 +14,18 @@ from conformance.errors import UsageError, suggest
 from conformance.report import files, terminal
 from conformance.settings import Settings, parse_world_sizes
 
+VOCABULARIES = "32000,50257,128256,262144"
+
 
 def bench(arguments: Namespace) -> int:
     """Exit 1 if a named implementation is wrong or fails, and 2 if one could not be measured at all."""
     named = {name: getattr(arguments, name) for name in ("backend", "device", "require_gpus", "timeout")}
     settings = Settings(world_sizes=parse_world_sizes(arguments.world_sizes), **named)
-    vocabularies, widths = _sizes("--vocab", arguments.vocab), _sizes("--width", arguments.width)
+    widths, shapes = _sizes("--width", arguments.width), _shapes(arguments)
+    vocabularies = _sizes("--vocab", VOCABULARIES if arguments.vocab is None else arguments.vocab)
     tokens = arguments.tokens and _sizes("--tokens", arguments.tokens)
-    ignored = _parts(arguments.ignored)
+    ignored = _numbers("--ignored", arguments.ignored, 1, "from 0 to below 1", "0,0.75")
+    softcaps = _numbers("--softcap", arguments.softcap, math.inf, "of 0 or more", "0,30")
     dtypes = arguments.dtypes.replace(",", " ").split() or [""]
     for dtype in set(dtypes) - set(DTYPES):
         raise UsageError(f"unknown dtype {dtype!r}{suggest(dtype, DTYPES)}")
@@ -34,27 +41,43 @@ def bench(arguments: Namespace) -> int:
     gpus = gpu_count() if settings.device != "cpu" else 0
     worlds = settings.world_sizes or [size for size in (1, 2) if size <= (gpus or os.cpu_count() or 1)]
     tokens = tokens or ([1024, 8192] if gpus else [16, 128])
+    shapes = shapes or [(count, vocab) for vocab in vocabularies for count in tokens]
     entrants = sweep.entrants(arguments.implementations, not arguments.no_peers)
     kinds = sorted({(entrant.computes, entrant.fused) for entrant in entrants if not entrant.peer})
-    jobs = [(width, computes) for computes, fused in kinds for width in (widths if fused else [None])]
-    points = itertools.product(worlds, jobs, dtypes, vocabularies, tokens, ignored)
+    if any(softcaps) and all(computes != "cross_entropy" for computes, _ in kinds):
+        raise UsageError("--softcap is for the cross-entropies, and none is named")
+    jobs = [
+        (width, computes, softcap or None)
+        for computes, fused in kinds
+        for width in (widths if fused else [None])
+        for softcap in (softcaps if computes == "cross_entropy" else [0])
+    ]
+    points = itertools.product(worlds, jobs, dtypes, shapes, ignored)
     works = [
-        Work(count, vocab, dtype, world, width, computes, part)
-        for world, (width, computes), dtype, vocab, count, part in points
+        Work(count, vocab, dtype, world, width, computes, part, softcap)
+        for world, (width, computes, softcap), dtype, (count, vocab), part in points
     ]
 
     out, rows = terminal.console(), list[Row]()
+    versions = {e.implementation.name: e.implementation.version for e in entrants if e.implementation.version}
+    method = environment.machine() | {"libraries": versions, "repeats": arguments.repeats, "threads": arguments.threads}
+
+    def save(is_last: bool) -> None:
+        """A file is replaced each time, so that a run which is killed keeps its figures. A pipe gets them once."""
+        for path, render in (
+            (arguments.json, lambda: output.dumps(rows, method)),
+            (arguments.plot, lambda: output.plot(rows)),
+        ):
+            if rows and path and (is_last or Path(path).is_file() or not Path(path).exists()):
+                files.write(path, render())
+
     try:
         for found in sweep.Sweep(entrants, settings, arguments.repeats, arguments.threads).run(works):
             rows += found
+            save(is_last=False)
             output.show(found, out)
-    finally:  # what was measured before an interruption is kept
-        if rows and arguments.json:
-            versions = {e.implementation.name: e.implementation.version for e in entrants if e.implementation.version}
-            method = {"libraries": versions, "repeats": arguments.repeats, "threads": arguments.threads}
-            files.write(arguments.json, output.dumps(rows, environment.machine() | method))
-        if rows and arguments.plot:
-            files.write(arguments.plot, output.plot(rows))
+    finally:
+        save(is_last=True)
     ours = [row for row in rows if not row.peer]
     if any(row.status in ("wrong", "failed") for row in ours):
         return 1
@@ -63,14 +86,24 @@ def bench(arguments: Namespace) -> int:
     return 0
 
 
-def _parts(given: str) -> list[float]:
+def _numbers(flag: str, given: str, below: float, which: str, example: str) -> list[float]:
     with contextlib.suppress(ValueError):
-        parts = [float(word) for word in given.replace(",", " ").split()]
-        if parts and all(0 <= part < 1 for part in parts):
-            return parts
-    raise UsageError(
-        f"--ignored takes numbers from 0 to below 1 with commas between them, such as 0,0.75; got {given!r}"
-    )
+        numbers = [float(word) for word in given.replace(",", " ").split()]
+        if numbers and all(0 <= number < below for number in numbers):
+            return numbers
+    raise UsageError(f"{flag} takes numbers {which} with commas between them, such as {example}; got {given!r}")
+
+
+def _shapes(arguments: Namespace) -> list[tuple[int, int]]:
+    """Read ``--shapes`` as pairs of tokens and classes. There are none if it was not given."""
+    if arguments.shapes is None:
+        return []
+    if arguments.tokens is not None or arguments.vocab is not None:
+        raise UsageError("--shapes takes the place of --tokens and --vocab: pass it or those")
+    pairs = [re.fullmatch("([1-9][0-9]*)x([1-9][0-9]*)", word) for word in arguments.shapes.replace(",", " ").split()]
+    if not pairs or not all(pairs):
+        raise UsageError(f"--shapes takes tokens x vocabulary, such as 8192x128256,128x50257; got {arguments.shapes!r}")
+    return [(int(pair[1]), int(pair[2])) for pair in pairs if pair]
 
 
 def _sizes(flag: str, given: str) -> list[int]:

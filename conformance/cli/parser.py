@@ -3,6 +3,7 @@
 import argparse
 
 from conformance.cli import commands, tools
+from conformance.cli.bench import VOCABULARIES
 from conformance.cli.bench import bench as run_bench
 from conformance.cli.fuzz import fuzz as run_fuzz
 from conformance.settings import BACKENDS, DEFAULT_TIMEOUT, DEVICES, LEVELS
@@ -91,9 +92,11 @@ def parser() -> argparse.ArgumentParser:
     add = bench.add_argument
     add("implementations", nargs="*", metavar="IMPL", help=f"{IMPL_HELP} (default: impls-vocab)")
     add("--tokens", metavar="N,N", help="default: 1024,8192 on GPUs, and 16,128 on CPUs")
-    add("--vocab", default="32000,50257,128256,262144", metavar="N,N", help="whole sizes (default: %(default)s)")
+    add("--vocab", metavar="N,N", help=f"whole sizes (default: {VOCABULARIES})")
+    add("--shapes", metavar="NxV,NxV", help="tokens x vocabulary, in place of every pair of --tokens and --vocab")
     add("--width", default="768", metavar="N,N", help="of the hidden states, for linear losses (default: 768)")
     add("--ignored", default="0", metavar="P,P", help="the part of the tokens with no loss, such as 0,0.75")
+    add("--softcap", default="0", metavar="C,C", help="for the cross-entropies, such as 0,30; 0 is none")
     add("--dtypes", default="fp32,bf16", metavar="A,B", help="default: %(default)s")
     add("--world-sizes", metavar="1,2,4", help="default: 1,2")
     add("--repeats", type=int, default=7, metavar="N", help="default: 7")

@@ -1,0 +1,82 @@
+"""A benchmark's large tensors: built on the device from small ones, and brought back small to be judged.
+
+The tokens are copies of a few, and so are the features of a large fused loss. The reference works on one copy. Of a
+gradient, the least and the greatest copy come back: if those two are right, all its elements are.
+"""
+
+from dataclasses import replace
+
+import torch
+from torch import Tensor
+
+from conformance import operations
+from conformance.calling.invocation import Invocation
+from conformance.cases.case import Case
+from conformance.cases.tensors import Axis, Inputs, Spec
+
+# In a problem's details: how many features the ranks add to each factor, by repeating those that were drawn.
+MORE_FEATURES = "more_features"
+
+
+def for_the_ranks(case: Case, drawn: Inputs, device: torch.device) -> Inputs:
+    """Move one copy of the tokens to the device, and widen the factors there. ``Invocation`` repeats the tokens."""
+    tensors = {name: tensor.to(device) for name, tensor in _with_shared_weights(case, drawn).items()}
+    for spec in _widened(case):
+        distinct = tensors[spec.name].shape[-1]
+        features = torch.arange(distinct + case.problem.details[MORE_FEATURES], device=device) % distinct
+        tensors[spec.name] = tensors[spec.name].index_select(-1, features)
+    return replace(drawn, tensors=tensors)
+
+
+def for_the_reference(case: Case, group: int, variant: int) -> Inputs:
+    """Make narrow factors with exactly the ranks' logits: each weight is the fp64 sum of its copies."""
+    drawn = operations.of(case).make(case, 0, group, variant)
+    tensors = _with_shared_weights(case, drawn)
+    for spec in _widened(case):
+        if not spec.has_tokens:
+            tensors[spec.name] = tensors[spec.name].double() * _copies(case, tensors[spec.name])
+    return replace(drawn, tensors=tensors)
+
+
+class FoldingInvocation(Invocation):
+    """A call whose widened factors' gradients come back as ``[2, ..., distinct features]``: the least and greatest."""
+
+    def _to_cpu(self, name: str, tensor: Tensor) -> Tensor:
+        case, spec = self._case, self._specs[name]
+        if spec not in _widened(case):
+            return super()._to_cpu(name, tensor)
+        distinct = tensor.shape[-1] - case.problem.details[MORE_FEATURES]
+        if not spec.has_tokens:
+            return _extremes(tensor.detach(), distinct).cpu()
+        folded = _extremes(super()._to_cpu(name, tensor), distinct)
+        if case.problem.copies > 1:  # the tokens' own least and greatest copy are on the second axis
+            folded = torch.stack([folded[0, 0], folded[1, 1]])
+        return folded.double() * _copies(case, folded)  # each copy met only its share of the reference's weight
+
+
+def _widened(case: Case) -> list[Spec]:
+    """List the hidden states and weights, if they have more features than were drawn."""
+    if MORE_FEATURES not in case.problem.details:
+        return []
+    return [spec for spec in operations.of(case).specs(case).values() if spec.axes[1:] == (Axis.WHOLE,)]
+
+
+def _with_shared_weights(case: Case, drawn: Inputs) -> dict[str, Tensor]:
+    """Divide each weight among its feature's copies, so that the logits keep their scale."""
+    weights = {spec.name: drawn.tensors[spec.name] for spec in _widened(case) if not spec.has_tokens}
+    return drawn.tensors | {name: weight / _copies(case, weight) for name, weight in weights.items()}
+
+
+def _copies(case: Case, narrow: Tensor) -> Tensor:
+    """Count how often each of the features of ``[..., distinct]`` occurs once it is widened."""
+    distinct = narrow.shape[-1]
+    return torch.bincount(torch.arange(distinct + case.problem.details[MORE_FEATURES]) % distinct)
+
+
+def _extremes(wide: Tensor, distinct: int) -> Tensor:
+    """Reduce ``[..., width]`` to each feature's least and greatest copy, ``[2, ..., distinct]``. A NaN stays."""
+    whole, rest = divmod(wide.shape[-1], distinct)
+    periods, last = wide[..., : whole * distinct].unflatten(-1, (whole, distinct)), wide[..., whole * distinct :]
+    least, greatest = periods.amin(-2), periods.amax(-2)
+    least[..., :rest], greatest[..., :rest] = least[..., :rest].minimum(last), greatest[..., :rest].maximum(last)
+    return torch.stack([least, greatest])
