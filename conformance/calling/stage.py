@@ -54,8 +54,10 @@ def load(rank: Rank, reference: Reference, case: Case) -> Adapter:
             for module in adapter.imports:
                 importlib.import_module(module)
         shard = shard_of(rank, case)
-        if rank.device.type == "cpu" and "cuda" in adapter.devices:
+        # Once for each rank, since a benchmark loads several adapters side by side.
+        if rank.device.type == "cpu" and "cuda" in adapter.devices and "wide products" not in rank.kept:
             rank.teardown.enter_context(cuda_only.wide_products(rank.tracer.notes.add))
+            rank.kept["wide products"] = True
         with _preparing(rank, "setup"):
             made = adapter.setup(shard) if adapter.setup else None
             if inspect.isgenerator(made):
