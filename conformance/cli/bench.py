@@ -15,12 +15,17 @@ from conformance.report import files, terminal
 from conformance.settings import Settings, parse_world_sizes
 
 VOCABULARIES = "32000,50257,128256,262144"
+TUNE_SECONDS = 300.0
 
 
 def bench(arguments: Namespace) -> int:
     """Exit 1 if a named implementation is wrong or fails, and 2 if one could not be measured at all."""
     named = {name: getattr(arguments, name) for name in ("backend", "device", "require_gpus", "timeout")}
     settings = Settings(world_sizes=parse_world_sizes(arguments.world_sizes), **named)
+    if arguments.tune is not None:
+        return _tune(arguments, settings)
+    if arguments.tune_seconds is not None:
+        raise UsageError("--tune-seconds needs --tune")
     widths, shapes = _sizes("--width", arguments.width), _shapes(arguments)
     vocabularies = _sizes("--vocab", VOCABULARIES if arguments.vocab is None else arguments.vocab)
     tokens = arguments.tokens and _sizes("--tokens", arguments.tokens)
@@ -83,6 +88,31 @@ def bench(arguments: Namespace) -> int:
         return 1
     if never := {row.implementation for row in ours} - {row.implementation for row in ours if row.total}:
         raise UsageError(f"nothing was measured of {', '.join(sorted(never))}")
+    return 0
+
+
+def _tune(arguments: Namespace, settings: Settings) -> int:
+    if arguments.implementations or arguments.json or arguments.plot:
+        raise UsageError("--tune sweeps the kernels of impls and times nothing else: leave out IMPL, --json and --plot")
+    seconds = TUNE_SECONDS if arguments.tune_seconds is None else arguments.tune_seconds
+    if not 0 < seconds < math.inf:
+        raise UsageError(f"--tune-seconds must be positive and finite, got {seconds:g}")
+    file = Path(arguments.tune) if arguments.tune else None
+    if file and file.suffix != ".json":  # as in `--tune impls-vocab`
+        raise UsageError(f"--tune takes the name of a .json file to write, or nothing; got {arguments.tune!r}")
+    if file:
+        files.check_output(file)
+
+    import torch
+
+    from conformance.bench import tuning
+    from conformance.runner.local import LocalHost
+    from conformance.runner.placement import gpu_count
+
+    host, on_gpu = LocalHost(settings), settings.device != "cpu" and gpu_count() > 0
+    out = terminal.console()
+    with host.gpu(None) if on_gpu else contextlib.nullcontext("cpu") as device:  # leased, so nothing else is timed too
+        tuning.tune(torch.device(device), file, seconds, lambda line: terminal.say(out, line))
     return 0
 
 

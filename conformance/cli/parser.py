@@ -3,7 +3,7 @@
 import argparse
 
 from conformance.cli import commands, tools
-from conformance.cli.bench import VOCABULARIES
+from conformance.cli.bench import TUNE_SECONDS, VOCABULARIES
 from conformance.cli.bench import bench as run_bench
 from conformance.cli.fuzz import fuzz as run_fuzz
 from conformance.settings import BACKENDS, DEFAULT_TIMEOUT, DEVICES, LEVELS
@@ -105,4 +105,8 @@ def parser() -> argparse.ArgumentParser:
     add("--no-peers", action="store_true", help="measure only what is named")
     add("--json", metavar="FILE", help="write the figures as JSON")
     add("--plot", metavar="FILE.svg", help="write a plot")
+    add = bench.add_argument_group("tuning the Triton kernels of impls, in place of a benchmark").add_argument
+    where = "write the fastest tiles to FILE; by default to impls itself, as the table for this kind of GPU"
+    add("--tune", nargs="?", const="", metavar="FILE", help=where)
+    add("--tune-seconds", type=float, metavar="SECONDS", help=f"how long it may take (default: {TUNE_SECONDS:g})")
     return root

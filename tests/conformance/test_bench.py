@@ -13,7 +13,7 @@ import torch.nn.functional as F
 import conformance
 from conformance import operations, torch_internals
 from conformance.adapters import ours
-from conformance.bench import clocks, measuring, output, sweep, tensors, workload
+from conformance.bench import clocks, measuring, output, sweep, tensors, tuning, workload
 from conformance.bench.model import Row, Work
 from conformance.report import terminal
 from conformance.settings import Settings
@@ -252,3 +252,28 @@ def test_on_a_gpu_kernels_stand_against_the_limits_kernels(width, limit, rates):
     assert [row.total.median, row.kernels.median, row.host.median] == pytest.approx([3, 1.5, 0.3])
     assert [getattr(row, name) for name in rates] == pytest.approx([2e12, 2.5e12])
     assert "2,000 (80%)" in table.getvalue()
+
+
+# Tuning
+
+
+def test_tune_hands_on_its_file_and_its_time(command, tmp_path, monkeypatch):
+    asked = []
+    monkeypatch.setattr(tuning, "tune", lambda *arguments: asked.append(arguments[:3]))
+    assert command("bench", "--device=cpu", "--tune", tmp_path / "t.json", "--tune-seconds=5")[0] == 0
+    assert asked == [(torch.device("cpu"), tmp_path / "t.json", 5)]
+
+
+@pytest.mark.parametrize(
+    ("words", "message"),
+    [
+        (["--tune"], "needs a GPU"),
+        (["--tune", "impls-vocab"], "the name of a .json file"),
+        (["impls-vocab", "--tune"], "times nothing else"),
+        (["--tune", "--tune-seconds=0"], "must be positive"),
+        (["--tune-seconds=5"], "needs --tune"),
+    ],
+)
+def test_what_cannot_be_tuned_exits_2(command, words, message):
+    code, said = command("bench", "--device=cpu", *words)
+    assert (code, message in said) == (2, True), said
