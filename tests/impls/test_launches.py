@@ -76,7 +76,7 @@ def test_a_mesh_mean_takes_eight(fake_group):
 
 @pytest.mark.parametrize(("divergence", "more"), [("forward_kl", []), ("jsd", ["pair_mixture"])])
 def test_a_distillations_mean(fake_group, divergence, more):
-    (student, _), (teacher, _) = inputs(width=9000), inputs(width=9000)
+    (student, _), (teacher, _) = inputs(tokens=2, width=9000), inputs(tokens=2, width=9000)
     options = {"group": fake_group(8)[0], "divergence": divergence, "reduction": "mean", "backend": "triton"}
     ours, theirs = launches(lambda: impls.vocab_parallel_distillation(student, teacher, **options))
     assert ours == ["header", "pair_statistics", "pair_join", "pair_finish", *more, "total", "pair_gradient"]
