@@ -3,7 +3,7 @@
 from impls.distillation import vocab_parallel_distillation
 from impls.fused_distillation import linear_distillation
 from impls.fused_linear import linear_cross_entropy
-from impls.huggingface import causal_lm_loss, fuse_head
+from impls.huggingface import CausalLMLoss, causal_lm_loss, fuse_head, unfuse_head
 from impls.log_probs import linear_log_probs, vocab_parallel_entropy, vocab_parallel_log_probs
 from impls.mesh import mesh_cross_entropy
 from impls.next_token import linear_next_token_cross_entropy, next_token_cross_entropy
@@ -15,6 +15,7 @@ from impls.vocab_parallel import vocab_parallel_cross_entropy
 from impls.wrappers import VocabParallelCrossEntropyLoss, sharded_cross_entropy, sharded_cross_entropy_wrapper_fn
 
 __all__ = [
+    "CausalLMLoss",
     "CrossEntropyPlacements",
     "FusedLinearForPPO",
     "FusedLinearForPPOFunction",
@@ -30,6 +31,7 @@ __all__ = [
     "next_token_cross_entropy",
     "sharded_cross_entropy",
     "sharded_cross_entropy_wrapper_fn",
+    "unfuse_head",
     "vocab_parallel_cross_entropy",
     "vocab_parallel_distillation",
     "vocab_parallel_entropy",

@@ -1,8 +1,10 @@
 """All that needs a private API of torch. Each name here exists from torch 2.8 on."""
 
+import contextlib
 import functools
 import operator
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
+from typing import Any, TypeVar, cast
 
 import torch
 from torch import Tensor
@@ -13,6 +15,9 @@ from torch.distributed.tensor.placement_types import _StridedShard
 
 StridedShard = _StridedShard  # FSDP's placement over tensor parallelism; in torch 2.8, a kind of Shard
 group_named: Callable[..., ProcessGroup] = _resolve_process_group  # an op can take a group's name, but not the group
+
+_Tensor = TypeVar("_Tensor", bound=Tensor)
+_Function = TypeVar("_Function", bound=Callable[..., Any])
 
 _keys_of = torch._C._dispatch_keys
 _keys_switched_on = torch._C._dispatch_tls_local_include_set
@@ -48,7 +53,7 @@ def bare_apply(function: type[torch.autograd.Function]) -> Callable[..., Tensor]
     return super(torch.autograd.Function, function).apply  # type: ignore[misc]
 
 
-def run_while_tracing(function: Callable[[], None]) -> Callable[[], None]:
+def run_while_tracing(function: _Function) -> _Function:
     """Make the compiler call it and not trace it: ``assume_constant_result``, less the seconds of importing Dynamo."""
     function._dynamo_marked_constant = True  # type: ignore[attr-defined]
     return function
@@ -57,14 +62,68 @@ def run_while_tracing(function: Callable[[], None]) -> Callable[[], None]:
 def is_fsdps_shard(parameter: Tensor) -> bool:
     """Whether FSDP2 holds it as its shard of a parameter, which it does outside its module's forward."""
     for module in list(_module_state_mapping):
-        state = _get_module_state(module)
-        groups = getattr(state, "_fsdp_param_groups", None) or [getattr(state, "_fsdp_param_group", None)]
+        groups = _fsdp_parameter_groups(module)
         if any(each.sharded_param is parameter for group in groups for each in getattr(group, "fsdp_params", ())):
             return True
     return False
 
 
-def has_own_hooks(module: torch.nn.Module) -> bool:
-    """Whether a call does more than its class's ``forward`` and what tensor parallelism adds."""
-    hooks = *module._forward_pre_hooks.values(), *module._forward_hooks.values()
-    return "forward" in vars(module) or any(not getattr(hook, "__module__", "").startswith("torch.") for hook in hooks)
+def fsdp_reshards_after_forward(module: Any) -> bool:
+    """Say whether FSDP2 frees the parameters of this ``fully_shard`` module as soon as its forward ends."""
+    return any(group._reshard_after_forward for group in _fsdp_parameter_groups(module))
+
+
+def _fsdp_parameter_groups(module: torch.nn.Module) -> list[Any]:
+    state = _get_module_state(module)
+    groups = getattr(state, "_fsdp_param_groups", None) or [getattr(state, "_fsdp_param_group", None)]
+    return [group for group in groups if group is not None]
+
+
+def is_fsdps_hook(hook: object) -> bool:
+    """Say whether it is the hook that FSDP2 puts on a module's outputs, which never reads the gradient."""
+    return type(getattr(hook, "__self__", None)).__module__.startswith("torch.distributed.fsdp._fully_shard")
+
+
+def is_data_parallel_replica(module: torch.nn.Module) -> bool:
+    return vars(module).get("_is_replica", False)
+
+
+def tensor_without_memory(kind: type[_Tensor], shape: torch.Size, dtype: torch.dtype, device: torch.device) -> _Tensor:
+    """Make an instance of a subclass whose ``__torch_dispatch__`` supplies the values."""
+    return Tensor._make_wrapper_subclass(kind, shape, dtype=dtype, device=device)
+
+
+def hook_the_tensor_itself(tensor: Tensor, hook: Callable[[Tensor], Tensor]) -> object:
+    """Call ``register_hook`` without a subclass's ``__torch_function__``."""
+    with torch._C.DisableTorchFunctionSubclass():
+        return tensor.register_hook(hook)
+
+
+@contextlib.contextmanager
+def above_autograd() -> Iterator[None]:
+    """Inside ``__torch_dispatch__``, let autograd record operations again."""
+    keys = torch._C.DispatchKey
+    with (
+        torch._C._SetExcludeDispatchKeyGuard(keys.AutogradFunctionality, torch.is_inference_mode_enabled()),
+        torch._C._SetExcludeDispatchKeyGuard(keys.ADInplaceOrView, False),
+    ):
+        yield
+
+
+def asks_for_a_views_base(attribute: str) -> bool:
+    return attribute == "_base"
+
+
+def was_written_to(tensor: Tensor) -> bool:
+    """Say whether an in-place operation has changed it, or a view of it, since it was made."""
+    return tensor._version > 0
+
+
+def never_traced(function: _Function) -> _Function:
+    """Wrap it as ``torch.compiler.disable`` does, but import Dynamo only when it is called."""
+    return cast(_Function, torch._disable_dynamo(function))
+
+
+def assert_in_graph(condition: Tensor, message: str) -> None:
+    """Raise when the compiled graph runs, unless the 0-d ``condition`` holds."""
+    torch._assert_async(condition, message)

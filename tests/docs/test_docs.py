@@ -27,6 +27,12 @@ def snippets(language):
             yield f"{page.stem}-{number}", text
 
 
+# The others are recipes for a trainer, which tests/impls/test_trainers.py runs.
+PLAIN_SNIPPETS = [
+    (name, text) for name, text in snippets("python") if "trainer.train()" not in text or "training" not in name
+]
+
+
 @pytest.fixture
 def project(tmp_path, monkeypatch, command):
     """The files that the docs name. A run has only its first few cases, on two ranks."""
@@ -42,7 +48,7 @@ def project(tmp_path, monkeypatch, command):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("text", [pytest.param(text, id=name) for name, text in snippets("python")])
+@pytest.mark.parametrize("text", [pytest.param(text, id=name) for name, text in PLAIN_SNIPPETS])
 def test_python(text, project):
     hidden, weight, target = torch.randn(2, 4, 6, requires_grad=True), torch.randn(8, 6), torch.randint(8, (2, 4))
     logits = hidden @ weight.T

@@ -7,95 +7,190 @@ import pytest
 import torch
 
 import impls
+from tests.impls.tiny_models import IDS, KINDS, LABELS, LORAS, model_of, no_warning_from_fuse_head, with_lora
 
 pytestmark = pytest.mark.slow
 
-SIZES = {"vocab_size": 50, "hidden_size": 16, "num_hidden_layers": 1, "num_attention_heads": 2}
-SIZES |= {
-    "num_key_value_heads": 2,
-    "intermediate_size": 8,
-    "bos_token_id": 1,
-    "eos_token_id": 2,
-    "initializer_range": 0.5,
-}
-KINDS = {"llama": {}, "gemma2": {"final_logit_softcapping": 2.0}, "cohere": {}, "granite": {"logits_scaling": 4.0}}
-IDS = torch.randint(3, 50, (2, 9), generator=torch.Generator().manual_seed(0))
-LABELS = IDS.masked_fill(torch.arange(9) < torch.tensor([[2], [6]]), -100)
+assert_close = functools.partial(torch.testing.assert_close, rtol=1e-4, atol=1e-5)
 
 
-def model_of(kind):
-    transformers = pytest.importorskip("transformers")
-    torch.manual_seed(0)
-    return transformers.AutoModelForCausalLM.from_config(
-        transformers.AutoConfig.for_model(kind, **SIZES, **KINDS[kind])
-    )
+@pytest.fixture(autouse=True)
+def fused_unless_a_test_expects_a_warning():
+    with no_warning_from_fuse_head():
+        yield
 
 
 def step(model, **keywords):
-    loss = model(input_ids=IDS, labels=LABELS, **keywords).loss
-    return loss, torch.autograd.grad(loss, list(model.parameters()))
+    torch.manual_seed(1)  # for dropout
+    loss = model(input_ids=IDS, labels=LABELS, use_cache=False, **keywords).loss
+    trained = [each for each in model.parameters() if each.requires_grad]
+    return loss, torch.autograd.grad(loss, trained, allow_unused=True)
 
 
 @pytest.mark.parametrize(
     "keywords", [{}, {"num_items_in_batch": torch.tensor(23)}, {"shift_labels": LABELS, "num_items_in_batch": 5}]
 )
-@pytest.mark.parametrize("kind", KINDS)
+@pytest.mark.parametrize("kind", [kind for kind in KINDS if kind != "bamba"])
 def test_both_give_the_models_own_loss_and_gradients(kind, keywords):
     model = model_of(kind)
     right, fused = step(model, **keywords), copy.deepcopy(model)
     model.loss_function = impls.causal_lm_loss
-    impls.fuse_head(fused)
+    assert impls.fuse_head(fused) is fused
     for ours in (model, fused, fused, copy.deepcopy(fused)):
-        torch.testing.assert_close(step(ours, **keywords), right, rtol=1e-4, atol=1e-5)
+        assert_close(step(ours, **keywords), right)
 
 
-def test_a_fused_model_has_logits_only_without_labels_and_keeps_its_names():
+def test_bambas_z_loss_gets_real_logits_and_a_warning():
+    with pytest.warns(UserWarning, match="fuse_head: the whole logits were made .* `logsumexp`"):
+        assert_close(step(impls.fuse_head(model_of("bamba"))), step(model_of("bamba")))
+
+
+def test_a_training_step_has_no_logits_and_the_model_keeps_its_names():
     model = model_of("llama")
     right, names = model(IDS).logits, list(model.state_dict())
     impls.fuse_head(model)
     assert model(IDS, labels=LABELS).logits is None
     assert model(IDS, labels=LABELS, return_dict=False)[1] is None
-    assert torch.equal(model(IDS).logits, right)
+    assert torch.equal(model.eval()(IDS).logits, right)
+    assert torch.equal(model(IDS, labels=LABELS).logits, right)
     assert list(model.state_dict()) == names
 
 
-def test_a_change_to_the_logits_that_is_not_known_is_refused():
-    model = model_of("granite")
-    impls.fuse_head(model)
-    model.config.logits_scaling = 3.0
-    with pytest.raises(RuntimeError, match="changes its logits"):
-        step(model)
+def test_generation_is_as_before():
+    right = model_of("gemma2").generate(IDS, max_new_tokens=3)
+    assert torch.equal(impls.fuse_head(model_of("gemma2")).generate(IDS, max_new_tokens=3), right)
 
 
-def test_a_step_that_the_config_names_and_the_model_does_not_take_is_left_out():
+def test_what_the_model_does_counts_and_not_what_its_config_said():
+    plain, fused = model_of("granite"), impls.fuse_head(model_of("granite"))
+    for model in (plain, fused):
+        model.config.logits_scaling, model.config.final_logit_softcapping = 3.0, 2.0
+    assert_close(step(fused), step(plain))
+
+
+@pytest.mark.parametrize(
+    "with_options", [functools.partial(functools.partial, impls.causal_lm_loss), impls.CausalLMLoss]
+)
+def test_the_options_of_the_loss_that_it_replaces_are_kept(with_options):
     model = model_of("llama")
-    right, model.config.final_logit_softcapping = step(model), 2.0
-    impls.fuse_head(model)
-    torch.testing.assert_close(step(model), right, rtol=1e-4, atol=1e-5)
-
-
-def test_the_options_of_the_loss_that_it_replaces_are_kept():
-    model = model_of("llama")
-    model.loss_function = functools.partial(impls.causal_lm_loss, label_smoothing=0.5)
+    model.loss_function = own = with_options(label_smoothing=0.5)
     right = step(model, z_loss=0.1)
-    impls.fuse_head(model)
-    torch.testing.assert_close(step(model, z_loss=0.1), right, rtol=1e-4, atol=1e-5)
+    assert_close(step(impls.fuse_head(model), z_loss=0.1), right)
+    assert impls.unfuse_head(model).loss_function is own
 
 
-def test_a_hook_on_the_head_is_not_left_out_in_silence():
-    model = model_of("llama")
-    impls.fuse_head(model)
-    model.lm_head.register_forward_hook(lambda module, given, logits: logits * 3)
-    with pytest.raises(RuntimeError, match="the head has a hook"):
+def test_a_hook_on_the_head_is_followed():
+    plain, fused = model_of("llama"), impls.fuse_head(model_of("llama"))
+    for model in (plain, fused):
+        model.lm_head.register_forward_hook(lambda module, given, logits: logits * 3)
+    assert_close(step(fused), step(plain))
+
+
+def test_a_vocabulary_can_be_resized_after_fusing():
+    plain, fused = model_of("llama"), impls.fuse_head(model_of("llama"))
+    for model in (plain, fused):
+        torch.manual_seed(0)
+        model.resize_token_embeddings(64, mean_resizing=False)
+    assert_close(step(fused), step(plain))
+
+
+def test_a_routers_loss_is_not_added_to_every_token():
+    model = impls.fuse_head(model_of("mixtral"), reduction="none")
+    with pytest.raises(ValueError, match="MixtralForCausalLM adds a term of its own"):
         step(model)
 
 
-def test_a_first_step_can_be_one_graph():
-    model = model_of("granite")
+@pytest.mark.parametrize("kind", ["granite", "gemma2"])
+def test_a_first_step_can_be_one_graph(kind):
+    model = model_of(kind)
     right = step(model)
-    impls.fuse_head(model)
-    model.compile(fullgraph=True, backend="eager")
-    torch.testing.assert_close(step(model, use_cache=False), right, rtol=1e-4, atol=1e-5)
+    impls.fuse_head(model).compile(fullgraph=True, backend="eager")
+    assert_close(step(model), right)
+
+
+@pytest.mark.parametrize("fused_first", [False, True])
+@pytest.mark.parametrize("lora", LORAS)
+def test_a_peft_model_trains_fused(lora, fused_first):
+    plain = with_lora(model_of("gemma2", tie_word_embeddings=False), **LORAS[lora])
+    fused = model_of("gemma2", tie_word_embeddings=False)
+    if fused_first:
+        fused = with_lora(impls.fuse_head(fused), **LORAS[lora])
+    else:
+        fused = impls.fuse_head(with_lora(fused, **LORAS[lora]))
+    assert_close(step(fused), step(plain))
+    with torch.no_grad():
+        assert torch.equal(fused.eval()(IDS, labels=LABELS).logits, plain.eval()(IDS).logits)
+        with fused.disable_adapter(), plain.disable_adapter():
+            assert_close(fused(IDS, labels=LABELS).loss, plain(IDS, labels=LABELS).loss)
+    assert_close(step(impls.unfuse_head(fused)), step(plain), rtol=0, atol=0)
+
+
+def test_a_lora_on_the_head_can_be_one_graph():
+    plain, fused = (with_lora(model_of("llama"), **LORAS["only on the head"]) for _ in range(2))
+    assert_close(step(torch.compile(impls.fuse_head(fused), fullgraph=True, backend="eager")), step(plain))
+
+
+@pytest.mark.parametrize("lora", [None, "only on the head"])
+def test_under_autocast_it_is_as_close_to_fp32_as_the_model_itself(lora):
+    def make_model():
+        return with_lora(model_of("gemma2"), **LORAS[lora]) if lora else model_of("gemma2")
+
+    def error_of(model):
+        with torch.autocast("cpu"):
+            loss = model(input_ids=IDS, labels=LABELS).loss
+        gradients = torch.autograd.grad(loss, [each for each in model.parameters() if each.requires_grad])
+        return sum((got - right).square().sum() for got, right in zip(gradients, in_fp32, strict=True)).sqrt()
+
+    in_fp32 = step(make_model())[1]
+    assert error_of(impls.fuse_head(make_model())) < 2 * error_of(make_model())
+
+
+def test_a_dora_on_the_head_gets_real_logits_and_a_warning():
+    plain, fused = (with_lora(model_of("llama"), target_modules=["lm_head"], use_dora=True) for _ in range(2))
+    with pytest.warns(UserWarning, match="fuse_head: the whole logits were made"):
+        assert_close(step(impls.fuse_head(fused)), step(plain))
+
+
+def test_a_peft_model_that_skips_the_hooks_inside_it_is_fused_or_warns(monkeypatch):
+    tuner = pytest.importorskip("peft").tuners.tuners_utils.BaseTuner
+    monkeypatch.setattr(tuner, "forward", lambda self, **keywords: self.model.forward(**keywords))  # as in peft 0.18
+    plain = with_lora(model_of("llama"), **LORAS["off the head"])
+    plain.get_base_model().loss_function = impls.CausalLMLoss(z_loss=0.1)
+    outside = impls.fuse_head(with_lora(model_of("llama"), **LORAS["off the head"]), z_loss=0.1)
+    inside = with_lora(impls.fuse_head(model_of("llama"), z_loss=0.1), **LORAS["off the head"])
+    assert_close(step(outside), step(plain))
+    with pytest.warns(UserWarning, match="call fuse_head on the PEFT model"):
+        assert_close(step(inside), step(plain))
+
+
+def test_a_loss_set_on_a_peft_wrapper_is_taken_before_fusing_and_refused_after():
+    plain, fused = (with_lora(model_of("llama"), **LORAS["off the head"]) for _ in range(2))
+    plain.get_base_model().loss_function = fused.loss_function = impls.CausalLMLoss(z_loss=0.1)
+    assert_close(step(impls.fuse_head(fused)), step(plain))
+    fused.loss_function = impls.causal_lm_loss
+    with pytest.raises(RuntimeError, match="replaced after fuse_head"):
+        step(fused)
+
+
+@pytest.mark.parametrize("fused_first", [False, True])
+@pytest.mark.parametrize("head_on", ["cpu", "disk"])
+def test_accelerates_device_map_hooks_are_followed(head_on, fused_first, tmp_path):
+    accelerate = pytest.importorskip("accelerate")
+
+    def dispatched(model):
+        places = {"model": "cpu", "lm_head": head_on}
+        return accelerate.dispatch_model(model, places, main_device="cpu", offload_dir=tmp_path, force_hooks=True)
+
+    def trunks_step(model):  # an offloaded head has no gradient
+        model.lm_head.requires_grad_(head_on == "cpu")
+        return step(model)
+
+    plain, fused = model_of("llama"), model_of("llama")
+    fused = dispatched(impls.fuse_head(fused)) if fused_first else impls.fuse_head(dispatched(fused))
+    assert_close(trunks_step(fused), trunks_step(plain))
+    with torch.no_grad():
+        assert torch.equal(fused(IDS, labels=LABELS).logits, plain(IDS).logits)
+    assert_close(trunks_step(impls.unfuse_head(fused)), trunks_step(plain), rtol=0, atol=0)
 
 
 def test_sharded_logits_with_no_group_are_refused():

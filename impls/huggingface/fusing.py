@@ -1,0 +1,241 @@
+"""``fuse_head``: the hooks around a model's forward pass, and the ``loss_function`` between them."""
+
+import inspect
+import warnings
+from typing import Any, TypeVar
+
+import torch
+from torch import Tensor, nn
+
+from impls import torch_internals
+from impls.huggingface import head as heads
+from impls.huggingface import lazy_logits
+from impls.huggingface import loss as losses
+from impls.huggingface.lazy_logits import Deferred, ForwardPass, StandIn
+
+Model = TypeVar("Model", bound=nn.Module)
+
+_NO_LABELS = (
+    "the model was called without `labels=`, so it made the whole logits, and the fused loss and its options were not "
+    "used. Trainer does this when it has a label_smoothing_factor or a compute_loss_func: in place of the first, pass "
+    "label_smoothing= to fuse_head"
+)
+_LOSS_NOT_CALLED = (
+    "the model had labels but never called its loss_function, so the fused loss and its options were not used. trl's "
+    "SFTTrainer does this: in a subclass of it, set `compute_loss = transformers.Trainer.compute_loss`"
+)
+_HOOKS_SKIPPED = (
+    "the whole logits were made, because the labels were not passed by keyword, or the model's forward() was called "
+    "without its hooks. Older releases of peft skip the hooks: call fuse_head on the PEFT model, not on the one inside"
+)
+
+
+def fuse_head(model: Model, **keywords: Any) -> Model:
+    """Make ``model(..., labels=...)`` compute its loss from the hidden states, without the whole logits.
+
+    The result is the model's own. A scale, a soft cap, a cut of the vocabulary's padding and a LoRA on the head are
+    fused too. Any other use of the logits, by the model or by a hook, gets real ones. A training step warns once if
+    that happens, or if it does not use this loss.
+
+    In a training step ``outputs.logits`` is None. After ``model.eval()``, or with gradients off, the logits are
+    computed when they are first read. Without ``labels=`` the model is as before. Its parameters, their names and
+    their ties never change.
+
+    Args:
+        model: a transformers causal language model, or a PEFT model around one. Its head is an ``nn.Linear``, which
+            PEFT, ``fully_shard``, ``ColwiseParallel`` and accelerate may change before this call or after it.
+        keywords: options of ``linear_next_token_cross_entropy``. Those of a ``CausalLMLoss``, or of a
+            ``functools.partial`` of ``causal_lm_loss``, that was its ``loss_function`` are kept.
+
+    Returns:
+        The same model, changed in place. ``unfuse_head`` undoes the change.
+    """
+    path = _path_to_language_model(model)
+    inner: Any = model.get_submodule(path)
+    before = vars(model).get("loss_function", inner.loss_function)  # one set on a wrapper never reached the model
+    if isinstance(inner.loss_function, FusedLoss):
+        raise TypeError("the model is fused already: to change its options, call impls.unfuse_head(model) first")
+    if "loss_function" not in inspect.unwrap(type(inner).forward).__code__.co_names:
+        raise TypeError(f"{type(inner).__name__}.forward does not call its loss_function, so its head cannot be fused")
+    options = _options_of(inner.loss_function) | _options_of(before) | keywords
+    losses.check_options("fuse_head", options, losses.FUSED_OPTIONS)
+    head = inner.get_output_embeddings()
+    if not isinstance(head, nn.Module) or not heads.fuse_layers(head):
+        raise TypeError(
+            f"the model's head must be a plain nn.Linear or a PEFT layer around one, got {type(head).__name__}. "
+            "Set the model's loss_function to impls.causal_lm_loss instead"
+        )
+    vars(model).pop("loss_function", None)
+    inner.loss_function = FusedLoss(model, path, options, before)
+    return model
+
+
+def unfuse_head(model: Model) -> Model:
+    """Undo ``fuse_head``: give the model back its plain head and its former ``loss_function``, and return it."""
+    inner: Any = model.get_submodule(_path_to_language_model(model))
+    fused = inner.loss_function
+    if not isinstance(fused, FusedLoss):
+        raise ValueError(f"the model's loss_function is not one that fuse_head set, but {fused!r}")
+    for hook in fused.hooks:
+        hook.remove()
+    heads.unfuse_layers(inner)
+    inner.loss_function = fused.replaced
+    return model
+
+
+def _path_to_language_model(model: nn.Module) -> str:
+    """Find the transformers model. A wrapper may hand on its attributes, so look at the classes."""
+    for path, module in model.named_modules() if isinstance(model, nn.Module) else ():
+        if hasattr(type(module), "loss_function") and hasattr(type(module), "get_output_embeddings"):
+            return path
+    if isinstance(model, nn.Module) and hasattr(model, "loss_function") and hasattr(model, "get_output_embeddings"):
+        return ""
+    raise TypeError(f"expected a transformers model, or a PEFT model around one, got {type(model).__name__}")
+
+
+def _options_of(loss_function: Any) -> dict[str, Any]:
+    if isinstance(loss_function, losses.CausalLMLoss):
+        return loss_function.options
+    if getattr(loss_function, "func", loss_function) is losses.causal_lm_loss:
+        return getattr(loss_function, "keywords", {})
+    if getattr(loss_function, "__name__", None) != "ForCausalLMLoss":
+        raise ValueError(f"the model has a loss_function of its own, {loss_function!r}, which fuse_head would replace")
+    return {}
+
+
+class FusedLoss:
+    """A fused model's ``loss_function``, with the hooks that begin and end each of its forward passes."""
+
+    def __init__(self, model: nn.Module, path: str, options: dict[str, Any], replaced: Any) -> None:
+        self.path, self.options, self.replaced = path, options, replaced
+        self.warned: list[str] = []
+        self.forward_pass: ForwardPass | None = None  # None unless the model is running with labels
+        self.was_called = False
+        self.token_losses: Tensor | None = None
+        self.hooks = (
+            model.register_forward_pre_hook(self.begin, with_kwargs=True),
+            # First, so that FSDP has not yet freed the weight.
+            model.register_forward_hook(self.end, prepend=True, always_call=True),
+        )
+
+    def begin(self, model: nn.Module, arguments: object, keywords: dict[str, Any]) -> None:
+        """Make the head return stand-ins, if the model has labels."""
+        self.was_called = False
+        inner = self._language_model(model)
+        head = inner.get_output_embeddings()
+        if keywords.get("labels") is None:
+            if self.forward_pass is not None:  # a KeyboardInterrupt skips even the hook that is always called
+                self.forward_pass = self.token_losses = None
+                heads.defer(head, None)
+            return
+        if not torch.compiler.is_compiling():
+            if torch_internals.is_data_parallel_replica(model):
+                raise RuntimeError("fuse_head does not work under nn.DataParallel: start one process for each GPU")
+            if inner.loss_function is not self or (inner is not model and "loss_function" in vars(model)):
+                raise RuntimeError("the model's loss_function was replaced after fuse_head: call unfuse_head first")
+            heads.fuse_layers(head)  # PEFT, or a resized vocabulary, may have brought new ones
+        self.forward_pass = ForwardPass()
+        heads.defer(head, self.forward_pass)
+
+    def __call__(
+        self,
+        logits: Any,
+        labels: Tensor | None,
+        vocab_size: int | None = None,
+        num_items_in_batch: Tensor | int | None = None,
+        ignore_index: int | None = None,
+        shift_labels: Tensor | None = None,
+        **keywords: Any,
+    ) -> Tensor:
+        """Compute the loss: fused if the logits are still a formula, and otherwise from the real ones."""
+        options: dict[str, Any] = {"vocab_size": vocab_size} | self.options
+        options |= {name: value for name, value in keywords.items() if name in losses.FUSED_OPTIONS}
+        options |= {} if ignore_index is None else {"ignore_index": ignore_index}
+        is_pending = isinstance(logits, StandIn) and logits.deferred.is_pending
+        if is_pending and losses.can_take_fused(logits.deferred.formula, options):
+            formula = logits.deferred.take_formula()
+            loss = losses.fused_causal_lm_loss(formula, labels, num_items_in_batch, shift_labels, options)
+        else:
+            if self.forward_pass is None:
+                if logits.requires_grad:
+                    self._warn_once(_HOOKS_SKIPPED)
+            elif is_pending:
+                self.forward_pass.note_real("a softcap, or a tensor of temperatures, follows the model's own soft cap")
+            else:
+                self.forward_pass.note_real("they do not come from a plain nn.Linear that is the model's head")
+            loss = losses.causal_lm_loss(
+                logits, labels, num_items_in_batch=num_items_in_batch, shift_labels=shift_labels, **options
+            )
+        self.was_called = True
+        if loss.ndim and self.forward_pass is not None:
+            self.token_losses = loss.detach().clone()
+        return loss
+
+    def end(self, model: nn.Module, arguments: object, output: Any) -> Any:
+        """Warn if a training step went without the fused loss, and settle what the output holds for logits."""
+        inner, forward_pass, token_losses = self._language_model(model), self.forward_pass, self.token_losses
+        self.forward_pass = self.token_losses = None
+        is_training = inner.training and torch.is_grad_enabled()
+        if forward_pass is None:
+            if is_training and output is not None and not self.was_called:
+                self._warn_once(_NO_LABELS)
+            return output
+        heads.defer(inner.get_output_embeddings(), None)
+        if output is not None:  # None after an error
+            if is_training and not self.was_called:
+                self._warn_once(_LOSS_NOT_CALLED)
+            elif torch.is_grad_enabled() and forward_pass.why_real is not None:
+                self._warn_once(f"the whole logits were made after all, because {forward_pass.why_real}")
+            if token_losses is not None:
+                _check_unchanged(token_losses, output[0], type(inner).__name__)
+            output = _with_lasting_logits(output, is_training and self.was_called)
+        forward_pass.is_over = True
+        return output
+
+    def _language_model(self, model: nn.Module) -> Any:
+        return model.get_submodule(self.path) if self.path else model
+
+    def _warn_once(self, cause: str) -> None:
+        if cause not in self.warned:
+            _warn(cause)
+            if not torch.compiler.is_compiling():  # a graph is traced once, and a change here would trace it again
+                self.warned.append(cause)
+
+
+@torch_internals.run_while_tracing
+def _warn(cause: str) -> None:
+    warnings.warn(f"fuse_head: {cause}.", stacklevel=2)
+
+
+def _check_unchanged(ours: Tensor, returned: Tensor, model: str) -> None:
+    """Refuse a model that adds a term of its own to per-token losses, where every token would get all of it."""
+    message = (
+        f"{model} adds a term of its own to the loss, such as a router's, and with reduction='none' every token "
+        "would get all of it. Use the mean, or switch that term off"
+    )
+    is_same = torch.isclose(returned.to(ours), ours, rtol=0, atol=0, equal_nan=True).all()
+    if torch.compiler.is_compiling():
+        torch_internals.assert_in_graph(is_same, message)
+    elif not is_same:
+        raise ValueError(message)
+
+
+def _with_lasting_logits(output: Any, is_training: bool) -> Any:
+    """Replace the stand-ins in a model's output, a tuple or a ``ModelOutput``, which expire with the forward pass."""
+    if isinstance(output, StandIn):
+        return _lasting(output, is_training)
+    if type(output) in (tuple, list):
+        return type(output)([_with_lasting_logits(each, is_training) for each in output])
+    if isinstance(output, dict) and any(isinstance(each, StandIn) for each in output.values()):
+        return type(output)(**{name: _with_lasting_logits(each, is_training) for name, each in output.items()})
+    return output
+
+
+def _lasting(logits: StandIn, is_training: bool) -> Tensor | None:
+    formula, is_compiling = logits.deferred.formula, torch.compiler.is_compiling()
+    if is_training or (is_compiling and torch.is_grad_enabled()):
+        return None
+    if is_compiling or formula.is_dtensor or not logits.deferred.is_pending:
+        return lazy_logits.real(logits, "the model's output")
+    # Copies, so that neither an optimizer's step nor FSDP can change what is read later.
+    return lazy_logits.stand_in(Deferred(formula.map(torch.clone), ForwardPass()))

@@ -1,0 +1,217 @@
+"""Fused and unfused models get the same updates and predictions from real trainers. The recipes are the docs' own."""
+
+import contextlib
+import functools
+import os
+import re
+import types
+from unittest import mock
+
+import pytest
+import torch
+from torch.distributed.fsdp import FSDPModule
+from torch.distributed.tensor import DTensor
+
+import impls
+from tests.conftest import ROOT
+from tests.impls import peak_memory
+from tests.impls.tiny_models import LORAS, ROWS, model_of, no_warning_from_fuse_head, with_lora
+from tests.ranks import Ranks
+
+pytestmark = pytest.mark.slow
+
+RECIPES = dict(
+    re.findall(r"(?ms)^\*\*(?:trl's )?`?(\w+).*?```python\n(.*?)```", (ROOT / "docs/training.md").read_text())
+)
+SETTINGS = {"max_steps": 2, "optim": "sgd", "learning_rate": 0.1, "max_grad_norm": 0.0, "lr_scheduler_type": "constant"}
+SETTINGS |= {"per_device_train_batch_size": 2, "per_device_eval_batch_size": 2, "use_cpu": True, "bf16": False}
+SETTINGS |= {"save_strategy": "no", "report_to": [], "disable_tqdm": True}
+LEFT_UNFUSED = types.SimpleNamespace(fuse_head=lambda model: model)
+
+assert_close = functools.partial(torch.testing.assert_close, rtol=1e-4, atol=1e-5)
+
+
+@pytest.fixture
+def settings(tmp_path):
+    pytest.importorskip("transformers")
+    pytest.importorskip("accelerate")
+    return SETTINGS | {"output_dir": str(tmp_path)}
+
+
+@pytest.fixture(scope="module")
+def two_ranks():
+    """Ranks of their own, because accelerate keeps its state in the process."""
+    ranks = [Ranks(2)]
+
+    def run(function):
+        def as_under_torchrun(rank):
+            os.environ.update(RANK=str(rank), LOCAL_RANK=str(rank), WORLD_SIZE="2", LOCAL_WORLD_SIZE="2")
+            os.environ.update(MASTER_ADDR="127.0.0.1", OMP_NUM_THREADS="1")
+            return function()
+
+        ranks[0] = ranks[0] if ranks[0].alive else Ranks(2)
+        return ranks[0].run(as_under_torchrun)
+
+    yield run
+    ranks[0].close()
+
+
+def trained(recipe, model, settings, library=impls, **names):
+    """Run a recipe of the docs, and return its trainer."""
+    names = {"impls": library, "model": model, "settings": settings, "dataset": ROWS} | names
+    names |= {name: pytest.importorskip(name) for name in ("transformers", "peft", "trl") if f"{name}." in recipe}
+    torch.manual_seed(0)
+    with no_warning_from_fuse_head():
+        exec(recipe, names)
+    return names["trainer"]
+
+
+def results_of(trainer, dataset=ROWS):
+    """Return the trained parameters, the logged loss, and an evaluation's loss."""
+    parameters = {
+        name: (each.full_tensor() if isinstance(each, DTensor) else each).detach().clone()
+        for name, each in trainer.model.named_parameters()
+    }
+    logged = trainer.state.log_history[-1]["train_loss"]
+    return parameters, logged, trainer.evaluate(dataset)["eval_loss"]
+
+
+def check_predictions(trainer, dataset=ROWS):
+    """Check that the same weights predict the same bits, fused and unfused."""
+    fused = trainer.predict(dataset)
+    impls.unfuse_head(trainer.model)
+    plain = trainer.predict(dataset)
+    torch.testing.assert_close(fused.predictions, plain.predictions, rtol=0, atol=0)
+    assert_close(fused.metrics["test_loss"], plain.metrics["test_loss"])
+
+
+def compare(recipe, make_model, settings, **names):
+    fused, plain = (trained(recipe, make_model(), settings, each, **names) for each in (impls, LEFT_UNFUSED))
+    assert_close(results_of(fused), results_of(plain))
+    assert fused.state.global_step == 2
+    check_predictions(fused)
+    return fused
+
+
+def test_the_docs_have_these_recipes_and_no_other():
+    assert list(RECIPES) == ["Trainer", "LoRA", "FSDP2", "SFTTrainer"]
+    assert (ROOT / "docs/training.md").read_text().count("trainer.train()") == len(RECIPES)
+
+
+@pytest.mark.parametrize("accumulation", [1, 2])
+@pytest.mark.parametrize("kind", ["llama", "gemma2", "mixtral"])
+def test_trainer(kind, accumulation, settings):
+    compare(RECIPES["Trainer"], lambda: model_of(kind), settings | {"gradient_accumulation_steps": accumulation})
+
+
+def test_the_lora_recipe(settings):
+    compare(RECIPES["LoRA"], lambda: model_of("llama"), settings)
+
+
+@pytest.mark.parametrize("lora", LORAS)
+def test_trainer_with_each_kind_of_lora(lora, settings):
+    compare(RECIPES["Trainer"], lambda: with_lora(model_of("llama"), **LORAS[lora]), settings)
+
+
+@pytest.mark.parametrize("lora", [None, "on the head"])
+def test_trainer_under_ddp(lora, settings, two_ranks):
+    def run():
+        def make_model():
+            return with_lora(model_of("llama"), **LORAS[lora]) if lora else model_of("llama")
+
+        trainer = compare(RECIPES["Trainer"], make_model, settings | {"gradient_accumulation_steps": 2})
+        assert trainer.accelerator.num_processes == 2
+
+    pytest.importorskip("peft")
+    two_ranks(run)
+
+
+@contextlib.contextmanager
+def fsdp_on_cpus():
+    """Let accelerate shard on CPUs, as it does on GPUs. All else that it does is its own."""
+    from accelerate.state import AcceleratorState, DistributedType
+
+    start = AcceleratorState.__init__
+
+    def start_with_fsdp(self, *arguments, fsdp_plugin=None, **keywords):
+        start(self, *arguments, fsdp_plugin=fsdp_plugin, **keywords)
+        if fsdp_plugin is not None:
+            self.distributed_type, self.fsdp_plugin = DistributedType.FSDP, fsdp_plugin
+
+    try:
+        with mock.patch.object(AcceleratorState, "__init__", start_with_fsdp), mock.patch.dict(os.environ):
+            yield
+    finally:
+        AcceleratorState._reset_state()
+
+
+@pytest.mark.parametrize(
+    ("tied", "lora"), [(False, None), (True, None), (False, "off the head"), (False, "on the head")]
+)
+def test_trainer_under_fsdp2(tied, lora, settings, two_ranks):
+    def run():
+        def make_model():
+            model = model_of("gemma2", tie_word_embeddings=tied)
+            return with_lora(model, **LORAS[lora]) if lora else model
+
+        with fsdp_on_cpus():
+            trainer = compare(RECIPES["FSDP2"], make_model, settings | {"gradient_accumulation_steps": 2})
+        assert isinstance(trainer.model.get_output_embeddings(), FSDPModule)
+
+    pytest.importorskip("peft")
+    two_ranks(run)
+
+
+def test_an_evaluation_in_bf16_makes_logits_only_for_metrics(settings):
+    import transformers
+
+    arguments = transformers.TrainingArguments(**settings | {"bf16": True})
+    right = transformers.Trainer(model_of("gemma2"), arguments).predict(ROWS).predictions
+    trainer = transformers.Trainer(impls.fuse_head(model_of("gemma2")), arguments)
+    with mock.patch.object(impls.huggingface.formula, "compute", side_effect=AssertionError):
+        assert trainer.evaluate(ROWS)["eval_loss"] > 0
+    trainer.compute_metrics = lambda given: {"is_same": float((given.predictions == right).all())}
+    assert trainer.evaluate(ROWS)["eval_is_same"] == 1
+
+
+@pytest.mark.parametrize("option", ["label_smoothing_factor", "compute_loss_func"])
+def test_a_trainer_that_takes_the_labels_away_is_warned_of(option, settings):
+    import transformers
+
+    arguments = transformers.TrainingArguments(**settings, label_smoothing_factor=0.1 * (option != "compute_loss_func"))
+    own_loss = (lambda outputs, labels, **_: outputs.logits.mean()) if option == "compute_loss_func" else None
+    model = impls.fuse_head(model_of("llama"))
+    with pytest.warns(UserWarning, match=f"fuse_head: .*{option}") as caught:
+        transformers.Trainer(model, arguments, train_dataset=ROWS, compute_loss_func=own_loss).train()
+    assert sum("fuse_head" in str(each.message) for each in caught) == 1
+
+
+@pytest.fixture
+def for_trl():
+    """The rows and a tokenizer, as trl takes them."""
+    datasets, tokenizers = pytest.importorskip("datasets"), pytest.importorskip("tokenizers")
+    words = tokenizers.Tokenizer(tokenizers.models.WordLevel({str(each): each for each in range(50)}, "0"))
+    tokenizer = pytest.importorskip("transformers").PreTrainedTokenizerFast(
+        tokenizer_object=words, pad_token="0", bos_token="1", eos_token="2"
+    )
+    rows = [{name: each.tolist() for name, each in row.items()} for row in ROWS]
+    return {"dataset": datasets.Dataset.from_list(rows), "tokenizer": tokenizer}
+
+
+@pytest.mark.filterwarnings("ignore:`return_outputs=True`")
+def test_the_sft_recipe_gives_trls_own_updates(settings, for_trl):
+    settings |= {"gradient_accumulation_steps": 2}
+    fused = trained(RECIPES["SFTTrainer"], model_of("gemma2"), settings, **for_trl)
+    unchanged = RECIPES["SFTTrainer"].replace("= FusedSFTTrainer", "= trl.SFTTrainer")
+    plain = trained(unchanged, model_of("gemma2"), settings, LEFT_UNFUSED, **for_trl)
+    assert_close(results_of(fused, for_trl["dataset"]), results_of(plain, for_trl["dataset"]))
+    check_predictions(fused, for_trl["dataset"])
+    with pytest.raises(UserWarning, match=r"fuse_head: .*never called its loss_function.*SFTTrainer"):
+        trained(unchanged, model_of("gemma2"), settings, **for_trl)
+
+
+def test_a_fused_step_needs_under_a_third_of_the_memory(python):
+    """The model's own loss holds three fp32 tensors of the logits' size at once, so a third of its peak is over one."""
+    pytest.importorskip("transformers")
+    before, after = map(int, python("-m", "tests.impls.peak_memory", "fused").stdout.split())
+    assert (after - before) * 2**20 < peak_memory.TOKENS * peak_memory.CLASSES * 4
