@@ -2,7 +2,7 @@
 
 import itertools
 from types import EllipsisType
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
@@ -11,7 +11,8 @@ from torch.distributed import ProcessGroup, get_process_group_ranks
 from impls import dtensors, groups, shifting, validation
 from impls.fused_linear import fused_loss
 from impls.groups import Groups
-from impls.linear_autograd import check_linear
+from impls.linear_autograd import check_linear, takes_single_pass
+from impls.linear_schedule import facts, schedule_for
 from impls.logits_autograd import Loss, token_results
 from impls.options import Options, check_ids, check_integer, check_rows, checked, class_ids
 from impls.step_shards import StepShard
@@ -46,8 +47,8 @@ def next_token_cross_entropy(
 ) -> Tensor:
     """The cross-entropy of each step's logits against the next step's label, wherever that is held.
 
-    The logits are never gathered, sliced or copied. Forward has an all-gather of the labels over ``sp_group``, one of a
-    few numbers per token over ``group``, and an all-reduce of two numbers if a count or the global loss is still
+    The logits are never gathered, sliced or copied. Forward has an all-gather of a few labels over ``sp_group``, one of
+    a few numbers per token over ``group``, and an all-reduce of two numbers if a count or the global loss is still
     needed. Backward has no collective, and nothing makes the host wait for a GPU.
 
     Args:
@@ -55,7 +56,7 @@ def next_token_cross_entropy(
         labels: ``[B, steps]``, this rank's, not shifted. ``B`` may be any number of axes. The last step of a row, or
             of a document, has no loss.
         group, sp_group, dp_group: the ranks that share the classes, the steps and the rows. None means not sharded.
-            The ranks of ``sp_group`` hold equally many steps.
+            The ranks of ``sp_group`` hold the same rows, and equally many steps.
         order: "contiguous", or "zigzag": of 2P pieces, rank r holds r and 2P - 1 - r.
         cu_seqlens: the boundaries of packed documents along the whole row, from 0 to its length, the same for every
             row. In zigzag order each document is split on its own.
@@ -85,7 +86,7 @@ def next_token_cross_entropy(
     )
     try:
         check_rows("logits", logits, labels, "labels")
-        _check(step, labels, reduction)
+        _check(step, labels, reduction, ignore_index)
         width = logits.shape[-1]
         options = checked(
             logits,
@@ -105,7 +106,9 @@ def next_token_cross_entropy(
     except (TypeError, ValueError) as error:
         validation.refuse(error, [*step.dp, *step.sp, *step.tp] if validate else (), logits)
         raise
-    target, shard, options = _prepared(step, labels, width, validate, options)
+    if validate:
+        labels = _validated(step, labels, temperature, {}, options)
+    target, shard, options = _prepared(step, labels, width, options)
     results = token_results(logits, None, target, step.tp, options.raises, options)
     return Loss.apply(logits, None, target, results, shard, inplace_backward, options)
 
@@ -115,7 +118,7 @@ def linear_next_token_cross_entropy(
     weight: Tensor,
     labels: Tensor,
     *,
-    group: ProcessGroup | None = None,
+    group: ProcessGroup | EllipsisType | None = ...,
     sp_group: ProcessGroup | None = None,
     dp_group: ProcessGroup | None = None,
     order: str = "contiguous",
@@ -146,6 +149,7 @@ def linear_next_token_cross_entropy(
     function and of ``linear_cross_entropy``, DTensors included.
     """
     hidden, labels, bias = dtensors.whole(hidden), dtensors.whole(labels), dtensors.bias_like(bias, weight)
+    group = groups.for_weight(group, weight)
     weight, group, vocab_start, vocab_size = dtensors.by_classes("weight", weight, 0, group, vocab_start, vocab_size)
     step = _Step(
         groups.explicit(group),
@@ -160,7 +164,7 @@ def linear_next_token_cross_entropy(
     try:
         check_rows("hidden", hidden, labels, "labels")
         check_linear(hidden, weight, bias, labels, chunk_size)
-        _check(step, labels, reduction)
+        _check(step, labels, reduction, ignore_index)
         options = checked(
             hidden,
             None if step.tp else len(weight),
@@ -176,14 +180,16 @@ def linear_next_token_cross_entropy(
             validate=validate,
             backend=backend,
         )
+        of_the_head = (
+            _facts_of_the_head(hidden, labels, chunk_size, recompute, skip_ignored, options) if validate else {}
+        )
     except (TypeError, ValueError) as error:
         validation.refuse(error, [*step.dp, *step.sp, *step.tp] if validate else (), hidden)
         raise
-    target, shard, options = _prepared(step, labels, len(weight), validate, options)
-    agreed = temperature if validate else None
-    return fused_loss(
-        hidden, weight, bias, target, step.tp, shard, chunk_size, recompute, skip_ignored, agreed, options
-    )
+    if validate:
+        labels = _validated(step, labels, temperature, of_the_head, options)
+    target, shard, options = _prepared(step, labels, len(weight), options)
+    return fused_loss(hidden, weight, bias, target, step.tp, shard, chunk_size, recompute, skip_ignored, None, options)
 
 
 class _Step(NamedTuple):
@@ -196,16 +202,20 @@ class _Step(NamedTuple):
     combine: str
     shift: bool
 
+    @property
+    def is_zigzag(self) -> bool:
+        return self.order == "zigzag" and len(self.sp) > 0
 
-def _check(step: _Step, labels: Tensor, reduction: str) -> None:
+
+def _check(step: _Step, labels: Tensor, reduction: str, ignore_index: int | None) -> None:
+    if step.shift and ignore_index is None:
+        raise TypeError("ignore_index must be an integer, got None: the shift gives it to each row's last step")
     if labels.ndim == 0:
         raise ValueError("labels must have an axis of steps, which comes last")
     if step.order not in shifting.ORDERS:
         raise ValueError(f"order must be 'contiguous' or 'zigzag', got {step.order!r}")
     if step.combine not in COMBINES:
         raise ValueError(f"combine must be 'same', 'sum' or 'mean', got {step.combine!r}")
-    if step.order == "zigzag" and step.sp and step.shift and labels.shape[-1] % 2:
-        raise ValueError(f"in zigzag order a rank holds two equal pieces, but this one has {labels.shape[-1]} steps")
     if step.cu_seqlens is not None:
         check_ids("cu_seqlens", step.cu_seqlens, labels.device, "steps")
         if step.cu_seqlens.ndim != 1 or len(step.cu_seqlens) < 2:
@@ -228,33 +238,57 @@ def _check(step: _Step, labels: Tensor, reduction: str) -> None:
             )
 
 
-def _prepared(
-    step: _Step, labels: Tensor, width: int, validate: bool, options: Options
-) -> tuple[Tensor, StepShard | None, Options]:
-    """The class that each step predicts, how the ranks' tokens add up, and the options until they have."""
-    if validate:
-        everywhere = {"num_tokens": step.num_tokens, "combine": step.combine, "order": step.order, "shift": step.shift}
-        labels = validation.agree(everywhere, options, [*step.dp, *step.sp, *step.tp], labels)
-        in_a_row = {"the labels' shape": list(labels.shape), "cu_seqlens": step.cu_seqlens}
-        labels = validation.agree(in_a_row, options, [*step.sp, *step.tp], labels)
-        labels = validation.agree({"labels": labels}, options, step.tp, labels)
-    target, in_these_rows = class_ids(labels), None
-    if step.shift:
-        rank, ranks = groups.position(step.sp)
-        gathered = groups.all_gather(target.flatten(), step.sp).view(ranks, *target.shape)
-        zigzag = step.order == "zigzag" and ranks > 1
-        target, in_these_rows = shifting.next_labels(
-            gathered, step.cu_seqlens, rank, zigzag, options.ignore_index, options.raises
-        )
+def _facts_of_the_head(
+    hidden: Tensor, labels: Tensor, chunk_size: int | None, recompute: bool, skip_ignored: bool | None, options: Options
+) -> dict[str, Any]:
+    """List what the ranks that share a fused head must agree on, beside their labels and temperature."""
+    single_pass = takes_single_pass(hidden, recompute, options.class_weight is None and not options.z_loss, options)
+    every = facts(hidden, labels, 1.0, schedule_for(labels, chunk_size, skip_ignored, single_pass, options))
+    return {name: value for name, value in every.items() if name not in ("target", "temperature")}
 
-    token_groups, count = [*step.dp, *step.sp], _as_tensor(step.num_tokens, target)
+
+def _validated(
+    step: _Step, labels: Tensor, temperature: float | Tensor, of_the_head: dict[str, Any], options: Options
+) -> Tensor:
+    """Raise on every rank of all three groups if any of them was called amiss. Return the labels to go on with."""
+    is_per_token = isinstance(temperature, Tensor) and temperature.ndim > 0
+    everywhere: dict[str, Any] = {"temperature": "one for each token" if is_per_token else temperature}
+    everywhere |= {"num_tokens": step.num_tokens, "combine": step.combine, "order": step.order, "shift": step.shift}
+    in_a_row: dict[str, Any] = {"the labels' shape": list(labels.shape), "cu_seqlens": step.cu_seqlens}
+    same_tokens = {"labels": labels, "each token's temperature": temperature if is_per_token else None} | of_the_head
+    grid = [*step.dp, *step.sp, *step.tp]
+    parts = [(everywhere, grid), (in_a_row, [*step.sp, *step.tp]), (same_tokens, step.tp)]
+
+    def with_documents_checked(message: Tensor) -> Tensor:
+        if not step.shift:
+            return message
+        ranks = groups.position(step.sp)[1]
+        return shifting.with_any_refusal(message, step.cu_seqlens, labels.shape[-1], ranks, step.is_zigzag)
+
+    return validation.agree_on_a_grid(parts, options, grid, labels, with_documents_checked)
+
+
+def _prepared(step: _Step, labels: Tensor, width: int, options: Options) -> tuple[Tensor, StepShard | None, Options]:
+    """Return the class that each step predicts, how the ranks' tokens add up, and the options until they have."""
+    target, count = class_ids(labels), _as_tensor(step.num_tokens, labels)
+    is_global = step.combine == "same"
+    needs_other_ranks = options.reduction != "none" and (is_global or (options.reduction == "mean" and count is None))
+    if step.shift:
+        if step.is_zigzag and labels.shape[-1] % 2 and not options.raises:  # or else all ranks raise below
+            raise ValueError(f"in zigzag order a rank holds two equal pieces, but has {labels.shape[-1]} steps")
+        # The other ranks of dp_group would wait in the all-reduce for one that raised, so that carries the fault.
+        raises = options.raises and not (step.dp and needs_other_ranks)
+        target, in_these_rows = shifting.next_labels(
+            target, step.cu_seqlens, step.sp, step.is_zigzag, options.ignore_index, raises
+        )
+        if needs_other_ranks and not is_global and not step.dp and step.sp and options.class_weight is None:
+            count, needs_other_ranks = in_these_rows, False
+
+    token_groups = [*step.dp, *step.sp]
     if options.reduction == "none" or (not token_groups and count is None):
         return target, None, options
-    is_global, times = step.combine == "same", groups.position(token_groups)[1] if step.combine == "mean" else 1
-    if not is_global and options.reduction == "mean" and count is None and not step.dp and options.class_weight is None:
-        count = in_these_rows
-    if not is_global and (options.reduction == "sum" or count is not None):
-        token_groups = []
+    times = groups.position(token_groups)[1] if step.combine == "mean" else 1
+    token_groups = token_groups if needs_other_ranks else []
     shard = StepShard(token_groups, step.tp, width, is_global, times, count, options.raises)
     return target, shard, options._replace(raises=False) if token_groups else options
 

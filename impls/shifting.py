@@ -1,56 +1,165 @@
-"""Each step's next label, where the steps are split across ranks and documents are packed."""
+"""Each step's next label, where the steps are split across ranks and documents are packed.
+
+A rank holds pieces of a row: one in contiguous order, and two of each document in zigzag order. Only a piece's last
+step needs another rank's label, so the ranks exchange just the first label of each piece. The size of that message does
+not depend on a rank's number of steps, which can therefore travel in it and be compared.
+"""
 
 import itertools
 
 import torch
 from torch import Tensor
 
+from impls import groups, validation
+from impls.groups import Groups
 from impls.library import Op
 
 ORDERS = ("contiguous", "zigzag")
 
+# What a rank's message holds before the labels: its number of steps, and of labels that some step predicts.
+_STEPS, _PREDICTED, _LABELS = 0, 1, 2
+
+# Where a fault may not raise, every label becomes one of these ids. The loss is then NaN, and the id says why.
+_UNEQUAL_STEPS, _BAD_DOCUMENTS = -(2**40) - 1, -(2**40) - 2
+FAULTS: dict[float, str] = {
+    _UNEQUAL_STEPS: "the ranks of sp_group must hold equally many steps, but do not",
+    _BAD_DOCUMENTS: "cu_seqlens must run from 0 to a row's steps on all ranks together and never decrease, and in "
+    "zigzag order each document's length must be a multiple of twice the ranks of sp_group. "
+    "validate=True says which of these fails",
+}
+
+
+def next_labels(
+    labels: Tensor, cu_seqlens: Tensor | None, sp: Groups, zigzag: bool, ignore_index: int, raises: bool
+) -> tuple[Tensor, Tensor]:
+    """Shift this rank's ``labels[..., steps]``. Return the label that each step predicts, and their global count."""
+    rank, ranks = groups.position(sp)
+    message = first_labels(labels, cu_seqlens, rank, ranks, zigzag, ignore_index)
+    messages = groups.all_gather(message, sp).view(ranks, -1)
+    return shifted(labels, messages, cu_seqlens, rank, zigzag, ignore_index, raises)
+
 
 @Op
-def next_labels(
-    gathered: Tensor, cu_seqlens: Tensor | None, rank: int, zigzag: bool, ignore_index: int, raises: bool
+def first_labels(
+    labels: Tensor, cu_seqlens: Tensor | None, rank: int, ranks: int, zigzag: bool, ignore_index: int
+) -> Tensor:
+    """Build this rank's message: two counts, and then ``[..., pieces]`` flattened, the first label of each piece."""
+    steps = labels.shape[-1]
+    bounds = _bounds(cu_seqlens, ranks * steps, labels.device)
+    is_predicted = (labels != ignore_index) & ~_is_among(_global_steps(steps, bounds, rank, ranks, zigzag), bounds)
+    starts = bounds.new_zeros(1)
+    if zigzag:
+        own_start = bounds[:-1] // ranks
+        starts = torch.stack([own_start, own_start + bounds.diff() // (2 * ranks)], -1).flatten().clamp(0, steps)
+    firsts = torch.nn.functional.pad(labels, (0, 1)).index_select(-1, starts)  # an empty piece may start at the end
+    return torch.cat([labels.new_full([1], steps), is_predicted.sum().view(1), firsts.flatten()])
+
+
+@first_labels.register_fake
+def _(labels: Tensor, cu_seqlens: Tensor | None, rank: int, ranks: int, zigzag: bool, ignore_index: int) -> Tensor:
+    return labels.new_empty(_LABELS + labels.new_empty(labels.shape[:-1]).numel() * _pieces(cu_seqlens, zigzag))
+
+
+@Op
+def shifted(
+    labels: Tensor,
+    messages: Tensor,
+    cu_seqlens: Tensor | None,
+    rank: int,
+    zigzag: bool,
+    ignore_index: int,
+    raises: bool,
 ) -> tuple[Tensor, Tensor]:
-    """From all ranks' labels, ``[ranks, ..., steps]``: those that this rank's steps predict, and how many all have.
-
-    If ``cu_seqlens`` does not fit and this may not raise, every label is out of range, so that the loss is NaN.
-    """
-    ranks, steps = len(gathered), gathered.shape[-1]
-    length, pieces = ranks * steps, 2 * ranks if zigzag else 1
-    place = torch.arange(length, device=gathered.device)
-    bounds = torch.arange(2, device=gathered.device) * length if cu_seqlens is None else cu_seqlens.long().contiguous()
+    """Finish ``next_labels`` with all ranks' messages, ``[ranks, size]``."""
+    ranks, steps, pieces = len(messages), labels.shape[-1], _pieces(cu_seqlens, zigzag)
+    length, multiple = ranks * steps, 2 * ranks if zigzag else 1
+    bounds = _bounds(cu_seqlens, length, labels.device)
     if raises:
-        _check(bounds.tolist(), length, pieces)
+        _check_steps(messages[:, _STEPS].tolist())
+        _check_documents(bounds.tolist(), length, multiple)
 
-    held = _zigzag_steps(place[:steps], bounds, ranks).clamp(0, length - 1) if zigzag else place.view(ranks, steps)
-    side_by_side = gathered.movedim(0, -2).flatten(-2)
-    labels = torch.zeros_like(side_by_side).index_copy_(-1, held.flatten(), side_by_side) if zigzag else side_by_side
-    is_last = bounds[torch.searchsorted(bounds, place + 1).clamp(max=len(bounds) - 1)] == place + 1
-    labels = labels.roll(-1, -1).masked_fill(is_last, ignore_index)
-    if cu_seqlens is not None and not raises:
+    following = _global_steps(steps, bounds, rank, ranks, zigzag) + 1
+    target = labels.roll(-1, -1)
+    if ranks > 1:
+        owner, piece, is_first = _piece_at(following, bounds, steps, ranks, zigzag)
+        firsts = messages[:, _LABELS:].reshape(ranks, *labels.shape[:-1], pieces).movedim(0, -2).flatten(-2)
+        from_another_piece = firsts.index_select(-1, (owner * pieces + piece).clamp(0, ranks * pieces - 1))
+        target = torch.where(is_first, from_another_piece, target)
+    target = target.masked_fill(_is_among(following, bounds), ignore_index)
+    if not raises and (cu_seqlens is not None or ranks > 1):
         sizes = bounds.diff()
-        fits = (bounds[0] == 0) & (bounds[-1] == length) & ((sizes >= 0) & (sizes % pieces == 0)).all()
-        labels = labels.where(fits, -2 if ignore_index == -1 else -1)
-    return labels.index_select(-1, held[rank]).contiguous(), (labels != ignore_index).sum()
+        fits = (bounds[0] == 0) & (bounds[-1] == length) & ((sizes >= 0) & (sizes % multiple == 0)).all()
+        target = target.where(fits, _BAD_DOCUMENTS).where((messages[:, _STEPS] == steps).all(), _UNEQUAL_STEPS)
+    return target.contiguous(), messages[:, _PREDICTED].sum()
 
 
-@next_labels.register_fake
-def _(gathered: Tensor, *others: object) -> tuple[Tensor, Tensor]:
-    return gathered.new_empty(gathered.shape[1:]), gathered.new_empty(())
+@shifted.register_fake
+def _(labels: Tensor, *others: object) -> tuple[Tensor, Tensor]:
+    return labels.new_empty(labels.shape), labels.new_empty(())
 
 
-def _zigzag_steps(local: Tensor, bounds: Tensor, ranks: int) -> Tensor:
-    """``[ranks, steps]``: the global step of each local one. Of a document's 2P pieces, rank r has r and 2P - 1 - r."""
-    document = (torch.searchsorted(bounds, local * ranks, right=True) - 1).clamp(0, len(bounds) - 2)
-    start, piece = bounds[document], (bounds[document + 1] - bounds[document]) // (2 * ranks)
-    within, rank = local - start // ranks, torch.arange(ranks, device=local.device)[:, None]
-    return start + within + piece * torch.where(within < piece, rank, 2 * ranks - 2 - rank)
+@Op
+def with_any_refusal(message: Tensor, cu_seqlens: Tensor | None, steps: int, ranks: int, zigzag: bool) -> Tensor:
+    """Return the message of ``validate=True``, or in its place the error if this rank's documents do not fit."""
+    try:
+        bounds = _bounds(cu_seqlens, ranks * steps, message.device)
+        _check_documents(bounds.tolist(), ranks * steps, 2 * ranks if zigzag else 1)
+    except ValueError as error:
+        return validation.refusal(error, message.device)
+    return message.clone()
 
 
-def _check(bounds: list[int], length: int, pieces: int) -> None:
+@with_any_refusal.register_fake
+def _(message: Tensor, *others: object) -> Tensor:
+    return torch.empty_like(message)
+
+
+def _bounds(cu_seqlens: Tensor | None, length: int, device: torch.device) -> Tensor:
+    return torch.arange(2, device=device) * length if cu_seqlens is None else cu_seqlens.long().contiguous()
+
+
+def _pieces(cu_seqlens: Tensor | None, zigzag: bool) -> int:
+    documents = 1 if cu_seqlens is None else cu_seqlens.shape[0] - 1
+    return 2 * documents if zigzag else 1
+
+
+def _is_among(steps: Tensor, bounds: Tensor) -> Tensor:
+    return bounds[torch.searchsorted(bounds, steps).clamp(max=len(bounds) - 1)] == steps
+
+
+def _document_at(steps: Tensor, bounds: Tensor, ranks: int) -> tuple[Tensor, Tensor, Tensor]:
+    """Find each global step's document: its index, its start, and the length of each of its 2P pieces."""
+    document = (torch.searchsorted(bounds, steps, right=True) - 1).clamp(0, len(bounds) - 2)
+    return document, bounds[document], (bounds[document + 1] - bounds[document]) // (2 * ranks)
+
+
+def _global_steps(steps: int, bounds: Tensor, rank: int, ranks: int, zigzag: bool) -> Tensor:
+    """Give each local step's global one. In zigzag order, rank r has r and 2P - 1 - r of a document's 2P pieces."""
+    local = torch.arange(steps, device=bounds.device)
+    if not zigzag:
+        return rank * steps + local
+    _, start, size = _document_at(local * ranks, bounds, ranks)
+    within = local - start // ranks
+    return start + within + size * torch.where(within < size, rank, 2 * ranks - 2 - rank)
+
+
+def _piece_at(places: Tensor, bounds: Tensor, steps: int, ranks: int, zigzag: bool) -> tuple[Tensor, Tensor, Tensor]:
+    """Locate global steps: the rank that holds each, in which of its pieces, and whether it begins that piece."""
+    if not zigzag:
+        return places // max(steps, 1), torch.zeros_like(places), places % max(steps, 1) == 0
+    document, start, size = _document_at(places, bounds, ranks)
+    within, size = places - start, size.clamp(min=1)
+    index = within // size
+    is_second = index >= ranks
+    return torch.where(is_second, 2 * ranks - 1 - index, index), 2 * document + is_second, within % size == 0
+
+
+def _check_steps(steps: list[int]) -> None:
+    if len(set(steps)) > 1:
+        raise ValueError(f"the ranks of sp_group must hold equally many steps, but hold {steps}: pad the rows")
+
+
+def _check_documents(bounds: list[int], length: int, multiple: int) -> None:
     if bounds[0] != 0 or bounds[-1] != length:
         raise ValueError(
             f"cu_seqlens must run from 0 to {length}, a row's steps on all ranks together, "
@@ -59,8 +168,8 @@ def _check(bounds: list[int], length: int, pieces: int) -> None:
     for start, stop in itertools.pairwise(bounds):
         if stop < start:
             raise ValueError(f"cu_seqlens must not decrease, but goes from {start} to {stop}")
-        if (stop - start) % pieces:
+        if (stop - start) % multiple:
             raise ValueError(
-                f"in zigzag order on {pieces // 2} ranks a document's length must be a multiple of {pieces}, "
+                f"in zigzag order on {multiple // 2} ranks a document's length must be a multiple of {multiple}, "
                 f"but the one at {start}:{stop} has {stop - start} steps: pad it"
             )

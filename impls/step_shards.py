@@ -7,10 +7,10 @@ import torch
 import torch.distributed as dist
 from torch import Tensor
 
-from impls import kernels, torch_internals
+from impls import kernels, shifting, torch_internals
 from impls.groups import Groups, all_gather, position
 from impls.kernels import headers
-from impls.kernels.interface import HEADER, LOSS, WEIGHT
+from impls.kernels.interface import HEADER, LOSS, LOWEST_ID, WEIGHT
 from impls.library import Op
 from impls.options import Options
 
@@ -72,6 +72,8 @@ def explained(
         gathered = all_gather(header, [torch_internals.group_named(name) for name in group_names.split()])
         for index, sharing in enumerate(gathered.view(-1, class_ranks, HEADER).tolist()):
             try:
+                if fault := shifting.FAULTS.get(sharing[0][LOWEST_ID]):
+                    raise ValueError(fault)
                 headers.check(sharing, None, options)
             except ValueError as error:
                 raise ValueError(f"among the tokens of shard {index} of dp x sp: {error}") from None

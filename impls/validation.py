@@ -1,14 +1,16 @@
 """``validate=True``: one more collective, which checks that all ranks were called alike."""
 
+import itertools
 import json
 import zlib
+from collections.abc import Callable
 from typing import Any
 
 import torch
 from torch import Tensor
 from torch.types import Number
 
-from impls.groups import Groups, all_gather
+from impls.groups import Groups, all_gather, position
 from impls.library import Op
 from impls.options import DIVERGENCES, Options
 
@@ -26,16 +28,43 @@ def agree(facts: dict[str, Any], options: Options, groups: Groups, target: Tenso
     """
     if not groups:
         return target
-    facts = facts | {name: options[index] for index, name in _SHARED} | {"divergence": DIVERGENCES[options.divergence]}
-    return validated(all_gather(_describe(facts, target.device), groups), target)
+    return validated(all_gather(_message(facts, options, target.device), groups), target, [])
+
+
+def agree_on_a_grid(
+    parts: list[tuple[dict[str, Any], Groups]],
+    options: Options,
+    groups: Groups,
+    target: Tensor,
+    amend: Callable[[Tensor], Tensor],
+) -> Tensor:
+    """Do as ``agree``, where each part's facts need only match over its own groups, which are the last of ``groups``.
+
+    All ranks judge all parts, so that none goes on to wait for one that has raised. ``amend`` may replace this rank's
+    message with a ``refusal``, for a fault that only a tensor's values show.
+    """
+    if not groups:
+        return target
+    facts = {name: value for part, _ in parts for name, value in part.items()}
+    blocks = [position(own_groups)[1] for part, own_groups in parts for _ in part]
+    return validated(all_gather(amend(_message(facts, options, target.device)), groups), target, blocks)
 
 
 def refuse(error: Exception, groups: Groups, like: object) -> None:
     """In place of ``agree``, on a rank whose own checks have failed: raise on every rank."""
     # While compiling, the error stops the trace. Without fullgraph, the call is then made again eagerly.
     if groups and isinstance(like, Tensor) and not torch.compiler.is_compiling():
-        message = _encode({"error": str(error)[:300], "type": type(error).__name__}, like.device)
-        _raise_unless_alike(all_gather(message, groups))
+        _raise_unless_alike(all_gather(refusal(error, like.device), groups), [])
+
+
+def refusal(error: Exception, device: torch.device) -> Tensor:
+    """Build the message that makes every rank raise this error."""
+    return _encode({"error": str(error)[:300], "type": type(error).__name__}, device)
+
+
+def _message(facts: dict[str, Any], options: Options, device: torch.device) -> Tensor:
+    shared = {name: options[index] for index, name in _SHARED} | {"divergence": DIVERGENCES[options.divergence]}
+    return _describe(facts | shared, device)
 
 
 def _describe(facts: dict[str, Any], device: torch.device) -> Tensor:
@@ -69,13 +98,13 @@ def _(template: str, numbers: list[Number], tensors: list[Tensor], device: torch
 
 
 @Op
-def validated(messages: Tensor, target: Tensor) -> Tensor:
-    _raise_unless_alike(messages)
+def validated(messages: Tensor, target: Tensor, blocks: list[int]) -> Tensor:
+    _raise_unless_alike(messages, blocks)
     return target.clone(memory_format=torch.contiguous_format)
 
 
 @validated.register_fake
-def _(messages: Tensor, target: Tensor) -> Tensor:
+def _(messages: Tensor, target: Tensor, blocks: list[int]) -> Tensor:
     return target.new_empty(target.shape)
 
 
@@ -83,15 +112,18 @@ def _encode(facts: dict[str, str], device: torch.device) -> Tensor:
     return torch.frombuffer(bytearray(json.dumps(facts).encode().ljust(_MESSAGE_BYTES)), dtype=torch.uint8).to(device)
 
 
-def _raise_unless_alike(messages: Tensor) -> None:
+def _raise_unless_alike(messages: Tensor, blocks: list[int]) -> None:
+    """Compare fact i within each run of ``blocks[i]`` ranks, and the facts after those over all ranks."""
     ranks = [json.loads(bytes(message)) for message in messages.view(-1, _MESSAGE_BYTES).tolist()]
     for rank, theirs in enumerate(ranks):
         if "error" in theirs:
             kind = TypeError if theirs["type"] == "TypeError" else ValueError
             raise kind(f"on rank {rank}: {theirs['error']}")
     for rank, theirs in enumerate(ranks):
-        for name, value in ranks[0].items():
-            if theirs[name] != value:
+        for name, block in itertools.zip_longest(ranks[0], blocks, fillvalue=len(ranks)):
+            first = rank - rank % block
+            if theirs[name] != ranks[first][name]:
                 raise ValueError(
-                    f"{name} must match across ranks, but differs: {value} on rank 0, {theirs[name]} on rank {rank}"
+                    f"{name} must match across ranks, but differs: {ranks[first][name]} on rank {first}, "
+                    f"{theirs[name]} on rank {rank}"
                 )

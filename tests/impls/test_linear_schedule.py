@@ -204,10 +204,7 @@ def warnings_of(call):
     return [warning for warning in caught if "without group=" in str(warning.message)]
 
 
-WARNING = [loss for loss in LOSSES if loss is not next_token]
-
-
-@pytest.mark.parametrize("loss", WARNING)
+@pytest.mark.parametrize("loss", LOSSES)
 def test_a_forgotten_group_warns_in_a_job_of_several_ranks(on_ranks, loss):
     def run(rank):
         with pytest.warns(UserWarning, match="without group= in a job of 2 ranks.*or group=None if it is whole"):

@@ -12,6 +12,7 @@ from torch.distributed.fsdp import fully_shard
 from torch.distributed.tensor import Replicate, Shard, distribute_tensor
 
 import impls
+from impls import shifting
 from tests.impls.rehearsal import as_if_on_a_gpu
 
 ROWS, STEPS, CLASSES, BOUNDS = 4, 16, 7, [0, 8, 8, 16]
@@ -270,3 +271,189 @@ def test_logits_may_be_an_uneven_dtensor(on_ranks):
             torch.testing.assert_close(loss_of(spread), loss_of(logits, group=None))
 
     on_ranks(2, run)
+
+
+def plain_loss(logits, labels, **keywords):
+    return impls.next_token_cross_entropy(logits, labels, **{"group": None} | keywords)
+
+
+def fused_loss(logits, labels, **keywords):
+    return impls.linear_next_token_cross_entropy(
+        logits, torch.eye(logits.shape[-1]), labels, **{"group": None} | keywords
+    )
+
+
+def hugging_face_loss(logits, labels, **keywords):
+    return impls.causal_lm_loss(logits, labels, **keywords)
+
+
+every_loss = pytest.mark.parametrize("loss", [plain_loss, fused_loss, hugging_face_loss])
+
+
+def zeros(steps):
+    return torch.zeros(1, steps, 3), torch.zeros(1, steps, dtype=torch.long)
+
+
+@every_loss
+def test_a_shift_needs_an_ignore_index(loss):
+    logits, labels = torch.tensor([[[0.0, 1], [0, 9]]]), torch.tensor([[1, 1]])
+    assert loss(logits, labels) == pytest.approx(0.3133, abs=1e-4)
+    with pytest.raises(TypeError, match="ignore_index must be an integer, got None"):
+        loss(logits, labels, ignore_index=None)
+    shifted = {"shift_labels": labels} if loss is hugging_face_loss else {"shift": False}
+    assert loss(logits, labels, ignore_index=None, **shifted) == pytest.approx(0.1567, abs=1e-4)
+
+
+@every_loss
+@pytest.mark.parametrize("role", ["group", "sp_group", "dp_group"])
+def test_validate_finds_any_option_that_differs_over_any_group(on_ranks, loss, role):
+    def run(rank):
+        classes = 6 if role == "group" else 3
+        differing = [
+            ("temperature", (1.0, 2.0)),
+            ("temperature", (torch.tensor(1.0), torch.tensor(2.0))),
+            ("temperature", (1.0, torch.full((1, 4), 2.0))),
+            ("label_smoothing", (0.0, 0.1)),
+            ("softcap", (None, 5.0)),
+            ("z_loss", (0.0, 0.1)),
+            ("ignore_index", (-100, -1)),
+            ("reduction", ("mean", "sum")),
+            ("vocab_size", (2, 3)),
+            ("class_weight", (torch.ones(classes), torch.arange(classes) + 1.0)),
+            ("combine", ("same", "mean")),
+            ("order", ("contiguous", "zigzag")),
+        ]
+        for name, values in differing:
+            keywords = {role: dist.group.WORLD, "validate": True}
+            assert loss(*zeros(4), **keywords, **{name: values[1]}).isfinite()
+            with pytest.raises(ValueError, match=f"{name} must match across ranks"):
+                loss(*zeros(4), **keywords, **{name: values[rank]})
+
+    on_ranks(2, run)
+
+
+@every_loss
+def test_validate_lets_only_ranks_with_other_tokens_have_other_temperatures(on_ranks, loss):
+    def run(rank):
+        keywords = {"temperature": torch.full((1, 4), 1.0 + rank), "validate": True}
+        for role in ("sp_group", "dp_group"):
+            assert loss(*zeros(4), **keywords, **{role: dist.group.WORLD}).isfinite()
+        with pytest.raises(ValueError, match="each token's temperature must match"):
+            loss(*zeros(4), **keywords, group=dist.group.WORLD)
+
+    on_ranks(2, run)
+
+
+@every_loss
+@pytest.mark.parametrize(
+    ("keywords", "words"),
+    [
+        ({"validate": True}, "on rank 1: cu_seqlens must run from 0 to 2, .* from 0 to 3"),
+        ({"validate": True, "combine": "sum", "reduction": "sum"}, "on rank 1: cu_seqlens must run from 0 to 2"),
+        ({}, "shard 1 of dp x sp: cu_seqlens must run from 0"),
+    ],
+    ids=["validate", "validate and no all-reduce", "the all-reduce alone"],
+)
+def test_one_dp_ranks_bad_documents_are_an_error_on_all(on_ranks, loss, keywords, words):
+    def run(rank):
+        with pytest.raises(ValueError, match=words):
+            loss(*zeros(2), dp_group=dist.group.WORLD, cu_seqlens=torch.tensor([0, 2 + rank]), **keywords)
+
+    on_ranks(2, run)
+
+
+@every_loss
+def test_validate_raises_on_all_ranks_what_only_some_groups_can_see(on_ranks, loss):
+    def run(rank):
+        dp, other = init_device_mesh("cpu", (2, 2)).get_all_groups()
+        keywords, (logits, labels) = {"dp_group": dp, "validate": True}, zeros(4)
+        with pytest.raises(ValueError, match=r"labels must match across ranks, .* on rank 2, .* on rank 3"):
+            loss(logits, labels + (rank == 3), group=other, **keywords)
+        with pytest.raises(ValueError, match="the labels' shape must match"):
+            loss(*zeros(4 + (rank == 3)), sp_group=other, **keywords)
+        if loss is fused_loss:
+            with pytest.raises(ValueError, match="chunk_size must match"):
+                loss(logits, labels, group=other, chunk_size=2 + (rank == 3), **keywords)
+            with pytest.raises(TypeError, match="on rank 3: recompute must be True or False"):
+                loss(logits, labels, group=other, recompute="yes" if rank == 3 else False, **keywords)
+
+    on_ranks(4, run)
+
+
+@every_loss
+@pytest.mark.parametrize("order", ["contiguous", "zigzag"])
+@pytest.mark.parametrize("steps", [(4, 8), (4, 2), (4, 0)], ids=str)
+def test_unequal_steps_are_an_error_or_on_a_gpu_nan(on_ranks, loss, order, steps):
+    def run(rank):
+        keywords = {"sp_group": dist.group.WORLD, "order": order}
+        with pytest.raises(ValueError, match=rf"equally many steps, but hold \[{steps[0]}, {steps[1]}\]"):
+            loss(*zeros(steps[rank]), **keywords)
+        with as_if_on_a_gpu():
+            assert loss(*zeros(steps[rank]), **keywords).isnan()
+
+    on_ranks(2, run)
+
+
+@every_loss
+def test_an_odd_number_of_steps_in_zigzag_order_is_an_error_even_on_a_gpu(on_ranks, loss):
+    def run(rank):
+        keywords = {"sp_group": dist.group.WORLD, "order": "zigzag"}
+        with pytest.raises(ValueError, match="equally many steps"):
+            loss(*zeros(4 - rank), **keywords)
+        with pytest.raises(ValueError, match="multiple of 4"):
+            loss(*zeros(3), **keywords)
+        with as_if_on_a_gpu(), pytest.raises(ValueError, match="two equal pieces"):
+            loss(*zeros(3), **keywords)
+
+    on_ranks(2, run)
+
+
+@every_loss
+def test_unequal_steps_in_one_row_are_an_error_on_the_other_rows_ranks_too(on_ranks, loss):
+    def run(rank):
+        dp, sp = init_device_mesh("cpu", (2, 2)).get_all_groups()
+        with pytest.raises(ValueError, match="shard 2 of dp x sp: the ranks of sp_group must hold equally many steps"):
+            loss(*zeros(4 + (rank == 3)), dp_group=dp, sp_group=sp)
+
+    on_ranks(4, run)
+
+
+@pytest.mark.parametrize("zigzag", [False, True])
+@pytest.mark.parametrize("ranks", [2, 3, 4])
+def test_the_first_label_of_each_piece_is_all_that_a_shift_needs(ranks, zigzag):
+    torch.manual_seed(0)
+    for _ in range(20):
+        sizes = torch.randint(4, (4,)) * 2 * ranks if zigzag else torch.randint(4, (4 * ranks,))
+        sizes[-1] += -sizes.sum() % ranks
+        bounds = F.pad(sizes.cumsum(0), (1, 0))
+        labels = torch.randint(-1, 9, (2, 3, int(bounds[-1])))
+        right = labels.roll(-1, -1).index_fill(-1, bounds[1:][sizes > 0] - 1, -1)
+        held = list(torch.arange(bounds[-1]).tensor_split(ranks))
+        if zigzag:
+            pieces = [torch.arange(*ends).tensor_split(2 * ranks) for ends in itertools.pairwise(bounds)]
+            held = [torch.cat([each[at] for each in pieces for at in (rank, -1 - rank)]) for rank in range(ranks)]
+        messages = torch.stack(
+            [shifting.first_labels(labels[..., own], bounds, rank, ranks, zigzag, -1) for rank, own in enumerate(held)]
+        )
+        for rank, own in enumerate(held):
+            target, count = shifting.shifted(labels[..., own], messages, bounds, rank, zigzag, -1, True)
+            assert torch.equal(target, right[..., own])
+            assert count == (right != -1).sum()
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("loss", [plain_loss, fused_loss])
+def test_one_graph_shifts_and_validates(on_ranks, loss):
+    def run(rank):
+        torch.compiler.reset()
+        dp, sp = init_device_mesh("cpu", (2, 2)).get_all_groups()
+        keywords = {"dp_group": dp, "sp_group": sp, "order": "zigzag", "validate": True}
+        compiled = torch.compile(
+            lambda *own, **given: loss(*own, **keywords, **given), fullgraph=True, backend="aot_eager"
+        )
+        own, bounds = (torch.randn(1, 4, 3), torch.randint(3, (1, 4))), torch.tensor([0, 4, 8])
+        torch.testing.assert_close(compiled(*own, cu_seqlens=bounds), loss(*own, cu_seqlens=bounds, **keywords))
+        with pytest.raises(ValueError, match="on rank 2: cu_seqlens must run from 0 to 8"):
+            compiled(*own, cu_seqlens=bounds * (1 + rank // 2))
+
+    on_ranks(4, run)
