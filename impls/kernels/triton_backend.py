@@ -23,7 +23,6 @@ MAX_PARTS = 32
 NARROW = 256  # rows up to this width share a program
 TALLER = 32 if INTERPRETED else 1  # the interpreter's time goes by the number of programs, not by their size
 TOKENS = 512 if INTERPRETED else 128  # to a program that works on tokens
-TOKEN_WARPS = 4
 
 Arguments = dict[str, Any]
 
@@ -45,8 +44,8 @@ def statistics(
     own |= {"left_out": rows.left_out, "left_out_count": 0 if rows.left_out is None else rows.left_out.shape[-1]}
     launch(triton_rows.statistics_kernel, (1 + programs, parts), out, arguments, **own)
     if parts > 1:
-        own = {"out": joined, "pieces": pieces, "parts": parts, "num_warps": TOKEN_WARPS}
-        launch(triton_tokens.join_kernel, over(target), out, arguments, **own)
+        own = {"out": joined, "pieces": pieces, "parts": parts}
+        launch(triton_tokens.join_kernel, over(target), out, by_name(options, target, out), **own)
 
 
 def finish(messages: Tensor, ranks: int, target: Tensor, options: Options, out: Tensor) -> bool:
@@ -177,7 +176,7 @@ def over(target: Tensor) -> tuple[int]:
 
 
 def launch(kernel: Any, grid: tuple[int, ...], on: Tensor, shared: Arguments, **own: Any) -> None:
-    arguments = {"num_warps": TOKEN_WARPS} | shared | own
+    arguments = {"num_warps": 4} | shared | own
     # Left to itself, NVIDIA's compiler spills a few registers to fit more programs, which only a tuned tile can use.
     registers = {} if arguments.get("is_tuned") or torch.version.hip else {"maxnreg": 255}
     # The interpreter computes with numpy, which would warn of the infinities in masked lanes.

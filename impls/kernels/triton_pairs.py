@@ -30,8 +30,8 @@ def statistics(rows: Rows, target: Tensor, options: Options, out: Tensor, tile: 
     pieces = out if parts == 1 else out.new_empty(parts, target.numel(), at.STATISTICS)
     launch(kernels.pair_statistics_kernel, arguments["grid"], out, arguments, out=pieces)
     if parts > 1:
-        own: Arguments = {"out": out, "pieces": pieces, "parts": parts, "num_warps": TOKEN_WARPS}
-        launch(kernels.pair_join_kernel, over(target), out, arguments, **own)
+        own: Arguments = {"out": out, "pieces": pieces, "parts": parts}
+        launch(kernels.pair_join_kernel, over(target), out, by_name(options, target, out), **own)
 
 
 def finish(messages: Tensor, ranks: int, target: Tensor, options: Options, out: Tensor) -> bool:
