@@ -8,7 +8,6 @@ from impls.kernels import triton_pair_kernels as kernels
 from impls.kernels.interface import Rows, Upstream
 from impls.kernels.tiles import Tile
 from impls.kernels.triton_backend import (
-    TOKEN_WARPS,
     Arguments,
     by_name,
     launch,
