@@ -23,13 +23,21 @@ def parts_for(gpus):
     return [part for stage in gpu.plan(gpus) for part in stage.parts]
 
 
-@pytest.mark.parametrize("gpus", [0, 1, 8])
-def test_the_plan_fits_eight_minutes_and_eight_files_and_its_commands_parse(gpus):
-    assert max(stage.deadline for stage in gpu.plan(gpus)) + gpu.GRACE + 1 < 8 * 60
+@pytest.mark.parametrize(("gpus", "minutes"), [(0, 8), (1, 8), (8, 13)])
+def test_the_plan_fits_its_time_and_eight_files_and_its_commands_parse(gpus, minutes):
+    assert max(stage.deadline for stage in gpu.plan(gpus)) + gpu.GRACE + 1 < minutes * 60
     assert len([gpu.SUMMARY, gpu.LOG, *(part.report for part in parts_for(gpus) if part.keeps_report)]) <= 8
     for part in parts_for(gpus):
         if part.words[0] == "conformance":
             assert parser().parse_args([*part.words[1:], part.report]).device == ("cuda" if gpus else "cpu")
+
+
+def test_what_is_timed_has_its_gpu_to_itself_and_so_has_nccl_between_gpus():
+    for stage in gpu.plan(2):
+        for part in stage.parts:
+            is_timed = part.words[:2] == ["conformance", "bench"]
+            assert not (is_timed and len(stage.parts) > 1)
+            assert not (part.shares_gpus and (is_timed or "--backend=nccl" in part.words))
 
 
 def test_every_loss_is_checked_on_nccl():
@@ -42,7 +50,7 @@ def outcome_of(tmp_path, monkeypatch, code, read, seconds=60):
     (tmp_path / "stand_in.py").write_text(f"import pathlib, sys, time\nreport = pathlib.Path(sys.argv[1])\n{code}\n")
     monkeypatch.setenv("PYTHONPATH", str(tmp_path))
     monkeypatch.setattr(gpu, "PYTHON", sys.executable)
-    passed, lines = gpu.run(gpu.Part("part", ["stand_in"], "report", read), tmp_path, time.monotonic() + seconds, True)
+    passed, lines = gpu.run(gpu.Part("part", ["stand_in"], "report", read), tmp_path, time.monotonic() + seconds)
     return passed, "\n".join(lines)
 
 

@@ -171,6 +171,8 @@ def test_inductor_matches_the_cpu(name):
 
 def replayed_and_eager(function, inputs):
     """The result and gradients of a captured graph on inputs that have changed since, and of a plain call on those."""
+    # New leaves, since one that a live result still refers to would tie backward to the stream on which that was made.
+    inputs = tuple(each.detach().clone().requires_grad_() for each in inputs)
     graph, side = torch.cuda.CUDAGraph(), torch.cuda.Stream()
     side.wait_stream(torch.cuda.current_stream())
     with torch.cuda.stream(side):
