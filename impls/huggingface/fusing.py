@@ -24,6 +24,10 @@ _LOSS_NOT_CALLED = (
     "the model had labels but never called its loss_function, so the fused loss and its options were not used. trl's "
     "SFTTrainer does this: in a subclass of it, set `compute_loss = transformers.Trainer.compute_loss`"
 )
+_HEAD_BYPASSED = (
+    "they did not come from the head's own forward. Something has replaced it, as transformers' tensor parallelism "
+    "does, or the model makes them in another layer"
+)
 _HOOKS_SKIPPED = (
     "the whole logits were made, because the labels were not passed by keyword, or the model's forward() was called "
     "without its hooks. Older releases of peft skip the hooks: call fuse_head on the PEFT model, not on the one inside"
@@ -162,7 +166,7 @@ class FusedLoss:
             elif is_pending:
                 self.forward_pass.note_real("a softcap, or a tensor of temperatures, follows the model's own soft cap")
             else:
-                self.forward_pass.note_real("they do not come from a plain nn.Linear that is the model's head")
+                self.forward_pass.note_real(_HEAD_BYPASSED)
             loss = losses.causal_lm_loss(
                 logits, labels, num_items_in_batch=num_items_in_batch, shift_labels=shift_labels, **options
             )

@@ -86,6 +86,20 @@ def test_a_hook_on_the_head_is_followed():
     assert_close(step(fused), step(plain))
 
 
+def test_a_head_whose_forward_was_replaced_gets_real_logits_and_a_warning():
+    plain, fused = model_of("llama"), model_of("llama")
+    for model in (plain, fused):
+        model.lm_head.forward = lambda hidden, forward=model.lm_head.forward: forward(hidden) * 3
+    with pytest.warns(UserWarning, match="did not come from the head's own forward"):
+        assert_close(step(impls.fuse_head(fused)), step(plain))
+
+
+def test_an_fp32_lora_on_a_bf16_head_gets_real_logits_and_a_warning():
+    plain, fused = (with_lora(model_of("llama").bfloat16(), **LORAS["only on the head"]) for _ in range(2))
+    with pytest.warns(UserWarning, match="uses the logits in `add`"):
+        assert_close(step(impls.fuse_head(fused))[0], step(plain)[0])
+
+
 def test_a_vocabulary_can_be_resized_after_fusing():
     plain, fused = model_of("llama"), impls.fuse_head(model_of("llama"))
     for model in (plain, fused):
