@@ -7,7 +7,7 @@ from dataclasses import replace
 from conformance import options
 from conformance.cases import logits_file
 from conformance.cases.case import Case
-from conformance.cases.problem import Family, Problem, Undeclared, Unsupported
+from conformance.cases.problem import UNDATED, Family, Problem, Undeclared, Unsupported
 from conformance.checks import CHECKS, checks_of
 from conformance.declaration import DTYPES, Adapter
 from conformance.errors import UsageError, suggest
@@ -149,6 +149,7 @@ def _families(adapter: Adapter, grouping: Grouping, logits: str | None) -> Itera
     operation, layout = OPERATIONS[adapter.operation], LAYOUTS[adapter.layout]
     probes = [entry for check in CHECKS.values() for entry in check.families(adapter)]
     for entry in (*operation.families, *layout.families(grouping.size), *probes):
+        assert entry.problem.edition != UNDATED, f"the family {entry.problem.name} has no edition"
         applies = adapter.layout in (entry.layouts or [adapter.layout]) and layout.poses(entry.problem)
         has_ranks = grouping.size >= entry.least_ranks and (grouping.whole or entry.subgroups)
         if applies and has_ranks and entry.problem.only_output in (None, *adapter.returns):

@@ -13,6 +13,7 @@ from conformance.declaration import Adapter
 from conformance.ids import Grouping
 from conformance.layouts import LAYOUTS
 from conformance.operations import OPERATIONS
+from conformance.settings import EDITION
 
 DISTINCT_TOKENS = 17
 DISTINCT_FEATURES = 61  # a prime, so that a product which takes one tile for another is still wrong
@@ -42,6 +43,7 @@ def case_for(work: Work, adapter: Adapter) -> Case:
         adapter.layout,
         Grouping(ranks, ranks),
         work.dtype,
+        edition=EDITION,
         tokens=(1, distinct) if adapter.layout == "batch" else (distinct, 1),
         ignored=work.ignored or None,
         options=options,

@@ -6,9 +6,9 @@ from typing import Any
 
 from conformance.declaration import DTYPES
 from conformance.ids import CaseId, Grouping
-from conformance.settings import EDITION
 
 NON_CONTIGUOUS = ("transposed", "class_major", "sliced", "stepped", "shifted", "broadcast", "row_broadcast")
+UNDATED = 0
 EVERY_DTYPE = " ".join(DTYPES)
 
 
@@ -38,7 +38,7 @@ class Problem:
     layout: str = "vocab"
     grouping: Grouping = Grouping(1, 1)
     dtype: str = "fp32"
-    edition: int = EDITION
+    edition: int = UNDATED  # the edition of the suite that added it; see `edition`
 
     # Sizes
     tokens: tuple[int, ...] = (5, 7)
@@ -159,5 +159,5 @@ def family(
 
 
 def edition(number: int, *families: Family) -> list[Family]:
-    """These families, as added in that edition."""
+    """Mark these families as added in that edition. Every family needs it, and the number never changes."""
     return [replace(each, problem=replace(each.problem, edition=number)) for each in families]

@@ -269,5 +269,7 @@ TRAINING_VALUES = [
 FAMILIES = [
     *edition(1, *SCALES, *ROWS, *TARGETS, *SIZES, *MEMORY, *MODES, *OPTIONS, *SHARDS, *_mixed()),
     *edition(2, *NON_FINITE, *REAL_SIZES, *TRAINING_VALUES),
-    family("fuzz", "", "", "", subgroups=True),  # at no level: what `conformance fuzz` draws are changes to it
+    *edition(
+        2, family("fuzz", "", "", "", subgroups=True)
+    ),  # at no level: what `conformance fuzz` draws are changes to it
 ]

@@ -33,7 +33,7 @@ FAMILIES = edition(
     _probe("in_padding", "end", "fp32", "fp32", padding="few"),
     _probe("minus_100", "minus_100", "", "fp32", ignored="some", options={"ignore_index": -1}),
 )
-UNDECLARED = _probe("undeclared_ignore", "minus_100", "fp32", "fp32", "fp32")
+(UNDECLARED,) = edition(2, _probe("undeclared_ignore", "minus_100", "fp32", "fp32", "fp32"))
 SEEMS_TO_IGNORE = 'it seems to ignore the target -100: declare supports={"ignore_index"}, so that this is checked'
 
 

@@ -9,12 +9,11 @@ from conformance.cases.problem import Family, Problem
 from conformance.declaration import Adapter
 from conformance.judge.evidence import Evidence
 from conformance.judge.finding import Finding
-from conformance.settings import EDITION
 
 
 class Check(ABC):
     name: str
-    edition = EDITION
+    edition: int  # the edition of the suite that added it, which never changes
     order = 0  # its cases run earlier if this is below 0, and later if above
 
     def applies(self, problem: Problem, adapter: Adapter) -> bool:

@@ -9,7 +9,7 @@ import torch
 from conformance import operations, torch_internals
 from conformance.calling.stage import ONCE, OTHER, Stage, Step
 from conformance.cases.case import Case
-from conformance.cases.problem import Family, family
+from conformance.cases.problem import Family, edition, family
 from conformance.cases.table import EVERYTHING, WEIGH
 from conformance.checks import bad_target
 from conformance.checks.agreement import Agreement
@@ -36,7 +36,8 @@ def _family(
 
 _UNWEIGHTED: dict[str, Any] = {"options": EVERYTHING, "ignored": "some", "scale": 3.0}
 _OPTIONS: dict[str, Any] = _UNWEIGHTED | {"options": EVERYTHING | WEIGH}
-FAMILIES = [
+FAMILIES = edition(
+    2,
     _family("compiled_mean", "fp32", "fp32", reduction="mean", ignored="some"),
     _family("compiled_options", "", "fp32", reduction="mean", split="ragged", padding="few", **_UNWEIGHTED),
     _family("compiled_masks", "", "fp16", rows="masked_shard", offset=-1, memory="transposed", upstream="large"),
@@ -44,7 +45,7 @@ FAMILIES = [
     _family("compiled_no_grad", "", "bf16", mode="no_grad", reduction="mean", **_OPTIONS),
     _family("inductor_options", "", "fp32", "inductor", reduction="mean", **_OPTIONS),
     _family("inductor_per_token", "", "bf16", "inductor", ignored="some", scale=30.0),
-]
+)
 
 
 def _compile(stage: Stage) -> None:

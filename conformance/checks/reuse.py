@@ -17,10 +17,13 @@ FAMILIES = edition(
     family("reuse", "fp32 bf16", probe="reuse"),
     family("reuse_options", probe="reuse", options=EVERYTHING | WEIGH, ignored="some", reduction="mean", optional=True),
 )
-FAMILIES += [  # a path with no backward is tempted to keep its buffers
-    family(f"reuse_{mode}_{reduction}", "", "fp32 bf16", probe="reuse", mode=mode, reduction=reduction)
-    for mode, reduction in (("no_grad", "none"), ("no_grad", "mean"), ("frozen", "none"))
-]
+FAMILIES += edition(  # a path with no backward is tempted to keep its buffers
+    2,
+    *(
+        family(f"reuse_{mode}_{reduction}", "", "fp32 bf16", probe="reuse", mode=mode, reduction=reduction)
+        for mode, reduction in (("no_grad", "none"), ("no_grad", "mean"), ("frozen", "none"))
+    ),
+)
 
 
 def _interleaved(stage: Stage) -> None:

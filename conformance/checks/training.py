@@ -16,7 +16,7 @@ from conformance import torch_internals
 from conformance.calling.invocation import Call, Invocation
 from conformance.calling.stage import OTHER, Stage, Step
 from conformance.cases.case import Case
-from conformance.cases.problem import Family, family
+from conformance.cases.problem import Family, edition, family
 from conformance.cases.table import EVERYTHING, WEIGH
 from conformance.checks.base import Probe
 from conformance.declaration import Adapter
@@ -27,7 +27,8 @@ from conformance.runner import global_state
 
 _PROBE: dict[str, Any] = {"probe": "training", "memory": "leaf", "time_limit": 2}
 _EVERYTHING: dict[str, Any] = {"ignored": "some", "reduction": "mean", "optional": True, **_PROBE}
-FAMILIES = [
+FAMILIES = edition(
+    2,
     family("training", "", "fp32 bf16", **_PROBE),
     # In 16 bits, where a loss has copies in fp32 to keep.
     family("training_options", "bf16", "fp32 bf16", options=EVERYTHING | WEIGH, one_world="quick", **_EVERYTHING),
@@ -36,7 +37,7 @@ FAMILIES = [
     family("training_soft_labels", "", "fp32 bf16", targets="soft", layouts=("mesh",), **_PROBE),
     family("training_switches", "", "bf16", "fp32 bf16", details={"switches": True}, one_world="full", **_EVERYTHING),
     family("training_frozen", "", "bf16", frozen=frozenset({"weight"}), layouts=("linear",), **_EVERYTHING),
-]
+)
 # Each step of the loop: the variant of the inputs, whether autograd knows of their change, and words for it.
 LOOP = (
     (0, True, "in the first step of a loop"),

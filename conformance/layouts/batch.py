@@ -12,7 +12,7 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from conformance.cases.case import Case, Partition
-from conformance.cases.problem import Family, Problem, Undeclared, Unsupported, family
+from conformance.cases.problem import Family, Problem, Undeclared, Unsupported, edition, family
 from conformance.cases.rivals import Rival, other_conventions
 from conformance.cases.tensors import PER_TOKEN, Axis, Inputs, Spec
 from conformance.declaration import MESH_DIMS, Adapter, Shard
@@ -82,7 +82,7 @@ class Batch(Layout):
     takes_files = False
 
     def families(self, ranks: int) -> Iterable[Family]:
-        return [each for name, shape in named_shapes(ranks) for each in _families(name, shape)]
+        return edition(2, *(each for name, shape in named_shapes(ranks) for each in _families(name, shape)))
 
     def details(self, adapter: Adapter, ranks: int) -> dict[str, tuple[Any, ...]]:
         choices: dict[str, tuple[Any, ...]] = {"documents": (None, *DOCUMENTS), "micro_batches": (None, 1, 2, 3)}

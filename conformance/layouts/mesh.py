@@ -90,7 +90,7 @@ class Mesh(Layout):
                 family(name, details={"mesh": shape}, targets="edges"),
                 family(f"{name}_mean", details={"mesh": shape}, ignored="some", reduction="mean", optional=True),
             )
-            yield from _other_placements(name, shape)
+            yield from edition(2, *_other_placements(name, shape))
 
     def details(self, adapter: Adapter, ranks: int) -> dict[str, tuple[Any, ...]]:
         dims = [dim for dim in MESH_DIMS if dim in adapter.mesh_dims]

@@ -18,7 +18,7 @@ from conformance.bounds.expected import Expected
 from conformance.cases import covering, drawing, table, teachers
 from conformance.cases.case import Case
 from conformance.cases.patterns import Array, Canvas
-from conformance.cases.problem import Family, Problem, family
+from conformance.cases.problem import Family, Problem, edition, family
 from conformance.cases.rivals import Rival, other_conventions
 from conformance.cases.table import SOME_MEAN
 from conformance.cases.tensors import PER_TOKEN, Inputs, Spec
@@ -133,7 +133,7 @@ def _crossed() -> list[Family]:
     return crossed
 
 
-FAMILIES = [*_shared(), *TEACHERS, *TOP_K, *_crossed()]
+FAMILIES = [*_shared(), *edition(2, *TEACHERS, *TOP_K, *_crossed())]
 
 
 class Distillation(Operation):

@@ -16,7 +16,7 @@ from conformance.bounds.softmax import magnitude
 from conformance.cases import teachers
 from conformance.cases.case import Case
 from conformance.cases.patterns import Array, Canvas
-from conformance.cases.problem import Family, Problem, family
+from conformance.cases.problem import Family, Problem, edition, family
 from conformance.cases.tensors import Axis, Inputs, Spec
 from conformance.declaration import Adapter
 from conformance.operations import distillation
@@ -38,7 +38,7 @@ class TopKDistillation(Distillation):
     layouts = ("vocab",)
     families = (
         *(_for_its_teacher(each) for each in distillation.FAMILIES if "ties" not in each.problem.details),
-        family("unsorted_ids", "fp32", "fp32 bf16", details={"unsorted": True}),
+        *edition(2, family("unsorted_ids", "fp32", "fp32 bf16", details={"unsorted": True})),
     )
     features = Distillation.features - {"top_k"}
     own_options: Mapping[str, tuple[float | bool, ...]] = {"beta": Distillation.own_options["beta"]}

@@ -1,80 +1,94 @@
-"""The released cases as tables. Users keep case ids in baselines, so neither an id nor its input may ever change."""
+"""The released cases, as text. Users keep case ids in baselines, so neither an id nor its input may ever change.
+
+``python -m tests.released.tables vocab 2`` prints a line for each case of that declaration and edition. When a digest
+in ``test_editions.py`` fails, compare this with what the last good commit prints.
+"""
 
 import hashlib
-from collections import defaultdict
+import sys
 
 import torch
 
 import conformance
 from conformance import operations, planning
 from conformance.cases.problem import Unsupported
+from conformance.checks import checks_of
 from conformance.checks.bad_target import bad_id
 from conformance.settings import LEVELS, Settings
 
-# Everything that could be declared in edition 1, so that no case loses an option.
-SUPPORTS = {"ignore_index", "label_smoothing", "class_weight", "temperature", "softcap", "z_loss"}
-SUPPORTS |= {"token_temperature", "uneven", "padded"}
+WORLDS = (1, 2, 3, 4, 8)
+# Everything that could be declared, so that no case loses an option.
+_SHARDS = {"uneven", "padded"}
+_LOSS = {"ignore_index", "label_smoothing", "class_weight", "temperature", "softcap", "z_loss", "token_temperature"}
+_LOSS |= _SHARDS
+_MESH = {"mesh_dims": {"dp", "sp", "tp"}}
+_STEP = {"layout": "batch", "supports": _LOSS | {"packed", "num_tokens"}, **_MESH}
+_DISTILLING = {"operation": "distillation", "supports": {"temperature", "mask", "beta", "top_k", *_SHARDS}}
 DECLARATIONS = {
-    "vocab": {"supports": SUPPORTS | {"bias"}, "returns": ("loss", "log_probs", "entropy", "softmax")},
-    "sequence": {"supports": SUPPORTS},
-    "linear": {"supports": SUPPORTS | {"bias"}, "returns": ("loss", "log_probs", "entropy")},
-    "mesh": {"supports": SUPPORTS | {"dim", "soft_labels"}, "mesh_dims": {"dp", "sp", "tp"}},
+    "vocab": {"supports": _LOSS | {"bias"}, "returns": ("loss", "log_probs", "entropy", "softmax")},
+    "sequence": {"layout": "sequence", "supports": _LOSS},
+    "linear": {"layout": "linear", "supports": _LOSS | {"bias"}, "returns": ("loss", "log_probs", "entropy")},
+    "mesh": {"layout": "mesh", "supports": _LOSS | {"dim", "soft_labels", "partial"}, **_MESH},
+    "batch": _STEP | {"conventions": {"shift": "here"}},
+    "zigzag": _STEP | {"conventions": {"order": "zigzag"}},
+    "distillation": _DISTILLING,
+    "linear_distillation": _DISTILLING | {"layout": "linear"},
+    "top_k": {"operation": "top_k_distillation", "supports": {"temperature", "mask", "beta", *_SHARDS}},
 }
 
 
-def declared(layout):
-    declare = conformance.adapter(layout, reductions={"none", "mean", "sum"}, **DECLARATIONS[layout])
-    return declare(lambda *arguments, **options: None)
+def declared(name):
+    return conformance.adapter(reductions={"none", "mean", "sum"}, **DECLARATIONS[name])(lambda *given, **options: None)
 
 
-def cases(adapter, level):
-    problems = planning.problems(adapter, Settings(level=level, world_sizes=(1, 2, 3, 4, 8)))
-    return [problem for problem in problems if problem.edition == 1]
+def problems(adapter, level, edition, worlds=WORLDS):
+    found = planning.problems(adapter, Settings(level=level, world_sizes=worlds))
+    return sorted((problem for problem in found if problem.edition == edition), key=lambda problem: str(problem.id))
 
 
-def ids(layout):
-    """A line for each family: its dtypes at each level, and its groupings of ranks."""
-    seen = defaultdict(lambda: {level: set() for level in LEVELS})
+def ids(name, edition, newest_check=2):
+    """Yield each case's level and id, and the released checks that judge it."""
+    adapter = declared(name)
     for level in LEVELS:
-        for case in cases(declared(layout), level):
-            prefix, ranks, dtype, family = str(case.id).split("-")
-            assert prefix == layout
-            seen[family][level].add((dtype, ranks))
-    lines = []
-    for family, by_level in sorted(seen.items()):
-        groupings = sorted({ranks for _, ranks in by_level["full"]})
-        dtypes = [sorted({dtype for dtype, _ in by_level[level]}) for level in LEVELS]
-        # The line stands for every combination, so it must be so.
-        assert [len(by_level[level]) for level in LEVELS] == [len(each) * len(groupings) for each in dtypes]
-        lines.append(" | ".join([f"{family:26}", *(f"{' '.join(each):19}" for each in dtypes), " ".join(groupings)]))
-    return "\n".join([*lines, ""])
+        for problem in problems(adapter, level, edition):
+            checks = [f"{c.name}@{c.edition}" for c in checks_of(problem, adapter) if c.edition <= newest_check]
+            yield f"{level} {problem.id} {' '.join(checks)}"
 
 
-def hashes(layout):
-    """A line for each family and dtype, with a hash of the inputs at each grouping of ranks."""
-    adapter, found = declared(layout), defaultdict(list)
-    for case in cases(adapter, "full"):
-        _, ranks, dtype, family = str(case.id).split("-")
-        found[f"{family:26} {dtype}"].append(f"{ranks}={digest(case, adapter)}")
-    return "".join(f"{name} {' '.join(sorted(each))}\n" for name, each in sorted(found.items()))
+def inputs(name, edition):
+    """Yield each case's id, and a digest of its inputs. Level full only adds dtypes and ranks, so a few take it."""
+    adapter, is_full = declared(name), edition == 1 and name in ("vocab", "sequence", "linear", "mesh")
+    for problem in problems(adapter, "full", 1) if is_full else problems(adapter, "standard", edition, (1, 2, 3, 4)):
+        yield f"{problem.id} {digest(_values(problem, adapter))}"
 
 
-def digest(problem, adapter):
+def digest(parts):
+    state = hashlib.sha256()
+    for part in parts:
+        state.update(part.encode() if isinstance(part, str) else part)
+    return state.hexdigest()[:16]
+
+
+def _values(problem, adapter):
     try:
         case = planning.fit(problem, adapter)
     except Unsupported:
-        return "-"
+        return
     problem, split, last_group = case.problem, case.partition, len(case.grouping.members) - 1
     made = operations.of(case).make(case, 0, last_group, bad_id=bad_id(case) if problem.probe == "bad_target" else None)
     values = made.tensors | made.options | {f"upstream {name}": value for name, value in made.upstream.items()}
-    values["shards"] = split.class_sizes, split.token_sizes, dict(split.mesh)
-    mode = "".join(f"frozen_{name}" for name in problem.frozen) or problem.mode
-    values["forms"] = problem.memory, problem.target_memory, problem.upstream_memory, mode, problem.copies
-    state = hashlib.sha256()
+    values["shards"] = split.class_sizes, split.token_sizes, dict(split.mesh), split.column_major
+    values["forms"] = problem.memory, problem.target_memory, problem.upstream_memory, problem.copies, problem.exotic
+    values["mode"] = problem.mode, sorted(problem.frozen), problem.non_finite, sorted(split.mesh_shards)
     for name, value in sorted(values.items()):
-        if torch.is_tensor(value):
-            state.update(f"{name} {value.dtype} {list(value.shape)}".encode())
-            state.update(value.double().contiguous().numpy().tobytes())
-        else:
-            state.update(f"{name} {value!r}".encode())
-    return state.hexdigest()[:6]
+        if not torch.is_tensor(value):
+            yield f"{name} {value!r}"
+            continue
+        yield f"{name} {value.dtype} {list(value.shape)}"
+        # A teacher's log-softmax may differ in its last bits from one CPU to another.
+        bits = value.double().contiguous().view(torch.int64)
+        yield (bits >> 40 if name == "teacher_log_probs" else bits).numpy().tobytes()
+
+
+if __name__ == "__main__":
+    print(*ids(sys.argv[1], int(sys.argv[2])), *inputs(sys.argv[1], int(sys.argv[2])), sep="\n")

@@ -6,6 +6,7 @@ from conformance import layouts, options
 from conformance.bounds import expected
 from conformance.bounds.softmax import Softmax
 from conformance.cases import drawing, table
+from conformance.cases.problem import edition
 from conformance.cases.tensors import Inputs
 from conformance.operations import OPERATIONS
 from conformance.operations.base import Operation
@@ -14,7 +15,7 @@ from conformance.operations.base import Operation
 class LogSumExp(Operation):
     name = "log_sum_exp"
     layouts = ("vocab", "linear")
-    families = tuple(table.SCALES + table.SHARDS)
+    families = edition(2, *table.SCALES, *table.SHARDS)
     features = frozenset()
     ignoring = "mask"
 

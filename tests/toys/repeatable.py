@@ -3,7 +3,7 @@
 import torch
 
 from conformance.calling.stage import ONCE, Step
-from conformance.cases.problem import family
+from conformance.cases.problem import edition, family
 from conformance.checks import CHECKS
 from conformance.checks.base import Probe
 from conformance.judge.finding import PASSED, failed
@@ -17,10 +17,10 @@ AGAIN = Step("again", call_again)
 
 
 class Repeatable(Probe):
-    name = "repeatable"
+    name, edition = "repeatable", 2
 
     def families(self, adapter):
-        return [family("repeated", probe=self.name)]
+        return edition(self.edition, family("repeated", probe=self.name))
 
     def steps(self, case):
         return [AGAIN]
