@@ -14,16 +14,13 @@ from conformance.calling.invocation import Invocation
 from conformance.cases.case import Case
 from conformance.cases.tensors import Axis, Inputs, Spec
 
-# In a problem's details: how many features the ranks add to each factor, by repeating those that were drawn.
-MORE_FEATURES = "more_features"
-
 
 def for_the_ranks(case: Case, drawn: Inputs, device: torch.device) -> Inputs:
     """Move one copy of the tokens to the device, and widen the factors there. ``Invocation`` repeats the tokens."""
     tensors = {name: tensor.to(device) for name, tensor in _with_shared_weights(case, drawn).items()}
     for spec in _widened(case):
         distinct = tensors[spec.name].shape[-1]
-        features = torch.arange(distinct + case.problem.details[MORE_FEATURES], device=device) % distinct
+        features = torch.arange(distinct + case.problem.hidden.repeated_features, device=device) % distinct
         tensors[spec.name] = tensors[spec.name].index_select(-1, features)
     return replace(drawn, tensors=tensors)
 
@@ -45,7 +42,7 @@ class FoldingInvocation(Invocation):
         case, spec = self._case, self._specs[name]
         if spec not in _widened(case):
             return super()._to_cpu(name, tensor)
-        distinct = tensor.shape[-1] - case.problem.details[MORE_FEATURES]
+        distinct = tensor.shape[-1] - case.problem.hidden.repeated_features
         if not spec.has_tokens:
             return _extremes(tensor.detach(), distinct).cpu()
         folded = _extremes(super()._to_cpu(name, tensor), distinct)
@@ -56,7 +53,7 @@ class FoldingInvocation(Invocation):
 
 def _widened(case: Case) -> list[Spec]:
     """List the hidden states and weights, if they have more features than were drawn."""
-    if MORE_FEATURES not in case.problem.details:
+    if not case.problem.hidden.repeated_features:
         return []
     return [spec for spec in operations.of(case).specs(case).values() if spec.axes[1:] == (Axis.WHOLE,)]
 
@@ -70,7 +67,7 @@ def _with_shared_weights(case: Case, drawn: Inputs) -> dict[str, Tensor]:
 def _copies(case: Case, narrow: Tensor) -> Tensor:
     """Count how often each of the features of ``[..., distinct]`` occurs once it is widened."""
     distinct = narrow.shape[-1]
-    return torch.bincount(torch.arange(distinct + case.problem.details[MORE_FEATURES]) % distinct)
+    return torch.bincount(torch.arange(distinct + case.problem.hidden.repeated_features) % distinct)
 
 
 def _extremes(wide: Tensor, distinct: int) -> Tensor:

@@ -6,8 +6,8 @@ result that would be far too large for it. No loss's speed depends on that.
 
 from conformance import planning
 from conformance.bench.model import Work
-from conformance.bench.tensors import MORE_FEATURES
 from conformance.cases.case import Case
+from conformance.cases.choices import HiddenStates, MeshPlacement
 from conformance.cases.problem import Problem
 from conformance.declaration import Adapter
 from conformance.ids import Grouping
@@ -56,14 +56,15 @@ def case_for(work: Work, adapter: Adapter) -> Case:
         reduction="mean",
         upstream="unit",
         memory="leaf",
-        details={"mesh": {"tp": ranks}} | _features(work),
+        mesh=MeshPlacement({"tp": ranks}),
+        hidden=_hidden_states(work),
     )
     return planning.fit(problem, adapter)
 
 
-def _features(work: Work) -> dict[str, int]:
+def _hidden_states(work: Work) -> HiddenStates:
     if not work.width:
-        return {}
+        return HiddenStates()
     if work.width * work.vocab <= LARGEST_DRAWN_WEIGHT or work.width < 2 * DISTINCT_FEATURES:
-        return {"hidden": work.width}
-    return {"hidden": DISTINCT_FEATURES, MORE_FEATURES: work.width - DISTINCT_FEATURES}
+        return HiddenStates(work.width)
+    return HiddenStates(DISTINCT_FEATURES, repeated_features=work.width - DISTINCT_FEATURES)

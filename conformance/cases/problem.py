@@ -1,9 +1,10 @@
 """A problem: what a case asks for, whatever the adapter. A family is one for each dtype and number of ranks."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field, replace
 from typing import Any
 
+from conformance.cases.choices import BatchContents, Compilation, HiddenStates, MeshPlacement, Tag, Teacher, Values
 from conformance.declaration import DTYPES
 from conformance.ids import CaseId, Grouping
 
@@ -59,6 +60,12 @@ class Problem:
     non_finite: tuple[str, ...] | None = None  # see non_finite.plant
     dtypes: Mapping[str, str] = field(default_factory=dict)  # of the inputs whose dtype is not the problem's
     file: FileBlock | None = None
+    values: Values = Values()
+    teacher: Teacher = Teacher()
+    hidden: HiddenStates = HiddenStates()
+    mesh: MeshPlacement = MeshPlacement()
+    batch: BatchContents = BatchContents()
+    bad_id: str | None = None  # the kind of class id out of range that a check plants; see bad_target.bad_id
 
     # The call
     options: Mapping[str, float | int | bool] = field(default_factory=dict)  # True stands for a tensor
@@ -71,11 +78,20 @@ class Problem:
     memory: str = "plain"  # see calling.memory
     target_memory: str = "plain"
     upstream_memory: str = "plain"
+    compilation: Compilation = Compilation()
 
     probe: str | None = None  # the check that it was made for
     again: bool = False  # the run has it at a smaller world size too, so a slow check may leave it out
     time_limit: int = 1  # in time-outs
-    details: Mapping[str, Any] = field(default_factory=dict)  # what only one operation, layout or check reads
+    tags: frozenset[Tag] = frozenset()
+
+    def with_fields(self, values: Mapping[str, Any]) -> "Problem":
+        """Return a copy with these fields changed. A name may reach into a part, as "teacher.rows" does."""
+        problem = self
+        for name, value in values.items():
+            part, _, inner = name.partition(".")
+            problem = replace(problem, **{part: replace(getattr(problem, part), **{inner: value}) if inner else value})
+        return problem
 
     @property
     def id(self) -> CaseId:
@@ -100,11 +116,11 @@ class Problem:
             return "class weights that don't cover the padding"
         if self.mode == "inference":  # in which gloo refuses some collectives
             return "inference mode"
-        if self.details.get("replicated"):
+        if self.mesh.replicated:
             return "logits that are replicated on a mesh dimension"
-        if self.details.get("averaged"):
+        if self.mesh.averaged:
             return "logits that are a mean over a mesh dimension"
-        if self.details.get("order") == "tp_first":
+        if self.mesh.order == "tp_first":
             return "a mesh whose first dimension shards the classes"
         return None if len(self.tokens) == 2 else f"{len(self.tokens) + 1}-D input"
 
@@ -151,11 +167,12 @@ def family(
     least_ranks: int = 1,
     subgroups: bool = False,
     one_world: str | None = None,
+    tags: Iterable[Tag] = (),
     **fields: Any,
 ) -> Family:
     """The name is part of case ids, which users keep in baselines: a released family never changes."""
     dtypes = {"quick": quick.split(), "standard": standard.split(), "full": full.split()}
-    return Family(Problem(name, **fields), dtypes, layouts, least_ranks, subgroups, one_world)
+    return Family(Problem(name, tags=frozenset(tags), **fields), dtypes, layouts, least_ranks, subgroups, one_world)
 
 
 def edition(number: int, *families: Family) -> list[Family]:

@@ -6,6 +6,7 @@ A problem's name is part of case ids, which users keep in baselines: add rows in
 import math
 from typing import Any
 
+from conformance.cases.choices import Tag
 from conformance.cases.covering import pairwise
 from conformance.cases.problem import EVERY_DTYPE, Family, edition, family
 
@@ -15,6 +16,8 @@ def real(name: str, classes: int, standard: str, **fields: Any) -> Family:
     return family(name, "", standard, tokens=(2, 4), classes=classes, scale=3.0, **fields)
 
 
+# Watching is slow, so `device` takes one family for each kind of branch that a loss has, chunked paths included.
+WATCHED = frozenset({Tag.DEVICE})
 SMOOTH = {"label_smoothing": 0.1}
 WEIGH = {"class_weight": True}
 LOGITS = ("vocab", "sequence", "mesh", "batch")  # the layouts that can be given any logits
@@ -22,9 +25,9 @@ CAP = {"softcap": 30.0}
 EVERYTHING = SMOOTH | {"temperature": 0.7, "softcap": 8.0, "z_loss": 0.01, "bias": True}
 
 SCALES = [
-    family("unit_scale", EVERY_DTYPE, memory="leaf"),
+    family("unit_scale", EVERY_DTYPE, memory="leaf", tags={Tag.DEVICE_EVERY_DTYPE}),
     family("classic", tokens=(13, 17), rows="classic", scale=1000.0, reduction="mean", upstream="unit",
-           subgroups=True),
+           subgroups=True, tags=WATCHED),
     family("scale_30", "fp32 bf16", scale=30.0),
     family("scale_1000", "fp32 bf16 fp16", scale=1000.0),
     family("scale_max", "fp32 fp16", scale=math.inf),
@@ -41,7 +44,7 @@ ROWS = [
     family("distant_maxima", rows="distant_maxima"),
     family("rising", rows="rising", tokens=(2, 4), width=4500),
     family("masked_columns", rows="masked_columns"),
-    family("masked_shard", "fp32 bf16", rows="masked_shard"),
+    family("masked_shard", "fp32 bf16", rows="masked_shard", tags=WATCHED),
     family("masked_shard_far_down", rows="masked_shard", offset=-1),
     family("masked_blocks", rows="masked_blocks", tokens=(2, 4), width=8300),
     family("lowest_columns", "", rows="lowest_columns", layouts=LOGITS),
@@ -51,13 +54,13 @@ TARGETS = [
     family("edge_targets", "fp32 bf16", targets="edges"),
     family("winning_targets", targets="winner", scale=5.0),
     family("losing_targets", targets="loser", scale=30.0),
-    family("first_rank_targets", targets="first_shard"),
+    family("first_rank_targets", targets="first_shard", tags=WATCHED),
     family("last_rank_targets", "", targets="last_shard"),
     family("int32_targets", int32=True),
-    family("ignored", ignored="some"),
+    family("ignored", ignored="some", tags=WATCHED),
     family("ignored_mean", "fp32 bf16", ignored="some", reduction="mean"),
     family("ignored_half", ignored="first_half", reduction="mean"),
-    family("ignored_all", ignored="all", reduction="mean"),
+    family("ignored_all", ignored="all", reduction="mean", tags=WATCHED),
     family("ignored_all_sum", "", ignored="all", reduction="sum"),
 ]
 
@@ -67,12 +70,12 @@ SIZES = [
     family("width_127", width=127, targets="edges"),
     family("width_129", width=129, rows="flat"),
     family("width_1023", "bf16", width=1023, targets="edges"),
-    family("width_4097", "fp32 fp16", tokens=(2, 4), width=4097, targets="edges"),
+    family("width_4097", "fp32 fp16", tokens=(2, 4), width=4097, targets="edges", tags=WATCHED),
     family("one_token", tokens=(1, 1)),
-    family("no_tokens", tokens=(0, 3), reduction="sum"),
-    family("many_tokens", tokens=(3, 701), width=3, time_limit=3),
+    family("no_tokens", tokens=(0, 3), reduction="sum", tags=WATCHED),
+    family("many_tokens", tokens=(3, 701), width=3, time_limit=3, tags=WATCHED),
     family("many_tokens_mean", "bf16", tokens=(3, 701), width=3, reduction="mean", time_limit=3),
-    family("tokens_66000", "", "fp32", tokens=(2, 33000), width=2, time_limit=10),
+    family("tokens_66000", "", "fp32", tokens=(2, 33000), width=2, time_limit=10, tags=WATCHED),
     family("logits_1d", "", tokens=(), layouts=("vocab", "linear")),
     family("logits_2d", tokens=(19,)),
     family("logits_4d", tokens=(2, 3, 4)),
@@ -83,7 +86,7 @@ SIZES = [
     real("vocab_50257_padded", 50257, "bf16", padding="aligned", targets="edges"),
     real("vocab_128256_flat", 128256, "fp16", rows="flat"),
     real("vocab_128256_flat_tail", 128256, "fp32", rows="flat_tail"),
-    real("vocab_151936_masked", 151936, "fp32", rows="masked_blocks"),
+    real("vocab_151936_masked", 151936, "fp32", rows="masked_blocks", tags=WATCHED),
     real("vocab_262144", 262144, "bf16", targets="edges"),
     family("past_2_31", "", "", "bf16", tokens=(1, 7), width=32768, copies=9400, time_limit=10,
            layouts=("vocab",)),
@@ -105,14 +108,14 @@ MEMORY = [
 
 MODES = [
     family("mean", reduction="mean"),
-    family("sum", reduction="sum"),
+    family("sum", reduction="sum", tags=WATCHED),
     family("loss_scale", "fp16", upstream="large", scale=5.0),
     family("tiny_upstream", "", upstream="tiny"),
-    family("no_grad", mode="no_grad"),
+    family("no_grad", mode="no_grad", tags=WATCHED),
     family("frozen", mode="frozen"),
     family("autocast", "fp32 bf16", mode="autocast"),
     family("every_option", "fp32 bf16", options=EVERYTHING | WEIGH, ignored="some", reduction="mean",
-           scale=3.0, optional=True, subgroups=True),
+           scale=3.0, optional=True, subgroups=True, tags={Tag.DEVICE_EVERY_DTYPE, Tag.DEVICE_EVERY_WORLD}),
     family("per_token", reduction="none", subgroups=True),
 ]  # fmt: skip
 
@@ -124,12 +127,12 @@ OPTIONS = [
 ]  # fmt: skip
 
 SHARDS = [
-    family("uneven", split="ragged", targets="edges", least_ranks=2),
+    family("uneven", split="ragged", targets="edges", least_ranks=2, tags=WATCHED),
     family("uneven_options", split="ragged", options=SMOOTH | WEIGH, ignored="some", reduction="mean",
            optional=True, needs=frozenset({"uneven"}), least_ranks=2),
-    family("empty_first", split="empty_first", reduction="mean", least_ranks=2),
+    family("empty_first", split="empty_first", reduction="mean", least_ranks=2, tags=WATCHED),
     family("empty_last", split="empty_last", offset=-1, least_ranks=2),
-    family("padded", padding="few", targets="edges"),
+    family("padded", padding="few", targets="edges", tags=WATCHED),
     family("padded_shard", padding="shard", least_ranks=2),
     family("padded_far_down", "", padding="few", rows="negative", scale=math.inf),
 ]  # fmt: skip

@@ -21,7 +21,7 @@ def roundoff(case: Case) -> float:
 
 def masked(case: Case, student: Array, teacher: Array) -> tuple[Array, Array]:
     """Both get the student's mask. If only one is to have it, that is in every other row, so the rest stay finite."""
-    hidden, side = student <= LOWEST, case.problem.details.get("masked")
+    hidden, side = student <= LOWEST, case.problem.teacher.masked
     if side is None:
         return student, np.where(hidden, student, teacher)
     bare, hidden = np.where(hidden, teacher[::-1, ::-1], student), hidden & (np.arange(len(student)) % 2 == 0)[:, None]

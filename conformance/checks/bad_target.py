@@ -21,7 +21,7 @@ from conformance.operations.base import bad_token
 
 
 def _probe(name: str, bad_id: str, *dtypes: str, **fields: object) -> Family:
-    return family(f"bad_target_{name}", *dtypes, probe="bad_target", details={"bad_id": bad_id}, **fields)  # type: ignore[arg-type]
+    return family(f"bad_target_{name}", *dtypes, probe="bad_target", bad_id=bad_id, **fields)  # type: ignore[arg-type]
 
 
 FAMILIES = edition(
@@ -40,7 +40,7 @@ SEEMS_TO_IGNORE = 'it seems to ignore the target -100: declare supports={"ignore
 def bad_id(case: Case) -> int:
     classes = case.partition.classes
     ids = {"end": classes, "negative": -1, "far": 3 * classes + 5, "wraps": 2**32 + 1, "minus_100": -100}
-    return ids[case.problem.details["bad_id"]]
+    return ids[case.problem.bad_id or "end"]
 
 
 def call_with_a_bad_id(stage: Stage) -> None:

@@ -9,6 +9,7 @@ import torch
 from conformance import operations, torch_internals
 from conformance.calling.stage import ONCE, OTHER, Stage, Step
 from conformance.cases.case import Case
+from conformance.cases.choices import Compilation
 from conformance.cases.problem import Family, edition, family
 from conformance.cases.table import EVERYTHING, WEIGH
 from conformance.checks import bad_target
@@ -29,9 +30,9 @@ def _family(
     name: str, quick: str, standard: str, backend: str = "aot_eager", dynamic: bool = False, **fields: Any
 ) -> Family:
     """Compiling takes seconds, so below level full each runs at one world size."""
-    details = {"backend": backend, "dynamic": dynamic, "bad_id": "end"}
+    fields |= {"compilation": Compilation(backend, dynamic), "bad_id": "end"}
     limits: dict[str, Any] = {"one_world": "standard", "time_limit": 10, "optional": True, "targets": "edges"}
-    return family(name, quick, standard, standard, probe="compiled", details=details, **limits | fields)
+    return family(name, quick, standard, standard, probe="compiled", **limits | fields)
 
 
 _UNWEIGHTED: dict[str, Any] = {"options": EVERYTHING, "ignored": "some", "scale": 3.0}
@@ -50,11 +51,11 @@ FAMILIES = edition(
 
 def _compile(stage: Stage) -> None:
     """Once for all the steps of a case. ``stage.extra`` counts the graphs that were compiled."""
-    details, function = stage.case.problem.details, stage.function
+    asked, function = stage.case.problem.compilation, stage.function
     if stage.rank.kept.get("compiled for") != stage.case:
         graphs: list[None] = []
-        backend = torch_internals.counting_backend(details["backend"], lambda: graphs.append(None))
-        compiled = torch.compile(lambda *a, **k: function(*a, **k), backend=backend, dynamic=details["dynamic"])
+        backend = torch_internals.counting_backend(asked.backend, lambda: graphs.append(None))
+        compiled = torch.compile(lambda *a, **k: function(*a, **k), backend=backend, dynamic=asked.dynamic)
         stage.rank.kept |= {"compiled for": stage.case, "compiled": (compiled, graphs)}
     stage.function, stage.extra = stage.rank.kept["compiled"]
 
@@ -112,5 +113,5 @@ class Compiled(Probe):
             pairs.append((bad_target.judge_bad_id(evidence, EAGER_BAD), bad_target.judge_bad_id(evidence, BAD)))
         for before, after in pairs:
             if before and after and (before.status, after.status) == ("passed", "failed"):
-                return findings.during(f"when compiled by {evidence.case.problem.details['backend']}", after)
+                return findings.during(f"when compiled by {evidence.case.problem.compilation.backend}", after)
         return PASSED

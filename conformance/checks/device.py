@@ -8,6 +8,7 @@ from dataclasses import replace
 from conformance.calling.invocation import Invocation
 from conformance.calling.stage import ONCE, Stage, Step
 from conformance.cases.case import Case
+from conformance.cases.choices import Tag
 from conformance.cases.problem import Problem
 from conformance.checks.base import Check
 from conformance.declaration import Adapter
@@ -16,15 +17,6 @@ from conformance.judge.evidence import Evidence
 from conformance.judge.finding import PASSED, Finding, failed
 from conformance.report.model import HostSync
 from conformance.runner.observation import Outcome
-
-# Watching is slow, so it goes with a case for each kind of branch that a loss takes.
-IN_EVERY_DTYPE = ("unit_scale", "every_option")
-IN_ONE_DTYPE = (
-    *("classic", "sum", "ignored", "ignored_all", "no_tokens", "no_grad", "first_rank_targets", "masked_shard"),
-    *("class_weight", "token_temperature", "uneven", "empty_first", "padded", "soft_labels", "frozen_weight"),
-    *("top_k_5", "top_k_options", "beta_low"),
-    *("many_tokens", "width_4097", "tokens_66000", "vocab_151936_masked", "large_head"),  # for chunked paths
-)
 
 
 def _watched(stage: Stage) -> None:
@@ -59,9 +51,9 @@ class Device(Check):
     order = -1
 
     def applies(self, problem: Problem, adapter: Adapter) -> bool:
-        once = problem.name in IN_ONE_DTYPE or problem.details.get("watched", False)
-        chosen = problem.name in IN_EVERY_DTYPE or (once and problem.dtype == adapter.first_dtype)
-        chosen = chosen and (not problem.again or problem.name == "every_option")
+        in_this_dtype = Tag.DEVICE in problem.tags and problem.dtype == adapter.first_dtype
+        chosen = in_this_dtype or Tag.DEVICE_EVERY_DTYPE in problem.tags
+        chosen = chosen and (not problem.again or Tag.DEVICE_EVERY_WORLD in problem.tags)
         return chosen and problem.grouping.whole and "cuda" in adapter.devices
 
     def steps(self, case: Case) -> Sequence[Step]:

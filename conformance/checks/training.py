@@ -16,6 +16,7 @@ from conformance import torch_internals
 from conformance.calling.invocation import Call, Invocation
 from conformance.calling.stage import OTHER, Stage, Step
 from conformance.cases.case import Case
+from conformance.cases.choices import Tag
 from conformance.cases.problem import Family, edition, family
 from conformance.cases.table import EVERYTHING, WEIGH
 from conformance.checks.base import Probe
@@ -35,7 +36,7 @@ FAMILIES = edition(
     family("training_tensors", "", "fp32 fp16", options={"temperature": True}, padding="few", **_EVERYTHING),
     family("training_autocast", "", "fp32", options={"bias": True}, mode="autocast", **_EVERYTHING),
     family("training_soft_labels", "", "fp32 bf16", targets="soft", layouts=("mesh",), **_PROBE),
-    family("training_switches", "", "bf16", "fp32 bf16", details={"switches": True}, one_world="full", **_EVERYTHING),
+    family("training_switches", "", "bf16", "fp32 bf16", tags={Tag.SWITCHES}, one_world="full", **_EVERYTHING),
     family("training_frozen", "", "bf16", frozen=frozenset({"weight"}), layouts=("linear",), **_EVERYTHING),
 )
 # Each step of the loop: the variant of the inputs, whether autograd knows of their change, and words for it.
@@ -123,7 +124,7 @@ class Training(Probe):
         return FAMILIES
 
     def steps(self, case: Case) -> Sequence[Step]:
-        return OTHER, IN_A_LOOP, *CHECKPOINTED, MEMORY, *([SWITCHES] if case.problem.details.get("switches") else [])
+        return OTHER, IN_A_LOOP, *CHECKPOINTED, MEMORY, *([SWITCHES] if Tag.SWITCHES in case.problem.tags else [])
 
     def judge(self, evidence: Evidence) -> Finding | None:
         """Against its own results in single calls, so that what is wrong there is not blamed on the loop."""

@@ -58,9 +58,9 @@ def problems(draw: st.DrawFn, adapter: Adapter, plain: Problem) -> Problem:
         usable = [value for value in values if options.feature(name, value) in declared]
         if (value := draw(st.sampled_from([None] * (len(usable) or 1) + usable))) is not None:
             chosen[name] = value
-    details = {
+    own_fields = {
         name: draw(_seldom(values[0], values[1:]))
-        for name, values in (operation.details | layout.details(adapter, grouping.size)).items()
+        for name, values in {**operation.fuzzed_fields, **layout.fuzzed_fields(adapter, grouping.size)}.items()
     }
     ignored = draw(_seldom(None, list(patterns.IGNORED))) if operation.ignoring in declared else None
     learning = [spec.name for spec in operation.arguments(adapter.layout, adapter.conventions) if spec.differentiable]
@@ -89,5 +89,4 @@ def problems(draw: st.DrawFn, adapter: Adapter, plain: Problem) -> Problem:
         memory=draw(_seldom("plain", ["leaf", "class_major", *_FORMS[1:]])),
         target_memory=draw(_seldom("plain", _FORMS[1:])),
         upstream_memory=draw(_seldom("plain", _FORMS[1:])),
-        details={name: value for name, value in details.items() if value is not None},
-    )
+    ).with_fields(own_fields)

@@ -6,6 +6,7 @@ An option that it names stays declared even if its values are wrong. Only one th
 from dataclasses import replace
 from typing import Any
 
+from conformance.cases.choices import BatchContents
 from conformance.declaration import DTYPES, REDUCTIONS
 from conformance.inferring import meanings
 from conformance.inferring.reading import OFF, Reading
@@ -24,8 +25,8 @@ _PROBES: dict[str, tuple[dict[str, Any], tuple[str, ...]]] = {
     "beta": ({"options": {"beta": 0.2}}, ()),
     "top_k": ({"options": {"top_k": 3}}, ("top_k",)),
     "ignore_index": ({"ignored": "some"}, ()),
-    "num_tokens": ({"details": {"micro_batches": 2}, "reduction": "mean"}, ()),
-    "cu_seqlens": ({"details": {"documents": "at_edges"}}, ()),
+    "num_tokens": ({"batch": BatchContents(micro_batches=2), "reduction": "mean"}, ()),
+    "cu_seqlens": ({"batch": BatchContents(documents="at_edges")}, ()),
 }
 
 

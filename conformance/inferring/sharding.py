@@ -10,6 +10,7 @@ import re
 from collections.abc import Iterator
 from dataclasses import replace
 
+from conformance.cases.choices import MeshPlacement
 from conformance.declaration import MESH_DIMS
 from conformance.inferring.calls import GROUPS
 from conformance.inferring.reading import Reading
@@ -67,7 +68,7 @@ def _score(fit: Fit) -> tuple[bool, bool, bool]:
 
 def _on_each_mesh(trial: Trial, reading: Reading) -> Fit:
     dims = sorted(reading.declares.get("mesh_dims", ["tp"]))
-    fits = [trial.fit(reading, 2, details={"mesh": {dim: 2}}) for dim in dims]
+    fits = [trial.fit(reading, 2, mesh=MeshPlacement({dim: 2})) for dim in dims]
     return replace(max(fits, key=lambda fit: fit.rank), talks=any(fit.talks for fit in fits))
 
 

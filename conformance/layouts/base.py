@@ -63,8 +63,8 @@ class Layout(ABC):
         """Its own, for a world of this many."""
         return ()
 
-    def details(self, adapter: Adapter, ranks: int) -> dict[str, tuple[Any, ...]]:
-        """For `conformance fuzz`: the values of the details that it reads."""
+    def fuzzed_fields(self, adapter: Adapter, ranks: int) -> dict[str, tuple[Any, ...]]:
+        """For `conformance fuzz`: the values of the problem's fields that it alone reads."""
         return {}
 
     def poses(self, problem: Problem) -> bool:

@@ -12,8 +12,10 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from conformance.cases.case import Case, Partition
+from conformance.cases.choices import BatchContents, MeshPlacement
 from conformance.cases.problem import Family, Problem, Undeclared, Unsupported, edition, family
 from conformance.cases.rivals import Rival, other_conventions
+from conformance.cases.table import WATCHED
 from conformance.cases.tensors import PER_TOKEN, Axis, Inputs, Spec
 from conformance.declaration import MESH_DIMS, Adapter, Shard
 from conformance.layouts import splitting
@@ -36,15 +38,13 @@ MASKS = ("prompts", "first_rank", "last_rank", "first_micro_batch", "all_but_the
 
 
 def _families(name: str, shape: dict[str, int]) -> Iterator[Family]:
-    def step(suffix: str, quick: bool, reduction: str = "mean", dtypes: str = "fp32", **details: Any) -> Family:
-        fields: dict[str, Any] = {
-            "probe": details.pop("probe", None),
-            "ignored": "only_the_last" if "mask" in details else None,
-        }
-        fields["needs"] = frozenset(word for key, word in _FEATURES.items() if key in details)
-        details |= {"mesh": shape, "watched": quick}
+    def step(suffix: str, quick: bool, reduction: str = "mean", dtypes: str = "fp32", probe: str | None = None,
+             **contents: Any) -> Family:  # fmt: skip
+        batch = BatchContents(**contents)
         return family(f"{name}{suffix}", "fp32" * quick, dtypes, dtypes, tokens=(4, 12), width=5, scale=2.0,
-                      reduction=reduction, optional=True, details=details, **fields)  # fmt: skip
+                      reduction=reduction, optional=True, needs=_features(batch), mesh=MeshPlacement(shape),
+                      batch=batch, ignored="only_the_last" if batch.mask else None, tags=WATCHED if quick else (),
+                      probe=probe, bad_id="end" if probe == "bad_target" else None)  # fmt: skip
 
     yield step("", True, "none", "fp32 bf16")
     yield step("_sum", False, "sum", mask="prompts")
@@ -61,15 +61,19 @@ def _families(name: str, shape: dict[str, int]) -> Iterator[Family]:
     )
     yield step("_training", False, mask="prompts", probe="training")
     yield step("_reuse", False, mask="prompts", probe="reuse")
-    yield step("_bad_target", False, probe="bad_target", bad_id="end")
+    yield step("_bad_target", False, probe="bad_target")
 
 
-_FEATURES = {"documents": "packed", "micro_batches": "num_tokens"}  # by the detail that calls for each
+def _features(batch: BatchContents) -> frozenset[str]:
+    """Return the words of ``supports`` that such a batch calls for."""
+    return frozenset(
+        word for word, asked in (("packed", batch.documents), ("num_tokens", batch.micro_batches)) if asked
+    )
 
 
 class Batch(Layout):
     name = "batch"
-    features = Layout.features | set(_FEATURES.values())
+    features = Layout.features | {"packed", "num_tokens"}
     without = frozenset({"bias"})
     conventions: Mapping[str, tuple[str, ...]] = {
         **Layout.conventions,
@@ -84,18 +88,21 @@ class Batch(Layout):
     def families(self, ranks: int) -> Iterable[Family]:
         return edition(2, *(each for name, shape in named_shapes(ranks) for each in _families(name, shape)))
 
-    def details(self, adapter: Adapter, ranks: int) -> dict[str, tuple[Any, ...]]:
-        choices: dict[str, tuple[Any, ...]] = {"documents": (None, *DOCUMENTS), "micro_batches": (None, 1, 2, 3)}
-        declared = {key: values for key, values in choices.items() if _FEATURES[key] in adapter.supports}
-        return {"mesh": tuple(splitting.mesh_shapes(ranks, adapter.mesh_dims)), "mask": (None, *MASKS), **declared}
+    def fuzzed_fields(self, adapter: Adapter, ranks: int) -> dict[str, tuple[Any, ...]]:
+        return {
+            "mesh.shape": tuple(splitting.mesh_shapes(ranks, adapter.mesh_dims)),
+            "batch.mask": (None, *MASKS),
+            "batch.documents": (None, *(DOCUMENTS if "packed" in adapter.supports else ())),
+            "batch.micro_batches": (None, *((1, 2, 3) if "num_tokens" in adapter.supports else ())),
+        }
 
     def poses(self, problem: Problem) -> bool:
         return len(problem.tokens) == 2 and problem.copies == 1
 
     def needs(self, problem: Problem) -> Problem:
         if problem.optional and problem.options.get("z_loss"):  # where the table asks for many options
-            problem = replace(problem, details={"documents": "ragged", **problem.details})
-        used = {word: True for key, word in _FEATURES.items() if key in problem.details}
+            problem = problem.with_fields({"batch.documents": problem.batch.documents or "ragged"})
+        used = dict.fromkeys(sorted(_features(problem.batch)), True)
         return replace(problem, options={**problem.options, **used})
 
     def partition(self, problem: Problem, adapter: Adapter) -> Partition:
@@ -110,7 +117,7 @@ class Batch(Layout):
         (rows, *_), (steps, *_) = even.token_sizes
         rows, zigzag = max(rows, _micro_batches(problem) if rows else 0), adapter.conventions["order"] == "zigzag"
         steps += steps % 2 if zigzag else steps == 1 and adapter.conventions["shift"] == "here"
-        kind = problem.details["documents"] if "packed" in problem.options else "one"
+        kind = (problem.batch.documents if "packed" in problem.options else None) or "one"
         return replace(
             classes,
             tokens=(rows * mesh["dp"] // problem.copies, steps * mesh["sp"]),
@@ -239,7 +246,7 @@ class Batch(Layout):
     def _masked(self, case: Case, rng: np.random.Generator) -> Tensor:
         """More ignored tokens, so that the counts of rows, ranks and micro-batches differ."""
         (rows, steps), count = case.tokens, _micro_batches(case.problem)
-        match case.problem.details.get("mask") if case.problem.ignored else None:
+        match case.problem.batch.mask if case.problem.ignored else None:
             case "prompts":  # longer from row to row, and with padding after some answers
                 prompt = np.linspace(0, 0.85, rows) * steps * rng.uniform(0.7, 1, rows)
                 end = steps - rng.integers(0, steps // 6 + 1, rows)
@@ -313,7 +320,7 @@ class Batch(Layout):
 
 
 def _micro_batches(problem: Problem) -> int:
-    return problem.details["micro_batches"] if "num_tokens" in problem.options else 1
+    return (problem.batch.micro_batches if "num_tokens" in problem.options else None) or 1
 
 
 def _documents(kind: str, steps: int, ranks: int, zigzag: bool) -> tuple[int, ...]:

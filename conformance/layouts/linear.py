@@ -13,20 +13,19 @@ from conformance.bounds import expected, rounding
 from conformance.bounds.expected import Expected
 from conformance.cases import drawing
 from conformance.cases.case import Case
+from conformance.cases.choices import HiddenStates
 from conformance.cases.patterns import Array, Canvas
 from conformance.cases.problem import Family, Problem, edition, family
 from conformance.cases.rivals import Rival, other_conventions
-from conformance.cases.table import EVERYTHING, spoiled
+from conformance.cases.table import EVERYTHING, WATCHED, spoiled
 from conformance.cases.tensors import TORCH_DTYPES, Axis, Inputs, Spec
 from conformance.declaration import Adapter
 from conformance.layouts.vocab import Vocab
 
-HIDDEN = 24  # the width of the hidden states, unless a problem's details give another
-
 FAMILIES = edition(
     1,
     family("frozen_hidden", frozen=frozenset({"hidden"})),
-    family("frozen_weight", frozen=frozenset({"weight"})),
+    family("frozen_weight", frozen=frozenset({"weight"}), tags=WATCHED),
     family("accumulation", "bf16", tokens=(2, 2048), width=4, rows="repeated", targets="same", upstream="unit",
            time_limit=5),
     family("long_accumulation", "bf16", "bf16", tokens=(2, 32768), width=4, rows="repeated", targets="same",
@@ -35,14 +34,14 @@ FAMILIES = edition(
 _ALL: dict[str, Any] = {"options": EVERYTHING, "optional": True, "ignored": "some"}
 FAMILIES += edition(
     2,
-    *(family(f"hidden_{width}", "", "fp32 bf16", details={"hidden": width}, tokens=(3, 5))
+    *(family(f"hidden_{width}", "", "fp32 bf16", hidden=HiddenStates(width), tokens=(3, 5))
       for width in (1, 129, 1000, 4100)),
-    family("hidden_8200", "", "fp32", details={"hidden": 8200}, tokens=(3, 5), reduction="mean", **_ALL),
-    family("square_head", "", "fp32", details={"hidden": 35}, width=35),
-    family("large_head", "", "fp32 bf16", details={"hidden": 260}, tokens=(2, 130), classes=4200, reduction="mean",
-           time_limit=5, one_world="standard", **_ALL),
-    family("hidden_outliers", "", "fp32 bf16", details={"states": "outliers"}),
-    family("hidden_zero_rows", "", "fp32", details={"states": "zero_rows"}, reduction="mean"),
+    family("hidden_8200", "", "fp32", hidden=HiddenStates(8200), tokens=(3, 5), reduction="mean", **_ALL),
+    family("square_head", "", "fp32", hidden=HiddenStates(35), width=35),
+    family("large_head", "", "fp32 bf16", hidden=HiddenStates(260), tokens=(2, 130), classes=4200, reduction="mean",
+           time_limit=5, one_world="standard", **_ALL, tags=WATCHED),
+    family("hidden_outliers", "", "fp32 bf16", hidden=HiddenStates(pattern="outliers")),
+    family("hidden_zero_rows", "", "fp32", hidden=HiddenStates(pattern="zero_rows"), reduction="mean"),
     *(family(f"frozen_{name}_{reduction}", "", "fp32 bf16", frozen=frozenset({name}), reduction=reduction, **_ALL)
       for name in ("hidden", "weight") for reduction in ("none", "mean")),
     *(family(f"autocast_wide_weight_{reduction}", "bf16" * (reduction == "mean"), "bf16 fp16", "bf16 fp16",
@@ -66,8 +65,8 @@ class Linear(Vocab):
     def families(self, ranks: int) -> Iterable[Family]:
         return FAMILIES
 
-    def details(self, adapter: Adapter, ranks: int) -> dict[str, tuple[Any, ...]]:
-        return {"hidden": (None, 1, 2, 7, 64, 130), "states": (None, "outliers", "zero_rows")}
+    def fuzzed_fields(self, adapter: Adapter, ranks: int) -> dict[str, tuple[Any, ...]]:
+        return {"hidden.width": (24, 1, 2, 7, 64, 130), "hidden.pattern": (None, "outliers", "zero_rows")}
 
     def needs(self, problem: Problem) -> Problem:
         if not problem.rows.startswith("masked"):
@@ -90,14 +89,14 @@ class Linear(Vocab):
         return min(super().largest_scale(case) / 8, 1e100)
 
     def draw(self, case: Case, canvas: Canvas) -> tuple[list[Array], Array]:
-        problem, rng, width = case.problem, canvas.rng, case.problem.details.get("hidden", HIDDEN)
+        problem, rng, width = case.problem, canvas.rng, case.problem.hidden.width
         if problem.rows in ("normal", "classic", "repeated") and math.isfinite(problem.scale):
             hidden = rng.standard_normal((1 if problem.rows == "repeated" else canvas.count, width))
             hidden = np.resize(hidden, (canvas.count, width))
             weight = rng.standard_normal((case.partition.columns, width)) * canvas.scale / math.sqrt(width)
-            if problem.details.get("states") == "outliers":  # a few huge features, as language models have
+            if problem.hidden.pattern == "outliers":  # a few huge features, as language models have
                 hidden[:, ::11], weight[:, ::11] = 300 + 30 * hidden[:, ::11], weight[:, ::11] / 100
-            elif problem.details.get("states") == "zero_rows":
+            elif problem.hidden.pattern == "zero_rows":
                 hidden[::3], weight[::4] = 0, 0
             if problem.offset:
                 hidden[:, -1], weight[:, -1] = 1, drawing.offset(case)

@@ -11,8 +11,9 @@ from torch import Tensor
 from torch.distributed import tensor as dtensor
 
 from conformance.cases.case import Case, Partition
+from conformance.cases.choices import MeshPlacement
 from conformance.cases.problem import Family, Problem, edition, family
-from conformance.cases.table import SMOOTH, WEIGH
+from conformance.cases.table import SMOOTH, WATCHED, WEIGH
 from conformance.cases.tensors import PER_LOGIT, Spec
 from conformance.declaration import MESH_DIMS, Adapter, Shard, chunk_sizes
 from conformance.layouts import splitting
@@ -24,7 +25,7 @@ _SOME: dict[str, Any] = {"ignored": "some", "optional": True, "options": SMOOTH}
 
 FAMILIES = edition(
     1,
-    family("soft_labels", "fp32 bf16", targets="soft"),
+    family("soft_labels", "fp32 bf16", targets="soft", tags=WATCHED),
     family("soft_labels_options", targets="soft", options=SMOOTH | WEIGH, reduction="mean", split="ragged",
            optional=True),
     family("soft_labels_1000", "", targets="soft", scale=1000.0),
@@ -55,26 +56,25 @@ def _other_placements(name: str, shape: dict[str, int]) -> Iterator[Family]:
                 quick if reduction == "sum" else "",
                 "fp32",
                 "fp32 bf16",
-                details={"mesh": shape, kind: dim},
+                mesh=MeshPlacement(shape, partial=dim) if kind == "partial" else MeshPlacement(shape, replicated=dim),
                 needs=frozenset({kind} - {"replicated"}),
                 reduction=reduction,
                 **_SOME,
             )
         # The pieces must scale exactly. Whether their gradient is divided too is a convention, so none is taken.
         if shape[dim].bit_count() == 1:
-            details = {"mesh": shape, "partial": dim, "averaged": True}
             yield family(
                 f"{name}_{dim}_averaged",
                 "",
                 "fp32",
                 "fp32",
-                details=details,
+                mesh=MeshPlacement(shape, partial=dim, averaged=True),
                 needs=frozenset({"partial"}),
                 mode="no_grad",
             )
     for order, reduction in itertools.product(ORDERS[: len(spread)], ("mean", "none")):
-        details = {"mesh": shape, "order": order}
-        yield family(f"{name}_{order}_{reduction}", "", "fp32", "fp32", details=details, reduction=reduction, **_SOME)
+        mesh = MeshPlacement(shape, order=order)
+        yield family(f"{name}_{order}_{reduction}", "", "fp32", "fp32", mesh=mesh, reduction=reduction, **_SOME)
 
 
 class Mesh(Layout):
@@ -87,28 +87,28 @@ class Mesh(Layout):
         for name, shape in named_shapes(ranks):
             yield from edition(
                 1,
-                family(name, details={"mesh": shape}, targets="edges"),
-                family(f"{name}_mean", details={"mesh": shape}, ignored="some", reduction="mean", optional=True),
+                family(name, mesh=MeshPlacement(shape), targets="edges"),
+                family(f"{name}_mean", mesh=MeshPlacement(shape), ignored="some", reduction="mean", optional=True),
             )
             yield from edition(2, *_other_placements(name, shape))
 
-    def details(self, adapter: Adapter, ranks: int) -> dict[str, tuple[Any, ...]]:
+    def fuzzed_fields(self, adapter: Adapter, ranks: int) -> dict[str, tuple[Any, ...]]:
         dims = [dim for dim in MESH_DIMS if dim in adapter.mesh_dims]
         partial = dims if "partial" in adapter.supports else []
         return {
-            "mesh": tuple(splitting.mesh_shapes(ranks, dims)),
-            "replicated": (None, *dims),
-            "partial": (None, *partial),
-            "order": (None, *ORDERS),
+            "mesh.shape": tuple(splitting.mesh_shapes(ranks, dims)),
+            "mesh.replicated": (None, *dims),
+            "mesh.partial": (None, *partial),
+            "mesh.order": (None, *ORDERS),
         }
 
     def partition(self, problem: Problem, adapter: Adapter) -> Partition:
         usable = adapter.mesh_dims - set(TOKEN_DIMS[len(problem.tokens) :])
         shape = splitting.mesh_shape(problem, usable)
-        order = problem.details.get("order")
+        order = problem.mesh.order
         names = reversed(MESH_DIMS) if order == "tp_first" else MESH_DIMS
         mesh = {name: shape.get(name, 1) for name in names if name in adapter.mesh_dims or name == "tp"}
-        sharding = usable - {problem.details.get("replicated"), problem.details.get("partial")}
+        sharding = usable - {problem.mesh.replicated, problem.mesh.partial}
         parts = {name: mesh.get(name, 1) if name in sharding else 1 for name in MESH_DIMS}
         classes = splitting.classes(problem, adapter, parts["tp"], chunk_sizes)
         split = splitting.tokens(problem, classes, [parts[name] for name in TOKEN_DIMS], chunk_sizes)
@@ -135,11 +135,11 @@ class Mesh(Layout):
 
     def local(self, case: Case, spec: Spec, rank: int, part: Tensor) -> Tensor:
         """Of ``Partial`` logits, each rank has some elements and zeros for the rest, so that their sum is exact."""
-        if not spec.factor or (dim := case.problem.details.get("partial", "")) not in case.partition.mesh:
+        if not spec.factor or (dim := case.problem.mesh.partial or "") not in case.partition.mesh:
             return part
         turn = torch.arange(part.numel()).view(part.shape) // 2 % case.partition.mesh[dim]
         piece = part.masked_fill(turn != coordinates(case, rank)[dim], 0)
-        return piece * case.partition.mesh[dim] if case.problem.details.get("averaged") else piece
+        return piece * case.partition.mesh[dim] if case.problem.mesh.averaged else piece
 
     def wrap(self, case: Case, spec: Spec, local: Tensor, shard: Shard) -> Tensor:
         if not spec.has_tokens:
@@ -152,8 +152,8 @@ class Mesh(Layout):
         axes = dict(zip(TOKEN_DIMS, token_axes, strict=False)) | {"tp": class_axis}
         sharded = [axes.get(name) if name in case.partition.mesh_shards else None for name in case.partition.mesh]
         placements: list[dtensor.Placement] = [dtensor.Replicate() if a is None else dtensor.Shard(a) for a in sharded]
-        if spec.factor and (dim := case.problem.details.get("partial", "")) in case.partition.mesh:
-            reduce_op = "avg" if case.problem.details.get("averaged") else "sum"
+        if spec.factor and (dim := case.problem.mesh.partial or "") in case.partition.mesh:
+            reduce_op = "avg" if case.problem.mesh.averaged else "sum"
             placements[list(case.partition.mesh).index(dim)] = dtensor.Partial(reduce_op)
         # The whole tensor's axes lie in memory in the order in which the part's do.
         order = sorted(range(local.ndim), key=lambda axis: 0 if local.is_contiguous() else -local.stride()[axis])

@@ -64,7 +64,7 @@ def mesh_shapes(ranks: int, dims: Iterable[str]) -> list[dict[str, int]]:
 
 def mesh_shape(problem: Problem, usable: frozenset[str]) -> dict[str, int]:
     """The problem's own, or one that its name picks. Dimensions of size 1 may be left out."""
-    if given := problem.details.get("mesh"):
+    if given := problem.mesh.shape:
         if missing := {name for name, size in given.items() if size > 1} - usable:
             raise Undeclared(f"the mesh dimension {', '.join(sorted(missing))}")
         return dict(given)

@@ -69,9 +69,9 @@ class Operation(ABC):
     returns: tuple[str, ...] = ("loss",)
     ignoring: str  # the feature by which a token has no loss
     takes_files = False
-    # For `conformance fuzz`: the values of keywords that are no `Option`, and of a problem's details.
+    # For `conformance fuzz`: the values of keywords that are no `Option`, and of the fields that it alone reads.
     own_options: Mapping[str, tuple[float | bool, ...]] = {}
-    details: dict[str, tuple[Any, ...]] = {}  # noqa: RUF012
+    fuzzed_fields: Mapping[str, tuple[Any, ...]] = {}
 
     @abstractmethod
     def arguments(self, layout: str, conventions: Mapping[str, str]) -> list[Spec]:

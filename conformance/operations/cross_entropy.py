@@ -17,10 +17,11 @@ from conformance.bounds.expected import Expected
 from conformance.bounds.softmax import Logits, Softmax, magnitude
 from conformance.cases import covering, drawing, logits_file, patterns, table
 from conformance.cases.case import Case
+from conformance.cases.choices import Values
 from conformance.cases.patterns import Array, Canvas
 from conformance.cases.problem import Family, Problem, Undeclared, Unsupported, edition, family
 from conformance.cases.rivals import Rival, other_conventions
-from conformance.cases.table import CAP, EVERYTHING, SMOOTH, SOME_MEAN, WEIGH
+from conformance.cases.table import CAP, EVERYTHING, SMOOTH, SOME_MEAN, WATCHED, WEIGH
 from conformance.cases.tensors import PER_LOGIT, PER_TOKEN, Axis, Inputs, Spec
 from conformance.declaration import Adapter
 from conformance.operations.base import Answer, Judging, Operation, bad_token, plain_options, upstream_of_one_copy
@@ -43,11 +44,11 @@ OWN_OPTIONS = edition(
     family("smoothing_heavy", "", options={"label_smoothing": 0.9}, targets="edges"),
     family("smoothing_ignored", options=SMOOTH, ignored="some", reduction="mean"),
     table.real("vocab_32000_smoothing", 32000, "fp32 fp16", options=SMOOTH),
-    family("class_weight", options=WEIGH),
+    family("class_weight", options=WEIGH, tags=WATCHED),
     family("class_weight_mean", "", options=WEIGH, reduction="mean"),
     family("class_weight_ignored", options=WEIGH, ignored="some", reduction="mean"),
     family("class_weight_smoothing", options=WEIGH | SMOOTH),
-    family("token_temperature", options={"temperature": True}, scale=3.0),
+    family("token_temperature", options={"temperature": True}, scale=3.0, tags=WATCHED),
     family("softcap", options=CAP, scale=30.0),
     family("softcap_far_down", options=CAP, offset=-1),
     family("z_loss", options={"z_loss": 0.01}, scale=3.0),
@@ -82,23 +83,23 @@ EXTREMES = edition(
     family("z_loss_1", *_TWO, options={"z_loss": 1.0}, reduction="mean"),
     family("z_loss_slight", "", "fp32", options={"z_loss": 1e-6}, scale=1000.0),
     family("z_loss_far_down", "", "fp32 bf16", options={"z_loss": 1e-4}, offset=-1),
-    family("token_temperature_wide", *_TWO, options={"temperature": True}, details={"temperatures": "wide"}),
-    family("bias_wide", *_TWO, options={"bias": True}, details={"biases": "wide"}, layouts=("vocab", "linear")),
+    family("token_temperature_wide", *_TWO, options={"temperature": True}, values=Values(temperatures="wide")),
+    family("bias_wide", *_TWO, options={"bias": True}, values=Values(biases="wide"), layouts=("vocab", "linear")),
     family("ignored_class_255", "", "fp32", ignored="some", reduction="mean", width=130, options={"ignore_index": 255}),
-    *(family(f"class_weight_{kind}", *_TWO, options=WEIGH, details={"weights": kind}, reduction="mean")
+    *(family(f"class_weight_{kind}", *_TWO, options=WEIGH, values=Values(class_weights=kind), reduction="mean")
       for kind in CLASS_WEIGHTS),
     family("class_weight_sum", "", "fp32", options=WEIGH, reduction="sum"),
     family("class_weight_mostly_zero_smoothing", "", "fp32", options=WEIGH | SMOOTH, reduction="mean",
-           details={"weights": "mostly_zero"}),
+           values=Values(class_weights="mostly_zero")),
     family("class_weight_padded", "", "fp32", options=WEIGH, padding="few", reduction="mean"),
     family("class_weight_padded_smoothing", "fp32", "fp32 bf16", options=WEIGH | SMOOTH, padding="few",
            one_world="quick"),
-    *(family(f"soft_labels_{kind}", "fp32" * (kind == "unnormalised"), "fp32 bf16", details={"labels": kind}, **_SOFT)
-      for kind in SOFT_LABELS),
-    *(family(f"soft_labels_unnormalised_{reduction}", "", "fp32", details={"labels": "unnormalised"},
+    *(family(f"soft_labels_{kind}", "fp32" * (kind == "unnormalised"), "fp32 bf16",
+             values=Values(soft_labels=kind), **_SOFT) for kind in SOFT_LABELS),
+    *(family(f"soft_labels_unnormalised_{reduction}", "", "fp32", values=Values(soft_labels="unnormalised"),
              reduction=reduction, options=EVERYTHING | WEIGH, optional=True, **_SOFT) for reduction in ("mean", "sum")),
     family("soft_labels_long", "", "fp32", tokens=(3, 701), width=3, reduction="mean", **_SOFT),
-    family("soft_labels_wide", "", "fp32", tokens=(2, 4), width=8300, details={"labels": "teacher"}, **_SOFT),
+    family("soft_labels_wide", "", "fp32", tokens=(2, 4), width=8300, values=Values(soft_labels="teacher"), **_SOFT),
     family("soft_labels_classes_second", "", "fp32", options={"dim": 1}, reduction="mean", **_SOFT),
     family("soft_labels_fp32", "", "bf16", "bf16 fp16", dtypes={"target": "fp32"}, mode="autocast", **_SOFT),
     family("options_in_fp32", "", "bf16 fp16", "bf16 fp16", dtypes=_WIDER, **_TENSORS),
@@ -141,7 +142,7 @@ def _crossed() -> list[Family]:
     crossed = []
     for index, row in enumerate(covering.pairwise(factors, allowed) + covering.scattered(factors, allowed, 70)):
         dtype, chosen = row.pop("dtype"), {name: value for name in options if (value := row.pop(name))}
-        row |= {"frozen": frozenset(row["frozen"]), "options": chosen, "details": {"watched": index % 3 == 0}}
+        row |= {"frozen": frozenset(row["frozen"]), "options": chosen, "tags": WATCHED if index % 3 == 0 else ()}
         crossed.append(family(f"crossed_{index:03}", "", dtype, dtype, optional=True, scale=3.0, **row))
     return edition(2, *crossed)
 
@@ -163,7 +164,10 @@ class CrossEntropy(Operation):
         "z_loss": (0.01, 1e-4, 1.0),
         "ignore_index": (-1, 0, 255),
     }
-    details = {"weights": (None, *CLASS_WEIGHTS), "labels": (None, *SOFT_LABELS)}  # noqa: RUF012
+    fuzzed_fields: Mapping[str, tuple[Any, ...]] = {
+        "values.class_weights": (None, *CLASS_WEIGHTS),
+        "values.soft_labels": ("sparse", *SOFT_LABELS),
+    }
 
     @property
     def features(self) -> frozenset[str]:  # type: ignore[override]
@@ -312,7 +316,7 @@ def _ignore_index(problem: Problem) -> int:
 
 def _labels(problem: Problem, canvas: Canvas, rows: Array) -> Array:
     if problem.targets == "soft":
-        return patterns.soft_labels(canvas, problem.details.get("labels", "sparse"))
+        return patterns.soft_labels(canvas, problem.values.soft_labels)
     ids = patterns.targets(canvas, problem.targets, rows)
     if problem.ignored:
         ids[patterns.ignored(problem.ignored, canvas.rng, canvas.count)] = _ignore_index(problem)
@@ -322,7 +326,7 @@ def _labels(problem: Problem, canvas: Canvas, rows: Array) -> Array:
 def _class_weight(problem: Problem, canvas: Canvas) -> Array:
     weight = canvas.rng.uniform(0.2, 3, canvas.classes)
     weight[3::17] = 0
-    return CLASS_WEIGHTS[kind](weight) if (kind := problem.details.get("weights")) else weight
+    return CLASS_WEIGHTS[kind](weight) if (kind := problem.values.class_weights) else weight
 
 
 # The reference

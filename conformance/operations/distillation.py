@@ -17,10 +17,11 @@ from conformance.bounds.divergence import Side
 from conformance.bounds.expected import Expected
 from conformance.cases import covering, drawing, table, teachers
 from conformance.cases.case import Case
+from conformance.cases.choices import HiddenStates, Teacher
 from conformance.cases.patterns import Array, Canvas
 from conformance.cases.problem import Family, Problem, edition, family
 from conformance.cases.rivals import Rival, other_conventions
-from conformance.cases.table import SOME_MEAN
+from conformance.cases.table import SOME_MEAN, WATCHED
 from conformance.cases.tensors import PER_TOKEN, Inputs, Spec
 from conformance.declaration import Adapter
 from conformance.operations.base import Answer, Judging, Operation, plain_options, upstream_of_one_copy
@@ -55,10 +56,8 @@ def _shared() -> Iterable[Family]:
             yield replace(each, layouts=_VOCAB) if plain else each
 
 
-def _beside(name: str, teacher: str, quick: str = "", standard: str = _TWO, **fields: Any) -> Family:
-    return family(
-        f"teacher_{name}", quick, standard, details={"teacher": teacher} | fields.pop("details", {}), **fields
-    )
+def _beside(name: str, rows: str, quick: str = "", standard: str = _TWO, **fields: Any) -> Family:
+    return family(f"teacher_{name}", quick, standard, teacher=Teacher(rows), **fields)
 
 
 def _top_k(name: str, k: int, quick: str = "", standard: str = _TWO, **fields: Any) -> Family:
@@ -74,35 +73,36 @@ TEACHERS = [
     *(_beside(kind, kind, "fp32" * (kind in ("flat", "flat_tail", "distant_maxima"))) for kind in TEACHER_ROWS),
     *(_beside(f"and_student_{kind}", kind, rows=kind) for kind in ("flat_tail", "edge_peak", "distant_maxima")),
     _beside("rising_wide", "rising", "", "fp32", tokens=(2, 4), width=4500),
-    family("teacher_far_up", "fp32", _TWO, details={"teacher_offset": 1}),
-    family("teacher_far_down", "", _TWO, details={"teacher_offset": -1}, offset=1),
-    family("teacher_sharper", "", _TWO, details={"teacher_scale": 30.0}),
-    family("teacher_flatter", "", _TWO, details={"teacher_scale": 0.1}, scale=30.0),
-    *(family(f"masked_{side}{part}", "fp32" * (not part), _TWO, rows=rows, details={"masked": side}, layouts=_VOCAB)
+    family("teacher_far_up", "fp32", _TWO, teacher=Teacher(offset=1)),
+    family("teacher_far_down", "", _TWO, teacher=Teacher(offset=-1), offset=1),
+    family("teacher_sharper", "", _TWO, teacher=Teacher(scale=30.0)),
+    family("teacher_flatter", "", _TWO, teacher=Teacher(scale=0.1), scale=30.0),
+    *(family(f"masked_{side}{part}", "fp32" * (not part), _TWO, rows=rows, teacher=Teacher(masked=side), layouts=_VOCAB)
       for side in teachers.MASKS for part, rows in (("", "masked_columns"), ("_shard", "masked_shard"))),
-    family("teacher_requires_grad", "fp32", "fp32", details={"teacher_learns": True}),
+    family("teacher_requires_grad", "fp32", "fp32", teacher=Teacher(requires_grad=True)),
     family("teacher_in_fp32", "", "bf16", "bf16 fp16", dtypes={"teacher": "fp32"}, layouts=_VOCAB),
     table.spoiled("nan_teacher", "teacher edges nan", "fp32", layouts=_VOCAB),
     table.spoiled("nan_teacher_ignored", "teacher ignored nan", layouts=_VOCAB, **SOME_MEAN),
-    *(family(f"beta_{name}", "fp32" * (name == "low"), _TWO, options={"beta": beta}, scale=3.0)
+    *(family(f"beta_{name}", "fp32" * (name == "low"), _TWO, options={"beta": beta}, scale=3.0,
+             tags=WATCHED if name == "low" else ())
       for name, beta in (("low", 0.1), ("high", 0.9), ("slight", 0.001))),
     family("temperature_2", "", _TWO, options={"temperature": 2.0}, reduction="mean", scale=3.0),
 ]  # fmt: skip
 
 TOP_K = [
-    _top_k("5", 5, _TWO, scale=2.0),
+    _top_k("5", 5, _TWO, scale=2.0, tags=WATCHED),
     _top_k("1", 1, "fp32"),
     _top_k("all", ALL_CLASSES, "fp32"),
     _top_k("past_a_shard", 15, "fp32"),
     *(_top_k(place, 4, "fp32", targets=place) for place in ("edges", "first_shard", "last_shard")),
-    _top_k("ties", 5, "fp32", details={"ties": True}, layouts=_VOCAB),
-    _top_k("ties_at_1", 1, details={"ties": True}, layouts=_VOCAB),
-    *(_top_k(kind, 5, details={"teacher": kind}) for kind in (*teachers.ALIKE, "flat", "trained", "flat_tail")),
-    _top_k("both_trained", 5, details={"teacher": "close"}, rows="trained"),
+    _top_k("ties", 5, "fp32", teacher=Teacher(ties=True), layouts=_VOCAB),
+    _top_k("ties_at_1", 1, teacher=Teacher(ties=True), layouts=_VOCAB),
+    *(_top_k(kind, 5, teacher=Teacher(rows=kind)) for kind in (*teachers.ALIKE, "flat", "trained", "flat_tail")),
+    _top_k("both_trained", 5, teacher=Teacher(rows="close"), rows="trained"),
     _top_k("scale_30", 5, scale=30.0),
     _top_k("far_down", 5, offset=-1),
     _top_k("masked", 5, rows="masked_shard", layouts=_VOCAB),
-    _top_k("options", 5, "fp32", options=_WARM, split="ragged", **SOME_MEAN),
+    _top_k("options", 5, "fp32", options=_WARM, split="ragged", **SOME_MEAN, tags=WATCHED),
     _top_k("padded", 5, padding="few", targets="edges"),
     _top_k("empty_shard", 5, split="empty_first", least_ranks=2),
     _top_k("64", 64, tokens=(2, 4), classes=32000, scale=3.0),
@@ -127,8 +127,8 @@ def _crossed() -> list[Family]:
     crossed = []
     for index, row in enumerate(covering.pairwise(factors, lambda row: True)):
         dtype, chosen = row.pop("dtype"), {name: value for name in keywords if (value := row.pop(name))}
-        details = {"teacher": row.pop("teacher"), "watched": index % 3 == 0}
-        row |= {"frozen": frozenset(row["frozen"]), "options": chosen, "details": details}
+        row |= {"frozen": frozenset(row["frozen"]), "options": chosen, "teacher": Teacher(row["teacher"])}
+        row |= {"tags": WATCHED if index % 3 == 0 else ()}
         crossed.append(family(f"crossed_{index:03}", "", dtype, dtype, optional=True, scale=3.0, **row))
     return crossed
 
@@ -152,10 +152,10 @@ class Distillation(Operation):
     }
     ignoring = "mask"
     own_options: Mapping[str, tuple[float | bool, ...]] = {"beta": (0.1, 0.5, 0.9), "top_k": (1, 3, 20, ALL_CLASSES)}
-    details: dict[str, tuple[Any, ...]] = {  # noqa: RUF012
-        "teacher": (None, *teachers.ALIKE, *TEACHER_ROWS),
-        "teacher_offset": (None, 1, -1),
-        "teacher_scale": (None, 0.1, 30.0),
+    fuzzed_fields: Mapping[str, tuple[Any, ...]] = {
+        "teacher.rows": ("normal", *teachers.ALIKE, *TEACHER_ROWS),
+        "teacher.offset": (None, 1, -1),
+        "teacher.scale": (None, 0.1, 30.0),
     }
 
     def arguments(self, layout: str, conventions: Mapping[str, str]) -> list[Spec]:
@@ -172,7 +172,7 @@ class Distillation(Operation):
 
     def specs(self, case: Case) -> dict[str, Spec]:
         specs = super().specs(case)
-        tempted = self._teachers(case) if case.problem.details.get("teacher_learns") else ()
+        tempted = self._teachers(case) if case.problem.teacher.requires_grad else ()
         return specs | {name: replace(specs[name], differentiable=True, constant=True) for name in tempted}
 
     def fit(self, problem: Problem, adapter: Adapter) -> Problem:
@@ -238,7 +238,7 @@ class Distillation(Operation):
 
     def rivals(self, case: Case, inputs: Inputs) -> Iterable[Rival]:
         problem, choices = case.problem, self.conventions
-        if problem.details.get("masked"):  # where another reading is infinite, and so has no gradient to compare
+        if problem.teacher.masked:  # where another reading is infinite, and so has no gradient to compare
             return
         yield from other_conventions(case, choices, "divergence", "it computes the divergence {!r}")
         if case.grouping.size > 1:
@@ -278,7 +278,7 @@ class Distillation(Operation):
         if not (k or layout.takes_logits):
             return [*student, *teacher]
         rows, teacher_rows = teachers.masked(case, rows, teachers.favouring(canvas, case.problem.targets, teacher_rows))
-        if k and case.problem.details.get("ties"):
+        if k and case.problem.teacher.ties:
             rows, teacher_rows = teachers.tied(case, rows, teacher_rows, k)
         elif k:
             teacher_rows = teachers.with_a_clear_top(case, teacher_rows, k)
@@ -365,7 +365,7 @@ class Distillation(Operation):
                 name: replace(each, lenient=torch.ones_like(each.value, dtype=torch.bool))
                 for name, each in found.items()
             }
-        if problem.details.get("masked"):  # a token whose loss is infinite has no gradient
+        if problem.teacher.masked:  # a token whose loss is infinite has no gradient
             finite = exact.token_losses.isfinite().view(*case.tokens, 1).expand(found["student"].value.shape)
             found["student"] = replace(found["student"], judged=finite)
             found["loss"] = replace(found["loss"], lenient=~found["loss"].value.isfinite())
@@ -373,7 +373,7 @@ class Distillation(Operation):
             # The other classes don't count, but a loss may well take their softmax first.
             spoiled = ~inputs.tensors["student"].isfinite().all(-1)
             found["loss"] = replace(found["loss"], lenient=spoiled if problem.reduction == "none" else spoiled.any())
-        if problem.details.get("ties") and (k := self.k(case)):
+        if problem.teacher.ties and (k := self.k(case)):
             level = given == given[:, : case.partition.classes].topk(k).values[:, -1:]
             found["student"] = replace(found["student"], interchangeable=level.view(found["student"].value.shape))
         return found
@@ -381,15 +381,16 @@ class Distillation(Operation):
 
 def drawn(case: Case, canvas: Canvas) -> tuple[list[Array], Array, list[Array], Array]:
     """The student's factors and rows, and the teacher's."""
-    layout, problem, details = layouts.of(case), case.problem, case.problem.details
+    layout, problem, asked = layouts.of(case), case.problem, case.problem.teacher
     student, rows = layout.draw(case, canvas)
-    if (kind := details.get("teacher", "normal")) in teachers.ALIKE:
-        near = 0 if kind == "equal" else 0.03 if case.narrow_dtype else 0.001
+    if asked.rows in teachers.ALIKE:
+        near = 0 if asked.rows == "equal" else 0.03 if case.narrow_dtype else 0.001
         teacher = [*student[:-1], student[-1] + near * canvas.rng.standard_normal(student[-1].shape)]
         return student, rows, teacher, layout.logits(list(map(torch.from_numpy, teacher))).numpy()[:, : canvas.classes]
-    own = {"hidden": details.get("hidden", 24) + 8}  # a teacher is wider
-    problem = replace(problem, rows=kind, offset=details.get("teacher_offset", problem.offset), details=own)
-    canvas = replace(canvas, scale=details.get("teacher_scale", canvas.scale))
+    offset = problem.offset if asked.offset is None else asked.offset
+    wider = HiddenStates(problem.hidden.width + 8)
+    problem = replace(problem, rows=asked.rows, offset=offset, hidden=wider)
+    canvas = replace(canvas, scale=canvas.scale if asked.scale is None else asked.scale)
     return student, rows, *layout.draw(replace(case, problem=problem), canvas)
 
 

@@ -15,6 +15,7 @@ from conformance.bounds.expected import Expected
 from conformance.bounds.softmax import magnitude
 from conformance.cases import teachers
 from conformance.cases.case import Case
+from conformance.cases.choices import Teacher
 from conformance.cases.patterns import Array, Canvas
 from conformance.cases.problem import Family, Problem, edition, family
 from conformance.cases.tensors import Axis, Inputs, Spec
@@ -37,12 +38,16 @@ class TopKDistillation(Distillation):
     name = "top_k_distillation"
     layouts = ("vocab",)
     families = (
-        *(_for_its_teacher(each) for each in distillation.FAMILIES if "ties" not in each.problem.details),
-        *edition(2, family("unsorted_ids", "fp32", "fp32 bf16", details={"unsorted": True})),
+        *(_for_its_teacher(each) for each in distillation.FAMILIES if not each.problem.teacher.ties),
+        *edition(2, family("unsorted_ids", "fp32", "fp32 bf16", teacher=Teacher(unsorted=True))),
     )
     features = Distillation.features - {"top_k"}
     own_options: Mapping[str, tuple[float | bool, ...]] = {"beta": Distillation.own_options["beta"]}
-    details: dict[str, tuple[Any, ...]] = Distillation.details | {"k": (None, 1, 20, 10**9), "unsorted": (None, True)}
+    fuzzed_fields: Mapping[str, tuple[Any, ...]] = {
+        **Distillation.fuzzed_fields,
+        "teacher.k": (None, 1, 20, 10**9),
+        "teacher.unsorted": (False, True),
+    }
 
     def arguments(self, layout: str, conventions: Mapping[str, str]) -> list[Spec]:
         return [super().arguments(layout, conventions)[0], LOG_PROBS, IDS]
@@ -51,14 +56,16 @@ class TopKDistillation(Distillation):
         """Its k is a size, and no option."""
         problem = super().fit(problem, adapter)
         keywords = dict(problem.options)
-        details = {"k": keywords.pop("top_k", 4), **problem.details}
-        return replace(problem, options=keywords, details=details, needs=problem.needs - {"top_k"})
+        k = keywords.pop("top_k", 4)
+        teacher = replace(problem.teacher, k=problem.teacher.k or int(k))
+        return replace(problem, options=keywords, teacher=teacher, needs=problem.needs - {"top_k"})
 
     def reads_ids(self, returns: Any) -> bool:
         return True
 
     def k(self, case: Case) -> int:
-        return min(case.problem.details["k"], case.partition.classes)
+        assert case.problem.teacher.k is not None
+        return min(case.problem.teacher.k, case.partition.classes)
 
     def _teachers(self, case: Case) -> list[str]:
         return [LOG_PROBS.name]
@@ -74,7 +81,7 @@ class TopKDistillation(Distillation):
         _, rows, _, teacher = distillation.drawn(case, canvas)
         rows, teacher = teachers.masked(case, rows, teachers.favouring(canvas, case.problem.targets, teacher))
         ids = teachers.top(teacher, self.k(case))
-        ids = canvas.rng.permuted(ids, axis=1) if case.problem.details.get("unsorted") else ids
+        ids = canvas.rng.permuted(ids, axis=1) if case.problem.teacher.unsorted else ids
         temperature = 1 if self._tempers(case) else case.problem.options.get("temperature", 1)
         logs = np.take_along_axis(teachers.log_probs(teacher, temperature), ids, axis=1)
         if (case.conventions["divergence"], case.conventions["top_k"]) == ("reverse_kl", "tail"):

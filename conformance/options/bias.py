@@ -27,9 +27,7 @@ class Bias(Option):
         return replace(logits, z=z, error=logits.error + step * (magnitude(z) + added))
 
     def draw(self, case: Case, rng: np.random.Generator) -> Array:
-        return rng.standard_normal(case.partition.columns) * (
-            100 if case.problem.details.get("biases") == "wide" else 1
-        )
+        return rng.standard_normal(case.partition.columns) * (100 if case.problem.values.biases == "wide" else 1)
 
     def gradient(self, case: Case, to_logits: Tensor, bound: Tensor) -> Expected:
         terms, bounds = over_tokens(case, to_logits, bound)

@@ -27,6 +27,4 @@ class Temperature(Option):
         return Logits(z, error, slope, logits.slope_error / temperature + step * slope)
 
     def draw(self, case: Case, rng: np.random.Generator) -> Array:
-        return rng.uniform(0.5, 2, case.partition.count) ** (
-            5 if case.problem.details.get("temperatures") == "wide" else 1
-        )
+        return rng.uniform(0.5, 2, case.partition.count) ** (5 if case.problem.values.temperatures == "wide" else 1)

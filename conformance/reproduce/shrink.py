@@ -54,8 +54,9 @@ class _Shrinker:
             sizes = [world] if problem.grouping.size == problem.grouping.world else range(world, 0, -1)
             for size in (size for size in sizes if world % size == 0 and size <= problem.grouping.size):
                 grouping = Grouping(world, size, problem.grouping.strided and 1 < size < world)
-                details = {k: v for k, v in problem.details.items() if k != "mesh" or size == problem.grouping.size}
-                if grouping == problem.grouping or self._fails(replace(problem, grouping=grouping, details=details)):
+                shape = problem.mesh.shape if size == problem.grouping.size else None
+                smaller = problem.with_fields({"grouping": grouping, "mesh.shape": shape})
+                if grouping == problem.grouping or self._fails(smaller):
                     return
 
     def _least(self, current: int, resized: Callable[[int], Problem]) -> None:

@@ -58,9 +58,7 @@ def test_the_ranks_hold_each_logit_once_or_once_for_each_copy(adapter):
         held = torch.zeros(*case.tokens, case.partition.columns, dtype=torch.int8)
         for rank in range(case.grouping.size):
             held[layouts.of(case).region(case, Spec("logits", PER_LOGIT), rank)] += 1
-        copies = (
-            case.partition.mesh[case.problem.details[k]] for k in ("replicated", "partial") if k in case.problem.details
-        )
+        copies = (case.partition.mesh[dim] for dim in (case.problem.mesh.replicated, case.problem.mesh.partial) if dim)
         assert (held == math.prod(copies)).all(), case.problem.id
 
 

@@ -7,6 +7,7 @@ import torch
 
 import conformance
 from conformance import operations, planning
+from conformance.cases.choices import Teacher
 from conformance.cases.problem import Problem
 from conformance.cases.tensors import Inputs
 from conformance.ids import Grouping
@@ -20,7 +21,7 @@ STUDENT, TEACHER = torch.tensor([[[0.0, 1, 2, 3]]]), torch.tensor([[[3.0, 1, 0, 
 def value(operation, tensors, options, k=2, **conventions):
     adapter = conformance.adapter(operation=operation, supports=options, conventions=conventions)(lambda *a, **k: None)
     problem = replace(
-        Problem("worked", grouping=Grouping(2, 2), tokens=(1, 1), width=2), options=options, details={"k": k}
+        Problem("worked", grouping=Grouping(2, 2), tokens=(1, 1), width=2), options=options, teacher=Teacher(k=k)
     )
     case = planning.fit(problem, adapter)
     inputs = Inputs(

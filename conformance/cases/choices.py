@@ -1,0 +1,75 @@
+"""The parts of a problem that only one operation, head, layout or check reads. The defaults are the plainest."""
+
+import enum
+from collections.abc import Mapping
+from dataclasses import dataclass
+
+
+class Tag(enum.StrEnum):
+    """A mark on a family, by which a check finds the cases for its slower steps."""
+
+    DEVICE = enum.auto()  # `device` watches it in the adapter's first dtype
+    DEVICE_EVERY_DTYPE = enum.auto()  # and in the others too
+    DEVICE_EVERY_WORLD = enum.auto()  # and at each world size, even at level quick
+    SWITCHES = enum.auto()  # `training` calls it under each of torch's global switches
+
+
+@dataclass(frozen=True)
+class Values:
+    """How the tensor options of a cross-entropy are drawn."""
+
+    class_weights: str | None = None  # a key of cross_entropy.CLASS_WEIGHTS
+    soft_labels: str = "sparse"  # see patterns.soft_labels
+    biases: str | None = None  # "wide" for a hundred times the usual size
+    temperatures: str | None = None  # "wide" for per-token temperatures over several decades
+
+
+@dataclass(frozen=True)
+class Teacher:
+    """A distillation's teacher, beside the student whose logits the problem describes."""
+
+    rows: str = "normal"  # "equal" or "close" to the student's, or a key of patterns.ROWS
+    offset: int | None = None  # None for the student's
+    scale: float | None = None  # None for the student's
+    masked: str | None = None  # "teacher" or "student", if only that side has the -inf columns
+    requires_grad: bool = False
+    ties: bool = False  # whether several classes tie for the k-th place
+    k: int | None = None  # for a teacher that arrives as its top k
+    unsorted: bool = False  # whether those k come in a random order
+
+
+@dataclass(frozen=True)
+class HiddenStates:
+    """The input of a linear head."""
+
+    width: int = 24
+    pattern: str | None = None  # "outliers" for a few huge features, or "zero_rows"
+    repeated_features: int = 0  # how many more the benchmark's ranks add, as copies of those that were drawn
+
+
+@dataclass(frozen=True)
+class MeshPlacement:
+    """The device mesh, and how the logits lie on it."""
+
+    shape: Mapping[str, int] | None = None  # size by dimension name; None lets the family's name pick one
+    replicated: str | None = None  # a dimension on which they are replicated
+    partial: str | None = None  # a dimension over which they are a sum that is still to be taken
+    averaged: bool = False  # whether that sum is a mean
+    order: str | None = None  # "tp_first" for the dimensions in reverse, or "column_major" for the ranks
+
+
+@dataclass(frozen=True)
+class BatchContents:
+    """What the rows of a training batch hold."""
+
+    mask: str | None = None  # which more tokens have no loss: one of batch.MASKS
+    documents: str | None = None  # where packed documents end: a key of batch.DOCUMENTS
+    micro_batches: int | None = None  # how many calls share the rows; None for one call with no `num_tokens`
+
+
+@dataclass(frozen=True)
+class Compilation:
+    """The arguments of ``torch.compile``."""
+
+    backend: str = "aot_eager"
+    dynamic: bool = False
