@@ -7,6 +7,8 @@ from contextlib import AbstractContextManager
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
+from conformance import ids
+
 if TYPE_CHECKING:
     import torch
     from torch.distributed import ProcessGroup
@@ -44,7 +46,7 @@ class Adapter:
 
     function: Callable[..., Any]
     name: str
-    layout: str
+    layout: str  # as it was declared, so "linear" stands for "vocab" with a linear head
     supports: frozenset[str]
     reductions: frozenset[str]
     returns: tuple[str, ...]
@@ -62,6 +64,12 @@ class Adapter:
     imports: tuple[str, ...]
     note: str | None
     operation: str = "cross_entropy"
+    head: str = "logits"
+
+    @property
+    def case_prefix(self) -> str:
+        """The first word of its case ids, which names its layout and its head."""
+        return ids.prefix(self.layout, self.head)
 
     @property
     def first_dtype(self) -> str:

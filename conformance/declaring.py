@@ -7,6 +7,7 @@ from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager
 from typing import TYPE_CHECKING, Any
 
+from conformance import ids
 from conformance.declaration import DTYPES, MESH_DIMS, REDUCTIONS, Adapter, Shard, SplitRule, chunk_sizes
 from conformance.errors import DeclarationError, suggest
 
@@ -23,6 +24,7 @@ def adapter(
     layout: str = "vocab",
     *,
     operation: str = "cross_entropy",
+    head: str | None = None,
     supports: Iterable[str] = (),
     reductions: Iterable[str] = ("none",),
     returns: Sequence[str] = ("loss",),
@@ -43,7 +45,8 @@ def adapter(
     **unknown: object,
 ) -> Callable[[Callable[..., Any]], Adapter]:
     """Declare what a loss takes and returns, so that the suite can check it. See ``docs/adapters.md``."""
-    from conformance.layouts import LAYOUTS  # and so torch, which importing this package must not bring
+    from conformance.heads import HEADS  # and so torch, which importing this package must not bring
+    from conformance.layouts import LAYOUTS
     from conformance.operations import OPERATIONS
 
     if callable(layout):
@@ -61,19 +64,23 @@ def adapter(
     for keyword, text in (("name", name), ("note", note)):
         if text is not None and not isinstance(text, str):
             raise DeclarationError(f"{keyword} must be a string, got {text!r}")
-    computed, laid_out = (
-        OPERATIONS[_word("operation", operation, OPERATIONS)],
-        LAYOUTS[_word("layout", layout, LAYOUTS)],
-    )
-    if layout not in (computed.layouts or LAYOUTS):
-        raise DeclarationError(f"{operation} has no {layout} layout; choose from {', '.join(computed.layouts or ())}")
+    computed = OPERATIONS[_word("operation", operation, OPERATIONS)]
+    sharding, implied_head = ids.layout_and_head(_word("layout", layout, [*LAYOUTS, "linear"]))
+    laid_out, source = LAYOUTS[sharding], HEADS[implied_head if head is None else _word("head", head, HEADS)]
+    if implied_head not in ("logits", source.name):
+        raise DeclarationError(f"layout='linear' means layout='vocab' with head='linear', so head cannot be {head!r}")
+    for chosen, layouts in ((operation, computed.layouts), (f"head={source.name!r}", source.layouts)):
+        if sharding not in (layouts or LAYOUTS):
+            raise DeclarationError(f"{chosen} has no {sharding} layout; choose from {', '.join(layouts or ())}")
     # One declaration may serve several layouts, so another layout's words are no mistake yet.
     features = computed.features.union(*(each.features for each in LAYOUTS.values()))
-    choices = {key: values for each in LAYOUTS.values() for key, values in each.conventions.items()}
+    offered = [each.conventions for each in LAYOUTS.values()] + [each.conventions for each in HEADS.values()]
+    choices = {key: values for conventions_of in offered for key, values in conventions_of.items()}
     choices |= {**laid_out.conventions, **computed.conventions}
     fields: dict[str, Any] = {
         "operation": operation,
         "layout": layout,
+        "head": source.name,
         "supports": frozenset(_words("supports", supports, features, may_be_empty=True)),
         "reductions": frozenset(_words("reductions", reductions, REDUCTIONS)),
         "returns": _words("returns", returns, computed.returns),
@@ -102,7 +109,9 @@ def adapter(
         if not callable(function):
             raise DeclarationError(f"adapter decorates a function, got {function!r}")
         declared = Adapter(function, name or getattr(function, "__name__", type(function).__name__), **fields)
-        _check_signature(declared, [spec.name for spec in computed.arguments(layout, declared.conventions)])
+        if refusal := laid_out.refusal(declared):
+            raise DeclarationError(refusal)
+        _check_signature(declared, [spec.name for spec in computed.arguments(source.name, declared.conventions)])
         for heard in _listeners:
             heard.append((declared, _module_being_imported()))
         return declared

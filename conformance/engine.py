@@ -58,7 +58,7 @@ class Plan:
             tuple(declared),
             tuple(sorted(adapter.supports)),
             () if replaying else planning.unusable(adapter),
-            f"{adapter.operation} in the {adapter.layout} layout",
+            f"{adapter.operation} in the {adapter.case_prefix} layout",
             tuple(str(problem.id) for problem in problems if problem.file),
             tuple(str(problem.id) for problem in problems if 0 in problem.tokens and not replaying),
         )

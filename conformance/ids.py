@@ -10,6 +10,17 @@ _RANKS = r"w(?P<size>\d{1,9})(?:of(?P<world>\d{1,9})(?P<strided>s?))?"
 _ID = rf"(?P<layout>\w+)-(?P<ranks>{_RANKS})-(?P<dtype>\w+)-(?P<family>\w+)"
 
 
+def prefix(layout: str, head: str) -> str:
+    """Return the first word of a case id, such as "vocab" or "batch_linear". "vocab_linear" is just "linear"."""
+    return layout if head == "logits" or layout == head else head if layout == "vocab" else f"{layout}_{head}"
+
+
+def layout_and_head(word: str) -> tuple[str, str]:
+    """Undo ``prefix``."""
+    layout, _, head = ("vocab_linear" if word == "linear" else word).partition("_")
+    return layout, head or "logits"
+
+
 @dataclass(frozen=True)
 class Grouping:
     """``world`` ranks in groups of ``size``. Every group runs the case at once, on values of its own."""
@@ -44,7 +55,7 @@ class Grouping:
 
 @dataclass(frozen=True)
 class CaseId:
-    layout: str
+    layout: str  # with the head, as `prefix` gives it
     grouping: Grouping
     dtype: str
     family: str

@@ -4,15 +4,15 @@ import contextlib
 from collections.abc import Iterator
 from dataclasses import replace
 
-from conformance import options
+from conformance import layouts, options
 from conformance.cases import logits_file
 from conformance.cases.case import Case
 from conformance.cases.problem import UNDATED, Family, Problem, Undeclared, Unsupported
 from conformance.checks import CHECKS, checks_of
 from conformance.declaration import DTYPES, Adapter
 from conformance.errors import UsageError, suggest
+from conformance.heads import HEADS
 from conformance.ids import CaseId, Grouping
-from conformance.layouts import LAYOUTS
 from conformance.operations import OPERATIONS
 from conformance.selection import compile_expression
 from conformance.settings import LEVELS, MAX_WORLD_SIZE, Settings
@@ -44,8 +44,8 @@ def find(adapter: Adapter, case_id: str, logits: str | None = None) -> Problem:
     """The problem with this id, whatever its level."""
     wanted = CaseId.parse(case_id)
     grouping = wanted.grouping
-    if wanted.layout != adapter.layout:
-        raise UsageError(f"{case_id} is a {wanted.layout} case, but {adapter.name} has the {adapter.layout} layout")
+    if wanted.layout != (own := adapter.case_prefix):
+        raise UsageError(f"{case_id} is a {wanted.layout} case, but {adapter.name} has the {own} layout")
     if not 1 <= grouping.world <= MAX_WORLD_SIZE or grouping not in groupings(grouping.world):
         raise UsageError(f"{case_id}: the group size must divide a world size of 1 to {MAX_WORLD_SIZE}")
     if wanted.dtype not in DTYPES:
@@ -60,7 +60,7 @@ def find(adapter: Adapter, case_id: str, logits: str | None = None) -> Problem:
 
 def fit(problem: Problem, adapter: Adapter) -> Case:
     """Raises ``Unsupported``."""
-    operation, layout = OPERATIONS[adapter.operation], LAYOUTS[adapter.layout]
+    operation, layout, head = OPERATIONS[adapter.operation], layouts.of_adapter(adapter), HEADS[adapter.head]
     if problem.dtype not in adapter.dtypes:
         raise Undeclared(f"the dtype {problem.dtype}")
     if not adapter.dtypes.issuperset(problem.dtypes.values()):
@@ -69,7 +69,8 @@ def fit(problem: Problem, adapter: Adapter) -> Case:
         raise Undeclared(f"world size {problem.grouping.size}")
     if problem.grouping.strided and adapter.groups == "contiguous":
         raise Unsupported("declares contiguous groups only")
-    problem = _fit_reduction(_fit_features(layout.needs(operation.fit(problem, adapter)), adapter), adapter)
+    problem = layout.needs(head.needs(operation.fit(problem, adapter)))
+    problem = _fit_reduction(_fit_features(problem, adapter), adapter)
     for check in checks_of(problem, adapter):
         check.fit(problem, adapter)
     partition = layout.partition(problem, adapter)
@@ -77,7 +78,7 @@ def fit(problem: Problem, adapter: Adapter) -> Case:
     if adapter.conventions["empty_shards"] == "refused" and any(min(each) == 0 < max(each) for each in sizes):
         raise Undeclared("empty shards")
     notes = (*operation.notes(problem, adapter), *filter(None, [partition.note]))
-    narrow = layout.narrow_dtype(problem)
+    narrow = head.narrow_dtype(problem)
     case = Case(problem, partition, operation.name, adapter.returns, adapter.conventions, narrow, notes)
     operation.admit(case)
     return case
@@ -94,8 +95,8 @@ def features(problem: Problem, adapter: Adapter) -> frozenset[str]:
 
 def meaningful(adapter: Adapter) -> frozenset[str]:
     """The words that its operation and layout have cases for."""
-    layout = LAYOUTS[adapter.layout]
-    return (OPERATIONS[adapter.operation].features | layout.features) - layout.without
+    layout = layouts.of_adapter(adapter)
+    return (OPERATIONS[adapter.operation].features | layout.features) - layout.without(adapter)
 
 
 def unusable(adapter: Adapter) -> tuple[str, ...]:
@@ -133,7 +134,9 @@ def _fit_reduction(problem: Problem, adapter: Adapter) -> Problem:
 
 
 def _problem(entry: Family, adapter: Adapter, grouping: Grouping, dtype: str) -> Problem:
-    return replace(entry.problem, layout=adapter.layout, grouping=grouping, dtype=dtype)
+    return replace(
+        entry.problem, layout=layouts.of_adapter(adapter).name, head=adapter.head, grouping=grouping, dtype=dtype
+    )
 
 
 def groupings(world: int) -> Iterator[Grouping]:
@@ -146,15 +149,17 @@ def groupings(world: int) -> Iterator[Grouping]:
 
 
 def _families(adapter: Adapter, grouping: Grouping, logits: str | None) -> Iterator[Family]:
-    operation, layout = OPERATIONS[adapter.operation], LAYOUTS[adapter.layout]
+    operation, layout, head = OPERATIONS[adapter.operation], layouts.of_adapter(adapter), HEADS[adapter.head]
     probes = [entry for check in CHECKS.values() for entry in check.families(adapter)]
-    for entry in (*operation.families, *layout.families(grouping.size), *probes):
+    for entry in (*operation.families, *head.families, *layout.families(grouping.size), *probes):
         assert entry.problem.edition != UNDATED, f"the family {entry.problem.name} has no edition"
-        applies = adapter.layout in (entry.layouts or [adapter.layout]) and layout.poses(entry.problem)
+        required = entry.problem.needs | set(() if entry.problem.optional else entry.problem.options)
+        applies = layout.name in (entry.layouts or [layout.name]) and entry.head in (None, head.name)
+        applies = applies and layout.poses(entry.problem) and required.isdisjoint(layout.without(adapter))
         has_ranks = grouping.size >= entry.least_ranks and (grouping.whole or entry.subgroups)
         if applies and has_ranks and entry.problem.only_output in (None, *adapter.returns):
             yield entry
-    if grouping.whole and logits is not None and operation.takes_files and layout.takes_files:
+    if grouping.whole and logits is not None and operation.takes_files and layout.takes_files and not head.is_fused:
         yield from logits_file.families(logits)
 
 

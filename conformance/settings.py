@@ -9,7 +9,7 @@ from conformance.errors import UsageError, suggest
 from conformance.selection import compile_expression
 
 # Of the cases and checks. It goes up with each release that adds any; see docs/gating.md.
-EDITION = 2
+EDITION = 3
 LEVELS = ("quick", "standard", "full")
 BACKENDS = ("auto", "nccl", "gloo", "ucc")
 DEVICES = ("auto", "cpu", "cuda")

@@ -16,6 +16,7 @@ SUPPORTS = {
     *("ignore_index", "label_smoothing", "class_weight", "temperature", "softcap", "z_loss"),
     *("token_temperature", "uneven", "padded"),
 }
+_OF_LOG_PROBS = {"ignore_index", "temperature", "token_temperature", "softcap", "uneven", "padded"}
 _EVERYTHING: dict[str, Any] = {"supports": SUPPORTS, "reductions": REDUCTIONS}
 
 Loss = tuple[Callable[..., Any], dict[str, Any]]  # a function that takes a back end, and its declaration's keywords
@@ -92,10 +93,36 @@ def _top_k(student: Tensor, teacher_log_probs: Tensor, teacher_ids: Tensor, shar
 
 
 def _next_token(logits: Tensor, labels: Tensor, shard: Shard, reduction: str = "none", **options: Any) -> Tensor:
+    return impls.next_token_cross_entropy(logits, labels, reduction=reduction, **_on_the_mesh(shard), **options)
+
+
+def _linear_next_token(
+    hidden: Tensor, weight: Tensor, labels: Tensor, shard: Shard, reduction: str = "none", **options: Any
+) -> Tensor:
+    options |= {"reduction": reduction, "chunk_size": _chunk_size(labels), **_on_the_mesh(shard)}
+    return impls.linear_next_token_cross_entropy(hidden, weight, labels, **options)
+
+
+def _linear_log_probs(hidden: Tensor, weight: Tensor, target: Tensor, shard: Shard, **options: Any) -> Any:
+    options |= {"chunk_size": _chunk_size(target), **_placed(shard)}
+    return impls.linear_log_probs(hidden, weight, target, return_entropy=True, **options)
+
+
+def _entropy(logits: Tensor, target: Tensor, shard: Shard, ignore_index: int | None = None, **options: Any) -> Tensor:
+    mask = None if ignore_index is None else target != ignore_index
+    return impls.vocab_parallel_entropy(logits, mask=mask, **_placed(shard), **options)
+
+
+def _module(logits: Tensor, target: Tensor, shard: Shard, reduction: str = "none", **options: Any) -> Tensor:
+    return impls.VocabParallelCrossEntropyLoss(shard.group, reduction, vocab_start=shard.start, **options)(
+        logits, target
+    )
+
+
+def _on_the_mesh(shard: Shard) -> dict[str, Any]:
     assert shard.mesh is not None
     tp, sp, dp = (shard.mesh.get_group(name) for name in ("tp", "sp", "dp"))
-    options |= {"group": tp, "sp_group": sp, "dp_group": dp, "vocab_start": shard.start}
-    return impls.next_token_cross_entropy(logits, labels, reduction=reduction, **options)
+    return {"group": tp, "sp_group": sp, "dp_group": dp, "vocab_start": shard.start}
 
 
 def _placed(shard: Shard) -> dict[str, Any]:
@@ -113,10 +140,12 @@ def distilling(layout: str, divergence: str, top_k: str | None = None) -> Loss:
     }
 
 
-def stepping(order: str, combine: str) -> Loss:
+def stepping(order: str, combine: str, head: str = "logits") -> Loss:
     chosen: dict[str, Any] = {"order": order, "combine": combine}
-    declaration = {"layout": "batch", "mesh_dims": MESH_DIMS, "supports": SUPPORTS | {"packed", "num_tokens"}}
-    return functools.partial(_next_token, **chosen), _EVERYTHING | declaration | {
+    supports = SUPPORTS | {"packed", "num_tokens", *(["bias"] if head == "linear" else [])}
+    declaration = {"layout": "batch", "head": head, "mesh_dims": MESH_DIMS, "supports": supports}
+    function: Callable[..., Tensor] = _linear_next_token if head == "linear" else _next_token
+    return functools.partial(function, **chosen), _EVERYTHING | declaration | {
         "conventions": {"shift": "here"} | chosen
     }
 
@@ -148,10 +177,16 @@ LOSSES: dict[str, Loss] = {
         _log_probs,
         {
             "layout": "vocab",
-            "supports": {"ignore_index", "temperature", "token_temperature", "softcap", "uneven", "padded"},
+            "supports": _OF_LOG_PROBS,
             "returns": ("log_probs", "entropy"),
         },
     ),
+    "linear_log_probs": (
+        _linear_log_probs,
+        {"head": "linear", "supports": _OF_LOG_PROBS | {"bias"}, "returns": ("log_probs", "entropy")},
+    ),
+    "entropy": (_entropy, {"supports": _OF_LOG_PROBS, "returns": ("entropy",)}),
+    "module": (_module, _EVERYTHING | {"supports": SUPPORTS - {"token_temperature"}}),
     "distillation": distilling("vocab", "forward_kl"),
     "reverse_kl": distilling("vocab", "reverse_kl"),
     "jsd": distilling("vocab", "jsd"),
@@ -159,9 +194,49 @@ LOSSES: dict[str, Loss] = {
     "top_k": distilling("vocab", "forward_kl", "tail"),
     "next_token": stepping("contiguous", "same"),
     "zigzag": stepping("zigzag", "mean"),
+    "linear_next_token": stepping("contiguous", "mean", "linear"),
 }
 
 for _name in LOSSES:
     globals().update(
         zip((_name, f"{_name}_torch", f"{_name}_triton", f"{_name}_native"), _on_each_backend(_name), strict=True)
     )
+
+
+# The stand-ins for other libraries' functions, which take no back end.
+
+
+@adapter(supports={"ignore_index", "uneven", "padded"}, conventions={"ignore_index": "-100"}, note=_note("auto"))
+def sharded(
+    logits: Tensor, target: Tensor, shard: Shard, ignore_index: int = -100, vocab_size: int | None = None
+) -> Tensor:
+    return impls.sharded_cross_entropy(logits, target, shard.group, vocab_start=shard.start, vocab_size=vocab_size)
+
+
+@adapter(
+    supports={"ignore_index", "label_smoothing", "class_weight", "uneven", "padded"},
+    reductions=REDUCTIONS,
+    note=_note("auto"),
+)
+def wrapper(
+    logits: Tensor,
+    target: Tensor,
+    shard: Shard,
+    class_weight: Tensor | None = None,
+    vocab_size: int | None = None,
+    **options: Any,
+) -> Tensor:
+    loss = impls.sharded_cross_entropy_wrapper_fn(shard.group, vocab_start=shard.start, vocab_size=vocab_size)
+    return loss(logits, target, class_weight, **{"reduction": "none"} | options)
+
+
+@adapter(
+    "batch",
+    supports={"ignore_index", "num_tokens", "label_smoothing", "softcap", "z_loss", "uneven"},
+    reductions={"mean"},
+    conventions={"shift": "here"},
+    mesh_dims=MESH_DIMS,
+    note=_note("auto"),
+)
+def causal_lm(logits: Tensor, labels: Tensor, shard: Shard, num_tokens: Tensor | None = None, **options: Any) -> Tensor:
+    return impls.causal_lm_loss(logits, labels, num_items_in_batch=num_tokens, **_on_the_mesh(shard), **options)

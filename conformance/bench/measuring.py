@@ -11,7 +11,7 @@ from typing import Any
 
 import torch
 
-from conformance import layouts
+from conformance import heads
 from conformance.bench import clocks, launches, tensors
 from conformance.bench.clocks import Lap
 from conformance.calling import stage
@@ -92,7 +92,7 @@ def measure(rank: Rank, subjects: dict[str, tuple[Reference, Case]], repeats: in
 
     def limit(head_start: float) -> list[Lap]:
         rows, *others = (placed.tensor.detach() for placed in first.fresh().placed.values())
-        if layouts.of(case).takes_logits:
+        if not heads.of(case).is_fused:
             logits = rows.flatten()
             as_floats = logits[: len(logits) // 2 * 2].view(torch.float32)  # whose sum is torch's fastest read
             return [clocks.lap(step, rank.device, head_start) for step in (as_floats.sum, logits.clone)]

@@ -6,7 +6,6 @@ is as many logits as a vocab-parallel rank has, and one all-reduce adds the resu
 
 import functools
 from collections.abc import Callable
-from dataclasses import replace
 from typing import Any
 
 import torch
@@ -57,8 +56,7 @@ def _distilling(name: str, function: Callable[..., Tensor]) -> Adapter:
     def loss(student: Tensor, teacher: Tensor, shard: Shard, reduction: str) -> Tensor:
         return _mean_over_ranks(function(student.flatten(0, 1), teacher.flatten(0, 1)), len(student), shard)
 
-    declared = adapter(operation="distillation", supports={"uneven"}, reductions={"mean"}, name=name)(loss)
-    return replace(declared, layout="sequence")  # which a user cannot declare, since only this size has cases
+    return adapter("sequence", operation="distillation", supports={"uneven"}, reductions={"mean"}, name=name)(loss)
 
 
 def _log_probs_and_entropy(logits: Tensor, target: Tensor) -> tuple[Tensor, Tensor]:

@@ -13,10 +13,10 @@ from conformance.cases.case import Case
 from conformance.cases.problem import Unsupported
 from conformance.checks import CHECKS
 from conformance.errors import UsageError
+from conformance.heads import HEADS
 from conformance.ids import Grouping
 from conformance.judge.evidence import Evidence, plain_torch
 from conformance.judge.findings import unfinished
-from conformance.layouts import LAYOUTS
 from conformance.loading.resolving import Implementation, resolve
 from conformance.runner import placement, wire
 from conformance.runner.local import LocalPool
@@ -32,7 +32,7 @@ class Entrant:
 
     @property
     def fused(self) -> bool:
-        return not LAYOUTS[self.implementation.adapter.layout].takes_logits
+        return HEADS[self.implementation.adapter.head].is_fused
 
     @property
     def computes(self) -> str:

@@ -4,14 +4,14 @@ Its tokens are copies of a few, and so are a large weight's features: the refere
 result that would be far too large for it. No loss's speed depends on that.
 """
 
-from conformance import planning
+from conformance import layouts, planning
 from conformance.bench.model import Work
 from conformance.cases.case import Case
 from conformance.cases.choices import HiddenStates, MeshPlacement
 from conformance.cases.problem import Problem
 from conformance.declaration import Adapter
+from conformance.heads import HEADS
 from conformance.ids import Grouping
-from conformance.layouts import LAYOUTS
 from conformance.operations import OPERATIONS
 from conformance.settings import EDITION
 
@@ -27,7 +27,7 @@ def computes(adapter: Adapter) -> str:
         return (
             divergence if adapter.operation == "distillation" else f"top_k_{adapter.conventions['top_k']}_{divergence}"
         )
-    if "entropy" in adapter.returns and LAYOUTS[adapter.layout].takes_logits:
+    if "entropy" in adapter.returns and not HEADS[adapter.head].is_fused:
         return "entropy" if len(adapter.returns) == 1 else "log_probs_and_entropy"
     return "next_token" if adapter.layout == "batch" else adapter.operation
 
@@ -35,14 +35,15 @@ def computes(adapter: Adapter) -> str:
 def case_for(work: Work, adapter: Adapter) -> Case:
     """Raises ``Unsupported``."""
     ranks = work.world_size
-    uneven = (work.vocab if LAYOUTS[adapter.layout].splits_classes else work.tokens) % ranks
+    uneven = (work.vocab if layouts.of_adapter(adapter).splits_classes else work.tokens) % ranks
     distinct = max(n for n in range(1, DISTINCT_TOKENS + 1) if work.tokens % n == 0 and (n < work.tokens or n == 1))
     options = {"softcap": work.softcap} if work.softcap else {}
     problem = Problem(
         "bench",
-        adapter.layout,
+        layouts.of_adapter(adapter).name,
         Grouping(ranks, ranks),
         work.dtype,
+        head=adapter.head,
         edition=EDITION,
         tokens=(1, distinct) if adapter.layout == "batch" else (distinct, 1),
         ignored=work.ignored or None,

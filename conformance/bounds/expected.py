@@ -98,5 +98,7 @@ def into_a_product(case: Case, gradient: Tensor, bound: Tensor) -> Tensor:
 def over_tokens(case: Case, gradient: Tensor, bound: Tensor) -> tuple[Tensor, Tensor]:
     """The logits' gradient and its bound, as terms of a sum over all tokens."""
     copies = case.problem.copies
-    adding = rounding.product_unit(case, len(gradient) * copies) * gradient.abs()
+    # Autograd adds each later micro-batch's share to a parameter's gradient in the parameter's own dtype.
+    accumulating = rounding.narrow_unit(case) * (case.problem.micro_batches - 1)
+    adding = (rounding.product_unit(case, len(gradient) * copies) + accumulating) * gradient.abs()
     return gradient * copies, (into_a_product(case, gradient, bound) + adding) * copies

@@ -67,10 +67,8 @@ class Invocation:
         """What ``function`` returns, given this call's arguments in its mode."""
         case, shard = self._case, self._shard
         wrapped = {s: self._layout.wrap(case, s, self.placed[s.name].tensor, shard) for s in self._passed}
-        arguments = [tensor for spec, tensor in wrapped.items() if not spec.keyword]
-        keywords = self._inputs.options | {spec.name: tensor for spec, tensor in wrapped.items() if spec.keyword}
         with self._mode():
-            return self._layout.call(case, function, arguments, shard, keywords)
+            return self._layout.call(case, function, wrapped, shard, self._inputs.options)
 
     def receive(self, returned: Any) -> None:
         try:

@@ -6,7 +6,7 @@ from typing import Any
 
 from conformance.cases.choices import BatchContents, Compilation, HiddenStates, MeshPlacement, Tag, Teacher, Values
 from conformance.declaration import DTYPES
-from conformance.ids import CaseId, Grouping
+from conformance.ids import CaseId, Grouping, prefix
 
 NON_CONTIGUOUS = ("transposed", "class_major", "sliced", "stepped", "shifted", "broadcast", "row_broadcast")
 UNDATED = 0
@@ -39,6 +39,7 @@ class Problem:
     layout: str = "vocab"
     grouping: Grouping = Grouping(1, 1)
     dtype: str = "fp32"
+    head: str = "logits"
     edition: int = UNDATED  # the edition of the suite that added it; see `edition`
 
     # Sizes
@@ -95,7 +96,12 @@ class Problem:
 
     @property
     def id(self) -> CaseId:
-        return CaseId(self.layout, self.grouping, self.dtype, self.name)
+        return CaseId(prefix(self.layout, self.head), self.grouping, self.dtype, self.name)
+
+    @property
+    def micro_batches(self) -> int:
+        """Into how many calls each rank's rows are split."""
+        return (self.batch.micro_batches if "num_tokens" in self.options else None) or 1
 
     @property
     def differentiates(self) -> bool:
@@ -154,6 +160,7 @@ class Family:
     layouts: tuple[str, ...] | None  # None for all
     least_ranks: int
     subgroups: bool  # whether it also runs on every subgroup size that divides the world
+    head: str | None = None  # None for all
     one_world: str | None = None  # up to this level, it runs at only one of a run's world sizes
 
 
@@ -164,6 +171,7 @@ def family(
     full: str = EVERY_DTYPE,
     *,
     layouts: tuple[str, ...] | None = None,
+    head: str | None = None,
     least_ranks: int = 1,
     subgroups: bool = False,
     one_world: str | None = None,
@@ -172,7 +180,9 @@ def family(
 ) -> Family:
     """The name is part of case ids, which users keep in baselines: a released family never changes."""
     dtypes = {"quick": quick.split(), "standard": standard.split(), "full": full.split()}
-    return Family(Problem(name, tags=frozenset(tags), **fields), dtypes, layouts, least_ranks, subgroups, one_world)
+    return Family(
+        Problem(name, tags=frozenset(tags), **fields), dtypes, layouts, least_ranks, subgroups, head, one_world
+    )
 
 
 def edition(number: int, *families: Family) -> list[Family]:

@@ -20,7 +20,6 @@ def real(name: str, classes: int, standard: str, **fields: Any) -> Family:
 WATCHED = frozenset({Tag.DEVICE})
 SMOOTH = {"label_smoothing": 0.1}
 WEIGH = {"class_weight": True}
-LOGITS = ("vocab", "sequence", "mesh", "batch")  # the layouts that can be given any logits
 CAP = {"softcap": 30.0}
 EVERYTHING = SMOOTH | {"temperature": 0.7, "softcap": 8.0, "z_loss": 0.01, "bias": True}
 
@@ -47,7 +46,7 @@ ROWS = [
     family("masked_shard", "fp32 bf16", rows="masked_shard", tags=WATCHED),
     family("masked_shard_far_down", rows="masked_shard", offset=-1),
     family("masked_blocks", rows="masked_blocks", tokens=(2, 4), width=8300),
-    family("lowest_columns", "", rows="lowest_columns", layouts=LOGITS),
+    family("lowest_columns", "", rows="lowest_columns", head="logits"),
 ]
 
 TARGETS = [
@@ -76,7 +75,7 @@ SIZES = [
     family("many_tokens", tokens=(3, 701), width=3, time_limit=3, tags=WATCHED),
     family("many_tokens_mean", "bf16", tokens=(3, 701), width=3, reduction="mean", time_limit=3),
     family("tokens_66000", "", "fp32", tokens=(2, 33000), width=2, time_limit=10, tags=WATCHED),
-    family("logits_1d", "", tokens=(), layouts=("vocab", "linear")),
+    family("logits_1d", "", tokens=(), layouts=("vocab",)),
     family("logits_2d", tokens=(19,)),
     family("logits_4d", tokens=(2, 3, 4)),
     family("square", "", tokens=(11, 11)),
@@ -89,7 +88,7 @@ SIZES = [
     real("vocab_151936_masked", 151936, "fp32", rows="masked_blocks", tags=WATCHED),
     real("vocab_262144", 262144, "bf16", targets="edges"),
     family("past_2_31", "", "", "bf16", tokens=(1, 7), width=32768, copies=9400, time_limit=10,
-           layouts=("vocab",)),
+           layouts=("vocab",), head="logits"),
 ]  # fmt: skip
 
 MEMORY = [
@@ -186,15 +185,15 @@ NON_FINITE = [
     spoiled("nan_logits_options", "logits edges nan", options=EVERYTHING | WEIGH, optional=True),
     spoiled("nan_logits_far_down", "logits edges nan", rows="distant_maxima"),
     spoiled("nan_logits_wide", "logits edges nan", tokens=(2, 8), width=8300),
-    spoiled("nan_in_a_masked_shard", "logits edges nan", rows="masked_shard", layouts=LOGITS),
-    spoiled("nan_at_the_target", "logits target nan", layouts=LOGITS),
+    spoiled("nan_in_a_masked_shard", "logits edges nan", rows="masked_shard", head="logits"),
+    spoiled("nan_at_the_target", "logits target nan", head="logits"),
     spoiled("nan_rows", "logits rows nan"),
     spoiled("inf_logits", "logits edges inf", "", "fp32 fp16"),
     spoiled("inf_logit_mean", "logits one inf", "", "fp32 fp16", reduction="mean"),
-    spoiled("inf_at_the_target", "logits target inf", "", "fp32 fp16", layouts=LOGITS),
-    spoiled("minus_inf_at_the_target", "logits target -inf", layouts=LOGITS),
-    spoiled("minus_inf_at_the_target_mean", "logits target -inf", reduction="mean", layouts=LOGITS),
-    spoiled("minus_inf_rows", "logits rows -inf", layouts=LOGITS),
+    spoiled("inf_at_the_target", "logits target inf", "", "fp32 fp16", head="logits"),
+    spoiled("minus_inf_at_the_target", "logits target -inf", head="logits"),
+    spoiled("minus_inf_at_the_target_mean", "logits target -inf", reduction="mean", head="logits"),
+    spoiled("minus_inf_rows", "logits rows -inf", head="logits"),
     spoiled("nan_ignored", "logits ignored nan", ignored="some"),
     spoiled("nan_ignored_sum", "logits ignored nan", "fp32", ignored="some", reduction="sum"),
     spoiled("nan_ignored_options", "logits ignored nan", options=EVERYTHING | WEIGH, optional=True, **SOME_MEAN),
@@ -202,7 +201,7 @@ NON_FINITE = [
     spoiled("minus_inf_ignored_mean", "logits ignored -inf", **SOME_MEAN),
     spoiled("nan_padding", "logits padding nan", padding="few"),
     spoiled("minus_inf_padding", "logits padding -inf", padding="few", options=SMOOTH, optional=True,
-            needs=frozenset({"padded"}), layouts=LOGITS),
+            needs=frozenset({"padded"}), head="logits"),
     spoiled("nan_upstream", "upstream edges nan"),
     spoiled("nan_upstream_mean", "upstream edges nan", reduction="mean"),
     spoiled("inf_upstream", "upstream edges inf", "", "fp32 fp16"),
@@ -238,7 +237,7 @@ REAL_SIZES = [
     family("long_wide_and_uneven", "", "fp32", "fp32", tokens=(1, 7), copies=168, width=8192, split="ragged",
            reduction="mean", least_ranks=2, time_limit=10, one_world="standard"),
     family("tokens_4_million", "", "", "fp32", tokens=(1, 65), copies=65520, width=2, rows="zeros", reduction="mean",
-           time_limit=10, layouts=LOGITS),
+           time_limit=10, head="logits"),
 ]  # fmt: skip
 
 TRAINING_VALUES = [

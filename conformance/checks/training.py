@@ -37,7 +37,7 @@ FAMILIES = edition(
     family("training_autocast", "", "fp32", options={"bias": True}, mode="autocast", **_EVERYTHING),
     family("training_soft_labels", "", "fp32 bf16", targets="soft", layouts=("mesh",), **_PROBE),
     family("training_switches", "", "bf16", "fp32 bf16", tags={Tag.SWITCHES}, one_world="full", **_EVERYTHING),
-    family("training_frozen", "", "bf16", frozen=frozenset({"weight"}), layouts=("linear",), **_EVERYTHING),
+    family("training_frozen", "", "bf16", frozen=frozenset({"weight"}), head="linear", **_EVERYTHING),
 )
 # Each step of the loop: the variant of the inputs, whether autograd knows of their change, and words for it.
 LOOP = (

@@ -71,7 +71,7 @@ def replay(arguments: Namespace) -> int:
         from conformance.reproduce import changes
 
         named = engine.resolve([arguments.implementation], settings, local=local)
-        chosen = [each for each in named if each.adapter.layout == CaseId.parse(arguments.case).layout] or named
+        chosen = [each for each in named if each.adapter.case_prefix == CaseId.parse(arguments.case).layout] or named
         if reproducing and len(chosen) > 1:
             raise UsageError(f"--shrink and --script take one adapter, such as {chosen[0].spec}")
         originals.extend(planning.find(each.adapter, arguments.case, settings.logits) for each in chosen)

@@ -15,7 +15,7 @@ from conformance.wording import printable
 def list_names(arguments: Namespace) -> int:
     rows = [("name", "layout", "library"), *((entry.name, entry.layout, entry.state) for entry in adapters.listed())]
     width = max(len(name) for name, _, _ in rows)
-    terminal.say(terminal.console(), "\n".join(f"{name:{width}}  {layout:8}  {state}" for name, layout, state in rows))
+    terminal.say(terminal.console(), "\n".join(f"{name:{width}}  {layout:12}  {state}" for name, layout, state in rows))
     return 0
 
 

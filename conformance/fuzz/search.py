@@ -10,12 +10,11 @@ import hypothesis
 from hypothesis import strategies as st
 from hypothesis.errors import HypothesisException
 
-from conformance import planning
+from conformance import layouts, planning
 from conformance.cases.problem import Problem
 from conformance.engine import Engine
 from conformance.fuzz import strategies
 from conformance.ids import CaseId, Grouping
-from conformance.layouts import LAYOUTS
 from conformance.loading.resolving import Implementation
 from conformance.operations import OPERATIONS
 from conformance.report.model import JUDGED, CaseRun, Result
@@ -43,7 +42,7 @@ class Search:
 
     def plain(self, world: int) -> Problem:
         adapter = self.implementation.adapter
-        return planning.find(adapter, str(CaseId(adapter.layout, Grouping(world, world), "fp32", "fuzz")))
+        return planning.find(adapter, str(CaseId(adapter.case_prefix, Grouping(world, world), "fp32", "fuzz")))
 
     def failures(self, worlds: list[int], seed: int, seconds: float) -> Iterator[Failure]:
         """One for each cause, shrunk. Shrinking the last may run a little past the time."""
@@ -76,7 +75,9 @@ class Search:
             nonlocal limit
             if time.monotonic() > limit and self.closest is not None:
                 raise _OutOfTime
-            hypothesis.assume(OPERATIONS[adapter.operation].defines(problem) and LAYOUTS[adapter.layout].poses(problem))
+            hypothesis.assume(
+                OPERATIONS[adapter.operation].defines(problem) and layouts.of_adapter(adapter).poses(problem)
+            )
             run = self._run(problem, values)
             if fresh := [result for result in run.failures if _kind(result) not in self._known]:
                 limit = limit if found else time.monotonic() + SECONDS_TO_SHRINK

@@ -7,12 +7,12 @@ from typing import Any
 
 from hypothesis import strategies as st
 
-from conformance import options, planning
+from conformance import layouts, options, planning
 from conformance.cases import patterns
 from conformance.cases.problem import Problem
 from conformance.declaration import DTYPES, REDUCTIONS, Adapter
+from conformance.heads import HEADS
 from conformance.ids import Grouping
-from conformance.layouts import LAYOUTS
 from conformance.operations import OPERATIONS
 
 MOST_ELEMENTS = (2**12, 2**12, 2**14, 2**17)  # mostly small, since time goes with size
@@ -40,17 +40,16 @@ def _sizes(largest: int) -> st.SearchStrategy[int]:
 @st.composite
 def problems(draw: st.DrawFn, adapter: Adapter, plain: Problem) -> Problem:
     """``plain`` has the name and the world size."""
-    operation, layout, world = OPERATIONS[adapter.operation], LAYOUTS[adapter.layout], plain.grouping.world
+    operation, layout, head = OPERATIONS[adapter.operation], layouts.of_adapter(adapter), HEADS[adapter.head]
+    world = plain.grouping.world
     declared = adapter.supports & planning.meaningful(adapter)
     subgroups = [] if adapter.setup else list(planning.groupings(world))[1:]  # which would need new ranks each time
     grouping: Grouping = draw(st.sampled_from([plain.grouping] * 4 * len(subgroups) + [plain.grouping, *subgroups]))
 
     tokens = [draw(_sizes(1100)) for _ in range(draw(_seldom(2, [1, 3])))]
     width, most = draw(_sizes(9000)), draw(st.sampled_from(MOST_ELEMENTS))
-    # A pattern of rows makes the linear layout's hidden states as wide as there are tokens.
-    while (count := math.prod(tokens)) > 2 and count * max(
-        width * grouping.size, count * (not layout.takes_logits)
-    ) > most:
+    # A pattern of rows makes a linear head's hidden states as wide as there are tokens.
+    while (count := math.prod(tokens)) > 2 and count * max(width * grouping.size, count * head.is_fused) > most:
         tokens[tokens.index(max(tokens))] //= 2
 
     chosen = {}
@@ -60,10 +59,14 @@ def problems(draw: st.DrawFn, adapter: Adapter, plain: Problem) -> Problem:
             chosen[name] = value
     own_fields = {
         name: draw(_seldom(values[0], values[1:]))
-        for name, values in {**operation.fuzzed_fields, **layout.fuzzed_fields(adapter, grouping.size)}.items()
+        for name, values in {
+            **operation.fuzzed_fields,
+            **head.fuzzed_fields,
+            **layout.fuzzed_fields(adapter, grouping.size),
+        }.items()
     }
     ignored = draw(_seldom(None, list(patterns.IGNORED))) if operation.ignoring in declared else None
-    learning = [spec.name for spec in operation.arguments(adapter.layout, adapter.conventions) if spec.differentiable]
+    learning = [spec.name for spec in operation.arguments(adapter.head, adapter.conventions) if spec.differentiable]
     return replace(
         plain,
         grouping=grouping,

@@ -81,7 +81,7 @@ def _meanings(call: Reading, part: Returned) -> Iterator[Reading]:
 
 def _shapes(call: Reading, part: Returned) -> Iterator[tuple[bool, str]]:
     """Whether the labels were shifted, and how the result gets the tokens' shape."""
-    first = OPERATIONS[call.operation].arguments(call.layout, {"hidden_grad": "summed"})[0].name
+    first = OPERATIONS[call.operation].arguments(call.head, {"hidden_grad": "summed"})[0].name
     can_shift = call.operation == "cross_entropy" and call.layout in ("vocab", "batch") and len(call.tensors) > 1
     shifts, (rows, steps), source, shape = (False, True) if can_shift else (False,), TOKENS, part.source, part.shape
     if math.prod(shape) == 1:

@@ -5,6 +5,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any, Self
 
+from conformance.ids import layout_and_head
 from conformance.inferring.subject import Parameter, Subject
 from conformance.operations import OPERATIONS
 
@@ -58,6 +59,11 @@ class Reading:
     supports: frozenset[str] = frozenset()  # beyond the options
     conventions: Mapping[str, str] = field(default_factory=dict)
     declares: Mapping[str, Any] = field(default_factory=dict)  # any other keyword of the decorator
+
+    @property
+    def head(self) -> str:
+        return layout_and_head(self.layout)[1]
+
     setup: str | None = None  # the library whose global group it uses
 
     def following(self, **conventions: str) -> Self:
@@ -90,7 +96,7 @@ class Reading:
         return {key: value for key, value in declared.items() if value and value not in usual} | dict(self.declares)
 
     def source(self, notes: Sequence[str] = (), root: str | None = None) -> str:
-        inputs = [spec.name for spec in OPERATIONS[self.operation].arguments(self.layout, {"hidden_grad": "summed"})]
+        inputs = [spec.name for spec in OPERATIONS[self.operation].arguments(self.head, {"hidden_grad": "summed"})]
         declaration = [f"{key}={_literal(value)}" for key, value in self.declaration.items()]
         body, setup = self._body(inputs[0]), _SETUPS.get(self.setup or "")
         imports = [f"import {name}" for name in ("torch",) if f"{name}." in body]

@@ -15,7 +15,7 @@ from conformance.calling.stage import ONCE, Stage, Step
 from conformance.cases.case import Case
 from conformance.cases.problem import Problem, Unsupported
 from conformance.declaring import adapter
-from conformance.ids import Grouping
+from conformance.ids import Grouping, layout_and_head
 from conformance.inferring.reading import Reading
 from conformance.judge import findings
 from conformance.judge.evidence import Evidence, plain_torch
@@ -74,7 +74,7 @@ def _tensors(value: Any, source: str = "result") -> Iterator[tuple[str, Tensor]]
 
 def _look(stage: Stage) -> None:
     first, *others = stage.inputs().tensors.values()
-    log_sum = (first @ others[0].T if stage.case.problem.layout == "linear" else first).logsumexp(-1).flatten()
+    log_sum = (first @ others[0].T if stage.case.problem.head == "linear" else first).logsumexp(-1).flatten()
     stage.rank.phase = "forward"
     with stage.rank.tracer.phase("forward"):
         returned = stage.invocation().call(stage.function)
@@ -135,8 +135,9 @@ class Trial:
         if self._lost >= MOST_LOST:
             return "it was given up on, after hangs or crashes"
         tried = implementation(reading)
+        layout, head = layout_and_head(reading.layout)
         problem = Problem(
-            "trial", reading.layout, Grouping(ranks, ranks), edition=1, tokens=TOKENS, width=WIDTH, scale=2.0
+            "trial", layout, Grouping(ranks, ranks), head=head, edition=1, tokens=TOKENS, width=WIDTH, scale=2.0
         )
         try:
             case = planning.fit(replace(problem, **fields), tried.adapter)

@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 
 import torch
 
-from conformance import layouts, operations
+from conformance import heads, layouts, operations
 from conformance.cases.rivals import Rival
 from conformance.cases.tensors import PER_LOGIT
 from conformance.judge.compare import Comparison
@@ -30,6 +30,7 @@ def diagnose(evidence: Evidence, held: Held, comparisons: Sequence[Comparison], 
 
 def _rivals(evidence: Evidence, wrong: Sequence[Comparison], variant: int) -> Iterator[Rival]:
     case, inputs = evidence.case, evidence.inputs(wrong[0].group, variant)
+    yield from heads.of(case).rivals(case)
     yield from layouts.of(case).rivals(case, inputs)
     what, size = "value" if wrong[0].spec.returned else "gradient", case.grouping.size
     for factor, words in ((1 / size, "multiplied"), (size, "divided")) if size > 1 else ():

@@ -1,15 +1,20 @@
 """Who holds what, one layout to a file."""
 
+from conformance import ids
 from conformance.cases.case import Case
+from conformance.declaration import Adapter
 from conformance.layouts.base import Layout
 from conformance.layouts.batch import Batch
-from conformance.layouts.linear import Linear
 from conformance.layouts.mesh import Mesh
 from conformance.layouts.sequence import Sequence
 from conformance.layouts.vocab import Vocab
 
-LAYOUTS: dict[str, Layout] = {each.name: each for each in (Vocab(), Sequence(), Linear(), Mesh(), Batch())}
+LAYOUTS: dict[str, Layout] = {each.name: each for each in (Vocab(), Sequence(), Mesh(), Batch())}
 
 
 def of(case: Case) -> Layout:
     return LAYOUTS[case.problem.layout]
+
+
+def of_adapter(adapter: Adapter) -> Layout:
+    return LAYOUTS[ids.layout_and_head(adapter.layout)[0]]

@@ -1,10 +1,10 @@
 """What a layout is: who holds what, and how the ranks' results make a whole.
 
-The defaults are those of plain logits whose results every rank gets whole. Ranks are counted within the group.
+The defaults are those of plain tensors, and of results that every rank gets whole. Ranks are counted within the group.
 """
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
 from typing import Any
 
@@ -13,14 +13,10 @@ import torch
 from torch import Tensor
 from torch.distributed.tensor import DTensor
 
-from conformance.bounds import expected
-from conformance.bounds.expected import Expected
-from conformance.cases import drawing
 from conformance.cases.case import Case, Partition
-from conformance.cases.patterns import Array, Canvas
 from conformance.cases.problem import Family, Problem
 from conformance.cases.rivals import Rival
-from conformance.cases.tensors import PER_LOGIT, Axis, Inputs, Spec
+from conformance.cases.tensors import Axis, Inputs, Spec
 from conformance.declaration import Adapter, Shard
 
 Index = slice | Tensor
@@ -51,13 +47,19 @@ class Piece:
 class Layout(ABC):
     name: str
     features: frozenset[str] = frozenset({"uneven", "padded"})  # the words in `supports` that it gives meaning
-    without: frozenset[str] = frozenset()  # and those of an operation that it has no place for
     conventions: Mapping[str, tuple[str, ...]] = {"empty_shards": ("allowed", "refused")}
     splits_classes = True
-    takes_logits = True
     takes_files = True
 
     # Fitting
+
+    def without(self, adapter: Adapter) -> frozenset[str]:
+        """Return the words of ``supports`` that mean nothing in this layout, for the adapter's operation and head."""
+        return frozenset()
+
+    def refusal(self, adapter: Adapter) -> str | None:
+        """Return why this layout cannot serve such a declaration, if it cannot."""
+        return None
 
     def families(self, ranks: int) -> Iterable[Family]:
         """Its own, for a world of this many."""
@@ -76,40 +78,6 @@ class Layout(ABC):
 
     @abstractmethod
     def partition(self, problem: Problem, adapter: Adapter) -> Partition: ...
-
-    def narrow_dtype(self, problem: Problem) -> str | None:
-        return problem.dtype if problem.dtype in ("bf16", "fp16") else None
-
-    # Where the logits come from
-
-    def factors(self, conventions: Mapping[str, str]) -> tuple[Spec, ...]:
-        """The inputs that make the logits."""
-        return (Spec("logits", PER_LOGIT, differentiable=True, factor=True),)
-
-    def largest_scale(self, case: Case) -> float:
-        return drawing.largest_scale(case)
-
-    def draw(self, case: Case, canvas: Canvas) -> tuple[list[Array], Array]:
-        """The factors, and the real columns that they should make."""
-        rows = drawing.rows(case, canvas)
-        return self.factored(case, rows), rows
-
-    def factored(self, case: Case, rows: Array) -> list[Array]:
-        """Factors that make exactly these real columns."""
-        return [drawing.padded(case, rows)]
-
-    def logits(self, factors: Sequence[Tensor]) -> Tensor:
-        """``[tokens, columns]`` in fp64, from the very values that the implementation got."""
-        return factors[0].double().reshape(-1, factors[0].shape[-1])
-
-    def logits_error(self, case: Case, factors: Sequence[Tensor], logits: Tensor) -> Tensor:
-        return logits.new_zeros(())
-
-    def gradients(
-        self, case: Case, factors: Sequence[Tensor], exact: Tensor, own: Tensor, bound: Tensor
-    ) -> list[Expected]:
-        """Of the factors, from the logits' exact gradient, PyTorch's own, and the bound."""
-        return [expected.per_token(case, exact, own, bound)]
 
     # Who holds what
 
@@ -162,9 +130,17 @@ class Layout(ABC):
         return local
 
     def call(
-        self, case: Case, function: Callable[..., Any], arguments: list[Tensor], shard: Shard, keywords: dict[str, Any]
+        self,
+        case: Case,
+        function: Callable[..., Any],
+        tensors: Mapping[Spec, Tensor],
+        shard: Shard,
+        options: Mapping[str, Any],
     ) -> Any:
-        return function(*arguments, shard, **keywords)
+        """Call the adapter's function with this rank's tensors, and the options that are no tensors."""
+        arguments = [tensor for spec, tensor in tensors.items() if not spec.keyword]
+        keywords = {spec.name: tensor for spec, tensor in tensors.items() if spec.keyword}
+        return function(*arguments, shard, **options, **keywords)
 
     def unwrap(self, case: Case, spec: Spec, result: Any, shard: Shard) -> Tensor:
         """A result as a plain tensor."""

@@ -74,7 +74,6 @@ def _features(batch: BatchContents) -> frozenset[str]:
 class Batch(Layout):
     name = "batch"
     features = Layout.features | {"packed", "num_tokens"}
-    without = frozenset({"bias"})
     conventions: Mapping[str, tuple[str, ...]] = {
         **Layout.conventions,
         "shift": ("done", "here"),
@@ -84,6 +83,19 @@ class Batch(Layout):
         "combine": ("same", "sum", "mean"),
     }
     takes_files = False
+
+    def without(self, adapter: Adapter) -> frozenset[str]:
+        """A bias comes with a linear head. Documents matter only to labels, which are shifted within them."""
+        return frozenset(["bias"] * (adapter.head == "logits") + ["packed"] * (adapter.operation != "cross_entropy"))
+
+    def refusal(self, adapter: Adapter) -> str | None:
+        for key in ("shift", "target") if adapter.operation != "cross_entropy" else ():
+            if adapter.conventions[key] != self.conventions[key][0]:
+                return (
+                    f"{adapter.operation} has no labels, so the convention {key!r} means nothing for it: the student, "
+                    "the teacher and the mask are each the rank's own rows and steps"
+                )
+        return None
 
     def families(self, ranks: int) -> Iterable[Family]:
         return edition(2, *(each for name, shape in named_shapes(ranks) for each in _families(name, shape)))
@@ -115,7 +127,7 @@ class Batch(Layout):
         classes = splitting.classes(problem, adapter, mesh["tp"], adapter.split)
         even = splitting.tokens(replace(problem, split="even"), classes, [mesh["dp"], mesh["sp"]], None)
         (rows, *_), (steps, *_) = even.token_sizes
-        rows, zigzag = max(rows, _micro_batches(problem) if rows else 0), adapter.conventions["order"] == "zigzag"
+        rows, zigzag = max(rows, problem.micro_batches if rows else 0), adapter.conventions["order"] == "zigzag"
         steps += steps % 2 if zigzag else steps == 1 and adapter.conventions["shift"] == "here"
         kind = (problem.batch.documents if "packed" in problem.options else None) or "one"
         return replace(
@@ -136,24 +148,30 @@ class Batch(Layout):
         return (~torch.isin(torch.arange(case.tokens[1]), ends)).expand(case.tokens)
 
     def arrange(self, case: Case, inputs: Inputs, rng: np.random.Generator) -> Inputs:
-        """The operation drew the class that each step should predict. A shift is the undoing of this."""
+        """Mask more tokens, as prompts and padding do, and add the documents' boundaries and the count of tokens."""
+        kept = inputs.kept & self.predicting(case) & ~self._masked(case, rng)
+        if inputs.ids is not None:
+            inputs = self._with_labels(case, inputs, kept, rng)
+        more = {"cu_seqlens": torch.tensor(case.partition.documents, dtype=torch.int32), "num_tokens": kept.sum()}
+        tensors = inputs.tensors | {spec.name: more[spec.name] for spec in self.extra_inputs(case)}
+        tensors |= {"mask": kept} if "mask" in tensors else {}
+        upstream = {name: each if name == "loss" else each * kept for name, each in inputs.upstream.items()}
+        return replace(inputs, tensors=tensors, upstream=upstream, kept=kept)
+
+    def _with_labels(self, case: Case, inputs: Inputs, kept: Tensor, rng: np.random.Generator) -> Inputs:
+        """Build the ``[B, S]`` labels that the adapter receives.
+
+        With shift="here" they are moved one position right, so that the adapter's own shift recovers the drawn targets.
+        """
         assert inputs.ids is not None
         ignore, target = inputs.options.get("ignore_index", -100), inputs.tensors["target"]
-        kept = inputs.kept & self.predicting(case) & ~self._masked(case, rng)
         ids = labels = inputs.ids.masked_fill(~kept, ignore)
         if case.conventions["shift"] == "here":
             # Nothing predicts a document's first token. It has a label all the same, unless a prompt's mask covers it.
             first = torch.from_numpy(rng.integers(case.partition.classes, size=case.tokens))
             prompted = ~kept & self.predicting(case) & (torch.arange(case.tokens[0]) % 2 == 1)[:, None]
             labels = torch.where(self.predicting(case).roll(1, 1), ids.roll(1, 1), first.masked_fill(prompted, ignore))
-        more = {"cu_seqlens": torch.tensor(case.partition.documents, dtype=torch.int32), "num_tokens": kept.sum()}
-        tensors = (
-            inputs.tensors
-            | {"target": labels.to(target.dtype)}
-            | {s.name: more[s.name] for s in self.extra_inputs(case)}
-        )
-        upstream = {name: each if name == "loss" else each * kept for name, each in inputs.upstream.items()}
-        return replace(inputs, tensors=tensors, upstream=upstream, kept=kept, ids=ids)
+        return replace(inputs, tensors=inputs.tensors | {"target": labels.to(target.dtype)}, ids=ids)
 
     def holding(self, case: Case, rank: int) -> Holding:
         at, partition = coordinates(case, rank), case.partition
@@ -180,33 +198,37 @@ class Batch(Layout):
     def pieces(self, case: Case, spec: Spec) -> list[Piece]:
         combine, mesh = case.conventions["combine"] if case.problem.reduction != "none" else "same", case.partition.mesh
         factor = mesh["dp"] * mesh["sp"] if combine == "mean" else 1
-        if spec.returned and not spec.has_tokens and combine != "same":
-            return [Piece(tuple(ranks), factor) for ranks in _alike(case, "tp")]
-        return [Piece((rank,), 1 if spec.returned else factor) for rank in range(case.grouping.size)]
+        # A parameter's gradient is the share of each rank's own tokens, and so is a loss that the trainer combines.
+        is_a_share = not spec.has_tokens and (combine != "same" or not spec.returned)
+        apart = [dim for dim in MESH_DIMS if not (spec.partial if dim == "tp" else is_a_share)]
+        return [Piece(tuple(ranks), factor if is_a_share or not spec.returned else 1) for ranks in _alike(case, *apart)]
 
     def replicas(self, case: Case, spec: Spec) -> list[list[int]]:
-        if Axis.CLASSES in spec.axes:
+        if spec.partial or Axis.CLASSES in spec.axes:
             return []
         if spec.has_tokens and case.conventions["result"] == "whole":
             return _alike(case, "dp")
         return _alike(case, *(("dp", "sp") if spec.has_tokens or case.conventions["combine"] != "same" else ()))
 
     def call(
-        self, case: Case, function: Callable[..., Any], arguments: list[Tensor], shard: Shard, keywords: dict[str, Any]
+        self,
+        case: Case,
+        function: Callable[..., Any],
+        tensors: Mapping[Spec, Tensor],
+        shard: Shard,
+        options: Mapping[str, Any],
     ) -> Any:
-        if (count := _micro_batches(case.problem)) == 1:
-            return function(*arguments, shard, **keywords)
+        """Call it once for each micro-batch, with those rows of each tensor that has tokens, and join the results."""
+        call, count = super().call, case.problem.micro_batches
+        if count == 1:
+            return call(case, function, tensors, shard, options)
 
-        def part(value: Any, index: int) -> Any:
-            has_rows = isinstance(value, Tensor) and value.ndim >= 2
-            return value.tensor_split(count)[index].clone() if has_rows else value
+        def rows(index: int) -> dict[Spec, Tensor]:
+            return {
+                s: whole.tensor_split(count)[index].clone() if s.has_tokens else whole for s, whole in tensors.items()
+            }
 
-        each = [
-            function(
-                *(part(a, index) for a in arguments), shard, **{name: part(k, index) for name, k in keywords.items()}
-            )
-            for index in range(count)
-        ]
+        each = [call(case, function, rows(index), shard, options) for index in range(count)]
         return tuple(map(_joined, zip(*each, strict=True))) if isinstance(each[0], tuple | list) else _joined(each)
 
     def unwrap(self, case: Case, spec: Spec, result: Any, shard: Shard) -> Tensor:
@@ -216,7 +238,8 @@ class Batch(Layout):
         return F.pad(plain, (0, 1)) if whole and dropped else plain
 
     def rivals(self, case: Case, inputs: Inputs) -> Iterable[Rival]:
-        yield from self._other_labels(case, inputs)
+        if inputs.ids is not None:
+            yield from self._other_labels(case, inputs)
         if case.problem.reduction == "mean":
             yield from self._other_counts(case, inputs)
         if case.problem.reduction != "none":
@@ -228,7 +251,7 @@ class Batch(Layout):
 
     def _owners(self, case: Case) -> Tensor:
         """For each token, a number for the ranks and the micro-batch that hold it."""
-        owners, count = torch.zeros(case.tokens, dtype=torch.int64), _micro_batches(case.problem)
+        owners, count = torch.zeros(case.tokens, dtype=torch.int64), case.problem.micro_batches
         for number, (rank, *_) in enumerate(_alike(case, "dp", "sp")):
             rows, steps = self.holding(case, rank).tokens
             for index, some in enumerate(indices(rows, case.tokens[0]).tensor_split(count)):
@@ -245,7 +268,7 @@ class Batch(Layout):
 
     def _masked(self, case: Case, rng: np.random.Generator) -> Tensor:
         """More ignored tokens, so that the counts of rows, ranks and micro-batches differ."""
-        (rows, steps), count = case.tokens, _micro_batches(case.problem)
+        (rows, steps), count = case.tokens, case.problem.micro_batches
         match case.problem.batch.mask if case.problem.ignored else None:
             case "prompts":  # longer from row to row, and with padding after some answers
                 prompt = np.linspace(0, 0.85, rows) * steps * rng.uniform(0.7, 1, rows)
@@ -298,7 +321,7 @@ class Batch(Layout):
         )
 
     def _other_counts(self, case: Case, inputs: Inputs) -> Iterator[Rival]:
-        owners, batches = self._owners(case), _micro_batches(case.problem)
+        owners, batches = self._owners(case), case.problem.micro_batches
         groups = {"ranks": owners // batches, "micro-batches": owners % batches, "ranks and micro-batches": owners}
         groups |= {"rows": torch.arange(case.tokens[0])[:, None].expand(case.tokens)}
         groups |= {
@@ -311,16 +334,14 @@ class Batch(Layout):
                 for how, shares in (("mean", 1 / counts / number), ("sum", 1 / counts)):
                     cause = f"it is a {how} of means over {words}, each by its own count of tokens"
                     yield Rival(cause, case, inputs=lambda given, shares=shares: replace(given, shares=shares))  # type: ignore[misc]
+        if inputs.ids is None:
+            return
         labels, right = (
             int((inputs.tensors["target"] != inputs.options.get("ignore_index", -100)).sum()),
             int(inputs.kept.sum()),
         )
         if right and labels != right and not case.narrow_dtype:
             yield Rival("the tokens are counted before the shift", case, factor=labels / right)
-
-
-def _micro_batches(problem: Problem) -> int:
-    return (problem.batch.micro_batches if "num_tokens" in problem.options else None) or 1
 
 
 def _documents(kind: str, steps: int, ranks: int, zigzag: bool) -> tuple[int, ...]:

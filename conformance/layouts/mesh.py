@@ -80,7 +80,6 @@ def _other_placements(name: str, shape: dict[str, int]) -> Iterator[Family]:
 class Mesh(Layout):
     name = "mesh"
     features = Layout.features | {"dim", "soft_labels", "partial"}
-    without = frozenset({"bias"})
 
     def families(self, ranks: int) -> Iterable[Family]:
         yield from FAMILIES
@@ -101,6 +100,9 @@ class Mesh(Layout):
             "mesh.partial": (None, *partial),
             "mesh.order": (None, *ORDERS),
         }
+
+    def without(self, adapter: Adapter) -> frozenset[str]:
+        return frozenset({"bias"})
 
     def partition(self, problem: Problem, adapter: Adapter) -> Partition:
         usable = adapter.mesh_dims - set(TOKEN_DIMS[len(problem.tokens) :])

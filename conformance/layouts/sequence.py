@@ -9,8 +9,10 @@ from conformance.layouts.base import ALL, Holding, Layout
 
 class Sequence(Layout):
     name = "sequence"
-    without = frozenset({"bias"})
     splits_classes = False
+
+    def without(self, adapter: Adapter) -> frozenset[str]:
+        return frozenset({"bias"})
 
     def partition(self, problem: Problem, adapter: Adapter) -> Partition:
         # The sizes of the classes only shape the rows and the targets here.

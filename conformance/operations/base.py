@@ -9,7 +9,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from conformance import layouts
+from conformance import heads, layouts
 from conformance.bounds.expected import Expected
 from conformance.cases import drawing
 from conformance.cases.case import Case
@@ -74,7 +74,7 @@ class Operation(ABC):
     fuzzed_fields: Mapping[str, tuple[Any, ...]] = {}
 
     @abstractmethod
-    def arguments(self, layout: str, conventions: Mapping[str, str]) -> list[Spec]:
+    def arguments(self, head: str, conventions: Mapping[str, str]) -> list[Spec]:
         """The positional inputs."""
 
     def keywords(self, case: Case) -> list[Spec]:
@@ -116,14 +116,13 @@ class Operation(ABC):
 
     def specs(self, case: Case) -> dict[str, Spec]:
         """Every tensor of a call: the positional inputs in their order, the keywords, and the results."""
-        inputs = self.arguments(case.problem.layout, case.conventions) + self.keywords(case)
+        inputs = self.arguments(case.problem.head, case.conventions) + self.keywords(case)
         return {spec.name: spec for spec in (*inputs, *layouts.of(case).extra_inputs(case), *self.results(case))}
 
     def make(self, case: Case, seed: int, group: int = 0, variant: int = 0, bad_id: int | None = None) -> Inputs:
-        layout = layouts.of(case)
-        scale = case.problem.scale if math.isfinite(case.problem.scale) else layout.largest_scale(case)
+        scale = case.problem.scale if math.isfinite(case.problem.scale) else heads.of(case).largest_scale(case)
         canvas = drawing.canvas(case, seed, group, variant, scale)
-        return layout.arrange(case, self.draw(case, canvas, bad_id), canvas.rng)
+        return layouts.of(case).arrange(case, self.draw(case, canvas, bad_id), canvas.rng)
 
 
 def bad_token(case: Case) -> int:

@@ -11,7 +11,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from conformance import layouts, options
+from conformance import heads, options
 from conformance.bounds import expected, rounding
 from conformance.bounds.expected import Expected
 from conformance.bounds.softmax import Logits, Softmax, magnitude
@@ -53,7 +53,7 @@ OWN_OPTIONS = edition(
     family("softcap_far_down", options=CAP, offset=-1),
     family("z_loss", options={"z_loss": 0.01}, scale=3.0),
     family("z_loss_ignored", options={"z_loss": 0.01}, ignored="some"),
-    family("bias", options={"bias": True}, layouts=("vocab", "linear")),
+    family("bias", options={"bias": True}),
     family("padded_smoothing", padding="few", options=SMOOTH),
     family("padded_softcap", padding="few", options=CAP, offset=-1),
     family("entropy_alone", only_output="entropy", scale=2.0),
@@ -84,7 +84,7 @@ EXTREMES = edition(
     family("z_loss_slight", "", "fp32", options={"z_loss": 1e-6}, scale=1000.0),
     family("z_loss_far_down", "", "fp32 bf16", options={"z_loss": 1e-4}, offset=-1),
     family("token_temperature_wide", *_TWO, options={"temperature": True}, values=Values(temperatures="wide")),
-    family("bias_wide", *_TWO, options={"bias": True}, values=Values(biases="wide"), layouts=("vocab", "linear")),
+    family("bias_wide", *_TWO, options={"bias": True}, values=Values(biases="wide")),
     family("ignored_class_255", "", "fp32", ignored="some", reduction="mean", width=130, options={"ignore_index": 255}),
     *(family(f"class_weight_{kind}", *_TWO, options=WEIGH, values=Values(class_weights=kind), reduction="mean")
       for kind in CLASS_WEIGHTS),
@@ -104,13 +104,12 @@ EXTREMES = edition(
     family("soft_labels_fp32", "", "bf16", "bf16 fp16", dtypes={"target": "fp32"}, mode="autocast", **_SOFT),
     family("options_in_fp32", "", "bf16 fp16", "bf16 fp16", dtypes=_WIDER, **_TENSORS),
     family("options_in_fp32_autocast", "", "bf16 fp16", "bf16 fp16", dtypes=_WIDER, mode="autocast", **_TENSORS),
-    family("frozen_bias", *_TWO, options={"bias": True}, frozen=frozenset({"bias"}), layouts=("vocab", "linear")),
-    family("only_the_bias_learns", *_TWO, options={"bias": True}, frozen=frozenset({"logits", "hidden", "weight"}),
-           layouts=("vocab", "linear")),
-    table.spoiled("nan_bias", "bias edges nan", options={"bias": True}, layouts=("vocab", "linear")),
+    family("frozen_bias", *_TWO, options={"bias": True}, frozen=frozenset({"bias"})),
+    family("only_the_bias_learns", *_TWO, options={"bias": True}, frozen=frozenset({"logits", "hidden", "weight"})),
+    table.spoiled("nan_bias", "bias edges nan", options={"bias": True}),
     table.spoiled("nan_class_weight", "class_weight edges nan", options=WEIGH),
     table.spoiled("nan_soft_label", "target edges nan", **_SOFT),
-    table.spoiled("minus_inf_smoothing", "logits edges -inf", options=SMOOTH, layouts=table.LOGITS),
+    table.spoiled("minus_inf_smoothing", "logits edges -inf", options=SMOOTH, head="logits"),
 )  # fmt: skip
 
 
@@ -174,8 +173,8 @@ class CrossEntropy(Operation):
         steps = {options.feature(name, value) for name in options.OPTIONS for value in (1, True)}
         return frozenset({"ignore_index", "label_smoothing", "class_weight", "z_loss", *steps})
 
-    def arguments(self, layout: str, conventions: Mapping[str, str]) -> list[Spec]:
-        return [*layouts.LAYOUTS[layout].factors(conventions), Spec("target", PER_TOKEN)]
+    def arguments(self, head: str, conventions: Mapping[str, str]) -> list[Spec]:
+        return [*heads.HEADS[head].factors(conventions), Spec("target", PER_TOKEN)]
 
     def keywords(self, case: Case) -> list[Spec]:
         """In the order in which they are drawn."""
@@ -231,12 +230,12 @@ class CrossEntropy(Operation):
         return not {"loss", "log_probs"}.isdisjoint(returns)
 
     def draw(self, case: Case, canvas: Canvas, bad_id: int | None) -> Inputs:
-        problem, layout = case.problem, layouts.of(case)
+        problem, head = case.problem, heads.of(case)
         if problem.file:
             rows, labels = logits_file.read(case)
             factors = [drawing.padded(case, rows)]
         else:
-            factors, rows = layout.draw(case, canvas)
+            factors, rows = head.draw(case, canvas)
             labels = _labels(problem, canvas, rows)
         specs = self.specs(case)
         arrays = dict(zip(specs, factors, strict=False))
@@ -245,7 +244,7 @@ class CrossEntropy(Operation):
             arrays[spec.name] = (
                 _class_weight(problem, canvas) if own else options.OPTIONS[spec.name].draw(case, canvas.rng)
             )
-        if "bias" in arrays and not layout.takes_logits:  # it brings the -inf columns that a product cannot
+        if "bias" in arrays and head.is_fused:  # it brings the -inf columns that a product cannot
             arrays["bias"][: canvas.classes][np.isinf(rows[:1]).any(0)] = -math.inf
         tensors = {name: drawing.as_tensor(case, specs[name], array) for name, array in arrays.items()}
 
@@ -265,12 +264,12 @@ class CrossEntropy(Operation):
         )
 
     def expect(self, case: Case, inputs: Inputs, judging: Judging) -> dict[str, Expected]:
-        layout = layouts.of(case)
-        names = [spec.name for spec in layout.factors(case.conventions)]
+        head = heads.of(case)
+        names = [spec.name for spec in head.factors(case.conventions)]
         factors = [inputs.tensors[name] for name in names]
-        raw = layout.logits(factors)
+        raw = head.logits(factors)
         exact, own = judging.answers(case, functools.partial(_solve, case, inputs), raw)
-        logits = options.carried(case, inputs, raw, layout.logits_error(case, factors, raw), judging.strict)
+        logits = options.carried(case, inputs, raw, head.logits_error(case, factors, raw), judging.strict)
         bounds = _Bounds(case, inputs, logits)
 
         found = {}
@@ -283,7 +282,7 @@ class CrossEntropy(Operation):
                 judged = inputs.kept if name in ("log_probs", "entropy") else None
                 found[name] = expected.per_token(case, *pair, bounds.results[name], judged)
         bound = bounds.gradient()
-        found |= zip(names, layout.gradients(case, factors, exact.gradient, own.gradient, bound), strict=True)
+        found |= zip(names, head.gradients(case, factors, exact.gradient, own.gradient, bound), strict=True)
         for spec in (spec for spec in self.keywords(case) if spec.differentiable):
             allowed = bound + expected.twice_error(own.gradient, exact.gradient)
             of_classes = options.OPTIONS[spec.name].gradient(case, exact.gradient, allowed)

@@ -11,7 +11,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from conformance import layouts, options
+from conformance import heads, options
 from conformance.bounds import divergence, expected, rounding
 from conformance.bounds.divergence import Side
 from conformance.bounds.expected import Expected
@@ -19,7 +19,7 @@ from conformance.cases import covering, drawing, table, teachers
 from conformance.cases.case import Case
 from conformance.cases.choices import HiddenStates, Teacher
 from conformance.cases.patterns import Array, Canvas
-from conformance.cases.problem import Family, Problem, edition, family
+from conformance.cases.problem import Family, Problem, Unsupported, edition, family
 from conformance.cases.rivals import Rival, other_conventions
 from conformance.cases.table import SOME_MEAN, WATCHED
 from conformance.cases.tensors import PER_TOKEN, Inputs, Spec
@@ -29,7 +29,7 @@ from conformance.operations.base import Answer, Judging, Operation, plain_option
 MASK = Spec("mask", PER_TOKEN, keyword=True)
 ALL_CLASSES = 10**9  # as a k
 TEACHER_ROWS = ("flat", "edge_peak", "flat_tail", "ties", "distant_maxima", "rising", "trained")
-_TWO, _VOCAB = "fp32 bf16", ("vocab",)
+_TWO = "fp32 bf16"
 _WARM, _TOP = {"temperature": 2.0, "beta": 0.2}, {"top_k": 5}
 
 
@@ -53,11 +53,11 @@ def _shared() -> Iterable[Family]:
         ):
             # A product cannot make -inf, and the largest logits times a weight overflow.
             plain = problem.rows.startswith("masked") or math.isinf(problem.scale)
-            yield replace(each, layouts=_VOCAB) if plain else each
+            yield replace(each, head="logits") if plain else each
 
 
-def _beside(name: str, rows: str, quick: str = "", standard: str = _TWO, **fields: Any) -> Family:
-    return family(f"teacher_{name}", quick, standard, teacher=Teacher(rows), **fields)
+def _beside(name: str, teacher_rows: str, quick: str = "", standard: str = _TWO, **fields: Any) -> Family:
+    return family(f"teacher_{name}", quick, standard, teacher=Teacher(teacher_rows), **fields)
 
 
 def _top_k(name: str, k: int, quick: str = "", standard: str = _TWO, **fields: Any) -> Family:
@@ -77,12 +77,12 @@ TEACHERS = [
     family("teacher_far_down", "", _TWO, teacher=Teacher(offset=-1), offset=1),
     family("teacher_sharper", "", _TWO, teacher=Teacher(scale=30.0)),
     family("teacher_flatter", "", _TWO, teacher=Teacher(scale=0.1), scale=30.0),
-    *(family(f"masked_{side}{part}", "fp32" * (not part), _TWO, rows=rows, teacher=Teacher(masked=side), layouts=_VOCAB)
+    *(family(f"masked_{side}{part}", "fp32" * (not part), _TWO, rows=rows, teacher=Teacher(masked=side), head="logits")
       for side in teachers.MASKS for part, rows in (("", "masked_columns"), ("_shard", "masked_shard"))),
     family("teacher_requires_grad", "fp32", "fp32", teacher=Teacher(requires_grad=True)),
-    family("teacher_in_fp32", "", "bf16", "bf16 fp16", dtypes={"teacher": "fp32"}, layouts=_VOCAB),
-    table.spoiled("nan_teacher", "teacher edges nan", "fp32", layouts=_VOCAB),
-    table.spoiled("nan_teacher_ignored", "teacher ignored nan", layouts=_VOCAB, **SOME_MEAN),
+    family("teacher_in_fp32", "", "bf16", "bf16 fp16", dtypes={"teacher": "fp32"}, head="logits"),
+    table.spoiled("nan_teacher", "teacher edges nan", "fp32", head="logits"),
+    table.spoiled("nan_teacher_ignored", "teacher ignored nan", head="logits", **SOME_MEAN),
     *(family(f"beta_{name}", "fp32" * (name == "low"), _TWO, options={"beta": beta}, scale=3.0,
              tags=WATCHED if name == "low" else ())
       for name, beta in (("low", 0.1), ("high", 0.9), ("slight", 0.001))),
@@ -95,13 +95,13 @@ TOP_K = [
     _top_k("all", ALL_CLASSES, "fp32"),
     _top_k("past_a_shard", 15, "fp32"),
     *(_top_k(place, 4, "fp32", targets=place) for place in ("edges", "first_shard", "last_shard")),
-    _top_k("ties", 5, "fp32", teacher=Teacher(ties=True), layouts=_VOCAB),
-    _top_k("ties_at_1", 1, teacher=Teacher(ties=True), layouts=_VOCAB),
+    _top_k("ties", 5, "fp32", teacher=Teacher(ties=True), head="logits"),
+    _top_k("ties_at_1", 1, teacher=Teacher(ties=True), head="logits"),
     *(_top_k(kind, 5, teacher=Teacher(rows=kind)) for kind in (*teachers.ALIKE, "flat", "trained", "flat_tail")),
     _top_k("both_trained", 5, teacher=Teacher(rows="close"), rows="trained"),
     _top_k("scale_30", 5, scale=30.0),
     _top_k("far_down", 5, offset=-1),
-    _top_k("masked", 5, rows="masked_shard", layouts=_VOCAB),
+    _top_k("masked", 5, rows="masked_shard", head="logits"),
     _top_k("options", 5, "fp32", options=_WARM, split="ragged", **SOME_MEAN, tags=WATCHED),
     _top_k("padded", 5, padding="few", targets="edges"),
     _top_k("empty_shard", 5, split="empty_first", least_ranks=2),
@@ -133,14 +133,27 @@ def _crossed() -> list[Family]:
     return crossed
 
 
-FAMILIES = [*_shared(), *edition(2, *TEACHERS, *TOP_K, *_crossed())]
+_CAPPED: dict[str, Any] = {"needs": frozenset({"softcap"}), "optional": True}
+SOFT_CAPS = [
+    family("softcap", _TWO, options={"softcap": 8.0}, scale=10.0, tags=WATCHED),
+    family("softcap_options", "fp32", _TWO, options=_WARM | {"softcap": 3.0}, scale=10.0, split="ragged", **SOME_MEAN,
+           **_CAPPED),
+    family("softcap_padded", "fp32", _TWO, options={"softcap": 30.0}, padding="few", offset=-1),
+    family("softcap_close", "", _TWO, options={"softcap": 30.0}, scale=30.0, teacher=Teacher("close")),
+    family("softcap_small", "", _TWO, options={"softcap": 0.5}, scale=3.0),
+    family("softcap_large", "", _TWO, options={"softcap": 1000.0}, scale=300.0),
+    family("softcap_saturated", "", "fp32 fp16", options={"softcap": 30.0}, scale=3000.0),
+    family("softcap_wide", "", _TWO, options={"softcap": 8.0}, scale=10.0, tokens=(2, 4), width=4099),
+]  # fmt: skip
+
+FAMILIES = [*_shared(), *edition(2, *TEACHERS, *TOP_K, *_crossed()), *edition(3, *SOFT_CAPS)]
 
 
 class Distillation(Operation):
     name = "distillation"
-    layouts: tuple[str, ...] = ("vocab", "linear")
+    layouts: tuple[str, ...] = ("vocab", "sequence", "batch")
     families = tuple(each for each in FAMILIES if not each.problem.int32)
-    features = frozenset({"temperature", "mask", "beta", "top_k"})
+    features = frozenset({"temperature", "mask", "beta", "top_k", "softcap"})
     conventions: Mapping[str, tuple[str, ...]] = {
         "divergence": ("forward_kl", "reverse_kl", "jsd", "soft_cross_entropy"),
         "teacher": ("logits", "log_probs", "probs"),
@@ -158,8 +171,8 @@ class Distillation(Operation):
         "teacher.scale": (None, 0.1, 30.0),
     }
 
-    def arguments(self, layout: str, conventions: Mapping[str, str]) -> list[Spec]:
-        factors = layouts.LAYOUTS[layout].factors(conventions)
+    def arguments(self, head: str, conventions: Mapping[str, str]) -> list[Spec]:
+        factors = heads.HEADS[head].factors(conventions)
         if len(factors) == 1:
             return [replace(factors[0], name="student"), Spec("teacher", factors[0].axes)]
         return [*factors, *(Spec(f"teacher_{spec.name}", spec.axes) for spec in factors)]
@@ -176,6 +189,11 @@ class Distillation(Operation):
         return specs | {name: replace(specs[name], differentiable=True, constant=True) for name in tempted}
 
     def fit(self, problem: Problem, adapter: Adapter) -> Problem:
+        if problem.edition < 3 and problem.optional:  # the inputs of older cases stay as they were released
+            problem = replace(problem, options={n: value for n, value in problem.options.items() if n != "softcap"})
+        is_normalised = adapter.conventions["teacher"] != "logits" and not heads.HEADS[problem.head].is_fused
+        if "softcap" in problem.options and "softcap" in adapter.supports and is_normalised:
+            raise Unsupported("takes a teacher that is no logits, so there is nothing to cap on that side")
         # Where the table asks for every option, those of a teacher are meant too.
         if (
             problem.optional
@@ -188,8 +206,11 @@ class Distillation(Operation):
 
     def defines(self, problem: Problem) -> bool:
         cut = "top_k" in problem.options and (problem.non_finite is not None or problem.rows == "lowest_columns")
-        product = problem.layout == "linear" and problem.rows.startswith("masked")
-        return super().defines(problem) and not (cut or product or "-inf" in (problem.non_finite or ()))
+        product = heads.HEADS[problem.head].is_fused and problem.rows.startswith("masked")
+        # A cap ties the top k, and libraries differ on whether it lifts an infinite logit.
+        is_finite = problem.non_finite is None and not problem.rows.startswith("masked")
+        capped = "softcap" in problem.options and ("top_k" in problem.options or not is_finite)
+        return super().defines(problem) and not (cut or product or capped or "-inf" in (problem.non_finite or ()))
 
     def k(self, case: Case) -> int | None:
         k = case.problem.options.get("top_k")
@@ -206,10 +227,10 @@ class Distillation(Operation):
         return Inputs(tensors, keywords, drawing.upstream(case, canvas.rng, self.results(case), kept), kept)
 
     def expect(self, case: Case, inputs: Inputs, judging: Judging) -> dict[str, Expected]:
-        layout = layouts.of(case)
-        names = list(self.specs(case))[: len(layout.factors(case.conventions))]
+        head = heads.of(case)
+        names = list(self.specs(case))[: len(head.factors(case.conventions))]
         factors = [inputs.tensors[name] for name in names]
-        raw, given = layout.logits(factors), self._given(case, inputs)
+        raw, given = head.logits(factors), self._given(case, inputs)
         ids = self._ids(case, inputs, given)
         exact, own = judging.answers(case, functools.partial(self._solve, case, inputs, ids, False), raw, given)
         if own is not exact:  # plain torch weighs by the exponential of a log-softmax, or by a softmax
@@ -217,7 +238,7 @@ class Distillation(Operation):
             own = exact.farther(own, other)
 
         usable = raw.nan_to_num(0, 0, -math.inf)  # a NaN outside the top k need not reach the result
-        logits = options.carried(case, inputs, usable, layout.logits_error(case, factors, raw), judging.strict)
+        logits = options.carried(case, inputs, usable, head.logits_error(case, factors, raw), judging.strict)
         values, flow = self._bounds(case, inputs, ids, Side.from_logits(case, logits), judging)
         scale, divisor, kept = _scale(case, inputs), _divisor(case, inputs), inputs.kept.reshape(-1)
         weight = (
@@ -231,7 +252,7 @@ class Distillation(Operation):
         loss = expected.per_token(case, exact.token_losses, own.token_losses, torch.where(kept, values * scale, 0))
         if case.problem.reduction != "none":
             loss = expected.reduced(case, exact.results["loss"], own.results["loss"], loss, divisor)
-        found = dict(zip(names, layout.gradients(case, factors, exact.gradient, own.gradient, bound), strict=True))
+        found = dict(zip(names, head.gradients(case, factors, exact.gradient, own.gradient, bound), strict=True))
         found = self._with_latitude(case, inputs, found | {"loss": loss}, exact, given)
         zeros = {name: torch.zeros_like(inputs.tensors[name], dtype=torch.float64) for name in self._teachers(case)}
         return found | {name: Expected(each, each) for name, each in zeros.items()}
@@ -260,31 +281,35 @@ class Distillation(Operation):
         if problem.reduction == "mean" and 0 < (count := int(inputs.kept.sum())) < inputs.kept.numel():
             yield Rival("the mean is over all tokens, masked ones too", case, factor=inputs.kept.numel() / count)
 
+    def _student(self, case: Case, inputs: Inputs) -> Tensor:
+        """Compute the student's ``[tokens, columns]`` logits in fp64."""
+        return heads.of(case).logits([inputs.tensors[name] for name, spec in self.specs(case).items() if spec.factor])
+
     # The teacher. A subclass whose teacher arrives in another form replaces these.
 
     def _teachers(self, case: Case) -> list[str]:
-        return [spec.name for spec in self.arguments(case.problem.layout, case.conventions) if not spec.factor]
+        return [spec.name for spec in self.arguments(case.problem.head, case.conventions) if not spec.factor]
 
     def _arrives_as(self, case: Case) -> str:
-        return case.conventions["teacher"] if layouts.of(case).takes_logits else "logits"
+        return "logits" if heads.of(case).is_fused else case.conventions["teacher"]
 
     def _tempers(self, case: Case) -> bool:
         """Whether the loss is to divide the teacher by the temperature."""
         return case.conventions["teacher_temperature"] == "here"
 
     def _arrays(self, case: Case, canvas: Canvas, bad_id: int | None) -> list[Array]:
-        layout, k, form = layouts.of(case), self.k(case), self._arrives_as(case)
+        head, k, form = heads.of(case), self.k(case), self._arrives_as(case)
         student, rows, teacher, teacher_rows = drawn(case, canvas)
-        if not (k or layout.takes_logits):
+        if head.is_fused and not k:
             return [*student, *teacher]
         rows, teacher_rows = teachers.masked(case, rows, teachers.favouring(canvas, case.problem.targets, teacher_rows))
         if k and case.problem.teacher.ties:
             rows, teacher_rows = teachers.tied(case, rows, teacher_rows, k)
         elif k:
             teacher_rows = teachers.with_a_clear_top(case, teacher_rows, k)
-        student = layout.factored(case, rows) if layout.takes_logits else student
+        student = student if head.is_fused else head.factored(case, rows)
         if form == "logits":
-            return [*student, *layout.factored(case, teacher_rows)]
+            return [*student, *head.factored(case, teacher_rows)]
         logs = teachers.log_probs(
             teacher_rows, 1 if self._tempers(case) else case.problem.options.get("temperature", 1)
         )
@@ -293,7 +318,7 @@ class Distillation(Operation):
 
     def _given(self, case: Case, inputs: Inputs) -> Tensor:
         """In fp64, with the tokens flat."""
-        return layouts.of(case).logits([inputs.tensors[name] for name in self._teachers(case)])
+        return heads.of(case).logits([inputs.tensors[name] for name in self._teachers(case)])
 
     def _ids(self, case: Case, inputs: Inputs, given: Tensor) -> Tensor | None:
         return given[:, : case.partition.classes].topk(k).indices if (k := self.k(case)) else None
@@ -307,9 +332,9 @@ class Distillation(Operation):
         return _cut(case, z, ids), (z.softmax(1) if ids is None else None)
 
     def _teachers_side(self, case: Case, inputs: Inputs, ids: Tensor | None, judging: Judging) -> Side:
-        layout, factors = layouts.of(case), [inputs.tensors[name] for name in self._teachers(case)]
+        head, factors = heads.of(case), [inputs.tensors[name] for name in self._teachers(case)]
         z, tempered = self._logits(case, self._given(case, inputs)), case if self._tempers(case) else _untempered(case)
-        logits = options.carried(tempered, inputs, z, layout.logits_error(case, factors, z), judging.strict)
+        logits = options.carried(tempered, inputs, z, head.logits_error(case, factors, z), judging.strict)
         normalised = self._arrives_as(case) != "logits" and tempered.problem.options.get("temperature", 1) == 1
         return _cut_side(case, Side.from_logits(case, logits, normalised), ids)
 
@@ -334,6 +359,8 @@ class Distillation(Operation):
                 terms = own - softmax * student.masked_fill(softmax == 0, 0)
             losses = torch.where(kept, terms.sum(1) * _scale(case, inputs), 0)
             loss = losses if reduction == "none" else losses.sum() / max(float(_divisor(case, inputs)), 1)
+            if inputs.shares is not None:
+                loss = (losses * inputs.shares.reshape(-1).to(losses)).sum()
             upstream = upstream_of_one_copy(case, inputs)["loss"].to(loss).reshape(loss.shape)
             (gradient,) = torch.autograd.grad(loss, leaf, upstream)
         whole = [each.detach().cpu().double() for each in (loss, losses, gradient)]
@@ -371,7 +398,7 @@ class Distillation(Operation):
             found["loss"] = replace(found["loss"], lenient=~found["loss"].value.isfinite())
         if problem.non_finite and self.k(case) and case.conventions["top_k"] == "renormalised":
             # The other classes don't count, but a loss may well take their softmax first.
-            spoiled = ~inputs.tensors["student"].isfinite().all(-1)
+            spoiled = ~self._student(case, inputs).isfinite().all(-1).view(case.tokens)
             found["loss"] = replace(found["loss"], lenient=spoiled if problem.reduction == "none" else spoiled.any())
         if problem.teacher.ties and (k := self.k(case)):
             level = given == given[:, : case.partition.classes].topk(k).values[:, -1:]
@@ -381,21 +408,22 @@ class Distillation(Operation):
 
 def drawn(case: Case, canvas: Canvas) -> tuple[list[Array], Array, list[Array], Array]:
     """The student's factors and rows, and the teacher's."""
-    layout, problem, asked = layouts.of(case), case.problem, case.problem.teacher
-    student, rows = layout.draw(case, canvas)
+    head, problem, asked = heads.of(case), case.problem, case.problem.teacher
+    student, rows = head.draw(case, canvas)
     if asked.rows in teachers.ALIKE:
         near = 0 if asked.rows == "equal" else 0.03 if case.narrow_dtype else 0.001
         teacher = [*student[:-1], student[-1] + near * canvas.rng.standard_normal(student[-1].shape)]
-        return student, rows, teacher, layout.logits(list(map(torch.from_numpy, teacher))).numpy()[:, : canvas.classes]
+        return student, rows, teacher, head.logits(list(map(torch.from_numpy, teacher))).numpy()[:, : canvas.classes]
     offset = problem.offset if asked.offset is None else asked.offset
     wider = HiddenStates(problem.hidden.width + 8)
     problem = replace(problem, rows=asked.rows, offset=offset, hidden=wider)
     canvas = replace(canvas, scale=canvas.scale if asked.scale is None else asked.scale)
-    return student, rows, *layout.draw(replace(case, problem=problem), canvas)
+    return student, rows, *head.draw(replace(case, problem=problem), canvas)
 
 
 def _untempered(case: Case) -> Case:
-    return replace(case, problem=replace(case.problem, options={}))
+    others = {name: value for name, value in case.problem.options.items() if name != "temperature"}
+    return replace(case, problem=replace(case.problem, options=others))
 
 
 def _scale(case: Case, inputs: Inputs) -> float:

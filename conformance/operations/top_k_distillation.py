@@ -9,7 +9,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from conformance import layouts
+from conformance import heads
 from conformance.bounds.divergence import Side
 from conformance.bounds.expected import Expected
 from conformance.bounds.softmax import magnitude
@@ -36,12 +36,16 @@ def _for_its_teacher(entry: Family) -> Family:
 
 class TopKDistillation(Distillation):
     name = "top_k_distillation"
-    layouts = ("vocab",)
+    layouts = ("vocab", "batch")
     families = (
-        *(_for_its_teacher(each) for each in distillation.FAMILIES if not each.problem.teacher.ties),
+        *(
+            _for_its_teacher(each)
+            for each in distillation.FAMILIES
+            if each.problem.edition < 3 and not each.problem.teacher.ties
+        ),
         *edition(2, family("unsorted_ids", "fp32", "fp32 bf16", teacher=Teacher(unsorted=True))),
     )
-    features = Distillation.features - {"top_k"}
+    features = Distillation.features - {"top_k", "softcap"}
     own_options: Mapping[str, tuple[float | bool, ...]] = {"beta": Distillation.own_options["beta"]}
     fuzzed_fields: Mapping[str, tuple[Any, ...]] = {
         **Distillation.fuzzed_fields,
@@ -49,8 +53,8 @@ class TopKDistillation(Distillation):
         "teacher.unsorted": (False, True),
     }
 
-    def arguments(self, layout: str, conventions: Mapping[str, str]) -> list[Spec]:
-        return [super().arguments(layout, conventions)[0], LOG_PROBS, IDS]
+    def arguments(self, head: str, conventions: Mapping[str, str]) -> list[Spec]:
+        return [*(spec for spec in super().arguments(head, conventions) if spec.factor), LOG_PROBS, IDS]
 
     def fit(self, problem: Problem, adapter: Adapter) -> Problem:
         """Its k is a size, and no option."""
@@ -78,7 +82,7 @@ class TopKDistillation(Distillation):
         return super()._tempers(case) and case.conventions["top_k"] == "renormalised"
 
     def _arrays(self, case: Case, canvas: Canvas, bad_id: int | None) -> list[Array]:
-        _, rows, _, teacher = distillation.drawn(case, canvas)
+        student, rows, _, teacher = distillation.drawn(case, canvas)
         rows, teacher = teachers.masked(case, rows, teachers.favouring(canvas, case.problem.targets, teacher))
         ids = teachers.top(teacher, self.k(case))
         ids = canvas.rng.permuted(ids, axis=1) if case.problem.teacher.unsorted else ids
@@ -88,7 +92,8 @@ class TopKDistillation(Distillation):
             logs = logs + math.log(0.9)  # a rest that rounds to 0 would make the loss infinite
         if bad_id is not None:
             ids[bad_token(case), -1] = bad_id
-        return [*layouts.of(case).factored(case, rows), logs, ids.astype(np.int32 if case.problem.int32 else np.int64)]
+        student = student if heads.of(case).is_fused else heads.of(case).factored(case, rows)
+        return [*student, logs, ids.astype(np.int32 if case.problem.int32 else np.int64)]
 
     def _given(self, case: Case, inputs: Inputs) -> Tensor:
         return inputs.tensors[LOG_PROBS.name].double().reshape(-1, self.k(case))
@@ -120,7 +125,7 @@ class TopKDistillation(Distillation):
     def _neither_has_a_rest(self, case: Case, inputs: Inputs) -> Tensor:
         """The student has none, and the teacher only what rounding its logs left, which must not make the loss inf."""
         logs = self._given(case, inputs)
-        student = inputs.tensors["student"].reshape(-1, case.partition.columns)[:, : case.partition.classes]
+        student = self._student(case, inputs)[:, : case.partition.classes]
         others = student.scatter(1, self._ids(case, inputs, logs), -math.inf)
         moved = torch.finfo(inputs.tensors[LOG_PROBS.name].dtype).eps * logs.exp() * (1 + magnitude(logs))
         return (others == -math.inf).all(1, keepdim=True) & (_rest(logs).exp() <= moved.sum(1, keepdim=True))

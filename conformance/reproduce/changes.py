@@ -8,7 +8,7 @@ from conformance.cases.problem import Problem
 from conformance.errors import UsageError, suggest
 from conformance.ids import Grouping
 
-_FIXED = ("name", "layout", "edition", "file", "again", "tags")
+_FIXED = ("name", "layout", "head", "edition", "file", "again", "tags")
 # Stored commands may hold one object, "details", in place of the fields that its keys stand for here.
 _DETAILS = {
     **{key: f"teacher.{key}" for key in ("masked", "ties", "k", "unsorted")},

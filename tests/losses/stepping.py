@@ -9,7 +9,14 @@ import torch.nn.functional as F
 
 import conformance
 from tests.losses.reference import working_dtype
-from tests.losses.reference.batch import DECLARATION, Batch
+from tests.losses.reference.batch import (
+    DECLARATION,
+    Batch,
+    DistilledBatch,
+    FusedBatch,
+    FusedDistilledBatch,
+    FusedTopKBatch,
+)
 
 
 class _Assembled(torch.autograd.Function):
@@ -82,4 +89,12 @@ EVERY_CONVENTION = [
 ]
 plain_batch = Batch.adapter("plain_batch", {"target": "whole", "combine": "sum"})
 shifted_before = Batch.adapter("shifted_before", {"shift": "done", "order": "zigzag"})
-STEPPING = [gathered_batch, neighbours, plain_batch, shifted_before]
+fused_batch = FusedBatch.adapter("fused_batch")
+fused_batch_for_ddp = FusedBatch.adapter(
+    "fused_batch_for_ddp", {"combine": "mean", "hidden_grad": "partial", "order": "zigzag"}
+)
+distilled_batch = DistilledBatch.adapter("distilled_batch", {"class_sum": "partial", "combine": "sum"})
+fused_distilled_batch = FusedDistilledBatch.adapter("fused_distilled_batch", {"divergence": "jsd", "result": "whole"})
+fused_top_k_batch = FusedTopKBatch.adapter("fused_top_k_batch", {"top_k": "renormalised"})
+CROSSINGS = [fused_batch, fused_batch_for_ddp, distilled_batch, fused_distilled_batch, fused_top_k_batch]
+STEPPING = [gathered_batch, neighbours, plain_batch, shifted_before, *CROSSINGS]

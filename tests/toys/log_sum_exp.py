@@ -2,7 +2,7 @@
 
 import torch
 
-from conformance import layouts, options
+from conformance import heads, options
 from conformance.bounds import expected
 from conformance.bounds.softmax import Softmax
 from conformance.cases import drawing, table
@@ -14,29 +14,27 @@ from conformance.operations.base import Operation
 
 class LogSumExp(Operation):
     name = "log_sum_exp"
-    layouts = ("vocab", "linear")
+    layouts = ("vocab",)
     families = edition(2, *table.SCALES, *table.SHARDS)
     features = frozenset()
     ignoring = "mask"
 
-    def arguments(self, layout, conventions):
-        return list(layouts.LAYOUTS[layout].factors(conventions))
+    def arguments(self, head, conventions):
+        return list(heads.HEADS[head].factors(conventions))
 
     def draw(self, case, canvas, bad_id):
-        arrays, _ = layouts.of(case).draw(case, canvas)
-        specs = self.arguments(case.problem.layout, case.conventions)
+        arrays, _ = heads.of(case).draw(case, canvas)
+        specs = self.arguments(case.problem.head, case.conventions)
         tensors = {spec.name: drawing.as_tensor(case, spec, array) for spec, array in zip(specs, arrays, strict=True)}
         kept = torch.ones(case.tokens, dtype=torch.bool)
         return Inputs(tensors, {}, drawing.upstream(case, canvas.rng, self.results(case), kept), kept)
 
     def expect(self, case, inputs, judging):
-        layout, factors = layouts.of(case), list(inputs.tensors.values())
-        raw, upstream = layout.logits(factors), inputs.upstream["loss"].double().reshape(-1, 1)
-        rows = Softmax(
-            case, options.carried(case, inputs, raw, layout.logits_error(case, factors, raw), judging.strict)
-        )
+        head, factors = heads.of(case), list(inputs.tensors.values())
+        raw, upstream = head.logits(factors), inputs.upstream["loss"].double().reshape(-1, 1)
+        rows = Softmax(case, options.carried(case, inputs, raw, head.logits_error(case, factors, raw), judging.strict))
         value, gradient = rows.lse[:, 0], upstream * rows.p
-        gradients = layout.gradients(case, factors, gradient, gradient, upstream.abs() * rows.p_error)
+        gradients = head.gradients(case, factors, gradient, gradient, upstream.abs() * rows.p_error)
         found = dict(zip(inputs.tensors, gradients, strict=True))
         return found | {"loss": expected.per_token(case, value, value, rows.lse_error[:, 0])}
 

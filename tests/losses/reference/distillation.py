@@ -15,15 +15,29 @@ DECLARATION = {"operation": "distillation", "supports": SUPPORTS | {"top_k"}, "r
 class Distillation(Reference):
     declaration = DECLARATION
 
-    def __init__(self, shard, reduction="none", temperature=1.0, mask=None, beta=0.5, top_k=None, vocab_size=None):
+    def __init__(self, shard, reduction="none", temperature=1.0, mask=None, beta=0.5, top_k=None, vocab_size=None,
+                 softcap=None):  # fmt: skip
         self.shard, self.reduction, self.temperature, self.mask = shard, reduction, temperature, mask
         self.beta, self.k, self.classes = beta, top_k, vocab_size or shard.total
+        self.softcap = softcap
         self.columns = torch.arange(shard.start, shard.stop, device=shard.device)
 
     def __call__(self, student, teacher):
         self.work, self.dtype = working_dtype(student), student.dtype
+        if self.softcap:
+            student, teacher = self.capped_student(student), self.capped_teacher(teacher)
         self.teacher, self.chosen = self.teachers(teacher.detach().to(self.work))
         return self.reduce(self.differentiably(student) * self.scale())
+
+    def capped(self, logits, temperature):
+        """The cap follows the temperature, by which the later steps divide once more."""
+        return self.softcap * temperature * torch.tanh(logits.to(self.work) / temperature / self.softcap)
+
+    def capped_student(self, logits):
+        return self.capped(logits, self.temperature)
+
+    def capped_teacher(self, logits):
+        return self.capped(logits, self.teachers_temperature())
 
     def scale(self):
         return self.temperature**2 if self.follows["temperature_scale"] == "squared" else 1

@@ -1,4 +1,4 @@
-"""The logits are ``hidden @ weight.T``, and each rank has a range of the weight's classes."""
+"""The loss is fused with the head: it is given hidden states and a weight, whose logits are ``hidden @ weight.T``."""
 
 import math
 from collections.abc import Iterable, Mapping, Sequence
@@ -15,12 +15,11 @@ from conformance.cases import drawing
 from conformance.cases.case import Case
 from conformance.cases.choices import HiddenStates
 from conformance.cases.patterns import Array, Canvas
-from conformance.cases.problem import Family, Problem, edition, family
+from conformance.cases.problem import Problem, edition, family
 from conformance.cases.rivals import Rival, other_conventions
 from conformance.cases.table import EVERYTHING, WATCHED, spoiled
-from conformance.cases.tensors import TORCH_DTYPES, Axis, Inputs, Spec
-from conformance.declaration import Adapter
-from conformance.layouts.vocab import Vocab
+from conformance.cases.tensors import TORCH_DTYPES, Axis, Spec
+from conformance.heads.base import Head
 
 FAMILIES = edition(
     1,
@@ -57,16 +56,16 @@ FAMILIES += edition(
 )  # fmt: skip
 
 
-class Linear(Vocab):
+class Linear(Head):
     name = "linear"
-    conventions: Mapping[str, tuple[str, ...]] = {**Vocab.conventions, "hidden_grad": ("summed", "partial")}
-    takes_logits = takes_files = False
-
-    def families(self, ranks: int) -> Iterable[Family]:
-        return FAMILIES
-
-    def fuzzed_fields(self, adapter: Adapter, ranks: int) -> dict[str, tuple[Any, ...]]:
-        return {"hidden.width": (24, 1, 2, 7, 64, 130), "hidden.pattern": (None, "outliers", "zero_rows")}
+    is_fused = True
+    layouts = ("vocab", "batch")
+    conventions: Mapping[str, tuple[str, ...]] = {"hidden_grad": ("summed", "partial")}
+    families = FAMILIES
+    fuzzed_fields: Mapping[str, tuple[Any, ...]] = {
+        "hidden.width": (24, 1, 2, 7, 64, 130),
+        "hidden.pattern": (None, "outliers", "zero_rows"),
+    }
 
     def needs(self, problem: Problem) -> Problem:
         if not problem.rows.startswith("masked"):
@@ -86,7 +85,7 @@ class Linear(Vocab):
 
     def largest_scale(self, case: Case) -> float:
         # The hidden gradient multiplies by the weight once more, and so does its bound.
-        return min(super().largest_scale(case) / 8, 1e100)
+        return min(drawing.largest_scale(case) / 8, 1e100)
 
     def draw(self, case: Case, canvas: Canvas) -> tuple[list[Array], Array]:
         problem, rng, width = case.problem, canvas.rng, case.problem.hidden.width
@@ -124,7 +123,7 @@ class Linear(Vocab):
         self, case: Case, factors: Sequence[Tensor], exact: Tensor, own: Tensor, bound: Tensor
     ) -> list[Expected]:
         hidden, weight = (factor.double() for factor in factors)
-        rows, ranks = hidden.reshape(len(exact), hidden.shape[-1]), case.grouping.size
+        rows, ranks = hidden.reshape(len(exact), hidden.shape[-1]), len(case.partition.class_sizes)
         bound = bound + expected.twice_error(own, exact)
         terms, bounds = expected.over_tokens(case, exact, bound)
         # Each rank's share may be rounded, and rounded again as the all-reduce adds it.
@@ -142,6 +141,7 @@ class Linear(Vocab):
             Expected(terms.T @ rows, bounds.T @ rows.abs()).allowing_non_finite(overflows.any(0).unsqueeze(1)),
         ]
 
-    def rivals(self, case: Case, inputs: Inputs) -> Iterable[Rival]:
+    def rivals(self, case: Case) -> Iterable[Rival]:
         words = "the hidden gradient follows the other convention"
-        return other_conventions(case, self.conventions, "hidden_grad", words) if case.grouping.size > 1 else ()
+        is_sharded = len(case.partition.class_sizes) > 1
+        return other_conventions(case, self.conventions, "hidden_grad", words) if is_sharded else ()

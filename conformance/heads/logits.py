@@ -1,0 +1,42 @@
+"""The loss is given the logits themselves."""
+
+from collections.abc import Mapping, Sequence
+
+from torch import Tensor
+
+from conformance.bounds import expected
+from conformance.bounds.expected import Expected
+from conformance.cases import drawing
+from conformance.cases.case import Case
+from conformance.cases.patterns import Array, Canvas
+from conformance.cases.tensors import PER_LOGIT, Spec
+from conformance.heads.base import Head
+
+
+class Logits(Head):
+    name = "logits"
+    is_fused = False
+
+    def factors(self, conventions: Mapping[str, str]) -> tuple[Spec, ...]:
+        return (Spec("logits", PER_LOGIT, differentiable=True, factor=True),)
+
+    def largest_scale(self, case: Case) -> float:
+        return drawing.largest_scale(case)
+
+    def draw(self, case: Case, canvas: Canvas) -> tuple[list[Array], Array]:
+        rows = drawing.rows(case, canvas)
+        return self.factored(case, rows), rows
+
+    def factored(self, case: Case, rows: Array) -> list[Array]:
+        return [drawing.padded(case, rows)]
+
+    def logits(self, factors: Sequence[Tensor]) -> Tensor:
+        return factors[0].double().reshape(-1, factors[0].shape[-1])
+
+    def logits_error(self, case: Case, factors: Sequence[Tensor], logits: Tensor) -> Tensor:
+        return logits.new_zeros(())
+
+    def gradients(
+        self, case: Case, factors: Sequence[Tensor], exact: Tensor, own: Tensor, bound: Tensor
+    ) -> list[Expected]:
+        return [expected.per_token(case, exact, own, bound)]
