@@ -4,9 +4,9 @@ The pytest plugin imports this package in everybody's test run, so it imports no
 """
 
 from conformance.api import check
-from conformance.declaration import Adapter, Shard
-from conformance.declaring import adapter
-from conformance.errors import DeclarationError, UsageError
+from conformance.core.declaration import Adapter, Shard
+from conformance.core.errors import DeclarationError, UsageError
+from conformance.decorators.adapter import adapter
 from conformance.report.model import Result
 from conformance.report.report import Report
 

@@ -3,11 +3,11 @@
 import os
 from collections.abc import Iterable
 
-from conformance.declaration import Adapter
-from conformance.errors import UsageError
+from conformance.core.declaration import Adapter
+from conformance.core.errors import UsageError
+from conformance.core.settings import DEFAULT_TIMEOUT, Settings, parse_world_sizes
+from conformance.processes import zygote
 from conformance.report.report import Report
-from conformance.runner import zygote
-from conformance.settings import DEFAULT_TIMEOUT, Settings, parse_world_sizes
 
 Subject = str | os.PathLike[str] | Adapter
 

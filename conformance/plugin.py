@@ -7,12 +7,12 @@ from typing import Any
 
 import pytest
 
-from conformance import coverage
-from conformance.ids import CaseId
+from conformance.core.ids import CaseId
+from conformance.core.settings import BACKENDS, DEFAULT_TIMEOUT, DEVICES, LEVELS, Settings, parse_world_sizes
+from conformance.core.wording import printable
+from conformance.plans import coverage
 from conformance.report.model import CaseRun
 from conformance.report.report import Report
-from conformance.settings import BACKENDS, DEFAULT_TIMEOUT, DEVICES, LEVELS, Settings, parse_world_sizes
-from conformance.wording import printable
 
 RUN = pytest.StashKey[CaseRun]()  # of each of the suite's tests
 _SHARED = pytest.StashKey[dict[str, Any]]()

@@ -11,10 +11,10 @@ import pytest
 
 from conformance import engine, plugin
 from conformance.cases.problem import Problem
-from conformance.errors import UsageError
-from conformance.loading.resolving import Implementation
+from conformance.core.errors import UsageError
+from conformance.core.wording import printable
+from conformance.loader.resolving import Implementation
 from conformance.report import summary
-from conformance.wording import printable
 
 _PLAN = pytest.StashKey[engine.Plan]()
 

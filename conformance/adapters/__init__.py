@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from importlib import metadata
 from typing import Self
 
-from conformance.errors import UsageError
+from conformance.core.errors import UsageError
 
 OURS = "xent-conformance"
 ENTRY_POINTS = "conformance.adapters"

@@ -3,8 +3,8 @@
 import torch.distributed as dist
 from torch import Tensor
 
-from conformance.declaration import Shard
-from conformance.declaring import adapter
+from conformance.core.declaration import Shard
+from conformance.decorators.adapter import adapter
 
 
 def _make_groups(shard: Shard) -> None:

@@ -6,8 +6,8 @@ import torch
 from torch import Tensor
 
 from conformance.adapters import UP_TO_FP32
-from conformance.declaration import Shard
-from conformance.declaring import adapter
+from conformance.core.declaration import Shard
+from conformance.decorators.adapter import adapter
 
 MODULE = "nemo_automodel.components.loss.kd_loss"
 

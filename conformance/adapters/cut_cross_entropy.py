@@ -9,8 +9,8 @@ from typing import Any
 
 from torch import Tensor
 
-from conformance.declaration import REDUCTIONS, Shard
-from conformance.declaring import adapter
+from conformance.core.declaration import REDUCTIONS, Shard
+from conformance.decorators.adapter import adapter
 
 _SPEC = importlib.util.find_spec("cut_cross_entropy")
 _SHARDS = _SPEC is not None and any(Path(str(_SPEC.origin)).parent.glob("vocab_parallel*"))

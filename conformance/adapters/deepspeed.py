@@ -5,8 +5,8 @@ from typing import Any
 from torch import Tensor
 
 from conformance.adapters import UP_TO_FP32
-from conformance.declaration import REDUCTIONS, Shard
-from conformance.declaring import adapter
+from conformance.core.declaration import REDUCTIONS, Shard
+from conformance.decorators.adapter import adapter
 
 SHARED: dict[str, Any] = {"reductions": REDUCTIONS, "dtypes": UP_TO_FP32, "imports": "deepspeed.sequence.cross_entropy"}
 

@@ -2,8 +2,8 @@
 
 from torch import Tensor
 
-from conformance.declaration import Shard
-from conformance.declaring import adapter
+from conformance.core.declaration import Shard
+from conformance.decorators.adapter import adapter
 
 
 def _make_groups(shard: Shard) -> None:

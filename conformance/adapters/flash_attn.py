@@ -10,8 +10,8 @@ from torch import Tensor
 
 from conformance.adapters import UP_TO_FP32
 from conformance.adapters.isolated import import_alone
-from conformance.declaration import Shard
-from conformance.declaring import adapter
+from conformance.core.declaration import Shard
+from conformance.decorators.adapter import adapter
 
 MODULE = "flash_attn.ops.triton.cross_entropy"
 

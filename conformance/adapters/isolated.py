@@ -11,7 +11,7 @@ from importlib.machinery import ModuleSpec
 from types import ModuleType
 from typing import Any
 
-from conformance.declaration import Shard
+from conformance.core.declaration import Shard
 
 Context = Callable[[Shard], contextlib.AbstractContextManager[Any]]
 ALONE = "its loss module is loaded without the package around it"

@@ -11,8 +11,8 @@ from torch.distributed import tensor as dtensor
 from torch.distributed.device_mesh import DeviceMesh
 from torch.distributed.tensor import parallel
 
-from conformance.declaration import REDUCTIONS, Shard
-from conformance.declaring import adapter
+from conformance.core.declaration import REDUCTIONS, Shard
+from conformance.decorators.adapter import adapter
 
 
 @contextlib.contextmanager

@@ -4,7 +4,7 @@ import contextlib
 from collections.abc import Iterator
 from unittest import mock
 
-from conformance.declaration import Shard
+from conformance.core.declaration import Shard
 
 NOTE = "bridge: Megatron's global group is set directly"
 

@@ -5,8 +5,8 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from conformance.adapters import without_cuda
-from conformance.declaration import Shard
-from conformance.declaring import adapter
+from conformance.core.declaration import Shard
+from conformance.decorators.adapter import adapter
 
 
 @adapter(

@@ -6,8 +6,8 @@ from types import SimpleNamespace
 
 from torch import Tensor
 
-from conformance.declaration import Shard
-from conformance.declaring import adapter
+from conformance.core.declaration import Shard
+from conformance.decorators.adapter import adapter
 
 MODULE = "nanotron.parallel.tensor_parallel.functional"
 

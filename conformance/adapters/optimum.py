@@ -7,8 +7,8 @@ from typing import Any
 from torch import Tensor
 
 from conformance.adapters.isolated import import_alone
-from conformance.declaration import REDUCTIONS, Shard
-from conformance.declaring import adapter
+from conformance.core.declaration import REDUCTIONS, Shard
+from conformance.decorators.adapter import adapter
 
 MODULE = "optimum.fx.parallelization.parallel_layers.loss"
 

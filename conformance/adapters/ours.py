@@ -8,8 +8,8 @@ import torch
 from torch import Tensor
 
 import impls
-from conformance.declaration import MESH_DIMS, REDUCTIONS, Adapter, Shard
-from conformance.declaring import adapter
+from conformance.core.declaration import MESH_DIMS, REDUCTIONS, Adapter, Shard
+from conformance.decorators.adapter import adapter
 from impls.kernels import backends, native_backend
 
 SUPPORTS = {

@@ -9,8 +9,8 @@ import torch
 from torch import Tensor
 
 from conformance.adapters.isolated import import_alone
-from conformance.declaration import Shard
-from conformance.declaring import adapter
+from conformance.core.declaration import Shard
+from conformance.decorators.adapter import adapter
 
 MODULE = "transformer_engine.pytorch.cross_entropy"
 

@@ -5,8 +5,8 @@ import sys
 from torch import Tensor
 
 from conformance.adapters import UP_TO_FP32
-from conformance.declaration import Shard
-from conformance.declaring import adapter
+from conformance.core.declaration import Shard
+from conformance.decorators.adapter import adapter
 
 MODULE = "transformers.loss.loss_utils"
 

@@ -8,7 +8,7 @@ from unittest import mock
 import torch
 from torch import Tensor
 
-from conformance.declaration import Shard
+from conformance.core.declaration import Shard
 
 
 @contextlib.contextmanager

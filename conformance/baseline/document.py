@@ -9,10 +9,10 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from conformance.baseline import patterns
-from conformance.errors import UsageError, suggest
-from conformance.ids import CaseId
+from conformance.core.errors import UsageError, suggest
+from conformance.core.ids import CaseId
+from conformance.core.settings import EDITION, LEVELS
 from conformance.report import files
-from conformance.settings import EDITION, LEVELS
 
 FORMAT = 1
 MAX_BYTES = 2**24

@@ -6,14 +6,14 @@ import re
 from collections.abc import Sequence
 from dataclasses import replace
 
-from conformance import planning
 from conformance.baseline import patterns
 from conformance.baseline.document import Baseline, Known, Ran, find_line, fold
-from conformance.declaration import DTYPES
-from conformance.errors import UsageError, suggest
-from conformance.loading.resolving import Implementation
+from conformance.core.declaration import DTYPES
+from conformance.core.errors import UsageError, suggest
+from conformance.core.settings import MAX_WORLD_SIZE, Settings
+from conformance.loader.resolving import Implementation
+from conformance.plans import planning
 from conformance.report.model import CaseRun, Result
-from conformance.settings import MAX_WORLD_SIZE, Settings
 
 
 def apply(baseline: Baseline, run: CaseRun) -> CaseRun:

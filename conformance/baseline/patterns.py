@@ -7,7 +7,7 @@ import math
 import re
 from collections.abc import Collection, Iterable
 
-from conformance.ids import CaseId
+from conformance.core.ids import CaseId
 
 MOST_ALTERNATIVES = 20_000  # in one pattern; an update writes at most ranks x dtypes x families
 Box = tuple[frozenset[str], ...]  # the values allowed for each of an id's four parts

@@ -12,15 +12,15 @@ from typing import Any
 
 import tomlkit
 
-from conformance import planning
 from conformance.baseline import patterns
 from conformance.baseline.document import FORMAT, RAN_LISTS, Baseline, Known, Ran, fold
 from conformance.baseline.gate import exceeds
-from conformance.ids import CaseId, Grouping
-from conformance.loading.resolving import Implementation
+from conformance.core.ids import CaseId, Grouping
+from conformance.core.settings import EDITION, LEVELS, Settings
+from conformance.loader.resolving import Implementation
+from conformance.plans import planning
 from conformance.report import files
 from conformance.report.model import JUDGED, Result, Results
-from conformance.settings import EDITION, LEVELS, Settings
 
 HEADER = f"""\
 # Failures that we know of, and what has run. `conformance check --update-baseline` keeps it true,

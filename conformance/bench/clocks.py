@@ -7,7 +7,7 @@ from typing import NamedTuple
 import torch
 import torch.distributed as dist
 
-from conformance import torch_internals
+from conformance.core import torch_internals
 
 # A GPU's clock is below this, so that a pause of this many cycles a second is never too short.
 CYCLES_PER_SECOND = 3e9

@@ -14,12 +14,12 @@ import torch
 from conformance import heads
 from conformance.bench import clocks, launches, tensors
 from conformance.bench.clocks import Lap
-from conformance.calling import stage
-from conformance.calling.invocation import Invocation
-from conformance.calling.stage import Played, Stage, Step
+from conformance.calls import stage
+from conformance.calls.invocation import Invocation
+from conformance.calls.stage import Played, Stage, Step
 from conformance.cases.case import Case
-from conformance.loading.references import Reference
-from conformance.runner.rank import Rank
+from conformance.loader.references import Reference
+from conformance.processes.rank import Rank
 
 LIMIT = "the limit"  # one read and one clone of the logits; for fused losses, a bare product
 PRODUCT_ROWS = 4096

@@ -13,8 +13,8 @@ import torch.distributed as dist
 import torch.nn.functional as F
 from torch import Tensor
 
-from conformance.declaration import Adapter, Shard
-from conformance.declaring import adapter
+from conformance.core.declaration import Adapter, Shard
+from conformance.decorators.adapter import adapter
 
 
 def _mean_over_ranks(mean: Tensor, count: Tensor | int, shard: Shard) -> Tensor:

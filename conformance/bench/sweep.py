@@ -12,17 +12,17 @@ from conformance.bench.model import Row, Timing, Work
 from conformance.cases.case import Case
 from conformance.cases.problem import Unsupported
 from conformance.checks import CHECKS
-from conformance.errors import UsageError
+from conformance.core.errors import UsageError
+from conformance.core.ids import Grouping
+from conformance.core.settings import Settings
 from conformance.heads import HEADS
-from conformance.ids import Grouping
+from conformance.instruments.observation import Outcome
 from conformance.judge.evidence import Evidence, plain_torch
-from conformance.judge.findings import unfinished
-from conformance.loading.resolving import Implementation, resolve
-from conformance.runner import placement, wire
-from conformance.runner.local import LocalPool
-from conformance.runner.observation import Outcome
-from conformance.runner.placement import Missing, Placement
-from conformance.settings import Settings
+from conformance.judge.rules import unfinished
+from conformance.loader.resolving import Implementation, resolve
+from conformance.processes import placement, wire
+from conformance.processes.local import LocalPool
+from conformance.processes.placement import Missing, Placement
 
 
 @dataclass(frozen=True)

@@ -10,7 +10,7 @@ import torch
 from torch import Tensor
 
 from conformance import operations
-from conformance.calling.invocation import Invocation
+from conformance.calls.invocation import Invocation
 from conformance.cases.case import Case
 from conformance.cases.tensors import Axis, Inputs, Spec
 

@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor
 
-from conformance.runner import interpreter
+from conformance.instruments import interpreter
 from impls import kernels
 from impls.kernels import pairs
 from impls.kernels.interface import HEADER, MOMENT, Rows, Upstream

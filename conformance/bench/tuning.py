@@ -18,8 +18,8 @@ import torch
 
 from conformance.bench import tile_trials
 from conformance.bench.tile_trials import Trial
-from conformance.environment import machine
-from conformance.errors import UsageError
+from conformance.core.errors import UsageError
+from conformance.engine.environment import machine
 from impls.kernels import backends, tiles
 from impls.kernels.tiles import Tile
 

@@ -4,16 +4,17 @@ Its tokens are copies of a few, and so are a large weight's features: the refere
 result that would be far too large for it. No loss's speed depends on that.
 """
 
-from conformance import layouts, planning
+from conformance import layouts
 from conformance.bench.model import Work
 from conformance.cases.case import Case
 from conformance.cases.choices import HiddenStates, MeshPlacement
 from conformance.cases.problem import Problem
-from conformance.declaration import Adapter
+from conformance.core.declaration import Adapter
+from conformance.core.ids import Grouping
+from conformance.core.settings import EDITION
 from conformance.heads import HEADS
-from conformance.ids import Grouping
 from conformance.operations import OPERATIONS
-from conformance.settings import EDITION
+from conformance.plans import planning
 
 DISTINCT_TOKENS = 17
 DISTINCT_FEATURES = 61  # a prime, so that a product which takes one tile for another is still wrong

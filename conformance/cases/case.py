@@ -6,7 +6,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 
 from conformance.cases.problem import Problem
-from conformance.ids import Grouping
+from conformance.core.ids import Grouping
 
 
 @dataclass(frozen=True)

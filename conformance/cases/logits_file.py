@@ -15,8 +15,8 @@ from conformance.cases import unpickling
 from conformance.cases.case import Case
 from conformance.cases.patterns import Array
 from conformance.cases.problem import Family, FileBlock, family
-from conformance.declaration import DTYPES
-from conformance.errors import UsageError
+from conformance.core.declaration import DTYPES
+from conformance.core.errors import UsageError
 
 MAX_BYTES = 2**30
 BLOCK_ELEMENTS = 2**22  # per case, which bounds the oracle's memory

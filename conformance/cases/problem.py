@@ -5,8 +5,8 @@ from dataclasses import dataclass, field, replace
 from typing import Any
 
 from conformance.cases.choices import BatchContents, Compilation, HiddenStates, MeshPlacement, Tag, Teacher, Values
-from conformance.declaration import DTYPES
-from conformance.ids import CaseId, Grouping, prefix
+from conformance.core.declaration import DTYPES
+from conformance.core.ids import CaseId, Grouping, prefix
 
 NON_CONTIGUOUS = ("transposed", "class_major", "sliced", "stepped", "shifted", "broadcast", "row_broadcast")
 UNDATED = 0

@@ -9,7 +9,7 @@ import torch
 from torch import Tensor
 
 from conformance.cases.patterns import Array
-from conformance.declaration import DTYPES
+from conformance.core.declaration import DTYPES
 
 TORCH_DTYPES: dict[str, torch.dtype] = {short: getattr(torch, long) for short, long in DTYPES.items()}
 

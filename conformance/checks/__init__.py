@@ -13,7 +13,7 @@ from conformance.checks.loss import Loss
 from conformance.checks.non_mutation import NonMutation
 from conformance.checks.reuse import Reuse
 from conformance.checks.training import Training
-from conformance.declaration import Adapter
+from conformance.core.declaration import Adapter
 
 _KINDS = (Completes, Loss, Gradient, NonMutation, Agreement, Collectives, Reuse, BadTarget, Device, Training, Compiled)
 CHECKS: dict[str, Check] = {kind.name: kind() for kind in _KINDS}

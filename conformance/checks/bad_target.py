@@ -7,13 +7,13 @@ from dataclasses import replace
 import numpy as np
 
 from conformance import layouts, operations
-from conformance.calling.stage import Stage, Step
+from conformance.calls.stage import Stage, Step
 from conformance.cases.case import Case
 from conformance.cases.problem import Family, Problem, Unsupported, edition, family
 from conformance.cases.tensors import Spec
 from conformance.checks.base import Probe
-from conformance.declaration import Adapter
-from conformance.judge import describe, findings
+from conformance.core.declaration import Adapter
+from conformance.judge import describe, rules
 from conformance.judge.evidence import Evidence
 from conformance.judge.finding import PASSED, Finding, failed
 from conformance.layouts.base import Region, indices
@@ -97,7 +97,7 @@ def judge_bad_id(evidence: Evidence, step: Step) -> Finding:
     # A rank that doesn't hold the token cannot know of it, and has lost no more than a raising peer.
     for rank in outcome.stranded:
         if not outcome.errors or _local(case, token, layout.holding(case, case.grouping.locate(rank)[1]).tokens):
-            return failed("only some ranks raise", f"with {bad}: {findings.unfinished(outcome).message}")
+            return failed("only some ranks raise", f"with {bad}: {rules.unfinished(outcome).message}")
     return PASSED
 
 
@@ -118,5 +118,5 @@ def _ignores(evidence: Evidence) -> bool:
         return operations.of(case).make(case, evidence.seed, group, variant, bad_id(case))
 
     ignoring = replace(evidence, source=with_the_token_ignored)  # type: ignore[arg-type]
-    found = findings.against_the_reference(ignoring, evidence.results(evidence.calls(BAD)), 0)
+    found = rules.against_the_reference(ignoring, evidence.results(evidence.calls(BAD)), 0)
     return found is not None and found.status == "passed"

@@ -3,10 +3,10 @@
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
 
-from conformance.calling.stage import Step
+from conformance.calls.stage import Step
 from conformance.cases.case import Case
 from conformance.cases.problem import Family, Problem
-from conformance.declaration import Adapter
+from conformance.core.declaration import Adapter
 from conformance.judge.evidence import Evidence
 from conformance.judge.finding import Finding
 

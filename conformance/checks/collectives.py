@@ -1,6 +1,6 @@
 """All ranks issue the same collectives, within the given group, in a form that NCCL accepts, and wait for them."""
 
-from conformance.calling.stage import ONCE
+from conformance.calls.stage import ONCE
 from conformance.checks.base import Check
 from conformance.judge.evidence import Evidence
 from conformance.judge.finding import PASSED, Finding

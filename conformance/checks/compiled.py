@@ -6,8 +6,8 @@ from typing import Any
 
 import torch
 
-from conformance import operations, torch_internals
-from conformance.calling.stage import ONCE, OTHER, Stage, Step
+from conformance import operations
+from conformance.calls.stage import ONCE, OTHER, Stage, Step
 from conformance.cases.case import Case
 from conformance.cases.choices import Compilation
 from conformance.cases.problem import Family, edition, family
@@ -20,8 +20,9 @@ from conformance.checks.completes import Completes
 from conformance.checks.gradient import Gradient
 from conformance.checks.loss import Loss
 from conformance.checks.non_mutation import NonMutation
-from conformance.declaration import Adapter
-from conformance.judge import findings
+from conformance.core import torch_internals
+from conformance.core.declaration import Adapter
+from conformance.judge import rules
 from conformance.judge.evidence import Evidence
 from conformance.judge.finding import PASSED, Finding
 
@@ -113,5 +114,5 @@ class Compiled(Probe):
             pairs.append((bad_target.judge_bad_id(evidence, EAGER_BAD), bad_target.judge_bad_id(evidence, BAD)))
         for before, after in pairs:
             if before and after and (before.status, after.status) == ("passed", "failed"):
-                return findings.during(f"when compiled by {evidence.case.problem.compilation.backend}", after)
+                return rules.during(f"when compiled by {evidence.case.problem.compilation.backend}", after)
         return PASSED

@@ -1,7 +1,7 @@
 """Every rank finishes, with no exception, crash or hang, and leaves global state as it was."""
 
 from conformance.checks.base import Check
-from conformance.judge import findings
+from conformance.judge import rules
 from conformance.judge.evidence import Evidence
 from conformance.judge.finding import PASSED, Finding, failed
 
@@ -19,5 +19,5 @@ class Completes(Check):
                 continue
             if outcome.refused and (exotic := evidence.case.problem.exotic):
                 return Finding("unsupported", f"refuses {exotic}: {outcome.errors[0].summary.splitlines()[0]}")
-            return findings.unfinished(outcome)
+            return rules.unfinished(outcome)
         return PASSED

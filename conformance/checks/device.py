@@ -5,18 +5,18 @@ from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
-from conformance.calling.invocation import Invocation
-from conformance.calling.stage import ONCE, Stage, Step
+from conformance.calls.invocation import Invocation
+from conformance.calls.stage import ONCE, Stage, Step
 from conformance.cases.case import Case
 from conformance.cases.choices import Tag
 from conformance.cases.problem import Problem
 from conformance.checks.base import Check
-from conformance.declaration import Adapter
-from conformance.judge import findings
+from conformance.core.declaration import Adapter
+from conformance.instruments.observation import Outcome
+from conformance.judge import rules
 from conformance.judge.evidence import Evidence
 from conformance.judge.finding import PASSED, Finding, failed
 from conformance.report.model import HostSync
-from conformance.runner.observation import Outcome
 
 
 def _watched(stage: Stage) -> None:
@@ -78,18 +78,16 @@ class Device(Check):
         if not evidence.outcomes[ONCE].finished:
             return None
         if not outcome.finished:
-            return Finding(
-                "skipped", f"it could not be watched: {findings.unfinished(outcome).message.splitlines()[0]}"
-            )
+            return Finding("skipped", f"it could not be watched: {rules.unfinished(outcome).message.splitlines()[0]}")
         # This call came first and may have taken a GPU's branch. In 16 bits, eager code may round more than compiled.
-        for judge in () if evidence.case.narrow_dtype else (findings.of_results, findings.of_gradients):
+        for judge in () if evidence.case.narrow_dtype else (rules.of_results, rules.of_gradients):
             found = judge(evidence, evidence.calls(WATCHED), 0)
             if (
                 found
                 and found.status == "failed"
                 and (judge(evidence, evidence.calls(ONCE), 0) or found).status == "passed"
             ):
-                return findings.during("in a first call, with is_cpu false", found)
+                return rules.during("in a first call, with is_cpu false", found)
         return PASSED
 
 

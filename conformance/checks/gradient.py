@@ -2,8 +2,8 @@
 
 from conformance.cases.problem import Problem
 from conformance.checks.base import Check
-from conformance.declaration import Adapter
-from conformance.judge import findings
+from conformance.core.declaration import Adapter
+from conformance.judge import rules
 from conformance.judge.evidence import Evidence
 from conformance.judge.finding import Finding
 
@@ -16,4 +16,4 @@ class Gradient(Check):
 
     def judge(self, evidence: Evidence) -> Finding | None:
         each = evidence.plain_calls.items()
-        return findings.worst(findings.of_gradients(evidence, calls, variant) for variant, calls in each)
+        return rules.worst(rules.of_gradients(evidence, calls, variant) for variant, calls in each)

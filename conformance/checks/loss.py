@@ -7,7 +7,7 @@ import torch
 from conformance.cases import patterns
 from conformance.cases.tensors import PER_TOKEN
 from conformance.checks.base import Check
-from conformance.judge import findings
+from conformance.judge import rules
 from conformance.judge.evidence import Evidence
 from conformance.judge.finding import Finding
 
@@ -19,7 +19,7 @@ class Loss(Check):
 
     def judge(self, evidence: Evidence) -> Finding | None:
         each = evidence.plain_calls.items()
-        found = findings.worst(findings.of_results(evidence, calls, variant) for variant, calls in each)
+        found = rules.worst(rules.of_results(evidence, calls, variant) for variant, calls in each)
         if found and found.status == "passed" and evidence.case.problem.rows == "decades":
             return replace(found, note=_shift_invariance(evidence))
         return found

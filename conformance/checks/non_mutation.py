@@ -1,6 +1,6 @@
 """Each input, the memory around a view, and the upstream gradient keep their bytes."""
 
-from conformance.calling.stage import ONCE
+from conformance.calls.stage import ONCE
 from conformance.checks.base import Check
 from conformance.judge.evidence import Evidence
 from conformance.judge.finding import PASSED, Finding, failed

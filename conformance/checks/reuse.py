@@ -2,13 +2,13 @@
 
 from collections.abc import Sequence
 
-from conformance.calling.stage import OTHER, Stage, Step
+from conformance.calls.stage import OTHER, Stage, Step
 from conformance.cases.case import Case
 from conformance.cases.problem import Family, edition, family
 from conformance.cases.table import EVERYTHING, WEIGH
 from conformance.checks.base import Probe
-from conformance.declaration import Adapter
-from conformance.judge import findings
+from conformance.core.declaration import Adapter
+from conformance.judge import rules
 from conformance.judge.evidence import Evidence
 from conformance.judge.finding import PASSED, Finding
 
@@ -62,17 +62,17 @@ class Reuse(Probe):
         if (together := evidence.outcomes.get(INTERLEAVED)) is None:
             return None
         if not together.finished:
-            return findings.during("with two calls in flight", findings.unfinished(together))
+            return rules.during("with two calls in flight", rules.unfinished(together))
         for index, variant in enumerate((0, 1, 0, 1)):
             calls, alone = evidence.calls(INTERLEAVED, index), evidence.plain_calls[variant]
-            if strays := findings.straying(evidence, calls, alone, variant):
-                return findings.during("with two calls in flight", strays, "each call alone")
+            if strays := rules.straying(evidence, calls, alone, variant):
+                return rules.during("with two calls in flight", strays, "each call alone")
         if (twice := evidence.outcomes.get(TWICE)) is None:
             return None
         if twice.refused and all(error.phase == "backward" for error in twice.errors.values()):
             return Finding("passed", "a second backward raises")
         if not twice.finished:
-            return findings.during("in a second backward", findings.unfinished(twice))
-        if strays := findings.straying(evidence, evidence.calls(TWICE, 1), evidence.calls(TWICE, 0), 0):
-            return findings.during("in a second backward", strays, "the first")
+            return rules.during("in a second backward", rules.unfinished(twice))
+        if strays := rules.straying(evidence, evidence.calls(TWICE, 1), evidence.calls(TWICE, 0), 0):
+            return rules.during("in a second backward", strays, "the first")
         return PASSED

@@ -12,19 +12,19 @@ import torch
 from torch import Tensor
 from torch.utils.checkpoint import checkpoint, set_checkpoint_early_stop
 
-from conformance import torch_internals
-from conformance.calling.invocation import Call, Invocation
-from conformance.calling.stage import OTHER, Stage, Step
+from conformance.calls.invocation import Call, Invocation
+from conformance.calls.stage import OTHER, Stage, Step
 from conformance.cases.case import Case
 from conformance.cases.choices import Tag
 from conformance.cases.problem import Family, edition, family
 from conformance.cases.table import EVERYTHING, WEIGH
 from conformance.checks.base import Probe
-from conformance.declaration import Adapter
-from conformance.judge import findings
+from conformance.core import torch_internals
+from conformance.core.declaration import Adapter
+from conformance.instruments import global_state
+from conformance.judge import rules
 from conformance.judge.evidence import Evidence
 from conformance.judge.finding import PASSED, Finding, failed
-from conformance.runner import global_state
 
 _PROBE: dict[str, Any] = {"probe": "training", "memory": "leaf", "time_limit": 2}
 _EVERYTHING: dict[str, Any] = {"ignored": "some", "reduction": "mean", "optional": True, **_PROBE}
@@ -132,10 +132,10 @@ class Training(Probe):
             if step not in evidence.outcomes:
                 return None
             if not evidence.outcomes[step].finished:
-                return findings.during(step.name, findings.unfinished(evidence.outcomes[step]))
+                return rules.during(step.name, rules.unfinished(evidence.outcomes[step]))
             for circumstance, calls, variant in _calls(evidence, step):
-                if strays := findings.straying(evidence, calls, evidence.plain_calls[variant], variant):
-                    return findings.during(circumstance, strays, "a single call")
+                if strays := rules.straying(evidence, calls, evidence.plain_calls[variant], variant):
+                    return rules.during(circumstance, strays, "a single call")
         for rank, played in evidence.outcomes[MEMORY].payloads.items():
             # The first step may fill a cache, and a back end may hold the last collective's tensors for a while.
             if (growth := min(b - a for a, b in itertools.pairwise(played.extra))) > 0:

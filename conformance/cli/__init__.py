@@ -11,7 +11,7 @@ from typing import Any, NoReturn
 from conformance.cli import commands
 from conformance.cli.exit_codes import exit_code
 from conformance.cli.parser import parser, reports
-from conformance.errors import UsageError
+from conformance.core.errors import UsageError
 
 
 def main(argv: Sequence[str] | None = None) -> int:

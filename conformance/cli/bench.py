@@ -9,10 +9,10 @@ from argparse import Namespace
 from pathlib import Path
 
 from conformance.bench.model import Row, Work
-from conformance.declaration import DTYPES
-from conformance.errors import UsageError, suggest
+from conformance.core.declaration import DTYPES
+from conformance.core.errors import UsageError, suggest
+from conformance.core.settings import Settings, parse_world_sizes
 from conformance.report import files, terminal
-from conformance.settings import Settings, parse_world_sizes
 
 VOCABULARIES = "32000,50257,128256,262144"
 TUNE_SECONDS = 300.0
@@ -39,9 +39,9 @@ def bench(arguments: Namespace) -> int:
     for path in filter(None, (arguments.json, arguments.plot)):
         files.check_output(path)
 
-    from conformance import environment
     from conformance.bench import output, sweep
-    from conformance.runner.placement import gpu_count
+    from conformance.engine import environment
+    from conformance.processes.placement import gpu_count
 
     gpus = gpu_count() if settings.device != "cpu" else 0
     worlds = settings.world_sizes or [size for size in (1, 2) if size <= (gpus or os.cpu_count() or 1)]
@@ -106,8 +106,8 @@ def _tune(arguments: Namespace, settings: Settings) -> int:
     import torch
 
     from conformance.bench import tuning
-    from conformance.runner.local import LocalHost
-    from conformance.runner.placement import gpu_count
+    from conformance.processes.local import LocalHost
+    from conformance.processes.placement import gpu_count
 
     host, on_gpu = LocalHost(settings), settings.device != "cpu" and gpu_count() > 0
     out = terminal.console()

@@ -12,19 +12,19 @@ from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
 from conformance.cli.exit_codes import exit_code
-from conformance.errors import UsageError
-from conformance.ids import CaseId
+from conformance.core.errors import UsageError
+from conformance.core.ids import CaseId
+from conformance.core.settings import Settings, parse_world_sizes
+from conformance.processes import zygote
 from conformance.report import files, summary, terminal
 from conformance.report.report import FORMS, Report
-from conformance.runner import zygote
-from conformance.settings import Settings, parse_world_sizes
 
 if TYPE_CHECKING:
     from conformance.cases.problem import Problem
     from conformance.engine import Plan
-    from conformance.loading.resolving import Implementation
-    from conformance.reproduce.shrink import Failure
-    from conformance.runner.pool import Host
+    from conformance.loader.resolving import Implementation
+    from conformance.processes.pool import Host
+    from conformance.reproduction.shrink import Failure
 
 INTERRUPTED = "the run was interrupted"
 
@@ -53,7 +53,7 @@ def replay(arguments: Namespace) -> int:
     reproducing, originals = arguments.shrink or arguments.script, list["Problem"]()
 
     def settings() -> Settings:
-        from conformance.reproduce import changes
+        from conformance.reproduction import changes
 
         if arguments.script:
             files.check_script(arguments.script)
@@ -67,8 +67,9 @@ def replay(arguments: Namespace) -> int:
         )
 
     def plan(settings: Settings, local: bool) -> Plan:
-        from conformance import engine, planning
-        from conformance.reproduce import changes
+        from conformance import engine
+        from conformance.plans import planning
+        from conformance.reproduction import changes
 
         named = engine.resolve([arguments.implementation], settings, local=local)
         chosen = [each for each in named if each.adapter.case_prefix == CaseId.parse(arguments.case).layout] or named
@@ -80,7 +81,7 @@ def replay(arguments: Namespace) -> int:
 
     def reproduce(planned: Plan, report: Report) -> None:
         from conformance.engine import Engine
-        from conformance.reproduce import shrink
+        from conformance.reproduction import shrink
 
         if not report.failures:
             print("the case does not fail, so there is nothing to reproduce")
@@ -104,8 +105,8 @@ def hand_over(
     path: str | None,
 ) -> None:
     """Show a failure that is not in the table with its command, and write its script."""
-    from conformance import planning
-    from conformance.reproduce import script
+    from conformance.plans import planning
+    from conformance.reproduction import script
 
     out, flags = terminal.console(), settings.replay_flags(with_logits=original.file is not None)
     case = planning.fit(failure.problem, implementation.adapter)
@@ -122,7 +123,7 @@ def hand_over(
 
 
 def replay_command(implementation: Implementation, original: Problem, found: Failure, settings: Settings) -> str:
-    from conformance.reproduce import changes
+    from conformance.reproduction import changes
 
     flags = [*settings.replay_flags(with_logits=original.file is not None), "--seed", str(found.seed)]
     change = json.dumps(changes.between(original, found.problem))
@@ -170,7 +171,7 @@ def _carry_out(
             world = int(os.environ["WORLD_SIZE"])
             if settings.world_sizes not in (None, (world,)):
                 raise UsageError(f"the launcher started {world} ranks, so the world size can only be {world}")
-            from conformance.runner import launched
+            from conformance.processes import launched
 
             settings = replace(settings, world_sizes=(world,))
             launched.take_part(settings, lambda host: exit_code(lambda: run(host)))

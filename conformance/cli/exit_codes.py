@@ -4,8 +4,8 @@ import sys
 import traceback
 from collections.abc import Callable
 
-from conformance.errors import UsageError
-from conformance.wording import printable
+from conformance.core.errors import UsageError
+from conformance.core.wording import printable
 
 
 def exit_code(command: Callable[[], int]) -> int:

@@ -7,10 +7,10 @@ from argparse import Namespace
 from dataclasses import replace
 
 from conformance.cli.commands import hand_over, replay_command, shared_settings
-from conformance.errors import UsageError
+from conformance.core.errors import UsageError
+from conformance.core.settings import parse_world_sizes
+from conformance.processes import zygote
 from conformance.report import files, terminal
-from conformance.runner import zygote
-from conformance.settings import parse_world_sizes
 
 
 def fuzz(arguments: Namespace) -> int:

@@ -6,7 +6,7 @@ from conformance.cli import commands, tools
 from conformance.cli.bench import TUNE_SECONDS, VOCABULARIES
 from conformance.cli.bench import bench as run_bench
 from conformance.cli.fuzz import fuzz as run_fuzz
-from conformance.settings import BACKENDS, DEFAULT_TIMEOUT, DEVICES, LEVELS
+from conformance.core.settings import BACKENDS, DEFAULT_TIMEOUT, DEVICES, LEVELS
 
 IMPL_HELP = "package.module:name, path/file.py:name, path/file.py, or a name from `conformance list`"
 

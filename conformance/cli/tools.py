@@ -5,11 +5,11 @@ from argparse import Namespace
 from pathlib import Path
 
 from conformance import adapters
-from conformance.errors import UsageError
+from conformance.core.errors import UsageError
+from conformance.core.settings import Settings
+from conformance.core.wording import printable
+from conformance.processes import zygote
 from conformance.report import differences, files, json_format, terminal
-from conformance.runner import zygote
-from conformance.settings import Settings
-from conformance.wording import printable
 
 
 def list_names(arguments: Namespace) -> int:
@@ -34,8 +34,8 @@ def init(arguments: Namespace) -> int:
         files.check_writable(path)
     zygote.get()
 
-    from conformance.inferring import search
-    from conformance.runner import placement
+    from conformance.inference import search
+    from conformance.processes import placement
 
     placement.check_available(settings)
     found = search.infer(arguments.function, settings)

@@ -10,15 +10,16 @@ import hypothesis
 from hypothesis import strategies as st
 from hypothesis.errors import HypothesisException
 
-from conformance import layouts, planning
+from conformance import layouts
 from conformance.cases.problem import Problem
+from conformance.core.ids import CaseId, Grouping
 from conformance.engine import Engine
 from conformance.fuzz import strategies
-from conformance.ids import CaseId, Grouping
-from conformance.loading.resolving import Implementation
+from conformance.loader.resolving import Implementation
 from conformance.operations import OPERATIONS
+from conformance.plans import planning
 from conformance.report.model import JUDGED, CaseRun, Result
-from conformance.reproduce.shrink import Failure
+from conformance.reproduction.shrink import Failure
 
 EXAMPLES_IN_A_ROUND = 200  # at one world size, so on one pool of ranks
 SECONDS_TO_SHRINK = 20.0

@@ -7,13 +7,14 @@ from typing import Any
 
 from hypothesis import strategies as st
 
-from conformance import layouts, options, planning
+from conformance import layouts, options
 from conformance.cases import patterns
 from conformance.cases.problem import Problem
-from conformance.declaration import DTYPES, REDUCTIONS, Adapter
+from conformance.core.declaration import DTYPES, REDUCTIONS, Adapter
+from conformance.core.ids import Grouping
 from conformance.heads import HEADS
-from conformance.ids import Grouping
 from conformance.operations import OPERATIONS
+from conformance.plans import planning
 
 MOST_ELEMENTS = (2**12, 2**12, 2**14, 2**17)  # mostly small, since time goes with size
 _FORMS = ("plain", "transposed", "sliced", "stepped", "shifted", "unaligned")

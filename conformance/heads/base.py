@@ -11,9 +11,9 @@ from torch import Tensor
 
 from conformance.bounds.expected import Expected
 from conformance.cases.case import Case
+from conformance.cases.hypotheses import Rival
 from conformance.cases.patterns import Array, Canvas
 from conformance.cases.problem import Family, Problem
-from conformance.cases.rivals import Rival
 from conformance.cases.tensors import Spec
 
 

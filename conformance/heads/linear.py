@@ -14,9 +14,9 @@ from conformance.bounds.expected import Expected
 from conformance.cases import drawing
 from conformance.cases.case import Case
 from conformance.cases.choices import HiddenStates
+from conformance.cases.hypotheses import Rival, other_conventions
 from conformance.cases.patterns import Array, Canvas
 from conformance.cases.problem import Problem, edition, family
-from conformance.cases.rivals import Rival, other_conventions
 from conformance.cases.table import EVERYTHING, WATCHED, spoiled
 from conformance.cases.tensors import TORCH_DTYPES, Axis, Spec
 from conformance.heads.base import Head

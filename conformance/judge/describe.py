@@ -11,10 +11,10 @@ from torch import Tensor
 from conformance import layouts
 from conformance.cases.case import Case
 from conformance.cases.tensors import PER_LOGIT, PER_TOKEN, Axis, Inputs, Spec
+from conformance.core.wording import apart
 from conformance.judge.compare import Comparison
 from conformance.judge.evidence import Evidence
 from conformance.judge.finding import Finding
-from conformance.wording import apart
 
 MAP_ROWS, MAP_COLUMNS = 48, 96
 

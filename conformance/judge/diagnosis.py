@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 import torch
 
 from conformance import heads, layouts, operations
-from conformance.cases.rivals import Rival
+from conformance.cases.hypotheses import Rival
 from conformance.cases.tensors import PER_LOGIT
 from conformance.judge.compare import Comparison
 from conformance.judge.evidence import Evidence, Held

@@ -11,16 +11,16 @@ from torch import Tensor
 
 from conformance import layouts, operations
 from conformance.bounds.expected import Expected
-from conformance.calling import copies
-from conformance.calling.invocation import Call
-from conformance.calling.stage import Step
+from conformance.calls import copies
+from conformance.calls.invocation import Call
+from conformance.calls.stage import Step
 from conformance.cases import non_finite
 from conformance.cases.case import Case
 from conformance.cases.tensors import Inputs, Spec
-from conformance.errors import SuiteFault
+from conformance.core.errors import SuiteFault
+from conformance.instruments.observation import Outcome
 from conformance.judge.compare import Comparison, compare
 from conformance.operations.base import Judging
-from conformance.runner.observation import Outcome
 
 Held = dict[int, dict[str, Tensor]]  # by global rank, then by name
 

@@ -1,8 +1,8 @@
 """Who holds what, one layout to a file."""
 
-from conformance import ids
 from conformance.cases.case import Case
-from conformance.declaration import Adapter
+from conformance.core import ids
+from conformance.core.declaration import Adapter
 from conformance.layouts.base import Layout
 from conformance.layouts.batch import Batch
 from conformance.layouts.mesh import Mesh

@@ -14,10 +14,10 @@ from torch import Tensor
 from torch.distributed.tensor import DTensor
 
 from conformance.cases.case import Case, Partition
+from conformance.cases.hypotheses import Rival
 from conformance.cases.problem import Family, Problem
-from conformance.cases.rivals import Rival
 from conformance.cases.tensors import Axis, Inputs, Spec
-from conformance.declaration import Adapter, Shard
+from conformance.core.declaration import Adapter, Shard
 
 Index = slice | Tensor
 Region = tuple[Index, ...]  # at most one axis is indexed by a tensor

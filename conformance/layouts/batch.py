@@ -13,11 +13,11 @@ from torch import Tensor
 
 from conformance.cases.case import Case, Partition
 from conformance.cases.choices import BatchContents, MeshPlacement
+from conformance.cases.hypotheses import Rival, other_conventions
 from conformance.cases.problem import Family, Problem, Undeclared, Unsupported, edition, family
-from conformance.cases.rivals import Rival, other_conventions
 from conformance.cases.table import WATCHED
 from conformance.cases.tensors import PER_TOKEN, Axis, Inputs, Spec
-from conformance.declaration import MESH_DIMS, Adapter, Shard
+from conformance.core.declaration import MESH_DIMS, Adapter, Shard
 from conformance.layouts import splitting
 from conformance.layouts.base import ALL, Holding, Layout, Piece, Region, indices
 from conformance.layouts.mesh import coordinates, named_shapes

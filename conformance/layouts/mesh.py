@@ -15,7 +15,7 @@ from conformance.cases.choices import MeshPlacement
 from conformance.cases.problem import Family, Problem, edition, family
 from conformance.cases.table import SMOOTH, WATCHED, WEIGH
 from conformance.cases.tensors import PER_LOGIT, Spec
-from conformance.declaration import MESH_DIMS, Adapter, Shard, chunk_sizes
+from conformance.core.declaration import MESH_DIMS, Adapter, Shard, chunk_sizes
 from conformance.layouts import splitting
 from conformance.layouts.base import ALL, Holding, Layout, Malformed, Region, kind_of, whole_shape
 

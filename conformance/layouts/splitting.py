@@ -8,8 +8,8 @@ from dataclasses import replace
 
 from conformance.cases.case import Partition
 from conformance.cases.problem import Problem, Undeclared, Unsupported
-from conformance.declaration import MESH_DIMS, Adapter, SplitRule, chunk_sizes
-from conformance.errors import DeclarationError
+from conformance.core.declaration import MESH_DIMS, Adapter, SplitRule, chunk_sizes
+from conformance.core.errors import DeclarationError
 
 _RAGGED = (5, -4, 0, 2, -7)
 

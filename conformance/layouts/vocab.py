@@ -2,7 +2,7 @@
 
 from conformance.cases.case import Case, Partition
 from conformance.cases.problem import Problem
-from conformance.declaration import Adapter
+from conformance.core.declaration import Adapter
 from conformance.layouts import splitting
 from conformance.layouts.base import ALL, Holding, Layout
 

@@ -13,11 +13,11 @@ from conformance import heads, layouts
 from conformance.bounds.expected import Expected
 from conformance.cases import drawing
 from conformance.cases.case import Case
+from conformance.cases.hypotheses import Rival
 from conformance.cases.patterns import Canvas
 from conformance.cases.problem import Family, Problem
-from conformance.cases.rivals import Rival
 from conformance.cases.tensors import PER_TOKEN, TORCH_DTYPES, Inputs, Spec
-from conformance.declaration import Adapter
+from conformance.core.declaration import Adapter
 
 
 @dataclass(frozen=True)

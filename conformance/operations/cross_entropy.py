@@ -18,12 +18,12 @@ from conformance.bounds.softmax import Logits, Softmax, magnitude
 from conformance.cases import covering, drawing, logits_file, patterns, table
 from conformance.cases.case import Case
 from conformance.cases.choices import Values
+from conformance.cases.hypotheses import Rival, other_conventions
 from conformance.cases.patterns import Array, Canvas
 from conformance.cases.problem import Family, Problem, Undeclared, Unsupported, edition, family
-from conformance.cases.rivals import Rival, other_conventions
 from conformance.cases.table import CAP, EVERYTHING, SMOOTH, SOME_MEAN, WATCHED, WEIGH
 from conformance.cases.tensors import PER_LOGIT, PER_TOKEN, Axis, Inputs, Spec
-from conformance.declaration import Adapter
+from conformance.core.declaration import Adapter
 from conformance.operations.base import Answer, Judging, Operation, bad_token, plain_options, upstream_of_one_copy
 
 CLASS_WEIGHT = Spec("class_weight", (Axis.WHOLE,), keyword=True)

@@ -18,12 +18,12 @@ from conformance.bounds.expected import Expected
 from conformance.cases import covering, drawing, table, teachers
 from conformance.cases.case import Case
 from conformance.cases.choices import HiddenStates, Teacher
+from conformance.cases.hypotheses import Rival, other_conventions
 from conformance.cases.patterns import Array, Canvas
 from conformance.cases.problem import Family, Problem, Unsupported, edition, family
-from conformance.cases.rivals import Rival, other_conventions
 from conformance.cases.table import SOME_MEAN, WATCHED
 from conformance.cases.tensors import PER_TOKEN, Inputs, Spec
-from conformance.declaration import Adapter
+from conformance.core.declaration import Adapter
 from conformance.operations.base import Answer, Judging, Operation, plain_options, upstream_of_one_copy
 
 MASK = Spec("mask", PER_TOKEN, keyword=True)

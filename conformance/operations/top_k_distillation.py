@@ -19,7 +19,7 @@ from conformance.cases.choices import Teacher
 from conformance.cases.patterns import Array, Canvas
 from conformance.cases.problem import Family, Problem, edition, family
 from conformance.cases.tensors import Axis, Inputs, Spec
-from conformance.declaration import Adapter
+from conformance.core.declaration import Adapter
 from conformance.operations import distillation
 from conformance.operations.base import Answer, Judging, bad_token
 from conformance.operations.distillation import Distillation

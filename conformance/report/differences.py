@@ -2,9 +2,9 @@
 
 from collections import Counter, defaultdict
 
+from conformance.core.wording import printable
 from conformance.report import summary
 from conformance.report.model import CaseRun, Result, Results
-from conformance.wording import printable
 
 # A share of the bound has moved if it doubled or halved, and is large enough to matter.
 FACTOR, FLOOR = 2.0, 0.05

@@ -5,7 +5,7 @@ import os
 import shutil
 from pathlib import Path
 
-from conformance.errors import UsageError
+from conformance.core.errors import UsageError
 
 _INPUTS = (".py", ".toml", ".pt", ".npz", ".safetensors")
 

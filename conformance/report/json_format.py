@@ -7,7 +7,7 @@ from collections import defaultdict
 from dataclasses import fields
 from typing import Any
 
-from conformance.errors import UsageError
+from conformance.core.errors import UsageError
 from conformance.report import files
 from conformance.report.model import CaseRun, HostSync, Result, Results
 

@@ -2,9 +2,9 @@
 
 from xml.etree.ElementTree import Element, SubElement, indent, tostring
 
+from conformance.core.wording import printable
 from conformance.report import summary
 from conformance.report.model import Results
-from conformance.wording import printable
 
 
 def dumps(report: Results) -> str:

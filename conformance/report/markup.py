@@ -7,9 +7,9 @@ from typing import Any
 import jinja2
 from markupsafe import Markup
 
+from conformance.core.wording import printable
 from conformance.report import figures, summary
 from conformance.report.model import CORE_CHECKS, Results
-from conformance.wording import printable
 
 
 def html(report: Results) -> str:

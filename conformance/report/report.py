@@ -3,7 +3,7 @@
 import os
 from typing import Any
 
-from conformance.errors import UsageError, suggest
+from conformance.core.errors import UsageError, suggest
 from conformance.report import files, json_format
 from conformance.report.model import Results
 

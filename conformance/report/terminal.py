@@ -11,9 +11,9 @@ from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn, T
 from rich.table import Table
 from rich.text import Text
 
+from conformance.core.wording import printable
 from conformance.report import summary
 from conformance.report.model import CORE_CHECKS, CaseRun, Results
-from conformance.wording import printable
 
 _COLOURS = {"passed": "green", "failed": "bold red", "xpassed": "bold red", "xfailed": "yellow"}
 

@@ -9,9 +9,9 @@ import pytest
 import torch
 
 import conformance
-from conformance import planning
 from conformance.baseline import document, patterns
 from conformance.checks import CHECKS
+from conformance.plans import planning
 from tests.losses.faulty import FAULTS
 from tests.losses.gathered import gathered
 from tests.losses.reference.vocab import Vocab

@@ -4,9 +4,10 @@ import pytest
 import torch
 
 import conformance
-from conformance import layouts, operations, planning
+from conformance import layouts, operations
 from conformance.cases.problem import Unsupported
-from conformance.settings import Settings
+from conformance.core.settings import Settings
+from conformance.plans import planning
 from tests.losses.faulty import FAULTS
 from tests.losses.stepping import EVERY_CONVENTION, gathered_batch, neighbours
 

@@ -11,12 +11,13 @@ import torch
 import torch.nn.functional as F
 
 import conformance
-from conformance import operations, torch_internals
+from conformance import operations
 from conformance.adapters import ours
 from conformance.bench import clocks, measuring, output, sweep, tensors, tuning, workload
 from conformance.bench.model import Row, Work
+from conformance.core import torch_internals
+from conformance.core.settings import Settings
 from conformance.report import terminal
-from conformance.settings import Settings
 
 FAULTY = "tests.losses.faulty"
 SMALL = ["--tokens=34", "--vocab=1001", "--width=8", "--repeats=2", "--no-peers", "--device=cpu"]

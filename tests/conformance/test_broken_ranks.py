@@ -184,7 +184,7 @@ def test_a_device_assert_on_a_bad_id_counts_as_raising():
 
 
 def test_a_fault_of_the_suite_is_not_blamed_on_the_loss_that_hides_it():
-    @conformance.adapter(setup=lambda shard: delattr(sys.modules["conformance.torch_internals"], "reduction_of"))
+    @conformance.adapter(setup=lambda shard: delattr(sys.modules["conformance.core.torch_internals"], "reduction_of"))
     def loss(logits, target, shard):
         with contextlib.suppress(AttributeError):
             return gathered(logits, target, shard)

@@ -6,12 +6,13 @@ import pytest
 import torch
 
 import conformance
-from conformance import operations, planning
+from conformance import operations
 from conformance.cases.choices import Teacher
 from conformance.cases.problem import Problem
 from conformance.cases.tensors import Inputs
-from conformance.ids import Grouping
+from conformance.core.ids import Grouping
 from conformance.operations.base import Judging
+from conformance.plans import planning
 from tests.losses.distilling import EVERY_CONVENTION
 from tests.losses.faulty import FAULTS
 

@@ -5,8 +5,8 @@ from dataclasses import replace
 
 import pytest
 
-from conformance import planning
 from conformance.cases.problem import Unsupported
+from conformance.plans import planning
 from tests.conftest import ROOT
 from tests.losses.correct import two_collectives
 

@@ -10,10 +10,10 @@ import torch
 
 import conformance
 from conformance.adapters import ours
+from conformance.core.settings import Settings
 from conformance.plugin import pool_of
-from conformance.runner import leases, placement
-from conformance.runner.local import LocalHost
-from conformance.settings import Settings
+from conformance.processes import leases, placement
+from conformance.processes.local import LocalHost
 
 GPUS = ["0", "1", "2", "3"]
 

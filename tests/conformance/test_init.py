@@ -3,8 +3,8 @@
 import pytest
 
 import conformance
-from conformance.inferring import search
-from conformance.settings import Settings
+from conformance.core.settings import Settings
+from conformance.inference import search
 
 HOME = "tests.losses.unadapted"
 FEW = {"level": "quick", "world_sizes": [1, 2], "k": "fp32-unit_scale or fp32-every_option or fp32-ignored_mean"}

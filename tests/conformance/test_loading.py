@@ -11,7 +11,7 @@ from pathlib import Path
 import pytest
 
 import conformance
-from conformance.loading import resolving
+from conformance.loader import resolving
 from tests.losses.faulty import FAULTS
 from tests.losses.gathered import gathered
 

@@ -7,7 +7,7 @@ import pytest
 
 import conformance
 from conformance import adapters
-from conformance.loading.resolving import resolve
+from conformance.loader.resolving import resolve
 
 FEW = ["--level=quick", "--world-sizes=2", "-k", "classic or every_option"]
 

@@ -6,7 +6,7 @@ import pytest
 import torch
 
 from conformance.bench import tile_trials, tuning
-from conformance.errors import UsageError
+from conformance.core.errors import UsageError
 from impls.kernels import tiles
 from impls.kernels.tiles import Tile
 from tests.impls import rehearsal, sass

@@ -2,11 +2,11 @@
 
 from dataclasses import replace
 
-from conformance import planning
+from conformance.core.ids import CaseId
+from conformance.core.settings import EDITION, Settings
 from conformance.engine import Engine
-from conformance.ids import CaseId
-from conformance.loading.resolving import resolve
-from conformance.settings import EDITION, Settings
+from conformance.loader.resolving import resolve
+from conformance.plans import planning
 
 # Most faults show on two ranks, so those go first.
 WORLDS = (2, 1, 4, 3)

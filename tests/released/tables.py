@@ -10,11 +10,12 @@ import sys
 import torch
 
 import conformance
-from conformance import operations, planning
+from conformance import operations
 from conformance.cases.problem import Unsupported
 from conformance.checks import checks_of
 from conformance.checks.bad_target import bad_id
-from conformance.settings import LEVELS, Settings
+from conformance.core.settings import LEVELS, Settings
+from conformance.plans import planning
 
 WORLDS = (1, 2, 3, 4, 8)
 # Everything that could be declared, so that no case loses an option.

@@ -2,7 +2,7 @@
 
 import torch
 
-from conformance.calling.stage import ONCE, Step
+from conformance.calls.stage import ONCE, Step
 from conformance.cases.problem import edition, family
 from conformance.checks import CHECKS
 from conformance.checks.base import Probe

@@ -1,0 +1,120 @@
+"""Taking a case's steps on ranks. One pool is kept alive for as long as the cases can share it."""
+
+import contextlib
+import time
+from collections import defaultdict
+from collections.abc import Sequence
+
+from conformance.calls import stage
+from conformance.calls.stage import ONCE, Step
+from conformance.cases.case import Case
+from conformance.instruments import cuda_only
+from conformance.instruments.observation import Observation, Outcome, Raised
+from conformance.loader.resolving import Implementation
+from conformance.processes import wire
+from conformance.processes.placement import Placement
+from conformance.processes.pool import Host, Pool
+from conformance.processes.timeouts import INTERPRETED_TIMEOUTS, Timeouts, import_timeout
+
+
+class Observer:
+    def __init__(self, host: Host, timeout: float) -> None:
+        self.timeouts: dict[str, Timeouts] = defaultdict(lambda: Timeouts(timeout))  # by implementation
+        self.problems: list[str] = []
+        self._host, self._timeout = host, timeout
+        self._pool: Pool | None = None
+        self._pool_key: tuple[object, ...] = ()
+        self._prepared: object = None
+        self._warm = False
+        self._pinning: set[str] = set()  # the implementations that have asked a CPU for pinned memory
+        self.holds_gpus = False  # whether the last case was on them
+
+    def observe(
+        self, implementation: Implementation, case: Case, steps: Sequence[Step], seed: int, where: Placement
+    ) -> dict[Step, Outcome]:
+        """The outcome of each step, up to the first that does not finish."""
+        self.holds_gpus = bool(where.gpus)
+        try:
+            outcomes = self._take(implementation, case, sorted(steps, key=lambda step: not step.rehearsal), seed, where)
+        except BaseException:
+            self.close(gently=False)
+            raise
+        last = list(outcomes.values())[-1]
+        unprepared = not last.finished and not last.payloads
+        ending = last.lost.kind if last.lost else "crash" if unprepared else None
+        self.timeouts[implementation.name].record(case.grouping.world, ending)
+        return outcomes
+
+    def device(self, where: Placement) -> contextlib.AbstractContextManager[str]:
+        """Where this process may compute like the ranks."""
+        return self._host.gpu(self._pool) if where.gpus else contextlib.nullcontext("cpu")
+
+    def close(self, gently: bool = True) -> None:
+        pool, self._pool = self._pool, None
+        if pool is not None and (failure := pool.close(gently)):
+            problem = f"{self._pool_key[0]}: the teardown of its setup {failure}"
+            self.problems += [] if problem in self.problems else [problem]
+
+    def _take(
+        self, implementation: Implementation, case: Case, steps: Sequence[Step], seed: int, where: Placement
+    ) -> dict[Step, Outcome]:
+        timeouts, outcomes = self.timeouts[implementation.name], dict[Step, Outcome]()
+        limit = max(case.problem.time_limit, INTERPRETED_TIMEOUTS * implementation.is_interpreted(not where.gpus))
+        for step in steps:
+            if outcomes and self._pool is None and not self._host.can_restart():
+                return {ONCE: list(outcomes.values())[-1]} | outcomes  # a rehearsal may be all that will be known
+            if (failure := self._prepare(implementation, case, where)) is not None:
+                self.close(gently=False)
+                return outcomes | {ONCE: failure} if ONCE not in outcomes else outcomes
+            assert self._pool is not None
+            first_call, began = not self._warm, time.monotonic()
+            timeout = timeouts.allowed(first_call) + (limit - 1) * self._timeout
+            pins = not where.gpus and implementation.name in self._pinning
+            errand = wire.Errand(stage.perform, (implementation.reference, case, seed, step, steps[0].rehearsal, pins))
+            outcome = self._pool.run(errand, case.grouping, timeout)
+            if not (pins or where.gpus) and self._can_bridge_pinning(implementation, outcome):
+                self._pinning.add(implementation.name)
+                if not outcome.refused:
+                    self.close(gently=False)
+                return self._take(implementation, case, steps, seed, where)
+            if first_call and (outcome.lost or not step.rehearsal):  # which compiles nothing
+                self._warm = True
+                timeouts.first_call_took(time.monotonic() - began, outcome.lost)
+            # Ranks that ended differently may be out of step.
+            in_step = outcome.finished or (outcome.refused and not step.rehearsal)
+            if outcome.ruined or outcome.leaks or not in_step:
+                self.close(gently=False)
+            outcomes[step] = _assert_as_exception(outcome, case) if step.asserts else outcome
+            if not (step.rehearsal or step.asserts) and (self._pool is None or not outcome.finished):
+                break
+        return outcomes
+
+    def _can_bridge_pinning(self, implementation: Implementation, outcome: Outcome) -> bool:
+        """Whether a loss for GPUs failed for want of pinned memory, and there are ranks on which to try it again."""
+        has_ranks = outcome.refused or self._host.can_restart()
+        return "cuda" in implementation.adapter.devices and has_ranks and cuda_only.lacked_pinned_memory(outcome)
+
+    def _prepare(self, implementation: Implementation, case: Case, where: Placement) -> Outcome | None:
+        """Have a pool ready for the case, or return what went wrong."""
+        # A setup may leave global state that belongs to its group, so each group then gets new ranks.
+        key = (implementation.name, where, case.grouping if implementation.adapter.setup else None)
+        if self._pool is None or key != self._pool_key:
+            self.close()
+            self._pool = self._host.open(where, implementation.environment(on_cpu=not where.gpus))
+            self._pool_key, self._prepared, self._warm = key, None, False
+        groups = implementation.reference, case.grouping, case.partition.column_major, *case.partition.mesh.items()
+        if groups != self._prepared:
+            errand = wire.Errand(stage.prepare, (implementation.reference, case), traced=False)
+            outcome = self._pool.run(errand, case.grouping, import_timeout(self._timeout))
+            if not outcome.finished:
+                return outcome
+            self._prepared = groups
+        return None
+
+
+def _assert_as_exception(outcome: Outcome, case: Case) -> Outcome:
+    """NCCL's watchdog aborts a rank whose kernel asserted."""
+    if outcome.lost is None or outcome.lost.kind != "device assert":
+        return outcome
+    raised = Observation(stage.Played(), Raised("forward", "a device-side assert", "", "the GPU", ""))
+    return Outcome(dict.fromkeys(range(case.grouping.world), raised) | outcome.observations)

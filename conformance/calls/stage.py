@@ -1,0 +1,198 @@
+"""A step of a case on one rank: a short script of forward and backward calls, which a check supplies."""
+
+import contextlib
+import importlib
+import inspect
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, field
+from typing import Any
+
+import torch
+import torch.distributed as dist
+
+from conformance import layouts, operations
+from conformance.calls.invocation import Call, Invocation
+from conformance.cases import non_finite
+from conformance.cases.case import Case
+from conformance.cases.tensors import Inputs
+from conformance.core.declaration import Adapter, Shard
+from conformance.instruments import cuda_only
+from conformance.loader.references import Reference
+from conformance.processes.rank import Rank
+
+
+@dataclass(frozen=True)
+class Step:
+    name: str
+    play: Callable[["Stage"], None]  # a module's function, since the ranks import it
+    variant: int | None = None  # if it is one plain call, of which variant of the inputs
+    may_raise: bool = False  # whether an exception in it is left to its check to judge
+    apart: bool = False  # whether nothing in it concerns any other check
+    rehearsal: bool = False  # it runs first, and compiles nothing
+    asserts: bool = False  # whether a device assert in it counts as raising
+
+
+@dataclass
+class Played:
+    calls: list[Call] = field(default_factory=list)
+    never_waited: list[str] = field(default_factory=list)  # the lines that started such collectives
+    extra: Any = None  # whatever else the step wants its check to know
+
+
+def prepare(rank: Rank, reference: Reference, case: Case) -> None:
+    """Import the adapter, make the case's groups, and run the adapter's ``setup``, each unless that was done."""
+    if (reference, case.grouping) not in rank.kept:
+        rank.tear_down()  # a launcher's ranks serve one implementation and group after another
+    load(rank, reference, case)
+    shard_of(rank, case)
+
+
+def load(rank: Rank, reference: Reference, case: Case) -> Adapter:
+    if (reference, case.grouping) not in rank.kept:
+        with _preparing(rank, "import"):
+            adapter = reference.load()
+            for module in adapter.imports:
+                importlib.import_module(module)
+        shard = shard_of(rank, case)
+        # Once for each rank, since a benchmark loads several adapters side by side.
+        if rank.device.type == "cpu" and "cuda" in adapter.devices and "wide products" not in rank.kept:
+            rank.teardown.enter_context(cuda_only.wide_products(rank.tracer.notes.add))
+            rank.kept["wide products"] = True
+        with _preparing(rank, "setup"):
+            made = adapter.setup(shard) if adapter.setup else None
+            if inspect.isgenerator(made):
+                next(made, None)
+                rank.teardown.callback(next, made, None)
+            elif isinstance(made, contextlib._GeneratorContextManager):
+                rank.teardown.enter_context(made)
+        rank.kept[reference, case.grouping] = adapter
+    return rank.kept[reference, case.grouping]
+
+
+@contextlib.contextmanager
+def _preparing(rank: Rank, phase: str) -> Iterator[None]:
+    """Watched, for the tensors that a library makes now and uses later."""
+    rank.phase = phase
+    rank.mend_interpreter()
+    with _pinning(rank.device.type == "cpu"), rank.watch.watching(phase):
+        yield
+    rank.watch.take()
+    rank.mend_interpreter()  # which it may have just turned on
+
+
+def _pinning(is_bridged: bool) -> contextlib.AbstractContextManager[None]:
+    return cuda_only.ordinary_memory_as_pinned() if is_bridged else contextlib.nullcontext()
+
+
+def shard_of(rank: Rank, case: Case) -> Shard:
+    grouping, shape = case.grouping, case.partition.mesh
+    position = grouping.locate(dist.get_rank())[1]
+    holding = layouts.of(case).holding(case, position)
+    group, mesh = rank.group(grouping), rank.mesh(grouping, shape, case.partition.column_major) if shape else None
+    steps = None if holding.steps is None else holding.steps.to(rank.device)
+    return Shard(group, position, grouping.size, rank.device, *holding.span, mesh, steps)
+
+
+def perform(
+    rank: Rank, reference: Reference, case: Case, seed: int, step: Step, rehearsed: bool, pins: bool = False
+) -> None:
+    """``rehearsed`` says whether this case has a rehearsal, and ``pins`` whether to stand in for pinned memory."""
+    if pins:
+        rank.tracer.notes.add("bridge: ordinary memory stood in for pinned memory")
+    stage = Stage(rank, load(rank, reference, case), case, seed)
+    if not rehearsed:
+        rank.watch.forget()
+    rank.phase, rank.answer = "setup", stage.played
+    rank.tracer.slow_network = case.problem.edition > 1
+    try:
+        with rank.guarding_global_state(stage.shard.group), _pinning(pins), stage.context():
+            step.play(stage)
+    finally:
+        abandoned = rank.tracer.pending.abandoned()
+    # What only a backward would need may be left if there was none.
+    stage.never_waited = abandoned if rank.phase == "backward" else []
+
+
+class Stage:
+    def __init__(self, rank: Rank, adapter: Adapter, case: Case, seed: int) -> None:
+        self.rank, self.adapter, self.case, self.shard = rank, adapter, case, shard_of(rank, case)
+        self.function: Callable[..., Any] = adapter.function
+        # Entered around the loss's own code, with the phase and the calls in it.
+        self.around: Callable[[str, tuple[Invocation, ...]], Any] = lambda phase, calls: contextlib.nullcontext()
+        self.never_waited: list[str] = []
+        self.extra: Any = None
+        self._seed = seed
+        self._calls: list[Invocation | Call] = []
+
+    def context(self) -> contextlib.AbstractContextManager[Any]:
+        return self.adapter.context(self.shard) if self.adapter.context else contextlib.nullcontext()
+
+    def played(self) -> Played:
+        calls = [call.seen() if isinstance(call, Invocation) else call for call in self._calls]
+        return Played(calls, self.never_waited, self.extra)
+
+    def inputs(self, variant: int = 0, bad_id: int | None = None) -> Inputs:
+        group = self.case.grouping.locate(dist.get_rank())[0]
+        operation = operations.of(self.case)
+        made = operation.make(self.case, self._seed, group, variant, bad_id)
+        return (
+            non_finite.plant(self.case, operation.specs(self.case), made).given
+            if self.case.problem.non_finite
+            else made
+        )
+
+    def invocation(self, variant: int = 0, bad_id: int | None = None, guarded: bool = True) -> Invocation:
+        """A call with inputs of its own, which the check will see in the order in which they were made."""
+        # After a first call, a failure here may be the loss's doing.
+        with contextlib.nullcontext() if self._calls else self.rank.faults.ours("making a case's inputs"):
+            made = Invocation(self.case, self.inputs(variant, bad_id), self.shard, guarded)
+        self._calls.append(made)
+        return made
+
+    def record(self, invocation: Invocation) -> None:
+        """Show the check what it has given so far, as a call before it."""
+        self._calls.insert(self._calls.index(invocation), invocation.seen())
+
+    def forward(self, *invocations: Invocation) -> None:
+        self.rank.phase = "forward"
+        for invocation in invocations:
+            try:
+                with self.rank.tracer.phase("forward"), self.around("forward", (invocation,)):
+                    returned = invocation.call(self.function)
+            finally:
+                invocation.look_for_changes("forward")
+            with self.rank.tracer.phase("suite"):
+                invocation.receive(returned)
+                invocation.read_results()
+        for invocation in invocations[:-1]:  # a later call may have reused an earlier one's result
+            invocation.read_results()
+
+    def backward(self, *invocations: Invocation, retain: bool = False, clear: bool = True) -> None:
+        """One backward through all of them. Unless ``clear``, the gradients stay to be added to."""
+        if not self.case.problem.differentiates:
+            return
+        self.rank.phase = "backward"
+        if roots := [root for invocation in invocations for root in invocation.roots()]:
+            values, upstream = zip(*roots, strict=True)
+            with self.rank.tracer.phase("backward"), self.around("backward", invocations):
+                torch.autograd.backward(values, upstream, retain_graph=retain)
+        for invocation in invocations:
+            invocation.look_for_changes("backward")
+            invocation.read_gradients(clear)
+
+    def call(self, variant: int = 0, guarded: bool = True) -> None:
+        invocation = self.invocation(variant, guarded=guarded)
+        self.forward(invocation)
+        self.backward(invocation)
+
+
+def _once(stage: Stage) -> None:
+    stage.call()
+
+
+def _other(stage: Stage) -> None:
+    stage.call(variant=1)
+
+
+ONCE = Step("once", _once, variant=0)  # every case has it
+OTHER = Step("other", _other, variant=1)

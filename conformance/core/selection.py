@@ -1,0 +1,32 @@
+"""``-k`` expressions: words that must occur in a case id, joined by and, or, not and parentheses."""
+
+import ast
+import re
+from collections.abc import Callable
+
+from conformance.core.errors import UsageError
+
+_WORD = re.compile(r"[^\s()]+")
+
+
+def compile_expression(expression: str) -> Callable[[str], bool]:
+    # Case ids hold hyphens, so quote the words, and let Python's parser do the rest.
+    quoted = _WORD.sub(lambda m: m[0] if m[0] in ("and", "or", "not") else f"({m[0].lower()!r})", expression)
+    try:
+        tree = ast.parse(quoted.strip() or "''", mode="eval").body
+        _holds(tree, "")
+    except SyntaxError:
+        raise UsageError(f"cannot read -k {expression!r}: join words with and, or, not and ( )") from None
+    return lambda case_id: _holds(tree, case_id.lower())
+
+
+def _holds(node: ast.expr, text: str) -> bool:
+    match node:
+        case ast.Constant(str(word)):
+            return word in text
+        case ast.UnaryOp(ast.Not(), operand):
+            return not _holds(operand, text)
+        case ast.BoolOp(operator, values):
+            verdicts = [_holds(value, text) for value in values]
+            return all(verdicts) if isinstance(operator, ast.And) else any(verdicts)
+    raise SyntaxError

@@ -1,0 +1,64 @@
+"""Reading the keywords of a declaration. Each function returns the value in its standard form, or raises."""
+
+from collections.abc import Callable, Iterable, Mapping
+from typing import Any
+
+from conformance.core.declaration import DTYPES
+from conformance.core.errors import DeclarationError, suggest
+
+
+def one_of(keyword: str, word: object, choices: Iterable[str]) -> str:
+    if not isinstance(word, str) or word not in choices:
+        raise DeclarationError(f"{keyword} has an unknown value {word!r}{suggest(word, choices)}")
+    return word
+
+
+def some_of(
+    keyword: str,
+    given: object,
+    choices: Iterable[str],
+    spell: Callable[[object], str] = str,
+    may_be_empty: bool = False,
+) -> tuple[str, ...]:
+    items = given if isinstance(given, Iterable) and not isinstance(given, str) else [given]
+    words = tuple(one_of(keyword, spell(item), choices) for item in items)
+    if not words and not may_be_empty:
+        raise DeclarationError(f"{keyword} is empty, so nothing could be checked")
+    return words
+
+
+def dtype_name(dtype: object) -> str:
+    name = str(dtype).removeprefix("torch.")
+    return {long: short for short, long in DTYPES.items()}.get(name, name)
+
+
+def world_sizes(given: object) -> frozenset[int]:
+    sizes: list[Any] = list(given) if isinstance(given, Iterable) else [given]
+    if not sizes or not all(type(size) is int and size > 0 for size in sizes):
+        raise DeclarationError(f"world_sizes must be positive integers, got {given!r}")
+    return frozenset(sizes)
+
+
+def conventions(given: object, choices: Mapping[str, tuple[str, ...]]) -> dict[str, str]:
+    if not isinstance(given, Mapping):
+        raise DeclarationError(f"conventions must be a dict, such as {{'smoothing': 'others'}}, got {given!r}")
+    chosen = {key: values[0] for key, values in choices.items()}
+    for key, value in given.items():
+        key = one_of("conventions", key, choices)
+        chosen[key] = one_of(f"conventions[{key!r}]", value, choices[key])
+    return chosen
+
+
+def environment(keyword: str, given: object) -> dict[str, str]:
+    if given is None:
+        return {}
+    if not isinstance(given, Mapping) or not all(isinstance(s, str) for pair in given.items() for s in pair):
+        raise DeclarationError(f"{keyword} must be a dict of strings to strings, got {given!r}")
+    return dict(given)
+
+
+def modules(given: object) -> tuple[str, ...]:
+    names: tuple[Any, ...] = tuple(given) if isinstance(given, Iterable) and not isinstance(given, str) else (given,)
+    if not all(isinstance(name, str) for name in names):
+        raise DeclarationError(f"imports must be names of modules, got {given!r}")
+    return names

@@ -1,0 +1,153 @@
+"""Running a plan: have the ranks run each case, judge what they saw, and apply the baseline."""
+
+import functools
+import shlex
+from collections.abc import Callable, Iterable, Iterator
+from concurrent.futures import Future, ThreadPoolExecutor
+from typing import Self
+
+from conformance.baseline import document, gate
+from conformance.baseline.document import Baseline
+from conformance.calls.observer import Observer
+from conformance.calls.stage import ONCE, Step
+from conformance.cases.case import Case
+from conformance.cases.problem import Problem, Undeclared, Unsupported
+from conformance.checks import CHECKS, checks_of
+from conformance.core.settings import Settings
+from conformance.engine import environment
+from conformance.engine.preparation import Plan, read_baseline
+from conformance.engine.record import Record
+from conformance.instruments.observation import Outcome
+from conformance.judge.evidence import Evidence, plain_torch
+from conformance.judge.finding import Finding
+from conformance.loader.resolving import Implementation
+from conformance.operations.base import Judging
+from conformance.plans import coverage, planning
+from conformance.processes import placement
+from conformance.processes.local import LocalHost
+from conformance.processes.placement import Missing, Placement
+from conformance.processes.pool import Host
+from conformance.report.model import GIVEN_UP, CaseRun, Results
+
+
+def run(
+    planned: Plan, report: Results, advance: Callable[[CaseRun], None] | None = None, host: Host | None = None
+) -> None:
+    """Run the plan into ``report``, which stays usable, and incomplete, if this is interrupted."""
+    settings, implementations = planned.settings, [each for each, _ in planned.work]
+    report.problems += planned.problems
+    report.environment = environment.describe(settings)
+    report.environment["libraries"] = {each.name: each.version for each in implementations if each.version}
+    with Engine(settings, None if settings.update_baseline else planned.baseline, host) as engine:
+        for implementation, problems in planned.work:
+            for each in engine.run_all(implementation, problems):
+                report.runs.append(each)
+                if advance:
+                    advance(each)
+                if settings.exit_first and each.failed:
+                    break
+    report.problems += engine.problems
+    if settings.update_baseline and (baseline := read_baseline(settings)):  # read now: it may have been edited since
+        from conformance.baseline import update  # which alone needs tomlkit
+
+        update.update(baseline, implementations, report, settings)
+        updated = document.read(baseline.path, CHECKS)
+        report.baseline_changes = update.changes(baseline, updated)
+        report.runs = [gate.apply(updated, each) for each in report.runs]
+    coverage.conclude(report, planned.asked)
+
+
+class Engine:
+    """Takes a problem, and gives its results."""
+
+    def __init__(self, settings: Settings, baseline: Baseline | None = None, host: Host | None = None) -> None:
+        self.settings, self._baseline = settings, baseline
+        self._host = host or LocalHost(settings)
+        self._observer = Observer(self._host, settings.timeout)
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, error_type: type[BaseException] | None, *error: object) -> None:
+        self._observer.close(gently=error_type is None)
+
+    @property
+    def problems(self) -> list[str]:
+        """What went wrong outside any case."""
+        return self._observer.problems
+
+    def start_over(self, new_ranks: bool = False) -> None:
+        """Try again even an implementation that was given up on."""
+        self._observer.timeouts.clear()
+        if new_ranks:
+            self._observer.close()
+
+    def run(self, implementation: Implementation, problem: Problem, seed: int | None = None) -> CaseRun:
+        return self._gated(self._observe(implementation, problem, self.settings.seed if seed is None else seed))
+
+    def run_all(self, implementation: Implementation, problems: Iterable[Problem]) -> Iterator[CaseRun]:
+        """In order. The CPU judges one case while the ranks take the next."""
+        with ThreadPoolExecutor(1) as judge:
+            earlier: list[Future[CaseRun]] = []
+            for problem in problems:
+                try:
+                    observed = self._observe(implementation, problem, self.settings.seed)
+                finally:  # an interrupted run still reports it
+                    yield from (each.result() for each in earlier)
+                earlier = [judge.submit(self._gated, observed)]
+                if self.settings.exit_first or self._observer.holds_gpus:  # which the judge borrows from the ranks
+                    yield earlier.pop().result()
+            yield from (each.result() for each in earlier)
+
+    def _gated(self, judge: Callable[[], CaseRun]) -> CaseRun:
+        return judge() if self._baseline is None else gate.apply(self._baseline, judge())
+
+    def _observe(self, implementation: Implementation, problem: Problem, seed: int) -> Callable[[], CaseRun]:
+        """Have the ranks take the case's steps; what is returned judges them."""
+        adapter = implementation.adapter
+        checks = checks_of(problem, adapter)
+        record = Record(implementation, problem, self._replay_command(implementation, problem))
+        try:
+            case = planning.fit(problem, adapter)
+            steps = [ONCE, *(step for check in checks for step in check.steps(case))]
+            where = self._host.place(
+                problem.grouping.world, adapter.devices, any(s.asserts and not s.apart for s in steps)
+            )
+            steps = [step for step in steps if not step.asserts or not where.gpus or self._host.is_local]
+            _check_size(implementation, case, where)
+        except Unsupported as reason:
+            undeclared = reason.features if isinstance(reason, Undeclared) else ()
+            return functools.partial(record.not_run, Finding("unsupported", str(reason)), undeclared)
+        except Missing as reason:
+            return functools.partial(record.not_run, Finding("skipped", str(reason)))
+        if given_up := self._observer.timeouts[implementation.name].given_up(problem.grouping.world):
+            return functools.partial(record.not_run, Finding("skipped", given_up, GIVEN_UP))
+        outcomes = self._observer.observe(implementation, case, steps, seed, where)
+        return functools.partial(self._judge, record, case, outcomes, seed, where)
+
+    def _judge(self, record: Record, case: Case, outcomes: dict[Step, Outcome], seed: int, where: Placement) -> CaseRun:
+        implementation = record.implementation
+        checks = checks_of(record.problem, implementation.adapter)
+        with self._observer.device(where) as device, plain_torch():
+            evidence = Evidence(case, outcomes, seed, Judging(self.settings.strict or implementation.strict, device))
+            findings = {check.name: check.judge(evidence) for check in checks}
+        if (ending := findings["completes"]) is not None and ending.status == "unsupported":
+            # A refusal excuses what did not run. A wrong answer given before it still stands.
+            findings = {name: each if each and each.status == "failed" else ending for name, each in findings.items()}
+        made = {name: each for name, each in findings.items() if each}
+        return record.judged(case, made, where, list(outcomes.values()), outcomes[ONCE])
+
+    def _replay_command(self, implementation: Implementation, problem: Problem) -> str:
+        settings, words = self.settings, ["conformance", "replay", implementation.spec, str(problem.id)]
+        words += ["--seed", str(settings.seed)] if settings.seed else []
+        words += ["--change", settings.change] if settings.change else []
+        return shlex.join(words + settings.replay_flags(with_logits=problem.file is not None))
+
+
+def _check_size(implementation: Implementation, case: Case, where: Placement) -> None:
+    """Raises ``Missing`` if a case that is made to be large is too large here."""
+    if case.problem.copies == 1:
+        return
+    placement.check_memory(case.problem.copies * case.partition.count * max(case.partition.class_sizes), where)
+    if implementation.is_interpreted(on_cpu=not where.gpus):
+        raise Missing("it is too large for Triton's interpreter")

@@ -1,0 +1,93 @@
+"""Preparing a run: find the implementations, list their cases, and refuse what cannot run before any rank starts."""
+
+import functools
+import os
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+
+from conformance.baseline import document, gate
+from conformance.baseline.document import Baseline
+from conformance.cases.problem import Problem
+from conformance.checks import CHECKS
+from conformance.core.errors import UsageError
+from conformance.core.settings import Settings
+from conformance.inference import search
+from conformance.loader import resolving
+from conformance.loader.resolving import Implementation, Subject
+from conformance.plans import coverage, planning
+from conformance.processes import placement
+from conformance.report import files
+
+
+@dataclass(frozen=True)
+class Plan:
+    settings: Settings
+    work: list[tuple[Implementation, list[Problem]]]
+    named: bool = True  # whether the implementations were named, and are not the default ones
+    baseline: Baseline | None = None
+    problems: list[str] = field(default_factory=list)
+
+    @property
+    def asked(self) -> coverage.Asked:
+        settings = self.settings
+        subjects = tuple(self._subject(implementation, problems) for implementation, problems in self.work)
+        checks, level = (("loss",), None) if settings.replaying else (("loss", "gradient"), settings.level)
+        insisted = settings.world_sizes is not None
+        return coverage.Asked(subjects, settings.worlds, insisted, checks, level, settings.select, settings.logits)
+
+    def _subject(self, implementation: Implementation, problems: list[Problem]) -> coverage.Subject:
+        adapter, replaying = implementation.adapter, self.settings.replaying
+        declared = [size for size in self.settings.worlds if replaying or size in (adapter.world_sizes or [size])]
+        return coverage.Subject(
+            implementation.name,
+            self.named,
+            tuple(declared),
+            tuple(sorted(adapter.supports)),
+            () if replaying else planning.unusable(adapter),
+            f"{adapter.operation} in the {adapter.case_prefix} layout",
+            tuple(str(problem.id) for problem in problems if problem.file),
+            tuple(str(problem.id) for problem in problems if 0 in problem.tokens and not replaying),
+        )
+
+
+def resolve(
+    subjects: Sequence[Subject], settings: Settings, problems: list[str] | None = None, local: bool = True
+) -> list[Implementation]:
+    """A plain function is tried until it is understood, which takes ranks of our own."""
+    infer = functools.partial(search.as_implementation, settings=settings) if local else None
+    return resolving.resolve(subjects, problems, settings.timeout, infer)
+
+
+def plan(subjects: Sequence[Subject], settings: Settings, local: bool = True) -> Plan:
+    """Everything that can be refused without ranks is refused here. Unless ``local``, a launcher has started them."""
+    baseline, problems = read_baseline(settings), list[str]()
+    if local:
+        placement.check_available(settings)
+    implementations = resolve(subjects, settings, problems, local)
+    if not local:
+        _refuse_clashing_neighbours(implementations)
+    work = [(each, planning.problems(each.adapter, settings)) for each in implementations]
+    if work and not any(cases for _, cases in work):
+        raise UsageError(f"-k {settings.select!r} selects no case, so nothing would be checked")
+    if baseline is not None and implementations:
+        gate.check_fit(baseline, implementations, settings.update_baseline)
+    return Plan(settings, work, bool(subjects), baseline, problems)
+
+
+def read_baseline(settings: Settings) -> Baseline | None:
+    if settings.baseline is None:
+        return None
+    if settings.update_baseline:
+        files.check_writable(settings.baseline)
+    return document.read(settings.baseline, CHECKS, may_be_missing=settings.update_baseline)
+
+
+def _refuse_clashing_neighbours(implementations: list[Implementation]) -> None:
+    homes: dict[str, str] = {}
+    for root in dict.fromkeys(filter(None, (each.reference.root for each in implementations))):
+        for entry in os.listdir(root):
+            is_module = entry.endswith(".py") or os.path.exists(os.path.join(root, entry, "__init__.py"))
+            if is_module and homes.setdefault(entry, root) != root:
+                raise UsageError(
+                    f"{homes[entry]} and {root} both have {entry}, and a launcher's ranks can import only one"
+                )

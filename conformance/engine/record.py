@@ -1,0 +1,58 @@
+"""Turning the findings of one case into its entry in the report."""
+
+from dataclasses import dataclass
+
+from conformance.cases.case import Case
+from conformance.cases.problem import Problem
+from conformance.checks import CHECKS, checks_of
+from conformance.instruments.observation import Outcome
+from conformance.judge.finding import Finding
+from conformance.loader.resolving import Implementation
+from conformance.plans import planning
+from conformance.processes.placement import Placement
+from conformance.report.model import CaseRun, Result
+
+
+@dataclass(frozen=True)
+class Record:
+    """Turns findings into a report's entry."""
+
+    implementation: Implementation
+    problem: Problem
+    replay: str
+
+    def not_run(self, why: Finding, undeclared: tuple[str, ...] = ()) -> CaseRun:
+        findings = {check.name: why for check in checks_of(self.problem, self.implementation.adapter)}
+        return self._entry(self.problem, findings, None, collectives=None, notes=(), undeclared=undeclared)
+
+    def judged(
+        self, case: Case, findings: dict[str, Finding], where: Placement, outcomes: list[Outcome], plain: Outcome
+    ) -> CaseRun:
+        adapter, traffic = self.implementation.adapter, plain.traffic
+        notes = sorted({note for outcome in outcomes for seen in outcome.observations.values() for note in seen.notes})
+        notes += [*case.notes, *self.implementation.notes]
+        notes += filter(None, [adapter.note, *(finding.note for finding in findings.values())])
+        return self._entry(
+            case.problem,
+            findings,
+            where,
+            collectives={"count": traffic.counts, "bytes": traffic.bytes} if plain.finished else None,
+            notes=tuple(notes),
+            host_syncs=next((f.host_syncs for f in findings.values() if f.host_syncs is not None), None),
+            features=tuple(sorted(planning.features(case.problem, adapter))),
+        )
+
+    def _entry(
+        self, problem: Problem, findings: dict[str, Finding], where: Placement | None, **rest: object
+    ) -> CaseRun:
+        name, grouping = self.implementation.name, problem.grouping
+        backend, device = (where.backend, where.device_type) if where else (None, None)
+        results = tuple(
+            Result(
+                *(name, str(problem.id), grouping.size, check, found.status, found.message, backend, device),
+                *(found.cause, found.share, found.worst, max(problem.edition, CHECKS[check].edition, found.edition)),
+            )
+            for check, found in findings.items()
+        )
+        described = (str(problem.id), grouping.world, problem.dtype, problem.scale, problem.traits, self.replay)
+        return CaseRun(name, *described, results=results, **rest)  # type: ignore[arg-type]

@@ -1,0 +1,138 @@
+"""The ways to call a function that its signature allows, the likeliest first."""
+
+import heapq
+import itertools
+import re
+from collections.abc import Iterator
+from dataclasses import replace
+
+from conformance.inference.reading import OFF, Reading
+from conformance.inference.subject import Parameter, Subject
+from conformance.operations import OPERATIONS
+
+MOST_CALLS = 200
+GROUPS = ("group", "tp", "sp", "dp")
+SHARD = dict.fromkeys(GROUPS, "shard.group") | {
+    n: f"shard.{n}" for n in ("mesh", "start", "stop", "total", "rank", "world_size")
+}
+OPTIONS = (*OFF, "class_weight", "softcap", "bias", "top_k", "reduction", "num_tokens", "cu_seqlens")
+# The operation, the layout, and each tensor that is passed with the hint that its parameter would have.
+_KINDS = [
+    ("cross_entropy", "vocab", {"logits": "logits", "target": "target"}),
+    ("cross_entropy", "linear", {"hidden": "hidden", "weight": "weight", "target": "target"}),
+    ("distillation", "vocab", {"student": "logits", "teacher": "teacher"}),
+    ("cross_entropy", "vocab", {"logits": "logits"}),
+    (
+        "top_k_distillation",
+        "vocab",
+        {"student": "logits", "teacher_log_probs": "teacher", "teacher_ids": "teacher_ids"},
+    ),
+    ("distillation", "linear", {name: name for name in ("hidden", "weight", "teacher_hidden", "teacher_weight")}),
+    ("cross_entropy", "linear", {"hidden": "hidden", "weight": "weight"}),
+]
+_TENSORS = {hint for *_, tensors in _KINDS for hint in tensors.values()}
+# For a required parameter whose name says nothing, by its annotation.
+_FILLERS = {
+    "bool": ("False", "True"),
+    "float": ("1.0", "0.0"),
+    "int": ("shard.start", "shard.total", "128"),
+    "": ("shard.group", "shard.start", "shard.total", "None", "1.0", "128"),
+}
+
+
+def likeliest(subject: Subject) -> list[tuple[float, Reading]]:
+    """Each with its cost, which grows with all that it assumes against the names."""
+    plain = heapq.nsmallest(MOST_CALLS, _assignments(subject), key=lambda each: each[0])
+    every = [(cost + more, varied) for cost, reading in plain for more, varied in _variants(reading)]
+    return sorted(every, key=lambda each: each[0])[:MOST_CALLS]
+
+
+def _assignments(subject: Subject) -> Iterator[tuple[float, Reading]]:
+    free = [each for each in subject.call if each.hint in (None, *_TENSORS) and each.default in (None, "None")]
+    free = [each for each in free if not _kind(each)][:6]
+    for order, (operation, layout, tensors) in enumerate(_KINDS):
+        for chosen in itertools.permutations(free, len(tensors)):
+            pairs = list(zip(chosen, tensors.values(), strict=True))
+            cost = order / 10 + sum(0 if each.hint == hint else 1 if each.hint is None else 3 for each, hint in pairs)
+            cost += sum(
+                free.index(each) / 100 * -place + 2 * (each.default is not None and each.hint != hint)
+                for place, (each, hint) in enumerate(pairs)
+            )
+            cost += sum(free.index(each) for each in chosen) / 10
+            named = {each.name: name for each, name in zip(chosen, tensors, strict=True)}
+            yield from (
+                (cost + more, each) for more, each in _completed(Reading(subject, operation, layout, named, {}))
+            )
+
+
+def _completed(reading: Reading) -> Iterator[tuple[float, Reading]]:
+    """With every other parameter that it needs, or whose name says what it is."""
+    tensors, values, options, unknown, cost = dict(reading.tensors), {}, dict[str, str](), [], 0.0
+    others = [each for each in reading.subject.parameters if each.name not in tensors]
+    stepwise = any(each.hint in ("num_tokens", "cu_seqlens") for each in others)
+    entropy_or_loss = reading.operation == "cross_entropy"
+    layout = "batch" if stepwise and entropy_or_loss and reading.layout == "vocab" else reading.layout
+    usable = {
+        "reduction",
+        *OPERATIONS[reading.operation].features,
+        *(("num_tokens", "cu_seqlens") * (layout == "batch")),
+    }
+    usable -= {"bias"} if layout == "batch" else set()
+    supports = frozenset[str]()
+    for each in others:
+        hint = "class_weight" if each.hint == "weight" and each.default == "None" else each.hint
+        if hint in SHARD and not (hint == "total" and each.default is not None and "tp" not in values):
+            values[each.name] = SHARD[hint]
+        elif hint in OPTIONS and hint in usable and hint not in options.values():
+            options[each.name] = hint
+        elif not entropy_or_loss and hint in ("mask", "target") and "mask" not in supports:
+            tensors[each.name], supports = (
+                "mask" if hint == "mask" else "torch.where(mask, 0, -100)",
+                frozenset({"mask"}),
+            )
+        elif hint == "mask" and each.default is None and "target" in tensors.values():
+            tensors = {
+                name: "target.masked_fill(target == -100, 0)" if t == "target" else t for name, t in tensors.items()
+            }
+            tensors[each.name], supports = "(target != -100)", frozenset({"ignore_index"})
+        elif hint in OFF and (each.default is None or hint == "ignore_index"):
+            values[each.name] = OFF[hint]
+        elif each.default is None:
+            unknown.append(each)
+            cost += 4 if hint in _TENSORS or "Tensor" in each.annotation else 0.6
+    conventions = {"ignore_index": "-100"} if "ignore_index" in supports else {}
+    made = replace(reading, layout=layout, tensors=tensors, options=options, supports=supports, conventions=conventions)
+    for fillers in itertools.islice(itertools.product(*(enumerate(_fillers(each)) for each in unknown)), 300):
+        filled = {each.name: filler for each, (_, filler) in zip(unknown, fillers, strict=True)}
+        yield cost + sum(place for place, _ in fillers) / 5, replace(made, values=values | filled)
+
+
+def _kind(parameter: Parameter) -> str:
+    if "Tensor" in parameter.annotation:
+        return ""
+    return next((kind for kind in ("bool", "float", "int") if re.search(rf"\b{kind}\b", parameter.annotation)), "")
+
+
+def _fillers(parameter: Parameter) -> tuple[str, ...]:
+    if re.search("chunk|block|tile", parameter.name):
+        return ("4",) if parameter.hint == "chunks" else ("128",)
+    return ("None",) if parameter.hint else _FILLERS[_kind(parameter)]
+
+
+def _variants(reading: Reading) -> Iterator[tuple[float, Reading]]:
+    """In the shapes that it may want its tensors."""
+    forms = {"as they come": 0.0, "as rows": 0.5, "with the steps first": 1.5}
+    forms |= {} if reading.layout == "linear" else {"with the classes second": 1.0, "as a list of chunks": 1.2}
+    halves = {each.name: "2" for each in reading.subject.parameters if each.hint == "chunks"}
+    for form, cost in forms.items():
+        formed = replace(reading, form=form, values={**reading.values, **(halves if "chunks" in form else {})})
+        yield cost, formed
+        if reading.layout == "linear":
+            yield (
+                cost + 0.7,
+                replace(formed, tensors={name: t + ".T" * ("weight" in t) for name, t in reading.tensors.items()}),
+            )
+    if (reading.operation, reading.layout) == ("cross_entropy", "vocab"):
+        meant = any("mesh" in each.name or "DTensor" in each.annotation for each in reading.subject.parameters)
+        yield (-0.1 if meant else 1.3), replace(reading, layout="mesh")
+        yield (0.0 if meant else 1.4), replace(reading, layout="mesh", form="with a local target")

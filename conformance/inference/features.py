@@ -1,0 +1,125 @@
+"""Trying a function's options, dtypes and shards.
+
+An option that it names stays declared even if its values are wrong. Only one that it refuses is left out.
+"""
+
+from dataclasses import replace
+from typing import Any
+
+from conformance.cases.choices import BatchContents
+from conformance.core.declaration import DTYPES, REDUCTIONS
+from conformance.inference import meanings
+from conformance.inference.reading import OFF, Reading
+from conformance.inference.sharding import flat
+from conformance.inference.trial import Trial
+from conformance.operations import OPERATIONS
+
+# For each option: a problem that uses it, and the conventions that bear on it.
+_PROBES: dict[str, tuple[dict[str, Any], tuple[str, ...]]] = {
+    "label_smoothing": ({"options": {"label_smoothing": 0.2}}, ("smoothing",)),
+    "temperature": ({"options": {"temperature": 0.6}}, ("temperature_scale",)),
+    "softcap": ({"options": {"softcap": 3.0}}, ()),
+    "z_loss": ({"options": {"z_loss": 0.1}}, ()),
+    "bias": ({"options": {"bias": True}}, ()),
+    "class_weight": ({"options": {"class_weight": True}}, ()),
+    "beta": ({"options": {"beta": 0.2}}, ()),
+    "top_k": ({"options": {"top_k": 3}}, ("top_k",)),
+    "ignore_index": ({"ignored": "some"}, ()),
+    "num_tokens": ({"batch": BatchContents(micro_batches=2), "reduction": "mean"}, ()),
+    "cu_seqlens": ({"batch": BatchContents(documents="at_edges")}, ()),
+}
+
+
+def on_one_rank(trial: Trial, reading: Reading, notes: list[str]) -> Reading:
+    for probe in (_reductions, _options, _ignoring, _dtypes):
+        reading = probe(trial, reading, notes)
+    return reading
+
+
+def on_two_ranks(trial: Trial, reading: Reading) -> Reading:
+    if reading.declares.get("world_sizes") == {1}:
+        return reading
+    uneven = trial.fit(reading.supporting("uneven"), 2, split="ragged")
+    # One that is told where its shard starts has no excuse.
+    if uneven.fits or (not uneven.raised and {"shard.start", "shard.stop"} <= set(reading.values.values())):
+        reading = uneven.reading
+        if not trial.fit(reading, 2, split="empty_last").has_its_gradient:
+            reading = reading.following(empty_shards="refused")
+    for each in (each for each in reading.subject.parameters if each.hint == "total"):
+        passed = {each.name: "vocab_size or shard.total"} if each.name in reading.values else {}
+        padded = replace(
+            reading, options={**reading.options, each.name: "vocab_size"}, values={**reading.values, **passed}
+        )
+        reading = padded if trial.fit(padded, 2, padding="few").fits else reading
+    return reading
+
+
+def _reductions(trial: Trial, reading: Reading, notes: list[str]) -> Reading:
+    if "reduction" not in reading.options.values() or all(output.meaning != "loss" for output in reading.outputs):
+        return reading
+    taken = []
+    for reduction in REDUCTIONS:
+        fit = trial.fit(_reduced(reading, reduction))
+        taken += [] if fit.raised else [reduction]
+        notes += [f'With reduction="{reduction}": {flat(fit.words)}'] if not (fit.fits or fit.raised) else []
+    return replace(
+        _reduced(reading, "none") if len(taken) > 1 else reading, reductions=tuple(taken or reading.reductions)
+    )
+
+
+def _reduced(reading: Reading, reduction: str) -> Reading:
+    """The loss is reshaped only if it is one for each token."""
+    outputs = []
+    for output in reading.outputs:
+        bare = output.source.partition(".reshape")[0].removesuffix(".T").removesuffix(".sum(-1)")
+        plain = output.meaning != "loss" or bare == output.source or " if " in output.source
+        outputs.append(
+            output if plain else replace(output, source=f'{output.source} if reduction == "none" else {bare}')
+        )
+    return replace(reading, outputs=tuple(outputs), reductions=(reduction,))
+
+
+def _options(trial: Trial, reading: Reading, notes: list[str]) -> Reading:
+    choices = OPERATIONS[reading.operation].conventions
+    for name, option in reading.options.items():
+        if option not in _PROBES:
+            continue
+        fields, keys = _PROBES[option]
+        others = [reading.following(**{key: value}) for key in keys for value in choices.get(key, ())[1:]]
+        fit = meanings.best(trial, iter([reading, *others]), **fields)
+        assert fit is not None
+        if fit.raised:
+            notes.append(f"{name.lstrip('.')} is left out, as {fit.words}")
+            rest = {other: keyword for other, keyword in reading.options.items() if other != name}
+            reading = replace(reading, options=rest, values={**reading.values, name: OFF.get(option, "None")})
+        elif fit.fits:
+            reading = fit.reading
+        else:
+            notes.append(f"With {name.lstrip('.')}, no convention fits: {flat(fit.words)}")
+    return reading
+
+
+def _ignoring(trial: Trial, reading: Reading, notes: list[str]) -> Reading:
+    operation = OPERATIONS[reading.operation]
+    if operation.ignoring not in reading.declaration.get("supports", ()):
+        if operation.ignoring != "ignore_index" or not operation.reads_ids([o.meaning for o in reading.outputs]):
+            return reading
+        implied = trial.fit(reading.supporting("ignore_index").following(ignore_index="-100"), ignored="some")
+        notes.append(f"It {'ignores' if implied.fits else 'does not ignore'} the target -100.")
+        if not implied.fits:
+            return reading
+        reading = implied.reading
+    if "mean" in reading.reductions and not trial.fit(reading, ignored="all", reduction="mean").fits:
+        zero = trial.fit(reading.following(all_ignored="zero"), ignored="all", reduction="mean")
+        return zero.reading if zero.fits else reading
+    return reading
+
+
+def _dtypes(trial: Trial, reading: Reading, notes: list[str]) -> Reading:
+    fits = {dtype: trial.fit(reading, dtype=dtype) for dtype in DTYPES}
+    refused = [dtype for dtype, fit in fits.items() if fit.raised and dtype != "fp32"]
+    narrow = fits["fp64"].distance < 1e-5 and fits["fp64"].words and not fits["fp32"].words
+    notes += [f"It refuses {', '.join(refused)}."] if refused else []
+    notes += ["It computes in fp32, so fp64 is left out."] if narrow else []
+    left = set(DTYPES) - {*refused, *(["fp64"] if narrow else [])}
+    return reading if left == set(DTYPES) else reading.declaring(dtypes=left)

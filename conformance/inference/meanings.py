@@ -1,0 +1,98 @@
+"""What a call's result may mean, and which of those meanings its values bear out."""
+
+import itertools
+import math
+from collections.abc import Iterator
+from dataclasses import replace
+
+from conformance.inference.reading import Output, Reading
+from conformance.inference.trial import TOKENS, WIDTH, Fit, Returned, Trial
+from conformance.operations import OPERATIONS
+
+
+def best(trial: Trial, candidates: Iterator[Reading], ranks: int = 1, **fields: object) -> Fit | None:
+    """The first whose values fit, or else the nearest."""
+    nearest = None
+    for candidate in candidates:
+        fit = trial.fit(candidate, ranks, **fields)
+        nearest = fit if nearest is None or fit.distance < nearest.distance else nearest
+        if fit.fits:
+            break
+    return nearest
+
+
+def of_a_call(trial: Trial, call: Reading, returned: list[Returned]) -> tuple[Fit | None, list[str]]:
+    """The fit of all that it returns, and the parts of its result that mean nothing to the suite."""
+    each = {part: fit for part in returned[:4] if (fit := best(trial, _meanings(call, part)))}
+    if not each:
+        return None, []
+    main = min(each.values(), key=lambda fit: fit.distance)
+    outputs, left = list[Output](), []
+    for part in returned:
+        fit = each.get(part)
+        taken = {output.meaning for output in (*outputs, *main.reading.outputs)}
+        if fit is not main and fit is not None:
+            alike = (
+                one
+                for one in _meanings(call, part)
+                if _goes_with(one, main.reading) and one.outputs[0].meaning not in taken
+            )
+            fit = best(trial, alike)
+        # What looks like a result stays even if it is wrong, or the check would pass over it.
+        looks_meant = not part.is_aside and (math.prod(part.shape) > 1 or part is returned[0])
+        if fit and (fit is main or fit.fits or (looks_meant and (part.learns or call.subject.speaks_of_entropy))):
+            outputs += fit.reading.outputs
+            main = main if fit.reading.reductions == ("none",) or fit is main else _reduced_as(main, fit)
+        else:
+            left.append(part.source)
+    return trial.fit(replace(main.reading, outputs=tuple(outputs))), left
+
+
+def _reduced_as(main: Fit, other: Fit) -> Fit:
+    return replace(main, reading=replace(main.reading, reductions=other.reading.reductions))
+
+
+def _goes_with(one: Reading, main: Reading) -> bool:
+    return (one.layout, one.conventions) == (main.layout, main.conventions) and one.operation == "cross_entropy"
+
+
+def _meanings(call: Reading, part: Returned) -> Iterator[Reading]:
+    has_target = any(tensor.startswith("target") for tensor in call.tensors.values())
+    for shifted, source in _shapes(call, part):
+        if call.layout == "mesh" and not part.is_dtensor:
+            source = f"DTensor.from_local({source}, shard.mesh, [Replicate()] * shard.mesh.ndim)"
+        reading = replace(call, layout="batch").following(shift="here") if shifted else call
+        scalar = math.prod(part.shape) == 1
+        if call.operation == "cross_entropy":
+            per_token = ("loss", "log_probs", "entropy") if has_target else ("entropy",)
+            names, follows = ("loss",) * has_target if scalar else per_token, [reading]
+        else:
+            choices = OPERATIONS[call.operation].conventions
+            second = "top_k" if call.operation == "top_k_distillation" else "teacher"
+            pairs = itertools.product(choices[second][: 1 if call.layout == "linear" else 3], choices["divergence"])
+            unusual = (
+                {k: v for k, v in zip((second, "divergence"), pair, strict=True) if v != choices[k][0]}
+                for pair in pairs
+            )
+            names, follows = ("loss",), [reading.following(**each) for each in unusual]
+        for each, name, reduction in itertools.product(follows, names, ("mean", "sum") if scalar else ("none",)):
+            yield replace(each, outputs=(Output(source, name),), reductions=(reduction,))
+
+
+def _shapes(call: Reading, part: Returned) -> Iterator[tuple[bool, str]]:
+    """Whether the labels were shifted, and how the result gets the tokens' shape."""
+    first = OPERATIONS[call.operation].arguments(call.head, {"hidden_grad": "summed"})[0].name
+    can_shift = call.operation == "cross_entropy" and call.layout in ("vocab", "batch") and len(call.tensors) > 1
+    shifts, (rows, steps), source, shape = (False, True) if can_shift else (False,), TOKENS, part.source, part.shape
+    if math.prod(shape) == 1:
+        yield from ((shifted, source + ".squeeze()" * bool(shape)) for shifted in shifts)
+        return
+    if call.operation != "cross_entropy" and shape[-1] == WIDTH:  # each class's term
+        source, shape = f"{source}.sum(-1)", shape[:-1]
+    for shifted, length in [*((each, steps) for each in shifts), *([(True, steps - 1)] if can_shift else [])]:
+        if shape == (rows, length):
+            yield shifted, source
+        elif shape == (length, rows):
+            yield shifted, f"{source}.T"
+        elif math.prod(shape) == rows * length:
+            yield shifted, f"{source}.reshape(len({first}), -1)" if shifted else f"{source}.reshape({first}.shape[:-1])"

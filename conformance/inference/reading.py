@@ -1,0 +1,170 @@
+"""A reading of a function: how to call it and what its result means. It is tried as the very source that is written."""
+
+import textwrap
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from typing import Any, Self
+
+from conformance.core.ids import layout_and_head
+from conformance.inference.subject import Parameter, Subject
+from conformance.operations import OPERATIONS
+
+LINE = 116
+# What the adapter passes for each option when a case doesn't use it, if not the function's own default.
+OFF = {"ignore_index": "-100", "label_smoothing": "0.0", "temperature": "1.0", "z_loss": "0.0", "beta": "0.5"}
+WORDS = {"cu_seqlens": "packed", "vocab_size": "padded"}  # in `supports`, where it is not the keyword
+# How a function may want a tensor over tokens and one more axis, and one over tokens alone.
+FORMS = {
+    "as they come": ("{}", "{}"),
+    "as rows": ("{0}.reshape(-1, {0}.shape[-1])", "{}.reshape(-1)"),
+    "with the classes second": ("{}.movedim(-1, min(1, {first}.ndim - 1))", "{}"),
+    "with the steps first": ("{}.transpose(0, 1).contiguous()", "{}.transpose(0, 1).contiguous()"),
+    "as a list of chunks": ("list({}.chunk(2, dim=1))", "{}"),
+    "with a local target": ("{}", "{}.to_local()"),
+}
+_SETUPS = {
+    "megatron.core": (
+        "from megatron.core import parallel_state",
+        "parallel_state.initialize_model_parallel(tensor_model_parallel_size=shard.world_size)",
+        "yield",
+        "parallel_state.destroy_model_parallel()",
+    ),
+    "fairscale": (
+        "from fairscale.nn import model_parallel",
+        "model_parallel.initialize_model_parallel(shard.world_size)",
+        "yield",
+        "model_parallel.destroy_model_parallel()",
+    ),
+    "deepspeed": ("import deepspeed", "deepspeed.init_distributed(auto_mpi_discovery=False)"),
+}
+
+
+@dataclass(frozen=True)
+class Output:
+    source: str  # an expression of `result`
+    meaning: str = "loss"
+
+
+@dataclass(frozen=True)
+class Reading:
+    subject: Subject
+    operation: str
+    layout: str
+    tensors: Mapping[str, str]  # by parameter: an expression of the adapter's arguments, before the form applies
+    values: Mapping[str, str]  # and those of the other parameters
+    options: Mapping[str, str] = field(default_factory=dict)  # by parameter: the adapter's keyword
+    form: str = "as they come"
+    outputs: tuple[Output, ...] = (Output("result"),)
+    reductions: tuple[str, ...] = ("none",)
+    supports: frozenset[str] = frozenset()  # beyond the options
+    conventions: Mapping[str, str] = field(default_factory=dict)
+    declares: Mapping[str, Any] = field(default_factory=dict)  # any other keyword of the decorator
+
+    @property
+    def head(self) -> str:
+        return layout_and_head(self.layout)[1]
+
+    setup: str | None = None  # the library whose global group it uses
+
+    def following(self, **conventions: str) -> Self:
+        return replace(self, conventions={**self.conventions, **conventions})
+
+    def declaring(self, **keywords: Any) -> Self:
+        return replace(self, declares={**self.declares, **keywords})
+
+    def supporting(self, word: str) -> Self:
+        return replace(self, supports=self.supports | {word})
+
+    @property
+    def name(self) -> str:
+        return f"{self.subject.name}_adapter"
+
+    @property
+    def declaration(self) -> dict[str, Any]:
+        """The keywords of ``conformance.adapter``, but for the setup."""
+        supports = self.supports | {WORDS.get(option, option) for option in self.options.values()} - {"reduction"}
+        declared = {
+            "layout": self.layout,
+            "operation": self.operation,
+            "supports": set(supports),
+            "reductions": set(self.reductions),
+            "returns": tuple(output.meaning for output in self.outputs),
+            "conventions": dict(self.conventions),
+            "groups": "contiguous" if self.setup in ("megatron.core", "fairscale") else None,
+        }
+        usual = "cross_entropy", {"none"}, ("loss",)
+        return {key: value for key, value in declared.items() if value and value not in usual} | dict(self.declares)
+
+    def source(self, notes: Sequence[str] = (), root: str | None = None) -> str:
+        inputs = [spec.name for spec in OPERATIONS[self.operation].arguments(self.head, {"hidden_grad": "summed"})]
+        declaration = [f"{key}={_literal(value)}" for key, value in self.declaration.items()]
+        body, setup = self._body(inputs[0]), _SETUPS.get(self.setup or "")
+        imports = [f"import {name}" for name in ("torch",) if f"{name}." in body]
+        imports += ["from torch.distributed.tensor import DTensor, Replicate"] * ("DTensor." in body)
+        imports += ["import conformance"]
+        imports += ["import sys", f"sys.path.insert(0, {root!r})"] if root else []
+        imports += self.subject.importing
+        comments = [
+            line for note in notes for line in textwrap.wrap(note, LINE, initial_indent="# ", subsequent_indent="#   ")
+        ]
+        parts = [
+            "\n".join([f'"""An adapter for {self.subject.name}, from `conformance init`."""\n', *imports]),
+            *(["def setup(shard):\n" + textwrap.indent("\n".join(setup), "    ")] if setup else []),
+            "\n".join([
+                *comments,
+                _call("@conformance.adapter", declaration + ["setup=setup"] * bool(setup)),
+                _call(f"def {self.name}", [*inputs, "shard", *self._keywords()], ":"),
+                textwrap.indent(body, "    "),
+            ]),
+        ]  # fmt: skip
+        return "\n\n\n".join(parts) + "\n"
+
+    def _keywords(self) -> list[str]:
+        defaults = {parameter.name: parameter.default for parameter in self.subject.parameters}
+        off = {
+            option: OFF.get(option) or ("0.0" if defaults[name] == "0.0" else "None")
+            for name, option in self.options.items()
+        }
+        off |= {word: OFF.get(word, "None") for word in self.supports & {"ignore_index", "mask"}}
+        if "reduction" in off or self.reductions != ("none",):
+            off["reduction"] = '"none"' if "reduction" in off else f'"{self.reductions[0]}"'
+        return [f"{option}={value}" for option, value in off.items()]
+
+    def _body(self, first: str) -> str:
+        wide, narrow = FORMS[self.form]
+        given = {**self.values, **{name: option for name, option in self.options.items() if name not in self.values}}
+        for name, tensor in self.tensors.items():
+            per_token = tensor.startswith(("target", "mask", "(target", "torch.where"))
+            given[name] = tensor if "weight" in tensor else (narrow if per_token else wide).format(tensor, first=first)
+        subject, lines = self.subject, []
+        if "mask" in self.supports:
+            lines.append(f"mask = {first}.new_ones({first}.shape[:-1], dtype=torch.bool) if mask is None else mask")
+        called = f"{subject.attribute}.apply" if subject.applied else subject.attribute
+        if subject.constructor is not None:
+            lines.append(_call(f"module = {called}", _arguments(subject.constructor, given, self.tensors)))
+            called = "module"
+        arguments, outputs = _arguments(subject.call, given, self.tensors), [output.source for output in self.outputs]
+        if outputs == ["result"]:
+            return "\n".join([*lines, _call(f"return {called}", arguments)])
+        return "\n".join([*lines, _call(f"result = {called}", arguments), f"return {', '.join(outputs)}"])
+
+
+def _arguments(parameters: Sequence[Parameter], given: Mapping[str, str], tensors: Mapping[str, str]) -> list[str]:
+    """Leading tensors go by position, and so does whatever has to."""
+    last = max((i for i, each in enumerate(parameters) if each.name in given and not each.by_keyword), default=-1)
+    while last + 1 < len(parameters) and parameters[last + 1].name in tensors and parameters[last + 1].by_position:
+        last += 1
+    positional = [given.get(each.name, str(each.default)) for each in parameters[: last + 1]]
+    return positional + [
+        f"{each.name.lstrip('.')}={given[each.name]}" for each in parameters[last + 1 :] if each.name in given
+    ]
+
+
+def _call(head: str, arguments: Sequence[str], tail: str = "") -> str:
+    line = f"{head}({', '.join(arguments)}){tail}"
+    return line if len(line) <= LINE else f"{head}(\n" + "".join(f"    {each},\n" for each in arguments) + f"){tail}"
+
+
+def _literal(value: Any) -> str:
+    text = "{" + ", ".join(map(repr, sorted(value))) + "}" if isinstance(value, set) else repr(value)
+    return text.replace("'", '"')

@@ -1,0 +1,98 @@
+"""Telling an implementation's stack frames from the suite's and torch's."""
+
+import functools
+import inspect
+import linecache
+import os
+import re
+import sys
+import sysconfig
+import traceback
+from collections.abc import Iterator
+from types import CodeType, FrameType
+
+import torch
+
+from conformance.instruments.observation import Raised
+
+_SUITE = os.path.dirname(os.path.dirname(__file__)) + os.sep
+_ADAPTERS = f"{_SUITE}adapters{os.sep}"
+_TORCH = os.path.dirname(torch.__file__) + os.sep
+_STDLIB = sysconfig.get_path("stdlib") + os.sep
+_FRAMES_SHOWN = 4
+
+
+def _is_ours(path: str) -> bool:
+    return path.startswith(_SUITE) and not path.startswith(_ADAPTERS)
+
+
+@functools.cache
+def is_plumbing(path: str) -> bool:
+    standard = path.startswith(_STDLIB) and "-packages" not in path
+    installed = any(f"-packages{os.sep}{name}" in path for name in (f"triton{os.sep}", "typing_extensions"))
+    return standard or installed or _is_ours(path) or path.startswith((_TORCH, "<frozen", "<string>"))
+
+
+def own_frames() -> Iterator[FrameType]:
+    """The implementation's frames on this stack, innermost first."""
+    return (frame for frame, _ in traceback.walk_stack(sys._getframe()) if not is_plumbing(frame.f_code.co_filename))
+
+
+def caller() -> str:
+    """The implementation's file and line that is running."""
+    frame = next(own_frames(), None)
+    return f"{os.path.basename(frame.f_code.co_filename)}:{frame.f_lineno}" if frame else "a step of autograd"
+
+
+def line() -> str:
+    frame = next(own_frames(), None)
+    return linecache.getline(frame.f_code.co_filename, frame.f_lineno) if frame else ""
+
+
+def direct_caller() -> FrameType | None:
+    """The frame that called into the suite, unless it is one of torch's."""
+    for frame, _ in traceback.walk_stack(sys._getframe()):
+        if not _is_ours(frame.f_code.co_filename):
+            return None if is_plumbing(frame.f_code.co_filename) else frame
+    return None
+
+
+def source(frame: FrameType) -> str:
+    """The text of the frame's function, or of its line if it is in none."""
+    if frame.f_code.co_name == "<module>":
+        return linecache.getline(frame.f_code.co_filename, frame.f_lineno)
+    return _function_source(frame.f_code)
+
+
+def file_source(frame: FrameType) -> str:
+    return "".join(linecache.getlines(frame.f_code.co_filename))
+
+
+@functools.cache
+def _function_source(code: CodeType) -> str:
+    try:
+        return inspect.getsource(code)
+    except (OSError, SyntaxError):
+        return ""
+
+
+def raised(error: BaseException, phase: str, stranded: bool = False) -> Raised:
+    stack = traceback.extract_tb(error.__traceback__)
+    own = [frame for frame in stack if not is_plumbing(frame.filename)] or stack[-1:]
+    lines = [f"  {frame.filename}:{frame.lineno} in {frame.name}: {frame.line}" for frame in own[-_FRAMES_SHOWN:]]
+    text = "\n".join(str(error).strip().splitlines()[:6])[:1000]
+    return Raised(
+        phase,
+        type(error).__name__,
+        text,
+        f"{os.path.basename(own[-1].filename)}:{own[-1].lineno}",
+        "\n".join(lines),
+        stranded,
+    )
+
+
+def from_dump(dump: str) -> list[str]:
+    """The implementation's frames in what ``faulthandler`` wrote, innermost first."""
+    found = re.findall(r'File "(.*)", line (\d+) in (.*)', dump)
+    own = [frame for frame in found if not is_plumbing(frame[0])] or found[:1]
+    return [f"  {path}:{line} in {name}" for path, line, name in own[:_FRAMES_SHOWN]]

@@ -1,0 +1,115 @@
+"""How another process finds an adapter again."""
+
+import contextlib
+import hashlib
+import importlib
+import importlib.machinery
+import importlib.util
+import linecache
+import os
+import pickle
+import sys
+from dataclasses import dataclass
+from pathlib import Path
+from types import CodeType, ModuleType
+
+from conformance.core.declaration import Adapter
+from conformance.core.errors import UsageError
+
+
+@dataclass(frozen=True)
+class Reference:
+    """A module's attribute, or an adapter pickled whole if it is no such thing."""
+
+    module: str | None
+    file: str | None
+    attribute: str = ""
+    root: str | None = None  # goes first on the path, so that the file's neighbours come before anything installed
+    pickled: bytes | None = None
+    changes: tuple[tuple[str, str, bytes], ...] = ()  # what the caller has set in memory: module, dotted name, pickle
+    source: str | None = None  # of a module that is in no file
+
+    def load(self) -> Adapter:
+        if self.source is not None:
+            return self._from_source(self.source)
+        module = self.open() if self.module else None
+        for owner, dotted, value in self.changes:
+            *path, name = dotted.split(".")
+            holder: object = importlib.import_module(owner)
+            for step in path:
+                holder = getattr(holder, step)
+            setattr(holder, name, pickle.loads(value))
+        return getattr(module, self.attribute) if self.pickled is None else pickle.loads(self.pickled)
+
+    def _from_source(self, source: str) -> Adapter:
+        _distrust_stale_bytecode()
+        if self.root and self.root not in sys.path:
+            sys.path.insert(0, self.root)
+        module, path = ModuleType(self.attribute), f"{self.attribute}.py"
+        sys.modules[self.attribute] = module  # where torch.compile looks for its globals
+        linecache.cache[path] = len(source), None, source.splitlines(keepends=True), path
+        exec(compile(source, path, "exec"), vars(module))
+        return getattr(module, self.attribute)
+
+    def open(self) -> ModuleType:
+        assert self.module is not None
+        _distrust_stale_bytecode()
+        if self.root and sys.path[:1] != [self.root]:
+            sys.path.insert(0, self.root)
+        importlib.invalidate_caches()
+        if self.module in sys.modules or self.file is None or _location(self.module) == Path(self.file).resolve():
+            return importlib.import_module(self.module)
+        spec = importlib.util.spec_from_file_location(self.module, self.file)
+        if spec is None or spec.loader is None:
+            raise UsageError("it is not a Python file")
+        module = sys.modules[self.module] = importlib.util.module_from_spec(spec)
+        try:
+            spec.loader.exec_module(module)
+        except BaseException:
+            del sys.modules[self.module]
+            raise
+        return module
+
+
+def to_file(path: str) -> Reference:
+    """Under its own name and beside its neighbours, as Python or pytest would import it."""
+    file = Path(path).resolve()
+    root, parts = file.parent, [] if file.stem == "__init__" else [file.stem]
+    while (root / "__init__.py").exists():
+        root, parts = root.parent, [root.name, *parts]
+    name, top = ".".join(parts), parts[0]
+    taken = top in sys.modules and not str(getattr(sys.modules[top], "__file__", "")).startswith(f"{root}{os.sep}")
+    if taken or "." in file.stem or top in sys.stdlib_module_names:
+        name = f"{file.stem}_{hashlib.sha256(bytes(file)).hexdigest()[:8]}".replace(".", "_")
+    return Reference(name, str(file), root=str(root))
+
+
+def to_module(name: str) -> Reference:
+    """An installed module, or else one in the working directory."""
+    installed = _location(name.partition(".")[0], packages=True) is not None
+    return Reference(name, None, root=None if installed else os.getcwd())
+
+
+def _location(name: str, packages: bool = False) -> Path | None:
+    with contextlib.suppress(ImportError, ValueError):
+        if (spec := importlib.util.find_spec(name)) and (spec.origin or packages):
+            return Path(spec.origin or "").resolve()
+    return None
+
+
+def _distrust_stale_bytecode() -> None:
+    """Python knows a source by its size and its time in whole seconds, so a quick edit would go unseen."""
+    loader = importlib.machinery.SourceFileLoader
+    if "get_code" in vars(loader):
+        return
+    cached_code = loader.get_code
+
+    def get_code(self: importlib.machinery.SourceFileLoader, name: str) -> CodeType | None:
+        source = self.get_filename(name)
+        with contextlib.suppress(OSError):
+            lag = os.stat(source).st_mtime_ns - os.stat(importlib.util.cache_from_source(source)).st_mtime_ns
+            if 0 <= lag < 10**9:
+                return self.source_to_code(self.get_data(source), source)
+        return cached_code(self, name)
+
+    loader.get_code = get_code  # type: ignore[method-assign,assignment]

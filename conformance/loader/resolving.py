@@ -1,0 +1,165 @@
+"""The implementations that specs, names and adapter objects stand for."""
+
+import os
+import pickle
+import sys
+from collections import Counter
+from collections.abc import Callable, Iterable, Mapping
+from dataclasses import dataclass, field, replace
+from types import FunctionType
+
+from conformance import adapters
+from conformance.core import pickling
+from conformance.core.declaration import Adapter
+from conformance.core.errors import BrokenPlugin, NoAdapter, UsageError
+from conformance.core.settings import DEFAULT_TIMEOUT
+from conformance.loader import drift, reading
+from conformance.loader.references import Reference
+from conformance.processes import alone
+from conformance.processes.timeouts import import_timeout
+
+Subject = str | os.PathLike[str] | Adapter
+
+
+@dataclass(frozen=True)
+class Implementation:
+    name: str
+    spec: str  # what names it on a command line
+    adapter: Adapter  # of a user's file, only the declaration
+    reference: Reference
+    strict: bool = False
+    version: str | None = None  # of its library, if it is listed
+    env: Mapping[str, str] = field(default_factory=dict)  # what importing its module set
+    notes: tuple[str, ...] = ()
+
+    def environment(self, on_cpu: bool) -> dict[str, str]:
+        """The variables that its ranks get."""
+        return {**self.env, **self.adapter.env, **(self.adapter.cpu_env if on_cpu else {})}
+
+    def is_interpreted(self, on_cpu: bool) -> bool:
+        """Whether its Triton kernels run in the interpreter, thousands of times slower than compiled."""
+        return self.environment(on_cpu).get("TRITON_INTERPRET") == "1"
+
+
+def resolve(
+    subjects: Iterable[Subject],
+    problems: list[str] | None = None,
+    timeout: float = DEFAULT_TIMEOUT,
+    infer: Callable[[str], Implementation] | None = None,
+) -> list[Implementation]:
+    """Ours if there are no subjects. Given ``problems``, another package's broken name is added to them."""
+    found: dict[object, Implementation] = {}
+    timeout = import_timeout(timeout)
+    for subject in list(subjects) or ["impls"]:
+        try:
+            named = isinstance(subject, str | os.PathLike)
+            each = _from_spec(os.fspath(subject), timeout) if named else [_from_object(subject, timeout)]  # type: ignore[arg-type]
+        except NoAdapter:
+            if infer is None:
+                raise
+            each = [infer(str(subject))]
+        except BrokenPlugin as error:
+            if problems is None:
+                raise
+            problems.append(str(error))
+            continue
+        for one in each:
+            found.setdefault((one.reference.file or one.spec, one.reference.attribute or one.adapter), one)
+    # Results are told apart by name, so no two may share one.
+    unique = list(found.values())
+    for rename in (
+        lambda each, _: each.reference.attribute or each.name,
+        lambda each, _: each.spec,
+        lambda each, n: f"{each.name}#{n}",
+    ):
+        counts = Counter(each.name for each in unique)
+        unique = [
+            replace(each, name=rename(each, n)) if counts[each.name] > 1 else each for n, each in enumerate(unique, 1)
+        ]
+    return unique
+
+
+def _from_spec(spec: str, timeout: float) -> list[Implementation]:
+    return [_from_listed(entry.require(), timeout) for entry in adapters.lookup(spec)] or _from_module(spec, timeout)
+
+
+def _from_listed(entry: adapters.Listed, timeout: float) -> Implementation:
+    try:
+        found, *others = _from_module(entry.target, timeout)
+        if others:
+            raise UsageError(f"{entry.target} has several adapters; name one, as module:adapter")
+    except UsageError as error:
+        if entry.foreign:
+            raise BrokenPlugin(f"{entry.name}, from the package {entry.distribution}, is broken: {error}") from None
+        raise
+    version = f"{entry.distribution} {entry.version}"
+    return replace(found, name=entry.name, spec=entry.name, strict=entry.strict, version=version)
+
+
+def _from_module(spec: str, timeout: float) -> list[Implementation]:
+    source = reading.split_spec(spec)[0]
+    if source.startswith(("conformance.adapters.", "conformance.bench.")):  # which import no library, and set nothing
+        declared = [replace(found, env={}) for found in reading.adapters_in(spec)]
+    else:
+        declared = pickle.loads(alone.run(f"cannot import {source}", timeout, reading.declarations_in, spec))
+    return [
+        Implementation(
+            found.reference.attribute if found.adapter.name == "<lambda>" else found.adapter.name,
+            f"{source}:{found.reference.attribute}",
+            found.adapter,
+            found.reference,
+            env=found.env,
+        )
+        for found in declared
+    ]
+
+
+def _from_object(subject: object, timeout: float) -> Implementation:
+    if not isinstance(subject, Adapter):
+        raise UsageError(
+            f"{subject!r} is not an adapter: decorate it with @conformance.adapter, or name it as 'module:function'"
+        )
+    module = sys.modules.get(getattr(subject.function, "__module__", None) or "")
+    file = getattr(module, "__file__", None)
+    attribute = next((name for name, value in vars(module).items() if value is subject), "") if module else ""
+    spec = f"{os.path.relpath(file)}:{attribute}" if file and attribute else f"FILE.py:{subject.name}"
+    # Importing a main script would run it again.
+    importable = module.__name__ if module and file and module.__name__ != "__main__" else None
+    reference = Reference(importable, file, attribute)
+    if not (importable and attribute):
+        reference = Reference(importable, file, pickled=_pickled(subject, subject.name))
+    reference = _as_held(subject, reference, timeout)
+    changed = ", ".join(f"{owner}.{name}" for owner, name, _ in reference.changes)
+    notes = (f"the ranks were given the caller's {changed}, which a fresh import does not give",) if changed else ()
+    return Implementation(subject.name, spec, subject, reference, notes=notes)
+
+
+def _as_held(subject: Adapter, reference: Reference, timeout: float) -> Reference:
+    """With what the caller has changed in memory, as by a monkeypatch, so that the ranks run what the caller holds."""
+    held = drift.names_in_reach(subject)
+    digests = {name: digest for name, (_, digest) in held.items()}
+    doing = f"cannot import {subject.name} afresh, as the ranks must"
+    while names := alone.run(doing, timeout, drift.differing, reference, digests):
+        sent = {(owner, name) for owner, name, _ in reference.changes}
+        if stuck := [name for name in names if name in sent or not name[0]]:
+            raise UsageError(
+                f"{'.'.join(filter(None, stuck[0]))} of {subject.name} differs from a fresh import, which is what the "
+                "ranks would run: was its file edited since it was imported? Reload it, or name the file"
+            )
+        changes = [(name[0], name[1], _pickled(held[name][0], f"the changed {'.'.join(name)}")) for name in names]
+        reference = replace(reference, changes=(*reference.changes, *changes))
+    return reference
+
+
+def _pickled(value: object, name: str) -> bytes:
+    if isinstance(value, FunctionType) and hasattr(value, "__wrapped__"):
+        # It has the name of what it replaces, and would be pickled as that name. A copy is pickled whole.
+        original, value = (
+            value,
+            FunctionType(value.__code__, value.__globals__, None, value.__defaults__, value.__closure__),
+        )
+        value.__kwdefaults__ = original.__kwdefaults__
+    try:
+        return pickling.dumps(value)
+    except Exception as error:
+        raise UsageError(f"cannot send {name} to the ranks ({error}): define it in a module") from None

@@ -1,0 +1,1 @@
+"""Which cases a run has for an adapter, and whether enough of them were checked."""

@@ -1,0 +1,43 @@
+"""Calling a function in a process of its own, which may hang, crash or change anything without harm."""
+
+import contextlib
+import os
+from collections.abc import Callable
+from multiprocessing.connection import Pipe
+from typing import Any
+
+from conformance.core.errors import UsageError
+from conformance.processes import wire, zygote
+
+
+def run(doing: str, timeout: float, function: Callable[..., Any], *arguments: Any) -> Any:
+    """What it returns. Whatever goes wrong is a ``UsageError`` that starts with ``doing``, unless it raises one."""
+    with zygote.starting_processes():
+        forker, (ours, theirs) = zygote.get(), Pipe()
+        with theirs, open(os.devnull, "wb") as nowhere:
+            pid = forker.fork(theirs.fileno(), nowhere.fileno())
+    answer, hung = None, False
+    try:
+        with ours, contextlib.suppress(EOFError, OSError):
+            wire.send(ours, wire.Errand(function, arguments))
+            hung = not ours.poll(timeout)
+            answer = None if hung else wire.receive(ours)
+    finally:
+        (code,) = forker.stop([pid])
+    if hung:
+        raise UsageError(f"{doing}: it had not finished after {timeout:g} s; --timeout allows more")
+    if answer is None:
+        raise UsageError(f"{doing}: it ended the process, with {f'signal {-code}' if code < 0 else f'code {code}'}")
+    value, error = answer
+    if error is not None:
+        raise error
+    return value
+
+
+def serve(channel: wire.Channel, errand: wire.Errand) -> None:
+    try:
+        wire.send(channel, (errand.function(*errand.arguments), None))
+    except (UsageError, KeyboardInterrupt) as error:
+        wire.send(channel, (None, error))
+    except Exception as error:
+        wire.send(channel, (None, UsageError(f"{type(error).__name__}: {error}")))

@@ -1,0 +1,127 @@
+"""A lasting pool of ranks, and one round of work on it that always ends."""
+
+import contextlib
+import time
+from abc import ABC, abstractmethod
+from collections import defaultdict
+from collections.abc import Collection, Mapping, Sequence
+from multiprocessing.connection import Connection
+from typing import Protocol
+
+import torch
+
+from conformance.core.errors import SuiteFault
+from conformance.core.ids import Grouping
+from conformance.instruments.arbiter import Arbiter
+from conformance.instruments.observation import Collective, Lost, Observation, Outcome
+from conformance.processes import wire
+from conformance.processes.placement import Placement
+from conformance.processes.rank import Rank
+
+# How long the others get once a rank has raised outside a step, where they may wait for it unseen.
+SETUP_GRACE = 0.5
+# The same once a rank's CUDA context is ruined: its part of a collective that has begun will never run.
+RUIN_GRACE = 5.0
+TEARDOWN_TIMEOUT = 30.0
+
+
+class Pool(ABC):
+    """The ranks behind ``channels``. Who started them, and so how to end them, is the subclass's matter."""
+
+    channels: list[Connection]
+
+    def run(self, errand: wire.Errand, grouping: Grouping, timeout: float) -> Outcome:
+        """After an outcome with ``lost`` set, the pool is dead."""
+        return self.round([errand] * len(self.channels), grouping, timeout)
+
+    @abstractmethod
+    def close(self, gently: bool) -> str | None:
+        """Give the pool up. ``gently`` lets its ranks tear down first, and returns how that failed, if it did."""
+
+    def tear_down(self) -> str | None:
+        world = len(self.channels)
+        outcome = self.run(wire.Errand(Rank.tear_down, (), traced=False), Grouping(world, world), TEARDOWN_TIMEOUT)
+        for error in outcome.errors.values():
+            return f"raised {error.summary}, at {error.where}"
+        return None if outcome.lost is None else f"ended in {outcome.lost.cause}"
+
+    @abstractmethod
+    def wait(self, channels: list[Connection], deadline: float) -> list[Connection]:
+        """The channels with something to read, or none at the deadline."""
+
+    @abstractmethod
+    def crash(self, rank: int) -> Lost:
+        """What is known of a rank whose channel has closed."""
+
+    @abstractmethod
+    def stacks(self, ranks: list[int]) -> dict[int, list[str]]:
+        """Where these ranks are now, innermost frame first."""
+
+    def send(self, rank: int, message: object) -> None:
+        with contextlib.suppress(OSError):  # a dead rank shows when its channel is read
+            wire.send(self.channels[rank], message)
+
+    def round(self, requests: Sequence[object], grouping: Grouping, timeout: float) -> Outcome:
+        arbiter = Arbiter(grouping)
+        seen: dict[int, Observation] = {}
+        for rank, request in enumerate(requests):
+            self.send(rank, request)
+        deadline, stepping = time.monotonic() + timeout, isinstance(requests[0], wire.Errand) and requests[0].traced
+        while len(seen) < len(requests):
+            ready = self.wait(self.channels, deadline)
+            if not ready:
+                gave_up = any(each.ruined or (each.raised and not stepping) for each in seen.values())
+                return Outcome(seen, None if gave_up else self._hang(seen, arbiter, timeout), arbiter.traffic())
+            for rank in sorted(map(self.channels.index, ready)):
+                try:
+                    message = wire.receive(self.channels[rank])
+                except (EOFError, OSError):
+                    return Outcome(seen, self.crash(rank), arbiter.traffic())
+                if isinstance(message, Collective):
+                    for released in arbiter.announce(rank, message):
+                        self.send(released, True)
+                else:
+                    if message.suite_fault:
+                        raise SuiteFault(message.suite_fault, torch.__version__)
+                    seen[rank] = message
+                    arbiter.finish(rank, bool(message.raised and not message.raised.stranded))
+                    if message.raised and not stepping:
+                        deadline = min(deadline, time.monotonic() + SETUP_GRACE)
+                    if message.ruined:
+                        deadline = min(deadline, time.monotonic() + RUIN_GRACE)
+                for stranded in arbiter.stranded():
+                    self.send(stranded, False)
+        return Outcome(seen, None, arbiter.traffic())
+
+    def _hang(self, seen: dict[int, Observation], arbiter: Arbiter, timeout: float) -> Lost:
+        ranks = range(len(self.channels))
+        stacks = self.stacks([rank for rank in ranks if rank not in seen])
+        # Ranks that only wait for another come last: the cause is with those that don't.
+        states: dict[str, list[int]] = defaultdict(list)
+        for rank in sorted(ranks, key=lambda rank: rank in arbiter.waiting):
+            if rank in seen:
+                raised = seen[rank].raised
+                state = f"raised in {raised.phase}: {raised.summary}" if raised else "finished"
+            else:
+                doing = f"waiting for the others in {arbiter.waiting[rank]}" if rank in arbiter.waiting else "stuck"
+                state = "\n".join([doing, *stacks[rank]])
+            states[state].append(rank)
+        lines = [f"rank {', '.join(map(str, alike))}: {state}" for state, alike in states.items()]
+        return Lost("hang", "a hang", "\n".join([f"a hang: timed out after {timeout:.3g} s", *lines]))
+
+
+class Host(Protocol):
+    """Where ranks come from: this process, or a launcher."""
+
+    is_local: bool
+
+    def place(self, world: int, devices: Collection[str], may_assert: bool) -> Placement:
+        """Raises ``Missing`` if such work cannot run here."""
+
+    def open(self, placement: Placement, environment: Mapping[str, str]) -> Pool: ...
+
+    def can_restart(self) -> bool:
+        """Whether it has ranks to give after the last pool's end."""
+
+    def gpu(self, pool: Pool | None) -> contextlib.AbstractContextManager[str]:
+        """A GPU on which this process may compute while ``pool`` is idle."""

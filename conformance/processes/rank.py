@@ -1,0 +1,167 @@
+"""A rank's life: join the group, then answer the runner's requests until it says to leave."""
+
+import contextlib
+import datetime
+import faulthandler
+import os
+import signal
+from collections.abc import Callable, Iterator, Mapping
+from typing import Any
+
+import numpy as np
+import torch
+import torch.distributed as dist
+from torch.distributed.device_mesh import DeviceMesh
+
+from conformance.core import torch_internals
+from conformance.core.ids import Grouping
+from conformance.instruments import frames, global_state, interpreter, self_test
+from conformance.instruments.devices import DeviceWatch
+from conformance.instruments.faults import Faults
+from conformance.instruments.observation import Collective, Observation
+from conformance.instruments.tracer import Tracer
+from conformance.processes import wire
+
+# The runner's own deadline comes first, and gives a better message than a back end's.
+_BACKEND_TIMEOUT = datetime.timedelta(days=1)
+
+
+def stack_file(directory: str, rank: int) -> str:
+    return os.path.join(directory, f"stack-{rank}")
+
+
+def main(channel: wire.Channel, start: wire.Start) -> None:
+    with open(stack_file(start.directory, start.rank), "w") as stacks:
+        faulthandler.enable(stacks)
+        faulthandler.register(signal.SIGUSR1, stacks)
+        try:
+            device = _join(start)
+        except Exception as error:
+            wire.send(channel, Observation(raised=frames.raised(error, "start")))
+            channel.recv_bytes()
+            return
+        wire.send(channel, Observation())
+        Rank(channel, device).serve()
+    os._exit(0)
+
+
+def _join(start: wire.Start) -> torch.device:
+    device = torch.device(start.device)
+    local = start.rank if device.index is None else device.index  # libraries take LOCAL_RANK for their GPU
+    os.environ.update(RANK=str(start.rank), LOCAL_RANK=str(local), WORLD_SIZE=str(start.world))
+    torch.set_num_threads(1)
+    if device.type == "cuda":
+        torch.cuda.set_device(device)
+    elif hasattr(os, "SCHED_BATCH"):
+        # With more ranks than cores, waking ranks otherwise preempt each other at every message.
+        with contextlib.suppress(OSError):
+            os.sched_setscheduler(0, os.SCHED_BATCH, os.sched_param(0))
+    dist.init_process_group(
+        start.backend,
+        store=dist.FileStore(os.path.join(start.directory, "store"), start.world),
+        rank=start.rank,
+        world_size=start.world,
+        timeout=_BACKEND_TIMEOUT,
+    )
+    # NCCL connects on first use. A back end that cannot must not be mistaken for a faulty loss.
+    probe = torch.ones(1, device=device)
+    dist.all_reduce(probe)
+    probe.item()
+    return device
+
+
+class Rank:
+    """A member of a default process group that already exists, with the instruments that watch a loss on it."""
+
+    tracer: Tracer
+    watch: DeviceWatch
+
+    def __init__(self, channel: wire.Channel, device: torch.device) -> None:
+        self.device, self.faults = device, Faults()
+        self.kept: dict[object, Any] = {}  # from errand to errand, until the teardown
+        self.teardown = contextlib.ExitStack()
+        # An errand sets these as it goes, so that they hold even if it raises.
+        self.phase = "start"
+        self.answer: Callable[[], Any] | None = None
+        self._channel = channel
+        self._leak: str | None = None
+        self._groups: dict[Grouping, dist.ProcessGroup] = {}
+        self._meshes: dict[object, DeviceMesh] = {}
+
+    def serve(self) -> None:
+        broken = self._equip()
+        while (errand := wire.receive(self._channel)) is not None:
+            wire.send(self._channel, Observation(suite_fault=broken) if broken else self._run(errand))
+
+    def tear_down(self) -> None:
+        self.phase = "teardown"
+        self.kept.clear()
+        self.teardown.close()
+
+    def group(self, grouping: Grouping) -> dist.ProcessGroup:
+        """This rank's. Every rank of the world must ask, as for a mesh."""
+        if grouping not in self._groups:
+            made: list[Any] = [
+                dist.group.WORLD if grouping.whole else dist.new_group(ranks, _BACKEND_TIMEOUT)
+                for ranks in grouping.members
+            ]
+            self._groups[grouping] = made[grouping.locate(dist.get_rank())[0]]
+        return self._groups[grouping]
+
+    def mesh(self, grouping: Grouping, shape: Mapping[str, int], column_major: bool) -> DeviceMesh:
+        key, names = (grouping, column_major, *shape.items()), tuple(shape)
+        if key not in self._meshes:
+            places = np.arange(grouping.size).reshape(*shape.values(), order="F" if column_major else "C")
+            ranks = torch.tensor(grouping.members)[:, torch.from_numpy(places)].contiguous()
+            if grouping.whole:
+                self._meshes[key] = DeviceMesh(self.device.type, ranks[0], mesh_dim_names=names)
+            else:
+                self._meshes[key] = DeviceMesh(self.device.type, ranks, mesh_dim_names=("replica", *names))[names]
+        return self._meshes[key]
+
+    def mend_interpreter(self) -> None:
+        with self.faults.ours("mending Triton's interpreter"):
+            interpreter.mend(self._launch)
+
+    @contextlib.contextmanager
+    def guarding_global_state(self, group: dist.ProcessGroup) -> Iterator[None]:
+        before = global_state.read(group, self.device)
+        try:
+            yield
+        finally:
+            self._leak = global_state.change(before, global_state.read(group, self.device))
+
+    def _equip(self) -> str | None:
+        """Set the instruments up and try them; return what is wrong with them, if anything."""
+        with contextlib.suppress(Exception), self.faults.ours("trying torch's private APIs"):
+            torch.set_float32_matmul_precision("highest")
+            torch_internals.lift_recompile_limit()
+            self.tracer = Tracer(self._ask, self.device, self.faults)
+            self.watch = DeviceWatch(self.device, self.tracer.is_for_the_host)
+            self_test.run(self.tracer, self.watch, self.device)
+        return self.faults.take()
+
+    def _run(self, errand: wire.Errand) -> Observation:
+        self.phase, self.answer, self._leak, self.tracer.stranded = "start", None, None, None
+        payload, raised, ruined = None, None, False
+        try:
+            payload = errand.function(self, *errand.arguments)
+        except BaseException as error:  # sys.exit() in a loss is its failure, not the rank's end
+            raised = frames.raised(error, self.phase)
+        if self.tracer.stranded:  # even if the loss caught the exception that stopped it
+            raised = frames.raised(self.tracer.stranded, self.phase, stranded=True)
+        elif self.device.type == "cuda":
+            try:
+                torch.cuda.synchronize(self.device)
+            except RuntimeError as error:
+                raised, ruined = raised or frames.raised(error, self.phase), True
+        payload, self.answer = self.answer() if self.answer else payload, None
+        return Observation(payload, raised, self._leak, tuple(self.tracer.notes), ruined, self.faults.take())
+
+    def _ask(self, collective: Collective) -> bool:
+        wire.send(self._channel, collective)
+        return wire.receive(self._channel)
+
+    def _launch(self, kernel: str, arguments: list[Any]) -> contextlib.AbstractContextManager[None]:
+        self.tracer.notes.add("bridge: its kernels ran in Triton's interpreter")
+        return self.watch.launch(kernel, arguments)

@@ -1,0 +1,61 @@
+"""Messages between the runner and its ranks."""
+
+from __future__ import annotations
+
+import io
+import pickle
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any, Protocol
+
+import numpy as np
+import torch
+
+
+class Channel(Protocol):
+    def send_bytes(self, buf: bytes, /) -> None: ...
+    def recv_bytes(self) -> bytes: ...
+
+
+@dataclass(frozen=True)
+class Start:
+    """Join the default process group."""
+
+    rank: int
+    world: int
+    backend: str
+    device: str
+    directory: str
+
+
+@dataclass(frozen=True)
+class Errand:
+    """Call ``function(rank, *arguments)``, which must be importable, and send back what it returns."""
+
+    function: Callable[..., Any]
+    arguments: tuple[Any, ...]
+    traced: bool = True  # if not, ranks may wait unseen for one that has raised
+
+
+class _Pickler(pickle.Pickler):
+    """Tensors go as plain bytes: torch's own reduction is slow, and multiprocessing's shares memory."""
+
+    def reducer_override(self, obj: Any) -> Any:
+        if isinstance(obj, torch.Tensor):
+            flat = obj.new_empty(obj.numel()).copy_(obj.reshape(-1))
+            return _tensor, (flat.view(torch.uint8).numpy(), obj.dtype, tuple(obj.shape))
+        return NotImplemented
+
+
+def _tensor(data: np.ndarray[Any, Any], dtype: torch.dtype, shape: tuple[int, ...]) -> torch.Tensor:
+    return torch.from_numpy(data).view(dtype).view(shape) if data.size else torch.empty(shape, dtype=dtype)
+
+
+def send(channel: Channel, message: object) -> None:
+    buffer = io.BytesIO()
+    _Pickler(buffer, pickle.HIGHEST_PROTOCOL).dump(message)
+    channel.send_bytes(buffer.getvalue())
+
+
+def receive(channel: Channel) -> Any:
+    return pickle.loads(channel.recv_bytes())

@@ -1,0 +1,43 @@
+"""A failing case as a script for a bug report."""
+
+import os
+import pprint
+from typing import Any
+
+from conformance import operations
+from conformance.cases.problem import Problem
+from conformance.core.errors import UsageError
+from conformance.loader import reading
+from conformance.loader.resolving import Implementation
+from conformance.plans import planning
+from conformance.report import markup
+from conformance.reproduction import changes
+from conformance.reproduction.shrink import Failure
+
+MOST_SHOWN = 2000  # elements of one tensor
+
+
+def render(implementation: Implementation, original: Problem, failure: Failure, flags: list[str]) -> str:
+    """Whatever comes from the loss or its name goes in as a literal, so it stays text."""
+    reference, run = implementation.reference, failure.run
+    if reference.pickled is not None:
+        raise UsageError(f"a script cannot name {implementation.name}: define it at the top of a module")
+    source, attribute = reading.split_spec(implementation.spec)
+    spec = f"{os.path.abspath(source)}:{attribute}" if os.path.isfile(source) else implementation.spec
+    case = planning.fit(failure.problem, implementation.adapter)
+    inputs = operations.of(case).make(case, failure.seed)
+    shown: dict[str, Any] = {"classes on each rank": case.partition.class_sizes, **inputs.options}
+    for name, tensor in inputs.tensors.items():
+        shown[name] = tensor.tolist() if tensor.numel() <= MOST_SHOWN else f"of shape {list(tensor.shape)}"
+    values = {
+        "found": [f"{r.implementation}, {r.case}, {r.check}: {r.message.splitlines()[0]}" for r in run.failures],
+        "input": shown,
+        "env": implementation.environment(on_cpu=run.results[0].device == "cpu"),
+        "words": [spec, str(original.id), *flags, "--seed", str(failure.seed)],
+        "changes": changes.between(original, failure.problem),
+    }
+    literals = {
+        name: pprint.pformat(value, width=110, compact=True, sort_dicts=False) for name, value in values.items()
+    }
+    root = repr(reference.root) if reference.root and not os.path.isfile(source) else None
+    return markup.render("script.py.jinja", world=case.grouping.world, root=root, **literals)

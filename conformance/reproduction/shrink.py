@@ -1,0 +1,88 @@
+"""``replay --shrink``: the fewest ranks, tokens and classes with which a case still fails in the same way."""
+
+import math
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+
+from conformance.cases.problem import Problem, Unsupported
+from conformance.core.ids import Grouping
+from conformance.engine import Engine
+from conformance.loader.resolving import Implementation
+from conformance.plans.planning import fit
+from conformance.report.model import CaseRun
+
+# A small input shows a fault only with the right values, so each size gets several.
+SEEDS = 4
+
+
+@dataclass(frozen=True)
+class Failure:
+    problem: Problem
+    seed: int
+    run: CaseRun
+
+
+def shrink(engine: Engine, implementation: Implementation, failure: Failure) -> Failure:
+    return _Shrinker(engine, implementation, failure).run()
+
+
+class _Shrinker:
+    def __init__(self, engine: Engine, implementation: Implementation, failure: Failure) -> None:
+        self._engine, self._implementation, self._best = engine, implementation, failure
+        self._first = failure.run.failures[0]
+        self._seeds = range(failure.seed, failure.seed + (1 if self._first.cause == "a hang" else SEEDS))
+
+    def run(self) -> Failure:
+        while True:
+            before = self._best.problem
+            self._fewer_ranks()
+            for axis, length in enumerate(before.tokens):
+                self._least(length, lambda n, axis=axis: self._with_tokens(axis, n))  # type: ignore[misc]
+            if before.file is None:
+                field = "width" if before.classes is None else "classes"
+                self._least(getattr(before, field), lambda n, field=field: replace(self._best.problem, **{field: n}))  # type: ignore[misc]
+            if self._best.problem == before:
+                return self._best
+
+    def _with_tokens(self, axis: int, length: int) -> Problem:
+        tokens = self._best.problem.tokens
+        return replace(self._best.problem, tokens=(*tokens[:axis], length, *tokens[axis + 1 :]))
+
+    def _fewer_ranks(self) -> None:
+        problem = self._best.problem
+        for world in range(1, problem.grouping.world + 1):
+            sizes = [world] if problem.grouping.size == problem.grouping.world else range(world, 0, -1)
+            for size in (size for size in sizes if world % size == 0 and size <= problem.grouping.size):
+                grouping = Grouping(world, size, problem.grouping.strided and 1 < size < world)
+                shape = problem.mesh.shape if size == problem.grouping.size else None
+                smaller = problem.with_fields({"grouping": grouping, "mesh.shape": shape})
+                if grouping == problem.grouping or self._fails(smaller):
+                    return
+
+    def _least(self, current: int, resized: Callable[[int], Problem]) -> None:
+        """Double up from 1 until it fails, then bisect: a fault at a tile's edge is found exactly."""
+        passes, fails, size = 0, current, 1
+        while passes + 1 < fails:
+            if self._fails(resized(size)):
+                fails = size
+            else:
+                passes = size
+            size = min(max(2 * passes, 1), math.ceil((passes + fails) / 2))
+
+    def _fails(self, problem: Problem) -> bool:
+        try:
+            fitted = fit(problem, self._implementation.adapter)
+        except Unsupported:
+            return False
+        # The smoothing conventions, and the ids of some cases, need classes to spare.
+        least = 2 if "label_smoothing" in fitted.problem.options else 1
+        if fitted.partition.classes < least:
+            return False
+        for seed in self._seeds:
+            self._engine.start_over()
+            run = self._engine.run(self._implementation, problem, seed)
+            same_way = self._first.check in ("loss", "gradient")  # their causes name a guess, which needs more data
+            if any(r.check == self._first.check and (same_way or r.cause == self._first.cause) for r in run.failures):
+                self._best = Failure(problem, seed, run)
+                return True
+        return False

@@ -1,1 +1,0 @@
-"""Running cases on real process groups."""
