@@ -9,11 +9,11 @@ from conformance.core.settings import DEFAULT_TIMEOUT, Settings, parse_world_siz
 from conformance.processes import zygote
 from conformance.report.report import Report
 
-Subject = str | os.PathLike[str] | Adapter
+Requested = str | os.PathLike[str] | Adapter
 
 
 def check(
-    *implementations: Subject | Iterable[Subject],
+    *implementations: Requested | Iterable[Requested],
     level: str = "standard",
     world_sizes: str | int | Iterable[int] | None = None,
     backend: str = "auto",
@@ -49,7 +49,7 @@ def check(
         baseline=None if baseline is None else os.fspath(baseline),
         update_baseline=update_baseline,
     )
-    subjects: list[Subject] = []
+    subjects: list[Requested] = []
     for each in implementations:
         subjects += each if isinstance(each, Iterable) and not isinstance(each, str) else [each]
     if implementations and not subjects:

@@ -96,7 +96,7 @@ class _Divergence(torch.autograd.Function):
 
     @staticmethod
     @first_order.backward
-    def backward(ctx: Any, saved: tuple[Any, ...], to_loss: Tensor) -> tuple[Tensor | None, ...]:
+    def backward(ctx: Any, saved: tuple[Any, ...], grad_loss: Tensor) -> tuple[Tensor | None, ...]:
         *inputs, factor = saved
-        to_loss = to_loss.flatten() if to_loss.ndim > 1 else to_loss
-        return pairs.pair_gradient(*inputs, to_loss, factor, ctx.options), None, None, None
+        grad_loss = grad_loss.flatten() if grad_loss.ndim > 1 else grad_loss
+        return pairs.pair_gradient(*inputs, grad_loss, factor, ctx.options), None, None, None

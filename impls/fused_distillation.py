@@ -145,10 +145,12 @@ class _Recomputed(torch.autograd.Function):
 
     @staticmethod
     @first_order.backward
-    def backward(ctx: Any, saved: tuple[Any, ...], to_loss: Tensor) -> Gradients:
+    def backward(ctx: Any, saved: tuple[Any, ...], grad_loss: Tensor) -> Gradients:
         hidden, weight, bias, teacher_hidden, *teachers_head, results, factor = saved
         factors = [flat(hidden), weight, bias, flat(teacher_hidden), *teachers_head]
-        sums = pairs_gradients(factors, *ctx.chunking, ctx.needs, flat(results), to_loss.flatten(), factor, ctx.options)
+        sums = pairs_gradients(
+            factors, *ctx.chunking, ctx.needs, flat(results), grad_loss.flatten(), factor, ctx.options
+        )
         return *linear_autograd.finished_gradients(sums, saved[:3], ctx.needs, ctx.groups), *[None] * 7
 
 
@@ -190,8 +192,8 @@ class _SinglePass(torch.autograd.Function):
 
     @staticmethod
     @first_order.backward
-    def backward(ctx: Any, saved: tuple[Any, ...], to_loss: Tensor) -> Gradients:
-        return *linear_autograd.single_pass_gradients(ctx, saved, to_loss), *[None] * 7
+    def backward(ctx: Any, saved: tuple[Any, ...], grad_loss: Tensor) -> Gradients:
+        return *linear_autograd.single_pass_gradients(ctx, saved, grad_loss), *[None] * 7
 
 
 def _chunks(
@@ -265,14 +267,14 @@ def pairs_gradients(
     chunk_size: int,
     needs: list[bool],
     results: Tensor,
-    to_loss: Tensor,
+    grad_loss: Tensor,
     factor: Tensor | None,
     options: Options,
 ) -> list[Tensor]:
     """``pairs.pair_gradient`` of the logits, carried on to the student's ``empty_gradients``. Four products."""
-    student, to_loss = _student(factors, dtype, chunk_size, needs), to_loss.expand(len(results))
+    student, grad_loss = _student(factors, dtype, chunk_size, needs), grad_loss.expand(len(results))
     for own, teacher in _chunks(student, factors, teacher_dtype, options):
-        upstream = Upstream(to_loss[own.tokens], None, factor)
+        upstream = Upstream(grad_loss[own.tokens], None, factor)
         pairs.write_gradient(own.logits, teacher, results[own.tokens], upstream, own.options, student.to_logits(own))
         student.carry_back(own)
     return student.gradients

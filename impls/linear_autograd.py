@@ -104,13 +104,13 @@ def finished_gradients(sums: list[Tensor], inputs: tuple[Any, ...], needs: list[
     )
 
 
-def single_pass_gradients(ctx: Any, saved: tuple[Any, ...], to_loss: Tensor) -> Gradients:
+def single_pass_gradients(ctx: Any, saved: tuple[Any, ...], grad_loss: Tensor) -> Gradients:
     """Scale the gradients that forward made by the upstream one. One all-reduce, if the hidden states need theirs.
 
     ``saved`` holds the hidden states, the weight and the bias, then the mean's factor, then the three gradients.
     """
     inputs, factor, sums = saved[:3], saved[3], list(saved[4:])
-    factor = torch.where(factor == 0, 0, to_loss * factor / ctx.scale)
+    factor = torch.where(factor == 0, 0, grad_loss * factor / ctx.scale)
     may_overwrite = not torch.compiler.is_compiling() and torch_internals.is_last_backward()
     if ctx.needs[0] and ctx.groups:
         sums[0] = sums[0] if may_overwrite else sums[0].clone()
@@ -148,9 +148,9 @@ class Recomputed(torch.autograd.Function):
 
     @staticmethod
     @first_order.backward
-    def backward(ctx: Any, saved: tuple[Any, ...], to_loss: Tensor) -> Gradients:
+    def backward(ctx: Any, saved: tuple[Any, ...], grad_loss: Tensor) -> Gradients:
         results, factor = saved[3:]
-        upstream = Upstream(to_loss.flatten(), None, factor)
+        upstream = Upstream(grad_loss.flatten(), None, factor)
         return *recomputed_gradients(ctx, saved[:3], ctx.needs, results, upstream), *[None] * 5
 
 
@@ -190,5 +190,5 @@ class SinglePass(torch.autograd.Function):
 
     @staticmethod
     @first_order.backward
-    def backward(ctx: Any, saved: tuple[Any, ...], to_loss: Tensor) -> Gradients:
-        return *single_pass_gradients(ctx, saved, to_loss), *[None] * 5
+    def backward(ctx: Any, saved: tuple[Any, ...], grad_loss: Tensor) -> Gradients:
+        return *single_pass_gradients(ctx, saved, grad_loss), *[None] * 5

@@ -180,16 +180,18 @@ def linear_gradients(
     needs: list[bool],
     chunk_size: int,
     results: Tensor,
-    to_loss: Tensor,
-    to_entropy: Tensor | None,
+    grad_loss: Tensor,
+    grad_entropy: Tensor | None,
     factor: Tensor | None,
     options: Options,
 ) -> list[Tensor]:
     """``kernels.gradient`` of the logits, made again, and carried on to ``empty_gradients``. Three products."""
     linear = Linear(hidden, weight, bias, dtype, chunk_size, needs)
-    to_loss = to_loss.expand(len(hidden))
+    grad_loss = grad_loss.expand(len(hidden))
     for chunk in linear.chunks(options):
-        upstream = Upstream(to_loss[chunk.tokens], None if to_entropy is None else to_entropy[chunk.tokens], factor)
+        upstream = Upstream(
+            grad_loss[chunk.tokens], None if grad_entropy is None else grad_entropy[chunk.tokens], factor
+        )
         linear.backpropagate(chunk, results[chunk.tokens], upstream)
     return linear.gradients
 

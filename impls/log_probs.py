@@ -168,9 +168,9 @@ class _LogProbs(torch.autograd.Function):
 
     @staticmethod
     @first_order.backward
-    def backward(ctx: Any, saved: tuple[Any, ...], to_log_probs: Tensor, to_entropy: Tensor) -> Gradients:
+    def backward(ctx: Any, saved: tuple[Any, ...], to_log_probs: Tensor, grad_entropy: Tensor) -> Gradients:
         logits, results = saved
-        both = upstream(to_log_probs, to_entropy, ctx.options)
+        both = upstream(to_log_probs, grad_entropy, ctx.options)
         return kernels.gradient(logits, None, results, *both, ctx.options), None, None
 
 
@@ -193,8 +193,8 @@ class LinearLogProbs(torch.autograd.Function):
 
     @staticmethod
     @first_order.backward
-    def backward(ctx: Any, saved: tuple[Any, ...], to_log_probs: Tensor, to_entropy: Tensor) -> Gradients:
-        both = upstream(to_log_probs, to_entropy, ctx.options)
+    def backward(ctx: Any, saved: tuple[Any, ...], to_log_probs: Tensor, grad_entropy: Tensor) -> Gradients:
+        both = upstream(to_log_probs, grad_entropy, ctx.options)
         return *linear_autograd.recomputed_gradients(ctx, saved[:3], ctx.needs, saved[3], both), None, None, None, None
 
 
@@ -203,6 +203,6 @@ def outputs(results: Tensor, dtype: torch.dtype) -> tuple[Tensor, Tensor]:
     return 0 - results[..., LOSS].to(dtype), results[..., ENTROPY].to(dtype, copy=True)
 
 
-def upstream(to_log_probs: Tensor, to_entropy: Tensor, options: Options) -> Upstream:
+def upstream(to_log_probs: Tensor, grad_entropy: Tensor, options: Options) -> Upstream:
     work = working_dtype(to_log_probs.dtype)
-    return Upstream(-to_log_probs.flatten().to(work), to_entropy.flatten().to(work) if options.with_entropy else None)
+    return Upstream(-to_log_probs.flatten().to(work), grad_entropy.flatten().to(work) if options.with_entropy else None)

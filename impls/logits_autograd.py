@@ -45,16 +45,16 @@ class Loss(torch.autograd.Function):
 
     @staticmethod
     @first_order.backward
-    def backward(ctx: Any, saved: tuple[Any, ...], to_loss: Tensor) -> tuple[Tensor | None, ...]:
+    def backward(ctx: Any, saved: tuple[Any, ...], grad_loss: Tensor) -> tuple[Tensor | None, ...]:
         logits, soft_labels, results, factor = saved
         if ctx.steps is not None:
-            to_loss = token_shards.own_upstream(to_loss, *ctx.steps)
-        if to_loss.ndim > 1:
-            to_loss = to_loss.flatten()
+            grad_loss = token_shards.own_upstream(grad_loss, *ctx.steps)
+        if grad_loss.ndim > 1:
+            grad_loss = grad_loss.flatten()
         if ctx.overwrite:
-            gradient = kernels.gradient_in_place(logits, results, Upstream(to_loss, None, factor), ctx.options)
+            gradient = kernels.gradient_in_place(logits, results, Upstream(grad_loss, None, factor), ctx.options)
         else:
-            gradient = kernels.gradient(logits, soft_labels, results, to_loss, None, factor, ctx.options)
+            gradient = kernels.gradient(logits, soft_labels, results, grad_loss, None, factor, ctx.options)
         return gradient, None, None, None, None, None, None
 
 
@@ -70,9 +70,9 @@ class _OneCallLoss(torch.autograd.Function):
 
     @staticmethod
     @first_order.backward
-    def backward(ctx: Any, saved: tuple[Any, ...], to_loss: Tensor) -> tuple[Tensor | None, ...]:
+    def backward(ctx: Any, saved: tuple[Any, ...], grad_loss: Tensor) -> tuple[Tensor | None, ...]:
         logits, results, factor = saved
-        return kernels.gradient(logits, None, results, to_loss, None, factor, ctx.options), None, None
+        return kernels.gradient(logits, None, results, grad_loss, None, factor, ctx.options), None, None
 
 
 one_call_loss = torch_internals.bare_apply(_OneCallLoss)

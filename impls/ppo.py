@@ -53,10 +53,10 @@ class FusedLinearForPPOFunction(torch.autograd.Function):
     @staticmethod
     @first_order.backward
     def backward(
-        ctx: Any, saved: tuple[Any, ...], to_log_probs: Tensor, to_entropy: Tensor
+        ctx: Any, saved: tuple[Any, ...], to_log_probs: Tensor, grad_entropy: Tensor
     ) -> tuple[Tensor | None, ...]:
         hidden, weight, results = saved
-        upstream = log_probs.upstream(to_log_probs, to_entropy, ctx.options)
+        upstream = log_probs.upstream(to_log_probs, grad_entropy, ctx.options)
         gradients = linear_autograd.recomputed_gradients(ctx, (hidden, weight, None), ctx.needs, results, upstream)
         return *gradients[:2], *[None] * (len(ctx.needs_input_grad) - 2)
 

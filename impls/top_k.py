@@ -104,5 +104,5 @@ class _Divergence(torch.autograd.Function):
 
     @staticmethod
     @first_order.backward
-    def backward(ctx: Any, saved: tuple[Any, ...], to_loss: Tensor) -> tuple[Tensor | None, ...]:
-        return chosen.top_k_gradient(*saved, to_loss, ctx.options), None, None, None, None
+    def backward(ctx: Any, saved: tuple[Any, ...], grad_loss: Tensor) -> tuple[Tensor | None, ...]:
+        return chosen.top_k_gradient(*saved, grad_loss, ctx.options), None, None, None, None

@@ -20,7 +20,7 @@ class Listed:
     target: str  # package.module:name
     distribution: str = OURS
     install: str = ""
-    strict: bool = False  # held to the plain bound, with no allowance for PyTorch's own error
+    strict: bool = False  # held to the plain tolerance, with no allowance for PyTorch's own error
     default: bool = False  # checked when no implementation is named
     untried: bool = False  # the adapter has never been run
     foreign: bool = False  # added by another package

@@ -29,7 +29,7 @@ class Known:
     exceptions: tuple[str, ...]
     reason: str
     line: int
-    ceiling: float | None = None  # on the error over the bound
+    ceiling: float | None = None  # on the error over the tolerance
 
     def covers(self, case_id: str) -> bool:
         return patterns.matches(self.cases, case_id) and not patterns.matches(self.exceptions, case_id)

@@ -60,7 +60,7 @@ def _known(result: Result, entry: Known) -> Result:
 
 def _judge(result: Result, entry: Known | None, ran: Ran, path: str) -> Result:
     if entry and result.status == "failed" and exceeds(result, entry):
-        limit = f"only up to {entry.ceiling:g} x the bound" if entry.ceiling else "of no wrong value"
+        limit = f"only up to {entry.ceiling:g} x the tolerance" if entry.ceiling else "of no wrong value"
         message = f"{path}, line {entry.line}, knows of a failure here, but {limit}"
         return replace(result, message=f"{result.message}\n{message}", cause=f"past the ceiling at line {entry.line}")
     if entry and result.status == "failed":

@@ -14,9 +14,9 @@ import torch
 from conformance import heads
 from conformance.bench import clocks, launches, tensors
 from conformance.bench.clocks import Lap
-from conformance.calls import stage
+from conformance.calls import caller
+from conformance.calls.caller import Caller, CallLog, Scenario
 from conformance.calls.invocation import Invocation
-from conformance.calls.stage import Played, Stage, Step
 from conformance.cases.case import Case
 from conformance.loader.references import Reference
 from conformance.processes.rank import Rank
@@ -25,38 +25,38 @@ LIMIT = "the limit"  # one read and one clone of the logits; for fused losses, a
 PRODUCT_ROWS = 4096
 
 
-def _once(on: Stage) -> None:
+def _once(on: Caller) -> None:
     with on.rank.faults.ours("making a benchmark's inputs"):
         inputs = tensors.for_the_ranks(on.case, on.inputs(), on.shard.device)
         invocation = tensors.FoldingInvocation(on.case, inputs, on.shard, guarded=False)
-    on.rank.answer = lambda: Played([invocation.seen()])
+    on.rank.answer = lambda: CallLog([invocation.seen()])
     on.forward(invocation)
     on.backward(invocation)
 
 
-VERIFY = Step("verify", _once, variant=0)
+VERIFY = Scenario("verify", _once, variant=0)
 
 
 def verify(rank: Rank, reference: Reference, case: Case, threads: int) -> None:
     """One call for the suite to judge. It also compiles and warms up."""
     torch.set_num_threads(threads)
-    stage.perform(rank, reference, case, 0, VERIFY, rehearsed=False)
+    caller.perform(rank, reference, case, 0, VERIFY, rehearsed=False)
 
 
 class _Contender:
     def __init__(self, rank: Rank, reference: Reference, case: Case) -> None:
-        self._stage = Stage(rank, stage.load(rank, reference, case), case, seed=0)
-        self._inputs = tensors.for_the_ranks(case, self._stage.inputs(), rank.device)
+        self._caller = Caller(rank, caller.load(rank, reference, case), case, seed=0)
+        self._inputs = tensors.for_the_ranks(case, self._caller.inputs(), rank.device)
 
     def fresh(self) -> Invocation:
         """New inputs for each call, since some losses overwrite them."""
-        return Invocation(self._stage.case, self._inputs, self._stage.shard, guarded=False)
+        return Invocation(self._caller.case, self._inputs, self._caller.shard, guarded=False)
 
     def sizes(self, invocation: Invocation) -> dict[str, float]:
         """The bytes of its differentiable inputs, and the least work: two reads and a write, or three products."""
         first, placed = next(iter(invocation.placed.values())).tensor, invocation.placed
         part = float(self._inputs.kept.float().mean())  # an ignored token need not be read
-        kept = float(self._inputs.kept.sum()) * self._stage.case.problem.copies
+        kept = float(self._inputs.kept.sum()) * self._caller.case.problem.copies
         weights = [each for name, each in placed.items() if name in ("weight", "teacher_weight")]
         alike = [each for each in placed.values() if each.tensor.shape == first.shape]
         return {
@@ -67,13 +67,13 @@ class _Contender:
 
     def measure(self, invocation: Invocation, gauge: Callable[[Callable[[], object], torch.device], Any]) -> list[Any]:
         """What ``gauge`` says of forward and of backward, without the suite's own work between them."""
-        with self._stage.context():
+        with self._caller.context():
             returned: list[Any] = []
-            forward = gauge(lambda: returned.append(invocation.call(self._stage.function)), self._stage.shard.device)
+            forward = gauge(lambda: returned.append(invocation.call(self._caller.function)), self._caller.shard.device)
             invocation.receive(returned[0])
             values, upstream = zip(*invocation.roots(), strict=True)
             leaves = [placed.leaf for placed in invocation.placed.values() if placed.leaf.requires_grad]
-            return [forward, gauge(lambda: torch.autograd.grad(values, leaves, upstream), self._stage.shard.device)]
+            return [forward, gauge(lambda: torch.autograd.grad(values, leaves, upstream), self._caller.shard.device)]
 
     def time(self, invocation: Invocation, head_start: float = 0.0) -> list[Lap]:
         return self.measure(invocation, functools.partial(clocks.lap, head_start=head_start))

@@ -121,7 +121,7 @@ class Sweep:
                     environment |= {**each.env, **each.adapter.env}
             self._pool, self._where = LocalPool(where, environment), where
         outcome = self._pool.run(
-            wire.Errand(function, arguments), Grouping(where.world, where.world), self._settings.timeout * (calls + 4)
+            wire.Task(function, arguments), Grouping(where.world, where.world), self._settings.timeout * (calls + 4)
         )
         if not outcome.finished:
             self._drop_pool()

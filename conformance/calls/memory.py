@@ -5,7 +5,7 @@ from collections.abc import Callable
 import torch
 from torch import Tensor
 
-from conformance.core.wording import apart
+from conformance.core.wording import distinguishable
 
 View = Callable[[Tensor], Tensor]
 
@@ -75,7 +75,7 @@ class Placed:
             return "the memory around the view was written to"
         at = tuple(int(i) for i in torch.unravel_index(changed.reshape(-1).byte().argmax(), changed.shape))
         before, now = self._view(self._before)[at].item(), self._view(self._buffer)[at].item()
-        old, new = apart(before, now)
+        old, new = distinguishable(before, now)
         return f"local element {list(at)} went from {old} to {new}; {count:,} of {changed.numel():,} changed"
 
     def _frame_now(self) -> object:

@@ -5,8 +5,8 @@ import time
 from collections import defaultdict
 from collections.abc import Sequence
 
-from conformance.calls import stage
-from conformance.calls.stage import ONCE, Step
+from conformance.calls import caller
+from conformance.calls.caller import ONCE, Scenario
 from conformance.cases.case import Case
 from conformance.instruments import cuda_only
 from conformance.instruments.observation import Observation, Outcome, Raised
@@ -30,12 +30,14 @@ class Observer:
         self.holds_gpus = False  # whether the last case was on them
 
     def observe(
-        self, implementation: Implementation, case: Case, steps: Sequence[Step], seed: int, where: Placement
-    ) -> dict[Step, Outcome]:
+        self, implementation: Implementation, case: Case, scenarios: Sequence[Scenario], seed: int, where: Placement
+    ) -> dict[Scenario, Outcome]:
         """The outcome of each step, up to the first that does not finish."""
         self.holds_gpus = bool(where.gpus)
         try:
-            outcomes = self._take(implementation, case, sorted(steps, key=lambda step: not step.rehearsal), seed, where)
+            outcomes = self._take(
+                implementation, case, sorted(scenarios, key=lambda scenario: not scenario.dry_run), seed, where
+            )
         except BaseException:
             self.close(gently=False)
             raise
@@ -56,11 +58,11 @@ class Observer:
             self.problems += [] if problem in self.problems else [problem]
 
     def _take(
-        self, implementation: Implementation, case: Case, steps: Sequence[Step], seed: int, where: Placement
-    ) -> dict[Step, Outcome]:
-        timeouts, outcomes = self.timeouts[implementation.name], dict[Step, Outcome]()
+        self, implementation: Implementation, case: Case, scenarios: Sequence[Scenario], seed: int, where: Placement
+    ) -> dict[Scenario, Outcome]:
+        timeouts, outcomes = self.timeouts[implementation.name], dict[Scenario, Outcome]()
         limit = max(case.problem.time_limit, INTERPRETED_TIMEOUTS * implementation.is_interpreted(not where.gpus))
-        for step in steps:
+        for scenario in scenarios:
             if outcomes and self._pool is None and not self._host.can_restart():
                 return {ONCE: list(outcomes.values())[-1]} | outcomes  # a rehearsal may be all that will be known
             if (failure := self._prepare(implementation, case, where)) is not None:
@@ -70,22 +72,24 @@ class Observer:
             first_call, began = not self._warm, time.monotonic()
             timeout = timeouts.allowed(first_call) + (limit - 1) * self._timeout
             pins = not where.gpus and implementation.name in self._pinning
-            errand = wire.Errand(stage.perform, (implementation.reference, case, seed, step, steps[0].rehearsal, pins))
-            outcome = self._pool.run(errand, case.grouping, timeout)
+            task = wire.Task(
+                caller.perform, (implementation.reference, case, seed, scenario, scenarios[0].dry_run, pins)
+            )
+            outcome = self._pool.run(task, case.grouping, timeout)
             if not (pins or where.gpus) and self._can_bridge_pinning(implementation, outcome):
                 self._pinning.add(implementation.name)
                 if not outcome.refused:
                     self.close(gently=False)
-                return self._take(implementation, case, steps, seed, where)
-            if first_call and (outcome.lost or not step.rehearsal):  # which compiles nothing
+                return self._take(implementation, case, scenarios, seed, where)
+            if first_call and (outcome.lost or not scenario.dry_run):  # which compiles nothing
                 self._warm = True
                 timeouts.first_call_took(time.monotonic() - began, outcome.lost)
             # Ranks that ended differently may be out of step.
-            in_step = outcome.finished or (outcome.refused and not step.rehearsal)
+            in_step = outcome.finished or (outcome.refused and not scenario.dry_run)
             if outcome.ruined or outcome.leaks or not in_step:
                 self.close(gently=False)
-            outcomes[step] = _assert_as_exception(outcome, case) if step.asserts else outcome
-            if not (step.rehearsal or step.asserts) and (self._pool is None or not outcome.finished):
+            outcomes[scenario] = _assert_as_exception(outcome, case) if scenario.asserts else outcome
+            if not (scenario.dry_run or scenario.asserts) and (self._pool is None or not outcome.finished):
                 break
         return outcomes
 
@@ -104,8 +108,8 @@ class Observer:
             self._pool_key, self._prepared, self._warm = key, None, False
         groups = implementation.reference, case.grouping, case.partition.column_major, *case.partition.mesh.items()
         if groups != self._prepared:
-            errand = wire.Errand(stage.prepare, (implementation.reference, case), traced=False)
-            outcome = self._pool.run(errand, case.grouping, import_timeout(self._timeout))
+            task = wire.Task(caller.prepare, (implementation.reference, case), traced=False)
+            outcome = self._pool.run(task, case.grouping, import_timeout(self._timeout))
             if not outcome.finished:
                 return outcome
             self._prepared = groups
@@ -116,5 +120,5 @@ def _assert_as_exception(outcome: Outcome, case: Case) -> Outcome:
     """NCCL's watchdog aborts a rank whose kernel asserted."""
     if outcome.lost is None or outcome.lost.kind != "device assert":
         return outcome
-    raised = Observation(stage.Played(), Raised("forward", "a device-side assert", "", "the GPU", ""))
+    raised = Observation(caller.CallLog(), Raised("forward", "a device-side assert", "", "the GPU", ""))
     return Outcome(dict.fromkeys(range(case.grouping.world), raised) | outcome.observations)

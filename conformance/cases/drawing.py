@@ -10,20 +10,20 @@ from torch import Tensor
 
 from conformance.cases import patterns
 from conformance.cases.case import Case
-from conformance.cases.patterns import Array, Canvas
+from conformance.cases.patterns import Array, RowSource
 from conformance.cases.tensors import TORCH_DTYPES, Spec, rounded
 
 # Past exp's range, yet small enough that logits a few units apart stay distinct.
 OFFSETS = {"fp16": 1000.0, "bf16": 120.0, "fp32": 1e4, "fp64": 1e9}
 
 
-def canvas(case: Case, seed: int, group: int, variant: int, scale: float) -> Canvas:
+def row_source(case: Case, seed: int, group: int, variant: int, scale: float) -> RowSource:
     """Each group of ranks has values of its own, and so has each ``variant`` of a case."""
     problem, partition = case.problem, case.partition
     rng = np.random.default_rng(
         [0 if problem.rows == "classic" else seed, zlib.crc32(problem.name.encode()), group, variant]
     )
-    return patterns.canvas(rng, partition.count, partition.class_edges, partition.classes, scale, group)
+    return patterns.row_source(rng, partition.count, partition.class_edges, partition.classes, scale, group)
 
 
 def largest_scale(case: Case) -> float:
@@ -38,7 +38,7 @@ def offset(case: Case) -> float:
     return case.problem.offset * OFFSETS[case.problem.dtype]
 
 
-def rows(case: Case, on: Canvas) -> Array:
+def rows(case: Case, on: RowSource) -> Array:
     return patterns.ROWS[case.problem.rows](on) + offset(case)
 
 

@@ -8,7 +8,7 @@ from conformance.cases.tensors import Inputs
 
 
 @dataclass(frozen=True)
-class Rival:
+class FaultHypothesis:
     cause: str
     case: Case
     advice: str = ""
@@ -16,8 +16,10 @@ class Rival:
     inputs: Callable[[Inputs], Inputs] | None = None
 
 
-def other_conventions(case: Case, choices: Mapping[str, tuple[str, ...]], key: str, cause: str) -> Iterator[Rival]:
+def other_conventions(
+    case: Case, choices: Mapping[str, tuple[str, ...]], key: str, cause: str
+) -> Iterator[FaultHypothesis]:
     """``cause`` may hold ``{}`` for the other value."""
     for other in (other for other in choices[key] if other != case.conventions[key]):
         advice = f"if that is meant, declare conventions={{{key!r}: {other!r}}}"
-        yield Rival(cause.format(other), replace(case, conventions={**case.conventions, key: other}), advice)
+        yield FaultHypothesis(cause.format(other), replace(case, conventions={**case.conventions, key: other}), advice)

@@ -17,7 +17,7 @@ Array = NDArray[Any]
 
 
 @dataclass(frozen=True)
-class Canvas:
+class RowSource:
     """What a pattern draws on: ``count`` rows of real classes, and the shards' non-empty ranges."""
 
     rng: np.random.Generator
@@ -44,16 +44,18 @@ class Canvas:
         return np.repeat(np.arange(len(self.shards)), [stop - start for start, stop in self.shards])
 
 
-def canvas(rng: np.random.Generator, count: int, edges: list[int], classes: int, scale: float, group: int) -> Canvas:
+def row_source(
+    rng: np.random.Generator, count: int, edges: list[int], classes: int, scale: float, group: int
+) -> RowSource:
     ranges = [(start, min(stop, classes)) for start, stop in itertools.pairwise(edges)]
-    return Canvas(rng, count, classes, [(start, stop) for start, stop in ranges if stop > start], scale, group)
+    return RowSource(rng, count, classes, [(start, stop) for start, stop in ranges if stop > start], scale, group)
 
 
-def _normal(c: Canvas) -> Array:
+def _normal(c: RowSource) -> Array:
     return c.noise().clip(-6, 6) * c.scale
 
 
-def _classic(c: Canvas) -> Array:
+def _classic(c: RowSource) -> Array:
     """The usual test's very numbers, which are torch's."""
     generator = torch.Generator().manual_seed(1234 + c.group)
     return (
@@ -62,23 +64,23 @@ def _classic(c: Canvas) -> Array:
     )
 
 
-def _flat(c: Canvas) -> Array:
+def _flat(c: RowSource) -> Array:
     return np.zeros((c.count, c.classes)) + c.cycle([-20, 0, 7.5, -100, 100])[:, None]
 
 
-def _edge_peak(c: Canvas) -> Array:
+def _edge_peak(c: RowSource) -> Array:
     rows = c.noise() - 40
     rows[np.arange(c.count), c.rng.choice(c.edges, c.count)] = 0
     return rows
 
 
-def _flat_tail(c: Canvas) -> Array:
+def _flat_tail(c: RowSource) -> Array:
     rows = np.zeros((c.count, c.classes)) - c.cycle([200, 12, 17, 5, 40, 95, 9])[:, None]
     rows[np.arange(c.count), c.rng.integers(c.classes, size=c.count)] = 0
     return rows
 
 
-def _ties(c: Canvas) -> Array:
+def _ties(c: RowSource) -> Array:
     rows = _normal(c)
     top = rows.max(1) + 1
     for (start, stop), _ in itertools.product(c.shards, range(2)):
@@ -86,12 +88,12 @@ def _ties(c: Canvas) -> Array:
     return rows
 
 
-def _distant_maxima(c: Canvas) -> Array:
+def _distant_maxima(c: RowSource) -> Array:
     steps = c.rng.permuted(np.tile(np.arange(len(c.shards)), (c.count, 1)), axis=1)
     return _normal(c) - steps[:, c.owner] * c.cycle([300, 8, 100, 20])[:, None]
 
 
-def _rising(c: Canvas) -> Array:
+def _rising(c: RowSource) -> Array:
     """A maximum that moves from block to block, as an online softmax must follow."""
     return c.noise() + np.linspace(0, 1, c.classes) * c.cycle([10, -10, 300, -300])[:, None]
 
@@ -100,26 +102,26 @@ def decades(count: int) -> Array:
     return 10.0 ** (np.arange(count) % 9)
 
 
-def _trained(c: Canvas) -> Array:
+def _trained(c: RowSource) -> Array:
     """A few likely classes over a long tail, from unsure rows to those whose loss rounds to 0."""
     rows = -c.rng.gamma(4, 2, (c.count, c.classes))
     rows[np.arange(c.count), c.rng.integers(c.classes, size=c.count)] = c.cycle([0, 5, 12, 18, 30])
     return rows
 
 
-def _hide(c: Canvas, hidden: Array, fill: float = -math.inf) -> Array:
+def _hide(c: RowSource, hidden: Array, fill: float = -math.inf) -> Array:
     hidden[hidden.all(1), -1] = False
     return np.where(hidden, fill, _normal(c))
 
 
-def _masked_shard(c: Canvas) -> Array:
+def _masked_shard(c: RowSource) -> Array:
     part = c.owner if len(c.shards) > 1 else np.arange(c.classes) * 2 // c.classes
     chosen = c.cycle(range(part.max() + 1))[:, None]
     all_others = (np.arange(c.count) % 3 == 2)[:, None]
     return _hide(c, (part == chosen) != all_others)
 
 
-def _masked_blocks(c: Canvas) -> Array:
+def _masked_blocks(c: RowSource) -> Array:
     """Three live columns at one end of each shard, so that whole kernel blocks are -inf."""
     hidden = np.ones((c.count, c.classes), dtype=bool)
     for start, stop in c.shards:
@@ -128,7 +130,7 @@ def _masked_blocks(c: Canvas) -> Array:
     return _hide(c, hidden)
 
 
-ROWS: dict[str, Callable[[Canvas], Array]] = {
+ROWS: dict[str, Callable[[RowSource], Array]] = {
     "normal": _normal,
     "classic": _classic,
     "negative": lambda c: -np.abs(_normal(c)) / 2 - c.scale,
@@ -149,7 +151,7 @@ ROWS: dict[str, Callable[[Canvas], Array]] = {
     "lowest_columns": lambda c: _hide(c, c.rng.random((c.count, c.classes)) < 0.4, np.finfo(np.float64).min),
 }
 
-TARGETS: dict[str, Callable[[Canvas, Array], Array]] = {
+TARGETS: dict[str, Callable[[RowSource, Array], Array]] = {
     "random": lambda c, rows: c.rng.integers(c.classes, size=c.count),
     "edges": lambda c, rows: c.cycle(c.edges),
     "winner": lambda c, rows: rows.argmax(1),
@@ -163,7 +165,7 @@ TARGETS: dict[str, Callable[[Canvas, Array], Array]] = {
 }
 
 
-def targets(c: Canvas, kind: str, rows: Array) -> Array:
+def targets(c: RowSource, kind: str, rows: Array) -> Array:
     """Class ids of this kind, moved to a random live column wherever they fall on a masked one."""
     chosen, lowest = TARGETS[kind](c, rows).astype(np.int64), np.finfo(np.float64).min
     for row in np.flatnonzero(rows[np.arange(c.count), chosen] <= lowest):
@@ -171,7 +173,7 @@ def targets(c: Canvas, kind: str, rows: Array) -> Array:
     return chosen
 
 
-def soft_labels(c: Canvas, kind: str) -> Array:
+def soft_labels(c: RowSource, kind: str) -> Array:
     """Sparse distributions over the classes, or such as training makes."""
     labels = c.rng.random((c.count, c.classes)) * (c.rng.random((c.count, c.classes)) < 0.5)
     labels[np.arange(c.count), c.rng.integers(c.classes, size=c.count)] += 1

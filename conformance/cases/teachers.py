@@ -7,7 +7,7 @@ import torch
 
 from conformance.cases import patterns
 from conformance.cases.case import Case
-from conformance.cases.patterns import Array, Canvas
+from conformance.cases.patterns import Array, RowSource
 from conformance.cases.tensors import TORCH_DTYPES
 
 LOWEST = float(np.finfo(np.float64).min)
@@ -32,10 +32,14 @@ def masked(case: Case, student: Array, teacher: Array) -> tuple[Array, Array]:
     )
 
 
-def favouring(canvas: Canvas, targets: str, rows: Array) -> Array:
+def favouring(row_source: RowSource, targets: str, rows: Array) -> Array:
     """With its likeliest classes where the targets of that kind would be."""
-    places = {"edges": canvas.edges, "first_shard": range(*canvas.shards[0]), "last_shard": range(*canvas.shards[-1])}
-    return rows + np.isin(np.arange(canvas.classes), places.get(targets, [])) * 5 * min(canvas.scale, 1e3)
+    places = {
+        "edges": row_source.edges,
+        "first_shard": range(*row_source.shards[0]),
+        "last_shard": range(*row_source.shards[-1]),
+    }
+    return rows + np.isin(np.arange(row_source.classes), places.get(targets, [])) * 5 * min(row_source.scale, 1e3)
 
 
 def top(rows: Array, k: int) -> Array:
@@ -78,6 +82,10 @@ def probs(case: Case, logs: Array) -> Array:
     return np.where(logs <= LOWEST, 0, np.maximum(np.exp(logs), least))
 
 
-def kept(case: Case, canvas: Canvas) -> Array:
+def kept(case: Case, row_source: RowSource) -> Array:
     ignored = case.problem.ignored
-    return ~patterns.ignored(ignored, canvas.rng, canvas.count) if ignored else np.ones(canvas.count, dtype=bool)
+    return (
+        ~patterns.ignored(ignored, row_source.rng, row_source.count)
+        if ignored
+        else np.ones(row_source.count, dtype=bool)
+    )

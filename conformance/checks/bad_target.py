@@ -7,7 +7,7 @@ from dataclasses import replace
 import numpy as np
 
 from conformance import layouts, operations
-from conformance.calls.stage import Stage, Step
+from conformance.calls.caller import Caller, Scenario
 from conformance.cases.case import Case
 from conformance.cases.problem import Family, Problem, Unsupported, edition, family
 from conformance.cases.tensors import Spec
@@ -43,11 +43,11 @@ def bad_id(case: Case) -> int:
     return ids[case.problem.bad_id or "end"]
 
 
-def call_with_a_bad_id(stage: Stage) -> None:
-    stage.forward(stage.invocation(bad_id=bad_id(stage.case)))
+def call_with_a_bad_id(caller: Caller) -> None:
+    caller.forward(caller.invocation(bad_id=bad_id(caller.case)))
 
 
-BAD = Step("bad", call_with_a_bad_id, may_raise=True, asserts=True)
+BAD = Scenario("bad", call_with_a_bad_id, may_raise=True, asserts=True)
 
 
 class BadTarget(Probe):
@@ -64,7 +64,7 @@ class BadTarget(Probe):
         if not operations.OPERATIONS[adapter.operation].reads_ids(adapter.returns):
             raise Unsupported("returns nothing that depends on the target")
 
-    def steps(self, case: Case) -> Sequence[Step]:
+    def scenarios(self, case: Case) -> Sequence[Scenario]:
         return (BAD,)
 
     def judge(self, evidence: Evidence) -> Finding | None:
@@ -76,13 +76,13 @@ class BadTarget(Probe):
         return finding
 
 
-def judge_bad_id(evidence: Evidence, step: Step) -> Finding:
-    case, layout, outcome = evidence.case, layouts.of(evidence.case), evidence.outcomes[step]
+def judge_bad_id(evidence: Evidence, scenario: Scenario) -> Finding:
+    case, layout, outcome = evidence.case, layouts.of(evidence.case), evidence.outcomes[scenario]
     token = tuple(int(i) for i in np.unravel_index(bad_token(case), case.tokens))
     bad = f"class id {bad_id(case)} of {case.partition.classes} classes"
     if outcome.lost:
         return failed(f"a bad class id ends in a {outcome.lost.kind}", f"with {bad}: {outcome.lost.message}")
-    results = {rank: call.results for rank, call in evidence.calls(step).items() if call.results}
+    results = {rank: call.results for rank, call in evidence.calls(scenario).items() if call.results}
     for spec in (evidence.specs[name] for name in ("loss", "log_probs") if name in case.returns):
         for members in case.grouping.members:
             for piece in layout.pieces(case, spec):

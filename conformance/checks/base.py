@@ -3,7 +3,7 @@
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
 
-from conformance.calls.stage import Step
+from conformance.calls.caller import Scenario
 from conformance.cases.case import Case
 from conformance.cases.problem import Family, Problem
 from conformance.core.declaration import Adapter
@@ -26,7 +26,7 @@ class Check(ABC):
     def fit(self, problem: Problem, adapter: Adapter) -> None:  # noqa: B027
         """Raises ``Unsupported`` if the problem says nothing of this adapter."""
 
-    def steps(self, case: Case) -> Sequence[Step]:
+    def scenarios(self, case: Case) -> Sequence[Scenario]:
         """Beyond the one plain call that every case has."""
         return ()
 

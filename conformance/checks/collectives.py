@@ -1,6 +1,6 @@
 """All ranks issue the same collectives, within the given group, in a form that NCCL accepts, and wait for them."""
 
-from conformance.calls.stage import ONCE
+from conformance.calls.caller import ONCE
 from conformance.checks.base import Check
 from conformance.judge.evidence import Evidence
 from conformance.judge.finding import PASSED, Finding
@@ -10,12 +10,12 @@ class Collectives(Check):
     name, edition = "collectives", 1
 
     def judge(self, evidence: Evidence) -> Finding | None:
-        violations = [each for outcome in evidence.in_earnest.values() for each in outcome.traffic.violations]
+        violations = [each for outcome in evidence.shared_outcomes.values() for each in outcome.traffic.violations]
         if violations:
             first = min(violations, key=lambda violation: violation.edition)
             return Finding("failed", first.message, first.cause, edition=first.edition)
-        for outcome in evidence.in_earnest.values():
-            for rank, where in ((r, line) for r, played in outcome.payloads.items() for line in played.never_waited):
+        for outcome in evidence.shared_outcomes.values():
+            for rank, where in ((r, line) for r, log in outcome.payloads.items() for line in log.never_waited):
                 words = f"rank {rank} never waits for the collective that it starts at {where}, so its results race"
                 return Finding("failed", words, f"a collective at {where} is never waited for", edition=2)
         return PASSED if evidence.outcomes[ONCE].finished else None

@@ -7,7 +7,7 @@ from typing import Any
 import torch
 
 from conformance import operations
-from conformance.calls.stage import ONCE, OTHER, Stage, Step
+from conformance.calls.caller import ONCE, OTHER, Caller, Scenario
 from conformance.cases.case import Case
 from conformance.cases.choices import Compilation
 from conformance.cases.problem import Family, edition, family
@@ -50,37 +50,37 @@ FAMILIES = edition(
 )
 
 
-def _compile(stage: Stage) -> None:
-    """Once for all the steps of a case. ``stage.extra`` counts the graphs that were compiled."""
-    asked, function = stage.case.problem.compilation, stage.function
-    if stage.rank.kept.get("compiled for") != stage.case:
+def _compile(caller: Caller) -> None:
+    """Once for all the steps of a case. ``caller.extra`` counts the graphs that were compiled."""
+    asked, function = caller.case.problem.compilation, caller.function
+    if caller.rank.kept.get("compiled for") != caller.case:
         graphs: list[None] = []
         backend = torch_internals.counting_backend(asked.backend, lambda: graphs.append(None))
         compiled = torch.compile(lambda *a, **k: function(*a, **k), backend=backend, dynamic=asked.dynamic)
-        stage.rank.kept |= {"compiled for": stage.case, "compiled": (compiled, graphs)}
-    stage.function, stage.extra = stage.rank.kept["compiled"]
+        caller.rank.kept |= {"compiled for": caller.case, "compiled": (compiled, graphs)}
+    caller.function, caller.extra = caller.rank.kept["compiled"]
 
 
-def _first(stage: Stage) -> None:
-    _compile(stage)
-    stage.call(0)
+def _first(caller: Caller) -> None:
+    _compile(caller)
+    caller.call(0)
 
 
-def _second(stage: Stage) -> None:
+def _second(caller: Caller) -> None:
     """For values that were baked into the graph."""
-    _compile(stage)
-    stage.call(1)
+    _compile(caller)
+    caller.call(1)
 
 
-def _bad(stage: Stage) -> None:
-    _compile(stage)
-    bad_target.call_with_a_bad_id(stage)
+def _bad(caller: Caller) -> None:
+    _compile(caller)
+    bad_target.call_with_a_bad_id(caller)
 
 
-FIRST, SECOND = Step("compiled", _first, apart=True), Step("compiled again", _second, apart=True)
-BAD = Step("compiled, with a bad id", _bad, apart=True, asserts=True)
+FIRST, SECOND = Scenario("compiled", _first, isolated=True), Scenario("compiled again", _second, isolated=True)
+BAD = Scenario("compiled, with a bad id", _bad, isolated=True, asserts=True)
 # In eager mode a bad id may well raise or crash, and that is for `bad_target` to judge.
-EAGER_BAD = replace(bad_target.BAD, apart=True)
+EAGER_BAD = replace(bad_target.BAD, isolated=True)
 _SAME_VERDICTS: tuple[Check, ...] = (Completes(), Loss(), Gradient(), NonMutation(), Agreement(), Collectives())
 
 
@@ -91,7 +91,7 @@ class Compiled(Probe):
     def families(self, adapter: Adapter) -> Sequence[Family]:
         return FAMILIES
 
-    def steps(self, case: Case) -> Sequence[Step]:
+    def scenarios(self, case: Case) -> Sequence[Scenario]:
         reads_ids = operations.of(case).reads_ids(case.returns)
         return OTHER, FIRST, SECOND, *([BAD, EAGER_BAD] if reads_ids else [])
 
@@ -103,9 +103,9 @@ class Compiled(Probe):
             if "InvalidCxxCompiler" in error.summary:
                 return Finding("skipped", "Inductor needs a C++ compiler")
             return Finding("unsupported", f"cannot be compiled: {error.summary.splitlines()[0]}")
-        if outcomes[FIRST].finished and not any(played.extra for played in outcomes[FIRST].payloads.values()):
+        if outcomes[FIRST].finished and not any(log.extra for log in outcomes[FIRST].payloads.values()):
             return Finding("unsupported", "torch.compile leaves all of it uncompiled")
-        eager = evidence.with_outcomes({step: outcomes[step] for step in (ONCE, OTHER)})
+        eager = evidence.with_outcomes({scenario: outcomes[scenario] for scenario in (ONCE, OTHER)})
         compiled = evidence.with_outcomes(
             {a: outcomes[b] for a, b in ((ONCE, FIRST), (OTHER, SECOND)) if b in outcomes}
         )

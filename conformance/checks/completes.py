@@ -10,12 +10,12 @@ class Completes(Check):
     name, edition = "completes", 1
 
     def judge(self, evidence: Evidence) -> Finding:
-        for step, outcome in evidence.in_earnest.items():
+        for scenario, outcome in evidence.shared_outcomes.items():
             if outcome.lost:
                 return failed(outcome.lost.cause, outcome.lost.message)
             for rank, leak in outcome.leaks.items():
                 return failed(leak, f"rank {rank} {leak}")
-            if outcome.finished or step.may_raise:
+            if outcome.finished or scenario.may_raise:
                 continue
             if outcome.refused and (exotic := evidence.case.problem.exotic):
                 return Finding("unsupported", f"refuses {exotic}: {outcome.errors[0].summary.splitlines()[0]}")

@@ -5,8 +5,8 @@ from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
+from conformance.calls.caller import ONCE, Caller, Scenario
 from conformance.calls.invocation import Invocation
-from conformance.calls.stage import ONCE, Stage, Step
 from conformance.cases.case import Case
 from conformance.cases.choices import Tag
 from conformance.cases.problem import Problem
@@ -19,31 +19,31 @@ from conformance.judge.finding import PASSED, Finding, failed
 from conformance.report.model import HostSync
 
 
-def _watched(stage: Stage) -> None:
-    watch = stage.rank.watch
+def _watched(caller: Caller) -> None:
+    watch = caller.rank.watch
 
     @contextlib.contextmanager
     def around(phase: str, invocations: tuple[Invocation, ...]) -> Iterator[None]:
         (invocation,) = invocations
         given = [tensor for placed in invocation.placed.values() for tensor in (placed.leaf, placed.tensor)]
-        with watch.watching(phase, given + ([] if stage.shard.steps is None else [stage.shard.steps])):
+        with watch.watching(phase, given + ([] if caller.shard.steps is None else [caller.shard.steps])):
             yield
         for name, placed in invocation.placed.items():
             if placed.leaf.grad is not None:
                 watch.expect_on_device(placed.leaf.grad, f"the gradient of the {name}")
 
-    stage.around, invocation = around, stage.invocation()
+    caller.around, invocation = around, caller.invocation()
     try:
-        stage.forward(invocation)
+        caller.forward(invocation)
         for name, result in invocation.returned.items():
             watch.expect_on_device(result, f"the returned {name}")
-        stage.backward(invocation)
+        caller.backward(invocation)
     finally:
-        stage.extra = watch.take()
+        caller.extra = watch.take()
 
 
 # It goes first, so that it sees the making of whatever a loss caches.
-WATCHED = Step("watched", _watched, apart=True, rehearsal=True)
+WATCHED = Scenario("watched", _watched, isolated=True, dry_run=True)
 
 
 class Device(Check):
@@ -56,7 +56,7 @@ class Device(Check):
         chosen = chosen and (not problem.again or Tag.DEVICE_EVERY_WORLD in problem.tags)
         return chosen and problem.grouping.whole and "cuda" in adapter.devices
 
-    def steps(self, case: Case) -> Sequence[Step]:
+    def scenarios(self, case: Case) -> Sequence[Scenario]:
         return (WATCHED,)
 
     def judge(self, evidence: Evidence) -> Finding | None:
@@ -65,9 +65,7 @@ class Device(Check):
         return replace(finding, host_syncs=_host_syncs(outcome)) if outcome and finding else None
 
     def _finding(self, evidence: Evidence, outcome: Outcome) -> Finding | None:
-        strays = [
-            (rank, stray) for rank, played in outcome.payloads.items() if played.extra for stray in played.extra.strays
-        ]
+        strays = [(rank, stray) for rank, log in outcome.payloads.items() if log.extra for stray in log.extra.strays]
         if strays and not (evidence.judging.device != "cpu" and outcome.finished):  # a real GPU has the last word
             rank, stray = min(strays, key=lambda found: found[1].branch is not None)
             what = f"{stray.what}, at {stray.where}"
@@ -95,5 +93,5 @@ def _host_syncs(outcome: Outcome) -> tuple[HostSync, ...] | None:
     """Those of the rank that makes most."""
     if not outcome.finished:
         return None
-    syncs = max((played.extra.syncs for played in outcome.payloads.values()), key=len)
+    syncs = max((log.extra.syncs for log in outcome.payloads.values()), key=len)
     return tuple(HostSync(sync.what, sync.where, sync.phase, count) for sync, count in Counter(syncs).items())

@@ -1,4 +1,4 @@
-"""Each returned value has the right type and shape, and is within the bound, token by token."""
+"""Each returned value has the right type and shape, and is within the tolerance, token by token."""
 
 from dataclasses import replace
 

@@ -1,6 +1,6 @@
 """Each input, the memory around a view, and the upstream gradient keep their bytes."""
 
-from conformance.calls.stage import ONCE
+from conformance.calls.caller import ONCE
 from conformance.checks.base import Check
 from conformance.judge.evidence import Evidence
 from conformance.judge.finding import PASSED, Finding, failed
@@ -10,9 +10,9 @@ class NonMutation(Check):
     name, edition = "non_mutation", 1
 
     def judge(self, evidence: Evidence) -> Finding | None:
-        for outcome in evidence.in_earnest.values():
-            for rank, played in outcome.payloads.items():
-                for change in (change for call in played.calls for change in call.mutations):
+        for outcome in evidence.shared_outcomes.values():
+            for rank, log in outcome.payloads.items():
+                for change in (change for call in log.calls for change in call.mutations):
                     cause = f"{change.phase} changes the {change.name}"
                     return failed(cause, f"rank {rank}: {cause}: {change.detail}")
         return PASSED if evidence.outcomes[ONCE].finished else None

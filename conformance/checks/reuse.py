@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from conformance.calls.stage import OTHER, Stage, Step
+from conformance.calls.caller import OTHER, Caller, Scenario
 from conformance.cases.case import Case
 from conformance.cases.problem import Family, edition, family
 from conformance.cases.table import EVERYTHING, WEIGH
@@ -26,27 +26,27 @@ FAMILIES += edition(  # a path with no backward is tempted to keep its buffers
 )
 
 
-def _interleaved(stage: Stage) -> None:
+def _interleaved(caller: Caller) -> None:
     # One backward through both unwinds them last first; two separate ones can go first first.
-    both = stage.invocation(0), stage.invocation(1)
-    stage.forward(*both)
-    stage.backward(*both)
-    both = stage.invocation(0), stage.invocation(1)
-    stage.forward(*both)
+    both = caller.invocation(0), caller.invocation(1)
+    caller.forward(*both)
+    caller.backward(*both)
+    both = caller.invocation(0), caller.invocation(1)
+    caller.forward(*both)
     for invocation in both:
-        stage.backward(invocation)
+        caller.backward(invocation)
 
 
-def _twice(stage: Stage) -> None:
-    invocation = stage.invocation()
-    stage.forward(invocation)
-    stage.backward(invocation, retain=True)
-    stage.record(invocation)
-    stage.backward(invocation)
+def _twice(caller: Caller) -> None:
+    invocation = caller.invocation()
+    caller.forward(invocation)
+    caller.backward(invocation, retain=True)
+    caller.record(invocation)
+    caller.backward(invocation)
 
 
-INTERLEAVED = Step("interleaved", _interleaved, may_raise=True)
-TWICE = Step("twice", _twice, may_raise=True)
+INTERLEAVED = Scenario("interleaved", _interleaved, may_raise=True)
+TWICE = Scenario("twice", _twice, may_raise=True)
 
 
 class Reuse(Probe):
@@ -55,7 +55,7 @@ class Reuse(Probe):
     def families(self, adapter: Adapter) -> Sequence[Family]:
         return FAMILIES
 
-    def steps(self, case: Case) -> Sequence[Step]:
+    def scenarios(self, case: Case) -> Sequence[Scenario]:
         return OTHER, INTERLEAVED, TWICE
 
     def judge(self, evidence: Evidence) -> Finding | None:

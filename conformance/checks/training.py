@@ -12,8 +12,8 @@ import torch
 from torch import Tensor
 from torch.utils.checkpoint import checkpoint, set_checkpoint_early_stop
 
+from conformance.calls.caller import OTHER, Caller, Scenario
 from conformance.calls.invocation import Call, Invocation
-from conformance.calls.stage import OTHER, Stage, Step
 from conformance.cases.case import Case
 from conformance.cases.choices import Tag
 from conformance.cases.problem import Family, edition, family
@@ -49,18 +49,18 @@ LOOP = (
 MEMORY_STEPS = 5
 
 
-def _loop(stage: Stage) -> None:
-    invocation = stage.invocation()
+def _loop(caller: Caller) -> None:
+    invocation = caller.invocation()
     for index, (variant, known, _) in enumerate(LOOP):
         if index:
-            stage.record(invocation)
-            invocation.refill(stage.inputs(variant), known)
-        stage.forward(invocation)
-        stage.backward(invocation, clear=index != len(LOOP) - 2)
+            caller.record(invocation)
+            invocation.refill(caller.inputs(variant), known)
+        caller.forward(invocation)
+        caller.backward(invocation, clear=index != len(LOOP) - 2)
 
 
-def _checkpointed(reentrant: bool, stage: Stage) -> None:
-    function = stage.function
+def _checkpointed(reentrant: bool, caller: Caller) -> None:
+    function = caller.function
 
     def recomputed(*arguments: Any, **keywords: Any) -> Any:
         def part_of_a_model(*given: Any) -> Any:
@@ -73,48 +73,48 @@ def _checkpointed(reentrant: bool, stage: Stage) -> None:
         with set_checkpoint_early_stop(False):  # which could fall between a collective and its wait
             return checkpoint(part_of_a_model, *given, use_reentrant=reentrant)
 
-    stage.function = recomputed
-    stage.call()
+    caller.function = recomputed
+    caller.call()
 
 
-def _kept_memory(stage: Stage) -> None:
+def _kept_memory(caller: Caller) -> None:
     """The bytes of tensors that are alive after each step, which has new inputs and an evaluation."""
-    inputs, given, stage.extra = stage.inputs(), weakref.WeakSet[Any](), []
+    inputs, given, caller.extra = caller.inputs(), weakref.WeakSet[Any](), []
     gc.collect()
     gc.freeze()  # so that only what is made from here on is searched
     for _ in range(MEMORY_STEPS):
-        invocation = Invocation(stage.case, inputs, stage.shard, guarded=False)
+        invocation = Invocation(caller.case, inputs, caller.shard, guarded=False)
         given.update(filter(None, (torch_internals.storage_of(each.leaf) for each in invocation.placed.values())))
         with torch.no_grad():
-            stage.forward(invocation)
-        stage.forward(invocation)
-        stage.backward(invocation)
+            caller.forward(invocation)
+        caller.forward(invocation)
+        caller.backward(invocation)
         del invocation
         gc.collect()
         found = (torch_internals.storage_of(each) for each in gc.get_objects() if issubclass(type(each), Tensor))
-        stage.extra.append(sum(storage.nbytes() for storage in {*given, *found} if storage is not None))
+        caller.extra.append(sum(storage.nbytes() for storage in {*given, *found} if storage is not None))
 
 
-def _switches(stage: Stage) -> None:
+def _switches(caller: Caller) -> None:
     """The trainer's settings that a call leaves changed. Its results don't count: some of them cost precision."""
-    stage.extra = []
+    caller.extra = []
     for position in range(global_state.POSITIONS):
         with global_state.switched(position) as moved:
-            stage.call(guarded=False)
-        stage.extra += moved
+            caller.call(guarded=False)
+        caller.extra += moved
 
 
-def _step(name: str, play: Callable[[Stage], None]) -> Step:
-    return Step(name, play, may_raise=True)
+def _scenario(name: str, run: Callable[[Caller], None]) -> Scenario:
+    return Scenario(name, run, may_raise=True)
 
 
-IN_A_LOOP = _step("in a training loop", _loop)
+IN_A_LOOP = _scenario("in a training loop", _loop)
 CHECKPOINTED = [
-    _step(f"under {kind} checkpointing", functools.partial(_checkpointed, reentrant))
+    _scenario(f"under {kind} checkpointing", functools.partial(_checkpointed, reentrant))
     for kind, reentrant in (("non-reentrant", False), ("reentrant", True))
 ]
-MEMORY = _step("in steps with an evaluation between them", _kept_memory)
-SWITCHES = _step("under a trainer's own settings", _switches)
+MEMORY = _scenario("in steps with an evaluation between them", _kept_memory)
+SWITCHES = _scenario("under a trainer's own settings", _switches)
 
 
 class Training(Probe):
@@ -123,34 +123,34 @@ class Training(Probe):
     def families(self, adapter: Adapter) -> Sequence[Family]:
         return FAMILIES
 
-    def steps(self, case: Case) -> Sequence[Step]:
+    def scenarios(self, case: Case) -> Sequence[Scenario]:
         return OTHER, IN_A_LOOP, *CHECKPOINTED, MEMORY, *([SWITCHES] if Tag.SWITCHES in case.problem.tags else [])
 
     def judge(self, evidence: Evidence) -> Finding | None:
         """Against its own results in single calls, so that what is wrong there is not blamed on the loop."""
-        for step in self.steps(evidence.case)[1:]:
-            if step not in evidence.outcomes:
+        for scenario in self.scenarios(evidence.case)[1:]:
+            if scenario not in evidence.outcomes:
                 return None
-            if not evidence.outcomes[step].finished:
-                return rules.during(step.name, rules.unfinished(evidence.outcomes[step]))
-            for circumstance, calls, variant in _calls(evidence, step):
+            if not evidence.outcomes[scenario].finished:
+                return rules.during(scenario.name, rules.unfinished(evidence.outcomes[scenario]))
+            for circumstance, calls, variant in _calls(evidence, scenario):
                 if strays := rules.straying(evidence, calls, evidence.plain_calls[variant], variant):
                     return rules.during(circumstance, strays, "a single call")
-        for rank, played in evidence.outcomes[MEMORY].payloads.items():
+        for rank, log in evidence.outcomes[MEMORY].payloads.items():
             # The first step may fill a cache, and a back end may hold the last collective's tensors for a while.
-            if (growth := min(b - a for a, b in itertools.pairwise(played.extra))) > 0:
+            if (growth := min(b - a for a, b in itertools.pairwise(log.extra))) > 0:
                 words = f"rank {rank} keeps {growth:,} more bytes of tensors alive with each of {MEMORY_STEPS} steps"
                 return failed("it keeps memory from step to step", words)
-        for rank, played in evidence.outcomes[SWITCHES].payloads.items() if SWITCHES in evidence.outcomes else ():
-            if played.extra:
-                return failed("it changes a trainer's settings", f"rank {rank} left changed: {played.extra[0]}")
+        for rank, log in evidence.outcomes[SWITCHES].payloads.items() if SWITCHES in evidence.outcomes else ():
+            if log.extra:
+                return failed("it changes a trainer's settings", f"rank {rank} left changed: {log.extra[0]}")
         return PASSED
 
 
-def _calls(evidence: Evidence, step: Step) -> list[tuple[str, dict[int, Call], int]]:
-    if step is not IN_A_LOOP:
-        return [(step.name, evidence.calls(step), 0)] if step in CHECKPOINTED else []
-    calls = [evidence.calls(step, index) for index in range(len(LOOP))]
+def _calls(evidence: Evidence, scenario: Scenario) -> list[tuple[str, dict[int, Call], int]]:
+    if scenario is not IN_A_LOOP:
+        return [(scenario.name, evidence.calls(scenario), 0)] if scenario in CHECKPOINTED else []
+    calls = [evidence.calls(scenario, index) for index in range(len(LOOP))]
     alone = evidence.plain_calls[LOOP[-1][0]]
     calls[-1] = {rank: _added(call, calls[-2][rank], alone[rank]) for rank, call in calls[-1].items()}
     return [(words, each, variant) for (variant, _, words), each in zip(LOOP, calls, strict=True)]

@@ -39,7 +39,7 @@ def fuzz(arguments: Namespace) -> int:
             passed := [r for r in closest.run.results if r.status == "passed" and r.share]
         ):
             plain = search.plain(closest.problem.grouping.world)
-            terminal.say(out, f"  largest error in a pass: {max(r.share or 0 for r in passed):.2f} of the bound")
+            terminal.say(out, f"  largest error in a pass: {max(r.share or 0 for r in passed):.2f} of the tolerance")
             terminal.say(out, f"  to see that pass: {replay_command(each, plain, closest, settings)}", "dim")
         unchecked += [] if search.judged else [each.name]
     if unchecked and not failures:

@@ -3,7 +3,7 @@
 import re
 
 
-def apart(a: float, b: float) -> tuple[str, str]:
+def distinguishable(a: float, b: float) -> tuple[str, str]:
     """Both numbers, with enough digits to tell them apart."""
     digits = next((n for n in range(4, 16) if f"{a:.{n}g}" != f"{b:.{n}g}"), 15) + 2
     return f"{a:.{digits}g}", f"{b:.{digits}g}"

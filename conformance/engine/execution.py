@@ -8,8 +8,8 @@ from typing import Self
 
 from conformance.baseline import document, gate
 from conformance.baseline.document import Baseline
+from conformance.calls.caller import ONCE, Scenario
 from conformance.calls.observer import Observer
-from conformance.calls.stage import ONCE, Step
 from conformance.cases.case import Case
 from conformance.cases.problem import Problem, Undeclared, Unsupported
 from conformance.checks import CHECKS, checks_of
@@ -109,11 +109,13 @@ class Engine:
         record = Record(implementation, problem, self._replay_command(implementation, problem))
         try:
             case = planning.fit(problem, adapter)
-            steps = [ONCE, *(step for check in checks for step in check.steps(case))]
+            scenarios = [ONCE, *(scenario for check in checks for scenario in check.scenarios(case))]
             where = self._host.place(
-                problem.grouping.world, adapter.devices, any(s.asserts and not s.apart for s in steps)
+                problem.grouping.world, adapter.devices, any(s.asserts and not s.isolated for s in scenarios)
             )
-            steps = [step for step in steps if not step.asserts or not where.gpus or self._host.is_local]
+            scenarios = [
+                scenario for scenario in scenarios if not scenario.asserts or not where.gpus or self._host.is_local
+            ]
             _check_size(implementation, case, where)
         except Unsupported as reason:
             undeclared = reason.features if isinstance(reason, Undeclared) else ()
@@ -122,10 +124,12 @@ class Engine:
             return functools.partial(record.not_run, Finding("skipped", str(reason)))
         if given_up := self._observer.timeouts[implementation.name].given_up(problem.grouping.world):
             return functools.partial(record.not_run, Finding("skipped", given_up, GIVEN_UP))
-        outcomes = self._observer.observe(implementation, case, steps, seed, where)
+        outcomes = self._observer.observe(implementation, case, scenarios, seed, where)
         return functools.partial(self._judge, record, case, outcomes, seed, where)
 
-    def _judge(self, record: Record, case: Case, outcomes: dict[Step, Outcome], seed: int, where: Placement) -> CaseRun:
+    def _judge(
+        self, record: Record, case: Case, outcomes: dict[Scenario, Outcome], seed: int, where: Placement
+    ) -> CaseRun:
         implementation = record.implementation
         checks = checks_of(record.problem, implementation.adapter)
         with self._observer.device(where) as device, plain_torch():

@@ -13,7 +13,7 @@ from conformance.core.errors import UsageError
 from conformance.core.settings import Settings
 from conformance.inference import search
 from conformance.loader import resolving
-from conformance.loader.resolving import Implementation, Subject
+from conformance.loader.resolving import Implementation, Requested
 from conformance.plans import coverage, planning
 from conformance.processes import placement
 from conformance.report import files
@@ -35,10 +35,10 @@ class Plan:
         insisted = settings.world_sizes is not None
         return coverage.Asked(subjects, settings.worlds, insisted, checks, level, settings.select, settings.logits)
 
-    def _subject(self, implementation: Implementation, problems: list[Problem]) -> coverage.Subject:
+    def _subject(self, implementation: Implementation, problems: list[Problem]) -> coverage.Requirement:
         adapter, replaying = implementation.adapter, self.settings.replaying
         declared = [size for size in self.settings.worlds if replaying or size in (adapter.world_sizes or [size])]
-        return coverage.Subject(
+        return coverage.Requirement(
             implementation.name,
             self.named,
             tuple(declared),
@@ -51,14 +51,14 @@ class Plan:
 
 
 def resolve(
-    subjects: Sequence[Subject], settings: Settings, problems: list[str] | None = None, local: bool = True
+    subjects: Sequence[Requested], settings: Settings, problems: list[str] | None = None, local: bool = True
 ) -> list[Implementation]:
     """A plain function is tried until it is understood, which takes ranks of our own."""
     infer = functools.partial(search.as_implementation, settings=settings) if local else None
     return resolving.resolve(subjects, problems, settings.timeout, infer)
 
 
-def plan(subjects: Sequence[Subject], settings: Settings, local: bool = True) -> Plan:
+def plan(subjects: Sequence[Requested], settings: Settings, local: bool = True) -> Plan:
     """Everything that can be refused without ranks is refused here. Unless ``local``, a launcher has started them."""
     baseline, problems = read_baseline(settings), list[str]()
     if local:

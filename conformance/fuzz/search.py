@@ -1,4 +1,4 @@
-"""Searching for failures with Hypothesis, which steers toward the largest error over its bound, and shrinks."""
+"""Searching for failures with Hypothesis, which steers toward the largest error over its tolerance, and shrinks."""
 
 import contextlib
 import itertools
@@ -38,7 +38,7 @@ class Search:
     engine: Engine
     implementation: Implementation
     judged: int = 0
-    closest: Failure | None = None  # the pass with the largest share of the bound
+    closest: Failure | None = None  # the pass with the largest share of the tolerance
     _known: set[tuple[str, str | None]] = field(default_factory=set)
 
     def plain(self, world: int) -> Problem:

@@ -9,12 +9,12 @@ from typing import Any
 
 from torch import Tensor
 
-from conformance.bounds.expected import Expected
 from conformance.cases.case import Case
-from conformance.cases.hypotheses import Rival
-from conformance.cases.patterns import Array, Canvas
+from conformance.cases.hypotheses import FaultHypothesis
+from conformance.cases.patterns import Array, RowSource
 from conformance.cases.problem import Family, Problem
 from conformance.cases.tensors import Spec
+from conformance.tolerances.expected import Expected
 
 
 class Head(ABC):
@@ -42,7 +42,7 @@ class Head(ABC):
         """Return the largest scale of logits at which a correct loss still has a finite result."""
 
     @abstractmethod
-    def draw(self, case: Case, canvas: Canvas) -> tuple[list[Array], Array]:
+    def draw(self, case: Case, row_source: RowSource) -> tuple[list[Array], Array]:
         """Draw the factors. Return them, and the ``[tokens, classes]`` logits that they make, without the padding."""
 
     @abstractmethod
@@ -59,10 +59,10 @@ class Head(ABC):
 
     @abstractmethod
     def gradients(
-        self, case: Case, factors: Sequence[Tensor], exact: Tensor, own: Tensor, bound: Tensor
+        self, case: Case, factors: Sequence[Tensor], exact: Tensor, own: Tensor, tolerance: Tensor
     ) -> list[Expected]:
-        """Return each factor's expected gradient, from the logits': the exact one, PyTorch's own, and its bound."""
+        """Return each factor's expected gradient, from the logits': the exact one, PyTorch's own, and its tolerance."""
 
-    def rivals(self, case: Case) -> Iterable[Rival]:
+    def hypotheses(self, case: Case) -> Iterable[FaultHypothesis]:
         """Yield the usual faults of such a head, for the report to try as causes."""
         return ()

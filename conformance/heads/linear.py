@@ -9,17 +9,17 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from conformance.bounds import expected, rounding
-from conformance.bounds.expected import Expected
 from conformance.cases import drawing
 from conformance.cases.case import Case
 from conformance.cases.choices import HiddenStates
-from conformance.cases.hypotheses import Rival, other_conventions
-from conformance.cases.patterns import Array, Canvas
+from conformance.cases.hypotheses import FaultHypothesis, other_conventions
+from conformance.cases.patterns import Array, RowSource
 from conformance.cases.problem import Problem, edition, family
 from conformance.cases.table import EVERYTHING, WATCHED, spoiled
 from conformance.cases.tensors import TORCH_DTYPES, Axis, Spec
 from conformance.heads.base import Head
+from conformance.tolerances import expected, rounding
+from conformance.tolerances.expected import Expected
 
 FAMILIES = edition(
     1,
@@ -84,24 +84,24 @@ class Linear(Head):
         )
 
     def largest_scale(self, case: Case) -> float:
-        # The hidden gradient multiplies by the weight once more, and so does its bound.
+        # The hidden gradient multiplies by the weight once more, and so does its tolerance.
         return min(drawing.largest_scale(case) / 8, 1e100)
 
-    def draw(self, case: Case, canvas: Canvas) -> tuple[list[Array], Array]:
-        problem, rng, width = case.problem, canvas.rng, case.problem.hidden.width
+    def draw(self, case: Case, row_source: RowSource) -> tuple[list[Array], Array]:
+        problem, rng, width = case.problem, row_source.rng, case.problem.hidden.width
         if problem.rows in ("normal", "classic", "repeated") and math.isfinite(problem.scale):
-            hidden = rng.standard_normal((1 if problem.rows == "repeated" else canvas.count, width))
-            hidden = np.resize(hidden, (canvas.count, width))
-            weight = rng.standard_normal((case.partition.columns, width)) * canvas.scale / math.sqrt(width)
+            hidden = rng.standard_normal((1 if problem.rows == "repeated" else row_source.count, width))
+            hidden = np.resize(hidden, (row_source.count, width))
+            weight = rng.standard_normal((case.partition.columns, width)) * row_source.scale / math.sqrt(width)
             if problem.hidden.pattern == "outliers":  # a few huge features, as language models have
                 hidden[:, ::11], weight[:, ::11] = 300 + 30 * hidden[:, ::11], weight[:, ::11] / 100
             elif problem.hidden.pattern == "zero_rows":
                 hidden[::3], weight[::4] = 0, 0
             if problem.offset:
                 hidden[:, -1], weight[:, -1] = 1, drawing.offset(case)
-            return [hidden, weight], hidden @ weight[: canvas.classes].T
+            return [hidden, weight], hidden @ weight[: row_source.classes].T
         # Any other pattern is put in the weight, and each token's hidden state picks its row. A bias masks columns.
-        rows = drawing.rows(case, canvas)
+        rows = drawing.rows(case, row_source)
         masked, rows = np.isinf(rows[0]), np.where(np.isinf(rows), drawing.offset(case), rows)
         return self.factored(case, rows), np.where(masked, -math.inf, rows)
 
@@ -120,15 +120,15 @@ class Linear(Head):
         return error.masked_fill(logits.isinf(), 0)
 
     def gradients(
-        self, case: Case, factors: Sequence[Tensor], exact: Tensor, own: Tensor, bound: Tensor
+        self, case: Case, factors: Sequence[Tensor], exact: Tensor, own: Tensor, tolerance: Tensor
     ) -> list[Expected]:
         hidden, weight = (factor.double() for factor in factors)
         rows, ranks = hidden.reshape(len(exact), hidden.shape[-1]), len(case.partition.class_sizes)
-        bound = bound + expected.twice_error(own, exact)
-        terms, bounds = expected.over_tokens(case, exact, bound)
+        tolerance = tolerance + expected.twice_error(own, exact)
+        terms, bounds = expected.over_tokens(case, exact, tolerance)
         # Each rank's share may be rounded, and rounded again as the all-reduce adds it.
         relative = rounding.product_unit(case, len(weight)) + rounding.narrow_unit(case) * ranks
-        over_classes = (expected.into_a_product(case, exact, bound) + relative * exact.abs()) @ weight.abs()
+        over_classes = (expected.into_a_product(case, exact, tolerance) + relative * exact.abs()) @ weight.abs()
         over_classes += rounding.smallest(case) * ranks
         # An overflow in the logits' gradient spreads through both products. A rank's share may overflow by itself.
         overflows = expected.overflows(own, exact)
@@ -141,7 +141,7 @@ class Linear(Head):
             Expected(terms.T @ rows, bounds.T @ rows.abs()).allowing_non_finite(overflows.any(0).unsqueeze(1)),
         ]
 
-    def rivals(self, case: Case) -> Iterable[Rival]:
+    def hypotheses(self, case: Case) -> Iterable[FaultHypothesis]:
         words = "the hidden gradient follows the other convention"
         is_sharded = len(case.partition.class_sizes) > 1
         return other_conventions(case, self.conventions, "hidden_grad", words) if is_sharded else ()

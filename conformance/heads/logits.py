@@ -4,13 +4,13 @@ from collections.abc import Mapping, Sequence
 
 from torch import Tensor
 
-from conformance.bounds import expected
-from conformance.bounds.expected import Expected
 from conformance.cases import drawing
 from conformance.cases.case import Case
-from conformance.cases.patterns import Array, Canvas
+from conformance.cases.patterns import Array, RowSource
 from conformance.cases.tensors import PER_LOGIT, Spec
 from conformance.heads.base import Head
+from conformance.tolerances import expected
+from conformance.tolerances.expected import Expected
 
 
 class Logits(Head):
@@ -23,8 +23,8 @@ class Logits(Head):
     def largest_scale(self, case: Case) -> float:
         return drawing.largest_scale(case)
 
-    def draw(self, case: Case, canvas: Canvas) -> tuple[list[Array], Array]:
-        rows = drawing.rows(case, canvas)
+    def draw(self, case: Case, row_source: RowSource) -> tuple[list[Array], Array]:
+        rows = drawing.rows(case, row_source)
         return self.factored(case, rows), rows
 
     def factored(self, case: Case, rows: Array) -> list[Array]:
@@ -37,6 +37,6 @@ class Logits(Head):
         return logits.new_zeros(())
 
     def gradients(
-        self, case: Case, factors: Sequence[Tensor], exact: Tensor, own: Tensor, bound: Tensor
+        self, case: Case, factors: Sequence[Tensor], exact: Tensor, own: Tensor, tolerance: Tensor
     ) -> list[Expected]:
-        return [expected.per_token(case, exact, own, bound)]
+        return [expected.per_token(case, exact, own, tolerance)]

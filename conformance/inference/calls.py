@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from dataclasses import replace
 
 from conformance.inference.reading import OFF, Reading
-from conformance.inference.subject import Parameter, Subject
+from conformance.inference.subject import Candidate, Parameter
 from conformance.operations import OPERATIONS
 
 MOST_CALLS = 200
@@ -40,14 +40,14 @@ _FILLERS = {
 }
 
 
-def likeliest(subject: Subject) -> list[tuple[float, Reading]]:
+def likeliest(subject: Candidate) -> list[tuple[float, Reading]]:
     """Each with its cost, which grows with all that it assumes against the names."""
     plain = heapq.nsmallest(MOST_CALLS, _assignments(subject), key=lambda each: each[0])
     every = [(cost + more, varied) for cost, reading in plain for more, varied in _variants(reading)]
     return sorted(every, key=lambda each: each[0])[:MOST_CALLS]
 
 
-def _assignments(subject: Subject) -> Iterator[tuple[float, Reading]]:
+def _assignments(subject: Candidate) -> Iterator[tuple[float, Reading]]:
     free = [each for each in subject.call if each.hint in (None, *_TENSORS) and each.default in (None, "None")]
     free = [each for each in free if not _kind(each)][:6]
     for order, (operation, layout, tensors) in enumerate(_KINDS):

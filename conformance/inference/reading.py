@@ -6,7 +6,7 @@ from dataclasses import dataclass, field, replace
 from typing import Any, Self
 
 from conformance.core.ids import layout_and_head
-from conformance.inference.subject import Parameter, Subject
+from conformance.inference.subject import Candidate, Parameter
 from conformance.operations import OPERATIONS
 
 LINE = 116
@@ -47,7 +47,7 @@ class Output:
 
 @dataclass(frozen=True)
 class Reading:
-    subject: Subject
+    subject: Candidate
     operation: str
     layout: str
     tensors: Mapping[str, str]  # by parameter: an expression of the adapter's arguments, before the form applies

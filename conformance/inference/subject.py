@@ -66,7 +66,7 @@ class Parameter:
 
 
 @dataclass(frozen=True)
-class Subject:
+class Candidate:
     """A function, an ``autograd.Function``, or a class whose instances are called."""
 
     importing: tuple[str, ...]  # the lines that do it
@@ -88,7 +88,7 @@ class Subject:
         return *(self.constructor or ()), *self.call
 
 
-def read(spec: str) -> Subject:
+def read(spec: str) -> Candidate:
     """This imports the user's code, so it runs in a process of its own."""
     source, attribute = reading.split_spec(spec)
     if not source or not attribute:
@@ -117,7 +117,7 @@ def read(spec: str) -> Subject:
     text = ""
     with contextlib.suppress(OSError, TypeError):
         text = inspect.getsource(called)
-    return Subject(
+    return Candidate(
         importing,
         root,
         attribute,

@@ -10,8 +10,8 @@ import torch
 from torch import Tensor
 from torch.distributed.tensor import DTensor
 
+from conformance.calls.caller import ONCE, Caller, Scenario
 from conformance.calls.observer import Observer
-from conformance.calls.stage import ONCE, Stage, Step
 from conformance.cases.case import Case
 from conformance.cases.problem import Problem, Unsupported
 from conformance.core.ids import Grouping, layout_and_head
@@ -72,22 +72,22 @@ def _tensors(value: Any, source: str = "result") -> Iterator[tuple[str, Tensor]]
             yield from _tensors(getattr(value, field.name), f"{source}.{field.name}")
 
 
-def _look(stage: Stage) -> None:
-    first, *others = stage.inputs().tensors.values()
-    log_sum = (first @ others[0].T if stage.case.problem.head == "linear" else first).logsumexp(-1).flatten()
-    stage.rank.phase = "forward"
-    with stage.rank.tracer.phase("forward"):
-        returned = stage.invocation().call(stage.function)
-    stage.extra = []
+def _look(caller: Caller) -> None:
+    first, *others = caller.inputs().tensors.values()
+    log_sum = (first @ others[0].T if caller.case.problem.head == "linear" else first).logsumexp(-1).flatten()
+    caller.rank.phase = "forward"
+    with caller.rank.tracer.phase("forward"):
+        returned = caller.invocation().call(caller.function)
+    caller.extra = []
     for source, tensor in _tensors(returned):
         flat = (tensor.to_local() if isinstance(tensor, DTensor) else tensor).detach().float().cpu().flatten()
         aside = not flat.any() or (flat.shape == log_sum.shape and torch.allclose(flat, log_sum, 1e-4, 1e-4))
-        stage.extra.append(
+        caller.extra.append(
             Returned(source, tuple(tensor.shape), tensor.requires_grad, isinstance(tensor, DTensor), aside)
         )
 
 
-LOOK = Step("look", _look)
+LOOK = Scenario("look", _look)
 
 
 def implementation(reading: Reading, spec: str = "", notes: tuple[str, ...] = ()) -> Implementation:
@@ -131,7 +131,9 @@ class Trial:
             gradient = rules.of_gradients(evidence, calls, 0) or rules.unfinished(outcome)
         return Fit(reading, 0, gradient.message, gradient.explained, False, gradient.status == "passed", talks)
 
-    def _observe(self, reading: Reading, step: Step, ranks: int, fields: dict[str, Any]) -> tuple[Case, Outcome] | str:
+    def _observe(
+        self, reading: Reading, scenario: Scenario, ranks: int, fields: dict[str, Any]
+    ) -> tuple[Case, Outcome] | str:
         if self._lost >= MOST_LOST:
             return "it was given up on, after hangs or crashes"
         tried = implementation(reading)
@@ -144,7 +146,7 @@ class Trial:
         except Unsupported as reason:
             return str(reason)
         where = self._host.place(ranks, tried.adapter.devices, False)
-        *_, outcome = self._observer.observe(tried, case, [step], 0, where).values()
+        *_, outcome = self._observer.observe(tried, case, [scenario], 0, where).values()
         self._lost += 0 if outcome.lost is None else MOST_LOST // 2 if outcome.lost.kind == "hang" else 1
         return case, outcome
 

@@ -7,11 +7,11 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from conformance.bounds import rounding
-from conformance.bounds.expected import Expected
 from conformance.cases.case import Case
 from conformance.cases.tensors import TORCH_DTYPES, Spec
 from conformance.layouts.base import Region
+from conformance.tolerances import rounding
+from conformance.tolerances.expected import Expected
 
 
 @dataclass(frozen=True)
@@ -22,8 +22,8 @@ class Comparison:
     region: Region
     got: Tensor
     value: Tensor
-    bound: Tensor
-    shares: Tensor  # the error over the bound: right up to 1, and inf where no finite number says it
+    tolerance: Tensor
+    shares: Tensor  # the error over the tolerance: right up to 1, and inf where no finite number says it
 
     @property
     def share(self) -> float:
@@ -44,7 +44,7 @@ def compare(
     case: Case, spec: Spec, rank: int, group: int, region: Region, terms: list[Tensor], expected: Expected
 ) -> Comparison:
     """The sum of ``terms`` is shaped as the region, or is its least and greatest copy if the case has copies."""
-    value, bound = expected.value[region], expected.bound[region]
+    value, tolerance = expected.value[region], expected.tolerance[region]
     got, limit = sum((term.double() for term in terms[1:]), terms[0].double()), math.inf
     if case.narrow_dtype and (not spec.returned or terms[0].dtype == TORCH_DTYPES[case.narrow_dtype]):
         # Each term of a result is rounded at its own size. The bounds of gradients have that already.
@@ -53,12 +53,12 @@ def compare(
             if spec.returned and len(terms) > 1
             else value.abs()
         )
-        bound = bound + expected.roundings * rounding.narrow_unit(case) * size + rounding.smallest(case)
+        tolerance = tolerance + expected.roundings * rounding.narrow_unit(case) * size + rounding.smallest(case)
         limit = torch.finfo(TORCH_DTYPES[case.narrow_dtype]).max
     error = (got - value).abs()
-    shares = (error / bound).nan_to_num(math.inf, math.inf).masked_fill_(error == 0, 0)
+    shares = (error / tolerance).nan_to_num(math.inf, math.inf).masked_fill_(error == 0, 0)
     if not got.isfinite().all():
-        right = same(got, value) | (got == value.sign() * math.inf) & (value.abs() + bound > limit)
+        right = same(got, value) | (got == value.sign() * math.inf) & (value.abs() + tolerance > limit)
         if expected.overflow is not None:
             right |= same(got, expected.overflow[region])
         if expected.lenient is not None:
@@ -68,8 +68,8 @@ def compare(
         shares.masked_fill_(~expected.judged[region], 0)
     if got.ndim > value.ndim:
         shares, worst = shares.max(0)
-        got, bound = (each.expand(got.shape).gather(0, worst[None])[0] for each in (got, bound))
-    return Comparison(spec, rank, group, region, got, value, bound, shares)
+        got, tolerance = (each.expand(got.shape).gather(0, worst[None])[0] for each in (got, tolerance))
+    return Comparison(spec, rank, group, region, got, value, tolerance, shares)
 
 
 def same(a: Tensor, b: Tensor) -> Tensor:

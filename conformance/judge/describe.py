@@ -11,7 +11,7 @@ from torch import Tensor
 from conformance import layouts
 from conformance.cases.case import Case
 from conformance.cases.tensors import PER_LOGIT, PER_TOKEN, Axis, Inputs, Spec
-from conformance.core.wording import apart
+from conformance.core.wording import distinguishable
 from conformance.judge.compare import Comparison
 from conformance.judge.evidence import Evidence
 from conformance.judge.finding import Finding
@@ -24,10 +24,10 @@ def verdict(evidence: Evidence, comparisons: Sequence[Comparison], variant: int 
     if worst.share <= 1:
         return Finding("passed", share=worst.share)
     case, at = evidence.case, worst.local_index
-    got, value, bound = (float(tensor[at]) for tensor in (worst.got, worst.value, worst.bound))
+    got, value, tolerance = (float(tensor[at]) for tensor in (worst.got, worst.value, worst.tolerance))
     label = worst.spec.label
-    excess = f" ({worst.share:.3g} x the bound)" if math.isfinite(worst.share) else ""
-    shown = apart(got, value)
+    excess = f" ({worst.share:.3g} x the tolerance)" if math.isfinite(worst.share) else ""
+    shown = distinguishable(got, value)
     lines = [f"rank {worst.rank}, {label}{place(case, worst.spec, worst.index)}: got {shown[0]}, expected {shown[1]}"]
     lines[0] += excess
 
@@ -38,7 +38,7 @@ def verdict(evidence: Evidence, comparisons: Sequence[Comparison], variant: int 
         lines.append(f"{int(wrong.sum()):,} of {wrong.numel():,} elements are wrong{pattern}")
     kind = "wrong values" if math.isfinite(got) else "NaN" if math.isnan(got) else "infinite values"
     record: dict[str, Any] = {"tensor": worst.spec.name, "rank": worst.rank, "index": list(worst.index)}
-    record |= {"got": got, "expected": value, "bound": bound}
+    record |= {"got": got, "expected": value, "bound": tolerance}
     if shares.numel() > 1:
         record["map"] = _map(case, worst.spec, shares > 1)
     return Finding("failed", "\n".join(lines), f"{kind} in the {label}", worst.share, record)

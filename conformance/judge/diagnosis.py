@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 import torch
 
 from conformance import heads, layouts, operations
-from conformance.cases.hypotheses import Rival
+from conformance.cases.hypotheses import FaultHypothesis
 from conformance.cases.tensors import PER_LOGIT
 from conformance.judge.compare import Comparison
 from conformance.judge.evidence import Evidence, Held
@@ -22,30 +22,39 @@ def diagnose(evidence: Evidence, held: Held, comparisons: Sequence[Comparison], 
     wrong = [comparison for comparison in comparisons if comparison.share > 1]
     # One group tells enough, and a factor may be that group's own.
     mine = {rank: held[rank] for rank in evidence.case.grouping.members[wrong[0].group]}
-    for rival in _rivals(evidence, wrong, variant):
-        if _fits(evidence, rival, mine, {comparison.spec.name for comparison in wrong}, variant):
-            return Cause(rival.cause, rival.advice)
+    for hypothesis in _hypotheses(evidence, wrong, variant):
+        if _fits(evidence, hypothesis, mine, {comparison.spec.name for comparison in wrong}, variant):
+            return Cause(hypothesis.cause, hypothesis.advice)
     return _local_ids(evidence, wrong, variant) or _fp32_inside(evidence, wrong)
 
 
-def _rivals(evidence: Evidence, wrong: Sequence[Comparison], variant: int) -> Iterator[Rival]:
+def _hypotheses(evidence: Evidence, wrong: Sequence[Comparison], variant: int) -> Iterator[FaultHypothesis]:
     case, inputs = evidence.case, evidence.inputs(wrong[0].group, variant)
-    yield from heads.of(case).rivals(case)
-    yield from layouts.of(case).rivals(case, inputs)
+    yield from heads.of(case).hypotheses(case)
+    yield from layouts.of(case).hypotheses(case, inputs)
     what, size = "value" if wrong[0].spec.returned else "gradient", case.grouping.size
     for factor, words in ((1 / size, "multiplied"), (size, "divided")) if size > 1 else ():
-        yield Rival(f"the {what} is scaled by the world size: it is the right one {words} by it", case, factor=factor)
-    yield from operations.of(case).rivals(case, inputs)
+        yield FaultHypothesis(
+            f"the {what} is scaled by the world size: it is the right one {words} by it", case, factor=factor
+        )
+    yield from operations.of(case).hypotheses(case, inputs)
     if wrong[0].spec.returned:
-        yield Rival("it has the wrong sign", case, "if these are log-probs, declare them in returns", factor=-1)
+        yield FaultHypothesis(
+            "it has the wrong sign", case, "if these are log-probs, declare them in returns", factor=-1
+        )
 
 
-def _fits(evidence: Evidence, rival: Rival, held: Held, wrong: set[str], variant: int) -> bool:
-    if rival.case is not evidence.case or rival.inputs:
-        change, original = rival.inputs or (lambda inputs: inputs), evidence.inputs
-        evidence = replace(evidence, case=rival.case, source=lambda group, variant: change(original(group, variant)))
+def _fits(evidence: Evidence, hypothesis: FaultHypothesis, held: Held, wrong: set[str], variant: int) -> bool:
+    if hypothesis.case is not evidence.case or hypothesis.inputs:
+        change, original = hypothesis.inputs or (lambda inputs: inputs), evidence.inputs
+        evidence = replace(
+            evidence, case=hypothesis.case, source=lambda group, variant: change(original(group, variant))
+        )
     scaled = {
-        rank: {name: (got.double() * rival.factor).to(got.dtype) if name in wrong else got for name, got in own.items()}
+        rank: {
+            name: (got.double() * hypothesis.factor).to(got.dtype) if name in wrong else got
+            for name, got in own.items()
+        }
         for rank, own in held.items()
     }
     return all(comparison.share <= 1 for comparison in evidence.compare(scaled, variant))

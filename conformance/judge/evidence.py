@@ -10,10 +10,9 @@ import torch
 from torch import Tensor
 
 from conformance import layouts, operations
-from conformance.bounds.expected import Expected
 from conformance.calls import copies
+from conformance.calls.caller import Scenario
 from conformance.calls.invocation import Call
-from conformance.calls.stage import Step
 from conformance.cases import non_finite
 from conformance.cases.case import Case
 from conformance.cases.tensors import Inputs, Spec
@@ -21,6 +20,7 @@ from conformance.core.errors import SuiteFault
 from conformance.instruments.observation import Outcome
 from conformance.judge.compare import Comparison, compare
 from conformance.operations.base import Judging
+from conformance.tolerances.expected import Expected
 
 Held = dict[int, dict[str, Tensor]]  # by global rank, then by name
 
@@ -28,7 +28,7 @@ Held = dict[int, dict[str, Tensor]]  # by global rank, then by name
 @dataclass(frozen=True)
 class Evidence:
     case: Case
-    outcomes: dict[Step, Outcome]
+    outcomes: dict[Scenario, Outcome]
     seed: int = 0
     judging: Judging = Judging()
     source: Callable[[int, int], Inputs] | None = None  # of inputs by group and variant, if not the case's own
@@ -40,14 +40,14 @@ class Evidence:
         return operations.of(self.case).specs(self.case)
 
     @property
-    def in_earnest(self) -> dict[Step, Outcome]:
+    def shared_outcomes(self) -> dict[Scenario, Outcome]:
         """The outcomes of all steps but those that concern only their own check."""
-        return {step: outcome for step, outcome in self.outcomes.items() if not step.apart}
+        return {scenario: outcome for scenario, outcome in self.outcomes.items() if not scenario.isolated}
 
     @property
     def plain_calls(self) -> dict[int, dict[int, Call]]:
         """The steps that are one plain call, by their variant of the inputs."""
-        return {step.variant: self.calls(step) for step in self.outcomes if step.variant is not None}
+        return {scenario.variant: self.calls(scenario) for scenario in self.outcomes if scenario.variant is not None}
 
     def inputs(self, group: int, variant: int = 0) -> Inputs:
         if (group, variant) not in self._inputs:
@@ -73,16 +73,16 @@ class Evidence:
                 raise SuiteFault(f"bounding the {self.specs[name].label} in {case.problem.id}", torch.__version__)
         return found
 
-    def with_outcomes(self, outcomes: dict[Step, Outcome]) -> "Evidence":
+    def with_outcomes(self, outcomes: dict[Scenario, Outcome]) -> "Evidence":
         other = replace(self, outcomes=outcomes)
         other._inputs.update(self._inputs)
         other._expected.update(self._expected)
         return other
 
-    def calls(self, step: Step, index: int = 0) -> dict[int, Call]:
+    def calls(self, scenario: Scenario, index: int = 0) -> dict[int, Call]:
         """By global rank; empty if the step didn't run."""
-        seen = self.outcomes[step].payloads if step in self.outcomes else {}
-        return {rank: played.calls[index] for rank, played in seen.items() if len(played.calls) > index}
+        seen = self.outcomes[scenario].payloads if scenario in self.outcomes else {}
+        return {rank: log.calls[index] for rank, log in seen.items() if len(log.calls) > index}
 
     def results(self, calls: dict[int, Call]) -> Held:
         """Every rank's returned values, or nothing if a rank has none."""

@@ -58,7 +58,7 @@ def straying(evidence: Evidence, calls: dict[int, Call], alone: dict[int, Call],
         pairs = zip(evidence.compare(now if before else {}, variant), evidence.compare(before, variant), strict=True)
         for new, old in pairs:
             # Two runs that are both right may err in opposite directions, as atomic sums do.
-            shares = ((new.got - old.got).abs() / (2 * old.bound)).nan_to_num(math.inf, math.inf)
+            shares = ((new.got - old.got).abs() / (2 * old.tolerance)).nan_to_num(math.inf, math.inf)
             comparisons.append(replace(new, value=old.got, shares=shares.masked_fill(same(new.got, old.got), 0)))
         if comparisons and (finding := describe.verdict(evidence, comparisons, variant)).status == "failed":
             return finding
@@ -85,5 +85,5 @@ def during(circumstance: str, finding: Finding, against: str = "") -> Finding:
 
 
 def worst(findings: Iterable[Finding | None]) -> Finding | None:
-    """A failure that no number measures, or else the largest share of the bound."""
+    """A failure that no number measures, or else the largest share of the tolerance."""
     return max(filter(None, findings), key=lambda f: math.inf if f.share is None else f.share, default=None)

@@ -14,7 +14,7 @@ from torch import Tensor
 from torch.distributed.tensor import DTensor
 
 from conformance.cases.case import Case, Partition
-from conformance.cases.hypotheses import Rival
+from conformance.cases.hypotheses import FaultHypothesis
 from conformance.cases.problem import Family, Problem
 from conformance.cases.tensors import Axis, Inputs, Spec
 from conformance.core.declaration import Adapter, Shard
@@ -112,7 +112,7 @@ class Layout(ABC):
         """Sets of ranks that must hold the same bits of a result."""
         return [] if spec.partial or Axis.CLASSES in spec.axes else [list(range(case.grouping.size))]
 
-    def rivals(self, case: Case, inputs: Inputs) -> Iterable[Rival]:
+    def hypotheses(self, case: Case, inputs: Inputs) -> Iterable[FaultHypothesis]:
         return ()
 
     # On a rank

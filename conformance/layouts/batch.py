@@ -13,7 +13,7 @@ from torch import Tensor
 
 from conformance.cases.case import Case, Partition
 from conformance.cases.choices import BatchContents, MeshPlacement
-from conformance.cases.hypotheses import Rival, other_conventions
+from conformance.cases.hypotheses import FaultHypothesis, other_conventions
 from conformance.cases.problem import Family, Problem, Undeclared, Unsupported, edition, family
 from conformance.cases.table import WATCHED
 from conformance.cases.tensors import PER_TOKEN, Axis, Inputs, Spec
@@ -237,7 +237,7 @@ class Batch(Layout):
         dropped = spec.axes == PER_TOKEN and case.conventions["shift"] == "here" and plain.shape[1:] == (length - 1,)
         return F.pad(plain, (0, 1)) if whole and dropped else plain
 
-    def rivals(self, case: Case, inputs: Inputs) -> Iterable[Rival]:
+    def hypotheses(self, case: Case, inputs: Inputs) -> Iterable[FaultHypothesis]:
         if inputs.ids is not None:
             yield from self._other_labels(case, inputs)
         if case.problem.reduction == "mean":
@@ -247,7 +247,7 @@ class Batch(Layout):
         mesh = case.partition.mesh
         for words, size in (*mesh.items(), ("dp times sp", mesh["dp"] * mesh["sp"])):
             for factor, how in ((1 / size, "multiplied"), (size, "divided")) if size > 1 else ():
-                yield Rival(f"it is {how} by the size of {words}", case, factor=factor)
+                yield FaultHypothesis(f"it is {how} by the size of {words}", case, factor=factor)
 
     def _owners(self, case: Case) -> Tensor:
         """For each token, a number for the ranks and the micro-batch that hold it."""
@@ -282,10 +282,10 @@ class Batch(Layout):
                 return ~self._at_edges(case)[0].expand(case.tokens)
         return torch.zeros(case.tokens, dtype=torch.bool)
 
-    def _other_labels(self, case: Case, inputs: Inputs) -> Iterator[Rival]:
+    def _other_labels(self, case: Case, inputs: Inputs) -> Iterator[FaultHypothesis]:
         ignore, steps = inputs.options.get("ignore_index", -100), torch.arange(case.tokens[1])
 
-        def reading(cause: str, source: Tensor, lost: Tensor, advice: str = "") -> Rival:
+        def reading(cause: str, source: Tensor, lost: Tensor, advice: str = "") -> FaultHypothesis:
             """Each step takes the label of its ``source``, unless it is ``lost``."""
 
             def change(given: Inputs) -> Inputs:
@@ -297,7 +297,7 @@ class Batch(Layout):
                 count = given.kept.sum() if "num_tokens" in given.tensors else None
                 return replace(given, ids=ids, kept=ids != ignore, shares=None if count is None else 1 / count.double())
 
-            return Rival(cause, case, advice, inputs=change)
+            return FaultHypothesis(cause, case, advice, inputs=change)
 
         never, ends = steps < 0, torch.isin(steps + 1, torch.tensor(case.partition.documents))
         if case.conventions["shift"] == "done":
@@ -320,7 +320,7 @@ class Batch(Layout):
             "a row's last step predicts its first token", (steps + 1) % len(steps), ends & (steps < len(steps) - 1)
         )
 
-    def _other_counts(self, case: Case, inputs: Inputs) -> Iterator[Rival]:
+    def _other_counts(self, case: Case, inputs: Inputs) -> Iterator[FaultHypothesis]:
         owners, batches = self._owners(case), case.problem.micro_batches
         groups = {"ranks": owners // batches, "micro-batches": owners % batches, "ranks and micro-batches": owners}
         groups |= {"rows": torch.arange(case.tokens[0])[:, None].expand(case.tokens)}
@@ -333,7 +333,9 @@ class Batch(Layout):
                 counts = torch.bincount(group[inputs.kept], minlength=number)[group].clamp(min=1).double()
                 for how, shares in (("mean", 1 / counts / number), ("sum", 1 / counts)):
                     cause = f"it is a {how} of means over {words}, each by its own count of tokens"
-                    yield Rival(cause, case, inputs=lambda given, shares=shares: replace(given, shares=shares))  # type: ignore[misc]
+                    yield FaultHypothesis(
+                        cause, case, inputs=lambda given, shares=shares: replace(given, shares=shares)
+                    )  # type: ignore[misc]
         if inputs.ids is None:
             return
         labels, right = (
@@ -341,7 +343,7 @@ class Batch(Layout):
             int(inputs.kept.sum()),
         )
         if right and labels != right and not case.narrow_dtype:
-            yield Rival("the tokens are counted before the shift", case, factor=labels / right)
+            yield FaultHypothesis("the tokens are counted before the shift", case, factor=labels / right)
 
 
 def _documents(kind: str, steps: int, ranks: int, zigzag: bool) -> tuple[int, ...]:

@@ -18,7 +18,7 @@ from conformance.loader.references import Reference
 from conformance.processes import alone
 from conformance.processes.timeouts import import_timeout
 
-Subject = str | os.PathLike[str] | Adapter
+Requested = str | os.PathLike[str] | Adapter
 
 
 @dataclass(frozen=True)
@@ -42,7 +42,7 @@ class Implementation:
 
 
 def resolve(
-    subjects: Iterable[Subject],
+    subjects: Iterable[Requested],
     problems: list[str] | None = None,
     timeout: float = DEFAULT_TIMEOUT,
     infer: Callable[[str], Implementation] | None = None,

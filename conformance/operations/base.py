@@ -1,4 +1,4 @@
-"""What an operation is: its tensors, its families of cases, its fp64 reference and its bound."""
+"""What an operation is: its tensors, its families of cases, its fp64 reference and its tolerance."""
 
 import math
 from abc import ABC, abstractmethod
@@ -10,14 +10,14 @@ import torch
 from torch import Tensor
 
 from conformance import heads, layouts
-from conformance.bounds.expected import Expected
 from conformance.cases import drawing
 from conformance.cases.case import Case
-from conformance.cases.hypotheses import Rival
-from conformance.cases.patterns import Canvas
+from conformance.cases.hypotheses import FaultHypothesis
+from conformance.cases.patterns import RowSource
 from conformance.cases.problem import Family, Problem
 from conformance.cases.tensors import PER_TOKEN, TORCH_DTYPES, Inputs, Spec
 from conformance.core.declaration import Adapter
+from conformance.tolerances.expected import Expected
 
 
 @dataclass(frozen=True)
@@ -104,14 +104,14 @@ class Operation(ABC):
         return False
 
     @abstractmethod
-    def draw(self, case: Case, canvas: Canvas, bad_id: int | None) -> Inputs:
+    def draw(self, case: Case, row_source: RowSource, bad_id: int | None) -> Inputs:
         """``bad_id`` goes to the token ``bad_token(case)``."""
 
     @abstractmethod
     def expect(self, case: Case, inputs: Inputs, judging: Judging) -> dict[str, Expected]:
         """By returned value and by differentiable input."""
 
-    def rivals(self, case: Case, inputs: Inputs) -> Iterable[Rival]:
+    def hypotheses(self, case: Case, inputs: Inputs) -> Iterable[FaultHypothesis]:
         return ()
 
     def specs(self, case: Case) -> dict[str, Spec]:
@@ -121,8 +121,8 @@ class Operation(ABC):
 
     def make(self, case: Case, seed: int, group: int = 0, variant: int = 0, bad_id: int | None = None) -> Inputs:
         scale = case.problem.scale if math.isfinite(case.problem.scale) else heads.of(case).largest_scale(case)
-        canvas = drawing.canvas(case, seed, group, variant, scale)
-        return layouts.of(case).arrange(case, self.draw(case, canvas, bad_id), canvas.rng)
+        row_source = drawing.row_source(case, seed, group, variant, scale)
+        return layouts.of(case).arrange(case, self.draw(case, row_source, bad_id), row_source.rng)
 
 
 def bad_token(case: Case) -> int:

@@ -12,19 +12,19 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from conformance import heads, options
-from conformance.bounds import expected, rounding
-from conformance.bounds.expected import Expected
-from conformance.bounds.softmax import Logits, Softmax, magnitude
 from conformance.cases import covering, drawing, logits_file, patterns, table
 from conformance.cases.case import Case
 from conformance.cases.choices import Values
-from conformance.cases.hypotheses import Rival, other_conventions
-from conformance.cases.patterns import Array, Canvas
+from conformance.cases.hypotheses import FaultHypothesis, other_conventions
+from conformance.cases.patterns import Array, RowSource
 from conformance.cases.problem import Family, Problem, Undeclared, Unsupported, edition, family
 from conformance.cases.table import CAP, EVERYTHING, SMOOTH, SOME_MEAN, WATCHED, WEIGH
 from conformance.cases.tensors import PER_LOGIT, PER_TOKEN, Axis, Inputs, Spec
 from conformance.core.declaration import Adapter
 from conformance.operations.base import Answer, Judging, Operation, bad_token, plain_options, upstream_of_one_copy
+from conformance.tolerances import expected, rounding
+from conformance.tolerances.expected import Expected
+from conformance.tolerances.softmax import Logits, Softmax, magnitude
 
 CLASS_WEIGHT = Spec("class_weight", (Axis.WHOLE,), keyword=True)
 
@@ -229,23 +229,23 @@ class CrossEntropy(Operation):
     def reads_ids(self, returns: Sequence[str]) -> bool:
         return not {"loss", "log_probs"}.isdisjoint(returns)
 
-    def draw(self, case: Case, canvas: Canvas, bad_id: int | None) -> Inputs:
+    def draw(self, case: Case, row_source: RowSource, bad_id: int | None) -> Inputs:
         problem, head = case.problem, heads.of(case)
         if problem.file:
             rows, labels = logits_file.read(case)
             factors = [drawing.padded(case, rows)]
         else:
-            factors, rows = head.draw(case, canvas)
-            labels = _labels(problem, canvas, rows)
+            factors, rows = head.draw(case, row_source)
+            labels = _labels(problem, row_source, rows)
         specs = self.specs(case)
         arrays = dict(zip(specs, factors, strict=False))
         for spec in self.keywords(case):
             own = spec is CLASS_WEIGHT
             arrays[spec.name] = (
-                _class_weight(problem, canvas) if own else options.OPTIONS[spec.name].draw(case, canvas.rng)
+                _class_weight(problem, row_source) if own else options.OPTIONS[spec.name].draw(case, row_source.rng)
             )
         if "bias" in arrays and head.is_fused:  # it brings the -inf columns that a product cannot
-            arrays["bias"][: canvas.classes][np.isinf(rows[:1]).any(0)] = -math.inf
+            arrays["bias"][: row_source.classes][np.isinf(rows[:1]).any(0)] = -math.inf
         tensors = {name: drawing.as_tensor(case, specs[name], array) for name, array in arrays.items()}
 
         ids, kept = None, torch.ones(case.tokens, dtype=torch.bool)
@@ -260,7 +260,7 @@ class CrossEntropy(Operation):
                 ids != _ignore_index(problem),
             )
         return Inputs(
-            tensors, plain_options(case), drawing.upstream(case, canvas.rng, self.results(case), kept), kept, ids
+            tensors, plain_options(case), drawing.upstream(case, row_source.rng, self.results(case), kept), kept, ids
         )
 
     def expect(self, case: Case, inputs: Inputs, judging: Judging) -> dict[str, Expected]:
@@ -270,7 +270,7 @@ class CrossEntropy(Operation):
         raw = head.logits(factors)
         exact, own = judging.answers(case, functools.partial(_solve, case, inputs), raw)
         logits = options.carried(case, inputs, raw, head.logits_error(case, factors, raw), judging.strict)
-        bounds = _Bounds(case, inputs, logits)
+        bounds = _Tolerances(case, inputs, logits)
 
         found = {}
         for name in case.returns:
@@ -281,17 +281,17 @@ class CrossEntropy(Operation):
             else:
                 judged = inputs.kept if name in ("log_probs", "entropy") else None
                 found[name] = expected.per_token(case, *pair, bounds.results[name], judged)
-        bound = bounds.gradient()
-        found |= zip(names, head.gradients(case, factors, exact.gradient, own.gradient, bound), strict=True)
+        tolerance = bounds.gradient()
+        found |= zip(names, head.gradients(case, factors, exact.gradient, own.gradient, tolerance), strict=True)
         for spec in (spec for spec in self.keywords(case) if spec.differentiable):
-            allowed = bound + expected.twice_error(own.gradient, exact.gradient)
+            allowed = tolerance + expected.twice_error(own.gradient, exact.gradient)
             of_classes = options.OPTIONS[spec.name].gradient(case, exact.gradient, allowed)
             found[spec.name] = of_classes.allowing_non_finite(expected.overflows(own.gradient, exact.gradient).any(0))
         if inputs.kept.any() and _divisor(case, inputs) == 0:  # only weights of 0, where PyTorch's gradient is 0 / 0
             found |= {name: found[name].allowing_non_finite(torch.tensor(True)) for name in found.keys() - case.returns}
         return found
 
-    def rivals(self, case: Case, inputs: Inputs) -> Iterable[Rival]:
+    def hypotheses(self, case: Case, inputs: Inputs) -> Iterable[FaultHypothesis]:
         if case.problem.options.get("label_smoothing"):
             yield from other_conventions(case, self.conventions, "smoothing", "it smooths by the other convention")
         if case.problem.reduction != "mean":
@@ -306,24 +306,26 @@ class CrossEntropy(Operation):
         }
         for words, count in counts.items():
             if count != right and not case.narrow_dtype:  # one 16-bit number fits too many guesses
-                yield Rival(f"the mean is over the wrong count: it divides by {words}", case, factor=count / right)
+                yield FaultHypothesis(
+                    f"the mean is over the wrong count: it divides by {words}", case, factor=count / right
+                )
 
 
 def _ignore_index(problem: Problem) -> int:
     return int(problem.options.get("ignore_index", -100))
 
 
-def _labels(problem: Problem, canvas: Canvas, rows: Array) -> Array:
+def _labels(problem: Problem, row_source: RowSource, rows: Array) -> Array:
     if problem.targets == "soft":
-        return patterns.soft_labels(canvas, problem.values.soft_labels)
-    ids = patterns.targets(canvas, problem.targets, rows)
+        return patterns.soft_labels(row_source, problem.values.soft_labels)
+    ids = patterns.targets(row_source, problem.targets, rows)
     if problem.ignored:
-        ids[patterns.ignored(problem.ignored, canvas.rng, canvas.count)] = _ignore_index(problem)
+        ids[patterns.ignored(problem.ignored, row_source.rng, row_source.count)] = _ignore_index(problem)
     return ids
 
 
-def _class_weight(problem: Problem, canvas: Canvas) -> Array:
-    weight = canvas.rng.uniform(0.2, 3, canvas.classes)
+def _class_weight(problem: Problem, row_source: RowSource) -> Array:
+    weight = row_source.rng.uniform(0.2, 3, row_source.classes)
     weight[3::17] = 0
     return CLASS_WEIGHTS[kind](weight) if (kind := problem.values.class_weights) else weight
 
@@ -395,7 +397,7 @@ def _results(case: Case, inputs: Inputs, logits: Tensor) -> tuple[dict[str, Tens
 # The bound
 
 
-class _Bounds:
+class _Tolerances:
     """Of each result before any reduction, and of the gradient to the logits as given."""
 
     def __init__(self, case: Case, inputs: Inputs, logits: Logits) -> None:
@@ -427,24 +429,24 @@ class _Bounds:
             self.results["softmax"] = F.pad(self._softmax.p_error, (0, self._padding))
 
     def gradient(self) -> Tensor:
-        bound = self._logits.gradient_bound(self._error, self._size) + self._softmax.floor * self._kept.double()
-        return F.pad(bound, (0, self._padding))
+        tolerance = self._logits.gradient_bound(self._error, self._size) + self._softmax.floor * self._kept.double()
+        return F.pad(tolerance, (0, self._padding))
 
     def _cross_entropy(self, name: str, hard: Tensor, spread: Tensor | None, z_loss: float, divisor: float) -> None:
         """Against the weights ``hard + spread``, of which the second may be summed over a whole row."""
         s, u, z = self._softmax, rounding.unit(self._case), self._logits.z
         q = hard if spread is None else hard + spread
         mass = q.sum(1, keepdim=True)
-        bound = mass * s.lse_error + (q * (4 * u * s.depth + self._logits.error)).sum(1, keepdim=True)
+        tolerance = mass * s.lse_error + (q * (4 * u * s.depth + self._logits.error)).sum(1, keepdim=True)
         on_p, on_p_error = mass, torch.zeros_like(mass)
         if spread is not None:
-            bound += 4 * u * (spread * magnitude(z)).sum(1, keepdim=True)
+            tolerance += 4 * u * (spread * magnitude(z)).sum(1, keepdim=True)
             on_p_error = 4 * u * mass * z.shape[1] / 16
         if z_loss:
-            bound += z_loss * (2 * s.lse.abs() + s.lse_error) * s.lse_error * self._kept
+            tolerance += z_loss * (2 * s.lse.abs() + s.lse_error) * s.lse_error * self._kept
             on_p = on_p + 2 * z_loss * s.lse.abs() * self._kept
             on_p_error = on_p_error + 2 * z_loss * s.lse_error * self._kept
-        self.results[name] = bound[:, 0]
+        self.results[name] = tolerance[:, 0]
         if name in self._upstream and divisor:
             g = self._upstream[name] / divisor
             self._error += g * (on_p * s.p_error + on_p_error * (s.p + s.p_shift) + 4 * u * q)
@@ -454,8 +456,8 @@ class _Bounds:
         # As lse - sum(p * z) it cancels at the logits' size; as -sum(p * log p) each p carries its error.
         s = self._softmax
         entropy, largest_p = (s.p * s.depth).sum(1, keepdim=True), s.p + s.p_shift
-        bound = s.lse_error + (s.p_loss * s.depth + largest_p * s.log_p_error).sum(1, keepdim=True)
-        self.results["entropy"] = bound[:, 0]
+        tolerance = s.lse_error + (s.p_loss * s.depth + largest_p * s.log_p_error).sum(1, keepdim=True)
+        self.results["entropy"] = tolerance[:, 0]
         if (g := self._upstream.get("entropy")) is not None:
-            self._error += g * (s.p_loss * (s.depth + entropy) + largest_p * (s.log_p_error + bound) + s.floor)
+            self._error += g * (s.p_loss * (s.depth + entropy) + largest_p * (s.log_p_error + tolerance) + s.floor)
             self._size += g * s.p * (s.depth + entropy)

@@ -12,19 +12,19 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from conformance import heads, options
-from conformance.bounds import divergence, expected, rounding
-from conformance.bounds.divergence import Side
-from conformance.bounds.expected import Expected
 from conformance.cases import covering, drawing, table, teachers
 from conformance.cases.case import Case
 from conformance.cases.choices import HiddenStates, Teacher
-from conformance.cases.hypotheses import Rival, other_conventions
-from conformance.cases.patterns import Array, Canvas
+from conformance.cases.hypotheses import FaultHypothesis, other_conventions
+from conformance.cases.patterns import Array, RowSource
 from conformance.cases.problem import Family, Problem, Unsupported, edition, family
 from conformance.cases.table import SOME_MEAN, WATCHED
 from conformance.cases.tensors import PER_TOKEN, Inputs, Spec
 from conformance.core.declaration import Adapter
 from conformance.operations.base import Answer, Judging, Operation, plain_options, upstream_of_one_copy
+from conformance.tolerances import divergence, expected, rounding
+from conformance.tolerances.divergence import Side
+from conformance.tolerances.expected import Expected
 
 MASK = Spec("mask", PER_TOKEN, keyword=True)
 ALL_CLASSES = 10**9  # as a k
@@ -216,15 +216,15 @@ class Distillation(Operation):
         k = case.problem.options.get("top_k")
         return None if k is None else min(int(k), case.partition.classes)
 
-    def draw(self, case: Case, canvas: Canvas, bad_id: int | None) -> Inputs:
-        arrays, specs = self._arrays(case, canvas, bad_id), self.specs(case)
+    def draw(self, case: Case, row_source: RowSource, bad_id: int | None) -> Inputs:
+        arrays, specs = self._arrays(case, row_source, bad_id), self.specs(case)
         tensors = {
             name: drawing.as_tensor(case, specs[name], array) for name, array in zip(specs, arrays, strict=False)
         }
-        kept = torch.from_numpy(teachers.kept(case, canvas)).view(case.tokens)
+        kept = torch.from_numpy(teachers.kept(case, row_source)).view(case.tokens)
         tensors |= {"mask": kept} if case.problem.ignored else {}
         keywords = plain_options(case) | ({"top_k": self.k(case)} if "top_k" in case.problem.options else {})
-        return Inputs(tensors, keywords, drawing.upstream(case, canvas.rng, self.results(case), kept), kept)
+        return Inputs(tensors, keywords, drawing.upstream(case, row_source.rng, self.results(case), kept), kept)
 
     def expect(self, case: Case, inputs: Inputs, judging: Judging) -> dict[str, Expected]:
         head = heads.of(case)
@@ -246,18 +246,18 @@ class Distillation(Operation):
             * scale
             / divisor.clamp(min=1)
         )
-        bound = logits.gradient_bound(weight * flow.error, weight * flow.size)
-        bound = F.pad(bound + rounding.flushed(case) * (1 + weight), (0, raw.shape[1] - bound.shape[1]))
+        tolerance = logits.gradient_bound(weight * flow.error, weight * flow.size)
+        tolerance = F.pad(tolerance + rounding.flushed(case) * (1 + weight), (0, raw.shape[1] - tolerance.shape[1]))
 
         loss = expected.per_token(case, exact.token_losses, own.token_losses, torch.where(kept, values * scale, 0))
         if case.problem.reduction != "none":
             loss = expected.reduced(case, exact.results["loss"], own.results["loss"], loss, divisor)
-        found = dict(zip(names, head.gradients(case, factors, exact.gradient, own.gradient, bound), strict=True))
+        found = dict(zip(names, head.gradients(case, factors, exact.gradient, own.gradient, tolerance), strict=True))
         found = self._with_latitude(case, inputs, found | {"loss": loss}, exact, given)
         zeros = {name: torch.zeros_like(inputs.tensors[name], dtype=torch.float64) for name in self._teachers(case)}
         return found | {name: Expected(each, each) for name, each in zeros.items()}
 
-    def rivals(self, case: Case, inputs: Inputs) -> Iterable[Rival]:
+    def hypotheses(self, case: Case, inputs: Inputs) -> Iterable[FaultHypothesis]:
         problem, choices = case.problem, self.conventions
         if problem.teacher.masked:  # where another reading is infinite, and so has no gradient to compare
             return
@@ -273,13 +273,15 @@ class Distillation(Operation):
             yield from other_conventions(case, choices, "teacher_temperature", words)
         if beta := inputs.options.get("beta"):
             flipped = {"beta": 1 - beta}
-            yield Rival(
+            yield FaultHypothesis(
                 "it takes beta for the student's weight", case, inputs=lambda x: replace(x, options=x.options | flipped)
             )
         if self._arrives_as(case) == "probs":
             yield from other_conventions(case, {"teacher": ("logits",)}, "teacher", "it takes the teacher for {}")
         if problem.reduction == "mean" and 0 < (count := int(inputs.kept.sum())) < inputs.kept.numel():
-            yield Rival("the mean is over all tokens, masked ones too", case, factor=inputs.kept.numel() / count)
+            yield FaultHypothesis(
+                "the mean is over all tokens, masked ones too", case, factor=inputs.kept.numel() / count
+            )
 
     def _student(self, case: Case, inputs: Inputs) -> Tensor:
         """Compute the student's ``[tokens, columns]`` logits in fp64."""
@@ -297,12 +299,14 @@ class Distillation(Operation):
         """Whether the loss is to divide the teacher by the temperature."""
         return case.conventions["teacher_temperature"] == "here"
 
-    def _arrays(self, case: Case, canvas: Canvas, bad_id: int | None) -> list[Array]:
+    def _arrays(self, case: Case, row_source: RowSource, bad_id: int | None) -> list[Array]:
         head, k, form = heads.of(case), self.k(case), self._arrives_as(case)
-        student, rows, teacher, teacher_rows = drawn(case, canvas)
+        student, rows, teacher, teacher_rows = drawn(case, row_source)
         if head.is_fused and not k:
             return [*student, *teacher]
-        rows, teacher_rows = teachers.masked(case, rows, teachers.favouring(canvas, case.problem.targets, teacher_rows))
+        rows, teacher_rows = teachers.masked(
+            case, rows, teachers.favouring(row_source, case.problem.targets, teacher_rows)
+        )
         if k and case.problem.teacher.ties:
             rows, teacher_rows = teachers.tied(case, rows, teacher_rows, k)
         elif k:
@@ -313,7 +317,7 @@ class Distillation(Operation):
         logs = teachers.log_probs(
             teacher_rows, 1 if self._tempers(case) else case.problem.options.get("temperature", 1)
         )
-        logs = np.pad(logs, ((0, 0), (0, case.partition.columns - canvas.classes)), constant_values=-math.inf)
+        logs = np.pad(logs, ((0, 0), (0, case.partition.columns - row_source.classes)), constant_values=-math.inf)
         return [*student, teachers.probs(case, logs) if form == "probs" else logs]
 
     def _given(self, case: Case, inputs: Inputs) -> Tensor:
@@ -338,7 +342,7 @@ class Distillation(Operation):
         normalised = self._arrives_as(case) != "logits" and tempered.problem.options.get("temperature", 1) == 1
         return _cut_side(case, Side.from_logits(case, logits, normalised), ids)
 
-    # The reference and its bound
+    # The reference and its tolerance
 
     def _solve(
         self, case: Case, inputs: Inputs, ids: Tensor | None, by_softmax: bool, raw: Tensor, given: Tensor
@@ -406,19 +410,24 @@ class Distillation(Operation):
         return found
 
 
-def drawn(case: Case, canvas: Canvas) -> tuple[list[Array], Array, list[Array], Array]:
+def drawn(case: Case, row_source: RowSource) -> tuple[list[Array], Array, list[Array], Array]:
     """The student's factors and rows, and the teacher's."""
     head, problem, asked = heads.of(case), case.problem, case.problem.teacher
-    student, rows = head.draw(case, canvas)
+    student, rows = head.draw(case, row_source)
     if asked.rows in teachers.ALIKE:
         near = 0 if asked.rows == "equal" else 0.03 if case.narrow_dtype else 0.001
-        teacher = [*student[:-1], student[-1] + near * canvas.rng.standard_normal(student[-1].shape)]
-        return student, rows, teacher, head.logits(list(map(torch.from_numpy, teacher))).numpy()[:, : canvas.classes]
+        teacher = [*student[:-1], student[-1] + near * row_source.rng.standard_normal(student[-1].shape)]
+        return (
+            student,
+            rows,
+            teacher,
+            head.logits(list(map(torch.from_numpy, teacher))).numpy()[:, : row_source.classes],
+        )
     offset = problem.offset if asked.offset is None else asked.offset
     wider = HiddenStates(problem.hidden.width + 8)
     problem = replace(problem, rows=asked.rows, offset=offset, hidden=wider)
-    canvas = replace(canvas, scale=canvas.scale if asked.scale is None else asked.scale)
-    return student, rows, *head.draw(replace(case, problem=problem), canvas)
+    row_source = replace(row_source, scale=row_source.scale if asked.scale is None else asked.scale)
+    return student, rows, *head.draw(replace(case, problem=problem), row_source)
 
 
 def _untempered(case: Case) -> Case:

@@ -10,19 +10,19 @@ import torch
 from torch import Tensor
 
 from conformance import heads
-from conformance.bounds.divergence import Side
-from conformance.bounds.expected import Expected
-from conformance.bounds.softmax import magnitude
 from conformance.cases import teachers
 from conformance.cases.case import Case
 from conformance.cases.choices import Teacher
-from conformance.cases.patterns import Array, Canvas
+from conformance.cases.patterns import Array, RowSource
 from conformance.cases.problem import Family, Problem, edition, family
 from conformance.cases.tensors import Axis, Inputs, Spec
 from conformance.core.declaration import Adapter
 from conformance.operations import distillation
 from conformance.operations.base import Answer, Judging, bad_token
 from conformance.operations.distillation import Distillation
+from conformance.tolerances.divergence import Side
+from conformance.tolerances.expected import Expected
+from conformance.tolerances.softmax import magnitude
 
 LOG_PROBS, IDS = (Spec(name, (Axis.TOKENS, Axis.WHOLE)) for name in ("teacher_log_probs", "teacher_ids"))
 
@@ -81,11 +81,11 @@ class TopKDistillation(Distillation):
         """Without the other classes, that is possible only if the k are renormalised."""
         return super()._tempers(case) and case.conventions["top_k"] == "renormalised"
 
-    def _arrays(self, case: Case, canvas: Canvas, bad_id: int | None) -> list[Array]:
-        student, rows, _, teacher = distillation.drawn(case, canvas)
-        rows, teacher = teachers.masked(case, rows, teachers.favouring(canvas, case.problem.targets, teacher))
+    def _arrays(self, case: Case, row_source: RowSource, bad_id: int | None) -> list[Array]:
+        student, rows, _, teacher = distillation.drawn(case, row_source)
+        rows, teacher = teachers.masked(case, rows, teachers.favouring(row_source, case.problem.targets, teacher))
         ids = teachers.top(teacher, self.k(case))
-        ids = canvas.rng.permuted(ids, axis=1) if case.problem.teacher.unsorted else ids
+        ids = row_source.rng.permuted(ids, axis=1) if case.problem.teacher.unsorted else ids
         temperature = 1 if self._tempers(case) else case.problem.options.get("temperature", 1)
         logs = np.take_along_axis(teachers.log_probs(teacher, temperature), ids, axis=1)
         if (case.conventions["divergence"], case.conventions["top_k"]) == ("reverse_kl", "tail"):

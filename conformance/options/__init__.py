@@ -2,8 +2,6 @@
 
 from torch import Tensor
 
-from conformance.bounds import rounding
-from conformance.bounds.softmax import Logits
 from conformance.cases.case import Case
 from conformance.cases.problem import Problem
 from conformance.cases.tensors import Inputs
@@ -11,6 +9,8 @@ from conformance.options.base import Option
 from conformance.options.bias import Bias
 from conformance.options.softcap import Softcap
 from conformance.options.temperature import Temperature
+from conformance.tolerances import rounding
+from conformance.tolerances.softmax import Logits
 
 # In the order in which they act.
 OPTIONS: dict[str, Option] = {each.name: each for each in (Bias(), Temperature(), Softcap())}

@@ -6,11 +6,11 @@ from typing import Any
 import numpy as np
 from torch import Tensor
 
-from conformance.bounds.expected import Expected
-from conformance.bounds.softmax import Logits
 from conformance.cases.case import Case
 from conformance.cases.patterns import Array
 from conformance.cases.tensors import Spec
+from conformance.tolerances.expected import Expected
+from conformance.tolerances.softmax import Logits
 
 
 class Option(ABC):
@@ -31,6 +31,6 @@ class Option(ABC):
         """The tensor, with any tokens flat."""
         raise NotImplementedError(f"{self.name} has no form as a tensor")
 
-    def gradient(self, case: Case, to_logits: Tensor, bound: Tensor) -> Expected:
+    def gradient(self, case: Case, to_logits: Tensor, tolerance: Tensor) -> Expected:
         """Of a differentiable tensor, from that of the logits as given."""
         raise NotImplementedError(f"{self.name} has no gradient")

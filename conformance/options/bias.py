@@ -5,12 +5,12 @@ from dataclasses import replace
 import numpy as np
 from torch import Tensor
 
-from conformance.bounds.expected import Expected, over_tokens
-from conformance.bounds.softmax import Logits, magnitude
 from conformance.cases.case import Case
 from conformance.cases.patterns import Array
 from conformance.cases.tensors import Axis, Spec
 from conformance.options.base import Option
+from conformance.tolerances.expected import Expected, over_tokens
+from conformance.tolerances.softmax import Logits, magnitude
 
 
 class Bias(Option):
@@ -29,6 +29,6 @@ class Bias(Option):
     def draw(self, case: Case, rng: np.random.Generator) -> Array:
         return rng.standard_normal(case.partition.columns) * (100 if case.problem.values.biases == "wide" else 1)
 
-    def gradient(self, case: Case, to_logits: Tensor, bound: Tensor) -> Expected:
-        terms, bounds = over_tokens(case, to_logits, bound)
+    def gradient(self, case: Case, to_logits: Tensor, tolerance: Tensor) -> Expected:
+        terms, bounds = over_tokens(case, to_logits, tolerance)
         return Expected(terms.sum(0), bounds.sum(0))

@@ -3,10 +3,10 @@
 import torch
 from torch import Tensor
 
-from conformance.bounds import rounding
-from conformance.bounds.softmax import Logits, magnitude
 from conformance.cases.case import Case
 from conformance.options.base import Option
+from conformance.tolerances import rounding
+from conformance.tolerances.softmax import Logits, magnitude
 
 
 class Softcap(Option):

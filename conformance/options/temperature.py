@@ -4,11 +4,11 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from conformance.bounds.softmax import Logits, magnitude
 from conformance.cases.case import Case
 from conformance.cases.patterns import Array
 from conformance.cases.tensors import PER_TOKEN, Spec
 from conformance.options.base import Option
+from conformance.tolerances.softmax import Logits, magnitude
 
 
 class Temperature(Option):

@@ -8,7 +8,7 @@ from conformance.report.model import GIVEN_UP, JUDGED, CaseRun, Result, Results
 
 
 @dataclass(frozen=True)
-class Subject:
+class Requirement:
     """What was asked of one implementation."""
 
     name: str
@@ -23,7 +23,7 @@ class Subject:
 
 @dataclass(frozen=True)
 class Asked:
-    subjects: tuple[Subject, ...]
+    subjects: tuple[Requirement, ...]
     world_sizes: tuple[int, ...]
     insisted: bool  # whether those were given, and not the level's own
     checks: tuple[str, ...]  # that must have been judged
@@ -52,7 +52,7 @@ def conclude(report: Results, asked: Asked) -> None:
     report.complete = True
 
 
-def _missing(subject: Subject, runs: list[CaseRun], asked: Asked) -> list[str]:
+def _missing(subject: Requirement, runs: list[CaseRun], asked: Asked) -> list[str]:
     if not subject.world_sizes:
         sizes = ", ".join(map(str, asked.world_sizes))
         return [f"nothing was judged at a world size that was asked for ({sizes}): its world_sizes has none of them"]
@@ -74,7 +74,7 @@ def _missing(subject: Subject, runs: list[CaseRun], asked: Asked) -> list[str]:
     return problems
 
 
-def _left_out(subject: Subject, runs: list[CaseRun], asked: Asked) -> list[str]:
+def _left_out(subject: Requirement, runs: list[CaseRun], asked: Asked) -> list[str]:
     undeclared = [str(size) for size in asked.world_sizes if size not in subject.world_sizes]
     left_out = [f"the undeclared world size {', '.join(undeclared)}"] if undeclared else []
     results = [result for run in runs if _judged(run.results) for result in run.results]

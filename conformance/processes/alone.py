@@ -19,7 +19,7 @@ def run(doing: str, timeout: float, function: Callable[..., Any], *arguments: An
     answer, hung = None, False
     try:
         with ours, contextlib.suppress(EOFError, OSError):
-            wire.send(ours, wire.Errand(function, arguments))
+            wire.send(ours, wire.Task(function, arguments))
             hung = not ours.poll(timeout)
             answer = None if hung else wire.receive(ours)
     finally:
@@ -34,9 +34,9 @@ def run(doing: str, timeout: float, function: Callable[..., Any], *arguments: An
     return value
 
 
-def serve(channel: wire.Channel, errand: wire.Errand) -> None:
+def serve(channel: wire.Channel, task: wire.Task) -> None:
     try:
-        wire.send(channel, (errand.function(*errand.arguments), None))
+        wire.send(channel, (task.function(*task.arguments), None))
     except (UsageError, KeyboardInterrupt) as error:
         wire.send(channel, (None, error))
     except Exception as error:

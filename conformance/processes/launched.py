@@ -99,9 +99,9 @@ class LaunchedRanks(Pool):
     def gpu(self, pool: Pool | None) -> contextlib.AbstractContextManager[str]:
         return contextlib.nullcontext(f"cuda:{int(os.environ['LOCAL_RANK']) % self._where.gpus}")
 
-    def run(self, errand: wire.Errand, grouping: Grouping, timeout: float) -> Outcome:
+    def run(self, task: wire.Task, grouping: Grouping, timeout: float) -> Outcome:
         self._broken = True  # if this is interrupted
-        outcome = super().run(errand, grouping, timeout)
+        outcome = super().run(task, grouping, timeout)
         # Ranks stopped before a collective are still in step, since nothing was sent.
         self._broken = bool(outcome.lost or outcome.leaks or outcome.ruined) or len(outcome.observations) < len(
             self.channels

@@ -72,10 +72,10 @@ class LocalPool(Pool):
             self._kill()
             raise
 
-    def run(self, errand: wire.Errand, grouping: Grouping, timeout: float) -> Outcome:
+    def run(self, task: wire.Task, grouping: Grouping, timeout: float) -> Outcome:
         self._tails.clear()
         self._asserted = False
-        return super().run(errand, grouping, timeout)
+        return super().run(task, grouping, timeout)
 
     def close(self, gently: bool) -> str | None:
         try:

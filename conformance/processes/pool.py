@@ -30,9 +30,9 @@ class Pool(ABC):
 
     channels: list[Connection]
 
-    def run(self, errand: wire.Errand, grouping: Grouping, timeout: float) -> Outcome:
+    def run(self, task: wire.Task, grouping: Grouping, timeout: float) -> Outcome:
         """After an outcome with ``lost`` set, the pool is dead."""
-        return self.round([errand] * len(self.channels), grouping, timeout)
+        return self.round([task] * len(self.channels), grouping, timeout)
 
     @abstractmethod
     def close(self, gently: bool) -> str | None:
@@ -40,7 +40,7 @@ class Pool(ABC):
 
     def tear_down(self) -> str | None:
         world = len(self.channels)
-        outcome = self.run(wire.Errand(Rank.tear_down, (), traced=False), Grouping(world, world), TEARDOWN_TIMEOUT)
+        outcome = self.run(wire.Task(Rank.tear_down, (), traced=False), Grouping(world, world), TEARDOWN_TIMEOUT)
         for error in outcome.errors.values():
             return f"raised {error.summary}, at {error.where}"
         return None if outcome.lost is None else f"ended in {outcome.lost.cause}"
@@ -66,7 +66,7 @@ class Pool(ABC):
         seen: dict[int, Observation] = {}
         for rank, request in enumerate(requests):
             self.send(rank, request)
-        deadline, stepping = time.monotonic() + timeout, isinstance(requests[0], wire.Errand) and requests[0].traced
+        deadline, stepping = time.monotonic() + timeout, isinstance(requests[0], wire.Task) and requests[0].traced
         while len(seen) < len(requests):
             ready = self.wait(self.channels, deadline)
             if not ready:

@@ -90,8 +90,8 @@ class Rank:
 
     def serve(self) -> None:
         broken = self._equip()
-        while (errand := wire.receive(self._channel)) is not None:
-            wire.send(self._channel, Observation(suite_fault=broken) if broken else self._run(errand))
+        while (task := wire.receive(self._channel)) is not None:
+            wire.send(self._channel, Observation(suite_fault=broken) if broken else self._run(task))
 
     def tear_down(self) -> None:
         self.phase = "teardown"
@@ -141,11 +141,11 @@ class Rank:
             self_test.run(self.tracer, self.watch, self.device)
         return self.faults.take()
 
-    def _run(self, errand: wire.Errand) -> Observation:
+    def _run(self, task: wire.Task) -> Observation:
         self.phase, self.answer, self._leak, self.tracer.stranded = "start", None, None, None
         payload, raised, ruined = None, None, False
         try:
-            payload = errand.function(self, *errand.arguments)
+            payload = task.function(self, *task.arguments)
         except BaseException as error:  # sys.exit() in a loss is its failure, not the rank's end
             raised = frames.raised(error, self.phase)
         if self.tracer.stranded:  # even if the loss caught the exception that stopped it

@@ -29,7 +29,7 @@ class Start:
 
 
 @dataclass(frozen=True)
-class Errand:
+class Task:
     """Call ``function(rank, *arguments)``, which must be importable, and send back what it returns."""
 
     function: Callable[..., Any]

@@ -6,7 +6,7 @@ from conformance.core.wording import printable
 from conformance.report import summary
 from conformance.report.model import CaseRun, Result, Results
 
-# A share of the bound has moved if it doubled or halved, and is large enough to matter.
+# A share of the tolerance has moved if it doubled or halved, and is large enough to matter.
 FACTOR, FLOOR = 2.0, 0.05
 SHOWN = 8
 
@@ -57,7 +57,7 @@ def _shares(old: dict[tuple[str, str], Result], new: dict[tuple[str, str], Resul
             and old[key].status == new[key].status
             and max(a, b) > max(FLOOR, FACTOR * min(a, b))
         ):
-            moved.append((-abs(b - a), f"{key[1]}: error over the bound {a:.3g} -> {b:.3g} in {key[0]}"))
+            moved.append((-abs(b - a), f"{key[1]}: error over the tolerance {a:.3g} -> {b:.3g} in {key[0]}"))
     lines = [line for _, line in sorted(moved)]
     return lines[:SHOWN] + ([f"and {len(lines) - SHOWN} smaller changes of share"] if len(lines) > SHOWN else [])
 

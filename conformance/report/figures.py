@@ -11,7 +11,7 @@ from conformance.report.model import CaseRun
 
 COLOURS = {"fp32": "#0969da", "bf16": "#bc4c00", "fp16": "#8250df", "fp64": "#1a7f37"}
 SCALES = {"1": 1, "3-5": 5, "30": 30, "1000": 1000, "largest": math.inf}  # each column, by its greatest scale
-_DECADES = 3  # either side of the bound; whatever lies further is drawn at the edge
+_DECADES = 3  # either side of the tolerance; whatever lies further is drawn at the edge
 
 
 @dataclass(frozen=True)
@@ -24,11 +24,11 @@ class Point:
 
 def levels() -> Iterator[tuple[str, float]]:
     for power in range(-_DECADES, _DECADES + 1):
-        yield "bound" if power == 0 else f"{10**power:g}" + "+" * (power == _DECADES), _down(10**power)
+        yield "tolerance" if power == 0 else f"{10**power:g}" + "+" * (power == _DECADES), _down(10**power)
 
 
 def points(runs: Sequence[CaseRun]) -> Iterator[Point]:
-    """Each case's largest error over its bound, by scale and dtype."""
+    """Each case's largest error over its tolerance, by scale and dtype."""
     for run in runs:
         shares = [result.share for result in run.results if result.share is not None]
         if shares and run.dtype in COLOURS:

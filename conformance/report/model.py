@@ -22,7 +22,7 @@ class Result:
     backend: str | None = None  # None if the case did not run
     device: str | None = None
     cause: str | None = None  # shared by failures that are likely one fault
-    share: float | None = None  # the largest error over its bound
+    share: float | None = None  # the largest error over its tolerance
     worst: dict[str, Any] | None = None  # of a numeric failure: tensor, rank, index, got, expected, bound
     edition: int = 1  # that added its case, its check or the rule that it broke
     newer: bool = False  # than the baseline, so it does not gate

@@ -165,8 +165,8 @@ def _largest_share(runs: list[CaseRun]) -> tuple[str, str] | None:
         return None
     top = max(passed, key=lambda result: result.share or 0)
     return (
-        f"at most {top.share:.2f} of the bound",
-        f"largest error in a pass: {top.share:.2f} of the bound ({top.check}, {top.case})",
+        f"at most {top.share:.2f} of the tolerance",
+        f"largest error in a pass: {top.share:.2f} of the tolerance ({top.check}, {top.case})",
     )
 
 

@@ -130,15 +130,15 @@ def gradient(
     logits: Tensor,
     soft_labels: Tensor | None,
     results: Tensor,
-    to_loss: Tensor | None,
-    to_entropy: Tensor | None,
+    grad_loss: Tensor | None,
+    grad_entropy: Tensor | None,
     factor: Tensor | None,
     options: Options,
 ) -> Tensor:
-    """The logits' gradient as a new tensor, or with no ``to_loss`` their softmax. See ``Upstream``."""
+    """The logits' gradient as a new tensor, or with no ``grad_loss`` their softmax. See ``Upstream``."""
     out = torch.empty_like(logits, memory_format=torch.contiguous_format)
     native_backend.prefer_huge_pages(out)
-    upstream = None if to_loss is None else Upstream(to_loss, to_entropy, factor)
+    upstream = None if grad_loss is None else Upstream(grad_loss, grad_entropy, factor)
     write_gradient(logits, soft_labels, results, upstream, options, out)
     return out
 

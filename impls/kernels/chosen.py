@@ -84,10 +84,10 @@ def top_k_gradient(
     slopes: Tensor,
     columns: Tensor,
     factor: Tensor | None,
-    to_loss: Tensor,
+    grad_loss: Tensor,
     options: Options,
 ) -> Tensor:
-    upstream = at.Upstream(to_loss.flatten() if to_loss.ndim else to_loss, None, factor)
+    upstream = at.Upstream(grad_loss.flatten() if grad_loss.ndim else grad_loss, None, factor)
     out = kernels.gradient(student, None, results, *upstream, options)
     if out.numel():
         backend = backends.load_top_k(options.backend, student.device)

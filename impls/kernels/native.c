@@ -42,15 +42,15 @@ typedef struct {
 static inline Coefficients coefficients(const GradientJob *job, int64_t token) {
     const Results *r = job->results + token;
     double factor = job->factor ? *job->factor : 1;
-    if (!job->to_loss.data) return (Coefficients){.on_exp = r->inverse_sum};
+    if (!job->grad_loss.data) return (Coefficients){.on_exp = r->inverse_sum};
     if (!r->kept || factor == 0) return (Coefficients){0};
-    double to_loss = r->scale * factor * job->to_loss.data[token * job->to_loss.step];
-    double to_entropy = job->to_entropy.data ? r->scale * factor * job->to_entropy.data[token * job->to_entropy.step] : 0;
+    double grad_loss = r->scale * factor * job->grad_loss.data[token * job->grad_loss.step];
+    double grad_entropy = job->grad_entropy.data ? r->scale * factor * job->grad_entropy.data[token * job->grad_entropy.step] : 0;
     return (Coefficients){
-        .on_exp = (to_loss * r->on_softmax - to_entropy * r->depth) * r->inverse_sum,
-        .on_moment = -to_entropy * r->inverse_sum,
-        .on_target = to_loss * r->on_target,
-        .on_weight = to_loss * r->on_weight,
+        .on_exp = (grad_loss * r->on_softmax - grad_entropy * r->depth) * r->inverse_sum,
+        .on_moment = -grad_entropy * r->inverse_sum,
+        .on_target = grad_loss * r->on_target,
+        .on_weight = grad_loss * r->on_weight,
     };
 }
 

@@ -86,7 +86,7 @@ typedef struct {
     Options options;
     Rows rows;
     const Results *results;
-    PerToken to_loss /* none asks for the softmax */, to_entropy;
+    PerToken grad_loss /* none asks for the softmax */, grad_entropy;
     const double *factor;
     Strided out;
 } GradientJob;

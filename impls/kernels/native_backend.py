@@ -101,11 +101,11 @@ def gradient(rows: Rows, results: Tensor, upstream: Upstream | None, options: Op
 
 
 def gradient_job(rows: Rows, results: Tensor, upstream: Upstream | None, options: Options, out: Tensor) -> bytes:
-    to_loss, to_entropy, factor = upstream or (None, None, None)
+    grad_loss, grad_entropy, factor = upstream or (None, None, None)
     own = (
         results.data_ptr(),
-        *_per_token(to_loss),
-        *_per_token(to_entropy),
+        *_per_token(grad_loss),
+        *_per_token(grad_entropy),
         0 if factor is None else factor.data_ptr(),
         *_strided(out),
     )

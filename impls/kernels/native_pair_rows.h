@@ -158,7 +158,7 @@ INLINE void V(row_pair_gradient)(const GradientJob *job, int64_t token, int64_t 
     const Row out = row_of(&job->out, outer, inner);
     const Normalisers n = normalisers(results);
     const double factor = results->weight * (job->factor ? *job->factor : 1);
-    const float times = results->scale * factor * job->to_loss.data[token * job->to_loss.step];
+    const float times = results->scale * factor * job->grad_loss.data[token * job->grad_loss.step];
     const float centre = results->centre;
     F x[TILE / LANES], y[TILE / LANES];
     int64_t start = 0;

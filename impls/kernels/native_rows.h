@@ -96,7 +96,7 @@ INLINE void V(row_gradient)(const GradientJob *job, int64_t token, int64_t outer
     const Results *results = job->results + token;
     const Row logits = row_of(&job->rows.logits, outer, inner), out = row_of(&job->out, outer, inner);
     const Coefficients c = coefficients(job, token);
-    const int is_gradient = job->to_loss.data != NULL, with_moment = !plain && o->with_entropy;
+    const int is_gradient = job->grad_loss.data != NULL, with_moment = !plain && o->with_entropy;
     const int idle = !c.on_exp && !c.on_moment && !c.on_target && !c.on_weight; /* zeros, whatever its logits */
     const float peak = results->peak;
     F y[TILE / LANES], w[TILE / LANES], tanh[TILE / LANES];

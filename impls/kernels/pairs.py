@@ -86,11 +86,11 @@ def _(results: Tensor, messages: Tensor, ranks: int) -> Tensor:
 
 @Op
 def pair_gradient(
-    student: Tensor, teacher: Tensor, results: Tensor, to_loss: Tensor, factor: Tensor | None, options: Options
+    student: Tensor, teacher: Tensor, results: Tensor, grad_loss: Tensor, factor: Tensor | None, options: Options
 ) -> Tensor:
     out = torch.empty_like(student, memory_format=torch.contiguous_format)
     native_backend.prefer_huge_pages(out)
-    write_gradient(student, teacher, results, Upstream(to_loss, None, factor), options, out)
+    write_gradient(student, teacher, results, Upstream(grad_loss, None, factor), options, out)
     return out
 
 

@@ -174,11 +174,11 @@ def _coefficients(results: Tensor, upstream: Upstream | None) -> Tensor:
     scale, has_gradient = field[at.SCALE], field[at.KEPT] != 0
     if upstream.factor is not None:
         scale, has_gradient = scale * upstream.factor, has_gradient & (upstream.factor != 0)
-    to_loss, to_entropy = scale * upstream.loss, zero if upstream.entropy is None else scale * upstream.entropy
+    grad_loss, grad_entropy = scale * upstream.loss, zero if upstream.entropy is None else scale * upstream.entropy
     # The entropy's gradient is -p * (log p + entropy), in which the log of the sum cancels.
-    on_exp = (to_loss * field[at.ON_SOFTMAX] - to_entropy * field[at.DEPTH]) * field[at.INVERSE_SUM]
-    on_moment = -to_entropy * field[at.INVERSE_SUM]
-    coefficients = torch.stack([on_exp, on_moment, to_loss * field[at.ON_TARGET], to_loss * field[at.ON_WEIGHT]])
+    on_exp = (grad_loss * field[at.ON_SOFTMAX] - grad_entropy * field[at.DEPTH]) * field[at.INVERSE_SUM]
+    on_moment = -grad_entropy * field[at.INVERSE_SUM]
+    coefficients = torch.stack([on_exp, on_moment, grad_loss * field[at.ON_TARGET], grad_loss * field[at.ON_WEIGHT]])
     return coefficients.where(has_gradient, 0)
 
 

@@ -77,10 +77,10 @@ def gradient(
 
 def upstream_arguments(upstream: Upstream, stand_in: Tensor) -> Arguments:
     """Return each of its tensors, with a flag that says whether it is there. ``stand_in`` is any fp64 tensor."""
-    to_loss, to_entropy, factor = upstream
+    grad_loss, grad_entropy, factor = upstream
     arguments: Arguments = {"factor": stand_in if factor is None else factor, "has_factor": int(factor is not None)}
-    for name, given in (("loss", to_loss), ("entropy", to_entropy)):
-        arguments[f"to_{name}"] = to_loss if given is None else given
+    for name, given in (("loss", grad_loss), ("entropy", grad_entropy)):
+        arguments[f"to_{name}"] = grad_loss if given is None else given
         arguments[f"has_{name}"] = int(given is not None)
         arguments[f"{name}_step"] = given.stride(0) if given is not None and given.ndim else 0
     return arguments

@@ -311,7 +311,7 @@ def _write_gradient(students, teachers, destination, mask, per_row, normalisers,
 
 @kernel
 def pair_gradient_kernel(
-    logits, other, grad, results, to_loss, factor, tokens: i64, inner: i64, width: i32, steps: i32,
+    logits, other, grad, results, grad_loss, factor, tokens: i64, inner: i64, width: i32, steps: i32,
     x_outer: i64, x_inner: i64, x_step: i64, other_outer: i64, other_inner: i64, other_step: i64,
     grad_outer: i64, grad_inner: i64, grad_step: i64, loss_step: i64, has_factor: i32, divergence: i32, beta: f64,
     KIND: tl.constexpr, WORK: tl.constexpr, ROWS: tl.constexpr, BLOCK: tl.constexpr, LANES: tl.constexpr,
@@ -322,7 +322,7 @@ def pair_gradient_kernel(
     row = tile * ROWS + tl.arange(0, ROWS)
     live, own = (row < tokens)[:, None], (results + row * at.RESULTS)[:, None]
     share = tl.load(own + at.WEIGHT, live, 0.0) * tl.load(factor, has_factor != 0, 1.0)
-    upstream = tl.load(to_loss + row[:, None] * loss_step, live, 0.0).to(f64)
+    upstream = tl.load(grad_loss + row[:, None] * loss_step, live, 0.0).to(f64)
     times = tl.where(share == 0, 0.0, share * tl.load(own + at.SCALE, live, 0.0) * upstream).to(WORK)
     per_row = (share != 0, times, tl.load(own + at.CENTRE, live, 0.0).to(WORK))
     normalisers = _normalisers(own, live, WORK)

@@ -215,11 +215,11 @@ def statistics_kernel(
 @triton.jit
 def _coefficients(results, row, live, upstream, WORK: tl.constexpr):
     """For ``exp(d) * (on_exp + on_moment * d) - on_target * [target] - on_weight * w``, each ``[ROWS, 1]``."""
-    to_loss, loss_step, to_entropy, entropy_step, factor, has_loss, has_entropy, has_factor = upstream
+    grad_loss, loss_step, grad_entropy, entropy_step, factor, has_loss, has_entropy, has_factor = upstream
     times = tl.load(factor, has_factor != 0, 1.0)
     scale, inverse_sum = tl.load(results + at.SCALE, live, 0.0) * times, tl.load(results + at.INVERSE_SUM, live, 0.0)
-    on_loss = scale * tl.load(to_loss + row * loss_step, only_if(has_loss, live), 0.0).to(f64)
-    on_entropy = scale * tl.load(to_entropy + row * entropy_step, only_if(has_entropy, live), 0.0).to(f64)
+    on_loss = scale * tl.load(grad_loss + row * loss_step, only_if(has_loss, live), 0.0).to(f64)
+    on_entropy = scale * tl.load(grad_entropy + row * entropy_step, only_if(has_entropy, live), 0.0).to(f64)
     on_p = on_loss * tl.load(results + at.ON_SOFTMAX, live, 0.0) - on_entropy * tl.load(results + at.DEPTH, live, 0.0)
     has_gradient = only_if(has_loss, only_if(times, tl.load(results + at.KEPT, live, 0.0) != 0))
     on_exp = tl.where(has_loss != 0, tl.where(has_gradient, on_p * inverse_sum, 0.0), inverse_sum)
@@ -260,7 +260,7 @@ def _write_gradient(source, destination, col, mask, per_row, coefficients, mappi
 
 @kernel
 def gradient_kernel(
-    logits, grad, soft_labels, class_weight, results, to_loss, to_entropy, factor,
+    logits, grad, soft_labels, class_weight, results, grad_loss, grad_entropy, factor,
     tokens: i64, inner: i64, width: i32, steps: i32, x_outer: i64, x_inner: i64, x_step: i64,
     grad_outer: i64, grad_inner: i64, grad_step: i64, soft_outer: i64, soft_inner: i64, soft_step: i64,
     loss_step: i64, entropy_step: i64, has_loss: i32, has_entropy: i32, has_factor: i32,
@@ -275,7 +275,7 @@ def gradient_kernel(
     grad_body, _ = body(grad, tile, row, inner, grad_outer, grad_inner, VECTOR)  # aligned alike, or VECTOR would be 0
     column = tl.minimum(tl.maximum(tl.load(own + at.COLUMN, live, -1.0), -1.0), width.to(f64)).to(i32)
     per_row = (tl.load(own + at.ROW_PEAK, live, 0.0).to(WORK)[:, None], column[:, None])
-    upstream = (to_loss, loss_step, to_entropy, entropy_step, factor, has_loss, has_entropy, has_factor)
+    upstream = (grad_loss, loss_step, grad_entropy, entropy_step, factor, has_loss, has_entropy, has_factor)
     coefficients = _coefficients(own, row, live, upstream, WORK)
     mapping = _mapping(tl.load(own + at.SCALE, live, 1.0), softcap, WORK, KIND)
     soft_rows = row_offset(row, inner, soft_outer, soft_inner)[:, None]

@@ -158,12 +158,12 @@ def divergence_kernel(
 
 @kernel
 def put_kernel(
-    out, columns, slopes, results, to_loss, factor, tokens: i64, k: i32, width: i64, loss_step: i64, has_factor: i32,
+    out, columns, slopes, results, grad_loss, factor, tokens: i64, k: i32, width: i64, loss_step: i64, has_factor: i32,
     TOKENS: tl.constexpr, CLASSES: tl.constexpr,
 ):  # fmt: skip
     token, live = _tokens(tokens, TOKENS)
     share = tl.load(results + token * at.RESULTS + at.WEIGHT, live, 0.0) * tl.load(factor, has_factor != 0, 1.0)
-    upstream = tl.load(to_loss + token * loss_step, live, 0.0)
+    upstream = tl.load(grad_loss + token * loss_step, live, 0.0)
     for first in range(0, k, CLASSES):
         entry, here = _entries(token, live, first, k, CLASSES)
         column, value = (

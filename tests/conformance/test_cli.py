@@ -44,7 +44,7 @@ def test_the_report_of_a_failure(command):
         output[output.index("FAILED gradient") :],
         """\
 FAILED gradient  first_column_missed  vocab-w2-fp32-edge_targets
-  rank 1, gradient of the logits at token (3, 4), class 11, the first column of its shard: got 0, expected -0.550355 (3.2e+06 x the bound)
+  rank 1, gradient of the logits at token (3, 4), class 11, the first column of its shard: got 0, expected -0.550355 (3.2e+06 x the tolerance)
   330 of 770 elements are wrong, all at tokens whose target is a shard's first column
   2 cases fail this way, at world size 2
   conformance replay tests.losses.faulty:first_column_missed vocab-w2-fp32-edge_targets --backend gloo

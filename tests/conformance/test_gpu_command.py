@@ -20,12 +20,12 @@ importlib.machinery.SourceFileLoader("gpu", str(SCRIPT)).exec_module(gpu)
 
 
 def parts_for(gpus):
-    return [part for stage in gpu.plan(gpus) for part in stage.parts]
+    return [part for caller in gpu.plan(gpus) for part in caller.parts]
 
 
 @pytest.mark.parametrize(("gpus", "minutes"), [(0, 8), (1, 8), (8, 13)])
 def test_the_plan_fits_its_time_and_eight_files_and_its_commands_parse(gpus, minutes):
-    assert max(stage.deadline for stage in gpu.plan(gpus)) + gpu.GRACE + 1 < minutes * 60
+    assert max(caller.deadline for caller in gpu.plan(gpus)) + gpu.GRACE + 1 < minutes * 60
     assert len([gpu.SUMMARY, gpu.LOG, *(part.report for part in parts_for(gpus) if part.keeps_report)]) <= 8
     for part in parts_for(gpus):
         if part.words[0] == "conformance":
@@ -33,10 +33,10 @@ def test_the_plan_fits_its_time_and_eight_files_and_its_commands_parse(gpus, min
 
 
 def test_what_is_timed_has_its_gpu_to_itself_and_so_has_nccl_between_gpus():
-    for stage in gpu.plan(2):
-        for part in stage.parts:
+    for caller in gpu.plan(2):
+        for part in caller.parts:
             is_timed = part.words[:2] == ["conformance", "bench"]
-            assert not (is_timed and len(stage.parts) > 1)
+            assert not (is_timed and len(caller.parts) > 1)
             assert not (part.shares_gpus and (is_timed or "--backend=nccl" in part.words))
 
 

@@ -76,7 +76,7 @@ def test_compare_shows_verdicts_shares_and_collectives(command, tmp_path):
     code, output = command("compare", tmp_path / "old", tmp_path / "new")
     assert code == 0
     assert all(
-        words in output for words in ("gradient: passed -> failed", "loss: error over the bound", "forward: 1 -> 3")
+        words in output for words in ("gradient: passed -> failed", "loss: error over the tolerance", "forward: 1 -> 3")
     )
     assert command("compare", tmp_path / "old", tmp_path / "old")[1].startswith("no change")
 

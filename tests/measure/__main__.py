@@ -98,7 +98,7 @@ def verdicts(results):
 
 
 def without_alarms(header, rows):
-    table([*header, "Passed", "False alarms", "Largest error over the bound"], rows)
+    table([*header, "Passed", "False alarms", "Largest error over the tolerance"], rows)
     return bool(rows) and all(passed and not failed for *_, passed, failed, _ in rows.values())
 
 

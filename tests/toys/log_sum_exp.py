@@ -3,13 +3,13 @@
 import torch
 
 from conformance import heads, options
-from conformance.bounds import expected
-from conformance.bounds.softmax import Softmax
 from conformance.cases import drawing, table
 from conformance.cases.problem import edition
 from conformance.cases.tensors import Inputs
 from conformance.operations import OPERATIONS
 from conformance.operations.base import Operation
+from conformance.tolerances import expected
+from conformance.tolerances.softmax import Softmax
 
 
 class LogSumExp(Operation):
@@ -22,12 +22,12 @@ class LogSumExp(Operation):
     def arguments(self, head, conventions):
         return list(heads.HEADS[head].factors(conventions))
 
-    def draw(self, case, canvas, bad_id):
-        arrays, _ = heads.of(case).draw(case, canvas)
+    def draw(self, case, row_source, bad_id):
+        arrays, _ = heads.of(case).draw(case, row_source)
         specs = self.arguments(case.problem.head, case.conventions)
         tensors = {spec.name: drawing.as_tensor(case, spec, array) for spec, array in zip(specs, arrays, strict=True)}
         kept = torch.ones(case.tokens, dtype=torch.bool)
-        return Inputs(tensors, {}, drawing.upstream(case, canvas.rng, self.results(case), kept), kept)
+        return Inputs(tensors, {}, drawing.upstream(case, row_source.rng, self.results(case), kept), kept)
 
     def expect(self, case, inputs, judging):
         head, factors = heads.of(case), list(inputs.tensors.values())

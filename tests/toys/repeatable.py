@@ -2,18 +2,18 @@
 
 import torch
 
-from conformance.calls.stage import ONCE, Step
+from conformance.calls.caller import ONCE, Scenario
 from conformance.cases.problem import edition, family
 from conformance.checks import CHECKS
 from conformance.checks.base import Probe
 from conformance.judge.finding import PASSED, failed
 
 
-def call_again(stage):
-    stage.call()
+def call_again(caller):
+    caller.call()
 
 
-AGAIN = Step("again", call_again)
+AGAIN = Scenario("again", call_again)
 
 
 class Repeatable(Probe):
@@ -22,11 +22,11 @@ class Repeatable(Probe):
     def families(self, adapter):
         return edition(self.edition, family("repeated", probe=self.name))
 
-    def steps(self, case):
+    def scenarios(self, case):
         return [AGAIN]
 
     def judge(self, evidence):
-        first, second = (evidence.results(evidence.calls(step)) for step in (ONCE, AGAIN))
+        first, second = (evidence.results(evidence.calls(scenario)) for scenario in (ONCE, AGAIN))
         for rank in first.keys() & second.keys():
             if not torch.equal(first[rank]["loss"], second[rank]["loss"]):
                 return failed("it is not repeatable", f"rank {rank} gives other bits the second time")

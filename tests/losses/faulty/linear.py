@@ -12,14 +12,14 @@ class linear_hidden_gradient_not_summed(Linear):
 
 @fails("gradient")
 class linear_entropy_gradient_dropped(Linear):
-    def backward(self, to_log_probs, to_entropy, *saved):
-        return super().backward(to_log_probs, 0 * to_entropy, *saved)
+    def backward(self, to_log_probs, grad_entropy, *saved):
+        return super().backward(to_log_probs, 0 * grad_entropy, *saved)
 
 
 @fails("gradient")
 class linear_entropy_gradient_needs_the_other(Linear):
-    def backward(self, to_log_probs, to_entropy, *saved):
-        return super().backward(to_log_probs, to_log_probs.any() * to_entropy, *saved)
+    def backward(self, to_log_probs, grad_entropy, *saved):
+        return super().backward(to_log_probs, to_log_probs.any() * grad_entropy, *saved)
 
 
 @fails("gradient")
@@ -64,7 +64,7 @@ class linear_frozen_weight_stops_the_gradient(Linear):
 
 @fails("non_mutation")
 class linear_hidden_states_overwritten(Linear):
-    def backward(self, to_log_probs, to_entropy, hidden, *saved):
-        gradients = super().backward(to_log_probs, to_entropy, hidden, *saved)
+    def backward(self, to_log_probs, grad_entropy, hidden, *saved):
+        gradients = super().backward(to_log_probs, grad_entropy, hidden, *saved)
         hidden.data.copy_(gradients[0])
         return gradients

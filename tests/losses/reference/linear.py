@@ -55,12 +55,12 @@ class Linear(Reference):
         entropy = log_sum - sums[2] / sums[0]
         return (sums[1] - log_sum, entropy.clone()), (hidden, weight, bias, peak, log_sum, entropy)
 
-    def backward(self, to_log_probs, to_entropy, hidden, weight, bias, peak, log_sum, entropy):
+    def backward(self, to_log_probs, grad_entropy, hidden, weight, bias, peak, log_sum, entropy):
         to_hidden, to_weight, to_bias = hidden.new_zeros(hidden.shape), torch.zeros_like(weight), torch.zeros_like(bias)
         for part in self.chunks():
             log_p = self.scores(hidden[part], weight, bias, self.temperature[part]) - peak[part] - log_sum[part, None]
             grad = to_log_probs[part, None] * (self.hit[part].to(self.work) - log_p.exp())
-            grad -= to_entropy[part, None] * log_p.exp() * (self.finite(log_p) + entropy[part, None])
+            grad -= grad_entropy[part, None] * log_p.exp() * (self.finite(log_p) + entropy[part, None])
             grad /= self.temperature[part]
             to_hidden[part] = grad @ weight
             to_weight = self.accumulate(to_weight, grad.T @ hidden[part])

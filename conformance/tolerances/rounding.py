@@ -6,7 +6,7 @@ from conformance.cases.case import Case
 from conformance.cases.tensors import TORCH_DTYPES
 
 FP32_UNIT = 2.0**-24
-# 256 roundoffs, not one: the reference is itself fp64, so its own sums' error must fit in the bound too.
+# 256 roundoffs, not one: the reference is itself fp64, so its own sums' error must fit in the tolerance too.
 FP64_UNIT = 2.0**-45
 
 

@@ -1,6 +1,6 @@
 """The bound of a divergence between two distributions, and of its gradient to the student.
 
-Near 0 a divergence is a difference of large terms, so the bound follows the terms' sizes and not the result's.
+Near 0 a divergence is a difference of large terms, so the tolerance follows the terms' sizes and not the result's.
 """
 
 import math
@@ -9,9 +9,9 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 
-from conformance.bounds import rounding
-from conformance.bounds.softmax import APPROXIMATIONS, Logits, Softmax, magnitude
 from conformance.cases.case import Case
+from conformance.tolerances import rounding
+from conformance.tolerances.softmax import APPROXIMATIONS, Logits, Softmax, magnitude
 
 
 @dataclass(frozen=True)
@@ -95,8 +95,8 @@ def of_terms(case: Case, divergence: str, teacher: Side, student: Side, beta: fl
         return beta * first + (1 - beta) * second, Flow(flow.size * (1 - beta), (flow.error + cancelling) * (1 - beta))
     if divergence == "reverse_kl":
         return _weighted(case, student, teacher)
-    bound, _ = _weighted(case, teacher, student, own_log=divergence == "forward_kl")
-    return bound, Flow(teacher.log.exp(), teacher.slack + 4 * rounding.unit(case) * teacher.high)
+    tolerance, _ = _weighted(case, teacher, student, own_log=divergence == "forward_kl")
+    return tolerance, Flow(teacher.log.exp(), teacher.slack + 4 * rounding.unit(case) * teacher.high)
 
 
 def _weighted(case: Case, weights: Side, other: Side, own_log: bool = True) -> tuple[Tensor, Flow]:

@@ -22,18 +22,18 @@ from conformance.processes.rank import Rank
 
 
 @dataclass(frozen=True)
-class Step:
+class Scenario:
     name: str
-    play: Callable[["Stage"], None]  # a module's function, since the ranks import it
+    run: Callable[["Caller"], None]  # a module's function, since the ranks import it
     variant: int | None = None  # if it is one plain call, of which variant of the inputs
     may_raise: bool = False  # whether an exception in it is left to its check to judge
-    apart: bool = False  # whether nothing in it concerns any other check
-    rehearsal: bool = False  # it runs first, and compiles nothing
+    isolated: bool = False  # whether nothing in it concerns any other check
+    dry_run: bool = False  # it runs first, and compiles nothing
     asserts: bool = False  # whether a device assert in it counts as raising
 
 
 @dataclass
-class Played:
+class CallLog:
     calls: list[Call] = field(default_factory=list)
     never_waited: list[str] = field(default_factory=list)  # the lines that started such collectives
     extra: Any = None  # whatever else the step wants its check to know
@@ -89,31 +89,31 @@ def shard_of(rank: Rank, case: Case) -> Shard:
     position = grouping.locate(dist.get_rank())[1]
     holding = layouts.of(case).holding(case, position)
     group, mesh = rank.group(grouping), rank.mesh(grouping, shape, case.partition.column_major) if shape else None
-    steps = None if holding.steps is None else holding.steps.to(rank.device)
-    return Shard(group, position, grouping.size, rank.device, *holding.span, mesh, steps)
+    scenarios = None if holding.scenarios is None else holding.scenarios.to(rank.device)
+    return Shard(group, position, grouping.size, rank.device, *holding.span, mesh, scenarios)
 
 
 def perform(
-    rank: Rank, reference: Reference, case: Case, seed: int, step: Step, rehearsed: bool, pins: bool = False
+    rank: Rank, reference: Reference, case: Case, seed: int, scenario: Scenario, has_dry_run: bool, pins: bool = False
 ) -> None:
     """``rehearsed`` says whether this case has a rehearsal, and ``pins`` whether to stand in for pinned memory."""
     if pins:
         rank.tracer.notes.add("bridge: ordinary memory stood in for pinned memory")
-    stage = Stage(rank, load(rank, reference, case), case, seed)
-    if not rehearsed:
+    caller = Caller(rank, load(rank, reference, case), case, seed)
+    if not has_dry_run:
         rank.watch.forget()
-    rank.phase, rank.answer = "setup", stage.played
+    rank.phase, rank.answer = "setup", caller.log
     rank.tracer.slow_network = case.problem.edition > 1
     try:
-        with rank.guarding_global_state(stage.shard.group), _pinning(pins), stage.context():
-            step.play(stage)
+        with rank.guarding_global_state(caller.shard.group), _pinning(pins), caller.context():
+            scenario.run(caller)
     finally:
         abandoned = rank.tracer.pending.abandoned()
     # What only a backward would need may be left if there was none.
-    stage.never_waited = abandoned if rank.phase == "backward" else []
+    caller.never_waited = abandoned if rank.phase == "backward" else []
 
 
-class Stage:
+class Caller:
     def __init__(self, rank: Rank, adapter: Adapter, case: Case, seed: int) -> None:
         self.rank, self.adapter, self.case, self.shard = rank, adapter, case, shard_of(rank, case)
         self.function: Callable[..., Any] = adapter.function
@@ -127,9 +127,9 @@ class Stage:
     def context(self) -> contextlib.AbstractContextManager[Any]:
         return self.adapter.context(self.shard) if self.adapter.context else contextlib.nullcontext()
 
-    def played(self) -> Played:
+    def log(self) -> CallLog:
         calls = [call.seen() if isinstance(call, Invocation) else call for call in self._calls]
-        return Played(calls, self.never_waited, self.extra)
+        return CallLog(calls, self.never_waited, self.extra)
 
     def inputs(self, variant: int = 0, bad_id: int | None = None) -> Inputs:
         group = self.case.grouping.locate(dist.get_rank())[0]
@@ -186,13 +186,13 @@ class Stage:
         self.backward(invocation)
 
 
-def _once(stage: Stage) -> None:
-    stage.call()
+def _once(caller: Caller) -> None:
+    caller.call()
 
 
-def _other(stage: Stage) -> None:
-    stage.call(variant=1)
+def _other(caller: Caller) -> None:
+    caller.call(variant=1)
 
 
-ONCE = Step("once", _once, variant=0)  # every case has it
-OTHER = Step("other", _other, variant=1)
+ONCE = Scenario("once", _once, variant=0)  # every case has it
+OTHER = Scenario("other", _other, variant=1)

@@ -6,8 +6,8 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 
-from conformance.bounds import rounding
 from conformance.cases.case import Case
+from conformance.tolerances import rounding
 
 # In units of 4 roundoffs, for a GPU's fast functions: near 1, its exp errs by 4 and its log by up to 6.
 APPROXIMATIONS = 3
