@@ -40,7 +40,7 @@ VERIFY = Scenario("verify", _once, variant=0)
 def verify(rank: Rank, reference: Reference, case: Case, threads: int) -> None:
     """One call for the suite to judge. It also compiles and warms up."""
     torch.set_num_threads(threads)
-    caller.perform(rank, reference, case, 0, VERIFY, rehearsed=False)
+    caller.perform(rank, reference, case, 0, VERIFY, has_dry_run=False)
 
 
 class _Contender:

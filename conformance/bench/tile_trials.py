@@ -73,7 +73,7 @@ def measure(trial: Trial) -> float:
             launch(tile)
             results.append(out[:: max(1, len(out) // 16)].double().clone())
         # A sum's order, and so a last bit, may differ. In bf16 that is 1 part in 128.
-        if not torch.allclose(*results, rtol=2**-6 if out.dtype == torch.bfloat16 else 1e-4, atol=1e-7):
+        if not torch.allclose(results[0], results[1], rtol=2**-6 if out.dtype == torch.bfloat16 else 1e-4, atol=1e-7):
             return math.nan
         timed = functools.partial(launch, trial.tile)
         times.append(do_bench(timed, 1, 8, return_mode="median") if out.is_cuda else timeit.timeit(timed, number=1))

@@ -89,8 +89,8 @@ def shard_of(rank: Rank, case: Case) -> Shard:
     position = grouping.locate(dist.get_rank())[1]
     holding = layouts.of(case).holding(case, position)
     group, mesh = rank.group(grouping), rank.mesh(grouping, shape, case.partition.column_major) if shape else None
-    scenarios = None if holding.scenarios is None else holding.scenarios.to(rank.device)
-    return Shard(group, position, grouping.size, rank.device, *holding.span, mesh, scenarios)
+    steps = None if holding.steps is None else holding.steps.to(rank.device)
+    return Shard(group, position, grouping.size, rank.device, *holding.span, mesh, steps)
 
 
 def perform(

@@ -1,5 +1,6 @@
 """A language model's training step, on plain tensors: dp splits the rows, sp the steps, and tp the classes."""
 
+import functools
 import itertools
 import math
 from collections.abc import Callable, Iterable, Iterator, Mapping
@@ -333,9 +334,7 @@ class Batch(Layout):
                 counts = torch.bincount(group[inputs.kept], minlength=number)[group].clamp(min=1).double()
                 for how, shares in (("mean", 1 / counts / number), ("sum", 1 / counts)):
                     cause = f"it is a {how} of means over {words}, each by its own count of tokens"
-                    yield FaultHypothesis(
-                        cause, case, inputs=lambda given, shares=shares: replace(given, shares=shares)
-                    )  # type: ignore[misc]
+                    yield FaultHypothesis(cause, case, inputs=functools.partial(replace, shares=shares))
         if inputs.ids is None:
             return
         labels, right = (

@@ -40,7 +40,7 @@ def applied(original: Problem, changes: dict[str, Any]) -> Problem:
 
 def _flat(problem: Problem) -> dict[str, Any]:
     """Return each field that a change may set, with the fields of its parts spelled out."""
-    flat = {}
+    flat: dict[str, Any] = {}
     for name in (each.name for each in fields(Problem) if each.name not in _FIXED):
         value = getattr(problem, name)
         if is_dataclass(value) and not isinstance(value, Grouping):
