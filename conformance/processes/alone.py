@@ -1,4 +1,4 @@
-"""Calling a function in a process of its own, which may hang, crash or change anything without harm."""
+"""Running a function in a separate process, so that a hang, a crash or a change of global state does no harm."""
 
 import contextlib
 import os
@@ -11,7 +11,11 @@ from conformance.processes import wire, zygote
 
 
 def run(doing: str, timeout: float, function: Callable[..., Any], *arguments: Any) -> Any:
-    """What it returns. Whatever goes wrong is a ``UsageError`` that starts with ``doing``, unless it raises one."""
+    """Call ``function(*arguments)`` in a new process, and return its result.
+
+    A hang or a crash raises a ``UsageError`` whose message starts with ``doing``. A ``UsageError`` or
+    ``KeyboardInterrupt`` from the function is raised unchanged, and any other ``Exception`` as a ``UsageError``.
+    """
     with zygote.starting_processes():
         forker, (ours, theirs) = zygote.get(), Pipe()
         with theirs, open(os.devnull, "wb") as nowhere:
@@ -25,7 +29,7 @@ def run(doing: str, timeout: float, function: Callable[..., Any], *arguments: An
     finally:
         (code,) = forker.stop([pid])
     if hung:
-        raise UsageError(f"{doing}: it had not finished after {timeout:g} s; --timeout allows more")
+        raise UsageError(f"{doing}: the process had not finished after {timeout:g} s; --timeout allows more")
     if answer is None:
         raise UsageError(f"{doing}: it ended the process, with {f'signal {-code}' if code < 0 else f'code {code}'}")
     value, error = answer
@@ -35,6 +39,7 @@ def run(doing: str, timeout: float, function: Callable[..., Any], *arguments: An
 
 
 def serve(channel: wire.Channel, task: wire.Task) -> None:
+    """Run the task in the forked process, and send back ``(result, None)`` or ``(None, exception)``."""
     try:
         wire.send(channel, (task.function(*task.arguments), None))
     except (UsageError, KeyboardInterrupt) as error:

@@ -11,19 +11,22 @@ _SET_CHILD_SUBREAPER = 36
 
 
 def adopt_orphans() -> None:
-    """From now on, a descendant whose parent dies becomes a child of this process."""
+    """Make this process the new parent of any descendant whose own parent dies."""
     with contextlib.suppress(OSError, AttributeError):
         ctypes.CDLL(None).prctl(_SET_CHILD_SUBREAPER, 1, 0, 0, 0)
 
 
 def end_children(spared: Collection[int]) -> None:
-    """Each one's own children are then adopted, and ended in the next round."""
+    """Kill every child process that is not in ``spared``, and repeat until none is left.
+
+    After ``adopt_orphans``, the children of a killed process become ours, so the next pass kills them too.
+    """
     while doomed := _children().difference(spared):
         for pid in doomed:
             with contextlib.suppress(ProcessLookupError, ChildProcessError):
                 try:
                     os.kill(pid, signal.SIGKILL)
-                except PermissionError:  # it has become another user's
+                except PermissionError:  # the child now runs as another user
                     spared = {*spared, pid}
                     continue
                 os.waitpid(pid, 0)

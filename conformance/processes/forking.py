@@ -1,4 +1,4 @@
-"""The zygote's own side: it imports torch, and then only forks and ends processes."""
+"""The code that runs inside the zygote, the process that imports torch once and then forks and kills ranks."""
 
 import contextlib
 import gc
@@ -16,9 +16,13 @@ from conformance.processes import alone, descendants, rank, wire
 
 
 def serve(descriptor: str, directory: str, *modules: str) -> NoReturn:
+    """Import ``modules``, then answer the runner's "fork" and "stop" requests on the socket ``descriptor``.
+
+    When the socket closes, kill all descendants, remove ``directory`` and exit.
+    """
     for module in modules:
         importlib.import_module(module)
-    gc.freeze()  # a rank's collections then neither walk nor copy what was imported
+    gc.freeze()  # so that garbage collection in a rank neither walks nor copies the imported objects
     gc.enable()
     descendants.adopt_orphans()
     control = socket.socket(fileno=int(descriptor))
@@ -56,6 +60,7 @@ def serve(descriptor: str, directory: str, *modules: str) -> NoReturn:
 
 
 def _work(channel: Connection) -> None:
+    """Serve as a rank if the first message is a ``Start``, and otherwise run that message as a single task."""
     request = wire.receive(channel)
     if isinstance(request, wire.Start):
         rank.main(channel, request)
@@ -64,6 +69,7 @@ def _work(channel: Connection) -> None:
 
 
 def _become_rank(channel: int, output: int, environment: dict[str, str], path: list[str], cwd: str) -> Connection:
+    """Give a forked child its own process group, output and environment; return its channel to the runner."""
     os.setpgid(0, 0)
     descendants.adopt_orphans()
     os.dup2(output, 1)
@@ -81,8 +87,9 @@ def _become_rank(channel: int, output: int, environment: dict[str, str], path: l
 
 
 def _kill(pids: list[int]) -> list[int]:
+    """Kill these processes and their process groups, and return their exit codes."""
     for pid in pids:
-        for kill in (os.killpg, os.kill):  # it may have no group of its own yet, or have left it
+        for kill in (os.killpg, os.kill):  # the process may have no group of its own yet, or have left its group
             with contextlib.suppress(ProcessLookupError, PermissionError):
                 kill(pid, signal.SIGKILL)
     return [os.waitstatus_to_exitcode(os.waitpid(pid, 0)[1]) for pid in pids]

@@ -1,7 +1,7 @@
-"""Ranks that ``torchrun`` started, on any number of machines. The suite starts none, and can replace none.
+"""Ranks that ``torchrun`` started, on any number of machines. The suite can neither start nor restart them.
 
-Every process serves as a rank in its main thread. Rank 0 also runs the runner, in another thread, and has
-two connections to each rank: one for work, and one to a watcher that answers even while the rank hangs.
+Every process serves as a rank in its main thread. Rank 0 also hosts the runner, in another thread. The runner has two
+connections to each rank: one for tasks, and one to a watcher thread that answers even while the rank hangs.
 """
 
 import contextlib
@@ -34,7 +34,7 @@ CONNECT_TIMEOUT = 120.0
 
 
 def take_part(settings: Settings, lead: Callable[[Host], int]) -> NoReturn:
-    """Serve as a rank, and on rank 0 call ``lead``. Every process exits with the code that it returns."""
+    """Serve as a rank, and on rank 0 also call ``lead(host)``. Every process exits with ``lead``'s return value."""
     placement.check_available(settings, local_ranks=int(os.environ["LOCAL_WORLD_SIZE"]))
     backend, gpus = placement.choose(int(os.environ["LOCAL_WORLD_SIZE"]), settings, {"cpu", "cuda"})
     device = torch.device(f"cuda:{int(os.environ['LOCAL_RANK']) % gpus}" if gpus else "cpu")
@@ -65,12 +65,12 @@ def take_part(settings: Settings, lead: Callable[[Host], int]) -> NoReturn:
     with contextlib.suppress(EOFError, OSError):
         Rank(work, device).serve()
     work.close()
-    watcher.join()  # it ends the process
+    watcher.join()  # the watcher thread ends the process
     os._exit(2)
 
 
 class LaunchedRanks(Pool):
-    """Both the host and its only pool."""
+    """The launcher's ranks, as both a ``Host`` and the only ``Pool`` that this host can open."""
 
     is_local = False
 
@@ -81,7 +81,7 @@ class LaunchedRanks(Pool):
 
     def place(self, world: int, devices: Collection[str], may_assert: bool) -> Placement:
         if self._where.device_type not in devices:
-            raise Missing(f"it does not run on {self._where.device_type}, where the launcher's ranks are")
+            raise Missing(f"the adapter does not run on {self._where.device_type}, where the launcher's ranks are")
         if may_assert and self._where.gpus:
             raise Missing("a bad class id may ruin a CUDA context, and a launcher's ranks cannot be restarted")
         return self._where
@@ -90,7 +90,7 @@ class LaunchedRanks(Pool):
         if self._broken:
             raise UsageError("the run ends here: a launcher's ranks cannot be restarted after that failure")
         if unset := [f"{name}={value}" for name, value in environment.items() if os.environ.get(name) != value]:
-            raise UsageError(f"under a launcher, set {' '.join(unset)} yourself before it starts")
+            raise UsageError(f"under a launcher, set {' '.join(unset)} yourself before the launcher starts")
         return self
 
     def can_restart(self) -> bool:
@@ -100,16 +100,16 @@ class LaunchedRanks(Pool):
         return contextlib.nullcontext(f"cuda:{int(os.environ['LOCAL_RANK']) % self._where.gpus}")
 
     def run(self, task: wire.Task, grouping: Grouping, timeout: float) -> Outcome:
-        self._broken = True  # if this is interrupted
+        self._broken = True  # stays set if the task is interrupted
         outcome = super().run(task, grouping, timeout)
-        # Ranks stopped before a collective are still in step, since nothing was sent.
+        # Ranks that were stopped before a collective are still in sync, since nothing was sent.
         self._broken = bool(outcome.lost or outcome.leaks or outcome.ruined) or len(outcome.observations) < len(
             self.channels
         )
         return outcome
 
     def close(self, gently: bool) -> str | None:
-        """The ranks stay for the next implementation."""
+        """Run the adapter's teardown if ``gently`` and the ranks are usable; keep them for the next implementation."""
         return self.tear_down() if gently and not self._broken else None
 
     def wait(self, channels: list[Connection], deadline: float) -> list[Connection]:
@@ -130,12 +130,13 @@ class LaunchedRanks(Pool):
         return found
 
     def finish(self, code: int) -> None:
+        """Make every process exit with ``code``."""
         if not self._broken:
             for rank in range(len(self.channels)):
                 self.send(rank, None)
             for channel in self.channels:  # each closes once its rank has left
                 channel.poll(10)
-        for watcher in reversed(self._watchers):  # this process's own goes last
+        for watcher in reversed(self._watchers):  # rank 0 goes last, since its exit ends this thread
             with contextlib.suppress(OSError):
                 watcher.send(code)
 
@@ -155,6 +156,7 @@ def _channel(link: socket.socket) -> Connection:
 
 
 def _connect(address: tuple[str, int], key: bytes, role: str) -> Connection:
+    """Open an authenticated connection to the runner on rank 0. ``role`` is "work" or "watch"."""
     try:
         channel = _channel(socket.create_connection(address, CONNECT_TIMEOUT))
         answer_challenge(channel, key)
@@ -168,13 +170,14 @@ def _connect(address: tuple[str, int], key: bytes, role: str) -> Connection:
 def _lead(
     server: socket.socket, key: bytes, where: Placement, alarm: socket.socket, lead: Callable[[Host], int]
 ) -> None:
+    """Act as the runner: accept both connections of every rank, call ``lead``, and send all ranks its exit code."""
     try:
         links: dict[tuple[str, int], Connection] = {}
         with server:
             server.settimeout(CONNECT_TIMEOUT)
             while len(links) < 2 * where.world:
                 channel = _channel(server.accept()[0])
-                with contextlib.suppress(EOFError, OSError, AuthenticationError):  # nothing is unpickled before this
+                with contextlib.suppress(EOFError, OSError, AuthenticationError):  # authenticate before unpickling
                     deliver_challenge(channel, key)
                     answer_challenge(channel, key)
                     links[channel.recv()] = channel
@@ -188,7 +191,10 @@ def _lead(
 
 
 def _watch(channel: Connection) -> None:
-    """Answer None with the rank's stack; exit with any other message as the code, or when rank 0 is gone."""
+    """Serve the runner's requests: None asks for the main thread's stack, and a number is a code to exit with.
+
+    If the connection to the runner is lost, exit with code 2.
+    """
     code = 2
     with contextlib.suppress(EOFError, OSError):
         while (message := channel.recv()) is None:

@@ -1,8 +1,8 @@
 """Leases on GPUs, so that two groups never share one: NCCL can deadlock if they do.
 
 A lease is a file lock, which the system frees when its holder dies. A process takes all its GPUs at once
-and holds none while it waits, so there is no deadlock. Waiters pass a turnstile one at a time, so a large
-request is not starved by small ones.
+and holds none while it waits, so there is no deadlock. Only the waiter that holds the "turnstile" lock may take
+GPUs, so a large request is not starved by small ones.
 """
 
 import contextlib
@@ -20,10 +20,12 @@ LONGEST_WAIT = 3600.0
 
 
 class Lease:
+    """Exclusive use of some GPUs, until ``release`` is called or the process ends."""
+
     def __init__(
         self, gpus: Sequence[str], count: int, folder: Path | None = None, longest_wait: float = LONGEST_WAIT
     ) -> None:
-        """Wait for ``count`` of ``gpus``, which are named alike by all processes on this machine."""
+        """Wait until ``count`` of ``gpus`` are free, and lock them. All processes must use the same names for GPUs."""
         folder = folder or Path(tempfile.gettempdir(), f"xent-leases-{os.getuid()}")
         folder.mkdir(mode=0o700, exist_ok=True)
         self._locks: dict[int, IO[str]] = {}
@@ -41,6 +43,7 @@ class Lease:
 
     @property
     def indices(self) -> list[int]:
+        """The indices of the leased GPUs in ``gpus``."""
         return list(self._locks)
 
     def release(self) -> None:
@@ -57,7 +60,7 @@ class Lease:
 
 
 def visible_gpus(count: int) -> list[str]:
-    """Names for this process's ``count`` GPUs that don't depend on which ones it can see."""
+    """Return machine-wide names for this process's ``count`` GPUs, from ``CUDA_VISIBLE_DEVICES`` if it is set."""
     named = [name.strip() for name in os.environ.get("CUDA_VISIBLE_DEVICES", "").split(",") if name.strip()]
     return named[:count] if len(named) >= count else [str(index) for index in range(count)]
 

@@ -1,4 +1,4 @@
-"""Ranks that the suite starts itself, on this machine, and can start again."""
+"""Ranks that the suite starts itself on this machine, and can therefore restart."""
 
 import contextlib
 import os
@@ -23,11 +23,14 @@ from conformance.processes.rank import stack_file
 
 START_TIMEOUT = 300.0
 OUTPUT_KEPT = 1500
-# What torch and the driver print. NCCL's watchdog then aborts the rank, with backtraces far longer than what is kept.
+# What torch and the driver print on a device assert. It is searched for as output arrives, since NCCL's watchdog then
+# aborts the rank with backtraces far longer than the OUTPUT_KEPT bytes that are kept.
 DEVICE_ASSERT = re.compile(rb"device-side assert|block: \[\d+,\d+,\d+\], thread: \[\d+,\d+,\d+\] Assertion")
 
 
 class LocalHost:
+    """The ``Host`` that forks new ranks on this machine."""
+
     is_local = True
 
     def __init__(self, settings: Settings) -> None:
@@ -57,6 +60,8 @@ class LocalHost:
 
 
 class LocalPool(Pool):
+    """A ``Pool`` of ranks forked from the zygote, with a lease on their GPUs if they use any."""
+
     def __init__(self, where: Placement, environment: Mapping[str, str]) -> None:
         self.channels = []
         self._zygote = zygote.get(environment)
@@ -84,7 +89,7 @@ class LocalPool(Pool):
             self._kill()
 
     def wait(self, channels: list[Connection], deadline: float) -> list[Connection]:
-        """Meanwhile, drain what the ranks print, so that none blocks on it."""
+        """Wait as ``Pool.wait`` does, while reading the ranks' output so that no rank blocks on a full pipe."""
         while (left := deadline - time.monotonic()) > 0:
             ready = wait([*channels, *self._outputs], left)
             for descriptor in (item for item in ready if isinstance(item, int)):
@@ -99,7 +104,7 @@ class LocalPool(Pool):
         return []
 
     def crash(self, rank: int) -> Lost:
-        self.wait([], time.monotonic() + 0.02)  # for its last output
+        self.wait([], time.monotonic() + 0.02)  # collect the rank's last output
         stack = self._stack(rank)
         code = self._kill()[rank]
         how = f"exited with code {code}"
@@ -148,7 +153,7 @@ class LocalPool(Pool):
             raise UsageError(f"could not start {where.world} ranks on {where.backend}: {why}")
 
     def _kill(self) -> list[int]:
-        """End every rank at once; return their exit codes."""
+        """Kill every rank, release the pool's files and GPUs, and return the ranks' exit codes."""
         pids, self._pids = self._pids, []
         codes = self._zygote.stop(pids) if pids else []
         while self.channels:

@@ -1,4 +1,4 @@
-"""Which back end and devices run a world size."""
+"""Choosing the back end and the devices on which a given number of ranks run."""
 
 import contextlib
 import os
@@ -12,16 +12,18 @@ import torch.distributed as dist
 from conformance.core.errors import UsageError
 from conformance.core.settings import Settings
 
-# The suite's three copies of a 16-bit input, and room for a loss's fp32 temporaries.
+# Memory per logit: the suite's three copies of a 16-bit input, and room for a loss's fp32 temporaries.
 BYTES_PER_ELEMENT = 20
 
 
 class Missing(Exception):
-    """The hardware for a case is not here."""
+    """Raised when this machine cannot run a case. The case is then reported as skipped."""
 
 
 @dataclass(frozen=True)
 class Placement:
+    """Where a case runs: the back end, the number of ranks, and the number of GPUs."""
+
     backend: str
     world: int
     gpus: int  # how many the ranks share; 0 on CPUs
@@ -36,7 +38,10 @@ def gpu_count() -> int:
 
 
 def check_available(settings: Settings, local_ranks: int | None = None) -> None:
-    """Raise if hardware, a back end or a world size that was asked for by name is missing."""
+    """Raise ``UsageError`` if the GPUs or the back end that the settings explicitly ask for are missing.
+
+    ``local_ranks`` is the number of ranks on this machine, by default the largest of ``settings.world_sizes``.
+    """
     if gpu_count() < (required := max(settings.require_gpus, int(settings.device == "cuda"))):
         raise UsageError(f"{required} GPU(s) are required, and {gpu_count()} are visible")
     available = {"nccl": dist.is_nccl_available, "ucc": dist.is_ucc_available, "gloo": dist.is_gloo_available}
@@ -53,25 +58,28 @@ def place(world: int, devices: Collection[str], settings: Settings) -> Placement
 
 
 def choose(ranks: int, settings: Settings, devices: Collection[str]) -> tuple[str, int]:
-    """The back end for this many ranks on one machine, and how many GPUs they use."""
+    """Return the back end for ``ranks`` ranks on one machine, and how many GPUs they use (0 on CPUs).
+
+    ``devices`` are the device types that the adapter supports. Raises ``Missing`` if none of them can be used.
+    """
     gpus, backend = gpu_count(), settings.backend
     allowed = {device for device in devices if settings.device in ("auto", device)}
     if "cuda" in allowed and gpus >= ranks and backend != "gloo" and (backend != "auto" or dist.is_nccl_available()):
         return "ucc" if backend == "ucc" else "nccl", ranks
-    # Required GPUs are for using, if there are enough for the ranks, even without NCCL.
-    insisted = settings.device == "cuda" or ranks <= settings.require_gpus
-    if "cuda" in allowed and insisted and gpus and backend in ("auto", "gloo"):
+    # Use GPUs over gloo if --device cuda was given, or if --require-gpus covers all the ranks.
+    must_use_gpus = settings.device == "cuda" or ranks <= settings.require_gpus
+    if "cuda" in allowed and must_use_gpus and gpus and backend in ("auto", "gloo"):
         return "gloo", min(gpus, ranks)
     if "cpu" in allowed and backend != "nccl":
         return "ucc" if backend == "ucc" else "gloo", 0
     if "cuda" not in allowed:
-        raise Missing(f"it runs only on {' or '.join(sorted(devices))}, which this run does not use")
+        raise Missing(f"the adapter runs only on {' or '.join(sorted(devices))}, which this run does not use")
     hint = "; --device cuda --backend gloo shares them" if gpus else ""
-    raise Missing(f"it needs {ranks} GPU(s) of its own, and {gpus} are visible{hint}")
+    raise Missing(f"the case needs {ranks} GPU(s) of its own, and {gpus} are visible{hint}")
 
 
 def check_memory(elements: int, placement: Placement) -> None:
-    """Raise unless each rank has room for this many logits."""
+    """Raise ``Missing`` unless each rank has enough memory for ``elements`` logits."""
     if not (needed := elements * BYTES_PER_ELEMENT):
         return
     if placement.device_type == "cuda":
@@ -80,7 +88,7 @@ def check_memory(elements: int, placement: Placement) -> None:
     else:
         room = _host_memory() // placement.world
     if needed > room:
-        raise Missing(f"it needs {needed / 2**30:.0f} GiB of memory for each rank")
+        raise Missing(f"the case needs {needed / 2**30:.0f} GiB of memory for each rank")
 
 
 def _host_memory() -> int:

@@ -1,4 +1,4 @@
-"""A lasting pool of ranks, and one round of work on it that always ends."""
+"""A pool of ranks that is reused between cases, and the loop that runs one task on it under a time-out."""
 
 import contextlib
 import time
@@ -18,27 +18,29 @@ from conformance.processes import wire
 from conformance.processes.placement import Placement
 from conformance.processes.rank import Rank
 
-# How long the others get once a rank has raised outside a step, where they may wait for it unseen.
+# Seconds that the other ranks get after one has raised in an untraced task. The runner does not see collectives there,
+# so it cannot tell whether they are waiting for that rank.
 SETUP_GRACE = 0.5
-# The same once a rank's CUDA context is ruined: its part of a collective that has begun will never run.
+# The same after a rank's CUDA context is ruined: its part of a collective that has begun will never run.
 RUIN_GRACE = 5.0
 TEARDOWN_TIMEOUT = 30.0
 
 
 class Pool(ABC):
-    """The ranks behind ``channels``. Who started them, and so how to end them, is the subclass's matter."""
+    """The ranks of one world, with one channel to each. Subclasses know how the ranks are started and ended."""
 
     channels: list[Connection]
 
     def run(self, task: wire.Task, grouping: Grouping, timeout: float) -> Outcome:
-        """After an outcome with ``lost`` set, the pool is dead."""
+        """Run ``task`` on every rank. If the outcome has ``lost`` set, the pool cannot be used again."""
         return self.round([task] * len(self.channels), grouping, timeout)
 
     @abstractmethod
     def close(self, gently: bool) -> str | None:
-        """Give the pool up. ``gently`` lets its ranks tear down first, and returns how that failed, if it did."""
+        """Stop using the pool. If ``gently``, run ``tear_down`` first and return its result."""
 
     def tear_down(self) -> str | None:
+        """Run the teardown of the adapter's ``setup`` on every rank. Return how it failed, or None if it did not."""
         world = len(self.channels)
         outcome = self.run(wire.Task(Rank.tear_down, (), traced=False), Grouping(world, world), TEARDOWN_TIMEOUT)
         for error in outcome.errors.values():
@@ -47,30 +49,34 @@ class Pool(ABC):
 
     @abstractmethod
     def wait(self, channels: list[Connection], deadline: float) -> list[Connection]:
-        """The channels with something to read, or none at the deadline."""
+        """Return those of ``channels`` that have a message, or an empty list at the ``time.monotonic`` deadline."""
 
     @abstractmethod
     def crash(self, rank: int) -> Lost:
-        """What is known of a rank whose channel has closed."""
+        """Describe the death of a rank whose channel has closed."""
 
     @abstractmethod
     def stacks(self, ranks: list[int]) -> dict[int, list[str]]:
-        """Where these ranks are now, innermost frame first."""
+        """Return the current stack of each of these ranks, as lines of text with the innermost frame first."""
 
     def send(self, rank: int, message: object) -> None:
         with contextlib.suppress(OSError):  # a dead rank shows when its channel is read
             wire.send(self.channels[rank], message)
 
     def round(self, requests: Sequence[object], grouping: Grouping, timeout: float) -> Outcome:
+        """Send ``requests[rank]`` to each rank, and collect the answers until all are in, a rank dies or time is up.
+
+        Meanwhile, each collective that a rank announces goes to an ``Arbiter``, which decides when the rank may go on.
+        """
         arbiter = Arbiter(grouping)
         seen: dict[int, Observation] = {}
         for rank, request in enumerate(requests):
             self.send(rank, request)
-        deadline, stepping = time.monotonic() + timeout, isinstance(requests[0], wire.Task) and requests[0].traced
+        deadline, traced = time.monotonic() + timeout, isinstance(requests[0], wire.Task) and requests[0].traced
         while len(seen) < len(requests):
             ready = self.wait(self.channels, deadline)
             if not ready:
-                gave_up = any(each.ruined or (each.raised and not stepping) for each in seen.values())
+                gave_up = any(each.ruined or (each.raised and not traced) for each in seen.values())
                 return Outcome(seen, None if gave_up else self._hang(seen, arbiter, timeout), arbiter.traffic())
             for rank in sorted(map(self.channels.index, ready)):
                 try:
@@ -85,7 +91,7 @@ class Pool(ABC):
                         raise SuiteFault(message.suite_fault, torch.__version__)
                     seen[rank] = message
                     arbiter.finish(rank, bool(message.raised and not message.raised.stranded))
-                    if message.raised and not stepping:
+                    if message.raised and not traced:
                         deadline = min(deadline, time.monotonic() + SETUP_GRACE)
                     if message.ruined:
                         deadline = min(deadline, time.monotonic() + RUIN_GRACE)
@@ -94,6 +100,7 @@ class Pool(ABC):
         return Outcome(seen, None, arbiter.traffic())
 
     def _hang(self, seen: dict[int, Observation], arbiter: Arbiter, timeout: float) -> Lost:
+        """Describe a time-out: for each rank, whether it finished, raised, waits in a collective or is stuck."""
         ranks = range(len(self.channels))
         stacks = self.stacks([rank for rank in ranks if rank not in seen])
         # Ranks that only wait for another come last: the cause is with those that don't.
@@ -111,17 +118,20 @@ class Pool(ABC):
 
 
 class Host(Protocol):
-    """Where ranks come from: this process, or a launcher."""
+    """A source of ranks: either this process, which starts them, or a launcher such as ``torchrun``."""
 
     is_local: bool
 
     def place(self, world: int, devices: Collection[str], may_assert: bool) -> Placement:
-        """Raises ``Missing`` if such work cannot run here."""
+        """Choose where ``world`` ranks run, or raise ``Missing`` if they cannot run here.
+
+        ``devices`` are the adapter's device types, and ``may_assert`` says whether the case may cause a device assert.
+        """
 
     def open(self, placement: Placement, environment: Mapping[str, str]) -> Pool: ...
 
     def can_restart(self) -> bool:
-        """Whether it has ranks to give after the last pool's end."""
+        """Return whether ``open`` can supply ranks again after the last pool was closed."""
 
     def gpu(self, pool: Pool | None) -> contextlib.AbstractContextManager[str]:
-        """A GPU on which this process may compute while ``pool`` is idle."""
+        """Reserve a GPU on which the runner may compute while ``pool`` is idle. The context yields its name."""

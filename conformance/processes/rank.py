@@ -1,4 +1,4 @@
-"""A rank's life: join the group, then answer the runner's requests until it says to leave."""
+"""The main loop of a rank: join the process group, then run the runner's tasks until told to exit."""
 
 import contextlib
 import datetime
@@ -27,10 +27,12 @@ _BACKEND_TIMEOUT = datetime.timedelta(days=1)
 
 
 def stack_file(directory: str, rank: int) -> str:
+    """Return the path to which ``faulthandler`` writes this rank's stack, on a crash or on SIGUSR1."""
     return os.path.join(directory, f"stack-{rank}")
 
 
 def main(channel: wire.Channel, start: wire.Start) -> None:
+    """Join the default process group, tell the runner whether that worked, and then serve its tasks."""
     with open(stack_file(start.directory, start.rank), "w") as stacks:
         faulthandler.enable(stacks)
         faulthandler.register(signal.SIGUSR1, stacks)
@@ -78,9 +80,10 @@ class Rank:
 
     def __init__(self, channel: wire.Channel, device: torch.device) -> None:
         self.device, self.faults = device, Faults()
-        self.kept: dict[object, Any] = {}  # from errand to errand, until the teardown
+        self.kept: dict[object, Any] = {}  # a cache that tasks share, until the teardown
         self.teardown = contextlib.ExitStack()
-        # An errand sets these as it goes, so that they hold even if it raises.
+        # A task updates these as it runs, so that they are reported even if it raises. If `answer` is set, its result
+        # is sent to the runner in place of the task's return value.
         self.phase = "start"
         self.answer: Callable[[], Any] | None = None
         self._channel = channel
@@ -89,17 +92,19 @@ class Rank:
         self._meshes: dict[object, DeviceMesh] = {}
 
     def serve(self) -> None:
-        broken = self._equip()
+        """Run the runner's tasks, answering each with an ``Observation``, until the runner sends None."""
+        broken = self._install_instruments()
         while (task := wire.receive(self._channel)) is not None:
             wire.send(self._channel, Observation(suite_fault=broken) if broken else self._run(task))
 
     def tear_down(self) -> None:
+        """Clear the cache and undo the adapter's ``setup``."""
         self.phase = "teardown"
         self.kept.clear()
         self.teardown.close()
 
     def group(self, grouping: Grouping) -> dist.ProcessGroup:
-        """This rank's. Every rank of the world must ask, as for a mesh."""
+        """Return this rank's process group in ``grouping``. Every rank must call this, since it may create groups."""
         if grouping not in self._groups:
             made: list[Any] = [
                 dist.group.WORLD if grouping.whole else dist.new_group(ranks, _BACKEND_TIMEOUT)
@@ -109,6 +114,10 @@ class Rank:
         return self._groups[grouping]
 
     def mesh(self, grouping: Grouping, shape: Mapping[str, int], column_major: bool) -> DeviceMesh:
+        """Return a device mesh over this rank's group, with the dimension names and sizes in ``shape``.
+
+        Every rank must call this. With ``column_major``, consecutive ranks lie along the first dimension, not the last.
+        """
         key, names = (grouping, column_major, *shape.items()), tuple(shape)
         if key not in self._meshes:
             places = np.arange(grouping.size).reshape(*shape.values(), order="F" if column_major else "C")
@@ -120,19 +129,21 @@ class Rank:
         return self._meshes[key]
 
     def mend_interpreter(self) -> None:
+        """Patch Triton's interpreter, if it is on, to compute as a GPU does and to report its kernel launches."""
         with self.faults.ours("mending Triton's interpreter"):
             interpreter.mend(self._launch)
 
     @contextlib.contextmanager
     def guarding_global_state(self, group: dist.ProcessGroup) -> Iterator[None]:
+        """Record any global state that the block leaves changed, to be reported as the task's ``leak``."""
         before = global_state.read(group, self.device)
         try:
             yield
         finally:
             self._leak = global_state.change(before, global_state.read(group, self.device))
 
-    def _equip(self) -> str | None:
-        """Set the instruments up and try them; return what is wrong with them, if anything."""
+    def _install_instruments(self) -> str | None:
+        """Install and self-test the instruments. Return a description of the failure, or None."""
         with contextlib.suppress(Exception), self.faults.ours("trying torch's private APIs"):
             torch.set_float32_matmul_precision("highest")
             torch_internals.lift_recompile_limit()
@@ -159,6 +170,7 @@ class Rank:
         return Observation(payload, raised, self._leak, tuple(self.tracer.notes), ruined, self.faults.take())
 
     def _ask(self, collective: Collective) -> bool:
+        """Announce a collective to the runner, and wait for its answer: True to go on, False to stop."""
         wire.send(self._channel, collective)
         return wire.receive(self._channel)
 

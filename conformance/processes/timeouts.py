@@ -12,11 +12,13 @@ HANGS_PER_WORLD = 8
 
 
 def import_timeout(timeout: float) -> float:
-    """For importing a library, which on a busy machine takes seconds however quick its loss is."""
+    """Return the seconds allowed for importing a library, which is slow on a busy machine however fast the loss is."""
     return max(10, (1 + WARM_UP_TIMEOUTS) * timeout)
 
 
 class Timeouts:
+    """The time-outs of one implementation, and its count of hangs and crashes at each world size."""
+
     def __init__(self, timeout: float) -> None:
         self._timeout = timeout
         self._warm_up: float | None = None  # the slowest first call so far
@@ -25,17 +27,22 @@ class Timeouts:
         self._given_up: dict[int, str] = {}
 
     def allowed(self, first_call: bool) -> float:
-        """New ranks may compile kernels. Until a first call has been timed, allow it several time-outs."""
+        """Return the seconds allowed for a scenario.
+
+        The first call on new ranks may compile kernels, so it gets extra time: twice the slowest first call so far, or
+        ``WARM_UP_TIMEOUTS`` more time-outs if none has been timed.
+        """
         if not first_call:
             return self._timeout
         return self._timeout + (WARM_UP_TIMEOUTS * self._timeout if self._warm_up is None else 2 * self._warm_up)
 
     def first_call_took(self, seconds: float, lost: Lost | None) -> None:
+        """Record the duration of a first call on new ranks. A hang counts as 0 seconds, and a crash is not counted."""
         if lost is None or lost.kind == "hang":
             self._warm_up = max(self._warm_up or 0, 0 if lost else seconds)
 
     def record(self, world: int, kind: LostKind | None) -> None:
-        """Count a case that lost its ranks in this way, or none."""
+        """Record how a case lost its ranks (None if it did not), and give up on ``world`` after too many losses."""
         if kind is None:
             self._in_a_row.clear()
             return
@@ -48,4 +55,5 @@ class Timeouts:
             self._given_up[world] = "not run, after repeated crashes"
 
     def given_up(self, world: int) -> str | None:
+        """Return why no more cases are run at this world size, or None if they still are."""
         return self._given_up.get(world)

@@ -19,7 +19,7 @@ class Channel(Protocol):
 
 @dataclass(frozen=True)
 class Start:
-    """Join the default process group."""
+    """The first message to a new rank: how to join the default process group."""
 
     rank: int
     world: int
@@ -30,15 +30,18 @@ class Start:
 
 @dataclass(frozen=True)
 class Task:
-    """Call ``function(rank, *arguments)``, which must be importable, and send back what it returns."""
+    """A request to call ``function(rank, *arguments)`` and send back the result. The function must be importable.
+
+    A process started by ``alone.run`` is not a rank, and calls ``function(*arguments)``.
+    """
 
     function: Callable[..., Any]
     arguments: tuple[Any, ...]
-    traced: bool = True  # if not, ranks may wait unseen for one that has raised
+    traced: bool = True  # whether collectives are announced; if not, ranks may wait unseen for one that has raised
 
 
 class _Pickler(pickle.Pickler):
-    """Tensors go as plain bytes: torch's own reduction is slow, and multiprocessing's shares memory."""
+    """A pickler that sends tensors as bytes: torch's own pickling is slow, and multiprocessing's shares memory."""
 
     def reducer_override(self, obj: Any) -> Any:
         if isinstance(obj, torch.Tensor):

@@ -1,8 +1,8 @@
-"""A process that has imported torch, and forks a rank in milliseconds.
+"""The zygote: a process that has already imported torch, and so can fork a rank in milliseconds.
 
 multiprocessing's fork server would do the forking, but it runs the user's main script again, has one
-environment for good, and outlives a parent that is killed. This one leaves when its socket closes, for
-whatever reason, and takes every rank with it. It never runs a user's code and never touches CUDA.
+fixed environment, and outlives a parent that is killed. The zygote exits when its socket closes, for
+whatever reason, and kills every rank. It never runs a user's code and never touches CUDA.
 """
 
 import atexit
@@ -38,14 +38,15 @@ _RANK_ENVIRONMENT = {
     "OPENBLAS_NUM_THREADS": "1",
     "TORCHINDUCTOR_COMPILE_THREADS": "1",
     "PYTORCH_NVML_BASED_CUDA_CHECK": "1",  # so that an import which asks for CUDA doesn't start it before the fork
-    "TORCH_ALLOW_TF32_CUBLAS_OVERRIDE": "0",  # NVIDIA's images turn TF32 on, with which no fp32 product is in bound
+    # NVIDIA's images turn TF32 on, which puts fp32 matrix products outside the tolerance.
+    "TORCH_ALLOW_TF32_CUBLAS_OVERRIDE": "0",
     "GLOO_SOCKET_IFNAME": _LOOPBACK,
     "NCCL_SOCKET_IFNAME": _LOOPBACK,
 }
 
 
 class Zygote:
-    """The parent's handle. Making one does not wait for the imports."""
+    """The runner's handle on a zygote process. The constructor starts it, and does not wait for its imports."""
 
     def __init__(self, extra: Mapping[str, str]) -> None:
         self.extra, self._asking = dict(extra), threading.Lock()
@@ -53,7 +54,7 @@ class Zygote:
         self._socket, theirs = socket.socketpair()
         self._connection = Connection(os.dup(self._socket.fileno()))
         program = (
-            f"import gc, sys; gc.disable(); sys.path[:] = {sys.path!r}; "  # collecting adds an eighth to the imports
+            f"import gc, sys; gc.disable(); sys.path[:] = {sys.path!r}; "  # GC slows the imports by an eighth
             f"from {__package__}.forking import serve; serve(*sys.argv[1:])"
         )
         with theirs, open(self._log, "wb") as log:
@@ -80,11 +81,13 @@ class Zygote:
         return self._ask(("stop", pids), []) if self.alive else [-signal.SIGKILL] * len(pids)
 
     def disconnect(self) -> None:
+        """Close this process's ends of the socket, without ending a zygote that another process still uses."""
         self._connection.close()
         self._socket.close()
 
     def close(self) -> None:
-        with contextlib.suppress(OSError):  # which ends it even if a forked child still holds the socket
+        """End the zygote, and with it all its ranks, and remove its directory."""
+        with contextlib.suppress(OSError):  # ends the zygote even if a forked child still holds the socket
             self._socket.shutdown(socket.SHUT_RDWR)
         self.disconnect()
         try:
@@ -116,7 +119,7 @@ class Zygote:
             self.close()
             raise UsageError(f"the process that starts the ranks has died:\n{output}") from None
         except BaseException:
-            self.close()  # interrupted between a question and its answer, so the two are out of step
+            self.close()  # interrupted before the reply, which the next request would otherwise read as its own
             raise
 
 
@@ -125,7 +128,7 @@ _lock = threading.Lock()
 
 
 def get(extra: Mapping[str, str] | None = None) -> Zygote:
-    """This process's zygote for ranks with these added environment variables."""
+    """Return a live zygote whose ranks have the ``extra`` environment variables, starting one if needed."""
     early = {name: value for name, value in os.environ.items() if name.startswith(_EARLY_VARIABLES)}
     key = frozenset(early.items()), frozenset((extra or {}).items())
     with _lock, starting_processes():
@@ -142,6 +145,7 @@ def _close_all() -> None:
 
 @contextlib.contextmanager
 def starting_processes() -> Iterator[None]:
+    """Turn an ``OSError`` in the block, such as too many open files, into a ``UsageError``."""
     try:
         yield
     except OSError as error:
@@ -150,7 +154,7 @@ def starting_processes() -> Iterator[None]:
 
 
 def _forget_all() -> None:
-    """In a forked child, such as a data loader's worker, they are the parent's to use and to close."""
+    """Drop the zygotes in a forked child, such as a data loader's worker: only the parent may use or close them."""
     global _lock
     _lock = threading.Lock()
     while _zygotes:
