@@ -1,1 +1,1 @@
-"""What watches a loss on a rank: its collectives, where its tensors would be on a GPU, and global state."""
+"""Instruments that observe a loss on a rank: its collectives, where its tensors would be on a GPU, and global state."""

@@ -1,8 +1,8 @@
 """Matching the ranks' collectives before any is sent.
 
-A mismatch would be silent garbage on gloo and undefined on NCCL. Here each rank waits until all members
-of its group have announced the same collective. Once every rank is waiting or done, those that wait never
-could go on: that is a hang, known without a time-out.
+A mismatch would be silent garbage on gloo and undefined on NCCL. So each rank waits until all members of its group have
+announced the same collective. Once every rank is either waiting or done, nothing can release the waiting ones, so the
+hang is detected without a time-out.
 """
 
 from collections import Counter
@@ -12,6 +12,8 @@ from conformance.instruments.observation import Collective, Traffic, Violation
 
 
 class Arbiter:
+    """The runner's record of the collectives in one task, which decides when each waiting rank may go on."""
+
     def __init__(self, grouping: Grouping) -> None:
         self.waiting: dict[int, Collective] = {}
         self._grouping = grouping
@@ -22,7 +24,7 @@ class Arbiter:
         self._bytes: Counter[tuple[str, int]] = Counter()
 
     def announce(self, rank: int, collective: Collective) -> list[int]:
-        """The ranks that may now go on."""
+        """Record that ``rank`` is about to issue ``collective``, and return the ranks that may now go on."""
         if collective.phase != "suite":
             self._counts[collective.phase, rank] += 1
             self._bytes[collective.phase, rank] += collective.bytes
@@ -48,16 +50,18 @@ class Arbiter:
         self._done[rank] = raised
 
     def stranded(self) -> list[int]:
-        """The waiting ranks, once nobody is left who could release them."""
+        """Return the waiting ranks and forget them, if no rank is left running to release them; else return []."""
         if not self.waiting or len(self.waiting.keys() | self._done.keys()) < self._grouping.world:
             return []
-        # After an exception, that is the first cause, and the waiting only its effect.
+        # If a rank has raised, its exception is the root cause, so the waiting is not reported as a violation.
         if self._stuck is None and not any(self._done.values()):
             self._stuck = self._explain(min(self.waiting))
         ranks, self.waiting = sorted(self.waiting), {}
         return ranks
 
     def traffic(self) -> Traffic:
+        """Return the violations, and the largest number of collectives and of bytes that any rank sent per phase."""
+
         def busiest(counter: Counter[tuple[str, int]]) -> dict[str, int]:
             ranks = range(self._grouping.world)
             return {phase: max(counter[phase, rank] for rank in ranks) for phase in ("forward", "backward")}
@@ -73,6 +77,10 @@ class Arbiter:
         self._violations.setdefault((rank, cause), Violation(cause, message, edition))
 
     def _difference(self, collective: Collective, member: int) -> str | None:
+        """Name what differs between ``collective`` and the one that ``member`` waits in, or return None if they match.
+
+        The name is "number" if ``member`` is in no collective, "group", or a key of the signature such as "dtype".
+        """
         theirs = self.waiting.get(member)
         if theirs is None:
             return "number"
@@ -82,6 +90,7 @@ class Arbiter:
         return next((ours[0] for ours, other in pairs if ours != other), None)
 
     def _explain(self, rank: int) -> Violation:
+        """Describe why the collective that ``rank`` waits in can never finish."""
         ours = self.waiting[rank]
         member, what = next((m, found) for m in ours.members if (found := self._difference(ours, m)))
         theirs = self.waiting.get(member)

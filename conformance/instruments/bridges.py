@@ -1,4 +1,4 @@
-"""Forms of collectives that NCCL accepts and gloo lacks, made from ones that gloo has."""
+"""Bridges: emulations of the collectives that NCCL accepts and gloo lacks, built from those that gloo has."""
 
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -11,16 +11,19 @@ from conformance.core import torch_internals
 from conformance.core.torch_internals import Arguments
 from conformance.instruments import collectives
 
-Delivery = Callable[[], None]  # what is left to do once the op's work has been waited for
+Delivery = Callable[[], None]  # writes a collective's results, once its work has been waited for
 
 
 @dataclass(frozen=True)
 class Bridge:
+    """One emulation. ``run(op, arguments)`` returns the op's result, and a ``Delivery`` if one is still due."""
+
     label: str
     run: Callable[[Any, Arguments], tuple[Any, Delivery | None]]
 
 
 def find(op: str, arguments: Arguments) -> Bridge | None:
+    """Return the bridge that gloo needs for this call of a c10d op, or None if it needs none."""
     if any(map(needs_staging, collectives.payload(op, arguments))):
         return Bridge("a collective of CUDA tensors", _through_the_host)
     if "reduce_op" not in arguments and any(map(_is_fp8, collectives.payload(op, arguments))):
@@ -40,12 +43,15 @@ def find(op: str, arguments: Arguments) -> Bridge | None:
 
 
 def needs_staging(tensor: Tensor) -> bool:
-    """gloo takes CUDA tensors in a few ops. In the others it raises, or reads device pointers on the host."""
+    """Return whether the tensor must be copied to the host for gloo.
+
+    gloo takes CUDA tensors in only a few ops. In the others it raises, or reads device pointers on the host.
+    """
     return tensor.is_cuda
 
 
 def premultiplied(terms: Any, factor: float | Tensor, in_place: bool) -> Any:
-    """The terms of a PREMUL_SUM as those of a SUM."""
+    """Multiply a tensor, or nested lists of them, by ``factor``, so that a SUM of them equals the PREMUL_SUM."""
     if not isinstance(terms, Tensor):
         return [premultiplied(each, factor, in_place) for each in terms]
     return terms.data.mul_(factor) if in_place else terms.detach() * factor
@@ -82,10 +88,11 @@ def _as_bytes(op: Any, arguments: Arguments) -> tuple[Any, Delivery | None]:
         return value.detach().view(torch.uint8) if _is_fp8(value) else value
 
     as_bytes = {name: viewed(value) for name, value in arguments.items()}
-    return op(**as_bytes), None  # which is bridged in its turn, if it must be
+    return op(**as_bytes), None  # this call is intercepted too, and bridged again if needed
 
 
 def _concatenated(a: Tensor, b: Tensor) -> bool:
+    """Return whether the shapes differ at most along axis 0, which is the only form that gloo accepts."""
     return a.ndim == b.ndim > 0 and a.shape[1:] == b.shape[1:]
 
 

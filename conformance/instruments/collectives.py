@@ -15,7 +15,10 @@ from conformance.instruments.observation import Collective, Violation
 
 @dataclass(frozen=True)
 class Form:
-    """One c10d op. The other fields name its arguments."""
+    """How to read one c10d op: its public name, and which of its arguments play which role.
+
+    ``sent`` names the argument that gives the dtype and size of the data, and ``written`` the one that gets the result.
+    """
 
     name: str
     sent: str | None = None
@@ -23,7 +26,7 @@ class Form:
     checked: tuple[str, ...] = ()  # NCCL raises unless these are contiguous
     assumed: tuple[str, ...] = ()  # NCCL takes these as contiguous without looking
     dense: tuple[str, ...] = ()  # NCCL takes these in any order of axes, but with no gaps or overlaps
-    lacking: bool = False  # NCCL doesn't have it
+    lacking: bool = False  # whether NCCL lacks the op altogether
 
 
 def _in_place(name: str) -> Form:
@@ -62,18 +65,22 @@ POINT_TO_POINT = ("send", "recv_", "recv_any_source_")
 
 
 def tensors_in(value: Any) -> list[Tensor]:
+    """Return the tensors in a value, which may be a tensor or nested lists and tuples, as a flat list."""
     if isinstance(value, list | tuple):
         return [tensor for item in value for tensor in tensors_in(item)]
     return [value] if isinstance(value, Tensor) else []
 
 
 def payload(op: str, arguments: Arguments) -> list[Tensor]:
-    """What it sends and receives: a barrier's own tensor is neither."""
+    """Return the tensors that the op sends or receives. A barrier's dummy tensor is not among them."""
     return tensors_in([arguments[name] for name in {FORMS[op].sent, FORMS[op].written} if name])
 
 
 def describe(op: str, arguments: Arguments, reduction: str | None, phase: str, objection: str | None) -> Collective:
-    """``objection`` is one that only the caller can know of."""
+    """Build the ``Collective`` that a rank announces for this call of a c10d op.
+
+    ``objection`` is a reason for NCCL to refuse the call that the tracer has already found, or None.
+    """
     form, group = FORMS[op], torch_internals.group_of(arguments["process_group"])
     members = tuple(dist.get_process_group_ranks(group))
     sent = tensors_in(arguments.get(form.sent or ""))
@@ -88,7 +95,7 @@ def describe(op: str, arguments: Arguments, reduction: str | None, phase: str, o
     sized = tensors_in(arguments["output_tensors"]) if op == "allgather_" else sent
     if sized and not (op == "alltoall_" or arguments.get("input_split_sizes") or arguments.get("output_split_sizes")):
         signature["size"] = "+".join(str(tensor.numel()) for tensor in sized)
-    if op == "allreduce_coalesced_":  # NCCL adds the memory as it lies
+    if op == "allreduce_coalesced_":  # NCCL adds elements in memory order, whatever the strides
         orders = ("contiguous" if tensor.is_contiguous() else str(_axis_order(tensor)) for tensor in sent)
         signature["memory order"] = "+".join(orders)
     if op in POINT_TO_POINT:
@@ -117,6 +124,7 @@ def describe(op: str, arguments: Arguments, reduction: str | None, phase: str, o
 
 
 def _refusal(op: str, arguments: Arguments, reduction: str | None, group: dist.ProcessGroup) -> str | None:
+    """Return why NCCL would raise on this call, or None if it would not."""
     form = FORMS[op]
     sent = tensors_in(arguments.get(form.sent or ""))
     if not all(_contiguous(tensor) for name in form.checked for tensor in tensors_in(arguments[name])):
@@ -133,7 +141,7 @@ def _refusal(op: str, arguments: Arguments, reduction: str | None, group: dist.P
 
 
 def _contiguous(tensor: Tensor) -> bool:
-    """NCCL's test, which channels-last tensors pass too."""
+    """Apply NCCL's test of contiguity, which channels-last tensors pass too."""
     channels_last = {4: torch.channels_last, 5: torch.channels_last_3d}.get(tensor.ndim, torch.contiguous_format)
     return tensor.is_contiguous() or tensor.is_contiguous(memory_format=channels_last)
 
@@ -143,4 +151,5 @@ def _axis_order(tensor: Tensor) -> list[int]:
 
 
 def _dense(tensor: Tensor) -> bool:
+    """Return whether the tensor is contiguous in some order of its axes, and so has no gaps or overlaps."""
     return tensor.permute(_axis_order(tensor)).is_contiguous()

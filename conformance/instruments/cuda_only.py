@@ -21,7 +21,10 @@ _NO_PINNED_MEMORY = re.compile(
 
 
 def wide_products(note: Callable[[str], None]) -> contextlib.AbstractContextManager[None]:
-    """Let matrix products take ``out_dtype``, as on CUDA: 16-bit factors multiply exactly, and add up in fp32."""
+    """Let matrix products on the CPU take ``out_dtype``, as on CUDA: 16-bit inputs are multiplied and added in fp32.
+
+    ``note`` is called with a line for the report each time that this emulation is used.
+    """
 
     def product(op: Any, arguments: Arguments, proceed: Callable[[], Tensor]) -> Tensor:
         *added, left, right = (
@@ -42,12 +45,13 @@ def wide_products(note: Callable[[str], None]) -> contextlib.AbstractContextMana
 
 
 def lacked_pinned_memory(outcome: Outcome) -> bool:
+    """Return whether a rank raised one of the errors that torch gives when it cannot pin memory."""
     return any(_NO_PINNED_MEMORY.search(error.text) for error in outcome.errors.values())
 
 
 @contextlib.contextmanager
 def ordinary_memory_as_pinned() -> Iterator[None]:
-    """Give ordinary memory to whatever asks for pinned. This slows every call of torch, so it is not always on."""
+    """Answer requests for pinned memory with ordinary memory. This slows every torch call, so it is not always on."""
     mode = _Unpinned()
     with torch_internals.kept_in_backward(mode), mode:
         yield

@@ -1,4 +1,4 @@
-"""What CUDA makes of an ATen op: which operands may stay on the host, and when the host has to wait."""
+"""CUDA's rules for ATen ops: which operands may stay on the host, and when the host has to wait for the GPU."""
 
 from collections.abc import Callable
 from typing import Any
@@ -12,7 +12,7 @@ from conformance.instruments.collectives import tensors_in
 
 _INDEXING = ("index", "index_put", "index_put_", "_index_put_impl_", "_unsafe_index", "_unsafe_index_put")
 _ANY_DEVICES = ("copy_", "copy", "_to_copy", "set_", "is_same_size", "_has_compatible_shallow_copy_type")
-# Their result's value or size is needed on the host.
+# Ops that make the host wait, since it needs their result's value or size, each with its name in reports.
 _WAITING = {
     **dict.fromkeys(("_local_scalar_dense", "is_nonzero"), ".item()"),
     **dict.fromkeys(("_unique", "_unique2", "unique_dim", "unique_consecutive"), "unique"),
@@ -38,7 +38,7 @@ def host_operands_refused(op: Any, arguments: Arguments, on_host: Callable[[Tens
 
 
 def lacks(op: str, arguments: Arguments) -> str | None:
-    """Why CUDA has no kernel for it, if that is known."""
+    """Return a message if CUDA is known to have no kernel for this call, as for an integer matrix product."""
     if op in ("mm", "bmm", "addmm", "baddbmm", "mv", "addmv", "dot"):
         dtype = arguments["self"].dtype
         return None if dtype.is_floating_point or dtype.is_complex else f"CUDA has no {op} of {dtype}"
@@ -46,12 +46,12 @@ def lacks(op: str, arguments: Arguments) -> str | None:
 
 
 def copied_indices(op: str, arguments: Arguments) -> list[Tensor]:
-    """Those that go to the indexed tensor's device first."""
+    """Return the index tensors of an indexing op, which torch first copies to the indexed tensor's device."""
     return tensors_in(arguments["indices"]) if op in _INDEXING else []
 
 
 def waits_for(op: str, arguments: Arguments) -> tuple[str, list[Tensor]] | None:
-    """A name for the host sync that this op makes if any of these tensors is on a GPU."""
+    """Return ``(name, tensors)`` if the op makes a host sync when any of ``tensors`` is on a GPU; else None."""
     if op in _WAITING:
         return _WAITING[op], tensors_in(list(arguments.values()))
     if op in _INDEXING:

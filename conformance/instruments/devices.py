@@ -42,6 +42,8 @@ _BUILT_IN = ("aten", "prim", "prims", "c10d", "_c10d_functional", "_c10d_functio
 
 
 class DeviceWatch:
+    """A tracker of each tensor's place (host or GPU), which records host syncs and whatever CUDA would refuse."""
+
     def __init__(self, device: torch.device, is_for_the_host: Callable[[dist.ProcessGroup], bool]) -> None:
         self._real = device.type != "cpu"
         self._is_for_the_host = is_for_the_host
@@ -56,7 +58,10 @@ class DeviceWatch:
 
     @contextlib.contextmanager
     def watching(self, phase: str, on_device: Sequence[Tensor] = ()) -> Iterator[None]:
-        """Compiled code runs eagerly in here, since the modes cannot see into it."""
+        """Track all torch calls in the block, with the tensors in ``on_device`` taken to be on the GPU.
+
+        Compiled code runs eagerly in the block, since the function and dispatch modes cannot see into it.
+        """
         for tensor in on_device:
             self._mark(tensor, Place.DEVICE)
         self._phase, self._active = phase, True
@@ -73,21 +78,22 @@ class DeviceWatch:
             self._active = False
 
     def take(self) -> DeviceUse:
-        """What has been seen since this was last asked."""
+        """Return the device errors and host syncs recorded since the last call, and clear them."""
         seen, self._strays, self._syncs = DeviceUse(tuple(self._strays), tuple(self._syncs)), [], []
         return seen
 
     def forget(self) -> None:
-        """Code has run unwatched, and may have moved what was on the host."""
+        """Discard all known places. Use this when code runs unwatched, since it may move tensors between devices."""
         self._places.clear()
 
     def expect_on_device(self, tensor: Tensor, what: str) -> None:
+        """Record a device error if ``tensor`` is on the host. ``what`` names the tensor in the message."""
         if self._place(tensor) is Place.HOST:
             self._stray(f"{what} is on the host", tensor)
 
     @contextlib.contextmanager
     def launch(self, kernel: str, arguments: list[Any]) -> Iterator[None]:
-        """Around a kernel in Triton's interpreter, whose own copies say nothing of a GPU."""
+        """Check that an interpreted Triton kernel's arguments are on the GPU, and hide the interpreter's own copies."""
         for tensor in tensors_in(arguments) if self._active else ():
             self.expect_on_device(tensor, f"an argument of the kernel {kernel}")
         with torch_internals.unobserved():
@@ -100,6 +106,7 @@ class DeviceWatch:
         return None if storage is None else self._places.get(storage, (None, ""))[0]
 
     def _origin(self, tensor: Tensor) -> str:
+        """Return the file and line that put the tensor on the host, or "" if unknown."""
         storage = torch_internals.storage_of(tensor)
         return "" if storage is None else self._places.get(storage, (None, ""))[1]
 
@@ -111,6 +118,7 @@ class DeviceWatch:
             self._places[storage] = place, origin or (frames.caller() if place is Place.HOST else "")
 
     def _inherit(self, operands: list[Tensor], results: list[Tensor]) -> None:
+        """Put new results of unknown place on the GPU if any operand is there, or on the host if all operands are."""
         places = {self._place(operand) for operand in operands}
         if not results or not (Place.DEVICE in places or places == {Place.HOST}):
             return
@@ -123,6 +131,7 @@ class DeviceWatch:
                     self._mark(result, Place.HOST, self._origin(operands[0]))
 
     def _stray(self, what: str, tensor: Tensor) -> None:
+        """Record a device error, with the first function on the stack, if any, that branches on the device type."""
         branches = next((f for f in frames.own_frames() if _BRANCHES_ON_THE_DEVICE.search(frames.source(f))), None)
         branch = branches.f_code.co_name if branches and not self._real else None
         self._strays.append(Stray(what, frames.caller(), self._origin(tensor), branch))
@@ -130,7 +139,7 @@ class DeviceWatch:
     def _sync(self, what: str) -> None:
         self._syncs.append(Sync(what, frames.caller(), self._phase))
 
-    # What the code asks for
+    # The function mode: which device the code asks for
 
     def _on_function(self, function: Any, values: tuple[Any, ...], keywords: Arguments) -> Any:
         name = getattr(function, "__name__", "")
@@ -162,6 +171,7 @@ class DeviceWatch:
         return self._moved(name, source, result, place, bool(keywords.get("non_blocking")))
 
     def _attribute(self, name: str, tensor: Tensor, value: Any) -> Any:
+        """Return a tensor attribute's ``value``, with ``device`` and ``is_cpu`` changed to match the tracked place."""
         if self._real or name not in ("device", "is_cpu"):
             return value
         if name == "is_cpu":
@@ -171,12 +181,12 @@ class DeviceWatch:
     def _destination(
         self, name: str, operands: list[Tensor], values: tuple[Any, ...], keywords: Arguments
     ) -> tuple[bool, Place | None]:
-        """Whether the call says where its result goes, and where that is."""
+        """Return whether the call itself decides its result's device, and that place (None if unknown)."""
         if keywords.get("device") is not None:
             return True, self._named(keywords["device"])
         if name == "cpu" or (name == "type" and isinstance(values[-1], type(torch.FloatTensor))):
             return True, Place.HOST
-        if name == "type" and isinstance(values[-1], str):  # as in x.type(y.type()), which says nothing here
+        if name == "type" and isinstance(values[-1], str):  # as in x.type(y.type()), which on a CPU hides y's place
             return True, None
         if name in ("to", "type_as") and len(operands) > 1:
             return True, self._place(operands[1])
@@ -192,7 +202,11 @@ class DeviceWatch:
         return not keeps_its_device, Place.HOST
 
     def _named(self, device: Any) -> Place | None:
-        """Where a ``device`` argument would point. On a CPU all are "cpu", so what counts is where it came from."""
+        """Return the place that a ``device`` argument would mean on a GPU machine, or None if that is unknown.
+
+        In a CPU run every device is "cpu", so the answer depends on where the argument came from. One taken from an
+        input or the shard means the GPU. A literal "cpu" means the host, unless the source around it chooses a device.
+        """
         if self._real:
             return Place.HOST if str(device).startswith("cpu") else Place.DEVICE
         if str(device) == str(_HOST_DEVICE) or any(device is named for named in self._named_hosts):
@@ -207,22 +221,28 @@ class DeviceWatch:
                 return Place.DEVICE if _CHOOSES_A_DEVICE.search(text) else Place.HOST
         return Place.HOST if "cpu" in frame.f_code.co_consts else None
 
-    def _moved(self, name: str, source: Tensor | None, result: Tensor, place: Place | None, later: bool) -> Tensor:
+    def _moved(
+        self, name: str, source: Tensor | None, result: Tensor, place: Place | None, non_blocking: bool
+    ) -> Tensor:
+        """Mark ``result`` as created on, or moved to, ``place``, and record a host sync if that copy blocks.
+
+        Returns ``result``, cloned if it shares memory with a ``source`` that is in another place.
+        """
         before = None if source is None else self._place(source)
         if source is not None and torch_internals.storage_of(source) is torch_internals.storage_of(result):
             if before in (place, None):
                 return result
             result = result.clone()  # as a move between devices would make
         from_python = source is None and name in _FROM_DATA
-        if (before, place) == (Place.DEVICE, Place.HOST) and not later:
+        if (before, place) == (Place.DEVICE, Place.HOST) and not non_blocking:
             self._sync("a copy to the host")
-        elif place is Place.DEVICE and not later and (before is Place.HOST or from_python):
+        elif place is Place.DEVICE and not non_blocking and (before is Place.HOST or from_python):
             self._sync("a copy from the host")
         self._mark(result, place)
         return result
 
     def _moving_to_the_mesh(self, from_local: Any) -> Any:
-        """``DTensor.from_local`` moves a tensor that is on another kind of device than the mesh."""
+        """Wrap ``DTensor.from_local`` to move a host tensor to the GPU, as it does for a CUDA mesh."""
 
         def move_and_wrap(local_tensor: Tensor, *values: Any, **keywords: Any) -> Any:
             if not self._real and self._place(local_tensor) is Place.HOST:
@@ -231,7 +251,7 @@ class DeviceWatch:
 
         return staticmethod(move_and_wrap)
 
-    # Which tensors meet
+    # The dispatch mode: which tensors are operands of the same op
 
     def _on_op(self, op: Any, values: tuple[Any, ...], keywords: Arguments) -> Any:
         name, arguments = torch_internals.op_name(op), torch_internals.named_arguments(op, values, keywords)
@@ -242,15 +262,16 @@ class DeviceWatch:
             self._check_collective(name, arguments, operands)
             result = op(*values, **keywords)
         else:
-            # An op with no kernel of its own leaves a 0-d host tensor to the ops that it is made of.
-            is_open = self._check_op(op, name, arguments) and not self._real and torch_internals.is_composite(op)
-            result = self._custom(op, values, keywords) if is_open else op(*values, **keywords)
+            # Whether a composite op accepts a 0-d host tensor depends on the ops that it calls, so watch those.
+            look_inside = self._check_op(op, name, arguments) and not self._real and torch_internals.is_composite(op)
+            result = self._custom(op, values, keywords) if look_inside else op(*values, **keywords)
         if self._inside is None and isinstance(result, Tensor) and self._made_on_the_host(name, arguments, operands):
             self._mark(result, Place.HOST)
         self._inherit(operands, tensors_in(result))
         return result
 
     def _custom(self, op: Any, values: tuple[Any, ...], keywords: Arguments) -> Any:
+        """Run a custom or composite op so that, in a CPU run, the ops inside it are tracked too."""
         if self._real:
             return op(*values, **keywords)
         outer, self._inside = self._inside, None
@@ -260,13 +281,16 @@ class DeviceWatch:
             self._inside = outer
 
     def _made_on_the_host(self, name: str, arguments: Arguments, operands: list[Tensor]) -> bool:
-        """By what no function mode sees: ``from_numpy``, constructors such as ``torch.FloatTensor``, TorchScript."""
+        """Return whether the op creates a host tensor in a way that no function mode sees.
+
+        Those ways are ``from_numpy``, constructors such as ``torch.FloatTensor``, and TorchScript.
+        """
         if name == "lift_fresh":
             return bool(re.search(r"from_numpy\b|Tensor\(", frames.line()))
         return not operands and (arguments.get("device") is None or bool(re.search(r"\.\w*Tensor\(", frames.line())))
 
     def _check_op(self, op: Any, name: str, arguments: Arguments) -> bool:
-        """Note what CUDA would refuse or wait for. Return whether a 0-d host tensor was let in beside the GPU's."""
+        """Record what CUDA would refuse or wait for. Return whether a 0-d host tensor was allowed beside a GPU one."""
         operands = tensors_in(list(arguments.values()))
         places = [self._place(tensor) for tensor in operands]
         has_host_scalar = False
@@ -314,6 +338,6 @@ class _Ops(TorchDispatchMode):
         self._handle = handle
 
     def __torch_dispatch__(self, op: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
-        if any(hasattr(kind, "__tensor_flatten__") for kind in types):
-            return NotImplemented  # a wrapper goes first, and its ops on plain tensors come back here
+        if any(map(torch_internals.is_wrapper_type, types)):
+            return NotImplemented  # let the subclass unwrap itself; its ops on plain tensors come back here
         return self._handle(op, args, kwargs or {})

@@ -6,12 +6,17 @@ from collections.abc import Iterator
 
 
 class Faults:
+    """A record of the first exception in the suite's own code on this rank."""
+
     def __init__(self) -> None:
         self._first: str | None = None
 
     @contextlib.contextmanager
     def ours(self, doing: str) -> Iterator[None]:
-        """An exception in here is remembered, even if the loss above then catches it."""
+        """Record an exception in the block as the suite's fault, even if the loss catches it later, and re-raise it.
+
+        ``doing`` names the activity for the message, such as "reading a collective".
+        """
         try:
             yield
         except Exception as error:
@@ -20,5 +25,6 @@ class Faults:
             raise
 
     def take(self) -> str | None:
+        """Return the description of the recorded fault, or None, and clear it."""
         first, self._first = self._first, None
         return first

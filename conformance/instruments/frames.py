@@ -28,29 +28,31 @@ def _is_ours(path: str) -> bool:
 
 @functools.cache
 def is_plumbing(path: str) -> bool:
+    """Return whether a source file belongs to Python, torch, Triton or the suite, and not to the implementation."""
     standard = path.startswith(_STDLIB) and "-packages" not in path
     installed = any(f"-packages{os.sep}{name}" in path for name in (f"triton{os.sep}", "typing_extensions"))
     return standard or installed or _is_ours(path) or path.startswith((_TORCH, "<frozen", "<string>"))
 
 
 def own_frames() -> Iterator[FrameType]:
-    """The implementation's frames on this stack, innermost first."""
+    """Iterate over the implementation's frames on the current stack, innermost first."""
     return (frame for frame, _ in traceback.walk_stack(sys._getframe()) if not is_plumbing(frame.f_code.co_filename))
 
 
 def caller() -> str:
-    """The implementation's file and line that is running."""
+    """Return "file:line" of the implementation's innermost frame, or a fixed phrase if only autograd is running."""
     frame = next(own_frames(), None)
     return f"{os.path.basename(frame.f_code.co_filename)}:{frame.f_lineno}" if frame else "a step of autograd"
 
 
 def line() -> str:
+    """Return the text of the line that the implementation is running, or "" if it has no frame on the stack."""
     frame = next(own_frames(), None)
     return linecache.getline(frame.f_code.co_filename, frame.f_lineno) if frame else ""
 
 
 def direct_caller() -> FrameType | None:
-    """The frame that called into the suite, unless it is one of torch's."""
+    """Return the innermost frame outside the suite if it is the implementation's, and otherwise None."""
     for frame, _ in traceback.walk_stack(sys._getframe()):
         if not _is_ours(frame.f_code.co_filename):
             return None if is_plumbing(frame.f_code.co_filename) else frame
@@ -58,7 +60,7 @@ def direct_caller() -> FrameType | None:
 
 
 def source(frame: FrameType) -> str:
-    """The text of the frame's function, or of its line if it is in none."""
+    """Return the source of the frame's function, or only of its current line if it is at module level."""
     if frame.f_code.co_name == "<module>":
         return linecache.getline(frame.f_code.co_filename, frame.f_lineno)
     return _function_source(frame.f_code)
@@ -77,6 +79,7 @@ def _function_source(code: CodeType) -> str:
 
 
 def raised(error: BaseException, phase: str, stranded: bool = False) -> Raised:
+    """Summarise an exception as a ``Raised``, keeping the implementation's last few frames of its traceback."""
     stack = traceback.extract_tb(error.__traceback__)
     own = [frame for frame in stack if not is_plumbing(frame.filename)] or stack[-1:]
     lines = [f"  {frame.filename}:{frame.lineno} in {frame.name}: {frame.line}" for frame in own[-_FRAMES_SHOWN:]]
@@ -92,7 +95,7 @@ def raised(error: BaseException, phase: str, stranded: bool = False) -> Raised:
 
 
 def from_dump(dump: str) -> list[str]:
-    """The implementation's frames in what ``faulthandler`` wrote, innermost first."""
+    """Extract the implementation's frames from a ``faulthandler`` dump, as lines of text, innermost first."""
     found = re.findall(r'File "(.*)", line (\d+) in (.*)', dump)
     own = [frame for frame in found if not is_plumbing(frame[0])] or found[:1]
     return [f"  {path}:{line} in {name}" for path, line, name in own[:_FRAMES_SHOWN]]

@@ -10,13 +10,14 @@ import torch.distributed as dist
 
 
 class Switch(NamedTuple):
-    """A setting that belongs to the trainer, which may have it in any of its positions."""
+    """A global setting of torch that the trainer owns: how to read and write it, and the values to test it with."""
 
     read: Callable[[], Any]
     write: Callable[[Any], object]
     positions: tuple[Any, ...] = (False, True)
 
     def put(self, position: Any) -> None:
+        """Set the setting to this value, unless it already has it."""
         if self.read() != position:
             self.write(position)
 
@@ -51,7 +52,10 @@ POSITIONS = max(len(switch.positions) for switch in SWITCHES.values())
 
 @contextlib.contextmanager
 def switched(position: int) -> Iterator[list[str]]:
-    """With every switch in this position. The list then names those that were moved."""
+    """Run the block with each setting at its test value of index ``position``, then restore the settings.
+
+    Yields a list that, once the block has ended, names the settings which the block changed.
+    """
     before, moved = {name: switch.read() for name, switch in SWITCHES.items()}, list[str]()
     try:
         for switch in SWITCHES.values():
@@ -65,6 +69,7 @@ def switched(position: int) -> Iterator[list[str]]:
 
 
 def read(group: dist.ProcessGroup, device: torch.device) -> dict[str, object]:
+    """Return a snapshot of the global state, keyed by the names that messages use."""
     try:
         backends: object = dist.get_backend(group), dist.get_backend()
     except (ValueError, RuntimeError):
@@ -83,6 +88,7 @@ def read(group: dist.ProcessGroup, device: torch.device) -> dict[str, object]:
 
 
 def change(before: dict[str, object], after: dict[str, object]) -> str | None:
+    """Describe how two snapshots from ``read`` differ, as a phrase that follows "rank N"; None if they are equal."""
     changed = [name for name in before if before[name] != after[name]]
     if "the process group" in changed:
         return "destroyed the process group"

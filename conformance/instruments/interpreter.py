@@ -1,6 +1,6 @@
 """Making Triton's interpreter compute as a GPU does, in this process only.
 
-It keeps bf16 as uint16, does arithmetic on those bits, and truncates where a GPU rounds. It also passes float
+The interpreter keeps bf16 as uint16, does arithmetic on those bits, and truncates where a GPU rounds. It passes float
 arguments as Python numbers, which a bf16 operand then narrows, where a GPU passes fp32.
 """
 
@@ -26,7 +26,10 @@ _mended = False
 
 
 def mend(around_launch: Launch = lambda name, arguments: contextlib.nullcontext()) -> None:
-    """Once, and only if the interpreter is on. ``around_launch(kernel's name, arguments)`` encloses each launch."""
+    """Patch Triton's interpreter, if ``TRITON_INTERPRET=1`` and it is not patched yet.
+
+    Each kernel launch then runs inside the context ``around_launch(kernel_name, arguments)``.
+    """
     global _mended
     if _mended or os.environ.get("TRITON_INTERPRET") != "1" or importlib.util.find_spec("triton") is None:
         return
@@ -41,11 +44,12 @@ def mend(around_launch: Launch = lambda name, arguments: contextlib.nullcontext(
 
 
 def widen(bits: Array) -> Array:
+    """Convert bf16 bit patterns, stored as uint16, to fp32 values."""
     return (np.asarray(bits).astype(np.uint32) << np.uint32(16)).view(np.float32)
 
 
 def narrow(values: Array) -> Array:
-    """To bf16's bits: to nearest, ties to even."""
+    """Round values to bf16 (to nearest, ties to even), and return the bit patterns as uint16."""
     values = np.asarray(values, np.float32)
     bits = values.view(np.uint32)
     rounded = (bits + np.uint32(0x7FFF) + (bits >> np.uint32(16) & np.uint32(1))) >> np.uint32(16)
@@ -53,7 +57,7 @@ def narrow(values: Array) -> Array:
 
 
 def _wrap(owner: Any, name: str) -> Callable[[Any], None]:
-    """Replace a function or method by the decorated one, which gets the old one first."""
+    """Return a decorator that replaces ``owner.name``. The new function gets the old one as its first argument."""
 
     def install(new: Any) -> None:
         old = getattr(owner, name)
@@ -130,7 +134,8 @@ def _mend_reductions(interpreter: Any, tl: Any) -> None:
 
     @_wrap(interpreter.ReduceOps, "generic_reduce")
     def _(old: Any, self: Any, given: Any) -> Any:
-        # It calls the combining function for each element. One with no branch can take half a block at a time.
+        # The interpreter calls the combining function once per element, which is slow. A function with no branch can
+        # combine half a block at a time.
         if "if " in inspect.getsource(self.combine_fn.fn):
             return old(self, given)
         shape = given[0].handle.data.sum(self.axis, keepdims=self.keep_dims).shape
@@ -163,7 +168,7 @@ def _axis_first(data: Array, axis: int | None) -> Array:
 def _mend_launches(interpreter: Any, tl: Any, around_launch: Launch) -> None:
     from triton.runtime.autotuner import Autotuner
 
-    Autotuner._bench = lambda self, *values, **keywords: [0.0] * 3  # with no GPU to time on, the first is taken
+    Autotuner._bench = lambda self, *values, **keywords: [0.0] * 3  # all configurations tie, so the first is taken
 
     @_wrap(interpreter, "_patch_lang_tensor")
     def _(old: Any, tensor: Any, *scope: Any) -> None:

@@ -8,6 +8,8 @@ LostKind = Literal["crash", "hang", "device assert"]
 
 @dataclass(frozen=True)
 class Raised:
+    """An exception on a rank. ``kind`` is its class's name, and ``where`` the "file:line" that raised it."""
+
     phase: str  # start, import, setup, forward, backward or teardown
     kind: str
     text: str
@@ -22,12 +24,12 @@ class Raised:
 
 @dataclass(frozen=True)
 class Stray:
-    """Something that a GPU would refuse."""
+    """A device error: an operation that would raise on a GPU, such as mixing a host tensor with a GPU tensor."""
 
     what: str
     where: str
     origin: str  # the line that put the tensor on the host, if known
-    branch: str | None  # a function on the way there that asks which device it is on
+    branch: str | None  # a function on the stack that branches on the device type, if any
 
 
 @dataclass(frozen=True)
@@ -41,23 +43,27 @@ class Sync:
 
 @dataclass(frozen=True)
 class DeviceUse:
+    """The device errors and host syncs that a ``DeviceWatch`` recorded."""
+
     strays: tuple[Stray, ...] = ()
     syncs: tuple[Sync, ...] = ()
 
 
 @dataclass(frozen=True)
 class Observation:
-    payload: Any = None  # what the errand had to tell, even if it then raised
+    """One rank's answer to one task."""
+
+    payload: Any = None  # the task's result; a scenario gives its log even if it raised
     raised: Raised | None = None
     leak: str | None = None  # global state left changed
     notes: tuple[str, ...] = ()  # the bridges that were used
-    ruined: bool = False  # its CUDA context can run nothing more
+    ruined: bool = False  # whether the rank's CUDA context is unusable, as after a device assert
     suite_fault: str | None = None
 
 
 @dataclass(frozen=True)
 class Lost:
-    """Ranks that never answered."""
+    """A crash, hang or device assert that kept ranks from answering."""
 
     kind: LostKind
     cause: str  # the same for every case that is lost in the same way
@@ -66,6 +72,8 @@ class Lost:
 
 @dataclass(frozen=True)
 class Violation:
+    """A broken rule about collectives. ``cause`` is the short form that groups failures, and baselines store it."""
+
     cause: str
     message: str
     edition: int = 1  # of the suite, in which the rule was added
@@ -73,11 +81,11 @@ class Violation:
 
 @dataclass(frozen=True)
 class Collective:
-    """What a rank is about to send. It waits for the runner's answer: True to go on, False to stop."""
+    """A collective that a rank is about to issue. The rank waits for the runner's True (go on) or False (stop)."""
 
     group: str
     members: tuple[int, ...]
-    signature: tuple[tuple[str, str], ...]  # what all members must have alike, by name
+    signature: tuple[tuple[str, str], ...]  # (name, value) pairs that must be equal on all members
     bytes: int
     phase: str
     where: str
@@ -91,7 +99,7 @@ class Collective:
 
 @dataclass(frozen=True)
 class Traffic:
-    """The collectives of one step. Counts and bytes sent are the busiest rank's, by phase."""
+    """The collectives of one scenario. ``counts`` and ``bytes`` are by phase, and the largest of any rank."""
 
     violations: tuple[Violation, ...] = ()
     counts: dict[str, int] = field(default_factory=dict)
@@ -100,7 +108,7 @@ class Traffic:
 
 @dataclass(frozen=True)
 class Outcome:
-    """One step on all ranks."""
+    """The result of one task, usually a scenario, on all ranks."""
 
     observations: dict[int, Observation]  # by global rank
     lost: Lost | None = None
@@ -108,6 +116,7 @@ class Outcome:
 
     @property
     def payloads(self) -> dict[int, Any]:
+        """Each rank's result, by global rank, without the ranks that have none."""
         return {rank: o.payload for rank, o in sorted(self.observations.items()) if o.payload is not None}
 
     @property
@@ -117,6 +126,7 @@ class Outcome:
 
     @property
     def stranded(self) -> list[int]:
+        """The ranks that the suite stopped at a collective that could never finish."""
         return [rank for rank, o in sorted(self.observations.items()) if o.raised and o.raised.stranded]
 
     @property
@@ -126,7 +136,7 @@ class Outcome:
 
     @property
     def refused(self) -> bool:
-        """Whether the loss raised on every rank."""
+        """Whether the loss raised on every rank, in forward or backward."""
         phases = [error.phase for error in self.errors.values()]
         by_all = self.lost is None and len(phases) == len(self.observations)
         return by_all and all(phase in ("forward", "backward") for phase in phases)

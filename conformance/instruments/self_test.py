@@ -1,4 +1,4 @@
-"""Trying the suite's instruments on a known call, before any loss is trusted to them."""
+"""A test of the instruments on a known call, which each rank runs before it observes any loss."""
 
 import torch
 import torch.distributed as dist
@@ -8,7 +8,7 @@ from conformance.instruments.tracer import Tracer
 
 
 def run(tracer: Tracer, watch: DeviceWatch, device: torch.device) -> None:
-    """Raises if this release of torch hides a collective or a host sync from them."""
+    """Raise if, on this release of torch, the tracer misses a collective or the device watch misses a host sync."""
     leaf = torch.ones(2, device=device, requires_grad=True)
     with tracer.recording() as collectives, watch.watching("forward", [leaf]):
         peak = leaf.detach().clone()

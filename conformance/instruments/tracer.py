@@ -1,4 +1,4 @@
-"""Seeing each collective of a rank before it is sent."""
+"""Intercepting each collective of a rank before it is sent."""
 
 import contextlib
 import dataclasses
@@ -31,7 +31,7 @@ _SCATTERING = [
     *("reduce_scatter", "_reduce_scatter_base", "reduce_scatter_tensor_coalesced"),
     *("reduce_scatter_single", "reduce_scatter_single_coalesced"),
 ]
-# A process group's methods, and for those that reduce, which argument holds the terms.
+# ProcessGroup's methods. Each one that reduces maps to the index of the argument that holds its inputs.
 _METHODS = (
     dict.fromkeys(_MOVING)
     | dict.fromkeys(("allreduce", "allreduce_coalesced", "reduce"), 0)
@@ -48,6 +48,11 @@ class Stranded(RuntimeError):
 
 
 class Tracer:
+    """Hooks that announce each collective to the runner, bridge those that gloo lacks, and track the waits.
+
+    ``ask(collective)`` blocks until the runner answers. If it returns False, ``Stranded`` is raised in the loss.
+    """
+
     def __init__(self, ask: Callable[[Collective], bool], device: torch.device, faults: Faults) -> None:
         self.stranded: Stranded | None = None
         self.notes: set[str] = set()
@@ -58,13 +63,13 @@ class Tracer:
         self._phase: str | None = None
         self._reduction = "SUM"  # of the call in progress, as it was seen above the dispatcher
         self._named_backends: dict[str, str] = {}  # of the groups that the loss made, by their names
-        self._from_python = False  # and not from C++, which waits unseen
+        self._from_python = False  # whether Python made the current call; waits in C++ cannot be seen
         self._lock = threading.RLock()
         self._hooks = self._install()
 
     @contextlib.contextmanager
     def phase(self, name: str | None) -> Iterator[None]:
-        """Trace what happens inside as "forward", "backward" or the "suite"'s own; None traces nothing."""
+        """Attribute the block's collectives to "forward", "backward" or "suite" (our own). None turns tracing off."""
         before, self._phase = self._phase, name
         try:
             yield
@@ -73,7 +78,7 @@ class Tracer:
 
     @contextlib.contextmanager
     def recording(self) -> Iterator[list[Collective]]:
-        """Trace into a list, and ask nobody."""
+        """Collect the block's collectives in the list that is yielded, without announcing them to the runner."""
         seen: list[Collective] = []
         ask, self._ask = self._ask, lambda collective: seen.append(collective) is None  # type: ignore[func-returns-value]
         try:
@@ -85,7 +90,7 @@ class Tracer:
 
     @contextlib.contextmanager
     def removed(self) -> Iterator[None]:
-        """For timing: even untraced, a collective would pay for the hooks."""
+        """Uninstall the hooks during the block, for timing: they slow a collective down even when tracing is off."""
         self._hooks.close()
         try:
             yield
@@ -93,11 +98,11 @@ class Tracer:
             self._hooks = self._install()
 
     def is_for_the_host(self, group: dist.ProcessGroup) -> bool:
-        """Whether the loss made this group with gloo by name, so that it is gloo beside NCCL too."""
+        """Return whether the loss made this group with an explicit gloo back end, which it keeps in an NCCL run."""
         return "gloo" in self._named_backends.get(group.group_name, "")
 
     def _never_meets_nccl(self, group: dist.ProcessGroup) -> bool:
-        """Whether it is gloo for a GPU's tensors too, so that neither NCCL's rules nor its extra forms apply."""
+        """Return whether the group uses gloo even for CUDA tensors, so that NCCL's rules and bridges don't apply."""
         return self.is_for_the_host(group) and "nccl" not in self._named_backends[group.group_name]
 
     def _install(self) -> contextlib.ExitStack:
@@ -124,6 +129,8 @@ class Tracer:
             self._named_backends[group.group_name] = str(backend).lower()
 
     def _method(self, terms: int | None, method: Any) -> Any:
+        """Wrap a ``ProcessGroup`` method to record its reduction and work. ``terms`` is its value in ``_METHODS``."""
+
         def call(group: Any, *values: Any, **keywords: Any) -> Any:
             if terms is not None:
                 values = self._read_reduction(terms, values, [*values, *keywords.values()])
@@ -139,7 +146,11 @@ class Tracer:
         return call
 
     def _read_reduction(self, terms: int, values: tuple[Any, ...], given: list[Any]) -> tuple[Any, ...]:
-        """Only above the dispatcher can PREMUL_SUM's factor be read, and in torch 2.8 any reduction."""
+        """Record a call's reduction and return its positional arguments, with PREMUL_SUM turned into SUM on gloo.
+
+        This is done above the dispatcher, since below it PREMUL_SUM's factor cannot be read, nor any reduction in torch
+        2.8.
+        """
         options = next((value for value in given if hasattr(value, "reduceOp")), None)
         plain = (value for value in given if isinstance(value, dist.ReduceOp))
         reduction: Any = options.reduceOp if options else next(plain, dist.ReduceOp.SUM)
@@ -159,6 +170,7 @@ class Tracer:
         return results
 
     def _intercept(self, op: Any, arguments: Arguments, proceed: Any) -> Any:
+        """Handle a c10d op: announce it, run it or its bridge, and delay its results if ``slow_network`` is set."""
         name = torch_internals.op_name(op)
         with self._lock, torch_internals.unobserved():
             if any(tensor.is_meta for tensor in collectives.tensors_in(list(arguments.values()))):
@@ -183,6 +195,7 @@ class Tracer:
             return result
 
     def _announce(self, op: str, arguments: Arguments, phase: str) -> None:
+        """Tell the runner of a collective and wait. Raises ``Stranded`` if the collective could never finish."""
         with self._faults.ours("reading a collective"):
             group = torch_internals.group_of(arguments["process_group"])
         dist.get_process_group_ranks(group)  # raises if the loss has destroyed it, which is no fault of ours
@@ -198,7 +211,7 @@ class Tracer:
             raise self.stranded
 
     def _objection(self, op: str, arguments: Arguments) -> str | None:
-        """What gloo takes and NCCL does not, unless the group is one that is gloo anywhere."""
+        """Return why NCCL would refuse a call that gloo accepts, or None. Explicit gloo groups are exempt."""
         if self.is_for_the_host(torch_internals.group_of(arguments["process_group"])):
             return None
         if collectives.FORMS[op].lacking:
