@@ -1,1 +1,1 @@
-"""What happens on a rank: the one piece of code that calls an adapter, and the stage on which checks do so."""
+"""Running scenarios: the only code that calls an adapter on a rank, and the runner's side that drives it."""

@@ -1,4 +1,4 @@
-"""A step of a case on one rank: a short script of forward and backward calls, which a check supplies."""
+"""Running a scenario on one rank. A scenario is a short script of forward and backward calls that a check supplies."""
 
 import contextlib
 import importlib
@@ -23,20 +23,24 @@ from conformance.processes.rank import Rank
 
 @dataclass(frozen=True)
 class Scenario:
+    """A script of calls that every rank runs, as ``run(caller)``, and how its outcome is to be treated."""
+
     name: str
-    run: Callable[["Caller"], None]  # a module's function, since the ranks import it
-    variant: int | None = None  # if it is one plain call, of which variant of the inputs
-    may_raise: bool = False  # whether an exception in it is left to its check to judge
-    isolated: bool = False  # whether nothing in it concerns any other check
-    dry_run: bool = False  # it runs first, and compiles nothing
+    run: Callable[["Caller"], None]  # defined at module level, since the ranks import it
+    variant: int | None = None  # if the scenario is one plain call: which of the case's sets of inputs it uses
+    may_raise: bool = False  # whether its own check judges an exception, and `completes` does not
+    isolated: bool = False  # whether all checks but its own ignore the outcome
+    dry_run: bool = False  # whether it runs before the other scenarios, with torch.compile off
     asserts: bool = False  # whether a device assert in it counts as raising
 
 
 @dataclass
 class CallLog:
+    """What one rank sends back from a scenario."""
+
     calls: list[Call] = field(default_factory=list)
-    never_waited: list[str] = field(default_factory=list)  # the lines that started such collectives
-    extra: Any = None  # whatever else the step wants its check to know
+    never_waited: list[str] = field(default_factory=list)  # "file:line" of each collective never waited for
+    extra: Any = None  # any other data that the scenario passes to its check
 
 
 def prepare(rank: Rank, reference: Reference, case: Case) -> None:
@@ -48,6 +52,7 @@ def prepare(rank: Rank, reference: Reference, case: Case) -> None:
 
 
 def load(rank: Rank, reference: Reference, case: Case) -> Adapter:
+    """Return the adapter, importing it and running its ``setup`` the first time that it is used with this grouping."""
     if (reference, case.grouping) not in rank.kept:
         with _preparing(rank, "import"):
             adapter = reference.load()
@@ -71,13 +76,13 @@ def load(rank: Rank, reference: Reference, case: Case) -> Adapter:
 
 @contextlib.contextmanager
 def _preparing(rank: Rank, phase: str) -> Iterator[None]:
-    """Watched, for the tensors that a library makes now and uses later."""
+    """Run an import or a ``setup`` under the device watch, to learn the place of tensors that it makes."""
     rank.phase = phase
     rank.mend_interpreter()
     with _pinning(rank.device.type == "cpu"), rank.watch.watching(phase):
         yield
     rank.watch.take()
-    rank.mend_interpreter()  # which it may have just turned on
+    rank.mend_interpreter()  # the import or setup may have just turned the interpreter on
 
 
 def _pinning(is_bridged: bool) -> contextlib.AbstractContextManager[None]:
@@ -85,6 +90,7 @@ def _pinning(is_bridged: bool) -> contextlib.AbstractContextManager[None]:
 
 
 def shard_of(rank: Rank, case: Case) -> Shard:
+    """Build the ``Shard`` that this rank passes to the adapter. Every rank must call this: it may create groups."""
     grouping, shape = case.grouping, case.partition.mesh
     position = grouping.locate(dist.get_rank())[1]
     holding = layouts.of(case).holding(case, position)
@@ -96,7 +102,11 @@ def shard_of(rank: Rank, case: Case) -> Shard:
 def perform(
     rank: Rank, reference: Reference, case: Case, seed: int, scenario: Scenario, has_dry_run: bool, pins: bool = False
 ) -> None:
-    """``rehearsed`` says whether this case has a rehearsal, and ``pins`` whether to stand in for pinned memory."""
+    """Run one scenario on this rank, and leave its ``CallLog`` to be sent to the runner even if it raises.
+
+    ``has_dry_run`` says whether any scenario of this case is a dry run. With ``pins``, requests for pinned memory get
+    ordinary memory.
+    """
     if pins:
         rank.tracer.notes.add("bridge: ordinary memory stood in for pinned memory")
     caller = Caller(rank, load(rank, reference, case), case, seed)
@@ -109,15 +119,17 @@ def perform(
             scenario.run(caller)
     finally:
         abandoned = rank.tracer.pending.abandoned()
-    # What only a backward would need may be left if there was none.
+    # A forward may start a collective that only backward waits for, so report these only after a backward.
     caller.never_waited = abandoned if rank.phase == "backward" else []
 
 
 class Caller:
+    """The object through which a scenario makes inputs, and runs forward and backward, on one rank."""
+
     def __init__(self, rank: Rank, adapter: Adapter, case: Case, seed: int) -> None:
         self.rank, self.adapter, self.case, self.shard = rank, adapter, case, shard_of(rank, case)
         self.function: Callable[..., Any] = adapter.function
-        # Entered around the loss's own code, with the phase and the calls in it.
+        # A scenario may set this to a context that is entered around each forward and backward of the loss.
         self.around: Callable[[str, tuple[Invocation, ...]], Any] = lambda phase, calls: contextlib.nullcontext()
         self.never_waited: list[str] = []
         self.extra: Any = None
@@ -132,6 +144,10 @@ class Caller:
         return CallLog(calls, self.never_waited, self.extra)
 
     def inputs(self, variant: int = 0, bad_id: int | None = None) -> Inputs:
+        """Make the unsharded inputs of this rank's group, with any NaNs and infinities that the problem asks for.
+
+        ``variant`` selects one of the case's random sets of inputs. ``bad_id`` replaces one target with that class id.
+        """
         group = self.case.grouping.locate(dist.get_rank())[0]
         operation = operations.of(self.case)
         made = operation.make(self.case, self._seed, group, variant, bad_id)
@@ -142,7 +158,7 @@ class Caller:
         )
 
     def invocation(self, variant: int = 0, bad_id: int | None = None, guarded: bool = True) -> Invocation:
-        """A call with inputs of its own, which the check will see in the order in which they were made."""
+        """Prepare a call with its own copy of the inputs. Calls appear in the log in the order they were prepared."""
         # After a first call, a failure here may be the loss's doing.
         with contextlib.nullcontext() if self._calls else self.rank.faults.ours("making a case's inputs"):
             made = Invocation(self.case, self.inputs(variant, bad_id), self.shard, guarded)
@@ -150,10 +166,11 @@ class Caller:
         return made
 
     def record(self, invocation: Invocation) -> None:
-        """Show the check what it has given so far, as a call before it."""
+        """Log a snapshot of the invocation's results so far, just before its own entry, so that it can be run again."""
         self._calls.insert(self._calls.index(invocation), invocation.seen())
 
     def forward(self, *invocations: Invocation) -> None:
+        """Run the forward of each invocation in turn, and record its results and any change to its inputs."""
         self.rank.phase = "forward"
         for invocation in invocations:
             try:
@@ -164,11 +181,14 @@ class Caller:
             with self.rank.tracer.phase("suite"):
                 invocation.receive(returned)
                 invocation.read_results()
-        for invocation in invocations[:-1]:  # a later call may have reused an earlier one's result
+        for invocation in invocations[:-1]:  # read again: a later call may have overwritten an earlier result
             invocation.read_results()
 
     def backward(self, *invocations: Invocation, retain: bool = False, clear: bool = True) -> None:
-        """One backward through all of them. Unless ``clear``, the gradients stay to be added to."""
+        """Run one backward through all the invocations, if the problem has gradients, and record the gradients.
+
+        ``retain`` keeps the graph. With ``clear=False``, ``.grad`` is kept, so that the next backward adds to it.
+        """
         if not self.case.problem.differentiates:
             return
         self.rank.phase = "backward"
@@ -181,6 +201,7 @@ class Caller:
             invocation.read_gradients(clear)
 
     def call(self, variant: int = 0, guarded: bool = True) -> None:
+        """Run one forward and one backward on new tensors."""
         invocation = self.invocation(variant, guarded=guarded)
         self.forward(invocation)
         self.backward(invocation)
@@ -194,5 +215,5 @@ def _other(caller: Caller) -> None:
     caller.call(variant=1)
 
 
-ONCE = Scenario("once", _once, variant=0)  # every case has it
+ONCE = Scenario("once", _once, variant=0)  # the plain call that every case runs
 OTHER = Scenario("other", _other, variant=1)

@@ -1,4 +1,7 @@
-"""Problems whose first token axis is repeated: the ranks work at full size, and the reference on one copy."""
+"""Very large problems, made by repeating a small one ``problem.copies`` times along the first token axis.
+
+The ranks work at full size, while the reference is computed for one copy only.
+"""
 
 import torch
 from torch import Tensor
@@ -8,7 +11,7 @@ from conformance.layouts.base import Region, indices
 
 
 def repeated(case: Case, whole: Tensor, region: Region) -> Tensor:
-    """A region of the repeated tensor, of which ``whole`` is one copy."""
+    """Return ``region`` of the tensor that repeating ``whole`` along axis 0 would give, without building all of it."""
     if case.problem.copies == 1:
         return whole[region]
     distinct, which = whole[:, *region[1:]], _distinct_rows(case, region)
@@ -16,7 +19,11 @@ def repeated(case: Case, whole: Tensor, region: Region) -> Tensor:
 
 
 def extremes(case: Case, part: Tensor) -> Tensor:
-    """The least and the greatest copy, stacked: all copies are right if those are."""
+    """Reduce a rank's [rows, ...] tensor to its element-wise minimum and maximum over the copies.
+
+    Returns [2, distinct rows, ...], or ``part`` itself if the problem has one copy. If both extremes are within the
+    tolerance, so is every copy.
+    """
     if case.problem.copies == 1:
         return part
     period = case.tokens[0]
@@ -26,7 +33,7 @@ def extremes(case: Case, part: Tensor) -> Tensor:
 
 
 def region_of_extremes(case: Case, region: Region) -> Region:
-    """What they cover of one copy."""
+    """Map a rank's region of the repeated tensor to the region of one copy that ``extremes`` returns values for."""
     return region if case.problem.copies == 1 else (_distinct_rows(case, region)[: case.tokens[0]], *region[1:])
 
 

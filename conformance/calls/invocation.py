@@ -20,6 +20,8 @@ from conformance.layouts.base import Malformed, indices, kind_of, whole_shape
 
 @dataclass(frozen=True)
 class Mutation:
+    """A change that the loss made to a tensor that it should have left alone."""
+
     name: str  # of the input
     phase: str  # forward or backward
     detail: str
@@ -27,7 +29,10 @@ class Mutation:
 
 @dataclass(frozen=True)
 class Call:
-    """What one forward and its backward gave, as far as they got. Tensors are on the CPU, with the classes last."""
+    """The results and gradients of one forward and backward, by name; None if the call did not get that far.
+
+    Tensors are on the CPU, and those with one value per logit have the class axis last.
+    """
 
     results: dict[str, Tensor] | None = None
     gradients: dict[str, Tensor | None] | None = None
@@ -36,8 +41,10 @@ class Call:
 
 
 class Invocation:
+    """One call in progress: this rank's input tensors, and the results, gradients and mutations seen so far."""
+
     def __init__(self, case: Case, inputs: Inputs, shard: Shard, guarded: bool = True) -> None:
-        """Unless ``guarded``, no copy is kept by which a change of an input would show."""
+        """Put this rank's part of ``inputs`` on its device. If ``guarded``, keep copies by which to detect mutation."""
         self.placed: dict[str, Placed] = {}
         self.returned: dict[str, Tensor] = {}
         self._case, self._inputs, self._shard, self._guarded = case, inputs, shard, guarded
@@ -53,36 +60,41 @@ class Invocation:
         for spec in self._passed:
             form = problem.memory if spec.factor else parameter if spec.differentiable else problem.target_memory
             form = "leaf" if spec.factor and problem.copies > 1 else form  # which saves a copy
-            learns = spec.differentiable and problem.mode != "frozen" and spec.name not in problem.frozen
+            requires_grad = spec.differentiable and problem.mode != "frozen" and spec.name not in problem.frozen
             self.placed[spec.name] = Placed(
-                self._part(spec, inputs.tensors[spec.name]), form, shard.device, learns, guarded
+                self._part(spec, inputs.tensors[spec.name]), form, shard.device, requires_grad, guarded
             )
 
     def refill(self, inputs: Inputs, known: bool) -> None:
-        """Write other values into the same tensors, as an optimizer does: ``known`` to autograd or not."""
+        """Overwrite the input tensors in place, as an optimizer does, and forget the results.
+
+        If ``known``, autograd's version counters see the write. Otherwise it goes through ``.data``.
+        """
         self._inputs, self._results, self._gradients, self.returned = inputs, None, None, {}
         for spec in self._passed:
             self.placed[spec.name].refill(self._part(spec, inputs.tensors[spec.name]), known)
 
     def call(self, function: Callable[..., Any]) -> Any:
-        """What ``function`` returns, given this call's arguments in its mode."""
+        """Call ``function`` on this rank's inputs, in the problem's mode (such as autocast), and return its result."""
         case, shard = self._case, self._shard
         wrapped = {s: self._layout.wrap(case, s, self.placed[s.name].tensor, shard) for s in self._passed}
         with self._mode():
             return self._layout.call(case, function, wrapped, shard, self._inputs.options)
 
     def receive(self, returned: Any) -> None:
+        """Unpack what the adapter returned into ``self.returned``, or record why its type or shape is wrong."""
         try:
             self.returned = self._unpack(returned)
         except Malformed as error:
             self._malformed = str(error)
 
     def read_results(self) -> None:
+        """Copy the returned tensors' current values to the CPU."""
         if self.returned:
             self._results = {name: self._to_cpu(name, value) for name, value in self.returned.items()}
 
     def roots(self) -> list[tuple[Tensor, Tensor]]:
-        """The returned values to back-propagate through, each with its upstream gradient."""
+        """Return ``(value, upstream gradient)`` for each returned value to back-propagate through."""
         roots = []
         for name, whole in self._inputs.upstream.items():
             if name in self.returned and (value := self.returned[name]).requires_grad:
@@ -93,6 +105,10 @@ class Invocation:
         return roots
 
     def read_gradients(self, clear: bool = True) -> None:
+        """Copy the inputs' gradients to the CPU, and record a mutation if backward changed a returned value.
+
+        With ``clear``, each ``.grad`` is then reset to None.
+        """
         if self._malformed:
             return
         self._gradients = {}
@@ -110,11 +126,13 @@ class Invocation:
                 self._mutations.setdefault(change.name, change)
 
     def look_for_changes(self, phase: str) -> None:
+        """Record each input or upstream gradient that has newly changed as a mutation in ``phase``."""
         for name, placed in self.placed.items():
             if name not in self._mutations and (change := placed.change()):
                 self._mutations[name] = Mutation(name, phase, change)
 
     def seen(self) -> Call:
+        """Return a snapshot of all that has been recorded."""
         return Call(self._results, self._gradients, tuple(self._mutations.values()), self._malformed)
 
     def _mode(self) -> contextlib.AbstractContextManager[Any]:
@@ -125,6 +143,7 @@ class Invocation:
         return modes.get(problem.mode, contextlib.nullcontext)()
 
     def _part(self, spec: Spec, whole: Tensor) -> Tensor:
+        """Return this rank's part of an unsharded tensor, with the class axis where the adapter expects it."""
         region = self._layout.region(self._case, spec, self._shard.rank)
         part = copies.repeated(self._case, whole, region) if spec.has_tokens else whole[region]
         part = self._layout.local(self._case, spec, self._shard.rank, part)
@@ -142,11 +161,12 @@ class Invocation:
             if list(value.shape) != (shape := self._shape(self._specs[name])):
                 why = f" with reduction {self._case.problem.reduction!r}" if name == "loss" else ""
                 if name == "loss" and self._case.problem.reduction == "none":
-                    why += ", which is what the suite means when it passes no reduction"
+                    why += " (when the suite passes no reduction, it expects one loss per token)"
                 raise Malformed(f"returned the {name} with shape {list(value.shape)}, expected {shape}{why}")
         return values
 
     def _shape(self, spec: Spec) -> list[int]:
+        """Return the shape in which this rank must return the value."""
         region = self._layout.region(self._case, spec, self._shard.rank)
         shape = [len(indices(index, n)) for index, n in zip(region, whole_shape(self._case, spec), strict=True)]
         if spec.axes == PER_LOGIT:

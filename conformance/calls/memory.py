@@ -1,4 +1,4 @@
-"""Laying a tensor out in memory as a case asks, and watching every byte of it."""
+"""Giving a tensor the memory layout that a case asks for, and detecting any change to its bytes."""
 
 from collections.abc import Callable
 
@@ -9,12 +9,12 @@ from conformance.core.wording import distinguishable
 
 View = Callable[[Tensor], Tensor]
 
-# What surrounds a view: finite, so that adding to it shows, and large, so that reading it does.
+# Fills the buffer around a view: finite, so that adding to it shows, and large, so that reading it spoils the result.
 _FILLER = 77
 
 
 def _form(form: str, shape: tuple[int, ...]) -> tuple[tuple[int, ...], View]:
-    """The shape of a buffer, and the view of it that has ``shape``."""
+    """Return a buffer's shape for the memory layout ``form``, and a function that views the buffer as ``shape``."""
     count = torch.Size(shape).numel()
     if form == "unaligned":
         return (count + 33,), lambda buffer: buffer[1 : 1 + count].view(shape)
@@ -36,7 +36,12 @@ def _form(form: str, shape: tuple[int, ...]) -> tuple[tuple[int, ...], View]:
 
 
 class Placed:
-    """``values`` on a device, in one of the forms above, or "leaf", or "plain" (no leaf, as in training)."""
+    """A copy of ``values`` on a device, in a given memory layout. ``tensor`` is what the loss gets.
+
+    ``form`` is a layout that ``_form`` knows, "broadcast", "row_broadcast", or one of two contiguous ones: "leaf" and
+    "plain". Gradients accumulate in the attribute ``leaf``. Unless ``form`` is "leaf", a tensor that requires a
+    gradient is computed from that leaf, as logits are in training. Changes are detected only if ``guarded``.
+    """
 
     def __init__(
         self, values: Tensor, form: str, device: torch.device, requires_grad: bool = False, guarded: bool = True
@@ -55,18 +60,22 @@ class Placed:
         self.tensor = view(buffer)
         self._buffer, self._view = buffer.detach(), view
         self._before = self._buffer.clone() if guarded else None
-        self._frame = self._frame_now()
+        self._metadata = self._read_metadata()
 
     def refill(self, values: Tensor, known: bool) -> None:
+        """Overwrite the tensor in place: through ``.data``, which autograd does not see, unless ``known``."""
         with torch.no_grad():
             (self.tensor if known else self.tensor.data).copy_(values)
         self._before = None if self._before is None else self._buffer.clone()
 
     def change(self) -> str | None:
-        """What has changed. Bytes are compared: ``==`` fails on NaN, and ``_version`` misses kernels."""
+        """Describe how the tensor or the memory around it has changed, or return None if it has not or is unguarded.
+
+        Bytes are compared, since ``==`` fails on NaN and ``_version`` misses writes by custom kernels.
+        """
         if self._before is None:
             return None
-        if self._frame_now() != self._frame:
+        if self._read_metadata() != self._metadata:
             return "its shape, strides or storage were changed"
         if torch.equal(_bits(self._buffer), _bits(self._before)):
             return None
@@ -78,7 +87,7 @@ class Placed:
         old, new = distinguishable(before, now)
         return f"local element {list(at)} went from {old} to {new}; {count:,} of {changed.numel():,} changed"
 
-    def _frame_now(self) -> object:
+    def _read_metadata(self) -> object:
         tensor = self.tensor
         return (
             tensor.shape,
@@ -89,6 +98,7 @@ class Placed:
         )
 
     def gradient(self, clear: bool) -> Tensor | None:
+        """Return the gradient in the shape of ``tensor``, or None if there is none. ``clear`` resets ``.grad``."""
         gradient = self.leaf.grad
         if clear:
             self.leaf.grad = None

@@ -1,4 +1,4 @@
-"""Taking a case's steps on ranks. One pool is kept alive for as long as the cases can share it."""
+"""The runner's side of running a case's scenarios. One pool of ranks is kept for as long as cases can share it."""
 
 import contextlib
 import time
@@ -18,6 +18,11 @@ from conformance.processes.timeouts import INTERPRETED_TIMEOUTS, Timeouts, impor
 
 
 class Observer:
+    """The owner of the current pool of ranks, which runs scenarios on it and replaces it when it breaks.
+
+    ``problems`` collects messages about failed teardowns, which belong to no case.
+    """
+
     def __init__(self, host: Host, timeout: float) -> None:
         self.timeouts: dict[str, Timeouts] = defaultdict(lambda: Timeouts(timeout))  # by implementation
         self.problems: list[str] = []
@@ -27,15 +32,19 @@ class Observer:
         self._prepared: object = None
         self._warm = False
         self._pinning: set[str] = set()  # the implementations that have asked a CPU for pinned memory
-        self.holds_gpus = False  # whether the last case was on them
+        self.holds_gpus = False  # whether the last case ran on GPUs
 
     def observe(
         self, implementation: Implementation, case: Case, scenarios: Sequence[Scenario], seed: int, where: Placement
     ) -> dict[Scenario, Outcome]:
-        """The outcome of each step, up to the first that does not finish."""
+        """Run the scenarios, dry runs first, and return the outcome of each one that ran.
+
+        They end at the first that does not finish or that costs the pool, unless it is a dry run or may cause a device
+        assert.
+        """
         self.holds_gpus = bool(where.gpus)
         try:
-            outcomes = self._take(
+            outcomes = self._run_scenarios(
                 implementation, case, sorted(scenarios, key=lambda scenario: not scenario.dry_run), seed, where
             )
         except BaseException:
@@ -48,23 +57,25 @@ class Observer:
         return outcomes
 
     def device(self, where: Placement) -> contextlib.AbstractContextManager[str]:
-        """Where this process may compute like the ranks."""
+        """Return a context that yields a device of the ranks' type, on which the runner may compute."""
         return self._host.gpu(self._pool) if where.gpus else contextlib.nullcontext("cpu")
 
     def close(self, gently: bool = True) -> None:
+        """Close the pool. If ``gently``, run the adapter's teardown first, and add any failure to ``problems``."""
         pool, self._pool = self._pool, None
         if pool is not None and (failure := pool.close(gently)):
             problem = f"{self._pool_key[0]}: the teardown of its setup {failure}"
             self.problems += [] if problem in self.problems else [problem]
 
-    def _take(
+    def _run_scenarios(
         self, implementation: Implementation, case: Case, scenarios: Sequence[Scenario], seed: int, where: Placement
     ) -> dict[Scenario, Outcome]:
         timeouts, outcomes = self.timeouts[implementation.name], dict[Scenario, Outcome]()
         limit = max(case.problem.time_limit, INTERPRETED_TIMEOUTS * implementation.is_interpreted(not where.gpus))
         for scenario in scenarios:
             if outcomes and self._pool is None and not self._host.can_restart():
-                return {ONCE: list(outcomes.values())[-1]} | outcomes  # a rehearsal may be all that will be known
+                # with no ranks left, the dry run stands in for ONCE
+                return {ONCE: list(outcomes.values())[-1]} | outcomes
             if (failure := self._prepare(implementation, case, where)) is not None:
                 self.close(gently=False)
                 return outcomes | {ONCE: failure} if ONCE not in outcomes else outcomes
@@ -80,13 +91,13 @@ class Observer:
                 self._pinning.add(implementation.name)
                 if not outcome.refused:
                     self.close(gently=False)
-                return self._take(implementation, case, scenarios, seed, where)
-            if first_call and (outcome.lost or not scenario.dry_run):  # which compiles nothing
+                return self._run_scenarios(implementation, case, scenarios, seed, where)
+            if first_call and (outcome.lost or not scenario.dry_run):  # a dry run compiles nothing, so is no warm-up
                 self._warm = True
                 timeouts.first_call_took(time.monotonic() - began, outcome.lost)
-            # Ranks that ended differently may be out of step.
-            in_step = outcome.finished or (outcome.refused and not scenario.dry_run)
-            if outcome.ruined or outcome.leaks or not in_step:
+            # Ranks that ended differently may disagree on which collective comes next.
+            in_sync = outcome.finished or (outcome.refused and not scenario.dry_run)
+            if outcome.ruined or outcome.leaks or not in_sync:
                 self.close(gently=False)
             outcomes[scenario] = _assert_as_exception(outcome, case) if scenario.asserts else outcome
             if not (scenario.dry_run or scenario.asserts) and (self._pool is None or not outcome.finished):
@@ -94,12 +105,12 @@ class Observer:
         return outcomes
 
     def _can_bridge_pinning(self, implementation: Implementation, outcome: Outcome) -> bool:
-        """Whether a loss for GPUs failed for want of pinned memory, and there are ranks on which to try it again."""
+        """Return whether a loss for GPUs failed for lack of pinned memory, and there are ranks to retry it on."""
         has_ranks = outcome.refused or self._host.can_restart()
         return "cuda" in implementation.adapter.devices and has_ranks and cuda_only.lacked_pinned_memory(outcome)
 
     def _prepare(self, implementation: Implementation, case: Case, where: Placement) -> Outcome | None:
-        """Have a pool ready for the case, or return what went wrong."""
+        """Open or reuse a pool, and load the adapter and groups on it. Return the outcome if that fails, else None."""
         # A setup may leave global state that belongs to its group, so each group then gets new ranks.
         key = (implementation.name, where, case.grouping if implementation.adapter.setup else None)
         if self._pool is None or key != self._pool_key:
@@ -117,7 +128,7 @@ class Observer:
 
 
 def _assert_as_exception(outcome: Outcome, case: Case) -> Outcome:
-    """NCCL's watchdog aborts a rank whose kernel asserted."""
+    """Turn ranks lost to a device assert into ranks that raised, since NCCL's watchdog aborts such a rank."""
     if outcome.lost is None or outcome.lost.kind != "device assert":
         return outcome
     raised = Observation(caller.CallLog(), Raised("forward", "a device-side assert", "", "the GPU", ""))
