@@ -1,4 +1,4 @@
-"""The checks, one to a file."""
+"""The checks, one per file, and the ``CHECKS`` table that lists them by name."""
 
 from conformance.cases.problem import Problem
 from conformance.checks.agreement import Agreement

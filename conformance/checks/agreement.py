@@ -1,4 +1,4 @@
-"""Ranks that return the same part of a result hold exactly the same numbers."""
+"""The ``agreement`` check: ranks that return the same part of a result hold exactly the same numbers."""
 
 import math
 
@@ -21,6 +21,7 @@ class Agreement(Check):
 
 
 def disagreement(evidence: Evidence, results: Held) -> Finding | None:
+    """Return a failure for the first two ranks that should hold the same values and do not, or None."""
     case = evidence.case
     for members in case.grouping.members:
         for spec in (evidence.specs[name] for name in case.returns):

@@ -1,4 +1,7 @@
-"""A class id out of range raises or gives NaN. No rank returns a number for it, or waits with it."""
+"""The ``bad_target`` check: a class id out of range must raise or give NaN.
+
+No rank may return a number for that token, and no rank that holds the token may be left waiting in a collective.
+"""
 
 import math
 from collections.abc import Sequence
@@ -38,6 +41,7 @@ SEEMS_TO_IGNORE = 'it seems to ignore the target -100: declare supports={"ignore
 
 
 def bad_id(case: Case) -> int:
+    """Return the out-of-range class id that this case puts in place of one target."""
     classes = case.partition.classes
     ids = {"end": classes, "negative": -1, "far": 3 * classes + 5, "wraps": 2**32 + 1, "minus_100": -100}
     return ids[case.problem.bad_id or "end"]
@@ -52,7 +56,7 @@ BAD = Scenario("bad", call_with_a_bad_id, may_raise=True, asserts=True)
 
 class BadTarget(Probe):
     name, edition = "bad_target", 1
-    order = 1  # a device assert costs new ranks
+    order = 1  # run late, since a device assert forces a restart of the ranks
 
     def families(self, adapter: Adapter) -> Sequence[Family]:
         operation = operations.OPERATIONS[adapter.operation]
@@ -77,6 +81,7 @@ class BadTarget(Probe):
 
 
 def judge_bad_id(evidence: Evidence, scenario: Scenario) -> Finding:
+    """Judge a scenario that passed a bad class id: fail on lost ranks, on a number for that token, or on a hang."""
     case, layout, outcome = evidence.case, layouts.of(evidence.case), evidence.outcomes[scenario]
     token = tuple(int(i) for i in np.unravel_index(bad_token(case), case.tokens))
     bad = f"class id {bad_id(case)} of {case.partition.classes} classes"
@@ -94,7 +99,7 @@ def judge_bad_id(evidence: Evidence, scenario: Scenario) -> Finding:
                     where = describe.place(case, spec, token) if spec.has_tokens else ""
                     words = f"{bad}{where} gives the {spec.name} {value:.6g}, where it should raise or give NaN"
                     return failed("a bad class id passes silently", f"rank {ranks[0]}: {words}")
-    # A rank that doesn't hold the token cannot know of it, and has lost no more than a raising peer.
+    # A rank that doesn't hold the token cannot know of the bad id, so it may be left waiting if another rank raised.
     for rank in outcome.stranded:
         if not outcome.errors or _local(case, token, layout.holding(case, case.grouping.locate(rank)[1]).tokens):
             return failed("only some ranks raise", f"with {bad}: {rules.unfinished(outcome).message}")
@@ -102,7 +107,7 @@ def judge_bad_id(evidence: Evidence, scenario: Scenario) -> Finding:
 
 
 def _local(case: Case, token: tuple[int, ...], region: Region, spec: Spec | None = None) -> tuple[int, ...] | None:
-    """Where a region has the token, if it does."""
+    """Return the token's index within ``region``, None if it is outside, or () if ``spec`` has no token axes."""
     if spec and not spec.has_tokens:
         return ()
     held = [indices(index, length).tolist() for index, length in zip(region, case.tokens, strict=True)]
@@ -111,7 +116,7 @@ def _local(case: Case, token: tuple[int, ...], region: Region, spec: Spec | None
 
 
 def _ignores(evidence: Evidence) -> bool:
-    """Whether its results are those of a loss that ignores the token."""
+    """Return whether the results match those of a loss that ignores the token with the bad id."""
     case = evidence.case
 
     def with_the_token_ignored(group: int, variant: int) -> object:

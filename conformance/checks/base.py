@@ -1,4 +1,4 @@
-"""What a check is: the steps that it needs the ranks to take, and its judgement."""
+"""The base classes of checks. A check names the scenarios that the ranks must run, and judges their outcomes."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
@@ -12,31 +12,33 @@ from conformance.judge.finding import Finding
 
 
 class Check(ABC):
+    """One property of a loss, judged on every case to which it applies."""
+
     name: str
     edition: int  # the edition of the suite that added it, which never changes
-    order = 0  # its cases run earlier if this is below 0, and later if above
+    order = 0  # cases run in increasing order of this, summed over their checks
 
     def applies(self, problem: Problem, adapter: Adapter) -> bool:
         return True
 
     def families(self, adapter: Adapter) -> Sequence[Family]:
-        """Cases made for it."""
+        """Return the families of problems that this check adds to a run."""
         return ()
 
     def fit(self, problem: Problem, adapter: Adapter) -> None:  # noqa: B027
-        """Raises ``Unsupported`` if the problem says nothing of this adapter."""
+        """Raise ``Unsupported`` if this problem cannot test this adapter."""
 
     def scenarios(self, case: Case) -> Sequence[Scenario]:
-        """Beyond the one plain call that every case has."""
+        """Return the scenarios that this check needs besides ``ONCE``, the plain call that every case runs."""
         return ()
 
     @abstractmethod
     def judge(self, evidence: Evidence) -> Finding | None:
-        """None if the calls did not get far enough to judge."""
+        """Return the finding for one case, or None if the calls did not get far enough to judge."""
 
 
 class Probe(Check):
-    """A check that applies to its own cases only."""
+    """A check that applies only to problems whose ``probe`` is its name, which are those of its own families."""
 
     def applies(self, problem: Problem, adapter: Adapter) -> bool:
         return problem.probe == self.name

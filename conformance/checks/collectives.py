@@ -1,4 +1,7 @@
-"""All ranks issue the same collectives, within the given group, in a form that NCCL accepts, and wait for them."""
+"""The ``collectives`` check: all ranks issue the same collectives, and wait for each.
+
+The collectives must also stay within the given group, and have a form that NCCL accepts.
+"""
 
 from conformance.calls.caller import ONCE
 from conformance.checks.base import Check
@@ -16,6 +19,9 @@ class Collectives(Check):
             return Finding("failed", first.message, first.cause, edition=first.edition)
         for outcome in evidence.shared_outcomes.values():
             for rank, where in ((r, line) for r, log in outcome.payloads.items() for line in log.never_waited):
-                words = f"rank {rank} never waits for the collective that it starts at {where}, so its results race"
+                words = (
+                    f"rank {rank} never waits for the collective that it starts at {where}, "
+                    "so its result may be read before it is written"
+                )
                 return Finding("failed", words, f"a collective at {where} is never waited for", edition=2)
         return PASSED if evidence.outcomes[ONCE].finished else None

@@ -1,4 +1,4 @@
-"""Under ``torch.compile`` it gives the same verdicts, bad class ids included."""
+"""The ``compiled`` check: what passes in eager mode passes under ``torch.compile``, bad class ids included."""
 
 from collections.abc import Sequence
 from dataclasses import replace
@@ -30,7 +30,7 @@ from conformance.judge.finding import PASSED, Finding
 def _family(
     name: str, quick: str, standard: str, backend: str = "aot_eager", dynamic: bool = False, **fields: Any
 ) -> Family:
-    """Compiling takes seconds, so below level full each runs at one world size."""
+    """Build a family of this check. Compiling takes seconds, so below level full it runs at one world size only."""
     fields |= {"compilation": Compilation(backend, dynamic), "bad_id": "end"}
     limits: dict[str, Any] = {"one_world": "standard", "time_limit": 10, "optional": True, "targets": "edges"}
     return family(name, quick, standard, standard, probe="compiled", **limits | fields)
@@ -51,7 +51,10 @@ FAMILIES = edition(
 
 
 def _compile(caller: Caller) -> None:
-    """Once for all the steps of a case. ``caller.extra`` counts the graphs that were compiled."""
+    """Make ``caller`` use the compiled adapter, which all the scenarios of a case share.
+
+    ``caller.extra`` becomes a list with one entry for each graph that has been compiled.
+    """
     asked, function = caller.case.problem.compilation, caller.function
     if caller.rank.kept.get("compiled for") != caller.case:
         graphs: list[None] = []
@@ -67,7 +70,7 @@ def _first(caller: Caller) -> None:
 
 
 def _second(caller: Caller) -> None:
-    """For values that were baked into the graph."""
+    """Call the compiled adapter on other inputs, to expose values that were baked into the graph."""
     _compile(caller)
     caller.call(1)
 
@@ -104,7 +107,7 @@ class Compiled(Probe):
                 return Finding("skipped", "Inductor needs a C++ compiler")
             return Finding("unsupported", f"cannot be compiled: {error.summary.splitlines()[0]}")
         if outcomes[FIRST].finished and not any(log.extra for log in outcomes[FIRST].payloads.values()):
-            return Finding("unsupported", "torch.compile leaves all of it uncompiled")
+            return Finding("unsupported", "torch.compile captured no graph, so the whole loss ran eagerly")
         eager = evidence.with_outcomes({scenario: outcomes[scenario] for scenario in (ONCE, OTHER)})
         compiled = evidence.with_outcomes(
             {a: outcomes[b] for a, b in ((ONCE, FIRST), (OTHER, SECOND)) if b in outcomes}

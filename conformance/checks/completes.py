@@ -1,4 +1,4 @@
-"""Every rank finishes, with no exception, crash or hang, and leaves global state as it was."""
+"""The ``completes`` check: every rank finishes with no exception, crash or hang, and leaves global state as it was."""
 
 from conformance.checks.base import Check
 from conformance.judge import rules

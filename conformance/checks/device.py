@@ -1,4 +1,7 @@
-"""It would run on a GPU: no tensor left on the host meets the inputs or enters a collective, and none goes to numpy."""
+"""The ``device`` check: the loss would run on a GPU.
+
+No tensor left on the host may meet the inputs or enter a collective, and no tensor on the GPU may be read by numpy.
+"""
 
 import contextlib
 from collections import Counter
@@ -20,6 +23,7 @@ from conformance.report.model import HostSync
 
 
 def _watched(caller: Caller) -> None:
+    """Run one call under the device watch, and leave the resulting ``DeviceUse`` in ``caller.extra``."""
     watch = caller.rank.watch
 
     @contextlib.contextmanager
@@ -42,7 +46,7 @@ def _watched(caller: Caller) -> None:
         caller.extra = watch.take()
 
 
-# It goes first, so that it sees the making of whatever a loss caches.
+# This scenario runs first, so that the watch sees the creation of any tensor that the loss caches.
 WATCHED = Scenario("watched", _watched, isolated=True, dry_run=True)
 
 
@@ -66,7 +70,7 @@ class Device(Check):
 
     def _finding(self, evidence: Evidence, outcome: Outcome) -> Finding | None:
         strays = [(rank, stray) for rank, log in outcome.payloads.items() if log.extra for stray in log.extra.strays]
-        if strays and not (evidence.judging.device != "cpu" and outcome.finished):  # a real GPU has the last word
+        if strays and not (evidence.judging.device != "cpu" and outcome.finished):  # trust a real GPU's success
             rank, stray = min(strays, key=lambda found: found[1].branch is not None)
             what = f"{stray.what}, at {stray.where}"
             message = f"{what}; it is on the host since {stray.origin}" if stray.origin else what
@@ -76,8 +80,10 @@ class Device(Check):
         if not evidence.outcomes[ONCE].finished:
             return None
         if not outcome.finished:
-            return Finding("skipped", f"it could not be watched: {rules.unfinished(outcome).message.splitlines()[0]}")
-        # This call came first and may have taken a GPU's branch. In 16 bits, eager code may round more than compiled.
+            reason = rules.unfinished(outcome).message.splitlines()[0]
+            return Finding("skipped", f"the call failed only while devices were being tracked: {reason}")
+        # The watched call came first and may have taken a branch meant for GPUs, so its values are judged too. That is
+        # skipped in 16 bits, where this eager call may round more than the loss's compiled code does.
         for judge in () if evidence.case.narrow_dtype else (rules.of_results, rules.of_gradients):
             found = judge(evidence, evidence.calls(WATCHED), 0)
             if (
@@ -90,7 +96,7 @@ class Device(Check):
 
 
 def _host_syncs(outcome: Outcome) -> tuple[HostSync, ...] | None:
-    """Those of the rank that makes most."""
+    """Return the host syncs of the rank that makes the most, with counts; None if the call did not finish."""
     if not outcome.finished:
         return None
     syncs = max((log.extra.syncs for log in outcome.payloads.values()), key=len)

@@ -1,4 +1,4 @@
-"""Each input's gradient is within the tolerance, element by element."""
+"""The ``gradient`` check: each input's gradient is within the tolerance, element by element."""
 
 from conformance.cases.problem import Problem
 from conformance.checks.base import Check

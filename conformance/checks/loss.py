@@ -1,4 +1,4 @@
-"""Each returned value has the right type and shape, and is within the tolerance, token by token."""
+"""The ``loss`` check: each returned value has the right type and shape, and is within the tolerance, token by token."""
 
 from dataclasses import replace
 
@@ -26,7 +26,10 @@ class Loss(Check):
 
 
 def _shift_invariance(evidence: Evidence) -> str | None:
-    """The bound excuses rounding ``max + log(sum)``, which good kernels do. The report still says what that costs."""
+    """Return a note with the smallest offset of the logits that moves a result by more than ``NOTICEABLE``, or None.
+
+    The tolerance allows for rounding ``max + log(sum)``, as good kernels do. The note tells what that rounding costs.
+    """
     offsets = []
     for part in evidence.compare(evidence.results(evidence.plain_calls[0]), 0):
         if part.spec.axes == PER_TOKEN:

@@ -1,4 +1,4 @@
-"""Each input, the memory around a view, and the upstream gradient keep their bytes."""
+"""The ``non_mutation`` check: each input, the memory around a view, and the upstream gradient keep their bytes."""
 
 from conformance.calls.caller import ONCE
 from conformance.checks.base import Check

@@ -1,4 +1,4 @@
-"""Two calls in flight don't disturb each other, and a second backward gives the same gradient or raises."""
+"""The ``reuse`` check: two calls in flight don't disturb each other; a second backward repeats the first or raises."""
 
 from collections.abc import Sequence
 
@@ -17,7 +17,7 @@ FAMILIES = edition(
     family("reuse", "fp32 bf16", probe="reuse"),
     family("reuse_options", probe="reuse", options=EVERYTHING | WEIGH, ignored="some", reduction="mean", optional=True),
 )
-FAMILIES += edition(  # a path with no backward is tempted to keep its buffers
+FAMILIES += edition(  # code that expects no backward is likely to reuse its buffers
     2,
     *(
         family(f"reuse_{mode}_{reduction}", "", "fp32 bf16", probe="reuse", mode=mode, reduction=reduction)
@@ -27,7 +27,7 @@ FAMILIES += edition(  # a path with no backward is tempted to keep its buffers
 
 
 def _interleaved(caller: Caller) -> None:
-    # One backward through both unwinds them last first; two separate ones can go first first.
+    # A joint backward handles the second call first. Two separate backwards then test the opposite order.
     both = caller.invocation(0), caller.invocation(1)
     caller.forward(*both)
     caller.backward(*both)
@@ -65,14 +65,14 @@ class Reuse(Probe):
             return rules.during("with two calls in flight", rules.unfinished(together))
         for index, variant in enumerate((0, 1, 0, 1)):
             calls, alone = evidence.calls(INTERLEAVED, index), evidence.plain_calls[variant]
-            if strays := rules.straying(evidence, calls, alone, variant):
-                return rules.during("with two calls in flight", strays, "each call alone")
+            if difference := rules.straying(evidence, calls, alone, variant):
+                return rules.during("with two calls in flight", difference, "each call alone")
         if (twice := evidence.outcomes.get(TWICE)) is None:
             return None
         if twice.refused and all(error.phase == "backward" for error in twice.errors.values()):
             return Finding("passed", "a second backward raises")
         if not twice.finished:
             return rules.during("in a second backward", rules.unfinished(twice))
-        if strays := rules.straying(evidence, evidence.calls(TWICE, 1), evidence.calls(TWICE, 0), 0):
-            return rules.during("in a second backward", strays, "the first")
+        if difference := rules.straying(evidence, evidence.calls(TWICE, 1), evidence.calls(TWICE, 0), 0):
+            return rules.during("in a second backward", difference, "the first")
         return PASSED

@@ -1,4 +1,4 @@
-"""It stays right in a training loop, keeps no memory from step to step, and leaves the trainer's settings alone."""
+"""The ``training`` check: the loss stays right in a training loop, leaks no memory, and changes no global setting."""
 
 import functools
 import gc
@@ -31,7 +31,7 @@ _EVERYTHING: dict[str, Any] = {"ignored": "some", "reduction": "mean", "optional
 FAMILIES = edition(
     2,
     family("training", "", "fp32 bf16", **_PROBE),
-    # In 16 bits, where a loss has copies in fp32 to keep.
+    # Level quick uses bf16, since a 16-bit input gives the loss fp32 copies that it might cache.
     family("training_options", "bf16", "fp32 bf16", options=EVERYTHING | WEIGH, one_world="quick", **_EVERYTHING),
     family("training_tensors", "", "fp32 fp16", options={"temperature": True}, padding="few", **_EVERYTHING),
     family("training_autocast", "", "fp32", options={"bias": True}, mode="autocast", **_EVERYTHING),
@@ -39,7 +39,7 @@ FAMILIES = edition(
     family("training_switches", "", "bf16", "fp32 bf16", tags={Tag.SWITCHES}, one_world="full", **_EVERYTHING),
     family("training_frozen", "", "bf16", frozen=frozenset({"weight"}), head="linear", **_EVERYTHING),
 )
-# Each step of the loop: the variant of the inputs, whether autograd knows of their change, and words for it.
+# For each training step: which inputs it uses, whether autograd sees their update, and a phrase for messages.
 LOOP = (
     (0, True, "in the first step of a loop"),
     (1, True, "after the inputs were updated in place"),
@@ -50,6 +50,7 @@ MEMORY_STEPS = 5
 
 
 def _loop(caller: Caller) -> None:
+    """Run the steps of ``LOOP`` on the same tensors, updated in place. The last two accumulate their gradients."""
     invocation = caller.invocation()
     for index, (variant, known, _) in enumerate(LOOP):
         if index:
@@ -60,17 +61,19 @@ def _loop(caller: Caller) -> None:
 
 
 def _checkpointed(reentrant: bool, caller: Caller) -> None:
+    """Run one call under activation checkpointing."""
     function = caller.function
 
     def recomputed(*arguments: Any, **keywords: Any) -> Any:
         def part_of_a_model(*given: Any) -> Any:
-            # As in a model, what has a gradient is made inside, so a loss that overwrites it harms no second run.
-            made = [each.clone() if flag else each for each, flag in zip(given, learns, strict=True)]
+            # As in a model, inputs with a gradient are made inside the checkpoint. So a loss that overwrites them does
+            # not spoil the recomputation.
+            made = [each.clone() if flag else each for each, flag in zip(given, needs_grad, strict=True)]
             return function(*made[: len(arguments)], **dict(zip(keywords, made[len(arguments) :], strict=True)))
 
         given = [*arguments, *keywords.values()]
-        learns = [isinstance(each, Tensor) and each.requires_grad for each in given]
-        with set_checkpoint_early_stop(False):  # which could fall between a collective and its wait
+        needs_grad = [isinstance(each, Tensor) and each.requires_grad for each in given]
+        with set_checkpoint_early_stop(False):  # an early stop could skip a collective's wait
             return checkpoint(part_of_a_model, *given, use_reentrant=reentrant)
 
     caller.function = recomputed
@@ -78,7 +81,10 @@ def _checkpointed(reentrant: bool, caller: Caller) -> None:
 
 
 def _kept_memory(caller: Caller) -> None:
-    """The bytes of tensors that are alive after each step, which has new inputs and an evaluation."""
+    """List in ``caller.extra`` the bytes of live tensors after each of ``MEMORY_STEPS`` training steps.
+
+    Each step makes new input tensors, and runs a forward under ``no_grad``, then a forward and a backward.
+    """
     inputs, given, caller.extra = caller.inputs(), weakref.WeakSet[Any](), []
     gc.collect()
     gc.freeze()  # so that only what is made from here on is searched
@@ -96,7 +102,10 @@ def _kept_memory(caller: Caller) -> None:
 
 
 def _switches(caller: Caller) -> None:
-    """The trainer's settings that a call leaves changed. Its results don't count: some of them cost precision."""
+    """List in ``caller.extra`` the settings in ``global_state.SWITCHES`` that a call leaves changed.
+
+    The results of these calls are not judged, since some of the settings cost precision.
+    """
     caller.extra = []
     for position in range(global_state.POSITIONS):
         with global_state.switched(position) as moved:
@@ -127,15 +136,15 @@ class Training(Probe):
         return OTHER, IN_A_LOOP, *CHECKPOINTED, MEMORY, *([SWITCHES] if Tag.SWITCHES in case.problem.tags else [])
 
     def judge(self, evidence: Evidence) -> Finding | None:
-        """Against its own results in single calls, so that what is wrong there is not blamed on the loop."""
+        """Compare with the loss's own results in single calls, so that an error there is not blamed on the loop."""
         for scenario in self.scenarios(evidence.case)[1:]:
             if scenario not in evidence.outcomes:
                 return None
             if not evidence.outcomes[scenario].finished:
                 return rules.during(scenario.name, rules.unfinished(evidence.outcomes[scenario]))
             for circumstance, calls, variant in _calls(evidence, scenario):
-                if strays := rules.straying(evidence, calls, evidence.plain_calls[variant], variant):
-                    return rules.during(circumstance, strays, "a single call")
+                if difference := rules.straying(evidence, calls, evidence.plain_calls[variant], variant):
+                    return rules.during(circumstance, difference, "a single call")
         for rank, log in evidence.outcomes[MEMORY].payloads.items():
             # The first step may fill a cache, and a back end may hold the last collective's tensors for a while.
             if (growth := min(b - a for a, b in itertools.pairwise(log.extra))) > 0:
@@ -143,11 +152,13 @@ class Training(Probe):
                 return failed("it keeps memory from step to step", words)
         for rank, log in evidence.outcomes[SWITCHES].payloads.items() if SWITCHES in evidence.outcomes else ():
             if log.extra:
-                return failed("it changes a trainer's settings", f"rank {rank} left changed: {log.extra[0]}")
+                words = f"on rank {rank}, the loss left a global setting changed: {log.extra[0]}"
+                return failed("it changes a trainer's settings", words)
         return PASSED
 
 
 def _calls(evidence: Evidence, scenario: Scenario) -> list[tuple[str, dict[int, Call], int]]:
+    """Return ``(phrase for messages, calls by rank, variant of the inputs)`` for each call to be compared."""
     if scenario is not IN_A_LOOP:
         return [(scenario.name, evidence.calls(scenario), 0)] if scenario in CHECKPOINTED else []
     calls = [evidence.calls(scenario, index) for index in range(len(LOOP))]
@@ -157,7 +168,11 @@ def _calls(evidence: Evidence, scenario: Scenario) -> list[tuple[str, dict[int, 
 
 
 def _added(total: Call, before: Call, alone: Call) -> Call:
-    """With what its backward added to the gradients, less the rounding of that addition."""
+    """Return ``total`` with its accumulated gradients reduced to what its own backward added to those of ``before``.
+
+    Where that differs from the single call ``alone`` by no more than the rounding of the addition, ``alone``'s value is
+    used.
+    """
     added: dict[str, Tensor | None] = {}
     for name, now in (total.gradients or {}).items():
         earlier, own = (before.gradients or {}).get(name), (alone.gradients or {}).get(name)
