@@ -1,1 +1,1 @@
-"""What the checks judge with: plain functions of frozen data, with no process group."""
+"""Comparing results with the reference, and describing failures: plain functions that need no process group."""

@@ -16,6 +16,8 @@ from conformance.tolerances.expected import Expected
 
 @dataclass(frozen=True)
 class Comparison:
+    """One rank's tensor ``got``, the reference ``value`` and the ``tolerance``, all in the shape of ``region``."""
+
     spec: Spec
     rank: int  # global
     group: int
@@ -23,19 +25,21 @@ class Comparison:
     got: Tensor
     value: Tensor
     tolerance: Tensor
-    shares: Tensor  # the error over the tolerance: right up to 1, and inf where no finite number says it
+    shares: Tensor  # |got - value| / tolerance: at most 1 where right; inf for a wrong NaN or infinity
 
     @property
     def share(self) -> float:
+        """The largest ratio of error to tolerance. The comparison passes if this is at most 1."""
         return float(self.shares.max()) if self.shares.numel() else 0.0
 
     @property
     def local_index(self) -> tuple[int, ...]:
+        """The index of the worst element within this rank's tensor."""
         return tuple(int(i) for i in np.unravel_index(int(self.shares.argmax()), self.shares.shape))
 
     @property
     def index(self) -> tuple[int, ...]:
-        """Of the worst element, in the whole tensor."""
+        """The index of the worst element within the unsharded tensor."""
         pairs = zip(self.region, self.local_index, strict=True)
         return tuple(int(part[i]) if isinstance(part, Tensor) else (part.start or 0) + i for part, i in pairs)
 
@@ -43,11 +47,16 @@ class Comparison:
 def compare(
     case: Case, spec: Spec, rank: int, group: int, region: Region, terms: list[Tensor], expected: Expected
 ) -> Comparison:
-    """The sum of ``terms`` is shaped as the region, or is its least and greatest copy if the case has copies."""
+    """Compare the sum of ``terms`` with ``region`` of the expected tensor.
+
+    ``terms`` has one tensor for each rank that contributes to the sum. Each has the shape of the region. If the problem
+    is repeated (``copies > 1``), a tensor with token axes has a leading axis of 2: its minimum and maximum over the
+    copies.
+    """
     value, tolerance = expected.value[region], expected.tolerance[region]
     got, limit = sum((term.double() for term in terms[1:]), terms[0].double()), math.inf
     if case.narrow_dtype and (not spec.returned or terms[0].dtype == TORCH_DTYPES[case.narrow_dtype]):
-        # Each term of a result is rounded at its own size. The bounds of gradients have that already.
+        # Each term of a result is rounded at its own magnitude. The tolerances of gradients already include that.
         size = (
             sum(term.double().abs().nan_to_num(0, 0) for term in terms)
             if spec.returned and len(terms) > 1
@@ -73,4 +82,5 @@ def compare(
 
 
 def same(a: Tensor, b: Tensor) -> Tensor:
+    """Return element-wise equality, with NaN equal to NaN."""
     return (a == b) | a.isnan() & b.isnan()

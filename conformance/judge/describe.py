@@ -1,4 +1,4 @@
-"""Words for a numeric failure: its worst element, and where the wrong ones lie."""
+"""Describing a numeric failure: its worst element, and where the wrong elements lie."""
 
 import itertools
 import math
@@ -20,6 +20,7 @@ MAP_ROWS, MAP_COLUMNS = 48, 96
 
 
 def verdict(evidence: Evidence, comparisons: Sequence[Comparison], variant: int = 0) -> Finding:
+    """Pass if every comparison is within the tolerance, and otherwise fail with a description of the worst element."""
     worst = max(comparisons, key=lambda comparison: comparison.share)
     if worst.share <= 1:
         return Finding("passed", share=worst.share)
@@ -45,7 +46,7 @@ def verdict(evidence: Evidence, comparisons: Sequence[Comparison], variant: int 
 
 
 def whole_shares(evidence: Evidence, comparisons: Sequence[Comparison], worst: Comparison, variant: int) -> Tensor:
-    """The worst comparison's tensor put together again: each element's largest share on any rank."""
+    """Return each element's largest ratio of error to tolerance on any rank, for ``worst``'s unsharded tensor."""
     whole = torch.zeros_like(evidence.expected(worst.group, variant)[worst.spec.name].value)
     for part in comparisons:
         if (part.spec, part.group) == (worst.spec, worst.group):
@@ -54,7 +55,7 @@ def whole_shares(evidence: Evidence, comparisons: Sequence[Comparison], worst: C
 
 
 def place(case: Case, spec: Spec, index: tuple[int, ...]) -> str:
-    """Where an index of a whole tensor is, as the end of a phrase."""
+    """Describe an index of an unsharded tensor, as in " at token (3, 2), class 7". A scalar's index gives ""."""
     if not index:
         return ""
     token = index[: len(case.tokens)] if spec.has_tokens else ()
@@ -77,12 +78,12 @@ def _column(case: Case, column: int) -> str | None:
 
 
 def _class_edges(case: Case) -> list[int]:
-    """Between ranks."""
+    """Return the columns at which one rank's classes end and the next rank's begin."""
     return case.partition.class_edges[1:-1] if layouts.of(case).splits_classes else []
 
 
 def _map(case: Case, spec: Spec, wrong: Tensor) -> dict[str, Any]:
-    """A small picture of the wrong elements: each row's bits in hex, and the shard edges as fractions."""
+    """Build the report's small picture of the wrong elements: each row's bits in hex, and shard edges as fractions."""
     classes = [edge / case.partition.columns for edge in _class_edges(case)]
     split = [[edge / sum(sizes) for edge in itertools.accumulate(sizes[:-1])] for sizes in case.partition.token_sizes]
     down, across, *_ = *split, list[float](), list[float]()
@@ -100,6 +101,7 @@ def _map(case: Case, spec: Spec, wrong: Tensor) -> dict[str, Any]:
 
 
 def _pattern(case: Case, spec: Spec, wrong: Tensor, inputs: Inputs) -> str:
+    """Describe what the ``wrong`` elements have in common, as in ", all at ignored tokens", or return ""."""
     if wrong.all() or not spec.has_tokens:
         return ""
     tokens = wrong.reshape(inputs.kept.numel(), -1)

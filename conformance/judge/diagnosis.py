@@ -1,4 +1,4 @@
-"""Known causes. Each is a guess at what the loss computed instead, kept only if the numbers bear it out."""
+"""Finding the likely cause of wrong values, by testing fault hypotheses: guesses at what the loss computed instead."""
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
@@ -14,13 +14,16 @@ from conformance.judge.evidence import Evidence, Held
 
 @dataclass(frozen=True)
 class Cause:
+    """A likely cause of a failure. ``words`` becomes the finding's ``cause``, and ``advice`` says how to fix it."""
+
     words: str
     advice: str = ""
 
 
 def diagnose(evidence: Evidence, held: Held, comparisons: Sequence[Comparison], variant: int) -> Cause | None:
+    """Return the first known cause that explains the ranks' tensors in ``held``, or None."""
     wrong = [comparison for comparison in comparisons if comparison.share > 1]
-    # One group tells enough, and a factor may be that group's own.
+    # Test one group only: that is enough, and a wrong factor may differ between groups.
     mine = {rank: held[rank] for rank in evidence.case.grouping.members[wrong[0].group]}
     for hypothesis in _hypotheses(evidence, wrong, variant):
         if _fits(evidence, hypothesis, mine, {comparison.spec.name for comparison in wrong}, variant):
@@ -45,6 +48,10 @@ def _hypotheses(evidence: Evidence, wrong: Sequence[Comparison], variant: int) -
 
 
 def _fits(evidence: Evidence, hypothesis: FaultHypothesis, held: Held, wrong: set[str], variant: int) -> bool:
+    """Return whether all tensors are within the tolerance of what the fault hypothesis predicts.
+
+    The tensors named in ``wrong`` are first multiplied by the hypothesis's ``factor``.
+    """
     if hypothesis.case is not evidence.case or hypothesis.inputs:
         change, original = hypothesis.inputs or (lambda inputs: inputs), evidence.inputs
         evidence = replace(
@@ -61,7 +68,10 @@ def _fits(evidence: Evidence, hypothesis: FaultHypothesis, held: Held, wrong: se
 
 
 def _local_ids(evidence: Evidence, wrong: Sequence[Comparison], variant: int) -> Cause | None:
-    """A later rank's gradient has the target's dip at the column that the id names within its own shard."""
+    """Detect a loss that takes global class ids for local ones.
+
+    On a shard that does not start at class 0, the gradient's largest error is then at the local column ``target``.
+    """
     for part in wrong:
         ids = evidence.inputs(part.group, variant).ids
         start = part.region[-1].start if part.spec.axes == PER_LOGIT and isinstance(part.region[-1], slice) else 0
@@ -70,13 +80,14 @@ def _local_ids(evidence: Evidence, wrong: Sequence[Comparison], variant: int) ->
             continue
         ids = ids[part.region[:-1]].reshape(-1)
         errors = (part.got - part.value).reshape(len(ids), -1).abs()
-        telling = (ids >= 0) & (ids < min(errors.shape[1], start)) & (errors.amax(1) > 0)
-        if len(ids[telling].unique()) >= 3 and (errors.argmax(1) == ids)[telling].double().mean() > 0.8:
+        informative = (ids >= 0) & (ids < min(errors.shape[1], start)) & (errors.amax(1) > 0)
+        if len(ids[informative].unique()) >= 3 and (errors.argmax(1) == ids)[informative].double().mean() > 0.8:
             return Cause("it takes the targets for local class ids, but they are global: subtract shard.start")
     return None
 
 
 def _fp32_inside(evidence: Evidence, wrong: Sequence[Comparison]) -> Cause | None:
+    """Detect a loss that computes in fp32 when it is given fp64."""
     if evidence.case.problem.dtype == "fp64" and all(torch.allclose(c.got, c.value, 1e-5, 1e-5) for c in wrong):
         return Cause("fp64 input gets only fp32 accuracy", "if that is meant, leave fp64 out of dtypes")
     return None

@@ -1,4 +1,4 @@
-"""Everything known about one case."""
+"""The data from which the checks judge one case."""
 
 import contextlib
 import functools
@@ -27,11 +27,17 @@ Held = dict[int, dict[str, Tensor]]  # by global rank, then by name
 
 @dataclass(frozen=True)
 class Evidence:
+    """A case and the outcomes of its scenarios, with its inputs and reference values computed on demand.
+
+    In the methods, ``group`` is the index of a group of ranks, and ``variant`` selects one of the case's sets of
+    inputs.
+    """
+
     case: Case
     outcomes: dict[Scenario, Outcome]
     seed: int = 0
     judging: Judging = Judging()
-    source: Callable[[int, int], Inputs] | None = None  # of inputs by group and variant, if not the case's own
+    source: Callable[[int, int], Inputs] | None = None  # (group, variant) -> inputs, in place of the case's own
     _inputs: dict[tuple[int, int], Inputs] = field(default_factory=dict, init=False)
     _expected: dict[tuple[int, int], dict[str, Expected]] = field(default_factory=dict, init=False)
 
@@ -41,21 +47,23 @@ class Evidence:
 
     @property
     def shared_outcomes(self) -> dict[Scenario, Outcome]:
-        """The outcomes of all steps but those that concern only their own check."""
+        """The outcomes that any check may judge: those of the scenarios that are not ``isolated``."""
         return {scenario: outcome for scenario, outcome in self.outcomes.items() if not scenario.isolated}
 
     @property
     def plain_calls(self) -> dict[int, dict[int, Call]]:
-        """The steps that are one plain call, by their variant of the inputs."""
+        """The calls of the scenarios that are one plain call, by variant of the inputs and then by global rank."""
         return {scenario.variant: self.calls(scenario) for scenario in self.outcomes if scenario.variant is not None}
 
     def inputs(self, group: int, variant: int = 0) -> Inputs:
+        """Return the unsharded inputs, regenerated from the seed, before any NaN or infinity is planted in them."""
         if (group, variant) not in self._inputs:
             make = self.source or functools.partial(operations.of(self.case).make, self.case, self.seed)
             self._inputs[group, variant] = make(group, variant)
         return self._inputs[group, variant]
 
     def expected(self, group: int, variant: int = 0) -> dict[str, Expected]:
+        """Return the unsharded reference value and tolerance of each result and gradient, by name."""
         if (group, variant) not in self._expected:
             self._expected[group, variant] = self._expect(self.inputs(group, variant))
         return self._expected[group, variant]
@@ -70,26 +78,29 @@ class Evidence:
             found = operation.expect(case, inputs, self.judging)
         for name, each in found.items():
             if not each.is_sound():
-                raise SuiteFault(f"bounding the {self.specs[name].label} in {case.problem.id}", torch.__version__)
+                doing = f"computing the tolerance of the {self.specs[name].label} in {case.problem.id}"
+                raise SuiteFault(doing, torch.__version__)
         return found
 
     def with_outcomes(self, outcomes: dict[Scenario, Outcome]) -> "Evidence":
+        """Return a copy with other outcomes, which reuses the inputs and reference values computed so far."""
         other = replace(self, outcomes=outcomes)
         other._inputs.update(self._inputs)
         other._expected.update(self._expected)
         return other
 
     def calls(self, scenario: Scenario, index: int = 0) -> dict[int, Call]:
-        """By global rank; empty if the step didn't run."""
+        """Return call number ``index`` of the scenario by global rank, for the ranks that got that far."""
         seen = self.outcomes[scenario].payloads if scenario in self.outcomes else {}
         return {rank: log.calls[index] for rank, log in seen.items() if len(log.calls) > index}
 
     def results(self, calls: dict[int, Call]) -> Held:
-        """Every rank's returned values, or nothing if a rank has none."""
+        """Return every rank's returned values, or {} if any rank has none."""
         held = {rank: call.results for rank, call in calls.items() if call.results}
         return held if len(held) == self.case.grouping.world else {}
 
     def gradients(self, calls: dict[int, Call]) -> Held:
+        """Return every rank's gradients, or {} if any rank lacks one."""
         held = {
             rank: {name: value for name, value in call.gradients.items() if value is not None}
             for rank, call in calls.items()
@@ -98,7 +109,7 @@ class Evidence:
         return held if len(held) == self.case.grouping.world else {}
 
     def compare(self, held: Held, variant: int) -> Iterator[Comparison]:
-        """The ranks' tensors against their parts of the right ones."""
+        """Compare each tensor in ``held`` with its part of the reference, summed over ranks if the layout says so."""
         case, layout = self.case, layouts.of(self.case)
         for group, members in enumerate(case.grouping.members):
             for spec in (self.specs[name] for name in held.get(members[0], ())):
@@ -123,8 +134,11 @@ _torch_settings = threading.RLock()
 
 @contextlib.contextmanager
 def plain_torch() -> Iterator[None]:
-    """The caller's settings must not reach the reference, and its threads must not spin beside the ranks."""
-    with _torch_settings:  # they are the process's, and runs may share it
+    """Run the block with one thread, fp32 and the CPU as defaults, and neither autocast nor inference mode.
+
+    The user's settings must not affect the reference, and extra threads would compete with the ranks for cores.
+    """
+    with _torch_settings:  # these settings are process-wide, and several runs may share the process
         threads, dtype = torch.get_num_threads(), torch.get_default_dtype()
         torch.set_num_threads(1)
         torch.set_default_dtype(torch.float32)

@@ -1,4 +1,4 @@
-"""What a check makes of a case."""
+"""The result of one check on one case."""
 
 from dataclasses import dataclass
 from typing import Any
@@ -8,6 +8,12 @@ from conformance.report.model import HostSync, Status
 
 @dataclass(frozen=True)
 class Finding:
+    """A check's verdict on one case.
+
+    ``share`` is the largest ratio of error to tolerance, if numbers were compared. ``worst`` describes the worst
+    element of a numeric failure, for the report.
+    """
+
     status: Status
     message: str = ""
     cause: str | None = None  # shared by failures that are likely one fault
@@ -23,4 +29,5 @@ PASSED = Finding("passed")
 
 
 def failed(cause: str, message: str) -> Finding:
+    """Build a failure. ``cause`` groups similar failures and is stored in baselines, so it must not be reworded."""
     return Finding("failed", message, cause)

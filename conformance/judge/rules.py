@@ -1,4 +1,4 @@
-"""Findings that several checks make alike."""
+"""Judgements that several checks share."""
 
 import itertools
 import math
@@ -14,6 +14,7 @@ from conformance.judge.finding import Finding, failed
 
 
 def of_results(evidence: Evidence, calls: dict[int, Call], variant: int) -> Finding | None:
+    """Judge the type, shape and values of what each rank returned. Return None if a rank has no results."""
     for rank, call in calls.items():
         if call.malformed:
             return failed("a result of the wrong type or shape", f"rank {rank} {call.malformed}")
@@ -21,6 +22,7 @@ def of_results(evidence: Evidence, calls: dict[int, Call], variant: int) -> Find
 
 
 def of_gradients(evidence: Evidence, calls: dict[int, Call], variant: int) -> Finding | None:
+    """Judge each rank's gradients, failing if an input got none. Return None if a rank did not finish backward."""
     for rank, call in calls.items():
         for name, value in (call.gradients or {}).items():
             if value is None:
@@ -29,6 +31,7 @@ def of_gradients(evidence: Evidence, calls: dict[int, Call], variant: int) -> Fi
 
 
 def against_the_reference(evidence: Evidence, held: Held, variant: int) -> Finding | None:
+    """Judge the tensors in ``held`` against the reference, adding a likely cause if one fits. None if it is empty."""
     if not held:
         return None
     comparisons = list(evidence.compare(held, variant))
@@ -49,7 +52,10 @@ def _swallowed(evidence: Evidence, comparisons: list[Comparison], variant: int) 
 
 
 def straying(evidence: Evidence, calls: dict[int, Call], alone: dict[int, Call], variant: int) -> Finding | None:
-    """A failure if ``calls`` stray from the implementation's own results in ``alone``, right or wrong."""
+    """Return a failure if ``calls`` differ from the same loss's single calls in ``alone``, and otherwise None.
+
+    They may differ by twice the tolerance. Whether ``alone`` is itself right does not matter here.
+    """
     for read in (evidence.results, evidence.gradients):
         now, before = read(calls), read(alone)
         if before and not now:
@@ -66,7 +72,7 @@ def straying(evidence: Evidence, calls: dict[int, Call], alone: dict[int, Call],
 
 
 def unfinished(outcome: Outcome) -> Finding:
-    """The first cause, and not what the other ranks suffered from it."""
+    """Build the failure for a scenario that did not finish, from its root cause and not its effects on other ranks."""
     if outcome.lost:
         return failed(outcome.lost.cause, outcome.lost.message)
     for rank, error in outcome.errors.items():
@@ -80,10 +86,14 @@ def unfinished(outcome: Outcome) -> Finding:
 
 
 def during(circumstance: str, finding: Finding, against: str = "") -> Finding:
+    """Add a circumstance, such as "in a second backward", to a finding's message and cause.
+
+    ``against`` names what the values were compared with, if that was not the reference.
+    """
     prefix = f"{circumstance}, against {against}" if against else circumstance
     return replace(finding, message=f"{prefix}: {finding.message}", cause=f"{finding.cause} {circumstance}")
 
 
 def worst(findings: Iterable[Finding | None]) -> Finding | None:
-    """A failure that no number measures, or else the largest share of the tolerance."""
+    """Return the finding with the largest ratio of error to tolerance. A finding with no such ratio counts as worst."""
     return max(filter(None, findings), key=lambda f: math.inf if f.share is None else f.share, default=None)

@@ -1,4 +1,4 @@
-"""That a NaN or an infinity in a gradient is not swallowed. ``Expected.relaxed`` has the rest of the rule."""
+"""The rule that a loss must not hide a NaN or an infinity that the reference has. See also ``Expected.relaxed``."""
 
 from collections.abc import Sequence
 
@@ -14,10 +14,13 @@ from conformance.judge.finding import Finding, failed
 
 
 def swallowed(case: Case, whole: Tensor, comparisons: Sequence[Comparison]) -> Finding | None:
-    """Of the ranks' parts of one tensor, whose right value is ``whole``."""
+    """Return a failure if a token's row is finite on every rank but not in the reference ``whole``; else None.
+
+    ``comparisons`` are the ranks' parts of that one tensor. A tensor with no token axes counts as one row.
+    """
     spec = comparisons[0].spec
     if spec.returned and Axis.CLASSES not in spec.axes:
-        return None  # which is judged element by element
+        return None  # such a result is judged element by element instead
     shows = torch.zeros_like(whole, dtype=torch.bool)
     for part in comparisons:
         shows[part.region] |= ~part.got.isfinite()
