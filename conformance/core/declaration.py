@@ -25,8 +25,8 @@ SplitRule = Callable[[int, int], Sequence[int]]
 class Shard:
     """This rank's place in a case. ``rank`` and ``world_size`` are within ``group``.
 
-    It holds ``start:stop`` of ``total``, padding included: of the sequence in the "sequence" layout, and
-    of the classes in the others. In the "batch" layout, ``steps`` has the global step of each local one.
+    The rank holds ``start:stop`` of ``total``, padding included: of the sequence in the "sequence" layout, and of the
+    classes in the others. In the "batch" layout, ``steps`` has the global position of each local position.
     """
 
     group: ProcessGroup
@@ -73,6 +73,7 @@ class Adapter:
 
     @property
     def first_dtype(self) -> str:
+        """The first of fp32, bf16, fp16 and fp64 that the adapter declares."""
         return next(dtype for dtype in DTYPES if dtype in self.dtypes)
 
     def __call__(self, *arguments: Any, **options: Any) -> Any:
@@ -80,6 +81,6 @@ class Adapter:
 
 
 def chunk_sizes(total: int, parts: int) -> tuple[int, ...]:
-    """How ``torch.chunk`` and DTensor split: full chunks first, then the rest, then empty ones."""
+    """Return the sizes that ``torch.chunk`` and DTensor split into: full chunks, then the rest, then empty ones."""
     size = -(-total // parts)
     return tuple(max(0, min(size, total - part * size)) for part in range(parts))

@@ -28,7 +28,7 @@ class BrokenPlugin(UsageError):
 
 
 def suggest(word: object, choices: Iterable[str]) -> str:
-    """The end of a sentence about an unknown word: the nearest choice, or else all of them if few."""
+    """Return a suffix for a message about an unknown word: the nearest choice, else all choices if few, else ""."""
     by_lower = {choice.lower(): choice for choice in choices}
     if close := difflib.get_close_matches(str(word).lower(), by_lower, n=1):
         return f"; did you mean {by_lower[close[0]]!r}?"

@@ -1,4 +1,4 @@
-"""Case ids, such as ``vocab-w2of4-bf16-edge_targets``. Nothing else takes one apart."""
+"""Building and parsing case ids, such as ``vocab-w2of4-bf16-edge_targets``. No other module parses them."""
 
 import re
 from dataclasses import dataclass
@@ -16,14 +16,17 @@ def prefix(layout: str, head: str) -> str:
 
 
 def layout_and_head(word: str) -> tuple[str, str]:
-    """Undo ``prefix``."""
+    """Split the first word of a case id into its layout and head: the inverse of ``prefix``."""
     layout, _, head = ("vocab_linear" if word == "linear" else word).partition("_")
     return layout, head or "logits"
 
 
 @dataclass(frozen=True)
 class Grouping:
-    """``world`` ranks in groups of ``size``. Every group runs the case at once, on values of its own."""
+    """A division of ``world`` ranks into groups of ``size``, which all run a case at once on different values.
+
+    A group has consecutive ranks, or with ``strided`` every ``world // size``-th rank.
+    """
 
     world: int
     size: int
@@ -31,11 +34,13 @@ class Grouping:
 
     @classmethod
     def read(cls, text: str) -> Self | None:
+        """Parse "w4", "w2of4" or the strided "w2of4s". Return None for any other text."""
         found = re.fullmatch(_RANKS, text)
         return found and cls(int(found["world"] or found["size"]), int(found["size"]), bool(found["strided"]))
 
     @property
     def members(self) -> list[list[int]]:
+        """The global ranks of each group."""
         count = self.world // self.size
         if self.strided:
             return [list(range(first, self.world, count)) for first in range(count)]
@@ -43,10 +48,11 @@ class Grouping:
 
     @property
     def whole(self) -> bool:
+        """Whether there is one group, which has all the ranks."""
         return self.size == self.world
 
     def locate(self, rank: int) -> tuple[int, int]:
-        """Which group a global rank is in, and its rank there."""
+        """Return the index of the group that has this global rank, and the rank's index within that group."""
         return next((index, ranks.index(rank)) for index, ranks in enumerate(self.members) if rank in ranks)
 
     def __str__(self) -> str:
@@ -69,7 +75,7 @@ class CaseId:
 
     @classmethod
     def ending(cls, text: str) -> tuple[str, Self] | None:
-        """What comes before the id that ends ``text``, and that id."""
+        """Split "<text>-<case id>" into the text and the parsed id. Return None if no case id ends it."""
         found = re.fullmatch(rf"(?s)(?P<before>.*)-(?P<id>{_ID})", text)
         return found and (found["before"], cls.parse(found["id"]))
 

@@ -10,6 +10,7 @@ _WORD = re.compile(r"[^\s()]+")
 
 
 def compile_expression(expression: str) -> Callable[[str], bool]:
+    """Turn a ``-k`` expression into a case-insensitive predicate on case ids. An empty one selects every case."""
     # Case ids hold hyphens, so quote the words, and let Python's parser do the rest.
     quoted = _WORD.sub(lambda m: m[0] if m[0] in ("and", "or", "not") else f"({m[0].lower()!r})", expression)
     try:

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from conformance.core.errors import UsageError, suggest
 from conformance.core.selection import compile_expression
 
-# Of the cases and checks. It goes up with each release that adds any; see docs/gating.md.
+# The version of the set of cases and checks. It goes up with each release that adds any; see docs/gating.md.
 EDITION = 3
 LEVELS = ("quick", "standard", "full")
 BACKENDS = ("auto", "nccl", "gloo", "ucc")
@@ -32,8 +32,8 @@ class Settings:
     require_gpus: int = 0
     baseline: str | None = None
     update_baseline: bool = False
-    replaying: bool = False  # one case by its id, which need not have a gradient
-    change: str | None = None  # to that case, as JSON
+    replaying: bool = False  # whether one case is run by its id, so that no gradient need be judged
+    change: str | None = None  # changes to the replayed case, as JSON
 
     def __post_init__(self) -> None:
         for name, choices in (("level", LEVELS), ("backend", BACKENDS), ("device", DEVICES)):
@@ -51,7 +51,7 @@ class Settings:
         if type(self.require_gpus) is not int or self.require_gpus < 0:
             raise UsageError(f"the number of GPUs required must be 0 or more, got {self.require_gpus!r}")
         if self.device == "cpu" and (self.backend == "nccl" or self.require_gpus):
-            raise UsageError("the device cpu goes with neither nccl nor required GPUs")
+            raise UsageError("the device cpu cannot be combined with the nccl back end or with required GPUs")
         if self.update_baseline and self.baseline is None:
             raise UsageError("--update-baseline needs --baseline FILE")
         if self.update_baseline and self.exit_first:
@@ -63,7 +63,7 @@ class Settings:
             raise UsageError(f"the logits file {self.logits} {why}")
 
     def replay_flags(self, with_logits: bool) -> list[str]:
-        """What ``conformance replay`` needs to run a case as this run does, but for the seed."""
+        """Return the flags, except the seed, with which ``conformance replay`` runs a case as this run does."""
         words = ["--backend", self.backend] if self.backend != "auto" else []
         words += ["--device", self.device] if self.device != "auto" else []
         words += ["--timeout", f"{self.timeout:g}"] if self.timeout != DEFAULT_TIMEOUT else []
@@ -72,11 +72,12 @@ class Settings:
 
     @property
     def worlds(self) -> tuple[int, ...]:
+        """The world sizes to run: those that were given, or else the level's defaults."""
         return self.world_sizes or ((1, 2, 3, 4, 8) if self.level == "full" else (1, 2, 3, 4))
 
 
 def parse_world_sizes(given: str | int | Iterable[int] | None) -> tuple[int, ...] | None:
-    """``"1,2,4"``, ``4`` or ``[1, 2, 4]`` as a tuple without repeats."""
+    """Turn ``"1,2,4"``, ``4`` or ``[1, 2, 4]`` into a tuple without repeats. None stays None."""
     if given is None:
         return None
     if isinstance(given, str):

@@ -1,6 +1,6 @@
 """Everything that the suite needs of torch beyond its public API, with the differences between releases.
 
-``runner.self_test`` tries these when ranks start, so that a release which moved one is not mistaken for a faulty loss.
+``instruments.self_test`` runs when ranks start, so that a release which moved one is not mistaken for a faulty loss.
 """
 
 import contextlib
@@ -27,7 +27,7 @@ _REDUCTIONS = {value.value: name for name, value in dist.ReduceOp.RedOpType.__me
 
 @contextlib.contextmanager
 def replaced(owner: object, name: str, wrap: Callable[[Any], Any]) -> Iterator[None]:
-    """For the duration, ``owner.name`` is ``wrap`` of what it was."""
+    """Replace ``owner.name`` by ``wrap(owner.name)`` during the block."""
     before = vars(owner)[name]
     setattr(owner, name, wrap(getattr(owner, name)))
     try:
@@ -41,7 +41,7 @@ def replaced(owner: object, name: str, wrap: Callable[[Any], Any]) -> Iterator[N
 
 @contextlib.contextmanager
 def intercepted(namespace: str, names: list[str], handler: Callable[[Any, Arguments, Any], Any]) -> Iterator[None]:
-    """Send those of these ops that exist to ``handler(op, arguments, proceed)``; ``proceed()`` runs the real one.
+    """Route the named ops, if they exist, to ``handler(op, arguments, proceed)``; ``proceed()`` runs the real op.
 
     Every op passes the BackendSelect key, which only factories use. A kernel there sees calls from custom ops, other
     threads and compiled code, all of which a ``TorchDispatchMode`` would miss, and it leaves ``torch.compile`` on.
@@ -63,6 +63,7 @@ def intercepted(namespace: str, names: list[str], handler: Callable[[Any, Argume
 
 
 def named_arguments(op: Any, values: tuple[Any, ...], keywords: Arguments) -> Arguments:
+    """Return the positional and keyword arguments of a call of ``op``, keyed by their names in its schema."""
     return dict(zip(_argument_names(op), values, strict=False)) | keywords
 
 
@@ -73,12 +74,13 @@ def _argument_names(op: Any) -> list[str]:
 
 @functools.cache
 def written_arguments(op: Any) -> list[str]:
+    """Return the names of the arguments that the op writes to."""
     return [each.name for each in op._schema.arguments if each.alias_info and each.alias_info.is_write]
 
 
 @functools.cache
 def op_name(op: Any) -> str:
-    """Without namespace or overload."""
+    """Return the op's name without its namespace or overload, such as "add_"."""
     return op._schema.name.partition("::")[2]
 
 
@@ -108,7 +110,7 @@ def device_checked_arguments(op: Any) -> list[str]:
 
 
 def is_composite(op: Any) -> bool:
-    """Whether this ATen op is made of others, on CUDA and on a CPU alike."""
+    """Return whether this ATen op is implemented by calling other ops, on both CUDA and the CPU."""
     declared = _declaration(op)
     return bool(declared) and not _has_cuda_kernel(declared) and "CPU" not in str(declared.get("dispatch"))
 
@@ -133,7 +135,10 @@ def unobserved() -> Iterator[None]:
 
 
 def kept_in_backward(mode: Any) -> contextlib.AbstractContextManager[None]:
-    """A function mode is off during any call that it handles, so it would miss all that ``backward()`` runs."""
+    """Keep a function mode active during ``backward()``.
+
+    Torch turns a mode off inside any call that the mode handles, so it would otherwise miss all that backward runs.
+    """
 
     def wrap(run: Any) -> Any:
         def run_with_mode(*values: Any, **keywords: Any) -> Any:
@@ -147,12 +152,17 @@ def kept_in_backward(mode: Any) -> contextlib.AbstractContextManager[None]:
 
 
 def device_in_context() -> torch.device | None:
-    """That of an enclosing ``with torch.device(...)``."""
+    """Return the device of an enclosing ``with torch.device(...)``, or None."""
     return torch.utils._device.CURRENT_DEVICE
 
 
+def is_wrapper_type(kind: type) -> bool:
+    """Return whether this tensor subclass wraps other tensors, as DTensor does."""
+    return hasattr(kind, "__tensor_flatten__")
+
+
 def storage_of(tensor: Tensor) -> torch.UntypedStorage | None:
-    """The real memory behind a tensor or a wrapper such as a DTensor, if there is any."""
+    """Return the storage of a tensor, or of the one inside a wrapper such as DTensor; None if it has no real memory."""
     with torch._C.DisableTorchFunction():
         while hasattr(tensor, "__tensor_flatten__"):
             tensor = getattr(tensor, tensor.__tensor_flatten__()[0][0])
@@ -164,23 +174,24 @@ def storage_of(tensor: Tensor) -> torch.UntypedStorage | None:
 
 
 def group_of(boxed: Any) -> dist.ProcessGroup:
+    """Return the ``ProcessGroup`` inside the boxed argument of a c10d op."""
     return dist.ProcessGroup.unbox(boxed)
 
 
 def named_group(name: Any) -> dist.ProcessGroup:
-    """The group of a functional collective."""
+    """Return the group of a functional collective, which may be given by name, as itself, or boxed."""
     if isinstance(name, str):
         return distributed_c10d._resolve_process_group(name)  # type: ignore[arg-type]
     return name if isinstance(name, dist.ProcessGroup) else group_of(name)
 
 
 def work_of(result: Any) -> dist.Work:
-    """From what a c10d op returns."""
+    """Return the ``Work`` handle in a c10d op's result."""
     return dist.Work.unbox(result[-1] if isinstance(result, tuple) else result)
 
 
 def reduction_of(boxed: Any) -> str | None:
-    """The name of a c10d op's reduction. Torch 2.8 cannot tell."""
+    """Return the name of a c10d op's reduction, such as "SUM", or None on torch 2.8, which does not expose it."""
     return _REDUCTIONS[boxed.op()] if boxed._has_method("op") else None
 
 
@@ -216,7 +227,7 @@ def on_lazy_wait(notice: Callable[[Tensor], None]) -> contextlib.AbstractContext
 
 
 def finished(tensor: Tensor) -> Tensor:
-    """The result of a functional collective, waited for; any other tensor as it is."""
+    """Wait for the result of a functional collective and return it. Return any other tensor unchanged."""
     return tensor.trigger_wait() if hasattr(tensor, "trigger_wait") else tensor
 
 
@@ -224,14 +235,14 @@ def finished(tensor: Tensor) -> Tensor:
 
 
 def lift_recompile_limit() -> None:
-    """Past the limit, a compiled loss would raise, or silently run eager with its kernels unchecked."""
+    """Raise Dynamo's recompile limits, past which a compiled loss would raise, or run eagerly and go unchecked."""
     for name in ("recompile_limit", "accumulated_recompile_limit"):
-        # The default, since an assignment holds only for this thread, and CUDA's backward runs on another.
+        # Set the default, since an assignment holds only for this thread, and CUDA's backward runs on another.
         torch._dynamo.config._config[name].default = 1 << 20  # type: ignore[attr-defined]
 
 
 def counting_backend(name: str, count: Callable[[], None]) -> Callable[..., Any]:
-    """A back end of ``torch.compile`` that calls ``count`` for each graph."""
+    """Wrap the ``torch.compile`` back end ``name`` so that it calls ``count`` for each graph that it compiles."""
     # The usual partitioner imports Inductor, which takes longer than compiling a loss does.
     name = "aot_eager_default_partitioner" if name == "aot_eager" else name
 

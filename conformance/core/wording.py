@@ -1,14 +1,14 @@
-"""Numbers and text as people read them."""
+"""Formatting numbers and text for messages."""
 
 import re
 
 
 def distinguishable(a: float, b: float) -> tuple[str, str]:
-    """Both numbers, with enough digits to tell them apart."""
+    """Format both numbers with enough digits to tell them apart."""
     digits = next((n for n in range(4, 16) if f"{a:.{n}g}" != f"{b:.{n}g}"), 15) + 2
     return f"{a:.{digits}g}", f"{b:.{digits}g}"
 
 
 def printable(text: str) -> str:
-    """A loss's own text cannot steer a terminal, or break XML."""
+    """Replace control and invalid characters by "?", so that a loss's text cannot control a terminal or break XML."""
     return re.sub("[\x00-\x08\x0b-\x1f\x7f-\x9f\ud800-\udfff\ufffe\uffff]", "?", text)
