@@ -43,7 +43,7 @@ def adapter(
     **unknown: object,
 ) -> Callable[[Callable[..., Any]], Adapter]:
     """Declare what a loss takes and returns, so that the suite can check it. See ``docs/adapters.md``."""
-    from conformance.heads import HEADS  # and so torch, which importing this package must not bring
+    from conformance.heads import HEADS  # imported late: these import torch, and `import conformance` must not
     from conformance.layouts import LAYOUTS
     from conformance.operations import OPERATIONS
 
@@ -70,7 +70,7 @@ def adapter(
     for chosen, layouts in ((operation, computed.layouts), (f"head={source.name!r}", source.layouts)):
         if sharding not in (layouts or LAYOUTS):
             raise DeclarationError(f"{chosen} has no {sharding} layout; choose from {', '.join(layouts or ())}")
-    # One declaration may serve several layouts, so another layout's words are no mistake yet.
+    # One declaration may be reused for several layouts, so the features of every layout are accepted here.
     features = computed.features.union(*(each.features for each in LAYOUTS.values()))
     offered = [each.conventions for each in LAYOUTS.values()] + [each.conventions for each in HEADS.values()]
     choices = {key: values for conventions_of in offered for key, values in conventions_of.items()}
@@ -121,13 +121,13 @@ def adapter(
 
 
 def _check_signature(declared: Adapter, tensors: list[str]) -> None:
-    """Refuse now a function that could not take what it declares, rather than in every case later."""
+    """Raise if the function cannot take the arguments that it declares, so that it fails once and not in every case."""
     positional = [*tensors, "shard"]
     names = sorted({_KEYWORDS.get(word, word) for word in declared.supports if word not in _NO_KEYWORD})
     names += ["reduction"] if declared.reductions != {"none"} else []
     try:
         signature = inspect.signature(declared.function, follow_wrapped=False)
-    except (TypeError, ValueError):  # a built-in, which has none to read
+    except (TypeError, ValueError):  # a built-in function, whose signature cannot be read
         return
     try:
         signature.bind(*positional, **dict.fromkeys(names))

@@ -20,6 +20,7 @@ def some_of(
     spell: Callable[[object], str] = str,
     may_be_empty: bool = False,
 ) -> tuple[str, ...]:
+    """Validate one value or several against ``choices``, after converting each with ``spell``; return a tuple."""
     items = given if isinstance(given, Iterable) and not isinstance(given, str) else [given]
     words = tuple(one_of(keyword, spell(item), choices) for item in items)
     if not words and not may_be_empty:
@@ -28,6 +29,7 @@ def some_of(
 
 
 def dtype_name(dtype: object) -> str:
+    """Return a dtype's short name, such as "bf16" for ``torch.bfloat16``. Unknown names are not rejected here."""
     name = str(dtype).removeprefix("torch.")
     return {long: short for short, long in DTYPES.items()}.get(name, name)
 
@@ -40,6 +42,7 @@ def world_sizes(given: object) -> frozenset[int]:
 
 
 def conventions(given: object, choices: Mapping[str, tuple[str, ...]]) -> dict[str, str]:
+    """Return a value for every convention in ``choices``: the one given, or else its first choice."""
     if not isinstance(given, Mapping):
         raise DeclarationError(f"conventions must be a dict, such as {{'smoothing': 'others'}}, got {given!r}")
     chosen = {key: values[0] for key, values in choices.items()}

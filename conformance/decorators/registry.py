@@ -18,7 +18,7 @@ def announce(declared: Adapter) -> None:
 
 @contextlib.contextmanager
 def listening() -> Iterator[list[tuple[Adapter, str | None]]]:
-    """The adapters that are declared meanwhile, each with the module whose import declared it."""
+    """Yield a list that collects each adapter declared in the block, with the name of the module that declared it."""
     _listeners.append([])
     try:
         yield _listeners[-1]
