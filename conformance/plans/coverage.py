@@ -9,31 +9,33 @@ from conformance.report.model import GIVEN_UP, JUDGED, CaseRun, Result, Results
 
 @dataclass(frozen=True)
 class Requirement:
-    """What was asked of one implementation."""
+    """What a run had to cover for one implementation."""
 
     name: str
-    named: bool  # and so must be checked; of the default ones, a selection may pick some
-    world_sizes: tuple[int, ...]  # those asked for that it declares
+    named: bool  # whether the user named it, so that it must be checked; -k may leave out a default one
+    world_sizes: tuple[int, ...]  # the requested world sizes that the adapter declares
     features: tuple[str, ...]
-    meaningless: tuple[str, ...]  # features that no case has for its kind
-    kind: str
-    file_cases: tuple[str, ...]
-    empty_cases: tuple[str, ...]  # which have no token, and so say nothing of a loss's values
+    meaningless: tuple[str, ...]  # declared features that no case can use
+    kind: str  # its operation and layout, as a phrase for messages
+    file_cases: tuple[str, ...]  # ids of the cases made from the --logits file
+    empty_cases: tuple[str, ...]  # ids of the cases with no tokens, which say nothing of a loss's values
 
 
 @dataclass(frozen=True)
 class Asked:
+    """What a whole run had to cover."""
+
     subjects: tuple[Requirement, ...]
     world_sizes: tuple[int, ...]
-    insisted: bool  # whether those were given, and not the level's own
-    checks: tuple[str, ...]  # that must have been judged
+    insisted: bool  # whether the user gave the world sizes, as opposed to the level's defaults
+    checks: tuple[str, ...]  # the checks that must have been judged at least once
     level: str | None
     select: str | None
     logits: str | None
 
 
 def conclude(report: Results, asked: Asked) -> None:
-    """Add to the report what was asked for and never judged, and what was left out on purpose."""
+    """Mark the report complete. Add missing required coverage to its ``problems``, and other gaps to ``left_out``."""
     problems, left_out = [], [f"what -k {asked.select!r} does not select"] if asked.select else []
     for subject in asked.subjects:
         runs = [run for run in report.runs if run.implementation == subject.name]
@@ -53,18 +55,20 @@ def conclude(report: Results, asked: Asked) -> None:
 
 
 def _missing(subject: Requirement, runs: list[CaseRun], asked: Asked) -> list[str]:
+    """Return a message for each requirement that an implementation's runs, none of which failed, did not meet."""
     if not subject.world_sizes:
         sizes = ", ".join(map(str, asked.world_sizes))
         return [f"nothing was judged at a world size that was asked for ({sizes}): its world_sizes has none of them"]
     problems = []
     if subject.meaningless:
         problems.append(f"it declares {', '.join(subject.meaningless)}, which no case of {subject.kind} can use")
-    # A subgroup of a world that it does not declare is not what was asked for.
+    # Count a result only if its group size or its total number of ranks is a requested, declared world size.
     counted = [r for run in runs for r in run.results if not {run.ranks, r.world_size}.isdisjoint(subject.world_sizes)]
-    telling = [result for result in counted if result.case not in subject.empty_cases]
-    if missing := [check for check in asked.checks if check not in _judged(telling)]:
-        return [f"no {' or '.join(missing)} was judged{_why_not(counted, telling)}", *problems]
-    # Those failures are in the baseline, or this would not be reached; the cases after them are not.
+    with_tokens = [result for result in counted if result.case not in subject.empty_cases]
+    if missing := [check for check in asked.checks if check not in _judged(with_tokens)]:
+        return [f"no {' or '.join(missing)} was judged{_why_not(counted, with_tokens)}", *problems]
+    # The hangs or crashes that made the runner give up are in the baseline, or the run would have failed. The cases
+    # skipped after them are not, so they count as missing.
     given_up = {r.message for run in runs for r in run.results if r.cause == GIVEN_UP and not r.newer}
     problems += [f"some cases were {why}" for why in sorted(given_up)]
     for world in subject.world_sizes if asked.insisted else ():
@@ -75,6 +79,7 @@ def _missing(subject: Requirement, runs: list[CaseRun], asked: Asked) -> list[st
 
 
 def _left_out(subject: Requirement, runs: list[CaseRun], asked: Asked) -> list[str]:
+    """Return phrases for what went unchecked without failing the run: world sizes, skipped checks, unused features."""
     undeclared = [str(size) for size in asked.world_sizes if size not in subject.world_sizes]
     left_out = [f"the undeclared world size {', '.join(undeclared)}"] if undeclared else []
     results = [result for run in runs if _judged(run.results) for result in run.results]
@@ -89,12 +94,16 @@ def _judged(results: Sequence[Result]) -> set[str]:
     return {result.check for result in results if result.status in JUDGED}
 
 
-def _why_not(counted: Sequence[Result], telling: Sequence[Result]) -> str:
-    if any(result.check == "completes" and result.status == "xfailed" for result in telling):
-        return ": the calls that would have given one fail, as the baseline expects"
-    return _why(telling, "the selected cases have no tokens" if counted and not telling else "no selected case has one")
+def _why_not(counted: Sequence[Result], with_tokens: Sequence[Result]) -> str:
+    if any(result.check == "completes" and result.status == "xfailed" for result in with_tokens):
+        return ": the calls that would have been judged fail, as the baseline expects"
+    return _why(
+        with_tokens,
+        "the selected cases have no tokens" if counted and not with_tokens else "no selected case has that check",
+    )
 
 
 def _why(results: Sequence[Result], otherwise: str = "") -> str:
+    """Return ": " and the commonest message of the results that were not judged, or ``otherwise`` if there is none."""
     reasons = Counter(result.message for result in results if result.status not in JUDGED)
     return f": {reasons.most_common(1)[0][0] if reasons else otherwise}"

@@ -19,10 +19,10 @@ from conformance.operations import OPERATIONS
 
 
 def problems(adapter: Adapter, settings: Settings) -> list[Problem]:
-    """In running order: those that can share a pool of ranks come together."""
+    """Return the adapter's problems in running order, in which those that can share a pool of ranks are adjacent."""
     selected = compile_expression(settings.select or "")
     planned = []
-    # Costly families run where they show most for least: on the fewest ranks above one.
+    # Costly families run at one world size only: the smallest above 1, which is the cheapest that has collectives.
     declared = [world for world in settings.worlds if world in (adapter.world_sizes or [world])]
     favoured = min(declared or settings.worlds, key=lambda world: (world == 1, world))
     for world in settings.worlds:
@@ -35,13 +35,13 @@ def problems(adapter: Adapter, settings: Settings) -> list[Problem]:
         ]
         again = settings.level == "quick" and world > favoured and not settings.select
         found = [replace(problem, again=again) for problem in found if selected(str(problem.id))]
-        # Older editions first, so that a loss which a newer case hangs is not given up on before they have run.
+        # Older editions run first, so that they have all run even if hangs in newer cases make the runner give up.
         planned += sorted(found, key=lambda each: (each.edition, sum(c.order for c in checks_of(each, adapter))))
     return planned
 
 
 def find(adapter: Adapter, case_id: str, logits: str | None = None) -> Problem:
-    """The problem with this id, whatever its level."""
+    """Return the problem with this case id, whatever its level. Raises ``UsageError`` if there is none."""
     wanted = CaseId.parse(case_id)
     grouping = wanted.grouping
     if wanted.layout != (own := adapter.case_prefix):
@@ -59,7 +59,7 @@ def find(adapter: Adapter, case_id: str, logits: str | None = None) -> Problem:
 
 
 def fit(problem: Problem, adapter: Adapter) -> Case:
-    """Raises ``Unsupported``."""
+    """Turn a problem into a case for this adapter. Raises ``Unsupported`` if the declaration rules the problem out."""
     operation, layout, head = OPERATIONS[adapter.operation], layouts.of_adapter(adapter), HEADS[adapter.head]
     if problem.dtype not in adapter.dtypes:
         raise Undeclared(f"the dtype {problem.dtype}")
@@ -85,7 +85,7 @@ def fit(problem: Problem, adapter: Adapter) -> Case:
 
 
 def features(problem: Problem, adapter: Adapter) -> frozenset[str]:
-    """The words of ``supports`` that the problem puts to use."""
+    """Return the features (words of ``supports``) that the problem uses."""
     used = {options.feature(name, value) for name, value in problem.options.items()}
     used |= {"uneven"} if problem.split != "even" else set()
     used |= {"padded"} if problem.padding else set()
@@ -94,13 +94,13 @@ def features(problem: Problem, adapter: Adapter) -> frozenset[str]:
 
 
 def meaningful(adapter: Adapter) -> frozenset[str]:
-    """The words that its operation and layout have cases for."""
+    """Return the features that exist for the adapter's operation and layout."""
     layout = layouts.of_adapter(adapter)
     return (OPERATIONS[adapter.operation].features | layout.features) - layout.without(adapter)
 
 
 def unusable(adapter: Adapter) -> tuple[str, ...]:
-    """What it declares that no case could put to use, at any level or world size."""
+    """Return the declared features that no case can use. Every family of every level is tried, on two ranks."""
     anywhere, left = replace(adapter, world_sizes=None), set(adapter.supports)
     for entry in _families(adapter, Grouping(2, 2), None):
         with contextlib.suppress(Unsupported):
@@ -111,6 +111,7 @@ def unusable(adapter: Adapter) -> tuple[str, ...]:
 
 
 def _fit_features(problem: Problem, adapter: Adapter) -> Problem:
+    """Drop the features that the adapter lacks from an optional problem; raise ``Undeclared`` if one is required."""
     dropped = features(problem, adapter) - (adapter.supports & meaningful(adapter))
     ignoring = {OPERATIONS[adapter.operation].ignoring} if "ignored" in (problem.non_finite or ()) else set()
     if missing := dropped & (problem.needs | ignoring) if problem.optional else dropped:
@@ -125,6 +126,7 @@ def _fit_features(problem: Problem, adapter: Adapter) -> Problem:
 
 
 def _fit_reduction(problem: Problem, adapter: Adapter) -> Problem:
+    """Keep the problem's reduction if the adapter declares it; else use the first declared of none, sum, mean."""
     reduction = next(name for name in (problem.reduction, "none", "sum", "mean") if name in adapter.reductions)
     if reduction == "none":
         return replace(problem, reduction=reduction)
@@ -140,6 +142,7 @@ def _problem(entry: Family, adapter: Adapter, grouping: Grouping, dtype: str) ->
 
 
 def groupings(world: int) -> Iterator[Grouping]:
+    """Yield each division of ``world`` ranks into equal groups, consecutive or strided, the whole world first."""
     yield Grouping(world, world)
     for size in range(world - 1, 0, -1):
         if world % size == 0:
@@ -164,6 +167,6 @@ def _families(adapter: Adapter, grouping: Grouping, logits: str | None) -> Itera
 
 
 def _dtypes(entry: Family, adapter: Adapter, level: str) -> list[str]:
-    """The family's dtypes at this level, and one that the adapter takes if it takes none of those."""
+    """Return the family's dtypes at this level, plus the adapter's first dtype if it declares none of them."""
     dtypes = entry.dtypes[level]
     return [*dtypes, adapter.first_dtype] if dtypes and adapter.dtypes.isdisjoint(dtypes) else dtypes
