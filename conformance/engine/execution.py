@@ -33,7 +33,10 @@ from conformance.report.model import GIVEN_UP, CaseRun, Results
 def run(
     planned: Plan, report: Results, advance: Callable[[CaseRun], None] | None = None, host: Host | None = None
 ) -> None:
-    """Run the plan into ``report``, which stays usable, and incomplete, if this is interrupted."""
+    """Run the plan, adding results to ``report``, and call ``advance`` with each case's run.
+
+    If this is interrupted, ``report`` keeps the results so far, and is not marked complete.
+    """
     settings, implementations = planned.settings, [each for each, _ in planned.work]
     report.problems += planned.problems
     report.environment = environment.describe(settings)
@@ -48,7 +51,7 @@ def run(
                     break
     report.problems += engine.problems
     if settings.update_baseline and (baseline := read_baseline(settings)):  # read now: it may have been edited since
-        from conformance.baseline import update  # which alone needs tomlkit
+        from conformance.baseline import update  # imported late: only this module needs tomlkit
 
         update.update(baseline, implementations, report, settings)
         updated = document.read(baseline.path, CHECKS)
@@ -58,7 +61,7 @@ def run(
 
 
 class Engine:
-    """Takes a problem, and gives its results."""
+    """Runs problems on ranks, judges them and applies the baseline. Leaving its ``with`` block closes the ranks."""
 
     def __init__(self, settings: Settings, baseline: Baseline | None = None, host: Host | None = None) -> None:
         self.settings, self._baseline = settings, baseline
@@ -73,11 +76,11 @@ class Engine:
 
     @property
     def problems(self) -> list[str]:
-        """What went wrong outside any case."""
+        """Messages about what went wrong outside any case, such as a failed teardown."""
         return self._observer.problems
 
     def start_over(self, new_ranks: bool = False) -> None:
-        """Try again even an implementation that was given up on."""
+        """Forget earlier hangs and crashes, so that no implementation is given up on. ``new_ranks`` closes the pool."""
         self._observer.timeouts.clear()
         if new_ranks:
             self._observer.close()
@@ -86,24 +89,25 @@ class Engine:
         return self._gated(self._observe(implementation, problem, self.settings.seed if seed is None else seed))
 
     def run_all(self, implementation: Implementation, problems: Iterable[Problem]) -> Iterator[CaseRun]:
-        """In order. The CPU judges one case while the ranks take the next."""
+        """Yield the problems' runs in order. On CPUs, a thread judges one case while the ranks run the next."""
         with ThreadPoolExecutor(1) as judge:
             earlier: list[Future[CaseRun]] = []
             for problem in problems:
                 try:
                     observed = self._observe(implementation, problem, self.settings.seed)
-                finally:  # an interrupted run still reports it
+                finally:  # report the previous case even if this one is interrupted
                     yield from (each.result() for each in earlier)
                 earlier = [judge.submit(self._gated, observed)]
-                if self.settings.exit_first or self._observer.holds_gpus:  # which the judge borrows from the ranks
+                if self.settings.exit_first or self._observer.holds_gpus:  # judging borrows the ranks' GPUs
                     yield earlier.pop().result()
             yield from (each.result() for each in earlier)
 
     def _gated(self, judge: Callable[[], CaseRun]) -> CaseRun:
+        """Call ``judge``, and apply the baseline to its result if there is one."""
         return judge() if self._baseline is None else gate.apply(self._baseline, judge())
 
     def _observe(self, implementation: Implementation, problem: Problem, seed: int) -> Callable[[], CaseRun]:
-        """Have the ranks take the case's steps; what is returned judges them."""
+        """Run the case's scenarios on the ranks, if it can run, and return a function that judges it."""
         adapter = implementation.adapter
         checks = checks_of(problem, adapter)
         record = Record(implementation, problem, self._replay_command(implementation, problem))
@@ -136,7 +140,7 @@ class Engine:
             evidence = Evidence(case, outcomes, seed, Judging(self.settings.strict or implementation.strict, device))
             findings = {check.name: check.judge(evidence) for check in checks}
         if (ending := findings["completes"]) is not None and ending.status == "unsupported":
-            # A refusal excuses what did not run. A wrong answer given before it still stands.
+            # If every rank refused an exotic input, all checks are unsupported, except those that had already failed.
             findings = {name: each if each and each.status == "failed" else ending for name, each in findings.items()}
         made = {name: each for name, each in findings.items() if each}
         return record.judged(case, made, where, list(outcomes.values()), outcomes[ONCE])
@@ -149,9 +153,9 @@ class Engine:
 
 
 def _check_size(implementation: Implementation, case: Case, where: Placement) -> None:
-    """Raises ``Missing`` if a case that is made to be large is too large here."""
+    """Raise ``Missing`` if a repeated problem (``copies > 1``) is too large for the memory or Triton's interpreter."""
     if case.problem.copies == 1:
         return
     placement.check_memory(case.problem.copies * case.partition.count * max(case.partition.class_sizes), where)
     if implementation.is_interpreted(on_cpu=not where.gpus):
-        raise Missing("it is too large for Triton's interpreter")
+        raise Missing("the case is too large for Triton's interpreter")

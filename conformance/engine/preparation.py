@@ -21,6 +21,8 @@ from conformance.report import files
 
 @dataclass(frozen=True)
 class Plan:
+    """What a run will do: each implementation with its table problems. The field ``problems`` holds error messages."""
+
     settings: Settings
     work: list[tuple[Implementation, list[Problem]]]
     named: bool = True  # whether the implementations were named, and are not the default ones
@@ -29,6 +31,7 @@ class Plan:
 
     @property
     def asked(self) -> coverage.Asked:
+        """What the run must cover, for ``coverage.conclude``."""
         settings = self.settings
         subjects = tuple(self._subject(implementation, problems) for implementation, problems in self.work)
         checks, level = (("loss",), None) if settings.replaying else (("loss", "gradient"), settings.level)
@@ -53,13 +56,19 @@ class Plan:
 def resolve(
     subjects: Sequence[Requested], settings: Settings, problems: list[str] | None = None, local: bool = True
 ) -> list[Implementation]:
-    """A plain function is tried until it is understood, which takes ranks of our own."""
+    """Load the requested implementations, inferring an adapter for a plain function if ``local``.
+
+    Inference calls the function on ranks that the suite starts itself, so it is not available under a launcher.
+    """
     infer = functools.partial(search.as_implementation, settings=settings) if local else None
     return resolving.resolve(subjects, problems, settings.timeout, infer)
 
 
 def plan(subjects: Sequence[Requested], settings: Settings, local: bool = True) -> Plan:
-    """Everything that can be refused without ranks is refused here. Unless ``local``, a launcher has started them."""
+    """Build the plan of a run, raising ``UsageError`` for whatever can be refused before any case runs.
+
+    ``local`` is false if a launcher such as ``torchrun`` has started the ranks.
+    """
     baseline, problems = read_baseline(settings), list[str]()
     if local:
         placement.check_available(settings)
@@ -83,6 +92,7 @@ def read_baseline(settings: Settings) -> Baseline | None:
 
 
 def _refuse_clashing_neighbours(implementations: list[Implementation]) -> None:
+    """Raise if two implementations' folders have a module of the same name: a launcher's ranks import only one."""
     homes: dict[str, str] = {}
     for root in dict.fromkeys(filter(None, (each.reference.root for each in implementations))):
         for entry in os.listdir(root):

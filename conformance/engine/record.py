@@ -15,19 +15,21 @@ from conformance.report.model import CaseRun, Result
 
 @dataclass(frozen=True)
 class Record:
-    """Turns findings into a report's entry."""
+    """A builder of the report's entry for one problem. ``replay`` is the command that runs the case again."""
 
     implementation: Implementation
     problem: Problem
     replay: str
 
     def not_run(self, why: Finding, undeclared: tuple[str, ...] = ()) -> CaseRun:
+        """Build the entry of a case that did not run, with the finding ``why`` for each of its checks."""
         findings = {check.name: why for check in checks_of(self.problem, self.implementation.adapter)}
         return self._entry(self.problem, findings, None, collectives=None, notes=(), undeclared=undeclared)
 
     def judged(
         self, case: Case, findings: dict[str, Finding], where: Placement, outcomes: list[Outcome], plain: Outcome
     ) -> CaseRun:
+        """Build the entry of a case that ran. ``plain`` is the outcome of ``ONCE``, whose collectives are reported."""
         adapter, traffic = self.implementation.adapter, plain.traffic
         notes = sorted({note for outcome in outcomes for seen in outcome.observations.values() for note in seen.notes})
         notes += [*case.notes, *self.implementation.notes]
