@@ -1,4 +1,4 @@
-"""The subcommands that check nothing."""
+"""The subcommands that run no checks: ``list``, ``init`` and ``compare``."""
 
 import sys
 from argparse import Namespace
@@ -13,6 +13,7 @@ from conformance.report import differences, files, json_format, terminal
 
 
 def list_names(arguments: Namespace) -> int:
+    """Print each listed implementation's name and layout, and the state of its library."""
     rows = [("name", "layout", "library"), *((entry.name, entry.layout, entry.state) for entry in adapters.listed())]
     width = max(len(name) for name, _, _ in rows)
     terminal.say(terminal.console(), "\n".join(f"{name:{width}}  {layout:12}  {state}" for name, layout, state in rows))
@@ -20,6 +21,7 @@ def list_names(arguments: Namespace) -> int:
 
 
 def init(arguments: Namespace) -> int:
+    """Infer an adapter for a function, print its source, and write it to a new file unless the output is "-"."""
     settings = Settings(
         backend=arguments.backend,
         device=arguments.device,
@@ -39,7 +41,7 @@ def init(arguments: Namespace) -> int:
 
     placement.check_available(settings)
     found = search.infer(arguments.function, settings)
-    root = found.reading.subject.root
+    root = found.reading.candidate.root
     beside = path is not None and root is not None and path.resolve().parent == Path(root).resolve()
     text = found.reading.source([printable(note) for note in found.notes], None if beside else root)
     print(text, end="")
@@ -50,6 +52,7 @@ def init(arguments: Namespace) -> int:
 
 
 def compare(arguments: Namespace) -> int:
+    """Print what changed between two JSON reports. Returns 0 whatever the differences."""
     terminal.say(
         terminal.console(), differences.describe(json_format.load(arguments.old), json_format.load(arguments.new))
     )

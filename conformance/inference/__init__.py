@@ -1,1 +1,1 @@
-"""From a plain function to an adapter, by trying it on real ranks."""
+"""Inference of an adapter for a plain function, by calling the function on real ranks and judging its values."""

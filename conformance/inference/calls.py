@@ -1,4 +1,4 @@
-"""The ways to call a function that its signature allows, the likeliest first."""
+"""The ways to call a function that its signature allows, ordered from the most likely to the least."""
 
 import heapq
 import itertools
@@ -6,8 +6,8 @@ import re
 from collections.abc import Iterator
 from dataclasses import replace
 
+from conformance.inference.candidate import Candidate, Parameter
 from conformance.inference.reading import OFF, Reading
-from conformance.inference.subject import Candidate, Parameter
 from conformance.operations import OPERATIONS
 
 MOST_CALLS = 200
@@ -16,7 +16,7 @@ SHARD = dict.fromkeys(GROUPS, "shard.group") | {
     n: f"shard.{n}" for n in ("mesh", "start", "stop", "total", "rank", "world_size")
 }
 OPTIONS = (*OFF, "class_weight", "softcap", "bias", "top_k", "reduction", "num_tokens", "cu_seqlens")
-# The operation, the layout, and each tensor that is passed with the hint that its parameter would have.
+# Each kind of loss: its operation, its layout, and a map from each input tensor to the hint expected of its parameter.
 _KINDS = [
     ("cross_entropy", "vocab", {"logits": "logits", "target": "target"}),
     ("cross_entropy", "linear", {"hidden": "hidden", "weight": "weight", "target": "target"}),
@@ -31,7 +31,7 @@ _KINDS = [
     ("cross_entropy", "linear", {"hidden": "hidden", "weight": "weight"}),
 ]
 _TENSORS = {hint for *_, tensors in _KINDS for hint in tensors.values()}
-# For a required parameter whose name says nothing, by its annotation.
+# The values to try for a required parameter whose name gives no hint, by its annotated type.
 _FILLERS = {
     "bool": ("False", "True"),
     "float": ("1.0", "0.0"),
@@ -40,15 +40,19 @@ _FILLERS = {
 }
 
 
-def likeliest(subject: Candidate) -> list[tuple[float, Reading]]:
-    """Each with its cost, which grows with all that it assumes against the names."""
-    plain = heapq.nsmallest(MOST_CALLS, _assignments(subject), key=lambda each: each[0])
+def likeliest(candidate: Candidate) -> list[tuple[float, Reading]]:
+    """Return up to ``MOST_CALLS`` pairs of (cost, reading), the cheapest first.
+
+    The cost grows with each assumption of the reading that the parameter names do not support.
+    """
+    plain = heapq.nsmallest(MOST_CALLS, _assignments(candidate), key=lambda each: each[0])
     every = [(cost + more, varied) for cost, reading in plain for more, varied in _variants(reading)]
     return sorted(every, key=lambda each: each[0])[:MOST_CALLS]
 
 
-def _assignments(subject: Candidate) -> Iterator[tuple[float, Reading]]:
-    free = [each for each in subject.call if each.hint in (None, *_TENSORS) and each.default in (None, "None")]
+def _assignments(candidate: Candidate) -> Iterator[tuple[float, Reading]]:
+    """Yield (cost, reading) for each way to assign the input tensors of each kind of loss to parameters."""
+    free = [each for each in candidate.call if each.hint in (None, *_TENSORS) and each.default in (None, "None")]
     free = [each for each in free if not _kind(each)][:6]
     for order, (operation, layout, tensors) in enumerate(_KINDS):
         for chosen in itertools.permutations(free, len(tensors)):
@@ -61,17 +65,20 @@ def _assignments(subject: Candidate) -> Iterator[tuple[float, Reading]]:
             cost += sum(free.index(each) for each in chosen) / 10
             named = {each.name: name for each, name in zip(chosen, tensors, strict=True)}
             yield from (
-                (cost + more, each) for more, each in _completed(Reading(subject, operation, layout, named, {}))
+                (cost + more, each) for more, each in _completed(Reading(candidate, operation, layout, named, {}))
             )
 
 
 def _completed(reading: Reading) -> Iterator[tuple[float, Reading]]:
-    """With every other parameter that it needs, or whose name says what it is."""
+    """Yield (added cost, reading) for each way to fill in the parameters that ``reading`` has not assigned.
+
+    A parameter is filled in if it is required, or if its name shows its role.
+    """
     tensors, values, options, unknown, cost = dict(reading.tensors), {}, dict[str, str](), [], 0.0
-    others = [each for each in reading.subject.parameters if each.name not in tensors]
-    stepwise = any(each.hint in ("num_tokens", "cu_seqlens") for each in others)
+    others = [each for each in reading.candidate.parameters if each.name not in tensors]
+    needs_whole_batch = any(each.hint in ("num_tokens", "cu_seqlens") for each in others)
     entropy_or_loss = reading.operation == "cross_entropy"
-    layout = "batch" if stepwise and entropy_or_loss and reading.layout == "vocab" else reading.layout
+    layout = "batch" if needs_whole_batch and entropy_or_loss and reading.layout == "vocab" else reading.layout
     usable = {
         "reduction",
         *OPERATIONS[reading.operation].features,
@@ -108,22 +115,24 @@ def _completed(reading: Reading) -> Iterator[tuple[float, Reading]]:
 
 
 def _kind(parameter: Parameter) -> str:
+    """Return "bool", "float" or "int" if the parameter is annotated as that scalar type, and otherwise ""."""
     if "Tensor" in parameter.annotation:
         return ""
     return next((kind for kind in ("bool", "float", "int") if re.search(rf"\b{kind}\b", parameter.annotation)), "")
 
 
 def _fillers(parameter: Parameter) -> tuple[str, ...]:
+    """Return the values to try, as source, for a required parameter whose role is unknown."""
     if re.search("chunk|block|tile", parameter.name):
         return ("4",) if parameter.hint == "chunks" else ("128",)
     return ("None",) if parameter.hint else _FILLERS[_kind(parameter)]
 
 
 def _variants(reading: Reading) -> Iterator[tuple[float, Reading]]:
-    """In the shapes that it may want its tensors."""
+    """Yield (added cost, reading) for each form in which the function may expect its tensors, DTensors included."""
     forms = {"as they come": 0.0, "as rows": 0.5, "with the steps first": 1.5}
     forms |= {} if reading.layout == "linear" else {"with the classes second": 1.0, "as a list of chunks": 1.2}
-    halves = {each.name: "2" for each in reading.subject.parameters if each.hint == "chunks"}
+    halves = {each.name: "2" for each in reading.candidate.parameters if each.hint == "chunks"}
     for form, cost in forms.items():
         formed = replace(reading, form=form, values={**reading.values, **(halves if "chunks" in form else {})})
         yield cost, formed
@@ -133,6 +142,8 @@ def _variants(reading: Reading) -> Iterator[tuple[float, Reading]]:
                 replace(formed, tensors={name: t + ".T" * ("weight" in t) for name, t in reading.tensors.items()}),
             )
     if (reading.operation, reading.layout) == ("cross_entropy", "vocab"):
-        meant = any("mesh" in each.name or "DTensor" in each.annotation for each in reading.subject.parameters)
-        yield (-0.1 if meant else 1.3), replace(reading, layout="mesh")
-        yield (0.0 if meant else 1.4), replace(reading, layout="mesh", form="with a local target")
+        expects_dtensors = any(
+            "mesh" in each.name or "DTensor" in each.annotation for each in reading.candidate.parameters
+        )
+        yield (-0.1 if expects_dtensors else 1.3), replace(reading, layout="mesh")
+        yield (0.0 if expects_dtensors else 1.4), replace(reading, layout="mesh", form="with a local target")

@@ -1,6 +1,7 @@
-"""Trying a function's options, dtypes and shards.
+"""Trials that find which options, reductions, dtypes and shard sizes a function supports.
 
-An option that it names stays declared even if its values are wrong. Only one that it refuses is left out.
+An option in the function's signature stays declared even if it gives wrong values, so that the check reports the fault.
+An option is left out only if using it raises.
 """
 
 from dataclasses import replace
@@ -10,11 +11,11 @@ from conformance.cases.choices import BatchContents
 from conformance.core.declaration import DTYPES, REDUCTIONS
 from conformance.inference import meanings
 from conformance.inference.reading import OFF, Reading
-from conformance.inference.sharding import flat
+from conformance.inference.sharding import one_line
 from conformance.inference.trial import Trial
 from conformance.operations import OPERATIONS
 
-# For each option: a problem that uses it, and the conventions that bear on it.
+# For each option: the fields of a problem that uses the option, and the conventions that change its meaning.
 _PROBES: dict[str, tuple[dict[str, Any], tuple[str, ...]]] = {
     "label_smoothing": ({"options": {"label_smoothing": 0.2}}, ("smoothing",)),
     "temperature": ({"options": {"temperature": 0.6}}, ("temperature_scale",)),
@@ -31,21 +32,23 @@ _PROBES: dict[str, tuple[dict[str, Any], tuple[str, ...]]] = {
 
 
 def on_one_rank(trial: Trial, reading: Reading, notes: list[str]) -> Reading:
+    """Return ``reading`` with the reductions, options and dtypes found on one rank. Appends to ``notes``."""
     for probe in (_reductions, _options, _ignoring, _dtypes):
         reading = probe(trial, reading, notes)
     return reading
 
 
 def on_two_ranks(trial: Trial, reading: Reading) -> Reading:
+    """Return ``reading`` with the support for uneven shards and a padded vocabulary found on two ranks."""
     if reading.declares.get("world_sizes") == {1}:
         return reading
     uneven = trial.fit(reading.supporting("uneven"), 2, split="ragged")
-    # One that is told where its shard starts has no excuse.
+    # A function that is given its shard's start and stop should handle uneven shards, so wrong values are a fault.
     if uneven.fits or (not uneven.raised and {"shard.start", "shard.stop"} <= set(reading.values.values())):
         reading = uneven.reading
-        if not trial.fit(reading, 2, split="empty_last").has_its_gradient:
+        if not trial.fit(reading, 2, split="empty_last").gradient_fits:
             reading = reading.following(empty_shards="refused")
-    for each in (each for each in reading.subject.parameters if each.hint == "total"):
+    for each in (each for each in reading.candidate.parameters if each.hint == "total"):
         passed = {each.name: "vocab_size or shard.total"} if each.name in reading.values else {}
         padded = replace(
             reading, options={**reading.options, each.name: "vocab_size"}, values={**reading.values, **passed}
@@ -55,20 +58,21 @@ def on_two_ranks(trial: Trial, reading: Reading) -> Reading:
 
 
 def _reductions(trial: Trial, reading: Reading, notes: list[str]) -> Reading:
+    """Declare each reduction that the function accepts without raising, and note those that give wrong values."""
     if "reduction" not in reading.options.values() or all(output.meaning != "loss" for output in reading.outputs):
         return reading
-    taken = []
+    accepted = []
     for reduction in REDUCTIONS:
         fit = trial.fit(_reduced(reading, reduction))
-        taken += [] if fit.raised else [reduction]
-        notes += [f'With reduction="{reduction}": {flat(fit.words)}'] if not (fit.fits or fit.raised) else []
+        accepted += [] if fit.raised else [reduction]
+        notes += [f'With reduction="{reduction}": {one_line(fit.message)}'] if not (fit.fits or fit.raised) else []
     return replace(
-        _reduced(reading, "none") if len(taken) > 1 else reading, reductions=tuple(taken or reading.reductions)
+        _reduced(reading, "none") if len(accepted) > 1 else reading, reductions=tuple(accepted or reading.reductions)
     )
 
 
 def _reduced(reading: Reading, reduction: str) -> Reading:
-    """The loss is reshaped only if it is one for each token."""
+    """Return ``reading`` with one reduction, and with its loss reshaped only when the reduction is "none"."""
     outputs = []
     for output in reading.outputs:
         bare = output.source.partition(".reshape")[0].removesuffix(".T").removesuffix(".sum(-1)")
@@ -80,6 +84,7 @@ def _reduced(reading: Reading, reduction: str) -> Reading:
 
 
 def _options(trial: Trial, reading: Reading, notes: list[str]) -> Reading:
+    """Try each option under each of its conventions. Keep the convention that fits, and drop options that raise."""
     choices = OPERATIONS[reading.operation].conventions
     for name, option in reading.options.items():
         if option not in _PROBES:
@@ -89,17 +94,18 @@ def _options(trial: Trial, reading: Reading, notes: list[str]) -> Reading:
         fit = meanings.best(trial, iter([reading, *others]), **fields)
         assert fit is not None
         if fit.raised:
-            notes.append(f"{name.lstrip('.')} is left out, as {fit.words}")
+            notes.append(f"{name.lstrip('.')} is left out, because a call with it failed: {fit.message}")
             rest = {other: keyword for other, keyword in reading.options.items() if other != name}
             reading = replace(reading, options=rest, values={**reading.values, name: OFF.get(option, "None")})
         elif fit.fits:
             reading = fit.reading
         else:
-            notes.append(f"With {name.lstrip('.')}, no convention fits: {flat(fit.words)}")
+            notes.append(f"With {name.lstrip('.')}, no convention fits: {one_line(fit.message)}")
     return reading
 
 
 def _ignoring(trial: Trial, reading: Reading, notes: list[str]) -> Reading:
+    """Find out whether the function ignores the target -100, and whether its mean over no tokens is 0."""
     operation = OPERATIONS[reading.operation]
     if operation.ignoring not in reading.declaration.get("supports", ()):
         if operation.ignoring != "ignore_index" or not operation.reads_ids([o.meaning for o in reading.outputs]):
@@ -116,10 +122,11 @@ def _ignoring(trial: Trial, reading: Reading, notes: list[str]) -> Reading:
 
 
 def _dtypes(trial: Trial, reading: Reading, notes: list[str]) -> Reading:
+    """Leave out the dtypes that raise (but never fp32), and fp64 if the function appears to compute in fp32."""
     fits = {dtype: trial.fit(reading, dtype=dtype) for dtype in DTYPES}
     refused = [dtype for dtype, fit in fits.items() if fit.raised and dtype != "fp32"]
-    narrow = fits["fp64"].distance < 1e-5 and fits["fp64"].words and not fits["fp32"].words
-    notes += [f"It refuses {', '.join(refused)}."] if refused else []
-    notes += ["It computes in fp32, so fp64 is left out."] if narrow else []
-    left = set(DTYPES) - {*refused, *(["fp64"] if narrow else [])}
-    return reading if left == set(DTYPES) else reading.declaring(dtypes=left)
+    computes_in_fp32 = fits["fp64"].distance < 1e-5 and fits["fp64"].message and not fits["fp32"].message
+    notes += [f"It raises for inputs in {', '.join(refused)}, so those are left out."] if refused else []
+    notes += ["It computes in fp32, so fp64 is left out."] if computes_in_fp32 else []
+    kept = set(DTYPES) - {*refused, *(["fp64"] if computes_in_fp32 else [])}
+    return reading if kept == set(DTYPES) else reading.declaring(dtypes=kept)

@@ -1,4 +1,4 @@
-"""What a call's result may mean, and which of those meanings its values bear out."""
+"""What the tensors that a function returns may mean (loss, log-probs or entropy), and which meaning fits."""
 
 import itertools
 import math
@@ -10,11 +10,14 @@ from conformance.inference.trial import TOKENS, WIDTH, Fit, Returned, Trial
 from conformance.operations import OPERATIONS
 
 
-def best(trial: Trial, candidates: Iterator[Reading], ranks: int = 1, **fields: object) -> Fit | None:
-    """The first whose values fit, or else the nearest."""
+def best(trial: Trial, readings: Iterator[Reading], ranks: int = 1, **fields: object) -> Fit | None:
+    """Try the readings in order. Return the first fit whose values are right, or else the nearest fit.
+
+    Returns None if there are no readings. ``fields`` override those of the trial's problem.
+    """
     nearest = None
-    for candidate in candidates:
-        fit = trial.fit(candidate, ranks, **fields)
+    for reading in readings:
+        fit = trial.fit(reading, ranks, **fields)
         nearest = fit if nearest is None or fit.distance < nearest.distance else nearest
         if fit.fits:
             break
@@ -22,12 +25,16 @@ def best(trial: Trial, candidates: Iterator[Reading], ranks: int = 1, **fields: 
 
 
 def of_a_call(trial: Trial, call: Reading, returned: list[Returned]) -> tuple[Fit | None, list[str]]:
-    """The fit of all that it returns, and the parts of its result that mean nothing to the suite."""
+    """Find the meaning of each tensor that one way of calling the function returned.
+
+    Returns the fit of a reading with all the recognised outputs (None if no tensor has a usable shape), and the source
+    expressions, such as "result[1]", of the tensors that were not recognised.
+    """
     each = {part: fit for part in returned[:4] if (fit := best(trial, _meanings(call, part)))}
     if not each:
         return None, []
     main = min(each.values(), key=lambda fit: fit.distance)
-    outputs, left = list[Output](), []
+    outputs, unexplained = list[Output](), []
     for part in returned:
         fit = each.get(part)
         taken = {output.meaning for output in (*outputs, *main.reading.outputs)}
@@ -38,14 +45,16 @@ def of_a_call(trial: Trial, call: Reading, returned: list[Returned]) -> tuple[Fi
                 if _goes_with(one, main.reading) and one.outputs[0].meaning not in taken
             )
             fit = best(trial, alike)
-        # What looks like a result stays even if it is wrong, or the check would pass over it.
-        looks_meant = not part.is_aside and (math.prod(part.shape) > 1 or part is returned[0])
-        if fit and (fit is main or fit.fits or (looks_meant and (part.learns or call.subject.speaks_of_entropy))):
+        # Keep a tensor that looks like a real output even if its values are wrong, or the check would never judge it.
+        looks_like_a_result = not part.is_by_product and (math.prod(part.shape) > 1 or part is returned[0])
+        if fit and (
+            fit is main or fit.fits or (looks_like_a_result and (part.requires_grad or call.candidate.mentions_entropy))
+        ):
             outputs += fit.reading.outputs
             main = main if fit.reading.reductions == ("none",) or fit is main else _reduced_as(main, fit)
         else:
-            left.append(part.source)
-    return trial.fit(replace(main.reading, outputs=tuple(outputs))), left
+            unexplained.append(part.source)
+    return trial.fit(replace(main.reading, outputs=tuple(outputs))), unexplained
 
 
 def _reduced_as(main: Fit, other: Fit) -> Fit:
@@ -53,10 +62,12 @@ def _reduced_as(main: Fit, other: Fit) -> Fit:
 
 
 def _goes_with(one: Reading, main: Reading) -> bool:
+    """Return whether ``one`` can describe a further output of the call that ``main`` describes."""
     return (one.layout, one.conventions) == (main.layout, main.conventions) and one.operation == "cross_entropy"
 
 
 def _meanings(call: Reading, part: Returned) -> Iterator[Reading]:
+    """Yield a reading for each meaning, reduction and convention that the returned tensor's shape allows."""
     has_target = any(tensor.startswith("target") for tensor in call.tensors.values())
     for shifted, source in _shapes(call, part):
         if call.layout == "mesh" and not part.is_dtensor:
@@ -80,16 +91,19 @@ def _meanings(call: Reading, part: Returned) -> Iterator[Reading]:
 
 
 def _shapes(call: Reading, part: Returned) -> Iterator[tuple[bool, str]]:
-    """Whether the labels were shifted, and how the result gets the tokens' shape."""
+    """Yield (whether the function shifts the labels, source) for each way to interpret the tensor's shape.
+
+    The source is an expression that turns the returned tensor into a scalar, or into [batch, positions].
+    """
     first = OPERATIONS[call.operation].arguments(call.head, {"hidden_grad": "summed"})[0].name
     can_shift = call.operation == "cross_entropy" and call.layout in ("vocab", "batch") and len(call.tensors) > 1
-    shifts, (rows, steps), source, shape = (False, True) if can_shift else (False,), TOKENS, part.source, part.shape
+    shifts, (rows, positions), source, shape = (False, True) if can_shift else (False,), TOKENS, part.source, part.shape
     if math.prod(shape) == 1:
         yield from ((shifted, source + ".squeeze()" * bool(shape)) for shifted in shifts)
         return
-    if call.operation != "cross_entropy" and shape[-1] == WIDTH:  # each class's term
+    if call.operation != "cross_entropy" and shape[-1] == WIDTH:  # one term for each class, still to be summed
         source, shape = f"{source}.sum(-1)", shape[:-1]
-    for shifted, length in [*((each, steps) for each in shifts), *([(True, steps - 1)] if can_shift else [])]:
+    for shifted, length in [*((each, positions) for each in shifts), *([(True, positions - 1)] if can_shift else [])]:
         if shape == (rows, length):
             yield shifted, source
         elif shape == (length, rows):

@@ -1,4 +1,4 @@
-"""The search: a call whose values mean something on one rank, then its options, then what it shards."""
+"""The search for an adapter: find a call that gives right values on one rank, then its options and its sharding."""
 
 import contextlib
 import math
@@ -7,14 +7,14 @@ from dataclasses import dataclass, replace
 
 from conformance.core.errors import UsageError
 from conformance.core.settings import Settings
-from conformance.inference import calls, features, meanings, sharding, subject
+from conformance.inference import calls, candidate, features, meanings, sharding
 from conformance.inference.reading import Reading
-from conformance.inference.trial import Fit, Trial, implementation
+from conformance.inference.trial import TOKENS, Fit, Trial, implementation
 from conformance.loader.resolving import Implementation
 from conformance.processes import alone
 from conformance.processes.timeouts import import_timeout
 
-PATIENCE = 2.5  # how much costlier than a call that runs the others may be, and still be tried
+PATIENCE = 2.5  # once a call has run with wrong values, calls that cost up to this much more are still tried
 _WORDS = {"log_probs": "the target's log-probability", "entropy": "the entropy", "none": "each token's loss"}
 _CONVENTIONS = {
     ("shift", "here"): "it shifts the labels itself",
@@ -26,13 +26,16 @@ _NAMED = {"log_probs": "log_?p|log_softmax", "loss": "loss|cross_entropy|xent|nl
 
 @dataclass(frozen=True)
 class Inferred:
+    """The result of the search. If ``ran`` is false, no call worked and the reading is a guess from the names."""
+
     reading: Reading
     notes: tuple[str, ...]  # what was seen, and what was assumed
     ran: bool = True
 
 
 def infer(spec: str, settings: Settings) -> Inferred:
-    function = alone.run(f"cannot import {spec}", import_timeout(settings.timeout), subject.read, spec)
+    """Find how to call the function that ``spec`` names, by trying it on one rank and then on two."""
+    function = alone.run(f"cannot import {spec}", import_timeout(settings.timeout), candidate.read, spec)
     if not (likeliest := calls.likeliest(function)):
         raise UsageError(f"{function.name} has no parameter that could take logits")
     with contextlib.closing(Trial(settings)) as trial:
@@ -44,7 +47,9 @@ def infer(spec: str, settings: Settings) -> Inferred:
             refusals += notes
         else:
             return Inferred(
-                likeliest[0][1], (f"No reading of it ran, so this one is from its names alone: {refusals[-1]}",), False
+                likeliest[0][1],
+                (f"No reading of it ran, so this is a guess from its parameter names: {refusals[-1]}",),
+                False,
             )
         reading = features.on_one_rank(trial, fit.reading, notes) if fit.fits else fit.reading
         reading = features.on_two_ranks(trial, sharding.find(trial, reading, notes))
@@ -54,15 +59,22 @@ def infer(spec: str, settings: Settings) -> Inferred:
 
 
 def as_implementation(spec: str, settings: Settings) -> Implementation:
+    """Infer an adapter for ``spec`` and return it ready to check. Raises ``UsageError`` if no call worked."""
     found = infer(spec, settings)
     if not found.ran:
-        raise UsageError(f"{spec} is no adapter. {found.notes[0]}. Write one, or start from `conformance init {spec}`")
+        raise UsageError(
+            f"{spec} is not an adapter. {found.notes[0]}. Write one, or start from `conformance init {spec}`"
+        )
     return implementation(found.reading, spec, found.notes)
 
 
 def _first_that_fits(trial: Trial, likeliest: list[tuple[float, Reading]]) -> tuple[Fit | None, list[str]]:
-    """Or the nearest, or None and why the likeliest did not run."""
-    best, left, limit, refusals = None, list[str](), math.inf, []
+    """Try the calls from the cheapest on, and return the best fit with notes for the user.
+
+    If no call gives right values, the nearest fit is returned. If none gives a usable result, the fit is None and the
+    one note says why.
+    """
+    best, leftover, limit, refusals = None, list[str](), math.inf, []
     for cost, call in likeliest:
         if cost > limit:
             break
@@ -74,29 +86,39 @@ def _first_that_fits(trial: Trial, likeliest: list[tuple[float, Reading]]) -> tu
             continue
         fit, unexplained = meanings.of_a_call(trial, call, returned)
         if fit is None or math.isinf(fit.distance):
-            refusals.insert(0, f"it returns the shape {list(returned[0].shape)}, which is no loss of 3 x 4 tokens")
+            refusals.insert(0, _wrong_shape(call, returned[0].shape))
             continue
         # A costlier reading has to fit, or come much nearer.
         if best is None or (fit.rank < best.rank and (fit.fits or fit.distance < best.distance / 10)):
-            best, left = fit, unexplained
-        limit = min(limit, cost + (-1 if fit.has_its_gradient else 0.3 if fit.fits else PATIENCE))
+            best, leftover = fit, unexplained
+        limit = min(limit, cost + (-1 if fit.gradient_fits else 0.3 if fit.fits else PATIENCE))
     if best is None:
         return None, refusals[:1]
     notes = (
-        [f"{'Its values fit, but' if best.fits else 'The difference'}: {sharding.flat(best.words)}"]
-        if best.words
+        [f"{'Its values fit, but' if best.fits else 'The difference'}: {sharding.one_line(best.message)}"]
+        if best.message
         else []
     )
-    notes += [f"Not checked: {', '.join(left)}, which is no loss, log-probability or entropy."] if left else []
-    (meaning, *others), name = (output.meaning for output in best.reading.outputs), best.reading.subject.name.lower()
+    notes += (
+        [f"Not checked: {', '.join(leftover)}, not recognised as a loss, log-probs or entropy."] if leftover else []
+    )
+    (meaning, *others), name = (output.meaning for output in best.reading.outputs), best.reading.candidate.name.lower()
     if not others and [key for key, pattern in _NAMED.items() if re.search(pattern, name)] == list(
         _NAMED.keys() - {meaning}
     ):
-        notes.append("Its name suggests the other sign. If so, it is wrong.")
+        notes.append("Its name suggests the opposite sign (loss = -log-prob). If the name is right, the sign is a bug.")
     return best, notes
 
 
+def _wrong_shape(call: Reading, shape: tuple[int, ...]) -> str:
+    return (
+        f"{call.candidate.name} returned a tensor of shape {list(shape)} for tokens of shape {list(TOKENS)}, "
+        "which could not be matched to a scalar loss or to one value for each token"
+    )
+
+
 def _describe(reading: Reading) -> str:
+    """Describe in a sentence what the function takes and returns, and which conventions it follows."""
     loss = " or ".join(_WORDS.get(reduction, f"the {reduction} of the losses") for reduction in reading.reductions)
     returns = ", and ".join(_WORDS.get(output.meaning, loss) for output in reading.outputs)
     takes = ", ".join(re.sub(r"\(?(torch.where\()?(\w+).*", r"\2", tensor) for tensor in reading.tensors.values())
@@ -107,10 +129,12 @@ def _describe(reading: Reading) -> str:
 
 
 def _describe_call(reading: Reading) -> str:
-    """By the function's own parameters, so that its author can tell whether this is what they mean."""
+    """Describe the call by the function's own parameter names, so that its author can confirm the reading."""
     given = {**reading.tensors, **reading.values, **reading.options}
-    names = [each.name for each in reading.subject.parameters]
+    names = [each.name for each in reading.candidate.parameters]
     passed = ", ".join(f"{name}={given[name]}" for name in names if name in given)
     judged = " and ".join(output.source for output in reading.outputs)
-    left = ", ".join(name for name in names if name not in given)
-    return f"Called with {passed}. Only {judged} is judged." + (f" Left at the default: {left}." if left else "")
+    leftover = ", ".join(name for name in names if name not in given)
+    return f"Called with {passed}. Only {judged} is judged." + (
+        f" Left at the default: {leftover}." if leftover else ""
+    )

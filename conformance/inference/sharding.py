@@ -1,7 +1,7 @@
-"""Finding out on two ranks what a function shards.
+"""Trials on two ranks that find which axis a function shards.
 
-Only innocent conventions are tried. A result that each rank has a part of, or that is off by the number of ranks, is
-what a lost collective looks like too, so it is pointed out and never declared.
+Only conventions that cannot hide a fault are tried. A missing collective gives partial results on each rank, or results
+that are off by a factor of the world size, so such results are reported in a note and never declared.
 """
 
 import itertools
@@ -17,8 +17,8 @@ from conformance.inference.reading import Reading
 from conformance.inference.trial import Fit, Trial
 
 MOST_TRIED = 120
-# One rank cannot tell these apart.
-_ALIKE = (
+# The arguments in each tuple behave alike on one rank, so two ranks are needed to choose among them.
+_SAME_ON_ONE_RANK = (
     ("shard.group", "None"),
     ("shard.start", "shard.rank"),
     ("shard.total", "shard.stop", "shard.stop - shard.start"),
@@ -27,28 +27,36 @@ _ALIKE = (
 
 
 def find(trial: Trial, reading: Reading, notes: list[str]) -> Reading:
-    subject = reading.subject
-    told = any(re.search(r"shard\.(group|mesh|start|rank|world)", value) for value in reading.values.values())
-    named = re.search("(?i)parallel|shard|dist(?!il)|(^|_)[tsc]p(_|$)", subject.name)
+    """Return ``reading`` with the layout and shard arguments that fit best on two ranks. Appends to ``notes``.
+
+    A function that shows no sign of being sharded is declared for world size 1 only.
+    """
+    candidate = reading.candidate
+    takes_shard_info = any(
+        re.search(r"shard\.(group|mesh|start|rank|world)", value) for value in reading.values.values()
+    )
+    named = re.search("(?i)parallel|shard|dist(?!il)|(^|_)[tsc]p(_|$)", candidate.name)
     best: Fit | None = None
-    for candidate in itertools.islice(_candidates(reading), MOST_TRIED):
-        fit = _on_each_mesh(trial, candidate)
-        splits_tokens = candidate.layout == "batch" and "tp" not in candidate.declares.get("mesh_dims", ["tp"])
-        if splits_tokens and not fit.talks:  # any unsharded loss is right on a share of the tokens
+    for variant in itertools.islice(_variants(reading), MOST_TRIED):
+        fit = _on_each_mesh(trial, variant)
+        splits_tokens = variant.layout == "batch" and "tp" not in variant.declares.get("mesh_dims", ["tp"])
+        if splits_tokens and not fit.communicates:  # even an unsharded loss is right on a subset of the tokens
             continue
         best = fit if best is None or _score(fit) < _score(best) else best
         if best.fits:
             break
     assert best is not None
-    if not (best.fits or best.talks or told or named or reading.setup or reading.layout == "mesh"):
+    if not (best.fits or best.communicates or takes_shard_info or named or reading.setup or reading.layout == "mesh"):
         notes.append("Assumed: it is not sharded, as it takes no group and issues no collective.")
         return reading.declaring(world_sizes={1})
-    if not best.talks and not best.fits:
-        notes.append("It seems meant for shards, but issued no collective. If it is not, declare world_sizes={1}.")
-    if best.words:
-        notes.append(f"On 2 ranks{'' if best.fits else ' nothing fits. The nearest reading gives'}: {flat(best.words)}")
+    if not best.communicates and not best.fits:
+        notes.append("It looks sharded, but issued no collective. If it is unsharded, declare world_sizes={1}.")
+    if best.message:
+        notes.append(
+            f"On 2 ranks{'' if best.fits else ' nothing fits. The nearest reading gives'}: {one_line(best.message)}"
+        )
     if (
-        best.talks
+        best.communicates
         and not reading.setup
         and reading.layout != "mesh"
         and not any("group" in v for v in best.reading.values.values())
@@ -57,27 +65,30 @@ def find(trial: Trial, reading: Reading, notes: list[str]) -> Reading:
     return _mesh_dims(trial, best.reading, notes) if reading.layout == "mesh" else best.reading
 
 
-def flat(message: str) -> str:
+def one_line(message: str) -> str:
+    """Join a failure's message into one line, without its count of wrong elements."""
     return "; ".join(line for line in message.splitlines() if "elements are wrong" not in line)
 
 
 def _score(fit: Fit) -> tuple[bool, bool, bool]:
-    """Where nothing fits, a reading that a known cause explains goes before the first."""
+    """Return a sort key, lowest best: right values, then errors that a fault hypothesis explains, then any result."""
     return not fit.fits, not fit.explained, math.isinf(fit.distance)
 
 
 def _on_each_mesh(trial: Trial, reading: Reading) -> Fit:
+    """Try the reading with two ranks along each of its mesh dimensions in turn, and return the worst fit."""
     dims = sorted(reading.declares.get("mesh_dims", ["tp"]))
     fits = [trial.fit(reading, 2, mesh=MeshPlacement({dim: 2})) for dim in dims]
-    return replace(max(fits, key=lambda fit: fit.rank), talks=any(fit.talks for fit in fits))
+    return replace(max(fits, key=lambda fit: fit.rank), communicates=any(fit.communicates for fit in fits))
 
 
-def _candidates(reading: Reading) -> Iterator[Reading]:
-    parameters = {each.name: each for each in reading.subject.parameters}
+def _variants(reading: Reading) -> Iterator[Reading]:
+    """Yield ``reading`` with each choice of layout and of the arguments that one rank could not tell apart."""
+    parameters = {each.name: each for each in reading.candidate.parameters}
     unsure = {
         name: (value, *(other for other in alike if other != value))
         for name, value in reading.values.items()
-        for alike in _ALIKE
+        for alike in _SAME_ON_ONE_RANK
         if value in alike and parameters[name].hint in (None, "total")
     }
     fillings = [
@@ -91,7 +102,8 @@ def _candidates(reading: Reading) -> Iterator[Reading]:
 
 
 def _layouts(reading: Reading) -> Iterator[Reading]:
-    hints = {each.name: each.hint for each in reading.subject.parameters}
+    """Yield ``reading`` in each layout, and with each sharding convention, that its group parameters allow."""
+    hints = {each.name: each.hint for each in reading.candidate.parameters}
     groups = {
         name: hints[name] if hints[name] in GROUPS else "group"
         for name, v in reading.values.items()
@@ -126,7 +138,8 @@ def _layouts(reading: Reading) -> Iterator[Reading]:
 
 
 def _mesh_dims(trial: Trial, reading: Reading, notes: list[str]) -> Reading:
+    """Declare the mesh dimensions, besides "tp", along which a function of DTensors gives right values."""
     dims = {"tp"} | {dim for dim in ("dp", "sp") if _on_each_mesh(trial, reading.declaring(mesh_dims={dim})).fits}
     if left := [dim for dim in MESH_DIMS if dim not in dims]:
-        notes.append(f"It does not fit with its tokens sharded on {' or '.join(left)}. Assumed: they never are.")
+        notes.append(f"It fails with tokens sharded on {' or '.join(left)}. Assumed: it is never used that way.")
     return reading.declaring(mesh_dims=dims) if len(dims) > 1 else reading

@@ -1,4 +1,4 @@
-"""Trying one reading on real ranks, on a tiny input, against the suite's own reference."""
+"""Trials of a reading: run it on real ranks with a tiny input, and compare with the suite's fp64 reference."""
 
 import dataclasses
 import math
@@ -26,30 +26,32 @@ from conformance.loader.resolving import Implementation
 from conformance.plans import planning
 from conformance.processes.local import LocalHost
 
-TOKENS, WIDTH = (3, 4), 7  # no two axes are alike, so that none can pass for another
-MOST_LOST = 6  # hangs and crashes, each of which costs new ranks
+TOKENS, WIDTH = (3, 4), 7  # all sizes differ, so that a result's shape identifies its axes
+MOST_LOST = 6  # give up after this many crashes, since each needs new ranks; a hang counts as half of this
 
 
 @dataclass(frozen=True)
 class Returned:
     """One floating-point tensor in what a function returned."""
 
-    source: str
+    source: str  # the expression that selects it, such as "result[0]"
     shape: tuple[int, ...]
-    learns: bool
+    requires_grad: bool  # whether it requires a gradient
     is_dtensor: bool
-    is_aside: bool  # all zeros, or the logits' log-sum
+    is_by_product: bool  # whether it looks like a by-product: all zeros, or the log-sum-exp of the logits
 
 
 @dataclass(frozen=True)
 class Fit:
+    """How well one reading's results match the reference."""
+
     reading: Reading
-    distance: float = math.inf  # the largest error of the values, over the largest right one; 0 if they are in bound
-    words: str = ""  # for what is wrong, if anything
-    explained: bool = False  # by a known cause
+    distance: float = math.inf  # largest error / largest reference value; 0 if the values are within tolerance
+    message: str = ""  # the failure's message, if there is one
+    explained: bool = False  # whether a fault hypothesis explains the error
     raised: bool = False
-    has_its_gradient: bool = False
-    talks: bool = False  # whether it issued a collective
+    gradient_fits: bool = False  # whether the gradients are within tolerance too
+    communicates: bool = False  # whether it issued a collective
 
     @property
     def fits(self) -> bool:
@@ -57,11 +59,12 @@ class Fit:
 
     @property
     def rank(self) -> tuple[float, bool]:
-        """Less is better."""
-        return self.distance, not self.has_its_gradient
+        """Return a sort key, lowest best: the distance first, then whether the gradient is right."""
+        return self.distance, not self.gradient_fits
 
 
 def _tensors(value: Any, source: str = "result") -> Iterator[tuple[str, Tensor]]:
+    """Yield (source expression, tensor) for each floating-point tensor nested in ``value``."""
     if isinstance(value, Tensor):
         yield from [(source, value)] if value.is_floating_point() else []
     elif isinstance(value, Mapping | tuple | list):
@@ -73,15 +76,16 @@ def _tensors(value: Any, source: str = "result") -> Iterator[tuple[str, Tensor]]
 
 
 def _look(caller: Caller) -> None:
+    """Call the function forward once on a rank, and describe each returned tensor in ``caller.extra``."""
     first, *others = caller.inputs().tensors.values()
-    log_sum = (first @ others[0].T if caller.case.problem.head == "linear" else first).logsumexp(-1).flatten()
+    lse = (first @ others[0].T if caller.case.problem.head == "linear" else first).logsumexp(-1).flatten()
     caller.rank.phase = "forward"
     with caller.rank.tracer.phase("forward"):
         returned = caller.invocation().call(caller.function)
     caller.extra = []
     for source, tensor in _tensors(returned):
         flat = (tensor.to_local() if isinstance(tensor, DTensor) else tensor).detach().float().cpu().flatten()
-        aside = not flat.any() or (flat.shape == log_sum.shape and torch.allclose(flat, log_sum, 1e-4, 1e-4))
+        aside = not flat.any() or (flat.shape == lse.shape and torch.allclose(flat, lse, 1e-4, 1e-4))
         caller.extra.append(
             Returned(source, tuple(tensor.shape), tensor.requires_grad, isinstance(tensor, DTensor), aside)
         )
@@ -91,16 +95,19 @@ LOOK = Scenario("look", _look)
 
 
 def implementation(reading: Reading, spec: str = "", notes: tuple[str, ...] = ()) -> Implementation:
-    declared = adapter(**reading.declaration, setup=_elsewhere if reading.setup else None)(_elsewhere)
-    reference = Reference(None, None, reading.name, reading.subject.root, source=reading.source())
-    return Implementation(reading.subject.name, spec, declared, reference, notes=notes)
+    """Build an ``Implementation`` from a reading. Only the ranks compile and run its generated source."""
+    declared = adapter(**reading.declaration, setup=_only_on_the_ranks if reading.setup else None)(_only_on_the_ranks)
+    reference = Reference(None, None, reading.name, reading.candidate.root, source=reading.source())
+    return Implementation(reading.candidate.name, spec, declared, reference, notes=notes)
 
 
-def _elsewhere(*arguments: Any, **keywords: Any) -> None:
+def _only_on_the_ranks(*arguments: Any, **keywords: Any) -> None:
     raise RuntimeError("a reading's code is loaded only on the ranks")
 
 
 class Trial:
+    """A pool of ranks on which readings are tried, one call at a time."""
+
     def __init__(self, settings: Settings) -> None:
         self._host = LocalHost(settings)
         self._observer = Observer(self._host, settings.timeout)
@@ -110,32 +117,33 @@ class Trial:
         self._observer.close(gently=False)
 
     def look(self, reading: Reading) -> list[Returned] | str:
-        """What it returns on one rank, or why it doesn't."""
+        """Call the function on one rank. Return a description of each tensor it returns, or why there is none."""
         if isinstance(seen := self._observe(reading, LOOK, 1, {}), str):
             return seen
         outcome = seen[1]
-        return outcome.payloads[0].extra or "it returns no tensor" if outcome.finished else _why(outcome)
+        return outcome.payloads[0].extra or "the result has no float tensor" if outcome.finished else _why(outcome)
 
     def fit(self, reading: Reading, ranks: int = 1, **fields: Any) -> Fit:
-        """``fields`` are those of a problem."""
+        """Run forward and backward on ``ranks`` ranks and judge both. ``fields`` override those of the problem."""
         if isinstance(seen := self._observe(reading, ONCE, ranks, fields), str):
-            return Fit(reading, words=seen, raised=True)
+            return Fit(reading, message=seen, raised=True)
         case, outcome = seen
         with plain_torch():
             evidence = Evidence(case, {ONCE: outcome})
-            calls, talks = evidence.calls(ONCE), any(outcome.traffic.counts.values())
+            calls, communicates = evidence.calls(ONCE), any(outcome.traffic.counts.values())
             if (values := rules.of_results(evidence, calls, 0)) is None:
-                return Fit(reading, words=_why(outcome), raised=outcome.refused, talks=talks)
+                return Fit(reading, message=_why(outcome), raised=outcome.refused, communicates=communicates)
             if values.status != "passed":
-                return Fit(reading, _distance(evidence), values.message, values.explained, talks=talks)
+                return Fit(reading, _distance(evidence), values.message, values.explained, communicates=communicates)
             gradient = rules.of_gradients(evidence, calls, 0) or rules.unfinished(outcome)
-        return Fit(reading, 0, gradient.message, gradient.explained, False, gradient.status == "passed", talks)
+        return Fit(reading, 0, gradient.message, gradient.explained, False, gradient.status == "passed", communicates)
 
     def _observe(
         self, reading: Reading, scenario: Scenario, ranks: int, fields: dict[str, Any]
     ) -> tuple[Case, Outcome] | str:
+        """Run one scenario. Return the case and its outcome, or the reason why it could not be run."""
         if self._lost >= MOST_LOST:
-            return "it was given up on, after hangs or crashes"
+            return "no more calls were tried, after repeated hangs or crashes"
         tried = implementation(reading)
         layout, head = layout_and_head(reading.layout)
         problem = Problem(
@@ -156,6 +164,7 @@ def _why(outcome: Outcome) -> str:
 
 
 def _distance(evidence: Evidence) -> float:
+    """Return the largest error of any output, relative to that output's largest reference value. Never 0."""
     held = evidence.results(evidence.calls(ONCE))
     parts = [part for part in (evidence.compare(held, 0) if held else ()) if part.got.numel()]
     errors = ((part.got - part.value).abs().max() / part.value.abs().max().clamp(min=1e-30) for part in parts)

@@ -1,4 +1,7 @@
-"""What a function's signature says. Names only order the search: values decide it."""
+"""A description of the user's function, read from its signature.
+
+Parameter names only set the order in which calls are tried. The values that a call returns decide which is right.
+"""
 
 import ast
 import contextlib
@@ -16,7 +19,7 @@ from conformance.core.declaration import Adapter
 from conformance.core.errors import UsageError, suggest
 from conformance.loader import reading
 
-# Patterns for a whole name, in order, and what such a parameter usually is.
+# Maps a pattern for a whole parameter name to its hint: the role that such a parameter usually has. First match wins.
 _HINTS = {
     r"(.*_)?(tp|tensor|model|mp|vocab)_.*group": "tp",
     r"(.*_)?(sp|cp|seq|sequence|context|ring)_.*group": "sp",
@@ -57,26 +60,28 @@ GLOBAL_GROUPS = ("megatron.core", "fairscale", "deepspeed")
 
 @dataclass(frozen=True)
 class Parameter:
+    """One parameter of the user's function."""
+
     name: str
-    hint: str | None
-    default: str | None  # as source; None if it is required
+    hint: str | None  # the role that its name or annotation suggests, such as "logits"; None if there is no clue
+    default: str | None  # as Python source; None if the parameter is required
     annotation: str = ""
-    by_keyword: bool = True  # whether it can be passed so
+    by_keyword: bool = True  # whether it can be passed as a keyword argument
     by_position: bool = True
 
 
 @dataclass(frozen=True)
 class Candidate:
-    """A function, an ``autograd.Function``, or a class whose instances are called."""
+    """The callable to infer an adapter for: a function, an ``autograd.Function``, or a class of callables."""
 
-    importing: tuple[str, ...]  # the lines that do it
-    root: str | None  # the folder that must be on the path, unless it is installed
-    attribute: str  # perhaps dotted
+    importing: tuple[str, ...]  # the source lines that import the callable
+    root: str | None  # the folder that must be on sys.path; None if the module is installed
+    attribute: str  # the callable's name in its module, which may be dotted
     call: tuple[Parameter, ...]
-    constructor: tuple[Parameter, ...] | None = None  # whose names start with a dot, to keep them apart
-    applied: bool = False
-    speaks_of_entropy: bool = False
-    global_groups: tuple[str, ...] = ()
+    constructor: tuple[Parameter, ...] | None = None  # of a class; each name gets a leading dot, to avoid clashes
+    applied: bool = False  # whether it is an autograd.Function, which is called through .apply
+    mentions_entropy: bool = False  # whether its name or source has "entropy" other than in "cross entropy"
+    global_groups: tuple[str, ...] = ()  # the libraries in GLOBAL_GROUPS that importing it loaded
     alone: bool = False  # whether its packages could not be imported, so that its module is loaded without them
 
     @property
@@ -89,7 +94,10 @@ class Candidate:
 
 
 def read(spec: str) -> Candidate:
-    """This imports the user's code, so it runs in a process of its own."""
+    """Import the callable that ``spec`` names, as "module:name" or "file.py:name", and describe it.
+
+    This imports the user's code, so call it only in a child process.
+    """
     source, attribute = reading.split_spec(spec)
     if not source or not attribute:
         raise UsageError(f"init takes package.module:function or path/file.py:function, got {spec!r}")
@@ -108,12 +116,12 @@ def read(spec: str) -> Candidate:
     is_module = isinstance(found, torch.nn.Module) or (inspect.isclass(found) and hasattr(found, "forward"))
     called = found.forward if is_module else found.__call__ if inspect.isclass(found) else found
     has_ctx = applied and found.setup_context is torch.autograd.Function.setup_context
-    made = inspect.isclass(found) and not applied
-    call = _parameters(called, by_keyword=not applied)[has_ctx or made :]
+    is_constructed = inspect.isclass(found) and not applied
+    call = _parameters(called, by_keyword=not applied)[has_ctx or is_constructed :]
     if not call:
         call = tuple(Parameter(name, None, None, by_keyword=False) for name in "ab") if _is_opaque(called) else ()
     if not call:
-        raise UsageError(f"{attribute} takes no tensor")
+        raise UsageError(f"{attribute} has no parameters, so it cannot be given logits")
     text = ""
     with contextlib.suppress(OSError, TypeError):
         text = inspect.getsource(called)
@@ -122,7 +130,7 @@ def read(spec: str) -> Candidate:
         root,
         attribute,
         call,
-        _parameters(found, prefix=".") if made else None,
+        _parameters(found, prefix=".") if is_constructed else None,
         applied,
         re.search(r"(?i)(?<!cross)(?<!cross[-_ ])entropy", attribute + text) is not None,
         tuple(name for name in GLOBAL_GROUPS if name in sys.modules),
@@ -131,6 +139,11 @@ def read(spec: str) -> Candidate:
 
 
 def _open(source: str, name: str) -> tuple[Any, str | None, tuple[str, ...], bool]:
+    """Import ``source``, without its parent packages if those fail to import.
+
+    Returns the module, the folder that must be on ``sys.path`` (or None), the source lines that import ``name`` from
+    the module, and whether the parent packages were bypassed.
+    """
     reference = reading.reference_to(source)
     dotted = str(reference.module)
     try:
@@ -156,6 +169,7 @@ def _open(source: str, name: str) -> tuple[Any, str | None, tuple[str, ...], boo
 
 
 def _is_opaque(function: Any) -> bool:
+    """Return whether the function's signature takes ``*args`` or cannot be read."""
     try:
         return any(each.kind is each.VAR_POSITIONAL for each in inspect.signature(function).parameters.values())
     except (TypeError, ValueError):
@@ -182,6 +196,7 @@ def _parameters(function: Any, prefix: str = "", by_keyword: bool = True) -> tup
 
 
 def _hint(name: str, annotation: str, default: object) -> str | None:
+    """Guess a parameter's role from its name and annotation. A parameter with a boolean default gets none."""
     if isinstance(default, bool):
         return None
     found = next((hint for pattern, hint in _HINTS.items() if re.fullmatch(pattern, name)), None)
@@ -189,6 +204,7 @@ def _hint(name: str, annotation: str, default: object) -> str | None:
 
 
 def _literal(value: object) -> str:
+    """Return a default value as Python source, or "None" if it cannot be written as a literal."""
     try:
         ast.literal_eval(repr(value))
     except (ValueError, SyntaxError):
