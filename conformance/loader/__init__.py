@@ -1,1 +1,1 @@
-"""From what a user names to adapters. A user's file is imported in other processes only, and afresh in each."""
+"""Loading of the adapters that a user names. A user's file is imported only in child processes, afresh in each."""

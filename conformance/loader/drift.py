@@ -1,4 +1,7 @@
-"""Differences between the code that a caller holds and a fresh import of it, which is what the ranks would run."""
+"""Detection of differences, such as monkeypatches, between the code in the user's process and a fresh import.
+
+The ranks import the adapter afresh, so without this they could run other code than the user has in memory.
+"""
 
 import contextlib
 import dis
@@ -13,14 +16,17 @@ from conformance.core.declaration import Adapter
 from conformance.loader.references import Reference
 
 Name = tuple[str, str]  # a module, and a dotted name in it
-# Their own code is taken as it is, though a replacement of one of their functions still shows.
+# The walk does not follow these packages' code. It still notices if one of their functions was replaced.
 _NOT_ENTERED = {"torch", "numpy", "triton", "conformance", "_pytest", *sys.stdlib_module_names}
 _PLAIN = (bool, int, float, str, type(None))
 _MOST_NAMES = 5000
 
 
 def names_in_reach(adapter: Adapter) -> dict[Name, tuple[Any, str]]:
-    """The functions, classes and plain constants that the adapter's code names, each with a digest."""
+    """Find the functions, classes and plain constants that the adapter's code refers to, directly or not.
+
+    Returns (value, digest) for each (module, dotted name). Globals that the code itself assigns are left out.
+    """
     walk = _Walk()
     for root in (adapter.function, adapter.setup, adapter.context):
         walk.enter(root)
@@ -29,20 +35,25 @@ def names_in_reach(adapter: Adapter) -> dict[Name, tuple[Any, str]]:
 
 
 def differing(reference: Reference, held: dict[Name, str]) -> list[Name]:
-    """The names whose digest after a fresh import is not the caller's. This runs in a process of its own."""
+    """Import the adapter afresh, and return the names whose digests differ from those in ``held``.
+
+    Call this only in a child process.
+    """
     fresh = names_in_reach(reference.load())
     return [name for name, (_, digest) in fresh.items() if not _alike(digest, held.get(name, digest))]
 
 
 def _alike(ours: str, theirs: str) -> bool:
-    """A digest that lacks its bytecode's hash matches by the rest."""
+    """Compare two digests. If ``theirs`` has no bytecode hash (it ends in "#"), compare only what comes before."""
     return ours == theirs or (theirs.endswith("#") and ours.startswith(theirs))
 
 
 class _Walk:
+    """A recursive walk over the code that an adapter refers to, which records a digest for each name."""
+
     def __init__(self) -> None:
         self.found: dict[Name, tuple[Any, str]] = {}
-        self.assigned: set[Name] = set()  # by the loss itself, so they are its state
+        self.assigned: set[Name] = set()  # globals that the walked code assigns: state, not patches
         self._seen: set[int] = set()
 
     def enter(self, value: Any) -> None:
@@ -68,7 +79,7 @@ class _Walk:
 
     def _function(self, function: FunctionType) -> None:
         for cell in function.__closure__ or ():
-            with contextlib.suppress(ValueError):  # an empty one
+            with contextlib.suppress(ValueError):  # the cell is empty
                 self.enter(cell.cell_contents)
         home = str(function.__globals__.get("__name__"))
         if not _entered(home):
@@ -95,11 +106,12 @@ class _Walk:
 
 
 def _entered(module: str | None) -> bool:
+    """Return whether the walk follows the code of this module."""
     return module == "__main__" or str(module).partition(".")[0] not in _NOT_ENTERED
 
 
 def _is_the_users(module: str) -> bool:
-    """An installed library's variables are its own state."""
+    """Return whether the module is the user's own. An installed library's variables are state, and not compared."""
     return _entered(module) and "-packages" not in str(getattr(sys.modules.get(module), "__file__", ""))
 
 
@@ -111,6 +123,7 @@ def _nested(code: CodeType) -> Iterator[CodeType]:
 
 
 def _digest(value: Any) -> str | None:
+    """Return a string that identifies a value across processes, or None if such values are not compared."""
     if isinstance(value, staticmethod | classmethod):
         return _digest(value.__func__)
     if isinstance(value, Adapter):

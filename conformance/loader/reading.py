@@ -1,4 +1,4 @@
-"""Reading the declarations in a user's module. This runs in a process of its own."""
+"""Reading of the adapter declarations in a module. For a user's module, this runs in a child process."""
 
 import os
 import sys
@@ -22,18 +22,21 @@ _SUITE = os.path.dirname(os.path.dirname(__file__)) + os.sep
 
 @dataclass(frozen=True)
 class Found:
+    """An adapter found in a module, with the reference by which a rank loads it again."""
+
     adapter: Adapter
     reference: Reference
-    env: dict[str, str]  # what importing its module set
+    env: dict[str, str]  # the environment variables that importing its module set
 
 
 def split_spec(spec: str) -> tuple[str, str]:
-    """The file or module, and the attribute if one is named."""
+    """Split "source:attribute" into the file or module and the attribute, which is "" if none is named."""
     source, colon, attribute = spec.rpartition(":")
     return (source, attribute) if colon and not os.path.isfile(spec) else (spec, "")
 
 
 def adapters_in(spec: str) -> list[Found]:
+    """Import the module in ``spec``, and return the adapter that ``spec`` names, or all of them if it names none."""
     (source, attribute), before = split_spec(spec), dict(os.environ)
     with registry.listening() as made:
         module, reference = open_module(source, bare=source == spec)
@@ -47,7 +50,7 @@ def adapters_in(spec: str) -> list[Found]:
         lost := [each.name for each, home in made if home == module.__name__ and id(each) not in held]
     ):
         raise UsageError(
-            f"{source} declares adapters that no name in it holds, so they would not be checked: {', '.join(lost)}. "
+            f"{source} has adapters with no module-level name, so they would not be checked: {', '.join(lost)}. "
             f"Give each a name of its own, with @conformance.adapter outermost, or name one as {source}:NAME"
         )
     if not declared:
@@ -63,16 +66,17 @@ def adapters_in(spec: str) -> list[Found]:
 
 
 def declarations_in(spec: str) -> bytes:
-    """``adapters_in``, pickled without the code that only ranks run."""
+    """Return the result of ``adapters_in`` pickled, without the adapters' functions, which only the ranks run."""
     found = adapters_in(spec)
     for rule in {each.adapter.split for each in found}:
         home = sys.modules.get(getattr(getattr(rule, "func", rule), "__module__", ""))
-        if home and not home.__name__.startswith("conformance."):  # the runner calls it, and must not import it
+        if home and not home.__name__.startswith("conformance."):  # the runner calls `split`, but must not import it
             cloudpickle.register_pickle_by_value(home)
     return pickling.dumps([replace(each, adapter=_without_code(each.adapter)) for each in found])
 
 
 def reference_to(source: str) -> Reference:
+    """Return a reference to a file path or a dotted module name, without importing the module."""
     is_path = source.endswith(".py") or os.sep in source
     if is_path and not os.path.isfile(source):
         raise UsageError(f"there is no file {source}")
@@ -80,7 +84,11 @@ def reference_to(source: str) -> Reference:
 
 
 def open_module(source: str, bare: bool = False) -> tuple[ModuleType, Reference]:
-    """Import a dotted name or a path, or say why not."""
+    """Import a dotted name or a path, and return the module and its reference.
+
+    Raises ``UsageError`` if that fails. ``bare`` means that the user gave no ":attribute", so that ``source`` may be a
+    misspelt name from ``conformance list``.
+    """
     reference = reference_to(source)
     try:
         module = reference.open()
@@ -88,7 +96,7 @@ def open_module(source: str, bare: bool = False) -> tuple[ModuleType, Reference]
         if isinstance(error, ModuleNotFoundError) and f"{source}.".startswith(f"{error.name}."):
             if bare:
                 hint = suggest(source, adapters.names())
-                raise UsageError(f"{source!r} is no listed name, file or module{hint}") from None
+                raise UsageError(f"{source!r} is not a file, a module or a name in `conformance list`{hint}") from None
             raise UsageError(f"there is no module {source!r}") from None
         own = [f for f in traceback.extract_tb(error.__traceback__) if not f.filename.startswith((_SUITE, "<frozen"))]
         where = f" ({own[-1].filename}:{own[-1].lineno})" if own else ""

@@ -1,4 +1,4 @@
-"""How another process finds an adapter again."""
+"""References: picklable descriptions from which another process loads an adapter."""
 
 import contextlib
 import hashlib
@@ -19,17 +19,18 @@ from conformance.core.errors import UsageError
 
 @dataclass(frozen=True)
 class Reference:
-    """A module's attribute, or an adapter pickled whole if it is no such thing."""
+    """Where to load an adapter from: a module's attribute, a pickle of the whole adapter, or generated source."""
 
     module: str | None
     file: str | None
     attribute: str = ""
     root: str | None = None  # goes first on the path, so that the file's neighbours come before anything installed
     pickled: bytes | None = None
-    changes: tuple[tuple[str, str, bytes], ...] = ()  # what the caller has set in memory: module, dotted name, pickle
-    source: str | None = None  # of a module that is in no file
+    changes: tuple[tuple[str, str, bytes], ...] = ()  # the user's monkeypatches: (module, dotted name, pickled value)
+    source: str | None = None  # the code of a generated module, which has no file
 
     def load(self) -> Adapter:
+        """Import the adapter in this process, apply ``changes``, and return the adapter."""
         if self.source is not None:
             return self._from_source(self.source)
         module = self.open() if self.module else None
@@ -52,6 +53,7 @@ class Reference:
         return getattr(module, self.attribute)
 
     def open(self) -> ModuleType:
+        """Import and return the module, with ``root`` first on ``sys.path``."""
         assert self.module is not None
         _distrust_stale_bytecode()
         if self.root and sys.path[:1] != [self.root]:
@@ -72,7 +74,10 @@ class Reference:
 
 
 def to_file(path: str) -> Reference:
-    """Under its own name and beside its neighbours, as Python or pytest would import it."""
+    """Return a reference that imports a file as Python or pytest would: by its own name, beside its neighbours.
+
+    If that name is taken or cannot be imported, the module gets a unique name instead.
+    """
     file = Path(path).resolve()
     root, parts = file.parent, [] if file.stem == "__init__" else [file.stem]
     while (root / "__init__.py").exists():
@@ -85,7 +90,7 @@ def to_file(path: str) -> Reference:
 
 
 def to_module(name: str) -> Reference:
-    """An installed module, or else one in the working directory."""
+    """Return a reference to an installed module, or else to one in the working directory."""
     installed = _location(name.partition(".")[0], packages=True) is not None
     return Reference(name, None, root=None if installed else os.getcwd())
 
@@ -98,7 +103,10 @@ def _location(name: str, packages: bool = False) -> Path | None:
 
 
 def _distrust_stale_bytecode() -> None:
-    """Python knows a source by its size and its time in whole seconds, so a quick edit would go unseen."""
+    """Patch this process's importer to recompile a source that was saved just after its bytecode was cached.
+
+    Python validates bytecode by the source's size and its mtime in whole seconds, so it would miss a quick edit.
+    """
     loader = importlib.machinery.SourceFileLoader
     if "get_code" in vars(loader):
         return

@@ -1,4 +1,4 @@
-"""The implementations that specs, names and adapter objects stand for."""
+"""Resolution of what a user asks to check (files, modules, listed names or adapter objects) into implementations."""
 
 import os
 import pickle
@@ -23,41 +23,47 @@ Requested = str | os.PathLike[str] | Adapter
 
 @dataclass(frozen=True)
 class Implementation:
+    """One loss to check: its adapter, its name in reports, and the reference by which the ranks load it."""
+
     name: str
     spec: str  # what names it on a command line
-    adapter: Adapter  # of a user's file, only the declaration
+    adapter: Adapter  # if it comes from a user's file, this has the declaration but not the code
     reference: Reference
     strict: bool = False
     version: str | None = None  # of its library, if it is listed
-    env: Mapping[str, str] = field(default_factory=dict)  # what importing its module set
+    env: Mapping[str, str] = field(default_factory=dict)  # environment variables that importing its module set
     notes: tuple[str, ...] = ()
 
     def environment(self, on_cpu: bool) -> dict[str, str]:
-        """The variables that its ranks get."""
+        """Return the environment variables to set on the ranks."""
         return {**self.env, **self.adapter.env, **(self.adapter.cpu_env if on_cpu else {})}
 
     def is_interpreted(self, on_cpu: bool) -> bool:
-        """Whether its Triton kernels run in the interpreter, thousands of times slower than compiled."""
+        """Return whether its Triton kernels run in the interpreter, thousands of times slower than compiled."""
         return self.environment(on_cpu).get("TRITON_INTERPRET") == "1"
 
 
 def resolve(
-    subjects: Iterable[Requested],
+    requests: Iterable[Requested],
     problems: list[str] | None = None,
     timeout: float = DEFAULT_TIMEOUT,
     infer: Callable[[str], Implementation] | None = None,
 ) -> list[Implementation]:
-    """Ours if there are no subjects. Given ``problems``, another package's broken name is added to them."""
+    """Return the requested implementations, with unique names. With no request, return the losses in ``impls``.
+
+    If ``problems`` is given, a broken adapter that another package registered adds a message to it instead of raising.
+    If ``infer`` is given, it is called for each spec that names a plain function rather than an adapter.
+    """
     found: dict[object, Implementation] = {}
     timeout = import_timeout(timeout)
-    for subject in list(subjects) or ["impls"]:
+    for requested in list(requests) or ["impls"]:
         try:
-            named = isinstance(subject, str | os.PathLike)
-            each = _from_spec(os.fspath(subject), timeout) if named else [_from_object(subject, timeout)]  # type: ignore[arg-type]
+            named = isinstance(requested, str | os.PathLike)
+            each = _from_spec(os.fspath(requested), timeout) if named else [_from_object(requested, timeout)]  # type: ignore[arg-type]
         except NoAdapter:
             if infer is None:
                 raise
-            each = [infer(str(subject))]
+            each = [infer(str(requested))]
         except BrokenPlugin as error:
             if problems is None:
                 raise
@@ -98,7 +104,7 @@ def _from_listed(entry: adapters.Listed, timeout: float) -> Implementation:
 
 def _from_module(spec: str, timeout: float) -> list[Implementation]:
     source = reading.split_spec(spec)[0]
-    if source.startswith(("conformance.adapters.", "conformance.bench.")):  # which import no library, and set nothing
+    if source.startswith(("conformance.adapters.", "conformance.bench.")):  # safe here: they import no library
         declared = [replace(found, env={}) for found in reading.adapters_in(spec)]
     else:
         declared = pickle.loads(alone.run(f"cannot import {source}", timeout, reading.declarations_in, spec))
@@ -114,37 +120,41 @@ def _from_module(spec: str, timeout: float) -> list[Implementation]:
     ]
 
 
-def _from_object(subject: object, timeout: float) -> Implementation:
-    if not isinstance(subject, Adapter):
+def _from_object(requested: object, timeout: float) -> Implementation:
+    """Build an implementation from an adapter object that was passed to ``conformance.check``."""
+    if not isinstance(requested, Adapter):
         raise UsageError(
-            f"{subject!r} is not an adapter: decorate it with @conformance.adapter, or name it as 'module:function'"
+            f"{requested!r} is not an adapter: decorate it with @conformance.adapter, or name it as 'module:function'"
         )
-    module = sys.modules.get(getattr(subject.function, "__module__", None) or "")
+    module = sys.modules.get(getattr(requested.function, "__module__", None) or "")
     file = getattr(module, "__file__", None)
-    attribute = next((name for name, value in vars(module).items() if value is subject), "") if module else ""
-    spec = f"{os.path.relpath(file)}:{attribute}" if file and attribute else f"FILE.py:{subject.name}"
+    attribute = next((name for name, value in vars(module).items() if value is requested), "") if module else ""
+    spec = f"{os.path.relpath(file)}:{attribute}" if file and attribute else f"FILE.py:{requested.name}"
     # Importing a main script would run it again.
     importable = module.__name__ if module and file and module.__name__ != "__main__" else None
     reference = Reference(importable, file, attribute)
     if not (importable and attribute):
-        reference = Reference(importable, file, pickled=_pickled(subject, subject.name))
-    reference = _as_held(subject, reference, timeout)
+        reference = Reference(importable, file, pickled=_pickled(requested, requested.name))
+    reference = _with_monkeypatches(requested, reference, timeout)
     changed = ", ".join(f"{owner}.{name}" for owner, name, _ in reference.changes)
     notes = (f"the ranks were given the caller's {changed}, which a fresh import does not give",) if changed else ()
-    return Implementation(subject.name, spec, subject, reference, notes=notes)
+    return Implementation(requested.name, spec, requested, reference, notes=notes)
 
 
-def _as_held(subject: Adapter, reference: Reference, timeout: float) -> Reference:
-    """With what the caller has changed in memory, as by a monkeypatch, so that the ranks run what the caller holds."""
-    held = drift.names_in_reach(subject)
+def _with_monkeypatches(requested: Adapter, reference: Reference, timeout: float) -> Reference:
+    """Return ``reference`` with the user's monkeypatches added, so that the ranks run the code that is in memory.
+
+    Raises ``UsageError`` if a difference from a fresh import cannot be sent, as when the adapter's file was edited.
+    """
+    held = drift.names_in_reach(requested)
     digests = {name: digest for name, (_, digest) in held.items()}
-    doing = f"cannot import {subject.name} afresh, as the ranks must"
+    doing = f"cannot import {requested.name} afresh, as the ranks must"
     while names := alone.run(doing, timeout, drift.differing, reference, digests):
         sent = {(owner, name) for owner, name, _ in reference.changes}
         if stuck := [name for name in names if name in sent or not name[0]]:
             raise UsageError(
-                f"{'.'.join(filter(None, stuck[0]))} of {subject.name} differs from a fresh import, which is what the "
-                "ranks would run: was its file edited since it was imported? Reload it, or name the file"
+                f"{'.'.join(filter(None, stuck[0]))} of {requested.name} differs from a fresh import, which is what "
+                "the ranks would run: was its file edited since it was imported? Reload it, or name the file"
             )
         changes = [(name[0], name[1], _pickled(held[name][0], f"the changed {'.'.join(name)}")) for name in names]
         reference = replace(reference, changes=(*reference.changes, *changes))
@@ -153,7 +163,7 @@ def _as_held(subject: Adapter, reference: Reference, timeout: float) -> Referenc
 
 def _pickled(value: object, name: str) -> bytes:
     if isinstance(value, FunctionType) and hasattr(value, "__wrapped__"):
-        # It has the name of what it replaces, and would be pickled as that name. A copy is pickled whole.
+        # A wrapper has the name of the function it wraps, and would be pickled by that name. A copy goes by value.
         original, value = (
             value,
             FunctionType(value.__code__, value.__globals__, None, value.__defaults__, value.__closure__),
