@@ -1,1 +1,1 @@
-"""Baselines: a team's record of the failures that it knows of, and of what used to run."""
+"""Baselines: TOML files that record a team's known failures, and which cases have run before."""

@@ -1,4 +1,4 @@
-"""Reading a baseline as people really save it. Every complaint names its line."""
+"""Parsing of baseline files. Letter case, spacing, a BOM and CRLF are tolerated, and errors name their line."""
 
 import codecs
 import contextlib
@@ -21,7 +21,7 @@ RAN_LISTS = ("checks", "ranks", "dtypes", "families", "unsupported")
 
 @dataclass(frozen=True)
 class Known:
-    """A known failure."""
+    """One ``[[known]]`` entry: a check that is expected to fail on the cases that its patterns match."""
 
     implementation: str
     check: str
@@ -29,7 +29,7 @@ class Known:
     exceptions: tuple[str, ...]
     reason: str
     line: int
-    ceiling: float | None = None  # on the error over the tolerance
+    ceiling: float | None = None  # the largest error that is excused, as a multiple of the tolerance
 
     def covers(self, case_id: str) -> bool:
         return patterns.matches(self.cases, case_id) and not patterns.matches(self.exceptions, case_id)
@@ -37,7 +37,7 @@ class Known:
 
 @dataclass(frozen=True)
 class Ran:
-    """What has run of one implementation: every combination of these, but for the unsupported cases."""
+    """One ``[ran]`` table: every combination of these lists has run, except the cases matching ``unsupported``."""
 
     level: str = "quick"
     checks: tuple[str, ...] = ()
@@ -45,23 +45,27 @@ class Ran:
     dtypes: tuple[str, ...] = ()
     families: tuple[str, ...] = ()
     unsupported: tuple[str, ...] = ()
-    edition: int | None = None  # if it is not the file's
+    edition: int | None = None  # set only if it differs from the file's edition
 
     def spans(self, case_id: str) -> bool:
+        """Return whether the case's ranks, dtype and family are all listed."""
         _, ranks, dtype, family = CaseId.parse(case_id).parts
         return ranks in self.ranks and dtype in self.dtypes and family in self.families
 
     def has(self, case_id: str) -> bool:
+        """Return whether the case is recorded as having run."""
         return self.spans(case_id) and not patterns.matches(self.unsupported, case_id)
 
 
 @dataclass(frozen=True)
 class Baseline:
+    """A parsed baseline file, with its text, so that an update can keep the comments."""
+
     path: str
     text: str = ""  # with \n for line ends
     newline: str = "\n"
     known: tuple[Known, ...] = ()
-    ran: Mapping[str, Ran] = field(default_factory=dict)  # by the implementation's name, folded
+    ran: Mapping[str, Ran] = field(default_factory=dict)  # keyed by fold(implementation name)
     edition: int = 1
 
     @property
@@ -73,10 +77,15 @@ class Baseline:
 
 
 def fold(word: str) -> str:
+    """Normalise a name or key for comparison: lower case, with single spaces."""
     return " ".join(word.split()).lower()
 
 
 def read(path: str, checks: Collection[str], may_be_missing: bool = False) -> Baseline:
+    """Read and validate a baseline. ``checks`` are the valid check names.
+
+    With ``may_be_missing``, a missing or blank file gives an empty baseline. Other faults raise ``UsageError``.
+    """
     try:
         data = files.read(path, "baseline", MAX_BYTES)
         text = data.decode("utf-16" if data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)) else "utf-8-sig")
@@ -140,7 +149,7 @@ class _Reader:
                 return tomllib.loads(self._text)
         except RecursionError:
             raise UsageError(f"{self._path} is not a baseline: it is nested too deeply") from None
-        # tomlkit also reads TOML 1.1, and knows the line of an error. A sound file doesn't need it installed.
+        # tomlkit also reads TOML 1.1, and knows the line of an error. A valid file doesn't need it installed.
         import tomlkit
 
         try:
@@ -177,6 +186,7 @@ class _Reader:
     def _keys(
         self, table: dict[str, Any], allowed: tuple[str, ...], needed: tuple[str, ...], start: int
     ) -> dict[str, Any]:
+        """Return ``table`` with normalised keys. Raises for a key that is unknown, repeated or missing."""
         folded: dict[str, Any] = {}
         for key, value in table.items():
             if fold(key) not in allowed:
@@ -195,6 +205,7 @@ class _Reader:
         return folded
 
     def _word(self, given: str, kind: str, choices: tuple[str, ...], start: int) -> str:
+        """Return ``given`` normalised to one of ``choices``, or raise with a suggestion."""
         word = re.sub(r"[-\s]+", "_", fold(given))
         if word not in choices:
             raise self._error(
@@ -220,6 +231,9 @@ class _Reader:
 
 
 def find_line(text: str, pattern: str, start: int) -> int:
-    """The first line from ``start`` on that begins with the pattern; the parser keeps no positions."""
+    """Return the number of the first line from ``start`` on that begins with ``pattern``, or else ``start``.
+
+    The TOML parser keeps no line numbers, so error messages find them in this way.
+    """
     lines = enumerate(text.split("\n")[start - 1 :], start)
     return next((number for number, line in lines if re.match(pattern, line, re.IGNORECASE)), start)

@@ -1,4 +1,4 @@
-"""Judging results against a baseline."""
+"""Comparison of a run's results with a baseline, which decides the failures that gate."""
 
 import difflib
 import math
@@ -17,6 +17,7 @@ from conformance.report.model import CaseRun, Result
 
 
 def apply(baseline: Baseline, run: CaseRun) -> CaseRun:
+    """Return ``run`` with its statuses adjusted by the baseline: known failures xfailed, stale entries xpassed."""
     name = fold(run.implementation)
     entries = [entry for entry in baseline.known if entry.implementation == name and entry.covers(run.case)]
     ran, edition = baseline.ran.get(name, Ran()), baseline.edition_of(name)
@@ -27,26 +28,30 @@ def apply(baseline: Baseline, run: CaseRun) -> CaseRun:
             _judge(result, entry, ran, baseline.path) if result.edition <= edition else _excuse(result, entry)
         )
     notes = list(run.notes)
-    # An entry under another name may be for another run, so it is only pointed out, and only on a failure.
+    # An entry with a similar name may be a typo, or belong to another run. So only add a note, and only on a failure.
     if any(result.status == "failed" for result in results):
-        strangers = {
+        unrecorded = {
             entry.implementation: entry for entry in baseline.known if entry.implementation not in baseline.ran
         }
-        for close in difflib.get_close_matches(name, strangers.keys() - {name}, cutoff=0.75):
-            line = find_line(baseline.text, r"\s*implementation", strangers[close].line)
+        for close in difflib.get_close_matches(name, unrecorded.keys() - {name}, cutoff=0.75):
+            line = find_line(baseline.text, r"\s*implementation", unrecorded[close].line)
             notes.append(f"{baseline.path}, line {line}, names {close!r}; did you mean {run.implementation!r}?")
     return replace(run, results=tuple(results), notes=tuple(notes))
 
 
 def exceeds(result: Result, entry: Known) -> bool:
-    """A failure that no number measures is past any finite ceiling but 0, which excuses only those."""
+    """Return whether a failure is worse than the entry's ceiling allows.
+
+    A failure with no numeric error, such as a crash, exceeds every finite ceiling except 0. A ceiling of 0 excuses only
+    such failures.
+    """
     if entry.ceiling == 0:
         return result.share is not None
     return entry.ceiling is not None and (math.inf if result.share is None else result.share) > entry.ceiling
 
 
 def _excuse(result: Result, entry: Known | None) -> Result:
-    """What the baseline cannot know of never gates, whatever its patterns happen to match."""
+    """Handle a result from a newer edition than the baseline's. It never gates, whichever patterns match it."""
     if result.status != "failed":
         return replace(result, newer=True)
     return (
@@ -59,8 +64,13 @@ def _known(result: Result, entry: Known) -> Result:
 
 
 def _judge(result: Result, entry: Known | None, ran: Ran, path: str) -> Result:
+    """Handle a result from an edition that the baseline covers. ``entry`` is the matching known failure, if any."""
     if entry and result.status == "failed" and exceeds(result, entry):
-        limit = f"only up to {entry.ceiling:g} x the tolerance" if entry.ceiling else "of no wrong value"
+        limit = (
+            f"only up to {entry.ceiling:g} x the tolerance"
+            if entry.ceiling
+            else "only one with no wrong value (ceiling = 0)"
+        )
         message = f"{path}, line {entry.line}, knows of a failure here, but {limit}"
         return replace(result, message=f"{result.message}\n{message}", cause=f"past the ceiling at line {entry.line}")
     if entry and result.status == "failed":
@@ -80,7 +90,11 @@ def _judge(result: Result, entry: Known | None, ran: Ran, path: str) -> Result:
 
 
 def check_fit(baseline: Baseline, implementations: Sequence[Implementation], updating: bool) -> None:
-    """Refuse a baseline whose guards would silently be off, or shared."""
+    """Raise ``UsageError`` if the baseline cannot protect these implementations.
+
+    That is so if two names differ only in case or spacing, if the file records only other implementations (unless
+    ``updating``), or if a pattern can match no case.
+    """
     names: dict[str, str] = {}
     for each in implementations:
         if (other := names.setdefault(fold(each.name), each.name)) != each.name:
@@ -103,7 +117,7 @@ def _check_patterns(baseline: Baseline, implementations: Sequence[Implementation
         named = {int(size) for _, pattern in written for size in re.findall(r"(?:w|of)(\d+)", pattern)}
         worlds = tuple({1, 2, 3, 4, 8} | {size for size in named if 0 < size <= MAX_WORLD_SIZE})
         cases = planning.problems(implementation.adapter, Settings("full", worlds)) if written else []
-        # Every family has an id in every dtype, which an adapter that takes only that dtype runs.
+        # Any family can run in any dtype, if the adapter takes only that dtype, so accept all such ids.
         every = {replace(case.id, dtype=dtype) for case in cases for dtype in DTYPES}
         ids = list(map(str, every))
         for entry, pattern in written:

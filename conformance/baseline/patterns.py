@@ -1,4 +1,4 @@
-"""Patterns of case ids: shell wildcards, and ``{a,b}`` for either."""
+"""Patterns over case ids: shell wildcards, and ``{a,b}`` for either alternative."""
 
 import fnmatch
 import functools
@@ -18,6 +18,7 @@ def matches(patterns: Iterable[str], case_id: str) -> bool:
 
 
 def alternatives(pattern: str) -> int:
+    """Count the combinations that a pattern's braces expand to."""
     return math.prod(map(len, _choices(pattern)))
 
 
@@ -33,9 +34,9 @@ def _compiled(pattern: str) -> re.Pattern[str]:
 
 
 def describe(wanted: Collection[str], avoided: Collection[str], any_ranks: bool) -> tuple[list[str], list[str]]:
-    """Short patterns, and exceptions to them, that match every wanted id and no avoided one.
+    """Return short (patterns, exceptions) that together match every id in ``wanted`` and none in ``avoided``.
 
-    The ranks part becomes ``*`` only with ``any_ranks``: otherwise it would speak for world sizes never run.
+    The ranks part may become ``*`` only with ``any_ranks``, since ``*`` also matches world sizes that never ran.
     """
     direct = cover(wanted, avoided, any_ranks)
     bounding = tuple(frozenset(values) for values in zip(*map(_parts, wanted), strict=True))
@@ -45,7 +46,10 @@ def describe(wanted: Collection[str], avoided: Collection[str], any_ranks: bool)
 
 
 def cover(wanted: Collection[str], avoided: Collection[str], any_ranks: bool) -> list[str]:
-    """Greedily, boxes of ranks x dtypes x families that hold no avoided id."""
+    """Return patterns that match every id in ``wanted`` and none in ``avoided``.
+
+    Each pattern is a box of ranks x dtypes x families, chosen greedily to hold the most ids not yet matched.
+    """
     left, bad = {_parts(case) for case in wanted}, {_parts(case) for case in avoided}
     spelled = []
     while left:
@@ -66,6 +70,7 @@ def _holds(box: Box, case: tuple[str, ...]) -> bool:
 
 
 def _grow(seed: tuple[str, ...], left: set[tuple[str, ...]], bad: set[tuple[str, ...]], order: Iterable[int]) -> Box:
+    """Grow a box around the id ``seed``, along the axes in ``order``, to hold ids of ``left`` and none of ``bad``."""
     box = [frozenset([part]) for part in seed]
     for axis in order:
         others = [index for index in range(len(box)) if index != axis]
@@ -76,7 +81,7 @@ def _grow(seed: tuple[str, ...], left: set[tuple[str, ...]], bad: set[tuple[str,
 
 
 def _spell(box: Box, known: list[str], any_ranks: bool) -> str:
-    """An axis is ``*`` if it is empty, or if that adds no known id to the box."""
+    """Write a box as a pattern. An axis becomes ``*`` if it is empty, or if ``*`` matches no further ``known`` id."""
     cases = [_parts(case) for case in known]
     wide = [values or frozenset(case[axis] for case in cases) for axis, values in enumerate(box)]
     words = [next(iter(box[0]))]

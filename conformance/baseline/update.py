@@ -1,4 +1,4 @@
-"""``--update-baseline``: make the file true of this run, and leave the rest of it as people wrote it."""
+"""``--update-baseline``: rewrites a baseline to match a run, and keeps its comments, reasons and other entries."""
 
 import bisect
 import math
@@ -30,12 +30,13 @@ edition = {EDITION}
 
 """
 _GONE = "entry-to-remove"
-HEADROOM = 3  # of a ceiling over the largest error seen, for other seeds and machines
-_MAGNITUDES = (30, 3000, sys.float_info.max)  # failures share an entry, and so a ceiling, only within one of these
+HEADROOM = 3  # a ceiling is this many times the largest error seen, to allow for other seeds and machines
+# Upper ends of ranges of error / tolerance. Failures share an entry, and so a ceiling, only within one range.
+_MAGNITUDES = (30, 3000, sys.float_info.max)
 
 
 def update(baseline: Baseline, implementations: Sequence[Implementation], report: Results, settings: Settings) -> None:
-    """``report`` has the results as they were before any baseline."""
+    """Rewrite the baseline file to match ``report``, which must hold results with no baseline applied."""
     document = tomlkit.parse(baseline.text or HEADER)
     editions = {name: baseline.edition_of(name) for name in baseline.names}
     for implementation in implementations:
@@ -57,7 +58,7 @@ def update(baseline: Baseline, implementations: Sequence[Implementation], report
 
 
 def changes(old: Baseline, new: Baseline) -> list[str]:
-    """What a reviewer of the update should know: above all, what it excuses that was not excused before."""
+    """Describe an update for its reviewer: a line for a new edition, and each entry added, changed or removed."""
     before, after = ({(k.implementation, k.check, k.reason): k for k in each.known} for each in (old, new))
     lines = [f"edition {old.edition} -> {new.edition}"] if old.text and old.edition != new.edition else []
     for key, entry in after.items():
@@ -72,7 +73,7 @@ def changes(old: Baseline, new: Baseline) -> list[str]:
 
 
 def _record_editions(baseline: Baseline, document: Any, editions: dict[str, int]) -> None:
-    """The file's is the newest. An implementation whose newer cases have not all been taken in keeps its own."""
+    """Set the file's edition to the newest in ``editions``, and record older ones in their ``[ran]`` tables."""
     newest = max(editions.values(), default=baseline.edition)
     if newest != baseline.edition:
         document[_key(document, "edition")] = newest
@@ -84,6 +85,8 @@ def _record_editions(baseline: Baseline, document: Any, editions: dict[str, int]
 
 
 class _Updater:
+    """An update of one implementation's entries in the TOML document."""
+
     def __init__(
         self,
         baseline: Baseline,
@@ -96,7 +99,7 @@ class _Updater:
         self._name, self._ran = implementation.name, baseline.ran.get(fold(implementation.name))
         self._level = max(settings.level, self._ran.level if self._ran else "quick", key=LEVELS.index)
 
-        # The cases that this run says nothing of, though the file may.
+        # Find the cases that the file may cover but this run left out or skipped. What it says of them must be kept.
         before = (
             {grouping.world for grouping in map(Grouping.read, self._ran.ranks) if grouping}
             if self._ran
@@ -111,6 +114,7 @@ class _Updater:
         self._any_ranks = set(worlds) >= {1, 2, 3, 4}
 
     def run(self) -> None:
+        """Adjust or remove the existing entries, add entries for new failures, and record what ran."""
         explained = set()
         for index, entry in enumerate(self._baseline.known):
             if entry.implementation != fold(self._name):
@@ -137,7 +141,7 @@ class _Updater:
         self._record_what_ran()
 
     def _move_ceiling(self, table: Any, entry: Known, covered: list[Result]) -> None:
-        """Up whenever it is passed. It is first set, or lowered, only by a run that saw all that it covers."""
+        """Raise the entry's ceiling if a failure exceeds it. Add or lower one only after a run of all cases."""
         failures = [result for result in covered if result.status == "failed"]
         ceiling, present = _ceiling(failures), math.inf if entry.ceiling is None else entry.ceiling
         if any(exceeds(failure, entry) for failure in failures):
@@ -146,6 +150,7 @@ class _Updater:
             table[_key(table, "ceiling")] = ceiling
 
     def _narrow(self, table: Any, check: str, cases: set[str]) -> None:
+        """Restrict an entry to ``cases``, or mark it for removal if there are none."""
         if cases:
             self._set_cases(table, check, cases)
             return
@@ -154,7 +159,7 @@ class _Updater:
         table[_GONE] = True
 
     def _set_cases(self, table: Any, check: str, cases: set[str]) -> None:
-        # Other entries' failures are left out too, or they would be held to this one's ceiling.
+        # The patterns also avoid other entries' failures, which would otherwise be held to this entry's ceiling.
         judged = {r.case for r in self._results if r.check == check and r.status in ("passed", "failed")}
         included, excepted = patterns.describe(cases, (judged | self._outside) - cases, self._any_ranks)
         table[_key(table, "cases")] = included[0] if len(included) == 1 else _array(included)
@@ -173,7 +178,7 @@ class _Updater:
         merged: dict[str, Any] = {key: tuple(dict.fromkeys((*getattr(old, key), *seen[key]))) for key in seen}
         new = Ran(self._level, **merged)
         unsupported = {result.case for result in self._results if result.status == "unsupported"}
-        unsupported |= {case for case in self._outside if not old.has(case)}  # of these, nothing says that they ran
+        unsupported |= {case for case in self._outside if not old.has(case)}  # no run of these is on record
         supported = ({result.case for result in self._results} | self._outside) - unsupported
         new = replace(new, unsupported=tuple(patterns.cover(list(filter(new.spans, unsupported)), supported, True)))
 
@@ -185,7 +190,10 @@ class _Updater:
 
 
 def _ceiling(failures: list[Result]) -> float | None:
-    """0 if no number measures any of them, and None if no one ceiling fits them all."""
+    """Return a ceiling for these failures: ``HEADROOM`` times the largest error, as a multiple of the tolerance.
+
+    Returns 0 if none has a numeric error, and None if only some have one or there are no failures.
+    """
     shares = [failure.share for failure in failures if failure.share is not None]
     if failures and not shares:
         return 0
@@ -193,17 +201,18 @@ def _ceiling(failures: list[Result]) -> float | None:
 
 
 def _key(table: Any, name: str) -> str:
-    """The key as the file spells it."""
+    """Return the key ``name`` as the file spells it, or ``name`` itself if the table lacks it."""
     return next((key for key in table if fold(key) == fold(name)), name)
 
 
 def _get(table: Any, name: str, default: Any = None) -> Any:
+    """Return the table's value for ``name`` in any spelling, after inserting ``default`` if it is missing."""
     if _key(table, name) not in table:
         table[name] = default
     return table[_key(table, name)]
 
 
 def _array(items: Iterable[str]) -> Any:
-    """Filled to the line's end, which keeps a hundred family names to a few lines."""
+    """Build a TOML array with several items to a line, which keeps a hundred family names to a few lines."""
     lines = textwrap.wrap(", ".join(f'"{item}"' for item in items), 100, break_long_words=False, break_on_hyphens=False)
     return tomlkit.array(f"[{''.join(lines)}]" if len(lines) < 2 else "[\n    " + "\n    ".join(lines) + ",\n]")
