@@ -20,7 +20,7 @@ from conformance.decorators.adapter import adapter
 def chunked_kl(
     hidden: Tensor, weight: Tensor, teacher_hidden: Tensor, teacher_weight: Tensor, shard: Shard, reduction: str
 ) -> Tensor:
-    """Its JSD with a beta of 0 is the forward KL. It insists on labels, whose loss gets no weight."""
+    """Compute the forward KL as Liger's JSD with beta 0. Liger requires labels, so their loss gets weight 0."""
     from liger_kernel.chunked_loss import LigerFusedLinearJSDLoss
 
     loss = LigerFusedLinearJSDLoss(weight_hard_loss=0.0, weight_soft_loss=1.0, beta=0.0)

@@ -1,4 +1,4 @@
-"""What is measured, and what comes of it."""
+"""The benchmark's records: the workload to measure, and the resulting figures."""
 
 from dataclasses import dataclass
 from typing import Any
@@ -13,8 +13,8 @@ class Work:
     dtype: str
     world_size: int
     width: int | None = None
-    computes: str = "cross_entropy"  # or what ``workload.computes`` says
-    ignored: float = 0.0  # the part of the tokens that has no loss
+    computes: str = "cross_entropy"  # or another result of ``workload.computes``
+    ignored: float = 0.0  # the fraction of tokens that are ignored
     softcap: float | None = None
 
     def __str__(self) -> str:
@@ -27,7 +27,7 @@ class Work:
 
 @dataclass(frozen=True)
 class Timing:
-    """In milliseconds, of the slowest rank in each repeat."""
+    """The median and quartiles over the repeats, in milliseconds. Each repeat counts its slowest rank."""
 
     median: float
     low: float  # the quartiles
@@ -36,7 +36,7 @@ class Timing:
 
 @dataclass(frozen=True)
 class Row:
-    """One implementation on one piece of work. Only a right result gets times."""
+    """The result of one implementation on one workload. It has times only if its loss and gradient were right."""
 
     implementation: str
     work: Work
@@ -56,9 +56,9 @@ class Row:
     copy_bytes_per_second: float | None = None  # a read and a write, by a clone
     collectives: dict[str, Any] | None = None
     launches: int | None = None  # see ``launches.count``
-    flops_per_second: float | None = None  # of the products that a fused loss cannot do without
-    product_flops_per_second: float | None = None  # of a bare product, in the same rounds
-    # On a GPU only. ``total`` starts on an idle GPU, which waits for the host; these tell the two apart.
+    flops_per_second: float | None = None  # counting only the matmuls that any fused loss needs
+    product_flops_per_second: float | None = None  # of a plain matmul, in the same rounds
+    # On a GPU only. ``total`` starts on an idle GPU, which waits for the host; these split GPU from host time.
     kernels: Timing | None = None  # forward and backward, when the host has queued them beforehand
     host: Timing | None = None  # what the host takes to queue them
     kernel_bytes_per_second: float | None = None  # the four rates above, over the times of kernels alone

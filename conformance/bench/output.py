@@ -16,7 +16,7 @@ SCHEMA = 1
 
 
 def show(rows: Sequence[Row], out: Console) -> None:
-    """The rows of one piece of work."""
+    """Print a table of the rows of one workload, then a line for each implementation that was not measured."""
     terminal.say(out, f"\n{rows[0].work}, {rows[0].backend} on {rows[0].device}", "bold")
     measured = [row for row in rows if row.total]
     on_gpu = any(row.kernels for row in measured)
@@ -67,11 +67,12 @@ def _cells(row: Row, first: Row) -> list[str]:
 
 
 def dumps(rows: Sequence[Row], environment: dict[str, Any]) -> str:
+    """Return the rows and the environment as JSON text."""
     results = [asdict(row.work) | {key: value for key, value in asdict(row).items() if key != "work"} for row in rows]
     return json.dumps({"schema": SCHEMA, "environment": environment, "results": results}, indent=1) + "\n"
 
 
 def plot(rows: Sequence[Row]) -> str:
-    """An SVG with a group of bars for each piece of work, each group on its own scale."""
+    """Return an SVG with a group of bars for each workload, each group on its own scale."""
     timed = [row for row in rows if row.total]
     return markup.render("bench.svg", groups={row.work: [r for r in timed if r.work == row.work] for row in timed})

@@ -1,7 +1,7 @@
-"""PyTorch's own losses as adapters.
+"""PyTorch's own losses as adapters, for the benchmark to compare with.
 
-They cannot take sharded classes. On several ranks each gives them a share of the tokens, which
-is as many logits as a vocab-parallel rank has, and one all-reduce adds the results.
+They cannot take a sharded vocabulary. Those that run on several ranks split the tokens instead, which gives each rank
+as many logits as a vocab-parallel rank has, and one all-reduce combines the results.
 """
 
 import functools
@@ -18,6 +18,7 @@ from conformance.decorators.adapter import adapter
 
 
 def _mean_over_ranks(mean: Tensor, count: Tensor | int, shard: Shard) -> Tensor:
+    """Combine each rank's mean over ``count`` tokens into the global mean, with this rank's gradient."""
     if shard.world_size == 1:
         return mean
     part = mean.float() * count
@@ -107,6 +108,8 @@ def _unfused_distilling(name: str, function: Callable[..., Tensor]) -> Adapter:
 def _eager_and_compiled(
     declare: Callable[[str, Callable[..., Any]], Adapter], name: str, function: Callable[..., Any]
 ) -> tuple[Adapter, Adapter]:
+    """Return two adapters made by ``declare``: one that calls ``function`` eagerly, and one compiled."""
+
     @functools.cache
     def compiled() -> Callable[..., Any]:  # on first use, since only the ranks need the compiler
         return torch.compile(function, dynamic=False, fullgraph=True)

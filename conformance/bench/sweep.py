@@ -1,4 +1,4 @@
-"""Running a sweep: who takes part in each piece of work, and their rows."""
+"""The benchmark's sweep: chooses the implementations for each workload, verifies them, and times them."""
 
 import functools
 import statistics
@@ -27,6 +27,8 @@ from conformance.processes.placement import Missing, Placement
 
 @dataclass(frozen=True)
 class Entrant:
+    """An implementation in the benchmark. A ``peer`` was added for comparison, rather than named by the user."""
+
     implementation: Implementation
     peer: bool
 
@@ -40,7 +42,10 @@ class Entrant:
 
 
 def entrants(named: Sequence[str], with_peers: bool) -> list[Entrant]:
-    """Those named, or our vocab-parallel loss; then PyTorch's losses and every installed library's."""
+    """Return the named implementations, or our vocab-parallel loss if none is named.
+
+    With ``with_peers``, PyTorch's losses and those of every installed library follow.
+    """
     chosen = resolve(named or ["impls-vocab"])
     installed = [e.name for e in adapters.listed() if e.version and not e.name.startswith("impls")]
     modules = [peers, *([liger_peers] if "liger" in installed else [])]
@@ -54,6 +59,8 @@ def entrants(named: Sequence[str], with_peers: bool) -> list[Entrant]:
 
 
 class Sweep:
+    """A benchmark run. It reuses one pool of ranks until the placement changes or a call fails."""
+
     def __init__(self, everyone: list[Entrant], settings: Settings, repeats: int, threads: int) -> None:
         placement.check_available(settings)
         self._everyone, self._settings, self._repeats, self._threads = everyone, settings, repeats, threads
@@ -61,7 +68,7 @@ class Sweep:
         self._where: Placement | None = None
 
     def run(self, works: Sequence[Work]) -> Iterator[list[Row]]:
-        """The rows of each piece of work in turn. Linear losses take those that have a width."""
+        """Yield the rows of each workload in turn. Workloads with a width go to the fused linear losses only."""
         try:
             for work in works:
                 yield self._rows(
@@ -71,14 +78,15 @@ class Sweep:
         finally:
             self._drop_pool()
 
-    def _rows(self, work: Work, field: list[Entrant]) -> list[Row]:
+    def _rows(self, work: Work, taking_part: list[Entrant]) -> list[Row]:
+        """Verify each entrant on one workload, time those that are right, and return a row for each entrant."""
         try:
             backend, gpus = placement.choose(work.world_size, self._settings, {"cpu", "cuda"})
         except Missing as reason:
             raise UsageError(f"cannot measure {work}: {reason}") from None
         where = Placement(backend, work.world_size, gpus)
-        rows, subjects, known = {}, {}, list[Evidence]()
-        for entrant in field:
+        rows, verified, known = {}, {}, list[Evidence]()
+        for entrant in taking_part:
             each = entrant.implementation
             row = Row(each.name, work, "measured", peer=entrant.peer, backend=backend, device=where.device_type)
             try:
@@ -93,15 +101,15 @@ class Sweep:
             rows[each.name] = replace(
                 row, collectives={"count": outcome.traffic.counts, "bytes": outcome.traffic.bytes}
             )
-            subjects[each.name] = each.reference, case
-        if subjects:
+            verified[each.name] = each.reference, case
+        if verified:
             outcome = self._ask(
-                where, measuring.measure, subjects, self._repeats, self._threads, calls=len(subjects) * self._repeats
+                where, measuring.measure, verified, self._repeats, self._threads, calls=len(verified) * self._repeats
             )
             if not outcome.finished:
                 raise UsageError(f"measuring {work} failed: {unfinished(outcome).message}")
             ranks = [seen.payload for seen in outcome.observations.values()]
-            rows |= {name: _measured(rows[name], ranks) for name in subjects}
+            rows |= {name: _measured(rows[name], ranks) for name in verified}
         return list(rows.values())
 
     def _case(self, work: Work, entrant: Entrant, where: Placement) -> Case:
@@ -109,15 +117,16 @@ class Sweep:
         if where.device_type not in adapter.devices:
             raise Unsupported(f"does not run on {where.device_type}")
         if entrant.implementation.is_interpreted(on_cpu=not where.gpus):
-            raise Unsupported("it runs in Triton's interpreter here, whose time says nothing")
+            raise Unsupported("it runs in Triton's interpreter here, so its timing would be meaningless")
         return workload.case_for(work, adapter)
 
     def _ask(self, where: Placement, function: Any, *arguments: Any, calls: int = 1) -> Outcome:
+        """Run ``function`` on every rank, starting ranks if needed. The time limit grows with ``calls``."""
         if self._pool is None or where != self._where:
             self._drop_pool()
             environment: dict[str, str] = {}
             for each in (entrant.implementation for entrant in self._everyone):
-                if not each.is_interpreted(on_cpu=not where.gpus):  # which would take all the others there too
+                if not each.is_interpreted(on_cpu=not where.gpus):  # or all would run in the interpreter
                     environment |= {**each.env, **each.adapter.env}
             self._pool, self._where = LocalPool(where, environment), where
         outcome = self._pool.run(
@@ -134,7 +143,10 @@ class Sweep:
 
 
 def _fault(case: Case, outcome: Outcome, known: list[Evidence]) -> str | None:
-    """Say what is wrong, if anything. ``known`` gathers the references, since several entrants may have one case."""
+    """Return the first line of the failure if the call did not finish or was wrong, and otherwise None.
+
+    ``known`` caches the fp64 references, since several entrants may share one case. It is updated in place.
+    """
     if not outcome.finished:
         return unfinished(outcome).message.splitlines()[0]
     with plain_torch():
@@ -149,9 +161,11 @@ def _fault(case: Case, outcome: Outcome, known: list[Evidence]) -> str | None:
 
 
 def _measured(row: Row, ranks: list[dict[str, Any]]) -> Row:
-    def timing(name: str, clock: str, steps: slice = slice(None)) -> Timing:
+    """Return ``row`` with its times, memory and rates filled in from each rank's measurements."""
+
+    def timing(name: str, clock: str, parts: slice = slice(None)) -> Timing:
         rounds = zip(*(rank[name][clock] for rank in ranks), strict=True)
-        samples = [1e3 * max(sum(seconds[steps]) for seconds in each) for each in rounds]
+        samples = [1e3 * max(sum(seconds[parts]) for seconds in each) for each in rounds]
         low, median, high = statistics.quantiles(samples * (2 if len(samples) == 1 else 1), n=4, method="inclusive")
         return Timing(median, low, high)
 
@@ -159,12 +173,12 @@ def _measured(row: Row, ranks: list[dict[str, Any]]) -> Row:
         return max(rank[name][key] for rank in ranks)
 
     def rates(clock: str) -> tuple[float, float]:
-        """Give its own rate and the limit's: operations a second for a fused loss, and otherwise bytes."""
-        if row.work.width:  # bound by its products, not by memory
-            own, limit, steps = largest("flops"), ranks[0][measuring.LIMIT]["flops"], slice(None)
+        """Return the rates of the loss and of the yardstick: FLOP/s for a fused loss, and otherwise bytes/s."""
+        if row.work.width:  # a fused loss is limited by its matmuls, not by memory
+            own, limit, parts = largest("flops"), ranks[0][measuring.LIMIT]["flops"], slice(None)
         else:
-            own, limit, steps = largest("moved"), 2 * largest("inputs"), slice(1, 2)  # the clone, without the read
-        return 1e3 * own / timing(name, clock).median, 1e3 * limit / timing(measuring.LIMIT, clock, steps).median
+            own, limit, parts = largest("moved"), 2 * largest("inputs"), slice(1, 2)  # the clone, without the read
+        return 1e3 * own / timing(name, clock).median, 1e3 * limit / timing(measuring.LIMIT, clock, parts).median
 
     name = row.implementation
     row = replace(

@@ -1,7 +1,8 @@
-"""A benchmark's large tensors: built on the device from small ones, and brought back small to be judged.
+"""A benchmark's large tensors, which are built on the device from small ones and reduced again to be judged.
 
-The tokens are copies of a few, and so are the features of a large fused loss. The reference works on one copy. Of a
-gradient, the least and the greatest copy come back: if those two are right, all its elements are.
+The tokens are copies of a few distinct ones, and so are the hidden features of a large fused loss. The fp64 reference
+is computed on one copy. For each element of a gradient, the ranks return the minimum and maximum over its copies: if
+those two are within tolerance, all the copies are.
 """
 
 from dataclasses import replace
@@ -16,7 +17,10 @@ from conformance.cases.tensors import Axis, Inputs, Spec
 
 
 def for_the_ranks(case: Case, drawn: Inputs, device: torch.device) -> Inputs:
-    """Move one copy of the tokens to the device, and widen the factors there. ``Invocation`` repeats the tokens."""
+    """Move the inputs to the device, and repeat the features of hidden states and weights to their full width.
+
+    The tokens are not repeated here: ``Invocation`` does that.
+    """
     tensors = {name: tensor.to(device) for name, tensor in _with_shared_weights(case, drawn).items()}
     for spec in _widened(case):
         distinct = tensors[spec.name].shape[-1]
@@ -26,7 +30,10 @@ def for_the_ranks(case: Case, drawn: Inputs, device: torch.device) -> Inputs:
 
 
 def for_the_reference(case: Case, group: int, variant: int) -> Inputs:
-    """Make narrow factors with exactly the ranks' logits: each weight is the fp64 sum of its copies."""
+    """Build inputs that have only the distinct features, but give exactly the same logits as the ranks' inputs.
+
+    Each weight is the fp64 sum of its copies.
+    """
     drawn = operations.of(case).make(case, 0, group, variant)
     tensors = _with_shared_weights(case, drawn)
     for spec in _widened(case):
@@ -36,7 +43,7 @@ def for_the_reference(case: Case, group: int, variant: int) -> Inputs:
 
 
 class FoldingInvocation(Invocation):
-    """A call whose widened factors' gradients come back as ``[2, ..., distinct features]``: the least and greatest."""
+    """A call that returns each widened gradient as ``[2, ..., distinct features]``: the min and max over copies."""
 
     def _to_cpu(self, name: str, tensor: Tensor) -> Tensor:
         case, spec = self._case, self._specs[name]
@@ -48,7 +55,7 @@ class FoldingInvocation(Invocation):
         folded = _extremes(super()._to_cpu(name, tensor), distinct)
         if case.problem.copies > 1:  # the tokens' own least and greatest copy are on the second axis
             folded = torch.stack([folded[0, 0], folded[1, 1]])
-        return folded.double() * _copies(case, folded)  # each copy met only its share of the reference's weight
+        return folded.double() * _copies(case, folded)  # each copy had 1/copies of the reference's weight
 
 
 def _widened(case: Case) -> list[Spec]:

@@ -1,7 +1,7 @@
-"""``conformance bench --tune``: time the Triton kernels of ``impls`` with each tile, and write the table of the best.
+"""``conformance bench --tune``: times the Triton kernels of ``impls`` with each tile, and records the fastest.
 
 Compiling a kernel takes far longer than timing it. So several processes first fill Triton's cache, and then one
-process, with the GPU to itself, times whatever they got to.
+process, with the GPU to itself, times the tiles that were compiled in time.
 """
 
 import contextlib
@@ -26,7 +26,7 @@ from impls.kernels.tiles import Tile
 T = TypeVar("T")
 
 MARGIN = 1.02  # a tile must be this much faster than the default to replace it, so that noise changes nothing
-COMPILING = 0.7  # the share of the time
+COMPILING = 0.7  # the fraction of the time limit that compiling may take
 MOST_COMPILERS = 12  # each holds a CUDA context
 
 
@@ -73,7 +73,11 @@ def _gpu(device: torch.device) -> str:
 
 
 def _trials(defaults: dict[str, Tile], device: torch.device, most: int | None) -> list[Trial]:
-    """Return the kernels' candidates in turns, the default and its neighbours first, so that any prefix is fair."""
+    """List the (kernel, tile) trials, with at most ``most`` tiles for each kernel.
+
+    The kernels take turns, each starting from its default tile and the nearest ones, so that a run which is cut short
+    has covered all kernels equally.
+    """
     grid = itertools.starmap(Tile, itertools.product((2048, 4096, 8192, 16384), (4, 8, 16), (1, 3)))
     fitting = [tile for tile in grid if tile.is_valid() and tile.block <= 64 * tile.threads]
 

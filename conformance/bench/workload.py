@@ -1,7 +1,7 @@
-"""A piece of work as a case.
+"""Conversion of a benchmark's workload into a case.
 
-Its tokens are copies of a few, and so are a large weight's features: the reference can then judge every element of a
-result that would be far too large for it. No loss's speed depends on that.
+The tokens are copies of a few distinct ones, and so are a large weight's features. The fp64 reference can then judge
+every element of a result that would otherwise be far too large for it. The repetition does not affect speed.
 """
 
 from conformance import layouts
@@ -17,12 +17,15 @@ from conformance.operations import OPERATIONS
 from conformance.plans import planning
 
 DISTINCT_TOKENS = 17
-DISTINCT_FEATURES = 61  # a prime, so that a product which takes one tile for another is still wrong
+DISTINCT_FEATURES = 61  # a prime, so that a matmul which reads the wrong tile still gives wrong values
 LARGEST_DRAWN_WEIGHT = 2**24  # elements
 
 
 def computes(adapter: Adapter) -> str:
-    """Implementations are timed side by side only if this is the same. A fused loss's entropy costs next to nothing."""
+    """Return a label for what the adapter computes. Only adapters with the same label are timed side by side.
+
+    A fused loss's entropy does not change its label, since it costs next to nothing.
+    """
     if adapter.operation in ("distillation", "top_k_distillation"):
         divergence = adapter.conventions["divergence"]
         return (
@@ -34,7 +37,7 @@ def computes(adapter: Adapter) -> str:
 
 
 def case_for(work: Work, adapter: Adapter) -> Case:
-    """Raises ``Unsupported``."""
+    """Build the case that runs ``work`` on this adapter. Raises ``Unsupported`` if the adapter cannot run it."""
     ranks = work.world_size
     uneven = (work.vocab if layouts.of_adapter(adapter).splits_classes else work.tokens) % ranks
     distinct = max(n for n in range(1, DISTINCT_TOKENS + 1) if work.tokens % n == 0 and (n < work.tokens or n == 1))
