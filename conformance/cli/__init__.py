@@ -15,7 +15,7 @@ from conformance.core.errors import UsageError
 
 
 def main(argv: Sequence[str] | None = None) -> int:
-    """Exit 0 if everything conforms, 1 if a check failed, and 2 if the run could not be made."""
+    """Run the command. Return 0 if everything conforms, 1 if a check failed, and 2 if the run could not be made."""
     arguments = _parse(sys.argv[1:] if argv is None else list(argv))
     before = signal.signal(signal.SIGTERM, _interrupt)
     try:
@@ -25,11 +25,15 @@ def main(argv: Sequence[str] | None = None) -> int:
 
 
 def replay_script(words: Sequence[str], changes: dict[str, Any]) -> int:
-    """What a script from ``replay --script`` calls, under ``torchrun`` or not."""
+    """Replay a case and return the exit code. Scripts from ``replay --script`` call this, under torchrun or not.
+
+    ``words`` are the arguments of ``conformance replay``, and ``changes`` is the value of its ``--change``.
+    """
     return main(["replay", *words, "--change", json.dumps(changes)])
 
 
 def _parse(words: list[str]) -> argparse.Namespace:
+    """Parse the command line. If it is invalid, first overwrite any old reports at the paths that it names."""
     try:
         return parser().parse_args(words)
     except SystemExit as stop:

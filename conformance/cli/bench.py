@@ -19,7 +19,10 @@ TUNE_SECONDS = 300.0
 
 
 def bench(arguments: Namespace) -> int:
-    """Exit 1 if a named implementation is wrong or fails, and 2 if one could not be measured at all."""
+    """Run the benchmark. Return 1 if a named implementation is wrong or fails, and otherwise 0.
+
+    Raises ``UsageError`` if a named implementation could not be measured on any workload.
+    """
     named = {name: getattr(arguments, name) for name in ("backend", "device", "require_gpus", "timeout")}
     settings = Settings(world_sizes=parse_world_sizes(arguments.world_sizes), **named)
     if arguments.tune is not None:
@@ -68,7 +71,7 @@ def bench(arguments: Namespace) -> int:
     method = environment.machine() | {"libraries": versions, "repeats": arguments.repeats, "threads": arguments.threads}
 
     def save(is_last: bool) -> None:
-        """A file is replaced each time, so that a run which is killed keeps its figures. A pipe gets them once."""
+        """Write the figures so far, so that a killed run keeps them. A pipe is written only once, at the end."""
         for path, render in (
             (arguments.json, lambda: output.dumps(rows, method)),
             (arguments.plot, lambda: output.plot(rows)),
@@ -87,7 +90,7 @@ def bench(arguments: Namespace) -> int:
     if any(row.status in ("wrong", "failed") for row in ours):
         return 1
     if never := {row.implementation for row in ours} - {row.implementation for row in ours if row.total}:
-        raise UsageError(f"nothing was measured of {', '.join(sorted(never))}")
+        raise UsageError(f"no workload could be measured for {', '.join(sorted(never))}")
     return 0
 
 
@@ -117,6 +120,7 @@ def _tune(arguments: Namespace, settings: Settings) -> int:
 
 
 def _numbers(flag: str, given: str, below: float, which: str, example: str) -> list[float]:
+    """Parse a flag's list of numbers in [0, ``below``). ``which`` and ``example`` go in the error message."""
     with contextlib.suppress(ValueError):
         numbers = [float(word) for word in given.replace(",", " ").split()]
         if numbers and all(0 <= number < below for number in numbers):
@@ -129,7 +133,7 @@ def _shapes(arguments: Namespace) -> list[tuple[int, int]]:
     if arguments.shapes is None:
         return []
     if arguments.tokens is not None or arguments.vocab is not None:
-        raise UsageError("--shapes takes the place of --tokens and --vocab: pass it or those")
+        raise UsageError("--shapes takes the place of --tokens and --vocab: pass one or the other")
     pairs = [re.fullmatch("([1-9][0-9]*)x([1-9][0-9]*)", word) for word in arguments.shapes.replace(",", " ").split()]
     if not pairs or not all(pairs):
         raise UsageError(f"--shapes takes tokens x vocabulary, such as 8192x128256,128x50257; got {arguments.shapes!r}")
@@ -137,6 +141,7 @@ def _shapes(arguments: Namespace) -> list[tuple[int, int]]:
 
 
 def _sizes(flag: str, given: str) -> list[int]:
+    """Parse a flag's list of positive integers."""
     words = given.replace(",", " ").split()
     if not words or not all(word.isdecimal() and int(word) > 0 and word[0] != "0" for word in words):
         raise UsageError(

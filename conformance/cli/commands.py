@@ -1,4 +1,4 @@
-"""What the subcommands that check do. They import torch only once their arguments are sound."""
+"""The ``check`` and ``replay`` subcommands. They import torch only after their arguments are validated."""
 
 from __future__ import annotations
 
@@ -30,6 +30,8 @@ INTERRUPTED = "the run was interrupted"
 
 
 def check(arguments: Namespace) -> int:
+    """Run ``conformance check``, and return its exit code."""
+
     def settings() -> Settings:
         return replace(
             shared_settings(arguments),
@@ -46,10 +48,11 @@ def check(arguments: Namespace) -> int:
 
         return engine.plan(arguments.implementations, settings, local)
 
-    return _carry_out(arguments, settings, plan)
+    return _run_and_report(arguments, settings, plan)
 
 
 def replay(arguments: Namespace) -> int:
+    """Run ``conformance replay``: one case, then any shrinking or script. Return the exit code."""
     reproducing, originals = arguments.shrink or arguments.script, list["Problem"]()
 
     def settings() -> Settings:
@@ -93,7 +96,7 @@ def replay(arguments: Namespace) -> int:
                 failure = shrink.shrink(engine, implementation, failure)
         hand_over(implementation, originals[0], failure, planned.settings, arguments.shrink, arguments.script)
 
-    return _carry_out(arguments, settings, plan, reproduce if reproducing else None)
+    return _run_and_report(arguments, settings, plan, reproduce if reproducing else None)
 
 
 def hand_over(
@@ -104,7 +107,10 @@ def hand_over(
     shrunk: bool,
     path: str | None,
 ) -> None:
-    """Show a failure that is not in the table with its command, and write its script."""
+    """Report a failure from shrinking or fuzzing. ``original`` is the table's problem that it derives from.
+
+    If ``shrunk``, print its sizes, messages and replay command. If ``path`` is given, write its script there.
+    """
     from conformance.plans import planning
     from conformance.reproduction import script
 
@@ -119,10 +125,13 @@ def hand_over(
     if path:
         flags = [os.path.abspath(flag) if flag == settings.logits else flag for flag in flags]
         files.write(path, script.render(implementation, original, failure, flags))
-        terminal.say(out, f"wrote it: torchrun --standalone --nproc-per-node {case.grouping.world} {path}")
+        terminal.say(
+            out, f"wrote a script; run it with: torchrun --standalone --nproc-per-node {case.grouping.world} {path}"
+        )
 
 
 def replay_command(implementation: Implementation, original: Problem, found: Failure, settings: Settings) -> str:
+    """Return the shell command that replays ``found``, as a ``--change`` to the problem ``original``."""
     from conformance.reproduction import changes
 
     flags = [*settings.replay_flags(with_logits=original.file is not None), "--seed", str(found.seed)]
@@ -131,25 +140,30 @@ def replay_command(implementation: Implementation, original: Problem, found: Fai
 
 
 def shared_settings(arguments: Namespace) -> Settings:
+    """Build the settings from the flags that ``check``, ``replay`` and ``fuzz`` have in common."""
     shared = ("backend", "device", "require_gpus", "seed", "timeout", "logits", "strict")
     given: dict[str, Any] = {name: getattr(arguments, name, None) for name in shared}
     return Settings(**given)
 
 
-def _carry_out(
+def _run_and_report(
     arguments: Namespace,
     settings_of: Callable[[], Settings],
     plan: Callable[[Settings, bool], Plan],
     afterwards: Callable[[Plan, Report], None] | None = None,
 ) -> int:
+    """Plan and run the checks, write the reports, and return the exit code.
+
+    Under torchrun, the launcher's processes are the ranks. ``afterwards`` is called only without a launcher.
+    """
     launcher = "TORCHELASTIC_RUN_ID" in os.environ
     paths = _report_paths(arguments) if not launcher or os.environ["RANK"] == "0" else {}
     void_reports(arguments, "the run did not finish")
 
     def run(host: Host | None) -> int:
         report = Report()
-        with _noting_a_refusal(paths):
-            zygote.get()  # so that its import of torch runs beside ours
+        with _reporting_usage_errors(paths):
+            zygote.get()  # start the fork server now, so that it imports torch while this process does
             try:
                 planned = plan(settings, host is None)
             except KeyboardInterrupt:
@@ -164,7 +178,7 @@ def _carry_out(
             afterwards(planned, report)
         return code
 
-    with _noting_a_refusal(paths):
+    with _reporting_usage_errors(paths):
         settings = settings_of()
         existed = os.path.exists(settings.baseline or "")
         if launcher:
@@ -179,7 +193,7 @@ def _carry_out(
 
 
 def void_reports(arguments: Namespace, why: str) -> None:
-    """An earlier run's report must not pass for this one's, however this one ends."""
+    """Overwrite existing report files with one that says ``why``, so that an old report cannot pass for a new one."""
     if os.environ.get("RANK", "0") == "0" or "TORCHELASTIC_RUN_ID" not in os.environ:
         paths = _report_paths(arguments)
         _write(Report(problems=[why]), {form: path for form, path in paths.items() if os.path.isfile(path)})
@@ -198,6 +212,7 @@ def _run(planned: Plan, report: Report, host: Host | None) -> None:
 
 
 def _report_paths(arguments: Namespace) -> dict[str, str]:
+    """Return the output path of each requested report format. Raises if one is unwritable or is used twice."""
     paths = {form: path for form in FORMS if (path := getattr(arguments, form))}
     for path in paths.values():
         files.check_output(path)
@@ -209,7 +224,8 @@ def _report_paths(arguments: Namespace) -> dict[str, str]:
 
 
 @contextlib.contextmanager
-def _noting_a_refusal(paths: dict[str, str]) -> Iterator[None]:
+def _reporting_usage_errors(paths: dict[str, str]) -> Iterator[None]:
+    """Write any ``UsageError`` from the block to the report files, then raise it again."""
     try:
         yield
     except UsageError as error:

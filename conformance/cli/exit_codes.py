@@ -1,4 +1,4 @@
-"""Whatever stops a command, it exits 2 and says why."""
+"""Conversion of any error that stops a command into exit code 2."""
 
 import sys
 import traceback
@@ -9,6 +9,7 @@ from conformance.core.wording import printable
 
 
 def exit_code(command: Callable[[], int]) -> int:
+    """Run ``command`` and return its exit code. If it raises or is interrupted, print why and return 2."""
     try:
         return command()
     except (UsageError, OSError) as error:

@@ -14,6 +14,7 @@ from conformance.report import files, terminal
 
 
 def fuzz(arguments: Namespace) -> int:
+    """Fuzz each implementation, and write a script for each failure. Return 1 if any was found, and otherwise 0."""
     if not 0 < arguments.minutes < math.inf:
         raise UsageError(f"--minutes must be a positive number, got {arguments.minutes:g}")
     settings = replace(shared_settings(arguments), world_sizes=parse_world_sizes(arguments.world_sizes))
@@ -26,7 +27,7 @@ def fuzz(arguments: Namespace) -> int:
     implementations, out = resolve(arguments.implementations, settings), terminal.console()
     failures, unchecked = 0, []
     for each in implementations:
-        # More ranks first: most faults need them.
+        # World size 1 goes last, since most faults need several ranks.
         worlds = sorted((w for w in settings.worlds if w in (each.adapter.world_sizes or [w])), key=lambda w: w == 1)
         with Engine(settings) as engine:
             search = Search(engine, each)

@@ -1,4 +1,4 @@
-"""The command's grammar."""
+"""The command's subcommands, flags and help texts."""
 
 import argparse
 
@@ -9,9 +9,11 @@ from conformance.cli.fuzz import fuzz as run_fuzz
 from conformance.core.settings import BACKENDS, DEFAULT_TIMEOUT, DEVICES, LEVELS
 
 IMPL_HELP = "package.module:name, path/file.py:name, path/file.py, or a name from `conformance list`"
+TIMEOUT_HELP = "time limit for one forward and backward (default: 60)"
 
 
 def reports() -> argparse.ArgumentParser:
+    """Build the parent parser that holds the flags for report files."""
     flags = argparse.ArgumentParser(add_help=False, exit_on_error=False)
     for flag, form in {"json": "JSON", "junit": "JUnit XML", "markdown": "Markdown", "html": "one HTML page"}.items():
         flags.add_argument(f"--{flag}", metavar="FILE", help=f"write the report as {form}")
@@ -28,85 +30,104 @@ def parser() -> argparse.ArgumentParser:
 
     hardware = argparse.ArgumentParser(add_help=False)
     add = hardware.add_argument
-    add("--backend", choices=BACKENDS, default="auto", help="auto: NCCL where the GPUs suffice, else gloo")
-    add("--device", choices=DEVICES, default="auto", help="cuda: share the GPUs over gloo if there are too few")
-    add("--require-gpus", type=int, default=0, metavar="N", help="exit 2 unless N GPUs are there")
+    add(
+        "--backend",
+        choices=BACKENDS,
+        default="auto",
+        help="process group back end; auto is NCCL if there is a GPU for each rank, and otherwise gloo",
+    )
+    add(
+        "--device",
+        choices=DEVICES,
+        default="auto",
+        help="where the tensors live; with cuda, ranks share GPUs over gloo if there are too few",
+    )
+    add("--require-gpus", type=int, default=0, metavar="N", help="exit 2 unless at least N GPUs are available")
 
     judging = argparse.ArgumentParser(add_help=False, parents=[hardware])
     add = judging.add_argument
-    add("--seed", type=int, default=0, metavar="N", help="of the inputs (default: 0)")
-    add("--timeout", type=float, default=DEFAULT_TIMEOUT, metavar="SECONDS", help="for one call (default: 60)")
-    add("--strict", action="store_true", help="allow nothing for F.cross_entropy's own error")
+    add("--seed", type=int, default=0, metavar="N", help="random seed of the inputs (default: 0)")
+    add("--timeout", type=float, default=DEFAULT_TIMEOUT, metavar="SECONDS", help=TIMEOUT_HELP)
+    add("--strict", action="store_true", help="do not widen the tolerance by PyTorch's own error in that dtype")
 
     running = argparse.ArgumentParser(add_help=False, parents=[judging, reports()])
     add = running.add_argument
     add("--logits", metavar="FILE", help="add cases from a .pt, .safetensors or .npz file with logits and targets")
-    add("-v", "--verbose", action="store_true", help="show each implementation's table, even if all is well")
+    add("-v", "--verbose", action="store_true", help="show each implementation's table, even if nothing failed")
 
     check = choices.add_parser("check", parents=[running], help="check implementations")
     check.set_defaults(command=commands.check)
     add = check.add_argument
     add("implementations", nargs="*", metavar="IMPL", help=f"{IMPL_HELP} (default: the losses in impls)")
-    add("--level", choices=LEVELS, default="standard", help="how many cases (default: standard)")
-    add("--world-sizes", metavar="1,2,4", help="default: 1,2,3,4, and 8 at level full")
+    add("--level", choices=LEVELS, default="standard", help="how thorough a set of cases to run (default: standard)")
+    add("--world-sizes", metavar="1,2,4", help="numbers of ranks; default: 1,2,3,4, and 8 at level full")
     add("-k", metavar="EXPR", help="only cases whose id matches, such as 'bf16 and not smoothing'")
     add("-x", "--exitfirst", action="store_true", help="end each implementation's run at its first failure")
     add("--baseline", metavar="FILE", help="a TOML file of known failures")
-    add("--update-baseline", action="store_true", help="make the baseline true of this run")
+    add("--update-baseline", action="store_true", help="rewrite the baseline to match this run's results")
 
     replay = choices.add_parser("replay", parents=[running], help="run one case again")
     replay.set_defaults(command=commands.replay)
     add = replay.add_argument
     add("implementation", metavar="IMPL", help=IMPL_HELP)
-    add("case", metavar="CASE_ID")
-    add("--change", metavar="JSON", help="to the case, as --shrink and fuzz print it")
+    add("case", metavar="CASE_ID", help="a case id from a report, such as vocab-w2-fp32-edge_targets")
+    add("--change", metavar="JSON", help="fields of the case to override, as --shrink and fuzz print them")
     add("--shrink", action="store_true", help="find the fewest ranks, tokens and classes that still fail")
     add("--script", metavar="FILE", help="write the failure as a script, for python or torchrun")
 
-    fuzz = choices.add_parser("fuzz", parents=[judging], help="search beyond the table of cases")
+    fuzz = choices.add_parser("fuzz", parents=[judging], help="search for failures with randomly drawn cases")
     fuzz.set_defaults(command=run_fuzz)
     add = fuzz.add_argument
     add("implementations", nargs="+", metavar="IMPL", help=IMPL_HELP)
-    add("--minutes", type=float, default=5, metavar="N", help="in all (default: 5)")
-    add("--world-sizes", metavar="1,2,4", help="default: 1,2,3,4")
-    add("--scripts", default="fuzz-failures", metavar="FOLDER", help="for each failure's script (default: %(default)s)")
+    add("--minutes", type=float, default=5, metavar="N", help="total time for the search (default: 5)")
+    add("--world-sizes", metavar="1,2,4", help="numbers of ranks; default: 1,2,3,4")
+    add(
+        "--scripts",
+        default="fuzz-failures",
+        metavar="FOLDER",
+        help="where to write a script for each failure (default: %(default)s)",
+    )
 
-    listing = choices.add_parser("list", help="show the implementations that have a name")
+    listing = choices.add_parser("list", help="list the implementations that can be checked by name")
     listing.set_defaults(command=tools.list_names)
 
     init = choices.add_parser("init", parents=[hardware], help="write an adapter for a function, by trying it")
     init.set_defaults(command=tools.init)
     init.add_argument("function", metavar="package.module:function")
-    init.add_argument("-o", "--output", metavar="FILE", help="default: FUNCTION_adapter.py; - only prints it")
     init.add_argument(
-        "--timeout", type=float, default=DEFAULT_TIMEOUT, metavar="SECONDS", help="for one call (default: 60)"
+        "-o", "--output", metavar="FILE", help="the file to write, or - to only print (default: FUNCTION_adapter.py)"
     )
+    init.add_argument("--timeout", type=float, default=DEFAULT_TIMEOUT, metavar="SECONDS", help=TIMEOUT_HELP)
 
     compare = choices.add_parser("compare", help="show what changed between two JSON reports")
     compare.set_defaults(command=tools.compare)
     compare.add_argument("old", metavar="OLD.json")
     compare.add_argument("new", metavar="NEW.json")
 
-    bench = choices.add_parser("bench", parents=[hardware], help="time implementations beside their peers")
+    bench = choices.add_parser(
+        "bench", parents=[hardware], help="time implementations against PyTorch and installed libraries"
+    )
     bench.set_defaults(command=run_bench)
     add = bench.add_argument
     add("implementations", nargs="*", metavar="IMPL", help=f"{IMPL_HELP} (default: impls-vocab)")
-    add("--tokens", metavar="N,N", help="default: 1024,8192 on GPUs, and 16,128 on CPUs")
-    add("--vocab", metavar="N,N", help=f"whole sizes (default: {VOCABULARIES})")
+    add("--tokens", metavar="N,N", help="numbers of tokens; default: 1024,8192 on GPUs, and 16,128 on CPUs")
+    add("--vocab", metavar="N,N", help=f"vocabulary sizes, before sharding (default: {VOCABULARIES})")
     add("--shapes", metavar="NxV,NxV", help="tokens x vocabulary, in place of every pair of --tokens and --vocab")
-    add("--width", default="768", metavar="N,N", help="of the hidden states, for linear losses (default: 768)")
-    add("--ignored", default="0", metavar="P,P", help="the part of the tokens with no loss, such as 0,0.75")
-    add("--softcap", default="0", metavar="C,C", help="for the cross-entropies, such as 0,30; 0 is none")
-    add("--dtypes", default="fp32,bf16", metavar="A,B", help="default: %(default)s")
-    add("--world-sizes", metavar="1,2,4", help="default: 1,2")
-    add("--repeats", type=int, default=7, metavar="N", help="default: 7")
-    add("--threads", type=int, default=1, metavar="N", help="for each rank (default: 1)")
-    add("--timeout", type=float, default=DEFAULT_TIMEOUT, metavar="SECONDS", help="for one call (default: 60)")
-    add("--no-peers", action="store_true", help="measure only what is named")
+    add("--width", default="768", metavar="N,N", help="hidden sizes, for linear losses (default: 768)")
+    add("--ignored", default="0", metavar="P,P", help="fractions of tokens to ignore, such as 0,0.75")
+    add(
+        "--softcap", default="0", metavar="C,C", help="logit soft caps for the cross-entropies, such as 0,30; 0 is none"
+    )
+    add("--dtypes", default="fp32,bf16", metavar="A,B", help="dtypes of the inputs (default: %(default)s)")
+    add("--world-sizes", metavar="1,2,4", help="numbers of ranks; default: 1,2")
+    add("--repeats", type=int, default=7, metavar="N", help="timed calls of each implementation (default: 7)")
+    add("--threads", type=int, default=1, metavar="N", help="CPU threads for each rank (default: 1)")
+    add("--timeout", type=float, default=DEFAULT_TIMEOUT, metavar="SECONDS", help=TIMEOUT_HELP)
+    add("--no-peers", action="store_true", help="measure only the named implementations")
     add("--json", metavar="FILE", help="write the figures as JSON")
     add("--plot", metavar="FILE.svg", help="write a plot")
     add = bench.add_argument_group("tuning the Triton kernels of impls, in place of a benchmark").add_argument
     where = "write the fastest tiles to FILE; by default to impls itself, as the table for this kind of GPU"
     add("--tune", nargs="?", const="", metavar="FILE", help=where)
-    add("--tune-seconds", type=float, metavar="SECONDS", help=f"how long it may take (default: {TUNE_SECONDS:g})")
+    add("--tune-seconds", type=float, metavar="SECONDS", help=f"time limit for --tune (default: {TUNE_SECONDS:g})")
     return root
