@@ -1,1 +1,1 @@
-"""``conformance fuzz``: a search beyond the table."""
+"""``conformance fuzz``: a search for failures among randomly drawn problems, beyond the fixed table."""

@@ -1,4 +1,4 @@
-"""Searching for failures with Hypothesis, which steers toward the largest error over its tolerance, and shrinks."""
+"""A search for failures with Hypothesis, which steers toward the largest error / tolerance and shrinks failures."""
 
 import contextlib
 import itertools
@@ -30,24 +30,30 @@ class _Found(Exception):
 
 
 class _OutOfTime(BaseException):
-    """No ``Exception``, which Hypothesis would take for a failure."""
+    """Stops a round. It is not an ``Exception``, because Hypothesis would treat that as a failing example."""
 
 
 @dataclass
 class Search:
+    """The state of fuzzing one implementation."""
+
     engine: Engine
     implementation: Implementation
-    judged: int = 0
-    closest: Failure | None = None  # the pass with the largest share of the tolerance
+    judged: int = 0  # the number of cases whose gradient was judged
+    closest: Failure | None = None  # the case whose passing checks came closest to the tolerance
     _known: set[tuple[str, str | None]] = field(default_factory=set)
 
     def plain(self, world: int) -> Problem:
+        """Return the base problem at this world size, which every drawn problem is a change of."""
         adapter = self.implementation.adapter
         return planning.find(adapter, str(CaseId(adapter.case_prefix, Grouping(world, world), "fp32", "fuzz")))
 
     def failures(self, worlds: list[int], seed: int, seconds: float) -> Iterator[Failure]:
-        """One for each cause, shrunk. Shrinking the last may run a little past the time."""
-        for world in worlds[:1]:  # so that starting the ranks takes none of the time
+        """Search for ``seconds``, and yield one shrunk failure for each new (check, cause).
+
+        Shrinking the last failure may run a little past the time limit.
+        """
+        for world in worlds[:1]:  # start the ranks before the clock starts
             self.engine.run(self.implementation, self.plain(world), seed)
         deadline = time.monotonic() + seconds
         for round_, world in enumerate(itertools.cycle(worlds)):
@@ -59,6 +65,7 @@ class Search:
                 yield failure
 
     def _round(self, world: int, seed: int, limit: float) -> Failure | None:
+        """Draw problems at one world size until the monotonic time ``limit``. Return a new failure, shrunk, or None."""
         adapter, found = self.implementation.adapter, list[Failure]()
 
         @hypothesis.seed(seed)
@@ -72,23 +79,23 @@ class Search:
             phases=[hypothesis.Phase.generate, hypothesis.Phase.target, hypothesis.Phase.shrink],
         )
         @hypothesis.given(strategies.problems(adapter, self.plain(world)), st.integers(0, 2**16))
-        def attempt(problem: Problem, values: int) -> None:
+        def attempt(problem: Problem, input_seed: int) -> None:
             nonlocal limit
             if time.monotonic() > limit and self.closest is not None:
                 raise _OutOfTime
             hypothesis.assume(
                 OPERATIONS[adapter.operation].defines(problem) and layouts.of_adapter(adapter).poses(problem)
             )
-            run = self._run(problem, values)
+            run = self._run(problem, input_seed)
             if fresh := [result for result in run.failures if _kind(result) not in self._known]:
                 limit = limit if found else time.monotonic() + SECONDS_TO_SHRINK
-                found.append(Failure(problem, values, replace(run, results=tuple(fresh))))
+                found.append(Failure(problem, input_seed, replace(run, results=tuple(fresh))))
                 raise _Found
             hypothesis.target(_share(run))
 
         with contextlib.suppress(_Found, _OutOfTime, HypothesisException):
             attempt()
-        return found[-1] if found else None  # the shrinker only ever tries what is plainer than its best
+        return found[-1] if found else None  # shrinking only tries simpler examples, so the last is simplest
 
     def _run(self, problem: Problem, seed: int) -> CaseRun:
         self.engine.start_over()
@@ -104,4 +111,5 @@ def _kind(result: Result) -> tuple[str, str | None]:
 
 
 def _share(run: CaseRun) -> float:
+    """Return the largest error of the run's passing checks, as a fraction of the tolerance."""
     return max((result.share or 0.0 for result in run.results if result.status == "passed"), default=0.0)

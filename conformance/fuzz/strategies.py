@@ -1,4 +1,4 @@
-"""Drawing problems from all that an adapter declares. Of every choice, the first is the plainest."""
+"""Hypothesis strategies that draw problems from what an adapter declares. The simplest choice always comes first."""
 
 import math
 from collections.abc import Sequence
@@ -29,22 +29,23 @@ _NON_FINITE = [
 
 
 def _seldom(plain: Any, others: Sequence[Any]) -> st.SearchStrategy[Any]:
+    """Draw ``plain`` about two times in three, and otherwise one of ``others``."""
     return st.sampled_from([plain] * (2 * len(others) or 1) + list(others))
 
 
 def _sizes(largest: int) -> st.SearchStrategy[int]:
-    """Small ones, and those at the edges of tiles."""
-    edges = [2**power + step for power in range(4, largest.bit_length()) for step in (-1, 0, 1)]
+    """Draw a size: a small one, one at or next to a power of two (a tile's edge), or any up to ``largest``."""
+    edges = [2**power + delta for power in range(4, largest.bit_length()) for delta in (-1, 0, 1)]
     return st.integers(1, 12) | st.sampled_from(edges) | st.integers(1, largest)
 
 
 @st.composite
 def problems(draw: st.DrawFn, adapter: Adapter, plain: Problem) -> Problem:
-    """``plain`` has the name and the world size."""
+    """Draw a problem for the adapter. Its name and world size are taken from the base problem ``plain``."""
     operation, layout, head = OPERATIONS[adapter.operation], layouts.of_adapter(adapter), HEADS[adapter.head]
     world = plain.grouping.world
     declared = adapter.supports & planning.meaningful(adapter)
-    subgroups = [] if adapter.setup else list(planning.groupings(world))[1:]  # which would need new ranks each time
+    subgroups = [] if adapter.setup else list(planning.groupings(world))[1:]  # a setup needs new ranks per group
     grouping: Grouping = draw(st.sampled_from([plain.grouping] * 4 * len(subgroups) + [plain.grouping, *subgroups]))
 
     tokens = [draw(_sizes(1100)) for _ in range(draw(_seldom(2, [1, 3])))]
@@ -67,7 +68,9 @@ def problems(draw: st.DrawFn, adapter: Adapter, plain: Problem) -> Problem:
         }.items()
     }
     ignored = draw(_seldom(None, list(patterns.IGNORED))) if operation.ignoring in declared else None
-    learning = [spec.name for spec in operation.arguments(adapter.head, adapter.conventions) if spec.differentiable]
+    differentiable = [
+        spec.name for spec in operation.arguments(adapter.head, adapter.conventions) if spec.differentiable
+    ]
     return replace(
         plain,
         grouping=grouping,
@@ -89,7 +92,7 @@ def problems(draw: st.DrawFn, adapter: Adapter, plain: Problem) -> Problem:
         options={name: value for name, value in chosen.items() if name != "ignore_index" or ignored},
         reduction=draw(st.sampled_from([name for name in REDUCTIONS if name in adapter.reductions])),
         mode=draw(_seldom("train", ["autocast", "autocast", "no_grad", "frozen"])),
-        frozen=frozenset(draw(_seldom((), [[name] for name in learning] if len(learning) > 1 else []))),
+        frozen=frozenset(draw(_seldom((), [[name] for name in differentiable] if len(differentiable) > 1 else []))),
         memory=draw(_seldom("plain", ["leaf", "class_major", *_FORMS[1:]])),
         target_memory=draw(_seldom("plain", _FORMS[1:])),
         upstream_memory=draw(_seldom("plain", _FORMS[1:])),
