@@ -6,12 +6,13 @@ from conformance.core.wording import printable
 from conformance.report import summary
 from conformance.report.model import CaseRun, Result, Results
 
-# A share of the tolerance has moved if it doubled or halved, and is large enough to matter.
+# A change in error / tolerance is shown if the larger value exceeds both FACTOR times the smaller one and FLOOR.
 FACTOR, FLOOR = 2.0, 0.05
 SHOWN = 8
 
 
 def describe(old: Results, new: Results) -> str:
+    """Return the text that lists changes in environment, statuses, errors, collectives and host syncs."""
     names = set(old.implementations), set(new.implementations)
     # With one implementation on each side, compare them even if the name changed.
     pairs = (
@@ -48,6 +49,7 @@ def _verdicts(old: dict[tuple[str, str], Result], new: dict[tuple[str, str], Res
 
 
 def _shares(old: dict[tuple[str, str], Result], new: dict[tuple[str, str], Result]) -> list[str]:
+    """Describe the largest changes in error / tolerance, among results whose status stayed the same."""
     moved = []
     for key in old.keys() & new.keys():
         a, b = old[key].share, new[key].share
@@ -59,7 +61,7 @@ def _shares(old: dict[tuple[str, str], Result], new: dict[tuple[str, str], Resul
         ):
             moved.append((-abs(b - a), f"{key[1]}: error over the tolerance {a:.3g} -> {b:.3g} in {key[0]}"))
     lines = [line for _, line in sorted(moved)]
-    return lines[:SHOWN] + ([f"and {len(lines) - SHOWN} smaller changes of share"] if len(lines) > SHOWN else [])
+    return lines[:SHOWN] + ([f"and {len(lines) - SHOWN} smaller changes in error"] if len(lines) > SHOWN else [])
 
 
 def _collectives(old: dict[str, CaseRun], new: dict[str, CaseRun]) -> list[str]:
@@ -83,7 +85,7 @@ def _collectives(old: dict[str, CaseRun], new: dict[str, CaseRun]) -> list[str]:
 
 
 def _host_syncs(old: dict[str, CaseRun], new: dict[str, CaseRun]) -> list[str]:
-    """By their kinds and counts, since lines move with every edit."""
+    """Describe changes in host syncs. They are compared by kind and count, since source lines move with any edit."""
     moves: dict[str, list[str]] = defaultdict(list)
     for case, run in new.items():
         before, after = old[case].host_syncs if case in old else None, run.host_syncs

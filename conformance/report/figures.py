@@ -1,4 +1,4 @@
-"""Where the marks of the page's two figures go, as fractions of a figure's width and height."""
+"""Coordinates for the HTML report's two figures: the plot of error / tolerance, and the maps of wrong elements."""
 
 import math
 import re
@@ -10,12 +10,14 @@ from typing import Any
 from conformance.report.model import CaseRun
 
 COLOURS = {"fp32": "#0969da", "bf16": "#bc4c00", "fp16": "#8250df", "fp64": "#1a7f37"}
-SCALES = {"1": 1, "3-5": 5, "30": 30, "1000": 1000, "largest": math.inf}  # each column, by its greatest scale
+SCALES = {"1": 1, "3-5": 5, "30": 30, "1000": 1000, "largest": math.inf}  # column label -> its largest scale of logits
 _DECADES = 3  # either side of the tolerance; whatever lies further is drawn at the edge
 
 
 @dataclass(frozen=True)
 class Point:
+    """One mark in the plot. ``across`` and ``down`` are fractions of the plot's width and height."""
+
     across: float
     down: float
     colour: str
@@ -23,12 +25,13 @@ class Point:
 
 
 def levels() -> Iterator[tuple[str, float]]:
+    """Yield the label and vertical position of each of the plot's grid lines."""
     for power in range(-_DECADES, _DECADES + 1):
         yield "tolerance" if power == 0 else f"{10**power:g}" + "+" * (power == _DECADES), _down(10**power)
 
 
 def points(runs: Sequence[CaseRun]) -> Iterator[Point]:
-    """Each case's largest error over its tolerance, by scale and dtype."""
+    """Yield a point for each case: its largest error / tolerance, in the column of its scale, coloured by dtype."""
     for run in runs:
         shares = [result.share for result in run.results if result.share is not None]
         if shares and run.dtype in COLOURS:
@@ -39,12 +42,13 @@ def points(runs: Sequence[CaseRun]) -> Iterator[Point]:
 
 
 def stretches(grid: dict[str, Any]) -> Iterator[tuple[int, int, int]]:
-    """The row, first column and length of each stretch of wrong cells in a failure's map."""
+    """Yield (row, first column, length) for each run of wrong cells in a failure's map."""
     for row, packed in enumerate(grid["rows"]):
         for found in re.finditer("1+", f"{int(packed, 16):0{grid['columns']}b}"):
             yield row, found.start(), len(found[0])
 
 
 def _down(share: float) -> float:
+    """Convert error / tolerance to a vertical position on a log scale, from 0 at the top to 1 at the bottom."""
     decades = max(-_DECADES, min(_DECADES, math.log10(max(share, 1e-9))))
     return (_DECADES - decades) / (2 * _DECADES)

@@ -1,4 +1,4 @@
-"""Reading files of a bounded size, and writing them so that a failure loses neither the run nor the old file."""
+"""File access: reads with a size limit, checks of output paths before a run, and atomic writes."""
 
 import itertools
 import os
@@ -11,6 +11,7 @@ _INPUTS = (".py", ".toml", ".pt", ".npz", ".safetensors")
 
 
 def read(path: str | os.PathLike[str], kind: str, limit: int) -> bytes:
+    """Return the file's bytes. Raises ``UsageError``, calling the file a ``kind``, if it exceeds ``limit`` bytes."""
     with open(path, "rb") as file:
         too_big = os.fstat(file.fileno()).st_size > limit
         data = b"" if too_big else b"".join(itertools.islice(iter(lambda: file.read(2**20), b""), limit // 2**20 + 1))
@@ -20,7 +21,7 @@ def read(path: str | os.PathLike[str], kind: str, limit: int) -> bytes:
 
 
 def check_writable(path: str | os.PathLike[str]) -> None:
-    """Refuse before the run what would fail after it. Missing folders are made on writing."""
+    """Raise ``UsageError`` now if ``path`` could not be written after the run. Its folders need not exist yet."""
     file = Path(path).absolute()
     if file.is_dir():
         raise UsageError(f"cannot write {path}: it is a folder")
@@ -30,20 +31,21 @@ def check_writable(path: str | os.PathLike[str]) -> None:
 
 
 def check_output(path: str | os.PathLike[str]) -> None:
-    """``check --json my_adapters.py`` is an easy slip."""
+    """Raise ``UsageError`` if ``path`` is unwritable or looks like an input, as in ``--json my_adapters.py``."""
     check_writable(path)
     if Path(path).suffix in _INPUTS and Path(path).is_file():
         raise UsageError(f"will not overwrite {path}, which looks like an input: name a file for the output")
 
 
 def check_script(path: str | os.PathLike[str]) -> None:
+    """Raise ``UsageError`` if ``path`` is unwritable, or holds anything but an earlier replay's script."""
     check_writable(path)
     if Path(path).is_file() and (text := read(path, "script", 2**28)) and b"torchrun --standalone" not in text[:2000]:
-        raise UsageError(f"will not overwrite {path}, which is no script of an earlier replay")
+        raise UsageError(f"will not overwrite {path}, which was not written by an earlier replay --script")
 
 
 def write(path: str | os.PathLike[str], text: str) -> None:
-    """Replace the file in one step."""
+    """Write ``text``, creating folders as needed. A regular file is replaced atomically, and keeps its permissions."""
     data = text.encode(errors="replace")
     try:
         if Path(path).exists() and not Path(path).is_file():  # /dev/stdout, or a pipe

@@ -13,7 +13,7 @@ from conformance.report.model import CaseRun, HostSync, Result, Results
 
 SCHEMA = 1
 MAX_BYTES = 2**30
-# Keys that the first release lacked. They are written only where they say something.
+# Keys that the first release lacked. Each is written only if it differs from the default given here.
 _LATER = {"edition": 1, "newer": False, "host_syncs": None, "features": (), "undeclared": ()}
 
 
@@ -34,7 +34,7 @@ def to_dict(report: Results) -> dict[str, Any]:
 
 
 def dumps(report: Results) -> str:
-    """A line for each result and case, so that two reports can be compared as text."""
+    """Return the report as JSON, with one line for each result and case, so that two reports can be diffed."""
     lines = []
     for key, value in to_dict(report).items():
         rows = ",\n".join(map(json.dumps, value)) if key in ("results", "cases") else None
@@ -43,7 +43,7 @@ def dumps(report: Results) -> str:
 
 
 def load(path: str | os.PathLike[str]) -> Results:
-    """A stored report, of this release or an earlier one."""
+    """Read a JSON report written by this release or an earlier one."""
     try:
         content = json.loads(files.read(path, "report", MAX_BYTES))
     except UsageError:
@@ -59,7 +59,7 @@ def load(path: str | os.PathLike[str]) -> Results:
     try:
         return _report(content)
     except (KeyError, TypeError, ValueError, AttributeError) as error:
-        raise UsageError(f"{path} is not a whole report: {error!r}") from None
+        raise UsageError(f"{path} is a report with missing or malformed fields: {error!r}") from None
 
 
 def _record(entry: Result | CaseRun) -> dict[str, Any]:
@@ -98,13 +98,13 @@ def _report(content: dict[str, Any]) -> Results:
 
 
 def worlds(report: Results) -> list[dict[str, Any]]:
-    """Which back end and device ran each number of ranks."""
+    """List the back end and device that ran each number of ranks."""
     seen = {(run.ranks, r.backend, r.device) for run in report.runs for r in run.results[:1] if r.backend}
     return [dict(zip(("world_size", "backend", "device"), world, strict=True)) for world in sorted(seen)]
 
 
 def _finite(value: Any) -> Any:
-    """JSON has no NaN or infinity, so they go as the strings "nan", "inf" and "-inf"."""
+    """Convert ``value`` for JSON, which has no NaN or infinity: they become the strings "nan", "inf" and "-inf"."""
     if isinstance(value, HostSync):
         return vars(value)
     if isinstance(value, dict):

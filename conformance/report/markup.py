@@ -1,4 +1,4 @@
-"""The forms that are markup, from ``templates``. A loss's own text stays text in each."""
+"""The report formats that are rendered from ``templates``. Text that comes from the loss under test is escaped."""
 
 import functools
 import re
@@ -13,7 +13,7 @@ from conformance.report.model import CORE_CHECKS, Results
 
 
 def html(report: Results) -> str:
-    """One self-contained page: no script, and nothing to fetch."""
+    """Render the report as one self-contained HTML page, with no scripts and nothing to fetch."""
     return render("page.html", **_context(report), figures=figures, last_core=CORE_CHECKS[-1])
 
 
@@ -45,11 +45,12 @@ def _templates() -> jinja2.Environment:
 
 
 def _inline(text: str) -> str:
-    """On one line, with nothing that Markdown or HTML would act on."""
+    """Put ``text`` on one line, and escape whatever Markdown or HTML would interpret."""
     escaped = re.sub(r"[\\`*\[\]|#~!$]|(?<![^\W_])_|_(?![^\W_])", r"\\\g<0>", " ".join(printable(text).split()))
     return escaped.replace("&", "&amp;").replace("<", "&lt;").replace(">", "&gt;")
 
 
 def _fenced(text: str) -> str:
+    """Wrap ``text`` in a Markdown code fence that is longer than any run of backticks in it."""
     fence = "`" * max(3, 1 + max(map(len, re.findall("`+", text)), default=0))
     return f"{fence}text\n{text}\n{fence}"

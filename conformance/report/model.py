@@ -6,7 +6,7 @@ from typing import Any, Literal
 Status = Literal["passed", "failed", "unsupported", "skipped", "xfailed", "xpassed"]
 JUDGED: tuple[Status, ...] = ("passed", "failed", "xfailed", "xpassed")
 CORE_CHECKS = ("completes", "loss", "gradient", "non_mutation", "agreement")
-GIVEN_UP = "given up on"  # the cause of what was skipped after repeated hangs or crashes
+GIVEN_UP = "given up on"  # the cause of results that were skipped after repeated hangs or crashes
 
 
 @dataclass(frozen=True)
@@ -22,15 +22,15 @@ class Result:
     backend: str | None = None  # None if the case did not run
     device: str | None = None
     cause: str | None = None  # shared by failures that are likely one fault
-    share: float | None = None  # the largest error over its tolerance
+    share: float | None = None  # the largest error divided by its tolerance; above 1 fails
     worst: dict[str, Any] | None = None  # of a numeric failure: tensor, rank, index, got, expected, bound
-    edition: int = 1  # that added its case, its check or the rule that it broke
-    newer: bool = False  # than the baseline, so it does not gate
+    edition: int = 1  # the suite's edition that added the case, the check or the broken rule
+    newer: bool = False  # whether that edition is newer than the baseline's, so that the result does not gate
 
 
 @dataclass(frozen=True)
 class HostSync:
-    """A line at which the host would wait for a GPU."""
+    """A source line at which the host would wait for a GPU."""
 
     what: str
     where: str
@@ -40,11 +40,11 @@ class HostSync:
 
 @dataclass(frozen=True)
 class CaseRun:
-    """One implementation on one case."""
+    """The results of all checks of one implementation on one case."""
 
     implementation: str
     case: str
-    ranks: int  # started, which is more than the world size for a subgroup
+    ranks: int  # the number started, which exceeds the loss's world size if it runs on subgroups
     dtype: str
     scale: float
     traits: tuple[str, ...]
@@ -53,8 +53,8 @@ class CaseRun:
     notes: tuple[str, ...]
     results: tuple[Result, ...]
     host_syncs: tuple[HostSync, ...] | None = None  # None where the call was not watched
-    features: tuple[str, ...] = ()  # the words of `supports` that it used
-    undeclared: tuple[str, ...] = ()  # what it needed, if that kept it from running
+    features: tuple[str, ...] = ()  # the features in the adapter's `supports` that the case used
+    undeclared: tuple[str, ...] = ()  # features that the case needs and the adapter does not declare
 
     @property
     def failures(self) -> list[Result]:
@@ -66,19 +66,24 @@ class CaseRun:
 
     @property
     def excuse(self) -> Result | None:
-        """Why a case with no failure is no plain pass either: it is a known failure, or did not run."""
+        """Return the result that explains why a case with no failure is not a pass: a known failure, or no run.
+
+        Returns None for a plain pass.
+        """
         known = [result for result in self.results if result.status == "xfailed"]
         return known[0] if known else None if self.results[0].status in JUDGED else self.results[0]
 
 
 @dataclass(repr=False)
 class Results:
+    """Everything that a run found. ``Report`` adds the output formats."""
+
     environment: dict[str, Any] = field(default_factory=dict)
     runs: list[CaseRun] = field(default_factory=list)
     problems: list[str] = field(default_factory=list)  # why something asked for was not checked
     complete: bool = False
-    left_out: list[str] = field(default_factory=list)  # on purpose
-    baseline_changes: list[str] = field(default_factory=list)  # by an update
+    left_out: list[str] = field(default_factory=list)  # what was deliberately not run, as by -k or the level
+    baseline_changes: list[str] = field(default_factory=list)  # what --update-baseline changed
 
     @property
     def results(self) -> list[Result]:
@@ -98,7 +103,7 @@ class Results:
 
     @property
     def exit_code(self) -> int:
-        """0 if everything conforms, 1 if a check failed, and otherwise 2 if something could not run."""
+        """Return 0 if everything conforms, 1 if a check failed, and otherwise 2 if something could not run."""
         return 1 if self.failures else 2 if self.problems or not self.complete or not self.runs else 0
 
     @property
@@ -106,7 +111,7 @@ class Results:
         return self.exit_code == 0
 
     def __bool__(self) -> bool:
-        """So that ``assert conformance.check(...)`` is no false pass."""
+        """Return ``ok``, so that ``assert conformance.check(...)`` fails when the run does."""
         return self.ok
 
     def __repr__(self) -> str:

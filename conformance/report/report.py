@@ -1,4 +1,4 @@
-"""The report that users get: a run's results, and their forms. Each form's libraries are imported when it is used."""
+"""The report that users get: a run's results and its output formats, whose libraries are imported on use."""
 
 import os
 from typing import Any
@@ -32,5 +32,5 @@ class Report(Results):
 
 
 def load(path: str | os.PathLike[str]) -> Report:
-    """A stored report, of this release or an earlier one."""
+    """Read a JSON report written by this release or an earlier one."""
     return Report(**vars(json_format.load(path)))

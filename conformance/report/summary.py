@@ -1,4 +1,4 @@
-"""What every form of report shows: checks by world size, and failures grouped by cause."""
+"""The content that all report formats share: checks by world size, and failures grouped by cause."""
 
 from collections import Counter, defaultdict
 from dataclasses import dataclass
@@ -13,28 +13,28 @@ _LEFT_OUT_SHOWN = 4
 class Cause:
     """Failures that are likely one fault."""
 
-    example: Result  # the plainest of them
+    example: Result  # the failure with the simplest case
     block: str
 
 
 @dataclass(frozen=True)
 class Cell:
     text: str
-    status: str  # which colours it
+    status: str  # decides the cell's colour
 
 
 @dataclass(frozen=True)
 class Summary:
-    """Of one implementation."""
+    """What a report shows for one implementation."""
 
     name: str
     runs: list[CaseRun]
-    line: str  # all of it in short
+    line: str  # a one-line summary, shown in place of the table
     columns: dict[int, str]  # by world size: the back ends and devices that ran it
     rows: dict[str, list[Cell]]  # by check
     causes: list[Cause]
-    facts: list[str]  # which the line has in short
-    notes: list[str]  # which it does not
+    facts: list[str]  # details shown with the table, such as the largest error
+    notes: list[str]  # shown with the line and with the table
 
 
 def summarise(report: Results) -> list[Summary]:
@@ -43,14 +43,14 @@ def summarise(report: Results) -> list[Summary]:
 
 
 def block(result: Result, *more: str) -> str:
-    """One failure, as the terminal and pytest print it."""
+    """Format one failure as the terminal and pytest print it, followed by the non-empty lines in ``more``."""
     status = f"NEW IN EDITION {result.edition}, NOT YET GATING:" if result.newer else result.status.upper()
     heading = f"{status} {result.check}  {result.implementation}  {result.case}"
     return "\n  ".join([heading, *result.message.splitlines(), *filter(None, more)])
 
 
 def setting(report: Results) -> str:
-    """The versions, hardware and seed, in a line."""
+    """Describe the run's level, seed, versions and hardware in one line."""
     given = report.environment
     hardware = ", ".join(f"{count} x {name}" for name, count in Counter(given.get("gpus", ())).items())
     named = [
@@ -60,6 +60,7 @@ def setting(report: Results) -> str:
 
 
 def verdict(report: Results) -> str:
+    """Return the report's last line: the verdict, the counts by status, and what the run left out."""
     known = any(result.status == "xfailed" and not result.newer for result in report.results)
     newer = any(result.newer and result.status == "xfailed" for result in report.results)
     excuses = " AND ".join(words for words, given in (("KNOWN", known), ("NEW", newer)) if given)
@@ -133,7 +134,8 @@ def _causes(runs: list[CaseRun], checks: list[str]) -> list[Cause]:
 
 
 def _cause(members: list[tuple[CaseRun, Result]], runs: list[CaseRun]) -> Cause:
-    run, example = min(members, key=lambda member: _plainness(member[0]))
+    """Summarise a group of failures by its simplest case, the traits that all of them share, and the worst one."""
+    run, example = min(members, key=lambda member: _simplicity(member[0]))
     if len(members) == 1:
         return Cause(example, block(example, run.replay))
     judged = [r for r in runs if any(each.check == example.check and each.status in JUDGED for each in r.results)]
@@ -151,12 +153,12 @@ def _cause(members: list[tuple[CaseRun, Result]], runs: list[CaseRun]) -> Cause:
     return Cause(example, block(example, scope, beside, run.replay))
 
 
-def _plainness(run: CaseRun) -> tuple[int, bool, int]:
-    """Few features, and few ranks, though two before one: they show where the shard boundaries fall."""
+def _simplicity(run: CaseRun) -> tuple[int, bool, int]:
+    """Return a sort key: fewest traits, then fewest ranks. One rank goes last, as it shows no shard boundary."""
     return len(set(run.traits) - {"several ranks"}), run.ranks == 1, run.ranks
 
 
-# Each of these gives a fact in short and at length.
+# Each of the next three functions returns one fact as (short text, long text), or None if there is nothing to say.
 
 
 def _largest_share(runs: list[CaseRun]) -> tuple[str, str] | None:
@@ -194,6 +196,7 @@ def _host_syncs(runs: list[CaseRun]) -> tuple[str, str] | None:
 
 
 def _not_run(runs: list[CaseRun], status: str) -> list[str]:
+    """Return a line for each of the commonest reasons why cases were "unsupported" or "skipped"."""
     undeclared = [run for run in runs if run.undeclared] if status == "unsupported" else []
     others = (run for run in runs if not run.undeclared)
     reasons = Counter(why for run in others for why in {r.message for r in run.results if r.status == status})

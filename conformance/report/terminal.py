@@ -19,6 +19,7 @@ _COLOURS = {"passed": "green", "failed": "bold red", "xpassed": "bold red", "xfa
 
 
 def console(stream: io.StringIO | None = None) -> Console:
+    """Create a console that writes to ``stream`` or stdout, and interprets no markup."""
     made = Console(file=stream, markup=False, highlight=False, emoji=False, force_terminal=False if stream else None)
     if not made.is_terminal:
         made.width = 200
@@ -27,7 +28,10 @@ def console(stream: io.StringIO | None = None) -> Console:
 
 @contextlib.contextmanager
 def progress(out: Console, total: int) -> Iterator[Callable[[CaseRun], None]]:
-    """A bar in a terminal. In a log, a line for each world size, so that a long run shows life."""
+    """Yield a callback for each finished case, which shows progress.
+
+    A terminal gets a bar. A log gets a line for each implementation and number of ranks.
+    """
     if not out.is_interactive:
         begun = set()
 
@@ -59,7 +63,7 @@ def progress(out: Console, total: int) -> Iterator[Callable[[CaseRun], None]]:
 
 
 def show(report: Results, out: Console, verbose: bool = False) -> None:
-    """A line for each implementation, or its table if it has a failure or ``verbose`` is set."""
+    """Print the report: a line for each implementation, or its table if it has a failure or ``verbose`` is set."""
     parts = summary.summarise(report)
     common = [note for note in parts[0].notes if all(note in part.notes for part in parts)] if len(parts) > 1 else []
     for index, part in enumerate(parts):
@@ -69,7 +73,7 @@ def show(report: Results, out: Console, verbose: bool = False) -> None:
         say(out, part.name if in_full else part.line, "bold" if in_full else "")
         if in_full:
             out.print(_table(part, out.is_terminal))
-        # Why nothing ran is worth a line, however short the rest.
+        # If the run was not fully checked, show the facts even in the short form: they say why cases did not run.
         for fact in (part.facts if in_full or report.exit_code == 2 else []) + notes:
             say(out, f"  {fact}", "dim")
         for cause in part.causes[: summary.CAUSES_SHOWN]:
@@ -94,7 +98,7 @@ def as_text(report: Results) -> str:
 
 
 def say(out: Console, text: str, style: str = "") -> None:
-    """Never wrapped, so that a command can be copied; a loss's own text cannot steer the terminal."""
+    """Print ``text`` unwrapped, so that commands can be copied, and with control characters made harmless."""
     shown = printable(text).encode(out.encoding, "replace").decode(out.encoding)
     out.print(Text(shown, style), soft_wrap=True)
 
