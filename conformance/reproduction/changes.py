@@ -1,4 +1,4 @@
-"""A problem as changes to a case of the table, in plain data that a command line or a script can hold."""
+"""A problem expressed as changes to one in the table, in plain data that a command line or a script can hold."""
 
 import json
 from dataclasses import fields, is_dataclass
@@ -9,7 +9,7 @@ from conformance.core.errors import UsageError, suggest
 from conformance.core.ids import Grouping
 
 _FIXED = ("name", "layout", "head", "edition", "file", "again", "tags")
-# Stored commands may hold one object, "details", in place of the fields that its keys stand for here.
+# Commands saved by earlier releases may have a "details" object. This maps each of its keys to the field it sets.
 _DETAILS = {
     **{key: f"teacher.{key}" for key in ("masked", "ties", "k", "unsorted")},
     **{"teacher": "teacher.rows", "teacher_offset": "teacher.offset", "teacher_scale": "teacher.scale"},
@@ -20,7 +20,7 @@ _DETAILS = {
     **{key: f"batch.{key}" for key in ("mask", "documents", "micro_batches")},
     **{"backend": "compilation.backend", "dynamic": "compilation.dynamic", "bad_id": "bad_id"},
 }
-_TAGS = ("watched", "switches")  # in "details" too, where they only ever repeat the family's own
+_TAGS = ("watched", "switches")  # accepted in "details" but ignored: they only repeat the family's tags
 
 
 def between(original: Problem, changed: Problem) -> dict[str, Any]:
@@ -30,6 +30,7 @@ def between(original: Problem, changed: Problem) -> dict[str, Any]:
 
 
 def applied(original: Problem, changes: dict[str, Any]) -> Problem:
+    """Return ``original`` with ``changes`` applied. Raises ``UsageError`` for an unknown field or a wrong type."""
     known, changes = _flat(original), dict(changes)
     if "details" in changes:
         changes = _from_details(changes.pop("details")) | changes
@@ -39,7 +40,7 @@ def applied(original: Problem, changes: dict[str, Any]) -> Problem:
 
 
 def _flat(problem: Problem) -> dict[str, Any]:
-    """Return each field that a change may set, with the fields of its parts spelled out."""
+    """Return each field that a change may set. Fields of nested dataclasses get dotted names."""
     flat: dict[str, Any] = {}
     for name in (each.name for each in fields(Problem) if each.name not in _FIXED):
         value = getattr(problem, name)
@@ -51,7 +52,7 @@ def _flat(problem: Problem) -> dict[str, Any]:
 
 
 def _from_details(details: object) -> dict[str, Any]:
-    """Return the same changes by field. What "details" leaves out goes back to its default."""
+    """Convert a "details" object to changes by field name. Keys that it lacks reset their fields to the default."""
     if not isinstance(details, dict):
         raise UsageError(f'"details" must be a JSON object, got {details!r}')
     for key in details.keys() - {*_DETAILS, *_TAGS}:
@@ -61,6 +62,7 @@ def _from_details(details: object) -> dict[str, Any]:
 
 
 def parse(text: str | None) -> dict[str, Any]:
+    """Parse the JSON object given to ``--change``. None means no changes."""
     try:
         changes = json.loads(text or "{}")
     except (ValueError, RecursionError) as error:
@@ -77,6 +79,7 @@ def _plain(value: Any) -> Any:
 
 
 def _typed(name: str, old: Any, new: Any) -> Any:
+    """Convert the JSON value ``new`` to the type of the field's present value ``old``, or raise ``UsageError``."""
     if isinstance(old, tuple | frozenset | None) and isinstance(new, list):
         return frozenset(new) if isinstance(old, frozenset) else tuple(new)
     if isinstance(old, Grouping) and (grouping := Grouping.read(str(new))):

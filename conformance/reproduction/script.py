@@ -18,7 +18,10 @@ MOST_SHOWN = 2000  # elements of one tensor
 
 
 def render(implementation: Implementation, original: Problem, failure: Failure, flags: list[str]) -> str:
-    """Whatever comes from the loss or its name goes in as a literal, so it stays text."""
+    """Return the source of a script that replays ``failure``.
+
+    Text from the loss or its name is inserted as Python literals, so that it cannot become code.
+    """
     reference, run = implementation.reference, failure.run
     if reference.pickled is not None:
         raise UsageError(f"a script cannot name {implementation.name}: define it at the top of a module")

@@ -11,18 +11,21 @@ from conformance.loader.resolving import Implementation
 from conformance.plans.planning import fit
 from conformance.report.model import CaseRun
 
-# A small input shows a fault only with the right values, so each size gets several.
+# A small input shows a fault only for some values, so each size is tried with this many seeds.
 SEEDS = 4
 
 
 @dataclass(frozen=True)
 class Failure:
+    """A problem, the seed of its inputs, and the results of running it."""
+
     problem: Problem
     seed: int
     run: CaseRun
 
 
 def shrink(engine: Engine, implementation: Implementation, failure: Failure) -> Failure:
+    """Reduce the ranks, tokens and classes while the same check still fails, and return the smallest failure found."""
     return _Shrinker(engine, implementation, failure).run()
 
 
@@ -60,7 +63,7 @@ class _Shrinker:
                     return
 
     def _least(self, current: int, resized: Callable[[int], Problem]) -> None:
-        """Double up from 1 until it fails, then bisect: a fault at a tile's edge is found exactly."""
+        """Search for the smallest failing size: double from 1, then bisect. This finds a tile's edge exactly."""
         passes, fails, size = 0, current, 1
         while passes + 1 < fails:
             if self._fails(resized(size)):
@@ -70,19 +73,20 @@ class _Shrinker:
             size = min(max(2 * passes, 1), math.ceil((passes + fails) / 2))
 
     def _fails(self, problem: Problem) -> bool:
+        """Return whether ``problem`` fails like the original for some seed. If so, keep it as the best so far."""
         try:
             fitted = fit(problem, self._implementation.adapter)
         except Unsupported:
             return False
-        # The smoothing conventions, and the ids of some cases, need classes to spare.
+        # Label smoothing over the other classes needs at least two classes.
         least = 2 if "label_smoothing" in fitted.problem.options else 1
         if fitted.partition.classes < least:
             return False
         for seed in self._seeds:
             self._engine.start_over()
             run = self._engine.run(self._implementation, problem, seed)
-            same_way = self._first.check in ("loss", "gradient")  # their causes name a guess, which needs more data
-            if any(r.check == self._first.check and (same_way or r.cause == self._first.cause) for r in run.failures):
+            any_cause = self._first.check in ("loss", "gradient")  # a tiny input may change their diagnosis
+            if any(r.check == self._first.check and (any_cause or r.cause == self._first.cause) for r in run.failures):
                 self._best = Failure(problem, seed, run)
                 return True
         return False
