@@ -16,7 +16,7 @@ MODULE = "areal.utils.functional.vocab_parallel"
 
 
 @contextlib.contextmanager
-def _loaded(shard: Shard) -> Iterator[None]:
+def _import_module(shard: Shard) -> Iterator[None]:
     sys.modules.setdefault("areal.infra.platforms", SimpleNamespace(is_npu_available=False))  # type: ignore[arg-type]
     import_alone(MODULE)
     yield
@@ -26,7 +26,7 @@ def _loaded(shard: Shard) -> Iterator[None]:
     supports={"temperature"},
     returns=("log_probs", "entropy"),
     dtypes=UP_TO_FP32,
-    context=_loaded,
+    context=_import_module,
     note=f"bridge: {ALONE}, and told that there is no NPU",
 )
 def areal(logits: Tensor, target: Tensor, shard: Shard, temperature: float = 1.0) -> tuple[Tensor, Tensor]:

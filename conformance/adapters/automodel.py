@@ -23,7 +23,7 @@ MODULE = "nemo_automodel.components.loss.kd_loss"
 def automodel(
     student: Tensor, teacher: Tensor, shard: Shard, reduction: str, temperature: float = 1.0, mask: Tensor | None = None
 ) -> Tensor:
-    # It reads its labels only to find those that are -100.
+    # KDLoss reads the labels only to find those that are -100.
     labels = student.new_zeros(student.shape[:-1], dtype=torch.long) if mask is None else torch.where(mask, 0, -100)
     loss = sys.modules[MODULE].KDLoss(temperature=temperature, tp_group=shard.group)
     return loss(student, teacher, labels, num_batch_labels=1 if reduction == "sum" else None)

@@ -18,5 +18,5 @@ from conformance.decorators.adapter import adapter
 def colossalai(logits: Tensor, target: Tensor, shard: Shard, reduction: str, **options: Any) -> Tensor:
     from colossalai.shardformer.layer.loss import cross_entropy_1d
 
-    # Its own models pass their dtype here too.
+    # Colossal-AI's own models pass their dtype here too.
     return cross_entropy_1d(logits, target, process_group=shard.group, dtype=logits.dtype, mode=reduction, **options)

@@ -1,4 +1,4 @@
-"""Apple's Cut Cross-Entropy: as it comes, which drops small gradients on purpose, and with none dropped.
+"""Apple's Cut Cross-Entropy: with its defaults, which drop small gradients on purpose, and in its exact mode.
 
 Sharding and a bias need a release with ``VocabParallelOptions``, which 25.1.1 on PyPI lacks.
 """
@@ -13,10 +13,10 @@ from conformance.core.declaration import REDUCTIONS, Shard
 from conformance.decorators.adapter import adapter
 
 _SPEC = importlib.util.find_spec("cut_cross_entropy")
-_SHARDS = _SPEC is not None and any(Path(str(_SPEC.origin)).parent.glob("vocab_parallel*"))
+_CAN_SHARD = _SPEC is not None and any(Path(str(_SPEC.origin)).parent.glob("vocab_parallel*"))
 _DECLARATION: dict[str, Any] = {
-    "supports": {"ignore_index", "softcap"} | ({"bias", "uneven"} if _SHARDS else set()),
-    "world_sizes": None if _SHARDS else {1},
+    "supports": {"ignore_index", "softcap"} | ({"bias", "uneven"} if _CAN_SHARD else set()),
+    "world_sizes": None if _CAN_SHARD else {1},
     "reductions": REDUCTIONS,
     "conventions": {"empty_shards": "refused"},
     "dtypes": {"bf16", "fp16"},
@@ -29,7 +29,7 @@ _DECLARATION: dict[str, Any] = {
 def _loss(hidden: Tensor, weight: Tensor, target: Tensor, shard: Shard, **options: Any) -> Tensor:
     import cut_cross_entropy as library
 
-    if _SHARDS:
+    if _CAN_SHARD:
         options["vocab_parallel_options"] = library.VocabParallelOptions(shard.start, shard.stop, shard.group)
     return library.linear_cross_entropy(hidden, weight, target, **{"reduction": "none"} | options)
 
@@ -41,5 +41,5 @@ def cut_cross_entropy(hidden: Tensor, weight: Tensor, target: Tensor, shard: Sha
 
 @adapter("linear", **_DECLARATION)
 def cut_cross_entropy_exact(hidden: Tensor, weight: Tensor, target: Tensor, shard: Shard, **options: Any) -> Tensor:
-    exact = {"impl": "cce_exact"} if _SHARDS else {"filter_eps": None}
+    exact = {"impl": "cce_exact"} if _CAN_SHARD else {"filter_eps": None}
     return _loss(hidden, weight, target, shard, **options, **exact)

@@ -1,4 +1,4 @@
-"""Importing one module of a library without the packages around it, where those cannot be imported."""
+"""Import of one module of a library without its parent packages, for when those cannot be imported."""
 
 import contextlib
 import functools
@@ -18,9 +18,9 @@ ALONE = "its loss module is loaded without the package around it"
 
 
 def import_alone(name: str, stubbed: Sequence[str] = ()) -> ModuleType:
-    """The library's own file runs unchanged; its parent packages are empty stand-ins.
+    """Import the module ``name`` unchanged, with empty stand-ins for its parent packages, and return it.
 
-    Any name can be imported from a module in ``stubbed``, which may be a parent. Calling it raises.
+    Each module in ``stubbed``, which may be a parent, yields a placeholder for any name. Calling a placeholder raises.
     """
     top, *inner, _ = name.split(".")
     if name not in sys.modules:
@@ -44,7 +44,10 @@ def import_alone(name: str, stubbed: Sequence[str] = ()) -> ModuleType:
 
 
 def loaded_alone(name: str, stubbed: Sequence[str] = (), within: Context = contextlib.nullcontext) -> Context:
-    """An adapter's ``context`` that imports a module alone. A ``setup`` would cost new processes for each group."""
+    """Return an adapter ``context`` that calls ``import_alone`` and then enters ``within``.
+
+    This is a ``context`` because a ``setup`` would need new processes for each process group.
+    """
 
     def context(shard: Shard) -> contextlib.AbstractContextManager[Any]:
         import_alone(name, stubbed)
@@ -54,7 +57,7 @@ def loaded_alone(name: str, stubbed: Sequence[str] = (), within: Context = conte
 
 
 def _placeholder(module: str, name: str) -> type:
-    """A class, so that it can be a base class or an annotation."""
+    """Return a stand-in for ``module.name``. It is a class, so that it works as a base class or an annotation."""
     if name.startswith("__"):
         raise AttributeError(name)
 

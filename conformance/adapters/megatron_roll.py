@@ -1,4 +1,4 @@
-"""Megatron's shift of labels in zigzag order. The loss around it is PyTorch's, so that only the shift is on trial."""
+"""Megatron's shift of labels in zigzag order. The loss around it is PyTorch's, so that only the shift is tested."""
 
 import torch
 import torch.nn.functional as F
@@ -26,7 +26,7 @@ def megatron_roll(
 
     assert shard.mesh is not None
     packing = None if cu_seqlens is None else PackedSeqParams(cu_seqlens_q=cu_seqlens)
-    # It rolls zeros in, so as in Megatron a mask is rolled beside the labels.
+    # roll_tensor fills the vacated positions with 0. As Megatron does, roll a mask too, to find those positions.
     labels, mask = (
         roll_tensor(each, cp_group=shard.mesh.get_group("sp"), packed_seq_params=packing)[0]
         for each in (target, torch.ones_like(target))

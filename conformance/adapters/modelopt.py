@@ -23,7 +23,7 @@ SHARED: dict[str, Any] = {
 
 
 def _loss(kind: str, student: Tensor, teacher: Tensor, shard: Shard, **options: Any) -> Tensor:
-    config = SimpleNamespace(tensor_model_parallel_size=shard.world_size)  # all that it reads of a TransformerConfig
+    config = SimpleNamespace(tensor_model_parallel_size=shard.world_size)  # the only field that the loss reads
     losses, _, _ = getattr(sys.modules[MODULE], kind)(config, **options)(student, teacher)
     return losses.transpose(0, 1)
 

@@ -36,16 +36,16 @@ def skyrl(logits: Tensor, target: Tensor, shard: Shard) -> Tensor:
 
 @adapter("batch", supports={"packed"}, context=loaded_alone(MODULE), note=f"bridge: {ALONE}", **NEXT_TOKEN)
 def skyrl_packed(logits: Tensor, target: Tensor, shard: Shard, cu_seqlens: Tensor | None = None) -> Tensor:
-    """It takes all documents in one row, and the lengths of each row's documents to unpack the result by."""
+    """Call SkyRL's packed form, which takes all documents in one row, and their lengths to unpack the result."""
     assert shard.mesh is not None
-    rows, steps = target.shape
-    lengths = [[steps] if cu_seqlens is None else cu_seqlens.diff().tolist()] * rows
+    rows, positions = target.shape
+    lengths = [[positions] if cu_seqlens is None else cu_seqlens.diff().tolist()] * rows
     boundaries = torch.tensor([0, *(length for row in lengths for length in row)], device=shard.device).cumsum(0)
     return sys.modules[MODULE].from_parallel_logits_to_logprobs_packed_sequences(
         logits.flatten(0, 1)[None],
         target.flatten()[None],
         boundaries,
-        steps,
+        positions,
         shard.start,
         shard.stop,
         shard.mesh.get_group("tp"),

@@ -22,7 +22,7 @@ SHARED: dict[str, Any] = {
 
 
 def _inputs(student: Tensor, teacher: Tensor, mask: Tensor | None) -> tuple[Tensor, Tensor, Tensor]:
-    """It documents, and asserts, that the teacher is detached. Its mask is not optional."""
+    """Return (student, teacher, mask) as SkyRL requires them: with the teacher detached, and always with a mask."""
     return student, teacher.detach(), student.new_ones(student.shape[:-1]).bool() if mask is None else mask
 
 

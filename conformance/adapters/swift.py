@@ -31,7 +31,7 @@ def swift(logits: Tensor, target: Tensor, shard: Shard, ignore_index: int = -100
 
 @adapter(operation="distillation", **SHARED)
 def swift_kl(student: Tensor, teacher: Tensor, shard: Shard) -> Tensor:
-    """Its divergence takes log-probabilities, which its trainers make with its own log-softmax."""
+    """Call ms-swift's KL divergence on log-probabilities from its own log-softmax, as its trainers do."""
     library = sys.modules[MODULE]
     return library.vocab_parallel_kl_div(
         library.vocab_parallel_log_softmax(student), library.vocab_parallel_log_softmax(teacher)

@@ -16,6 +16,8 @@ MODULE = "transformer_engine.pytorch.cross_entropy"
 
 
 class _SaidToBeOnCuda:
+    """A proxy for a CPU tensor that reports ``is_cuda``, to pass Transformer Engine's input validation."""
+
     is_cuda = True
 
     def __init__(self, tensor: Tensor) -> None:

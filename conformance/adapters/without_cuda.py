@@ -13,7 +13,7 @@ from conformance.core.declaration import Shard
 
 @contextlib.contextmanager
 def current_device(shard: Shard) -> Iterator[None]:
-    """``torch.cuda.current_device()`` is the shard's device."""
+    """On a CPU, make ``torch.cuda.current_device()`` return the shard's device."""
 
     def device() -> torch.device:
         return shard.device
@@ -26,7 +26,7 @@ def current_device(shard: Shard) -> Iterator[None]:
 
 @contextlib.contextmanager
 def pinned_copies(shard: Shard) -> Iterator[None]:
-    """``torch.tensor(..., pin_memory=True).cuda()`` pins nothing, and moves to the shard's device."""
+    """On a CPU, make ``torch.tensor`` ignore ``pin_memory``, and ``Tensor.cuda`` move to the shard's device."""
     tensor = torch.tensor
 
     def unpinned(*arguments: Any, pin_memory: bool = False, **keywords: Any) -> Tensor:
