@@ -1,6 +1,6 @@
-"""Check a sharded cross-entropy against ``F.cross_entropy``, across world sizes.
+"""A conformance suite that checks a sharded cross-entropy against ``F.cross_entropy``, across world sizes.
 
-The pytest plugin imports this package in everybody's test run, so it imports no torch until used.
+The pytest plugin imports this package in every pytest run, so torch is imported only when a check needs it.
 """
 
 from conformance.api import check

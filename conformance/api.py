@@ -1,4 +1,4 @@
-"""``conformance.check``."""
+"""The Python entry point, ``conformance.check``."""
 
 import os
 from collections.abc import Iterable
@@ -28,11 +28,12 @@ def check(
     baseline: str | os.PathLike[str] | None = None,
     update_baseline: bool = False,
 ) -> Report:
-    """Check adapters, given as objects or as the command names them; with none, the losses in ``impls``.
+    """Check implementations, and return the report. With none given, check the losses in ``impls``.
 
-    The keywords are the flags of ``conformance check``. A failed check is in the report, whose ``ok`` is
-    then false; ``UsageError`` is raised only if the run cannot start or go on. The ranks import the
-    adapter afresh, and are given what the caller has since changed of the functions and constants that it names.
+    Each is an adapter object, or a name or path as ``conformance check`` takes it, and the keywords are that command's
+    flags. A failed check does not raise: it makes the report's ``ok`` false. ``UsageError`` is raised only if the run
+    cannot start or continue. The ranks import each adapter afresh. If you pass an adapter object and have monkeypatched
+    a function or constant that it uses, the ranks get your version too.
     """
     settings = Settings(
         level=level,
@@ -49,15 +50,15 @@ def check(
         baseline=None if baseline is None else os.fspath(baseline),
         update_baseline=update_baseline,
     )
-    subjects: list[Requested] = []
+    requested: list[Requested] = []
     for each in implementations:
-        subjects += each if isinstance(each, Iterable) and not isinstance(each, str) else [each]
-    if implementations and not subjects:
+        requested += each if isinstance(each, Iterable) and not isinstance(each, str) else [each]
+    if implementations and not requested:
         raise UsageError("the list of implementations is empty")
-    zygote.get()  # so that its import of torch runs beside ours
+    zygote.get()  # start the fork server now, so that it imports torch while this process does
 
     from conformance import engine
 
     report = Report()
-    engine.run(engine.plan(subjects, settings), report)
+    engine.run(engine.plan(requested, settings), report)
     return report

@@ -1,4 +1,7 @@
-"""The pytest plugin. It loads in everybody's pytest run, so it imports no torch and only adds options."""
+"""The pytest plugin: the ``--xent-*`` options, and the suite's verdict at the end of a run.
+
+pytest loads it in every run, even of unrelated projects, so it imports no torch.
+"""
 
 import pickle
 import re
@@ -14,28 +17,44 @@ from conformance.plans import coverage
 from conformance.report.model import CaseRun
 from conformance.report.report import Report
 
-RUN = pytest.StashKey[CaseRun]()  # of each of the suite's tests
+RUN = pytest.StashKey[CaseRun]()  # where each of the suite's tests stores its results
 _SHARED = pytest.StashKey[dict[str, Any]]()
 
 
 def pytest_addoption(parser: pytest.Parser) -> None:
     add = parser.getgroup("xent", "sharded cross-entropy checks (pytest --pyargs conformance.suite)").addoption
-    add("--xent-impl", action="append", metavar="IMPL", help="what to check; may repeat (default: impls)")
-    add("--xent-level", choices=LEVELS, help="how many cases (default: standard)")
-    add("--xent-world-sizes", metavar="1,2,4", help="default: 1,2,3,4, and 8 at level full")
+    add(
+        "--xent-impl",
+        action="append",
+        metavar="IMPL",
+        help="an implementation to check; repeat for more (default: the losses in impls)",
+    )
+    add("--xent-level", choices=LEVELS, help="how thorough a set of cases to run (default: standard)")
+    add("--xent-world-sizes", metavar="1,2,4", help="numbers of ranks; default: 1,2,3,4, and 8 at level full")
     add(
         "--xent-backend",
         choices=BACKENDS,
         default="auto",
-        help="auto: NCCL where the GPUs suffice, else gloo",
+        help="process group back end; auto is NCCL if there is a GPU for each rank, and otherwise gloo",
     )
-    add("--xent-device", choices=DEVICES, default="auto", help="cuda: share the GPUs over gloo if there are too few")
-    add("--xent-require-gpus", type=int, default=0, metavar="N", help="exit 2 unless N GPUs are there")
+    add(
+        "--xent-device",
+        choices=DEVICES,
+        default="auto",
+        help="where the tensors live; with cuda, ranks share GPUs over gloo if there are too few",
+    )
+    add("--xent-require-gpus", type=int, default=0, metavar="N", help="exit 2 unless at least N GPUs are available")
     add("--xent-baseline", metavar="FILE", help="a TOML file of known failures")
-    add("--xent-seed", type=int, default=0, metavar="N", help="of the inputs (default: 0)")
-    add("--xent-timeout", type=float, default=DEFAULT_TIMEOUT, metavar="SECONDS", help="for one call")
+    add("--xent-seed", type=int, default=0, metavar="N", help="random seed of the inputs (default: 0)")
+    add(
+        "--xent-timeout",
+        type=float,
+        default=DEFAULT_TIMEOUT,
+        metavar="SECONDS",
+        help="time limit for one forward and backward",
+    )
     add("--xent-logits", metavar="FILE", help="add cases from a .pt, .safetensors or .npz file")
-    add("--xent-strict", action="store_true", help="allow nothing for F.cross_entropy's own error")
+    add("--xent-strict", action="store_true", help="do not widen the tolerance by PyTorch's own error in that dtype")
 
 
 def pytest_configure(config: pytest.Config) -> None:
@@ -45,7 +64,7 @@ def pytest_configure(config: pytest.Config) -> None:
 
 @pytest.hookimpl(optionalhook=True)
 def pytest_xdist_make_scheduler(config: pytest.Config, log: Any) -> Any:
-    """Under plain ``-n``, keep the cases of one pool on one worker. Runs without the suite are left alone."""
+    """Under plain ``-n``, send all cases that share a pool of ranks to one worker. Other runs are left alone."""
     has_suite = config.option.xent_impl or any(re.search(r"conformance[./]suite", path) for path in config.args)
     if not has_suite or config.option.dist != "load":
         return None
@@ -59,12 +78,13 @@ def pytest_xdist_make_scheduler(config: pytest.Config, log: Any) -> Any:
 
 
 def pool_of(nodeid: str) -> str:
-    """The implementation and number of ranks of one of the suite's tests; any other test stands alone."""
+    """Return a test's scheduling key: its implementation and number of ranks, or ``nodeid`` outside the suite."""
     found = CaseId.ending(nodeid.partition("::test_conforms[")[2].removesuffix("]"))
     return f"{found[0]} on {found[1].grouping.world}" if found else nodeid
 
 
 def settings(config: pytest.Config) -> Settings:
+    """Build the run's settings from the ``--xent-*`` options."""
     option = config.option
     return Settings(
         level=option.xent_level or "standard",
@@ -81,7 +101,10 @@ def settings(config: pytest.Config) -> Settings:
 
 
 def shared(config: pytest.Config) -> dict[str, Any]:
-    """Where the suite leaves what was asked of it. Under xdist, a worker's goes to the controller when it ends."""
+    """Return the dict in which the suite records what was requested and what could not be checked.
+
+    Under xdist this is the worker's output, which is sent to the controller when the worker ends.
+    """
     return config.workeroutput if hasattr(config, "workeroutput") else config.stash.setdefault(_SHARED, {})
 
 
@@ -95,7 +118,7 @@ def pytest_runtest_makereport(item: pytest.Item, call: pytest.CallInfo[None]) ->
 
 @pytest.hookimpl(wrapper=True)
 def pytest_make_collect_report(collector: pytest.Collector) -> Generator[None, Any, Any]:
-    """In ``--xent-impl a.py b.py``, pytest takes the second for a file of tests."""
+    """Report the mistake ``--xent-impl a.py b.py``, in which pytest takes ``b.py`` for a file of tests."""
     report = yield
     named = isinstance(collector, pytest.Module) and collector.session.isinitpath(collector.path)
     if named and collector.config.option.xent_impl and report.passed and not report.result:
@@ -105,7 +128,7 @@ def pytest_make_collect_report(collector: pytest.Collector) -> Generator[None, A
 
 
 class _Verdict:
-    """Gathers the suite's results from its tests, and concludes as the command does."""
+    """A plugin that gathers the suite's results, and reaches the same verdict as ``conformance check``."""
 
     def __init__(self, config: pytest.Config) -> None:
         self._config, self._report = config, Report()
@@ -145,7 +168,7 @@ class _Verdict:
 
     @pytest.hookimpl(wrapper=True, tryfirst=True)
     def pytest_terminal_summary(self, terminalreporter: pytest.TerminalReporter) -> Generator[None, None, None]:
-        """The suite's failures are shown by cause, in place of one by one."""
+        """Show the suite's failures grouped by cause, instead of in pytest's list of failed tests."""
         failed = terminalreporter.stats.get("failed", [])
         everything = list(failed)
         failed[:] = [each for each in failed if not hasattr(each, "xent_run")]
