@@ -17,7 +17,7 @@ import torch
 from conformance.adapters.isolated import import_alone
 from conformance.core.declaration import Adapter
 from conformance.core.errors import UsageError, suggest
-from conformance.loader import reading
+from conformance.loader import reading, references
 
 # Maps a pattern for a whole parameter name to its hint: the role that such a parameter usually has. First match wins.
 _HINTS = {
@@ -101,6 +101,7 @@ def read(spec: str) -> Candidate:
     source, attribute = reading.split_spec(spec)
     if not source or not attribute:
         raise UsageError(f"init takes package.module:function or path/file.py:function, got {spec!r}")
+    references.distrust_stale_bytecode()
     found, root, importing, alone = _open(source, attribute.partition(".")[0])
     for name in (attribute := attribute.removesuffix(".apply")).split("."):
         if hasattr(found, name) and not callable(getattr(found, name)):

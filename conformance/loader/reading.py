@@ -67,6 +67,7 @@ def adapters_in(spec: str) -> list[Found]:
 
 def declarations_in(spec: str) -> bytes:
     """Return the result of ``adapters_in`` pickled, without the adapters' functions, which only the ranks run."""
+    references.distrust_stale_bytecode()
     found = adapters_in(spec)
     for rule in {each.adapter.split for each in found}:
         home = sys.modules.get(getattr(getattr(rule, "func", rule), "__module__", ""))

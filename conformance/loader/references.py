@@ -30,10 +30,13 @@ class Reference:
     source: str | None = None  # the code of a generated module, which has no file
 
     def load(self) -> Adapter:
-        """Import the adapter in this process, apply ``changes``, and return the adapter."""
+        """Import the adapter, apply ``changes``, and return the adapter. Call only on a rank or in a child process."""
         if self.source is not None:
             return self._from_source(self.source)
-        module = self.open() if self.module else None
+        module = None
+        if self.module:
+            distrust_stale_bytecode()
+            module = self.open()
         for owner, dotted, value in self.changes:
             *path, name = dotted.split(".")
             holder: object = importlib.import_module(owner)
@@ -43,7 +46,7 @@ class Reference:
         return getattr(module, self.attribute) if self.pickled is None else pickle.loads(self.pickled)
 
     def _from_source(self, source: str) -> Adapter:
-        _distrust_stale_bytecode()
+        distrust_stale_bytecode()
         if self.root and self.root not in sys.path:
             sys.path.insert(0, self.root)
         module, path = ModuleType(self.attribute), f"{self.attribute}.py"
@@ -55,7 +58,6 @@ class Reference:
     def open(self) -> ModuleType:
         """Import and return the module, with ``root`` first on ``sys.path``."""
         assert self.module is not None
-        _distrust_stale_bytecode()
         if self.root and sys.path[:1] != [self.root]:
             sys.path.insert(0, self.root)
         importlib.invalidate_caches()
@@ -102,10 +104,11 @@ def _location(name: str, packages: bool = False) -> Path | None:
     return None
 
 
-def _distrust_stale_bytecode() -> None:
+def distrust_stale_bytecode() -> None:
     """Patch this process's importer to recompile a source that was saved just after its bytecode was cached.
 
-    Python validates bytecode by the source's size and its mtime in whole seconds, so it would miss a quick edit.
+    Python validates bytecode by the source's size and its mtime in whole seconds, so it would miss a quick edit. The
+    patch is never undone, because a loss may import lazily. So call this only on a rank or in a child process.
     """
     loader = importlib.machinery.SourceFileLoader
     if "get_code" in vars(loader):
