@@ -90,7 +90,7 @@ def bench(arguments: Namespace) -> int:
     if any(row.status in ("wrong", "failed") for row in ours):
         return 1
     if never := {row.implementation for row in ours} - {row.implementation for row in ours if row.total}:
-        raise UsageError(f"no workload could be measured for {', '.join(sorted(never))}")
+        raise UsageError(f"nothing was measured for {', '.join(sorted(never))}")
     return 0
 
 
