@@ -1,1 +1,1 @@
-"""From a table of plain data to the tensors that each rank holds."""
+"""Problems and cases as plain data, and the code that draws their input tensors from a seed."""

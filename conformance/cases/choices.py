@@ -1,4 +1,4 @@
-"""The parts of a problem that only one operation, head, layout or check reads. The defaults are the plainest."""
+"""The parts of a problem that only one operation, head, layout or check reads. Defaults give the simplest input."""
 
 import enum
 from collections.abc import Mapping
@@ -6,12 +6,12 @@ from dataclasses import dataclass
 
 
 class Tag(enum.StrEnum):
-    """A mark on a family, by which a check finds the cases for its slower steps."""
+    """A mark on a family, by which a check selects the cases for its slower scenarios."""
 
-    DEVICE = enum.auto()  # `device` watches it in the adapter's first dtype
-    DEVICE_EVERY_DTYPE = enum.auto()  # and in the others too
-    DEVICE_EVERY_WORLD = enum.auto()  # and at each world size, even at level quick
-    SWITCHES = enum.auto()  # `training` calls it under each of torch's global switches
+    DEVICE = enum.auto()  # the `device` check traces the family in the adapter's first dtype
+    DEVICE_EVERY_DTYPE = enum.auto()  # the `device` check traces the family in every dtype
+    DEVICE_EVERY_WORLD = enum.auto()  # the `device` check traces the family at each world size, even at level quick
+    SWITCHES = enum.auto()  # the `training` check runs the family under each of torch's global switches
 
 
 @dataclass(frozen=True)
@@ -26,7 +26,7 @@ class Values:
 
 @dataclass(frozen=True)
 class Teacher:
-    """A distillation's teacher, beside the student whose logits the problem describes."""
+    """How the teacher of a distillation is drawn. The problem's own fields describe the student."""
 
     rows: str = "normal"  # "equal" or "close" to the student's, or a key of patterns.ROWS
     offset: int | None = None  # None for the student's
@@ -44,17 +44,17 @@ class HiddenStates:
 
     width: int = 24
     pattern: str | None = None  # "outliers" for a few huge features, or "zero_rows"
-    repeated_features: int = 0  # how many more the benchmark's ranks add, as copies of those that were drawn
+    repeated_features: int = 0  # extra features that the benchmark's ranks add by copying drawn ones
 
 
 @dataclass(frozen=True)
 class MeshPlacement:
-    """The device mesh, and how the logits lie on it."""
+    """The device mesh, and the placement of the logits on it."""
 
     shape: Mapping[str, int] | None = None  # size by dimension name; None lets the family's name pick one
-    replicated: str | None = None  # a dimension on which they are replicated
-    partial: str | None = None  # a dimension over which they are a sum that is still to be taken
-    averaged: bool = False  # whether that sum is a mean
+    replicated: str | None = None  # a dimension on which the logits are `Replicate`
+    partial: str | None = None  # a dimension on which the logits are `Partial`
+    averaged: bool = False  # whether `partial` reduces by "avg" instead of "sum"
     order: str | None = None  # "tp_first" for the dimensions in reverse, or "column_major" for the ranks
 
 
@@ -62,7 +62,7 @@ class MeshPlacement:
 class BatchContents:
     """What the rows of a training batch hold."""
 
-    mask: str | None = None  # which more tokens have no loss: one of batch.MASKS
+    mask: str | None = None  # which additional tokens are ignored: one of batch.MASKS
     documents: str | None = None  # where packed documents end: a key of batch.DOCUMENTS
     micro_batches: int | None = None  # how many calls share the rows; None for one call with no `num_tokens`
 

@@ -12,7 +12,12 @@ _CANDIDATES = 30
 
 
 def pairwise(factors: Mapping[str, Sequence[Any]], allowed: Callable[[dict[str, Any]], bool]) -> list[dict[str, Any]]:
-    """Greedily pick, from a fixed stream of allowed rows, those that add most pairs, until none adds any."""
+    """Return a few combinations of ``factors`` (name -> possible values) that aim to cover every allowed pair of
+    values.
+
+    Each round draws a fixed number of rows that ``allowed`` accepts, and keeps the one that covers the most new pairs.
+    The search ends after ten rounds in all have added nothing. The result is deterministic.
+    """
     stream = random.Random(0)  # only `random()` is promised to stay the same across Python versions
 
     def draw() -> dict[str, Any]:
@@ -22,11 +27,11 @@ def pairwise(factors: Mapping[str, Sequence[Any]], allowed: Callable[[dict[str, 
                 return row
 
     covered: set[object] = set()
-    rows, barren = [], 0
-    while barren < 10:
+    rows, fruitless_rounds = [], 0
+    while fruitless_rounds < 10:
         row = max((draw() for _ in range(_CANDIDATES)), key=lambda row: len(_pairs(row) - covered))
         if _pairs(row) <= covered:
-            barren += 1
+            fruitless_rounds += 1
         else:
             covered |= _pairs(row)
             rows.append(row)
@@ -40,7 +45,7 @@ def _pairs(row: dict[str, Any]) -> set[object]:
 def scattered(
     factors: Mapping[str, Sequence[Any]], allowed: Callable[[dict[str, Any]], bool], count: int
 ) -> list[dict[str, Any]]:
-    """Allowed rows from a fixed stream, for choices that matter three or more at a time."""
+    """Return ``count`` allowed rows from a fixed random stream, for faults that need three or more choices at once."""
     stream = random.Random(1)
     rows = iter(lambda: {name: levels[int(stream.random() * len(levels))] for name, levels in factors.items()}, None)
     return list(itertools.islice(filter(allowed, rows), count))

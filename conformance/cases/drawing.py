@@ -13,12 +13,12 @@ from conformance.cases.case import Case
 from conformance.cases.patterns import Array, RowSource
 from conformance.cases.tensors import TORCH_DTYPES, Spec, rounded
 
-# Past exp's range, yet small enough that logits a few units apart stay distinct.
+# Offsets that overflow or underflow exp, yet are small enough that logits a few units apart stay distinct.
 OFFSETS = {"fp16": 1000.0, "bf16": 120.0, "fp32": 1e4, "fp64": 1e9}
 
 
 def row_source(case: Case, seed: int, group: int, variant: int, scale: float) -> RowSource:
-    """Each group of ranks has values of its own, and so has each ``variant`` of a case."""
+    """Create the seeded source of a case's rows. Each ``group`` of ranks and each ``variant`` gets different values."""
     problem, partition = case.problem, case.partition
     rng = np.random.default_rng(
         [0 if problem.rows == "classic" else seed, zlib.crc32(problem.name.encode()), group, variant]
@@ -27,23 +27,32 @@ def row_source(case: Case, seed: int, group: int, variant: int, scale: float) ->
 
 
 def largest_scale(case: Case) -> float:
-    """Rows reach 6 times the scale. This leaves their differences finite, and sums of those too."""
+    """Return the largest scale at which logits, which reach 6 times the scale, have finite differences.
+
+    Except in fp16, sums of those differences over all classes or all tokens stay finite too.
+    """
     dtype = case.problem.dtype
-    # fp16 has too little range for that, and is summed in fp32 by any sound loss.
+    # fp16 has too little range to leave room for sums, and any correct loss sums it in fp32.
     terms = 1 if dtype == "fp16" else max(case.partition.classes, case.partition.count)
     return torch.finfo(TORCH_DTYPES[dtype]).max / (16 * terms)
 
 
 def offset(case: Case) -> float:
+    """Return the constant added to every logit: 0, or plus or minus the dtype's entry in ``OFFSETS``."""
     return case.problem.offset * OFFSETS[case.problem.dtype]
 
 
 def rows(case: Case, on: RowSource) -> Array:
+    """Draw ``[tokens, classes]`` logits in the problem's pattern, with its offset and without padding."""
     return patterns.ROWS[case.problem.rows](on) + offset(case)
 
 
 def padded(case: Case, real: Array) -> Array:
-    """With the columns past the real ones: winners where the loss must mask them, else far too low."""
+    """Append the padding columns to ``[tokens, classes]`` logits, giving ``[tokens, columns]``.
+
+    If the loss is given ``vocab_size``, the padding exceeds each row's maximum, so that a failure to mask it shows.
+    Otherwise the padding is too low to affect the softmax.
+    """
     extra = case.partition.columns - real.shape[1]
     if not extra:
         return real
@@ -53,7 +62,7 @@ def padded(case: Case, real: Array) -> Array:
 
 
 def as_tensor(case: Case, spec: Spec, array: Array) -> Tensor:
-    """Drawn with the tokens flat."""
+    """Convert a drawn array to the input ``spec``: restore the token axes, and round floats to the input's dtype."""
     shaped = array.reshape((*case.tokens, *array.shape[1:])) if spec.has_tokens else array
     if array.dtype.kind == "i":
         return torch.from_numpy(np.ascontiguousarray(shaped))
@@ -61,7 +70,10 @@ def as_tensor(case: Case, spec: Spec, array: Array) -> Tensor:
 
 
 def upstream(case: Case, rng: np.random.Generator, results: Iterable[Spec], kept: Tensor) -> dict[str, Tensor]:
-    """Rounded to the case's dtype, so that it has the same value whichever dtype the result has."""
+    """Draw the upstream gradient of each differentiable result, by name. ``kept`` is False at ignored tokens.
+
+    The values are rounded to the case's dtype, so that they are the same whichever dtype the result has.
+    """
     problem, drawn = case.problem, {}
     for spec in results:
         if not spec.differentiable or problem.only_output not in (None, spec.name):

@@ -19,27 +19,31 @@ from conformance.core.declaration import DTYPES
 from conformance.core.errors import UsageError
 
 MAX_BYTES = 2**30
-BLOCK_ELEMENTS = 2**22  # per case, which bounds the oracle's memory
+BLOCK_ELEMENTS = 2**22  # per case, which limits the oracle's memory
 IGNORE_INDEX = -100
 TARGET_KEYS = ("target", "targets", "labels")
 
 
 def families(path: str) -> Iterator[Family]:
-    """One family for each block of rows: in the file's dtype, and in the two that training mostly uses."""
+    """Yield a family for each block of the file's rows, to run in the file's dtype, fp32 and bf16."""
     logits, target = load(path)
-    own = next(short for short, long in DTYPES.items() if logits.dtype == getattr(torch, long))
-    dtypes = " ".join(dict.fromkeys([own, "fp32", "bf16"]))
+    file_dtype = next(short for short, long in DTYPES.items() if logits.dtype == getattr(torch, long))
+    dtypes = " ".join(dict.fromkeys([file_dtype, "fp32", "bf16"]))
     count, classes = logits.shape
-    step = max(1, BLOCK_ELEMENTS // classes)
-    for start in range(0, count, step):
-        stop = min(start + step, count)
+    block_rows = max(1, BLOCK_ELEMENTS // classes)
+    for start in range(0, count, block_rows):
+        stop = min(start + block_rows, count)
         block = FileBlock(os.path.abspath(path), start, stop, int((target[start:stop] == IGNORE_INDEX).sum()))
         name = f"file_{start}" if start else "file"
         yield family(name, dtypes, dtypes, dtypes, file=block, tokens=(stop - start, 1), classes=classes, edition=1)
 
 
 def read(case: Case) -> tuple[Array, Array]:
-    """The case's rows and targets. Rows repeat where even token shards need a few more."""
+    """Return the case's ``[tokens, classes]`` logits in fp64 and its ``[tokens]`` targets.
+
+    Rows repeat if equal token shards need more than the block has. If the case ignores no tokens, each target of -100
+    is replaced by the row's likeliest class.
+    """
     block = case.problem.file
     assert block is not None
     logits, target = load(block.path)
@@ -49,7 +53,7 @@ def read(case: Case) -> tuple[Array, Array]:
 
 
 def load(path: str) -> tuple[Tensor, Tensor]:
-    """``logits[N, V]`` and ``target[N]``, or an error that says what is wrong with the file."""
+    """Return the file's ``logits[N, V]`` and ``target[N]``, or raise a ``UsageError`` that says what is wrong."""
     status = os.stat(path)
     try:
         return _load(os.path.abspath(path), status.st_mtime_ns, status.st_size)
@@ -59,6 +63,7 @@ def load(path: str) -> tuple[Tensor, Tensor]:
 
 @functools.lru_cache(maxsize=1)
 def _load(path: str, modified: int, size: int) -> tuple[Tensor, Tensor]:
+    """Read and validate the file. ``modified`` is part of the cache key, so that a changed file is read again."""
     try:
         content = _unpack(path, size)
     except UsageError:
@@ -92,7 +97,7 @@ def _unpack(path: str, size: int) -> object:
 
 
 def _pair(content: object) -> tuple[object, object]:
-    """The logits and the target, from a dict or a pair. Logits may be inside a model's output."""
+    """Extract ``(logits, target)`` from a dict or a pair. The logits may be nested inside a model's output."""
     if isinstance(content, tuple | list):
         if len(content) != 2:
             raise UsageError(f"holds a {type(content).__name__} of {len(content)}, not the pair (logits, target)")
@@ -131,6 +136,7 @@ def _check_size(size: int) -> None:
 
 
 def _validate(logits: Tensor, target: Tensor) -> tuple[Tensor, Tensor]:
+    """Check dtypes, shapes and values, and return the tensors as ``logits[N, V]`` and int64 ``target[N]``."""
     _check_size(logits.numel() * logits.element_size())  # a view can be far larger than its storage
     if str(logits.dtype).removeprefix("torch.") not in DTYPES.values():
         raise UsageError(f"has logits of dtype {logits.dtype}; they must be fp16, bf16, fp32 or fp64")
@@ -143,8 +149,8 @@ def _validate(logits: Tensor, target: Tensor) -> tuple[Tensor, Tensor]:
         )
     if logits.numel() == 0:
         raise UsageError(f"has no logits: their shape is {list(logits.shape)}")
-    if target.is_floating_point() and len(odd := target[~target.isfinite() | (target != target.round())]):
-        raise UsageError(f"has the target {float(odd[0]):g}, which is no whole number; it must hold class ids")
+    if target.is_floating_point() and len(non_integers := target[~target.isfinite() | (target != target.round())]):
+        raise UsageError(f"has the target {float(non_integers[0]):g}, which is no whole number; it must hold class ids")
     if target.is_floating_point() and target.numel() and target.max() > 2 / torch.finfo(target.dtype).eps:
         raise UsageError(f"has a target of dtype {target.dtype}, which cannot hold class ids that large exactly")
     logits, target = logits.reshape(-1, logits.shape[-1]), target.reshape(-1).long()

@@ -1,4 +1,4 @@
-"""NaN and infinities, planted in a case's inputs. What PyTorch propagates must not be swallowed."""
+"""Insert NaN and infinities into a case's inputs, to check that a loss propagates whatever PyTorch propagates."""
 
 import math
 from dataclasses import dataclass, replace
@@ -14,21 +14,23 @@ OVERFLOW = 2.0**17  # a loss scale under which fp16 gradients overflow
 
 @dataclass(frozen=True)
 class Planted:
-    given: Inputs  # to the loss
-    meant: Inputs  # to the reference, which is spared what must not matter
-    tokens: Tensor  # bool: those whose gradient may be spoiled
+    """The inputs of a case after a non-finite value was inserted."""
+
+    given: Inputs  # what the loss under test receives
+    meant: Inputs  # what the reference receives: clean, if only ignored tokens or padding were changed
+    tokens: Tensor  # bool, for each token: whether its gradient may be non-finite
 
 
 def plant(case: Case, specs: dict[str, Spec], clean: Inputs) -> Planted:
-    """By ``problem.non_finite``, which is an input, a place in it, and a value.
+    """Return copies of ``clean`` with a value inserted, as ``problem.non_finite = (input, place, value)`` asks.
 
-    The input is "logits" (the first factor), "upstream", or any other's name. The places are:
+    The input is "logits" (the first positional input), "upstream", or any other's name. The places are:
 
     - "edges": some tokens, each at the next shard edge; in an input that has no tokens, its last element
     - "one": one element of one token
     - "target": some tokens, at the target's column
     - "rows": the whole of some tokens
-    - "ignored", "padding": everywhere that must not matter
+    - "ignored", "padding": all ignored tokens, or all padding columns; neither may affect the loss
     """
     assert case.problem.non_finite is not None
     name, place, text = case.problem.non_finite
@@ -50,6 +52,7 @@ def plant(case: Case, specs: dict[str, Spec], clean: Inputs) -> Planted:
 
 
 def _tokens(kept: Tensor, place: str) -> Tensor:
+    """Return a bool mask of the tokens to corrupt: the ignored ones, one kept token, or every second kept token."""
     if place == "ignored":
         return ~kept
     among_kept = kept.reshape(-1).cumsum(0).reshape(kept.shape)
@@ -63,6 +66,7 @@ def _in_upstream(upstream: Tensor, chosen: Tensor, value: float) -> Tensor:
 def _write(
     case: Case, spec: Spec, tensor: Tensor, place: str, chosen: Tensor, ids: Tensor | None, value: float
 ) -> None:
+    """Write ``value`` into ``tensor`` in place, at ``place`` (see ``plant``) of the ``chosen`` tokens."""
     classes = case.partition.classes
     if place == "padding":
         tensor.movedim(-1 if spec.has_tokens else 0, 0)[classes:] = value

@@ -1,4 +1,4 @@
-"""A problem: what a case asks for, whatever the adapter. A family is one for each dtype and number of ranks."""
+"""Problems (table entries, independent of any adapter) and families (a problem over all dtypes and world sizes)."""
 
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field, replace
@@ -18,6 +18,8 @@ class Unsupported(Exception):
 
 
 class Undeclared(Unsupported):
+    """The problem needs ``features`` that are missing from the adapter's declaration."""
+
     def __init__(self, *features: str) -> None:
         self.features = tuple(sorted(features))
         super().__init__(f"does not declare {', '.join(self.features)}")
@@ -35,6 +37,8 @@ class FileBlock:
 
 @dataclass(frozen=True)
 class Problem:
+    """One table entry: the sizes, values and manner of a call, before they are fitted to an adapter."""
+
     name: str
     layout: str = "vocab"
     grouping: Grouping = Grouping(1, 1)
@@ -70,7 +74,7 @@ class Problem:
 
     # The call
     options: Mapping[str, float | int | bool] = field(default_factory=dict)  # True stands for a tensor
-    optional: bool = False  # run without whatever the adapter doesn't declare, but for `needs`
+    optional: bool = False  # drop the features that the adapter doesn't declare, except those in `needs`
     needs: frozenset[str] = frozenset()
     reduction: str = "none"
     only_output: str | None = None  # back-propagate through this returned value alone
@@ -81,9 +85,9 @@ class Problem:
     upstream_memory: str = "plain"
     compilation: Compilation = Compilation()
 
-    probe: str | None = None  # the check that it was made for
-    again: bool = False  # the run has it at a smaller world size too, so a slow check may leave it out
-    time_limit: int = 1  # in time-outs
+    probe: str | None = None  # the name of the check that this problem was made for
+    again: bool = False  # the run has this problem at a smaller world size too, so a slow check may leave it out
+    time_limit: int = 1  # as a multiple of the run's time-out
     tags: frozenset[Tag] = frozenset()
 
     def with_fields(self, values: Mapping[str, Any]) -> "Problem":
@@ -100,7 +104,7 @@ class Problem:
 
     @property
     def micro_batches(self) -> int:
-        """Into how many calls each rank's rows are split."""
+        """The number of calls over which each rank's rows are split."""
         return (self.batch.micro_batches if "num_tokens" in self.options else None) or 1
 
     @property
@@ -109,7 +113,7 @@ class Problem:
 
     @property
     def exotic(self) -> str | None:
-        """Why an implementation may refuse this input, if it may."""
+        """A description of what is unusual about the input if a loss may refuse it, otherwise None."""
         if {self.memory, self.target_memory, self.upstream_memory}.intersection(NON_CONTIGUOUS):
             return "a non-contiguous tensor"
         if self.int32:
@@ -132,7 +136,7 @@ class Problem:
 
     @property
     def traits(self) -> tuple[str, ...]:
-        """Words for what sets this problem apart, from which a report tells what failures share."""
+        """Phrases that describe this problem. A report uses them to say what the failing cases have in common."""
         flags = {
             "several ranks": self.grouping.size > 1,
             "a subgroup": not self.grouping.whole,
@@ -155,6 +159,8 @@ class Problem:
 
 @dataclass(frozen=True)
 class Family:
+    """A named problem, with the dtypes, layouts, heads and world sizes at which it runs."""
+
     problem: Problem
     dtypes: dict[str, list[str]]  # by level
     layouts: tuple[str, ...] | None  # None for all
@@ -178,7 +184,11 @@ def family(
     tags: Iterable[Tag] = (),
     **fields: Any,
 ) -> Family:
-    """The name is part of case ids, which users keep in baselines: a released family never changes."""
+    """Define a family. ``quick``, ``standard`` and ``full`` list its dtypes at each level, separated by spaces.
+
+    An empty list leaves the family out of that level. ``fields`` go to ``Problem``. The name is part of case ids, which
+    users keep in baselines, so a released family must never change.
+    """
     dtypes = {"quick": quick.split(), "standard": standard.split(), "full": full.split()}
     return Family(
         Problem(name, tags=frozenset(tags), **fields), dtypes, layouts, least_ranks, subgroups, head, one_world
@@ -186,5 +196,5 @@ def family(
 
 
 def edition(number: int, *families: Family) -> list[Family]:
-    """Mark these families as added in that edition. Every family needs it, and the number never changes."""
+    """Mark ``families`` as added in edition ``number`` of the suite. Every family needs one, and it never changes."""
     return [replace(each, problem=replace(each.problem, edition=number)) for each in families]

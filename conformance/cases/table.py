@@ -12,11 +12,12 @@ from conformance.cases.problem import EVERY_DTYPE, Family, edition, family
 
 
 def real(name: str, classes: int, standard: str, **fields: Any) -> Family:
-    """A real vocabulary: few tokens, and from level standard on."""
+    """Define a family with a real model's vocabulary size and few tokens, which runs from level standard on."""
     return family(name, "", standard, tokens=(2, 4), classes=classes, scale=3.0, **fields)
 
 
-# Watching is slow, so `device` takes one family for each kind of branch that a loss has, chunked paths included.
+# The `device` check traces slowly, so it runs on one tagged family for each kind of branch that a loss has, chunked
+# paths included.
 WATCHED = frozenset({Tag.DEVICE})
 SMOOTH = {"label_smoothing": 0.1}
 WEIGH = {"class_weight": True}
@@ -138,8 +139,8 @@ SHARDS = [
 
 
 def _mixed() -> list[Family]:
-    """Every pair of these choices meets in some case, for faults that take two things at once."""
-    # Spelled out, since any change here would move every row.
+    """Build families that cover every allowed pair of the choices below, for faults that need two at once."""
+    # Spelled out, since any change here would change every released mixed_NN case.
     options = {"label_smoothing": 0.1, "temperature": 0.7, "softcap": 8.0, "z_loss": 0.01, "bias": True}
     options |= {"class_weight": True}
     factors: dict[str, list[Any]] = {
@@ -158,7 +159,7 @@ def _mixed() -> list[Family]:
 
     def allowed(row: dict[str, Any]) -> bool:
         # Smoothing makes the loss infinite on -inf columns, and libraries differ on whether a soft cap
-        # lifts them, and on whether class weights cover the padding.
+        # makes them finite, and on whether class weights cover the padding.
         lifts_mask = row["rows"].startswith("masked") and (row["label_smoothing"] or row["softcap"])
         return not lifts_mask and not (row["padding"] and row["class_weight"])
 
@@ -171,7 +172,7 @@ def _mixed() -> list[Family]:
 
 
 def spoiled(name: str, where: str, quick: str = "", standard: str = "fp32 bf16", **fields: Any) -> Family:
-    """``where`` is an input, a place in it and a value; see ``non_finite.plant``."""
+    """Define a family with a non-finite input. ``where`` is "<input> <place> <value>"; see ``non_finite.plant``."""
     fields.setdefault("upstream", "positive")
     return family(name, quick, standard, non_finite=tuple(where.split()), **fields)
 
@@ -273,5 +274,5 @@ FAMILIES = [
     *edition(2, *NON_FINITE, *REAL_SIZES, *TRAINING_VALUES),
     *edition(
         2, family("fuzz", "", "", "", subgroups=True)
-    ),  # at no level: what `conformance fuzz` draws are changes to it
+    ),  # runs at no level: `conformance fuzz` makes its problems by changing this one
 ]

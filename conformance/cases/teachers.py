@@ -1,4 +1,4 @@
-"""A second distribution: what a teacher's rows are like beside the student's, and how its top k stand out."""
+"""Helpers that shape a distillation teacher's ``[tokens, classes]`` logits: masks, ties and an unambiguous top k."""
 
 import math
 
@@ -11,29 +11,40 @@ from conformance.cases.patterns import Array, RowSource
 from conformance.cases.tensors import TORCH_DTYPES
 
 LOWEST = float(np.finfo(np.float64).min)
-ALIKE = ("equal", "close")  # to the student; any other kind is a pattern of rows
+ALIKE = ("equal", "close")  # teachers derived from the student; any other kind is a key of patterns.ROWS
 MASKS = ("teacher", "student")  # the side that is masked, if it is not both
 
 
 def roundoff(case: Case) -> float:
+    """Return the machine epsilon of the narrowest dtype in use, but at least that of fp32."""
     return max(torch.finfo(TORCH_DTYPES[case.narrow_dtype or case.problem.dtype]).eps, torch.finfo(torch.float32).eps)
 
 
 def masked(case: Case, student: Array, teacher: Array) -> tuple[Array, Array]:
-    """Both get the student's mask. If only one is to have it, that is in every other row, so the rest stay finite."""
+    """Return ``(student, teacher)`` with the student's masked columns applied as ``problem.teacher.masked`` asks.
+
+    By default both are masked. If only one side is, then only in every second row, so that the other rows have a finite
+    loss.
+    """
     hidden, side = student <= LOWEST, case.problem.teacher.masked
     if side is None:
         return student, np.where(hidden, student, teacher)
-    bare, hidden = np.where(hidden, teacher[::-1, ::-1], student), hidden & (np.arange(len(student)) % 2 == 0)[:, None]
+    unmasked, hidden = (
+        np.where(hidden, teacher[::-1, ::-1], student),
+        hidden & (np.arange(len(student)) % 2 == 0)[:, None],
+    )
     return (
-        (bare, np.where(hidden, -math.inf, teacher))
+        (unmasked, np.where(hidden, -math.inf, teacher))
         if side == "teacher"
-        else (np.where(hidden, -math.inf, bare), teacher)
+        else (np.where(hidden, -math.inf, unmasked), teacher)
     )
 
 
 def favouring(row_source: RowSource, targets: str, rows: Array) -> Array:
-    """With its likeliest classes where the targets of that kind would be."""
+    """Raise the logits of the columns that the pattern ``targets`` names: the shard edges, the first or the last shard.
+
+    Any other pattern leaves the values as they are.
+    """
     places = {
         "edges": row_source.edges,
         "first_shard": range(*row_source.shards[0]),
@@ -43,11 +54,15 @@ def favouring(row_source: RowSource, targets: str, rows: Array) -> Array:
 
 
 def top(rows: Array, k: int) -> Array:
+    """Return the ``[tokens, k]`` ids of each row's largest values, in descending order."""
     return np.argsort(-rows, axis=1, kind="stable")[:, :k]
 
 
 def with_a_clear_top(case: Case, rows: Array, k: int) -> Array:
-    """So that no rounding or underflow, of the logits or their probabilities, changes which k are first."""
+    """Separate each row's top k from the other classes.
+
+    Then no rounding or underflow, of the logits or their probabilities, changes which classes are the top k.
+    """
     chosen = np.zeros(rows.shape, dtype=bool)
     np.put_along_axis(chosen, top(rows, k), True, axis=1)
     peak, temperature = rows.max(1, keepdims=True), float(case.problem.options.get("temperature", 1))
@@ -57,9 +72,10 @@ def with_a_clear_top(case: Case, rows: Array, k: int) -> Array:
 
 
 def tied(case: Case, student: Array, teacher: Array, k: int) -> tuple[Array, Array]:
-    """The k-th value is shared by classes on either side of the cut.
+    """Return ``(student, teacher)`` in which classes inside and outside the teacher's top k tie for the k-th place.
 
-    The student is level there too, so every choice gives the same loss, and the same gradient but for its order.
+    The student's logits are equal at those classes too, so every way to break the tie gives the same loss, and the same
+    gradient up to a permutation.
     """
     around, rows = top(teacher, k + 3)[:, max(k - 2, 0) :], np.arange(len(teacher))[:, None]
     teacher = with_a_clear_top(case, teacher, k - 2) if k > 2 else teacher
@@ -69,20 +85,24 @@ def tied(case: Case, student: Array, teacher: Array, k: int) -> tuple[Array, Arr
 
 
 def log_probs(rows: Array, temperature: float = 1.0) -> Array:
-    """A column at the lowest finite value stays there."""
+    """Return ``log_softmax(rows / temperature)``. Columns masked with the lowest finite value keep that value."""
     lowest = rows == LOWEST
     logs = (torch.from_numpy(np.where(lowest, -math.inf, rows)) / temperature).log_softmax(1).numpy()
     return np.where(lowest, LOWEST, logs)
 
 
 def probs(case: Case, logs: Array) -> Array:
-    """Only a masked class gets 0, which no division by it could survive."""
+    """Convert log-probabilities to probabilities that stay positive in the teacher's dtype, except at masked classes.
+
+    A probability that underflowed to 0 would break any loss that divides by it.
+    """
     info = torch.finfo(TORCH_DTYPES[case.problem.dtypes.get("teacher", case.problem.dtype)])
     least = info.smallest_normal * (info.eps if info.dtype == "float16" else 1)
     return np.where(logs <= LOWEST, 0, np.maximum(np.exp(logs), least))
 
 
 def kept(case: Case, row_source: RowSource) -> Array:
+    """Draw a ``[tokens]`` bool mask of the tokens that have a loss."""
     ignored = case.problem.ignored
     return (
         ~patterns.ignored(ignored, row_source.rng, row_source.count)

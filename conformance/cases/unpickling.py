@@ -24,7 +24,7 @@ _MAGIC = 0x1950A86A20F9469CFC6C  # the first pickle in a file of torch's older f
 
 
 class _Inert(dict[Any, Any]):
-    """Stands for any other object, with its items and attributes as entries. So a model's output is a dict."""
+    """A harmless stand-in for any unknown object. Its items and attributes become dict entries."""
 
     def __init__(self, *arguments: Any, **keywords: Any) -> None:
         super().__init__()
@@ -46,6 +46,8 @@ class _Inert(dict[Any, Any]):
 
 
 class _Dtype(_Inert):
+    """A stand-in for ``numpy.dtype`` that only records the type code and byte order."""
+
     def __init__(self, code: str, *rest: Any) -> None:
         self.code = str(code)
 
@@ -54,7 +56,7 @@ class _Dtype(_Inert):
 
 
 class _Array(_Inert):
-    """numpy's own ``__setstate__`` trusts its input, so its state is read here."""
+    """A stand-in for a numpy array. It parses the pickled state, since numpy's ``__setstate__`` trusts its input."""
 
     def __setstate__(self, state: Any) -> None:
         _, shape, dtype, fortran, data = state
@@ -68,7 +70,7 @@ def _array(data: Any, dtype: _Dtype, shape: Any, order: Any, *rest: Any) -> Any:
 
 
 def _tensor(storage: Any, offset: Any, shape: Any, strides: Any, *rest: Any) -> Any:
-    """Its bounds are checked against the storage's."""
+    """Rebuild a tensor as a view of ``storage``. ``as_strided`` checks that the view lies within the storage."""
     if not isinstance(storage, Tensor) or any(isinstance(each, dict) and each.get("neg") for each in rest):
         return _Inert()
     dtype = next((each for each in rest if isinstance(each, torch.dtype)), storage.dtype)
@@ -76,8 +78,8 @@ def _tensor(storage: Any, offset: Any, shape: Any, strides: Any, *rest: Any) -> 
 
 
 def _from_bytes(data: bytes) -> Any:
-    """A storage, as plain ``pickle`` holds one."""
-    return _older(io.BytesIO(data))
+    """Rebuild a storage from the bytes in which plain ``pickle`` embeds it."""
+    return _load_legacy(io.BytesIO(data))
 
 
 _BUILDERS: dict[str, Any] = {
@@ -118,9 +120,10 @@ class _Unpickler(pickle.Unpickler):
 
 
 def load(path: str) -> object:
+    """Return the content of a ``torch.save`` or ``pickle`` file, with unknown objects as dicts."""
     if not zipfile.is_zipfile(path):
         with open(path, "rb") as file:
-            return _plain(_older(file))
+            return _unwrap_arrays(_load_legacy(file))
     with zipfile.ZipFile(path) as archive:
         folder = archive.namelist()[0].partition("/")[0]
         order = f"{folder}/byteorder"
@@ -131,11 +134,11 @@ def load(path: str) -> object:
             data = np.frombuffer(bytearray(archive.read(f"{folder}/data/{key}")), np.uint8)
             return torch.from_numpy(data).view(dtype) if len(data) else torch.empty(0, dtype=dtype)
 
-        return _plain(_Unpickler(io.BytesIO(archive.read(f"{folder}/data.pkl")), storage).load())
+        return _unwrap_arrays(_Unpickler(io.BytesIO(archive.read(f"{folder}/data.pkl")), storage).load())
 
 
-def _older(file: IO[bytes]) -> object:
-    """One plain pickle; or torch's older format, in which the storages' bytes follow five pickles."""
+def _load_legacy(file: IO[bytes]) -> object:
+    """Read one plain pickle, or torch's legacy format, in which the storages' bytes follow five pickles."""
     storages: dict[str, Tensor] = {}
     start, left = file.tell(), file.seek(0, io.SEEK_END)
     file.seek(start)
@@ -159,10 +162,14 @@ def _older(file: IO[bytes]) -> object:
     return content
 
 
-def _plain(value: Any, depth: int = 3) -> Any:
-    """With arrays in the place of their stand-ins, as deep as a file's logits may lie."""
+def _unwrap_arrays(value: Any, depth: int = 3) -> Any:
+    """Replace ``_Array`` stand-ins by their arrays, in dicts up to three levels deep and in a top-level sequence."""
     if isinstance(value, _Array):
         return value.get(_Array)
     if depth and isinstance(value, dict):
-        return {key: _plain(each, depth - 1) for key, each in value.items()}
-    return tuple(_plain(each, depth - 1) for each in value) if depth == 3 and isinstance(value, tuple | list) else value
+        return {key: _unwrap_arrays(each, depth - 1) for key, each in value.items()}
+    return (
+        tuple(_unwrap_arrays(each, depth - 1) for each in value)
+        if depth == 3 and isinstance(value, tuple | list)
+        else value
+    )
