@@ -13,7 +13,10 @@ from conformance.tolerances import rounding
 
 @dataclass(frozen=True)
 class Expected:
-    """A whole tensor. The bound leaves out the rounding of the result to a 16-bit dtype."""
+    """The reference value of one unsharded result or gradient, with an absolute tolerance for each element.
+
+    The tolerance leaves out the final rounding of the result to a 16-bit dtype; see ``roundings``.
+    """
 
     value: Tensor
     tolerance: Tensor
@@ -24,12 +27,12 @@ class Expected:
     interchangeable: Tensor | None = None  # the elements of a row that may come in any order
 
     def is_sound(self) -> bool:
-        """An infinite or NaN bound would pass anything."""
+        """Return whether each judged, finite value has a finite tolerance. Any other tolerance would pass anything."""
         sound = self.tolerance.isfinite() | ~self.value.isfinite()
         return bool((sound if self.judged is None else sound | ~self.judged).all())
 
     def relaxed(self, spec: Spec, tokens: Tensor) -> "Expected":
-        """For inputs that are not all finite; ``tokens`` are those that this may reach.
+        """Return a copy for inputs with a NaN or an infinity, which may affect the tokens in the mask ``tokens``.
 
         Correct losses differ in how far a NaN spreads, and in whether it shows as NaN or as an infinity. So a token's
         result must be non-finite where PyTorch's is, and its gradient somewhere in its row.
@@ -42,11 +45,12 @@ class Expected:
         return replace(self.allowing_non_finite(reached), judged=finite & (self.tolerance.isfinite() | ~reached))
 
     def allowing_non_finite(self, where: Tensor) -> "Expected":
+        """Return a copy that also accepts NaN and infinities wherever the bool mask ``where`` is set."""
         where = where.expand(self.value.shape)
         return replace(self, lenient=where if self.lenient is None else self.lenient | where)
 
     def arranged_as(self, got: Tensor) -> "Expected":
-        """With its interchangeable elements in the order of size that ``got`` has."""
+        """Return a copy whose interchangeable elements are permuted, in each row, to rank as those of ``got`` do."""
         assert self.interchangeable is not None
         places, sources = (
             each.nan_to_num().masked_fill(~self.interchangeable, math.inf).argsort(stable=True)
@@ -63,23 +67,31 @@ class Expected:
 
 
 def twice_error(own: Tensor, exact: Tensor) -> Tensor:
-    """What is allowed for PyTorch's own error."""
+    """Return twice the error of PyTorch's result ``own`` against the fp64 ``exact``, or 0 where that is not finite."""
     return 2 * (own - exact).abs().nan_to_num(0, 0) if own is not exact else torch.zeros_like(exact)
 
 
 def overflows(own: Tensor, exact: Tensor) -> Tensor:
-    """Where PyTorch's own result is not finite, though the exact one is."""
+    """Return a mask of where PyTorch's result ``own`` is not finite, although the fp64 ``exact`` is."""
     return exact.isfinite() & ~own.isfinite()
 
 
 def per_token(case: Case, exact: Tensor, own: Tensor, tolerance: Tensor, judged: Tensor | None = None) -> Expected:
+    """Build the expectation for a ``[tokens, ...]`` tensor: restore the token axes, and allow for PyTorch's error.
+
+    ``exact`` is the fp64 reference, and ``own`` is PyTorch's result in the case's dtype.
+    """
     shape = (*case.tokens, *exact.shape[1:])
     tolerance = tolerance + twice_error(own, exact)
     return Expected(exact.reshape(shape), tolerance.reshape(shape), own.reshape(shape), judged)
 
 
 def reduced(case: Case, exact: Tensor, own: Tensor, tokens: Expected, divisor: Tensor) -> Expected:
-    """The mean or sum of ``tokens``, given as PyTorch reduces them once."""
+    """Build the expectation for a mean or sum of the per-token losses ``tokens``.
+
+    ``exact`` and ``own`` are the reduced loss of one copy of the tokens, in fp64 and from PyTorch in the case's dtype.
+    ``divisor`` is the mean's denominator, or 1 for a sum.
+    """
     copies = case.problem.copies
     summing = 4 * rounding.unit(case) * max(1, math.sqrt(tokens.value.numel() * copies) / 8) * tokens.value.abs()
     tolerance = ((tokens.tolerance + summing).sum() / divisor).nan_to_num(0, 0) + twice_error(own, exact)
@@ -89,14 +101,20 @@ def reduced(case: Case, exact: Tensor, own: Tensor, tokens: Expected, divisor: T
 
 
 def into_a_product(case: Case, gradient: Tensor, tolerance: Tensor) -> Tensor:
-    """The bound of the logits' gradient as a factor: it may be rounded to 16 bits, and so may autocast's other one."""
+    """Return the tolerance of the logits' gradient as an operand of a matrix product.
+
+    The gradient may first be rounded to 16 bits, and under autocast the other operand may be too.
+    """
     roundings = 4 if rounding.autocasts(case) or not case.narrow_dtype else 2
     underflow = rounding.smallest(case) * (gradient != 0).double()
     return tolerance + roundings * rounding.narrow_unit(case) * gradient.abs() + underflow
 
 
 def over_tokens(case: Case, gradient: Tensor, tolerance: Tensor) -> tuple[Tensor, Tensor]:
-    """The logits' gradient and its tolerance, as terms of a sum over all tokens."""
+    """Return the ``[tokens, columns]`` terms, and their tolerances, for summing the logits' gradient over the tokens.
+
+    Both are multiplied by ``Problem.copies``. The tolerances include the rounding of the sum.
+    """
     copies = case.problem.copies
     # Autograd adds each later micro-batch's share to a parameter's gradient in the parameter's own dtype.
     accumulating = rounding.narrow_unit(case) * (case.problem.micro_batches - 1)

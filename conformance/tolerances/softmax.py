@@ -1,4 +1,4 @@
-"""Logits with their errors, and what those do to a softmax."""
+"""Error propagation from the logits to the log-sum-exp, the log-probabilities and the softmax."""
 
 import math
 from dataclasses import dataclass
@@ -15,9 +15,11 @@ APPROXIMATIONS = 3
 
 @dataclass(frozen=True)
 class Logits:
-    """The real columns after some options, their slope to the logits as given, and the error in each.
+    """The logits after some transforms (bias, temperature, soft cap), with the error that a correct loss may have.
 
-    All but ``z`` are 0-d while they are the same everywhere.
+    ``z`` is ``[tokens, classes]``, without padding, and ``error`` is its absolute error. ``slope`` is the derivative of
+    ``z`` with respect to the untransformed logits, and ``slope_error`` is its absolute error. All three broadcast to
+    ``z``.
     """
 
     z: Tensor
@@ -25,12 +27,19 @@ class Logits:
     slope: Tensor
     slope_error: Tensor
 
-    def gradient_bound(self, error: Tensor, size: Tensor) -> Tensor:
-        """From the error and magnitude of the gradient to ``z``."""
+    def gradient_tolerance(self, error: Tensor, size: Tensor) -> Tensor:
+        """Return the tolerance of the untransformed logits' gradient, given the error and magnitude of ``z``'s."""
         return error * (self.slope + self.slope_error) + size * self.slope_error
 
 
 class Softmax:
+    """The exact softmax of ``logits``, and the absolute errors that a correct loss may have in it.
+
+    ``lse`` and ``lse_error`` are ``[tokens, 1]``. ``p``, ``log_p``, their errors and ``depth`` (``|log_p|``) are
+    ``[tokens, classes]``. ``p_shift`` is the part of ``p_error`` caused by errors in the logits, and ``floor`` the part
+    allowed for flushing subnormals to 0.
+    """
+
     def __init__(self, case: Case, logits: Logits) -> None:
         u, z = rounding.unit(case), logits.z
         self.floor = rounding.flushed(case)
@@ -46,15 +55,15 @@ class Softmax:
             self.p_shift = (self.log_p + logits.error + lse_shift).clamp(max=0).exp() - self.p
         self.lse_error = 4 * u * size + lse_shift
         self.log_p_error = self.lse_error + 4 * u * self.depth + logits.error
-        # Past 2 it is no probability.
+        # The error is capped at 2: a value that far off is not a probability.
         self.p_error = (4 * u * self.p * (size + self.depth) + self.p_shift).clamp(max=2) + self.floor
 
     @property
     def p_loss(self) -> Tensor:
-        """``p_error`` for a sum over the classes: flushing a subnormal to 0 loses that number itself and no more."""
+        """A tighter ``p_error`` for sums over the classes: flushing a subnormal ``p`` to 0 loses only ``p`` itself."""
         return self.p_error - self.floor + self.p.clamp(max=self.floor)
 
 
 def magnitude(values: Tensor) -> Tensor:
-    """``|values|``, but 0 on masked columns, where it only ever multiplies a probability of 0."""
+    """Return ``|values|``, with 0 for NaN and infinities. Masked columns only ever multiply a probability of 0."""
     return values.abs().nan_to_num(posinf=0)
