@@ -1,4 +1,4 @@
-"""Steps on the logits, one to a file."""
+"""Options that transform the logits before the softmax, one in each file."""
 
 from torch import Tensor
 
@@ -21,23 +21,26 @@ def in_use(problem: Problem) -> list[Option]:
 
 
 def feature(name: str, value: object) -> str:
-    """The word in ``supports`` for a keyword with this value."""
+    """Return the word that an adapter needs in ``supports`` for this option. A ``value`` of True means a tensor."""
     return (OPTIONS[name].tensor_feature or name) if name in OPTIONS and value is True else name
 
 
 def applied(case: Case, inputs: Inputs, z: Tensor) -> Tensor:
-    """The real columns after every option."""
+    """Apply the case's transforms to ``[tokens, columns]`` logits, and drop the padding: ``[tokens, classes]``."""
     for option in in_use(case.problem):
         z = option.apply(z, inputs.option(option.name))
     return z[:, : case.partition.classes]
 
 
 def carried(case: Case, inputs: Inputs, z: Tensor, error: Tensor, strict: bool) -> Logits:
-    """The same in fp64, from logits that are already in error by ``error``."""
+    """Apply the case's transforms to fp64 logits as ``applied`` does, and track their error and derivative.
+
+    ``error`` is the absolute error that ``z`` already has: 0-d, or shaped as ``z``.
+    """
     classes = case.partition.classes
     logits = Logits(z[:, :classes], error[:, :classes] if error.ndim else error, z.new_ones(()), z.new_zeros(()))
     # An option applied to 16-bit logits may round its result to 16 bits, as a plain torch op does.
-    step = 4 * rounding.unit(case) + (0 if strict else 2 * rounding.narrow_unit(case))
+    roundoff = 4 * rounding.unit(case) + (0 if strict else 2 * rounding.narrow_unit(case))
     for option in in_use(case.problem):
-        logits = option.carry(case, logits, inputs.option(option.name), step)
+        logits = option.carry(case, logits, inputs.option(option.name), roundoff)
     return logits

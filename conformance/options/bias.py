@@ -1,4 +1,4 @@
-"""``x + bias``."""
+"""The bias transform: ``logits + bias``, with one value for each class."""
 
 from dataclasses import replace
 
@@ -21,14 +21,14 @@ class Bias(Option):
     def apply(self, z: Tensor, value: Tensor) -> Tensor:
         return z + value[: z.shape[1]].to(z)
 
-    def carry(self, case: Case, logits: Logits, value: Tensor, step: float) -> Logits:
+    def carry(self, case: Case, logits: Logits, value: Tensor, roundoff: float) -> Logits:
         z = self.apply(logits.z, value)
         added = magnitude(value[: z.shape[1]].double())
-        return replace(logits, z=z, error=logits.error + step * (magnitude(z) + added))
+        return replace(logits, z=z, error=logits.error + roundoff * (magnitude(z) + added))
 
     def draw(self, case: Case, rng: np.random.Generator) -> Array:
         return rng.standard_normal(case.partition.columns) * (100 if case.problem.values.biases == "wide" else 1)
 
     def gradient(self, case: Case, to_logits: Tensor, tolerance: Tensor) -> Expected:
-        terms, bounds = over_tokens(case, to_logits, tolerance)
-        return Expected(terms.sum(0), bounds.sum(0))
+        terms, tolerances = over_tokens(case, to_logits, tolerance)
+        return Expected(terms.sum(0), tolerances.sum(0))

@@ -1,4 +1,4 @@
-"""``cap * tanh(x / cap)``."""
+"""The soft cap transform: ``cap * tanh(logits / cap)``."""
 
 import torch
 from torch import Tensor
@@ -16,11 +16,11 @@ class Softcap(Option):
     def apply(self, z: Tensor, value: float) -> Tensor:
         return value * torch.tanh(z / value)
 
-    def carry(self, case: Case, logits: Logits, value: float, step: float) -> Logits:
-        error = logits.error + step * magnitude(logits.z)
+    def carry(self, case: Case, logits: Logits, value: float, roundoff: float) -> Logits:
+        error = logits.error + roundoff * magnitude(logits.z)
         steepest = 1 - torch.tanh((logits.z.abs() - error).clamp(min=0) / value) ** 2
         tanh = torch.tanh(logits.z / value)
-        # A tanh that is made from exp errs absolutely.
-        error = error * steepest + step * value * tanh.abs() + 4 * rounding.unit(case) * value
-        slope_error = logits.slope_error * steepest + logits.slope * (2 * error / value + step)
+        # A tanh computed from exp has an absolute error, even near 0.
+        error = error * steepest + roundoff * value * tanh.abs() + 4 * rounding.unit(case) * value
+        slope_error = logits.slope_error * steepest + logits.slope * (2 * error / value + roundoff)
         return Logits(value * tanh, error, logits.slope * (1 - tanh**2), slope_error)

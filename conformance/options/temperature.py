@@ -1,4 +1,4 @@
-"""``x / temperature``, by one number or by one for each token."""
+"""The temperature transform: ``logits / temperature``, with one number or one for each token."""
 
 import numpy as np
 import torch
@@ -20,11 +20,11 @@ class Temperature(Option):
     def apply(self, z: Tensor, value: float | Tensor) -> Tensor:
         return z / (value.to(z).reshape(-1, 1) if isinstance(value, Tensor) else value)
 
-    def carry(self, case: Case, logits: Logits, value: float | Tensor, step: float) -> Logits:
+    def carry(self, case: Case, logits: Logits, value: float | Tensor, roundoff: float) -> Logits:
         temperature = torch.as_tensor(value, dtype=torch.float64).reshape(-1, 1)
         z, slope = logits.z / temperature, logits.slope / temperature
-        error = logits.error / temperature + step * magnitude(z)
-        return Logits(z, error, slope, logits.slope_error / temperature + step * slope)
+        error = logits.error / temperature + roundoff * magnitude(z)
+        return Logits(z, error, slope, logits.slope_error / temperature + roundoff * slope)
 
     def draw(self, case: Case, rng: np.random.Generator) -> Array:
         return rng.uniform(0.5, 2, case.partition.count) ** (5 if case.problem.values.temperatures == "wide" else 1)
