@@ -1,6 +1,7 @@
-"""What a head is: the inputs that make the logits, and the way from the logits' gradient to theirs.
+"""The base class of heads, which say how the logits are computed from the adapter's inputs.
 
-Those inputs are its *factors*. A head knows nothing of ranks: the layout splits each factor by its axes.
+Those inputs are the head's *factors*: the logits themselves, or hidden states and a weight. A head knows nothing of
+ranks: the layout splits each factor by its axes.
 """
 
 from abc import ABC, abstractmethod
@@ -21,7 +22,7 @@ class Head(ABC):
     name: str
     is_fused: bool  # whether the loss makes the logits itself, so that a case cannot choose their every value
     layouts: tuple[str, ...] | None = None  # those in which it can be declared; None for all
-    conventions: Mapping[str, tuple[str, ...]] = {}  # of each, the first value is the default
+    conventions: Mapping[str, tuple[str, ...]] = {}  # the allowed values by name; the first is the default
     families: Sequence[Family] = ()  # the cases that only this head has
     fuzzed_fields: Mapping[str, tuple[Any, ...]] = {}  # for `conformance fuzz`: the values of the fields that it reads
 
@@ -55,13 +56,17 @@ class Head(ABC):
 
     @abstractmethod
     def logits_error(self, case: Case, factors: Sequence[Tensor], logits: Tensor) -> Tensor:
-        """Return how far a correct loss's own logits may be from these: 0-d, or shaped as they are."""
+        """Return the absolute error allowed in a correct loss's own logits: 0-d, or shaped as ``logits``."""
 
     @abstractmethod
     def gradients(
         self, case: Case, factors: Sequence[Tensor], exact: Tensor, own: Tensor, tolerance: Tensor
     ) -> list[Expected]:
-        """Return each factor's expected gradient, from the logits': the exact one, PyTorch's own, and its tolerance."""
+        """Return each factor's expected gradient, from the ``[tokens, columns]`` gradient of the logits.
+
+        ``exact`` is that gradient in fp64, ``own`` is PyTorch's in the case's dtype, and ``tolerance`` is its
+        tolerance.
+        """
 
     def hypotheses(self, case: Case) -> Iterable[FaultHypothesis]:
         """Yield the usual faults of such a head, for the report to try as causes."""

@@ -70,7 +70,7 @@ class Linear(Head):
     def needs(self, problem: Problem) -> Problem:
         if not problem.rows.startswith("masked"):
             return problem
-        # A matrix product cannot make -inf.
+        # A matrix product cannot make -inf, so the masked columns come from a bias.
         return replace(problem, options={**problem.options, "bias": True}, needs=problem.needs | {"bias"})
 
     def narrow_dtype(self, problem: Problem) -> str | None:
@@ -125,20 +125,20 @@ class Linear(Head):
         hidden, weight = (factor.double() for factor in factors)
         rows, ranks = hidden.reshape(len(exact), hidden.shape[-1]), len(case.partition.class_sizes)
         tolerance = tolerance + expected.twice_error(own, exact)
-        terms, bounds = expected.over_tokens(case, exact, tolerance)
-        # Each rank's share may be rounded, and rounded again as the all-reduce adds it.
+        terms, term_tolerances = expected.over_tokens(case, exact, tolerance)
+        # Each rank's partial hidden gradient may be rounded, and rounded again as the all-reduce adds it.
         relative = rounding.product_unit(case, len(weight)) + rounding.narrow_unit(case) * ranks
-        over_classes = (expected.into_a_product(case, exact, tolerance) + relative * exact.abs()) @ weight.abs()
-        over_classes += rounding.smallest(case) * ranks
+        hidden_tolerance = (expected.into_a_product(case, exact, tolerance) + relative * exact.abs()) @ weight.abs()
+        hidden_tolerance += rounding.smallest(case) * ranks
         # An overflow in the logits' gradient spreads through both products. A rank's share may overflow by itself.
         overflows = expected.overflows(own, exact)
         spoiled = overflows.any(1, keepdim=True).expand(rows.shape)
         if case.narrow_dtype and ranks > 1:
             spoiled = spoiled | (exact.abs() @ weight.abs() > torch.finfo(TORCH_DTYPES[case.narrow_dtype]).max)
-        to_hidden = Expected((exact @ weight).reshape(hidden.shape), over_classes.reshape(hidden.shape))
+        grad_hidden = Expected((exact @ weight).reshape(hidden.shape), hidden_tolerance.reshape(hidden.shape))
         return [
-            to_hidden.allowing_non_finite(spoiled.reshape(hidden.shape)),
-            Expected(terms.T @ rows, bounds.T @ rows.abs()).allowing_non_finite(overflows.any(0).unsqueeze(1)),
+            grad_hidden.allowing_non_finite(spoiled.reshape(hidden.shape)),
+            Expected(terms.T @ rows, term_tolerances.T @ rows.abs()).allowing_non_finite(overflows.any(0).unsqueeze(1)),
         ]
 
     def hypotheses(self, case: Case) -> Iterable[FaultHypothesis]:
