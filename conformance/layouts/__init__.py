@@ -1,4 +1,4 @@
-"""Who holds what, one layout to a file."""
+"""Layouts, which say which part of each tensor each rank holds, one in each file."""
 
 from conformance.cases.case import Case
 from conformance.core import ids

@@ -1,7 +1,4 @@
-"""What a layout is: who holds what, and how the ranks' results make a whole.
-
-The defaults are those of plain tensors, and of results that every rank gets whole. Ranks are counted within the group.
-"""
+"""The base class of layouts, and the types that describe a rank's part of a tensor."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Mapping
@@ -30,23 +27,34 @@ class Malformed(Exception):
 
 @dataclass(frozen=True)
 class Holding:
+    """The tokens and classes that one rank holds, as indices into the unsharded tensors."""
+
     tokens: Region  # one for each token axis
     classes: slice
     span: tuple[int, int, int]  # start, stop and total, as `Shard` gives them
-    steps: Tensor | None = None
+    steps: Tensor | None = None  # the global position of each local one, in the batch layout
 
 
 @dataclass(frozen=True)
 class Piece:
-    """The sum of these ranks' tensors is ``factor`` times the first one's region of the whole."""
+    """A set of ranks whose tensors are summed before they are compared with the reference.
+
+    The sum must equal ``factor`` times the first rank's region of the unsharded tensor.
+    """
 
     ranks: tuple[int, ...]
     factor: float = 1.0
 
 
 class Layout(ABC):
+    """A way to split the tensors over the ranks, and to put the ranks' results together again.
+
+    The default methods assume plain tensors, and a loss that every rank gets whole. Ranks are numbered within the
+    group.
+    """
+
     name: str
-    features: frozenset[str] = frozenset({"uneven", "padded"})  # the words in `supports` that it gives meaning
+    features: frozenset[str] = frozenset({"uneven", "padded"})  # the words in `supports` that apply to this layout
     conventions: Mapping[str, tuple[str, ...]] = {"empty_shards": ("allowed", "refused")}
     splits_classes = True
     takes_files = True
@@ -58,45 +66,49 @@ class Layout(ABC):
         return frozenset()
 
     def refusal(self, adapter: Adapter) -> str | None:
-        """Return why this layout cannot serve such a declaration, if it cannot."""
+        """Return the reason why this layout cannot serve the adapter's declaration, or None if it can."""
         return None
 
     def families(self, ranks: int) -> Iterable[Family]:
-        """Its own, for a world of this many."""
+        """Return the families that only this layout has, for ``ranks`` ranks."""
         return ()
 
     def fuzzed_fields(self, adapter: Adapter, ranks: int) -> dict[str, tuple[Any, ...]]:
-        """For `conformance fuzz`: the values of the problem's fields that it alone reads."""
+        """Return the values that `conformance fuzz` tries for the problem fields that only this layout reads."""
         return {}
 
     def poses(self, problem: Problem) -> bool:
+        """Return whether this layout can run the problem. If not, the problem is left out of the plan."""
         return True
 
     def needs(self, problem: Problem) -> Problem:
-        """With whatever options this layout needs to pose the problem."""
+        """Return ``problem`` with any options added that this layout needs to run it."""
         return problem
 
     @abstractmethod
-    def partition(self, problem: Problem, adapter: Adapter) -> Partition: ...
+    def partition(self, problem: Problem, adapter: Adapter) -> Partition:
+        """Choose the sizes of the tensors and of their shards, or raise ``Unsupported``."""
 
     # Who holds what
 
     def extra_inputs(self, case: Case) -> list[Spec]:
+        """Describe the inputs that this layout adds to the operation's."""
         return []
 
     def predicting(self, case: Case) -> Tensor:
-        """Bool, for each token: whether it can have a loss at all."""
+        """Return a bool mask, shaped as the tokens, of those that can have a loss at all."""
         return torch.ones(case.tokens, dtype=torch.bool)
 
     def arrange(self, case: Case, inputs: Inputs, rng: np.random.Generator) -> Inputs:
-        """An operation's inputs as this layout passes them, with its ``extra_inputs``."""
+        """Return the operation's unsharded inputs as this layout passes them, with its ``extra_inputs`` added."""
         return inputs
 
     @abstractmethod
-    def holding(self, case: Case, rank: int) -> Holding: ...
+    def holding(self, case: Case, rank: int) -> Holding:
+        """Return the tokens and classes that ``rank`` holds."""
 
     def region(self, case: Case, spec: Spec, rank: int) -> Region:
-        """The part of a whole input, gradient or result that this rank has."""
+        """Return the index that selects this rank's part of an unsharded input, gradient or result."""
         holding, region = self.holding(case, rank), list[Index]()
         if spec.returned and Axis.CLASSES not in spec.axes:
             return (ALL,) * len(case.tokens) if spec.has_tokens else ()
@@ -105,28 +117,30 @@ class Layout(ABC):
         return tuple(region)
 
     def pieces(self, case: Case, spec: Spec) -> list[Piece]:
+        """Return the sets of ranks to sum and compare with the reference, for a result or an input's gradient."""
         ranks = range(case.grouping.size)
         return [Piece(tuple(ranks))] if spec.partial else [Piece((rank,)) for rank in ranks]
 
     def replicas(self, case: Case, spec: Spec) -> list[list[int]]:
-        """Sets of ranks that must hold the same bits of a result."""
+        """Return the sets of ranks that must hold bit-identical values of the result ``spec``."""
         return [] if spec.partial or Axis.CLASSES in spec.axes else [list(range(case.grouping.size))]
 
     def hypotheses(self, case: Case, inputs: Inputs) -> Iterable[FaultHypothesis]:
+        """Yield this layout's usual faults, for the report to try as causes of a failure."""
         return ()
 
     # On a rank
 
     def class_axis(self, case: Case) -> int:
-        """Where the adapter has the classes, in tensors that have tokens too."""
+        """Return the axis on which the adapter takes the classes, in tensors that also have token axes."""
         return -1
 
     def local(self, case: Case, spec: Spec, rank: int, part: Tensor) -> Tensor:
-        """What a rank holds, given its region's values."""
+        """Return the rank's local tensor, given ``part``, the values of its region."""
         return part
 
     def wrap(self, case: Case, spec: Spec, local: Tensor, shard: Shard) -> Tensor:
-        """An input as the adapter gets it."""
+        """Convert a local tensor to the type that the adapter takes, such as a DTensor."""
         return local
 
     def call(
@@ -137,29 +151,31 @@ class Layout(ABC):
         shard: Shard,
         options: Mapping[str, Any],
     ) -> Any:
-        """Call the adapter's function with this rank's tensors, and the options that are no tensors."""
+        """Call the adapter's function with this rank's tensors, and the options that are not tensors."""
         arguments = [tensor for spec, tensor in tensors.items() if not spec.keyword]
         keywords = {spec.name: tensor for spec, tensor in tensors.items() if spec.keyword}
         return function(*arguments, shard, **options, **keywords)
 
     def unwrap(self, case: Case, spec: Spec, result: Any, shard: Shard) -> Tensor:
-        """A result as a plain tensor."""
+        """Convert a returned value to a plain tensor, or raise ``Malformed`` if it has the wrong type."""
         if not isinstance(result, Tensor) or isinstance(result, DTensor):
             raise Malformed(f"returned {kind_of(result)} as the {spec.name}, which must be a plain tensor")
         return result
 
 
 def whole_shape(case: Case, spec: Spec) -> tuple[int, ...]:
-    """Of a tensor over tokens and perhaps classes, with its copies."""
+    """Return the unsharded shape of the token and class axes of ``spec``, including ``Problem.copies``."""
     tokens = (case.tokens[0] * case.problem.copies, *case.tokens[1:]) if case.tokens else ()
     return (*(tokens if spec.has_tokens else ()), *([case.partition.columns] if Axis.CLASSES in spec.axes else []))
 
 
 def indices(index: Index, length: int) -> Tensor:
+    """Return the indices that ``index`` selects on an axis of this ``length``, as a tensor."""
     return index if isinstance(index, Tensor) else torch.arange(length)[index]
 
 
 def kind_of(value: object) -> str:
+    """Describe a value's type for a message, such as "a tuple of 2"."""
     if isinstance(value, tuple | list):
         return f"a {type(value).__name__} of {len(value)}"
     return "None" if value is None else f"a {type(value).__name__}"

@@ -1,4 +1,7 @@
-"""A language model's training step, on plain tensors: dp splits the rows, sp the steps, and tp the classes."""
+"""The batch layout, for the loss of a language model's training step on plain tensors.
+
+dp splits the rows of the batch, sp the positions along the sequence, and tp the classes.
+"""
 
 import functools
 import itertools
@@ -33,13 +36,15 @@ DOCUMENTS = {
     "short": (-1, 0, 1, 2),
     "one": (),
 }
-# In zigzag order a document has 2P pieces, so these are lengths in such units.
+# In zigzag order a document is cut into 2 * sp pieces, so these lengths are in units of 2 * sp positions.
 ZIGZAG_DOCUMENTS = {"ragged": (1, 3, 2), "at_edges": (3,), "before_edges": (2, 1), "after_edges": (4, 1), "short": (1,)}
 MASKS = ("prompts", "first_rank", "last_rank", "first_micro_batch", "all_but_the_edges")
 
 
 def _families(name: str, shape: dict[str, int]) -> Iterator[Family]:
-    def step(suffix: str, quick: bool, reduction: str = "mean", dtypes: str = "fp32", probe: str | None = None,
+    """Yield this layout's families for the mesh ``shape``. Their names start with ``name``."""
+
+    def batch_family(suffix: str, quick: bool, reduction: str = "mean", dtypes: str = "fp32", probe: str | None = None,
              **contents: Any) -> Family:  # fmt: skip
         batch = BatchContents(**contents)
         return family(f"{name}{suffix}", "fp32" * quick, dtypes, dtypes, tokens=(4, 12), width=5, scale=2.0,
@@ -47,22 +52,24 @@ def _families(name: str, shape: dict[str, int]) -> Iterator[Family]:
                       batch=batch, ignored="only_the_last" if batch.mask else None, tags=WATCHED if quick else (),
                       probe=probe, bad_id="end" if probe == "bad_target" else None)  # fmt: skip
 
-    yield step("", True, "none", "fp32 bf16")
-    yield step("_sum", False, "sum", mask="prompts")
+    yield batch_family("", True, "none", "fp32 bf16")
+    yield batch_family("_sum", False, "sum", mask="prompts")
     for mask in MASKS:
-        yield step(f"_{mask}", mask in MASKS[:2], dtypes="fp32 bf16" if mask == "prompts" else "fp32", mask=mask)
+        yield batch_family(
+            f"_{mask}", mask in MASKS[:2], dtypes="fp32 bf16" if mask == "prompts" else "fp32", mask=mask
+        )
     for kind in DOCUMENTS:
-        yield step(f"_documents_{kind}", kind in ("at_edges", "short"), "none", documents=kind)
-        yield step(f"_documents_{kind}_mean", kind == "ragged", documents=kind, mask="prompts")
+        yield batch_family(f"_documents_{kind}", kind in ("at_edges", "short"), "none", documents=kind)
+        yield batch_family(f"_documents_{kind}_mean", kind == "ragged", documents=kind, mask="prompts")
     for mask in ("prompts", "first_micro_batch", "last_rank"):
-        yield step(f"_micro_batches_{mask}", mask != "last_rank", micro_batches=2, mask=mask)
-    yield step("_micro_batches_1", False, micro_batches=1, mask="prompts")
-    yield step(
+        yield batch_family(f"_micro_batches_{mask}", mask != "last_rank", micro_batches=2, mask=mask)
+    yield batch_family("_micro_batches_1", False, micro_batches=1, mask="prompts")
+    yield batch_family(
         "_micro_batches_documents", False, dtypes="fp32 bf16", micro_batches=3, documents="ragged", mask="prompts"
     )
-    yield step("_training", False, mask="prompts", probe="training")
-    yield step("_reuse", False, mask="prompts", probe="reuse")
-    yield step("_bad_target", False, probe="bad_target")
+    yield batch_family("_training", False, mask="prompts", probe="training")
+    yield batch_family("_reuse", False, mask="prompts", probe="reuse")
+    yield batch_family("_bad_target", False, probe="bad_target")
 
 
 def _features(batch: BatchContents) -> frozenset[str]:
@@ -86,7 +93,7 @@ class Batch(Layout):
     takes_files = False
 
     def without(self, adapter: Adapter) -> frozenset[str]:
-        """A bias comes with a linear head. Documents matter only to labels, which are shifted within them."""
+        """Exclude "bias" unless the head is linear, and "packed" unless there are labels to shift within documents."""
         return frozenset(["bias"] * (adapter.head == "logits") + ["packed"] * (adapter.operation != "cross_entropy"))
 
     def refusal(self, adapter: Adapter) -> str | None:
@@ -94,7 +101,7 @@ class Batch(Layout):
             if adapter.conventions[key] != self.conventions[key][0]:
                 return (
                     f"{adapter.operation} has no labels, so the convention {key!r} means nothing for it: the student, "
-                    "the teacher and the mask are each the rank's own rows and steps"
+                    "the teacher and the mask are each the rank's own rows and positions"
                 )
         return None
 
@@ -122,21 +129,21 @@ class Batch(Layout):
         if "num_tokens" in problem.options and problem.reduction != "mean":
             raise Undeclared("the reduction 'mean'")
         if "num_tokens" in problem.options and "class_weight" in problem.options:
-            raise Unsupported("divides by a count of tokens, where class weights would need their sum")
+            raise Unsupported("divides by num_tokens, but a mean with class_weight must divide by the sum of weights")
         shape = splitting.mesh_shape(problem, adapter.mesh_dims)
         mesh = {name: shape.get(name, 1) for name in MESH_DIMS}
         classes = splitting.classes(problem, adapter, mesh["tp"], adapter.split)
         even = splitting.tokens(replace(problem, split="even"), classes, [mesh["dp"], mesh["sp"]], None)
-        (rows, *_), (steps, *_) = even.token_sizes
+        (rows, *_), (positions, *_) = even.token_sizes
         rows, zigzag = max(rows, problem.micro_batches if rows else 0), adapter.conventions["order"] == "zigzag"
-        steps += steps % 2 if zigzag else steps == 1 and adapter.conventions["shift"] == "here"
+        positions += positions % 2 if zigzag else positions == 1 and adapter.conventions["shift"] == "here"
         kind = (problem.batch.documents if "packed" in problem.options else None) or "one"
         return replace(
             classes,
-            tokens=(rows * mesh["dp"] // problem.copies, steps * mesh["sp"]),
-            token_sizes=((rows,) * mesh["dp"], (steps,) * mesh["sp"]),
+            tokens=(rows * mesh["dp"] // problem.copies, positions * mesh["sp"]),
+            token_sizes=((rows,) * mesh["dp"], (positions,) * mesh["sp"]),
             mesh=mesh,
-            documents=_documents(kind, steps, mesh["sp"], zigzag),
+            documents=_documents(kind, positions, mesh["sp"], zigzag),
         )
 
     def extra_inputs(self, case: Case) -> list[Spec]:
@@ -145,6 +152,7 @@ class Batch(Layout):
         ]
 
     def predicting(self, case: Case) -> Tensor:
+        """Return a ``[B, S]`` mask of the tokens that can have a loss: with shift="here", not a document's last."""
         ends = torch.tensor(case.partition.documents[1:] if case.conventions["shift"] == "here" else ()) - 1
         return (~torch.isin(torch.arange(case.tokens[1]), ends)).expand(case.tokens)
 
@@ -176,10 +184,10 @@ class Batch(Layout):
 
     def holding(self, case: Case, rank: int) -> Holding:
         at, partition = coordinates(case, rank), case.partition
-        rows, steps = (
+        rows, positions = (
             splitting.part(sizes, at[dim]) for sizes, dim in zip(partition.token_sizes, MESH_DIMS, strict=False)
         )
-        held = indices(steps, case.tokens[1])
+        held = indices(positions, case.tokens[1])
         if case.conventions["order"] == "zigzag":
             documents = (
                 torch.arange(*ends).view(2 * partition.mesh["sp"], -1)
@@ -192,24 +200,27 @@ class Batch(Layout):
     def region(self, case: Case, spec: Spec, rank: int) -> Region:
         if spec.axes != PER_TOKEN:
             return super().region(case, spec, rank)
-        rows, steps = self.holding(case, rank).tokens
+        rows, positions = self.holding(case, rank).tokens
         convention = "result" if spec.returned else spec.name
-        return rows, ALL if case.conventions.get(convention) == "whole" else steps
+        return rows, ALL if case.conventions.get(convention) == "whole" else positions
 
     def pieces(self, case: Case, spec: Spec) -> list[Piece]:
         combine, mesh = case.conventions["combine"] if case.problem.reduction != "none" else "same", case.partition.mesh
         factor = mesh["dp"] * mesh["sp"] if combine == "mean" else 1
-        # A parameter's gradient is the share of each rank's own tokens, and so is a loss that the trainer combines.
-        is_a_share = not spec.has_tokens and (combine != "same" or not spec.returned)
-        apart = [dim for dim in MESH_DIMS if not (spec.partial if dim == "tp" else is_a_share)]
-        return [Piece(tuple(ranks), factor if is_a_share or not spec.returned else 1) for ranks in _alike(case, *apart)]
+        # A parameter's gradient covers only the rank's own tokens, and so does a loss that the trainer combines.
+        is_partial_sum = not spec.has_tokens and (combine != "same" or not spec.returned)
+        unsummed_dims = [dim for dim in MESH_DIMS if not (spec.partial if dim == "tp" else is_partial_sum)]
+        return [
+            Piece(tuple(ranks), factor if is_partial_sum or not spec.returned else 1)
+            for ranks in _group_ranks(case, *unsummed_dims)
+        ]
 
     def replicas(self, case: Case, spec: Spec) -> list[list[int]]:
         if spec.partial or Axis.CLASSES in spec.axes:
             return []
         if spec.has_tokens and case.conventions["result"] == "whole":
-            return _alike(case, "dp")
-        return _alike(case, *(("dp", "sp") if spec.has_tokens or case.conventions["combine"] != "same" else ()))
+            return _group_ranks(case, "dp")
+        return _group_ranks(case, *(("dp", "sp") if spec.has_tokens or case.conventions["combine"] != "same" else ()))
 
     def call(
         self,
@@ -219,7 +230,7 @@ class Batch(Layout):
         shard: Shard,
         options: Mapping[str, Any],
     ) -> Any:
-        """Call it once for each micro-batch, with those rows of each tensor that has tokens, and join the results."""
+        """Call the adapter once for each micro-batch of rows, and join the results."""
         call, count = super().call, case.problem.micro_batches
         if count == 1:
             return call(case, function, tensors, shard, options)
@@ -233,6 +244,7 @@ class Batch(Layout):
         return tuple(map(_joined, zip(*each, strict=True))) if isinstance(each[0], tuple | list) else _joined(each)
 
     def unwrap(self, case: Case, spec: Spec, result: Any, shard: Shard) -> Tensor:
+        """Return the result as a plain tensor, padding ``[B, S - 1]`` values to ``[B, S]`` if the shift dropped one."""
         plain, length = super().unwrap(case, spec, result, shard), case.tokens[1]
         whole = case.conventions["result"] == "whole" or case.partition.mesh["sp"] == 1
         dropped = spec.axes == PER_TOKEN and case.conventions["shift"] == "here" and plain.shape[1:] == (length - 1,)
@@ -240,9 +252,9 @@ class Batch(Layout):
 
     def hypotheses(self, case: Case, inputs: Inputs) -> Iterable[FaultHypothesis]:
         if inputs.ids is not None:
-            yield from self._other_labels(case, inputs)
+            yield from self._shift_hypotheses(case, inputs)
         if case.problem.reduction == "mean":
-            yield from self._other_counts(case, inputs)
+            yield from self._count_hypotheses(case, inputs)
         if case.problem.reduction != "none":
             yield from other_conventions(case, self.conventions, "combine", "its ranks' results combine by {!r}")
         mesh = case.partition.mesh
@@ -251,31 +263,37 @@ class Batch(Layout):
                 yield FaultHypothesis(f"it is {how} by the size of {words}", case, factor=factor)
 
     def _owners(self, case: Case) -> Tensor:
-        """For each token, a number for the ranks and the micro-batch that hold it."""
+        """Return who holds each of the ``[B, S]`` tokens, as ``token_shard * micro_batches + micro_batch``."""
         owners, count = torch.zeros(case.tokens, dtype=torch.int64), case.problem.micro_batches
-        for number, (rank, *_) in enumerate(_alike(case, "dp", "sp")):
-            rows, steps = self.holding(case, rank).tokens
+        for number, (rank, *_) in enumerate(_group_ranks(case, "dp", "sp")):
+            rows, positions = self.holding(case, rank).tokens
             for index, some in enumerate(indices(rows, case.tokens[0]).tensor_split(count)):
-                owners[some[:, None], steps] = number * count + index
+                owners[some[:, None], positions] = number * count + index
         return owners
 
     def _at_edges(self, case: Case) -> tuple[Tensor, Tensor]:
-        """For each step, whether its rank does not hold the next one right after it; and the step that it does."""
+        """Return two ``[S]`` tensors: a mask of the positions at shard edges, and each position's local successor.
+
+        The local successor is the next position that the same rank holds, wrapping round at the end of the shard. A
+        position is at an edge if its local successor is not the next position of the sequence.
+        """
         following = torch.arange(case.tokens[1])
-        for rank, *_ in _alike(case, "sp"):
-            steps = indices(self.holding(case, rank).tokens[1], case.tokens[1])
-            following[steps] = steps.roll(-1)
+        for rank, *_ in _group_ranks(case, "sp"):
+            positions = indices(self.holding(case, rank).tokens[1], case.tokens[1])
+            following[positions] = positions.roll(-1)
         return following != torch.arange(case.tokens[1]) + 1, following
 
     def _masked(self, case: Case, rng: np.random.Generator) -> Tensor:
-        """More ignored tokens, so that the counts of rows, ranks and micro-batches differ."""
-        (rows, steps), count = case.tokens, case.problem.micro_batches
+        """Return a ``[B, S]`` mask of more tokens to ignore, so that rows, ranks and micro-batches differ in count."""
+        (rows, positions), count = case.tokens, case.problem.micro_batches
         match case.problem.batch.mask if case.problem.ignored else None:
             case "prompts":  # longer from row to row, and with padding after some answers
-                prompt = np.linspace(0, 0.85, rows) * steps * rng.uniform(0.7, 1, rows)
-                end = steps - rng.integers(0, steps // 6 + 1, rows)
-                return torch.from_numpy((np.arange(steps) < prompt[:, None]) | (np.arange(steps) >= end[:, None]))
-            case "first_rank" | "last_rank" as which if len(ranks := _alike(case, "dp", "sp")) > 1:
+                prompt = np.linspace(0, 0.85, rows) * positions * rng.uniform(0.7, 1, rows)
+                end = positions - rng.integers(0, positions // 6 + 1, rows)
+                return torch.from_numpy(
+                    (np.arange(positions) < prompt[:, None]) | (np.arange(positions) >= end[:, None])
+                )
+            case "first_rank" | "last_rank" as which if len(ranks := _group_ranks(case, "dp", "sp")) > 1:
                 return self._owners(case) // count == (0 if which == "first_rank" else len(ranks) - 1)
             case "first_micro_batch" if count > 1:
                 return self._owners(case) % count == 0
@@ -283,45 +301,49 @@ class Batch(Layout):
                 return ~self._at_edges(case)[0].expand(case.tokens)
         return torch.zeros(case.tokens, dtype=torch.bool)
 
-    def _other_labels(self, case: Case, inputs: Inputs) -> Iterator[FaultHypothesis]:
-        ignore, steps = inputs.options.get("ignore_index", -100), torch.arange(case.tokens[1])
+    def _shift_hypotheses(self, case: Case, inputs: Inputs) -> Iterator[FaultHypothesis]:
+        """Yield the fault hypotheses in which the labels are shifted wrongly."""
+        ignore, positions = inputs.options.get("ignore_index", -100), torch.arange(case.tokens[1])
 
-        def reading(cause: str, source: Tensor, lost: Tensor, advice: str = "") -> FaultHypothesis:
-            """Each step takes the label of its ``source``, unless it is ``lost``."""
+        def hypothesis(cause: str, source: Tensor, lost: Tensor, advice: str = "") -> FaultHypothesis:
+            """Build the hypothesis that position ``i`` takes the label at ``source[i]``, or none if ``lost[i]``."""
 
             def change(given: Inputs) -> Inputs:
                 ids = (
                     given.tensors["target"]
-                    .long()[:, source % len(steps)]
-                    .masked_fill(lost | (source >= len(steps)), ignore)
+                    .long()[:, source % len(positions)]
+                    .masked_fill(lost | (source >= len(positions)), ignore)
                 )
                 count = given.kept.sum() if "num_tokens" in given.tensors else None
                 return replace(given, ids=ids, kept=ids != ignore, shares=None if count is None else 1 / count.double())
 
             return FaultHypothesis(cause, case, advice, inputs=change)
 
-        never, ends = steps < 0, torch.isin(steps + 1, torch.tensor(case.partition.documents))
+        never, ends = positions < 0, torch.isin(positions + 1, torch.tensor(case.partition.documents))
         if case.conventions["shift"] == "done":
             advice = "if that is meant, declare conventions={'shift': 'here'}"
-            yield reading("it shifts labels that were shifted already", steps + 1, ends, advice)
+            yield hypothesis("it shifts labels that were shifted already", positions + 1, ends, advice)
             return
-        yield reading(
-            "the labels are not shifted", steps, never, "if that is meant, declare conventions={'shift': 'done'}"
+        yield hypothesis(
+            "the labels are not shifted", positions, never, "if that is meant, declare conventions={'shift': 'done'}"
         )
-        yield reading("the labels are shifted twice", steps + 2, ends | ends.roll(-1))
-        yield reading("the labels are shifted the wrong way", (steps - 1).clamp(min=0), steps == 0)
+        yield hypothesis("the labels are shifted twice", positions + 2, ends | ends.roll(-1))
+        yield hypothesis("the labels are shifted the wrong way", (positions - 1).clamp(min=0), positions == 0)
         if "packed" in case.problem.options:
-            yield reading("a document's last step predicts the next one's first token", steps + 1, never)
+            yield hypothesis("a document's last step predicts the next one's first token", positions + 1, never)
         edges, following = self._at_edges(case)
         if case.partition.mesh["sp"] > 1:
-            yield reading("the token at each edge between shards is lost", steps + 1, ends | edges)
-            yield reading("the labels are shifted within each shard", following, ends | (following <= steps))
-            yield reading("the labels are rolled within each shard", following, ends)
-        yield reading(
-            "a row's last step predicts its first token", (steps + 1) % len(steps), ends & (steps < len(steps) - 1)
+            yield hypothesis("the token at each edge between shards is lost", positions + 1, ends | edges)
+            yield hypothesis("the labels are shifted within each shard", following, ends | (following <= positions))
+            yield hypothesis("the labels are rolled within each shard", following, ends)
+        yield hypothesis(
+            "a row's last step predicts its first token",
+            (positions + 1) % len(positions),
+            ends & (positions < len(positions) - 1),
         )
 
-    def _other_counts(self, case: Case, inputs: Inputs) -> Iterator[FaultHypothesis]:
+    def _count_hypotheses(self, case: Case, inputs: Inputs) -> Iterator[FaultHypothesis]:
+        """Yield the fault hypotheses in which a mean divides by the wrong count of tokens."""
         owners, batches = self._owners(case), case.problem.micro_batches
         groups = {"ranks": owners // batches, "micro-batches": owners % batches, "ranks and micro-batches": owners}
         groups |= {"rows": torch.arange(case.tokens[0])[:, None].expand(case.tokens)}
@@ -337,28 +359,28 @@ class Batch(Layout):
                     yield FaultHypothesis(cause, case, inputs=functools.partial(replace, shares=shares))
         if inputs.ids is None:
             return
-        labels, right = (
+        labels, kept_count = (
             int((inputs.tensors["target"] != inputs.options.get("ignore_index", -100)).sum()),
             int(inputs.kept.sum()),
         )
-        if right and labels != right and not case.narrow_dtype:
-            yield FaultHypothesis("the tokens are counted before the shift", case, factor=labels / right)
+        if kept_count and labels != kept_count and not case.narrow_dtype:
+            yield FaultHypothesis("the tokens are counted before the shift", case, factor=labels / kept_count)
 
 
-def _documents(kind: str, steps: int, ranks: int, zigzag: bool) -> tuple[int, ...]:
-    """Their boundaries, from 0 to the whole length."""
-    length = steps * ranks
+def _documents(kind: str, positions: int, ranks: int, zigzag: bool) -> tuple[int, ...]:
+    """Return the document boundaries, from 0 to the sequence length, for ``positions`` on each of ``ranks``."""
+    length = positions * ranks
     if zigzag:
-        lengths = itertools.islice(itertools.cycle(ZIGZAG_DOCUMENTS.get(kind, (steps,))), steps)
+        lengths = itertools.islice(itertools.cycle(ZIGZAG_DOCUMENTS.get(kind, (positions,))), positions)
         ends = {2 * ranks * units for units in itertools.accumulate(lengths)}
     else:
-        edges = range(0, length + 1, steps if ranks > 1 else math.ceil(steps / 2))
+        edges = range(0, length + 1, positions if ranks > 1 else math.ceil(positions / 2))
         ends = {edge + distance for edge in edges for distance in DOCUMENTS[kind]}
     return 0, *sorted(end for end in ends if 0 < end < length), length
 
 
-def _alike(case: Case, *dims: str) -> list[list[int]]:
-    """The ranks, grouped by their place on these dimensions."""
+def _group_ranks(case: Case, *dims: str) -> list[list[int]]:
+    """Group the ranks that have the same coordinates on the mesh dimensions ``dims``."""
     groups: dict[tuple[int, ...], list[int]] = {}
     for rank in range(case.grouping.size):
         groups.setdefault(tuple(coordinates(case, rank)[dim] for dim in dims), []).append(rank)
@@ -366,7 +388,10 @@ def _alike(case: Case, *dims: str) -> list[list[int]]:
 
 
 def _joined(parts: Any) -> Any:
-    """The micro-batches' results. What is malformed is passed on, to be named."""
+    """Concatenate the micro-batches' per-token results, or sum their scalars.
+
+    If any is not a tensor, return the first result unchanged, for ``unwrap`` to check.
+    """
     if not all(isinstance(part, Tensor) for part in parts):
         return parts[0]
     return torch.cat(parts) if parts[0].ndim else torch.stack(parts).sum()

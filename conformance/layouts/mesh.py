@@ -20,7 +20,7 @@ from conformance.layouts import splitting
 from conformance.layouts.base import ALL, Holding, Layout, Malformed, Region, kind_of, whole_shape
 
 TOKEN_DIMS = ("dp", "sp")
-ORDERS = ("tp_first", "column_major")  # of which the second needs two dimensions to show
+ORDERS = ("tp_first", "column_major")  # "column_major" differs only if two dimensions have several ranks
 _SOME: dict[str, Any] = {"ignored": "some", "optional": True, "options": SMOOTH}
 
 FAMILIES = edition(
@@ -35,18 +35,20 @@ FAMILIES = edition(
 
 
 def named_shapes(ranks: int) -> Iterator[tuple[str, dict[str, int]]]:
+    """Yield every mesh shape for this many ranks, with a name such as "dp2_sp1_tp2"."""
     for shape in splitting.mesh_shapes(ranks, MESH_DIMS):
         yield "_".join(f"{dim}{size}" for dim, size in shape.items()), shape
 
 
 def coordinates(case: Case, rank: int) -> dict[str, int]:
+    """Return the rank's index on each mesh dimension, by name."""
     mesh = case.partition.mesh
     place = np.unravel_index(rank, tuple(mesh.values()), order="F" if case.partition.column_major else "C")
     return dict(zip(mesh, map(int, place), strict=True))
 
 
 def _other_placements(name: str, shape: dict[str, int]) -> Iterator[Family]:
-    """On a mesh of this shape: dimensions that don't shard, and other orders of the dimensions and of the ranks."""
+    """Yield families for this mesh shape with replicated or partial logits, or reordered dimensions or ranks."""
     spread = [dim for dim, size in shape.items() if size > 1]
     for dim in spread:
         quick = "fp32" if len(spread) == 1 and dim != "sp" else ""
@@ -61,7 +63,8 @@ def _other_placements(name: str, shape: dict[str, int]) -> Iterator[Family]:
                 reduction=reduction,
                 **_SOME,
             )
-        # The pieces must scale exactly. Whether their gradient is divided too is a convention, so none is taken.
+        # Only a power of two scales the local logits exactly. Whether their gradient is divided by it too is a
+        # convention, so these cases have no backward.
         if shape[dim].bit_count() == 1:
             yield family(
                 f"{name}_{dim}_averaged",
@@ -136,11 +139,14 @@ class Mesh(Layout):
         return int(case.problem.options.get("dim", -1))
 
     def local(self, case: Case, spec: Spec, rank: int, part: Tensor) -> Tensor:
-        """Of ``Partial`` logits, each rank has some elements and zeros for the rest, so that their sum is exact."""
+        """Return the rank's local tensor. Of ``Partial`` logits, each element goes to one rank and the others get 0.
+
+        That makes the sum over the ranks exact.
+        """
         if not spec.factor or (dim := case.problem.mesh.partial or "") not in case.partition.mesh:
             return part
-        turn = torch.arange(part.numel()).view(part.shape) // 2 % case.partition.mesh[dim]
-        piece = part.masked_fill(turn != coordinates(case, rank)[dim], 0)
+        owner = torch.arange(part.numel()).view(part.shape) // 2 % case.partition.mesh[dim]
+        piece = part.masked_fill(owner != coordinates(case, rank)[dim], 0)
         return piece * case.partition.mesh[dim] if case.problem.mesh.averaged else piece
 
     def wrap(self, case: Case, spec: Spec, local: Tensor, shard: Shard) -> Tensor:
@@ -157,7 +163,7 @@ class Mesh(Layout):
         if spec.factor and (dim := case.problem.mesh.partial or "") in case.partition.mesh:
             reduce_op = "avg" if case.problem.mesh.averaged else "sum"
             placements[list(case.partition.mesh).index(dim)] = dtensor.Partial(reduce_op)
-        # The whole tensor's axes lie in memory in the order in which the part's do.
+        # Give the global tensor the same order of axes in memory as the local one.
         order = sorted(range(local.ndim), key=lambda axis: 0 if local.is_contiguous() else -local.stride()[axis])
         stride = torch.empty_permuted(shape, order, device="meta").stride()
         return dtensor.DTensor.from_local(local, shard.mesh, placements, shape=torch.Size(shape), stride=stride)

@@ -1,4 +1,4 @@
-"""Each rank has a range of the first token axis, with every class."""
+"""The sequence layout: each rank holds a range of the first token axis, with every class."""
 
 from conformance.cases.case import Case, Partition
 from conformance.cases.problem import Problem
@@ -15,7 +15,7 @@ class Sequence(Layout):
         return frozenset({"bias"})
 
     def partition(self, problem: Problem, adapter: Adapter) -> Partition:
-        # The sizes of the classes only shape the rows and the targets here.
+        # The classes are not split here. Their shard sizes only serve the patterns of rows and targets.
         ranks = problem.grouping.size
         classes = splitting.classes(
             problem, adapter, 1 if problem.file or problem.copies > 1 else ranks, None, even=True
@@ -24,5 +24,7 @@ class Sequence(Layout):
 
     def holding(self, case: Case, rank: int) -> Holding:
         (sizes,) = case.partition.token_sizes
-        steps = splitting.part(sizes, rank)
-        return Holding((steps, *(ALL,) * (len(case.tokens) - 1)), ALL, (steps.start, steps.stop, sum(sizes)))
+        positions = splitting.part(sizes, rank)
+        return Holding(
+            (positions, *(ALL,) * (len(case.tokens) - 1)), ALL, (positions.start, positions.stop, sum(sizes))
+        )

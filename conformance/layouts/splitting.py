@@ -1,4 +1,4 @@
-"""Sizes of shards: of the classes, of the tokens, and of a mesh."""
+"""Functions that choose shard sizes along the classes and the tokens, and the shape of a mesh."""
 
 import itertools
 import math
@@ -15,11 +15,17 @@ _RAGGED = (5, -4, 0, 2, -7)
 
 
 def part(sizes: Sequence[int], index: int) -> slice:
+    """Return the slice that shard ``index`` covers, given the sizes of all shards."""
     edges = [0, *itertools.accumulate(sizes)]
     return slice(edges[index], edges[index + 1])
 
 
 def classes(problem: Problem, adapter: Adapter, parts: int, rule: SplitRule | None, even: bool = False) -> Partition:
+    """Split the classes into ``parts`` shards, with the problem's padding. The tokens are left unsplit.
+
+    ``rule`` is the adapter's way to split uneven sizes, or None if it takes any. ``even`` forces equal shards, even if
+    the problem asks for uneven ones.
+    """
     if problem.file:
         return _file_classes(problem, adapter, parts, rule)
     total = problem.classes or problem.width * parts
@@ -38,7 +44,10 @@ def classes(problem: Problem, adapter: Adapter, parts: int, rule: SplitRule | No
 
 
 def tokens(problem: Problem, partition: Partition, parts: Sequence[int], rule: SplitRule | None) -> Partition:
-    """Split the leading token axes into these many parts. A small problem keeps its length on every rank."""
+    """Return ``partition`` with leading token axis ``i`` split into ``parts[i]`` shards.
+
+    In a small problem each shard gets about the problem's whole length, so the axis grows with the number of shards.
+    """
     small = partition.count * partition.columns < 2**12 and not problem.file and problem.copies == 1
     shape, sizes = list(problem.tokens), []
     for axis, (length, count) in enumerate(zip(problem.tokens, parts, strict=False)):
@@ -55,7 +64,7 @@ def tokens(problem: Problem, partition: Partition, parts: Sequence[int], rule: S
 
 
 def mesh_shapes(ranks: int, dims: Iterable[str]) -> list[dict[str, int]]:
-    """Every way to lay the ranks out over these dimensions; the first has them all on the last."""
+    """Return every way to arrange ``ranks`` ranks over ``dims``. The first puts them all on the last dimension."""
     names = [name for name in MESH_DIMS if name in dims]
     divisors = [size for size in range(1, ranks + 1) if ranks % size == 0]
     shapes = itertools.product(divisors, repeat=len(names))
@@ -63,7 +72,10 @@ def mesh_shapes(ranks: int, dims: Iterable[str]) -> list[dict[str, int]]:
 
 
 def mesh_shape(problem: Problem, usable: frozenset[str]) -> dict[str, int]:
-    """The problem's own, or one that its name picks. Dimensions of size 1 may be left out."""
+    """Return the problem's mesh shape, or else one over the ``usable`` dimensions, picked by its name and dtype.
+
+    Dimensions of size 1 may be left out.
+    """
     if given := problem.mesh.shape:
         if missing := {name for name, size in given.items() if size > 1} - usable:
             raise Undeclared(f"the mesh dimension {', '.join(sorted(missing))}")
@@ -72,11 +84,12 @@ def mesh_shape(problem: Problem, usable: frozenset[str]) -> dict[str, int]:
     if not shapes:
         raise Unsupported("declares no mesh dimension that this input has")
     # Most faults are on the class axis, so half of the cases put every rank there.
-    turn = zlib.crc32(f"{problem.name}-{problem.dtype}".encode())
-    return shapes[turn // 2 % len(shapes) if turn % 2 else 0]
+    digest = zlib.crc32(f"{problem.name}-{problem.dtype}".encode())
+    return shapes[digest // 2 % len(shapes) if digest % 2 else 0]
 
 
 def _file_classes(problem: Problem, adapter: Adapter, parts: int, rule: SplitRule | None) -> Partition:
+    """Split a ``--logits`` file's classes: evenly if possible, else unevenly if supported, else with padding."""
     assert problem.classes is not None
     width = -(-problem.classes // parts)
     if width * parts == problem.classes:
@@ -92,18 +105,20 @@ def _file_classes(problem: Problem, adapter: Adapter, parts: int, rule: SplitRul
 
 
 def _uneven(total: int, parts: int, split: str, rule: SplitRule | None) -> tuple[int, ...]:
-    """Sizes that differ, and add up to about ``total``."""
+    """Return ``parts`` unequal sizes. Ragged ones add up to about ``total``; the other splits leave a shard empty."""
     if rule is not None:
-        # The rule picks the sizes, so pick a total that it cannot split evenly, or that runs out early.
-        runs_out = {"ragged": total + 1, "empty_first": parts - 1, "empty_last": parts + 1 if parts > 2 else 1}
-        return _apply(rule, runs_out[split], parts)
-    sizes = [max(1, total // parts + step) for step, _ in zip(itertools.cycle(_RAGGED), range(parts))]
+        # The rule picks the sizes, so pick a total that it cannot split evenly, or that is too small to fill every
+        # shard.
+        totals = {"ragged": total + 1, "empty_first": parts - 1, "empty_last": parts + 1 if parts > 2 else 1}
+        return _apply(rule, totals[split], parts)
+    sizes = [max(1, total // parts + delta) for delta, _ in zip(itertools.cycle(_RAGGED), range(parts))]
     if split != "ragged":
         sizes[0 if split == "empty_first" else -1] = 0
     return tuple(sizes)
 
 
 def _apply(rule: SplitRule, total: int, parts: int) -> tuple[int, ...]:
+    """Return ``rule(total, parts)``, or raise ``DeclarationError`` if those sizes are not a valid split."""
     sizes = tuple(rule(total, parts))
     if len(sizes) != parts or sum(sizes) != total or min(sizes) < 0:
         raise DeclarationError(f"split({total}, {parts}) must give {parts} sizes that sum to {total}, got {sizes}")

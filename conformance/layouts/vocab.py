@@ -1,4 +1,4 @@
-"""Each rank has a range of the classes, for every token."""
+"""The vocab layout: each rank holds a range of the classes, for every token."""
 
 from conformance.cases.case import Case, Partition
 from conformance.cases.problem import Problem
