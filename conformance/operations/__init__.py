@@ -1,4 +1,4 @@
-"""What is computed, one operation to a file."""
+"""The operations that a loss can compute, such as cross-entropy or distillation, one in each file."""
 
 from conformance.cases.case import Case
 from conformance.operations.base import Operation

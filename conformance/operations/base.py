@@ -1,4 +1,4 @@
-"""What an operation is: its tensors, its families of cases, its fp64 reference and its tolerance."""
+"""The base class of operations, and helpers that all operations share."""
 
 import math
 from abc import ABC, abstractmethod
@@ -22,18 +22,23 @@ from conformance.tolerances.expected import Expected
 
 @dataclass(frozen=True)
 class Judging:
+    """Settings that say how much of PyTorch's own rounding error the tolerance allows for."""
+
     strict: bool = False  # whether nothing is allowed for PyTorch's own error
-    device: str = "cpu"  # where that error is measured
+    device: str = "cpu"  # where PyTorch's error is measured
 
     def answers(self, case: Case, solve: "Callable[..., Answer]", *logits: Tensor) -> "tuple[Answer, Answer]":
-        """``solve(*logits)`` in fp64, and as PyTorch itself gives it in the case's dtype, unless that earns nothing."""
+        """Return ``(exact, own)``: ``solve(*logits)`` in fp64, and as PyTorch computes it in the case's dtype.
+
+        In strict mode and for fp64 input nothing is allowed for PyTorch's error, so ``own`` is ``exact``.
+        """
         exact = solve(*logits)
         if self.strict or case.problem.dtype == "fp64":
             return exact, exact
         dtype = TORCH_DTYPES[case.narrow_dtype or case.problem.dtype]
         given = [each.to(self.device, dtype) for each in logits]
         own = solve(*given)
-        if case.problem.mode == "autocast" and case.narrow_dtype:  # where some steps are in fp32, and some are not
+        if case.problem.mode == "autocast" and case.narrow_dtype:  # autocast runs only some ops in fp32
             with torch.autocast(torch.device(self.device).type, dtype):
                 own = exact.farther(own, solve(*given))
         return exact, own
@@ -45,10 +50,10 @@ class Answer:
 
     results: dict[str, Tensor]  # by returned value
     token_losses: Tensor
-    gradient: Tensor  # [tokens, columns], to the logits before any option acts
+    gradient: Tensor  # [tokens, columns], with respect to the logits before any transform
 
     def farther(self, one: "Answer", other: "Answer") -> "Answer":
-        """Of each number, the one that is farther from this answer's."""
+        """Return, element by element, whichever of ``one`` and ``other`` is farther from this answer."""
 
         def pick(own: Tensor, a: Tensor, b: Tensor) -> Tensor:
             return torch.where((b - own).abs() > (a - own).abs(), b, a)
@@ -61,78 +66,87 @@ class Answer:
 
 
 class Operation(ABC):
+    """A kind of loss: its tensors, its families, its fp64 reference and its tolerance."""
+
     name: str
     layouts: tuple[str, ...] | None = None  # None for all
     families: Sequence[Family]
-    features: frozenset[str]  # the words in `supports` that it gives meaning
-    conventions: Mapping[str, tuple[str, ...]] = {}  # of each, the first is the default
+    features: frozenset[str]  # the words in `supports` that apply to this operation
+    conventions: Mapping[str, tuple[str, ...]] = {}  # the allowed values by name; the first is the default
     returns: tuple[str, ...] = ("loss",)
-    ignoring: str  # the feature by which a token has no loss
-    takes_files = False
-    # For `conformance fuzz`: the values of keywords that are no `Option`, and of the fields that it alone reads.
+    ignoring: str  # the word in `supports` for leaving tokens out of the loss
+    takes_files = False  # whether it can run on a `--logits` file
+    # For `conformance fuzz`: values to try for keywords that are not `Option`s, and for this operation's own fields.
     own_options: Mapping[str, tuple[float | bool, ...]] = {}
     fuzzed_fields: Mapping[str, tuple[Any, ...]] = {}
 
     @abstractmethod
     def arguments(self, head: str, conventions: Mapping[str, str]) -> list[Spec]:
-        """The positional inputs."""
+        """Describe the positional inputs, in the order in which the adapter takes them."""
 
     def keywords(self, case: Case) -> list[Spec]:
-        """The options that are tensors."""
+        """Describe the tensors that are passed by keyword."""
         return []
 
     def results(self, case: Case) -> list[Spec]:
+        """Describe the values that the adapter returns, in order."""
         axes = PER_TOKEN if case.problem.reduction == "none" else ()
         return [Spec("loss", axes, differentiable=True, returned=True)]
 
     def fit(self, problem: Problem, adapter: Adapter) -> Problem:
-        """With the options by which it poses the problem; raises ``Unsupported``."""
+        """Return ``problem`` with the options that this operation needs to run it, or raise ``Unsupported``."""
         return problem
 
     def admit(self, case: Case) -> None:  # noqa: B027
-        """Raises ``Unsupported`` if it has no reference at the sizes that the layout chose."""
+        """Raise ``Unsupported`` if the operation has no reference at the sizes that the layout chose."""
 
     def defines(self, problem: Problem) -> bool:
-        """Whether correct losses agree on such a mix of choices. Only `conformance fuzz` asks."""
+        """Return whether all correct losses agree on this problem's result. Only `conformance fuzz` calls this."""
         return not (problem.non_finite and "ignored" in problem.non_finite and not problem.ignored)
 
     def notes(self, problem: Problem, adapter: Adapter) -> tuple[str, ...]:
+        """Return remarks for the report on how the problem was changed to fit the adapter."""
         return ()
 
     def reads_ids(self, returns: Sequence[str]) -> bool:
-        """Whether a result depends on class ids that could be out of range."""
+        """Return whether any of the results ``returns`` depends on class ids that could be out of range."""
         return False
 
     @abstractmethod
     def draw(self, case: Case, row_source: RowSource, bad_id: int | None) -> Inputs:
-        """``bad_id`` goes to the token ``bad_token(case)``."""
+        """Draw the unsharded inputs. If ``bad_id`` is given, the token ``bad_token(case)`` gets it as a class id."""
 
     @abstractmethod
     def expect(self, case: Case, inputs: Inputs, judging: Judging) -> dict[str, Expected]:
-        """By returned value and by differentiable input."""
+        """Compute the expected value and tolerance of each result and each input's gradient, keyed by spec name."""
 
     def hypotheses(self, case: Case, inputs: Inputs) -> Iterable[FaultHypothesis]:
+        """Yield this operation's usual faults, for the report to try as causes of a failure."""
         return ()
 
     def specs(self, case: Case) -> dict[str, Spec]:
-        """Every tensor of a call: the positional inputs in their order, the keywords, and the results."""
+        """Describe every tensor of a call, by name: the positional inputs in order, the keywords, then the results."""
         inputs = self.arguments(case.problem.head, case.conventions) + self.keywords(case)
         return {spec.name: spec for spec in (*inputs, *layouts.of(case).extra_inputs(case), *self.results(case))}
 
     def make(self, case: Case, seed: int, group: int = 0, variant: int = 0, bad_id: int | None = None) -> Inputs:
+        """Draw the case's inputs from ``seed``, and let the layout arrange them.
+
+        Each ``group`` of ranks and each ``variant`` gets different values. See ``draw`` for ``bad_id``.
+        """
         scale = case.problem.scale if math.isfinite(case.problem.scale) else heads.of(case).largest_scale(case)
         row_source = drawing.row_source(case, seed, group, variant, scale)
         return layouts.of(case).arrange(case, self.draw(case, row_source, bad_id), row_source.rng)
 
 
 def bad_token(case: Case) -> int:
-    """The flat index of the token that gets a bad class id."""
-    able = layouts.of(case).predicting(case).reshape(-1).nonzero()[:, 0]
-    return int(able[len(able) * 2 // 3])
+    """Return the flat index of the token that gets an out-of-range class id."""
+    candidates = layouts.of(case).predicting(case).reshape(-1).nonzero()[:, 0]
+    return int(candidates[len(candidates) * 2 // 3])
 
 
 def plain_options(case: Case) -> dict[str, float | int | str]:
-    """The keywords that are no tensors."""
+    """Return the keyword arguments for the adapter that are not tensors."""
     options: dict[str, float | int | str] = {n: value for n, value in case.problem.options.items() if value is not True}
     if case.partition.vocab_size:
         options["vocab_size"] = case.partition.vocab_size
@@ -142,6 +156,9 @@ def plain_options(case: Case) -> dict[str, float | int | str]:
 
 
 def upstream_of_one_copy(case: Case, inputs: Inputs) -> dict[str, Tensor]:
-    """In fp64. A mean over copies gives each its share."""
+    """Return the fp64 upstream gradients for the reference, which computes only one copy of the tokens.
+
+    A mean over ``Problem.copies`` copies divides the loss's upstream gradient by their number.
+    """
     share = case.problem.copies if case.problem.reduction == "mean" else 1
     return {name: value.double() / (share if name == "loss" else 1) for name, value in inputs.upstream.items()}

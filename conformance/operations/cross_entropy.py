@@ -1,4 +1,4 @@
-"""``F.cross_entropy``, and what comes with it: the target's log-probability, the entropy and the softmax."""
+"""The cross-entropy operation: ``F.cross_entropy``, the target's log-probability, the entropy and the softmax."""
 
 import functools
 import math
@@ -114,7 +114,10 @@ EXTREMES = edition(
 
 
 def _crossed() -> list[Family]:
-    """Options at several values, with every mode, frozen input and kind of shard. A change moves every row."""
+    """Build families that combine option values with modes, frozen inputs and kinds of shard.
+
+    Any change to the choices below would change every released crossed_NNN case.
+    """
     options: dict[str, list[Any]] = {
         "label_smoothing": [None, None, 0.1, 0.7],
         "temperature": [None, None, 0.3, 4.0, True],
@@ -170,16 +173,16 @@ class CrossEntropy(Operation):
 
     @property
     def features(self) -> frozenset[str]:  # type: ignore[override]
-        steps = {options.feature(name, value) for name in options.OPTIONS for value in (1, True)}
-        return frozenset({"ignore_index", "label_smoothing", "class_weight", "z_loss", *steps})
+        transforms = {options.feature(name, value) for name in options.OPTIONS for value in (1, True)}
+        return frozenset({"ignore_index", "label_smoothing", "class_weight", "z_loss", *transforms})
 
     def arguments(self, head: str, conventions: Mapping[str, str]) -> list[Spec]:
         return [*heads.HEADS[head].factors(conventions), Spec("target", PER_TOKEN)]
 
     def keywords(self, case: Case) -> list[Spec]:
-        """In the order in which they are drawn."""
-        steps = [option.spec for option in options.in_use(case.problem) if option.spec]
-        specs = sorted([CLASS_WEIGHT, *steps], key=lambda spec: not spec.differentiable)
+        """Describe the tensors that are passed by keyword, in the order in which they are drawn."""
+        transforms = [option.spec for option in options.in_use(case.problem) if option.spec]
+        specs = sorted([CLASS_WEIGHT, *transforms], key=lambda spec: not spec.differentiable)
         return [spec for spec in specs if case.problem.options.get(spec.name) is True]
 
     def specs(self, case: Case) -> dict[str, Spec]:
@@ -210,10 +213,13 @@ class CrossEntropy(Operation):
     def admit(self, case: Case) -> None:
         to_others = case.problem.options.get("label_smoothing") and case.conventions["smoothing"] == "others"
         if to_others and (case.partition.classes == 1 or _smoothing(case) > 1):
-            raise Unsupported("smooths over the other classes, and this much would put the target below them")
+            raise Unsupported(
+                "smooths over the other classes, and at this label_smoothing the target would weigh less than each"
+            )
 
     def defines(self, problem: Problem) -> bool:
-        # Smoothing makes the loss infinite on -inf columns, and libraries differ on whether a soft cap lifts them.
+        # Smoothing makes the loss infinite on -inf columns, and libraries differ on whether a soft cap makes them
+        # finite.
         masked = problem.rows.startswith("masked") or "inf" in str(problem.non_finite)
         if masked and (problem.targets == "soft" or {"label_smoothing", "softcap"} & set(problem.options)):
             return False
@@ -244,7 +250,7 @@ class CrossEntropy(Operation):
             arrays[spec.name] = (
                 _class_weight(problem, row_source) if own else options.OPTIONS[spec.name].draw(case, row_source.rng)
             )
-        if "bias" in arrays and head.is_fused:  # it brings the -inf columns that a product cannot
+        if "bias" in arrays and head.is_fused:  # a matrix product cannot make -inf columns, so the bias does
             arrays["bias"][: row_source.classes][np.isinf(rows[:1]).any(0)] = -math.inf
         tensors = {name: drawing.as_tensor(case, specs[name], array) for name, array in arrays.items()}
 
@@ -270,24 +276,24 @@ class CrossEntropy(Operation):
         raw = head.logits(factors)
         exact, own = judging.answers(case, functools.partial(_solve, case, inputs), raw)
         logits = options.carried(case, inputs, raw, head.logits_error(case, factors, raw), judging.strict)
-        bounds = _Tolerances(case, inputs, logits)
+        tolerances = _Tolerances(case, inputs, logits)
 
         found = {}
         for name in case.returns:
             pair = exact.results[name], own.results[name]
             if name == "loss" and case.problem.reduction != "none":
-                tokens = expected.per_token(case, exact.token_losses, own.token_losses, bounds.results[name])
+                tokens = expected.per_token(case, exact.token_losses, own.token_losses, tolerances.results[name])
                 found[name] = expected.reduced(case, *pair, tokens, _divisor(case, inputs))
             else:
                 judged = inputs.kept if name in ("log_probs", "entropy") else None
-                found[name] = expected.per_token(case, *pair, bounds.results[name], judged)
-        tolerance = bounds.gradient()
+                found[name] = expected.per_token(case, *pair, tolerances.results[name], judged)
+        tolerance = tolerances.gradient()
         found |= zip(names, head.gradients(case, factors, exact.gradient, own.gradient, tolerance), strict=True)
         for spec in (spec for spec in self.keywords(case) if spec.differentiable):
             allowed = tolerance + expected.twice_error(own.gradient, exact.gradient)
             of_classes = options.OPTIONS[spec.name].gradient(case, exact.gradient, allowed)
             found[spec.name] = of_classes.allowing_non_finite(expected.overflows(own.gradient, exact.gradient).any(0))
-        if inputs.kept.any() and _divisor(case, inputs) == 0:  # only weights of 0, where PyTorch's gradient is 0 / 0
+        if inputs.kept.any() and _divisor(case, inputs) == 0:  # all class weights 0: PyTorch's gradient is 0 / 0
             found |= {name: found[name].allowing_non_finite(torch.tensor(True)) for name in found.keys() - case.returns}
         return found
 
@@ -296,7 +302,7 @@ class CrossEntropy(Operation):
             yield from other_conventions(case, self.conventions, "smoothing", "it smooths by the other convention")
         if case.problem.reduction != "mean":
             return
-        if not (right := float(_divisor(case, inputs))):
+        if not (divisor := float(_divisor(case, inputs))):
             words = "its mean over no tokens follows the other convention"
             yield from other_conventions(case, self.conventions, "all_ignored", words)
             return
@@ -305,9 +311,9 @@ class CrossEntropy(Operation):
             "the number of tokens, not their class weights": int(inputs.kept.sum()),
         }
         for words, count in counts.items():
-            if count != right and not case.narrow_dtype:  # one 16-bit number fits too many guesses
+            if count != divisor and not case.narrow_dtype:  # one 16-bit number would match too many hypotheses
                 yield FaultHypothesis(
-                    f"the mean is over the wrong count: it divides by {words}", case, factor=count / right
+                    f"the mean is over the wrong count: it divides by {words}", case, factor=count / divisor
                 )
 
 
@@ -334,12 +340,13 @@ def _class_weight(problem: Problem, row_source: RowSource) -> Array:
 
 
 def _smoothing(case: Case) -> float:
-    """PyTorch's ``label_smoothing`` that gives the same target distribution as the case's convention."""
+    """Return the ``label_smoothing`` at which PyTorch has the same target distribution as the case's convention."""
     amount, classes = float(case.problem.options.get("label_smoothing", 0.0)), case.partition.classes
     return amount * classes / (classes - 1) if amount and case.conventions["smoothing"] == "others" else amount
 
 
 def _divisor(case: Case, inputs: Inputs) -> Tensor:
+    """Return a mean's denominator: the count of kept tokens, or the sum of their class weights. It is 1 if no mean."""
     if case.problem.reduction != "mean":
         return torch.ones((), dtype=torch.float64)
     if "class_weight" in inputs.tensors and inputs.ids is not None:
@@ -348,7 +355,10 @@ def _divisor(case: Case, inputs: Inputs) -> Tensor:
 
 
 def _solve(case: Case, inputs: Inputs, raw: Tensor) -> Answer:
-    """In fp64 this is the reference. In the case's dtype, it shows how much error PyTorch itself has there."""
+    """Compute the results and the gradient with plain torch, from the untransformed ``[tokens, columns]`` logits.
+
+    In fp64 this is the reference. In the case's dtype, it shows how much error PyTorch itself has.
+    """
     with torch.enable_grad():
         leaf = raw.detach().requires_grad_()
         results, token_losses = _results(case, inputs, options.applied(case, inputs, leaf))
@@ -365,6 +375,7 @@ def _solve(case: Case, inputs: Inputs, raw: Tensor) -> Answer:
 
 
 def _results(case: Case, inputs: Inputs, logits: Tensor) -> tuple[dict[str, Tensor], Tensor]:
+    """Return the results by name and the ``[tokens]`` losses, from transformed ``[tokens, classes]`` logits."""
     kept, reduction = inputs.kept.reshape(-1).to(logits.device), case.problem.reduction
     if inputs.ids is None:
         target = inputs.tensors["target"].to(logits).reshape(logits.shape)
@@ -394,11 +405,11 @@ def _results(case: Case, inputs: Inputs, logits: Tensor) -> tuple[dict[str, Tens
     return results, token_losses
 
 
-# The bound
+# The tolerance
 
 
 class _Tolerances:
-    """Of each result before any reduction, and of the gradient to the logits as given."""
+    """The tolerances of each result before any reduction (``results``), and of the logits' gradient."""
 
     def __init__(self, case: Case, inputs: Inputs, logits: Logits) -> None:
         self.results: dict[str, Tensor] = {}
@@ -429,31 +440,37 @@ class _Tolerances:
             self.results["softmax"] = F.pad(self._softmax.p_error, (0, self._padding))
 
     def gradient(self) -> Tensor:
-        tolerance = self._logits.gradient_bound(self._error, self._size) + self._softmax.floor * self._kept.double()
+        """Return the ``[tokens, columns]`` tolerance of the gradient with respect to the untransformed logits."""
+        tolerance = self._logits.gradient_tolerance(self._error, self._size) + self._softmax.floor * self._kept.double()
         return F.pad(tolerance, (0, self._padding))
 
     def _cross_entropy(self, name: str, hard: Tensor, spread: Tensor | None, z_loss: float, divisor: float) -> None:
-        """Against the weights ``hard + spread``, of which the second may be summed over a whole row."""
+        """Record the tolerance of the cross-entropy result ``name``, and add its part of the gradient's error.
+
+        The target weights are ``hard + spread``, each ``[tokens, classes]``. ``hard`` is on the target class only.
+        ``spread`` (smoothing or soft labels) covers the row, so it adds the error of a sum over the row.
+        """
         s, u, z = self._softmax, rounding.unit(self._case), self._logits.z
         q = hard if spread is None else hard + spread
         mass = q.sum(1, keepdim=True)
         tolerance = mass * s.lse_error + (q * (4 * u * s.depth + self._logits.error)).sum(1, keepdim=True)
-        on_p, on_p_error = mass, torch.zeros_like(mass)
+        p_factor, p_factor_error = mass, torch.zeros_like(mass)
         if spread is not None:
             tolerance += 4 * u * (spread * magnitude(z)).sum(1, keepdim=True)
-            on_p_error = 4 * u * mass * z.shape[1] / 16
+            p_factor_error = 4 * u * mass * z.shape[1] / 16
         if z_loss:
             tolerance += z_loss * (2 * s.lse.abs() + s.lse_error) * s.lse_error * self._kept
-            on_p = on_p + 2 * z_loss * s.lse.abs() * self._kept
-            on_p_error = on_p_error + 2 * z_loss * s.lse_error * self._kept
+            p_factor = p_factor + 2 * z_loss * s.lse.abs() * self._kept
+            p_factor_error = p_factor_error + 2 * z_loss * s.lse_error * self._kept
         self.results[name] = tolerance[:, 0]
         if name in self._upstream and divisor:
             g = self._upstream[name] / divisor
-            self._error += g * (on_p * s.p_error + on_p_error * (s.p + s.p_shift) + 4 * u * q)
-            self._size += g * (on_p * s.p + q)
+            self._error += g * (p_factor * s.p_error + p_factor_error * (s.p + s.p_shift) + 4 * u * q)
+            self._size += g * (p_factor * s.p + q)
 
     def _entropy(self) -> None:
-        # As lse - sum(p * z) it cancels at the logits' size; as -sum(p * log p) each p carries its error.
+        """Record the tolerance of the entropy, and add its part of the gradient's error."""
+        # Allow both formulas: lse - sum(p * z) cancels at the logits' size; -sum(p * log p) carries each p's error.
         s = self._softmax
         entropy, largest_p = (s.p * s.depth).sum(1, keepdim=True), s.p + s.p_shift
         tolerance = s.lse_error + (s.p_loss * s.depth + largest_p * s.log_p_error).sum(1, keepdim=True)

@@ -1,4 +1,4 @@
-"""A divergence between a student's distribution and a teacher's, over all classes or the teacher's top k."""
+"""The distillation operation: a divergence between student and teacher, over all classes or the teacher's top k."""
 
 import functools
 import math
@@ -27,15 +27,18 @@ from conformance.tolerances.divergence import Side
 from conformance.tolerances.expected import Expected
 
 MASK = Spec("mask", PER_TOKEN, keyword=True)
-ALL_CLASSES = 10**9  # as a k
+ALL_CLASSES = 10**9  # a top_k larger than any vocabulary
 TEACHER_ROWS = ("flat", "edge_peak", "flat_tail", "ties", "distant_maxima", "rising", "trained")
 _TWO = "fp32 bf16"
 _WARM, _TOP = {"temperature": 2.0, "beta": 0.2}, {"top_k": 5}
 
 
 def _shared() -> Iterable[Family]:
-    """The table's families that mean something here. Where they place a target, the teacher's likeliest class goes."""
-    pointless = (
+    """Yield the families of the shared table that apply to distillation.
+
+    Where a family puts its targets at the shard edges or in one shard, the teacher's likeliest classes go there.
+    """
+    target_only = (
         "winning_targets",
         "losing_targets",
         "same_targets",
@@ -45,18 +48,18 @@ def _shared() -> Iterable[Family]:
     )
     for each in table.FAMILIES:
         problem = each.problem
-        foreign = any(name != "temperature" or value is True for name, value in problem.options.items())
+        has_other_options = any(name != "temperature" or value is True for name, value in problem.options.items())
         if (
-            (problem.optional or not foreign)
+            (problem.optional or not has_other_options)
             and problem.needs <= {"uneven", "padded"}
-            and problem.name not in pointless
+            and problem.name not in target_only
         ):
-            # A product cannot make -inf, and the largest logits times a weight overflow.
+            # Not for a linear head: a matrix product cannot make -inf, and would overflow at the largest scale.
             plain = problem.rows.startswith("masked") or math.isinf(problem.scale)
             yield replace(each, head="logits") if plain else each
 
 
-def _beside(name: str, teacher_rows: str, quick: str = "", standard: str = _TWO, **fields: Any) -> Family:
+def _with_teacher(name: str, teacher_rows: str, quick: str = "", standard: str = _TWO, **fields: Any) -> Family:
     return family(f"teacher_{name}", quick, standard, teacher=Teacher(teacher_rows), **fields)
 
 
@@ -66,13 +69,13 @@ def _top_k(name: str, k: int, quick: str = "", standard: str = _TWO, **fields: A
 
 
 TEACHERS = [
-    *(_beside(kind, kind, "fp32") for kind in teachers.ALIKE),
-    *(_beside(f"{kind}_at_30", kind, scale=30.0) for kind in teachers.ALIKE),
-    _beside("close_far_up", "close", offset=1),
-    _beside("close_and_trained", "close", rows="trained", reduction="mean"),
-    *(_beside(kind, kind, "fp32" * (kind in ("flat", "flat_tail", "distant_maxima"))) for kind in TEACHER_ROWS),
-    *(_beside(f"and_student_{kind}", kind, rows=kind) for kind in ("flat_tail", "edge_peak", "distant_maxima")),
-    _beside("rising_wide", "rising", "", "fp32", tokens=(2, 4), width=4500),
+    *(_with_teacher(kind, kind, "fp32") for kind in teachers.ALIKE),
+    *(_with_teacher(f"{kind}_at_30", kind, scale=30.0) for kind in teachers.ALIKE),
+    _with_teacher("close_far_up", "close", offset=1),
+    _with_teacher("close_and_trained", "close", rows="trained", reduction="mean"),
+    *(_with_teacher(kind, kind, "fp32" * (kind in ("flat", "flat_tail", "distant_maxima"))) for kind in TEACHER_ROWS),
+    *(_with_teacher(f"and_student_{kind}", kind, rows=kind) for kind in ("flat_tail", "edge_peak", "distant_maxima")),
+    _with_teacher("rising_wide", "rising", "", "fp32", tokens=(2, 4), width=4500),
     family("teacher_far_up", "fp32", _TWO, teacher=Teacher(offset=1)),
     family("teacher_far_down", "", _TWO, teacher=Teacher(offset=-1), offset=1),
     family("teacher_sharper", "", _TWO, teacher=Teacher(scale=30.0)),
@@ -111,7 +114,7 @@ TOP_K = [
 
 
 def _crossed() -> list[Family]:
-    """Any change here would move every row."""
+    """Build families that cover every pair of the choices below. A change would alter every released one."""
     keywords: dict[str, list[Any]] = {"temperature": [None, 0.5, 4.0], "beta": [None, 0.8], "top_k": [None, None, 3]}
     factors: dict[str, list[Any]] = keywords | {
         "dtype": ["fp32", "fp32", "bf16", "fp16"],
@@ -185,16 +188,16 @@ class Distillation(Operation):
 
     def specs(self, case: Case) -> dict[str, Spec]:
         specs = super().specs(case)
-        tempted = self._teachers(case) if case.problem.teacher.requires_grad else ()
-        return specs | {name: replace(specs[name], differentiable=True, constant=True) for name in tempted}
+        requiring_grad = self._teacher_names(case) if case.problem.teacher.requires_grad else ()
+        return specs | {name: replace(specs[name], differentiable=True, constant=True) for name in requiring_grad}
 
     def fit(self, problem: Problem, adapter: Adapter) -> Problem:
         if problem.edition < 3 and problem.optional:  # the inputs of older cases stay as they were released
             problem = replace(problem, options={n: value for n, value in problem.options.items() if n != "softcap"})
         is_normalised = adapter.conventions["teacher"] != "logits" and not heads.HEADS[problem.head].is_fused
         if "softcap" in problem.options and "softcap" in adapter.supports and is_normalised:
-            raise Unsupported("takes a teacher that is no logits, so there is nothing to cap on that side")
-        # Where the table asks for every option, those of a teacher are meant too.
+            raise Unsupported("takes the teacher as probabilities or log-probabilities, to which softcap cannot apply")
+        # A z_loss marks the shared problems that ask for every option. Add distillation's options to the small ones.
         if (
             problem.optional
             and "z_loss" in problem.options
@@ -207,17 +210,18 @@ class Distillation(Operation):
     def defines(self, problem: Problem) -> bool:
         cut = "top_k" in problem.options and (problem.non_finite is not None or problem.rows == "lowest_columns")
         product = heads.HEADS[problem.head].is_fused and problem.rows.startswith("masked")
-        # A cap ties the top k, and libraries differ on whether it lifts an infinite logit.
+        # A soft cap creates ties in the top k, and libraries differ on whether it makes an infinite logit finite.
         is_finite = problem.non_finite is None and not problem.rows.startswith("masked")
         capped = "softcap" in problem.options and ("top_k" in problem.options or not is_finite)
         return super().defines(problem) and not (cut or product or capped or "-inf" in (problem.non_finite or ()))
 
     def k(self, case: Case) -> int | None:
+        """Return the number of top classes, at most the vocabulary size, or None if there is no top k."""
         k = case.problem.options.get("top_k")
         return None if k is None else min(int(k), case.partition.classes)
 
     def draw(self, case: Case, row_source: RowSource, bad_id: int | None) -> Inputs:
-        arrays, specs = self._arrays(case, row_source, bad_id), self.specs(case)
+        arrays, specs = self._draw_arrays(case, row_source, bad_id), self.specs(case)
         tensors = {
             name: drawing.as_tensor(case, specs[name], array) for name, array in zip(specs, arrays, strict=False)
         }
@@ -230,36 +234,38 @@ class Distillation(Operation):
         head = heads.of(case)
         names = list(self.specs(case))[: len(head.factors(case.conventions))]
         factors = [inputs.tensors[name] for name in names]
-        raw, given = head.logits(factors), self._given(case, inputs)
-        ids = self._ids(case, inputs, given)
+        raw, given = head.logits(factors), self._teacher_input(case, inputs)
+        ids = self._top_k_ids(case, inputs, given)
         exact, own = judging.answers(case, functools.partial(self._solve, case, inputs, ids, False), raw, given)
-        if own is not exact:  # plain torch weighs by the exponential of a log-softmax, or by a softmax
+        if own is not exact:  # allow the worse of two torch formulas: exp(log_softmax), and softmax
             other = judging.answers(case, functools.partial(self._solve, case, inputs, ids, True), raw, given)[1]
             own = exact.farther(own, other)
 
         usable = raw.nan_to_num(0, 0, -math.inf)  # a NaN outside the top k need not reach the result
         logits = options.carried(case, inputs, usable, head.logits_error(case, factors, raw), judging.strict)
-        values, flow = self._bounds(case, inputs, ids, Side.from_logits(case, logits), judging)
+        values, flow = self._tolerances(case, inputs, ids, Side.from_logits(case, logits), judging)
         scale, divisor, kept = _scale(case, inputs), _divisor(case, inputs), inputs.kept.reshape(-1)
         weight = (
             (upstream_of_one_copy(case, inputs)["loss"].abs() * inputs.kept).reshape(-1, 1)
             * scale
             / divisor.clamp(min=1)
         )
-        tolerance = logits.gradient_bound(weight * flow.error, weight * flow.size)
+        tolerance = logits.gradient_tolerance(weight * flow.error, weight * flow.size)
         tolerance = F.pad(tolerance + rounding.flushed(case) * (1 + weight), (0, raw.shape[1] - tolerance.shape[1]))
 
         loss = expected.per_token(case, exact.token_losses, own.token_losses, torch.where(kept, values * scale, 0))
         if case.problem.reduction != "none":
             loss = expected.reduced(case, exact.results["loss"], own.results["loss"], loss, divisor)
         found = dict(zip(names, head.gradients(case, factors, exact.gradient, own.gradient, tolerance), strict=True))
-        found = self._with_latitude(case, inputs, found | {"loss": loss}, exact, given)
-        zeros = {name: torch.zeros_like(inputs.tensors[name], dtype=torch.float64) for name in self._teachers(case)}
+        found = self._relax_expected(case, inputs, found | {"loss": loss}, exact, given)
+        zeros = {
+            name: torch.zeros_like(inputs.tensors[name], dtype=torch.float64) for name in self._teacher_names(case)
+        }
         return found | {name: Expected(each, each) for name, each in zeros.items()}
 
     def hypotheses(self, case: Case, inputs: Inputs) -> Iterable[FaultHypothesis]:
         problem, choices = case.problem, self.conventions
-        if problem.teacher.masked:  # where another reading is infinite, and so has no gradient to compare
+        if problem.teacher.masked:  # another divergence may be infinite here, with no gradient to compare
             return
         yield from other_conventions(case, choices, "divergence", "it computes the divergence {!r}")
         if case.grouping.size > 1:
@@ -276,7 +282,7 @@ class Distillation(Operation):
             yield FaultHypothesis(
                 "it takes beta for the student's weight", case, inputs=lambda x: replace(x, options=x.options | flipped)
             )
-        if self._arrives_as(case) == "probs":
+        if self._teacher_format(case) == "probs":
             yield from other_conventions(case, {"teacher": ("logits",)}, "teacher", "it takes the teacher for {}")
         if problem.reduction == "mean" and 0 < (count := int(inputs.kept.sum())) < inputs.kept.numel():
             yield FaultHypothesis(
@@ -287,20 +293,23 @@ class Distillation(Operation):
         """Compute the student's ``[tokens, columns]`` logits in fp64."""
         return heads.of(case).logits([inputs.tensors[name] for name, spec in self.specs(case).items() if spec.factor])
 
-    # The teacher. A subclass whose teacher arrives in another form replaces these.
+    # The teacher. A subclass whose teacher arrives in another form overrides these methods.
 
-    def _teachers(self, case: Case) -> list[str]:
+    def _teacher_names(self, case: Case) -> list[str]:
+        """Return the names of the teacher's floating-point inputs."""
         return [spec.name for spec in self.arguments(case.problem.head, case.conventions) if not spec.factor]
 
-    def _arrives_as(self, case: Case) -> str:
+    def _teacher_format(self, case: Case) -> str:
+        """Return the form in which the loss gets the teacher: "logits", "log_probs" or "probs"."""
         return "logits" if heads.of(case).is_fused else case.conventions["teacher"]
 
-    def _tempers(self, case: Case) -> bool:
-        """Whether the loss is to divide the teacher by the temperature."""
+    def _scales_teacher(self, case: Case) -> bool:
+        """Return whether the loss must divide the teacher's logits by the temperature."""
         return case.conventions["teacher_temperature"] == "here"
 
-    def _arrays(self, case: Case, row_source: RowSource, bad_id: int | None) -> list[Array]:
-        head, k, form = heads.of(case), self.k(case), self._arrives_as(case)
+    def _draw_arrays(self, case: Case, row_source: RowSource, bad_id: int | None) -> list[Array]:
+        """Draw the positional inputs, the student's and then the teacher's, with the token axes flattened."""
+        head, k, form = heads.of(case), self.k(case), self._teacher_format(case)
         student, rows, teacher, teacher_rows = drawn(case, row_source)
         if head.is_fused and not k:
             return [*student, *teacher]
@@ -315,44 +324,57 @@ class Distillation(Operation):
         if form == "logits":
             return [*student, *head.factored(case, teacher_rows)]
         logs = teachers.log_probs(
-            teacher_rows, 1 if self._tempers(case) else case.problem.options.get("temperature", 1)
+            teacher_rows, 1 if self._scales_teacher(case) else case.problem.options.get("temperature", 1)
         )
         logs = np.pad(logs, ((0, 0), (0, case.partition.columns - row_source.classes)), constant_values=-math.inf)
         return [*student, teachers.probs(case, logs) if form == "probs" else logs]
 
-    def _given(self, case: Case, inputs: Inputs) -> Tensor:
-        """In fp64, with the tokens flat."""
-        return heads.of(case).logits([inputs.tensors[name] for name in self._teachers(case)])
+    def _teacher_input(self, case: Case, inputs: Inputs) -> Tensor:
+        """Return the teacher's ``[tokens, columns]`` values in fp64, in the form in which the loss gets them."""
+        return heads.of(case).logits([inputs.tensors[name] for name in self._teacher_names(case)])
 
-    def _ids(self, case: Case, inputs: Inputs, given: Tensor) -> Tensor | None:
+    def _top_k_ids(self, case: Case, inputs: Inputs, given: Tensor) -> Tensor | None:
+        """Return the ``[tokens, k]`` ids of the teacher's top k, or None if the divergence is over all classes."""
         return given[:, : case.partition.classes].topk(k).indices if (k := self.k(case)) else None
 
     def _logits(self, case: Case, given: Tensor) -> Tensor:
-        return given.log() if self._arrives_as(case) == "probs" else given
+        """Convert the teacher's values to logits, by taking the log if they are probabilities."""
+        return given.log() if self._teacher_format(case) == "probs" else given
 
     def _teacher(self, case: Case, inputs: Inputs, given: Tensor, ids: Tensor | None) -> tuple[Tensor, Tensor | None]:
-        """Its log-probabilities, as the divergence takes them, and its softmax if that is the same thing."""
-        z = options.applied(case if self._tempers(case) else _untempered(case), inputs, self._logits(case, given))
-        return _cut(case, z, ids), (z.softmax(1) if ids is None else None)
+        """Return the teacher's log-probabilities in the divergence, and its softmax (None if there is a top k)."""
+        z = options.applied(
+            case if self._scales_teacher(case) else _without_temperature(case), inputs, self._logits(case, given)
+        )
+        return _compared_log_probs(case, z, ids), (z.softmax(1) if ids is None else None)
 
-    def _teachers_side(self, case: Case, inputs: Inputs, ids: Tensor | None, judging: Judging) -> Side:
-        head, factors = heads.of(case), [inputs.tensors[name] for name in self._teachers(case)]
-        z, tempered = self._logits(case, self._given(case, inputs)), case if self._tempers(case) else _untempered(case)
+    def _teacher_side(self, case: Case, inputs: Inputs, ids: Tensor | None, judging: Judging) -> Side:
+        """Return the teacher's log-probabilities in the divergence, with their allowed errors."""
+        head, factors = heads.of(case), [inputs.tensors[name] for name in self._teacher_names(case)]
+        z, tempered = (
+            self._logits(case, self._teacher_input(case, inputs)),
+            case if self._scales_teacher(case) else _without_temperature(case),
+        )
         logits = options.carried(tempered, inputs, z, head.logits_error(case, factors, z), judging.strict)
-        normalised = self._arrives_as(case) != "logits" and tempered.problem.options.get("temperature", 1) == 1
-        return _cut_side(case, Side.from_logits(case, logits, normalised), ids)
+        normalised = self._teacher_format(case) != "logits" and tempered.problem.options.get("temperature", 1) == 1
+        return _compared_side(case, Side.from_logits(case, logits, normalised), ids)
 
     # The reference and its tolerance
 
     def _solve(
         self, case: Case, inputs: Inputs, ids: Tensor | None, by_softmax: bool, raw: Tensor, given: Tensor
     ) -> Answer:
+        """Compute the loss and gradient with plain torch, from the student's logits ``raw`` and the teacher ``given``.
+
+        With ``by_softmax``, a forward KL or soft cross-entropy over all classes takes the teacher's probabilities from
+        ``softmax`` instead of ``exp(log_softmax)``. The two round differently.
+        """
         kept, reduction = inputs.kept.reshape(-1).to(raw.device), case.problem.reduction
         ids = None if ids is None else ids.to(raw.device)
         teacher, softmax = self._teacher(case, inputs, given, ids)
         with torch.enable_grad():
             leaf = raw.detach().requires_grad_()
-            student = _cut(case, options.applied(case, inputs, leaf), ids)
+            student = _compared_log_probs(case, options.applied(case, inputs, leaf), ids)
             terms = _terms(case.conventions["divergence"], teacher, student, inputs.options.get("beta", 0.5))
             if (
                 by_softmax
@@ -370,11 +392,14 @@ class Distillation(Operation):
         whole = [each.detach().cpu().double() for each in (loss, losses, gradient)]
         return Answer({"loss": whole[0]}, *whole[1:])
 
-    def _bounds(
+    def _tolerances(
         self, case: Case, inputs: Inputs, ids: Tensor | None, student: Side, judging: Judging
     ) -> tuple[Tensor, divergence.Flow]:
-        """Of each token's divergence, and of its gradient to the student's logits after the temperature."""
-        teacher, cut = self._teachers_side(case, inputs, ids, judging), _cut_side(case, student, ids)
+        """Return the ``[tokens]`` tolerance of the divergence, and the magnitude and error of its gradient.
+
+        The gradient is with respect to the student's transformed logits.
+        """
+        teacher, cut = self._teacher_side(case, inputs, ids, judging), _compared_side(case, student, ids)
         values, flow = divergence.of_terms(
             case, case.conventions["divergence"], teacher, cut, inputs.options.get("beta", 0.5)
         )
@@ -386,10 +411,10 @@ class Distillation(Operation):
             )
         return values, flow.through(case, student)
 
-    def _with_latitude(
+    def _relax_expected(
         self, case: Case, inputs: Inputs, found: dict[str, Expected], exact: Answer, given: Tensor
     ) -> dict[str, Expected]:
-        """Where correct losses may differ."""
+        """Relax the expectations ``found`` wherever correct losses may differ from each other."""
         problem = case.problem
         if not _divisor(case, inputs) and case.conventions["all_ignored"] == "nan":
             return {
@@ -401,7 +426,7 @@ class Distillation(Operation):
             found["student"] = replace(found["student"], judged=finite)
             found["loss"] = replace(found["loss"], lenient=~found["loss"].value.isfinite())
         if problem.non_finite and self.k(case) and case.conventions["top_k"] == "renormalised":
-            # The other classes don't count, but a loss may well take their softmax first.
+            # The other classes don't count, but a loss may take the softmax over all classes first.
             spoiled = ~self._student(case, inputs).isfinite().all(-1).view(case.tokens)
             found["loss"] = replace(found["loss"], lenient=spoiled if problem.reduction == "none" else spoiled.any())
         if problem.teacher.ties and (k := self.k(case)):
@@ -411,7 +436,7 @@ class Distillation(Operation):
 
 
 def drawn(case: Case, row_source: RowSource) -> tuple[list[Array], Array, list[Array], Array]:
-    """The student's factors and rows, and the teacher's."""
+    """Draw both models. Return the student's factors and ``[tokens, classes]`` logits, then the teacher's."""
     head, problem, asked = heads.of(case), case.problem, case.problem.teacher
     student, rows = head.draw(case, row_source)
     if asked.rows in teachers.ALIKE:
@@ -430,12 +455,13 @@ def drawn(case: Case, row_source: RowSource) -> tuple[list[Array], Array, list[A
     return student, rows, *head.draw(replace(case, problem=problem), row_source)
 
 
-def _untempered(case: Case) -> Case:
+def _without_temperature(case: Case) -> Case:
     others = {name: value for name, value in case.problem.options.items() if name != "temperature"}
     return replace(case, problem=replace(case.problem, options=others))
 
 
 def _scale(case: Case, inputs: Inputs) -> float:
+    """Return the factor on the loss: the squared temperature under ``temperature_scale="squared"``, otherwise 1."""
     return inputs.options.get("temperature", 1.0) ** 2 if case.conventions["temperature_scale"] == "squared" else 1.0
 
 
@@ -443,35 +469,45 @@ def _divisor(case: Case, inputs: Inputs) -> Tensor:
     return inputs.kept.sum().double() if case.problem.reduction == "mean" else torch.ones((), dtype=torch.float64)
 
 
-def _cut(case: Case, logits: Tensor, ids: Tensor | None) -> Tensor:
-    """The log-probabilities over which the divergence runs."""
+def _compared_log_probs(case: Case, logits: Tensor, ids: Tensor | None) -> Tensor:
+    """Return the log-probabilities over which the divergence is summed.
+
+    They are ``[tokens, classes]`` without ``ids``, else ``[tokens, k]``, plus one tail column under ``top_k="tail"``.
+    """
     if ids is not None and case.conventions["top_k"] == "renormalised":
         return logits.gather(1, ids).log_softmax(1)
     logs = logits.log_softmax(1)
     if ids is None:
         return logs
-    return torch.cat([logs.gather(1, ids), *([_rest(logs, ids)] if case.conventions["top_k"] == "tail" else [])], 1)
+    return torch.cat(
+        [logs.gather(1, ids), *([_tail_log_prob(logs, ids)] if case.conventions["top_k"] == "tail" else [])], 1
+    )
 
 
-def _rest(logs: Tensor, ids: Tensor) -> Tensor:
+def _tail_log_prob(logs: Tensor, ids: Tensor) -> Tensor:
+    """Return the ``[tokens, 1]`` log of the total probability of the classes outside ``ids``."""
     others = logs.scatter(1, ids, -math.inf)
     none = (others == -math.inf).all(1, keepdim=True)
     return others.masked_fill(none, 0).logsumexp(1, keepdim=True).masked_fill(none, -math.inf)
 
 
-def _cut_side(case: Case, side: Side, ids: Tensor | None) -> Side:
+def _compared_side(case: Case, side: Side, ids: Tensor | None) -> Side:
+    """Select from ``side`` the classes over which the divergence is summed, as ``_compared_log_probs`` does."""
     if ids is None or case.conventions["top_k"] == "raw":
         return side if ids is None else side.at(ids)
     chosen = side.at(ids)
     return (
-        chosen.with_rest(case, _rest(side.log, ids))
+        chosen.with_rest(case, _tail_log_prob(side.log, ids))
         if case.conventions["top_k"] == "tail"
         else chosen.renormalised(case)
     )
 
 
 def _terms(kind: str, teacher: Tensor, student: Tensor, beta: float) -> Tensor:
-    """From log-probabilities. A class whose weight is 0 adds 0, and has no gradient."""
+    """Return each class's term of the divergence ``kind``, from the teacher's and the student's log-probabilities.
+
+    A class whose weight is 0 adds 0, and has no gradient.
+    """
 
     def weighted(weights: Tensor, other: Tensor, own_log: bool = True) -> Tensor:
         dead = weights == -math.inf

@@ -27,7 +27,8 @@ from conformance.tolerances.softmax import magnitude
 LOG_PROBS, IDS = (Spec(name, (Axis.TOKENS, Axis.WHOLE)) for name in ("teacher_log_probs", "teacher_ids"))
 
 
-def _for_its_teacher(entry: Family) -> Family:
+def _rename_teacher_input(entry: Family) -> Family:
+    """Return the family with its references to the input "teacher" renamed to "teacher_log_probs"."""
     problem = entry.problem
     dtypes = {LOG_PROBS.name: problem.dtypes["teacher"]} if problem.dtypes else {}
     spoiled = problem.non_finite and tuple(LOG_PROBS.name if word == "teacher" else word for word in problem.non_finite)
@@ -39,7 +40,7 @@ class TopKDistillation(Distillation):
     layouts = ("vocab", "batch")
     families = (
         *(
-            _for_its_teacher(each)
+            _rename_teacher_input(each)
             for each in distillation.FAMILIES
             if each.problem.edition < 3 and not each.problem.teacher.ties
         ),
@@ -57,7 +58,9 @@ class TopKDistillation(Distillation):
         return [*(spec for spec in super().arguments(head, conventions) if spec.factor), LOG_PROBS, IDS]
 
     def fit(self, problem: Problem, adapter: Adapter) -> Problem:
-        """Its k is a size, and no option."""
+        """Move ``top_k`` from the options to ``teacher.k``: here k is the width of the teacher's tensors, not a
+        keyword.
+        """
         problem = super().fit(problem, adapter)
         keywords = dict(problem.options)
         k = keywords.pop("top_k", 4)
@@ -71,34 +74,37 @@ class TopKDistillation(Distillation):
         assert case.problem.teacher.k is not None
         return min(case.problem.teacher.k, case.partition.classes)
 
-    def _teachers(self, case: Case) -> list[str]:
+    def _teacher_names(self, case: Case) -> list[str]:
         return [LOG_PROBS.name]
 
-    def _arrives_as(self, case: Case) -> str:
+    def _teacher_format(self, case: Case) -> str:
         return "log_probs"
 
-    def _tempers(self, case: Case) -> bool:
-        """Without the other classes, that is possible only if the k are renormalised."""
-        return super()._tempers(case) and case.conventions["top_k"] == "renormalised"
+    def _scales_teacher(self, case: Case) -> bool:
+        """Return whether the loss must divide the teacher by the temperature.
 
-    def _arrays(self, case: Case, row_source: RowSource, bad_id: int | None) -> list[Array]:
+        Without the other classes, that is possible only if the top k are renormalised.
+        """
+        return super()._scales_teacher(case) and case.conventions["top_k"] == "renormalised"
+
+    def _draw_arrays(self, case: Case, row_source: RowSource, bad_id: int | None) -> list[Array]:
         student, rows, _, teacher = distillation.drawn(case, row_source)
         rows, teacher = teachers.masked(case, rows, teachers.favouring(row_source, case.problem.targets, teacher))
         ids = teachers.top(teacher, self.k(case))
         ids = row_source.rng.permuted(ids, axis=1) if case.problem.teacher.unsorted else ids
-        temperature = 1 if self._tempers(case) else case.problem.options.get("temperature", 1)
+        temperature = 1 if self._scales_teacher(case) else case.problem.options.get("temperature", 1)
         logs = np.take_along_axis(teachers.log_probs(teacher, temperature), ids, axis=1)
         if (case.conventions["divergence"], case.conventions["top_k"]) == ("reverse_kl", "tail"):
-            logs = logs + math.log(0.9)  # a rest that rounds to 0 would make the loss infinite
+            logs = logs + math.log(0.9)  # a tail that rounds to 0 would make the loss infinite
         if bad_id is not None:
             ids[bad_token(case), -1] = bad_id
         student = student if heads.of(case).is_fused else heads.of(case).factored(case, rows)
         return [*student, logs, ids.astype(np.int32 if case.problem.int32 else np.int64)]
 
-    def _given(self, case: Case, inputs: Inputs) -> Tensor:
+    def _teacher_input(self, case: Case, inputs: Inputs) -> Tensor:
         return inputs.tensors[LOG_PROBS.name].double().reshape(-1, self.k(case))
 
-    def _ids(self, case: Case, inputs: Inputs, given: Tensor) -> Tensor:
+    def _top_k_ids(self, case: Case, inputs: Inputs, given: Tensor) -> Tensor:
         return inputs.tensors[IDS.name].long().reshape(given.shape)
 
     def _teacher(self, case: Case, inputs: Inputs, given: Tensor, ids: Tensor | None) -> tuple[Tensor, None]:
@@ -106,40 +112,48 @@ class TopKDistillation(Distillation):
             return (given / self._temperature(case, inputs)).log_softmax(1), None
         if case.conventions["top_k"] == "raw":
             return given, None
-        rest = _rest(given)
-        if case.conventions["divergence"] != "jsd":  # which stays finite
-            rest = rest.masked_fill(self._neither_has_a_rest(case, inputs).to(rest.device), -math.inf)
+        rest = _tail_log_prob(given)
+        if case.conventions["divergence"] != "jsd":  # the JSD is finite even if only one side has a tail
+            rest = rest.masked_fill(self._both_tails_empty(case, inputs).to(rest.device), -math.inf)
         return torch.cat([given, rest], 1), None
 
-    def _with_latitude(
+    def _relax_expected(
         self, case: Case, inputs: Inputs, found: dict[str, Expected], exact: Answer, given: Tensor
     ) -> dict[str, Expected]:
-        """A loss that takes such a remainder for a tail finds the divergence infinite, and that is no fault either."""
-        found = super()._with_latitude(case, inputs, found, exact, given)
-        if case.conventions["top_k"] != "tail" or not self._neither_has_a_rest(case, inputs).all():
+        """Also accept non-finite results if no token has a real tail (see ``_both_tails_empty``).
+
+        A loss that treats the teacher's rounding remainder as a tail finds the divergence infinite, which is not a
+        fault.
+        """
+        found = super()._relax_expected(case, inputs, found, exact, given)
+        if case.conventions["top_k"] != "tail" or not self._both_tails_empty(case, inputs).all():
             return found
         return {
             name: replace(each, lenient=torch.ones_like(each.value, dtype=torch.bool)) for name, each in found.items()
         }
 
-    def _neither_has_a_rest(self, case: Case, inputs: Inputs) -> Tensor:
-        """The student has none, and the teacher only what rounding its logs left, which must not make the loss inf."""
-        logs = self._given(case, inputs)
-        student = self._student(case, inputs)[:, : case.partition.classes]
-        others = student.scatter(1, self._ids(case, inputs, logs), -math.inf)
-        moved = torch.finfo(inputs.tensors[LOG_PROBS.name].dtype).eps * logs.exp() * (1 + magnitude(logs))
-        return (others == -math.inf).all(1, keepdim=True) & (_rest(logs).exp() <= moved.sum(1, keepdim=True))
+    def _both_tails_empty(self, case: Case, inputs: Inputs) -> Tensor:
+        """Return a ``[tokens, 1]`` mask of the tokens at which neither model has probability outside the top k.
 
-    def _teachers_side(self, case: Case, inputs: Inputs, ids: Tensor | None, judging: Judging) -> Side:
-        side = Side.from_log_probs(case, self._given(case, inputs) / self._temperature(case, inputs))
+        The teacher may have a remainder from the rounding of its log-probabilities, which must not make the reference
+        infinite.
+        """
+        logs = self._teacher_input(case, inputs)
+        student = self._student(case, inputs)[:, : case.partition.classes]
+        others = student.scatter(1, self._top_k_ids(case, inputs, logs), -math.inf)
+        moved = torch.finfo(inputs.tensors[LOG_PROBS.name].dtype).eps * logs.exp() * (1 + magnitude(logs))
+        return (others == -math.inf).all(1, keepdim=True) & (_tail_log_prob(logs).exp() <= moved.sum(1, keepdim=True))
+
+    def _teacher_side(self, case: Case, inputs: Inputs, ids: Tensor | None, judging: Judging) -> Side:
+        side = Side.from_log_probs(case, self._teacher_input(case, inputs) / self._temperature(case, inputs))
         if case.conventions["top_k"] == "renormalised":
             return side.renormalised(case)
-        return side.with_rest(case, _rest(side.log)) if case.conventions["top_k"] == "tail" else side
+        return side.with_rest(case, _tail_log_prob(side.log)) if case.conventions["top_k"] == "tail" else side
 
     def _temperature(self, case: Case, inputs: Inputs) -> float:
-        return inputs.options.get("temperature", 1.0) if self._tempers(case) else 1.0
+        return inputs.options.get("temperature", 1.0) if self._scales_teacher(case) else 1.0
 
 
-def _rest(logs: Tensor) -> Tensor:
-    """Rounded probabilities may add up to more than 1."""
+def _tail_log_prob(logs: Tensor) -> Tensor:
+    """Return the ``[tokens, 1]`` ``log(1 - sum(exp(logs)))``, or -inf where rounded probabilities sum to 1 or more."""
     return (1 - logs.exp().sum(1, keepdim=True)).clamp(min=0).log()
