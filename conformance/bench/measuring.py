@@ -26,7 +26,7 @@ PRODUCT_ROWS = 4096
 
 
 def _once(rank_caller: Caller) -> None:
-    with rank_caller.rank.faults.ours("making a benchmark's inputs"):
+    with rank_caller.rank.faults.blame_suite("making a benchmark's inputs"):
         inputs = tensors.for_the_ranks(rank_caller.case, rank_caller.inputs(), rank_caller.shard.device)
         invocation = tensors.FoldingInvocation(rank_caller.case, inputs, rank_caller.shard, guarded=False)
     rank_caller.rank.answer = lambda: CallLog([invocation.seen()])

@@ -22,7 +22,7 @@ from conformance.judge.rules import unfinished
 from conformance.loader.resolving import Implementation, resolve
 from conformance.processes import placement, wire
 from conformance.processes.local import LocalPool
-from conformance.processes.placement import Missing, Placement
+from conformance.processes.placement import HardwareMissing, Placement
 
 
 @dataclass(frozen=True)
@@ -82,7 +82,7 @@ class Sweep:
         """Verify each entrant on one workload, time those that are right, and return a row for each entrant."""
         try:
             backend, gpus = placement.choose(work.world_size, self._settings, {"cpu", "cuda"})
-        except Missing as reason:
+        except HardwareMissing as reason:
             raise UsageError(f"cannot measure {work}: {reason}") from None
         where = Placement(backend, work.world_size, gpus)
         rows, verified, known = {}, {}, list[Evidence]()

@@ -78,11 +78,11 @@ def load(rank: Rank, reference: Reference, case: Case) -> Adapter:
 def _preparing(rank: Rank, phase: str) -> Iterator[None]:
     """Run an import or a ``setup`` under the device watch, to learn the place of tensors that it makes."""
     rank.phase = phase
-    rank.mend_interpreter()
+    rank.patch_interpreter()
     with _pinning(rank.device.type == "cpu"), rank.watch.watching(phase):
         yield
     rank.watch.take()
-    rank.mend_interpreter()  # the import or setup may have just turned the interpreter on
+    rank.patch_interpreter()  # the import or setup may have just turned the interpreter on
 
 
 def _pinning(is_bridged: bool) -> contextlib.AbstractContextManager[None]:
@@ -160,7 +160,7 @@ class Caller:
     def invocation(self, variant: int = 0, bad_id: int | None = None, guarded: bool = True) -> Invocation:
         """Prepare a call with its own copy of the inputs. Calls appear in the log in the order they were prepared."""
         # After a first call, a failure here may be the loss's doing.
-        with contextlib.nullcontext() if self._calls else self.rank.faults.ours("making a case's inputs"):
+        with contextlib.nullcontext() if self._calls else self.rank.faults.blame_suite("making a case's inputs"):
             made = Invocation(self.case, self.inputs(variant, bad_id), self.shard, guarded)
         self._calls.append(made)
         return made

@@ -10,7 +10,7 @@ from torch import Tensor
 
 from conformance import layouts, operations
 from conformance.calls import copies
-from conformance.calls.memory import Placed
+from conformance.calls.memory import InputBuffer
 from conformance.cases.case import Case
 from conformance.cases.tensors import PER_LOGIT, Inputs, Spec
 from conformance.core import torch_internals
@@ -45,7 +45,7 @@ class Invocation:
 
     def __init__(self, case: Case, inputs: Inputs, shard: Shard, guarded: bool = True) -> None:
         """Put this rank's part of ``inputs`` on its device. If ``guarded``, keep copies by which to detect mutation."""
-        self.placed: dict[str, Placed] = {}
+        self.placed: dict[str, InputBuffer] = {}
         self.returned: dict[str, Tensor] = {}
         self._case, self._inputs, self._shard, self._guarded = case, inputs, shard, guarded
         self._layout, self._specs = layouts.of(case), operations.of(case).specs(case)
@@ -61,7 +61,7 @@ class Invocation:
             form = problem.memory if spec.factor else parameter if spec.differentiable else problem.target_memory
             form = "leaf" if spec.factor and problem.copies > 1 else form  # which saves a copy
             requires_grad = spec.differentiable and problem.mode != "frozen" and spec.name not in problem.frozen
-            self.placed[spec.name] = Placed(
+            self.placed[spec.name] = InputBuffer(
                 self._part(spec, inputs.tensors[spec.name]), form, shard.device, requires_grad, guarded
             )
 
@@ -99,7 +99,7 @@ class Invocation:
         for name, whole in self._inputs.upstream.items():
             if name in self.returned and (value := self.returned[name]).requires_grad:
                 part, form = self._part(self._specs[name], whole.to(value.dtype)), self._case.problem.upstream_memory
-                placed = Placed(part, form, self._shard.device, guarded=self._guarded)
+                placed = InputBuffer(part, form, self._shard.device, guarded=self._guarded)
                 self.placed[f"upstream gradient of the {name}"] = placed
                 roots.append((value, placed.tensor))
         return roots

@@ -35,7 +35,7 @@ def _form(form: str, shape: tuple[int, ...]) -> tuple[tuple[int, ...], View]:
     return shape, lambda buffer: buffer
 
 
-class Placed:
+class InputBuffer:
     """A copy of ``values`` on a device, in a given memory layout. ``tensor`` is what the loss gets.
 
     ``form`` is a layout that ``_form`` knows, "broadcast", "row_broadcast", or one of two contiguous ones: "leaf" and

@@ -97,7 +97,7 @@ class Observer:
                 timeouts.first_call_took(time.monotonic() - began, outcome.lost)
             # Ranks that ended differently may disagree on which collective comes next.
             in_sync = outcome.finished or (outcome.refused and not scenario.dry_run)
-            if outcome.ruined or outcome.leaks or not in_sync:
+            if outcome.cuda_context_lost or outcome.leaks or not in_sync:
                 self.close(gently=False)
             outcomes[scenario] = _assert_as_exception(outcome, case) if scenario.asserts else outcome
             if not (scenario.dry_run or scenario.asserts) and (self._pool is None or not outcome.finished):

@@ -86,7 +86,9 @@ class Problem:
     compilation: Compilation = Compilation()
 
     probe: str | None = None  # the name of the check that this problem was made for
-    again: bool = False  # the run has this problem at a smaller world size too, so a slow check may leave it out
+    repeats_smaller_world: bool = (
+        False  # the run has this problem at a smaller world size too, so a slow check may leave it out
+    )
     time_limit: int = 1  # as a multiple of the run's time-out
     tags: frozenset[Tag] = frozenset()
 

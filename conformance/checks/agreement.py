@@ -8,7 +8,7 @@ from conformance import layouts
 from conformance.checks.base import Check
 from conformance.judge import describe
 from conformance.judge.compare import same
-from conformance.judge.evidence import Evidence, Held
+from conformance.judge.evidence import Evidence, TensorsByRank
 from conformance.judge.finding import PASSED, Finding, failed
 
 
@@ -20,7 +20,7 @@ class Agreement(Check):
         return next(filter(None, (disagreement(evidence, results) for results in held)), PASSED) if held else None
 
 
-def disagreement(evidence: Evidence, results: Held) -> Finding | None:
+def disagreement(evidence: Evidence, results: TensorsByRank) -> Finding | None:
     """Return a failure for the first two ranks that should hold the same values and do not, or None."""
     case = evidence.case
     for members in case.grouping.members:

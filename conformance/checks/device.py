@@ -57,7 +57,7 @@ class Device(Check):
     def applies(self, problem: Problem, adapter: Adapter) -> bool:
         in_this_dtype = Tag.DEVICE in problem.tags and problem.dtype == adapter.first_dtype
         chosen = in_this_dtype or Tag.DEVICE_EVERY_DTYPE in problem.tags
-        chosen = chosen and (not problem.again or Tag.DEVICE_EVERY_WORLD in problem.tags)
+        chosen = chosen and (not problem.repeats_smaller_world or Tag.DEVICE_EVERY_WORLD in problem.tags)
         return chosen and problem.grouping.whole and "cuda" in adapter.devices
 
     def scenarios(self, case: Case) -> Sequence[Scenario]:
@@ -69,13 +69,20 @@ class Device(Check):
         return replace(finding, host_syncs=_host_syncs(outcome)) if outcome and finding else None
 
     def _finding(self, evidence: Evidence, outcome: Outcome) -> Finding | None:
-        strays = [(rank, stray) for rank, log in outcome.payloads.items() if log.extra for stray in log.extra.strays]
-        if strays and not (evidence.judging.device != "cpu" and outcome.finished):  # trust a real GPU's success
-            rank, stray = min(strays, key=lambda found: found[1].branch is not None)
-            what = f"{stray.what}, at {stray.where}"
-            message = f"{what}; it is on the host since {stray.origin}" if stray.origin else what
-            if stray.branch:
-                return Finding("skipped", f"{stray.branch}() branches on the device, so a CPU cannot tell: {message}")
+        device_faults = [
+            (rank, device_fault)
+            for rank, log in outcome.payloads.items()
+            if log.extra
+            for device_fault in log.extra.device_faults
+        ]
+        if device_faults and not (evidence.judging.device != "cpu" and outcome.finished):  # trust a real GPU's success
+            rank, device_fault = min(device_faults, key=lambda found: found[1].branch is not None)
+            what = f"{device_fault.what}, at {device_fault.where}"
+            message = f"{what}; it is on the host since {device_fault.origin}" if device_fault.origin else what
+            if device_fault.branch:
+                return Finding(
+                    "skipped", f"{device_fault.branch}() branches on the device, so a CPU cannot tell: {message}"
+                )
             return failed(what, f"rank {rank} would raise on a GPU: {message}")
         if not evidence.outcomes[ONCE].finished:
             return None

@@ -65,7 +65,7 @@ class Reuse(Probe):
             return rules.during("with two calls in flight", rules.unfinished(together))
         for index, variant in enumerate((0, 1, 0, 1)):
             calls, alone = evidence.calls(INTERLEAVED, index), evidence.plain_calls[variant]
-            if difference := rules.straying(evidence, calls, alone, variant):
+            if difference := rules.differs_from_single_call(evidence, calls, alone, variant):
                 return rules.during("with two calls in flight", difference, "each call alone")
         if (twice := evidence.outcomes.get(TWICE)) is None:
             return None
@@ -73,6 +73,8 @@ class Reuse(Probe):
             return Finding("passed", "a second backward raises")
         if not twice.finished:
             return rules.during("in a second backward", rules.unfinished(twice))
-        if difference := rules.straying(evidence, evidence.calls(TWICE, 1), evidence.calls(TWICE, 0), 0):
+        if difference := rules.differs_from_single_call(
+            evidence, evidence.calls(TWICE, 1), evidence.calls(TWICE, 0), 0
+        ):
             return rules.during("in a second backward", difference, "the first")
         return PASSED

@@ -143,7 +143,9 @@ class Training(Probe):
             if not evidence.outcomes[scenario].finished:
                 return rules.during(scenario.name, rules.unfinished(evidence.outcomes[scenario]))
             for circumstance, calls, variant in _calls(evidence, scenario):
-                if difference := rules.straying(evidence, calls, evidence.plain_calls[variant], variant):
+                if difference := rules.differs_from_single_call(
+                    evidence, calls, evidence.plain_calls[variant], variant
+                ):
                     return rules.during(circumstance, difference, "a single call")
         for rank, log in evidence.outcomes[MEMORY].payloads.items():
             # The first step may fill a cache, and a back end may hold the last collective's tensors for a while.

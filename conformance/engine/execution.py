@@ -25,7 +25,7 @@ from conformance.operations.base import Judging
 from conformance.plans import coverage, planning
 from conformance.processes import placement
 from conformance.processes.local import LocalHost
-from conformance.processes.placement import Missing, Placement
+from conformance.processes.placement import HardwareMissing, Placement
 from conformance.processes.pool import Host
 from conformance.report.model import GIVEN_UP, CaseRun, Results
 
@@ -124,7 +124,7 @@ class Engine:
         except Unsupported as reason:
             undeclared = reason.features if isinstance(reason, Undeclared) else ()
             return functools.partial(record.not_run, Finding("unsupported", str(reason)), undeclared)
-        except Missing as reason:
+        except HardwareMissing as reason:
             return functools.partial(record.not_run, Finding("skipped", str(reason)))
         if given_up := self._observer.timeouts[implementation.name].given_up(problem.grouping.world):
             return functools.partial(record.not_run, Finding("skipped", given_up, GIVEN_UP))
@@ -153,9 +153,9 @@ class Engine:
 
 
 def _check_size(implementation: Implementation, case: Case, where: Placement) -> None:
-    """Raise ``Missing`` if a repeated problem (``copies > 1``) is too large for the memory or Triton's interpreter."""
+    """Raise ``HardwareMissing`` if a repeated problem is too large for the memory or Triton's interpreter."""
     if case.problem.copies == 1:
         return
     placement.check_memory(case.problem.copies * case.partition.count * max(case.partition.class_sizes), where)
     if implementation.is_interpreted(on_cpu=not where.gpus):
-        raise Missing("the case is too large for Triton's interpreter")
+        raise HardwareMissing("the case is too large for Triton's interpreter")

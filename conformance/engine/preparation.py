@@ -35,8 +35,10 @@ class Plan:
         settings = self.settings
         subjects = tuple(self._subject(implementation, problems) for implementation, problems in self.work)
         checks, level = (("loss",), None) if settings.replaying else (("loss", "gradient"), settings.level)
-        insisted = settings.world_sizes is not None
-        return coverage.Asked(subjects, settings.worlds, insisted, checks, level, settings.select, settings.logits)
+        explicit_world_sizes = settings.world_sizes is not None
+        return coverage.Asked(
+            subjects, settings.worlds, explicit_world_sizes, checks, level, settings.select, settings.logits
+        )
 
     def _subject(self, implementation: Implementation, problems: list[Problem]) -> coverage.Requirement:
         adapter, replaying = implementation.adapter, self.settings.replaying

@@ -84,7 +84,7 @@ class Search:
             if time.monotonic() > limit and self.closest is not None:
                 raise _OutOfTime
             hypothesis.assume(
-                OPERATIONS[adapter.operation].defines(problem) and layouts.of_adapter(adapter).poses(problem)
+                OPERATIONS[adapter.operation].is_well_defined(problem) and layouts.of_adapter(adapter).can_run(problem)
             )
             run = self._run(problem, input_seed)
             if fresh := [result for result in run.failures if _kind(result) not in self._known]:

@@ -130,7 +130,7 @@ def _fillers(parameter: Parameter) -> tuple[str, ...]:
 
 def _variants(reading: Reading) -> Iterator[tuple[float, Reading]]:
     """Yield (added cost, reading) for each form in which the function may expect its tensors, DTensors included."""
-    forms = {"as they come": 0.0, "as rows": 0.5, "with the steps first": 1.5}
+    forms = {"as they come": 0.0, "as rows": 0.5, "with the positions first": 1.5}
     forms |= {} if reading.layout == "linear" else {"with the classes second": 1.0, "as a list of chunks": 1.2}
     halves = {each.name: "2" for each in reading.candidate.parameters if each.hint == "chunks"}
     for form, cost in forms.items():

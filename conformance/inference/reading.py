@@ -22,7 +22,7 @@ FORMS = {
     "as they come": ("{}", "{}"),
     "as rows": ("{0}.reshape(-1, {0}.shape[-1])", "{}.reshape(-1)"),
     "with the classes second": ("{}.movedim(-1, min(1, {first}.ndim - 1))", "{}"),
-    "with the steps first": ("{}.transpose(0, 1).contiguous()", "{}.transpose(0, 1).contiguous()"),
+    "with the positions first": ("{}.transpose(0, 1).contiguous()", "{}.transpose(0, 1).contiguous()"),
     "as a list of chunks": ("list({}.chunk(2, dim=1))", "{}"),
     "with a local target": ("{}", "{}.to_local()"),
 }

@@ -11,7 +11,7 @@ from conformance.inference import calls, candidate, features, meanings, sharding
 from conformance.inference.reading import Reading
 from conformance.inference.trial import TOKENS, Fit, Trial, implementation
 from conformance.loader.resolving import Implementation
-from conformance.processes import alone
+from conformance.processes import child
 from conformance.processes.timeouts import import_timeout
 
 PATIENCE = 2.5  # once a call has run with wrong values, calls that cost up to this much more are still tried
@@ -35,7 +35,7 @@ class Inferred:
 
 def infer(spec: str, settings: Settings) -> Inferred:
     """Find how to call the function that ``spec`` names, by trying it on one rank and then on two."""
-    function = alone.run(f"cannot import {spec}", import_timeout(settings.timeout), candidate.read, spec)
+    function = child.run(f"cannot import {spec}", import_timeout(settings.timeout), candidate.read, spec)
     if not (likeliest := calls.likeliest(function)):
         raise UsageError(f"{function.name} has no parameter that could take logits")
     with contextlib.closing(Trial(settings)) as trial:

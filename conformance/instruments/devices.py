@@ -22,7 +22,7 @@ from conformance.core import torch_internals
 from conformance.core.torch_internals import Arguments, TorchDispatchMode
 from conformance.instruments import collectives, cuda_rules, frames
 from conformance.instruments.collectives import tensors_in
-from conformance.instruments.observation import DeviceUse, Stray, Sync
+from conformance.instruments.observation import DeviceFault, DeviceUse, Sync
 
 
 class Place(enum.Enum):
@@ -52,7 +52,7 @@ class DeviceWatch:
         self._modes = _Functions(self._on_function), _Ops(self._on_op)
         self._inside: str | None = None  # the torch function that is running
         self._active = False
-        self._strays: list[Stray] = []
+        self._strays: list[DeviceFault] = []
         self._syncs: list[Sync] = []
         self._phase = ""
 
@@ -134,7 +134,7 @@ class DeviceWatch:
         """Record a device error, with the first function on the stack, if any, that branches on the device type."""
         branches = next((f for f in frames.own_frames() if _BRANCHES_ON_THE_DEVICE.search(frames.source(f))), None)
         branch = branches.f_code.co_name if branches and not self._real else None
-        self._strays.append(Stray(what, frames.caller(), self._origin(tensor), branch))
+        self._strays.append(DeviceFault(what, frames.caller(), self._origin(tensor), branch))
 
     def _sync(self, what: str) -> None:
         self._syncs.append(Sync(what, frames.caller(), self._phase))

@@ -12,7 +12,7 @@ class Faults:
         self._first: str | None = None
 
     @contextlib.contextmanager
-    def ours(self, doing: str) -> Iterator[None]:
+    def blame_suite(self, doing: str) -> Iterator[None]:
         """Record an exception in the block as the suite's fault, even if the loss catches it later, and re-raise it.
 
         ``doing`` names the activity for the message, such as "reading a collective".

@@ -23,7 +23,7 @@ class Raised:
 
 
 @dataclass(frozen=True)
-class Stray:
+class DeviceFault:
     """A device error: an operation that would raise on a GPU, such as mixing a host tensor with a GPU tensor."""
 
     what: str
@@ -45,7 +45,7 @@ class Sync:
 class DeviceUse:
     """The device errors and host syncs that a ``DeviceWatch`` recorded."""
 
-    strays: tuple[Stray, ...] = ()
+    device_faults: tuple[DeviceFault, ...] = ()
     syncs: tuple[Sync, ...] = ()
 
 
@@ -57,7 +57,7 @@ class Observation:
     raised: Raised | None = None
     leak: str | None = None  # global state left changed
     notes: tuple[str, ...] = ()  # the bridges that were used
-    ruined: bool = False  # whether the rank's CUDA context is unusable, as after a device assert
+    cuda_context_lost: bool = False  # whether the rank's CUDA context is unusable, as after a device assert
     suite_fault: str | None = None
 
 
@@ -142,8 +142,8 @@ class Outcome:
         return by_all and all(phase in ("forward", "backward") for phase in phases)
 
     @property
-    def ruined(self) -> bool:
-        return any(observation.ruined for observation in self.observations.values())
+    def cuda_context_lost(self) -> bool:
+        return any(observation.cuda_context_lost for observation in self.observations.values())
 
     @property
     def leaks(self) -> dict[int, str]:

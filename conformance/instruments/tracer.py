@@ -196,10 +196,10 @@ class Tracer:
 
     def _announce(self, op: str, arguments: Arguments, phase: str) -> None:
         """Tell the runner of a collective and wait. Raises ``Stranded`` if the collective could never finish."""
-        with self._faults.ours("reading a collective"):
+        with self._faults.blame_suite("reading a collective"):
             group = torch_internals.group_of(arguments["process_group"])
         dist.get_process_group_ranks(group)  # raises if the loss has destroyed it, which is no fault of ours
-        with self._faults.ours("reading a collective"):
+        with self._faults.blame_suite("reading a collective"):
             reduction = None
             if "reduce_op" in arguments:
                 reduction = torch_internals.reduction_of(arguments["reduce_op"]) or self._reduction

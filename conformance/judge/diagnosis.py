@@ -9,7 +9,7 @@ from conformance import heads, layouts, operations
 from conformance.cases.hypotheses import FaultHypothesis
 from conformance.cases.tensors import PER_LOGIT
 from conformance.judge.compare import Comparison
-from conformance.judge.evidence import Evidence, Held
+from conformance.judge.evidence import Evidence, TensorsByRank
 
 
 @dataclass(frozen=True)
@@ -20,7 +20,7 @@ class Cause:
     advice: str = ""
 
 
-def diagnose(evidence: Evidence, held: Held, comparisons: Sequence[Comparison], variant: int) -> Cause | None:
+def diagnose(evidence: Evidence, held: TensorsByRank, comparisons: Sequence[Comparison], variant: int) -> Cause | None:
     """Return the first known cause that explains the ranks' tensors in ``held``, or None."""
     wrong = [comparison for comparison in comparisons if comparison.share > 1]
     # Test one group only: that is enough, and a wrong factor may differ between groups.
@@ -47,7 +47,7 @@ def _hypotheses(evidence: Evidence, wrong: Sequence[Comparison], variant: int) -
         )
 
 
-def _fits(evidence: Evidence, hypothesis: FaultHypothesis, held: Held, wrong: set[str], variant: int) -> bool:
+def _fits(evidence: Evidence, hypothesis: FaultHypothesis, held: TensorsByRank, wrong: set[str], variant: int) -> bool:
     """Return whether all tensors are within the tolerance of what the fault hypothesis predicts.
 
     The tensors named in ``wrong`` are first multiplied by the hypothesis's ``factor``.

@@ -22,7 +22,7 @@ from conformance.judge.compare import Comparison, compare
 from conformance.operations.base import Judging
 from conformance.tolerances.expected import Expected
 
-Held = dict[int, dict[str, Tensor]]  # by global rank, then by name
+TensorsByRank = dict[int, dict[str, Tensor]]  # by global rank, then by name
 
 
 @dataclass(frozen=True)
@@ -94,12 +94,12 @@ class Evidence:
         seen = self.outcomes[scenario].payloads if scenario in self.outcomes else {}
         return {rank: log.calls[index] for rank, log in seen.items() if len(log.calls) > index}
 
-    def results(self, calls: dict[int, Call]) -> Held:
+    def results(self, calls: dict[int, Call]) -> TensorsByRank:
         """Return every rank's returned values, or {} if any rank has none."""
         held = {rank: call.results for rank, call in calls.items() if call.results}
         return held if len(held) == self.case.grouping.world else {}
 
-    def gradients(self, calls: dict[int, Call]) -> Held:
+    def gradients(self, calls: dict[int, Call]) -> TensorsByRank:
         """Return every rank's gradients, or {} if any rank lacks one."""
         held = {
             rank: {name: value for name, value in call.gradients.items() if value is not None}
@@ -108,7 +108,7 @@ class Evidence:
         }
         return held if len(held) == self.case.grouping.world else {}
 
-    def compare(self, held: Held, variant: int) -> Iterator[Comparison]:
+    def compare(self, held: TensorsByRank, variant: int) -> Iterator[Comparison]:
         """Compare each tensor in ``held`` with its part of the reference, summed over ranks if the layout says so."""
         case, layout = self.case, layouts.of(self.case)
         for group, members in enumerate(case.grouping.members):

@@ -9,7 +9,7 @@ from conformance.calls.invocation import Call
 from conformance.instruments.observation import Outcome
 from conformance.judge import describe, diagnosis, spoiled
 from conformance.judge.compare import Comparison, same
-from conformance.judge.evidence import Evidence, Held
+from conformance.judge.evidence import Evidence, TensorsByRank
 from conformance.judge.finding import Finding, failed
 
 
@@ -30,7 +30,7 @@ def of_gradients(evidence: Evidence, calls: dict[int, Call], variant: int) -> Fi
     return against_the_reference(evidence, evidence.gradients(calls), variant)
 
 
-def against_the_reference(evidence: Evidence, held: Held, variant: int) -> Finding | None:
+def against_the_reference(evidence: Evidence, held: TensorsByRank, variant: int) -> Finding | None:
     """Judge the tensors in ``held`` against the reference, adding a likely cause if one fits. None if it is empty."""
     if not held:
         return None
@@ -51,7 +51,9 @@ def _swallowed(evidence: Evidence, comparisons: list[Comparison], variant: int) 
     return None
 
 
-def straying(evidence: Evidence, calls: dict[int, Call], alone: dict[int, Call], variant: int) -> Finding | None:
+def differs_from_single_call(
+    evidence: Evidence, calls: dict[int, Call], alone: dict[int, Call], variant: int
+) -> Finding | None:
     """Return a failure if ``calls`` differ from the same loss's single calls in ``alone``, and otherwise None.
 
     They may differ by twice the tolerance. Whether ``alone`` is itself right does not matter here.

@@ -77,7 +77,7 @@ class Layout(ABC):
         """Return the values that `conformance fuzz` tries for the problem fields that only this layout reads."""
         return {}
 
-    def poses(self, problem: Problem) -> bool:
+    def can_run(self, problem: Problem) -> bool:
         """Return whether this layout can run the problem. If not, the problem is left out of the plan."""
         return True
 
@@ -95,7 +95,7 @@ class Layout(ABC):
         """Describe the inputs that this layout adds to the operation's."""
         return []
 
-    def predicting(self, case: Case) -> Tensor:
+    def can_have_loss(self, case: Case) -> Tensor:
         """Return a bool mask, shaped as the tokens, of those that can have a loss at all."""
         return torch.ones(case.tokens, dtype=torch.bool)
 

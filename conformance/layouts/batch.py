@@ -116,7 +116,7 @@ class Batch(Layout):
             "batch.micro_batches": (None, *((1, 2, 3) if "num_tokens" in adapter.supports else ())),
         }
 
-    def poses(self, problem: Problem) -> bool:
+    def can_run(self, problem: Problem) -> bool:
         return len(problem.tokens) == 2 and problem.copies == 1
 
     def needs(self, problem: Problem) -> Problem:
@@ -151,14 +151,14 @@ class Batch(Layout):
             spec for word, spec in (("packed", CU_SEQLENS), ("num_tokens", NUM_TOKENS)) if word in case.problem.options
         ]
 
-    def predicting(self, case: Case) -> Tensor:
+    def can_have_loss(self, case: Case) -> Tensor:
         """Return a ``[B, S]`` mask of the tokens that can have a loss: with shift="here", not a document's last."""
         ends = torch.tensor(case.partition.documents[1:] if case.conventions["shift"] == "here" else ()) - 1
         return (~torch.isin(torch.arange(case.tokens[1]), ends)).expand(case.tokens)
 
     def arrange(self, case: Case, inputs: Inputs, rng: np.random.Generator) -> Inputs:
         """Mask more tokens, as prompts and padding do, and add the documents' boundaries and the count of tokens."""
-        kept = inputs.kept & self.predicting(case) & ~self._masked(case, rng)
+        kept = inputs.kept & self.can_have_loss(case) & ~self._masked(case, rng)
         if inputs.ids is not None:
             inputs = self._with_labels(case, inputs, kept, rng)
         more = {"cu_seqlens": torch.tensor(case.partition.documents, dtype=torch.int32), "num_tokens": kept.sum()}
@@ -178,8 +178,10 @@ class Batch(Layout):
         if case.conventions["shift"] == "here":
             # Nothing predicts a document's first token. It has a label all the same, unless a prompt's mask covers it.
             first = torch.from_numpy(rng.integers(case.partition.classes, size=case.tokens))
-            prompted = ~kept & self.predicting(case) & (torch.arange(case.tokens[0]) % 2 == 1)[:, None]
-            labels = torch.where(self.predicting(case).roll(1, 1), ids.roll(1, 1), first.masked_fill(prompted, ignore))
+            prompted = ~kept & self.can_have_loss(case) & (torch.arange(case.tokens[0]) % 2 == 1)[:, None]
+            labels = torch.where(
+                self.can_have_loss(case).roll(1, 1), ids.roll(1, 1), first.masked_fill(prompted, ignore)
+            )
         return replace(inputs, tensors=inputs.tensors | {"target": labels.to(target.dtype)}, ids=ids)
 
     def holding(self, case: Case, rank: int) -> Holding:

@@ -15,7 +15,7 @@ from conformance.core.errors import BrokenPlugin, NoAdapter, UsageError
 from conformance.core.settings import DEFAULT_TIMEOUT
 from conformance.loader import drift, reading
 from conformance.loader.references import Reference
-from conformance.processes import alone
+from conformance.processes import child
 from conformance.processes.timeouts import import_timeout
 
 Requested = str | os.PathLike[str] | Adapter
@@ -107,7 +107,7 @@ def _from_module(spec: str, timeout: float) -> list[Implementation]:
     if source.startswith(("conformance.adapters.", "conformance.bench.")):  # safe here: they import no library
         declared = [replace(found, env={}) for found in reading.adapters_in(spec)]
     else:
-        declared = pickle.loads(alone.run(f"cannot import {source}", timeout, reading.declarations_in, spec))
+        declared = pickle.loads(child.run(f"cannot import {source}", timeout, reading.declarations_in, spec))
     return [
         Implementation(
             found.reference.attribute if found.adapter.name == "<lambda>" else found.adapter.name,
@@ -149,7 +149,7 @@ def _with_monkeypatches(requested: Adapter, reference: Reference, timeout: float
     held = drift.names_in_reach(requested)
     digests = {name: digest for name, (_, digest) in held.items()}
     doing = f"cannot import {requested.name} afresh, as the ranks must"
-    while names := alone.run(doing, timeout, drift.differing, reference, digests):
+    while names := child.run(doing, timeout, drift.differing, reference, digests):
         sent = {(owner, name) for owner, name, _ in reference.changes}
         if stuck := [name for name in names if name in sent or not name[0]]:
             raise UsageError(

@@ -97,10 +97,10 @@ class Operation(ABC):
         """Return ``problem`` with the options that this operation needs to run it, or raise ``Unsupported``."""
         return problem
 
-    def admit(self, case: Case) -> None:  # noqa: B027
+    def check_sizes(self, case: Case) -> None:  # noqa: B027
         """Raise ``Unsupported`` if the operation has no reference at the sizes that the layout chose."""
 
-    def defines(self, problem: Problem) -> bool:
+    def is_well_defined(self, problem: Problem) -> bool:
         """Return whether all correct losses agree on this problem's result. Only `conformance fuzz` calls this."""
         return not (problem.non_finite and "ignored" in problem.non_finite and not problem.ignored)
 
@@ -141,7 +141,7 @@ class Operation(ABC):
 
 def bad_token(case: Case) -> int:
     """Return the flat index of the token that gets an out-of-range class id."""
-    candidates = layouts.of(case).predicting(case).reshape(-1).nonzero()[:, 0]
+    candidates = layouts.of(case).can_have_loss(case).reshape(-1).nonzero()[:, 0]
     return int(candidates[len(candidates) * 2 // 3])
 
 

@@ -210,14 +210,14 @@ class CrossEntropy(Operation):
             raise Unsupported("returns log_probs, which soft labels don't define")
         return replace(problem, needs=problem.needs | {"soft_labels"}) if problem.targets == "soft" else problem
 
-    def admit(self, case: Case) -> None:
+    def check_sizes(self, case: Case) -> None:
         to_others = case.problem.options.get("label_smoothing") and case.conventions["smoothing"] == "others"
         if to_others and (case.partition.classes == 1 or _smoothing(case) > 1):
             raise Unsupported(
                 "smooths over the other classes, and at this label_smoothing the target would weigh less than each"
             )
 
-    def defines(self, problem: Problem) -> bool:
+    def is_well_defined(self, problem: Problem) -> bool:
         # Smoothing makes the loss infinite on -inf columns, and libraries differ on whether a soft cap makes them
         # finite.
         masked = problem.rows.startswith("masked") or "inf" in str(problem.non_finite)
@@ -225,7 +225,7 @@ class CrossEntropy(Operation):
             return False
         if problem.targets == "soft" and (problem.ignored or problem.padding):
             return False
-        return super().defines(problem) and (problem.width > 1 or "label_smoothing" not in problem.options)
+        return super().is_well_defined(problem) and (problem.width > 1 or "label_smoothing" not in problem.options)
 
     def notes(self, problem: Problem, adapter: Adapter) -> tuple[str, ...]:
         if problem.file and problem.file.ignored and not problem.ignored:

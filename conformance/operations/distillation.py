@@ -207,13 +207,15 @@ class Distillation(Operation):
             return replace(problem, options={**problem.options, "beta": 0.3, **({} if problem.non_finite else _TOP)})
         return problem
 
-    def defines(self, problem: Problem) -> bool:
+    def is_well_defined(self, problem: Problem) -> bool:
         cut = "top_k" in problem.options and (problem.non_finite is not None or problem.rows == "lowest_columns")
         product = heads.HEADS[problem.head].is_fused and problem.rows.startswith("masked")
         # A soft cap creates ties in the top k, and libraries differ on whether it makes an infinite logit finite.
         is_finite = problem.non_finite is None and not problem.rows.startswith("masked")
         capped = "softcap" in problem.options and ("top_k" in problem.options or not is_finite)
-        return super().defines(problem) and not (cut or product or capped or "-inf" in (problem.non_finite or ()))
+        return super().is_well_defined(problem) and not (
+            cut or product or capped or "-inf" in (problem.non_finite or ())
+        )
 
     def k(self, case: Case) -> int | None:
         """Return the number of top classes, at most the vocabulary size, or None if there is no top k."""

@@ -27,7 +27,7 @@ class Asked:
 
     subjects: tuple[Requirement, ...]
     world_sizes: tuple[int, ...]
-    insisted: bool  # whether the user gave the world sizes, as opposed to the level's defaults
+    explicit_world_sizes: bool  # whether the user gave the world sizes, as opposed to the level's defaults
     checks: tuple[str, ...]  # the checks that must have been judged at least once
     level: str | None
     select: str | None
@@ -71,7 +71,7 @@ def _missing(subject: Requirement, runs: list[CaseRun], asked: Asked) -> list[st
     # skipped after them are not, so they count as missing.
     given_up = {r.message for run in runs for r in run.results if r.cause == GIVEN_UP and not r.newer}
     problems += [f"some cases were {why}" for why in sorted(given_up)]
-    for world in subject.world_sizes if asked.insisted else ():
+    for world in subject.world_sizes if asked.explicit_world_sizes else ():
         there = [result for run in runs if run.ranks == world for result in run.results]
         if not _judged(there) and (skipped := [result for result in there if result.status == "skipped"]):
             problems.append(f"world size {world} was asked for and did not run{_why(skipped)}")

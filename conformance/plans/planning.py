@@ -34,7 +34,7 @@ def problems(adapter: Adapter, settings: Settings) -> list[Problem]:
             for dtype in _dtypes(entry, adapter, settings.level)
         ]
         again = settings.level == "quick" and world > favoured and not settings.select
-        found = [replace(problem, again=again) for problem in found if selected(str(problem.id))]
+        found = [replace(problem, repeats_smaller_world=again) for problem in found if selected(str(problem.id))]
         # Older editions run first, so that they have all run even if hangs in newer cases make the runner give up.
         planned += sorted(found, key=lambda each: (each.edition, sum(c.order for c in checks_of(each, adapter))))
     return planned
@@ -80,7 +80,7 @@ def fit(problem: Problem, adapter: Adapter) -> Case:
     notes = (*operation.notes(problem, adapter), *filter(None, [partition.note]))
     narrow = head.narrow_dtype(problem)
     case = Case(problem, partition, operation.name, adapter.returns, adapter.conventions, narrow, notes)
-    operation.admit(case)
+    operation.check_sizes(case)
     return case
 
 
@@ -158,7 +158,7 @@ def _families(adapter: Adapter, grouping: Grouping, logits: str | None) -> Itera
         assert entry.problem.edition != UNDATED, f"the family {entry.problem.name} has no edition"
         required = entry.problem.needs | set(() if entry.problem.optional else entry.problem.options)
         applies = layout.name in (entry.layouts or [layout.name]) and entry.head in (None, head.name)
-        applies = applies and layout.poses(entry.problem) and required.isdisjoint(layout.without(adapter))
+        applies = applies and layout.can_run(entry.problem) and required.isdisjoint(layout.without(adapter))
         has_ranks = grouping.size >= entry.least_ranks and (grouping.whole or entry.subgroups)
         if applies and has_ranks and entry.problem.only_output in (None, *adapter.returns):
             yield entry

@@ -12,7 +12,7 @@ import traceback
 from multiprocessing.connection import Connection
 from typing import NoReturn
 
-from conformance.processes import alone, descendants, rank, wire
+from conformance.processes import child, descendants, rank, wire
 
 
 def serve(descriptor: str, directory: str, *modules: str) -> NoReturn:
@@ -65,7 +65,7 @@ def _work(channel: Connection) -> None:
     if isinstance(request, wire.Start):
         rank.main(channel, request)
     else:
-        alone.serve(channel, request)
+        child.serve(channel, request)
 
 
 def _become_rank(channel: int, output: int, environment: dict[str, str], path: list[str], cwd: str) -> Connection:

@@ -26,7 +26,7 @@ from conformance.core.settings import Settings
 from conformance.instruments import frames
 from conformance.instruments.observation import Lost, Outcome
 from conformance.processes import placement, wire
-from conformance.processes.placement import Missing, Placement
+from conformance.processes.placement import HardwareMissing, Placement
 from conformance.processes.pool import Host, Pool
 from conformance.processes.rank import Rank
 
@@ -81,9 +81,11 @@ class LaunchedRanks(Pool):
 
     def place(self, world: int, devices: Collection[str], may_assert: bool) -> Placement:
         if self._where.device_type not in devices:
-            raise Missing(f"the adapter does not run on {self._where.device_type}, where the launcher's ranks are")
+            raise HardwareMissing(
+                f"the adapter does not run on {self._where.device_type}, where the launcher's ranks are"
+            )
         if may_assert and self._where.gpus:
-            raise Missing("a bad class id may ruin a CUDA context, and a launcher's ranks cannot be restarted")
+            raise HardwareMissing("a bad class id may ruin a CUDA context, and a launcher's ranks cannot be restarted")
         return self._where
 
     def open(self, placement: Placement, environment: Mapping[str, str]) -> Pool:
@@ -103,9 +105,9 @@ class LaunchedRanks(Pool):
         self._broken = True  # stays set if the task is interrupted
         outcome = super().run(task, grouping, timeout)
         # Ranks that were stopped before a collective are still in sync, since nothing was sent.
-        self._broken = bool(outcome.lost or outcome.leaks or outcome.ruined) or len(outcome.observations) < len(
-            self.channels
-        )
+        self._broken = bool(outcome.lost or outcome.leaks or outcome.cuda_context_lost) or len(
+            outcome.observations
+        ) < len(self.channels)
         return outcome
 
     def close(self, gently: bool) -> str | None:

@@ -16,7 +16,7 @@ from conformance.core.settings import Settings
 BYTES_PER_ELEMENT = 20
 
 
-class Missing(Exception):
+class HardwareMissing(Exception):
     """Raised when this machine cannot run a case. The case is then reported as skipped."""
 
 
@@ -60,7 +60,7 @@ def place(world: int, devices: Collection[str], settings: Settings) -> Placement
 def choose(ranks: int, settings: Settings, devices: Collection[str]) -> tuple[str, int]:
     """Return the back end for ``ranks`` ranks on one machine, and how many GPUs they use (0 on CPUs).
 
-    ``devices`` are the device types that the adapter supports. Raises ``Missing`` if none of them can be used.
+    ``devices`` are the device types that the adapter supports. Raises ``HardwareMissing`` if none of them can be used.
     """
     gpus, backend = gpu_count(), settings.backend
     allowed = {device for device in devices if settings.device in ("auto", device)}
@@ -73,13 +73,13 @@ def choose(ranks: int, settings: Settings, devices: Collection[str]) -> tuple[st
     if "cpu" in allowed and backend != "nccl":
         return "ucc" if backend == "ucc" else "gloo", 0
     if "cuda" not in allowed:
-        raise Missing(f"the adapter runs only on {' or '.join(sorted(devices))}, which this run does not use")
+        raise HardwareMissing(f"the adapter runs only on {' or '.join(sorted(devices))}, which this run does not use")
     hint = "; --device cuda --backend gloo shares them" if gpus else ""
-    raise Missing(f"the case needs {ranks} GPU(s) of its own, and {gpus} are visible{hint}")
+    raise HardwareMissing(f"the case needs {ranks} GPU(s) of its own, and {gpus} are visible{hint}")
 
 
 def check_memory(elements: int, placement: Placement) -> None:
-    """Raise ``Missing`` unless each rank has enough memory for ``elements`` logits."""
+    """Raise ``HardwareMissing`` unless each rank has enough memory for ``elements`` logits."""
     if not (needed := elements * BYTES_PER_ELEMENT):
         return
     if placement.device_type == "cuda":
@@ -88,7 +88,7 @@ def check_memory(elements: int, placement: Placement) -> None:
     else:
         room = _host_memory() // placement.world
     if needed > room:
-        raise Missing(f"the case needs {needed / 2**30:.0f} GiB of memory for each rank")
+        raise HardwareMissing(f"the case needs {needed / 2**30:.0f} GiB of memory for each rank")
 
 
 def _host_memory() -> int:

@@ -76,7 +76,7 @@ class Pool(ABC):
         while len(seen) < len(requests):
             ready = self.wait(self.channels, deadline)
             if not ready:
-                gave_up = any(each.ruined or (each.raised and not traced) for each in seen.values())
+                gave_up = any(each.cuda_context_lost or (each.raised and not traced) for each in seen.values())
                 return Outcome(seen, None if gave_up else self._hang(seen, arbiter, timeout), arbiter.traffic())
             for rank in sorted(map(self.channels.index, ready)):
                 try:
@@ -93,7 +93,7 @@ class Pool(ABC):
                     arbiter.finish(rank, bool(message.raised and not message.raised.stranded))
                     if message.raised and not traced:
                         deadline = min(deadline, time.monotonic() + SETUP_GRACE)
-                    if message.ruined:
+                    if message.cuda_context_lost:
                         deadline = min(deadline, time.monotonic() + RUIN_GRACE)
                 for stranded in arbiter.stranded():
                     self.send(stranded, False)
@@ -123,7 +123,7 @@ class Host(Protocol):
     is_local: bool
 
     def place(self, world: int, devices: Collection[str], may_assert: bool) -> Placement:
-        """Choose where ``world`` ranks run, or raise ``Missing`` if they cannot run here.
+        """Choose where ``world`` ranks run, or raise ``HardwareMissing`` if they cannot run here.
 
         ``devices`` are the adapter's device types, and ``may_assert`` says whether the case may cause a device assert.
         """

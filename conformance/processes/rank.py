@@ -128,9 +128,9 @@ class Rank:
                 self._meshes[key] = DeviceMesh(self.device.type, ranks, mesh_dim_names=("replica", *names))[names]
         return self._meshes[key]
 
-    def mend_interpreter(self) -> None:
+    def patch_interpreter(self) -> None:
         """Patch Triton's interpreter, if it is on, to compute as a GPU does and to report its kernel launches."""
-        with self.faults.ours("mending Triton's interpreter"):
+        with self.faults.blame_suite("mending Triton's interpreter"):
             interpreter.mend(self._launch)
 
     @contextlib.contextmanager
@@ -144,7 +144,7 @@ class Rank:
 
     def _install_instruments(self) -> str | None:
         """Install and self-test the instruments. Return a description of the failure, or None."""
-        with contextlib.suppress(Exception), self.faults.ours("trying torch's private APIs"):
+        with contextlib.suppress(Exception), self.faults.blame_suite("trying torch's private APIs"):
             torch.set_float32_matmul_precision("highest")
             torch_internals.lift_recompile_limit()
             self.tracer = Tracer(self._ask, self.device, self.faults)
@@ -154,7 +154,7 @@ class Rank:
 
     def _run(self, task: wire.Task) -> Observation:
         self.phase, self.answer, self._leak, self.tracer.stranded = "start", None, None, None
-        payload, raised, ruined = None, None, False
+        payload, raised, cuda_context_lost = None, None, False
         try:
             payload = task.function(self, *task.arguments)
         except BaseException as error:  # sys.exit() in a loss is its failure, not the rank's end
@@ -165,9 +165,9 @@ class Rank:
             try:
                 torch.cuda.synchronize(self.device)
             except RuntimeError as error:
-                raised, ruined = raised or frames.raised(error, self.phase), True
+                raised, cuda_context_lost = raised or frames.raised(error, self.phase), True
         payload, self.answer = self.answer() if self.answer else payload, None
-        return Observation(payload, raised, self._leak, tuple(self.tracer.notes), ruined, self.faults.take())
+        return Observation(payload, raised, self._leak, tuple(self.tracer.notes), cuda_context_lost, self.faults.take())
 
     def _ask(self, collective: Collective) -> bool:
         """Announce a collective to the runner, and wait for its answer: True to go on, False to stop."""

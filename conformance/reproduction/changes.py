@@ -8,7 +8,7 @@ from conformance.cases.problem import Problem
 from conformance.core.errors import UsageError, suggest
 from conformance.core.ids import Grouping
 
-_FIXED = ("name", "layout", "head", "edition", "file", "again", "tags")
+_FIXED = ("name", "layout", "head", "edition", "file", "repeats_smaller_world", "tags")
 # Commands saved by earlier releases may have a "details" object. This maps each of its keys to the field it sets.
 _DETAILS = {
     **{key: f"teacher.{key}" for key in ("masked", "ties", "k", "unsorted")},

@@ -228,7 +228,10 @@ def test_a_known_leak_does_not_excuse_a_wrong_value(tmp_path):
     assert [(entry["check"], entry["ceiling"]) for entry in tomllib.loads(path.read_text())["known"]] == [
         ("training", 0)
     ]
-    assert "knows of a failure here, but of no wrong value" in run(leaky(True), path, **there).failures[0].message
+    assert (
+        "knows of a failure here, but only one with no wrong value"
+        in run(leaky(True), path, **there).failures[0].message
+    )
 
 
 def test_known_crashes_that_leave_nothing_to_judge_are_named_as_the_reason(tmp_path):

@@ -35,7 +35,7 @@ QUICK = ("NextToken", "forgets_its_group")
 def test_the_reading_is_found_and_explains_no_fault_away(name, tmp_path):
     found, (declared, right) = search.infer(f"{HOME}:{name}", Settings()), READINGS[name]
     assert {key: found.reading.declaration.get(key) for key in declared} == declared
-    (tmp_path / "written.py").write_text(found.reading.source(found.notes, found.reading.subject.root))
+    (tmp_path / "written.py").write_text(found.reading.source(found.notes, found.reading.candidate.root))
     report = conformance.check(tmp_path / "written.py", **FEW)
     assert report.exit_code == (0 if right else 1), str(report)
 
