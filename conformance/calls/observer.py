@@ -78,7 +78,7 @@ class Observer:
                 return {ONCE: list(outcomes.values())[-1]} | outcomes
             if (failure := self._prepare(implementation, case, where)) is not None:
                 self.close(gently=False)
-                return outcomes | {ONCE: failure} if ONCE not in outcomes else outcomes
+                return outcomes | {ONCE if ONCE not in outcomes else scenario: failure}
             assert self._pool is not None
             first_call, began = not self._warm, time.monotonic()
             timeout = timeouts.allowed(first_call) + (limit - 1) * self._timeout

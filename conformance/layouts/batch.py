@@ -392,8 +392,8 @@ def _group_ranks(case: Case, *dims: str) -> list[list[int]]:
 def _joined(parts: Any) -> Any:
     """Concatenate the micro-batches' per-token results, or sum their scalars.
 
-    If any is not a tensor, return the first result unchanged, for ``unwrap`` to check.
+    If any is not a tensor, return that one unchanged, for ``unwrap`` to check.
     """
-    if not all(isinstance(part, Tensor) for part in parts):
-        return parts[0]
+    if others := [part for part in parts if not isinstance(part, Tensor)]:
+        return others[0]
     return torch.cat(parts) if parts[0].ndim else torch.stack(parts).sum()
