@@ -7,12 +7,14 @@ import torch
 from torch import Tensor
 from torch.distributed import ProcessGroup
 
-from impls import dtensors, first_order, groups, kernels, validation
-from impls.groups import all_gather
+from impls import kernels
+from impls._core import dtensors, first_order, groups, validation
+from impls._core.arguments import check_float, checked, constant, mask_as_ids
+from impls._core.groups import all_gather
 from impls.kernels import pairs
 from impls.kernels.interface import working_dtype
+from impls.kernels.options import MASKED, Options
 from impls.kernels.pair_interface import JSD
-from impls.options import MASKED, Options, check_float, checked, constant, mask_as_ids
 
 
 def vocab_parallel_distillation(

@@ -5,12 +5,13 @@ from types import EllipsisType
 from torch import Tensor
 from torch.distributed import ProcessGroup
 
-from impls import dtensors, groups, ignored, validation
-from impls.groups import Groups
-from impls.linear_autograd import Recomputed, SinglePass, check_linear, takes_single_pass
-from impls.linear_schedule import facts, schedule_for
-from impls.options import Options, checked, class_ids
-from impls.step_shards import StepShard
+from impls._core import dtensors, groups, ignored, validation
+from impls._core.arguments import checked
+from impls._core.groups import Groups
+from impls._core.linear_autograd import Recomputed, SinglePass, check_linear, takes_single_pass
+from impls._core.linear_schedule import facts, schedule_for
+from impls._core.step_shards import StepShard
+from impls.kernels.options import Options, class_ids
 
 
 def linear_cross_entropy(

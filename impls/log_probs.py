@@ -7,13 +7,15 @@ import torch
 from torch import Tensor
 from torch.distributed import ProcessGroup
 
-from impls import dtensors, first_order, groups, ignored, kernels, linear_autograd, linear_schedule, validation
-from impls.groups import Groups
+from impls import kernels
+from impls._core import dtensors, first_order, groups, ignored, linear_autograd, linear_schedule, validation
+from impls._core.arguments import check_rows, checked, mask_as_ids
+from impls._core.groups import Groups
+from impls._core.linear_autograd import Gradients
+from impls._core.linear_schedule import Schedule, schedule_for
+from impls._core.logits_autograd import token_results
 from impls.kernels.interface import ENTROPY, LOSS, Upstream, working_dtype
-from impls.linear_autograd import Gradients
-from impls.linear_schedule import Schedule, schedule_for
-from impls.logits_autograd import token_results
-from impls.options import MASKED, Options, check_rows, checked, class_ids, mask_as_ids
+from impls.kernels.options import MASKED, Options, class_ids
 
 
 def vocab_parallel_log_probs(

@@ -9,12 +9,14 @@ from torch import Tensor
 from torch.distributed.device_mesh import DeviceMesh
 from torch.distributed.tensor import DTensor, Placement, Replicate, Shard
 
-from impls import first_order, kernels, token_shards
-from impls.groups import Groups
-from impls.logits_autograd import Loss, token_results
-from impls.options import check_constant, check_rows, checked, class_ids
+from impls import kernels
+from impls._core import first_order, token_shards
+from impls._core.arguments import check_constant, check_rows, checked
+from impls._core.groups import Groups
+from impls._core.logits_autograd import Loss, token_results
+from impls._core.token_shards import TokenShard
+from impls.kernels.options import class_ids
 from impls.placements import infer_cross_entropy_placements
-from impls.token_shards import TokenShard
 
 
 def mesh_cross_entropy(

@@ -8,14 +8,15 @@ import torch
 from torch import Tensor
 from torch.distributed import ProcessGroup, get_process_group_ranks
 
-from impls import dtensors, groups, shifting, validation
+from impls._core import dtensors, groups, shifting, validation
+from impls._core.arguments import check_ids, check_integer, check_rows, checked
+from impls._core.groups import Groups
+from impls._core.linear_autograd import check_linear, takes_single_pass
+from impls._core.linear_schedule import facts, schedule_for
+from impls._core.logits_autograd import Loss, token_results
+from impls._core.step_shards import StepShard
 from impls.fused_linear import fused_loss
-from impls.groups import Groups
-from impls.linear_autograd import check_linear, takes_single_pass
-from impls.linear_schedule import facts, schedule_for
-from impls.logits_autograd import Loss, token_results
-from impls.options import Options, check_ids, check_integer, check_rows, checked, class_ids
-from impls.step_shards import StepShard
+from impls.kernels.options import Options, class_ids
 
 COMBINES = ("same", "sum", "mean")
 

@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 
 from torch.distributed.tensor import Placement, Replicate, Shard
 
-from impls.torch_internals import StridedShard
+from impls.kernels.torch_internals import StridedShard
 
 LABELS = ("hard", "keepdim", "soft")
 

@@ -7,9 +7,11 @@ import torch
 from torch import Tensor
 from torch.distributed import ProcessGroup
 
-from impls import first_order, groups, linear_autograd, log_probs
-from impls.linear_schedule import schedule_for
-from impls.options import FLOATS, check_integer, checked, class_ids
+from impls import log_probs
+from impls._core import first_order, groups, linear_autograd
+from impls._core.arguments import FLOATS, check_integer, checked
+from impls._core.linear_schedule import schedule_for
+from impls.kernels.options import class_ids
 
 
 class FusedLinearForPPOFunction(torch.autograd.Function):

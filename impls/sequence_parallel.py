@@ -3,10 +3,11 @@
 from torch import Tensor
 from torch.distributed import ProcessGroup
 
-from impls import groups, token_shards, validation
-from impls.logits_autograd import Loss, token_results
-from impls.options import check_integer, check_rows, checked, class_ids
-from impls.token_shards import TokenShard
+from impls._core import groups, token_shards, validation
+from impls._core.arguments import check_integer, check_rows, checked
+from impls._core.logits_autograd import Loss, token_results
+from impls._core.token_shards import TokenShard
+from impls.kernels.options import class_ids
 
 
 def vocab_sequence_parallel_cross_entropy(

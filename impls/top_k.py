@@ -7,11 +7,13 @@ import torch
 from torch import Tensor
 from torch.distributed import ProcessGroup
 
-from impls import dtensors, first_order, groups, kernels, validation
+from impls import kernels
+from impls._core import dtensors, first_order, groups, validation
+from impls._core.arguments import check_float, check_ids, checked, mask_as_ids
 from impls.kernels import chosen
 from impls.kernels import interface as at
+from impls.kernels.options import MASKED, Options
 from impls.kernels.top_k_interface import KINDS
-from impls.options import MASKED, Options, check_float, check_ids, checked, mask_as_ids
 
 
 def vocab_parallel_top_k_distillation(

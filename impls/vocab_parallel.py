@@ -5,9 +5,11 @@ from types import EllipsisType
 from torch import Tensor
 from torch.distributed import ProcessGroup
 
-from impls import groups, kernels, validation
-from impls.logits_autograd import Loss, one_call_loss, token_results
-from impls.options import check_rows, checked, class_ids
+from impls import kernels
+from impls._core import groups, validation
+from impls._core.arguments import check_rows, checked
+from impls._core.logits_autograd import Loss, one_call_loss, token_results
+from impls.kernels.options import class_ids
 
 
 def vocab_parallel_cross_entropy(

@@ -7,8 +7,8 @@ import torch
 from torch import Tensor
 from torch.distributed import ProcessGroup
 
-from impls import groups
-from impls.options import checked
+from impls._core import groups
+from impls._core.arguments import checked
 from impls.vocab_parallel import vocab_parallel_cross_entropy
 
 

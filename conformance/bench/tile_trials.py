@@ -12,10 +12,10 @@ from torch import Tensor
 
 from conformance.instruments import interpreter
 from impls import kernels
+from impls._core.arguments import checked
 from impls.kernels import pairs
 from impls.kernels.interface import HEADER, MOMENT, Rows, Upstream
 from impls.kernels.tiles import Tile
-from impls.options import checked
 
 SHAPES = ((8192, 128256), (8192, 50257))  # bf16 logits, whose rows are aligned in one and not in the other
 SMALL = (1, 4099)  # takes the same compiled code

@@ -7,11 +7,11 @@ from typing import Any, TypeVar
 import torch
 from torch import Tensor, nn
 
-from impls import torch_internals
 from impls.huggingface import head as heads
 from impls.huggingface import lazy_logits
 from impls.huggingface import loss as losses
 from impls.huggingface.lazy_logits import Deferred, ForwardPass, StandIn
+from impls.kernels import torch_internals
 
 Model = TypeVar("Model", bound=nn.Module)
 

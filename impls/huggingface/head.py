@@ -8,9 +8,9 @@ from torch import Tensor, nn
 from torch.distributed.fsdp import FSDPModule
 from torch.distributed.tensor import DTensor, Replicate, Shard
 
-from impls import torch_internals
 from impls.huggingface import formula as formulas
 from impls.huggingface.lazy_logits import Deferred, ForwardPass, real, stand_in
+from impls.kernels import torch_internals
 
 
 class FusedHead(nn.Linear):

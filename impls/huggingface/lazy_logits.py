@@ -8,9 +8,9 @@ import torch
 from torch import Tensor
 from torch.distributed.tensor import DTensor, Replicate, Shard
 
-from impls import torch_internals
 from impls.huggingface import formula as formulas
 from impls.huggingface.formula import Formula
+from impls.kernels import torch_internals
 
 # What can be asked of logits without computing them.
 _PROPERTIES = ("shape", "ndim", "dtype", "device", "layout", "is_cpu", "is_cuda", "is_meta", "is_nested", "is_sparse")

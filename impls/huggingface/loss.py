@@ -7,10 +7,10 @@ from typing import Any
 
 from torch import Tensor
 
-from impls import torch_internals
 from impls.huggingface import formula as formulas
 from impls.huggingface import lazy_logits
 from impls.huggingface.formula import Formula
+from impls.kernels import torch_internals
 from impls.next_token import linear_next_token_cross_entropy, next_token_cross_entropy
 
 _FROM_THE_MODEL = {"logits", "hidden", "weight", "bias", "labels", "shift", "num_tokens"}

@@ -7,11 +7,10 @@ that is inside an op and has a place for the result.
 import torch
 from torch import Tensor
 
-from impls import torch_internals
-from impls.kernels import backends, headers, native_backend
+from impls.kernels import backends, headers, native_backend, torch_internals
 from impls.kernels.interface import HEADER, LOSS, RESULTS, Rows, Upstream, spreads, statistics_count
-from impls.library import Op, check_memory
-from impls.options import Options
+from impls.kernels.library import Op, check_memory
+from impls.kernels.options import Options
 
 
 @Op

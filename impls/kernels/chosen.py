@@ -6,9 +6,9 @@ from torch import Tensor
 from impls import kernels
 from impls.kernels import backends, headers, torch_top_k
 from impls.kernels import interface as at
+from impls.kernels.library import Op, check_memory
+from impls.kernels.options import MASKED, Options, class_ids
 from impls.kernels.top_k_interface import KINDS, NO_ID, RENORMALISED, TAIL, Teacher
-from impls.library import Op, check_memory
-from impls.options import MASKED, Options, class_ids
 
 
 @Op

@@ -8,7 +8,7 @@ with no host sync. This is the same judgement on the host, where it becomes an e
 import math
 
 from impls.kernels.interface import HIGHEST_ID, LOWEST_ID, LOWEST_TEMPERATURE, SIZE, START
-from impls.options import Options, check_classes
+from impls.kernels.options import Options, check_classes
 
 
 def check(

@@ -19,7 +19,7 @@ from typing import NamedTuple, Protocol
 import torch
 from torch import Tensor
 
-from impls.options import Options
+from impls.kernels.options import Options
 
 # A rank's header: what it says of its arguments, so that all ranks reach one verdict on them.
 START, SIZE = 0, 1  # its range of the sharded axis

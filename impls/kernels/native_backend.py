@@ -11,7 +11,7 @@ from torch import Tensor
 
 from impls.kernels import torch_backend
 from impls.kernels.interface import Rows, Upstream, row_strides
-from impls.options import Options
+from impls.kernels.options import Options
 
 INSTRUCTION_SETS = ("portable", "AVX2", "AVX-512")
 _DTYPES = {torch.float32: 0, torch.bfloat16: 1, torch.float16: 2, torch.float64: 3}

@@ -6,7 +6,7 @@ from torch import Tensor
 from impls.kernels import native_backend as native
 from impls.kernels import torch_pairs
 from impls.kernels.interface import Rows, Upstream
-from impls.options import Options
+from impls.kernels.options import Options
 
 
 def statistics(rows: Rows, target: Tensor, options: Options, out: Tensor) -> None:

@@ -18,7 +18,7 @@ from typing import Protocol
 from torch import Tensor
 
 from impls.kernels.interface import Rows, Upstream
-from impls.options import DIVERGENCES, Options
+from impls.kernels.options import DIVERGENCES, Options
 
 FORWARD_KL, REVERSE_KL, JSD, SOFT_CROSS_ENTROPY = range(len(DIVERGENCES))  # only in the second does the student weigh
 NEAR = 0.34  # up to here, the series below reach fp32's precision

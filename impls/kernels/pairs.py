@@ -7,8 +7,8 @@ from impls import kernels
 from impls.kernels import backends, headers, native_backend
 from impls.kernels import pair_interface as at
 from impls.kernels.interface import HEADER, Rows, Upstream
-from impls.library import Op, check_memory
-from impls.options import Options
+from impls.kernels.library import Op, check_memory
+from impls.kernels.options import Options
 
 
 @Op

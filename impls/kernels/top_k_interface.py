@@ -13,7 +13,7 @@ from typing import NamedTuple, Protocol
 from torch import Tensor
 
 from impls.kernels.interface import Upstream
-from impls.options import Options
+from impls.kernels.options import Options
 
 KINDS = ("raw", "renormalised", "tail")
 RAW, RENORMALISED, TAIL = range(len(KINDS))

@@ -8,7 +8,7 @@ from torch import Tensor
 
 from impls.kernels import interface as at
 from impls.kernels.interface import Rows, Upstream
-from impls.options import Options
+from impls.kernels.options import Options
 
 # Elements per block: one that fits the L2 cache, or one that hides a GPU's launch latency.
 CPU_BLOCK = 1 << 17

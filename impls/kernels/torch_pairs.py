@@ -9,8 +9,8 @@ from torch import Tensor
 from impls.kernels import pair_interface as at
 from impls.kernels import torch_backend
 from impls.kernels.interface import HEADER, Rows, Upstream
+from impls.kernels.options import Options
 from impls.kernels.torch_backend import Block
-from impls.options import Options
 
 
 def statistics(rows: Rows, target: Tensor, options: Options, out: Tensor) -> None:

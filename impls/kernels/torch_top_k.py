@@ -7,10 +7,10 @@ from torch import Tensor
 
 from impls.kernels import interface as at
 from impls.kernels.interface import Upstream
+from impls.kernels.options import MASKED, Options
 from impls.kernels.pair_interface import REVERSE_KL
 from impls.kernels.top_k_interface import LARGEST_LOG_PROB, NO_ID, PADDING, RAW, RENORMALISED, TAIL, Teacher
 from impls.kernels.torch_pairs import terms, weighed
-from impls.options import MASKED, Options
 
 
 def choose(

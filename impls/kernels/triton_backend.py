@@ -12,8 +12,8 @@ from torch import Tensor
 from impls.kernels import interface as at
 from impls.kernels import tiles, triton_rows, triton_tokens
 from impls.kernels.interface import Rows, Upstream
+from impls.kernels.options import Options
 from impls.kernels.tiles import Tile
-from impls.options import Options
 
 INTERPRETED = not isinstance(triton_rows.statistics_kernel, triton.JITFunction)
 # Rows are split until there are about this many programs: several for each multiprocessor of a large GPU.

@@ -6,6 +6,7 @@ from torch import Tensor
 from impls.kernels import pair_interface as at
 from impls.kernels import triton_pair_kernels as kernels
 from impls.kernels.interface import Rows, Upstream
+from impls.kernels.options import Options
 from impls.kernels.tiles import Tile
 from impls.kernels.triton_backend import (
     Arguments,
@@ -16,7 +17,6 @@ from impls.kernels.triton_backend import (
     tiling,
     upstream_arguments,
 )
-from impls.options import Options
 
 
 def statistics(rows: Rows, target: Tensor, options: Options, out: Tensor, tile: Tile | None = None) -> None:

@@ -8,9 +8,9 @@ from torch import Tensor
 
 from impls.kernels import triton_top_k_kernels as kernels
 from impls.kernels.interface import Upstream
+from impls.kernels.options import Options
 from impls.kernels.top_k_interface import Teacher
 from impls.kernels.triton_backend import TALLER, Arguments, by_name, launch, strides, upstream_arguments
-from impls.options import Options
 
 TOKENS, CLASSES = 4 * TALLER, 32  # to a program: a warp for each token
 

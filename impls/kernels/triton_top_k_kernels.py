@@ -13,8 +13,8 @@ from triton.language import float64 as f64
 from triton.language import int32 as i32
 from triton.language import int64 as i64
 
-from impls import options
 from impls.kernels import interface as at
+from impls.kernels import options
 from impls.kernels import pair_interface as pair
 from impls.kernels import top_k_interface as top
 from impls.kernels.triton_blocks import row_offset

@@ -13,7 +13,8 @@ from torch.distributed.tensor import Shard
 import conformance
 from conformance import adapters
 from conformance.adapters import ours
-from impls import groups, mesh
+from impls import mesh
+from impls._core import groups
 
 _explicit, _roles = groups.explicit, mesh._roles
 

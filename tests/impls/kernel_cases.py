@@ -8,9 +8,9 @@ import torch.nn.functional as F
 
 import impls
 from impls import kernels
+from impls._core.arguments import checked
 from impls.kernels import headers
 from impls.kernels import interface as at
-from impls.options import checked
 
 DTYPES = [torch.float32, torch.bfloat16, torch.float16]
 

@@ -6,7 +6,7 @@ import random
 import torch
 
 import impls
-from impls.options import DIVERGENCES
+from impls.kernels.options import DIVERGENCES
 from impls.top_k import KINDS
 
 DTYPES = [torch.float32, torch.bfloat16, torch.float16]

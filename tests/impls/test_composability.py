@@ -6,8 +6,9 @@ import torch.distributed as dist
 from torch.distributed.device_mesh import init_device_mesh
 from torch.utils.checkpoint import checkpoint
 
-from impls import kernels, linear_chunks, token_shards
-from impls.options import checked
+from impls import kernels
+from impls._core import linear_chunks, token_shards
+from impls._core.arguments import checked
 from tests.impls import calls
 
 

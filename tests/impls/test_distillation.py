@@ -13,7 +13,7 @@ import conformance
 import impls
 from conformance.adapters import ours
 from impls.kernels import native_backend
-from impls.options import DIVERGENCES
+from impls.kernels.options import DIVERGENCES
 from impls.top_k import KINDS
 from tests.impls.pair_cases import agree_on_random_pairs, keep_small_divergences
 from tests.impls.rehearsal import as_if_on_a_gpu

@@ -10,7 +10,7 @@ from torch.distributed.tensor import Shard, distribute_tensor
 from torch.profiler import profile
 
 import impls
-from impls import linear_schedule
+from impls._core import linear_schedule
 from tests.impls.rehearsal import as_if_on_a_gpu
 
 TOKENS, CLASSES = 10, 8
@@ -75,14 +75,14 @@ def test_the_default_chunk(tokens, on_gpu):
 @pytest.mark.parametrize("loss", LOSSES)
 def test_a_gpus_buffers_for_logits_are_at_most_half_of_the_unfused_ones(loss, tokens):
     classes = 192
-    buffers, making = [], impls.linear_chunks._buffer
+    buffers, making = [], impls._core.linear_chunks._buffer
 
     def counted(*arguments):
         buffers.append(making(*arguments))
         return buffers[-1]
 
     with as_if_on_a_gpu(), pytest.MonkeyPatch.context() as patch:
-        patch.setattr(impls.linear_chunks, "_buffer", counted)
+        patch.setattr(impls._core.linear_chunks, "_buffer", counted)
         result = loss(*head(tokens, classes, torch.bfloat16))
         forward = sum(buffer.untyped_storage().nbytes() for buffer in buffers)
         result.backward()

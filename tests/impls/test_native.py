@@ -8,9 +8,9 @@ import torch
 
 import impls
 from impls import kernels
+from impls._core.arguments import checked
 from impls.kernels import backends, native_backend
 from impls.kernels import interface as at
-from impls.options import checked
 from tests.impls.kernel_cases import agree_on_random_rows, judges_as_the_host_does
 
 PLAIN = checked(torch.empty(0), None, backend="native")

@@ -12,7 +12,7 @@ from torch.distributed.fsdp import fully_shard
 from torch.distributed.tensor import Replicate, Shard, distribute_tensor
 
 import impls
-from impls import shifting
+from impls._core import shifting
 from tests.impls.rehearsal import as_if_on_a_gpu
 
 ROWS, STEPS, CLASSES, BOUNDS = 4, 16, 7, [0, 8, 8, 16]
@@ -166,7 +166,7 @@ def test_nothing_is_read_from_the_device():
         torch.empty(2, 8, 5, device="meta", requires_grad=True),
         torch.empty(2, 8, dtype=torch.long, device="meta"),
     )
-    with mock.patch.object(impls.library.torch_internals, "are_plain", return_value=True):
+    with mock.patch.object(impls.kernels.library.torch_internals, "are_plain", return_value=True):
         loss = impls.next_token_cross_entropy(logits, labels, cu_seqlens=labels[0, :3], num_tokens=labels[0, 0])
         assert torch.autograd.grad(loss, logits)[0].shape == logits.shape
 

@@ -9,9 +9,9 @@ from packaging.version import Version
 
 import conformance
 import impls
+from impls._core.arguments import checked
 from impls.kernels import interface as at
 from impls.kernels import triton_rows, triton_tokens
-from impls.options import checked
 from tests.impls import rehearsal, sass
 from tests.impls.kernel_cases import agree_on_random_rows, judges_as_the_host_does, propagates_as_torch_does
 from tests.impls.pair_cases import (

@@ -11,13 +11,13 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor
 
-from impls import kernels, torch_internals
-from impls.groups import Groups, all_gather
-from impls.kernels import native_backend
+from impls import kernels
+from impls._core.groups import Groups, all_gather
+from impls._core.linear_schedule import Schedule, first_all_gather
+from impls.kernels import native_backend, torch_internals
 from impls.kernels.interface import HEADER, Upstream, statistics_count, working_dtype
-from impls.library import Op, check_memory
-from impls.linear_schedule import Schedule, first_all_gather
-from impls.options import Options
+from impls.kernels.library import Op, check_memory
+from impls.kernels.options import Options
 
 
 class Chunk(NamedTuple):

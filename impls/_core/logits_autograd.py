@@ -5,12 +5,14 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from impls import first_order, kernels, token_shards, torch_internals
-from impls.groups import Groups, all_gather
+from impls import kernels
+from impls._core import first_order, token_shards
+from impls._core.groups import Groups, all_gather
+from impls._core.step_shards import StepShard
+from impls._core.token_shards import TokenShard
+from impls.kernels import torch_internals
 from impls.kernels.interface import Upstream, working_dtype
-from impls.options import Options
-from impls.step_shards import StepShard
-from impls.token_shards import TokenShard
+from impls.kernels.options import Options
 
 
 def token_results(

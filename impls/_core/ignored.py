@@ -7,8 +7,8 @@ import torch
 from torch import Tensor
 from torch.fx.experimental.proxy_tensor import get_proxy_mode
 
-from impls import torch_internals
-from impls.options import Options
+from impls.kernels import torch_internals
+from impls.kernels.options import Options
 
 
 def can_skip(target: Tensor, wanted: bool | None, options: Options) -> bool:

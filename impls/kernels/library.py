@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 from torch.compiler import is_dynamo_compiling
 
-from impls import torch_internals
+from impls.kernels import torch_internals
 
 
 class Op:

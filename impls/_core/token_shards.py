@@ -10,12 +10,13 @@ import torch
 import torch.distributed as dist
 from torch import Tensor
 
-from impls import kernels, step_shards
-from impls.groups import Groups, position
+from impls import kernels
+from impls._core import step_shards
+from impls._core.groups import Groups, position
+from impls._core.step_shards import StepShard
 from impls.kernels.interface import HEADER, LOSS, WEIGHT
-from impls.library import Op
-from impls.options import Options
-from impls.step_shards import StepShard
+from impls.kernels.library import Op
+from impls.kernels.options import Options
 
 # A rank's summed loss and weight, and its header. The weight travels too: a mean of the ranks' means is wrong
 # when they keep different numbers of tokens.

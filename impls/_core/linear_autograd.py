@@ -6,13 +6,16 @@ import torch
 import torch.distributed as dist
 from torch import Tensor
 
-from impls import first_order, kernels, linear_chunks, token_shards, torch_internals
-from impls.groups import Groups
+from impls import kernels
+from impls._core import first_order, linear_chunks, token_shards
+from impls._core.arguments import check_float, check_integer, check_rows
+from impls._core.groups import Groups
+from impls._core.linear_chunks import flat
+from impls._core.linear_schedule import Schedule, first_all_gather
+from impls._core.step_shards import StepShard
+from impls.kernels import torch_internals
 from impls.kernels.interface import Upstream, statistics_count, working_dtype
-from impls.linear_chunks import flat
-from impls.linear_schedule import Schedule, first_all_gather
-from impls.options import Options, check_float, check_integer, check_rows
-from impls.step_shards import StepShard
+from impls.kernels.options import Options
 
 Gradients = tuple[Tensor | None, ...]
 

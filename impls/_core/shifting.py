@@ -10,9 +10,9 @@ import itertools
 import torch
 from torch import Tensor
 
-from impls import groups, validation
-from impls.groups import Groups
-from impls.library import Op
+from impls._core import groups, validation
+from impls._core.groups import Groups
+from impls.kernels.library import Op
 
 ORDERS = ("contiguous", "zigzag")
 

@@ -10,9 +10,9 @@ import torch
 from torch import Tensor
 from torch.types import Number
 
-from impls.groups import Groups, all_gather, position
-from impls.library import Op
-from impls.options import DIVERGENCES, Options
+from impls._core.groups import Groups, all_gather, position
+from impls.kernels.library import Op
+from impls.kernels.options import DIVERGENCES, Options
 
 # One size on every rank, whatever its arguments: collectives of unequal sizes are undefined.
 _MESSAGE_BYTES = 4096

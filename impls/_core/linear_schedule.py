@@ -9,11 +9,11 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor
 
-from impls import ignored
-from impls.groups import Groups, all_gather
+from impls._core import ignored
+from impls._core.groups import Groups, all_gather
 from impls.kernels.interface import HEADER, LOWEST_ID
-from impls.library import Op
-from impls.options import Options
+from impls.kernels.library import Op
+from impls.kernels.options import Options
 
 # Limits on the default chunk, in tokens. Each chunk reads the weight and its gradient once, which a GPU hides only
 # behind a long product. A CPU gains nothing from more than the smallest.

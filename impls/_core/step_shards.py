@@ -7,12 +7,13 @@ import torch
 import torch.distributed as dist
 from torch import Tensor
 
-from impls import kernels, shifting, torch_internals
-from impls.groups import Groups, all_gather, position
-from impls.kernels import headers
+from impls import kernels
+from impls._core import shifting
+from impls._core.groups import Groups, all_gather, position
+from impls.kernels import headers, torch_internals
 from impls.kernels.interface import HEADER, LOSS, LOWEST_ID, WEIGHT
-from impls.library import Op
-from impls.options import Options
+from impls.kernels.library import Op
+from impls.kernels.options import Options
 
 
 class StepShard(NamedTuple):

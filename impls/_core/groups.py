@@ -9,8 +9,8 @@ from torch import Tensor
 from torch.distributed import ProcessGroup
 from torch.distributed.tensor import DTensor
 
-from impls import torch_internals
-from impls.options import check_integer
+from impls._core.arguments import check_integer
+from impls.kernels import torch_internals
 
 # Several groups are the axes of a grid of ranks. None at all means that nothing is sharded.
 Groups = Sequence[ProcessGroup]

@@ -8,8 +8,9 @@ from torch import Tensor
 from torch.distributed import ProcessGroup, get_process_group_ranks
 from torch.distributed.tensor import DTensor, Replicate, Shard
 
-from impls import first_order, torch_internals
-from impls.torch_internals import StridedShard
+from impls._core import first_order
+from impls.kernels import torch_internals
+from impls.kernels.torch_internals import StridedShard
 
 
 class Classes(NamedTuple):

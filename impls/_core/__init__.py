@@ -1,0 +1,1 @@
+"""The private helpers of the public losses. Start with ``prologue.py``, which every loss calls first."""

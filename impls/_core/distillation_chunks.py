@@ -1,0 +1,249 @@
+"""Distillation between two linear layers' outputs, neither of which is ever held whole.
+
+As in ``linear_chunks.py``, the loops are ops over flat tokens. Each takes the six ``factors``: the student's hidden
+states, weight and bias, and then the teacher's.
+"""
+
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from impls import kernels
+from impls._core import first_order, groups, linear_autograd
+from impls._core.groups import Groups, all_gather
+from impls._core.linear_autograd import Gradients, product_dtype
+from impls._core.linear_chunks import Chunk, Linear, all_gather_chunk, empty_gradients, flat, groups_named
+from impls._core.linear_schedule import Schedule, first_all_gather
+from impls.kernels import pair_interface as at
+from impls.kernels import pairs
+from impls.kernels.interface import HEADER, Upstream, working_dtype
+from impls.kernels.library import Op
+from impls.kernels.options import Options
+
+
+class Recomputed(torch.autograd.Function):
+    """Any reduction, in six matrix products, or eight for the JSD."""
+
+    @staticmethod
+    def forward(
+        ctx: Any,
+        hidden: Tensor,
+        weight: Tensor,
+        bias: Tensor | None,
+        teacher_hidden: Tensor,
+        teacher_weight: Tensor,
+        teacher_bias: Tensor | None,
+        target: Tensor,
+        ranks: Groups,
+        schedule: Schedule,
+        options: Options,
+    ) -> Tensor:
+        ctx.chunking = product_dtype(hidden), product_dtype(teacher_hidden), schedule.chunk_size
+        ctx.groups, ctx.options, ctx.needs = ranks, options, list(ctx.needs_input_grad[:3])
+        factors = [flat(hidden), weight, bias, flat(teacher_hidden), teacher_weight, teacher_bias]
+        message = pairs_message(factors, *ctx.chunking, target.flatten(), options)
+        messages = first_all_gather(message, at.STATISTICS, target.numel(), schedule, ranks)
+        results = pairs.finish_pair(messages, target, options)
+        if options.divergence == at.JSD:
+            messages = all_gather(pairs_mixture(factors, *ctx.chunking, flat(results), options), ranks)
+            results = pairs.with_mixture(results, messages, groups.position(ranks)[1])
+        loss, factor = kernels.reduce(results, working_dtype(hidden.dtype), options)
+        ctx.save_for_backward(hidden, weight, bias, teacher_hidden, teacher_weight, teacher_bias, results, factor)
+        return loss
+
+    @staticmethod
+    @first_order.backward
+    def backward(ctx: Any, saved: tuple[Any, ...], grad_loss: Tensor) -> Gradients:
+        hidden, weight, bias, teacher_hidden, *teachers_head, results, factor = saved
+        factors = [flat(hidden), weight, bias, flat(teacher_hidden), *teachers_head]
+        sums = pairs_gradients(
+            factors, *ctx.chunking, ctx.needs, flat(results), grad_loss.flatten(), factor, ctx.options
+        )
+        return *linear_autograd.finished_gradients(sums, saved[:3], ctx.needs, ctx.groups), *[None] * 7
+
+
+class SinglePass(torch.autograd.Function):
+    """A mean or sum in four products: forward makes the gradients, which lack only the upstream one as a factor."""
+
+    @staticmethod
+    def forward(
+        ctx: Any,
+        hidden: Tensor,
+        weight: Tensor,
+        bias: Tensor | None,
+        teacher_hidden: Tensor,
+        teacher_weight: Tensor,
+        teacher_bias: Tensor | None,
+        target: Tensor,
+        ranks: Groups,
+        schedule: Schedule,
+        options: Options,
+    ) -> Tensor:
+        ctx.needs, ctx.groups = list(ctx.needs_input_grad[:3]), ranks
+        ctx.scale = linear_autograd.single_pass_scale(hidden, options)
+        results, *sums = pairs_single_pass(
+            [flat(hidden), weight, bias, flat(teacher_hidden), teacher_weight, teacher_bias],
+            product_dtype(hidden),
+            product_dtype(teacher_hidden),
+            ctx.needs,
+            target.flatten(),
+            schedule.chunk_size,
+            schedule.all_tokens,
+            schedule.skips,
+            ranks[0].group_name if ranks else None,
+            ctx.scale,
+            options,
+        )
+        loss, factor = kernels.reduce(results, working_dtype(hidden.dtype), options)
+        ctx.save_for_backward(hidden, weight, bias, factor, *sums)
+        return loss
+
+    @staticmethod
+    @first_order.backward
+    def backward(ctx: Any, saved: tuple[Any, ...], grad_loss: Tensor) -> Gradients:
+        return *linear_autograd.single_pass_gradients(ctx, saved, grad_loss), *[None] * 7
+
+
+def _chunks(
+    student: Linear, factors: Sequence[Any], dtype: torch.dtype, options: Options
+) -> Iterator[tuple[Chunk, Tensor]]:
+    """Each of the student's chunks, with the teacher's logits for it."""
+    teacher = Linear(factors[3], factors[4], factors[5], dtype, student.chunk_size)
+    for own, teachers in zip(student.chunks(options), teacher.chunks(options), strict=True):
+        yield own, teachers.logits
+
+
+def _student(
+    factors: Sequence[Any], dtype: torch.dtype, chunk_size: int, needs: Sequence[bool] = (False,) * 3
+) -> Linear:
+    return Linear(factors[0], factors[1], factors[2], dtype, chunk_size, needs)
+
+
+@Op
+def pairs_message(
+    factors: list[Tensor | None],
+    dtype: torch.dtype,
+    teacher_dtype: torch.dtype,
+    chunk_size: int,
+    target: Tensor,
+    options: Options,
+) -> Tensor:
+    """``pairs.summarize_pair`` of the logits. Two products."""
+    student, message = _student(factors, dtype, chunk_size), pairs.empty_message(target)
+    kernels.write_header(target, options.vocab_start, student.width, options, message)
+    statistics = message[HEADER:].view(len(target), at.STATISTICS)
+    for own, teacher in _chunks(student, factors, teacher_dtype, options):
+        pairs.write_statistics(own.logits, teacher, target[own.tokens], own.options, statistics[own.tokens])
+    return message
+
+
+@pairs_message.register_fake
+def _(
+    factors: object, dtype: object, teacher_dtype: object, chunk_size: int, target: Tensor, options: Options
+) -> Tensor:
+    return pairs.empty_message(target)
+
+
+@Op
+def pairs_mixture(
+    factors: list[Tensor | None],
+    dtype: torch.dtype,
+    teacher_dtype: torch.dtype,
+    chunk_size: int,
+    results: Tensor,
+    options: Options,
+) -> Tensor:
+    """``pairs.mixture`` of the logits. Two products."""
+    message = pairs.empty_mixture(results)
+    for own, teacher in _chunks(_student(factors, dtype, chunk_size), factors, teacher_dtype, options):
+        pairs.write_mixture(own.logits, teacher, results[own.tokens], own.options, message.view(-1, 2)[own.tokens])
+    return message
+
+
+@pairs_mixture.register_fake
+def _(
+    factors: object, dtype: object, teacher_dtype: object, chunk_size: int, results: Tensor, options: Options
+) -> Tensor:
+    return pairs.empty_mixture(results)
+
+
+@Op
+def pairs_gradients(
+    factors: list[Tensor | None],
+    dtype: torch.dtype,
+    teacher_dtype: torch.dtype,
+    chunk_size: int,
+    needs: list[bool],
+    results: Tensor,
+    grad_loss: Tensor,
+    factor: Tensor | None,
+    options: Options,
+) -> list[Tensor]:
+    """``pairs.pair_gradient`` of the logits, carried on to the student's ``empty_gradients``. Four products."""
+    student, grad_loss = _student(factors, dtype, chunk_size, needs), grad_loss.expand(len(results))
+    for own, teacher in _chunks(student, factors, teacher_dtype, options):
+        upstream = Upstream(grad_loss[own.tokens], None, factor)
+        pairs.write_gradient(own.logits, teacher, results[own.tokens], upstream, own.options, student.to_logits(own))
+        student.carry_back(own)
+    return student.gradients
+
+
+@pairs_gradients.register_fake
+def _(
+    factors: list[Tensor],
+    dtype: torch.dtype,
+    teacher_dtype: object,
+    chunk_size: int,
+    needs: list[bool],
+    *others: object,
+) -> list[Tensor]:
+    return empty_gradients(factors[0], factors[1], dtype, needs)
+
+
+@Op
+def pairs_single_pass(
+    factors: list[Tensor | None],
+    dtype: torch.dtype,
+    teacher_dtype: torch.dtype,
+    needs: list[bool],
+    target: Tensor,
+    chunk_size: int,
+    all_tokens: int,
+    skips: bool,
+    group_name: str | None,
+    scale: float,
+    options: Options,
+) -> list[Tensor]:
+    """Compute the tokens' results, and ``scale`` times the student's gradients of their sum. Four products in all.
+
+    A chunk's gradient needs its whole rows' statistics, so with a group each chunk has an all-gather, or the JSD's two.
+    """
+    ranks, schedule = groups_named(group_name), Schedule(chunk_size, all_tokens, skips, single_pass=True)
+    student, results = _student(factors, dtype, chunk_size, needs), _empty_results(target)
+    upstream = Upstream(results.new_ones((), dtype=working_dtype(dtype)), factor=results.new_full((), scale))
+    for own, teacher in _chunks(student, factors, teacher_dtype, options):
+        ids = target[own.tokens]
+        message = pairs.summarize_pair(own.logits, teacher, ids, own.options)
+        messages = all_gather_chunk(message, at.STATISTICS, own, len(target), schedule, ranks)
+        own_results = pairs.finish_pair(messages, ids, own.options)
+        if options.divergence == at.JSD:
+            messages = all_gather(pairs.mixture(own.logits, teacher, own_results, own.options), ranks)
+            own_results = pairs.with_mixture(own_results, messages, groups.position(ranks)[1])
+        results[own.tokens] = own_results
+        if any(needs):
+            pairs.write_gradient(own.logits, teacher, own_results, upstream, own.options, student.to_logits(own))
+            student.carry_back(own)
+    return [results, *student.gradients]
+
+
+@pairs_single_pass.register_fake
+def _(
+    factors: list[Tensor], dtype: torch.dtype, teacher_dtype: object, needs: list[bool], target: Tensor, *others: object
+) -> list[Tensor]:
+    return [_empty_results(target), *empty_gradients(factors[0], factors[1], dtype, needs)]
+
+
+def _empty_results(target: Tensor) -> Tensor:
+    return target.new_empty(target.shape[0], at.RESULTS, dtype=torch.float64)
