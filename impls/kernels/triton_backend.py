@@ -80,7 +80,7 @@ def upstream_arguments(upstream: Upstream, stand_in: Tensor) -> Arguments:
     grad_loss, grad_entropy, factor = upstream
     arguments: Arguments = {"factor": stand_in if factor is None else factor, "has_factor": int(factor is not None)}
     for name, given in (("loss", grad_loss), ("entropy", grad_entropy)):
-        arguments[f"to_{name}"] = grad_loss if given is None else given
+        arguments[f"grad_{name}"] = grad_loss if given is None else given
         arguments[f"has_{name}"] = int(given is not None)
         arguments[f"{name}_step"] = given.stride(0) if given is not None and given.ndim else 0
     return arguments
