@@ -8,9 +8,10 @@ from torch import Tensor
 from torch.distributed import ProcessGroup
 
 from impls import kernels
-from impls._core import dtensors, first_order, groups, validation
-from impls._core.arguments import check_float, checked, constant, mask_as_ids
+from impls._core import dtensors, first_order, groups, prologue
+from impls._core.arguments import Keywords, check_float, constant
 from impls._core.groups import all_gather
+from impls._core.validation import Facts
 from impls.kernels import pairs
 from impls.kernels.interface import working_dtype
 from impls.kernels.options import MASKED, Options
@@ -48,44 +49,27 @@ def vocab_parallel_distillation(
 
     The other arguments, the result and the errors are those of ``vocab_parallel_cross_entropy``.
     """
-    student, group, vocab_start, vocab_size = dtensors.of_logits("student", student, group, vocab_start, vocab_size)
-    teacher = dtensors.of_logits("teacher", teacher, group, vocab_start, None)[0]
-    ranks = groups.explicit(group)
-    try:
-        target = mask_as_ids("student", student, mask)
-        check_float("teacher", teacher, student.device)
-        if teacher.shape != student.shape:
-            raise ValueError(
-                f"teacher must have the student's shape, {list(student.shape)}, and the same classes on each rank; "
-                f"got {list(teacher.shape)}"
-            )
-        width = student.shape[-1]
-        options = checked(
-            student,
-            None if ranks else width,
-            divergence=divergence,
-            beta=beta,
-            ignore_index=MASKED,
-            reduction=reduction,
-            vocab_start=groups.shard_start(ranks, width, vocab_start),
-            vocab_size=vocab_size,
-            temperature=temperature,
-            validate=validate,
-            backend=backend,
-        )
-    except (TypeError, ValueError) as error:
-        validation.refuse(error, ranks if validate else (), student)
-        raise
-    if validate:
-        facts = {"the token shape": list(target.shape), "mask": target, "temperature": temperature}
-        target = validation.agree(facts, options, ranks, target)
+    head = prologue.logits_head("student", student, group, vocab_start, vocab_size)
+    teacher = dtensors.of_logits("teacher", teacher, head.group, head.vocab_start, None)[0]
+    keywords = Keywords(temperature, None, validate, backend, MASKED, reduction, divergence=divergence, beta=beta)
+    target, options, _, _ = prologue.prepare(head, "mask", mask, keywords, lambda _: _check_teacher(teacher, head.rows))
 
-    both = student.detach(), teacher.detach()
-    results = pairs.finish_pair(all_gather(pairs.summarize_pair(*both, target, options), ranks), target, options)
+    both = head.rows.detach(), teacher.detach()
+    results = pairs.finish_pair(all_gather(pairs.summarize_pair(*both, target, options), head.groups), target, options)
     if options.divergence == JSD:
-        messages = all_gather(pairs.mixture(*both, results, options), ranks)
-        results = pairs.with_mixture(results, messages, groups.position(ranks)[1])
-    return _Divergence.apply(student, constant(teacher), results, options)
+        messages = all_gather(pairs.mixture(*both, results, options), head.groups)
+        results = pairs.with_mixture(results, messages, groups.position(head.groups)[1])
+    return _Divergence.apply(head.rows, constant(teacher), results, options)
+
+
+def _check_teacher(teacher: Tensor, student: Tensor) -> Facts:
+    check_float("teacher", teacher, student.device)
+    if teacher.shape != student.shape:
+        raise ValueError(
+            f"teacher must have the student's shape, {list(student.shape)}, and the same classes on each rank; "
+            f"got {list(teacher.shape)}"
+        )
+    return {}
 
 
 class _Divergence(torch.autograd.Function):

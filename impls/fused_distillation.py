@@ -5,13 +5,12 @@ from types import EllipsisType
 from torch import Tensor
 from torch.distributed import ProcessGroup
 
-from impls._core import dtensors, groups, ignored, validation
-from impls._core.arguments import check_float, checked, constant, mask_as_ids
-from impls._core.distillation_chunks import Recomputed, SinglePass
-from impls._core.linear_autograd import check_linear, takes_single_pass
-from impls._core.linear_schedule import facts, schedule_for
-from impls.kernels import pair_interface as at
-from impls.kernels.options import MASKED, Options
+from impls._core import dtensors, fused, prologue
+from impls._core.arguments import Keywords, check_float
+from impls._core.linear_autograd import check_linear
+from impls._core.linear_schedule import Chunking
+from impls._core.validation import Facts
+from impls.kernels.options import MASKED
 
 
 def linear_distillation(
@@ -50,49 +49,22 @@ def linear_distillation(
 
     The other arguments are those of the two functions named.
     """
-    hidden, bias = dtensors.whole(hidden), dtensors.bias_like(bias, weight)
-    teacher_hidden, teacher_bias = dtensors.whole(teacher_hidden), dtensors.bias_like(teacher_bias, teacher_weight)
-    group = groups.for_weight(group, weight)
-    weight, group, vocab_start, vocab_size = dtensors.by_classes("weight", weight, 0, group, vocab_start, vocab_size)
-    teacher_weight = dtensors.by_classes("teacher_weight", teacher_weight, 0, group, vocab_start, None).local
-    ranks = groups.explicit(group)
-    try:
-        target = mask_as_ids("hidden", hidden, None if mask is None else dtensors.whole(mask))
-        check_linear(hidden, weight, bias, target, chunk_size)
-        _check_teacher(teacher_hidden, teacher_weight, teacher_bias, target, len(weight))
-        options = checked(
-            hidden,
-            None if ranks else len(weight),
-            divergence=divergence,
-            beta=beta,
-            ignore_index=None if mask is None else MASKED,
-            reduction=reduction,
-            vocab_start=groups.shard_start(ranks, len(weight), vocab_start),
-            vocab_size=vocab_size,
-            temperature=temperature,
-            validate=validate,
-            backend=backend,
-        )
-    except (TypeError, ValueError) as error:
-        validation.refuse(error, ranks if validate else (), hidden)
-        raise
-    is_bounded = options.divergence != at.REVERSE_KL  # whose gradient grows with log(q / p)
-    single_pass = takes_single_pass(hidden, recompute, is_bounded, options)
-    schedule = schedule_for(target, chunk_size, skip_ignored, single_pass, options)
-    if validate:
-        target = validation.agree(facts(hidden, target, temperature, schedule), options, ranks, target)
-
-    teachers_head = constant(teacher_weight), None if teacher_bias is None else constant(teacher_bias)
-
-    def of_tokens(hidden: Tensor, teacher_hidden: Tensor, target: Tensor, options: Options) -> Tensor:
-        return (SinglePass if single_pass else Recomputed).apply(
-            hidden, weight, bias, teacher_hidden, *teachers_head, target, ranks, schedule, options
-        )
-
-    return ignored.without(of_tokens, [hidden, constant(teacher_hidden)], target, schedule.skips, options)
+    chunking = Chunking(chunk_size, recompute, skip_ignored)
+    head = prologue.linear_head(hidden, weight, bias, group, vocab_start, vocab_size, chunking)
+    teacher = (
+        dtensors.whole(teacher_hidden),
+        dtensors.by_classes("teacher_weight", teacher_weight, 0, head.group, head.vocab_start, None).local,
+        dtensors.bias_like(teacher_bias, teacher_weight),
+    )
+    ignore_index, mask = (None, None) if mask is None else (MASKED, dtensors.whole(mask))
+    keywords = Keywords(temperature, None, validate, backend, ignore_index, reduction, divergence=divergence, beta=beta)
+    call = prologue.prepare(
+        head, "mask", mask, keywords, lambda target: _check_teacher(*teacher, target, len(head.weight))
+    )
+    return fused.divergence(head, teacher, call)
 
 
-def _check_teacher(hidden: Tensor, weight: Tensor, bias: Tensor | None, target: Tensor, classes: int) -> None:
+def _check_teacher(hidden: Tensor, weight: Tensor, bias: Tensor | None, target: Tensor, classes: int) -> Facts:
     check_float("teacher_hidden", hidden, target.device)
     if hidden.ndim == 0 or hidden.shape[:-1] != target.shape:
         raise ValueError(
@@ -101,3 +73,4 @@ def _check_teacher(hidden: Tensor, weight: Tensor, bias: Tensor | None, target: 
     check_linear(hidden, weight, bias, target, None, "teacher_")
     if len(weight) != classes:
         raise ValueError(f"teacher_weight must have the student's {classes} classes on this rank, got {len(weight)}")
+    return {}

@@ -5,13 +5,9 @@ from types import EllipsisType
 from torch import Tensor
 from torch.distributed import ProcessGroup
 
-from impls._core import dtensors, groups, ignored, validation
-from impls._core.arguments import checked
-from impls._core.groups import Groups
-from impls._core.linear_autograd import Recomputed, SinglePass, check_linear, takes_single_pass
-from impls._core.linear_schedule import facts, schedule_for
-from impls._core.step_shards import StepShard
-from impls.kernels.options import Options, class_ids
+from impls._core import dtensors, fused, prologue
+from impls._core.arguments import Keywords
+from impls._core.linear_schedule import Chunking
 
 
 def linear_cross_entropy(
@@ -61,58 +57,9 @@ def linear_cross_entropy(
 
     The other arguments, the result and the errors are those of ``vocab_parallel_cross_entropy``.
     """
-    hidden, target, bias = dtensors.whole(hidden), dtensors.whole(target), dtensors.bias_like(bias, weight)
-    group = groups.for_weight(group, weight)
-    weight, group, vocab_start, vocab_size = dtensors.by_classes("weight", weight, 0, group, vocab_start, vocab_size)
-    ranks = groups.explicit(group)
-    try:
-        check_linear(hidden, weight, bias, target, chunk_size)
-        width = weight.shape[0]
-        options = checked(
-            hidden,
-            None if ranks else width,
-            label_smoothing=label_smoothing,
-            class_weight=class_weight,
-            ignore_index=ignore_index,
-            reduction=reduction,
-            vocab_start=groups.shard_start(ranks, width, vocab_start),
-            vocab_size=vocab_size,
-            temperature=temperature,
-            softcap=softcap,
-            z_loss=z_loss,
-            validate=validate,
-            backend=backend,
-        )
-    except (TypeError, ValueError) as error:
-        validation.refuse(error, ranks if validate else (), hidden)
-        raise
-    agreed = temperature if validate else None
-    return fused_loss(hidden, weight, bias, target, ranks, None, chunk_size, recompute, skip_ignored, agreed, options)
-
-
-def fused_loss(
-    hidden: Tensor,
-    weight: Tensor,
-    bias: Tensor | None,
-    target: Tensor,
-    ranks: Groups,
-    shard: StepShard | None,
-    chunk_size: int | None,
-    recompute: bool,
-    skip_ignored: bool | None,
-    temperature_to_validate: float | Tensor | None,
-    options: Options,
-) -> Tensor:
-    """The loss of arguments that this rank has checked. With the caller's temperature, the ranks compare them too."""
-    is_bounded = options.class_weight is None and not options.z_loss
-    single_pass = takes_single_pass(hidden, recompute, is_bounded, options)
-    schedule = schedule_for(target, chunk_size, skip_ignored, single_pass, options)
-    if temperature_to_validate is not None:
-        target = validation.agree(facts(hidden, target, temperature_to_validate, schedule), options, ranks, target)
-
-    def of_tokens(hidden: Tensor, target: Tensor, options: Options) -> Tensor:
-        return (SinglePass if single_pass else Recomputed).apply(
-            hidden, weight, bias, target, ranks, shard, schedule, options
-        )
-
-    return ignored.without(of_tokens, [hidden], class_ids(target), schedule.skips, options)
+    chunking = Chunking(chunk_size, recompute, skip_ignored)
+    head = prologue.linear_head(hidden, weight, bias, group, vocab_start, vocab_size, chunking)
+    keywords = Keywords(
+        temperature, softcap, validate, backend, ignore_index, reduction, label_smoothing, class_weight, z_loss
+    )
+    return fused.cross_entropy(head, prologue.prepare(head, "target", dtensors.whole(target), keywords))

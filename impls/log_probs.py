@@ -8,14 +8,20 @@ from torch import Tensor
 from torch.distributed import ProcessGroup
 
 from impls import kernels
-from impls._core import dtensors, first_order, groups, ignored, linear_autograd, linear_schedule, validation
-from impls._core.arguments import check_rows, checked, mask_as_ids
+from impls._core import (
+    dtensors,
+    first_order,
+    ignored,
+    linear_autograd,
+    prologue,
+)
+from impls._core.arguments import Keywords
 from impls._core.groups import Groups
 from impls._core.linear_autograd import Gradients
-from impls._core.linear_schedule import Schedule, schedule_for
-from impls._core.logits_autograd import token_results
-from impls.kernels.interface import ENTROPY, LOSS, Upstream, working_dtype
-from impls.kernels.options import MASKED, Options, class_ids
+from impls._core.linear_schedule import Chunking, Schedule
+from impls._core.logits_autograd import log_prob_outputs, log_prob_upstream, token_results
+from impls.kernels.interface import working_dtype
+from impls.kernels.options import MASKED, Options
 
 
 def vocab_parallel_log_probs(
@@ -41,31 +47,9 @@ def vocab_parallel_log_probs(
         The log-probabilities, or the pair ``(log_probs, entropy)``, each shaped as the target and differentiable: fp64
         for fp64 logits, and fp32 otherwise. Both are 0 for an ignored token. A ``-inf`` column adds no entropy.
     """
-    logits, group, vocab_start, vocab_size = dtensors.of_logits("logits", logits, group, vocab_start, vocab_size)
-    ranks, target = groups.explicit(group), dtensors.whole(target)
-    try:
-        check_rows("logits", logits, target)
-        width = logits.shape[-1]
-        options = checked(
-            logits,
-            None if ranks else width,
-            ignore_index=ignore_index,
-            vocab_start=groups.shard_start(ranks, width, vocab_start),
-            vocab_size=vocab_size,
-            temperature=temperature,
-            softcap=softcap,
-            validate=validate,
-            backend=backend,
-            with_entropy=bool(return_entropy),
-        )
-    except (TypeError, ValueError) as error:
-        validation.refuse(error, ranks if validate else (), logits)
-        raise
-    if validate:
-        facts = {"the token shape": list(target.shape), "target": target, "temperature": temperature}
-        target = validation.agree(facts, options, ranks, target)
-    results = token_results(logits, None, class_ids(target), ranks, options.raises, options)
-    both = _LogProbs.apply(logits, results, options)
+    head = prologue.logits_head("logits", logits, group, vocab_start, vocab_size)
+    keywords = Keywords(temperature, softcap, validate, backend, ignore_index, with_entropy=bool(return_entropy))
+    both = _of_logits(head, prologue.prepare(head, "target", dtensors.whole(target), keywords))
     return both if return_entropy else both[0]
 
 
@@ -85,25 +69,9 @@ def vocab_parallel_entropy(
 
     Otherwise it is as ``vocab_parallel_log_probs``.
     """
-    logits, group, vocab_start, vocab_size = dtensors.of_logits("logits", logits, group, vocab_start, vocab_size)
-    try:
-        target = mask_as_ids("logits", logits, mask)
-    except (TypeError, ValueError) as error:
-        validation.refuse(error, groups.explicit(group) if validate else (), logits)
-        raise
-    return vocab_parallel_log_probs(
-        logits,
-        target,
-        group=group,
-        return_entropy=True,
-        temperature=temperature,
-        ignore_index=MASKED,
-        softcap=softcap,
-        vocab_start=vocab_start,
-        vocab_size=vocab_size,
-        validate=validate,
-        backend=backend,
-    )[1]
+    head = prologue.logits_head("logits", logits, group, vocab_start, vocab_size)
+    keywords = Keywords(temperature, softcap, validate, backend, MASKED, with_entropy=True)
+    return _of_logits(head, prologue.prepare(head, "mask", mask, keywords))[1]
 
 
 def linear_log_probs(
@@ -129,36 +97,23 @@ def linear_log_probs(
     Backward makes the chunks again. Forward has one all-gather, and backward one all-reduce of the hidden gradient.
     The other arguments are those of ``linear_cross_entropy``, DTensors included.
     """
-    hidden, target, bias = dtensors.whole(hidden), dtensors.whole(target), dtensors.bias_like(bias, weight)
-    group = groups.for_weight(group, weight)
-    weight, group, vocab_start, vocab_size = dtensors.by_classes("weight", weight, 0, group, vocab_start, vocab_size)
-    ranks = groups.explicit(group)
-    try:
-        linear_autograd.check_linear(hidden, weight, bias, target, chunk_size)
-        options = checked(
-            hidden,
-            None if ranks else len(weight),
-            ignore_index=ignore_index,
-            vocab_start=groups.shard_start(ranks, len(weight), vocab_start),
-            vocab_size=vocab_size,
-            temperature=temperature,
-            softcap=softcap,
-            validate=validate,
-            backend=backend,
-            with_entropy=bool(return_entropy),
-        )
-    except (TypeError, ValueError) as error:
-        validation.refuse(error, ranks if validate else (), hidden)
-        raise
-    schedule = schedule_for(target, chunk_size, skip_ignored, False, options)
-    if validate:
-        target = validation.agree(linear_schedule.facts(hidden, target, temperature, schedule), options, ranks, target)
+    chunking = Chunking(chunk_size, True, skip_ignored)
+    head = prologue.linear_head(hidden, weight, bias, group, vocab_start, vocab_size, chunking)
+    keywords = Keywords(temperature, softcap, validate, backend, ignore_index, with_entropy=bool(return_entropy))
+    target, options, schedule, _ = prologue.prepare(head, "target", dtensors.whole(target), keywords)
+    assert schedule is not None
 
     def of_tokens(hidden: Tensor, target: Tensor, options: Options) -> tuple[Tensor, Tensor]:
-        return LinearLogProbs.apply(hidden, weight, bias, target, ranks, schedule, options)
+        return _LinearLogProbs.apply(hidden, head.weight, head.bias, target, head.groups, schedule, options)
 
-    both = ignored.without(of_tokens, [hidden], class_ids(target), schedule.skips, options)
+    both = ignored.without(of_tokens, [head.rows], target, schedule.skips, options)
     return both if return_entropy else both[0]
+
+
+def _of_logits(head: prologue.Head, call: prologue.Call) -> tuple[Tensor, Tensor]:
+    """Compute the targets' log-probs and the entropy, each ``[...]``, from this rank's logits."""
+    results = token_results(head.rows, None, call.target, head.groups, call.options.raises, call.options)
+    return _LogProbs.apply(head.rows, results, call.options)
 
 
 class _LogProbs(torch.autograd.Function):
@@ -166,17 +121,17 @@ class _LogProbs(torch.autograd.Function):
     def forward(ctx: Any, logits: Tensor, results: Tensor, options: Options) -> tuple[Tensor, Tensor]:
         ctx.save_for_backward(logits, results)
         ctx.options = options
-        return outputs(results, working_dtype(logits.dtype))
+        return log_prob_outputs(results, working_dtype(logits.dtype))
 
     @staticmethod
     @first_order.backward
-    def backward(ctx: Any, saved: tuple[Any, ...], to_log_probs: Tensor, grad_entropy: Tensor) -> Gradients:
+    def backward(ctx: Any, saved: tuple[Any, ...], grad_log_probs: Tensor, grad_entropy: Tensor) -> Gradients:
         logits, results = saved
-        both = upstream(to_log_probs, grad_entropy, ctx.options)
+        both = log_prob_upstream(grad_log_probs, grad_entropy, ctx.options)
         return kernels.gradient(logits, None, results, *both, ctx.options), None, None
 
 
-class LinearLogProbs(torch.autograd.Function):
+class _LinearLogProbs(torch.autograd.Function):
     @staticmethod
     def forward(
         ctx: Any,
@@ -188,23 +143,7 @@ class LinearLogProbs(torch.autograd.Function):
         schedule: Schedule,
         options: Options,
     ) -> tuple[Tensor, Tensor]:
-        results = linear_autograd.token_results(ctx, hidden, weight, bias, target, groups, schedule, options)
-        ctx.save_for_backward(hidden, weight, bias, results)
-        ctx.needs = list(ctx.needs_input_grad[:3])
-        return outputs(results, working_dtype(hidden.dtype))
+        dtype = working_dtype(hidden.dtype)
+        return linear_autograd.log_probs_forward(ctx, (hidden, weight, bias), target, groups, schedule, dtype, options)
 
-    @staticmethod
-    @first_order.backward
-    def backward(ctx: Any, saved: tuple[Any, ...], to_log_probs: Tensor, grad_entropy: Tensor) -> Gradients:
-        both = upstream(to_log_probs, grad_entropy, ctx.options)
-        return *linear_autograd.recomputed_gradients(ctx, saved[:3], ctx.needs, saved[3], both), None, None, None, None
-
-
-def outputs(results: Tensor, dtype: torch.dtype) -> tuple[Tensor, Tensor]:
-    # Compiled by torch 2.11, a result that is also an intermediate, as after an idle cast, gets no gradient.
-    return 0 - results[..., LOSS].to(dtype), results[..., ENTROPY].to(dtype, copy=True)
-
-
-def upstream(to_log_probs: Tensor, grad_entropy: Tensor, options: Options) -> Upstream:
-    work = working_dtype(to_log_probs.dtype)
-    return Upstream(-to_log_probs.flatten().to(work), grad_entropy.flatten().to(work) if options.with_entropy else None)
+    backward = staticmethod(first_order.backward(linear_autograd.log_probs_backward))

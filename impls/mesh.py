@@ -11,7 +11,7 @@ from torch.distributed.tensor import DTensor, Placement, Replicate, Shard
 
 from impls import kernels
 from impls._core import first_order, token_shards
-from impls._core.arguments import check_constant, check_rows, checked
+from impls._core.arguments import Keywords, check_constant, check_rows, checked
 from impls._core.groups import Groups
 from impls._core.logits_autograd import Loss, token_results
 from impls._core.token_shards import TokenShard
@@ -74,23 +74,22 @@ def mesh_cross_entropy(
     if isinstance(temperature, Tensor):
         temperature = _local_temperature(temperature, logits, dim)
     class_groups, token_groups, start, counts = _roles(mesh, plan.logits, dim, logits.shape[dim])
-    options = checked(
-        local,
-        logits.shape[dim],
-        label_smoothing=label_smoothing,
-        class_weight=class_weight,
-        ignore_index=None if labels == "soft" else ignore_index,
-        reduction=reduction,
-        vocab_start=start,
-        vocab_size=vocab_size,
-        temperature=temperature,
-        softcap=softcap,
-        z_loss=z_loss,
-        backend=backend,
-        soft=labels == "soft",
+    is_soft = labels == "soft"
+    keywords = Keywords(
+        temperature,
+        softcap,
+        False,
+        backend,
+        None if is_soft else ignore_index,
+        reduction,
+        label_smoothing,
+        class_weight,
+        z_loss,
+        soft=is_soft,
         with_softmax=bool(return_softmax),
     )
-    if labels == "soft":
+    options = checked(local, logits.shape[dim], keywords, start, vocab_size)
+    if is_soft:
         check_constant("a soft target", given, local.device)
         soft_labels, ids = given.detach().movedim(dim, -1), local.new_zeros(local.shape[:-1], dtype=torch.int64)
     else:

@@ -1,24 +1,15 @@
 """A language model's loss as a training step needs it: shifted across shards, and divided by a global count."""
 
-import itertools
 from types import EllipsisType
-from typing import Any, NamedTuple
 
-import torch
 from torch import Tensor
-from torch.distributed import ProcessGroup, get_process_group_ranks
+from torch.distributed import ProcessGroup
 
-from impls._core import dtensors, groups, shifting, validation
-from impls._core.arguments import check_ids, check_integer, check_rows, checked
-from impls._core.groups import Groups
-from impls._core.linear_autograd import check_linear, takes_single_pass
-from impls._core.linear_schedule import facts, schedule_for
+from impls._core import batches, dtensors, fused, prologue
+from impls._core.arguments import Keywords
+from impls._core.linear_schedule import Chunking
 from impls._core.logits_autograd import Loss, token_results
-from impls._core.step_shards import StepShard
-from impls.fused_linear import fused_loss
-from impls.kernels.options import Options, class_ids
-
-COMBINES = ("same", "sum", "mean")
+from impls._core.validation import Facts
 
 
 def next_token_cross_entropy(
@@ -73,45 +64,14 @@ def next_token_cross_entropy(
         A scalar, or with the reduction "none" the loss of each of this rank's steps. A mean over no tokens is NaN,
         with a gradient of 0.
     """
-    logits, group, vocab_start, vocab_size = dtensors.of_logits("logits", logits, group, vocab_start, vocab_size)
-    labels = dtensors.whole(labels)
-    step = _Step(
-        groups.explicit(group),
-        groups.explicit(sp_group),
-        groups.explicit(dp_group),
-        order,
-        cu_seqlens,
-        num_tokens,
-        combine,
-        shift,
+    head = prologue.logits_head("logits", logits, group, vocab_start, vocab_size)
+    keywords = Keywords(
+        temperature, softcap, validate, backend, ignore_index, reduction, label_smoothing, class_weight, z_loss
     )
-    try:
-        check_rows("logits", logits, labels, "labels")
-        _check(step, labels, reduction, ignore_index)
-        width = logits.shape[-1]
-        options = checked(
-            logits,
-            None if step.tp else width,
-            label_smoothing=label_smoothing,
-            class_weight=class_weight,
-            ignore_index=ignore_index,
-            reduction=reduction,
-            vocab_start=groups.shard_start(step.tp, width, vocab_start),
-            vocab_size=vocab_size,
-            temperature=temperature,
-            softcap=softcap,
-            z_loss=z_loss,
-            validate=validate,
-            backend=backend,
-        )
-    except (TypeError, ValueError) as error:
-        validation.refuse(error, [*step.dp, *step.sp, *step.tp] if validate else (), logits)
-        raise
-    if validate:
-        labels = _validated(step, labels, temperature, {}, options)
-    target, shard, options = _prepared(step, labels, width, options)
-    results = token_results(logits, None, target, step.tp, options.raises, options)
-    return Loss.apply(logits, None, target, results, shard, inplace_backward, options)
+    batch = batches.describe(sp_group, dp_group, num_tokens, combine, shift, order, cu_seqlens)
+    call = prologue.prepare(head, "labels", dtensors.whole(labels), keywords, _check_labels, batch)
+    results = token_results(head.rows, None, call.target, head.groups, call.options.raises, call.options)
+    return Loss.apply(head.rows, None, call.target, results, call.shard, inplace_backward, call.options)
 
 
 def linear_next_token_cross_entropy(
@@ -149,154 +109,17 @@ def linear_next_token_cross_entropy(
     ``dp_group`` and ``sp_group`` together, as it does for any parameter. The other arguments are those of that
     function and of ``linear_cross_entropy``, DTensors included.
     """
-    hidden, labels, bias = dtensors.whole(hidden), dtensors.whole(labels), dtensors.bias_like(bias, weight)
-    group = groups.for_weight(group, weight)
-    weight, group, vocab_start, vocab_size = dtensors.by_classes("weight", weight, 0, group, vocab_start, vocab_size)
-    step = _Step(
-        groups.explicit(group),
-        groups.explicit(sp_group),
-        groups.explicit(dp_group),
-        order,
-        cu_seqlens,
-        num_tokens,
-        combine,
-        shift,
+    chunking = Chunking(chunk_size, recompute, skip_ignored)
+    head = prologue.linear_head(hidden, weight, bias, group, vocab_start, vocab_size, chunking)
+    keywords = Keywords(
+        temperature, softcap, validate, backend, ignore_index, reduction, label_smoothing, class_weight, z_loss
     )
-    try:
-        check_rows("hidden", hidden, labels, "labels")
-        check_linear(hidden, weight, bias, labels, chunk_size)
-        _check(step, labels, reduction, ignore_index)
-        options = checked(
-            hidden,
-            None if step.tp else len(weight),
-            label_smoothing=label_smoothing,
-            class_weight=class_weight,
-            ignore_index=ignore_index,
-            reduction=reduction,
-            vocab_start=groups.shard_start(step.tp, len(weight), vocab_start),
-            vocab_size=vocab_size,
-            temperature=temperature,
-            softcap=softcap,
-            z_loss=z_loss,
-            validate=validate,
-            backend=backend,
-        )
-        of_the_head = (
-            _facts_of_the_head(hidden, labels, chunk_size, recompute, skip_ignored, options) if validate else {}
-        )
-    except (TypeError, ValueError) as error:
-        validation.refuse(error, [*step.dp, *step.sp, *step.tp] if validate else (), hidden)
-        raise
-    if validate:
-        labels = _validated(step, labels, temperature, of_the_head, options)
-    target, shard, options = _prepared(step, labels, len(weight), options)
-    return fused_loss(hidden, weight, bias, target, step.tp, shard, chunk_size, recompute, skip_ignored, None, options)
+    batch = batches.describe(sp_group, dp_group, num_tokens, combine, shift, order, cu_seqlens)
+    call = prologue.prepare(head, "labels", dtensors.whole(labels), keywords, _check_labels, batch)
+    return fused.cross_entropy(head, call)
 
 
-class _Step(NamedTuple):
-    tp: Groups
-    sp: Groups
-    dp: Groups
-    order: str
-    cu_seqlens: Tensor | None
-    num_tokens: Tensor | int | None
-    combine: str
-    shift: bool
-
-    @property
-    def is_zigzag(self) -> bool:
-        return self.order == "zigzag" and len(self.sp) > 0
-
-
-def _check(step: _Step, labels: Tensor, reduction: str, ignore_index: int | None) -> None:
-    if step.shift and ignore_index is None:
-        raise TypeError("ignore_index must be an integer, got None: the shift gives it to each row's last step")
+def _check_labels(labels: Tensor) -> Facts:
     if labels.ndim == 0:
-        raise ValueError("labels must have an axis of steps, which comes last")
-    if step.order not in shifting.ORDERS:
-        raise ValueError(f"order must be 'contiguous' or 'zigzag', got {step.order!r}")
-    if step.combine not in COMBINES:
-        raise ValueError(f"combine must be 'same', 'sum' or 'mean', got {step.combine!r}")
-    if step.cu_seqlens is not None:
-        check_ids("cu_seqlens", step.cu_seqlens, labels.device, "steps")
-        if step.cu_seqlens.ndim != 1 or len(step.cu_seqlens) < 2:
-            raise ValueError(
-                f"cu_seqlens must be 1-D, with 2 boundaries or more, got shape {list(step.cu_seqlens.shape)}"
-            )
-    if step.num_tokens is not None and reduction != "mean":
-        raise ValueError(f"num_tokens is the divisor of a mean, but the reduction is {reduction!r}")
-    if not isinstance(step.num_tokens, Tensor):
-        check_integer("num_tokens", step.num_tokens, least=0)
-    elif step.num_tokens.numel() != 1:
-        raise ValueError(f"num_tokens must be one number, got shape {list(step.num_tokens.shape)}")
-
-    named = {"group": step.tp, "sp_group": step.sp, "dp_group": step.dp}
-    members = [(name, set(get_process_group_ranks(each[0]))) for name, each in named.items() if each]
-    for (name, ranks), (other, others) in itertools.combinations(members, 2):
-        if len(ranks & others) > 1:
-            raise ValueError(
-                f"{name} and {other} must be different mesh dimensions, but share ranks {sorted(ranks & others)}"
-            )
-
-
-def _facts_of_the_head(
-    hidden: Tensor, labels: Tensor, chunk_size: int | None, recompute: bool, skip_ignored: bool | None, options: Options
-) -> dict[str, Any]:
-    """List what the ranks that share a fused head must agree on, beside their labels and temperature."""
-    single_pass = takes_single_pass(hidden, recompute, options.class_weight is None and not options.z_loss, options)
-    every = facts(hidden, labels, 1.0, schedule_for(labels, chunk_size, skip_ignored, single_pass, options))
-    return {name: value for name, value in every.items() if name not in ("target", "temperature")}
-
-
-def _validated(
-    step: _Step, labels: Tensor, temperature: float | Tensor, of_the_head: dict[str, Any], options: Options
-) -> Tensor:
-    """Raise on every rank of all three groups if any of them was called amiss. Return the labels to go on with."""
-    is_per_token = isinstance(temperature, Tensor) and temperature.ndim > 0
-    everywhere: dict[str, Any] = {"temperature": "one for each token" if is_per_token else temperature}
-    everywhere |= {"num_tokens": step.num_tokens, "combine": step.combine, "order": step.order, "shift": step.shift}
-    in_a_row: dict[str, Any] = {"the labels' shape": list(labels.shape), "cu_seqlens": step.cu_seqlens}
-    same_tokens = {"labels": labels, "each token's temperature": temperature if is_per_token else None} | of_the_head
-    grid = [*step.dp, *step.sp, *step.tp]
-    parts = [(everywhere, grid), (in_a_row, [*step.sp, *step.tp]), (same_tokens, step.tp)]
-
-    def with_documents_checked(message: Tensor) -> Tensor:
-        if not step.shift:
-            return message
-        ranks = groups.position(step.sp)[1]
-        return shifting.with_any_refusal(message, step.cu_seqlens, labels.shape[-1], ranks, step.is_zigzag)
-
-    return validation.agree_on_a_grid(parts, options, grid, labels, with_documents_checked)
-
-
-def _prepared(step: _Step, labels: Tensor, width: int, options: Options) -> tuple[Tensor, StepShard | None, Options]:
-    """Return the class that each step predicts, how the ranks' tokens add up, and the options until they have."""
-    target, count = class_ids(labels), _as_tensor(step.num_tokens, labels)
-    is_global = step.combine == "same"
-    needs_other_ranks = options.reduction != "none" and (is_global or (options.reduction == "mean" and count is None))
-    if step.shift:
-        if step.is_zigzag and labels.shape[-1] % 2 and not options.raises:  # or else all ranks raise below
-            raise ValueError(f"in zigzag order a rank holds two equal pieces, but has {labels.shape[-1]} steps")
-        # The other ranks of dp_group would wait in the all-reduce for one that raised, so that carries the fault.
-        raises = options.raises and not (step.dp and needs_other_ranks)
-        target, in_these_rows = shifting.next_labels(
-            target, step.cu_seqlens, step.sp, step.is_zigzag, options.ignore_index, raises
-        )
-        if needs_other_ranks and not is_global and not step.dp and step.sp and options.class_weight is None:
-            count, needs_other_ranks = in_these_rows, False
-
-    token_groups = [*step.dp, *step.sp]
-    if options.reduction == "none" or (not token_groups and count is None):
-        return target, None, options
-    times = groups.position(token_groups)[1] if step.combine == "mean" else 1
-    token_groups = token_groups if needs_other_ranks else []
-    shard = StepShard(token_groups, step.tp, width, is_global, times, count, options.raises)
-    return target, shard, options._replace(raises=False) if token_groups else options
-
-
-def _as_tensor(count: Tensor | int | None, like: Tensor) -> Tensor | None:
-    """A count on the host stays there: a GPU takes it as a kernel's argument, where a copy would be a sync."""
-    if isinstance(count, Tensor):
-        count = dtensors.whole(count).detach().reshape(())
-        return count if count.device.type == "cpu" else count.to(like.device)
-    return None if count is None else torch.full((), count, dtype=torch.float64, device=like.device)
+        raise ValueError("labels must have an axis of positions, which comes last, but is a scalar")
+    return {}

@@ -8,10 +8,9 @@ from torch import Tensor
 from torch.distributed import ProcessGroup
 
 from impls import log_probs
-from impls._core import first_order, groups, linear_autograd
-from impls._core.arguments import FLOATS, check_integer, checked
-from impls._core.linear_schedule import schedule_for
-from impls.kernels.options import class_ids
+from impls._core import first_order, groups, linear_autograd, prologue
+from impls._core.arguments import FLOATS, Keywords, check_integer
+from impls._core.linear_schedule import Chunking
 
 
 class FusedLinearForPPOFunction(torch.autograd.Function):
@@ -30,37 +29,17 @@ class FusedLinearForPPOFunction(torch.autograd.Function):
         vocab_size: int | None = None,
         backend: str = "auto",
     ) -> tuple[Tensor, Tensor]:
-        hidden, weight = hidden_states, vocab_weights
-        ranks = groups.explicit(groups.for_weight(group, weight))
-        linear_autograd.check_linear(hidden, weight, None, input_ids, chunk_size)
-        width = weight.shape[0]
-        options = checked(
-            hidden,
-            None if ranks else width,
-            vocab_start=groups.shard_start(ranks, width, vocab_start),
-            vocab_size=vocab_size,
-            temperature=temperature,
-            backend=backend,
-            with_entropy=True,
-        )
-        if isinstance(temperature, Tensor) and temperature.requires_grad:
+        ranks, chunking = groups.explicit(groups.for_weight(group, vocab_weights)), Chunking(chunk_size, True, False)
+        head = prologue.Head("hidden", hidden_states, ranks, vocab_start, vocab_size, vocab_weights, None, chunking)
+        keywords = Keywords(temperature, backend=backend, with_entropy=True)
+        target, options, schedule, _ = prologue.prepare(head, "target", input_ids, keywords)
+        assert schedule is not None
+        if isinstance(temperature, Tensor) and temperature.requires_grad:  # the prologue misses this: grad mode is off
             raise ValueError("temperature requires a gradient, but the loss gives it none: detach it")
+        factors = hidden_states, vocab_weights, None
+        return linear_autograd.log_probs_forward(ctx, factors, target, ranks, schedule, hidden_states.dtype, options)
 
-        ids, schedule = class_ids(input_ids), schedule_for(input_ids, chunk_size, False, False, options)
-        results = linear_autograd.token_results(ctx, hidden, weight, None, ids, ranks, schedule, options)
-        ctx.save_for_backward(hidden, weight, results)
-        ctx.needs = [*ctx.needs_input_grad[:2], False]
-        return log_probs.outputs(results, hidden.dtype)
-
-    @staticmethod
-    @first_order.backward
-    def backward(
-        ctx: Any, saved: tuple[Any, ...], to_log_probs: Tensor, grad_entropy: Tensor
-    ) -> tuple[Tensor | None, ...]:
-        hidden, weight, results = saved
-        upstream = log_probs.upstream(to_log_probs, grad_entropy, ctx.options)
-        gradients = linear_autograd.recomputed_gradients(ctx, (hidden, weight, None), ctx.needs, results, upstream)
-        return *gradients[:2], *[None] * (len(ctx.needs_input_grad) - 2)
+    backward = staticmethod(first_order.backward(linear_autograd.log_probs_backward))
 
 
 class FusedLinearForPPO(torch.nn.Module):

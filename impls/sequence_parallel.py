@@ -3,11 +3,11 @@
 from torch import Tensor
 from torch.distributed import ProcessGroup
 
-from impls._core import groups, token_shards, validation
-from impls._core.arguments import check_integer, check_rows, checked
+from impls._core import groups, prologue, token_shards
+from impls._core.arguments import Keywords, check_integer
 from impls._core.logits_autograd import Loss, token_results
 from impls._core.token_shards import TokenShard
-from impls.kernels.options import class_ids
+from impls._core.validation import Facts
 
 
 def vocab_sequence_parallel_cross_entropy(
@@ -51,42 +51,28 @@ def vocab_sequence_parallel_cross_entropy(
         ``[S, B]``, or the mean or sum over the tokens of all ranks.
     """
     logits, ranks = vocab_parallel_logits, groups.explicit(groups.or_default(sp_group))
-    try:
-        check_rows("logits", logits, target)
+
+    def check_sequence(target: Tensor) -> Facts:
         token_shards.check_combine(combine)
         if target.ndim == 0:
             raise ValueError(f"logits must have a sequence axis first and the classes last, got {list(logits.shape)}")
-        steps = logits.shape[0]
-        start = groups.shard_start(ranks, steps, seq_start, "seq_start")
+        check_integer("seq_start", seq_start)
         check_integer("seq_len", seq_len, least=0)
         if (seq_start is None) != (seq_len is None):
             raise ValueError("seq_start and seq_len go together: pass both, or neither if the shards are even")
-        options = checked(
-            logits,
-            logits.shape[-1],
-            label_smoothing=label_smoothing,
-            class_weight=class_weight,
-            ignore_index=ignore_index,
-            reduction=reduction,
-            vocab_size=vocab_size,
-            temperature=temperature,
-            softcap=softcap,
-            z_loss=z_loss,
-            validate=validate,
-            backend=backend,
-        )
-    except (TypeError, ValueError) as error:
-        validation.refuse(error, ranks if validate else (), logits)
-        raise
-    if validate:
-        shape = [steps if seq_len is None else "any", *logits.shape[1:]]
-        shared = "one for each token" if isinstance(temperature, Tensor) and temperature.ndim else temperature
-        facts = {"the logits' shape": shape, "seq_len": seq_len, "temperature": shared, "combine": combine}
-        target = validation.agree(facts, options, ranks, target)
+        shape = [logits.shape[0] if seq_len is None else "any", *logits.shape[1:]]
+        return {"the logits' shape": shape, "seq_len": seq_len, "combine": combine}
 
-    # A bad id is only NaN for now: this rank alone knows of it, and the others expect it in the collective.
-    target = class_ids(target)
+    head = prologue.Head("logits", logits, vocab_size=vocab_size)
+    keywords = Keywords(
+        temperature, softcap, validate, backend, ignore_index, reduction, label_smoothing, class_weight, z_loss
+    )
+    target, options, _, _ = prologue.prepare(head, "target", target, keywords, check_sequence, peers=ranks)
+
+    # A bad class id must not raise yet: only this rank knows of it, and the others would wait in the all-reduce.
     results = token_results(logits, None, target, (), False, options)
-    shard = TokenShard(ranks, start, steps, groups.position(ranks)[1] * steps if seq_len is None else int(seq_len))
+    steps, size = logits.shape[0], groups.position(ranks)[1]
+    start = groups.shard_start(ranks, steps, seq_start, "seq_start")
+    shard = TokenShard(ranks, start, steps, size * steps if seq_len is None else int(seq_len))
     loss = Loss.apply(logits, None, target, results, shard, inplace_backward, options)
-    return token_shards.for_trainer(loss, combine, groups.position(ranks)[1])
+    return token_shards.for_trainer(loss, combine, size)

@@ -8,8 +8,9 @@ from torch import Tensor
 from torch.distributed import ProcessGroup
 
 from impls import kernels
-from impls._core import dtensors, first_order, groups, validation
-from impls._core.arguments import check_float, check_ids, checked, mask_as_ids
+from impls._core import first_order, groups, prologue
+from impls._core.arguments import Keywords, check_float, check_ids
+from impls._core.validation import Facts
 from impls.kernels import chosen
 from impls.kernels import interface as at
 from impls.kernels.options import MASKED, Options
@@ -47,44 +48,19 @@ def vocab_parallel_top_k_distillation(
         temperature: divides the student's logits; and the teacher's if "renormalised". Otherwise that would take the
             other classes, so the teacher's log-probabilities must have been made at this temperature.
     """
-    student, group, vocab_start, vocab_size = dtensors.of_logits("student", student, group, vocab_start, vocab_size)
-    ranks = groups.explicit(group)
-    try:
-        target = mask_as_ids("student", student, mask)
-        _check_teacher(teacher_log_probs, teacher_ids, target)
-        if top_k not in KINDS:
-            raise ValueError(
-                f"top_k must be 'raw', 'renormalised' or 'tail', got {top_k!r}; k is the teacher's last axis"
-            )
-        width = student.shape[-1]
-        options = checked(
-            student,
-            None if ranks else width,
-            divergence=divergence,
-            beta=beta,
-            ignore_index=MASKED,
-            reduction=reduction,
-            vocab_start=groups.shard_start(ranks, width, vocab_start),
-            vocab_size=vocab_size,
-            temperature=temperature,
-            validate=validate,
-            backend=backend,
-        )
-    except (TypeError, ValueError) as error:
-        validation.refuse(error, ranks if validate else (), student)
-        raise
-    if validate:
-        facts = {"the teacher's shape": list(teacher_ids.shape), "teacher_ids": teacher_ids, "mask": target}
-        facts |= {"teacher_log_probs": teacher_log_probs, "top_k": top_k, "temperature": temperature}
-        target = validation.agree(facts, options, ranks, target)
+    head = prologue.logits_head("student", student, group, vocab_start, vocab_size)
+    keywords = Keywords(temperature, None, validate, backend, MASKED, reduction, divergence=divergence, beta=beta)
+    target, options, _, _ = prologue.prepare(
+        head, "mask", mask, keywords, lambda target: _check_teacher(teacher_log_probs, teacher_ids, top_k, target)
+    )
 
     teacher = teacher_log_probs.detach()
-    message, columns = chosen.top_k_message(student.detach(), teacher, teacher_ids, target, top_k, options)
-    results, slopes = chosen.top_k_results(groups.all_gather(message, ranks), teacher, target, top_k, options)
-    return _Divergence.apply(student, results, slopes, columns, options)
+    message, columns = chosen.top_k_message(head.rows.detach(), teacher, teacher_ids, target, top_k, options)
+    results, slopes = chosen.top_k_results(groups.all_gather(message, head.groups), teacher, target, top_k, options)
+    return _Divergence.apply(head.rows, results, slopes, columns, options)
 
 
-def _check_teacher(log_probs: Tensor, ids: Tensor, target: Tensor) -> None:
+def _check_teacher(log_probs: Tensor, ids: Tensor, top_k: str, target: Tensor) -> Facts:
     check_float("teacher_log_probs", log_probs, target.device)
     check_ids("teacher_ids", ids, target.device)
     if ids.shape != log_probs.shape or ids.ndim == 0 or ids.shape[:-1] != target.shape or ids.shape[-1] == 0:
@@ -92,6 +68,9 @@ def _check_teacher(log_probs: Tensor, ids: Tensor, target: Tensor) -> None:
             f"teacher_log_probs and teacher_ids must both have the student's tokens, {list(target.shape)}, and then an "
             f"axis of k, at least 1; got {list(log_probs.shape)} and {list(ids.shape)}"
         )
+    if top_k not in KINDS:
+        raise ValueError(f"top_k must be 'raw', 'renormalised' or 'tail', got {top_k!r}; k is the teacher's last axis")
+    return {"the teacher's shape": list(ids.shape), "teacher_ids": ids, "teacher_log_probs": log_probs, "top_k": top_k}
 
 
 class _Divergence(torch.autograd.Function):

@@ -6,10 +6,9 @@ from torch import Tensor
 from torch.distributed import ProcessGroup
 
 from impls import kernels
-from impls._core import groups, validation
-from impls._core.arguments import check_rows, checked
+from impls._core import groups, prologue
+from impls._core.arguments import Keywords
 from impls._core.logits_autograd import Loss, one_call_loss, token_results
-from impls.kernels.options import class_ids
 
 
 def vocab_parallel_cross_entropy(
@@ -59,34 +58,15 @@ def vocab_parallel_cross_entropy(
         overlap or leave a gap, or a class id is out of range, every rank raises ``ValueError`` on a CPU
         and returns NaN on a GPU.
     """
-    ranks = groups.explicit(group)
-    try:
-        check_rows("logits", logits, target)
-        width = logits.shape[-1]
-        options = checked(
-            logits,
-            None if ranks else width,
-            label_smoothing=label_smoothing,
-            class_weight=class_weight,
-            ignore_index=ignore_index,
-            reduction=reduction,
-            vocab_start=groups.shard_start(ranks, width, vocab_start),
-            vocab_size=vocab_size,
-            temperature=temperature,
-            softcap=softcap,
-            z_loss=z_loss,
-            validate=validate,
-            backend=backend,
-        )
-    except (TypeError, ValueError) as error:
-        validation.refuse(error, ranks if validate else (), logits)
-        raise
-    if validate:
-        facts = {"the token shape": list(target.shape), "the logits' dtype": logits.dtype}
-        target = validation.agree(facts | {"target": target, "temperature": temperature}, options, ranks, target)
-
-    target = class_ids(target)
-    if not ranks and reduction != "none" and not inplace_backward and kernels.fit_one_call(logits, target, options):
+    head = prologue.Head("logits", logits, groups.explicit(group), vocab_start, vocab_size)
+    keywords = Keywords(
+        temperature, softcap, validate, backend, ignore_index, reduction, label_smoothing, class_weight, z_loss
+    )
+    target, options, _, _ = prologue.prepare(
+        head, "target", target, keywords, lambda _: {"the logits' dtype": logits.dtype}
+    )
+    is_local = not head.groups and reduction != "none" and not inplace_backward
+    if is_local and kernels.fit_one_call(logits, target, options):
         return one_call_loss(logits, target, options)
-    results = token_results(logits, None, target, ranks, options.raises, options)
+    results = token_results(logits, None, target, head.groups, options.raises, options)
     return Loss.apply(logits, None, target, results, None, inplace_backward, options)

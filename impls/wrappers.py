@@ -8,7 +8,7 @@ from torch import Tensor
 from torch.distributed import ProcessGroup
 
 from impls._core import groups
-from impls._core.arguments import checked
+from impls._core.arguments import Keywords, checked
 from impls.vocab_parallel import vocab_parallel_cross_entropy
 
 
@@ -107,15 +107,21 @@ class VocabParallelCrossEntropyLoss(torch.nn.Module):
         shared: dict[str, Any] = {
             "label_smoothing": label_smoothing,
             "ignore_index": ignore_index,
-            "vocab_size": vocab_size,
             "temperature": temperature,
             "softcap": softcap,
             "z_loss": z_loss,
             "backend": backend,
         }
-        checked(torch.empty(0, dtype=torch.float64, device="cpu"), None, reduction=reduction, **shared)
+        checked(
+            torch.empty(0, dtype=torch.float64, device="cpu"),
+            None,
+            Keywords(reduction=reduction, **shared),
+            0,
+            vocab_size,
+        )
         self.options: dict[str, Any] = shared | {
             "vocab_start": vocab_start,
+            "vocab_size": vocab_size,
             "inplace_backward": inplace_backward,
             "validate": validate,
         }

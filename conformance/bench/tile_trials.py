@@ -12,7 +12,7 @@ from torch import Tensor
 
 from conformance.instruments import interpreter
 from impls import kernels
-from impls._core.arguments import checked
+from impls._core.arguments import Keywords, checked
 from impls.kernels import pairs
 from impls.kernels.interface import HEADER, MOMENT, Rows, Upstream
 from impls.kernels.tiles import Tile
@@ -96,7 +96,7 @@ def launcher(kernel: str, shape: tuple[int, int], device: torch.device) -> tuple
     tokens, width = shape
     target, one = torch.arange(tokens, device=device), torch.ones((), device=device)
     given = next((options for end, options in OPTIONS.items() if kernel.endswith(end)), {})
-    options = checked(student, width, backend="triton", **given)
+    options = checked(student, width, Keywords(backend="triton", **given))
     is_pair = kernel.startswith("pair")
     rows = Rows(student, teacher if is_pair else None, None)
 

@@ -2,6 +2,7 @@
 
 import math
 import numbers
+from typing import NamedTuple
 
 import torch
 from torch import Tensor
@@ -14,50 +15,54 @@ REDUCTIONS = ("none", "mean", "sum")
 BACKENDS = ("auto", "triton", "native", "torch")
 
 
-def checked(
-    rows: Tensor,
-    columns: int | None,
-    *,
-    label_smoothing: float = 0.0,
-    class_weight: Tensor | None = None,
-    ignore_index: int | None = None,
-    reduction: str = "none",
-    vocab_start: int = 0,
-    vocab_size: int | None = None,
-    temperature: float | Tensor = 1.0,
-    softcap: float | None = None,
-    z_loss: float = 0.0,
-    divergence: str = "forward_kl",
-    beta: float = 0.5,
-    validate: bool = False,
-    backend: str = "auto",
-    soft: bool = False,
-    with_entropy: bool = False,
-    with_softmax: bool = False,
-) -> Options:
-    """The options for logits or hidden states like ``rows``, with ``columns`` over all shards if that is known.
+class Keywords(NamedTuple):
+    """A loss's options as the caller passed them, not yet checked. Those that every loss has come first."""
 
-    Its tensors are copies, so that backward does not depend on what becomes of the caller's.
+    temperature: float | Tensor = 1.0
+    softcap: float | None = None
+    validate: bool = False
+    backend: str = "auto"
+    ignore_index: int | None = None
+    reduction: str = "none"
+    label_smoothing: float = 0.0
+    class_weight: Tensor | None = None
+    z_loss: float = 0.0
+    divergence: str = "forward_kl"
+    beta: float = 0.5
+    soft: bool = False  # the target holds probabilities
+    with_entropy: bool = False
+    with_softmax: bool = False
+
+
+def checked(
+    rows: Tensor, columns: int | None, keywords: Keywords, vocab_start: int = 0, vocab_size: int | None = None
+) -> Options:
+    """Check the keywords, and convert them to the ``Options`` that the kernels take.
+
+    ``rows`` are the logits or hidden states, ``[..., n]``. ``columns`` is the width of all shards together, or None if
+    this rank cannot know it. Tensor options are copied, so the caller may change its own before backward.
     """
     if torch.jit.is_tracing():
         raise RuntimeError("torch.jit.trace cannot record the losses in impls: use torch.compile or torch.export")
-    if not 0 <= _number("label_smoothing", label_smoothing) <= 1:
-        raise ValueError(f"label_smoothing must be between 0 and 1, got {label_smoothing}")
-    if not 0 <= _number("z_loss", z_loss) < math.inf:
-        raise ValueError(f"z_loss must be finite and at least 0, got {z_loss}")
-    if softcap is not None:
-        _check_divisor("softcap", softcap, rows.dtype)
-    if reduction not in REDUCTIONS:
-        raise ValueError(f"reduction must be 'none', 'mean' or 'sum', got {reduction!r}")
-    if backend not in BACKENDS:
-        raise ValueError(f"backend must be one of 'auto', 'triton', 'native', 'torch', got {backend!r}")
-    if divergence not in DIVERGENCES:
-        raise ValueError(f"divergence must be one of {', '.join(map(repr, DIVERGENCES))}, got {divergence!r}")
-    if divergence == "jsd" and not 2.0**-126 <= _number("beta", beta) < 1:
-        raise ValueError(f"beta must be above 0 and below 1, got {beta}: at either end the JSD is 0, so ask for a KL")
-    check_integer("ignore_index", ignore_index)
+    if not 0 <= _number("label_smoothing", keywords.label_smoothing) <= 1:
+        raise ValueError(f"label_smoothing must be between 0 and 1, got {keywords.label_smoothing}")
+    if not 0 <= _number("z_loss", keywords.z_loss) < math.inf:
+        raise ValueError(f"z_loss must be finite and at least 0, got {keywords.z_loss}")
+    if keywords.softcap is not None:
+        _check_divisor("softcap", keywords.softcap, rows.dtype)
+    if keywords.reduction not in REDUCTIONS:
+        raise ValueError(f"reduction must be 'none', 'mean' or 'sum', got {keywords.reduction!r}")
+    if keywords.backend not in BACKENDS:
+        raise ValueError(f"backend must be one of 'auto', 'triton', 'native', 'torch', got {keywords.backend!r}")
+    if keywords.divergence not in DIVERGENCES:
+        raise ValueError(f"divergence must be one of {', '.join(map(repr, DIVERGENCES))}, got {keywords.divergence!r}")
+    if keywords.divergence == "jsd" and not 2.0**-126 <= _number("beta", keywords.beta) < 1:
+        raise ValueError(
+            f"beta must be above 0 and below 1, got {keywords.beta}: at either end the JSD is 0, so ask for a KL"
+        )
+    check_integer("ignore_index", keywords.ignore_index)
     check_integer("vocab_size", vocab_size, least=1)
-    token_temperature = None
+    temperature, token_temperature, class_weight = keywords.temperature, None, keywords.class_weight
     if isinstance(temperature, Tensor):
         token_temperature, temperature = _token_temperature(temperature, rows), 1.0
     else:
@@ -69,22 +74,22 @@ def checked(
     return Options(
         class_weight,
         token_temperature,
-        float(label_smoothing),
+        float(keywords.label_smoothing),
         float(temperature),
-        0.0 if softcap is None else float(softcap),
-        float(z_loss),
-        float(beta),
-        DIVERGENCES.index(divergence),
-        0 if ignore_index is None else int(ignore_index),
+        0.0 if keywords.softcap is None else float(keywords.softcap),
+        float(keywords.z_loss),
+        float(keywords.beta),
+        DIVERGENCES.index(keywords.divergence),
+        0 if keywords.ignore_index is None else int(keywords.ignore_index),
         int(vocab_start),
         int(vocab_size or columns or 0),
-        ignore_index is not None,
-        soft,
-        with_entropy,
-        with_softmax,
-        bool(validate) or rows.is_cpu,
-        reduction,
-        backend,
+        keywords.ignore_index is not None,
+        keywords.soft,
+        keywords.with_entropy,
+        keywords.with_softmax,
+        bool(keywords.validate) or rows.is_cpu,
+        keywords.reduction,
+        keywords.backend,
     )
 
 

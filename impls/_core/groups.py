@@ -47,7 +47,7 @@ def _warn_of_a_missing_group() -> None:
         f"a fused loss was called without group= in a job of {dist.get_world_size()} ranks, so it takes the weight for "
         "the whole vocabulary, and is wrong if that is a shard. Pass the group that shards the weight, or group=None "
         "if it is whole",
-        stacklevel=4,  # the loss's caller
+        stacklevel=5,  # the loss's caller
     )
 
 

@@ -12,12 +12,15 @@ from impls._core.arguments import check_float, check_integer, check_rows
 from impls._core.groups import Groups
 from impls._core.linear_chunks import flat
 from impls._core.linear_schedule import Schedule, first_all_gather
+from impls._core.logits_autograd import log_prob_outputs, log_prob_upstream
 from impls._core.step_shards import StepShard
 from impls.kernels import torch_internals
 from impls.kernels.interface import Upstream, statistics_count, working_dtype
 from impls.kernels.options import Options
+from impls.kernels.pair_interface import REVERSE_KL
 
 Gradients = tuple[Tensor | None, ...]
+Factors = tuple[Tensor, Tensor, Tensor | None]  # hidden states [..., D], weight [width, D] and bias [width]
 
 
 def check_linear(
@@ -50,7 +53,7 @@ def product_dtype(factor: Tensor) -> torch.dtype:
     return torch.get_autocast_dtype(device) if casts else factor.dtype
 
 
-def takes_single_pass(hidden: Tensor, recompute: bool, is_bounded: bool, options: Options) -> bool:
+def takes_single_pass(hidden: Tensor, recompute: bool, options: Options) -> bool:
     """Decide whether forward makes the gradients too. All ranks must agree, so a frozen input changes nothing.
 
     In fp16 the logits' gradient is then rounded before the loss scale is known, and has to be scaled by a bound of its
@@ -58,6 +61,8 @@ def takes_single_pass(hidden: Tensor, recompute: bool, is_bounded: bool, options
     """
     if not isinstance(recompute, bool):
         raise TypeError(f"recompute must be True or False, got {recompute!r}")
+    # The reverse KL's gradient grows with log(q / p).
+    is_bounded = options.class_weight is None and not options.z_loss and options.divergence != REVERSE_KL
     can_scale = (is_bounded and options.token_temperature is None) or product_dtype(hidden) != torch.float16
     return torch.is_grad_enabled() and not recompute and options.reduction != "none" and can_scale
 
@@ -195,3 +200,23 @@ class SinglePass(torch.autograd.Function):
     @first_order.backward
     def backward(ctx: Any, saved: tuple[Any, ...], grad_loss: Tensor) -> Gradients:
         return *single_pass_gradients(ctx, saved, grad_loss), *[None] * 5
+
+
+def log_probs_forward(
+    ctx: Any, factors: Factors, target: Tensor, groups: Groups, schedule: Schedule, dtype: torch.dtype, options: Options
+) -> tuple[Tensor, Tensor]:
+    """Compute the targets' log-probs and the entropy, each ``[...]`` in ``dtype``, in an autograd forward.
+
+    ``factors`` are the hidden states, the weight and the bias, which must be the function's first inputs.
+    """
+    results = token_results(ctx, *factors, target, groups, schedule, options)
+    ctx.save_for_backward(*factors, results)
+    ctx.needs = list(ctx.needs_input_grad[:3])
+    return log_prob_outputs(results, dtype)
+
+
+def log_probs_backward(ctx: Any, saved: tuple[Any, ...], grad_log_probs: Tensor, grad_entropy: Tensor) -> Gradients:
+    """Compute the gradients of ``log_probs_forward``: those of its three factors, and None for each other input."""
+    upstream = log_prob_upstream(grad_log_probs, grad_entropy, ctx.options)
+    gradients = recomputed_gradients(ctx, saved[:3], ctx.needs, saved[3], upstream)
+    return *gradients, *[None] * (len(ctx.needs_input_grad) - 3)

@@ -46,7 +46,7 @@ class Linear:
             if tensor is not None:
                 check_memory(name, tensor)
         work = working_dtype(dtype)
-        factor = dtype if _has_wide_products(hidden, dtype) else work
+        factor = dtype if has_wide_products(hidden, dtype) else work
         self._hidden, self._weight, self._bias = hidden, weight.to(factor), bias
         self.chunk_size, self.width, self._needs = chunk_size, len(weight), needs
         self._logits = self._grad_logits = _buffer(hidden, min(len(hidden), chunk_size), len(weight), work)
@@ -126,10 +126,10 @@ def _product(a: Tensor, b: Tensor, out: Tensor, add: bool = False) -> None:
         torch.mm(a, b, out=out, **widening)
 
 
-def _has_wide_products(like: Tensor, dtype: torch.dtype) -> bool:
+def has_wide_products(like: Tensor, dtype: torch.dtype) -> bool:
     """Whether ``mm`` gives fp32 from factors of this dtype. ROCm may refuse, and so does CUDA for bf16 before sm80."""
     if like.device.type != "cuda":
-        return like.device.type == "cpu" and not like.is_cpu  # a rehearsal of a GPU
+        return False
     return not torch.version.hip and (dtype != torch.bfloat16 or torch.cuda.get_device_capability(like.device)[0] >= 8)
 
 

@@ -29,6 +29,14 @@ _COMPARED = (
 _SWITCHES = 2  # the first two are True or False
 
 
+class Chunking(NamedTuple):
+    """A fused loss's keywords about chunks, as the caller passed them."""
+
+    chunk_size: int | None
+    recompute: bool
+    skip_ignored: bool | None
+
+
 class Schedule(NamedTuple):
     chunk_size: int
     all_tokens: int  # the ignored ones too
@@ -55,13 +63,11 @@ def schedule_for(
     return Schedule(chunk, tokens, ignored.can_skip(target, skip_ignored, options), single_pass)
 
 
-def facts(hidden: Tensor, target: Tensor, temperature: float | Tensor, schedule: Schedule) -> dict[str, Any]:
+def facts(hidden: Tensor, schedule: Schedule) -> dict[str, Any]:
     """List what ``validate=True`` compares between the ranks, beside the options."""
     return {
         "hidden's shape": list(hidden.shape),
         "hidden.requires_grad": torch.is_grad_enabled() and hidden.requires_grad,
-        "target": target,
-        "temperature": temperature,
         "skip_ignored": schedule.skips,
         "recompute": not schedule.single_pass,
         "chunk_size": schedule.chunk_size if schedule.single_pass else None,

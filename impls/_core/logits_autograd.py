@@ -11,7 +11,7 @@ from impls._core.groups import Groups, all_gather
 from impls._core.step_shards import StepShard
 from impls._core.token_shards import TokenShard
 from impls.kernels import torch_internals
-from impls.kernels.interface import Upstream, working_dtype
+from impls.kernels.interface import ENTROPY, LOSS, Upstream, working_dtype
 from impls.kernels.options import Options
 
 
@@ -78,3 +78,15 @@ class _OneCallLoss(torch.autograd.Function):
 
 
 one_call_loss = torch_internals.bare_apply(_OneCallLoss)
+
+
+def log_prob_outputs(results: Tensor, dtype: torch.dtype) -> tuple[Tensor, Tensor]:
+    # Compiled by torch 2.11, a result that is also an intermediate, as after an idle cast, gets no gradient.
+    return 0 - results[..., LOSS].to(dtype), results[..., ENTROPY].to(dtype, copy=True)
+
+
+def log_prob_upstream(grad_log_probs: Tensor, grad_entropy: Tensor, options: Options) -> Upstream:
+    work = working_dtype(grad_log_probs.dtype)
+    return Upstream(
+        -grad_log_probs.flatten().to(work), grad_entropy.flatten().to(work) if options.with_entropy else None
+    )

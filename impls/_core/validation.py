@@ -14,6 +14,8 @@ from impls._core.groups import Groups, all_gather, position
 from impls.kernels.library import Op
 from impls.kernels.options import DIVERGENCES, Options
 
+Facts = dict[str, Any]  # values that must match across ranks, by their names in an error message
+
 # One size on every rank, whatever its arguments: collectives of unequal sizes are undefined.
 _MESSAGE_BYTES = 4096
 # The options that may differ between ranks, and those that are compared in the form that a caller knows.
@@ -21,22 +23,12 @@ _LEFT_OUT = ("vocab_start", "backend", "temperature", "token_temperature", "dive
 _SHARED = [(index, name) for index, name in enumerate(Options._fields) if name not in _LEFT_OUT]
 
 
-def agree(facts: dict[str, Any], options: Options, groups: Groups, target: Tensor) -> Tensor:
-    """Raise on every rank if the facts or the options differ between ranks, or if any has called ``refuse``.
-
-    Returns the target for the loss to go on with, so that a compiler can neither drop nor delay this.
-    """
-    if not groups:
-        return target
-    return validated(all_gather(_message(facts, options, target.device), groups), target, [])
-
-
-def agree_on_a_grid(
-    parts: list[tuple[dict[str, Any], Groups]],
+def agree(
+    parts: list[tuple[Facts, Groups]],
     options: Options,
     groups: Groups,
     target: Tensor,
-    amend: Callable[[Tensor], Tensor],
+    amend: Callable[[Tensor], Tensor] | None,
 ) -> Tensor:
     """Do as ``agree``, where each part's facts need only match over its own groups, which are the last of ``groups``.
 
@@ -47,7 +39,8 @@ def agree_on_a_grid(
         return target
     facts = {name: value for part, _ in parts for name, value in part.items()}
     blocks = [position(own_groups)[1] for part, own_groups in parts for _ in part]
-    return validated(all_gather(amend(_message(facts, options, target.device)), groups), target, blocks)
+    message = _message(facts, options, target.device)
+    return validated(all_gather(message if amend is None else amend(message), groups), target, blocks)
 
 
 def refuse(error: Exception, groups: Groups, like: object) -> None:
@@ -62,12 +55,12 @@ def refusal(error: Exception, device: torch.device) -> Tensor:
     return _encode({"error": str(error)[:300], "type": type(error).__name__}, device)
 
 
-def _message(facts: dict[str, Any], options: Options, device: torch.device) -> Tensor:
+def _message(facts: Facts, options: Options, device: torch.device) -> Tensor:
     shared = {name: options[index] for index, name in _SHARED} | {"divergence": DIVERGENCES[options.divergence]}
     return _describe(facts | shared, device)
 
 
-def _describe(facts: dict[str, Any], device: torch.device) -> Tensor:
+def _describe(facts: Facts, device: torch.device) -> Tensor:
     """Under a compiler, numbers and tensors are known only at run time: they travel beside a template."""
     lines, numbers, tensors = [], [], []
 

@@ -8,7 +8,7 @@ import torch.nn.functional as F
 
 import impls
 from impls import kernels
-from impls._core.arguments import checked
+from impls._core.arguments import Keywords, checked
 from impls.kernels import headers
 from impls.kernels import interface as at
 
@@ -51,18 +51,20 @@ def agree_on_random_rows(backend, trials, seed=0):
         options = checked(
             logits,
             width,
-            label_smoothing=rng.choice([0, 0, 0.2]),
-            class_weight=rng.choice([None, torch.rand(classes).to(dtype)]),
-            ignore_index=-100 if soft_labels is None else None,
-            reduction=rng.choice(["mean", "sum"]),
+            Keywords(
+                label_smoothing=rng.choice([0, 0, 0.2]),
+                class_weight=rng.choice([None, torch.rand(classes).to(dtype)]),
+                ignore_index=-100 if soft_labels is None else None,
+                reduction=rng.choice(["mean", "sum"]),
+                temperature=rng.choice([1, 0.7, torch.rand(tokens) + 0.5]),
+                softcap=rng.choice([None, None, 5.0]),
+                z_loss=rng.choice([0, 0.01]),
+                backend=backend,
+                soft=soft_labels is not None,
+                with_entropy=rng.random() < 0.5,
+                with_softmax=rng.random() < 0.3,
+            ),
             vocab_size=classes,
-            temperature=rng.choice([1, 0.7, torch.rand(tokens) + 0.5]),
-            softcap=rng.choice([None, None, 5.0]),
-            z_loss=rng.choice([0, 0.01]),
-            backend=backend,
-            soft=soft_labels is not None,
-            with_entropy=rng.random() < 0.5,
-            with_softmax=rng.random() < 0.3,
         )
         cut, masked = (
             rng.choice([0, width, rng.randint(0, width)]),
@@ -128,7 +130,7 @@ def judges_as_the_host_does(backend, trials):
         rng.shuffle(rows)
         near = [0, 0, sum(sizes), sum(sizes), sum(sizes) + 1, max(1, sum(sizes) - 1)]
         options, table = (
-            checked(torch.empty(0), None, backend=backend)._replace(raises=False),
+            checked(torch.empty(0), None, Keywords(backend=backend))._replace(raises=False),
             torch.tensor(rows).double(),
         )
         if rng.random() < 0.5:

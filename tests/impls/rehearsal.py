@@ -11,6 +11,7 @@ import torch
 
 import conformance
 from conformance.adapters import ours
+from impls._core import linear_chunks
 from impls.kernels import backends, torch_backend, torch_pairs, torch_top_k
 
 NAMES = list(ours.LOSSES)
@@ -32,7 +33,10 @@ def as_if_on_a_gpu(shard=None):
     with torch.library._scoped_library("aten", "IMPL") as library:
         library.impl("addmm.dtype_out", _addmm, "CPU")
         library.impl("mm.dtype_out", lambda a, b, dtype, *, out: _addmm(out, a, b, dtype, beta=0, out=out), "CPU")
-        with mock.patch.object(torch.Tensor, "is_cpu", property(lambda tensor: False), create=True):
+        with (
+            mock.patch.object(torch.Tensor, "is_cpu", property(lambda tensor: False), create=True),
+            mock.patch.object(linear_chunks, "has_wide_products", lambda like, dtype: like.device.type == "cpu"),
+        ):
             yield
 
 

@@ -8,7 +8,7 @@ from torch.utils.checkpoint import checkpoint
 
 from impls import kernels
 from impls._core import linear_chunks, token_shards
-from impls._core.arguments import checked
+from impls._core.arguments import Keywords, checked
 from tests.impls import calls
 
 
@@ -64,7 +64,7 @@ def test_opcheck():
     hidden, weight, target = torch.randn(6, 4), torch.randn(5, 4), torch.randint(4, (6,))
     logits, dtype, needs = hidden @ weight.T, torch.float32, [True, True, False]
     given = {"label_smoothing": 0.1, "class_weight": torch.rand(5), "temperature": torch.rand(6) + 1, "softcap": 3.0}
-    options = checked(logits, 5, vocab_size=4, reduction="mean", with_entropy=True, **given)
+    options = checked(logits, 5, Keywords(reduction="mean", with_entropy=True, **given), vocab_size=4)
     message = kernels.summarize(logits, None, target, options)
     results = kernels.finish(message, target, True, options)
     upstream = torch.rand(6), torch.rand(6), torch.rand(()).double()

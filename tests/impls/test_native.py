@@ -1,4 +1,5 @@
 import os
+import struct
 import subprocess
 from pathlib import Path
 from unittest import mock
@@ -8,12 +9,12 @@ import torch
 
 import impls
 from impls import kernels
-from impls._core.arguments import checked
+from impls._core.arguments import Keywords, checked
 from impls.kernels import backends, native_backend
 from impls.kernels import interface as at
 from tests.impls.kernel_cases import agree_on_random_rows, judges_as_the_host_does
 
-PLAIN = checked(torch.empty(0), None, backend="native")
+PLAIN = checked(torch.empty(0), None, Keywords(backend="native"))
 pytestmark = pytest.mark.skipif(not backends.HAS_NATIVE, reason="the native kernels were not built")
 
 
@@ -103,7 +104,7 @@ def test_without_it_auto_takes_torch_ops(monkeypatch):
 
 
 def test_a_library_from_other_sources_is_not_used(monkeypatch):
-    monkeypatch.setattr(native_backend, "_OPTIONS", native_backend._OPTIONS + "q")
+    monkeypatch.setattr(native_backend, "_STATISTICS", struct.Struct(native_backend._STATISTICS.format + "q"))
     with pytest.warns(UserWarning, match="install the package again"):
         assert native_backend.library.__wrapped__() is None
 

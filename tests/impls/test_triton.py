@@ -9,7 +9,7 @@ from packaging.version import Version
 
 import conformance
 import impls
-from impls._core.arguments import checked
+from impls._core.arguments import Keywords, checked
 from impls.kernels import interface as at
 from impls.kernels import triton_rows, triton_tokens
 from tests.impls import rehearsal, sass
@@ -48,7 +48,7 @@ def test_the_real_kernels_conform(name, k):
 def take_tanh_to_a_few_units():
     """Read from the statistics, which hold the target's capped logit."""
     x = torch.cat([torch.logspace(-20, 1.3, 500), -torch.linspace(0.01, 3, 500), torch.tensor([torch.inf, -1e38])])
-    options = checked(x[:, None], 1, softcap=1.0, backend="triton")
+    options = checked(x[:, None], 1, Keywords(softcap=1.0, backend="triton"))
     message = impls.kernels.summarize(x[:, None], None, torch.zeros(len(x), dtype=torch.long), options)
     got = message[at.HEADER :].view(len(x), -1)[:, at.TARGET]
     torch.testing.assert_close(got, x.double().tanh(), rtol=2**-22, atol=0)
@@ -163,5 +163,5 @@ def test_few_rows_are_split_across_programs(tokens, parts, monkeypatch):
     for kernel in (triton_rows.statistics_kernel, triton_tokens.join_kernel):
         monkeypatch.setattr(kernel, "run", lambda *arguments, grid, **keywords: grids.append(grid))
     logits = torch.empty(tokens, 131072, dtype=torch.bfloat16, device="meta")
-    impls.kernels.summarize.body(logits, None, logits[:, 0].long(), checked(logits, None, backend="triton"))
+    impls.kernels.summarize.body(logits, None, logits[:, 0].long(), checked(logits, None, Keywords(backend="triton")))
     assert grids[0] == (1 + tokens, parts)

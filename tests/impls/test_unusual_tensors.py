@@ -144,9 +144,11 @@ def private_names(path):
             names = [node.attr]
         elif isinstance(node, ast.Import | ast.ImportFrom):
             names = ".".join([getattr(node, "module", ""), *(alias.name for alias in node.names)]).split(".")
-        # A named tuple's own API only looks private.
+        # A named tuple's own API only looks private, and _core is our own package.
         yield from (
-            name for name in names if name[:1] == "_" != name[1:2] and name not in ("_replace", "_asdict", "_fields")
+            name
+            for name in names
+            if name[:1] == "_" != name[1:2] and name not in ("_replace", "_asdict", "_fields", "_core")
         )
 
 

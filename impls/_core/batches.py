@@ -1,0 +1,128 @@
+"""A training step's batch, whose rows are split over ``dp_group`` and whose positions are split over ``sp_group``."""
+
+import itertools
+from collections.abc import Callable
+from typing import NamedTuple
+
+import torch
+from torch import Tensor
+from torch.distributed import ProcessGroup, get_process_group_ranks
+
+from impls._core import dtensors, groups, shifting
+from impls._core.arguments import Keywords, check_ids, check_integer
+from impls._core.groups import Groups
+from impls._core.step_shards import StepShard
+from impls._core.validation import Facts
+from impls.kernels.options import Options
+
+COMBINES = ("same", "sum", "mean")
+
+
+class Batch(NamedTuple):
+    """The keywords that say how the batch is split and counted. ``next_token_cross_entropy`` documents each."""
+
+    sp: Groups
+    dp: Groups
+    num_tokens: Tensor | int | None
+    combine: str
+    shift: bool
+    order: str
+    cu_seqlens: Tensor | None
+
+    @property
+    def is_zigzag(self) -> bool:
+        return self.order == "zigzag" and len(self.sp) > 0
+
+
+def describe(
+    sp_group: ProcessGroup | None,
+    dp_group: ProcessGroup | None,
+    num_tokens: Tensor | int | None,
+    combine: str,
+    shift: bool = False,
+    order: str = "contiguous",
+    cu_seqlens: Tensor | None = None,
+) -> Batch:
+    """Build a ``Batch`` from the caller's keywords. A group that is None, or has one rank, shards nothing."""
+    return Batch(groups.explicit(sp_group), groups.explicit(dp_group), num_tokens, combine, shift, order, cu_seqlens)
+
+
+def check(batch: Batch, tp: Groups, labels: Tensor, keywords: Keywords) -> None:
+    if batch.shift and keywords.ignore_index is None:
+        raise TypeError("ignore_index must be an integer, got None: the shift gives it to each row's last step")
+    if batch.order not in shifting.ORDERS:
+        raise ValueError(f"order must be 'contiguous' or 'zigzag', got {batch.order!r}")
+    if batch.combine not in COMBINES:
+        raise ValueError(f"combine must be 'same', 'sum' or 'mean', got {batch.combine!r}")
+    if batch.cu_seqlens is not None:
+        check_ids("cu_seqlens", batch.cu_seqlens, labels.device, "steps")
+        if batch.cu_seqlens.ndim != 1 or len(batch.cu_seqlens) < 2:
+            raise ValueError(
+                f"cu_seqlens must be 1-D, with 2 boundaries or more, got shape {list(batch.cu_seqlens.shape)}"
+            )
+    if batch.num_tokens is not None and keywords.reduction != "mean":
+        raise ValueError(f"num_tokens is the divisor of a mean, but the reduction is {keywords.reduction!r}")
+    if not isinstance(batch.num_tokens, Tensor):
+        check_integer("num_tokens", batch.num_tokens, least=0)
+    elif batch.num_tokens.numel() != 1:
+        raise ValueError(f"num_tokens must be one number, got shape {list(batch.num_tokens.shape)}")
+
+    named = {"group": tp, "sp_group": batch.sp, "dp_group": batch.dp}
+    members = [(name, set(get_process_group_ranks(each[0]))) for name, each in named.items() if each]
+    for (name, ranks), (other, others) in itertools.combinations(members, 2):
+        if len(ranks & others) > 1:
+            raise ValueError(
+                f"{name} and {other} must be different mesh dimensions, but share ranks {sorted(ranks & others)}"
+            )
+
+
+def facts(batch: Batch, tp: Groups, name: str, target: Tensor) -> list[tuple[Facts, Groups]]:
+    """List the values that ``validate=True`` compares, each with the groups over which it must match."""
+    everywhere = {"num_tokens": batch.num_tokens, "combine": batch.combine, "order": batch.order, "shift": batch.shift}
+    in_a_row = {"the labels' shape": list(target.shape), "cu_seqlens": batch.cu_seqlens} if name == "labels" else {}
+    return [(everywhere, [*batch.dp, *batch.sp, *tp]), (in_a_row, [*batch.sp, *tp])]
+
+
+def document_check(batch: Batch, labels: Tensor) -> Callable[[Tensor], Tensor] | None:
+    """Return a function that turns the message of ``validate=True`` into an error if ``cu_seqlens`` does not fit."""
+
+    def amend(message: Tensor) -> Tensor:
+        ranks = groups.position(batch.sp)[1]
+        return shifting.with_any_refusal(message, batch.cu_seqlens, labels.shape[-1], ranks, batch.is_zigzag)
+
+    return amend if batch.shift else None
+
+
+def shift_and_count(
+    batch: Batch, tp: Groups, labels: Tensor, width: int, options: Options
+) -> tuple[Tensor, StepShard | None, Options]:
+    """Return the class that each step predicts, how the ranks' tokens add up, and the options until they have."""
+    target, count = labels, _as_tensor(batch.num_tokens, labels)
+    is_global = batch.combine == "same"
+    needs_other_ranks = options.reduction != "none" and (is_global or (options.reduction == "mean" and count is None))
+    if batch.shift:
+        if batch.is_zigzag and labels.shape[-1] % 2 and not options.raises:  # or else all ranks raise below
+            raise ValueError(f"in zigzag order a rank holds two equal pieces, but has {labels.shape[-1]} steps")
+        # The other ranks of dp_group would wait in the all-reduce for one that raised, so that carries the fault.
+        raises = options.raises and not (batch.dp and needs_other_ranks)
+        target, in_these_rows = shifting.next_labels(
+            target, batch.cu_seqlens, batch.sp, batch.is_zigzag, options.ignore_index, raises
+        )
+        if needs_other_ranks and not is_global and not batch.dp and batch.sp and options.class_weight is None:
+            count, needs_other_ranks = in_these_rows, False
+
+    token_groups = [*batch.dp, *batch.sp]
+    if options.reduction == "none" or (not token_groups and count is None):
+        return target, None, options
+    times = groups.position(token_groups)[1] if batch.combine == "mean" else 1
+    token_groups = token_groups if needs_other_ranks else []
+    shard = StepShard(token_groups, tp, width, is_global, times, count, options.raises)
+    return target, shard, options._replace(raises=False) if token_groups else options
+
+
+def _as_tensor(count: Tensor | int | None, like: Tensor) -> Tensor | None:
+    """A count on the host stays there: a GPU takes it as a kernel's argument, where a copy would be a sync."""
+    if isinstance(count, Tensor):
+        count = dtensors.whole(count).detach().reshape(())
+        return count if count.device.type == "cpu" else count.to(like.device)
+    return None if count is None else torch.full((), count, dtype=torch.float64, device=like.device)
