@@ -4,10 +4,22 @@ The pytest plugin imports this package in every pytest run, so torch is imported
 """
 
 from conformance.api import check
-from conformance.core.declaration import Adapter, Shard
+from conformance.core.declaration import Adapter, Shard, Trainer
 from conformance.core.errors import DeclarationError, UsageError
 from conformance.decorators.adapter import adapter
+from conformance.decorators.trainer import trainer
 from conformance.report.model import Result
 from conformance.report.report import Report
 
-__all__ = ["Adapter", "DeclarationError", "Report", "Result", "Shard", "UsageError", "adapter", "check"]
+__all__ = [
+    "Adapter",
+    "DeclarationError",
+    "Report",
+    "Result",
+    "Shard",
+    "Trainer",
+    "UsageError",
+    "adapter",
+    "check",
+    "trainer",
+]

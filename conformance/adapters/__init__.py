@@ -84,6 +84,10 @@ BUILT_IN = [
     Listed("impls-sharded", "vocab", f"{__name__}.ours:sharded", strict=True),
     Listed("impls-wrapper", "vocab", f"{__name__}.ours:wrapper", strict=True),
     Listed("impls-causal-lm", "batch", f"{__name__}.ours:causal_lm", strict=True),
+    *(
+        Listed(f"impls-step-{name}", "trainer", f"{__name__}.our_steps:{name.replace('-', '_')}")
+        for name in ("ddp", "fused-ddp", "fsdp2", "fsdp2-tp-cp")
+    ),
     _library("loss_parallel", "vocab", "loss_parallel", "torch"),
     _library("megatron", "vocab", "megatron", "megatron-core"),
     _library("megatron-fused", "vocab", "megatron", "megatron-core"),

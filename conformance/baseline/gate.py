@@ -10,10 +10,12 @@ from conformance.baseline import patterns
 from conformance.baseline.document import Baseline, Known, Ran, find_line, fold
 from conformance.core.declaration import DTYPES
 from conformance.core.errors import UsageError, suggest
+from conformance.core.ids import TRAINER
 from conformance.core.settings import MAX_WORLD_SIZE, Settings
 from conformance.loader.resolving import Implementation
 from conformance.plans import planning
 from conformance.report.model import CaseRun, Result
+from conformance.trainers.families import FIRST_EDITION
 
 
 def apply(baseline: Baseline, run: CaseRun) -> CaseRun:
@@ -21,6 +23,8 @@ def apply(baseline: Baseline, run: CaseRun) -> CaseRun:
     name = fold(run.implementation)
     entries = [entry for entry in baseline.known if entry.implementation == name and entry.covers(run.case)]
     ran, edition = baseline.ran.get(name, Ran()), baseline.edition_of(name)
+    if run.case.startswith(TRAINER):  # no older baseline can have gated a trainer, so none excuses one
+        edition = max(edition, FIRST_EDITION)
     results = []
     for result in run.results:
         entry = next((entry for entry in entries if entry.check == result.check), None)

@@ -13,13 +13,13 @@ from conformance.cases.case import Case
 from conformance.cases.problem import Unsupported
 from conformance.checks import CHECKS
 from conformance.core.errors import UsageError
-from conformance.core.ids import Grouping
+from conformance.core.ids import TRAINER, Grouping
 from conformance.core.settings import Settings
 from conformance.heads import HEADS
 from conformance.instruments.observation import Outcome
 from conformance.judge.evidence import Evidence, plain_torch
 from conformance.judge.rules import unfinished
-from conformance.loader.resolving import Implementation, resolve
+from conformance.loader.resolving import Implementation, refuse_trainers, resolve
 from conformance.processes import placement, wire
 from conformance.processes.local import LocalPool
 from conformance.processes.placement import HardwareMissing, Placement
@@ -47,7 +47,10 @@ def entrants(named: Sequence[str], with_peers: bool) -> list[Entrant]:
     With ``with_peers``, PyTorch's losses and those of every installed library follow.
     """
     chosen = resolve(named or ["impls-vocab"])
-    installed = [e.name for e in adapters.listed() if e.version and not e.name.startswith("impls")]
+    refuse_trainers(chosen, "bench")
+    installed = [
+        e.name for e in adapters.listed() if e.version and not e.name.startswith("impls") and e.layout != TRAINER
+    ]
     modules = [peers, *([liger_peers] if "liger" in installed else [])]
     own = [f"{module.__name__}:{name}" for module in modules for name in module.NAMES]
     others = resolve([*own, *installed], []) if with_peers else []

@@ -56,6 +56,11 @@ class Observer:
         self.timeouts[implementation.name].record(case.grouping.world, ending)
         return outcomes
 
+    @property
+    def has_ranks(self) -> bool:
+        """Whether a pool is open."""
+        return self._pool is not None
+
     def device(self, where: Placement) -> contextlib.AbstractContextManager[str]:
         """Return a context that yields a device of the ranks' type, on which the runner may compute."""
         return self._host.gpu(self._pool) if where.gpus else contextlib.nullcontext("cpu")
@@ -75,10 +80,10 @@ class Observer:
         for scenario in scenarios:
             if outcomes and self._pool is None and not self._host.can_restart():
                 # with no ranks left, the dry run stands in for ONCE
-                return {ONCE: list(outcomes.values())[-1]} | outcomes
+                return {ONCE: list(outcomes.values())[-1]} | outcomes if ONCE in scenarios else outcomes
             if (failure := self._prepare(implementation, case, where)) is not None:
                 self.close(gently=False)
-                return outcomes | {ONCE if ONCE not in outcomes else scenario: failure}
+                return outcomes | {ONCE if ONCE in scenarios and ONCE not in outcomes else scenario: failure}
             assert self._pool is not None
             first_call, began = not self._warm, time.monotonic()
             timeout = timeouts.allowed(first_call) + (limit - 1) * self._timeout

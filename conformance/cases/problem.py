@@ -4,9 +4,18 @@ from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field, replace
 from typing import Any
 
-from conformance.cases.choices import BatchContents, Compilation, HiddenStates, MeshPlacement, Tag, Teacher, Values
+from conformance.cases.choices import (
+    BatchContents,
+    Compilation,
+    HiddenStates,
+    MeshPlacement,
+    Tag,
+    Teacher,
+    TrainingStep,
+    Values,
+)
 from conformance.core.declaration import DTYPES
-from conformance.core.ids import CaseId, Grouping, prefix
+from conformance.core.ids import TRAINER, CaseId, Grouping, prefix
 
 NON_CONTIGUOUS = ("transposed", "class_major", "sliced", "stepped", "shifted", "broadcast", "row_broadcast")
 UNDATED = 0
@@ -70,6 +79,7 @@ class Problem:
     hidden: HiddenStates = HiddenStates()
     mesh: MeshPlacement = MeshPlacement()
     batch: BatchContents = BatchContents()
+    step: TrainingStep | None = None  # set if the problem is a trainer's
     bad_id: str | None = None  # the kind of class id out of range that a check plants; see bad_target.bad_id
 
     # The call
@@ -102,7 +112,7 @@ class Problem:
 
     @property
     def id(self) -> CaseId:
-        return CaseId(prefix(self.layout, self.head), self.grouping, self.dtype, self.name)
+        return CaseId(TRAINER if self.step else prefix(self.layout, self.head), self.grouping, self.dtype, self.name)
 
     @property
     def micro_batches(self) -> int:
@@ -139,6 +149,10 @@ class Problem:
     @property
     def traits(self) -> tuple[str, ...]:
         """Phrases that describe this problem. A report uses them to say what the failing cases have in common."""
+        if self.step:
+            split = [f"{dim} > 1" for dim, size in (self.mesh.shape or {}).items() if size > 1]
+            counts = ["uneven counts"] * (self.step.mask != "even") + ["micro-batches"] * (self.step.micro_batches > 1)
+            return self.dtype, *split, *counts, *[self.step.label] * (self.step.label not in ("even", "prompts"))
         flags = {
             "several ranks": self.grouping.size > 1,
             "a subgroup": not self.grouping.whole,

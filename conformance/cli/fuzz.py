@@ -23,8 +23,10 @@ def fuzz(arguments: Namespace) -> int:
 
     from conformance.engine import Engine, resolve
     from conformance.fuzz.search import Search
+    from conformance.loader.resolving import refuse_trainers
 
     implementations, out = resolve(arguments.implementations, settings), terminal.console()
+    refuse_trainers(implementations, "fuzz")
     failures, unchecked = 0, []
     for each in implementations:
         # World size 1 goes last, since most faults need several ranks.

@@ -80,6 +80,19 @@ class Adapter:
         return self.function(*arguments, **options)
 
 
+@dataclass(frozen=True, eq=False)
+class Trainer(Adapter):
+    """A training step and its declaration. ``trainer`` makes one; calling it calls the step."""
+
+    model: Callable[[int], Any] | None = None
+    batch: Callable[..., Any] | None = None
+    reference: str | Callable[[Any, Any], Any] = "next_token"
+
+    @property
+    def case_prefix(self) -> str:
+        return ids.TRAINER
+
+
 def chunk_sizes(total: int, parts: int) -> tuple[int, ...]:
     """Return the sizes that ``torch.chunk`` and DTensor split into: full chunks, then the rest, then empty ones."""
     size = -(-total // parts)

@@ -8,6 +8,7 @@ from conformance.core.errors import UsageError
 
 _RANKS = r"w(?P<size>\d{1,9})(?:of(?P<world>\d{1,9})(?P<strided>s?))?"
 _ID = rf"(?P<layout>\w+)-(?P<ranks>{_RANKS})-(?P<dtype>\w+)-(?P<family>\w+)"
+TRAINER = "trainer"  # the first word of the ids of a training step's cases
 
 
 def prefix(layout: str, head: str) -> str:

@@ -256,3 +256,8 @@ def counting_backend(name: str, count: Callable[[], None]) -> Callable[..., Any]
 def keep_the_gpu_busy(cycles: int) -> None:
     """Queue a kernel that spins for this many clock cycles, and touches no memory."""
     torch.cuda._sleep(cycles)
+
+
+def map_leaves(function: Callable[[Any], Any], tree: Any) -> Any:
+    """Apply ``function`` to everything inside nested dicts, lists and tuples, and keep their structure."""
+    return torch.utils._pytree.tree_map(function, tree)

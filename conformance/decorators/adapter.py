@@ -52,16 +52,10 @@ def adapter(
     for keyword in unknown:
         known = set(inspect.signature(adapter).parameters) - {"unknown"}
         raise DeclarationError(f"adapter has no keyword {keyword!r}{suggest(keyword, known)}")
-    for keyword, hook in (("setup", setup), ("context", context)):
-        if hook is not None and not callable(hook):
-            raise DeclarationError(f"{keyword} must be a function of the shard, got {hook!r}")
     if isinstance(returns, set | frozenset) and len(returns) > 1:
         raise DeclarationError("returns must be a tuple, in the order of the values returned, not a set")
     if not callable(split):
         keywords.one_of("split", split, ("any", "chunk"))
-    for keyword, text in (("name", name), ("note", note)):
-        if text is not None and not isinstance(text, str):
-            raise DeclarationError(f"{keyword} must be a string, got {text!r}")
     computed = OPERATIONS[keywords.one_of("operation", operation, OPERATIONS)]
     sharding, implied_head = ids.layout_and_head(keywords.one_of("layout", layout, [*LAYOUTS, "linear"]))
     laid_out, source = LAYOUTS[sharding], HEADS[implied_head if head is None else keywords.one_of("head", head, HEADS)]
@@ -83,22 +77,10 @@ def adapter(
         "reductions": frozenset(keywords.some_of("reductions", reductions, REDUCTIONS)),
         "returns": keywords.some_of("returns", returns, computed.returns),
         "conventions": keywords.conventions({} if conventions is None else conventions, choices),
-        "dtypes": frozenset(
-            DTYPES if dtypes is None else keywords.some_of("dtypes", dtypes, DTYPES, keywords.dtype_name)
-        ),
-        "devices": frozenset(
-            keywords.some_of("devices", ("cpu", "cuda") if devices is None else devices, ("cpu", "cuda"))
-        ),
-        "world_sizes": None if world_sizes is None else keywords.world_sizes(world_sizes),
         "mesh_dims": frozenset(keywords.some_of("mesh_dims", mesh_dims, MESH_DIMS)),
         "groups": keywords.one_of("groups", groups, ("any", "contiguous")),
         "split": split if callable(split) else chunk_sizes if split == "chunk" else None,
-        "setup": setup,
-        "context": context,
-        "env": keywords.environment("env", env),
-        "cpu_env": keywords.environment("cpu_env", cpu_env),
-        "imports": keywords.modules(imports),
-        "note": note,
+        **keywords.shared(DTYPES, dtypes, devices, world_sizes, setup, context, env, cpu_env, imports, note, name),
     }
     if len(set(fields["returns"])) < len(fields["returns"]):
         raise DeclarationError(f"returns names a value twice: {fields['returns']}")
@@ -108,29 +90,13 @@ def adapter(
         raise DeclarationError("reductions apply to the loss, but returns has no 'loss'")
 
     def declare(function: Callable[..., Any]) -> Adapter:
-        if not callable(function):
-            raise DeclarationError(f"adapter decorates a function, got {function!r}")
-        declared = Adapter(function, name or getattr(function, "__name__", type(function).__name__), **fields)
+        declared = Adapter(function, keywords.name_of(function, name, "adapter"), **fields)
         if refusal := laid_out.refusal(declared):
             raise DeclarationError(refusal)
-        _check_signature(declared, [spec.name for spec in computed.arguments(source.name, declared.conventions)])
+        tensors = [spec.name for spec in computed.arguments(source.name, declared.conventions)]
+        options = sorted({_KEYWORDS.get(word, word) for word in declared.supports if word not in _NO_KEYWORD})
+        keywords.check_call(declared, [*tensors, "shard"], options + ["reduction"] * (declared.reductions != {"none"}))
         registry.announce(declared)
         return declared
 
     return declare
-
-
-def _check_signature(declared: Adapter, tensors: list[str]) -> None:
-    """Raise if the function cannot take the arguments that it declares, so that it fails once and not in every case."""
-    positional = [*tensors, "shard"]
-    names = sorted({_KEYWORDS.get(word, word) for word in declared.supports if word not in _NO_KEYWORD})
-    names += ["reduction"] if declared.reductions != {"none"} else []
-    try:
-        signature = inspect.signature(declared.function, follow_wrapped=False)
-    except (TypeError, ValueError):  # a built-in function, whose signature cannot be read
-        return
-    try:
-        signature.bind(*positional, **dict.fromkeys(names))
-    except TypeError as error:
-        call = ", ".join(positional + [f"{keyword}=..." for keyword in names])
-        raise DeclarationError(f"{declared.name} would be called as {declared.name}({call}): {error}") from None

@@ -1,10 +1,64 @@
 """Reading the keywords of a declaration. Each function returns the value in its standard form, or raises."""
 
+import inspect
 from collections.abc import Callable, Iterable, Mapping
 from typing import Any
 
-from conformance.core.declaration import DTYPES
+from conformance.core.declaration import DTYPES, Adapter
 from conformance.core.errors import DeclarationError, suggest
+
+
+def shared(
+    known_dtypes: Iterable[str],
+    dtypes: object,
+    devices: object,
+    sizes: object,
+    setup: object,
+    context: object,
+    env: object,
+    cpu_env: object,
+    imports: object,
+    note: object,
+    name: object,
+) -> dict[str, Any]:
+    """Check the keywords that adapters and trainers have in common, and return them as fields, but for ``name``."""
+    for keyword, hook in (("setup", setup), ("context", context)):
+        if hook is not None and not callable(hook):
+            raise DeclarationError(f"{keyword} must be a function of the shard, got {hook!r}")
+    for keyword, text in (("name", name), ("note", note)):
+        if text is not None and not isinstance(text, str):
+            raise DeclarationError(f"{keyword} must be a string, got {text!r}")
+    return {
+        "dtypes": frozenset(known_dtypes if dtypes is None else some_of("dtypes", dtypes, known_dtypes, dtype_name)),
+        "devices": frozenset(some_of("devices", ("cpu", "cuda") if devices is None else devices, ("cpu", "cuda"))),
+        "world_sizes": None if sizes is None else world_sizes(sizes),
+        "setup": setup,
+        "context": context,
+        "env": environment("env", env),
+        "cpu_env": environment("cpu_env", cpu_env),
+        "imports": modules(imports),
+        "note": note,
+    }
+
+
+def name_of(function: object, name: str | None, decorator: str) -> str:
+    """Return the name in reports of what ``decorator`` was put on, which must be callable."""
+    if not callable(function):
+        raise DeclarationError(f"{decorator} decorates a function, got {function!r}")
+    return name or getattr(function, "__name__", type(function).__name__)
+
+
+def check_call(declared: Adapter, positional: list[str], names: list[str]) -> None:
+    """Raise if the function cannot take these arguments and keywords, so that it fails once and not in every case."""
+    try:
+        signature = inspect.signature(declared.function, follow_wrapped=False)
+    except (TypeError, ValueError):  # a built-in function, whose signature cannot be read
+        return
+    try:
+        signature.bind(*positional, **dict.fromkeys(names))
+    except TypeError as error:
+        call = ", ".join(positional + [f"{keyword}=..." for keyword in names])
+        raise DeclarationError(f"{declared.name} would be called as {declared.name}({call}): {error}") from None
 
 
 def one_of(keyword: str, word: object, choices: Iterable[str]) -> str:

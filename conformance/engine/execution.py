@@ -1,9 +1,11 @@
 """Running a plan: have the ranks run each case, judge what they saw, and apply the baseline."""
 
+import contextlib
 import functools
 import shlex
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
+from dataclasses import replace
 from typing import Self
 
 from conformance.baseline import document, gate
@@ -28,6 +30,7 @@ from conformance.processes.local import LocalHost
 from conformance.processes.placement import HardwareMissing, Placement
 from conformance.processes.pool import Host
 from conformance.report.model import GIVEN_UP, CaseRun, Results
+from conformance.trainers.examiner import Examiner
 
 
 def run(
@@ -67,6 +70,7 @@ class Engine:
         self.settings, self._baseline = settings, baseline
         self._host = host or LocalHost(settings)
         self._observer = Observer(self._host, settings.timeout)
+        self._examiner = Examiner(self._observer, self._host, settings)
 
     def __enter__(self) -> Self:
         return self
@@ -109,7 +113,7 @@ class Engine:
     def _observe(self, implementation: Implementation, problem: Problem, seed: int) -> Callable[[], CaseRun]:
         """Run the case's scenarios on the ranks, if it can run, and return a function that judges it."""
         adapter = implementation.adapter
-        checks = checks_of(problem, adapter)
+        checks = [] if problem.step else checks_of(problem, adapter)
         record = Record(implementation, problem, self._replay_command(implementation, problem))
         try:
             case = planning.fit(problem, adapter)
@@ -128,8 +132,22 @@ class Engine:
             return functools.partial(record.not_run, Finding("skipped", str(reason)))
         if given_up := self._observer.timeouts[implementation.name].given_up(problem.grouping.world):
             return functools.partial(record.not_run, Finding("skipped", given_up, GIVEN_UP))
+        if problem.step:
+            upcoming = functools.partial(self._cases_beside, implementation, problem)
+            found = self._examiner.examine(implementation, case, seed, where, upcoming)
+            plain = next(iter(found.outcomes), None)
+            return functools.partial(
+                record.judged, case, found.findings, where, found.outcomes, plain, found.parameters
+            )
         outcomes = self._observer.observe(implementation, case, scenarios, seed, where)
         return functools.partial(self._judge, record, case, outcomes, seed, where)
+
+    def _cases_beside(self, implementation: Implementation, problem: Problem) -> Iterator[Case]:
+        """Yield the cases that this run has for the implementation on as many ranks as ``problem``."""
+        settings = replace(self.settings, world_sizes=(problem.grouping.world,))
+        for each in () if settings.replaying else planning.problems(implementation.adapter, settings):
+            with contextlib.suppress(Unsupported):
+                yield planning.fit(each, implementation.adapter)
 
     def _judge(
         self, record: Record, case: Case, outcomes: dict[Scenario, Outcome], seed: int, where: Placement

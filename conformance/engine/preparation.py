@@ -9,6 +9,7 @@ from conformance.baseline import document, gate
 from conformance.baseline.document import Baseline
 from conformance.cases.problem import Problem
 from conformance.checks import CHECKS
+from conformance.core.declaration import Trainer
 from conformance.core.errors import UsageError
 from conformance.core.settings import Settings
 from conformance.inference import search
@@ -34,11 +35,9 @@ class Plan:
         """What the run must cover, for ``coverage.conclude``."""
         settings = self.settings
         subjects = tuple(self._subject(implementation, problems) for implementation, problems in self.work)
-        checks, level = (("loss",), None) if settings.replaying else (("loss", "gradient"), settings.level)
+        level = None if settings.replaying else settings.level
         explicit_world_sizes = settings.world_sizes is not None
-        return coverage.Asked(
-            subjects, settings.worlds, explicit_world_sizes, checks, level, settings.select, settings.logits
-        )
+        return coverage.Asked(subjects, settings.worlds, explicit_world_sizes, level, settings.select, settings.logits)
 
     def _subject(self, implementation: Implementation, problems: list[Problem]) -> coverage.Requirement:
         adapter, replaying = implementation.adapter, self.settings.replaying
@@ -51,6 +50,7 @@ class Plan:
             () if replaying else planning.unusable(adapter),
             f"{adapter.operation} in the {adapter.case_prefix} layout",
             tuple(str(problem.id) for problem in problems if problem.file),
+            ("gradient",) if isinstance(adapter, Trainer) else ("loss",) if replaying else ("loss", "gradient"),
             tuple(str(problem.id) for problem in problems if 0 in problem.tokens and not replaying),
         )
 

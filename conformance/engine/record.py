@@ -4,13 +4,13 @@ from dataclasses import dataclass
 
 from conformance.cases.case import Case
 from conformance.cases.problem import Problem
-from conformance.checks import CHECKS, checks_of
-from conformance.instruments.observation import Outcome
+from conformance.checks import CHECKS
+from conformance.instruments.observation import IN_THE_STEP, Outcome, Traffic
 from conformance.judge.finding import Finding
 from conformance.loader.resolving import Implementation
 from conformance.plans import planning
 from conformance.processes.placement import Placement
-from conformance.report.model import CaseRun, Result
+from conformance.report.model import CaseRun, Result, StepErrors
 
 
 @dataclass(frozen=True)
@@ -23,14 +23,23 @@ class Record:
 
     def not_run(self, why: Finding, undeclared: tuple[str, ...] = ()) -> CaseRun:
         """Build the entry of a case that did not run, with the finding ``why`` for each of its checks."""
-        findings = {check.name: why for check in checks_of(self.problem, self.implementation.adapter)}
+        findings = dict.fromkeys(planning.checks(self.problem, self.implementation.adapter), why)
         return self._entry(self.problem, findings, None, collectives=None, notes=(), undeclared=undeclared)
 
     def judged(
-        self, case: Case, findings: dict[str, Finding], where: Placement, outcomes: list[Outcome], plain: Outcome
+        self,
+        case: Case,
+        findings: dict[str, Finding],
+        where: Placement,
+        outcomes: list[Outcome],
+        plain: Outcome | None,
+        parameters: dict[str, float] | None = None,
     ) -> CaseRun:
-        """Build the entry of a case that ran. ``plain`` is the outcome of ``ONCE``, whose collectives are reported."""
-        adapter, traffic = self.implementation.adapter, plain.traffic
+        """Build the entry of a case that ran. ``plain`` is the outcome of ``ONCE``, whose collectives are reported.
+
+        ``parameters`` has, for a trainer, each parameter's largest error over its tolerance.
+        """
+        adapter, phases = self.implementation.adapter, (IN_THE_STEP,) if case.problem.step else ("forward", "backward")
         notes = sorted({note for outcome in outcomes for seen in outcome.observations.values() for note in seen.notes})
         notes += [*case.notes, *self.implementation.notes]
         notes += filter(None, [adapter.note, *(finding.note for finding in findings.values())])
@@ -38,7 +47,8 @@ class Record:
             case.problem,
             findings,
             where,
-            collectives={"count": traffic.counts, "bytes": traffic.bytes} if plain.finished else None,
+            collectives=_collectives(plain.traffic, phases) if plain and plain.finished else None,
+            step=_step(case, parameters or {}),
             notes=tuple(notes),
             host_syncs=next((f.host_syncs for f in findings.values() if f.host_syncs is not None), None),
             features=tuple(sorted(planning.features(case.problem, adapter))),
@@ -58,3 +68,14 @@ class Record:
         )
         described = (str(problem.id), grouping.world, problem.dtype, problem.scale, problem.traits, self.replay)
         return CaseRun(name, *described, results=results, **rest)  # type: ignore[arg-type]
+
+
+def _collectives(traffic: Traffic, phases: tuple[str, ...]) -> dict[str, dict[str, int]]:
+    totals = {"count": traffic.counts, "bytes": traffic.bytes}
+    return {key: {phase: by_phase[phase] for phase in phases} for key, by_phase in totals.items()}
+
+
+def _step(case: Case, parameters: dict[str, float]) -> StepErrors | None:
+    if (step := case.problem.step) is None:
+        return None
+    return StepErrors(dict(case.partition.mesh), step.micro_batches, step.label, parameters)

@@ -8,7 +8,7 @@ hang is detected without a time-out.
 from collections import Counter
 
 from conformance.core.ids import Grouping
-from conformance.instruments.observation import Collective, Traffic, Violation
+from conformance.instruments.observation import IN_THE_STEP, Collective, Traffic, Violation
 
 
 class Arbiter:
@@ -64,7 +64,9 @@ class Arbiter:
 
         def busiest(counter: Counter[tuple[str, int]]) -> dict[str, int]:
             ranks = range(self._grouping.world)
-            return {phase: max(counter[phase, rank] for rank in ranks) for phase in ("forward", "backward")}
+            return {
+                phase: max(counter[phase, rank] for rank in ranks) for phase in ("forward", "backward", IN_THE_STEP)
+            }
 
         violations = [violation for _, violation in sorted(self._violations.items())]
         return Traffic(

@@ -45,6 +45,12 @@ def caller() -> str:
     return f"{os.path.basename(frame.f_code.co_filename)}:{frame.f_lineno}" if frame else "a step of autograd"
 
 
+def quoted(frame: FrameType) -> str:
+    """Return "file:line: text" for the line that a frame is running, or ran last."""
+    path, number = frame.f_code.co_filename, frame.f_lineno
+    return f"{os.path.basename(path)}:{number}: {linecache.getline(path, number).strip()}".removesuffix(": ")
+
+
 def line() -> str:
     """Return the text of the line that the implementation is running, or "" if it has no frame on the stack."""
     frame = next(own_frames(), None)

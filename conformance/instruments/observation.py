@@ -4,6 +4,7 @@ from dataclasses import dataclass, field
 from typing import Any, Literal
 
 LostKind = Literal["crash", "hang", "device assert"]
+IN_THE_STEP = "the step"  # the phase of a trainer, whose forward and backward the suite does not tell apart
 
 
 @dataclass(frozen=True)
@@ -139,7 +140,7 @@ class Outcome:
         """Whether the loss raised on every rank, in forward or backward."""
         phases = [error.phase for error in self.errors.values()]
         by_all = self.lost is None and len(phases) == len(self.observations)
-        return by_all and all(phase in ("forward", "backward") for phase in phases)
+        return by_all and all(phase in ("forward", "backward", IN_THE_STEP) for phase in phases)
 
     @property
     def cuda_context_lost(self) -> bool:

@@ -52,9 +52,12 @@ class Pending:
         _overwrite(written, before)
         self.deliver_on_wait(work, lambda: _overwrite(written, results))
 
-    def abandoned(self) -> list[str]:
-        """Return the "file:line" that started each collective which was never waited for, and clear the record."""
-        lines = [*self._works.values(), *self._results.values()]
+    def abandoned(self, functional: bool = True) -> list[str]:
+        """Return the "file:line" that started each collective which was never waited for, and clear the record.
+
+        Unless ``functional``, those of functional collectives are left out.
+        """
+        lines = [*self._works.values(), *(self._results.values() if functional else ())]
         for table in (self._works, self._deliveries, self._results):
             table.clear()
         return lines

@@ -1,7 +1,7 @@
 """The result of one check on one case."""
 
-from dataclasses import dataclass
-from typing import Any
+from dataclasses import dataclass, replace
+from typing import Any, Self
 
 from conformance.report.model import HostSync, Status
 
@@ -23,6 +23,15 @@ class Finding:
     note: str | None = None  # for the report, whatever the status
     host_syncs: tuple[HostSync, ...] | None = None
     explained: bool = False  # whether its numbers fit a known cause
+
+    def with_line(self, line: str) -> Self:
+        """Return a copy whose message ends with ``line``."""
+        return replace(self, message=f"{self.message}\n{line}")
+
+    def because(self, cause: str, advice: str = "", fact: str = "") -> Self:
+        """Return a copy with a likely cause. The message gives ``fact``, if that says more, and then ``advice``."""
+        words = "; ".join(filter(None, (fact or cause, advice)))
+        return replace(self.with_line(f"likely cause: {words}"), cause=cause, explained=True)
 
 
 PASSED = Finding("passed")

@@ -39,8 +39,7 @@ def against_the_reference(evidence: Evidence, held: TensorsByRank, variant: int)
     if evidence.case.problem.non_finite:
         return _swallowed(evidence, comparisons, variant) or finding
     if finding.status == "failed" and (cause := diagnosis.diagnose(evidence, held, comparisons, variant)):
-        words = "; ".join(filter(None, (cause.words, cause.advice)))
-        return replace(finding, message=f"{finding.message}\nlikely cause: {words}", cause=cause.words, explained=True)
+        return finding.because(cause.words, cause.advice)
     return finding
 
 

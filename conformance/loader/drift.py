@@ -28,8 +28,8 @@ def names_in_reach(adapter: Adapter) -> dict[Name, tuple[Any, str]]:
     Returns (value, digest) for each (module, dotted name). Globals that the code itself assigns are left out.
     """
     walk = _Walk()
-    for root in (adapter.function, adapter.setup, adapter.context):
-        walk.enter(root)
+    for field in ("function", "setup", "context", "model", "batch", "reference"):  # the last three are a trainer's
+        walk.enter(getattr(adapter, field, None))
     found = {name: entry for name, entry in walk.found.items() if name not in walk.assigned}
     return found | {("", "the adapter"): (adapter.function, _digest(adapter.function) or "")}
 

@@ -11,7 +11,7 @@ import cloudpickle
 
 from conformance import adapters
 from conformance.core import pickling
-from conformance.core.declaration import Adapter
+from conformance.core.declaration import Adapter, Trainer
 from conformance.core.errors import NoAdapter, UsageError, suggest
 from conformance.decorators import registry
 from conformance.loader import references
@@ -55,7 +55,8 @@ def adapters_in(spec: str) -> list[Found]:
         )
     if not declared:
         raise UsageError(
-            f"{source} has no adapters: decorate a function with @conformance.adapter, or name one as {source}:NAME"
+            f"{source} has no adapters: decorate a function with @conformance.adapter or @conformance.trainer, "
+            f"or name one as {source}:NAME"
         )
     names: dict[Adapter, str] = {}
     for name, value in declared.items():
@@ -109,6 +110,9 @@ def open_module(source: str, bare: bool = False) -> tuple[ModuleType, Reference]
 
 
 def _without_code(adapter: Adapter) -> Adapter:
+    if isinstance(adapter, Trainer):
+        functions = [name for name in ("model", "batch", "reference") if callable(getattr(adapter, name))]
+        adapter = replace(adapter, **dict.fromkeys(functions, _on_the_ranks))  # type: ignore[arg-type]
     return replace(adapter, function=_on_the_ranks, setup=adapter.setup and _on_the_ranks, context=None)
 
 

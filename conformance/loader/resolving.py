@@ -10,7 +10,7 @@ from types import FunctionType
 
 from conformance import adapters
 from conformance.core import pickling
-from conformance.core.declaration import Adapter
+from conformance.core.declaration import Adapter, Trainer
 from conformance.core.errors import BrokenPlugin, NoAdapter, UsageError
 from conformance.core.settings import DEFAULT_TIMEOUT
 from conformance.loader import drift, reading
@@ -83,6 +83,13 @@ def resolve(
             replace(each, name=rename(each, n)) if counts[each.name] > 1 else each for n, each in enumerate(unique, 1)
         ]
     return unique
+
+
+def refuse_trainers(implementations: Iterable[Implementation], command: str) -> None:
+    """Raise ``UsageError`` if any of these is a training step, which ``command`` does not take."""
+    for each in implementations:
+        if isinstance(each.adapter, Trainer):
+            raise UsageError(f"{command} takes a loss, and {each.name} is a training step: use `conformance check`")
 
 
 def _from_spec(spec: str, timeout: float) -> list[Implementation]:

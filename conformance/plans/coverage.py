@@ -18,6 +18,7 @@ class Requirement:
     meaningless: tuple[str, ...]  # declared features that no case can use
     kind: str  # its operation and layout, as a phrase for messages
     file_cases: tuple[str, ...]  # ids of the cases made from the --logits file
+    checks: tuple[str, ...]  # those that must have been judged at least once
     empty_cases: tuple[str, ...]  # ids of the cases with no tokens, which say nothing of a loss's values
 
 
@@ -28,7 +29,6 @@ class Asked:
     subjects: tuple[Requirement, ...]
     world_sizes: tuple[int, ...]
     explicit_world_sizes: bool  # whether the user gave the world sizes, as opposed to the level's defaults
-    checks: tuple[str, ...]  # the checks that must have been judged at least once
     level: str | None
     select: str | None
     logits: str | None
@@ -65,7 +65,7 @@ def _missing(subject: Requirement, runs: list[CaseRun], asked: Asked) -> list[st
     # Count a result only if its group size or its total number of ranks is a requested, declared world size.
     counted = [r for run in runs for r in run.results if not {run.ranks, r.world_size}.isdisjoint(subject.world_sizes)]
     with_tokens = [result for result in counted if result.case not in subject.empty_cases]
-    if missing := [check for check in asked.checks if check not in _judged(with_tokens)]:
+    if missing := [check for check in subject.checks if check not in _judged(with_tokens)]:
         return [f"no {' or '.join(missing)} was judged{_why_not(counted, with_tokens)}", *problems]
     # The hangs or crashes that made the runner give up are in the baseline, or the run would have failed. The cases
     # skipped after them are not, so they count as missing.

@@ -9,13 +9,14 @@ from conformance.cases import logits_file
 from conformance.cases.case import Case
 from conformance.cases.problem import UNDATED, Family, Problem, Undeclared, Unsupported
 from conformance.checks import CHECKS, checks_of
-from conformance.core.declaration import DTYPES, Adapter
+from conformance.core.declaration import DTYPES, Adapter, Trainer
 from conformance.core.errors import UsageError, suggest
 from conformance.core.ids import CaseId, Grouping
 from conformance.core.selection import compile_expression
 from conformance.core.settings import LEVELS, MAX_WORLD_SIZE, Settings
 from conformance.heads import HEADS
 from conformance.operations import OPERATIONS
+from conformance.trainers import families as trainer_families
 
 
 def problems(adapter: Adapter, settings: Settings) -> list[Problem]:
@@ -36,8 +37,17 @@ def problems(adapter: Adapter, settings: Settings) -> list[Problem]:
         again = settings.level == "quick" and world > favoured and not settings.select
         found = [replace(problem, repeats_smaller_world=again) for problem in found if selected(str(problem.id))]
         # Older editions run first, so that they have all run even if hangs in newer cases make the runner give up.
-        planned += sorted(found, key=lambda each: (each.edition, sum(c.order for c in checks_of(each, adapter))))
+        planned += sorted(
+            found, key=lambda each: (each.edition, sum(CHECKS[name].order for name in checks(each, adapter)))
+        )
     return planned
+
+
+def checks(problem: Problem, adapter: Adapter) -> list[str]:
+    """Return the names of the checks that judge the problem."""
+    if isinstance(adapter, Trainer):
+        return list(trainer_families.CHECKS)
+    return [check.name for check in checks_of(problem, adapter)]
 
 
 def find(adapter: Adapter, case_id: str, logits: str | None = None) -> Problem:
@@ -60,6 +70,8 @@ def find(adapter: Adapter, case_id: str, logits: str | None = None) -> Problem:
 
 def fit(problem: Problem, adapter: Adapter) -> Case:
     """Turn a problem into a case for this adapter. Raises ``Unsupported`` if the declaration rules the problem out."""
+    if isinstance(adapter, Trainer):
+        return trainer_families.fit(problem, adapter)
     operation, layout, head = OPERATIONS[adapter.operation], layouts.of_adapter(adapter), HEADS[adapter.head]
     if problem.dtype not in adapter.dtypes:
         raise Undeclared(f"the dtype {problem.dtype}")
@@ -86,6 +98,8 @@ def fit(problem: Problem, adapter: Adapter) -> Case:
 
 def features(problem: Problem, adapter: Adapter) -> frozenset[str]:
     """Return the features (words of ``supports``) that the problem uses."""
+    if isinstance(adapter, Trainer):
+        return trainer_families.features(problem)
     used = {options.feature(name, value) for name, value in problem.options.items()}
     used |= {"uneven"} if problem.split != "even" else set()
     used |= {"padded"} if problem.padding else set()
@@ -101,6 +115,8 @@ def meaningful(adapter: Adapter) -> frozenset[str]:
 
 def unusable(adapter: Adapter) -> tuple[str, ...]:
     """Return the declared features that no case can use. Every family of every level is tried, on two ranks."""
+    if isinstance(adapter, Trainer):
+        return ()
     anywhere, left = replace(adapter, world_sizes=None), set(adapter.supports)
     for entry in _families(adapter, Grouping(2, 2), None):
         with contextlib.suppress(Unsupported):
@@ -152,6 +168,9 @@ def groupings(world: int) -> Iterator[Grouping]:
 
 
 def _families(adapter: Adapter, grouping: Grouping, logits: str | None) -> Iterator[Family]:
+    if isinstance(adapter, Trainer):
+        yield from trainer_families.families(adapter, grouping)
+        return
     operation, layout, head = OPERATIONS[adapter.operation], layouts.of_adapter(adapter), HEADS[adapter.head]
     probes = [entry for check in CHECKS.values() for entry in check.families(adapter)]
     for entry in (*operation.families, *head.families, *layout.families(grouping.size), *probes):

@@ -51,6 +51,8 @@ def _join(start: wire.Start) -> torch.device:
     device = torch.device(start.device)
     local = start.rank if device.index is None else device.index  # libraries take LOCAL_RANK for their GPU
     os.environ.update(RANK=str(start.rank), LOCAL_RANK=str(local), WORLD_SIZE=str(start.world))
+    # Trainers such as accelerate read these too. The group exists already, so nothing connects to that address.
+    os.environ.update(LOCAL_WORLD_SIZE=str(start.world), MASTER_ADDR="127.0.0.1", MASTER_PORT="0")
     torch.set_num_threads(1)
     if device.type == "cuda":
         torch.cuda.set_device(device)

@@ -9,12 +9,12 @@ from typing import Any
 
 from conformance.core.errors import UsageError
 from conformance.report import files
-from conformance.report.model import CaseRun, HostSync, Result, Results
+from conformance.report.model import CaseRun, HostSync, Result, Results, StepErrors
 
 SCHEMA = 1
 MAX_BYTES = 2**30
 # Keys that the first release lacked. Each is written only if it differs from the default given here.
-_LATER = {"edition": 1, "newer": False, "host_syncs": None, "features": (), "undeclared": ()}
+_LATER = {"edition": 1, "newer": False, "host_syncs": None, "features": (), "undeclared": (), "step": None}
 
 
 def to_dict(report: Results) -> dict[str, Any]:
@@ -92,6 +92,9 @@ def _report(content: dict[str, Any]) -> Results:
         record |= {key: tuple(record.get(key, ())) for key in ("traits", "notes", "features", "undeclared")}
         if (syncs := record.get("host_syncs")) is not None:
             record["host_syncs"] = tuple(HostSync(**own(HostSync, sync)) for sync in syncs)
+        if step := record.get("step"):
+            errors = {name: float(ratio) for name, ratio in step["parameters"].items()}
+            record["step"] = StepErrors(**own(StepErrors, step | {"parameters": errors}))
         runs.append(CaseRun(**own(CaseRun, record), results=tuple(found)))
     problems, left_out = (list(content.get(key, ())) for key in ("problems", "left_out"))
     return Results(dict(content["environment"]), runs, problems, content.get("complete", True), left_out)
@@ -105,8 +108,8 @@ def worlds(report: Results) -> list[dict[str, Any]]:
 
 def _finite(value: Any) -> Any:
     """Convert ``value`` for JSON, which has no NaN or infinity: they become the strings "nan", "inf" and "-inf"."""
-    if isinstance(value, HostSync):
-        return vars(value)
+    if isinstance(value, HostSync | StepErrors):
+        return _finite(vars(value))
     if isinstance(value, dict):
         return {key: _finite(item) for key, item in value.items()}
     if isinstance(value, list | tuple):

@@ -39,6 +39,16 @@ class HostSync:
 
 
 @dataclass(frozen=True)
+class StepErrors:
+    """How a trainer's case was split, and how wrong each parameter's gradient was."""
+
+    mesh: dict[str, int]
+    micro_batches: int
+    batch: str  # the last part of the case's id
+    parameters: dict[str, float]  # the largest error over its tolerance; empty if the gradients were not judged
+
+
+@dataclass(frozen=True)
 class CaseRun:
     """The results of all checks of one implementation on one case."""
 
@@ -55,6 +65,7 @@ class CaseRun:
     host_syncs: tuple[HostSync, ...] | None = None  # None where the call was not watched
     features: tuple[str, ...] = ()  # the features in the adapter's `supports` that the case used
     undeclared: tuple[str, ...] = ()  # features that the case needs and the adapter does not declare
+    step: StepErrors | None = None  # for a trainer
 
     @property
     def failures(self) -> list[Result]:

@@ -3,6 +3,7 @@
 from collections import Counter, defaultdict
 from dataclasses import dataclass
 
+from conformance.core.ids import TRAINER
 from conformance.report.model import CORE_CHECKS, JUDGED, CaseRun, Result, Results
 
 CAUSES_SHOWN = 12
@@ -99,7 +100,8 @@ def _summary(name: str, runs: list[CaseRun]) -> Summary:
         statuses[result.check, result.world_size][result.status] += 1
         ran[result.world_size] |= {f"{result.backend}, {result.device}"} if result.backend else set()
     columns = {size: " and ".join(sorted(ran[size])) or "not run" for size in sorted(ran)}
-    checks = _in_order([*CORE_CHECKS, *(check for check, _ in statuses)])
+    core = CORE_CHECKS if not runs[0].case.startswith(TRAINER) else ()
+    checks = _in_order([*core, *(check for check, _ in statuses)])
     rows = {check: [_cell(statuses[check, size]) for size in columns] for check in checks}
 
     sizes: dict[str, list[str]] = defaultdict(list)
@@ -180,8 +182,9 @@ def _collectives(runs: list[CaseRun]) -> tuple[str, str] | None:
     if run is None or run.collectives is None:
         return None
     count, sent = run.collectives["count"], run.collectives["bytes"]
-    phases = ", ".join(f"{count[phase]} {phase} ({sent[phase]:,} bytes)" for phase in count)
-    short = " and ".join(f"{count[phase]} {phase}" for phase in count)
+    said = {phase: f"{number} {'in ' * phase.startswith('the ')}{phase}" for phase, number in count.items()}
+    phases = ", ".join(f"{said[phase]} ({sent[phase]:,} bytes)" for phase in count)
+    short = " and ".join(said.values())
     return f"collectives: {short}", f"collectives for each rank in {run.case}: {phases}"
 
 

@@ -13,6 +13,7 @@ from conformance.plans import planning
 from conformance.report import markup
 from conformance.reproduction import changes
 from conformance.reproduction.shrink import Failure
+from conformance.trainers import batches
 
 MOST_SHOWN = 2000  # elements of one tensor
 
@@ -28,9 +29,14 @@ def render(implementation: Implementation, original: Problem, failure: Failure, 
     source, attribute = reading.split_spec(implementation.spec)
     spec = f"{os.path.abspath(source)}:{attribute}" if os.path.isfile(source) else implementation.spec
     case = planning.fit(failure.problem, implementation.adapter)
-    inputs = operations.of(case).make(case, failure.seed)
-    shown: dict[str, Any] = {"classes on each rank": case.partition.class_sizes, **inputs.options}
-    for name, tensor in inputs.tensors.items():
+    shown: dict[str, Any]
+    if case.problem.step:
+        tensors = batches.draw(batches.Recipe.of(case, failure.seed))
+        shown = {"mesh": dict(case.partition.mesh), "micro_batches": case.problem.step.micro_batches}
+    else:
+        inputs = operations.of(case).make(case, failure.seed)
+        tensors, shown = inputs.tensors, {"classes on each rank": case.partition.class_sizes, **inputs.options}
+    for name, tensor in tensors.items():
         shown[name] = tensor.tolist() if tensor.numel() <= MOST_SHOWN else f"of shape {list(tensor.shape)}"
     values = {
         "found": [f"{r.implementation}, {r.case}, {r.check}: {r.message.splitlines()[0]}" for r in run.failures],

@@ -36,6 +36,9 @@ class _Shrinker:
         self._seeds = range(failure.seed, failure.seed + (1 if self._first.cause == "a hang" else SEEDS))
 
     def run(self) -> Failure:
+        if self._best.problem.step:  # whose sizes are fixed
+            self._simpler_split()
+            return self._best
         while True:
             before = self._best.problem
             self._fewer_ranks()
@@ -46,6 +49,19 @@ class _Shrinker:
                 self._least(getattr(before, field), lambda n, field=field: replace(self._best.problem, **{field: n}))  # type: ignore[misc]
             if self._best.problem == before:
                 return self._best
+
+    def _simpler_split(self) -> None:
+        """Take a trainer's case to one micro-batch, and each mesh dimension to size 1 or 2, where it still fails."""
+        if (step := self._best.problem.step) and step.micro_batches > 1:
+            any(self._fails(self._best.problem.with_fields({"step.micro_batches": count})) for count in (1, 2))
+        for dim, present in dict(self._best.problem.mesh.shape or {}).items():
+            for size in range(1, min(present, 3)):
+                shape = {**(self._best.problem.mesh.shape or {}), dim: size}
+                ranks = math.prod(shape.values())
+                if self._fails(
+                    self._best.problem.with_fields({"grouping": Grouping(ranks, ranks), "mesh.shape": shape})
+                ):
+                    break
 
     def _with_tokens(self, axis: int, length: int) -> Problem:
         tokens = self._best.problem.tokens

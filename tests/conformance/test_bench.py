@@ -11,7 +11,7 @@ import torch
 import torch.nn.functional as F
 
 import conformance
-from conformance import operations
+from conformance import adapters, operations
 from conformance.adapters import ours
 from conformance.bench import clocks, measuring, output, sweep, tensors, tuning, workload
 from conformance.bench.model import Row, Work
@@ -33,7 +33,7 @@ def test_every_layout_is_measured_in_one_run(command, tmp_path):
         (row["implementation"], row["world_size"]): row
         for row in json.loads((tmp_path / "b.json").read_text())["results"]
     }
-    assert len(rows) == 26
+    assert len(rows) == 2 * (len(adapters.lookup("impls")) + 3)
     assert all(0 < row["total"]["low"] <= row["total"]["median"] <= row["total"]["high"] for row in rows.values())
     assert [rows[name, 2]["collectives"]["count"]["forward"] for name in ("impls-vocab", "loss_parallel")] == [1, 3]
     assert rows["impls-vocab", 2]["input_bytes"] == 34 * 501 * 4

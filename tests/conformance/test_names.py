@@ -15,7 +15,7 @@ FEW = ["--level=quick", "--world-sizes=2", "-k", "classic or every_option"]
 @pytest.mark.parametrize("entry", adapters.BUILT_IN, ids=lambda entry: entry.name)
 def test_a_listed_adapter_loads_without_its_library_and_has_its_layout(entry):
     (implementation,) = resolve([entry.target])
-    assert implementation.adapter.layout == entry.layout
+    assert implementation.adapter.case_prefix == entry.layout
 
 
 def test_a_missing_library_exits_2_with_how_to_install_it(command, monkeypatch):

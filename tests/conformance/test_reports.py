@@ -83,7 +83,12 @@ def test_compare_shows_verdicts_shares_and_collectives(command, tmp_path):
 
 @pytest.mark.parametrize(
     ("text", "words"),
-    [("{", "cut short"), ('{"schema": 2}', "schema 1"), ('{"schema": 1}', "whole"), ("[" * 3000, "too deeply")],
+    [
+        ("{", "cut short"),
+        ('{"schema": 2}', "schema 1"),
+        ('{"schema": 1}', "missing or malformed"),
+        ("[" * 3000, "too deeply"),
+    ],
     ids=range(4),
 )
 def test_compare_names_a_bad_file(command, tmp_path, text, words):

@@ -1,0 +1,63 @@
+"""A trainer's results as one table: a row for each split, with a cell for each kind of batch and each parameter."""
+
+import re
+from collections import defaultdict
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from conformance.report.model import JUDGED, CaseRun
+
+_GRAVEST_FIRST = ("failed", "xpassed", "xfailed", "passed")
+_MARKS = {"failed": "✗", "xpassed": "!", "xfailed": "✗", "passed": "✓"}
+
+
+@dataclass(frozen=True)
+class Mark:
+    status: str = ""  # decides the cell's colour; empty if nothing was judged
+    title: str = ""
+
+    @property
+    def text(self) -> str:
+        return _MARKS.get(self.status, "")
+
+
+@dataclass(frozen=True)
+class Table:
+    batches: list[str]
+    parameters: list[str]  # with * for a layer's number, so that all layers share a column
+    rows: dict[str, list[Mark]]  # by split: the batches' marks, then the parameters'
+
+
+def table(runs: Sequence[CaseRun]) -> Table | None:
+    """Build the table from an implementation's runs, or return None if it is no trainer."""
+    by_batch: dict[str, dict[str, list[tuple[str, str]]]] = defaultdict(lambda: defaultdict(list))
+    by_parameter: dict[str, dict[str, list[tuple[float, str]]]] = defaultdict(lambda: defaultdict(list))
+    for run in runs:
+        if step := run.step:
+            mesh = " x ".join(f"{dim} {size}" for dim, size in step.mesh.items() if size > 1) or "one rank"
+            split = mesh + (f", {step.micro_batches} micro-batches" if step.micro_batches > 1 else "")
+            judged = [(r.status, f"{r.check} {r.status} in {run.case}") for r in run.results if r.status in JUDGED]
+            by_batch[split][step.batch] += judged
+            for name, ratio in step.parameters.items():
+                by_parameter[split][re.sub(r"(?<![^.])\d+(?![^.])", "*", name)].append((ratio, run.case))
+    if not by_batch:
+        return None
+    batches, parameters = (
+        list(dict.fromkeys(key for row in each.values() for key in row)) for each in (by_batch, by_parameter)
+    )
+    rows = {
+        split: [*(_gravest(row[key]) for key in batches), *(_largest(by_parameter[split][key]) for key in parameters)]
+        for split, row in by_batch.items()
+    }
+    return Table(batches, parameters, rows)
+
+
+def _gravest(results: list[tuple[str, str]]) -> Mark:
+    return Mark(*min(results, key=lambda result: _GRAVEST_FIRST.index(result[0]), default=()))
+
+
+def _largest(errors: list[tuple[float, str]]) -> Mark:
+    if not errors:
+        return Mark()
+    ratio, case = max(errors)
+    return Mark("passed" if ratio <= 1 else "failed", f"{ratio:.3g} x the tolerance in {case}")

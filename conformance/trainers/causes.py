@@ -1,0 +1,255 @@
+"""Why a step's gradient is wrong. A cause is named only if the numbers prove it, and the control runs agree."""
+
+import itertools
+import math
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from fractions import Fraction
+
+from conformance.judge.finding import Finding
+from conformance.trainers import batches
+from conformance.trainers.batches import IGNORED, Recipe
+from conformance.trainers.capture import Gradients, listing
+from conformance.trainers.expected import Expected, dense, largest
+from conformance.trainers.hypotheses import Fault
+from conformance.trainers.verdicts import Results
+
+_WORDS = {2: "two", 3: "three", 4: "four", 6: "six"}
+_AVERAGING = {
+    False: "DDP and FSDP average over the ranks, so multiply a loss that is divided by the global count by that size",
+    True: "the ranks' gradients add up where they should average, or the loss is multiplied by that size twice",
+}
+
+
+@dataclass(frozen=True)
+class Cause:
+    key: str  # the same for every case with this fault
+    fact: str = ""  # the key with this case's numbers, if it has any
+    advice: str = ""
+
+
+@dataclass(frozen=True)
+class Failure:
+    """A wrong gradient, with what the control runs showed. A control is None if it did not run."""
+
+    results: Results
+    expected: Expected
+    recipe: Recipe
+    sizes: dict[str, int]  # of dp, sp, tp and micro_batches
+    counts_tokens: bool  # whether the reference is the mean over the drawn batch's tokens
+    is_right_when_even: bool | None  # the same split, with as many tokens in each part as in any other
+    is_right_in_one_micro_batch: bool | None
+    predictions: Callable[[], list[tuple[Fault, Gradients]]]  # which costs a run on the ranks
+
+    @property
+    def got(self) -> Gradients:
+        return self.results[0].gradients
+
+
+def explain(finding: Finding, failure: Failure, replicas_agree: bool) -> Finding:
+    """Add the likely cause to the finding of a wrong gradient, if there is one."""
+    rules = [_untied, _missing, _not_finite, *([] if replicas_agree else [_unsynced])]
+    # Where few parts have tokens, a mean of means is also the right gradient times a number.
+    rules += [_predicted, _scaled] if failure.is_right_when_even else [_scaled, _predicted]
+    rules += [_partly_scaled, _from_controls]
+    if cause := next(filter(None, (rule(failure) for rule in rules)), None):
+        return finding.because(cause.key, cause.advice, cause.fact)
+    if failure.recipe.dtype == "fp32" and _relative_error(failure) < 2**-5:
+        hint = "errors this small can come from 16-bit arithmetic: if the trainer uses any, declare dtypes={'bf16'}"
+        return finding.with_line(hint)
+    return finding
+
+
+def _untied(failure: Failure) -> Cause | None:
+    for first, second in failure.results[0].untied:
+        together = dense(failure.got[first]) + dense(failure.got[second])
+        if failure.expected.errors({first: together})[first] <= 1:
+            fact = f"{first} and {second} were tied, and are now two parameters that each get a part of the gradient"
+            return Cause("tied weights were untied", fact, "tie them again after sharding")
+    return None
+
+
+def _missing(failure: Failure) -> Cause | None:
+    """Explain a failure in which every wrong parameter lacks its gradient, or has one though it is frozen."""
+    wrong = _wrong(failure)
+    if wrong and all(name in failure.results[0].not_handed for name in wrong):
+        return Cause("the optimizer lacks some parameters", f"no optimizer holds {listing(wrong)}")
+    if wrong and all(failure.got[name] is None for name in wrong):
+        return Cause("some parameters get no gradient", f"no gradient reaches {listing(wrong)}")
+    if wrong and failure.recipe.step.frozen and all(failure.expected.gradients[name] is None for name in wrong):
+        return Cause("a frozen parameter is trained", f"{listing(wrong)} was frozen, and has a gradient")
+    return None
+
+
+def _not_finite(failure: Failure) -> Cause | None:
+    if math.isfinite(_relative_error(failure)) or not failure.is_right_when_even:
+        return None
+    if failure.recipe.step.mask == "prompts":
+        return Cause("the gradient is not finite once tokens are masked")
+    key = "the gradient is not finite when some rows or positions have nothing to learn"
+    return Cause(key, advice="a count of 0 may be divided by")
+
+
+def _unsynced(failure: Failure) -> Cause:
+    ranks = len(failure.results)
+    total = {name: sum(dense(each.gradients[name]) for each in failure.results.values()) for name in failure.got}
+    for how, factor in (("mean", ranks), ("sum", 1)):
+        errors = failure.expected.errors(total, factor=factor)  # type: ignore[arg-type]
+        if all(errors[name] <= 1 for name in _wrong(failure, every_rank=True)):
+            fact = f"the replicas differ, and the {how} of their gradients is right"
+            return Cause("the replicas differ", fact, "the gradients are not synced over all ranks before the step")
+    return Cause("the replicas differ")
+
+
+def _scaled(failure: Failure) -> Cause | None:
+    """Explain gradients that are all the right ones times one number."""
+    if (factor := _factor(failure, failure.expected.gradients, list(failure.got))) is None:
+        return None
+    for value, cause in _known_factors(failure):
+        if _is_close(factor, value, failure):
+            return Cause(f"every gradient is {cause.key}", f"every gradient is {cause.fact}", cause.advice)
+    fact = f"every gradient is {_times(factor)}"
+    # Tied parameters appear under each name, and count once.
+    squares = {float(dense(each).square().sum()) for each in failure.got.values()}
+    if 0 < factor < 1 and _is_close(norm := math.sqrt(sum(squares)), limit := float(f"{norm:.1g}"), failure):
+        advice = "the suite judges the gradient before any clipping, so turn that off for the check"
+        return Cause("the gradient is clipped", f"{fact}, and their norm is {limit:g}, as after clipping", advice)
+    controls = _from_controls(failure)
+    return Cause("every gradient is off by one factor", "; ".join([fact, *([controls.fact] if controls else [])]))
+
+
+def _partly_scaled(failure: Failure) -> Cause | None:
+    """Explain gradients of which some are right, and the others off by the size of a dimension."""
+    wrong = _wrong(failure)
+    if wrong and (factor := _factor(failure, failure.expected.gradients, wrong)) is not None:
+        for value, cause in _size_factors(failure):
+            if _is_close(factor, value, failure):
+                fact = f"the gradient of {listing(wrong)} is {cause.fact}; the others are right"
+                return Cause(f"some gradients are {cause.key}", fact)
+    return None
+
+
+def _predicted(failure: Failure) -> Cause | None:
+    """Find a usual fault that predicts these gradients, as they are or else times the size of a dimension."""
+    fitting = []
+    for fault, gradients in failure.predictions():
+        if failure.is_right_in_one_micro_batch and not (fault.needs_micro_batches or "micro" in fault.cause):
+            continue
+        # The fault must differ from a multiple of the right answer, unless the even control rules a plain factor out.
+        is_a_multiple = _factor(failure, failure.expected.gradients, list(gradients), gradients) is not None
+        if is_a_multiple and not (failure.is_right_when_even and fault.needs_uneven_counts):
+            continue
+        if (factor := _factor(failure, gradients, list(failure.got))) is not None:
+            fitting.append((fault, factor))
+    for fault, factor in fitting:
+        if _is_close(factor, 1, failure):
+            return Cause(fault.cause, _with_micro_batches(failure, fault.cause), fault.advice)
+    for (fault, factor), (value, cause) in itertools.product(fitting, list(_size_factors(failure))):
+        if _is_close(factor, value, failure):
+            words = f"{fault.cause}, {cause.key}"
+            return Cause(words, _with_micro_batches(failure, words), fault.advice)
+    return None
+
+
+def _from_controls(failure: Failure) -> Cause | None:
+    if failure.recipe.step.tied or failure.recipe.step.frozen or failure.recipe.step.long_rows:
+        return None  # the even control differs from these in more than its counts
+    if failure.is_right_when_even:
+        key = "right when no token is masked unevenly, and wrong when the parts' counts differ"
+        return Cause(key, _with_micro_batches(failure, key), "that is how a mean of means behaves")
+    if failure.is_right_in_one_micro_batch:
+        return Cause("right with one micro-batch, and wrong with several", _with_micro_batches(failure, "wrong"))
+    return None
+
+
+def _with_micro_batches(failure: Failure, words: str) -> str:
+    if not failure.is_right_in_one_micro_batch:
+        return words
+    count = failure.sizes["micro_batches"]
+    words = words.replace("a mean of means over the micro-batches", "a mean of means")
+    ending = f"with {_WORDS.get(count, count)}"
+    return (
+        f"right with one micro-batch, {words} {ending}"
+        if "," not in words
+        else f"right with one micro-batch; {ending}, {words}"
+    )
+
+
+def _known_factors(failure: Failure) -> Iterator[tuple[float, Cause]]:
+    yield from _size_factors(failure)
+    yield -1, Cause("the negative of the right one", "the negative of the right one")
+    if not failure.counts_tokens:
+        return
+    drawn = batches.draw(failure.recipe)
+    labelled, attended = drawn["labels"] != IGNORED, drawn["attention_mask"]
+    count = int(labelled[:, 1:].sum())
+    for divisor, words in (
+        (1, "that of a sum, not a mean"),
+        (labelled.sum(), "divided by a count of the labels before the shift"),
+        (attended[:, 1:].sum(), "divided by a count of the attention mask, which includes the prompts"),
+        (attended.sum(), "divided by a count of the attention mask, which includes the prompts"),
+        (attended[:, 1:].numel(), "divided by the number of all positions, masked or not"),
+        (attended.numel(), "divided by the number of all positions, masked or not"),
+        (len(attended), "divided by the number of rows"),
+    ):
+        # In a batch with no padding or prompts several of these counts are equal, and then none is named.
+        if divisor == 1 or (attended.sum() < attended.numel() and labelled.sum() < attended.sum()):
+            yield count / int(divisor), Cause(words, f"{_times(count / int(divisor))}, as if {words}")
+
+
+def _size_factors(failure: Failure) -> Iterator[tuple[float, Cause]]:
+    """Yield each size and product of sizes, and its inverse, with the words for a gradient that is off by it."""
+    sizes = {name: size for name, size in failure.sizes.items() if size > 1}
+    if failure.is_right_in_one_micro_batch:
+        sizes = {"micro_batches": sizes["micro_batches"]}
+    for count in range(1, len(sizes) + 1):
+        by_size: dict[int, list[str]] = {}
+        for names in itertools.combinations(sizes, count):
+            by_size.setdefault(math.prod(sizes[name] for name in names), []).append(" x ".join(names))
+        for size, alike in by_size.items():
+            if failure.is_right_in_one_micro_batch is False:  # so the micro-batches alone are not at fault
+                alike = [name for name in alike if name != "micro_batches"] or alike
+            named = f"{' and '.join(alike)} {'is' if len(alike) == 1 else 'are each'} {size}"
+            for value, how in ((1 / size, "divided"), (size, "multiplied")):
+                advice = _AVERAGING[value > 1] if alike in (["dp"], ["dp x sp"]) else ""
+                yield value, Cause(f"{how} by {' or '.join(alike)}", f"{_times(value)}, and {named}", advice)
+
+
+def _factor(failure: Failure, base: Gradients, names: list[str], got: Gradients | None = None) -> float | None:
+    """Return the number by which ``base`` must be multiplied to give ``got`` for these parameters, if there is one."""
+    got = failure.got if got is None else got
+    pairs = [(dense(got[name]), dense(base[name])) for name in names]
+    square = sum(float(b.square().sum()) for _, b in pairs)
+    factor = sum(float((a * b).sum()) for a, b in pairs) / square if square else 0
+    if not factor or not math.isfinite(factor):
+        return None
+    # The tolerances are for gradients of the right size.
+    right = sum(float(dense(failure.expected.gradients[name]).square().sum()) for name in names)
+    errors = failure.expected.errors(got, base, factor)
+    return factor if all(errors[name] <= math.sqrt(square / (right or square)) for name in names) else None
+
+
+def _is_close(factor: float, value: float, failure: Failure) -> bool:
+    """A fitted factor averages many rounding errors, so it is far more exact than any one element."""
+    return math.isclose(factor, value, rel_tol=4e-3 if failure.recipe.dtype == "bf16" else 2e-5)
+
+
+def _times(factor: float) -> str:
+    fraction = Fraction(factor).limit_denominator(64)
+    if 0 < factor < 1 and math.isclose(factor, fraction, rel_tol=2e-5):
+        return f"{fraction} of the right one"
+    return f"{factor:.4g} x the right one"
+
+
+def _wrong(failure: Failure, every_rank: bool = False) -> list[str]:
+    """Return the parameters whose gradient is wrong on rank 0, or with ``every_rank`` on any."""
+    results = failure.results.values() if every_rank else [failure.results[0]]
+    errors = [failure.expected.errors(each.gradients) for each in results]
+    return [name for name in failure.got if any(each[name] > 1 for each in errors)]
+
+
+def _relative_error(failure: Failure) -> float:
+    """Return the largest error on any rank, as a part of the largest right element."""
+    right = failure.expected.gradients
+    gaps = (dense(each.gradients[name]) - dense(right[name]) for each in failure.results.values() for name in right)
+    return max(map(largest, gaps)) / max(largest(dense(each)) for each in right.values())

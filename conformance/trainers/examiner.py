@@ -1,0 +1,240 @@
+"""In the runner: taking one case of a trainer from its reference to its findings."""
+
+import contextlib
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass, field, replace
+
+from conformance.calls.caller import Scenario
+from conformance.calls.observer import Observer
+from conformance.cases.case import Case
+from conformance.core.declaration import Trainer
+from conformance.core.settings import Settings
+from conformance.instruments.observation import Outcome
+from conformance.judge import rules
+from conformance.judge.evidence import plain_torch
+from conformance.judge.finding import PASSED, Finding
+from conformance.loader.resolving import Implementation
+from conformance.processes.local import LocalHost
+from conformance.processes.placement import Placement
+from conformance.processes.pool import Host
+from conformance.trainers import causes, expected, families, reference, stepping, verdicts
+from conformance.trainers.batches import MASKS, Recipe
+from conformance.trainers.capture import Gradients
+from conformance.trainers.expected import Expected
+from conformance.trainers.hypotheses import Fault
+
+_ALONE = "on one rank with one micro-batch"
+
+
+@dataclass(frozen=True)
+class Examined:
+    """The findings of a case by check, the step's outcomes, and each parameter's largest error over its tolerance."""
+
+    findings: dict[str, Finding]
+    outcomes: list[Outcome] = field(default_factory=list)
+    parameters: dict[str, float] = field(default_factory=dict)
+
+
+@dataclass(frozen=True)
+class _Setting:
+    """A trainer on the ranks of a case."""
+
+    implementation: Implementation
+    case: Case
+    where: Placement
+
+    @property
+    def trainer(self) -> Trainer:
+        assert isinstance(self.implementation.adapter, Trainer)
+        return self.implementation.adapter
+
+
+class Examiner:
+    """Runs trainers' cases through an ``Observer``, and keeps the references and control runs that cases share."""
+
+    def __init__(self, observer: Observer, host: Host, settings: Settings) -> None:
+        self._observer, self._host, self._settings = observer, host, settings
+        self._references: dict[tuple[str, Recipe], Expected | Examined] = {}  # the latter if there is none
+        self._verdicts: dict[tuple[object, ...], bool | None] = {}
+        self._last: tuple[str, int] | None = None
+
+    def examine(
+        self,
+        implementation: Implementation,
+        case: Case,
+        seed: int,
+        where: Placement,
+        upcoming: Callable[[], Iterable[Case]],
+    ) -> Examined:
+        """Run and judge one case. ``upcoming`` gives the run's other cases on as many ranks."""
+        setting, recipe = _Setting(implementation, case, where), Recipe.of(case, seed)
+        if self._last != (last := (implementation.name, case.grouping.world)):
+            self._last, self._references = last, {}
+        if setting.trainer.reference == "self" and (implementation.name, recipe) not in self._references:
+            # Changing the number of ranks means new processes, so get all these references at once.
+            self._run_alone(setting, [(each, Recipe.of(each, seed)) for each in (case, *upcoming())])
+        if isinstance(right := self._reference(setting, recipe), Examined):
+            return right
+        outcomes, results = self._step(self._observer, setting, recipe, recipe.step.micro_batches)
+        if why := _unusable(results, right):
+            return self._cannot_check(setting, why)
+        findings, parameters = {"completes": verdicts.completes(outcomes)}, dict[str, float]()
+        if results:
+            findings, parameters = self._judge(setting, recipe, results, right)
+        elif outcomes[-1].stranded and recipe.step.mask not in ("even", "prompts"):
+            findings["completes"] = findings["completes"].with_line(f"in this batch, {MASKS[recipe.step.mask]}")
+        is_wrong = any(each.status == "failed" for each in findings.values())
+        if found := verdicts.collectives(outcomes, results, is_wrong):
+            findings["collectives"] = found
+        return Examined(findings, outcomes, parameters)
+
+    def _judge(
+        self, setting: _Setting, recipe: Recipe, results: verdicts.Results, right: Expected
+    ) -> tuple[dict[str, Finding], dict[str, float]]:
+        with plain_torch():
+            findings = {"completes": PASSED} | ({"loss": loss} if (loss := verdicts.loss(results, right)) else {})
+            if unusable := verdicts.usable(results):
+                return findings | {"gradient": unusable}, {}
+            gradient, parameters = verdicts.gradient(results, right)
+            agreement = verdicts.agreement(results, right)
+            self._verdicts[self._key(setting, recipe, recipe.step.micro_batches)] = gradient.status == "passed"
+            if gradient.status == "failed":
+                agree = agreement.cause != "the replicas differ"
+                gradient = causes.explain(gradient, self._failure(setting, recipe, results, right), agree)
+        return findings | {"gradient": gradient, "agreement": agreement}, parameters
+
+    def _failure(self, setting: _Setting, recipe: Recipe, results: verdicts.Results, right: Expected) -> causes.Failure:
+        """Run the two controls for a wrong gradient: equal counts on the same split, and one micro-batch."""
+        trainer, count = setting.trainer, recipe.step.micro_batches
+        with_one = count > 1 and (setting.case.grouping.world > 1 or trainer.reference != "self")
+        return causes.Failure(
+            results,
+            right,
+            recipe,
+            {**setting.case.partition.mesh, "micro_batches": count},
+            trainer.reference == "next_token" and trainer.batch is None,
+            self._is_right(setting, _even(recipe), count),
+            self._is_right(setting, recipe, 1) if with_one else count > 1 or None,
+            lambda: self._predictions(setting, recipe),
+        )
+
+    def _is_right(self, setting: _Setting, recipe: Recipe, micro_batches: int) -> bool | None:
+        """Return whether the trainer's gradient is right on another batch or split, or None if that is not known."""
+        if (key := self._key(setting, recipe, micro_batches)) not in self._verdicts:
+            self._verdicts[key] = None
+            if self._can_run() and isinstance(right := self._reference(setting, recipe), Expected):
+                _, results = self._step(self._observer, setting, recipe, micro_batches)
+                if results and not _unusable(results, right) and not verdicts.usable(results):
+                    self._verdicts[key] = verdicts.gradient(results, right)[0].status == "passed"
+        return self._verdicts[key]
+
+    def _key(self, setting: _Setting, recipe: Recipe, micro_batches: int) -> tuple[object, ...]:
+        return setting.implementation.name, *setting.case.partition.mesh.values(), recipe, micro_batches
+
+    def _can_run(self) -> bool:
+        return self._observer.has_ranks or self._host.can_restart()
+
+    def _predictions(self, setting: _Setting, recipe: Recipe) -> list[tuple[Fault, Gradients]]:
+        if setting.trainer.reference == "self" or not self._can_run():
+            return []
+        scenarios = [reference.hypothesis_scenario(recipe)]
+        (outcome,) = _observe(self._observer, setting, scenarios, recipe)
+        found = outcome.payloads[0].extra if outcome.finished else None
+        return found if isinstance(found, list) else []
+
+    def _reference(self, setting: _Setting, recipe: Recipe) -> Expected | Examined:
+        """Return the recipe's right values, or the findings of a case that has none."""
+        if (key := (setting.implementation.name, recipe)) in self._references:
+            return self._references[key]
+        if setting.trainer.reference == "self":
+            self._run_alone(setting, [(setting.case, recipe)])
+            return self._references[key]
+        (outcome,) = _observe(self._observer, setting, [reference.scenario(recipe)], recipe)
+        if not outcome.payloads:  # the trainer's import or setup failed
+            return Examined({"completes": rules.unfinished(outcome)}, [outcome])
+        if outcome.stranded:
+            return self._cannot_check(setting, "its reference issues a collective, but must compute in one process")
+        if not outcome.finished:
+            return self._cannot_check(setting, f"its reference did not finish: {rules.unfinished(outcome).message}")
+        runs = outcome.payloads[0].extra
+        found = self._cannot_check(setting, runs) if isinstance(runs, str) else self._expect(setting, recipe, runs)
+        return self._references.setdefault(key, found)
+
+    def _run_alone(self, setting: _Setting, cases: list[tuple[Case, Recipe]]) -> None:
+        """Get the references of a trainer that is checked against itself, for these cases and their even controls."""
+        host = self._host if self._host.is_local else LocalHost(self._settings)  # a launcher has no world of one
+        where, name = host.place(1, {setting.where.device_type}, False), setting.implementation.name
+        with contextlib.ExitStack() as stack:
+            observer = self._observer
+            if host is not self._host:
+                stack.callback((observer := Observer(host, self._settings.timeout)).close)
+            for case, recipe in [*cases, *((case, _even(recipe)) for case, recipe in cases)]:
+                if (name, recipe) not in self._references:
+                    alone = _Setting(setting.implementation, families.on_one_rank(case), where)
+                    found = self._references[name, recipe] = self._alone(observer, alone, recipe)
+                    if isinstance(found, Examined) and any(outcome.lost for outcome in found.outcomes):
+                        return
+
+    def _alone(self, observer: Observer, setting: _Setting, recipe: Recipe) -> Expected | Examined:
+        runs = []
+        for other_seed, nudged in ((False, False), (True, False), (False, True)):
+            outcomes, results = self._step(observer, setting, recipe, 1, other_seed, nudged)
+            if not results:
+                return Examined({"completes": rules.during(_ALONE, verdicts.completes(outcomes))}, outcomes)
+            if results[0].unusable:
+                return self._cannot_check(setting, results[0].unusable)
+            if found := verdicts.usable(results) or verdicts.finite(results[0]):
+                return Examined({"completes": PASSED, "gradient": rules.during(_ALONE, found)}, outcomes)
+            runs.append(results[0])
+        return self._expect(setting, recipe, reference.Runs(runs[0], runs[2], (runs[0], runs[1])))
+
+    def _expect(self, setting: _Setting, recipe: Recipe, runs: reference.Runs) -> Expected | Examined:
+        try:
+            with plain_torch():
+                return expected.from_runs(runs, recipe.dtype, setting.trainer.reference == "self")
+        except expected.Unrepeatable as why:
+            return self._cannot_check(setting, str(why))
+        except expected.NoReference as why:
+            return Examined(dict.fromkeys(families.CHECKS, Finding("skipped", str(why))))
+
+    def _cannot_check(self, setting: _Setting, why: str) -> Examined:
+        """Skip the case, and keep the run from passing: the fault is in the declaration, not in the step."""
+        problem = f"{setting.implementation.name}: {why.splitlines()[0]}"
+        self._observer.problems += [] if problem in self._observer.problems else [problem]
+        return Examined(dict.fromkeys(families.CHECKS, Finding("skipped", why)))
+
+    def _step(
+        self,
+        observer: Observer,
+        setting: _Setting,
+        recipe: Recipe,
+        micro_batches: int,
+        other_seed: bool = False,
+        nudged: bool = False,
+    ) -> tuple[list[Outcome], verdicts.Results]:
+        """Run the step. Return its outcomes, and every rank's result, or none if any rank did not finish."""
+        scenarios = stepping.scenarios(recipe, micro_batches, other_seed, nudged)
+        outcomes = _observe(observer, setting, scenarios, recipe)
+        finished = len(outcomes) == len(scenarios) and outcomes[-1].finished
+        return outcomes, {rank: log.extra for rank, log in outcomes[-1].payloads.items()} if finished else {}
+
+
+def _observe(observer: Observer, setting: _Setting, scenarios: list[Scenario], recipe: Recipe) -> list[Outcome]:
+    return list(observer.observe(setting.implementation, setting.case, scenarios, recipe.seed, setting.where).values())
+
+
+def _even(recipe: Recipe) -> Recipe:
+    return replace(recipe, step=replace(recipe.step, mask="even", tied=False, frozen=False))
+
+
+def _unusable(results: verdicts.Results, right: Expected) -> str | None:
+    """Return why the ranks' models or batches were not the reference's, if they were not."""
+    for rank, result in results.items():
+        if result.unusable:
+            return result.unusable
+        if result.checksum != right.checksum:
+            return (
+                f"its model function gave rank {rank} other weights than it gave the reference: it must build a new "
+                "model at each call, from torch's global generator, which the suite seeds"
+            )
+    return None

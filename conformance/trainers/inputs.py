@@ -1,0 +1,95 @@
+"""On a rank: building a case's model and batch, identically on every rank and for the reference."""
+
+import contextlib
+import inspect
+import random
+import zlib
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from conformance.core import torch_internals
+from conformance.core.declaration import Trainer
+from conformance.instruments import frames
+from conformance.trainers import batches
+from conformance.trainers.batches import Recipe
+from conformance.trainers.model import TinyModel
+
+
+class Unusable(Exception):
+    """The trainer's ``model``, ``batch`` or ``reference`` function failed, so nothing can be said of its step."""
+
+
+@dataclass(frozen=True)
+class Inputs:
+    model: nn.Module
+    batch: Any  # what the trainer's `batch` function made of `drawn`, or that itself
+    drawn: dict[str, Tensor]
+    checksum: int  # of the model's parameters, to see that every rank built the same
+
+
+def build(trainer: Trainer, recipe: Recipe, device: torch.device, dtype: torch.dtype | None = None) -> Inputs:
+    """Build the model and the batch on ``device``. With ``dtype``, their floating-point tensors are then cast to it."""
+    seed_everything(recipe.seed)
+    with blaming("its model function"):
+        model = trainer.model(recipe.vocab_size) if trainer.model else TinyModel(recipe.vocab_size, recipe.step.tied)
+    if not isinstance(model, nn.Module):
+        raise Unusable(f"its model function returned a {type(model).__name__}, not a torch.nn.Module")
+    if any(each.is_meta for each in model.parameters()):
+        raise Unusable("its model function returned a model on the meta device, which has no values to train")
+    if not (trainable := [each for each in model.parameters() if each.requires_grad]):
+        raise Unusable("its model function returned a model with no parameter that requires a gradient")
+    if recipe.step.frozen and len(trainable) > 1:
+        trainable[0].requires_grad_(False)
+    sums = [float(each.detach().double().abs().sum()) for each in model.parameters()]
+    model.to(device)
+
+    drawn = {name: tensor.to(device) for name, tensor in batches.draw(recipe).items()}
+    batch: Any = {name: tensor.clone() for name, tensor in drawn.items()}
+    if trainer.batch:
+        with blaming("its batch function"):
+            batch = trainer.batch(batch, model) if _takes_the_model(trainer.batch) else trainer.batch(batch)
+        if batch is None:
+            raise Unusable("its batch function returned None: it must return the batch")
+    if dtype is not None:
+        model, batch = model.to(dtype), torch_internals.map_leaves(lambda leaf: _cast(leaf, dtype), batch)
+    return Inputs(model, batch, drawn, zlib.crc32(np.float32(sums).tobytes()))
+
+
+def seed_everything(seed: int) -> None:
+    random.seed(seed)
+    np.random.seed(seed % 2**32)
+    torch.manual_seed(seed % 2**63)
+
+
+def precision(recipe: Recipe, device: torch.device) -> contextlib.AbstractContextManager[Any]:
+    """Return autocast for a bf16 case. Its cache is off, since it would outlive a micro-batch's graph."""
+    if recipe.dtype != "bf16":
+        return contextlib.nullcontext()
+    return torch.autocast(device.type, torch.bfloat16, cache_enabled=False)
+
+
+@contextlib.contextmanager
+def blaming(what: str) -> Iterator[None]:
+    """Turn an exception in the block into ``Unusable``, naming ``what`` raised it and where."""
+    try:
+        yield
+    except Unusable:
+        raise
+    except Exception as error:
+        raised = frames.raised(error, "setup")
+        raise Unusable(f"{what} raised {raised.summary} (at {raised.where})") from None
+
+
+def _takes_the_model(function: Any) -> bool:
+    parameter = inspect.signature(function).parameters.get("model")
+    return parameter is not None and parameter.default is parameter.empty
+
+
+def _cast(leaf: Any, dtype: torch.dtype) -> Any:
+    is_float = isinstance(leaf, nn.Module) or (isinstance(leaf, Tensor) and leaf.is_floating_point())
+    return leaf.to(dtype) if is_float else leaf

@@ -1,0 +1,168 @@
+"""The five checks of a training step. Each takes what the ranks gave, and returns a finding or None."""
+
+import math
+from collections import defaultdict
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+import torch
+
+from conformance.core.wording import distinguishable
+from conformance.instruments.observation import Outcome
+from conformance.judge import rules
+from conformance.judge.finding import PASSED, Finding, failed
+from conformance.trainers.capture import listing
+from conformance.trainers.expected import Expected, dense, largest
+from conformance.trainers.stepping import StepResult
+
+Results = dict[int, StepResult]  # by rank
+_LOGGED_DIGITS = 4  # to which trainers round the loss that they log
+
+
+def completes(outcomes: list[Outcome]) -> Finding:
+    """Fail if a rank raised, died, would hang or left global state changed. A hang names each rank's line."""
+    for outcome in outcomes:
+        for rank, leak in outcome.leaks.items() if not outcome.errors else ():
+            return failed(leak, f"rank {rank} {leak}")
+        if not outcome.finished:
+            found = rules.unfinished(outcome)
+            lines = _lines(outcome) if outcome.stranded and not outcome.errors else []
+            return replace(found, message="\n".join([found.message, *lines]))
+    return PASSED
+
+
+def _lines(outcome: Outcome) -> list[str]:
+    ranks = defaultdict(list)
+    for rank, log in outcome.payloads.items():
+        if log.extra.line:
+            ranks[f"{'waits' if rank in outcome.stranded else 'returned'} at {log.extra.line}"].append(str(rank))
+    return [f"rank {', '.join(alike)} {where}" for where, alike in ranks.items()]
+
+
+def collectives(outcomes: list[Outcome], results: Results, is_wrong: bool) -> Finding | None:
+    """Fail if the ranks' collectives differ or break a rule of NCCL, or if one was not waited for and did harm.
+
+    A trainer may leave a collective in flight, such as one for its logs. That fails only beside a wrong result.
+    """
+    for violation in (each for outcome in outcomes for each in outcome.traffic.violations):
+        return failed(violation.cause, violation.message)
+    for rank, where in ((rank, line) for rank, each in results.items() for line in each.never_waited if is_wrong):
+        words = f"rank {rank} never waits for the collective that it starts at {where}"
+        return failed(f"a collective at {where} is never waited for", f"{words}, so it may read its result too early")
+    return PASSED if results else None
+
+
+def usable(results: Results) -> Finding | None:
+    """Return a failure if some rank's gradients cannot be compared at all."""
+    for rank, result in results.items():
+        if result.mismatch:
+            return failed("its parameters are not the model's", f"rank {rank}: {result.mismatch}")
+    if all(gradient is None for result in results.values() for gradient in result.gradients.values()):
+        how = "the optimizer stepped with no gradient for any of the model's parameters"
+        if not any(result.stepped for result in results.values()):
+            how = "no torch.optim.Optimizer stepped, and no parameter of the model has a .grad after the step"
+        advice = "train the model that is passed in, in place, or return (loss, {name: gradient})"
+        return failed("no gradient", f"{how}: {advice}")
+    return None
+
+
+def finite(result: StepResult) -> Finding | None:
+    """Return a failure if a gradient has a NaN or an infinity."""
+    if names := [name for name, each in result.gradients.items() if not math.isfinite(largest(dense(each)))]:
+        return failed("the gradient is not finite", f"the gradient of {listing(names)} has a NaN or an infinity")
+    return None
+
+
+def gradient(results: Results, expected: Expected) -> tuple[Finding, dict[str, float]]:
+    """Judge every parameter on every rank. Also return each parameter's largest error over its tolerance."""
+    errors = {rank: expected.errors(result.gradients) for rank, result in results.items()}
+    by_name = {name: max(each[name] for each in errors.values()) for name in expected.tolerances}
+    name = max(by_name, key=by_name.__getitem__)
+    if (ratio := by_name[name]) <= 1:
+        return Finding("passed", share=ratio), by_name
+    rank = max(errors, key=lambda rank: errors[rank][name])
+    got, right = torch.broadcast_tensors(dense(results[rank].gradients[name]), dense(expected.gradients[name]))
+    index = [int(i) for i in np.unravel_index(int((got - right).abs().nan_to_num(math.inf).argmax()), got.shape)]
+    values = float(got[*index]), float(right[*index])
+    shown = distinguishable(*values)
+    wrong = [each for each, error in by_name.items() if error > 1]
+    lines = [
+        f"rank {rank}, gradient of {name}{index or ''}: got {shown[0]}, expected {shown[1]}{_excess(ratio)}",
+        f"{len(wrong)} of {len(by_name)} parameters are wrong: {listing(wrong)}",
+    ]
+    if results[rank].gradients[name] is None:
+        lines[0] = f"rank {rank} has no gradient for {name}"
+    kind = "wrong values" if math.isfinite(values[0]) else "NaN" if math.isnan(values[0]) else "infinite values"
+    record = _record(name, rank, index, *values, expected.tolerances[name])
+    return Finding("failed", "\n".join(lines), f"{kind} in the gradients", ratio, record), by_name
+
+
+def loss(results: Results, expected: Expected) -> Finding | None:
+    """Judge the loss of each rank that returned one."""
+    for rank, result in results.items():
+        if result.malformed:
+            return failed("a result of the wrong type or shape", f"rank {rank} {result.malformed}")
+    losses = {rank: float(result.loss) for rank, result in results.items() if result.loss is not None}
+    if not losses or (right := expected.loss) is None or math.isnan(expected.loss_tolerance):
+        return None
+
+    def error(value: float) -> float:
+        rounding = 0.5 * 10**-_LOGGED_DIGITS * (value == round(value, _LOGGED_DIGITS))
+        return abs(value - right) / (expected.loss_tolerance + rounding) if math.isfinite(value) else math.inf
+
+    rank = max(losses, key=lambda rank: error(losses[rank]))
+    if (ratio := error(got := losses[rank])) <= 1:
+        return Finding("passed", share=ratio)
+    shown = distinguishable(got, right)
+    message = f"rank {rank}, loss: got {shown[0]}, expected {shown[1]}{_excess(ratio)}"
+    kind = "wrong values" if math.isfinite(got) else "NaN" if math.isnan(got) else "infinite values"
+    found = Finding(
+        "failed", message, f"{kind} in the loss", ratio, _record("loss", rank, [], got, right, expected.loss_tolerance)
+    )
+    total, are_alike = sum(losses.values()), max(losses.values()) - min(losses.values()) <= expected.loss_tolerance
+    for how, value in (("sum", total), ("mean", total / len(losses))) if not are_alike else ():
+        if error(value) <= 1:
+            cause = f"each rank returns its own part of the loss, and their {how} is right"
+            return found.because(cause, "reduce it over the ranks before it is logged, or return None")
+    return found
+
+
+def agreement(results: Results, expected: Expected) -> Finding:
+    """Fail unless every rank holds the same whole gradients, within the tolerance, and all or none of them stepped."""
+    for rank, result in results.items():
+        if result.stepped != results[0].stepped:
+            steps, skips = (rank, 0) if result.stepped else (0, rank)
+            words = f"rank {steps} steps its optimizer and rank {skips} does not, so their weights drift apart"
+            return failed("only some ranks step the optimizer", words)
+    for rank, result in results.items():
+        gaps = {name: _gap(results[0].gradients[name], each) for name, each in result.gradients.items()}
+        # A gradient that is far too large has larger rounding errors too.
+        scale = max(1, _largest_finite(result) / max(largest(dense(each)) for each in expected.gradients.values()))
+        if differing := [name for name, gap in gaps.items() if gap > scale * expected.tolerances[name]]:
+            name = max(differing, key=lambda name: gaps[name] / expected.tolerances[name])
+            size = largest(dense(expected.gradients[name]))
+            return failed(
+                "the replicas differ",
+                f"the replicas differ: ranks 0 and {rank} hold gradients of {name} that are {gaps[name]:.3g} apart, "
+                f"where the largest right element is {size:.3g}\n"
+                f"{len(differing)} of {len(gaps)} parameters differ: {listing(differing)}",
+            )
+    return PASSED
+
+
+def _gap(first: torch.Tensor | None, second: torch.Tensor | None) -> float:
+    a, b = torch.broadcast_tensors(dense(first), dense(second))
+    return largest((a - b).masked_fill((a == b) | a.isnan() & b.isnan(), 0))
+
+
+def _largest_finite(result: StepResult) -> float:
+    return max(largest(dense(each).nan_to_num(0, 0, 0)) for each in result.gradients.values())
+
+
+def _excess(ratio: float) -> str:
+    return f" ({ratio:.3g} x the tolerance)" if math.isfinite(ratio) else ""
+
+
+def _record(name: str, rank: int, index: list[int], got: float, right: float, tolerance: float) -> dict[str, Any]:
+    return {"tensor": name, "rank": rank, "index": index, "got": got, "expected": right, "bound": tolerance}

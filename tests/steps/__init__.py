@@ -1,0 +1,1 @@
+"""Training steps, right and faulty, for ``conformance.trainer``."""
