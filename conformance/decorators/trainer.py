@@ -54,7 +54,8 @@ def trainer(
         known = set(inspect.signature(trainer).parameters) - {"misplaced", "unknown"}
         raise DeclarationError(f"trainer has no keyword {keyword!r}{suggest(keyword, known)}")
     for keyword, hook, takes in (("model", model, "vocab_size"), ("batch", batch, "batch")):
-        if hook is not None and (not callable(hook) or hasattr(hook, "named_parameters")):
+        is_a_model = hasattr(hook, "named_parameters") and not isinstance(hook, type)
+        if hook is not None and (is_a_model or not callable(hook)):
             raise DeclarationError(f"{keyword} must be a function {keyword}({takes}), got a {type(hook).__name__}")
     if not callable(reference):
         keywords.one_of("reference", reference, ("next_token", "self"))
