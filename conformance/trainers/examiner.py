@@ -22,6 +22,7 @@ from conformance.trainers.batches import MASKS, Recipe
 from conformance.trainers.capture import Gradients
 from conformance.trainers.expected import Expected
 from conformance.trainers.hypotheses import Fault
+from conformance.trainers.inputs import UNSEEDED
 
 _ALONE = "on one rank with one micro-batch"
 
@@ -76,7 +77,7 @@ class Examiner:
         if isinstance(right := self._reference(setting, recipe), Examined):
             return right
         outcomes, results = self._step(self._observer, setting, recipe, recipe.step.micro_batches)
-        if why := _unusable(results, right):
+        if why := _unusable(results, right.checksum):
             return self._cannot_check(setting, why)
         findings, parameters = {"completes": verdicts.completes(outcomes)}, dict[str, float]()
         if results:
@@ -124,7 +125,7 @@ class Examiner:
             self._verdicts[key] = None
             if self._can_run() and isinstance(right := self._reference(setting, recipe), Expected):
                 _, results = self._step(self._observer, setting, recipe, micro_batches)
-                if results and not _unusable(results, right) and not verdicts.usable(results):
+                if results and not _unusable(results, right.checksum) and not verdicts.usable(results):
                     self._verdicts[key] = verdicts.gradient(results, right)[0].status == "passed"
         return self._verdicts[key]
 
@@ -176,13 +177,13 @@ class Examiner:
                         return
 
     def _alone(self, observer: Observer, setting: _Setting, recipe: Recipe) -> Expected | Examined:
-        runs = []
+        runs: list[stepping.StepResult] = []
         for other_seed, nudged in ((False, False), (True, False), (False, True)):
             outcomes, results = self._step(observer, setting, recipe, 1, other_seed, nudged)
             if not results:
                 return Examined({"completes": rules.during(_ALONE, verdicts.completes(outcomes))}, outcomes)
-            if results[0].unusable:
-                return self._cannot_check(setting, results[0].unusable)
+            if why := _unusable(results, (runs or [results[0]])[0].checksum):
+                return self._cannot_check(setting, why)
             if found := verdicts.usable(results) or verdicts.finite(results[0]):
                 return Examined({"completes": PASSED, "gradient": rules.during(_ALONE, found)}, outcomes)
             runs.append(results[0])
@@ -227,14 +228,9 @@ def _even(recipe: Recipe) -> Recipe:
     return replace(recipe, step=replace(recipe.step, mask="even", tied=False, frozen=False))
 
 
-def _unusable(results: verdicts.Results, right: Expected) -> str | None:
+def _unusable(results: verdicts.Results, checksum: int) -> str | None:
     """Return why the ranks' models or batches were not the reference's, if they were not."""
-    for rank, result in results.items():
-        if result.unusable:
-            return result.unusable
-        if result.checksum != right.checksum:
-            return (
-                f"its model function gave rank {rank} other weights than it gave the reference: it must build a new "
-                "model at each call, from torch's global generator, which the suite seeds"
-            )
+    for result in results.values():
+        if result.unusable or result.checksum != checksum:
+            return result.unusable or UNSEEDED
     return None

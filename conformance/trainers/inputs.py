@@ -19,6 +19,11 @@ from conformance.trainers import batches
 from conformance.trainers.batches import Recipe
 from conformance.trainers.model import TinyModel
 
+UNSEEDED = (
+    "its model function gives other weights at each call: it must build a new model every time, from torch's global "
+    "generator, which the suite seeds"
+)
+
 
 class Unusable(Exception):
     """The trainer's ``model``, ``batch`` or ``reference`` function failed, so nothing can be said of its step."""

@@ -51,6 +51,8 @@ def _on_rank_0(caller: Caller, work: Callable[[Trainer, Recipe, torch.device], A
 def _runs(trainer: Trainer, recipe: Recipe, device: torch.device) -> Runs:
     exact = _differentiate(trainer, inputs.build(trainer, recipe, device, torch.float64))
     given, rounded = inputs.build(trainer, recipe, device), []
+    if given.checksum != exact.checksum:
+        raise Unusable(inputs.UNSEEDED)
     for seed in (1, 2):
         inputs.seed_everything(recipe.seed + seed)
         with inputs.precision(recipe, device):

@@ -101,7 +101,7 @@ UNCHECKABLE = {
     "its reference issues a collective": declared(Step, reference=with_a_collective),
     "its batch function raised KeyError": declared(Step, batch=lambda batch: batch["nothing"]),
     "not a torch.nn.Module": declared(Step, model=lambda vocab_size: None),
-    "other weights than it gave the reference": declared(Step, model=unseeded),
+    "gives other weights at each call": declared(Step, model=unseeded),
     "must give logits": declared(Step, model=lambda size: nn.Sequential(TinyModel(size), nn.Flatten(0, 1))),
     "gives a gradient of 0": declared(Step, reference=lambda model, batch: 0 * model(batch["input_ids"]).sum()),
 }
@@ -186,3 +186,9 @@ def test_pytest_and_torchrun_take_a_trainer(python):
 def test_commands_for_losses_refuse_a_trainer(words, command):
     code, output = command(*words, "impls-step-ddp")
     assert (code, "is a training step" in output) == (2, True)
+
+
+@pytest.mark.slow
+def test_the_examples_conform():
+    report = conformance.check("examples/check_rl_steps.py", level="quick", world_sizes=2)
+    assert (report.ok, report.implementations) == (True, ["grpo", "dpo"]), str(report)

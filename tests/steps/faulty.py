@@ -71,9 +71,12 @@ class takes_a_mean_of_rank_means(Step):
 
 @faulty("w2-fp32-dp2_first_rank_idle", "not finite when some rows or positions have nothing to learn")
 class divides_by_a_count_of_0(Step):
-    def scaled(self, loss):
-        own = (self.own_labels() != -100).sum()
-        return super().scaled(loss) / own * own
+    def micro_batch(self, wrapped, ids, labels):
+        losses = nn.functional.cross_entropy(wrapped(ids).transpose(1, 2), labels.clamp(min=0), reduction="none")
+        kept = labels != -100
+        loss = (losses * kept).sum() / kept.sum() * kept.sum() / self.count(labels)
+        self.scaled(loss).backward()
+        return loss.detach()
 
 
 @faulty("w2-fp32-dp2_prompts", "the replicas differ, and the mean of their gradients is right")
@@ -153,7 +156,7 @@ class reduces_the_head_again(Step):
         super().update()
 
 
-@faulty("w2-fp32-dp2_last_rank_idle", "rank 1 returned at faulty.py", "completes")
+@faulty("w2-fp32-dp2_last_rank_idle", "rank 1 returned at correct.py", "completes")
 class leaves_when_it_has_nothing_to_learn(Step):
     def run(self):
         wrapped, labels = self.wrap(), self.own_labels()
