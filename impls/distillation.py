@@ -30,6 +30,7 @@ def vocab_parallel_distillation(
     reduction: str = "none",
     vocab_start: int | None = None,
     vocab_size: int | None = None,
+    softcap: float | None = None,
     validate: bool = False,
     backend: str = "auto",
 ) -> Tensor:
@@ -45,13 +46,14 @@ def vocab_parallel_distillation(
             probability is 0 on the weighting side adds 0.
         beta: the teacher's weight in the JSD's mixture.
         temperature: divides both sides. The loss is not multiplied by its square.
+        softcap: then maps both models' logits to ``softcap * tanh(x / softcap)``. The teacher must then be logits.
         mask: ``[...]``, bool, the same on every rank. A false token has no loss, and the mean leaves it out.
 
     The other arguments, the result and the errors are those of ``vocab_parallel_cross_entropy``.
     """
     head = prologue.logits_head("student", student, group, vocab_start, vocab_size)
     teacher = dtensors.of_logits("teacher", teacher, head.group, head.vocab_start, None)[0]
-    keywords = Keywords(temperature, None, validate, backend, MASKED, reduction, divergence=divergence, beta=beta)
+    keywords = Keywords(temperature, softcap, validate, backend, MASKED, reduction, divergence=divergence, beta=beta)
     target, options, _, _ = prologue.prepare(head, "mask", mask, keywords, lambda _: _check_teacher(teacher, head.rows))
 
     both = head.rows.detach(), teacher.detach()

@@ -32,6 +32,7 @@ def linear_distillation(
     reduction: str = "none",
     vocab_start: int | None = None,
     vocab_size: int | None = None,
+    softcap: float | None = None,
     validate: bool = False,
     backend: str = "auto",
 ) -> Tensor:
@@ -57,7 +58,9 @@ def linear_distillation(
         dtensors.bias_like(teacher_bias, teacher_weight),
     )
     ignore_index, mask = (None, None) if mask is None else (MASKED, dtensors.whole(mask))
-    keywords = Keywords(temperature, None, validate, backend, ignore_index, reduction, divergence=divergence, beta=beta)
+    keywords = Keywords(
+        temperature, softcap, validate, backend, ignore_index, reduction, divergence=divergence, beta=beta
+    )
     call = prologue.prepare(
         head, "mask", mask, keywords, lambda target: _check_teacher(*teacher, target, len(head.weight))
     )

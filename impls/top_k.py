@@ -31,6 +31,7 @@ def vocab_parallel_top_k_distillation(
     reduction: str = "none",
     vocab_start: int | None = None,
     vocab_size: int | None = None,
+    softcap: float | None = None,
     validate: bool = False,
     backend: str = "auto",
 ) -> Tensor:
@@ -47,9 +48,11 @@ def vocab_parallel_top_k_distillation(
             alone. With "tail", one more class holds the rest.
         temperature: divides the student's logits; and the teacher's if "renormalised". Otherwise that would take the
             other classes, so the teacher's log-probabilities must have been made at this temperature.
+        softcap: then maps the student's logits to ``softcap * tanh(x / softcap)``. Log-probabilities cannot be capped
+            afterwards, so make the teacher's from its capped logits.
     """
     head = prologue.logits_head("student", student, group, vocab_start, vocab_size)
-    keywords = Keywords(temperature, None, validate, backend, MASKED, reduction, divergence=divergence, beta=beta)
+    keywords = Keywords(temperature, softcap, validate, backend, MASKED, reduction, divergence=divergence, beta=beta)
     target, options, _, _ = prologue.prepare(
         head, "mask", mask, keywords, lambda target: _check_teacher(teacher_log_probs, teacher_ids, top_k, target)
     )

@@ -131,6 +131,7 @@ def _placed(shard: Shard) -> dict[str, Any]:
 
 def distilling(layout: str, divergence: str, top_k: str | None = None) -> Loss:
     supports = {"temperature", "mask", "uneven", "padded", *(["beta"] if divergence == "jsd" else [])}
+    supports |= set() if top_k else {"softcap"}  # the suite poses no cap for a teacher that arrives as log-probs
     chosen = {"divergence": divergence} | ({"top_k": top_k} if top_k else {})
     function: Callable[..., Tensor] = _top_k if top_k else _distillation if layout == "vocab" else _linear_distillation
     declaration = {"layout": layout, "operation": "top_k_distillation" if top_k else "distillation"}

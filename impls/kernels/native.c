@@ -275,7 +275,7 @@ int impls_pair_finish(const FinishJob *job) {
         PairStatistics row = {-INFINITY, -INFINITY};
         for (int64_t rank = 0; rank < job->ranks; rank++) {
             const PairStatistics *shard = (const PairStatistics *)(job->messages + rank * stride + HEADER) + token;
-            row = join_pairs(row, *shard, scale, o->divergence != SOFT_CROSS_ENTROPY);
+            row = join_pairs(row, *shard, o->softcap ? 1 : scale, o->divergence != SOFT_CROSS_ENTROPY);
         }
         ((PairResults *)job->out)[token] = finish_pair(row, o->divergence, scale, is_kept(o, job->target[token]), sound);
     }

@@ -26,23 +26,23 @@ INLINE F V(jsd)(F q, F p, F gap, double beta, F *score) {
            UNLESS(q == 0, q * PICK(near, V(excess)(over_q), -over_q)) * (float)(1 - beta);
 }
 
-/* A tile, padded with -inf. */
-INLINE void V(load_side)(F *tile, Row row, int64_t count) {
-    V(load)(tile, row, count);
+/* Load a tile of one model's logits, apply any soft cap, and pad it with -inf. */
+INLINE void V(load_side)(F *tile, Row row, int64_t count, float scale, float cap) {
+    V(logits)(tile, NULL, row, count, scale, cap);
     V(pad)(tile, count, -INFINITY);
 }
 
 /* As load_side, to an even number of vectors. Returns the peak. */
-INLINE float V(load_with_peak)(F *tile, Row row, int64_t count) {
+INLINE float V(load_with_peak)(F *tile, Row row, int64_t count, float scale, float cap) {
     F tops[2] = {ALL(-INFINITY), ALL(-INFINITY)};
     int64_t vectors = (count + LANES - 1) / LANES;
-    if (row.step == 1 && row.dtype != FP64 && count % (2 * LANES) == 0) {
+    if (!cap && row.step == 1 && row.dtype != FP64 && count % (2 * LANES) == 0) {
         FOR_DTYPE(row.dtype, for (int64_t at = 0, n = 2; at < vectors; at += n) EACH {
             tile[at + i] = V(read)(row.data + (at + i) * LANES * item_size(dtype), 1, LANES, dtype);
             tops[i] = V(larger)(tile[at + i], tops[i]);
         });
     } else {
-        V(load_side)(tile, row, count);
+        V(load_side)(tile, row, count, scale, cap);
         if (vectors % 2) tile[vectors] = ALL(-INFINITY);
         for (int64_t at = 0, n = 2; at < vectors; at += n) EACH tops[i] = V(larger)(tile[at + i], tops[i]);
     }
@@ -66,12 +66,15 @@ INLINE void V(row_pair_statistics)(const StatisticsJob *job, int64_t token, int6
     const Row student = row_of(&job->rows.logits, outer, inner), teacher = row_of(&job->rows.soft_labels, outer, inner);
     const Row first = o->divergence == REVERSE_KL ? student : teacher, second = o->divergence == REVERSE_KL ? teacher : student;
     const int64_t width = is_kept(o, job->target[token]) ? job->rows.width : 0;
-    const float scale = 1 / temperature_of(o, token), scale_for_exp2 = LOG2_E / temperature_of(o, token);
+    const float cap = o->softcap, inverse_temperature = 1 / temperature_of(o, token);
+    const double divisor = cap ? 1 : temperature_of(o, token); /* capped logits are divided by the temperature already */
+    const float scale = 1 / divisor, scale_for_exp2 = LOG2_E / divisor;
     F x[TILE / LANES], y[TILE / LANES], far[TILE / LANES];
     PairStatistics row = {-INFINITY, -INFINITY};
     for (int64_t start = 0; start < width; start += TILE) {
         int64_t count = smaller(TILE, width - start), vectors = (count + LANES - 1) / LANES;
-        PairStatistics tile = {V(load_with_peak)(x, from(first, start), count), V(load_with_peak)(y, from(second, start), count)};
+        PairStatistics tile = {V(load_with_peak)(x, from(first, start), count, inverse_temperature, cap),
+                               V(load_with_peak)(y, from(second, start), count, inverse_temperature, cap)};
         const float origin_a = tile.peak_a == -INFINITY ? 0 : tile.peak_a, origin_b = tile.peak_b == -INFINITY ? 0 : tile.peak_b;
         const Row next_a = from(first, start + count), next_b = from(second, start + count);
         for (int64_t run = 0; run < vectors; run += 16) { /* short runs in fp32, as in native_rows.h */
@@ -95,7 +98,7 @@ INLINE void V(row_pair_statistics)(const StatisticsJob *job, int64_t token, int6
         }
         if (own && tile.sum_b - tile.sum_a - tile.cross < SMALL_EXCESS * tile.sum_a)
             tile.sum_b = tile.sum_a + tile.cross + V(total_excess)(x, far, y, vectors);
-        row = join_pairs(row, tile, 1 / temperature_of(o, token), own);
+        row = join_pairs(row, tile, 1 / divisor, own);
     }
     ((PairStatistics *)job->out)[token] = row;
 }
@@ -110,13 +113,13 @@ INLINE F V(compare)(F student, F teacher, const Normalisers *n, F *q, F *p) {
 INLINE void V(row_pair_mixture)(const GradientJob *job, int64_t token, int64_t outer, int64_t inner, int unused) {
     const PairResults *results = (const PairResults *)job->results + token;
     const Row student = row_of(&job->rows.logits, outer, inner), teacher = row_of(&job->rows.soft_labels, outer, inner);
-    const Normalisers n = normalisers(results);
+    const Normalisers n = normalisers(results, job->options.softcap);
     F x[TILE / LANES], y[TILE / LANES];
     double loss = 0, centre = 0;
     for (int64_t start = 0; results->weight && start < job->rows.width; start += TILE) {
         int64_t count = smaller(TILE, job->rows.width - start), vectors = (count + LANES - 1) / LANES;
-        V(load_side)(x, from(student, start), count);
-        V(load_side)(y, from(teacher, start), count);
+        V(load_side)(x, from(student, start), count, results->scale, job->options.softcap);
+        V(load_side)(y, from(teacher, start), count, results->scale, job->options.softcap);
         for (int64_t run = 0; run < vectors; run += 16) {
             F losses = {0}, centres = {0}, q, p, score;
             for (int64_t i = run; i < smaller(run + 16, vectors); i++) {
@@ -156,14 +159,14 @@ INLINE void V(row_pair_gradient)(const GradientJob *job, int64_t token, int64_t 
     const PairResults *results = (const PairResults *)job->results + token;
     const Row student = row_of(&job->rows.logits, outer, inner), teacher = row_of(&job->rows.soft_labels, outer, inner);
     const Row out = row_of(&job->out, outer, inner);
-    const Normalisers n = normalisers(results);
+    const Normalisers n = normalisers(results, job->options.softcap);
     const double factor = results->weight * (job->factor ? *job->factor : 1);
     const float times = results->scale * factor * job->grad_loss.data[token * job->grad_loss.step];
-    const float centre = results->centre;
-    F x[TILE / LANES], y[TILE / LANES];
+    const float centre = results->centre, cap = job->options.softcap;
+    F x[TILE / LANES], y[TILE / LANES], tanh[TILE / LANES];
     int64_t start = 0;
     const int are_alike = student.dtype == teacher.dtype && student.dtype == out.dtype;
-    if (!has_score && factor != 0 && are_alike && student.step == 1 && teacher.step == 1 && out.step == 1) {
+    if (!has_score && !cap && factor != 0 && are_alike && student.step == 1 && teacher.step == 1 && out.step == 1) {
         start = job->rows.width / (2 * LANES) * (2 * LANES);
         FOR_DTYPE(out.dtype, V(write_difference)(out.data, student.data, teacher.data, start / LANES, dtype, results, times));
     }
@@ -172,8 +175,8 @@ INLINE void V(row_pair_gradient)(const GradientJob *job, int64_t token, int64_t 
         if (factor == 0) { /* an upstream gradient of 0 is no such case: it must not hide a NaN */
             memset(x, 0, vectors * sizeof(F));
         } else {
-            V(load)(x, from(student, start), count);
-            V(load)(y, from(teacher, start), count);
+            V(logits)(x, tanh, from(student, start), count, results->scale, cap);
+            V(logits)(y, NULL, from(teacher, start), count, results->scale, cap);
             const Row next_student = from(student, start + count), next_teacher = from(teacher, start + count);
             for (int64_t i = 0; i < vectors; i++) {
                 V(prefetch)(next_student, i), V(prefetch)(next_teacher, i);
@@ -181,6 +184,7 @@ INLINE void V(row_pair_gradient)(const GradientJob *job, int64_t token, int64_t 
                 if (has_score && job->options.divergence == JSD) V(jsd)(q, p, score, job->options.beta, &score);
                 x[i] = (has_score ? UNLESS(q == 0, q * (score - centre)) : q - p) * times;
             }
+            for (int64_t i = 0; cap && i < vectors; i++) x[i] *= (1.f - tanh[i]) * (1.f + tanh[i]);
         }
         V(store)(x, from(out, start), count);
     }

@@ -16,9 +16,9 @@ typedef struct { /* what the rows' kernels need of the results */
     float scale, student_peak, teacher_peak, student_inverse, teacher_inverse, offset;
 } Normalisers;
 
-static inline Normalisers normalisers(const PairResults *r) {
+static inline Normalisers normalisers(const PairResults *r, double softcap) {
     double offset = log(r->student_sum / r->teacher_sum);
-    return (Normalisers){r->scale, r->student_peak, r->teacher_peak, 1 / r->student_sum, 1 / r->teacher_sum, offset};
+    return (Normalisers){softcap ? 1 : r->scale, r->student_peak, r->teacher_peak, 1 / r->student_sum, 1 / r->teacher_sum, offset};
 }
 
 /* The statistics of two parts of a row together. */

@@ -11,7 +11,11 @@
 INLINE float V(logits)(F *y, F *tanh, Row logits, int64_t count, float scale, float cap) {
     V(load)(y, logits, count);
     if (!cap) return scale;
-    for (int64_t i = 0; i * LANES < count; i++) y[i] = (tanh[i] = V(tanh)(y[i] * scale * (1 / cap))) * cap;
+    for (int64_t i = 0; i * LANES < count; i++) {
+        F squashed = V(tanh)(y[i] * scale * (1 / cap));
+        if (tanh) tanh[i] = squashed;
+        y[i] = squashed * cap;
+    }
     return 1;
 }
 

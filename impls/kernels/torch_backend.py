@@ -42,9 +42,8 @@ def statistics(rows: Rows, target: Tensor, width: int | None, options: Options, 
         (target - options.vocab_start).view(*tokens, 1),
     )
     for block in blocks(rows.logits):
-        stats, y, scale = out[block], rows.logits[block].to(work), scales[block]
-        if options.softcap:
-            y = (y * scale).div_(options.softcap).tanh_().mul_(options.softcap)
+        stats, scale = out[block], scales[block]
+        y = capped(rows.logits[block].to(work), scale, options)
         if rows.left_out is not None:
             y = _without(y, rows.left_out.view(*tokens, -1)[block] - options.vocab_start)
         peak = y.amax(-1, keepdim=True)
@@ -208,6 +207,17 @@ def token_scales(target: Tensor, options: Options) -> Tensor:
     if options.token_temperature is not None:
         return options.token_temperature.reciprocal()
     return target.new_full((target.numel(),), 1 / options.temperature, dtype=torch.float64)
+
+
+def capped(x: Tensor, scale: Tensor, options: Options) -> Tensor:
+    """Return ``softcap * tanh(x * scale / softcap)``, or ``x`` itself if there is no soft cap."""
+    return (x * scale).div_(options.softcap).tanh_().mul_(options.softcap) if options.softcap else x
+
+
+def cap_slope(y: Tensor, options: Options) -> Tensor:
+    """Return the soft cap's derivative, ``1 - tanh^2``, from the capped logits ``y``. It is 0 at a padding's -inf."""
+    tanh = (y / options.softcap).clamp_(min=-1)
+    return (1 - tanh) * (1 + tanh)
 
 
 def blocks(logits: Tensor) -> Iterator[Block]:

@@ -17,10 +17,10 @@ def statistics(rows: Rows, target: Tensor, options: Options, out: Tensor) -> Non
     tokens = rows.logits.shape[:-1]
     out, scales = out.view(*tokens, at.STATISTICS).zero_(), torch_backend.token_scales(target, options).view(*tokens, 1)
     out[..., : at.SUM_A].fill_(-math.inf)
-    for block, student, teacher in _blocks(rows):
+    for block, student, teacher in _blocks(rows, scales, options):
         sides = torch.stack([student, teacher] if options.divergence == at.REVERSE_KL else [teacher, student])
         peaks = sides.amax(-1, keepdim=True)
-        a, b = (sides - peaks.masked_fill(peaks == -math.inf, 0)).mul_(scales[block])
+        a, b = (sides - peaks.masked_fill(peaks == -math.inf, 0)).mul_(_unit(scales[block], options))
         cross = weighed(a.exp(), b - a if options.divergence != at.SOFT_CROSS_ENTROPY else b)
         out[block] = torch.stack([*peaks.squeeze(-1), a.exp().sum(-1), b.exp().sum(-1), cross.sum(-1)], -1)
 
@@ -33,7 +33,9 @@ def finish(messages: Tensor, ranks: int, target: Tensor, options: Options, out: 
     own = options.divergence != at.SOFT_CROSS_ENTROPY
 
     peaks = shards[: at.SUM_A].amax(1)
-    drops = ((peaks[:, None] - shards[: at.SUM_A]) * scale).masked_fill(shards[: at.SUM_A] == -math.inf, 0)
+    drops = ((peaks[:, None] - shards[: at.SUM_A]) * _unit(scale, options)).masked_fill(
+        shards[: at.SUM_A] == -math.inf, 0
+    )
     shrinks = torch.exp(-drops)
     sums = (shrinks * shards[at.SUM_A : at.CROSS]).sum(1).where(sound, math.nan)
     moved = shards[at.CROSS] + weighed(shards[at.SUM_A], own * drops[0] - drops[1])
@@ -49,8 +51,8 @@ def finish(messages: Tensor, ranks: int, target: Tensor, options: Options, out: 
 def mixture(rows: Rows, results: Tensor, options: Options, out: Tensor) -> None:
     tokens = rows.logits.shape[:-1]
     out, results = out.view(*tokens, 2).zero_(), results.view(*tokens, 1, at.RESULTS)
-    for block, student, teacher in _blocks(rows):
-        loss, flow = terms(at.JSD, *_log_probabilities(student, teacher, results[block]), options.beta)
+    for block, student, teacher in _blocks(rows, results[..., at.SCALE], options):
+        loss, flow = terms(at.JSD, *_log_probabilities(student, teacher, results[block], options), options.beta)
         out[block] = torch.stack([loss.sum(-1), flow.sum(-1)], -1).where(results[block][..., at.WEIGHT] != 0, 0)
 
 
@@ -59,13 +61,15 @@ def gradient(rows: Rows, results: Tensor, upstream: Upstream, options: Options, 
     times, counts = results[:, at.SCALE] * factor * upstream.loss, results[:, at.WEIGHT] * factor != 0
     per_row = (*rows.logits.shape[:-1], 1)
     times, counts, results = times.view(per_row), counts.view(per_row), results.view(*per_row, at.RESULTS)
-    for block, students, teachers in _blocks(rows):
-        student, teacher = _log_probabilities(students, teachers, results[block])
+    for block, students, teachers in _blocks(rows, results[..., at.SCALE], options):
+        student, teacher = _log_probabilities(students, teachers, results[block], options)
         if options.divergence in (at.FORWARD_KL, at.SOFT_CROSS_ENTROPY):
             slope = student.exp() - teacher.exp()
         else:
             _, flow = terms(options.divergence, student, teacher, options.beta)
             slope = flow - weighed(student.exp(), results[block][..., at.CENTRE])
+        if options.softcap:
+            slope *= torch_backend.cap_slope(students, options)
         out[block] = (times[block] * slope).where(counts[block], 0)
 
 
@@ -87,15 +91,23 @@ def weighed(weights: Tensor, values: Tensor) -> Tensor:
     return (weights * values).masked_fill_(weights == 0, 0)
 
 
-def _blocks(rows: Rows) -> Iterator[tuple[Block, Tensor, Tensor]]:
+def _unit(scale: Tensor, options: Options) -> Tensor | float:
+    """Return the factor on distances below a peak: 1 / temperature, or 1 if the soft cap has applied that already."""
+    return 1.0 if options.softcap else scale
+
+
+def _blocks(rows: Rows, scales: Tensor, options: Options) -> Iterator[tuple[Block, Tensor, Tensor]]:
+    """Yield each block of rows, with the student's and the teacher's logits in fp64 after any soft cap."""
     assert rows.soft_labels is not None
     for block in torch_backend.blocks(rows.logits):
-        yield block, rows.logits[block].double(), rows.soft_labels[block].double()
+        student = torch_backend.capped(rows.logits[block].double(), scales[block], options)
+        yield block, student, torch_backend.capped(rows.soft_labels[block].double(), scales[block], options)
 
 
-def _log_probabilities(student: Tensor, teacher: Tensor, results: Tensor) -> tuple[Tensor, Tensor]:
+def _log_probabilities(student: Tensor, teacher: Tensor, results: Tensor, options: Options) -> tuple[Tensor, Tensor]:
     field = results.unbind(-1)
+    unit = _unit(field[at.SCALE], options)
     return (
-        (student - field[at.STUDENT_PEAK]) * field[at.SCALE] - field[at.STUDENT_SUM].log(),
-        (teacher - field[at.TEACHER_PEAK]) * field[at.SCALE] - field[at.TEACHER_SUM].log(),
+        (student - field[at.STUDENT_PEAK]) * unit - field[at.STUDENT_SUM].log(),
+        (teacher - field[at.TEACHER_PEAK]) * unit - field[at.TEACHER_SUM].log(),
     )

@@ -10,6 +10,7 @@ from impls.kernels.interface import Upstream
 from impls.kernels.options import MASKED, Options
 from impls.kernels.pair_interface import REVERSE_KL
 from impls.kernels.top_k_interface import LARGEST_LOG_PROB, NO_ID, PADDING, RAW, RENORMALISED, TAIL, Teacher
+from impls.kernels.torch_backend import cap_slope, capped, token_scales
 from impls.kernels.torch_pairs import terms, weighed
 
 
@@ -21,6 +22,8 @@ def choose(
         columns = (ids - options.vocab_start).view(*logits.shape[:-1], ids.shape[-1])
         safe = columns.clamp(0, width - 1)
         chosen.view(columns.shape).copy_(logits.gather(-1, safe).where(safe == columns, 0))
+    if options.softcap:
+        chosen = capped(chosen, token_scales(target, options).unsqueeze(-1), options)
     chosen.masked_fill_(ids == PADDING, -math.inf)
 
     lowest, highest = ids.masked_fill((ids == PADDING) & (teacher.log_probs == -math.inf), 0).aminmax(dim=-1)
@@ -43,7 +46,7 @@ def divergence(chosen: Tensor, teacher: Teacher, target: Tensor, options: Option
     field, kept = results.view(-1, 1, at.RESULTS).unbind(-1), (target != MASKED).reshape(-1, 1)
     chosen = chosen.sum(0).view(teacher.log_probs.shape) + field[at.LOSS]
 
-    student, teachers = _log_probabilities(chosen, teacher, field)
+    student, teachers = _log_probabilities(chosen, teacher, field, options)
     losses, flow = terms(options.divergence, student, teachers, options.beta)
     if options.divergence == REVERSE_KL:
         flow = flow + student.exp()
@@ -56,22 +59,28 @@ def divergence(chosen: Tensor, teacher: Teacher, target: Tensor, options: Option
     field[at.KEPT].copy_(kept & (others != 0))
     field[at.ON_SOFTMAX].copy_(others)
     field[at.ON_TARGET].zero_()
-    return (slopes[:, : chosen.shape[-1]] * field[at.SCALE]).where(kept, 0).contiguous()
+    slopes = slopes[:, : chosen.shape[-1]] * field[at.SCALE]
+    if options.softcap:
+        slopes *= cap_slope(chosen, options)
+    return slopes.where(kept, 0).contiguous()
 
 
-def _log_probabilities(chosen: Tensor, teacher: Teacher, field: tuple[Tensor, ...]) -> tuple[Tensor, Tensor]:
+def _log_probabilities(
+    chosen: Tensor, teacher: Teacher, field: tuple[Tensor, ...], options: Options
+) -> tuple[Tensor, Tensor]:
     """Return the student's and the teacher's, over which the divergence runs."""
     given, scale, peak = teacher.log_probs, field[at.SCALE], field[at.ROW_PEAK]
+    unit = 1.0 if options.softcap else scale  # the student's capped logits are divided by the temperature already
     if teacher.kind == RAW:
-        return (chosen - peak) * scale + field[at.INVERSE_SUM].log(), given
+        return (chosen - peak) * unit + field[at.INVERSE_SUM].log(), given
     origin = chosen.amax(-1, keepdim=True)
     if teacher.kind == RENORMALISED:
         given = given - given.amax(-1, keepdim=True)
-        return ((chosen - origin) * scale).log_softmax(-1), (given * scale).log_softmax(-1)
+        return ((chosen - origin) * unit).log_softmax(-1), (given * scale).log_softmax(-1)
 
     origin = torch.maximum(origin, peak)
-    tail = (peak - origin) * scale - field[at.INVERSE_SUM].log()
-    student = torch.cat([(chosen - origin) * scale, tail], -1).log_softmax(-1)
+    tail = (peak - origin) * unit - field[at.INVERSE_SUM].log()
+    student = torch.cat([(chosen - origin) * unit, tail], -1).log_softmax(-1)
     # Where the student has no other class, a rest that is only the teacher's rounding must not make the loss infinite.
     rest = (1 - given.exp().sum(-1, keepdim=True)).clamp(min=0)
     rounding = teacher.eps * (4 - weighed(given.exp(), given).sum(-1, keepdim=True))

@@ -15,7 +15,7 @@ from triton.language import int64 as i64
 
 from impls.kernels import interface
 from impls.kernels import pair_interface as at
-from impls.kernels.triton_blocks import LOG2_E, block_columns, body, by_lane, ends, is_on, log, origin, rise
+from impls.kernels.triton_blocks import LOG2_E, block_columns, body, by_lane, ends, is_on, log, origin, rise, tanh
 from impls.kernels.triton_tokens import is_kept, judge, kernel, only_if, scales
 
 
@@ -34,6 +34,29 @@ def _excess(x):
 def _near(x, WORK: tl.constexpr):
     """The series are cut for fp32, and fp64 does without them."""
     return tl.abs(x) < (at.NEAR if tl.float32 == WORK else 0.0)
+
+
+@triton.jit
+def _capping(scale, softcap, WORK: tl.constexpr, KIND: tl.constexpr):
+    """Return the soft cap's values for ``_capped``, and the factor on distances below a peak, shaped as ``scale``.
+
+    ``scale`` is 1 / temperature. Capped logits are multiplied by it already, so the factor is then 1.
+    """
+    cap = tl.full((), softcap, f64)
+    caps = is_on(cap, "softcap", KIND)
+    return (caps, cap.to(WORK), (1.0 / cap).to(WORK), scale.to(WORK)), tl.where(caps, 1.0, scale)
+
+
+@triton.jit
+def _capped(pointers, mask, fill, capping):
+    """Load a block of logits and apply any soft cap. Return it, with ``fill`` where it is masked, and the tanh."""
+    caps, cap, inverse_cap, scale = capping
+    y = tl.load(pointers, mask, fill).to(cap.dtype)
+    squashed = y
+    if caps:
+        squashed = tanh(y * scale * inverse_cap)
+        y = tl.where(mask, squashed * cap, fill)
+    return y, squashed
 
 
 @triton.jit
@@ -64,12 +87,12 @@ def _raise_peaks(state, raised_a, raised_b, factors):
 
 
 @triton.jit
-def _absorb(state, pointers_a, pointers_b, mask, factors, VECTOR: tl.constexpr):
+def _absorb(state, pointers_a, pointers_b, mask, factors, capping, VECTOR: tl.constexpr):
     """Return the lanes' running statistics and excess, each ``[LANES, 1]``, after one more block."""
     scale, scale_for_exp2, own = factors
     lanes: tl.constexpr = state[0].shape[0]
-    a = by_lane(tl.load(pointers_a, mask, float("-inf")).to(scale.dtype), lanes, VECTOR)
-    b = by_lane(tl.load(pointers_b, mask, float("-inf")).to(scale.dtype), lanes, VECTOR)
+    a = by_lane(_capped(pointers_a, mask, float("-inf"), capping)[0], lanes, VECTOR)
+    b = by_lane(_capped(pointers_b, mask, float("-inf"), capping)[0], lanes, VECTOR)
     raised_a = tl.maximum(state[0], tl.max(a, 1, keep_dims=True))
     raised_b = tl.maximum(state[1], tl.max(b, 1, keep_dims=True))
     peak_a, peak_b, sum_a, sum_b, cross, excess = _raise_peaks(state, raised_a, raised_b, factors)
@@ -109,9 +132,9 @@ def _join_lanes(state, factors):
 def pair_statistics_kernel(
     logits, other, target, token_temperature, out, tokens: i64, inner: i64, width: i32, steps: i32,
     x_outer: i64, x_inner: i64, x_step: i64, other_outer: i64, other_inner: i64, other_step: i64,
-    ignores: i32, ignore_index: i64, per_token: i32, temperature: f64, divergence: i32,
-    WORK: tl.constexpr, ROWS: tl.constexpr, BLOCK: tl.constexpr, LANES: tl.constexpr, VECTOR: tl.constexpr,
-    STAGES: tl.constexpr,
+    ignores: i32, ignore_index: i64, per_token: i32, temperature: f64, softcap: f64, divergence: i32,
+    KIND: tl.constexpr, WORK: tl.constexpr, ROWS: tl.constexpr, BLOCK: tl.constexpr, LANES: tl.constexpr,
+    VECTOR: tl.constexpr, STAGES: tl.constexpr,
 ):  # fmt: skip
     """``logits`` are those of the side that weighs."""
     tile = tl.program_id(0).to(i64)
@@ -119,7 +142,8 @@ def pair_statistics_kernel(
     live = row < tokens
     reads = (live & is_kept(tl.load(target + row, live, 0), ignores, ignore_index))[:, None]
     scale, has_own = scales(row, live, token_temperature, per_token, temperature), divergence != at.SOFT_CROSS_ENTROPY
-    factors = (scale.to(WORK)[:, None], (scale * LOG2_E).to(WORK)[:, None], has_own.to(WORK))
+    capping, unit = _capping(scale[:, None], softcap, WORK, KIND)
+    factors = (unit.to(WORK), (unit * LOG2_E).to(WORK), has_own.to(WORK))
     body_a, head = body(logits, tile, row, inner, x_outer, x_inner, VECTOR)
     body_b, _ = body(other, tile, row, inner, other_outer, other_inner, VECTOR)  # aligned alike, or VECTOR would be 0
 
@@ -129,11 +153,11 @@ def pair_statistics_kernel(
     if VECTOR != 0:
         length, stride_a, stride_b = (width - head) // VECTOR * VECTOR, 1, 1
         end, mine = ends(head, length, width, LANES)
-        state = _absorb(state, body_a + end, body_b + end, reads & mine, factors, VECTOR)
+        state = _absorb(state, body_a + end, body_b + end, reads & mine, factors, capping, VECTOR)
     for step in tl.range(tl.where(tl.max(reads.to(i32)) != 0, steps, 0), num_stages=STAGES):
         col = block_columns(step, steps, BLOCK)
         pointers_a, pointers_b = body_a + col.to(i64) * stride_a, body_b + col.to(i64) * stride_b
-        state = _absorb(state, pointers_a, pointers_b, reads & (col < length), factors, VECTOR)
+        state = _absorb(state, pointers_a, pointers_b, reads & (col < length), factors, capping, VECTOR)
     if LANES != ROWS:
         peak_a, peak_b, sum_a, sum_b, cross, excess = _join_lanes(state, factors)
     else:
@@ -171,20 +195,21 @@ def _merge(first, stride, parts, live, scale, divergence):
 
 @kernel
 def pair_join_kernel(
-    out, pieces, token_temperature, tokens: i64, parts: i32, per_token: i32, temperature: f64, divergence: i32,
-    TOKENS: tl.constexpr,
+    out, pieces, token_temperature, tokens: i64, parts: i32, per_token: i32, temperature: f64, softcap: f64,
+    divergence: i32, TOKENS: tl.constexpr,
 ):  # fmt: skip
     token = tl.program_id(0).to(i64) * TOKENS + tl.arange(0, TOKENS)
     live = token < tokens
-    scale, first = scales(token, live, token_temperature, per_token, temperature), pieces + token * at.STATISTICS
-    peak_a, peak_b, sum_a, sum_b, cross = _merge(first, tokens.to(i64) * at.STATISTICS, parts, live, scale, divergence)
+    unit = tl.where(softcap > 0, 1.0, scales(token, live, token_temperature, per_token, temperature))
+    first = pieces + token * at.STATISTICS
+    peak_a, peak_b, sum_a, sum_b, cross = _merge(first, tokens.to(i64) * at.STATISTICS, parts, live, unit, divergence)
     _store_statistics(out + token * at.STATISTICS, live, peak_a, peak_b, sum_a, sum_b, cross)
 
 
 @kernel
 def pair_finish_kernel(
     out, messages, target, token_temperature, tokens: i64, ranks: i32, stride: i64, ignores: i32, ignore_index: i64,
-    vocab_size: i64, per_token: i32, temperature: f64, divergence: i32, TOKENS: tl.constexpr,
+    vocab_size: i64, per_token: i32, temperature: f64, softcap: f64, divergence: i32, TOKENS: tl.constexpr,
 ):  # fmt: skip
     classes = judge(messages, stride, ranks, tl.full((), -1, i64), vocab_size, tl.full((), 0, i64))
     token = tl.program_id(0).to(i64) * TOKENS + tl.arange(0, TOKENS)
@@ -192,7 +217,8 @@ def pair_finish_kernel(
     kept = is_kept(tl.load(target + token, live, 0), ignores, ignore_index)
     scale = scales(token, live, token_temperature, per_token, temperature)
     first = messages + interface.HEADER + token * at.STATISTICS
-    peak_a, peak_b, sum_a, sum_b, cross = _merge(first, stride.to(i64), ranks, live, scale, divergence)
+    unit = tl.where(softcap > 0, 1.0, scale)
+    peak_a, peak_b, sum_a, sum_b, cross = _merge(first, stride.to(i64), ranks, live, unit, divergence)
     sum_a, sum_b = tl.where(sound, sum_a, float("nan")), tl.where(sound, sum_b, float("nan"))
     loss = tl.log(sum_b / tl.where(divergence == at.SOFT_CROSS_ENTROPY, 1.0, sum_a)) - cross / sum_a
     loss = tl.where(only_if(divergence - at.JSD, kept), tl.where(loss < 0, 0.0, loss), 0.0)
@@ -210,11 +236,11 @@ def pair_finish_kernel(
 
 
 @triton.jit
-def _normalisers(results, live, WORK: tl.constexpr):
+def _normalisers(results, live, softcap, WORK: tl.constexpr, KIND: tl.constexpr):
     """Return what turns each side's logits into probabilities, each ``[ROWS, 1]``."""
-    scale = tl.load(results + at.SCALE, live, 1.0)
+    capping, scale = _capping(tl.load(results + at.SCALE, live, 1.0), softcap, WORK, KIND)
     sum_q, sum_p = tl.load(results + at.STUDENT_SUM, live, 1.0), tl.load(results + at.TEACHER_SUM, live, 1.0)
-    return (
+    return capping, (
         scale.to(WORK),
         (scale * LOG2_E).to(WORK),
         tl.load(results + at.STUDENT_PEAK, live, 0.0).to(WORK),
@@ -226,14 +252,14 @@ def _normalisers(results, live, WORK: tl.constexpr):
 
 
 @triton.jit
-def _compare(students, teachers, mask, normalisers):
+def _compare(students, teachers, mask, capping, normalisers):
     """Return a block's probabilities, which are 0 where it is masked, and their gap."""
     scale, scale_for_exp2, peak_q, peak_p, inverse_q, inverse_p, offset = normalisers
-    below_q = tl.load(students, mask, 0.0).to(scale.dtype) - peak_q
-    below_p = tl.load(teachers, mask, 0.0).to(scale.dtype) - peak_p
+    student, squashed = _capped(students, mask, 0.0, capping)
+    below_q, below_p = student - peak_q, _capped(teachers, mask, 0.0, capping)[0] - peak_p
     q = tl.where(mask, tl.exp2(below_q * scale_for_exp2) * inverse_q, 0.0)
     p = tl.where(mask, tl.exp2(below_p * scale_for_exp2) * inverse_p, 0.0)
-    return q, p, (below_q - below_p) * scale - offset
+    return q, p, (below_q - below_p) * scale - offset, squashed
 
 
 @triton.jit
@@ -253,10 +279,10 @@ def _jsd(q, p, gap, beta, WORK: tl.constexpr):
 
 
 @triton.jit
-def _add_mixture(sums, students, teachers, mask, normalisers, beta, VECTOR: tl.constexpr):
+def _add_mixture(sums, students, teachers, mask, capping, normalisers, beta, VECTOR: tl.constexpr):
     """Return the lanes' running loss and centre, each ``[LANES, 1]``, after one more block."""
     loss, centre = sums
-    q, p, gap = _compare(students, teachers, mask, normalisers)
+    q, p, gap, _ = _compare(students, teachers, mask, capping, normalisers)
     terms, score = _jsd(q, p, gap, beta, q.dtype)
     loss += tl.sum(by_lane(terms, loss.shape[0], VECTOR), 1, keep_dims=True)
     centre += tl.sum(by_lane(tl.where(q == 0, 0.0, q * score), loss.shape[0], VECTOR), 1, keep_dims=True)
@@ -267,14 +293,15 @@ def _add_mixture(sums, students, teachers, mask, normalisers, beta, VECTOR: tl.c
 def pair_mixture_kernel(
     logits, other, results, out, tokens: i64, inner: i64, width: i32, steps: i32,
     x_outer: i64, x_inner: i64, x_step: i64, other_outer: i64, other_inner: i64, other_step: i64, beta: f64,
-    WORK: tl.constexpr, ROWS: tl.constexpr, BLOCK: tl.constexpr, LANES: tl.constexpr, VECTOR: tl.constexpr,
-    STAGES: tl.constexpr,
+    softcap: f64, KIND: tl.constexpr, WORK: tl.constexpr, ROWS: tl.constexpr, BLOCK: tl.constexpr, LANES: tl.constexpr,
+    VECTOR: tl.constexpr, STAGES: tl.constexpr,
 ):  # fmt: skip
     """``logits`` are the student's."""
     tile = tl.program_id(0).to(i64)
     row = tile * ROWS + tl.arange(0, ROWS)
     live, own = (row < tokens)[:, None], (results + row * at.RESULTS)[:, None]
-    reads, normalisers = tl.load(own + at.WEIGHT, live, 0.0) != 0, _normalisers(own, live, WORK)
+    reads = tl.load(own + at.WEIGHT, live, 0.0) != 0
+    capping, normalisers = _normalisers(own, live, softcap, WORK, KIND)
     students, head = body(logits, tile, row, inner, x_outer, x_inner, VECTOR)
     teachers, _ = body(other, tile, row, inner, other_outer, other_inner, VECTOR)
 
@@ -283,11 +310,11 @@ def pair_mixture_kernel(
     if VECTOR != 0:
         length, stride_q, stride_p = (width - head) // VECTOR * VECTOR, 1, 1
         end, mine = ends(head, length, width, LANES)
-        sums = _add_mixture(sums, students + end, teachers + end, reads & mine, normalisers, beta, VECTOR)
+        sums = _add_mixture(sums, students + end, teachers + end, reads & mine, capping, normalisers, beta, VECTOR)
     for step in tl.range(tl.where(tl.max(reads.to(i32)) != 0, steps, 0), num_stages=STAGES):
         col = block_columns(step, steps, BLOCK)
         at_q, at_p = students + col.to(i64) * stride_q, teachers + col.to(i64) * stride_p
-        sums = _add_mixture(sums, at_q, at_p, reads & (col < length), normalisers, beta, VECTOR)
+        sums = _add_mixture(sums, at_q, at_p, reads & (col < length), capping, normalisers, beta, VECTOR)
     loss, centre = sums
     if LANES != ROWS:
         loss, centre = tl.sum(loss, 0, keep_dims=True), tl.sum(centre, 0, keep_dims=True)
@@ -297,15 +324,17 @@ def pair_mixture_kernel(
 
 
 @triton.jit
-def _write_gradient(students, teachers, destination, mask, per_row, normalisers, beta, flags):
+def _write_gradient(students, teachers, destination, mask, per_row, capping, normalisers, beta, flags):
     reads, times, centre = per_row
     is_reverse_kl, is_jsd = flags
-    q, p, score = _compare(students, teachers, mask & reads, normalisers)
+    q, p, score, squashed = _compare(students, teachers, mask & reads, capping, normalisers)
     slope = q - p
     if is_reverse_kl | is_jsd:
         if is_jsd:
             _, score = _jsd(q, p, score, beta, q.dtype)
         slope = tl.where(q == 0, 0.0, q * (score - centre))
+    if capping[0]:
+        slope *= (1.0 - squashed) * (1.0 + squashed)
     tl.store(destination, slope * times, mask)
 
 
@@ -314,7 +343,7 @@ def pair_gradient_kernel(
     logits, other, grad, results, grad_loss, factor, tokens: i64, inner: i64, width: i32, steps: i32,
     x_outer: i64, x_inner: i64, x_step: i64, other_outer: i64, other_inner: i64, other_step: i64,
     grad_outer: i64, grad_inner: i64, grad_step: i64, loss_step: i64, has_factor: i32, divergence: i32, beta: f64,
-    KIND: tl.constexpr, WORK: tl.constexpr, ROWS: tl.constexpr, BLOCK: tl.constexpr, LANES: tl.constexpr,
+    softcap: f64, KIND: tl.constexpr, WORK: tl.constexpr, ROWS: tl.constexpr, BLOCK: tl.constexpr, LANES: tl.constexpr,
     VECTOR: tl.constexpr, STAGES: tl.constexpr,
 ):  # fmt: skip
     """``logits`` are the student's. KIND "plain" is for ``q - p``; under "general" the divergence is a branch."""
@@ -325,7 +354,7 @@ def pair_gradient_kernel(
     upstream = tl.load(grad_loss + row[:, None] * loss_step, live, 0.0).to(f64)
     times = tl.where(share == 0, 0.0, share * tl.load(own + at.SCALE, live, 0.0) * upstream).to(WORK)
     per_row = (share != 0, times, tl.load(own + at.CENTRE, live, 0.0).to(WORK))
-    normalisers = _normalisers(own, live, WORK)
+    capping, normalisers = _normalisers(own, live, softcap, WORK, KIND)
     flags = (is_on(divergence == at.REVERSE_KL, "reverse_kl", KIND), is_on(divergence == at.JSD, "jsd", KIND))
     students, head = body(logits, tile, row, inner, x_outer, x_inner, VECTOR)
     teachers, _ = body(other, tile, row, inner, other_outer, other_inner, VECTOR)
@@ -335,10 +364,10 @@ def pair_gradient_kernel(
     if VECTOR != 0:
         length, stride_q, stride_p, grad_stride = (width - head) // VECTOR * VECTOR, 1, 1, 1
         end, mine = ends(head, length, width, LANES)
-        _write_gradient(students + end, teachers + end, grads + end, mine, per_row, normalisers, beta, flags)
+        _write_gradient(students + end, teachers + end, grads + end, mine, per_row, capping, normalisers, beta, flags)
     for step in tl.range(steps, num_stages=STAGES):
         col = block_columns(step, steps, BLOCK)
         _write_gradient(
             students + col.to(i64) * stride_q, teachers + col.to(i64) * stride_p, grads + col.to(i64) * grad_stride,
-            live & (col < length), per_row, normalisers, beta, flags,
+            live & (col < length), per_row, capping, normalisers, beta, flags,
         )  # fmt: skip

@@ -24,7 +24,7 @@ def statistics(rows: Rows, target: Tensor, options: Options, out: Tensor, tile: 
         return
     student, teacher = _sides(rows)
     sides = [student, teacher] if options.divergence == at.REVERSE_KL else [teacher, student]
-    arguments = by_name(options, target, out) | _rows("pair_statistics", sides, tile)
+    arguments = by_name(options, target, out) | _rows("pair_statistics", sides, options, tile)
     _, parts = arguments["grid"]
     pieces = out if parts == 1 else out.new_empty(parts, target.numel(), at.STATISTICS)
     launch(kernels.pair_statistics_kernel, arguments["grid"], out, arguments, out=pieces)
@@ -43,7 +43,7 @@ def finish(messages: Tensor, ranks: int, target: Tensor, options: Options, out: 
 def mixture(rows: Rows, results: Tensor, options: Options, out: Tensor, tile: Tile | None = None) -> None:
     if not out.numel():
         return
-    arguments = by_name(options, None, out) | _rows("pair_mixture", _sides(rows), tile)
+    arguments = by_name(options, None, out) | _rows("pair_mixture", _sides(rows), options, tile)
     _, parts = arguments["grid"]
     pieces = out if parts == 1 else out.new_empty(parts, *out.shape)
     launch(kernels.pair_mixture_kernel, arguments["grid"], out, arguments, results=results, out=pieces)
@@ -56,10 +56,9 @@ def gradient(
 ) -> None:
     kind = {at.REVERSE_KL: "reverse_kl", at.JSD: "jsd"}.get(options.divergence, "plain")
     name = "pair_gradient" if kind == "plain" else f"pair_gradient_{kind}"
-    arguments = by_name(options, None, results) | _rows(name, [*_sides(rows), out], tile) | strides("grad", out)
-    arguments |= upstream_arguments(upstream, results)
-    own: Arguments = {"grad": out, "results": results, "KIND": kind if arguments["is_tuned"] else "general"}
-    launch(kernels.pair_gradient_kernel, arguments["grid"], out, arguments, **own)
+    arguments = by_name(options, None, results) | _rows(name, [*_sides(rows), out], options, tile, kind)
+    arguments |= strides("grad", out) | upstream_arguments(upstream, results)
+    launch(kernels.pair_gradient_kernel, arguments["grid"], out, arguments, grad=out, results=results)
 
 
 def _sides(rows: Rows) -> list[Tensor]:
@@ -68,8 +67,14 @@ def _sides(rows: Rows) -> list[Tensor]:
     return [rows.logits, rows.soft_labels]
 
 
-def _rows(name: str, moved: list[Tensor], tile: Tile | None) -> Arguments:
+def _rows(name: str, moved: list[Tensor], options: Options, tile: Tile | None, kind: str = "plain") -> Arguments:
+    """Return the launch arguments that describe the rows. ``moved`` starts with the two models' logits.
+
+    Wide, aligned rows with no soft cap get code that is compiled for ``kind`` alone. All others get the KIND "general",
+    in which the soft cap and the divergence are branches, and which may use every register.
+    """
     logits, other, *_ = moved
-    return (
-        tiling(name, moved, tile) | {"logits": logits, "other": other} | strides("x", logits) | strides("other", other)
-    )
+    arguments = tiling(name, moved, tile) | {"logits": logits, "other": other}
+    is_tuned = arguments["is_tuned"] and not options.softcap
+    arguments |= {"KIND": kind if is_tuned else "general", "is_tuned": is_tuned}
+    return arguments | strides("x", logits) | strides("other", other)

@@ -17,8 +17,8 @@ from impls.kernels import interface as at
 from impls.kernels import options
 from impls.kernels import pair_interface as pair
 from impls.kernels import top_k_interface as top
-from impls.kernels.triton_blocks import row_offset
-from impls.kernels.triton_tokens import kernel, only_if
+from impls.kernels.triton_blocks import row_offset, tanh
+from impls.kernels.triton_tokens import kernel, only_if, scales
 
 
 @triton.jit
@@ -37,19 +37,23 @@ def _entries(token, live, first, k, CLASSES: tl.constexpr):
 
 @kernel
 def choose_kernel(
-    chosen, reported, student, log_probs, ids, sorted_ids, target, tokens: i64, k: i32, inner: i64, width: i64,
-    x_outer: i64, x_inner: i64, x_step: i64, vocab_start: i64, kind: i32, TOKENS: tl.constexpr, CLASSES: tl.constexpr,
+    chosen, reported, student, log_probs, ids, sorted_ids, target, token_temperature, tokens: i64, k: i32, inner: i64,
+    width: i64, x_outer: i64, x_inner: i64, x_step: i64, vocab_start: i64, kind: i32, per_token: i32, temperature: f64,
+    softcap: f64, TOKENS: tl.constexpr, CLASSES: tl.constexpr,
 ):  # fmt: skip
     token, live = _tokens(tokens, TOKENS)
     row = student + row_offset(token, inner, x_outer, x_inner)
+    cap, scale = tl.full((), softcap, f64), scales(token, live, token_temperature, per_token, temperature)
     lowest, highest = tl.zeros([TOKENS, CLASSES], i64), tl.zeros([TOKENS, CLASSES], i64)
     faults = tl.zeros([TOKENS, CLASSES], i32)
     for first in range(0, k, CLASSES):
         entry, here = _entries(token, live, first, k, CLASSES)
         class_id, log_prob = tl.load(ids + entry, here, 0), tl.load(log_probs + entry, here, 0.0)
         column, is_padding = class_id - vocab_start, class_id == top.PADDING
-        logit = tl.load(row + column * x_step, here & (column >= 0) & (column < width), 0.0)
-        tl.store(chosen + entry, tl.where(is_padding, float("-inf"), logit.to(f64)), here)
+        logit = tl.load(row + column * x_step, here & (column >= 0) & (column < width), 0.0).to(f64)
+        if cap > 0:
+            logit = tanh(logit * scale / cap) * cap
+        tl.store(chosen + entry, tl.where(is_padding, float("-inf"), logit), here)
 
         class_id = tl.where(is_padding & (log_prob == float("-inf")), 0, class_id)
         lowest, highest = tl.minimum(lowest, class_id), tl.maximum(highest, class_id)
@@ -100,13 +104,15 @@ def _terms(student, teacher, divergence, beta):
 @kernel
 def divergence_kernel(
     results, slopes, chosen, log_probs, target, tokens: i64, k: i32, ranks: i32, rank_stride: i64, kind: i32, eps: f64,
-    divergence: i32, beta: f64, TOKENS: tl.constexpr, CLASSES: tl.constexpr,
+    divergence: i32, beta: f64, softcap: f64, TOKENS: tl.constexpr, CLASSES: tl.constexpr,
 ):  # fmt: skip
     """Four passes over the k classes: for their peaks, their sums, the loss, and its gradient."""
     token, live = _tokens(tokens, TOKENS)
     inputs, own = (chosen, rank_stride, ranks, log_probs, token, live, k), results + token * at.RESULTS
     zero, zeros = tl.zeros([TOKENS, 1], f64), tl.zeros([TOKENS, CLASSES], f64)
     unsound, scale = tl.load(own + at.LOSS, live, 0.0), tl.load(own + at.SCALE, live, 1.0)
+    cap = tl.full((), softcap, f64)
+    unit = tl.where(cap > 0, 1.0, scale)  # the student's capped logits are divided by the temperature already
     row_peak, log_sum = tl.load(own + at.ROW_PEAK, live, 0.0), -tl.log(tl.load(own + at.INVERSE_SUM, live, 1.0))
 
     peaks_q, peaks_p, unchanged = zeros - float("inf"), zeros - float("inf"), (zero, zero + 1.0, zero)
@@ -121,14 +127,14 @@ def divergence_kernel(
     sums_q, sums_p, entropies = zeros, zeros, zeros
     for first in range(0, k, CLASSES):
         student, teacher, _entry, _here = _sides(
-            inputs, first, (origin_q, scale, zero), (origin_p, scale_p, zero), CLASSES
+            inputs, first, (origin_q, unit, zero), (origin_p, scale_p, zero), CLASSES
         )
         sums_q, sums_p = sums_q + tl.exp(student), sums_p + tl.exp(teacher)
         entropies -= _weighed(tl.exp(teacher), teacher)
     sum_p = tl.sum(sums_p, 1, keep_dims=True)
-    tail_q = tl.where(kind == top.TAIL, (row_peak - origin_q) * scale + log_sum, float("-inf"))
+    tail_q = tl.where(kind == top.TAIL, (row_peak - origin_q) * unit + log_sum, float("-inf"))
     offset_q = tl.where(kind == top.RAW, log_sum, tl.log(tl.sum(sums_q, 1, keep_dims=True) + tl.exp(tail_q)))
-    maps = (origin_q, scale, offset_q), (origin_p, scale_p, tl.where(kind == top.RENORMALISED, tl.log(sum_p), 0.0))
+    maps = (origin_q, unit, offset_q), (origin_p, scale_p, tl.where(kind == top.RENORMALISED, tl.log(sum_p), 0.0))
 
     # Where the student has no other class, a rest that is only the teacher's rounding must not make the loss infinite.
     rest, rounding = 1.0 - sum_p, tl.full((), eps, f64) * (4.0 + tl.sum(entropies, 1, keep_dims=True))
@@ -146,6 +152,9 @@ def divergence_kernel(
     for first in range(0, k, CLASSES):
         student, teacher, entry, here = _sides(inputs, first, maps[0], maps[1], CLASSES)
         slope = _terms(student, teacher, divergence, beta)[1] - _weighed(tl.exp(student), total_flow)
+        if cap > 0:  # padding is -inf, and gets a slope of 0
+            squashed = tl.maximum(_sides(inputs, first, unchanged, unchanged, CLASSES)[0] / cap, -1.0)
+            slope *= (1.0 - squashed) * (1.0 + squashed)
         tl.store(slopes + entry, tl.where(kept, slope * scale, 0.0), here)
     others = tl.where(kind == top.TAIL, tail_flow - _weighed(tl.exp(tail_q - offset_q), total_flow), 0.0)
     others = tl.where(kind == top.RAW, -total_flow, others)

@@ -34,7 +34,7 @@ def cut_to(logs, ids, kind):
     return chosen if kind == "raw" else chosen.log_softmax(-1)
 
 
-def agree_on_random_pairs(backend, trials, seed=0):
+def agree_on_random_pairs(backend, trials, seed=0, softcap=None):
     rng = random.Random(seed)
     torch.manual_seed(seed)
     for _ in range(trials):
@@ -45,15 +45,16 @@ def agree_on_random_pairs(backend, trials, seed=0):
             rng.choice(DTYPES)
         )
         masked = rng.choice([0, rng.randrange(classes - 2)])
+        masked = 0 if softcap else masked  # a cap lifts -inf to -softcap
         student[..., :masked] = teacher[..., :masked] = -math.inf
         temperature, mask = torch.rand(tokens) + 0.5, torch.rand(tokens) < 0.8
         how = {"divergence": rng.choice(DIVERGENCES), "beta": rng.choice([0.001, 0.3, 0.9])}
         options = how | {"temperature": temperature, "mask": mask, "vocab_size": classes, "backend": backend}
 
         exact = student.double().requires_grad_()
-        sides = [
-            (side[..., masked:classes] / temperature[..., None]).log_softmax(-1) for side in (exact, teacher.double())
-        ]
+        options["softcap"] = softcap
+        sides = [side[..., masked:classes] / temperature[..., None] for side in (exact, teacher.double())]
+        sides = [(softcap * (side / softcap).tanh() if softcap else side).log_softmax(-1) for side in sides]
         if kind := rng.choice([None, None, None, *KINDS]):
             log_probs, ids = sides[1].topk(rng.randint(1, min(5, classes - masked - 1)))
             sides = [cut_to(side, ids, kind) for side in sides]

@@ -38,16 +38,45 @@ def test_random_pairs_agree_with_plain_torch(backend):
     agree_on_random_pairs(backend, 60)
 
 
+@pytest.mark.parametrize("backend", ["native", "torch"])
+def test_random_pairs_with_a_soft_cap_agree_with_plain_torch(backend):
+    agree_on_random_pairs(backend, 60, softcap=3.0)
+
+
+def test_known_values_with_a_soft_cap_on_two_ranks(on_ranks):
+    def run(rank):
+        student, teacher, how = (
+            STUDENT.chunk(2)[rank],
+            TEACHER.chunk(2)[rank],
+            {"group": dist.group.WORLD, "softcap": 2},
+        )
+        dense = [impls.vocab_parallel_distillation(student, teacher, divergence=d, **how) for d in DIVERGENCES]
+        fused = impls.linear_distillation(torch.ones(1), student[:, None], torch.ones(1), teacher[:, None], **how)
+        top = (2 * (TEACHER / 2).tanh()).log_softmax(0).topk(2)
+        cut = [impls.vocab_parallel_top_k_distillation(student, *top, top_k=kind, **how) for kind in KINDS]
+        return [float(each) for each in (*dense, fused, *cut)]
+
+    right = pytest.approx([0.578443, 0.487458, 0.119503, 1.79969, 0.578443, 0.685567, 0.502776, 0.511636], abs=1e-6)
+    assert on_ranks(2, run) == [right, right]
+
+
 @pytest.mark.parametrize("isa", range(native_backend.instruction_set()))
 def test_so_they_do_on_narrower_instruction_sets(isa, monkeypatch):
     monkeypatch.setattr(native_backend, "instruction_set", lambda: isa)
     agree_on_random_pairs("native", 40, seed=1)
+    agree_on_random_pairs("native", 20, seed=1, softcap=3.0)
     keep_small_divergences("native")
 
 
 @pytest.mark.parametrize("backend", ["native", "torch"])
 def test_a_small_divergence_keeps_its_relative_accuracy_at_large_logits(backend):
     keep_small_divergences(backend)
+
+
+@pytest.mark.parametrize("divergence", DIVERGENCES[:3])
+def test_an_equal_teacher_gives_exactly_0_with_a_soft_cap(divergence):
+    logits = torch.randn(3, 5000, generator=torch.Generator().manual_seed(0)) * 30
+    assert impls.vocab_parallel_distillation(logits, logits, divergence=divergence, softcap=30.0).tolist() == [0, 0, 0]
 
 
 @pytest.mark.parametrize("divergence", DIVERGENCES[:3])
@@ -64,12 +93,15 @@ def test_a_tail_far_below_the_rounding_of_1_is_exact():
 
 @pytest.mark.parametrize("kind", KINDS)
 @pytest.mark.parametrize("divergence", DIVERGENCES)
-def test_padding_in_a_top_k_changes_nothing(kind, divergence):
+@pytest.mark.parametrize("softcap", [None, 2.0])
+def test_padding_in_a_top_k_changes_nothing(kind, divergence, softcap):
     student, (log_probs, ids) = STUDENT.clone().requires_grad_(), TEACHER.log_softmax(0).topk(2)
     found = []
     for more in (0, 2):
         teacher = F.pad(log_probs, (0, more), value=-math.inf), F.pad(ids, (0, more), value=-1)
-        loss = impls.vocab_parallel_top_k_distillation(student, *teacher, top_k=kind, divergence=divergence)
+        loss = impls.vocab_parallel_top_k_distillation(
+            student, *teacher, top_k=kind, divergence=divergence, softcap=softcap
+        )
         found.append((loss, torch.autograd.grad(loss, student)))
     torch.testing.assert_close(*found)
 

@@ -65,6 +65,7 @@ def agree_and_round_to_nearest(shard):
     assert torch.equal(gradient(logits.float()).bfloat16(), gradient(logits))
     agree_on_random_rows("triton", 20)
     agree_on_random_pairs("triton", 20)
+    agree_on_random_pairs("triton", 20, softcap=3.0)
     keep_small_divergences("triton")
     leave_out_many_classes("triton")
     keep_a_nan_whose_upstream_gradient_is_0("triton")
@@ -132,6 +133,17 @@ def test_the_kernels_compile_for_other_gpus_with_no_spills(capability, dtype, wi
     options = {"label_smoothing": 0.1, "class_weight": torch.ones(width), "temperature": 0.7, "softcap": 30.0}
     for launch in launches(dtype, width, step, 48, capability, reduction="mean", **options if every_option else {}):
         assert spilled_bytes(compile_for(capability, launch)) <= SPILLS
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("dtype", [torch.bfloat16, torch.float32])
+def test_the_capped_divergences_compile_with_no_spills(dtype):
+    logits = torch.zeros(48, 50257, dtype=dtype, requires_grad=True)
+    with rehearsal.as_if_on_a_gpu(), rehearsal.recording_launches(computes=False) as seen:
+        options = {"divergence": "jsd", "softcap": 30.0, "backend": "triton"}
+        impls.vocab_parallel_distillation(logits, logits.detach(), **options).sum().backward()
+    for launch in set(seen):
+        assert spilled_bytes(compile_for(90, launch)) <= SPILLS, launch[:700]
 
 
 @pytest.mark.slow
