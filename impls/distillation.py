@@ -7,10 +7,10 @@ import torch
 from torch import Tensor
 from torch.distributed import ProcessGroup
 
-from impls import kernels
-from impls._core import dtensors, first_order, groups, prologue
+from impls._core import batches, dtensors, first_order, groups, prologue, token_shards
 from impls._core.arguments import Keywords, check_float, constant
 from impls._core.groups import all_gather
+from impls._core.step_shards import StepShard
 from impls._core.validation import Facts
 from impls.kernels import pairs
 from impls.kernels.interface import working_dtype
@@ -23,6 +23,10 @@ def vocab_parallel_distillation(
     teacher: Tensor,
     *,
     group: ProcessGroup | EllipsisType | None = ...,
+    sp_group: ProcessGroup | None = None,
+    dp_group: ProcessGroup | None = None,
+    num_tokens: Tensor | int | None = None,
+    combine: str = "same",
     divergence: str = "forward_kl",
     beta: float = 0.5,
     temperature: float | Tensor = 1.0,
@@ -42,26 +46,34 @@ def vocab_parallel_distillation(
     Args:
         student: ``[..., width]``, fp16, bf16, fp32 or fp64, with any strides; or a DTensor that shards the classes.
         teacher: logits or log-probabilities of the same shape, in any of those dtypes.
+        sp_group, dp_group: the ranks that hold the batch's other positions and other rows. None means not sharded. A
+            mean or sum then covers the tokens of all those ranks, for at most one all-reduce over each group. Nothing
+            is shifted: the student, the teacher and the mask are this rank's own.
+        num_tokens, combine: the mean's divisor, and how the trainer combines the ranks' gradients, as in
+            ``next_token_cross_entropy``.
         divergence: "forward_kl" is KL(teacher, student); "reverse_kl", "jsd" or "soft_cross_entropy". A class whose
             probability is 0 on the weighting side adds 0.
         beta: the teacher's weight in the JSD's mixture.
         temperature: divides both sides. The loss is not multiplied by its square.
         softcap: then maps both models' logits to ``softcap * tanh(x / softcap)``. The teacher must then be logits.
-        mask: ``[...]``, bool, the same on every rank. A false token has no loss, and the mean leaves it out.
+        mask: ``[...]``, bool, the same on every rank of ``group``. A false token has no loss and is not counted.
 
     The other arguments, the result and the errors are those of ``vocab_parallel_cross_entropy``.
     """
     head = prologue.logits_head("student", student, group, vocab_start, vocab_size)
     teacher = dtensors.of_logits("teacher", teacher, head.group, head.vocab_start, None)[0]
     keywords = Keywords(temperature, softcap, validate, backend, MASKED, reduction, divergence=divergence, beta=beta)
-    target, options, _, _ = prologue.prepare(head, "mask", mask, keywords, lambda _: _check_teacher(teacher, head.rows))
+    batch = batches.describe(sp_group, dp_group, num_tokens, combine)
+    target, options, _, shard = prologue.prepare(
+        head, "mask", mask, keywords, lambda _: _check_teacher(teacher, head.rows), batch
+    )
 
     both = head.rows.detach(), teacher.detach()
     results = pairs.finish_pair(all_gather(pairs.summarize_pair(*both, target, options), head.groups), target, options)
     if options.divergence == JSD:
         messages = all_gather(pairs.mixture(*both, results, options), head.groups)
         results = pairs.with_mixture(results, messages, groups.position(head.groups)[1])
-    return _Divergence.apply(head.rows, constant(teacher), results, options)
+    return _Divergence.apply(head.rows, constant(teacher), target, results, shard, options)
 
 
 def _check_teacher(teacher: Tensor, student: Tensor) -> Facts:
@@ -76,8 +88,16 @@ def _check_teacher(teacher: Tensor, student: Tensor) -> Facts:
 
 class _Divergence(torch.autograd.Function):
     @staticmethod
-    def forward(ctx: Any, student: Tensor, teacher: Tensor, results: Tensor, options: Options) -> Tensor:
-        loss, factor = kernels.reduce(results, working_dtype(student.dtype), options)
+    def forward(
+        ctx: Any,
+        student: Tensor,
+        teacher: Tensor,
+        target: Tensor,
+        results: Tensor,
+        shard: StepShard | None,
+        options: Options,
+    ) -> Tensor:
+        loss, factor = token_shards.reduce(results, target, shard, working_dtype(student.dtype), options)
         ctx.save_for_backward(student, teacher, results, factor)
         ctx.options = options
         return loss
@@ -87,4 +107,4 @@ class _Divergence(torch.autograd.Function):
     def backward(ctx: Any, saved: tuple[Any, ...], grad_loss: Tensor) -> tuple[Tensor | None, ...]:
         *inputs, factor = saved
         grad_loss = grad_loss.flatten() if grad_loss.ndim > 1 else grad_loss
-        return pairs.pair_gradient(*inputs, grad_loss, factor, ctx.options), None, None, None
+        return pairs.pair_gradient(*inputs, grad_loss, factor, ctx.options), *[None] * 5

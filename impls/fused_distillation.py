@@ -5,7 +5,7 @@ from types import EllipsisType
 from torch import Tensor
 from torch.distributed import ProcessGroup
 
-from impls._core import dtensors, fused, prologue
+from impls._core import batches, dtensors, fused, prologue
 from impls._core.arguments import Keywords, check_float
 from impls._core.linear_autograd import check_linear
 from impls._core.linear_schedule import Chunking
@@ -20,6 +20,10 @@ def linear_distillation(
     teacher_weight: Tensor,
     *,
     group: ProcessGroup | EllipsisType | None = ...,
+    sp_group: ProcessGroup | None = None,
+    dp_group: ProcessGroup | None = None,
+    num_tokens: Tensor | int | None = None,
+    combine: str = "same",
     bias: Tensor | None = None,
     teacher_bias: Tensor | None = None,
     chunk_size: int | None = None,
@@ -61,8 +65,9 @@ def linear_distillation(
     keywords = Keywords(
         temperature, softcap, validate, backend, ignore_index, reduction, divergence=divergence, beta=beta
     )
+    batch = batches.describe(sp_group, dp_group, num_tokens, combine)
     call = prologue.prepare(
-        head, "mask", mask, keywords, lambda target: _check_teacher(*teacher, target, len(head.weight))
+        head, "mask", mask, keywords, lambda target: _check_teacher(*teacher, target, len(head.weight)), batch
     )
     return fused.divergence(head, teacher, call)
 

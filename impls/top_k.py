@@ -7,14 +7,14 @@ import torch
 from torch import Tensor
 from torch.distributed import ProcessGroup
 
-from impls import kernels
-from impls._core import first_order, groups, prologue
+from impls._core import batches, first_order, groups, prologue, token_shards
 from impls._core.arguments import Keywords, check_float, check_ids
+from impls._core.step_shards import StepShard
 from impls._core.validation import Facts
 from impls.kernels import chosen
 from impls.kernels import interface as at
 from impls.kernels.options import MASKED, Options
-from impls.kernels.top_k_interface import KINDS
+from impls.kernels.top_k_interface import KINDS, NO_ID
 
 
 def vocab_parallel_top_k_distillation(
@@ -23,6 +23,10 @@ def vocab_parallel_top_k_distillation(
     teacher_ids: Tensor,
     *,
     group: ProcessGroup | EllipsisType | None = ...,
+    sp_group: ProcessGroup | None = None,
+    dp_group: ProcessGroup | None = None,
+    num_tokens: Tensor | int | None = None,
+    combine: str = "same",
     top_k: str = "raw",
     divergence: str = "forward_kl",
     beta: float = 0.5,
@@ -53,14 +57,24 @@ def vocab_parallel_top_k_distillation(
     """
     head = prologue.logits_head("student", student, group, vocab_start, vocab_size)
     keywords = Keywords(temperature, softcap, validate, backend, MASKED, reduction, divergence=divergence, beta=beta)
-    target, options, _, _ = prologue.prepare(
-        head, "mask", mask, keywords, lambda target: _check_teacher(teacher_log_probs, teacher_ids, top_k, target)
+    batch = batches.describe(sp_group, dp_group, num_tokens, combine)
+    target, options, _, shard = prologue.prepare(
+        head,
+        "mask",
+        mask,
+        keywords,
+        lambda target: _check_teacher(teacher_log_probs, teacher_ids, top_k, target),
+        batch,
     )
 
     teacher = teacher_log_probs.detach()
-    message, columns = chosen.top_k_message(head.rows.detach(), teacher, teacher_ids, target, top_k, options)
+    message, columns, extreme_ids = chosen.top_k_message(
+        head.rows.detach(), teacher, teacher_ids, target, top_k, options
+    )
     results, slopes = chosen.top_k_results(groups.all_gather(message, head.groups), teacher, target, top_k, options)
-    return _Divergence.apply(head.rows, results, slopes, columns, options)
+    if shard is not None:  # if the sum over the ranks is NaN, the error names the teacher's id that made it so
+        shard, options = shard._replace(of_teacher_ids=True), options._replace(ignore_index=NO_ID)
+    return _Divergence.apply(head.rows, extreme_ids, results, slopes, columns, shard, options)
 
 
 def _check_teacher(log_probs: Tensor, ids: Tensor, top_k: str, target: Tensor) -> Facts:
@@ -79,9 +93,16 @@ def _check_teacher(log_probs: Tensor, ids: Tensor, top_k: str, target: Tensor) -
 class _Divergence(torch.autograd.Function):
     @staticmethod
     def forward(
-        ctx: Any, student: Tensor, results: Tensor, slopes: Tensor, columns: Tensor, options: Options
+        ctx: Any,
+        student: Tensor,
+        ids: Tensor,
+        results: Tensor,
+        slopes: Tensor,
+        columns: Tensor,
+        shard: StepShard | None,
+        options: Options,
     ) -> Tensor:
-        loss, factor = kernels.reduce(results, at.working_dtype(student.dtype), options)
+        loss, factor = token_shards.reduce(results, ids, shard, at.working_dtype(student.dtype), options)
         ctx.save_for_backward(student, results, slopes, columns, factor)
         ctx.options = options
         return loss
@@ -89,4 +110,4 @@ class _Divergence(torch.autograd.Function):
     @staticmethod
     @first_order.backward
     def backward(ctx: Any, saved: tuple[Any, ...], grad_loss: Tensor) -> tuple[Tensor | None, ...]:
-        return chosen.top_k_gradient(*saved, grad_loss, ctx.options), None, None, None, None
+        return chosen.top_k_gradient(*saved, grad_loss, ctx.options), *[None] * 6

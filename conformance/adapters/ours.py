@@ -77,21 +77,6 @@ def _log_probs(logits: Tensor, target: Tensor, shard: Shard, **options: Any) -> 
     return impls.vocab_parallel_log_probs(logits, target, return_entropy=True, **_placed(shard), **options)
 
 
-def _distillation(student: Tensor, teacher: Tensor, shard: Shard, **options: Any) -> Tensor:
-    return impls.vocab_parallel_distillation(student, teacher, **_placed(shard), **options)
-
-
-def _linear_distillation(
-    hidden: Tensor, weight: Tensor, teacher_hidden: Tensor, teacher_weight: Tensor, shard: Shard, **options: Any
-) -> Tensor:
-    options |= {"chunk_size": _chunk_size(hidden[..., 0]), **_placed(shard)}
-    return impls.linear_distillation(hidden, weight, teacher_hidden, teacher_weight, **options)
-
-
-def _top_k(student: Tensor, teacher_log_probs: Tensor, teacher_ids: Tensor, shard: Shard, **options: Any) -> Tensor:
-    return impls.vocab_parallel_top_k_distillation(student, teacher_log_probs, teacher_ids, **_placed(shard), **options)
-
-
 def _next_token(logits: Tensor, labels: Tensor, shard: Shard, reduction: str = "none", **options: Any) -> Tensor:
     return impls.next_token_cross_entropy(logits, labels, reduction=reduction, **_on_the_mesh(shard), **options)
 
@@ -120,25 +105,38 @@ def _module(logits: Tensor, target: Tensor, shard: Shard, reduction: str = "none
 
 
 def _on_the_mesh(shard: Shard) -> dict[str, Any]:
+    """Return the keywords that say which classes, positions and rows this rank holds in the ``batch`` layout."""
     assert shard.mesh is not None
     tp, sp, dp = (shard.mesh.get_group(name) for name in ("tp", "sp", "dp"))
     return {"group": tp, "sp_group": sp, "dp_group": dp, "vocab_start": shard.start}
 
 
 def _placed(shard: Shard) -> dict[str, Any]:
+    """Return the keywords that say which classes this rank holds."""
     return {"group": shard.group, "vocab_start": shard.start}
 
 
-def distilling(layout: str, divergence: str, top_k: str | None = None) -> Loss:
+def _distillation(loss: Callable[..., Tensor], in_batch: bool, *arguments: Any, **options: Any) -> Tensor:
+    """Call one of the distillation losses. ``arguments`` are its tensors, and then the shard."""
+    *tensors, shard = arguments
+    if loss is impls.linear_distillation:
+        options["chunk_size"] = _chunk_size(tensors[0][..., 0])
+    return loss(*tensors, **(_on_the_mesh if in_batch else _placed)(shard), **options)
+
+
+def distilling(layout: str, divergence: str, top_k: str | None = None, combine: str | None = None) -> Loss:
+    """Declare a distillation loss of logits ("vocab") or a fused one ("linear"); with ``combine``, on a batch."""
     supports = {"temperature", "mask", "uneven", "padded", *(["beta"] if divergence == "jsd" else [])}
     supports |= set() if top_k else {"softcap"}  # the suite poses no cap for a teacher that arrives as log-probs
     chosen = {"divergence": divergence} | ({"top_k": top_k} if top_k else {})
-    function: Callable[..., Tensor] = _top_k if top_k else _distillation if layout == "vocab" else _linear_distillation
-    declaration = {"layout": layout, "operation": "top_k_distillation" if top_k else "distillation"}
-    return functools.partial(function, **chosen), _EVERYTHING | declaration | {
-        "supports": supports,
-        "conventions": chosen,
-    }
+    declaration: dict[str, Any] = {"layout": layout, "operation": "top_k_distillation" if top_k else "distillation"}
+    if combine:
+        supports, chosen = supports | {"num_tokens"}, chosen | {"combine": combine}
+        declaration |= {"layout": "batch", "head": "linear" if layout == "linear" else "logits", "mesh_dims": MESH_DIMS}
+    loss: Callable[..., Tensor] = impls.linear_distillation if layout == "linear" else impls.vocab_parallel_distillation
+    loss = impls.vocab_parallel_top_k_distillation if top_k else loss
+    function = functools.partial(_distillation, loss, combine is not None, **chosen)
+    return function, _EVERYTHING | declaration | {"supports": supports, "conventions": chosen}
 
 
 def stepping(order: str, combine: str, head: str = "logits") -> Loss:
@@ -184,7 +182,7 @@ LOSSES: dict[str, Loss] = {
     ),
     "linear_log_probs": (
         _linear_log_probs,
-        {"head": "linear", "supports": _OF_LOG_PROBS | {"bias"}, "returns": ("log_probs", "entropy")},
+        {"layout": "linear", "supports": _OF_LOG_PROBS | {"bias"}, "returns": ("log_probs", "entropy")},
     ),
     "entropy": (_entropy, {"supports": _OF_LOG_PROBS, "returns": ("entropy",)}),
     "module": (_module, _EVERYTHING | {"supports": SUPPORTS - {"token_temperature"}}),
@@ -196,6 +194,9 @@ LOSSES: dict[str, Loss] = {
     "next_token": stepping("contiguous", "same"),
     "zigzag": stepping("zigzag", "mean"),
     "linear_next_token": stepping("contiguous", "mean", "linear"),
+    "batch_distillation": distilling("vocab", "forward_kl", combine="same"),
+    "linear_batch_distillation": distilling("linear", "forward_kl", combine="mean"),
+    "batch_top_k": distilling("vocab", "forward_kl", "tail", combine="sum"),
 }
 
 for _name in LOSSES:

@@ -11,11 +11,12 @@ import torch
 from torch import Tensor
 
 from impls import kernels
-from impls._core import first_order, groups, linear_autograd
+from impls._core import first_order, groups, linear_autograd, token_shards
 from impls._core.groups import Groups, all_gather
 from impls._core.linear_autograd import Gradients, product_dtype
 from impls._core.linear_chunks import Chunk, Linear, all_gather_chunk, empty_gradients, flat, groups_named
 from impls._core.linear_schedule import Schedule, first_all_gather
+from impls._core.step_shards import StepShard
 from impls.kernels import pair_interface as at
 from impls.kernels import pairs
 from impls.kernels.interface import HEADER, Upstream, working_dtype
@@ -37,6 +38,7 @@ class Recomputed(torch.autograd.Function):
         teacher_bias: Tensor | None,
         target: Tensor,
         ranks: Groups,
+        shard: StepShard | None,
         schedule: Schedule,
         options: Options,
     ) -> Tensor:
@@ -49,7 +51,7 @@ class Recomputed(torch.autograd.Function):
         if options.divergence == at.JSD:
             messages = all_gather(pairs_mixture(factors, *ctx.chunking, flat(results), options), ranks)
             results = pairs.with_mixture(results, messages, groups.position(ranks)[1])
-        loss, factor = kernels.reduce(results, working_dtype(hidden.dtype), options)
+        loss, factor = token_shards.reduce(results, target, shard, working_dtype(hidden.dtype), options)
         ctx.save_for_backward(hidden, weight, bias, teacher_hidden, teacher_weight, teacher_bias, results, factor)
         return loss
 
@@ -61,7 +63,7 @@ class Recomputed(torch.autograd.Function):
         sums = pairs_gradients(
             factors, *ctx.chunking, ctx.needs, flat(results), grad_loss.flatten(), factor, ctx.options
         )
-        return *linear_autograd.finished_gradients(sums, saved[:3], ctx.needs, ctx.groups), *[None] * 7
+        return *linear_autograd.finished_gradients(sums, saved[:3], ctx.needs, ctx.groups), *[None] * 8
 
 
 class SinglePass(torch.autograd.Function):
@@ -78,6 +80,7 @@ class SinglePass(torch.autograd.Function):
         teacher_bias: Tensor | None,
         target: Tensor,
         ranks: Groups,
+        shard: StepShard | None,
         schedule: Schedule,
         options: Options,
     ) -> Tensor:
@@ -96,14 +99,14 @@ class SinglePass(torch.autograd.Function):
             ctx.scale,
             options,
         )
-        loss, factor = kernels.reduce(results, working_dtype(hidden.dtype), options)
+        loss, factor = token_shards.reduce(results, target, shard, working_dtype(hidden.dtype), options)
         ctx.save_for_backward(hidden, weight, bias, factor, *sums)
         return loss
 
     @staticmethod
     @first_order.backward
     def backward(ctx: Any, saved: tuple[Any, ...], grad_loss: Tensor) -> Gradients:
-        return *linear_autograd.single_pass_gradients(ctx, saved, grad_loss), *[None] * 7
+        return *linear_autograd.single_pass_gradients(ctx, saved, grad_loss), *[None] * 8
 
 
 def _chunks(

@@ -27,6 +27,6 @@ def divergence(head: Head, teacher: linear_autograd.Factors, call: Call) -> Tens
 
     def of_tokens(hidden: Tensor, teacher_hidden: Tensor, target: Tensor, options: Options) -> Tensor:
         factors = hidden, head.weight, head.bias, teacher_hidden, teacher_weight, teacher_bias
-        return function.apply(*factors, target, head.groups, call.schedule, options)
+        return function.apply(*factors, target, head.groups, call.shard, call.schedule, options)
 
     return ignored.without(of_tokens, [head.rows, constant(teacher[0])], call.target, call.schedule.skips, call.options)

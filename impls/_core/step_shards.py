@@ -15,6 +15,9 @@ from impls.kernels.interface import HEADER, LOSS, LOWEST_ID, WEIGHT
 from impls.kernels.library import Op
 from impls.kernels.options import Options
 
+# How ``headers.check`` words a bad id in a teacher's top k.
+_TEACHER_IDS = "teacher_ids", "padding with a log-prob of -inf (a repeated id, or a log-prob above 0, shows as -1 too)"
+
 
 class StepShard(NamedTuple):
     """While there are ``token_groups``, a collective is still to come, and the options must not let a rank raise."""
@@ -26,6 +29,7 @@ class StepShard(NamedTuple):
     times: int  # a factor on the loss, and so on its gradient
     num_tokens: Tensor | None
     raises: bool
+    of_teacher_ids: bool = False  # whether the class ids are a teacher's top k, and not a target
 
 
 def combine(
@@ -43,7 +47,8 @@ def combine(
             dist.all_reduce(everyones, group=group)
         if shard.raises:
             names = " ".join([group.group_name for group in grid])
-            everyones = explained(everyones, target, names, position(shard.class_groups)[1], shard.width, options)
+            class_ranks = position(shard.class_groups)[1]
+            everyones = explained(everyones, target, names, class_ranks, shard.width, shard.of_teacher_ids, options)
     summed = everyones if shard.is_global else results
     return step_total(summed, everyones, shard.num_tokens, shard.times, dtype, options)
 
@@ -64,7 +69,13 @@ def _(results: Tensor, rank: int, ranks: int, counts: bool) -> Tensor:
 
 @Op
 def explained(
-    slots: Tensor, target: Tensor, group_names: str, class_ranks: int, width: int, options: Options
+    slots: Tensor,
+    target: Tensor,
+    group_names: str,
+    class_ranks: int,
+    width: int,
+    of_teacher_ids: bool,
+    options: Options,
 ) -> Tensor:
     """The slots. If one is NaN, which all ranks see, they first compare their headers, and raise if that is why."""
     if slots[:, LOSS].isnan().any():
@@ -75,7 +86,7 @@ def explained(
             try:
                 if fault := shifting.FAULTS.get(sharing[0][LOWEST_ID]):
                     raise ValueError(fault)
-                headers.check(sharing, None, options)
+                headers.check(sharing, None, options, *(_TEACHER_IDS if of_teacher_ids else ()))
             except ValueError as error:
                 raise ValueError(f"among the tokens of shard {index} of dp x sp: {error}") from None
     return slots.clone()

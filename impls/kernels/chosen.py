@@ -14,7 +14,7 @@ from impls.kernels.top_k_interface import KINDS, NO_ID, RENORMALISED, TAIL, Teac
 @Op
 def top_k_message(
     student: Tensor, log_probs: Tensor, ids: Tensor, target: Tensor, kind: str, options: Options
-) -> tuple[Tensor, Tensor]:
+) -> tuple[Tensor, Tensor, Tensor]:
     """Return a message as ``kernels.summarize`` makes, with the chosen logits after it; and their columns here."""
     check_memory("teacher_ids", ids)
     rows, teacher = kernels.as_rows(student, None, options), _as_teacher(log_probs, kind)
@@ -32,15 +32,20 @@ def top_k_message(
     summary = kernels.empty_message(target, options)
     statistics = backends.load(options.backend, student.device).statistics
     statistics(rows, reported, student.shape[-1], options._replace(ignore_index=NO_ID), summary)
-    return torch.cat([summary, chosen.view(-1)]), ids - options.vocab_start
+    return torch.cat([summary, chosen.view(-1)]), ids - options.vocab_start, reported
 
 
 @top_k_message.register_fake
 def _(
     student: Tensor, log_probs: Tensor, ids: Tensor, target: Tensor, kind: str, options: Options
-) -> tuple[Tensor, Tensor]:
+) -> tuple[Tensor, Tensor, Tensor]:
+    tokens = target.numel()
     size = kernels.empty_message(target, options).shape[0] + ids.numel()
-    return target.new_empty(size, dtype=torch.float64), target.new_empty(target.numel(), ids.shape[-1])
+    return (
+        target.new_empty(size, dtype=torch.float64),
+        target.new_empty(tokens, ids.shape[-1]),
+        target.new_empty(tokens),
+    )
 
 
 def _as_teacher(log_probs: Tensor, kind: str) -> Teacher:
