@@ -61,7 +61,7 @@ def vocab_parallel_distillation(
     The other arguments, the result and the errors are those of ``vocab_parallel_cross_entropy``.
     """
     head = prologue.logits_head("student", student, group, vocab_start, vocab_size)
-    teacher = dtensors.of_logits("teacher", teacher, head.group, head.vocab_start, None)[0]
+    teacher = dtensors.logits_shard("teacher", teacher, head.group, head.vocab_start, None)[0]
     keywords = Keywords(temperature, softcap, validate, backend, MASKED, reduction, divergence=divergence, beta=beta)
     batch = batches.describe(sp_group, dp_group, num_tokens, combine)
     target, options, _, shard = prologue.prepare(
@@ -72,7 +72,7 @@ def vocab_parallel_distillation(
     results = pairs.finish_pair(all_gather(pairs.summarize_pair(*both, target, options), head.groups), target, options)
     if options.divergence == JSD:
         messages = all_gather(pairs.mixture(*both, results, options), head.groups)
-        results = pairs.with_mixture(results, messages, groups.position(head.groups)[1])
+        results = pairs.with_mixture(results, messages, groups.rank_and_size(head.groups)[1])
     return _Divergence.apply(head.rows, constant(teacher), target, results, shard, options)
 
 

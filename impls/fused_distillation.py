@@ -57,11 +57,11 @@ def linear_distillation(
     chunking = Chunking(chunk_size, recompute, skip_ignored)
     head = prologue.linear_head(hidden, weight, bias, group, vocab_start, vocab_size, chunking)
     teacher = (
-        dtensors.whole(teacher_hidden),
-        dtensors.by_classes("teacher_weight", teacher_weight, 0, head.group, head.vocab_start, None).local,
-        dtensors.bias_like(teacher_bias, teacher_weight),
+        dtensors.replicated(teacher_hidden),
+        dtensors.class_shard("teacher_weight", teacher_weight, 0, head.group, head.vocab_start, None).local,
+        dtensors.bias_shard(teacher_bias, teacher_weight),
     )
-    ignore_index, mask = (None, None) if mask is None else (MASKED, dtensors.whole(mask))
+    ignore_index, mask = (None, None) if mask is None else (MASKED, dtensors.replicated(mask))
     keywords = Keywords(
         temperature, softcap, validate, backend, ignore_index, reduction, divergence=divergence, beta=beta
     )

@@ -62,4 +62,4 @@ def linear_cross_entropy(
     keywords = Keywords(
         temperature, softcap, validate, backend, ignore_index, reduction, label_smoothing, class_weight, z_loss
     )
-    return fused.cross_entropy(head, prologue.prepare(head, "target", dtensors.whole(target), keywords))
+    return fused.cross_entropy(head, prologue.prepare(head, "target", dtensors.replicated(target), keywords))

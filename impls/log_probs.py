@@ -49,7 +49,7 @@ def vocab_parallel_log_probs(
     """
     head = prologue.logits_head("logits", logits, group, vocab_start, vocab_size)
     keywords = Keywords(temperature, softcap, validate, backend, ignore_index, with_entropy=bool(return_entropy))
-    both = _of_logits(head, prologue.prepare(head, "target", dtensors.whole(target), keywords))
+    both = _of_logits(head, prologue.prepare(head, "target", dtensors.replicated(target), keywords))
     return both if return_entropy else both[0]
 
 
@@ -100,13 +100,13 @@ def linear_log_probs(
     chunking = Chunking(chunk_size, True, skip_ignored)
     head = prologue.linear_head(hidden, weight, bias, group, vocab_start, vocab_size, chunking)
     keywords = Keywords(temperature, softcap, validate, backend, ignore_index, with_entropy=bool(return_entropy))
-    target, options, schedule, _ = prologue.prepare(head, "target", dtensors.whole(target), keywords)
+    target, options, schedule, _ = prologue.prepare(head, "target", dtensors.replicated(target), keywords)
     assert schedule is not None
 
     def of_tokens(hidden: Tensor, target: Tensor, options: Options) -> tuple[Tensor, Tensor]:
         return _LinearLogProbs.apply(hidden, head.weight, head.bias, target, head.groups, schedule, options)
 
-    both = ignored.without(of_tokens, [head.rows], target, schedule.skips, options)
+    both = ignored.without_ignored(of_tokens, [head.rows], target, schedule.skips, options)
     return both if return_entropy else both[0]
 
 

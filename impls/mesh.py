@@ -67,7 +67,7 @@ def mesh_cross_entropy(
     )
     mesh, dim = logits.device_mesh, dim % logits.ndim
     # Up to torch 2.11 at least, to_local's backward cuts the graph, and the refusal of a second derivative with it.
-    local = _local(first_order.only(logits), mesh, plan.logits).movedim(dim, -1)
+    local = _local(first_order.no_double_backward(logits), mesh, plan.logits).movedim(dim, -1)
     given = _local(target, mesh, plan.target)
     if isinstance(class_weight, DTensor):
         class_weight = class_weight.full_tensor()

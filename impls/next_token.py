@@ -69,7 +69,7 @@ def next_token_cross_entropy(
         temperature, softcap, validate, backend, ignore_index, reduction, label_smoothing, class_weight, z_loss
     )
     batch = batches.describe(sp_group, dp_group, num_tokens, combine, shift, order, cu_seqlens)
-    call = prologue.prepare(head, "labels", dtensors.whole(labels), keywords, _check_labels, batch)
+    call = prologue.prepare(head, "labels", dtensors.replicated(labels), keywords, _check_labels, batch)
     results = token_results(head.rows, None, call.target, head.groups, call.options.raises, call.options)
     return Loss.apply(head.rows, None, call.target, results, call.shard, inplace_backward, call.options)
 
@@ -115,7 +115,7 @@ def linear_next_token_cross_entropy(
         temperature, softcap, validate, backend, ignore_index, reduction, label_smoothing, class_weight, z_loss
     )
     batch = batches.describe(sp_group, dp_group, num_tokens, combine, shift, order, cu_seqlens)
-    call = prologue.prepare(head, "labels", dtensors.whole(labels), keywords, _check_labels, batch)
+    call = prologue.prepare(head, "labels", dtensors.replicated(labels), keywords, _check_labels, batch)
     return fused.cross_entropy(head, call)
 
 

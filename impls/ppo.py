@@ -29,7 +29,10 @@ class FusedLinearForPPOFunction(torch.autograd.Function):
         vocab_size: int | None = None,
         backend: str = "auto",
     ) -> tuple[Tensor, Tensor]:
-        ranks, chunking = groups.explicit(groups.for_weight(group, vocab_weights)), Chunking(chunk_size, True, False)
+        ranks, chunking = (
+            groups.resolve(groups.resolve_for_weight(group, vocab_weights)),
+            Chunking(chunk_size, True, False),
+        )
         head = prologue.Head("hidden", hidden_states, ranks, vocab_start, vocab_size, vocab_weights, None, chunking)
         keywords = Keywords(temperature, backend=backend, with_entropy=True)
         target, options, schedule, _ = prologue.prepare(head, "target", input_ids, keywords)

@@ -50,7 +50,7 @@ def vocab_sequence_parallel_cross_entropy(
     Returns:
         ``[S, B]``, or the mean or sum over the tokens of all ranks.
     """
-    logits, ranks = vocab_parallel_logits, groups.explicit(groups.or_default(sp_group))
+    logits, ranks = vocab_parallel_logits, groups.resolve(groups.or_default(sp_group))
 
     def check_sequence(target: Tensor) -> Facts:
         token_shards.check_combine(combine)
@@ -71,8 +71,8 @@ def vocab_sequence_parallel_cross_entropy(
 
     # A bad class id must not raise yet: only this rank knows of it, and the others would wait in the all-reduce.
     results = token_results(logits, None, target, (), False, options)
-    steps, size = logits.shape[0], groups.position(ranks)[1]
-    start = groups.shard_start(ranks, steps, seq_start, "seq_start")
-    shard = TokenShard(ranks, start, steps, size * steps if seq_len is None else int(seq_len))
+    local_length, size = logits.shape[0], groups.rank_and_size(ranks)[1]
+    start = groups.shard_start(ranks, local_length, seq_start, "seq_start")
+    shard = TokenShard(ranks, start, local_length, size * local_length if seq_len is None else int(seq_len))
     loss = Loss.apply(logits, None, target, results, shard, inplace_backward, options)
     return token_shards.for_trainer(loss, combine, size)

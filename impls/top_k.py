@@ -11,8 +11,8 @@ from impls._core import batches, first_order, groups, prologue, token_shards
 from impls._core.arguments import Keywords, check_float, check_ids
 from impls._core.step_shards import StepShard
 from impls._core.validation import Facts
-from impls.kernels import chosen
 from impls.kernels import interface as at
+from impls.kernels import top_k_ops
 from impls.kernels.options import MASKED, Options
 from impls.kernels.top_k_interface import KINDS, NO_ID
 
@@ -68,13 +68,15 @@ def vocab_parallel_top_k_distillation(
     )
 
     teacher = teacher_log_probs.detach()
-    message, columns, extreme_ids = chosen.top_k_message(
+    message, columns, extreme_ids = top_k_ops.top_k_message(
         head.rows.detach(), teacher, teacher_ids, target, top_k, options
     )
-    results, slopes = chosen.top_k_results(groups.all_gather(message, head.groups), teacher, target, top_k, options)
+    results, top_k_dlogits = top_k_ops.top_k_results(
+        groups.all_gather(message, head.groups), teacher, target, top_k, options
+    )
     if shard is not None:  # if the sum over the ranks is NaN, the error names the teacher's id that made it so
         shard, options = shard._replace(of_teacher_ids=True), options._replace(ignore_index=NO_ID)
-    return _Divergence.apply(head.rows, extreme_ids, results, slopes, columns, shard, options)
+    return _Divergence.apply(head.rows, extreme_ids, results, top_k_dlogits, columns, shard, options)
 
 
 def _check_teacher(log_probs: Tensor, ids: Tensor, top_k: str, target: Tensor) -> Facts:
@@ -97,17 +99,17 @@ class _Divergence(torch.autograd.Function):
         student: Tensor,
         ids: Tensor,
         results: Tensor,
-        slopes: Tensor,
+        top_k_dlogits: Tensor,
         columns: Tensor,
         shard: StepShard | None,
         options: Options,
     ) -> Tensor:
         loss, factor = token_shards.reduce(results, ids, shard, at.working_dtype(student.dtype), options)
-        ctx.save_for_backward(student, results, slopes, columns, factor)
+        ctx.save_for_backward(student, results, top_k_dlogits, columns, factor)
         ctx.options = options
         return loss
 
     @staticmethod
     @first_order.backward
     def backward(ctx: Any, saved: tuple[Any, ...], grad_loss: Tensor) -> tuple[Tensor | None, ...]:
-        return chosen.top_k_gradient(*saved, grad_loss, ctx.options), *[None] * 6
+        return top_k_ops.top_k_gradient(*saved, grad_loss, ctx.options), *[None] * 6

@@ -58,7 +58,7 @@ def vocab_parallel_cross_entropy(
         overlap or leave a gap, or a class id is out of range, every rank raises ``ValueError`` on a CPU
         and returns NaN on a GPU.
     """
-    head = prologue.Head("logits", logits, groups.explicit(group), vocab_start, vocab_size)
+    head = prologue.Head("logits", logits, groups.resolve(group), vocab_start, vocab_size)
     keywords = Keywords(
         temperature, softcap, validate, backend, ignore_index, reduction, label_smoothing, class_weight, z_loss
     )

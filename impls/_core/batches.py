@@ -44,7 +44,7 @@ def describe(
     cu_seqlens: Tensor | None = None,
 ) -> Batch:
     """Build a ``Batch`` from the caller's keywords. A group that is None, or has one rank, shards nothing."""
-    return Batch(groups.explicit(sp_group), groups.explicit(dp_group), num_tokens, combine, shift, order, cu_seqlens)
+    return Batch(groups.resolve(sp_group), groups.resolve(dp_group), num_tokens, combine, shift, order, cu_seqlens)
 
 
 def check(batch: Batch, tp: Groups, labels: Tensor, keywords: Keywords) -> None:
@@ -87,8 +87,8 @@ def document_check(batch: Batch, labels: Tensor) -> Callable[[Tensor], Tensor] |
     """Return a function that turns the message of ``validate=True`` into an error if ``cu_seqlens`` does not fit."""
 
     def amend(message: Tensor) -> Tensor:
-        ranks = groups.position(batch.sp)[1]
-        return shifting.with_any_refusal(message, batch.cu_seqlens, labels.shape[-1], ranks, batch.is_zigzag)
+        ranks = groups.rank_and_size(batch.sp)[1]
+        return shifting.with_document_error(message, batch.cu_seqlens, labels.shape[-1], ranks, batch.is_zigzag)
 
     return amend if batch.shift else None
 
@@ -114,15 +114,15 @@ def shift_and_count(
     token_groups = [*batch.dp, *batch.sp]
     if options.reduction == "none" or (not token_groups and count is None):
         return target, None, options
-    times = groups.position(token_groups)[1] if batch.combine == "mean" else 1
+    multiplier = groups.rank_and_size(token_groups)[1] if batch.combine == "mean" else 1
     token_groups = token_groups if needs_other_ranks else []
-    shard = StepShard(token_groups, tp, width, is_global, times, count, options.raises)
+    shard = StepShard(token_groups, tp, width, is_global, multiplier, count, options.raises)
     return target, shard, options._replace(raises=False) if token_groups else options
 
 
 def _as_tensor(count: Tensor | int | None, like: Tensor) -> Tensor | None:
     """A count on the host stays there: a GPU takes it as a kernel's argument, where a copy would be a sync."""
     if isinstance(count, Tensor):
-        count = dtensors.whole(count).detach().reshape(())
+        count = dtensors.replicated(count).detach().reshape(())
         return count if count.device.type == "cpu" else count.to(like.device)
     return None if count is None else torch.full((), count, dtype=torch.float64, device=like.device)

@@ -50,7 +50,7 @@ class Recomputed(torch.autograd.Function):
         results = pairs.finish_pair(messages, target, options)
         if options.divergence == at.JSD:
             messages = all_gather(pairs_mixture(factors, *ctx.chunking, flat(results), options), ranks)
-            results = pairs.with_mixture(results, messages, groups.position(ranks)[1])
+            results = pairs.with_mixture(results, messages, groups.rank_and_size(ranks)[1])
         loss, factor = token_shards.reduce(results, target, shard, working_dtype(hidden.dtype), options)
         ctx.save_for_backward(hidden, weight, bias, teacher_hidden, teacher_weight, teacher_bias, results, factor)
         return loss
@@ -188,8 +188,8 @@ def pairs_gradients(
     student, grad_loss = _student(factors, dtype, chunk_size, needs), grad_loss.expand(len(results))
     for own, teacher in _chunks(student, factors, teacher_dtype, options):
         upstream = Upstream(grad_loss[own.tokens], None, factor)
-        pairs.write_gradient(own.logits, teacher, results[own.tokens], upstream, own.options, student.to_logits(own))
-        student.carry_back(own)
+        pairs.write_gradient(own.logits, teacher, results[own.tokens], upstream, own.options, student.dlogits(own))
+        student.accumulate_gradients(own)
     return student.gradients
 
 
@@ -233,11 +233,11 @@ def pairs_single_pass(
         own_results = pairs.finish_pair(messages, ids, own.options)
         if options.divergence == at.JSD:
             messages = all_gather(pairs.mixture(own.logits, teacher, own_results, own.options), ranks)
-            own_results = pairs.with_mixture(own_results, messages, groups.position(ranks)[1])
+            own_results = pairs.with_mixture(own_results, messages, groups.rank_and_size(ranks)[1])
         results[own.tokens] = own_results
         if any(needs):
-            pairs.write_gradient(own.logits, teacher, own_results, upstream, own.options, student.to_logits(own))
-            student.carry_back(own)
+            pairs.write_gradient(own.logits, teacher, own_results, upstream, own.options, student.dlogits(own))
+            student.accumulate_gradients(own)
     return [results, *student.gradients]
 
 

@@ -22,7 +22,7 @@ class Classes(NamedTuple):
     total: int | None
 
 
-def by_classes(
+def class_shard(
     name: str, tensor: Tensor, axis: int, group: ProcessGroup | None, start: int | None, total: int | None
 ) -> Classes:
     """The caller's arguments for a plain tensor. A DTensor knows better, and must not be told otherwise."""
@@ -48,13 +48,13 @@ def by_classes(
     return Classes(_first_order(tensor).to_local(), own_group, own_start, classes if total is None else total)
 
 
-def of_logits(
+def logits_shard(
     name: str, logits: Tensor, group: ProcessGroup | EllipsisType | None, start: int | None, total: int | None
 ) -> tuple[Tensor, ProcessGroup | EllipsisType | None, int | None, int | None]:
     """``by_classes``, where the group may have been left out."""
     if not isinstance(logits, DTensor):
         return logits, group, start, total
-    return by_classes(name, logits, -1, None if group is ... else group, start, total)
+    return class_shard(name, logits, -1, None if group is ... else group, start, total)
 
 
 def _is_tensor_parallel(tensor: DTensor, dim: int, axis: int) -> bool:
@@ -66,14 +66,14 @@ def _is_tensor_parallel(tensor: DTensor, dim: int, axis: int) -> bool:
     return is_a_range and not (names and "dp" in names[dim].lower())
 
 
-def bias_like(bias: Tensor | None, weight: Tensor) -> Tensor | None:
+def bias_shard(bias: Tensor | None, weight: Tensor) -> Tensor | None:
     """This rank's part of a bias that is a DTensor, as the weight is."""
     if not isinstance(bias, DTensor) or not isinstance(weight, DTensor):
         return bias
     return _first_order(bias).redistribute(weight.device_mesh, weight.placements).to_local()
 
 
-def whole(tensor: Tensor) -> Tensor:
+def replicated(tensor: Tensor) -> Tensor:
     """Hidden states or targets, gathered if they are a DTensor that is sharded, as by sequence parallelism."""
     if not isinstance(tensor, DTensor):
         return tensor
@@ -82,4 +82,4 @@ def whole(tensor: Tensor) -> Tensor:
 
 def _first_order(tensor: DTensor) -> DTensor:
     """``to_local`` may cut the graph of a gradient, and the refusal of a second derivative with it."""
-    return cast(DTensor, first_order.only(tensor))
+    return cast(DTensor, first_order.no_double_backward(tensor))

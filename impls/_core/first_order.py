@@ -22,17 +22,17 @@ def backward(body: Callable[..., Gradients]) -> Callable[..., Gradients]:
             return body(ctx, saved, *upstream)
         with torch.no_grad():
             gradients = body(ctx, saved, *upstream)
-        return tuple(None if each is None else _Final.apply(each, *saved, *upstream) for each in gradients)
+        return tuple(None if each is None else _RaiseInBackward.apply(each, *saved, *upstream) for each in gradients)
 
     return guarded
 
 
-def only(tensor: Tensor) -> Tensor:
+def no_double_backward(tensor: Tensor) -> Tensor:
     """The same tensor, whose gradient raises if it is differentiated."""
-    return _Only.apply(tensor) if tensor.requires_grad and not torch.compiler.is_compiling() else tensor
+    return _NoDoubleBackward.apply(tensor) if tensor.requires_grad and not torch.compiler.is_compiling() else tensor
 
 
-class _Only(torch.autograd.Function):
+class _NoDoubleBackward(torch.autograd.Function):
     @staticmethod
     def forward(ctx: Any, tensor: Tensor) -> Tensor:
         ctx.save_for_backward(tensor)
@@ -40,10 +40,10 @@ class _Only(torch.autograd.Function):
 
     @staticmethod
     def backward(ctx: Any, gradient: Tensor) -> Tensor:
-        return _Final.apply(gradient, *ctx.saved_tensors) if torch.is_grad_enabled() else gradient
+        return _RaiseInBackward.apply(gradient, *ctx.saved_tensors) if torch.is_grad_enabled() else gradient
 
 
-class _Final(torch.autograd.Function):
+class _RaiseInBackward(torch.autograd.Function):
     @staticmethod
     def forward(ctx: Any, gradient: Tensor, *sources: Tensor | None) -> Tensor:
         return gradient.detach()

@@ -16,7 +16,7 @@ def cross_entropy(head: Head, call: Call) -> Tensor:
     def of_tokens(hidden: Tensor, target: Tensor, options: Options) -> Tensor:
         return function.apply(hidden, head.weight, head.bias, target, head.groups, call.shard, call.schedule, options)
 
-    return ignored.without(of_tokens, [head.rows], call.target, call.schedule.skips, call.options)
+    return ignored.without_ignored(of_tokens, [head.rows], call.target, call.schedule.skips, call.options)
 
 
 def divergence(head: Head, teacher: linear_autograd.Factors, call: Call) -> Tensor:
@@ -29,4 +29,6 @@ def divergence(head: Head, teacher: linear_autograd.Factors, call: Call) -> Tens
         factors = hidden, head.weight, head.bias, teacher_hidden, teacher_weight, teacher_bias
         return function.apply(*factors, target, head.groups, call.shard, call.schedule, options)
 
-    return ignored.without(of_tokens, [head.rows, constant(teacher[0])], call.target, call.schedule.skips, call.options)
+    return ignored.without_ignored(
+        of_tokens, [head.rows, constant(teacher[0])], call.target, call.schedule.skips, call.options
+    )

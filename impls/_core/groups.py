@@ -16,7 +16,7 @@ from impls.kernels import torch_internals
 Groups = Sequence[ProcessGroup]
 
 
-def explicit(group: ProcessGroup | EllipsisType | None) -> Groups:
+def resolve(group: ProcessGroup | EllipsisType | None) -> Groups:
     """The keyword ``group``: None is unsharded, and it may be left out only where that is unambiguous."""
     if group is ... and dist.is_initialized() and dist.get_world_size() > 1:
         raise ValueError(
@@ -32,7 +32,7 @@ def explicit(group: ProcessGroup | EllipsisType | None) -> Groups:
     return (group,) if dist.get_world_size(group) > 1 else ()
 
 
-def for_weight(group: ProcessGroup | EllipsisType | None, weight: Tensor) -> ProcessGroup | None:
+def resolve_for_weight(group: ProcessGroup | EllipsisType | None, weight: Tensor) -> ProcessGroup | None:
     """Read a fused loss's ``group``. Left out it means None, with a warning if a plain weight might be a shard."""
     if group is not ...:
         return group
@@ -56,7 +56,7 @@ def or_default(group: ProcessGroup | None) -> ProcessGroup | None:
     return dist.group.WORLD if group is None else group
 
 
-def position(groups: Groups) -> tuple[int, int]:
+def rank_and_size(groups: Groups) -> tuple[int, int]:
     """This rank's index in the grid, and the number of ranks in it."""
     rank, size = 0, 1
     for group in groups:
@@ -68,7 +68,7 @@ def position(groups: Groups) -> tuple[int, int]:
 def shard_start(groups: Groups, size: int, given: int | None, name: str = "vocab_start") -> int:
     """Where this rank's shard starts: as given, or as it would if every rank held ``size``."""
     if given is None:
-        return position(groups)[0] * size if groups else 0
+        return rank_and_size(groups)[0] * size if groups else 0
     check_integer(name, given)
     return int(given)
 

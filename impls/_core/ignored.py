@@ -22,7 +22,7 @@ def can_skip(target: Tensor, wanted: bool | None, options: Options) -> bool:
     return not (target.device.type == "cuda" and torch.cuda.is_current_stream_capturing())
 
 
-def without(
+def without_ignored(
     loss_of: Callable[..., Any], states: Sequence[Tensor], target: Tensor, skips: bool, options: Options
 ) -> Any:
     """``loss_of(*states, target, options)``, with the ignored tokens left out, or else the first state 0 there."""
@@ -39,9 +39,9 @@ def without(
     rows = [each.reshape(target.numel(), each.shape[-1]).index_select(0, kept) for each in states]
     found = loss_of(*rows, target.flatten()[kept], options)
 
-    def in_place(values: Tensor) -> Tensor:
+    def scattered(values: Tensor) -> Tensor:
         return values.new_zeros(target.numel()).index_copy(0, kept, values).view(target.shape)
 
     if options.reduction != "none":
         return found
-    return tuple(map(in_place, found)) if isinstance(found, tuple) else in_place(found)
+    return tuple(map(scattered, found)) if isinstance(found, tuple) else scattered(found)

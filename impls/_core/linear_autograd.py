@@ -62,8 +62,8 @@ def takes_single_pass(hidden: Tensor, recompute: bool, options: Options) -> bool
     if not isinstance(recompute, bool):
         raise TypeError(f"recompute must be True or False, got {recompute!r}")
     # The reverse KL's gradient grows with log(q / p).
-    is_bounded = options.class_weight is None and not options.z_loss and options.divergence != REVERSE_KL
-    can_scale = (is_bounded and options.token_temperature is None) or product_dtype(hidden) != torch.float16
+    has_known_maximum = options.class_weight is None and not options.z_loss and options.divergence != REVERSE_KL
+    can_scale = (has_known_maximum and options.token_temperature is None) or product_dtype(hidden) != torch.float16
     return torch.is_grad_enabled() and not recompute and options.reduction != "none" and can_scale
 
 

@@ -49,9 +49,9 @@ class Linear:
         factor = dtype if has_wide_products(hidden, dtype) else work
         self._hidden, self._weight, self._bias = hidden, weight.to(factor), bias
         self.chunk_size, self.width, self._needs = chunk_size, len(weight), needs
-        self._logits = self._grad_logits = _buffer(hidden, min(len(hidden), chunk_size), len(weight), work)
+        self._logits = self._dlogits = _buffer(hidden, min(len(hidden), chunk_size), len(weight), work)
         if factor != work and any(needs):
-            self._grad_logits = _buffer(hidden, len(self._logits), len(weight), factor)
+            self._dlogits = _buffer(hidden, len(self._logits), len(weight), factor)
         self._ones = self._weight.new_ones(1, len(self._logits)) if needs[2] else None
         self.gradients = empty_gradients(hidden, weight, dtype, needs)
         for fresh in self.gradients:
@@ -73,23 +73,23 @@ class Linear:
     def backpropagate(self, chunk: Chunk, results: Tensor, upstream: Upstream) -> None:
         """Add a chunk's share to ``gradients``. This may overwrite its logits."""
         if any(self._needs):
-            kernels.write_gradient(chunk.logits, None, results, upstream, chunk.options, self.to_logits(chunk))
-            self.carry_back(chunk)
+            kernels.write_gradient(chunk.logits, None, results, upstream, chunk.options, self.dlogits(chunk))
+            self.accumulate_gradients(chunk)
 
-    def to_logits(self, chunk: Chunk) -> Tensor:
+    def dlogits(self, chunk: Chunk) -> Tensor:
         """The place for the gradient of a chunk's logits, which may be the logits."""
-        return self._grad_logits[: len(chunk.logits)]
+        return self._dlogits[: len(chunk.logits)]
 
-    def carry_back(self, chunk: Chunk) -> None:
+    def accumulate_gradients(self, chunk: Chunk) -> None:
         """Multiply the gradient in ``to_logits(chunk)`` through the layer, into ``gradients``."""
-        to_hidden, to_weight, to_bias = self.gradients
-        to_logits, is_first = self.to_logits(chunk), chunk.tokens.start == 0
+        grad_hidden, grad_weight, grad_bias = self.gradients
+        dlogits, is_first = self.dlogits(chunk), chunk.tokens.start == 0
         if self._needs[0]:
-            _product(to_logits, self._weight, to_hidden[chunk.tokens])
+            _product(dlogits, self._weight, grad_hidden[chunk.tokens])
         if self._needs[1]:
-            _product(to_logits.T, chunk.hidden, to_weight, add=not is_first)
+            _product(dlogits.T, chunk.hidden, grad_weight, add=not is_first)
         if self._ones is not None:
-            _product(self._ones[:, : len(to_logits)], to_logits, to_bias.unsqueeze(0), add=not is_first)
+            _product(self._ones[:, : len(dlogits)], dlogits, grad_bias.unsqueeze(0), add=not is_first)
 
 
 def flat(hidden: Tensor) -> Tensor:

@@ -39,8 +39,8 @@ class Loss(torch.autograd.Function):
     ) -> Tensor:
         loss, factor = token_shards.reduce(results, target, shard, working_dtype(logits.dtype), options)
         ctx.save_for_backward(logits, soft_labels, results, factor)
-        ctx.steps = (
-            (shard.start, shard.steps) if isinstance(shard, TokenShard) and options.reduction == "none" else None
+        ctx.own_range = (
+            (shard.start, shard.local_length) if isinstance(shard, TokenShard) and options.reduction == "none" else None
         )
         ctx.overwrite, ctx.options = overwrite, options
         return loss
@@ -49,8 +49,8 @@ class Loss(torch.autograd.Function):
     @first_order.backward
     def backward(ctx: Any, saved: tuple[Any, ...], grad_loss: Tensor) -> tuple[Tensor | None, ...]:
         logits, soft_labels, results, factor = saved
-        if ctx.steps is not None:
-            grad_loss = token_shards.own_upstream(grad_loss, *ctx.steps)
+        if ctx.own_range is not None:
+            grad_loss = token_shards.own_grad_loss(grad_loss, *ctx.own_range)
         if grad_loss.ndim > 1:
             grad_loss = grad_loss.flatten()
         if ctx.overwrite:

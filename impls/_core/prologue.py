@@ -49,8 +49,8 @@ def logits_head(
     name: str, logits: Tensor, group: ProcessGroup | EllipsisType | None, start: int | None, total: int | None
 ) -> Head:
     """Describe logits ``[..., width]``. A DTensor supplies its own group, first class and number of classes."""
-    logits, group, start, total = dtensors.of_logits(name, logits, group, start, total)
-    return Head(name, logits, groups.explicit(group), start, total, group=None if group is ... else group)
+    logits, group, start, total = dtensors.logits_shard(name, logits, group, start, total)
+    return Head(name, logits, groups.resolve(group), start, total, group=None if group is ... else group)
 
 
 def linear_head(
@@ -63,10 +63,10 @@ def linear_head(
     chunking: Chunking,
 ) -> Head:
     """Describe hidden states ``[..., D]`` and a weight ``[width, D]``. Any of the tensors may be a DTensor."""
-    hidden, bias = dtensors.whole(hidden), dtensors.bias_like(bias, weight)
-    group = groups.for_weight(group, weight)
-    weight, group, start, total = dtensors.by_classes("weight", weight, 0, group, start, total)
-    return Head("hidden", hidden, groups.explicit(group), start, total, weight, bias, chunking, group)
+    hidden, bias = dtensors.replicated(hidden), dtensors.bias_shard(bias, weight)
+    group = groups.resolve_for_weight(group, weight)
+    weight, group, start, total = dtensors.class_shard("weight", weight, 0, group, start, total)
+    return Head("hidden", hidden, groups.resolve(group), start, total, weight, bias, chunking, group)
 
 
 def prepare(
@@ -99,7 +99,7 @@ def prepare(
         options = checked(head.rows, None if head.groups else width, keywords, start, head.vocab_size)
         schedule = None if head.chunking is None else _schedule(head.rows, target, head.chunking, options)
     except (TypeError, ValueError) as error:
-        validation.refuse(error, grid if keywords.validate else (), head.rows)
+        validation.raise_on_all_ranks(error, grid if keywords.validate else (), head.rows)
         raise
 
     if keywords.validate:
@@ -116,7 +116,7 @@ def prepare(
             ({name: target, "each token's temperature": temperature if is_per_token else None}, head.groups),
         ]
         amend = None if batch is None else batches.document_check(batch, target)
-        target = validation.agree(parts, options, grid, target, amend)
+        target = validation.check_ranks_agree(parts, options, grid, target, amend)
 
     if batch is None:
         return Call(class_ids(target), options, schedule, None)

@@ -17,12 +17,12 @@ from impls.kernels.library import Op
 ORDERS = ("contiguous", "zigzag")
 
 # What a rank's message holds before the labels: its number of steps, and of labels that some step predicts.
-_STEPS, _PREDICTED, _LABELS = 0, 1, 2
+_LENGTH, _PREDICTED, _LABELS = 0, 1, 2
 
 # Where a fault may not raise, every label becomes one of these ids. The loss is then NaN, and the id says why.
-_UNEQUAL_STEPS, _BAD_DOCUMENTS = -(2**40) - 1, -(2**40) - 2
+_UNEQUAL_LENGTHS, _BAD_DOCUMENTS = -(2**40) - 1, -(2**40) - 2
 FAULTS: dict[float, str] = {
-    _UNEQUAL_STEPS: "the ranks of sp_group must hold equally many steps, but do not",
+    _UNEQUAL_LENGTHS: "the ranks of sp_group must hold equally many steps, but do not",
     _BAD_DOCUMENTS: "cu_seqlens must run from 0 to a row's steps on all ranks together and never decrease, and in "
     "zigzag order each document's length must be a multiple of twice the ranks of sp_group. "
     "validate=True says which of these fails",
@@ -33,7 +33,7 @@ def next_labels(
     labels: Tensor, cu_seqlens: Tensor | None, sp: Groups, zigzag: bool, ignore_index: int, raises: bool
 ) -> tuple[Tensor, Tensor]:
     """Shift this rank's ``labels[..., steps]``. Return the label that each step predicts, and their global count."""
-    rank, ranks = groups.position(sp)
+    rank, ranks = groups.rank_and_size(sp)
     message = first_labels(labels, cu_seqlens, rank, ranks, zigzag, ignore_index)
     messages = groups.all_gather(message, sp).view(ranks, -1)
     return shifted(labels, messages, cu_seqlens, rank, zigzag, ignore_index, raises)
@@ -44,15 +44,19 @@ def first_labels(
     labels: Tensor, cu_seqlens: Tensor | None, rank: int, ranks: int, zigzag: bool, ignore_index: int
 ) -> Tensor:
     """Build this rank's message: two counts, and then ``[..., pieces]`` flattened, the first label of each piece."""
-    steps = labels.shape[-1]
-    bounds = _bounds(cu_seqlens, ranks * steps, labels.device)
-    is_predicted = (labels != ignore_index) & ~_is_among(_global_steps(steps, bounds, rank, ranks, zigzag), bounds)
-    starts = bounds.new_zeros(1)
+    local_length = labels.shape[-1]
+    boundaries = _boundaries(cu_seqlens, ranks * local_length, labels.device)
+    is_predicted = (labels != ignore_index) & ~_is_among(
+        _global_positions(local_length, boundaries, rank, ranks, zigzag), boundaries
+    )
+    starts = boundaries.new_zeros(1)
     if zigzag:
-        own_start = bounds[:-1] // ranks
-        starts = torch.stack([own_start, own_start + bounds.diff() // (2 * ranks)], -1).flatten().clamp(0, steps)
+        own_start = boundaries[:-1] // ranks
+        starts = (
+            torch.stack([own_start, own_start + boundaries.diff() // (2 * ranks)], -1).flatten().clamp(0, local_length)
+        )
     firsts = torch.nn.functional.pad(labels, (0, 1)).index_select(-1, starts)  # an empty piece may start at the end
-    return torch.cat([labels.new_full([1], steps), is_predicted.sum().view(1), firsts.flatten()])
+    return torch.cat([labels.new_full([1], local_length), is_predicted.sum().view(1), firsts.flatten()])
 
 
 @first_labels.register_fake
@@ -71,25 +75,27 @@ def shifted(
     raises: bool,
 ) -> tuple[Tensor, Tensor]:
     """Finish ``next_labels`` with all ranks' messages, ``[ranks, size]``."""
-    ranks, steps, pieces = len(messages), labels.shape[-1], _pieces(cu_seqlens, zigzag)
-    length, multiple = ranks * steps, 2 * ranks if zigzag else 1
-    bounds = _bounds(cu_seqlens, length, labels.device)
+    ranks, local_length, pieces = len(messages), labels.shape[-1], _pieces(cu_seqlens, zigzag)
+    length, multiple = ranks * local_length, 2 * ranks if zigzag else 1
+    boundaries = _boundaries(cu_seqlens, length, labels.device)
     if raises:
-        _check_steps(messages[:, _STEPS].tolist())
-        _check_documents(bounds.tolist(), length, multiple)
+        _check_lengths(messages[:, _LENGTH].tolist())
+        _check_documents(boundaries.tolist(), length, multiple)
 
-    following = _global_steps(steps, bounds, rank, ranks, zigzag) + 1
+    following = _global_positions(local_length, boundaries, rank, ranks, zigzag) + 1
     target = labels.roll(-1, -1)
     if ranks > 1:
-        owner, piece, is_first = _piece_at(following, bounds, steps, ranks, zigzag)
+        owner, piece, is_first = _piece_at(following, boundaries, local_length, ranks, zigzag)
         firsts = messages[:, _LABELS:].reshape(ranks, *labels.shape[:-1], pieces).movedim(0, -2).flatten(-2)
         from_another_piece = firsts.index_select(-1, (owner * pieces + piece).clamp(0, ranks * pieces - 1))
         target = torch.where(is_first, from_another_piece, target)
-    target = target.masked_fill(_is_among(following, bounds), ignore_index)
+    target = target.masked_fill(_is_among(following, boundaries), ignore_index)
     if not raises and (cu_seqlens is not None or ranks > 1):
-        sizes = bounds.diff()
-        fits = (bounds[0] == 0) & (bounds[-1] == length) & ((sizes >= 0) & (sizes % multiple == 0)).all()
-        target = target.where(fits, _BAD_DOCUMENTS).where((messages[:, _STEPS] == steps).all(), _UNEQUAL_STEPS)
+        sizes = boundaries.diff()
+        fits = (boundaries[0] == 0) & (boundaries[-1] == length) & ((sizes >= 0) & (sizes % multiple == 0)).all()
+        target = target.where(fits, _BAD_DOCUMENTS).where(
+            (messages[:, _LENGTH] == local_length).all(), _UNEQUAL_LENGTHS
+        )
     return target.contiguous(), messages[:, _PREDICTED].sum()
 
 
@@ -99,22 +105,24 @@ def _(labels: Tensor, *others: object) -> tuple[Tensor, Tensor]:
 
 
 @Op
-def with_any_refusal(message: Tensor, cu_seqlens: Tensor | None, steps: int, ranks: int, zigzag: bool) -> Tensor:
+def with_document_error(
+    message: Tensor, cu_seqlens: Tensor | None, local_length: int, ranks: int, zigzag: bool
+) -> Tensor:
     """Return the message of ``validate=True``, or in its place the error if this rank's documents do not fit."""
     try:
-        bounds = _bounds(cu_seqlens, ranks * steps, message.device)
-        _check_documents(bounds.tolist(), ranks * steps, 2 * ranks if zigzag else 1)
+        boundaries = _boundaries(cu_seqlens, ranks * local_length, message.device)
+        _check_documents(boundaries.tolist(), ranks * local_length, 2 * ranks if zigzag else 1)
     except ValueError as error:
-        return validation.refusal(error, message.device)
+        return validation.error_message(error, message.device)
     return message.clone()
 
 
-@with_any_refusal.register_fake
+@with_document_error.register_fake
 def _(message: Tensor, *others: object) -> Tensor:
     return torch.empty_like(message)
 
 
-def _bounds(cu_seqlens: Tensor | None, length: int, device: torch.device) -> Tensor:
+def _boundaries(cu_seqlens: Tensor | None, length: int, device: torch.device) -> Tensor:
     return torch.arange(2, device=device) * length if cu_seqlens is None else cu_seqlens.long().contiguous()
 
 
@@ -123,49 +131,51 @@ def _pieces(cu_seqlens: Tensor | None, zigzag: bool) -> int:
     return 2 * documents if zigzag else 1
 
 
-def _is_among(steps: Tensor, bounds: Tensor) -> Tensor:
-    return bounds[torch.searchsorted(bounds, steps).clamp(max=len(bounds) - 1)] == steps
+def _is_among(positions: Tensor, boundaries: Tensor) -> Tensor:
+    return boundaries[torch.searchsorted(boundaries, positions).clamp(max=len(boundaries) - 1)] == positions
 
 
-def _document_at(steps: Tensor, bounds: Tensor, ranks: int) -> tuple[Tensor, Tensor, Tensor]:
+def _document_at(positions: Tensor, boundaries: Tensor, ranks: int) -> tuple[Tensor, Tensor, Tensor]:
     """Find each global step's document: its index, its start, and the length of each of its 2P pieces."""
-    document = (torch.searchsorted(bounds, steps, right=True) - 1).clamp(0, len(bounds) - 2)
-    return document, bounds[document], (bounds[document + 1] - bounds[document]) // (2 * ranks)
+    document = (torch.searchsorted(boundaries, positions, right=True) - 1).clamp(0, len(boundaries) - 2)
+    return document, boundaries[document], (boundaries[document + 1] - boundaries[document]) // (2 * ranks)
 
 
-def _global_steps(steps: int, bounds: Tensor, rank: int, ranks: int, zigzag: bool) -> Tensor:
+def _global_positions(local_length: int, boundaries: Tensor, rank: int, ranks: int, zigzag: bool) -> Tensor:
     """Give each local step's global one. In zigzag order, rank r has r and 2P - 1 - r of a document's 2P pieces."""
-    local = torch.arange(steps, device=bounds.device)
+    local = torch.arange(local_length, device=boundaries.device)
     if not zigzag:
-        return rank * steps + local
-    _, start, size = _document_at(local * ranks, bounds, ranks)
+        return rank * local_length + local
+    _, start, size = _document_at(local * ranks, boundaries, ranks)
     within = local - start // ranks
     return start + within + size * torch.where(within < size, rank, 2 * ranks - 2 - rank)
 
 
-def _piece_at(places: Tensor, bounds: Tensor, steps: int, ranks: int, zigzag: bool) -> tuple[Tensor, Tensor, Tensor]:
+def _piece_at(
+    positions: Tensor, boundaries: Tensor, local_length: int, ranks: int, zigzag: bool
+) -> tuple[Tensor, Tensor, Tensor]:
     """Locate global steps: the rank that holds each, in which of its pieces, and whether it begins that piece."""
     if not zigzag:
-        return places // max(steps, 1), torch.zeros_like(places), places % max(steps, 1) == 0
-    document, start, size = _document_at(places, bounds, ranks)
-    within, size = places - start, size.clamp(min=1)
+        return positions // max(local_length, 1), torch.zeros_like(positions), positions % max(local_length, 1) == 0
+    document, start, size = _document_at(positions, boundaries, ranks)
+    within, size = positions - start, size.clamp(min=1)
     index = within // size
     is_second = index >= ranks
     return torch.where(is_second, 2 * ranks - 1 - index, index), 2 * document + is_second, within % size == 0
 
 
-def _check_steps(steps: list[int]) -> None:
-    if len(set(steps)) > 1:
-        raise ValueError(f"the ranks of sp_group must hold equally many steps, but hold {steps}: pad the rows")
+def _check_lengths(lengths: list[int]) -> None:
+    if len(set(lengths)) > 1:
+        raise ValueError(f"the ranks of sp_group must hold equally many steps, but hold {lengths}: pad the rows")
 
 
-def _check_documents(bounds: list[int], length: int, multiple: int) -> None:
-    if bounds[0] != 0 or bounds[-1] != length:
+def _check_documents(boundaries: list[int], length: int, multiple: int) -> None:
+    if boundaries[0] != 0 or boundaries[-1] != length:
         raise ValueError(
             f"cu_seqlens must run from 0 to {length}, a row's steps on all ranks together, "
-            f"but runs from {bounds[0]} to {bounds[-1]}"
+            f"but runs from {boundaries[0]} to {boundaries[-1]}"
         )
-    for start, stop in itertools.pairwise(bounds):
+    for start, stop in itertools.pairwise(boundaries):
         if stop < start:
             raise ValueError(f"cu_seqlens must not decrease, but goes from {start} to {stop}")
         if (stop - start) % multiple:

@@ -9,7 +9,7 @@ from torch import Tensor
 
 from impls import kernels
 from impls._core import shifting
-from impls._core.groups import Groups, all_gather, position
+from impls._core.groups import Groups, all_gather, rank_and_size
 from impls.kernels import headers, torch_internals
 from impls.kernels.interface import HEADER, LOSS, LOWEST_ID, WEIGHT
 from impls.kernels.library import Op
@@ -26,7 +26,7 @@ class StepShard(NamedTuple):
     class_groups: Groups
     width: int  # this rank's classes
     is_global: bool  # whether it returns the loss of all ranks' tokens, or of its own
-    times: int  # a factor on the loss, and so on its gradient
+    multiplier: int  # a factor on the loss, and so on its gradient
     num_tokens: Tensor | None
     raises: bool
     of_teacher_ids: bool = False  # whether the class ids are a teacher's top k, and not a target
@@ -36,25 +36,27 @@ def combine(
     results: Tensor, target: Tensor, shard: StepShard, dtype: torch.dtype, options: Options
 ) -> tuple[Tensor, Tensor]:
     """The loss, and the factor on its upstream gradient."""
-    everyones = results
+    all_ranks = results
     if shard.token_groups:
         groups, counts = shard.token_groups, True
         grid, world = [*groups, *shard.class_groups], dist.group.WORLD
-        if len(groups) > 1 and world is not None and position(grid)[1] == dist.get_world_size():
-            groups, counts = [world], position(shard.class_groups)[0] == 0  # one collective in place of two
-        everyones = own_slot(results, *position(groups), counts)
+        if len(groups) > 1 and world is not None and rank_and_size(grid)[1] == dist.get_world_size():
+            groups, counts = [world], rank_and_size(shard.class_groups)[0] == 0  # one collective in place of two
+        all_ranks = rank_sums(results, *rank_and_size(groups), counts)
         for group in groups:
-            dist.all_reduce(everyones, group=group)
+            dist.all_reduce(all_ranks, group=group)
         if shard.raises:
             names = " ".join([group.group_name for group in grid])
-            class_ranks = position(shard.class_groups)[1]
-            everyones = explained(everyones, target, names, class_ranks, shard.width, shard.of_teacher_ids, options)
-    summed = everyones if shard.is_global else results
-    return step_total(summed, everyones, shard.num_tokens, shard.times, dtype, options)
+            class_ranks = rank_and_size(shard.class_groups)[1]
+            all_ranks = raise_on_bad_input(
+                all_ranks, target, names, class_ranks, shard.width, shard.of_teacher_ids, options
+            )
+    summed = all_ranks if shard.is_global else results
+    return step_total(summed, all_ranks, shard.num_tokens, shard.multiplier, dtype, options)
 
 
 @Op
-def own_slot(results: Tensor, rank: int, ranks: int, counts: bool) -> Tensor:
+def rank_sums(results: Tensor, rank: int, ranks: int, counts: bool) -> Tensor:
     """A summed loss and weight for each rank, 0 but for this one's: the all-reduce adds nothing, and rounds nothing."""
     slots = results.new_zeros(ranks, WEIGHT + 1)
     if counts:
@@ -62,13 +64,13 @@ def own_slot(results: Tensor, rank: int, ranks: int, counts: bool) -> Tensor:
     return slots
 
 
-@own_slot.register_fake
+@rank_sums.register_fake
 def _(results: Tensor, rank: int, ranks: int, counts: bool) -> Tensor:
     return results.new_empty(ranks, WEIGHT + 1)
 
 
 @Op
-def explained(
+def raise_on_bad_input(
     slots: Tensor,
     target: Tensor,
     group_names: str,
@@ -92,14 +94,14 @@ def explained(
     return slots.clone()
 
 
-@explained.register_fake
+@raise_on_bad_input.register_fake
 def _(slots: Tensor, *others: object) -> Tensor:
     return torch.empty_like(slots)
 
 
 @Op
 def step_total(
-    summed: Tensor, counted: Tensor, num_tokens: Tensor | None, times: int, dtype: torch.dtype, options: Options
+    summed: Tensor, counted: Tensor, num_tokens: Tensor | None, multiplier: int, dtype: torch.dtype, options: Options
 ) -> tuple[Tensor, Tensor]:
     """As ``kernels.total``, with the losses of one set of parts and the weights of another."""
     total, factor = kernels.total(summed, None, torch.float64, options._replace(reduction="sum"))
@@ -108,12 +110,12 @@ def step_total(
         factor = factor.where((factor > 0) & factor.isfinite(), 0)
     elif options.reduction == "mean":
         _, factor = kernels.total(counted, None, torch.float64, options)
-    factor = factor * times
+    factor = factor * multiplier
     return (total * factor).where(factor != 0, math.nan).to(dtype), factor
 
 
 @step_total.register_fake
 def _(
-    summed: Tensor, counted: Tensor, num_tokens: Tensor | None, times: int, dtype: torch.dtype, options: Options
+    summed: Tensor, counted: Tensor, num_tokens: Tensor | None, multiplier: int, dtype: torch.dtype, options: Options
 ) -> tuple[Tensor, Tensor]:
     return summed.new_empty((), dtype=dtype), summed.new_empty(())

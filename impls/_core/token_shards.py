@@ -12,7 +12,7 @@ from torch import Tensor
 
 from impls import kernels
 from impls._core import step_shards
-from impls._core.groups import Groups, position
+from impls._core.groups import Groups, rank_and_size
 from impls._core.step_shards import StepShard
 from impls.kernels.interface import HEADER, LOSS, WEIGHT
 from impls.kernels.library import Op
@@ -29,7 +29,7 @@ class TokenShard(NamedTuple):
 
     groups: Groups
     start: int = 0
-    steps: int = 0
+    local_length: int = 0
     length: int = 0
     counts: bool = True  # false if it holds a copy of another rank's tokens
 
@@ -42,8 +42,10 @@ def reduce(
         return kernels.reduce(results, dtype, options)
     if isinstance(shard, StepShard):
         return step_shards.combine(results, target, shard, dtype, options)
-    rank, ranks = position(shard.groups)
-    payload = own_part(results, target, rank, ranks, shard.start, shard.steps, shard.length, shard.counts, options)
+    rank, ranks = rank_and_size(shard.groups)
+    payload = rank_payload(
+        results, target, rank, ranks, shard.start, shard.local_length, shard.length, shard.counts, options
+    )
     for group in shard.groups:
         dist.all_reduce(payload, group=group)
     loss, factor = kernels.total(payload[: ranks * _SLOT].view(ranks, _SLOT), shard.length, dtype, options)
@@ -67,29 +69,31 @@ def for_trainer(loss: Tensor, combine: str, ranks: int) -> Tensor:
 
 class _LargerGradient(torch.autograd.Function):
     @staticmethod
-    def forward(ctx: Any, loss: Tensor, times: int) -> Tensor:
-        ctx.times = times
+    def forward(ctx: Any, loss: Tensor, multiplier: int) -> Tensor:
+        ctx.multiplier = multiplier
         return loss.clone()
 
     @staticmethod
     def backward(ctx: Any, upstream: Tensor) -> tuple[Tensor, None]:
-        return upstream * ctx.times, None
+        return upstream * ctx.multiplier, None
 
 
-def own_upstream(upstream: Tensor, start: int, steps: int) -> Tensor:
+def own_grad_loss(upstream: Tensor, start: int, local_length: int) -> Tensor:
     """This rank's part of the gradient of the whole sequence's losses, which every rank has."""
     # A range that doesn't fit has made the factor NaN.
-    return upstream[start : start + steps] if 0 <= start <= len(upstream) - steps else upstream.new_ones(())
+    return (
+        upstream[start : start + local_length] if 0 <= start <= len(upstream) - local_length else upstream.new_ones(())
+    )
 
 
 @Op
-def own_part(
+def rank_payload(
     results: Tensor,
     target: Tensor,
     rank: int,
     ranks: int,
     start: int,
-    steps: int,
+    local_length: int,
     length: int,
     counts: bool,
     options: Options,
@@ -97,22 +101,22 @@ def own_part(
     """A slot for each rank, and with no reduction the losses of all steps: 0 but for this rank's."""
     payload = results.new_zeros(_payload_size(target, ranks, length, options))
     slot = payload[rank * _SLOT :][:_SLOT]
-    kernels.write_header(target, start, steps, options, slot[_SUMS:])
+    kernels.write_header(target, start, local_length, options, slot[_SUMS:])
     if options.reduction != "none" and counts:
         torch.sum(results.view(-1, results.shape[-1])[:, :_SUMS], 0, out=slot[:_SUMS])
-    elif options.reduction == "none" and 0 <= start <= length - steps:  # or else the headers report it
-        payload[ranks * _SLOT :].view(length, *target.shape[1:])[start : start + steps] = results[..., LOSS]
+    elif options.reduction == "none" and 0 <= start <= length - local_length:  # or else the headers report it
+        payload[ranks * _SLOT :].view(length, *target.shape[1:])[start : start + local_length] = results[..., LOSS]
     return payload
 
 
-@own_part.register_fake
+@rank_payload.register_fake
 def _(
     results: Tensor,
     target: Tensor,
     rank: int,
     ranks: int,
     start: int,
-    steps: int,
+    local_length: int,
     length: int,
     counts: bool,
     options: Options,

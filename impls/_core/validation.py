@@ -10,7 +10,7 @@ import torch
 from torch import Tensor
 from torch.types import Number
 
-from impls._core.groups import Groups, all_gather, position
+from impls._core.groups import Groups, all_gather, rank_and_size
 from impls.kernels.library import Op
 from impls.kernels.options import DIVERGENCES, Options
 
@@ -23,7 +23,7 @@ _LEFT_OUT = ("vocab_start", "backend", "temperature", "token_temperature", "dive
 _SHARED = [(index, name) for index, name in enumerate(Options._fields) if name not in _LEFT_OUT]
 
 
-def agree(
+def check_ranks_agree(
     parts: list[tuple[Facts, Groups]],
     options: Options,
     groups: Groups,
@@ -38,19 +38,19 @@ def agree(
     if not groups:
         return target
     facts = {name: value for part, _ in parts for name, value in part.items()}
-    blocks = [position(own_groups)[1] for part, own_groups in parts for _ in part]
+    blocks = [rank_and_size(own_groups)[1] for part, own_groups in parts for _ in part]
     message = _message(facts, options, target.device)
     return validated(all_gather(message if amend is None else amend(message), groups), target, blocks)
 
 
-def refuse(error: Exception, groups: Groups, like: object) -> None:
+def raise_on_all_ranks(error: Exception, groups: Groups, like: object) -> None:
     """In place of ``agree``, on a rank whose own checks have failed: raise on every rank."""
     # While compiling, the error stops the trace. Without fullgraph, the call is then made again eagerly.
     if groups and isinstance(like, Tensor) and not torch.compiler.is_compiling():
-        _raise_unless_alike(all_gather(refusal(error, like.device), groups), [])
+        _raise_unless_alike(all_gather(error_message(error, like.device), groups), [])
 
 
-def refusal(error: Exception, device: torch.device) -> Tensor:
+def error_message(error: Exception, device: torch.device) -> Tensor:
     """Build the message that makes every rank raise this error."""
     return _encode({"error": str(error)[:300], "type": type(error).__name__}, device)
 

@@ -61,10 +61,10 @@ def empty_results(target: Tensor) -> Tensor:
 
 def write_results(messages: Tensor, target: Tensor, may_raise: bool, options: Options, out: Tensor) -> None:
     ranks = messages.numel() // (HEADER + target.numel() * statistics_count(options))
-    known_sound = backends.load(options.backend, target.device).finish(
+    known_valid = backends.load(options.backend, target.device).finish(
         messages, ranks, target.contiguous(), options, out
     )
-    if may_raise and not known_sound:
+    if may_raise and not known_valid:
         headers.check(messages.view(ranks, -1)[:, :HEADER].tolist(), None, options)
 
 

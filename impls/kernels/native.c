@@ -44,8 +44,8 @@ static inline Coefficients coefficients(const GradientJob *job, int64_t token) {
     double factor = job->factor ? *job->factor : 1;
     if (!job->grad_loss.data) return (Coefficients){.on_exp = r->inverse_sum};
     if (!r->kept || factor == 0) return (Coefficients){0};
-    double grad_loss = r->scale * factor * job->grad_loss.data[token * job->grad_loss.step];
-    double grad_entropy = job->grad_entropy.data ? r->scale * factor * job->grad_entropy.data[token * job->grad_entropy.step] : 0;
+    double grad_loss = r->scale * factor * job->grad_loss.data[token * job->grad_loss.stride];
+    double grad_entropy = job->grad_entropy.data ? r->scale * factor * job->grad_entropy.data[token * job->grad_entropy.stride] : 0;
     return (Coefficients){
         .on_exp = (grad_loss * r->on_softmax - grad_entropy * r->depth) * r->inverse_sum,
         .on_moment = -grad_entropy * r->inverse_sum,
@@ -58,17 +58,17 @@ static inline Coefficients coefficients(const GradientJob *job, int64_t token) {
 
 typedef struct {
     char *data;
-    int64_t dtype, step;
+    int64_t dtype, stride;
 } Row;
 
 static inline int64_t item_size(int64_t dtype) { return dtype == FP64 ? 8 : dtype == FP32 ? 4 : 2; }
 
 static inline Row row_of(const Strided *t, int64_t outer, int64_t inner) {
-    return (Row){t->data + (outer * t->outer + inner * t->inner) * item_size(t->dtype), t->dtype, t->step};
+    return (Row){t->data + (outer * t->outer + inner * t->inner) * item_size(t->dtype), t->dtype, t->stride};
 }
 
 static inline Row from(Row row, int64_t column) {
-    return (Row){row.data + column * row.step * item_size(row.dtype), row.dtype, row.step};
+    return (Row){row.data + column * row.stride * item_size(row.dtype), row.dtype, row.stride};
 }
 
 typedef struct { /* one thread's tokens */
@@ -80,7 +80,7 @@ typedef struct { /* one thread's tokens */
 /* The memory under a thread's rows of the output, if they lie in order and take up most of it. */
 static inline Pages pages_of(Share share, const Rows *rows) {
     const Strided *out = share.out;
-    if (!out || out->data == rows->logits.data || out->step != 1 || out->inner > 2 * rows->width) return (Pages){0};
+    if (!out || out->data == rows->logits.data || out->stride != 1 || out->inner > 2 * rows->width) return (Pages){0};
     if (rows->count > rows->inner && out->outer != rows->inner * out->inner) return (Pages){0};
     return pages_between(row_of(out, 0, share.first).data, from(row_of(out, 0, share.last - 1), rows->width).data);
 }
@@ -147,22 +147,22 @@ static Header make_header(const Options *o, const int64_t *target, int64_t token
 }
 
 /* The number of classes if headers.py would pass these headers, `stride` doubles apart; or else NaN. */
-static double judge(const Options *o, const double *headers, int64_t stride, int64_t ranks, int64_t length) {
+static double check_headers(const Options *o, const double *headers, int64_t stride, int64_t ranks, int64_t length) {
     double covered = 0;
     for (int64_t rank = 0; rank < ranks; rank++) covered += ((const Header *)(headers + rank * stride))->size;
     double classes = o->vocab_size ? o->vocab_size : covered;
-    int sound = length < 0 ? classes <= covered : covered == length;
-    if (length < 0 && o->class_weight) sound &= o->class_count == classes || o->class_count == covered;
+    int valid = length < 0 ? classes <= covered : covered == length;
+    if (length < 0 && o->class_weight) valid &= o->class_count == classes || o->class_count == covered;
     for (int64_t rank = 0; rank < ranks; rank++) {
         const Header *h = (const Header *)(headers + rank * stride);
-        sound &= h->lowest_id >= 0 && h->highest_id < classes && h->lowest_temperature > 0;
-        sound &= !h->size || (h->start >= 0 && h->start + h->size <= covered);
+        valid &= h->lowest_id >= 0 && h->highest_id < classes && h->lowest_temperature > 0;
+        valid &= !h->size || (h->start >= 0 && h->start + h->size <= covered);
         for (int64_t earlier = 0; h->size && earlier < rank; earlier++) {
             const Header *e = (const Header *)(headers + earlier * stride);
-            sound &= fmin(h->start + h->size, e->start + e->size) <= fmax(h->start, e->start);
+            valid &= fmin(h->start + h->size, e->start + e->size) <= fmax(h->start, e->start);
         }
     }
-    return sound ? classes : NAN;
+    return valid ? classes : NAN;
 }
 
 /* A whole row's statistics from its shards', `stride` doubles apart. `unit` turns peaks into logits. */
@@ -181,7 +181,7 @@ static inline Statistics merge(const double *shards, int64_t stride, int64_t ran
     return whole;
 }
 
-/* `classes` is NaN if the headers are not sound. */
+/* `classes` is NaN if the headers are not valid. */
 static inline Results finish_token(const Options *o, Statistics row, int64_t id, double scale, double classes) {
     double unit = o->softcap ? 1 : scale, log_sum = log(row.sum), weight = 1;
     if (o->class_weight && !o->soft) weight = o->class_weight[id < 0 ? 0 : smaller(id, o->class_count - 1)];
@@ -227,7 +227,7 @@ void impls_statistics(const StatisticsJob *job) {
 int impls_finish(const FinishJob *job) {
     const Options *o = &job->options;
     int64_t count = statistics_count(o), stride = HEADER + job->tokens * count;
-    double classes = judge(o, job->messages, stride, job->ranks, -1);
+    double classes = check_headers(o, job->messages, stride, job->ranks, -1);
     for (int64_t token = 0; token < job->tokens; token++) {
         double scale = 1 / temperature_of(o, token);
         Statistics row = merge(job->messages + HEADER + token * count, stride, job->ranks, count, o->softcap ? 1 : scale);
@@ -242,7 +242,7 @@ void impls_total(const TotalJob *job) {
         double weight = sum(job->parts + 1, job->stride, job->count);
         loss = weight != 0 ? loss / weight : NAN, factor = weight != 0 ? 1 / weight : 0;
     }
-    if (job->length >= 0 && isnan(judge(&job->options, job->parts + 2, job->stride, job->count, job->length)))
+    if (job->length >= 0 && isnan(check_headers(&job->options, job->parts + 2, job->stride, job->count, job->length)))
         loss = factor = NAN;
     if (job->dtype == FP64) *(double *)job->loss = loss;
     else *(float *)job->loss = loss;
@@ -256,10 +256,10 @@ int impls_forward(const ForwardJob *job) {
     double *message = malloc((HEADER + tokens * statistics_count(&o)) * sizeof *message);
     if (!message) return -1;
     impls_statistics(&(StatisticsJob){o, job->rows, job->target, job->width, message});
-    int sound = impls_finish(&(FinishJob){o, message, 1, job->target, tokens, job->results});
+    int valid = impls_finish(&(FinishJob){o, message, 1, job->target, tokens, job->results});
     impls_total(&(TotalJob){o, &job->results->loss, tokens, RESULTS, -1, job->mean, FP32, job->loss, job->factor});
     free(message);
-    return sound;
+    return valid;
 }
 
 void impls_gradient(const GradientJob *job) { for_each_row(FOR_ISA(gradient, job->rows.isa), job, &job->rows, &job->out); }
@@ -269,7 +269,7 @@ void impls_pair_statistics(const StatisticsJob *job) { for_each_row(FOR_ISA(pair
 int impls_pair_finish(const FinishJob *job) {
     const Options *o = &job->options;
     int64_t stride = HEADER + job->tokens * sizeof(PairStatistics) / sizeof(double);
-    int sound = !isnan(judge(o, job->messages, stride, job->ranks, -1));
+    int valid = !isnan(check_headers(o, job->messages, stride, job->ranks, -1));
     for (int64_t token = 0; token < job->tokens; token++) {
         double scale = 1 / temperature_of(o, token);
         PairStatistics row = {-INFINITY, -INFINITY};
@@ -277,9 +277,9 @@ int impls_pair_finish(const FinishJob *job) {
             const PairStatistics *shard = (const PairStatistics *)(job->messages + rank * stride + HEADER) + token;
             row = join_pairs(row, *shard, o->softcap ? 1 : scale, o->divergence != SOFT_CROSS_ENTROPY);
         }
-        ((PairResults *)job->out)[token] = finish_pair(row, o->divergence, scale, is_kept(o, job->target[token]), sound);
+        ((PairResults *)job->out)[token] = finish_pair(row, o->divergence, scale, is_kept(o, job->target[token]), valid);
     }
-    return sound;
+    return valid;
 }
 
 void impls_pair_mixture(const GradientJob *job) { for_each_row(FOR_ISA(pair_mixture, job->rows.isa), job, &job->rows, NULL); }

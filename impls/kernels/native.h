@@ -24,7 +24,7 @@ typedef struct {
 
 typedef struct { /* [outer, inner, width], with strides in elements */
     char *data;
-    int64_t dtype, outer, inner, step;
+    int64_t dtype, outer, inner, stride;
 } Strided;
 
 typedef struct {
@@ -79,7 +79,7 @@ typedef struct {
 
 typedef struct {
     const float *data;
-    int64_t step;
+    int64_t stride;
 } PerToken;
 
 typedef struct {

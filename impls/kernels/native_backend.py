@@ -88,10 +88,10 @@ def forward(
 ) -> bool:
     """``statistics``, ``finish`` and ``total`` of whole rows that are not fp64. Returns as ``finish`` does."""
     own = target.data_ptr(), width, results.data_ptr(), options.reduction == "mean", loss.data_ptr(), factor.data_ptr()
-    sound = loaded().impls_forward(_FORWARD.pack(*_options(options), *_rows(rows), *own))
-    if sound < 0:
+    valid = loaded().impls_forward(_FORWARD.pack(*_options(options), *_rows(rows), *own))
+    if valid < 0:
         raise MemoryError(f"no memory for the statistics of {target.numel()} tokens")
-    return bool(sound)
+    return bool(valid)
 
 
 def gradient(rows: Rows, results: Tensor, upstream: Upstream | None, options: Options, out: Tensor) -> None:

@@ -36,7 +36,7 @@ INLINE void V(load_side)(F *tile, Row row, int64_t count, float scale, float cap
 INLINE float V(load_with_peak)(F *tile, Row row, int64_t count, float scale, float cap) {
     F tops[2] = {ALL(-INFINITY), ALL(-INFINITY)};
     int64_t vectors = (count + LANES - 1) / LANES;
-    if (!cap && row.step == 1 && row.dtype != FP64 && count % (2 * LANES) == 0) {
+    if (!cap && row.stride == 1 && row.dtype != FP64 && count % (2 * LANES) == 0) {
         FOR_DTYPE(row.dtype, for (int64_t at = 0, n = 2; at < vectors; at += n) EACH {
             tile[at + i] = V(read)(row.data + (at + i) * LANES * item_size(dtype), 1, LANES, dtype);
             tops[i] = V(larger)(tile[at + i], tops[i]);
@@ -135,11 +135,11 @@ INLINE void V(row_pair_mixture)(const GradientJob *job, int64_t token, int64_t o
 
 /* (q - p) * times for an even number of vectors, straight from memory to memory, which then overlaps the arithmetic. */
 INLINE void V(write_difference)(char *out, const char *student, const char *teacher, int64_t vectors, int64_t dtype,
-                                const PairResults *row, float times) {
+                                const PairResults *row, float multiplier) {
     const float scale_for_exp2 = row->scale * LOG2_E, student_peak = row->student_peak, teacher_peak = row->teacher_peak;
-    const float on_student = times / row->student_sum, on_teacher = times / row->teacher_sum;
+    const float on_student = multiplier / row->student_sum, on_teacher = multiplier / row->teacher_sum;
     const int64_t size = LANES * item_size(dtype), ahead = 2048, n = 2;
-    F pending[2] = {0}; /* written a step late, so that their rounding overlaps the next exponentials */
+    F pending[2] = {0}; /* written one iteration late, so that their rounding overlaps the next exponentials */
     for (int64_t at = 0; at < vectors * size; at += n * size) {
         F e[4];
         EACH if (i * size % 64 == 0) {
@@ -161,14 +161,14 @@ INLINE void V(row_pair_gradient)(const GradientJob *job, int64_t token, int64_t 
     const Row out = row_of(&job->out, outer, inner);
     const Normalisers n = normalisers(results, job->options.softcap);
     const double factor = results->weight * (job->factor ? *job->factor : 1);
-    const float times = results->scale * factor * job->grad_loss.data[token * job->grad_loss.step];
+    const float multiplier = results->scale * factor * job->grad_loss.data[token * job->grad_loss.stride];
     const float centre = results->centre, cap = job->options.softcap;
     F x[TILE / LANES], y[TILE / LANES], tanh[TILE / LANES];
     int64_t start = 0;
     const int are_alike = student.dtype == teacher.dtype && student.dtype == out.dtype;
-    if (!has_score && !cap && factor != 0 && are_alike && student.step == 1 && teacher.step == 1 && out.step == 1) {
+    if (!has_score && !cap && factor != 0 && are_alike && student.stride == 1 && teacher.stride == 1 && out.stride == 1) {
         start = job->rows.width / (2 * LANES) * (2 * LANES);
-        FOR_DTYPE(out.dtype, V(write_difference)(out.data, student.data, teacher.data, start / LANES, dtype, results, times));
+        FOR_DTYPE(out.dtype, V(write_difference)(out.data, student.data, teacher.data, start / LANES, dtype, results, multiplier));
     }
     for (; start < job->rows.width; start += TILE) {
         int64_t count = smaller(TILE, job->rows.width - start), vectors = (count + LANES - 1) / LANES;
@@ -182,7 +182,7 @@ INLINE void V(row_pair_gradient)(const GradientJob *job, int64_t token, int64_t 
                 V(prefetch)(next_student, i), V(prefetch)(next_teacher, i);
                 F q, p, score = V(compare)(x[i], y[i], &n, &q, &p);
                 if (has_score && job->options.divergence == JSD) V(jsd)(q, p, score, job->options.beta, &score);
-                x[i] = (has_score ? UNLESS(q == 0, q * (score - centre)) : q - p) * times;
+                x[i] = (has_score ? UNLESS(q == 0, q * (score - centre)) : q - p) * multiplier;
             }
             for (int64_t i = 0; cap && i < vectors; i++) x[i] *= (1.f - tanh[i]) * (1.f + tanh[i]);
         }

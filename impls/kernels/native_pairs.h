@@ -35,10 +35,10 @@ static inline PairStatistics join_pairs(PairStatistics one, PairStatistics other
     return whole;
 }
 
-static inline PairResults finish_pair(PairStatistics row, int64_t divergence, double scale, int kept, int sound) {
-    if (!sound) row.sum_a = row.sum_b = NAN;
+static inline PairResults finish_pair(PairStatistics row, int64_t divergence, double scale, int kept, int valid) {
+    if (!valid) row.sum_a = row.sum_b = NAN;
     double loss = log(divergence == SOFT_CROSS_ENTROPY ? row.sum_b : row.sum_b / row.sum_a) - row.cross / row.sum_a;
-    if (!kept || divergence == JSD || loss < 0) loss = sound ? 0 : NAN;
+    if (!kept || divergence == JSD || loss < 0) loss = valid ? 0 : NAN;
     if (divergence == REVERSE_KL) return (PairResults){loss, kept, scale, row.peak_a, row.peak_b, row.sum_a, row.sum_b, loss};
     return (PairResults){loss, kept, scale, row.peak_b, row.peak_a, row.sum_b, row.sum_a, loss};
 }

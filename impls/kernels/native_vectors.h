@@ -30,7 +30,7 @@ INLINE F V(exp)(F x) {
 #define LOG2_E 1.4426950408889634
 
 /* 2 to the power of each of n <= 4 vectors, in place, with the limits of exp. It takes fewer multiplications, since
- * the caller folds LOG2_E into its temperature. The vectors take each step in turn, so that none waits for its own. */
+ * the caller folds LOG2_E into its temperature. The vectors take each operation in turn, so that none waits for its own. */
 INLINE void V(exp2_together)(F *x, const int n) {
     const float rounder = 0x1.8p23f + 127;
     F shifted[4], p[4];
@@ -80,7 +80,7 @@ INLINE S V(narrow)(F x, int64_t dtype) {
 #else
         U size = bits & 0x7fffffff;
         U normal = (size - 0x38000000 + 0xfff + (size >> 13 & 1)) >> 13;
-        U subnormal = (U)((F)size + .5f) - 0x3f000000; /* the last place of 0.5 is fp16's smallest step */
+        U subnormal = (U)((F)size + .5f) - 0x3f000000; /* the last place of 0.5 is fp16's smallest spacing */
         result = (U)PICK((F)size < 0x1p-14f, subnormal, normal);
         result = (U)PICK((F)size >= 65520.f, (U){0} + 0x7c00, result);
         result = (U)PICK(x == x, result, (U){0} + 0x7e00) | (bits >> 16 & 0x8000);
@@ -130,42 +130,42 @@ INLINE void V(pad)(F *tile, int64_t count, float value) {
     if (rest) tile[count / LANES] = PICK(V(lanes)() < rest, tile[count / LANES], ALL(value));
 }
 
-/* Up to LANES elements, `step` apart, and then zeros. */
-INLINE F V(read)(const char *from, int64_t step, int64_t count, int64_t dtype) {
+/* Up to LANES elements, `stride` apart, and then zeros. */
+INLINE F V(read)(const char *from, int64_t stride, int64_t count, int64_t dtype) {
     F wide = {0};
     S narrow = {0};
-    if (step == 1 && count == LANES && dtype != FP64) {
+    if (stride == 1 && count == LANES && dtype != FP64) {
         if (dtype == FP32) memcpy(&wide, from, sizeof wide);
         else memcpy(&narrow, from, sizeof narrow);
 #if LANES == 16
-    } else if (step == 1 && dtype != FP64) {
+    } else if (stride == 1 && dtype != FP64) {
         if (dtype == FP32) wide = _mm512_maskz_loadu_ps((1 << count) - 1, from);
         else narrow = (S)_mm256_maskz_loadu_epi16((1 << count) - 1, from);
 #endif
     } else {
         for (int64_t i = 0; i < count; i++) {
-            if (dtype == FP64) wide[i] = ((const double *)from)[i * step];
-            else if (dtype == FP32) wide[i] = ((const float *)from)[i * step];
-            else narrow[i] = ((const uint16_t *)from)[i * step];
+            if (dtype == FP64) wide[i] = ((const double *)from)[i * stride];
+            else if (dtype == FP32) wide[i] = ((const float *)from)[i * stride];
+            else narrow[i] = ((const uint16_t *)from)[i * stride];
         }
     }
     return item_size(dtype) == 2 ? V(widen)(narrow, dtype) : wide;
 }
 
-INLINE void V(write)(F wide, char *to, int64_t step, int64_t count, int64_t dtype) {
+INLINE void V(write)(F wide, char *to, int64_t stride, int64_t count, int64_t dtype) {
     S narrow = dtype == FP32 ? (S){0} : V(narrow)(wide, dtype);
-    if (step == 1 && count == LANES) {
+    if (stride == 1 && count == LANES) {
         if (dtype == FP32) memcpy(to, &wide, sizeof wide);
         else memcpy(to, &narrow, sizeof narrow);
 #if LANES == 16
-    } else if (step == 1) {
+    } else if (stride == 1) {
         if (dtype == FP32) _mm512_mask_storeu_ps(to, (1 << count) - 1, wide);
         else _mm256_mask_storeu_epi16(to, (1 << count) - 1, (__m256i)narrow);
 #endif
     } else {
         for (int64_t i = 0; i < count; i++) {
-            if (dtype == FP32) ((float *)to)[i * step] = wide[i];
-            else ((uint16_t *)to)[i * step] = narrow[i];
+            if (dtype == FP32) ((float *)to)[i * stride] = wide[i];
+            else ((uint16_t *)to)[i * stride] = narrow[i];
         }
     }
 }
@@ -177,21 +177,21 @@ INLINE void V(write)(F wide, char *to, int64_t step, int64_t count, int64_t dtyp
         if (given == BF16) { const int64_t dtype = BF16; __VA_ARGS__; }          \
         if (given == FP16) { const int64_t dtype = FP16; __VA_ARGS__; }          \
     } while (0)
-#define EACH_WHOLE_VECTOR(statement) FOR_DTYPE(row.dtype, for (; row.step == 1 && i < count / LANES; i++) statement)
+#define EACH_WHOLE_VECTOR(statement) FOR_DTYPE(row.dtype, for (; row.stride == 1 && i < count / LANES; i++) statement)
 
 /* A row's first `count` elements as fp32, padded with 0 to a whole vector. */
 INLINE void V(load)(F *tile, Row row, int64_t count) {
     int64_t i = 0;
     EACH_WHOLE_VECTOR(tile[i] = V(read)(row.data + i * LANES * item_size(dtype), 1, LANES, dtype));
     for (; i * LANES < count; i++)
-        tile[i] = V(read)(from(row, i * LANES).data, row.step, smaller(LANES, count - i * LANES), row.dtype);
+        tile[i] = V(read)(from(row, i * LANES).data, row.stride, smaller(LANES, count - i * LANES), row.dtype);
 }
 
 INLINE void V(store)(const F *tile, Row row, int64_t count) {
     int64_t i = 0;
     EACH_WHOLE_VECTOR(V(write)(tile[i], row.data + i * LANES * item_size(dtype), 1, LANES, dtype));
     for (; i * LANES < count; i++)
-        V(write)(tile[i], from(row, i * LANES).data, row.step, smaller(LANES, count - i * LANES), row.dtype);
+        V(write)(tile[i], from(row, i * LANES).data, row.stride, smaller(LANES, count - i * LANES), row.dtype);
 }
 
 /* Ask for the next tile while this one's exponentials are taken. A prefetch never faults. */

@@ -48,5 +48,5 @@ class TopKBackend(Protocol):
         which every token is ignored, so their loss only says whether the headers are sound: it is 0 or NaN.
         """
 
-    def put(self, columns: Tensor, slopes: Tensor, results: Tensor, upstream: Upstream, out: Tensor) -> None:
+    def put(self, columns: Tensor, top_k_dlogits: Tensor, results: Tensor, upstream: Upstream, out: Tensor) -> None:
         """Write ``slopes`` times the upstream gradient into ``out[tokens, width]``, at those columns that exist."""

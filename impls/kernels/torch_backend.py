@@ -70,7 +70,7 @@ def _without(y: Tensor, columns: Tensor) -> Tensor:
 
 def finish(messages: Tensor, ranks: int, target: Tensor, options: Options, out: Tensor) -> bool:
     messages, ids = messages.view(ranks, -1), target.flatten()
-    sound, classes = judge(messages[:, : at.HEADER], None, options)
+    valid, classes = check_headers(messages[:, : at.HEADER], None, options)
     shards = messages[:, at.HEADER :].view(ranks, len(ids), at.statistics_count(options)).unbind(-1)
     kept, scale = kept_tokens(target, options), token_scales(target, options)
     unit = 1 if options.softcap else scale  # of the peaks
@@ -103,14 +103,14 @@ def finish(messages: Tensor, ranks: int, target: Tensor, options: Options, out: 
         depth = (shrink * shards[at.MOMENT] + shrink * drop * shards[at.SUM]).sum(0) / total
 
     results = {
-        at.LOSS: loss.where(kept, 0).where(sound, math.nan),
+        at.LOSS: loss.where(kept, 0).where(valid, math.nan),
         at.WEIGHT: weight.where(kept, 0),
-        at.ENTROPY: (log_sum + depth).where(kept, 0).where(sound, math.nan),
+        at.ENTROPY: (log_sum + depth).where(kept, 0).where(valid, math.nan),
         at.KEPT: kept.double(),
         at.COLUMN: ids.double() - options.vocab_start,
         at.SCALE: scale,
         at.ROW_PEAK: peak,
-        at.INVERSE_SUM: total.reciprocal().where(sound, math.nan),
+        at.INVERSE_SUM: total.reciprocal().where(valid, math.nan),
         at.DEPTH: depth,
         at.ON_SOFTMAX: on_softmax,
         at.ON_TARGET: on_target,
@@ -129,9 +129,9 @@ def total(parts: Tensor, length: int | None, options: Options, loss: Tensor, fac
         factor.copy_(weight.reciprocal().where(weight != 0, 0))
     loss.copy_(summed)
     if length is not None:
-        sound, _ = judge(parts[:, -at.HEADER :], length, options)
-        loss.masked_fill_(~sound, math.nan)
-        factor.masked_fill_(~sound, math.nan)
+        valid, _ = check_headers(parts[:, -at.HEADER :], length, options)
+        loss.masked_fill_(~valid, math.nan)
+        factor.masked_fill_(~valid, math.nan)
 
 
 def gradient(rows: Rows, results: Tensor, upstream: Upstream | None, options: Options, out: Tensor) -> None:
@@ -181,21 +181,21 @@ def _coefficients(results: Tensor, upstream: Upstream | None) -> Tensor:
     return coefficients.where(has_gradient, 0)
 
 
-def judge(headers: Tensor, length: int | None, options: Options) -> tuple[Tensor, Tensor]:
+def check_headers(headers: Tensor, length: int | None, options: Options) -> tuple[Tensor, Tensor]:
     """Whether ``headers.check`` would pass them, and the number of classes."""
     start, size, lowest, highest, temperature = headers.unbind(1)
     stop, covered = start + size, size.sum()
     classes = torch.full_like(covered, options.vocab_size) if options.vocab_size else covered
-    sound = (lowest >= 0) & (highest < classes) & (temperature > 0)
-    sound &= (size == 0) | (start >= 0) & (stop <= covered)
+    valid = (lowest >= 0) & (highest < classes) & (temperature > 0)
+    valid &= (size == 0) | (start >= 0) & (stop <= covered)
     if length != 0:
         # Ranges that lie within their total size tile it exactly if each overlaps only itself.
         shared = (torch.minimum(stop, stop[:, None]) - torch.maximum(start, start[:, None])).clamp(min=0)
-        sound &= shared.sum(0) == size
-    sound &= classes <= covered if length is None else covered == length
+        valid &= shared.sum(0) == size
+    valid &= classes <= covered if length is None else covered == length
     if length is None and options.class_weight is not None:
-        sound &= (classes == len(options.class_weight)) | (covered == len(options.class_weight))
-    return sound.all(), classes
+        valid &= (classes == len(options.class_weight)) | (covered == len(options.class_weight))
+    return valid.all(), classes
 
 
 def kept_tokens(target: Tensor, options: Options) -> Tensor:
@@ -214,7 +214,7 @@ def capped(x: Tensor, scale: Tensor, options: Options) -> Tensor:
     return (x * scale).div_(options.softcap).tanh_().mul_(options.softcap) if options.softcap else x
 
 
-def cap_slope(y: Tensor, options: Options) -> Tensor:
+def cap_derivative(y: Tensor, options: Options) -> Tensor:
     """Return the soft cap's derivative, ``1 - tanh^2``, from the capped logits ``y``. It is 0 at a padding's -inf."""
     tanh = (y / options.softcap).clamp_(min=-1)
     return (1 - tanh) * (1 + tanh)
@@ -225,8 +225,8 @@ def blocks(logits: Tensor) -> Iterator[Block]:
         return
     inner, width = logits.shape[-2:]
     count = max(1, (CPU_BLOCK if logits.is_cpu else GPU_BLOCK) // width)
-    outer_step = max(1, count // inner)
-    outers = [(slice(a, a + outer_step),) for a in range(0, len(logits), outer_step)] if logits.ndim == 3 else [()]
+    outer_count = max(1, count // inner)
+    outers = [(slice(a, a + outer_count),) for a in range(0, len(logits), outer_count)] if logits.ndim == 3 else [()]
     for outer in outers:
         for b in range(0, inner, count):
             yield *outer, slice(b, b + count)

@@ -21,13 +21,13 @@ def statistics(rows: Rows, target: Tensor, options: Options, out: Tensor) -> Non
         sides = torch.stack([student, teacher] if options.divergence == at.REVERSE_KL else [teacher, student])
         peaks = sides.amax(-1, keepdim=True)
         a, b = (sides - peaks.masked_fill(peaks == -math.inf, 0)).mul_(_unit(scales[block], options))
-        cross = weighed(a.exp(), b - a if options.divergence != at.SOFT_CROSS_ENTROPY else b)
+        cross = weighted(a.exp(), b - a if options.divergence != at.SOFT_CROSS_ENTROPY else b)
         out[block] = torch.stack([*peaks.squeeze(-1), a.exp().sum(-1), b.exp().sum(-1), cross.sum(-1)], -1)
 
 
 def finish(messages: Tensor, ranks: int, target: Tensor, options: Options, out: Tensor) -> bool:
     messages = messages.view(ranks, -1)
-    sound, _ = torch_backend.judge(messages[:, :HEADER], None, options)
+    valid, _ = torch_backend.check_headers(messages[:, :HEADER], None, options)
     shards = messages[:, HEADER:].view(ranks, target.numel(), at.STATISTICS).movedim(-1, 0)
     kept, scale = torch_backend.kept_tokens(target, options), torch_backend.token_scales(target, options)
     own = options.divergence != at.SOFT_CROSS_ENTROPY
@@ -37,14 +37,14 @@ def finish(messages: Tensor, ranks: int, target: Tensor, options: Options, out: 
         shards[: at.SUM_A] == -math.inf, 0
     )
     shrinks = torch.exp(-drops)
-    sums = (shrinks * shards[at.SUM_A : at.CROSS]).sum(1).where(sound, math.nan)
-    moved = shards[at.CROSS] + weighed(shards[at.SUM_A], own * drops[0] - drops[1])
-    loss = (sums[1] / sums[0] if own else sums[1]).log() - weighed(shrinks[0], moved).sum(0) / sums[0]
+    sums = (shrinks * shards[at.SUM_A : at.CROSS]).sum(1).where(valid, math.nan)
+    moved = shards[at.CROSS] + weighted(shards[at.SUM_A], own * drops[0] - drops[1])
+    loss = (sums[1] / sums[0] if own else sums[1]).log() - weighted(shrinks[0], moved).sum(0) / sums[0]
     loss = (loss.clamp(min=0) if options.divergence != at.JSD else torch.zeros_like(loss)).where(kept, 0)
 
     student, teacher = (0, 1) if options.divergence == at.REVERSE_KL else (1, 0)
     sides = peaks[student], peaks[teacher], sums[student], sums[teacher]
-    torch.stack([loss.where(sound, math.nan), kept.double(), scale, *sides, loss], -1, out=out.view(-1, at.RESULTS))
+    torch.stack([loss.where(valid, math.nan), kept.double(), scale, *sides, loss], -1, out=out.view(-1, at.RESULTS))
     return False
 
 
@@ -52,41 +52,41 @@ def mixture(rows: Rows, results: Tensor, options: Options, out: Tensor) -> None:
     tokens = rows.logits.shape[:-1]
     out, results = out.view(*tokens, 2).zero_(), results.view(*tokens, 1, at.RESULTS)
     for block, student, teacher in _blocks(rows, results[..., at.SCALE], options):
-        loss, flow = terms(at.JSD, *_log_probabilities(student, teacher, results[block], options), options.beta)
-        out[block] = torch.stack([loss.sum(-1), flow.sum(-1)], -1).where(results[block][..., at.WEIGHT] != 0, 0)
+        loss, dlog_q = terms(at.JSD, *_log_probabilities(student, teacher, results[block], options), options.beta)
+        out[block] = torch.stack([loss.sum(-1), dlog_q.sum(-1)], -1).where(results[block][..., at.WEIGHT] != 0, 0)
 
 
 def gradient(rows: Rows, results: Tensor, upstream: Upstream, options: Options, out: Tensor) -> None:
     results, factor = results.view(-1, at.RESULTS), 1 if upstream.factor is None else upstream.factor
-    times, counts = results[:, at.SCALE] * factor * upstream.loss, results[:, at.WEIGHT] * factor != 0
+    multiplier, counts = results[:, at.SCALE] * factor * upstream.loss, results[:, at.WEIGHT] * factor != 0
     per_row = (*rows.logits.shape[:-1], 1)
-    times, counts, results = times.view(per_row), counts.view(per_row), results.view(*per_row, at.RESULTS)
+    multiplier, counts, results = multiplier.view(per_row), counts.view(per_row), results.view(*per_row, at.RESULTS)
     for block, students, teachers in _blocks(rows, results[..., at.SCALE], options):
         student, teacher = _log_probabilities(students, teachers, results[block], options)
         if options.divergence in (at.FORWARD_KL, at.SOFT_CROSS_ENTROPY):
-            slope = student.exp() - teacher.exp()
+            dlogits = student.exp() - teacher.exp()
         else:
-            _, flow = terms(options.divergence, student, teacher, options.beta)
-            slope = flow - weighed(student.exp(), results[block][..., at.CENTRE])
+            _, dlog_q = terms(options.divergence, student, teacher, options.beta)
+            dlogits = dlog_q - weighted(student.exp(), results[block][..., at.CENTRE])
         if options.softcap:
-            slope *= torch_backend.cap_slope(students, options)
-        out[block] = (times[block] * slope).where(counts[block], 0)
+            dlogits *= torch_backend.cap_derivative(students, options)
+        out[block] = (multiplier[block] * dlogits).where(counts[block], 0)
 
 
 def terms(divergence: int, student: Tensor, teacher: Tensor, beta: float) -> tuple[Tensor, Tensor]:
     """From log-probabilities, each class's term, and its derivative by the student's; for the reverse KL, less q."""
     q, p = student.exp(), teacher.exp()
     if divergence == at.REVERSE_KL:
-        term = weighed(q, student - teacher)
+        term = weighted(q, student - teacher)
         return term, term
     if divergence != at.JSD:
-        return weighed(p, teacher - student if divergence == at.FORWARD_KL else -student), -p
+        return weighted(p, teacher - student if divergence == at.FORWARD_KL else -student), -p
     mixed = torch.logaddexp(teacher + math.log(beta), student + math.log1p(-beta))
-    flow = (1 - beta) * weighed(q, student - mixed)
-    return beta * weighed(p, teacher - mixed) + flow, flow
+    dlog_q = (1 - beta) * weighted(q, student - mixed)
+    return beta * weighted(p, teacher - mixed) + dlog_q, dlog_q
 
 
-def weighed(weights: Tensor, values: Tensor) -> Tensor:
+def weighted(weights: Tensor, values: Tensor) -> Tensor:
     """Their product, in which a weight of 0 gives 0 whatever it meets."""
     return (weights * values).masked_fill_(weights == 0, 0)
 

@@ -10,8 +10,8 @@ from impls.kernels.interface import Upstream
 from impls.kernels.options import MASKED, Options
 from impls.kernels.pair_interface import REVERSE_KL
 from impls.kernels.top_k_interface import LARGEST_LOG_PROB, NO_ID, PADDING, RAW, RENORMALISED, TAIL, Teacher
-from impls.kernels.torch_backend import cap_slope, capped, token_scales
-from impls.kernels.torch_pairs import terms, weighed
+from impls.kernels.torch_backend import cap_derivative, capped, token_scales
+from impls.kernels.torch_pairs import terms, weighted
 
 
 def choose(
@@ -47,22 +47,24 @@ def divergence(chosen: Tensor, teacher: Teacher, target: Tensor, options: Option
     chosen = chosen.sum(0).view(teacher.log_probs.shape) + field[at.LOSS]
 
     student, teachers = _log_probabilities(chosen, teacher, field, options)
-    losses, flow = terms(options.divergence, student, teachers, options.beta)
+    losses, dlog_q = terms(options.divergence, student, teachers, options.beta)
     if options.divergence == REVERSE_KL:
-        flow = flow + student.exp()
-    total_flow = flow.sum(-1, keepdim=True)
-    slopes = flow - weighed(student.exp(), total_flow)
-    others = {RAW: -total_flow, TAIL: slopes[:, -1:], RENORMALISED: torch.zeros_like(total_flow)}[teacher.kind]
+        dlog_q = dlog_q + student.exp()
+    total_dlog_q = dlog_q.sum(-1, keepdim=True)
+    top_k_dlogits = dlog_q - weighted(student.exp(), total_dlog_q)
+    others = {RAW: -total_dlog_q, TAIL: top_k_dlogits[:, -1:], RENORMALISED: torch.zeros_like(total_dlog_q)}[
+        teacher.kind
+    ]
 
     field[at.LOSS].add_(losses.sum(-1, keepdim=True).where(kept, 0))
     field[at.WEIGHT].copy_(kept)
     field[at.KEPT].copy_(kept & (others != 0))
     field[at.ON_SOFTMAX].copy_(others)
     field[at.ON_TARGET].zero_()
-    slopes = slopes[:, : chosen.shape[-1]] * field[at.SCALE]
+    top_k_dlogits = top_k_dlogits[:, : chosen.shape[-1]] * field[at.SCALE]
     if options.softcap:
-        slopes *= cap_slope(chosen, options)
-    return slopes.where(kept, 0).contiguous()
+        top_k_dlogits *= cap_derivative(chosen, options)
+    return top_k_dlogits.where(kept, 0).contiguous()
 
 
 def _log_probabilities(
@@ -83,14 +85,14 @@ def _log_probabilities(
     student = torch.cat([(chosen - origin) * unit, tail], -1).log_softmax(-1)
     # Where the student has no other class, a rest that is only the teacher's rounding must not make the loss infinite.
     rest = (1 - given.exp().sum(-1, keepdim=True)).clamp(min=0)
-    rounding = teacher.eps * (4 - weighed(given.exp(), given).sum(-1, keepdim=True))
+    rounding = teacher.eps * (4 - weighted(given.exp(), given).sum(-1, keepdim=True))
     return student, torch.cat([given, rest.masked_fill((tail == -math.inf) & (rest < rounding), 0).log()], -1)
 
 
-def put(columns: Tensor, slopes: Tensor, results: Tensor, upstream: Upstream, out: Tensor) -> None:
+def put(columns: Tensor, top_k_dlogits: Tensor, results: Tensor, upstream: Upstream, out: Tensor) -> None:
     """With no host sync: each column that does not exist repeats a write that is made."""
     shares = results.view(-1, at.RESULTS)[:, at.WEIGHT] * (1 if upstream.factor is None else upstream.factor)
-    values = weighed(shares.unsqueeze(-1), upstream.loss.unsqueeze(-1) * slopes).to(out.dtype)
+    values = weighted(shares.unsqueeze(-1), upstream.loss.unsqueeze(-1) * top_k_dlogits).to(out.dtype)
     safe = columns.clamp(0, out.shape[-1] - 1)
     is_here = safe == columns
     first = is_here.byte().argmax(-1, keepdim=True)

@@ -82,7 +82,7 @@ def upstream_arguments(upstream: Upstream, stand_in: Tensor) -> Arguments:
     for name, given in (("loss", grad_loss), ("entropy", grad_entropy)):
         arguments[f"grad_{name}"] = grad_loss if given is None else given
         arguments[f"has_{name}"] = int(given is not None)
-        arguments[f"{name}_step"] = given.stride(0) if given is not None and given.ndim else 0
+        arguments[f"{name}_stride"] = given.stride(0) if given is not None and given.ndim else 0
     return arguments
 
 
@@ -144,11 +144,11 @@ def tiling(name: str, moved: list[Tensor], tile: Tile | None) -> Arguments:
         height, tile = 1, tile or tiles.table(moved[0].device)[name]
     else:  # as many elements to a thread as stay in registers
         height, tile = 1, Tile(256 * max(vector, 1 if is_fp64 else 4), 8, 1)
-    blocks = max(1, triton.cdiv(width, tile.block))
-    steps = triton.cdiv(blocks, min(MAX_PARTS, max(1, PROGRAMS // tokens)) if width > NARROW and tokens else 1)
+    row_blocks = max(1, triton.cdiv(width, tile.block))
+    blocks = triton.cdiv(row_blocks, min(MAX_PARTS, max(1, PROGRAMS // tokens)) if width > NARROW and tokens else 1)
     return {
-        **{"tokens": tokens, "inner": inner, "width": width, "steps": steps, "is_tuned": is_tuned},
-        "grid": (triton.cdiv(tokens, height), triton.cdiv(blocks, steps)),
+        **{"tokens": tokens, "inner": inner, "width": width, "blocks": blocks, "is_tuned": is_tuned},
+        "grid": (triton.cdiv(tokens, height), triton.cdiv(row_blocks, blocks)),
         "WORK": tl.float64 if is_fp64 else tl.float32,
         **{"ROWS": height, "LANES": tile.threads if height == 1 else height, "VECTOR": vector},
         **{"BLOCK": tile.block, "STAGES": tile.stages, "num_warps": tile.warps},
@@ -167,8 +167,8 @@ def _vector(tensors: list[Tensor]) -> int:
 
 
 def strides(name: str, tensor: Tensor | None) -> Arguments:
-    outer, inner, step = (0, 0, 0) if tensor is None else at.row_strides(tensor)
-    return {f"{name}_outer": outer, f"{name}_inner": inner, f"{name}_step": step}
+    outer, inner, column = (0, 0, 0) if tensor is None else at.row_strides(tensor)
+    return {f"{name}_outer": outer, f"{name}_inner": inner, f"{name}_col": column}
 
 
 def over(target: Tensor) -> tuple[int]:

@@ -63,9 +63,9 @@ def ends(head, length, width, LANES: tl.constexpr):
 
 
 @triton.jit
-def block_columns(step, steps, BLOCK: tl.constexpr):
+def block_columns(block, blocks, BLOCK: tl.constexpr):
     """Return the ``[1, BLOCK]`` columns of this program's block number ``step``."""
-    return (tl.program_id(1) * steps + step) * BLOCK + tl.arange(0, BLOCK)[None, :]
+    return (tl.program_id(1) * blocks + block) * BLOCK + tl.arange(0, BLOCK)[None, :]
 
 
 @triton.jit

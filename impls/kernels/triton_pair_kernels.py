@@ -16,7 +16,7 @@ from triton.language import int64 as i64
 from impls.kernels import interface
 from impls.kernels import pair_interface as at
 from impls.kernels.triton_blocks import LOG2_E, block_columns, body, by_lane, ends, is_on, log, origin, rise, tanh
-from impls.kernels.triton_tokens import is_kept, judge, kernel, only_if, scales
+from impls.kernels.triton_tokens import check_headers, is_kept, kernel, only_if, scales
 
 
 @triton.jit
@@ -130,8 +130,8 @@ def _join_lanes(state, factors):
 
 @kernel
 def pair_statistics_kernel(
-    logits, other, target, token_temperature, out, tokens: i64, inner: i64, width: i32, steps: i32,
-    x_outer: i64, x_inner: i64, x_step: i64, other_outer: i64, other_inner: i64, other_step: i64,
+    logits, other, target, token_temperature, out, tokens: i64, inner: i64, width: i32, blocks: i32,
+    x_outer: i64, x_inner: i64, x_col: i64, other_outer: i64, other_inner: i64, other_col: i64,
     ignores: i32, ignore_index: i64, per_token: i32, temperature: f64, softcap: f64, divergence: i32,
     KIND: tl.constexpr, WORK: tl.constexpr, ROWS: tl.constexpr, BLOCK: tl.constexpr, LANES: tl.constexpr,
     VECTOR: tl.constexpr, STAGES: tl.constexpr,
@@ -149,13 +149,13 @@ def pair_statistics_kernel(
 
     lowest, zeros = tl.full([LANES, 1], float("-inf"), WORK), tl.zeros([LANES, 1], WORK)
     state = (lowest, lowest, zeros, zeros, zeros, zeros)
-    length, stride_a, stride_b = width, x_step, other_step
+    length, stride_a, stride_b = width, x_col, other_col
     if VECTOR != 0:
         length, stride_a, stride_b = (width - head) // VECTOR * VECTOR, 1, 1
         end, mine = ends(head, length, width, LANES)
         state = _absorb(state, body_a + end, body_b + end, reads & mine, factors, capping, VECTOR)
-    for step in tl.range(tl.where(tl.max(reads.to(i32)) != 0, steps, 0), num_stages=STAGES):
-        col = block_columns(step, steps, BLOCK)
+    for block in tl.range(tl.where(tl.max(reads.to(i32)) != 0, blocks, 0), num_stages=STAGES):
+        col = block_columns(block, blocks, BLOCK)
         pointers_a, pointers_b = body_a + col.to(i64) * stride_a, body_b + col.to(i64) * stride_b
         state = _absorb(state, pointers_a, pointers_b, reads & (col < length), factors, capping, VECTOR)
     if LANES != ROWS:
@@ -211,21 +211,21 @@ def pair_finish_kernel(
     out, messages, target, token_temperature, tokens: i64, ranks: i32, stride: i64, ignores: i32, ignore_index: i64,
     vocab_size: i64, per_token: i32, temperature: f64, softcap: f64, divergence: i32, TOKENS: tl.constexpr,
 ):  # fmt: skip
-    classes = judge(messages, stride, ranks, tl.full((), -1, i64), vocab_size, tl.full((), 0, i64))
+    classes = check_headers(messages, stride, ranks, tl.full((), -1, i64), vocab_size, tl.full((), 0, i64))
     token = tl.program_id(0).to(i64) * TOKENS + tl.arange(0, TOKENS)
-    live, sound = token < tokens, classes == classes
+    live, valid = token < tokens, classes == classes
     kept = is_kept(tl.load(target + token, live, 0), ignores, ignore_index)
     scale = scales(token, live, token_temperature, per_token, temperature)
     first = messages + interface.HEADER + token * at.STATISTICS
     unit = tl.where(softcap > 0, 1.0, scale)
     peak_a, peak_b, sum_a, sum_b, cross = _merge(first, stride.to(i64), ranks, live, unit, divergence)
-    sum_a, sum_b = tl.where(sound, sum_a, float("nan")), tl.where(sound, sum_b, float("nan"))
+    sum_a, sum_b = tl.where(valid, sum_a, float("nan")), tl.where(valid, sum_b, float("nan"))
     loss = tl.log(sum_b / tl.where(divergence == at.SOFT_CROSS_ENTROPY, 1.0, sum_a)) - cross / sum_a
     loss = tl.where(only_if(divergence - at.JSD, kept), tl.where(loss < 0, 0.0, loss), 0.0)
     if divergence == at.REVERSE_KL:
         peak_a, peak_b, sum_a, sum_b = peak_b, peak_a, sum_b, sum_a
     results = out + token * at.RESULTS
-    tl.store(results + at.LOSS, tl.where(sound, loss, float("nan")), live)
+    tl.store(results + at.LOSS, tl.where(valid, loss, float("nan")), live)
     tl.store(results + at.WEIGHT, kept.to(f64), live)
     tl.store(results + at.SCALE, scale, live)
     tl.store(results + at.STUDENT_PEAK, peak_b, live)
@@ -291,8 +291,8 @@ def _add_mixture(sums, students, teachers, mask, capping, normalisers, beta, VEC
 
 @kernel
 def pair_mixture_kernel(
-    logits, other, results, out, tokens: i64, inner: i64, width: i32, steps: i32,
-    x_outer: i64, x_inner: i64, x_step: i64, other_outer: i64, other_inner: i64, other_step: i64, beta: f64,
+    logits, other, results, out, tokens: i64, inner: i64, width: i32, blocks: i32,
+    x_outer: i64, x_inner: i64, x_col: i64, other_outer: i64, other_inner: i64, other_col: i64, beta: f64,
     softcap: f64, KIND: tl.constexpr, WORK: tl.constexpr, ROWS: tl.constexpr, BLOCK: tl.constexpr, LANES: tl.constexpr,
     VECTOR: tl.constexpr, STAGES: tl.constexpr,
 ):  # fmt: skip
@@ -306,13 +306,13 @@ def pair_mixture_kernel(
     teachers, _ = body(other, tile, row, inner, other_outer, other_inner, VECTOR)
 
     sums = (tl.zeros([LANES, 1], WORK), tl.zeros([LANES, 1], WORK))
-    length, stride_q, stride_p = width, x_step, other_step
+    length, stride_q, stride_p = width, x_col, other_col
     if VECTOR != 0:
         length, stride_q, stride_p = (width - head) // VECTOR * VECTOR, 1, 1
         end, mine = ends(head, length, width, LANES)
         sums = _add_mixture(sums, students + end, teachers + end, reads & mine, capping, normalisers, beta, VECTOR)
-    for step in tl.range(tl.where(tl.max(reads.to(i32)) != 0, steps, 0), num_stages=STAGES):
-        col = block_columns(step, steps, BLOCK)
+    for block in tl.range(tl.where(tl.max(reads.to(i32)) != 0, blocks, 0), num_stages=STAGES):
+        col = block_columns(block, blocks, BLOCK)
         at_q, at_p = students + col.to(i64) * stride_q, teachers + col.to(i64) * stride_p
         sums = _add_mixture(sums, at_q, at_p, reads & (col < length), capping, normalisers, beta, VECTOR)
     loss, centre = sums
@@ -325,24 +325,24 @@ def pair_mixture_kernel(
 
 @triton.jit
 def _write_gradient(students, teachers, destination, mask, per_row, capping, normalisers, beta, flags):
-    reads, times, centre = per_row
+    reads, multiplier, centre = per_row
     is_reverse_kl, is_jsd = flags
     q, p, score, squashed = _compare(students, teachers, mask & reads, capping, normalisers)
-    slope = q - p
+    dlogits = q - p
     if is_reverse_kl | is_jsd:
         if is_jsd:
             _, score = _jsd(q, p, score, beta, q.dtype)
-        slope = tl.where(q == 0, 0.0, q * (score - centre))
+        dlogits = tl.where(q == 0, 0.0, q * (score - centre))
     if capping[0]:
-        slope *= (1.0 - squashed) * (1.0 + squashed)
-    tl.store(destination, slope * times, mask)
+        dlogits *= (1.0 - squashed) * (1.0 + squashed)
+    tl.store(destination, dlogits * multiplier, mask)
 
 
 @kernel
 def pair_gradient_kernel(
-    logits, other, grad, results, grad_loss, factor, tokens: i64, inner: i64, width: i32, steps: i32,
-    x_outer: i64, x_inner: i64, x_step: i64, other_outer: i64, other_inner: i64, other_step: i64,
-    grad_outer: i64, grad_inner: i64, grad_step: i64, loss_step: i64, has_factor: i32, divergence: i32, beta: f64,
+    logits, other, grad, results, grad_loss, factor, tokens: i64, inner: i64, width: i32, blocks: i32,
+    x_outer: i64, x_inner: i64, x_col: i64, other_outer: i64, other_inner: i64, other_col: i64,
+    grad_outer: i64, grad_inner: i64, grad_col: i64, loss_stride: i64, has_factor: i32, divergence: i32, beta: f64,
     softcap: f64, KIND: tl.constexpr, WORK: tl.constexpr, ROWS: tl.constexpr, BLOCK: tl.constexpr, LANES: tl.constexpr,
     VECTOR: tl.constexpr, STAGES: tl.constexpr,
 ):  # fmt: skip
@@ -351,22 +351,22 @@ def pair_gradient_kernel(
     row = tile * ROWS + tl.arange(0, ROWS)
     live, own = (row < tokens)[:, None], (results + row * at.RESULTS)[:, None]
     share = tl.load(own + at.WEIGHT, live, 0.0) * tl.load(factor, has_factor != 0, 1.0)
-    upstream = tl.load(grad_loss + row[:, None] * loss_step, live, 0.0).to(f64)
-    times = tl.where(share == 0, 0.0, share * tl.load(own + at.SCALE, live, 0.0) * upstream).to(WORK)
-    per_row = (share != 0, times, tl.load(own + at.CENTRE, live, 0.0).to(WORK))
+    upstream = tl.load(grad_loss + row[:, None] * loss_stride, live, 0.0).to(f64)
+    multiplier = tl.where(share == 0, 0.0, share * tl.load(own + at.SCALE, live, 0.0) * upstream).to(WORK)
+    per_row = (share != 0, multiplier, tl.load(own + at.CENTRE, live, 0.0).to(WORK))
     capping, normalisers = _normalisers(own, live, softcap, WORK, KIND)
     flags = (is_on(divergence == at.REVERSE_KL, "reverse_kl", KIND), is_on(divergence == at.JSD, "jsd", KIND))
     students, head = body(logits, tile, row, inner, x_outer, x_inner, VECTOR)
     teachers, _ = body(other, tile, row, inner, other_outer, other_inner, VECTOR)
     grads, _ = body(grad, tile, row, inner, grad_outer, grad_inner, VECTOR)
 
-    length, stride_q, stride_p, grad_stride = width, x_step, other_step, grad_step
+    length, stride_q, stride_p, grad_stride = width, x_col, other_col, grad_col
     if VECTOR != 0:
         length, stride_q, stride_p, grad_stride = (width - head) // VECTOR * VECTOR, 1, 1, 1
         end, mine = ends(head, length, width, LANES)
         _write_gradient(students + end, teachers + end, grads + end, mine, per_row, capping, normalisers, beta, flags)
-    for step in tl.range(steps, num_stages=STAGES):
-        col = block_columns(step, steps, BLOCK)
+    for block in tl.range(blocks, num_stages=STAGES):
+        col = block_columns(block, blocks, BLOCK)
         _write_gradient(
             students + col.to(i64) * stride_q, teachers + col.to(i64) * stride_p, grads + col.to(i64) * grad_stride,
             live & (col < length), per_row, capping, normalisers, beta, flags,

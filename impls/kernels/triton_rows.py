@@ -46,21 +46,21 @@ def _mapping(scale, softcap, WORK: tl.constexpr, KIND: tl.constexpr):
 
 
 @triton.jit
-def _weighing(class_weight, weighs, soft_rows, soft_step, label_smoothing, vocab_size, WORK: tl.constexpr):
+def _weighing(class_weight, weighs, soft_rows, soft_col, label_smoothing, vocab_size, WORK: tl.constexpr):
     smoothing = tl.full((), label_smoothing, f64)
-    return class_weight, weighs, soft_rows, soft_step, (1.0 - smoothing).to(WORK), (smoothing / vocab_size).to(WORK)
+    return class_weight, weighs, soft_rows, soft_col, (1.0 - smoothing).to(WORK), (smoothing / vocab_size).to(WORK)
 
 
 @triton.jit
 def _weights(soft_labels, weighing, col, mask, loaded):
     """Return a block of w, and 0 where it is masked, as the ``loaded`` logits are."""
-    class_weight, weighs, soft_rows, soft_step, rest, floor = weighing
+    class_weight, weighs, soft_rows, soft_col, rest, floor = weighing
     col, mask = tl.broadcast(col, mask)  # Triton 3.4 does not widen a load's pointers to its mask
     w = tl.where(mask, 1.0, loaded)  # from the mask alone, Triton 3.6 would share it out among the threads differently
     if weighs:
         w = tl.load(class_weight + col, mask, 0.0).to(rest.dtype)
     if soft_labels is not None:
-        w *= tl.load(soft_labels + soft_rows + col.to(i64) * soft_step, mask, 0.0).to(rest.dtype) * rest + floor
+        w *= tl.load(soft_labels + soft_rows + col.to(i64) * soft_col, mask, 0.0).to(rest.dtype) * rest + floor
     return w
 
 
@@ -145,8 +145,8 @@ def _left_out(ids, live, taken, count, vocab_start, col, stop):
 @kernel
 def statistics_kernel(
     logits, soft_labels, class_weight, left_out, target, token_temperature, header, out,
-    tokens: i64, inner: i64, width: i32, steps: i32, count: i32, shard_width: i64, left_out_count: i32,
-    x_outer: i64, x_inner: i64, x_step: i64, soft_outer: i64, soft_inner: i64, soft_step: i64,
+    tokens: i64, inner: i64, width: i32, blocks: i32, count: i32, shard_width: i64, left_out_count: i32,
+    x_outer: i64, x_inner: i64, x_col: i64, soft_outer: i64, soft_inner: i64, soft_col: i64,
     ignores: i32, ignore_index: i64, vocab_start: i64, vocab_size: i64, per_token: i32, temperature: f64, softcap: f64,
     label_smoothing: f64, spreads: i32, weighs: i32, with_entropy: i32, with_softmax: i32,
     KIND: tl.constexpr, WORK: tl.constexpr, ROWS: tl.constexpr, BLOCK: tl.constexpr, LANES: tl.constexpr,
@@ -170,7 +170,7 @@ def statistics_kernel(
     mapping = _mapping(scales(row, live, token_temperature, per_token, temperature), softcap, WORK, KIND)
     soft_rows = row_offset(row, inner, soft_outer, soft_inner)[:, None]
     weighs = is_on(weighs, "class weights", KIND)
-    weighing = _weighing(class_weight, weighs, soft_rows, soft_step, label_smoothing, vocab_size, WORK)
+    weighing = _weighing(class_weight, weighs, soft_rows, soft_col, label_smoothing, vocab_size, WORK)
     flags = (is_on(spreads, "smoothing", KIND), is_on(with_entropy, "entropy", KIND))
     skipped, taken = tl.zeros([1, 1], tl.int1), tl.zeros([ROWS, 1], i32)
     if left_out is not None:
@@ -178,7 +178,7 @@ def statistics_kernel(
 
     zeros = tl.zeros([LANES, 1], WORK)
     state = (tl.full([LANES, 1], float("-inf"), WORK), zeros, zeros, zeros, zeros)
-    length, stride = width, x_step
+    length, stride = width, x_col
     if VECTOR != 0:
         length, stride = (width - head) // VECTOR * VECTOR, 1
         end, mine = ends(head, length, width, LANES)
@@ -188,11 +188,11 @@ def statistics_kernel(
         state = _absorb(
             state, x_body + end, end + head, reads & mine, skipped_end, mapping, soft_labels, weighing, flags, VECTOR
         )
-    for step in tl.range(tl.where(tl.max(reads.to(i32)) != 0, steps, 0), num_stages=STAGES):
-        col = block_columns(step, steps, BLOCK)
+    for block in tl.range(tl.where(tl.max(reads.to(i32)) != 0, blocks, 0), num_stages=STAGES):
+        col = block_columns(block, blocks, BLOCK)
         pointers, mask, skipped_here = x_body + col.to(i64) * stride, reads & (col < length), skipped
         if left_out is not None:
-            stop = (tl.program_id(1) * steps + step + 1) * BLOCK + head
+            stop = (tl.program_id(1) * blocks + block + 1) * BLOCK + head
             skipped_here, taken = _left_out(left_out, reads, taken, left_out_count, vocab_start, col + head, stop)
         state = _absorb(state, pointers, col + head, mask, skipped_here, mapping, soft_labels, weighing, flags, VECTOR)
     if LANES != ROWS:
@@ -215,13 +215,16 @@ def statistics_kernel(
 @triton.jit
 def _coefficients(results, row, live, upstream, WORK: tl.constexpr):
     """For ``exp(d) * (on_exp + on_moment * d) - on_target * [target] - on_weight * w``, each ``[ROWS, 1]``."""
-    grad_loss, loss_step, grad_entropy, entropy_step, factor, has_loss, has_entropy, has_factor = upstream
-    times = tl.load(factor, has_factor != 0, 1.0)
-    scale, inverse_sum = tl.load(results + at.SCALE, live, 0.0) * times, tl.load(results + at.INVERSE_SUM, live, 0.0)
-    on_loss = scale * tl.load(grad_loss + row * loss_step, only_if(has_loss, live), 0.0).to(f64)
-    on_entropy = scale * tl.load(grad_entropy + row * entropy_step, only_if(has_entropy, live), 0.0).to(f64)
+    grad_loss, loss_stride, grad_entropy, entropy_stride, factor, has_loss, has_entropy, has_factor = upstream
+    multiplier = tl.load(factor, has_factor != 0, 1.0)
+    scale, inverse_sum = (
+        tl.load(results + at.SCALE, live, 0.0) * multiplier,
+        tl.load(results + at.INVERSE_SUM, live, 0.0),
+    )
+    on_loss = scale * tl.load(grad_loss + row * loss_stride, only_if(has_loss, live), 0.0).to(f64)
+    on_entropy = scale * tl.load(grad_entropy + row * entropy_stride, only_if(has_entropy, live), 0.0).to(f64)
     on_p = on_loss * tl.load(results + at.ON_SOFTMAX, live, 0.0) - on_entropy * tl.load(results + at.DEPTH, live, 0.0)
-    has_gradient = only_if(has_loss, only_if(times, tl.load(results + at.KEPT, live, 0.0) != 0))
+    has_gradient = only_if(has_loss, only_if(multiplier, tl.load(results + at.KEPT, live, 0.0) != 0))
     on_exp = tl.where(has_loss != 0, tl.where(has_gradient, on_p * inverse_sum, 0.0), inverse_sum)
     on_moment = tl.where(has_gradient, -on_entropy * inverse_sum, 0.0)
     on_target = tl.where(has_gradient, on_loss * tl.load(results + at.ON_TARGET, live, 0.0), 0.0)
@@ -261,9 +264,9 @@ def _write_gradient(source, destination, col, mask, per_row, coefficients, mappi
 @kernel
 def gradient_kernel(
     logits, grad, soft_labels, class_weight, results, grad_loss, grad_entropy, factor,
-    tokens: i64, inner: i64, width: i32, steps: i32, x_outer: i64, x_inner: i64, x_step: i64,
-    grad_outer: i64, grad_inner: i64, grad_step: i64, soft_outer: i64, soft_inner: i64, soft_step: i64,
-    loss_step: i64, entropy_step: i64, has_loss: i32, has_entropy: i32, has_factor: i32,
+    tokens: i64, inner: i64, width: i32, blocks: i32, x_outer: i64, x_inner: i64, x_col: i64,
+    grad_outer: i64, grad_inner: i64, grad_col: i64, soft_outer: i64, soft_inner: i64, soft_col: i64,
+    loss_stride: i64, entropy_stride: i64, has_loss: i32, has_entropy: i32, has_factor: i32,
     vocab_size: i64, softcap: f64, label_smoothing: f64, spreads: i32, weighs: i32,
     KIND: tl.constexpr, WORK: tl.constexpr, ROWS: tl.constexpr, BLOCK: tl.constexpr, LANES: tl.constexpr,
     VECTOR: tl.constexpr, STAGES: tl.constexpr,
@@ -275,15 +278,15 @@ def gradient_kernel(
     grad_body, _ = body(grad, tile, row, inner, grad_outer, grad_inner, VECTOR)  # aligned alike, or VECTOR would be 0
     column = tl.minimum(tl.maximum(tl.load(own + at.COLUMN, live, -1.0), -1.0), width.to(f64)).to(i32)
     per_row = (tl.load(own + at.ROW_PEAK, live, 0.0).to(WORK)[:, None], column[:, None])
-    upstream = (grad_loss, loss_step, grad_entropy, entropy_step, factor, has_loss, has_entropy, has_factor)
+    upstream = (grad_loss, loss_stride, grad_entropy, entropy_stride, factor, has_loss, has_entropy, has_factor)
     coefficients = _coefficients(own, row, live, upstream, WORK)
     mapping = _mapping(tl.load(own + at.SCALE, live, 1.0), softcap, WORK, KIND)
     soft_rows = row_offset(row, inner, soft_outer, soft_inner)[:, None]
     weighs = is_on(weighs, "class weights", KIND)
-    weighing = _weighing(class_weight, weighs, soft_rows, soft_step, label_smoothing, vocab_size, WORK)
+    weighing = _weighing(class_weight, weighs, soft_rows, soft_col, label_smoothing, vocab_size, WORK)
     flags = (is_on(spreads * has_loss, "smoothing", KIND), is_on(has_entropy, "entropy", KIND), has_loss != 0)
 
-    length, x_stride, grad_stride = width, x_step, grad_step
+    length, x_stride, grad_stride = width, x_col, grad_col
     if VECTOR != 0:
         length, x_stride, grad_stride = (width - head) // VECTOR * VECTOR, 1, 1
         end, mine = ends(head, length, width, LANES)
@@ -291,8 +294,8 @@ def gradient_kernel(
             x_body + end, grad_body + end, end + head, mine, per_row, coefficients, mapping, soft_labels, weighing,
             flags,
         )  # fmt: skip
-    for step in tl.range(steps, num_stages=STAGES):
-        col = block_columns(step, steps, BLOCK)
+    for block in tl.range(blocks, num_stages=STAGES):
+        col = block_columns(block, blocks, BLOCK)
         _write_gradient(
             x_body + col.to(i64) * x_stride, grad_body + col.to(i64) * grad_stride, col + head,
             live[:, None] & (col < length), per_row, coefficients, mapping, soft_labels, weighing, flags,

@@ -47,7 +47,7 @@ def scales(token, live, token_temperature, per_token, temperature):
 def write_header(out, start, size, target, tokens, ignores, ignore_index, token_temperature, per_token, with_softmax):
     lane = tl.arange(0, 1024).to(i64)
     lowest, highest = tl.full(lane.shape, 2**62, i64), tl.full(lane.shape, -(2**62), i64)
-    coldest = tl.full(lane.shape, float("inf"), f64)
+    lowest_temperature = tl.full(lane.shape, float("inf"), f64)
     for first in range(0, tokens, 1024):
         token = tl.minimum(first + lane, tokens - 1)  # lanes past the end repeat the last token
         ids = tl.load(target + token)
@@ -56,12 +56,14 @@ def write_header(out, start, size, target, tokens, ignores, ignore_index, token_
         lowest, highest = tl.minimum(lowest, ids), tl.maximum(highest, ids)
         is_used = tl.where(with_softmax != 0, True, kept)
         temperature = tl.load(token_temperature + token, only_if(per_token, is_used), 1.0)
-        coldest = tl.minimum(coldest, tl.where(temperature == temperature, temperature, float("-inf")))
+        lowest_temperature = tl.minimum(
+            lowest_temperature, tl.where(temperature == temperature, temperature, float("-inf"))
+        )
     tl.store(out + at.START, start.to(f64))
     tl.store(out + at.SIZE, size.to(f64))
     tl.store(out + at.LOWEST_ID, tl.where(tokens > 0, tl.min(lowest, 0), 0).to(f64))
     tl.store(out + at.HIGHEST_ID, tl.where(tokens > 0, tl.max(highest, 0), 0).to(f64))
-    tl.store(out + at.LOWEST_TEMPERATURE, tl.where(tokens > 0, tl.min(coldest, 0), 1.0))
+    tl.store(out + at.LOWEST_TEMPERATURE, tl.where(tokens > 0, tl.min(lowest_temperature, 0), 1.0))
 
 
 @kernel
@@ -73,7 +75,7 @@ def header_kernel(
 
 
 @triton.jit
-def judge(headers, stride, ranks, length, vocab_size, class_count):
+def check_headers(headers, stride, ranks, length, vocab_size, class_count):
     """The number of classes if ``headers.py`` would pass these headers, or else NaN. A negative length is none."""
     lane = tl.arange(0, 32).to(i64)
     sizes = tl.zeros(lane.shape, f64)
@@ -86,12 +88,12 @@ def judge(headers, stride, ranks, length, vocab_size, class_count):
     for first in range(0, ranks, 32):
         header, live = headers + (first + lane) * stride, first + lane < ranks
         start, size = tl.load(header + at.START, live, 0.0), tl.load(header + at.SIZE, live, 0.0)
-        sound = (tl.load(header + at.LOWEST_ID, live, 0.0) >= 0) & (
+        valid = (tl.load(header + at.LOWEST_ID, live, 0.0) >= 0) & (
             tl.load(header + at.HIGHEST_ID, live, 0.0) < classes
         )
-        sound &= tl.load(header + at.LOWEST_TEMPERATURE, live, 1.0) > 0
-        sound &= (size == 0) | (start >= 0) & (start + size <= covered)
-        faults += tl.where(sound, 0, 1)
+        valid &= tl.load(header + at.LOWEST_TEMPERATURE, live, 1.0) > 0
+        valid &= (size == 0) | (start >= 0) & (start + size <= covered)
+        faults += tl.where(valid, 0, 1)
         for other in range(0, tl.where(covered > 0, ranks, 0)):
             other_start = tl.load(headers + other * stride.to(i64) + at.START)
             other_stop = other_start + tl.load(headers + other * stride.to(i64) + at.SIZE)
@@ -163,7 +165,7 @@ def finish_kernel(
     temperature: f64, softcap: f64, label_smoothing: f64, z_loss: f64, soft: i32, spreads: i32, with_entropy: i32,
     TOKENS: tl.constexpr,
 ):  # fmt: skip
-    classes = judge(messages, stride, ranks, tl.full((), -1, i64), vocab_size, class_count)
+    classes = check_headers(messages, stride, ranks, tl.full((), -1, i64), vocab_size, class_count)
     token = tl.program_id(0).to(i64) * TOKENS + tl.arange(0, TOKENS)
     live = token < tokens
     ids, scale = tl.load(target + token, live, 0), scales(token, live, token_temperature, per_token, temperature)
@@ -190,16 +192,16 @@ def finish_kernel(
         on_softmax += 2.0 * z * lse
     depth = tl.where(with_entropy != 0, moment / total, 0.0)
 
-    kept, sound = is_kept(ids, ignores, ignore_index), classes == classes
+    kept, valid = is_kept(ids, ignores, ignore_index), classes == classes
     results = out + token * at.RESULTS
-    tl.store(results + at.LOSS, tl.where(sound, tl.where(kept, loss, 0.0), float("nan")), live)
+    tl.store(results + at.LOSS, tl.where(valid, tl.where(kept, loss, 0.0), float("nan")), live)
     tl.store(results + at.WEIGHT, tl.where(kept, weight, 0.0), live)
-    tl.store(results + at.ENTROPY, tl.where(sound, tl.where(kept, log_sum + depth, 0.0), float("nan")), live)
+    tl.store(results + at.ENTROPY, tl.where(valid, tl.where(kept, log_sum + depth, 0.0), float("nan")), live)
     tl.store(results + at.KEPT, tl.where(kept, 1.0, zero), live)
     tl.store(results + at.COLUMN, ids.to(f64) - vocab_start.to(f64), live)
     tl.store(results + at.SCALE, scale, live)
     tl.store(results + at.ROW_PEAK, peak, live)
-    tl.store(results + at.INVERSE_SUM, tl.where(sound, 1.0 / total, float("nan")), live)
+    tl.store(results + at.INVERSE_SUM, tl.where(valid, 1.0 / total, float("nan")), live)
     tl.store(results + at.DEPTH, depth, live)
     tl.store(results + at.ON_SOFTMAX, on_softmax, live)
     tl.store(results + at.ON_TARGET, on_target, live)
@@ -219,7 +221,7 @@ def total_kernel(loss, factor, parts, count: i64, stride: i64, length: i64, voca
     result = tl.where(weight != 0, tl.sum(losses, 0) / weight, float("nan"))
     inverse = tl.where(weight != 0, 1.0 / weight, 0.0)
     if length >= 0:
-        classes = judge(parts + stride - at.HEADER, stride, count, length, vocab_size, tl.full((), 0, i64))
+        classes = check_headers(parts + stride - at.HEADER, stride, count, length, vocab_size, tl.full((), 0, i64))
         result = tl.where(classes == classes, result, float("nan"))
         inverse = tl.where(classes == classes, inverse, float("nan"))
     tl.store(loss, result)

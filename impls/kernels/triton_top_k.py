@@ -26,16 +26,16 @@ def choose(
 
 
 def divergence(chosen: Tensor, teacher: Teacher, target: Tensor, options: Options, results: Tensor) -> Tensor:
-    slopes = torch.empty_like(teacher.log_probs)
+    top_k_dlogits = torch.empty_like(teacher.log_probs)
     arguments = by_name(options, target, results) | teacher._asdict()
     arguments |= {"chosen": chosen, "ranks": len(chosen), "rank_stride": chosen.stride(0)}
-    _launch(kernels.divergence_kernel, slopes, arguments, results=results, slopes=slopes)
-    return slopes
+    _launch(kernels.divergence_kernel, top_k_dlogits, arguments, results=results, top_k_dlogits=top_k_dlogits)
+    return top_k_dlogits
 
 
-def put(columns: Tensor, slopes: Tensor, results: Tensor, upstream: Upstream, out: Tensor) -> None:
+def put(columns: Tensor, top_k_dlogits: Tensor, results: Tensor, upstream: Upstream, out: Tensor) -> None:
     arguments = upstream_arguments(upstream, results) | {"out": out, "width": out.shape[-1]}
-    _launch(kernels.put_kernel, slopes, arguments, columns=columns, slopes=slopes, results=results)
+    _launch(kernels.put_kernel, top_k_dlogits, arguments, columns=columns, top_k_dlogits=top_k_dlogits, results=results)
 
 
 def _launch(kernel: Any, shaped: Tensor, shared: Arguments, **own: Any) -> None:

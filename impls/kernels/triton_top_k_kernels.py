@@ -38,7 +38,7 @@ def _entries(token, live, first, k, CLASSES: tl.constexpr):
 @kernel
 def choose_kernel(
     chosen, reported, student, log_probs, ids, sorted_ids, target, token_temperature, tokens: i64, k: i32, inner: i64,
-    width: i64, x_outer: i64, x_inner: i64, x_step: i64, vocab_start: i64, kind: i32, per_token: i32, temperature: f64,
+    width: i64, x_outer: i64, x_inner: i64, x_col: i64, vocab_start: i64, kind: i32, per_token: i32, temperature: f64,
     softcap: f64, TOKENS: tl.constexpr, CLASSES: tl.constexpr,
 ):  # fmt: skip
     token, live = _tokens(tokens, TOKENS)
@@ -50,7 +50,7 @@ def choose_kernel(
         entry, here = _entries(token, live, first, k, CLASSES)
         class_id, log_prob = tl.load(ids + entry, here, 0), tl.load(log_probs + entry, here, 0.0)
         column, is_padding = class_id - vocab_start, class_id == top.PADDING
-        logit = tl.load(row + column * x_step, here & (column >= 0) & (column < width), 0.0).to(f64)
+        logit = tl.load(row + column * x_col, here & (column >= 0) & (column < width), 0.0).to(f64)
         if cap > 0:
             logit = tanh(logit * scale / cap) * cap
         tl.store(chosen + entry, tl.where(is_padding, float("-inf"), logit), here)
@@ -80,7 +80,7 @@ def _sides(inputs, first, student_map, teacher_map, CLASSES: tl.constexpr):
 
 
 @triton.jit
-def _weighed(weight, value):
+def _weighted(weight, value):
     return tl.where(weight == 0, 0.0, weight * value)
 
 
@@ -88,29 +88,29 @@ def _weighed(weight, value):
 def _terms(student, teacher, divergence, beta):
     """Return each class's term, and its derivative by the student's log-probability."""
     q, p = tl.exp(student), tl.exp(teacher)
-    term, flow = _weighed(p, tl.where(divergence == pair.FORWARD_KL, teacher, 0.0) - student), -p
+    term, dlog_q = _weighted(p, tl.where(divergence == pair.FORWARD_KL, teacher, 0.0) - student), -p
     if divergence == pair.REVERSE_KL:
-        term = _weighed(q, student - teacher)
-        flow = term + q
+        term = _weighted(q, student - teacher)
+        dlog_q = term + q
     if divergence == pair.JSD:
         on_p = tl.full((), beta, f64)
         high = tl.maximum(student, teacher)
         mixed = high + tl.log(on_p * tl.exp(teacher - high) + (1.0 - on_p) * tl.exp(student - high))
-        flow = (1.0 - on_p) * _weighed(q, student - mixed)
-        term = on_p * _weighed(p, teacher - mixed) + flow
-    return term, flow
+        dlog_q = (1.0 - on_p) * _weighted(q, student - mixed)
+        term = on_p * _weighted(p, teacher - mixed) + dlog_q
+    return term, dlog_q
 
 
 @kernel
 def divergence_kernel(
-    results, slopes, chosen, log_probs, target, tokens: i64, k: i32, ranks: i32, rank_stride: i64, kind: i32, eps: f64,
-    divergence: i32, beta: f64, softcap: f64, TOKENS: tl.constexpr, CLASSES: tl.constexpr,
+    results, top_k_dlogits, chosen, log_probs, target, tokens: i64, k: i32, ranks: i32, rank_stride: i64, kind: i32,
+    eps: f64, divergence: i32, beta: f64, softcap: f64, TOKENS: tl.constexpr, CLASSES: tl.constexpr,
 ):  # fmt: skip
     """Four passes over the k classes: for their peaks, their sums, the loss, and its gradient."""
     token, live = _tokens(tokens, TOKENS)
     inputs, own = (chosen, rank_stride, ranks, log_probs, token, live, k), results + token * at.RESULTS
     zero, zeros = tl.zeros([TOKENS, 1], f64), tl.zeros([TOKENS, CLASSES], f64)
-    unsound, scale = tl.load(own + at.LOSS, live, 0.0), tl.load(own + at.SCALE, live, 1.0)
+    nan_if_invalid, scale = tl.load(own + at.LOSS, live, 0.0), tl.load(own + at.SCALE, live, 1.0)
     cap = tl.full((), softcap, f64)
     unit = tl.where(cap > 0, 1.0, scale)  # the student's capped logits are divided by the temperature already
     row_peak, log_sum = tl.load(own + at.ROW_PEAK, live, 0.0), -tl.log(tl.load(own + at.INVERSE_SUM, live, 1.0))
@@ -120,7 +120,9 @@ def divergence_kernel(
         student, teacher, _entry, _here = _sides(inputs, first, unchanged, unchanged, CLASSES)
         peaks_q, peaks_p = tl.maximum(peaks_q, student), tl.maximum(peaks_p, teacher)
     # A row's peak is that of all classes for "raw", -inf for "renormalised", and that of the others for "tail".
-    origin_q = tl.where(kind == top.RAW, row_peak, tl.maximum(tl.max(peaks_q, 1, keep_dims=True), row_peak)) + unsound
+    origin_q = (
+        tl.where(kind == top.RAW, row_peak, tl.maximum(tl.max(peaks_q, 1, keep_dims=True), row_peak)) + nan_if_invalid
+    )
     origin_p = tl.where(kind == top.RENORMALISED, tl.max(peaks_p, 1, keep_dims=True), 0.0)
     scale_p = tl.where(kind == top.RENORMALISED, scale, 1.0)
 
@@ -130,7 +132,7 @@ def divergence_kernel(
             inputs, first, (origin_q, unit, zero), (origin_p, scale_p, zero), CLASSES
         )
         sums_q, sums_p = sums_q + tl.exp(student), sums_p + tl.exp(teacher)
-        entropies -= _weighed(tl.exp(teacher), teacher)
+        entropies -= _weighted(tl.exp(teacher), teacher)
     sum_p = tl.sum(sums_p, 1, keep_dims=True)
     tail_q = tl.where(kind == top.TAIL, (row_peak - origin_q) * unit + log_sum, float("-inf"))
     offset_q = tl.where(kind == top.RAW, log_sum, tl.log(tl.sum(sums_q, 1, keep_dims=True) + tl.exp(tail_q)))
@@ -139,26 +141,26 @@ def divergence_kernel(
     # Where the student has no other class, a rest that is only the teacher's rounding must not make the loss infinite.
     rest, rounding = 1.0 - sum_p, tl.full((), eps, f64) * (4.0 + tl.sum(entropies, 1, keep_dims=True))
     rest = tl.where((rest < 0) | ((tail_q == float("-inf")) & (rest < rounding)), 0.0, rest)
-    tail_term, tail_flow = _terms(tail_q - offset_q, tl.log(rest), divergence, beta)
-    losses, flows = zeros, zeros
+    tail_term, tail_dlog_q = _terms(tail_q - offset_q, tl.log(rest), divergence, beta)
+    losses, dlog_qs = zeros, zeros
     for first in range(0, k, CLASSES):
         student, teacher, _entry, _here = _sides(inputs, first, maps[0], maps[1], CLASSES)
-        term, flow = _terms(student, teacher, divergence, beta)
-        losses, flows = losses + term, flows + flow
+        term, dlog_q = _terms(student, teacher, divergence, beta)
+        losses, dlog_qs = losses + term, dlog_qs + dlog_q
     loss = tl.sum(losses, 1, keep_dims=True) + tl.where(kind == top.TAIL, tail_term, 0.0)
-    total_flow = tl.sum(flows, 1, keep_dims=True) + tl.where(kind == top.TAIL, tail_flow, 0.0)
+    total_dlog_q = tl.sum(dlog_qs, 1, keep_dims=True) + tl.where(kind == top.TAIL, tail_dlog_q, 0.0)
 
     kept = tl.load(target + token, live, 0) != options.MASKED
     for first in range(0, k, CLASSES):
         student, teacher, entry, here = _sides(inputs, first, maps[0], maps[1], CLASSES)
-        slope = _terms(student, teacher, divergence, beta)[1] - _weighed(tl.exp(student), total_flow)
+        dlogits = _terms(student, teacher, divergence, beta)[1] - _weighted(tl.exp(student), total_dlog_q)
         if cap > 0:  # padding is -inf, and gets a slope of 0
             squashed = tl.maximum(_sides(inputs, first, unchanged, unchanged, CLASSES)[0] / cap, -1.0)
-            slope *= (1.0 - squashed) * (1.0 + squashed)
-        tl.store(slopes + entry, tl.where(kept, slope * scale, 0.0), here)
-    others = tl.where(kind == top.TAIL, tail_flow - _weighed(tl.exp(tail_q - offset_q), total_flow), 0.0)
-    others = tl.where(kind == top.RAW, -total_flow, others)
-    tl.store(own + at.LOSS, unsound + tl.where(kept, loss, 0.0), live)
+            dlogits *= (1.0 - squashed) * (1.0 + squashed)
+        tl.store(top_k_dlogits + entry, tl.where(kept, dlogits * scale, 0.0), here)
+    others = tl.where(kind == top.TAIL, tail_dlog_q - _weighted(tl.exp(tail_q - offset_q), total_dlog_q), 0.0)
+    others = tl.where(kind == top.RAW, -total_dlog_q, others)
+    tl.store(own + at.LOSS, nan_if_invalid + tl.where(kept, loss, 0.0), live)
     tl.store(own + at.WEIGHT, kept.to(f64), live)
     tl.store(own + at.KEPT, (kept & (others != 0)).to(f64), live)
     tl.store(own + at.ON_SOFTMAX, others, live)
@@ -167,16 +169,16 @@ def divergence_kernel(
 
 @kernel
 def put_kernel(
-    out, columns, slopes, results, grad_loss, factor, tokens: i64, k: i32, width: i64, loss_step: i64, has_factor: i32,
-    TOKENS: tl.constexpr, CLASSES: tl.constexpr,
+    out, columns, top_k_dlogits, results, grad_loss, factor, tokens: i64, k: i32, width: i64, loss_stride: i64,
+    has_factor: i32, TOKENS: tl.constexpr, CLASSES: tl.constexpr,
 ):  # fmt: skip
     token, live = _tokens(tokens, TOKENS)
     share = tl.load(results + token * at.RESULTS + at.WEIGHT, live, 0.0) * tl.load(factor, has_factor != 0, 1.0)
-    upstream = tl.load(grad_loss + token * loss_step, live, 0.0)
+    upstream = tl.load(grad_loss + token * loss_stride, live, 0.0)
     for first in range(0, k, CLASSES):
         entry, here = _entries(token, live, first, k, CLASSES)
         column, value = (
             tl.load(columns + entry, here, -1),
-            _weighed(share, upstream * tl.load(slopes + entry, here, 0.0)),
+            _weighted(share, upstream * tl.load(top_k_dlogits + entry, here, 0.0)),
         )
         tl.store(out + token * width + column, value.to(upstream.dtype), (column >= 0) & (column < width))

@@ -16,11 +16,11 @@ from conformance.adapters import ours
 from impls import mesh
 from impls._core import groups
 
-_explicit, _roles = groups.explicit, mesh._roles
+_resolve, _roles = groups.resolve, mesh._roles
 
 
-def _explicit_keeping(group):
-    return (group,) if isinstance(group, ProcessGroup) else _explicit(group)
+def _resolve_keeping(group):
+    return (group,) if isinstance(group, ProcessGroup) else _resolve(group)
 
 
 def _roles_keeping(device_mesh, placements, dim, width):
@@ -35,7 +35,7 @@ def _roles_keeping(device_mesh, placements, dim, width):
 
 @contextlib.contextmanager
 def keeping_collectives(shard=None):
-    with mock.patch.object(groups, "explicit", _explicit_keeping), mock.patch.object(mesh, "_roles", _roles_keeping):
+    with mock.patch.object(groups, "resolve", _resolve_keeping), mock.patch.object(mesh, "_roles", _roles_keeping):
         yield
 
 

@@ -73,7 +73,7 @@ def test_opcheck():
         (kernels.finish, (message, target, True)),
         (kernels.total, (results, None, dtype)),
         (kernels.gradient, (logits, None, results, *upstream)),
-        (token_shards.own_part, (results, target, 0, 2, 0, 6, 12, True)),
+        (token_shards.rank_payload, (results, target, 0, 2, 0, 6, 12, True)),
         (linear_chunks.linear_message, (hidden, weight, None, target, dtype, 4)),
         (linear_chunks.linear_gradients, (hidden, weight, None, dtype, needs, 4, results, *upstream)),
         (

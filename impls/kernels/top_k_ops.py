@@ -23,7 +23,7 @@ def top_k_message(
     backend = backends.load_top_k(options.backend, student.device)
     chosen, reported = backend.choose(rows.logits, teacher, ids, sorted_ids, target.contiguous(), options)
     if options.raises and (malformed := reported == -1).any():
-        _refuse(teacher, sorted_ids, malformed)
+        _raise_if_malformed(teacher, sorted_ids, malformed)
 
     if teacher.kind == TAIL:
         rows = rows._replace(left_out=sorted_ids)
@@ -54,7 +54,7 @@ def _as_teacher(log_probs: Tensor, kind: str) -> Teacher:
     return Teacher(exact.view(-1, log_probs.shape[-1]), torch.finfo(log_probs.dtype).eps, KINDS.index(kind))
 
 
-def _refuse(teacher: Teacher, sorted_ids: Tensor, tokens: Tensor) -> None:
+def _raise_if_malformed(teacher: Teacher, sorted_ids: Tensor, tokens: Tensor) -> None:
     """Raise if the teacher is malformed at these tokens. All ranks have the same, so they can before the collective."""
     if torch_top_k.has_repeats(sorted_ids)[tokens].any():
         raise ValueError("teacher_ids holds a class twice for one token: to pad, use the id -1 with -inf")
@@ -86,7 +86,7 @@ def _(messages: Tensor, log_probs: Tensor, target: Tensor, *others: object) -> t
 def top_k_gradient(
     student: Tensor,
     results: Tensor,
-    slopes: Tensor,
+    top_k_dlogits: Tensor,
     columns: Tensor,
     factor: Tensor | None,
     grad_loss: Tensor,
@@ -96,7 +96,7 @@ def top_k_gradient(
     out = kernels.gradient(student, None, results, *upstream, options)
     if out.numel():
         backend = backends.load_top_k(options.backend, student.device)
-        backend.put(columns, slopes, results, upstream, out.view(-1, out.shape[-1]))
+        backend.put(columns, top_k_dlogits, results, upstream, out.view(-1, out.shape[-1]))
     return out
 
 
