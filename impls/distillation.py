@@ -38,7 +38,7 @@ def vocab_parallel_distillation(
     validate: bool = False,
     backend: str = "auto",
 ) -> Tensor:
-    """The divergence between two softmaxes over the whole vocabulary, from this rank's columns of their logits.
+    """Compute the divergence between a student's and a teacher's softmax, from this rank's columns of their logits.
 
     One all-gather of five numbers per token forward, and for the JSD a second one of two. Backward has no
     collective. Nothing of the logits' size is saved but the two inputs, and the teacher gets no gradient.

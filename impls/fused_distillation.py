@@ -40,7 +40,7 @@ def linear_distillation(
     validate: bool = False,
     backend: str = "auto",
 ) -> Tensor:
-    """``vocab_parallel_distillation`` of two ``F.linear``, with ``chunk_size`` rows of each at a time.
+    """Compute ``vocab_parallel_distillation`` of two linear heads' logits, ``chunk_size`` tokens at a time.
 
     A mean or sum takes four matrix products: forward makes the gradients too, and with a group it has an all-gather
     for each chunk, or two for the JSD. Per-token losses and ``recompute=True`` take six products and one all-gather,
@@ -52,7 +52,8 @@ def linear_distillation(
         teacher_hidden, teacher_weight, teacher_bias: the teacher's, with the same tokens and classes. Its hidden size
             and its dtype may differ from the student's. They get no gradient.
 
-    The other arguments are those of the two functions named.
+    The other arguments are those of ``vocab_parallel_distillation`` and ``linear_cross_entropy``. With ``sp_group``
+    or ``dp_group``, the weight's gradient is that of this rank's tokens, and the trainer combines the ranks'.
     """
     chunking = Chunking(chunk_size, recompute, skip_ignored)
     head = prologue.linear_head(hidden, weight, bias, group, vocab_start, vocab_size, chunking)

@@ -1,4 +1,4 @@
-"""Cross-entropy of a linear layer's output, which is never held whole."""
+"""Cross-entropy fused with the linear head, so that the full logits never exist."""
 
 from types import EllipsisType
 
@@ -32,7 +32,7 @@ def linear_cross_entropy(
     validate: bool = False,
     backend: str = "auto",
 ) -> Tensor:
-    """``F.cross_entropy(F.linear(hidden, weight, bias), target)``, with ``chunk_size`` rows of logits at a time.
+    """Compute ``F.cross_entropy(F.linear(hidden, weight, bias), target)``, ``chunk_size`` tokens at a time.
 
     A mean or sum takes three matrix products: forward makes the gradients too, and with a group it has an
     all-gather for each chunk. Per-token losses take four: backward makes the chunks again, and forward has

@@ -38,7 +38,7 @@ def vocab_parallel_log_probs(
     validate: bool = False,
     backend: str = "auto",
 ) -> Tensor | tuple[Tensor, Tensor]:
-    """``log_softmax(logits / temperature)`` at the targets, and on request the entropy, from one pass over the logits.
+    """Compute the targets' log-probabilities, and on request the entropy, from this rank's logits ``[..., width]``.
 
     One all-gather forward, and no collective backward. The logits may be a DTensor that shards the classes. The other
     arguments and the errors are those of ``vocab_parallel_cross_entropy``.
@@ -65,9 +65,10 @@ def vocab_parallel_entropy(
     validate: bool = False,
     backend: str = "auto",
 ) -> Tensor:
-    """The entropy of ``softmax(logits / temperature)`` for each token, or 0 where the bool ``mask`` is false.
+    """Compute each token's entropy, ``[...]``, from this rank's columns of the logits, ``[..., width]``.
 
-    Otherwise it is as ``vocab_parallel_log_probs``.
+    The distribution is ``softmax(logits / temperature)`` over the whole vocabulary. The entropy is 0 where the bool
+    ``mask[...]`` is false. The other arguments are those of ``vocab_parallel_log_probs``.
     """
     head = prologue.logits_head("logits", logits, group, vocab_start, vocab_size)
     keywords = Keywords(temperature, softcap, validate, backend, MASKED, with_entropy=True)
@@ -92,7 +93,7 @@ def linear_log_probs(
     validate: bool = False,
     backend: str = "auto",
 ) -> Tensor | tuple[Tensor, Tensor]:
-    """``vocab_parallel_log_probs`` of ``F.linear(hidden, weight, bias)``, with ``chunk_size`` rows of it at a time.
+    """Compute ``vocab_parallel_log_probs`` of ``F.linear(hidden, weight, bias)``, ``chunk_size`` tokens at a time.
 
     Backward makes the chunks again. Forward has one all-gather, and backward one all-reduce of the hidden gradient.
     The other arguments are those of ``linear_cross_entropy``, DTensors included.

@@ -36,7 +36,7 @@ def mesh_cross_entropy(
     z_loss: float = 0.0,
     backend: str = "auto",
 ) -> DTensor | tuple[DTensor, DTensor]:
-    """``F.cross_entropy`` of a DTensor, whose class axis is never gathered.
+    """Compute ``F.cross_entropy`` of DTensor logits, without gathering their class axis.
 
     Forward has one all-gather for each mesh dimension that shards the classes, and one all-reduce for a
     mean or sum over sharded tokens (one for each such dimension, if the mesh is not the whole world).
@@ -117,6 +117,7 @@ def mesh_cross_entropy(
 
 
 def _kind_of_labels(logits: Tensor, target: Tensor, dim: int) -> str:
+    """Classify the target by its dtype and shape as "hard", "keepdim" or "soft", or raise if it fits none."""
     if not isinstance(target, Tensor):
         raise TypeError(f"target must be a tensor, got {type(target).__name__}")
     if not -logits.ndim <= dim < logits.ndim:
@@ -134,6 +135,7 @@ def _kind_of_labels(logits: Tensor, target: Tensor, dim: int) -> str:
 
 
 def _local(tensor: Tensor, mesh: DeviceMesh, placements: Sequence[Placement]) -> Tensor:
+    """Redistribute a tensor to ``placements`` and return this rank's part. A plain tensor counts as replicated."""
     if not isinstance(tensor, DTensor):
         tensor = DTensor.from_local(tensor, mesh, [Replicate()] * mesh.ndim, run_check=False)
     if tensor.device_mesh != mesh:
@@ -144,6 +146,7 @@ def _local(tensor: Tensor, mesh: DeviceMesh, placements: Sequence[Placement]) ->
 
 
 def _local_temperature(temperature: Tensor, logits: DTensor, dim: int) -> Tensor:
+    """Return this rank's part of a temperature tensor, which is a scalar or has one value for each token."""
     if temperature.ndim == 0:
         return temperature.full_tensor() if isinstance(temperature, DTensor) else temperature
     tokens = [size for axis, size in enumerate(logits.shape) if axis != dim]
@@ -154,7 +157,11 @@ def _local_temperature(temperature: Tensor, logits: DTensor, dim: int) -> Tensor
 
 
 def _roles(mesh: DeviceMesh, placements: Sequence[Placement], dim: int, width: int) -> tuple[Groups, Groups, int, bool]:
-    """The groups that shard the classes and the tokens, this rank's first class, and whether it counts in a sum."""
+    """Work out what each mesh dimension shards.
+
+    Returns the groups that shard the classes, the groups that shard the tokens, this rank's first class, and whether
+    this rank's tokens go into a sum. They do not if another rank of the same all-reduce has the same tokens.
+    """
     class_groups, token_groups, start, first_copy = [], [], 0, True
     coordinate = mesh.get_coordinate()
     if coordinate is None:
@@ -177,6 +184,7 @@ def _roles(mesh: DeviceMesh, placements: Sequence[Placement], dim: int, width: i
 
 
 def _distributed(local: Tensor, mesh: DeviceMesh, placements: Sequence[Placement], shape: Sequence[int]) -> DTensor:
+    """Wrap this rank's part of a result as a contiguous DTensor with the global ``shape``."""
     stride = [1] * len(shape)
     for axis in range(len(shape) - 1, 0, -1):
         stride[axis - 1] = stride[axis] * max(shape[axis], 1)

@@ -1,4 +1,4 @@
-"""A language model's loss as a training step needs it: shifted across shards, and divided by a global count."""
+"""A language model's training loss: labels are shifted across shards, and the mean is over all ranks' tokens."""
 
 from types import EllipsisType
 
@@ -37,18 +37,18 @@ def next_token_cross_entropy(
     validate: bool = False,
     backend: str = "auto",
 ) -> Tensor:
-    """The cross-entropy of each step's logits against the next step's label, wherever that is held.
+    """Compute the cross-entropy of each position's logits against the next position's label, on whichever rank.
 
     The logits are never gathered, sliced or copied. Forward has an all-gather of a few labels over ``sp_group``, one of
     a few numbers per token over ``group``, and an all-reduce of two numbers if a count or the global loss is still
     needed. Backward has no collective, and nothing makes the host wait for a GPU.
 
     Args:
-        logits: ``[B, steps, width]``, this rank's rows, steps and classes; or a DTensor that shards the classes.
-        labels: ``[B, steps]``, this rank's, not shifted. ``B`` may be any number of axes. The last step of a row, or
+        logits: ``[B, S, width]``, this rank's rows, positions and classes; or a DTensor that shards the classes.
+        labels: ``[B, S]``, this rank's, not shifted. ``B`` may be any number of axes. The last position of a row, or
             of a document, has no loss.
-        group, sp_group, dp_group: the ranks that share the classes, the steps and the rows. None means not sharded.
-            The ranks of ``sp_group`` hold the same rows, and equally many steps.
+        group, sp_group, dp_group: the ranks that share the classes, the positions and the rows. None means not sharded.
+            The ranks of ``sp_group`` hold the same rows, and equally many positions.
         order: "contiguous", or "zigzag": of 2P pieces, rank r holds r and 2P - 1 - r.
         cu_seqlens: the boundaries of packed documents along the whole row, from 0 to its length, the same for every
             row. In zigzag order each document is split on its own.
@@ -61,7 +61,7 @@ def next_token_cross_entropy(
     The other arguments are those of ``vocab_parallel_cross_entropy``.
 
     Returns:
-        A scalar, or with the reduction "none" the loss of each of this rank's steps. A mean over no tokens is NaN,
+        A scalar, or with the reduction "none" the loss of each of this rank's positions. A mean over no tokens is NaN,
         with a gradient of 0.
     """
     head = prologue.logits_head("logits", logits, group, vocab_start, vocab_size)
@@ -103,9 +103,9 @@ def linear_next_token_cross_entropy(
     validate: bool = False,
     backend: str = "auto",
 ) -> Tensor:
-    """``next_token_cross_entropy`` of ``F.linear(hidden, weight, bias)``, which is never held whole.
+    """Compute ``next_token_cross_entropy`` of ``F.linear(hidden, weight, bias)``, without making the full logits.
 
-    ``hidden`` is ``[B, steps, D]``. The weight's gradient is that of this rank's tokens: the trainer puts those of
+    ``hidden`` is ``[B, S, D]``. The weight's gradient is that of this rank's tokens: the trainer puts those of
     ``dp_group`` and ``sp_group`` together, as it does for any parameter. The other arguments are those of that
     function and of ``linear_cross_entropy``, DTensors included.
     """

@@ -1,4 +1,4 @@
-"""How the tensors of a cross-entropy are placed on a device mesh. Pure: no mesh, no tensors, no ranks."""
+"""The placements of a cross-entropy's tensors on a device mesh. This needs no mesh, tensor or process group."""
 
 from collections.abc import Sequence
 from typing import Any, NamedTuple
@@ -11,7 +11,7 @@ LABELS = ("hard", "keepdim", "soft")
 
 
 class CrossEntropyPlacements(NamedTuple):
-    """One placement for each mesh dimension, for each tensor."""
+    """The placements of a cross-entropy's four tensors. Each has one entry for each mesh dimension."""
 
     logits: tuple[Placement, ...]
     target: tuple[Placement, ...]
@@ -29,7 +29,7 @@ def infer_cross_entropy_placements(
     labels: str = "hard",
     reduction: str = "none",
 ) -> CrossEntropyPlacements:
-    """All placements of ``mesh_cross_entropy``, from those of the logits or from those of its outputs.
+    """Infer all placements of ``mesh_cross_entropy`` from those of the logits, or from those of its outputs.
 
     Args:
         ndim: the logits' number of axes, of which ``dim`` holds the classes.
@@ -64,7 +64,7 @@ def infer_cross_entropy_placements(
 
 
 def _axis(placement: Any, ndim: int, class_axis: int | None) -> int | None:
-    """The tensor axis that a mesh dimension splits into plain ranges, if any."""
+    """Return the tensor axis that this placement splits into contiguous ranges, or None if it splits none so."""
     if not isinstance(placement, Placement):
         raise TypeError(f"expected a placement, such as Shard(0) or Replicate(), got {placement!r}")
     if placement.is_replicate() or placement.is_partial():
@@ -82,6 +82,7 @@ def _axis(placement: Any, ndim: int, class_axis: int | None) -> int | None:
 def _from_outputs(
     loss: Sequence[Placement] | None, softmax: Sequence[Placement] | None, loss_axes: list[int], ndim: int, dim: int
 ) -> list[int | None]:
+    """Return the logits' axis that each mesh dimension must shard to give these output placements, or None."""
     if loss is not None and softmax is not None and len(loss) != len(softmax):
         raise ValueError(f"the loss has {len(loss)} placements and the softmax {len(softmax)}")
     axes: list[int | None] = []

@@ -1,4 +1,4 @@
-"""Log-probabilities and entropy of a linear layer's output, as policy-gradient training needs them."""
+"""The log-probabilities and entropy of a linear head, with the interface of verl's ``FusedLinearForPPO``."""
 
 from types import EllipsisType
 from typing import Any
@@ -14,7 +14,11 @@ from impls._core.linear_schedule import Chunking
 
 
 class FusedLinearForPPOFunction(torch.autograd.Function):
-    """``apply(hidden_states, vocab_weights, input_ids, temperature=1.0, chunk_size=512)``; see the module."""
+    """Compute ``(log_probs, entropy)`` as an autograd function; ``FusedLinearForPPO`` is the module form.
+
+    Call ``apply(hidden_states, vocab_weights, input_ids, temperature=1.0, chunk_size=512)`` with plain tensors of the
+    shapes ``[..., D]``, ``[width, D]`` and ``[...]``. Both results are ``[...]``, in the hidden states' dtype.
+    """
 
     @staticmethod
     def forward(
@@ -46,7 +50,7 @@ class FusedLinearForPPOFunction(torch.autograd.Function):
 
 
 class FusedLinearForPPO(torch.nn.Module):
-    """The targets' log-probabilities and the entropy of ``hidden_states @ vocab_weights.T / temperature``.
+    """Compute the targets' log-probabilities and the entropy of ``hidden_states @ vocab_weights.T / temperature``.
 
     Only ``chunk_size`` rows of logits exist at a time, and backward recomputes them. With a ``group``, the
     weight holds this rank's classes: forward then has one all-gather, and backward one all-reduce of the
@@ -81,7 +85,7 @@ class FusedLinearForPPO(torch.nn.Module):
     def forward(
         self, hidden_states: Tensor, vocab_weights: Tensor, input_ids: Tensor, temperature: float | Tensor = 1.0
     ) -> tuple[Tensor, Tensor]:
-        """``[..., D]``, ``[width, D]`` and ``[...]`` to ``(log_probs, entropy)``, each ``[...]``.
+        """Return ``(log_probs, entropy)``, each ``[...]``, for inputs ``[..., D]``, ``[width, D]`` and ``[...]``.
 
         ``temperature`` is a number, or a tensor with one for each token.
         """

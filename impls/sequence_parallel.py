@@ -30,16 +30,16 @@ def vocab_sequence_parallel_cross_entropy(
     validate: bool = False,
     backend: str = "auto",
 ) -> Tensor:
-    """The loss of the whole sequence on every rank, from this rank's steps of it.
+    """Compute the cross-entropy of a whole sequence on every rank, from each rank's positions of it.
 
     One all-reduce forward, of a number per token or of a few per rank. Backward has no collective: it takes
     this rank's slice of the upstream gradient, which must be the same on every rank.
 
     Args:
-        vocab_parallel_logits: ``[steps, B, V]`` with the whole vocabulary; ``B`` may be any number of axes.
-        target: ``[steps, B]``, this rank's class ids.
+        vocab_parallel_logits: ``[local_length, B, V]`` with the whole vocabulary; ``B`` may be any number of axes.
+        target: ``[local_length, B]``, this rank's class ids.
         sp_group: the ranks that share the sequence; None is the default group.
-        seq_start, seq_len: this rank's first step and the whole length ``S``. Both are needed, on every
+        seq_start, seq_len: this rank's first position and the whole length ``S``. Both are needed, on every
             rank, if the shards differ in length; a shard may be empty.
         combine: "same" gives each rank its slice of the one-device gradient. "mean" multiplies that by the number of
             ranks that share the sequence, for a trainer that averages gradients over them, as DDP and FSDP do.

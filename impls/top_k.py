@@ -1,4 +1,4 @@
-"""Distillation from a teacher that arrives as its top k. ``kernels/top_k_interface.py`` has the method."""
+"""Distillation from a teacher that is given as the log-probabilities and ids of its k likeliest classes."""
 
 from types import EllipsisType
 from typing import Any
@@ -39,7 +39,7 @@ def vocab_parallel_top_k_distillation(
     validate: bool = False,
     backend: str = "auto",
 ) -> Tensor:
-    """``vocab_parallel_distillation`` against k of the teacher's classes.
+    """Compute the divergence between a student's sharded logits and a teacher's k likeliest classes.
 
     One all-gather of k + 3 numbers per token forward, for any divergence, and no collective backward.
 
@@ -54,6 +54,8 @@ def vocab_parallel_top_k_distillation(
             other classes, so the teacher's log-probabilities must have been made at this temperature.
         softcap: then maps the student's logits to ``softcap * tanh(x / softcap)``. Log-probabilities cannot be capped
             afterwards, so make the teacher's from its capped logits.
+
+    The other arguments and the result are those of ``vocab_parallel_distillation``.
     """
     head = prologue.logits_head("student", student, group, vocab_start, vocab_size)
     keywords = Keywords(temperature, softcap, validate, backend, MASKED, reduction, divergence=divergence, beta=beta)

@@ -29,7 +29,7 @@ def vocab_parallel_cross_entropy(
     validate: bool = False,
     backend: str = "auto",
 ) -> Tensor:
-    """``F.cross_entropy`` of the whole logits, from this rank's columns of them.
+    """Compute ``F.cross_entropy`` over the whole vocabulary, from this rank's columns of the logits.
 
     One all-gather of a few numbers per token forward, and no collective backward. Nothing of the
     logits' size is saved but the logits themselves.

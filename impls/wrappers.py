@@ -1,4 +1,4 @@
-"""The vocab-parallel loss in the shapes that existing training code calls."""
+"""The vocab-parallel cross-entropy, with the signatures that existing training code calls."""
 
 from collections.abc import Callable
 from typing import Any, Protocol
@@ -25,7 +25,7 @@ def sharded_cross_entropy(
     vocab_start: int | None = None,
     vocab_size: int | None = None,
 ) -> Tensor:
-    """The loss ``[...]`` of shards ``[..., width]``. None is the default group.
+    """Compute each token's loss ``[...]`` from this rank's logits ``[..., width]``. None is the default group.
 
     Uneven shards need each rank's ``vocab_start``, and padded ones the true ``vocab_size``.
     """
@@ -38,7 +38,7 @@ def sharded_cross_entropy(
 def sharded_cross_entropy_wrapper_fn(
     process_group: ProcessGroup | None, *, vocab_start: int | None = None, vocab_size: int | None = None
 ) -> Callable[..., Tensor]:
-    """A stand-in for ``F.cross_entropy`` whose input has its classes last, sharded over the group.
+    """Return a replacement for ``F.cross_entropy`` whose input has its classes last, sharded over the group.
 
     Uneven shards need each rank's ``vocab_start``, and padded ones the true ``vocab_size``.
     """
@@ -74,7 +74,7 @@ def sharded_cross_entropy_wrapper_fn(
 
 
 class VocabParallelCrossEntropyLoss(torch.nn.Module):
-    """``vocab_parallel_cross_entropy`` as a module; it takes that function's keywords.
+    """Compute ``vocab_parallel_cross_entropy`` as a module, which takes that function's keywords.
 
     ``ctx`` is a process group, None for the default one, or an object whose ``tp_group`` is either.
     ``class_weight`` is a buffer, so it follows the module between devices.

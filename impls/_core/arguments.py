@@ -94,12 +94,13 @@ def checked(
 
 
 def constant(tensor: Tensor) -> Tensor:
-    """With no gradient, and fit to be saved for backward, which one made in inference mode is only as a copy."""
+    """Detach a tensor so that it can be saved for backward. One made in inference mode must be copied for that."""
     needs_a_copy = not torch.compiler.is_compiling() and torch.is_grad_enabled() and tensor.is_inference()
     return tensor.clone() if needs_a_copy else tensor.detach()
 
 
 def _token_temperature(temperature: Tensor, rows: Tensor) -> Tensor:
+    """Check a temperature tensor, and return an fp64 copy with one value for each token, ``[tokens]``."""
     check_constant("temperature", temperature, rows.device)
     if temperature.ndim and temperature.shape != rows.shape[:-1]:
         raise ValueError(
@@ -126,6 +127,7 @@ def check_float(name: str, tensor: object, device: torch.device | None = None) -
 
 
 def check_constant(name: str, tensor: Tensor, device: torch.device) -> None:
+    """Raise unless it is a floating tensor on ``device`` that needs no gradient."""
     check_float(name, tensor, device)
     if tensor.requires_grad and torch.is_grad_enabled():
         raise ValueError(f"{name} requires a gradient, but the loss gives it none: detach it")
@@ -137,14 +139,17 @@ def check_ids(name: str, ids: Tensor, device: torch.device, what: str = "class i
 
 
 def check_rows(name: str, rows: Tensor, target: Tensor, target_name: str = "target") -> None:
-    """Raise unless ``rows[..., n]`` has a class id in ``target[...]`` for each row."""
+    """Raise unless ``rows[..., n]`` is a floating tensor and ``target[...]`` holds a class id for each row."""
     check_float(name, rows)
     check_ids(target_name, target, rows.device)
     _check_tokens(name, rows, target_name, target)
 
 
 def mask_as_ids(name: str, rows: Tensor, mask: Tensor | None) -> Tensor:
-    """A target for a loss that has none: class 0 where the mask is true or absent, and otherwise ``MASKED``."""
+    """Encode a bool mask as an int64 target ``[...]``: 0 where it is true or None, and ``MASKED`` elsewhere.
+
+    The kernels skip tokens by their target, so a loss that has no target passes its mask in this form.
+    """
     check_float(name, rows)
     if rows.ndim == 0:
         raise ValueError(f"{name} must have at least one axis, but is a scalar")
@@ -176,7 +181,7 @@ def check_integer(name: str, value: int | None, least: int | None = None) -> Non
 
 
 def _check_divisor(name: str, value: float, dtype: torch.dtype) -> None:
-    """Both it and its reciprocal must be normal numbers in the arithmetic that ``dtype`` gets."""
+    """Raise unless the value and its reciprocal are normal numbers in fp32, or in fp64 for fp64 input."""
     if not 0 < _number(name, value) < math.inf:
         raise ValueError(f"{name} must be positive and finite, got {value}")
     limit = 2.0**1022 if dtype == torch.float64 else 2.0**126

@@ -48,14 +48,15 @@ def describe(
 
 
 def check(batch: Batch, tp: Groups, labels: Tensor, keywords: Keywords) -> None:
+    """Raise if a batch keyword is invalid, or if two of the three groups are not separate mesh dimensions."""
     if batch.shift and keywords.ignore_index is None:
-        raise TypeError("ignore_index must be an integer, got None: the shift gives it to each row's last step")
+        raise TypeError("ignore_index must be an integer, got None: the shift needs it for each row's last position")
     if batch.order not in shifting.ORDERS:
         raise ValueError(f"order must be 'contiguous' or 'zigzag', got {batch.order!r}")
     if batch.combine not in COMBINES:
         raise ValueError(f"combine must be 'same', 'sum' or 'mean', got {batch.combine!r}")
     if batch.cu_seqlens is not None:
-        check_ids("cu_seqlens", batch.cu_seqlens, labels.device, "steps")
+        check_ids("cu_seqlens", batch.cu_seqlens, labels.device, "positions")
         if batch.cu_seqlens.ndim != 1 or len(batch.cu_seqlens) < 2:
             raise ValueError(
                 f"cu_seqlens must be 1-D, with 2 boundaries or more, got shape {list(batch.cu_seqlens.shape)}"
@@ -96,14 +97,19 @@ def document_check(batch: Batch, labels: Tensor) -> Callable[[Tensor], Tensor] |
 def shift_and_count(
     batch: Batch, tp: Groups, labels: Tensor, width: int, options: Options
 ) -> tuple[Tensor, StepShard | None, Options]:
-    """Return the class that each step predicts, how the ranks' tokens add up, and the options until they have."""
+    """Shift the labels ``[..., S]`` if asked to, and plan the mean or sum over the ranks' tokens.
+
+    Returns the class that each position predicts, ``[..., S]``; the plan, or None if the reduction is a plain local
+    one; and the options. If the plan has an all-reduce, ``raises`` is off in those options, so that no rank raises
+    while the others wait for it.
+    """
     target, count = labels, _as_tensor(batch.num_tokens, labels)
     is_global = batch.combine == "same"
     needs_other_ranks = options.reduction != "none" and (is_global or (options.reduction == "mean" and count is None))
     if batch.shift:
         if batch.is_zigzag and labels.shape[-1] % 2 and not options.raises:  # or else all ranks raise below
-            raise ValueError(f"in zigzag order a rank holds two equal pieces, but has {labels.shape[-1]} steps")
-        # The other ranks of dp_group would wait in the all-reduce for one that raised, so that carries the fault.
+            raise ValueError(f"in zigzag order a rank holds two equal pieces, but has {labels.shape[-1]} positions")
+        # The other ranks of dp_group would wait in the all-reduce for one that raised, so the error is raised after it.
         raises = options.raises and not (batch.dp and needs_other_ranks)
         target, in_these_rows = shifting.next_labels(
             target, batch.cu_seqlens, batch.sp, batch.is_zigzag, options.ignore_index, raises
@@ -121,7 +127,7 @@ def shift_and_count(
 
 
 def _as_tensor(count: Tensor | int | None, like: Tensor) -> Tensor | None:
-    """A count on the host stays there: a GPU takes it as a kernel's argument, where a copy would be a sync."""
+    """Convert ``num_tokens`` to a 0-d tensor. A CPU tensor stays there, since a copy to a GPU would be a sync."""
     if isinstance(count, Tensor):
         count = dtensors.replicated(count).detach().reshape(())
         return count if count.device.type == "cpu" else count.to(like.device)

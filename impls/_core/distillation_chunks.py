@@ -1,7 +1,8 @@
-"""Distillation between two linear layers' outputs, neither of which is ever held whole.
+"""The autograd functions of fused distillation, and their loops over chunks of tokens.
 
-As in ``linear_chunks.py``, the loops are ops over flat tokens. Each takes the six ``factors``: the student's hidden
-states, weight and bias, and then the teacher's.
+Each loop is a custom op, so that ``torch.compile`` cannot keep the logits for backward. It takes six ``factors``: the
+student's hidden states ``[tokens, D]``, weight ``[width, D]`` and bias ``[width]``, and then the teacher's. ``needs``
+says which of the student's three get a gradient.
 """
 
 from collections.abc import Iterator, Sequence
@@ -25,7 +26,7 @@ from impls.kernels.options import Options
 
 
 class Recomputed(torch.autograd.Function):
-    """Any reduction, in six matrix products, or eight for the JSD."""
+    """Compute the loss in forward, and the logits again in backward: six matrix products, or eight for the JSD."""
 
     @staticmethod
     def forward(
@@ -67,7 +68,7 @@ class Recomputed(torch.autograd.Function):
 
 
 class SinglePass(torch.autograd.Function):
-    """A mean or sum in four products: forward makes the gradients, which lack only the upstream one as a factor."""
+    """Compute a mean or sum and its gradients in forward, in four matrix products. Backward only scales them."""
 
     @staticmethod
     def forward(
@@ -112,7 +113,7 @@ class SinglePass(torch.autograd.Function):
 def _chunks(
     student: Linear, factors: Sequence[Any], dtype: torch.dtype, options: Options
 ) -> Iterator[tuple[Chunk, Tensor]]:
-    """Each of the student's chunks, with the teacher's logits for it."""
+    """Yield each of the student's chunks, with the teacher's logits ``[chunk, width]`` for the same tokens."""
     teacher = Linear(factors[3], factors[4], factors[5], dtype, student.chunk_size)
     for own, teachers in zip(student.chunks(options), teacher.chunks(options), strict=True):
         yield own, teachers.logits
@@ -133,7 +134,7 @@ def pairs_message(
     target: Tensor,
     options: Options,
 ) -> Tensor:
-    """``pairs.summarize_pair`` of the logits. Two products."""
+    """Compute this rank's header and softmax statistics for both models, for the all-gather. Two products."""
     student, message = _student(factors, dtype, chunk_size), pairs.empty_message(target)
     kernels.write_header(target, options.vocab_start, student.width, options, message)
     statistics = message[HEADER:].view(len(target), at.STATISTICS)
@@ -158,7 +159,7 @@ def pairs_mixture(
     results: Tensor,
     options: Options,
 ) -> Tensor:
-    """``pairs.mixture`` of the logits. Two products."""
+    """Compute this rank's part of two sums that the JSD needs for each token, ``[tokens * 2]``. Two products."""
     message = pairs.empty_mixture(results)
     for own, teacher in _chunks(_student(factors, dtype, chunk_size), factors, teacher_dtype, options):
         pairs.write_mixture(own.logits, teacher, results[own.tokens], own.options, message.view(-1, 2)[own.tokens])
@@ -184,7 +185,7 @@ def pairs_gradients(
     factor: Tensor | None,
     options: Options,
 ) -> list[Tensor]:
-    """``pairs.pair_gradient`` of the logits, carried on to the student's ``empty_gradients``. Four products."""
+    """Recompute both models' logits, and return the gradients of the student's three factors. Four products."""
     student, grad_loss = _student(factors, dtype, chunk_size, needs), grad_loss.expand(len(results))
     for own, teacher in _chunks(student, factors, teacher_dtype, options):
         upstream = Upstream(grad_loss[own.tokens], None, factor)

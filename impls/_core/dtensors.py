@@ -1,4 +1,4 @@
-"""This rank's part of a head, or of logits, that tensor parallelism has made DTensors of."""
+"""Unwrapping the DTensors that tensor parallelism makes of logits, heads and hidden states."""
 
 from types import EllipsisType
 from typing import NamedTuple, cast
@@ -14,7 +14,7 @@ from impls.kernels.torch_internals import StridedShard
 
 
 class Classes(NamedTuple):
-    """A tensor with some of the classes, and the arguments that say which."""
+    """This rank's shard of the classes, with the group that shards them, its first class, and their total number."""
 
     local: Tensor
     group: ProcessGroup | None
@@ -25,7 +25,11 @@ class Classes(NamedTuple):
 def class_shard(
     name: str, tensor: Tensor, axis: int, group: ProcessGroup | None, start: int | None, total: int | None
 ) -> Classes:
-    """The caller's arguments for a plain tensor. A DTensor knows better, and must not be told otherwise."""
+    """Return this rank's shard of a tensor whose classes are on ``axis``, and where that shard lies.
+
+    For a plain tensor, ``group``, ``start`` and ``total`` are returned as given. A DTensor supplies its own, and it is
+    an error to pass a group or a start that contradicts them.
+    """
     if not isinstance(tensor, DTensor):
         return Classes(tensor, group, start, total)
     mesh, axis = tensor.device_mesh, axis % tensor.ndim
@@ -51,14 +55,17 @@ def class_shard(
 def logits_shard(
     name: str, logits: Tensor, group: ProcessGroup | EllipsisType | None, start: int | None, total: int | None
 ) -> tuple[Tensor, ProcessGroup | EllipsisType | None, int | None, int | None]:
-    """``by_classes``, where the group may have been left out."""
+    """Return this rank's logits ``[..., width]``, group, first class and class count. ``group`` may be ``...``."""
     if not isinstance(logits, DTensor):
         return logits, group, start, total
     return class_shard(name, logits, -1, None if group is ... else group, start, total)
 
 
 def _is_tensor_parallel(tensor: DTensor, dim: int, axis: int) -> bool:
-    """FSDP's shard of a weight is placed the same way, but its ranks have different tokens."""
+    """Return whether mesh dimension ``dim`` splits ``axis`` for tensor parallelism, and not for FSDP.
+
+    FSDP's shard of a weight has the same placement, but its ranks hold different tokens, so the loss would be wrong.
+    """
     if not torch.compiler.is_compiling() and torch_internals.is_fsdps_shard(tensor):
         return False
     placement, names = tensor.placements[dim], tensor.device_mesh.mesh_dim_names
@@ -67,19 +74,19 @@ def _is_tensor_parallel(tensor: DTensor, dim: int, axis: int) -> bool:
 
 
 def bias_shard(bias: Tensor | None, weight: Tensor) -> Tensor | None:
-    """This rank's part of a bias that is a DTensor, as the weight is."""
+    """Return this rank's part of a DTensor bias, sharded as the weight is. Any other bias is returned as it is."""
     if not isinstance(bias, DTensor) or not isinstance(weight, DTensor):
         return bias
     return _first_order(bias).redistribute(weight.device_mesh, weight.placements).to_local()
 
 
 def replicated(tensor: Tensor) -> Tensor:
-    """Hidden states or targets, gathered if they are a DTensor that is sharded, as by sequence parallelism."""
+    """Return a DTensor's full value as a plain tensor, gathering it if it is sharded, or a plain tensor as it is."""
     if not isinstance(tensor, DTensor):
         return tensor
     return _first_order(tensor).redistribute(placements=[Replicate()] * tensor.device_mesh.ndim).to_local()
 
 
 def _first_order(tensor: DTensor) -> DTensor:
-    """``to_local`` may cut the graph of a gradient, and the refusal of a second derivative with it."""
+    """Make a second derivative raise here, since ``to_local`` may cut the graph before the loss's own guard."""
     return cast(DTensor, first_order.no_double_backward(tensor))

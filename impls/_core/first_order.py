@@ -1,4 +1,4 @@
-"""The losses have no second derivative, and say so to whoever asks for one."""
+"""Guards that raise on a second derivative, which the losses do not implement."""
 
 from collections.abc import Callable
 from typing import Any
@@ -28,7 +28,7 @@ def backward(body: Callable[..., Gradients]) -> Callable[..., Gradients]:
 
 
 def no_double_backward(tensor: Tensor) -> Tensor:
-    """The same tensor, whose gradient raises if it is differentiated."""
+    """Return the same values, in a tensor whose gradient raises if it is differentiated again."""
     return _NoDoubleBackward.apply(tensor) if tensor.requires_grad and not torch.compiler.is_compiling() else tensor
 
 

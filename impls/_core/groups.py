@@ -12,12 +12,15 @@ from torch.distributed.tensor import DTensor
 from impls._core.arguments import check_integer
 from impls.kernels import torch_internals
 
-# Several groups are the axes of a grid of ranks. None at all means that nothing is sharded.
+# Several groups are the axes of a grid of ranks. An empty sequence means that nothing is sharded.
 Groups = Sequence[ProcessGroup]
 
 
 def resolve(group: ProcessGroup | EllipsisType | None) -> Groups:
-    """The keyword ``group``: None is unsharded, and it may be left out only where that is unambiguous."""
+    """Convert a group argument to a tuple of groups, which is empty for None or for a group of one rank.
+
+    Leaving the argument out (``...``) is an error if the default group has several ranks.
+    """
     if group is ... and dist.is_initialized() and dist.get_world_size() > 1:
         raise ValueError(
             f"the default process group has {dist.get_world_size()} ranks, so pass group=: "
@@ -33,7 +36,7 @@ def resolve(group: ProcessGroup | EllipsisType | None) -> Groups:
 
 
 def resolve_for_weight(group: ProcessGroup | EllipsisType | None, weight: Tensor) -> ProcessGroup | None:
-    """Read a fused loss's ``group``. Left out it means None, with a warning if a plain weight might be a shard."""
+    """Return a fused loss's ``group``, or None if it was left out. Warn then if the weight might be a shard."""
     if group is not ...:
         return group
     if not isinstance(weight, DTensor) and dist.is_initialized() and dist.get_world_size() > 1:
@@ -52,12 +55,12 @@ def _warn_of_a_missing_group() -> None:
 
 
 def or_default(group: ProcessGroup | None) -> ProcessGroup | None:
-    """A positional group, where None is the default one. Without a default group there is one process."""
+    """Return the group, or for None the default group, which is itself None before ``init_process_group``."""
     return dist.group.WORLD if group is None else group
 
 
 def rank_and_size(groups: Groups) -> tuple[int, int]:
-    """This rank's index in the grid, and the number of ranks in it."""
+    """Return this rank's row-major index in the grid that the groups span, and the number of ranks in it."""
     rank, size = 0, 1
     for group in groups:
         rank = rank * dist.get_world_size(group) + dist.get_rank(group)
@@ -66,7 +69,7 @@ def rank_and_size(groups: Groups) -> tuple[int, int]:
 
 
 def shard_start(groups: Groups, size: int, given: int | None, name: str = "vocab_start") -> int:
-    """Where this rank's shard starts: as given, or as it would if every rank held ``size``."""
+    """Return the first index of this rank's shard: ``given``, or else ``rank * size``, as for even shards."""
     if given is None:
         return rank_and_size(groups)[0] * size if groups else 0
     check_integer(name, given)
@@ -74,7 +77,7 @@ def shard_start(groups: Groups, size: int, given: int | None, name: str = "vocab
 
 
 def all_gather(payload: Tensor, groups: Groups) -> Tensor:
-    """``[n]`` on each rank to ``[ranks * n]`` on all of them, with one collective for each group."""
+    """Gather ``[n]`` from each rank into ``[ranks * n]`` on all of them, with one collective for each group."""
     gathered = payload
     for group in reversed(groups):
         local, gathered = gathered, gathered.new_empty(dist.get_world_size(group) * len(gathered))

@@ -12,7 +12,10 @@ from impls.kernels.options import Options
 
 
 def can_skip(target: Tensor, wanted: bool | None, options: Options) -> bool:
-    """Whether to count them: the host must be able to see the target now, and no graph be recorded that keeps it."""
+    """Decide whether to drop ignored tokens before the products. ``wanted`` is the caller's ``skip_ignored``.
+
+    Dropping them reads the target on the host, which is not possible while a graph is traced or captured.
+    """
     if not (wanted is None or isinstance(wanted, bool)):
         raise TypeError(f"skip_ignored must be True, False or None, got {wanted!r}")
     if not options.ignores or not (target.is_cpu if wanted is None else wanted):
@@ -25,7 +28,11 @@ def can_skip(target: Tensor, wanted: bool | None, options: Options) -> bool:
 def without_ignored(
     loss_of: Callable[..., Any], states: Sequence[Tensor], target: Tensor, skips: bool, options: Options
 ) -> Any:
-    """``loss_of(*states, target, options)``, with the ignored tokens left out, or else the first state 0 there."""
+    """Call ``loss_of(*states, target, options)`` so that ignored tokens cannot affect any gradient.
+
+    ``states`` are hidden states ``[..., D]``. With ``skips``, the ignored tokens are dropped before the call, and get 0
+    in per-token results. Without it, their rows of the first state are set to 0.
+    """
     if not skips:
         if options.ignores and torch.is_grad_enabled():  # the logits' gradient is 0 there, but 0 times NaN is NaN
             states = [torch.where((target != options.ignore_index).unsqueeze(-1), states[0], 0), *states[1:]]

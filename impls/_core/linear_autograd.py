@@ -1,4 +1,4 @@
-"""The fused linear losses tied into autograd, and the argument checks that they share."""
+"""The autograd functions of the fused linear losses, and the argument checks that they share."""
 
 from typing import Any
 
@@ -26,6 +26,10 @@ Factors = tuple[Tensor, Tensor, Tensor | None]  # hidden states [..., D], weight
 def check_linear(
     hidden: Tensor, weight: Tensor, bias: Tensor | None, target: Tensor, chunk_size: int | None, whose: str = ""
 ) -> None:
+    """Raise unless ``hidden[..., D]``, ``weight[width, D]``, ``bias[width]`` and ``target[...]`` fit together.
+
+    ``whose`` goes before each name in the error message, as in "teacher_weight".
+    """
     check_rows(f"{whose}hidden", hidden, target)
     check_integer("chunk_size", chunk_size, least=1)
     check_float(f"{whose}weight", weight, hidden.device)
@@ -47,17 +51,17 @@ def check_linear(
 
 
 def product_dtype(factor: Tensor) -> torch.dtype:
-    """The dtype in which ``F.linear`` would take this factor."""
+    """Return the dtype in which ``F.linear`` would multiply this tensor, under the current autocast."""
     device = factor.device.type
     casts = device != "meta" and torch.is_autocast_enabled(device) and factor.dtype != torch.float64
     return torch.get_autocast_dtype(device) if casts else factor.dtype
 
 
 def takes_single_pass(hidden: Tensor, recompute: bool, options: Options) -> bool:
-    """Decide whether forward makes the gradients too. All ranks must agree, so a frozen input changes nothing.
+    """Decide whether forward computes the gradients too. All ranks must agree, so a frozen input changes nothing.
 
-    In fp16 the logits' gradient is then rounded before the loss scale is known, and has to be scaled by a bound of its
-    own: ``is_bounded`` says that it is at most 1 / temperature.
+    In fp16, a single pass rounds the logits' gradient before the loss scale is known. To avoid underflow it scales that
+    gradient by its known maximum, 1 / temperature, so it is used only with options under which that maximum holds.
     """
     if not isinstance(recompute, bool):
         raise TypeError(f"recompute must be True or False, got {recompute!r}")
@@ -68,7 +72,7 @@ def takes_single_pass(hidden: Tensor, recompute: bool, options: Options) -> bool
 
 
 def single_pass_scale(hidden: Tensor, options: Options) -> float:
-    """Choose the factor that takes an fp16 gradient near the top of its range, where the least of it underflows."""
+    """Return the factor that lifts an fp16 gradient of the logits to at most 2^15, or 1 for any other dtype."""
     return 2.0**15 * options.temperature if product_dtype(hidden) == torch.float16 else 1.0
 
 
@@ -82,7 +86,7 @@ def token_results(
     schedule: Schedule,
     options: Options,
 ) -> Tensor:
-    """The forward of a loss whose backward makes the logits again. One all-gather."""
+    """Compute each token's results, ``[..., RESULTS]``, with one all-gather, and note in ``ctx`` how to recompute."""
     chunk_size = schedule.chunk_size
     ctx.dtype, ctx.groups, ctx.chunk_size, ctx.options = product_dtype(hidden), groups, chunk_size, options
     message = linear_chunks.linear_message(flat(hidden), weight, bias, target.flatten(), ctx.dtype, chunk_size, options)
@@ -93,7 +97,10 @@ def token_results(
 def recomputed_gradients(
     ctx: Any, inputs: tuple[Any, ...], needs: list[bool], results: Tensor, upstream: Upstream
 ) -> Gradients:
-    """Its backward, to the hidden states, weight and bias. One all-reduce, if the first is needed."""
+    """Recompute the logits, and return the gradients of ``inputs``: the hidden states, weight and bias.
+
+    ``ctx`` and ``results`` come from ``token_results``. The hidden gradient, if it is needed, takes one all-reduce.
+    """
     hidden, weight, bias = inputs
     sums = linear_chunks.linear_gradients(
         flat(hidden), weight, bias, ctx.dtype, needs, ctx.chunk_size, flat(results), *upstream, ctx.options
@@ -102,7 +109,7 @@ def recomputed_gradients(
 
 
 def finished_gradients(sums: list[Tensor], inputs: tuple[Any, ...], needs: list[bool], groups: Groups) -> Gradients:
-    """The hidden gradient added up over the ranks, and each in its input's shape and dtype."""
+    """All-reduce the hidden gradient over ``groups``, and give each gradient its input's shape and dtype."""
     if needs[0]:
         for group in groups:
             dist.all_reduce(sums[0], group=group)
@@ -134,7 +141,7 @@ def single_pass_gradients(ctx: Any, saved: tuple[Any, ...], grad_loss: Tensor) -
 
 
 class Recomputed(torch.autograd.Function):
-    """Any reduction, in four matrix products."""
+    """Compute the cross-entropy in forward, and the logits again in backward: four matrix products in all."""
 
     @staticmethod
     def forward(
@@ -163,7 +170,7 @@ class Recomputed(torch.autograd.Function):
 
 
 class SinglePass(torch.autograd.Function):
-    """A mean or sum in three products: forward makes the gradients, which lack only the upstream one as a factor."""
+    """Compute a mean or sum and its gradients in forward, in three matrix products. Backward only scales them."""
 
     @staticmethod
     def forward(

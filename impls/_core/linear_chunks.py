@@ -1,8 +1,8 @@
-"""The kernels behind a linear layer, a chunk of tokens at a time, so that the logits never exist whole.
+"""The fused cross-entropy's loops: each computes the logits of one chunk of tokens at a time.
 
-The loops are ops, which closes them to the compiler: it would otherwise keep forward's logits for backward.
-Tokens are flat here. ``dtype`` is the one in which ``F.linear`` would multiply, and ``needs`` says which of the
-hidden states, the weight and the bias get a gradient.
+Each loop is a custom op, since ``torch.compile`` would otherwise keep forward's logits for backward. Hidden states are
+``[tokens, D]`` here. ``dtype`` is the one in which ``F.linear`` would multiply, and ``needs`` says which of the hidden
+states, the weight and the bias get a gradient.
 """
 
 from collections.abc import Iterator, Sequence
@@ -22,13 +22,13 @@ from impls.kernels.options import Options
 
 class Chunk(NamedTuple):
     tokens: slice
-    hidden: Tensor  # as a factor
-    logits: Tensor  # the next chunk overwrites them
+    hidden: Tensor  # [chunk, D], in the product's dtype
+    logits: Tensor  # [chunk, V]; the next chunk overwrites them
     options: Options
 
 
 class Linear:
-    """``hidden[N, D] @ weight[V, D].T + bias`` and its gradients, all summed in fp32 or better.
+    """Compute ``hidden[N, D] @ weight[V, D].T + bias`` and its gradients by chunks, summing in fp32 or better.
 
     On a GPU, 16-bit factors stay so for the tensor cores, which return fp32. A CPU widens them first.
     """
@@ -58,7 +58,7 @@ class Linear:
             native_backend.prefer_huge_pages(fresh)
 
     def chunks(self, options: Options) -> Iterator[Chunk]:
-        """At least one, even of no tokens."""
+        """Compute and yield each chunk's logits. With no tokens, yield one empty chunk, so that collectives run."""
         count, temperature = len(self._hidden), options.token_temperature
         for start in range(0, max(count, 1), self.chunk_size):
             tokens = slice(start, min(start + self.chunk_size, count))
@@ -71,17 +71,17 @@ class Linear:
             yield Chunk(tokens, hidden, logits, options)
 
     def backpropagate(self, chunk: Chunk, results: Tensor, upstream: Upstream) -> None:
-        """Add a chunk's share to ``gradients``. This may overwrite its logits."""
+        """Compute a chunk's cross-entropy gradient and add it to ``gradients``. This may overwrite its logits."""
         if any(self._needs):
             kernels.write_gradient(chunk.logits, None, results, upstream, chunk.options, self.dlogits(chunk))
             self.accumulate_gradients(chunk)
 
     def dlogits(self, chunk: Chunk) -> Tensor:
-        """The place for the gradient of a chunk's logits, which may be the logits."""
+        """Return the buffer ``[chunk, V]`` for the gradient of a chunk's logits. It may be the logits' own memory."""
         return self._dlogits[: len(chunk.logits)]
 
     def accumulate_gradients(self, chunk: Chunk) -> None:
-        """Multiply the gradient in ``to_logits(chunk)`` through the layer, into ``gradients``."""
+        """Backpropagate the buffer ``dlogits(chunk)`` through the linear layer, into ``gradients``."""
         grad_hidden, grad_weight, grad_bias = self.gradients
         dlogits, is_first = self.dlogits(chunk), chunk.tokens.start == 0
         if self._needs[0]:
@@ -93,11 +93,12 @@ class Linear:
 
 
 def flat(hidden: Tensor) -> Tensor:
+    """Flatten the token axes: ``[..., n]`` to ``[tokens, n]``."""
     return hidden.flatten(0, -2) if hidden.ndim > 1 else hidden.unsqueeze(0)
 
 
 def groups_named(name: str | None) -> Groups:
-    """Find the group again inside an op, which can take only its name."""
+    """Look up a process group by its name, since a custom op cannot take the group itself. None means no group."""
     return [] if name is None else [torch_internals.group_named(name)]
 
 
@@ -111,14 +112,14 @@ def all_gather_chunk(
 
 
 def _buffer(like: Tensor, rows: int, width: int, dtype: torch.dtype) -> Tensor:
-    """Each row starts aligned, which the fastest products need, even for a vocabulary such as 50,257."""
+    """Allocate ``[rows, width]`` with aligned rows, which the fastest products need, for any width such as 50,257."""
     whole = like.new_empty(rows, width + -width % 64, dtype=dtype)
     native_backend.prefer_huge_pages(whole)
     return whole[:, :width]
 
 
 def _product(a: Tensor, b: Tensor, out: Tensor, add: bool = False) -> None:
-    """With ``out=``, there is no temporary, and autocast leaves the product alone."""
+    """Write ``a @ b`` into ``out``, or add it to ``out``. This needs no temporary, and autocast leaves it alone."""
     widening: dict[str, Any] = {} if a.dtype == out.dtype else {"out_dtype": out.dtype}
     if add:
         torch.addmm(out, a, b, out=out, **widening)
@@ -127,14 +128,17 @@ def _product(a: Tensor, b: Tensor, out: Tensor, add: bool = False) -> None:
 
 
 def has_wide_products(like: Tensor, dtype: torch.dtype) -> bool:
-    """Whether ``mm`` gives fp32 from factors of this dtype. ROCm may refuse, and so does CUDA for bf16 before sm80."""
+    """Return whether ``mm`` on this device can give fp32 from factors of ``dtype``.
+
+    A CPU cannot, ROCm may refuse, and CUDA refuses bf16 before sm80.
+    """
     if like.device.type != "cuda":
         return False
     return not torch.version.hip and (dtype != torch.bfloat16 or torch.cuda.get_device_capability(like.device)[0] >= 8)
 
 
 def empty_gradients(hidden: Tensor, weight: Tensor, dtype: torch.dtype, needs: Sequence[bool]) -> list[Tensor]:
-    """For the hidden states, the weight and the bias; of size 0 where none is needed."""
+    """Allocate the gradients of the hidden states, the weight and the bias. One that is not needed has size 0."""
     shapes = zip((hidden.shape, weight.shape, weight.shape[:1]), needs, strict=True)
     return [hidden.new_empty(shape if needed else (0,), dtype=working_dtype(dtype)) for shape, needed in shapes]
 
@@ -149,7 +153,7 @@ def linear_message(
     chunk_size: int,
     options: Options,
 ) -> Tensor:
-    """``kernels.summarize`` of the logits. One product."""
+    """Compute this rank's header and softmax statistics, for the all-gather. One matrix product."""
     message = kernels.empty_message(target, options)
     kernels.write_header(target, options.vocab_start, len(weight), options, message)
     statistics = message[HEADER:].view(len(target), statistics_count(options))
@@ -185,7 +189,7 @@ def linear_gradients(
     factor: Tensor | None,
     options: Options,
 ) -> list[Tensor]:
-    """``kernels.gradient`` of the logits, made again, and carried on to ``empty_gradients``. Three products."""
+    """Recompute the logits, and return the gradients of the hidden states, weight and bias. Three products."""
     linear = Linear(hidden, weight, bias, dtype, chunk_size, needs)
     grad_loss = grad_loss.expand(len(hidden))
     for chunk in linear.chunks(options):
@@ -218,7 +222,7 @@ def linear_single_pass(
     scale: float,
     options: Options,
 ) -> list[Tensor]:
-    """The tokens' results, and ``scale`` times the gradients of their sum. Three products in all.
+    """Compute the tokens' results, and ``scale`` times the three gradients of their summed loss. Three products.
 
     A chunk's gradient needs its whole rows' statistics, so with a group each chunk has an all-gather.
     """

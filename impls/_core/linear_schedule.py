@@ -1,4 +1,4 @@
-"""How a fused loss works through its tokens, and the check that all ranks do so alike.
+"""How a fused loss splits its tokens into chunks, and the check that all ranks split them in the same way.
 
 The number and the sizes of a fused loss's collectives follow from its ``Schedule``. So the first all-gather is padded
 to a size that no schedule changes, and carries each rank's schedule beside its statistics.
@@ -15,8 +15,8 @@ from impls.kernels.interface import HEADER, LOWEST_ID
 from impls.kernels.library import Op
 from impls.kernels.options import Options
 
-# Limits on the default chunk, in tokens. Each chunk reads the weight and its gradient once, which a GPU hides only
-# behind a long product. A CPU gains nothing from more than the smallest.
+# Limits on the default chunk, in tokens. Each chunk reads the weight and its gradient once, and a GPU needs a large
+# chunk to amortise that. A CPU gains nothing from more than the smallest.
 SMALLEST_CHUNK, LARGEST_CPU_CHUNK, LARGEST_GPU_CHUNK = 512, 512, 4096
 
 # The numbers at the front of the first message, by their names in an error.
@@ -39,7 +39,7 @@ class Chunking(NamedTuple):
 
 class Schedule(NamedTuple):
     chunk_size: int
-    all_tokens: int  # the ignored ones too
+    all_tokens: int  # the number of tokens, ignored ones included
     skips: bool  # whether ignored tokens are left out of the products
     single_pass: bool  # whether forward makes the gradients too, with an all-gather for each chunk
 
@@ -57,14 +57,14 @@ def default_chunk_size(tokens: int, on_cpu: bool) -> int:
 def schedule_for(
     target: Tensor, chunk_size: int | None, skip_ignored: bool | None, single_pass: bool, options: Options
 ) -> Schedule:
-    """Fill in the defaults, from what all ranks share: nothing here may depend on the weight."""
+    """Build the ``Schedule``, filling in defaults. None may depend on the weight, whose width can differ by rank."""
     tokens = target.numel()
     chunk = default_chunk_size(tokens, target.is_cpu) if chunk_size is None else int(chunk_size)
     return Schedule(chunk, tokens, ignored.can_skip(target, skip_ignored, options), single_pass)
 
 
 def facts(hidden: Tensor, schedule: Schedule) -> dict[str, Any]:
-    """List what ``validate=True`` compares between the ranks, beside the options."""
+    """List the values of a fused loss that ``validate=True`` compares between the ranks, by name."""
     return {
         "hidden's shape": list(hidden.shape),
         "hidden.requires_grad": torch.is_grad_enabled() and hidden.requires_grad,
@@ -90,7 +90,7 @@ def first_all_gather(message: Tensor, per_token: int, kept_tokens: int, schedule
 
 @Op
 def with_schedule(message: Tensor, compared: list[int], size: int) -> Tensor:
-    """Build ``[size]``: the numbers to compare, the message, and zeros."""
+    """Pad a message to ``[size]``: first the schedule's numbers in ``compared``, then the message, then zeros."""
     padded = message.new_zeros(size)
     for index, number in enumerate(compared):
         if number:

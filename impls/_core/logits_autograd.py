@@ -1,4 +1,4 @@
-"""The loss of logits that exist in memory, tied into autograd."""
+"""The autograd functions of the losses that take logits, as opposed to hidden states and a weight."""
 
 from typing import Any
 
@@ -18,13 +18,17 @@ from impls.kernels.options import Options
 def token_results(
     logits: Tensor, soft_labels: Tensor | None, target: Tensor, groups: Groups, may_raise: bool, options: Options
 ) -> Tensor:
-    """Each token's results, from the class shards of all ``groups``. One all-gather for each, and no gradient."""
+    """Compute each token's results, ``[..., RESULTS]``, from this rank's logits ``[..., width]``, outside autograd.
+
+    It takes one all-gather for each of the ``groups`` that shard the classes. With ``may_raise``, a bad class id or
+    shard range is an error; otherwise the results are NaN.
+    """
     message = kernels.summarize(logits.detach(), soft_labels, target, options)
     return kernels.finish(all_gather(message, groups), target, may_raise, options)
 
 
 class Loss(torch.autograd.Function):
-    """The loss that ``token_results`` hold, with its gradient to the logits. Backward has no collective."""
+    """Reduce the output of ``token_results`` to the loss, and give the logits their gradient with no collective."""
 
     @staticmethod
     def forward(
@@ -61,7 +65,7 @@ class Loss(torch.autograd.Function):
 
 
 class _OneCallLoss(torch.autograd.Function):
-    """The mean or sum of whole logits that ``kernels.fit_one_call``: the same bits as ``Loss``, with less Python."""
+    """Compute the mean or sum of unsharded CPU logits in one C call: the same bits as ``Loss``, with less Python."""
 
     @staticmethod
     def forward(ctx: Any, logits: Tensor, target: Tensor, options: Options) -> Tensor:
@@ -81,11 +85,13 @@ one_call_loss = torch_internals.bare_apply(_OneCallLoss)
 
 
 def log_prob_outputs(results: Tensor, dtype: torch.dtype) -> tuple[Tensor, Tensor]:
+    """Read the log-probs and the entropy, each ``[...]`` in ``dtype``, from the results ``[..., RESULTS]``."""
     # Compiled by torch 2.11, a result that is also an intermediate, as after an idle cast, gets no gradient.
     return 0 - results[..., LOSS].to(dtype), results[..., ENTROPY].to(dtype, copy=True)
 
 
 def log_prob_upstream(grad_log_probs: Tensor, grad_entropy: Tensor, options: Options) -> Upstream:
+    """Convert the outputs' gradients to those that the kernels take. A log-prob is the negative of the loss."""
     work = working_dtype(grad_log_probs.dtype)
     return Upstream(
         -grad_log_probs.flatten().to(work), grad_entropy.flatten().to(work) if options.with_entropy else None

@@ -1,8 +1,8 @@
-"""Each step's next label, where the steps are split across ranks and documents are packed.
+"""Shifting labels by one position, where a row's positions are split across ranks and documents are packed.
 
 A rank holds pieces of a row: one in contiguous order, and two of each document in zigzag order. Only a piece's last
-step needs another rank's label, so the ranks exchange just the first label of each piece. The size of that message does
-not depend on a rank's number of steps, which can therefore travel in it and be compared.
+position needs another rank's label, so the ranks exchange just the first label of each piece. That message has the same
+size whatever a rank's length, so it can safely carry the length for the ranks to compare.
 """
 
 import itertools
@@ -16,14 +16,14 @@ from impls.kernels.library import Op
 
 ORDERS = ("contiguous", "zigzag")
 
-# What a rank's message holds before the labels: its number of steps, and of labels that some step predicts.
+# What a rank's message holds before the labels: its number of positions, and of labels that are predicted.
 _LENGTH, _PREDICTED, _LABELS = 0, 1, 2
 
-# Where a fault may not raise, every label becomes one of these ids. The loss is then NaN, and the id says why.
+# Where an error cannot be raised yet, every label becomes one of these ids. The loss is then NaN, and the id says why.
 _UNEQUAL_LENGTHS, _BAD_DOCUMENTS = -(2**40) - 1, -(2**40) - 2
 FAULTS: dict[float, str] = {
-    _UNEQUAL_LENGTHS: "the ranks of sp_group must hold equally many steps, but do not",
-    _BAD_DOCUMENTS: "cu_seqlens must run from 0 to a row's steps on all ranks together and never decrease, and in "
+    _UNEQUAL_LENGTHS: "the ranks of sp_group must hold equally many positions, but do not",
+    _BAD_DOCUMENTS: "cu_seqlens must run from 0 to a row's length over all ranks and never decrease, and in "
     "zigzag order each document's length must be a multiple of twice the ranks of sp_group. "
     "validate=True says which of these fails",
 }
@@ -32,7 +32,7 @@ FAULTS: dict[float, str] = {
 def next_labels(
     labels: Tensor, cu_seqlens: Tensor | None, sp: Groups, zigzag: bool, ignore_index: int, raises: bool
 ) -> tuple[Tensor, Tensor]:
-    """Shift this rank's ``labels[..., steps]``. Return the label that each step predicts, and their global count."""
+    """Shift this rank's ``labels[..., S]``. Return each position's target, and how many count over all of ``sp``."""
     rank, ranks = groups.rank_and_size(sp)
     message = first_labels(labels, cu_seqlens, rank, ranks, zigzag, ignore_index)
     messages = groups.all_gather(message, sp).view(ranks, -1)
@@ -74,7 +74,7 @@ def shifted(
     ignore_index: int,
     raises: bool,
 ) -> tuple[Tensor, Tensor]:
-    """Finish ``next_labels`` with all ranks' messages, ``[ranks, size]``."""
+    """Compute the targets ``[..., S]`` and their count from all ranks' ``first_labels``, ``[ranks, size]``."""
     ranks, local_length, pieces = len(messages), labels.shape[-1], _pieces(cu_seqlens, zigzag)
     length, multiple = ranks * local_length, 2 * ranks if zigzag else 1
     boundaries = _boundaries(cu_seqlens, length, labels.device)
@@ -108,7 +108,7 @@ def _(labels: Tensor, *others: object) -> tuple[Tensor, Tensor]:
 def with_document_error(
     message: Tensor, cu_seqlens: Tensor | None, local_length: int, ranks: int, zigzag: bool
 ) -> Tensor:
-    """Return the message of ``validate=True``, or in its place the error if this rank's documents do not fit."""
+    """Return the message of ``validate=True``, or an error message in its place if ``cu_seqlens`` does not fit."""
     try:
         boundaries = _boundaries(cu_seqlens, ranks * local_length, message.device)
         _check_documents(boundaries.tolist(), ranks * local_length, 2 * ranks if zigzag else 1)
@@ -123,26 +123,29 @@ def _(message: Tensor, *others: object) -> Tensor:
 
 
 def _boundaries(cu_seqlens: Tensor | None, length: int, device: torch.device) -> Tensor:
+    """Return the documents' boundaries as int64. Without ``cu_seqlens`` the row is one document, ``[0, length]``."""
     return torch.arange(2, device=device) * length if cu_seqlens is None else cu_seqlens.long().contiguous()
 
 
 def _pieces(cu_seqlens: Tensor | None, zigzag: bool) -> int:
+    """Count the contiguous pieces of a row that each rank holds."""
     documents = 1 if cu_seqlens is None else cu_seqlens.shape[0] - 1
     return 2 * documents if zigzag else 1
 
 
 def _is_among(positions: Tensor, boundaries: Tensor) -> Tensor:
+    """Return for each global position whether it is a document boundary."""
     return boundaries[torch.searchsorted(boundaries, positions).clamp(max=len(boundaries) - 1)] == positions
 
 
 def _document_at(positions: Tensor, boundaries: Tensor, ranks: int) -> tuple[Tensor, Tensor, Tensor]:
-    """Find each global step's document: its index, its start, and the length of each of its 2P pieces."""
+    """Find each global position's document: its index, its start, and the length of its ``2 * ranks`` pieces."""
     document = (torch.searchsorted(boundaries, positions, right=True) - 1).clamp(0, len(boundaries) - 2)
     return document, boundaries[document], (boundaries[document + 1] - boundaries[document]) // (2 * ranks)
 
 
 def _global_positions(local_length: int, boundaries: Tensor, rank: int, ranks: int, zigzag: bool) -> Tensor:
-    """Give each local step's global one. In zigzag order, rank r has r and 2P - 1 - r of a document's 2P pieces."""
+    """Map local positions to global ones. In zigzag order rank r has pieces r and 2P - 1 - r of each document."""
     local = torch.arange(local_length, device=boundaries.device)
     if not zigzag:
         return rank * local_length + local
@@ -154,7 +157,7 @@ def _global_positions(local_length: int, boundaries: Tensor, rank: int, ranks: i
 def _piece_at(
     positions: Tensor, boundaries: Tensor, local_length: int, ranks: int, zigzag: bool
 ) -> tuple[Tensor, Tensor, Tensor]:
-    """Locate global steps: the rank that holds each, in which of its pieces, and whether it begins that piece."""
+    """Locate global positions: the rank that holds each, in which of its pieces, and whether it begins that piece."""
     if not zigzag:
         return positions // max(local_length, 1), torch.zeros_like(positions), positions % max(local_length, 1) == 0
     document, start, size = _document_at(positions, boundaries, ranks)
@@ -166,13 +169,13 @@ def _piece_at(
 
 def _check_lengths(lengths: list[int]) -> None:
     if len(set(lengths)) > 1:
-        raise ValueError(f"the ranks of sp_group must hold equally many steps, but hold {lengths}: pad the rows")
+        raise ValueError(f"the ranks of sp_group must hold equally many positions, but hold {lengths}: pad the rows")
 
 
 def _check_documents(boundaries: list[int], length: int, multiple: int) -> None:
     if boundaries[0] != 0 or boundaries[-1] != length:
         raise ValueError(
-            f"cu_seqlens must run from 0 to {length}, a row's steps on all ranks together, "
+            f"cu_seqlens must run from 0 to {length}, a row's length over all ranks, "
             f"but runs from {boundaries[0]} to {boundaries[-1]}"
         )
     for start, stop in itertools.pairwise(boundaries):
@@ -181,5 +184,5 @@ def _check_documents(boundaries: list[int], length: int, multiple: int) -> None:
         if (stop - start) % multiple:
             raise ValueError(
                 f"in zigzag order on {multiple // 2} ranks a document's length must be a multiple of {multiple}, "
-                f"but the one at {start}:{stop} has {stop - start} steps: pad it"
+                f"but the one at {start}:{stop} has {stop - start} positions: pad it"
             )

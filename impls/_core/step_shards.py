@@ -1,4 +1,4 @@
-"""The mean or sum of a training step, whose tokens are spread over the ranks of ``dp`` and ``sp``."""
+"""The mean or sum of a training step, whose tokens are spread over the ranks of ``dp_group`` and ``sp_group``."""
 
 import math
 from typing import NamedTuple
@@ -20,22 +20,25 @@ _TEACHER_IDS = "teacher_ids", "padding with a log-prob of -inf (a repeated id, o
 
 
 class StepShard(NamedTuple):
-    """While there are ``token_groups``, a collective is still to come, and the options must not let a rank raise."""
+    """The plan for reducing this rank's token losses together with the other ranks'.
 
-    token_groups: Groups  # none if this rank needs nothing more of the others
+    If it has ``token_groups``, no rank may raise before their all-reduce, or the others would wait in it forever.
+    """
+
+    token_groups: Groups  # the groups to all-reduce over; empty if no other rank's sum is needed
     class_groups: Groups
-    width: int  # this rank's classes
+    width: int  # the number of classes on this rank
     is_global: bool  # whether it returns the loss of all ranks' tokens, or of its own
     multiplier: int  # a factor on the loss, and so on its gradient
     num_tokens: Tensor | None
-    raises: bool
+    raises: bool  # whether bad input raises after the all-reduce, or leaves the loss NaN
     of_teacher_ids: bool = False  # whether the class ids are a teacher's top k, and not a target
 
 
 def combine(
     results: Tensor, target: Tensor, shard: StepShard, dtype: torch.dtype, options: Options
 ) -> tuple[Tensor, Tensor]:
-    """The loss, and the factor on its upstream gradient."""
+    """Reduce the tokens' results ``[..., n]`` as ``shard`` plans. Return the loss, and the factor on ``grad_loss``."""
     all_ranks = results
     if shard.token_groups:
         groups, counts = shard.token_groups, True
@@ -57,7 +60,10 @@ def combine(
 
 @Op
 def rank_sums(results: Tensor, rank: int, ranks: int, counts: bool) -> Tensor:
-    """A summed loss and weight for each rank, 0 but for this one's: the all-reduce adds nothing, and rounds nothing."""
+    """Build ``[ranks, 2]``, with this rank's summed loss and weight in its own row and zeros in the others.
+
+    An all-reduce of it only adds zeros, so it rounds nothing. If ``counts`` is false, this rank's row is zero too.
+    """
     slots = results.new_zeros(ranks, WEIGHT + 1)
     if counts:
         torch.sum(results.view(-1, results.shape[-1])[:, : WEIGHT + 1], 0, out=slots[rank])
@@ -79,7 +85,11 @@ def raise_on_bad_input(
     of_teacher_ids: bool,
     options: Options,
 ) -> Tensor:
-    """The slots. If one is NaN, which all ranks see, they first compare their headers, and raise if that is why."""
+    """Return a copy of the all-reduced sums ``[ranks, 2]``, or raise on every rank if bad input made one NaN.
+
+    Only when a sum is NaN, which all ranks see, do they all-gather their class ranges and extreme ids to find the
+    cause.
+    """
     if slots[:, LOSS].isnan().any():
         header = slots.new_empty(HEADER)
         kernels.write_header(target, options.vocab_start, width, options, header)
@@ -103,7 +113,11 @@ def _(slots: Tensor, *others: object) -> Tensor:
 def step_total(
     summed: Tensor, counted: Tensor, num_tokens: Tensor | None, multiplier: int, dtype: torch.dtype, options: Options
 ) -> tuple[Tensor, Tensor]:
-    """As ``kernels.total``, with the losses of one set of parts and the weights of another."""
+    """Add up the losses in ``summed``, and divide a mean by ``num_tokens`` or else by the weights in ``counted``.
+
+    Both are ``[..., n]``, and each row starts with a loss and its weight. Returns the loss times ``multiplier``, and
+    the fp64 factor that the sum was multiplied by. A mean over no tokens is NaN, with a factor of 0.
+    """
     total, factor = kernels.total(summed, None, torch.float64, options._replace(reduction="sum"))
     if num_tokens is not None:
         factor = factor / num_tokens

@@ -1,6 +1,6 @@
-"""Putting together losses whose tokens are spread over ranks, with one all-reduce for each group.
+"""Reducing losses whose tokens are spread over ranks, with one all-reduce for each group.
 
-Each rank fills a slot of its own and leaves the others 0, so the all-reduce adds nothing and rounds nothing.
+Each rank fills its own slot of the buffer and leaves the others 0, so the all-reduce rounds nothing.
 """
 
 import math
@@ -25,7 +25,7 @@ _SLOT = _SUMS + HEADER
 
 
 class TokenShard(NamedTuple):
-    """This rank has ``steps`` of the first token axis from ``start`` on, of ``length``. On a mesh, all are 0."""
+    """This rank's positions ``start:start + local_length`` in a sequence of ``length``. On a mesh, all three are 0."""
 
     groups: Groups
     start: int = 0
@@ -37,7 +37,10 @@ class TokenShard(NamedTuple):
 def reduce(
     results: Tensor, target: Tensor, shard: TokenShard | StepShard | None, dtype: torch.dtype, options: Options
 ) -> tuple[Tensor, Tensor | None]:
-    """The loss of all ranks' tokens, and any factor on its upstream gradient. With no shard, they are all here."""
+    """Reduce the tokens' results ``[..., n]`` over the ranks in ``shard``, or over this rank alone if that is None.
+
+    Returns the loss, and the factor that backward must multiply ``grad_loss`` by, or None if there is none.
+    """
     if shard is None:
         return kernels.reduce(results, dtype, options)
     if isinstance(shard, StepShard):
@@ -63,7 +66,7 @@ def check_combine(combine: str) -> None:
 
 
 def for_trainer(loss: Tensor, combine: str, ranks: int) -> Tensor:
-    """The same loss. For a trainer that averages gradients over the ``ranks``, its own is that many times larger."""
+    """Return the same loss. With ``combine="mean"``, multiply its gradient by ``ranks``, to undo the averaging."""
     return _LargerGradient.apply(loss, ranks) if combine == "mean" and ranks > 1 else loss
 
 
@@ -79,8 +82,8 @@ class _LargerGradient(torch.autograd.Function):
 
 
 def own_grad_loss(upstream: Tensor, start: int, local_length: int) -> Tensor:
-    """This rank's part of the gradient of the whole sequence's losses, which every rank has."""
-    # A range that doesn't fit has made the factor NaN.
+    """Slice this rank's positions out of ``upstream[S, ...]``, the gradient of the whole sequence's losses."""
+    # If the range does not fit, the gradient's factor is NaN already, so any value will do.
     return (
         upstream[start : start + local_length] if 0 <= start <= len(upstream) - local_length else upstream.new_ones(())
     )
@@ -98,13 +101,19 @@ def rank_payload(
     counts: bool,
     options: Options,
 ) -> Tensor:
-    """A slot for each rank, and with no reduction the losses of all steps: 0 but for this rank's."""
+    """Build this rank's flat buffer for the all-reduce, which is 0 outside its own part.
+
+    It holds one slot for each rank, with a summed loss, a summed weight and a header. With the reduction "none", the
+    losses of the whole sequence, ``[length, ...]``, follow.
+    """
     payload = results.new_zeros(_payload_size(target, ranks, length, options))
     slot = payload[rank * _SLOT :][:_SLOT]
     kernels.write_header(target, start, local_length, options, slot[_SUMS:])
     if options.reduction != "none" and counts:
         torch.sum(results.view(-1, results.shape[-1])[:, :_SUMS], 0, out=slot[:_SUMS])
-    elif options.reduction == "none" and 0 <= start <= length - local_length:  # or else the headers report it
+    elif (
+        options.reduction == "none" and 0 <= start <= length - local_length
+    ):  # a bad range is reported from the headers
         payload[ranks * _SLOT :].view(length, *target.shape[1:])[start : start + local_length] = results[..., LOSS]
     return payload
 

@@ -1,4 +1,4 @@
-"""``validate=True``: one more collective, which checks that all ranks were called alike."""
+"""``validate=True``: one more all-gather, which checks that all ranks passed matching arguments."""
 
 import itertools
 import json
@@ -30,10 +30,12 @@ def check_ranks_agree(
     target: Tensor,
     amend: Callable[[Tensor], Tensor] | None,
 ) -> Tensor:
-    """Do as ``agree``, where each part's facts need only match over its own groups, which are the last of ``groups``.
+    """Raise on every rank of ``groups`` if an option or a listed value differs, or if any rank reports an error.
 
-    All ranks judge all parts, so that none goes on to wait for one that has raised. ``amend`` may replace this rank's
-    message with a ``refusal``, for a fault that only a tensor's values show.
+    Each part lists values by name, with the groups over which they must match: the last few of ``groups``. Every rank
+    checks every part, so none goes on to wait for one that has raised. ``amend`` may replace this rank's message with
+    an ``error_message``. Returns a copy of ``target`` for the loss to use, so that a compiler can neither drop nor
+    delay this.
     """
     if not groups:
         return target
@@ -44,7 +46,7 @@ def check_ranks_agree(
 
 
 def raise_on_all_ranks(error: Exception, groups: Groups, like: object) -> None:
-    """In place of ``agree``, on a rank whose own checks have failed: raise on every rank."""
+    """Send this rank's error into the all-gather of ``check_ranks_agree``, so that every rank raises it."""
     # While compiling, the error stops the trace. Without fullgraph, the call is then made again eagerly.
     if groups and isinstance(like, Tensor) and not torch.compiler.is_compiling():
         _raise_unless_alike(all_gather(error_message(error, like.device), groups), [])
@@ -61,7 +63,10 @@ def _message(facts: Facts, options: Options, device: torch.device) -> Tensor:
 
 
 def _describe(facts: Facts, device: torch.device) -> Tensor:
-    """Under a compiler, numbers and tensors are known only at run time: they travel beside a template."""
+    """Encode the values as a message of bytes, with a checksum for each tensor.
+
+    Under ``torch.compile``, numbers and tensors are known only at run time, so an op fills them into a text template.
+    """
     lines, numbers, tensors = [], [], []
 
     def field(value: Any) -> str:
@@ -92,6 +97,7 @@ def _(template: str, numbers: list[Number], tensors: list[Tensor], device: torch
 
 @Op
 def validated(messages: Tensor, target: Tensor, blocks: list[int]) -> Tensor:
+    """Raise if the ranks' messages differ, and otherwise return a copy of the target."""
     _raise_unless_alike(messages, blocks)
     return target.clone(memory_format=torch.contiguous_format)
 
@@ -106,7 +112,7 @@ def _encode(facts: dict[str, str], device: torch.device) -> Tensor:
 
 
 def _raise_unless_alike(messages: Tensor, blocks: list[int]) -> None:
-    """Compare fact i within each run of ``blocks[i]`` ranks, and the facts after those over all ranks."""
+    """Raise any rank's error. Then compare value i within each run of ``blocks[i]`` ranks, and the rest over all."""
     ranks = [json.loads(bytes(message)) for message in messages.view(-1, _MESSAGE_BYTES).tolist()]
     for rank, theirs in enumerate(ranks):
         if "error" in theirs:

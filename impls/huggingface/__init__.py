@@ -1,7 +1,8 @@
 """The losses inside a Hugging Face causal language model. Neither transformers nor peft is ever imported.
 
-``fusing`` hooks into the model. While the model has labels, its ``head`` returns ``lazy_logits``, which hold a
-``formula`` in place of numbers. The ``loss`` takes the formula fused, and any other reader gets the real logits.
+``fusing`` adds hooks to the model. While the model has labels, its head (``head``) returns a stand-in for the logits
+(``lazy_logits``), which records how to compute them (``formula``) in place of their values. The loss (``loss``)
+computes that formula fused, and any other code that reads the stand-in gets the real logits.
 """
 
 from impls.huggingface.fusing import fuse_head, unfuse_head

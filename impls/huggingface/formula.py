@@ -141,7 +141,7 @@ def _kind(formula: Formula) -> tuple[object, ...]:
 
 
 def _record_redistribute(formula: Formula, placements: tuple[Placement, ...]) -> Formula | None:
-    """Follow the hook of ``ColwiseParallel``, which gathers the classes or leaves them sharded."""
+    """Record the ``redistribute`` of ``ColwiseParallel``'s hook, which gathers the classes or leaves them sharded."""
     if placements == (Replicate(),):
         return formula.then("replicate")
     return formula if placements == (Shard(-1),) and not formula.has("replicate") else None
@@ -185,7 +185,7 @@ def compute(formula: Formula) -> Tensor:
 
 
 def fold(formula: Formula) -> Folded:
-    """Rewrite it as one product, one scale and one cap. Operations that only move or widen the logits drop out."""
+    """Rewrite a formula as one product, one scale and one cap, dropping changes of device and widenings of dtype."""
     folded = Folded(formula.hidden, formula.weight, formula.bias)
     for name, argument in formula.operations:
         if name in ("mul", "div"):

@@ -14,7 +14,7 @@ from impls.kernels import torch_internals
 
 
 class FusedHead(nn.Linear):
-    """A linear layer that multiplies nothing while its model has labels. Its hooks run as ever."""
+    """A linear layer that returns a stand-in for the logits while its model has labels. Its hooks still run."""
 
     forward_pass: ForwardPass | None = None
     is_fsdp_unit = False  # whether it, or a PEFT layer around it, has a fully_shard of its own
@@ -67,7 +67,7 @@ def unfuse_layers(model: nn.Module) -> None:
 
 
 def defer(head: nn.Module, forward_pass: ForwardPass | None) -> None:
-    """Make the head return stand-ins that belong to this forward pass, or with None real logits again."""
+    """Make the head return stand-ins for the logits during this forward pass, or with None real logits again."""
     units = [each for each in head.modules() if isinstance(each, FSDPModule)]
     is_freed = any(torch_internals.fsdp_reshards_after_forward(unit) for unit in units)
     for layer in head.modules():

@@ -68,7 +68,7 @@ class Deferred:
 
 
 def stand_in(deferred: Deferred) -> Any:
-    """Return what the model gets in place of logits."""
+    """Wrap deferred logits as the object that the model gets: ``TracedLogits`` if compiling, or ``LazyLogits``."""
     if torch.compiler.is_compiling():
         return TracedLogits(deferred)
     with torch.set_grad_enabled(deferred.formula.requires_grad):
@@ -76,7 +76,7 @@ def stand_in(deferred: Deferred) -> Any:
 
 
 class StandIn:
-    """What both kinds of stand-in do with a call of torch."""
+    """The base of both kinds of stand-in: it records a torch call in the formula, or runs it on the real logits."""
 
     deferred: Deferred
 
@@ -211,7 +211,7 @@ def _call_method(name: str, logits: StandIn, /, *arguments: Any, **keywords: Any
 
 
 def _call(name: str, function: Callable[..., Any], arguments: tuple[Any, ...], keywords: dict[str, Any]) -> Any:
-    """Answer from the formula, or extend it, or else call ``function`` on the real logits."""
+    """Handle a torch call on a stand-in: read its metadata, extend its formula, or else compute the real logits."""
     name = name[2:-2] if name.startswith("__") else name
     is_fsdps = name == "register_hook" and len(arguments) == 2 and torch_internals.is_fsdps_hook(arguments[1])
     if name in ("register_hook", "retain_grad") and not is_fsdps and arguments[0].deferred.is_bypassed:

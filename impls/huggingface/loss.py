@@ -30,7 +30,7 @@ def causal_lm_loss(
     """Compute transformers' ``ForCausalLMLoss`` with no fp32 copy of the logits. Set it as a model's ``loss_function``.
 
     It is the mean over the shifted labels, or their sum over ``num_items_in_batch``. ``shift_labels`` are shifted
-    already, and replace the labels. The logits are ``[B, steps, V]``, and may be a DTensor that shards the classes.
+    already, and replace the labels. The logits are ``[B, S, V]``, and may be a DTensor that shards the classes.
 
     Any keyword of ``next_token_cross_entropy`` is passed on. A model passes its own keywords too, so others are ignored
     unless they look like a misspelt option. ``CausalLMLoss`` takes your options apart from those, and checks them all.
@@ -83,7 +83,11 @@ def _misspelt_option(name: str) -> str:
 
 
 def can_take_fused(formula: Formula, options: dict[str, Any]) -> bool:
-    """Say whether the options fit the formula. The kernels divide by a temperature and then cap, once each."""
+    """Return whether the fused loss can apply the options after the formula.
+
+    The kernels divide by a temperature and then cap, once each, so no second cap or per-token temperature can follow a
+    cap.
+    """
     follows_a_cap = options.get("softcap") is not None or isinstance(options.get("temperature"), Tensor)
     return not (formula.has("tanh") and follows_a_cap)
 

@@ -1,7 +1,7 @@
-"""The kernels of ``interface.py`` as ops, for logits of any shape and strides on any back end.
+"""The cross-entropy kernels as custom ops, for logits of any shape and strides on any back end.
 
-``target`` is int64, in the tokens' shape. Each ``write_`` function is an op's work, for a caller
-that is inside an op and has a place for the result.
+``interface.py`` defines the arithmetic and the terms: header, statistics, message and results. ``target`` is int64,
+with one class id for each token. Each ``write_`` function does an op's work into a buffer that its caller provides.
 """
 
 import torch
@@ -15,7 +15,7 @@ from impls.kernels.options import Options
 
 @Op
 def summarize(logits: Tensor, soft_labels: Tensor | None, target: Tensor, options: Options) -> Tensor:
-    """This rank's message: its header, and the statistics of its part of each row."""
+    """Reduce logits ``[..., width]`` to this rank's fp64 message: its header, then each token's softmax statistics."""
     message = empty_message(target, options)
     write_statistics(logits, soft_labels, target, logits.shape[-1], options, message)
     return message
@@ -44,7 +44,10 @@ def write_statistics(
 
 @Op
 def finish(messages: Tensor, target: Tensor, may_raise: bool, options: Options) -> Tensor:
-    """Each token's results, ``[..., RESULTS]``, from all ranks' messages. A bad header raises, or makes them NaN."""
+    """Merge all ranks' messages into each token's loss and gradient coefficients, ``[..., RESULTS]``.
+
+    A bad class id or shard range raises if ``may_raise`` is true, and otherwise makes the results NaN.
+    """
     results = empty_results(target)
     write_results(messages, target, may_raise, options, results)
     return results
@@ -70,7 +73,11 @@ def write_results(messages: Tensor, target: Tensor, may_raise: bool, options: Op
 
 @Op
 def total(parts: Tensor, length: int | None, dtype: torch.dtype, options: Options) -> tuple[Tensor, Tensor]:
-    """The mean or sum of the tokens' results, or of the ranks' with their headers, and the factor on the sum."""
+    """Take the mean or sum of ``parts[..., n]``, whose rows each start with a loss and its weight.
+
+    Returns the loss, and the fp64 factor that the sum was multiplied by. With a sequence ``length``, each row is a
+    rank's and ends with its header, which is checked too.
+    """
     if length is not None and options.raises:
         headers.check(parts[:, -HEADER:].tolist(), length, options)
     loss, factor = parts.new_empty((), dtype=dtype), parts.new_empty(())
@@ -84,14 +91,14 @@ def _(parts: Tensor, length: int | None, dtype: torch.dtype, options: Options) -
 
 
 def reduce(results: Tensor, dtype: torch.dtype, options: Options) -> tuple[Tensor, Tensor | None]:
-    """The loss of tokens that are all on this rank, and any factor on its upstream gradient."""
+    """Apply the reduction to this rank's results ``[..., n]``. Return the loss, and any factor on ``grad_loss``."""
     if options.reduction == "none":
         return results[..., LOSS].to(dtype, copy=True, memory_format=torch.contiguous_format), None
     return total(results, None, dtype, options)
 
 
 def fit_one_call(logits: Tensor, target: Tensor, options: Options) -> bool:
-    """Whether ``in_one_call`` can take the place of ``summarize``, ``finish`` and ``total``."""
+    """Return whether ``in_one_call`` can take these inputs: plain, eager, not fp64, and on the native back end."""
     return (
         not torch.compiler.is_dynamo_compiling()
         and logits.dtype != torch.float64
@@ -101,7 +108,10 @@ def fit_one_call(logits: Tensor, target: Tensor, options: Options) -> bool:
 
 
 def in_one_call(logits: Tensor, target: Tensor, options: Options) -> tuple[Tensor, Tensor, Tensor]:
-    """The results, loss and factor of whole rows. On small logits, Python between the kernels is most of the time."""
+    """Compute the results, the reduced loss and its factor for unsharded logits, in a single C call.
+
+    On small logits, the Python between three separate kernels would be most of the time.
+    """
     check_memory("the target", target)
     results = empty_results(target)
     loss, factor = logits.new_empty((), dtype=torch.float32), results.new_empty(())
@@ -113,7 +123,7 @@ def in_one_call(logits: Tensor, target: Tensor, options: Options) -> tuple[Tenso
 
 @Op
 def scaled(values: Tensor, factor: Tensor, dtype: torch.dtype) -> Tensor:
-    """``(values * factor).to(dtype)`` for a scalar factor: on a GPU, in one launch and with no temporary."""
+    """Compute ``(values * factor).to(dtype)`` for a scalar factor: on a GPU, in one launch with no temporary."""
     out = values.new_empty(values.shape, dtype=dtype)
     native_backend.prefer_huge_pages(out)
     return torch.mul(values, factor, out=out)
@@ -134,7 +144,7 @@ def gradient(
     factor: Tensor | None,
     options: Options,
 ) -> Tensor:
-    """The logits' gradient as a new tensor, or with no ``grad_loss`` their softmax. See ``Upstream``."""
+    """Compute the logits' gradient ``[..., width]`` as a new tensor, or their softmax if ``grad_loss`` is None."""
     out = torch.empty_like(logits, memory_format=torch.contiguous_format)
     native_backend.prefer_huge_pages(out)
     upstream = None if grad_loss is None else Upstream(grad_loss, grad_entropy, factor)
@@ -148,7 +158,7 @@ def _(logits: Tensor, *others: object) -> Tensor:
 
 
 def gradient_in_place(logits: Tensor, results: Tensor, upstream: Upstream, options: Options) -> Tensor:
-    """``gradient``, written over the logits where that can be done. A compiler plans its own buffers."""
+    """Write the logits' gradient over the logits, or into a new tensor if they are compiled or overlap in memory."""
     tensors = (logits, results, *upstream, options.class_weight)
     if torch.compiler.is_compiling() or not torch_internals.are_plain(tensors) or not _can_overwrite(logits):
         return gradient(logits, None, results, *upstream, options)
@@ -177,7 +187,7 @@ def write_gradient(
 
 
 def real_columns(out: Tensor, rows: Rows) -> Tensor:
-    """The part of a gradient that is shaped as the rows. Its padding gets zeros."""
+    """Zero the padding columns of the gradient ``out``, and return a view of the rest, shaped as ``rows.logits``."""
     real = rows.logits.shape[-1]
     if real < out.shape[-1]:
         out[..., real:].zero_()
@@ -185,6 +195,7 @@ def real_columns(out: Tensor, rows: Rows) -> Tensor:
 
 
 def as_rows(logits: Tensor, soft_labels: Tensor | None, options: Options) -> Rows:
+    """View logits ``[..., width]`` as the kernels take them: with one or two token axes, and no padding columns."""
     check_memory("the logits", logits)
     if soft_labels is not None:
         check_memory("the soft labels", soft_labels)
@@ -203,7 +214,7 @@ def as_rows(logits: Tensor, soft_labels: Tensor | None, options: Options) -> Row
 
 
 def _token_axes(logits: Tensor) -> list[int] | None:
-    """The one or two sizes as which the token axes can be viewed, or None if they take a copy."""
+    """Return the sizes of one or two axes that the token axes can be viewed as, or None if that takes a copy."""
     sizes: list[int] = []
     previous = None
     for size, stride in zip(logits.shape[:-1], logits.stride(), strict=False):
@@ -218,7 +229,7 @@ def _token_axes(logits: Tensor) -> list[int] | None:
 
 
 def _can_overwrite(logits: Tensor) -> bool:
-    """Whether the kernels see these very elements, and no two of them share an address."""
+    """Return whether the kernels can write to the logits: no copy is needed, and no two elements share memory."""
     reach = 0
     for stride, size in sorted(zip(logits.stride(), logits.shape, strict=True)):
         if size > 1 and stride <= reach:

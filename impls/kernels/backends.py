@@ -15,7 +15,7 @@ HAS_NATIVE = native_backend.library() is not None
 
 
 def choose(name: str, device: torch.device) -> str:
-    """The back end that ``name`` means on ``device``, or an error that says why there is none."""
+    """Resolve ``name``, which may be "auto", to a back end's name. Raise if it cannot run on ``device``."""
     kind = device.type
     if name == "auto":
         return "native" if kind == "cpu" and HAS_NATIVE else "triton" if kind == "cuda" and HAS_TRITON else "torch"
@@ -30,6 +30,7 @@ def choose(name: str, device: torch.device) -> str:
 
 @functools.cache
 def load(name: str, device: torch.device) -> Backend:
+    """Import and return the back end's module of cross-entropy kernels."""
     name = choose(name, device)
     if name != "triton":
         return native_backend if name == "native" else torch_backend
@@ -44,7 +45,7 @@ def load(name: str, device: torch.device) -> Backend:
 
 
 def load_pairs(name: str, device: torch.device) -> PairBackend:
-    """The same back end's kernels for two distributions."""
+    """Return the back end's module of kernels for a student and a dense teacher."""
     backend = load(name, device)
     if backend is native_backend or backend is torch_backend:
         return native_pairs if backend is native_backend else torch_pairs
@@ -54,7 +55,7 @@ def load_pairs(name: str, device: torch.device) -> PairBackend:
 
 
 def load_top_k(name: str, device: torch.device) -> TopKBackend:
-    """The same back end's kernels for a teacher's top k. On a CPU, torch ops are fast enough for k numbers a token."""
+    """Return the back end's module of kernels for a teacher's top k. The native back end uses torch ops here."""
     if load(name, device) in (native_backend, torch_backend):
         return torch_top_k
     from impls.kernels import triton_top_k

@@ -1,8 +1,8 @@
-"""Saying in words what is wrong with the ranks' headers.
+"""The error messages for bad shard ranges, class ids and temperatures.
 
-A rank that raised alone would leave the others waiting in the collective. So each sends a header beside its
-numbers, and all judge all the headers afterwards. The kernels do that on the device, where a fault becomes NaN
-with no host sync. This is the same judgement on the host, where it becomes an error.
+A rank that raised alone would leave the others waiting in a collective. So each rank sends a header with its range and
+its extreme values, and all ranks check all headers afterwards. The kernels do so on the device, where a fault gives NaN
+with no host sync. This module makes the same check on the host, where a fault raises.
 """
 
 import math
@@ -14,7 +14,10 @@ from impls.kernels.options import Options, check_classes
 def check(
     headers: list[list[float]], length: int | None, options: Options, ids: str = "target", exempt: str = "ignore_index"
 ) -> None:
-    """Raise unless the headers are sound. Their ranges are of the classes, or else of ``length`` steps."""
+    """Raise unless the ranks' ranges cover the axis exactly, all ids are in range, and temperatures are positive.
+
+    The ranges are of the classes, or with a ``length`` of the sequence. ``ids`` and ``exempt`` only word the message.
+    """
     ranges = [(int(header[START]), int(header[START] + header[SIZE])) for header in headers]
     _check_cover(ranges, "vocab" if length is None else "seq", length)
     columns = sum(stop - start for start, stop in ranges)

@@ -1,17 +1,20 @@
-"""What a back end computes: five kernels, which between them do all the work on rows and on tokens.
+"""The cross-entropy kernels that each back end implements, and the layout of the numbers that pass between them.
 
     forward    statistics -> all-gather -> finish -> total, for a mean or sum
     backward   gradient
 
-A row ``x`` is first mapped to ``y``, and then to its distances ``d <= 0`` below a peak:
+A *row* is one token's logits. A rank's *message* for the all-gather is a *header*, which describes its arguments, and
+then each row's softmax *statistics* on its shard. ``finish`` merges the messages into each token's *results*.
+
+A row ``x`` is first mapped to ``y``, and then to its distances ``d <= 0`` below its maximum, the *peak*:
 
     without a soft cap    y = x                           d = (y - peak) / temperature
     with one              y = cap * tanh(x / T / cap)     d = y - peak
 
-Subtracting before dividing keeps ``d`` exact at any offset. Smoothing and soft labels spread the loss over
+Subtracting before dividing keeps ``d`` exact at any offset. Smoothing and soft labels *spread* the loss over
 the classes, each with a weight ``w``: its class weight, times its smoothed label if labels are soft.
 
-Work on rows is in the working dtype. Whatever has one number for each token is fp64, and adds no rounding.
+Rows are computed in the *working dtype*: fp64 for fp64 input, and otherwise fp32. Per-token numbers are always fp64.
 """
 
 from typing import NamedTuple, Protocol
@@ -21,7 +24,7 @@ from torch import Tensor
 
 from impls.kernels.options import Options
 
-# A rank's header: what it says of its arguments, so that all ranks reach one verdict on them.
+# A rank's header: a summary of its arguments, so that every rank can check those of all ranks.
 START, SIZE = 0, 1  # its range of the sharded axis
 LOWEST_ID, HIGHEST_ID = 2, 3  # with ignored tokens as 0
 LOWEST_TEMPERATURE = 4  # with ignored tokens as 1, and NaN as -inf
@@ -46,7 +49,7 @@ RESULTS = 12
 
 
 class Rows(NamedTuple):
-    """A shard's real columns, for each token. Two token axes let a transposed view through without a copy."""
+    """A shard's logits without their padding columns. Two token axes let a transposed view through without a copy."""
 
     logits: Tensor  # [B, V] or [A, B, V], any strides
     soft_labels: Tensor | None  # the same shape, any strides and any floating dtype
@@ -59,7 +62,7 @@ class Upstream(NamedTuple):
 
     loss: Tensor
     entropy: Tensor | None = None
-    factor: Tensor | None = None  # an fp64 scalar on both. 0 means no gradient, whatever they hold.
+    factor: Tensor | None = None  # an fp64 scalar that multiplies both; 0 gives a zero gradient, even from NaN
 
 
 class Backend(Protocol):
@@ -75,17 +78,18 @@ class Backend(Protocol):
         """
 
     def finish(self, messages: Tensor, ranks: int, target: Tensor, options: Options, out: Tensor) -> bool:
-        """Judge and merge all ranks' messages into ``out[tokens, RESULTS]``, in the same way on every rank.
+        """Check the headers and merge all ranks' messages into ``out[tokens, RESULTS]``, alike on every rank.
 
-        If the headers are not sound, every output and ``INVERSE_SUM`` are NaN. Returns True only if the host
-        has seen that they are.
+        If a header is invalid, the loss, the entropy and ``INVERSE_SUM`` are NaN. Returns True only if the host already
+        knows that all headers are valid, so that the caller need not check them again.
         """
 
     def total(self, parts: Tensor, length: int | None, options: Options, loss: Tensor, factor: Tensor) -> None:
-        """Reduce ``parts[..., n]``, which each start with a loss and its weight, to the scalar ``loss``.
+        """Reduce ``parts[..., n]``, whose rows each start with a loss and its weight, to the scalar ``loss``.
 
-        The fp64 ``factor`` is what the sum was multiplied by, or 0 for a mean over no weight. With a
-        ``length``, a header follows each weight, and both are NaN unless those are sound and tile it.
+        The fp64 ``factor`` is what the sum was multiplied by, or 0 for a mean over no weight. With a ``length``, a
+        header follows each weight, and both outputs are NaN unless the headers are valid and their ranges cover
+        ``0:length``.
         """
 
     def gradient(self, rows: Rows, results: Tensor, upstream: Upstream | None, options: Options, out: Tensor) -> None:
@@ -96,10 +100,12 @@ class Backend(Protocol):
 
 
 def spreads(options: Options) -> bool:
+    """Return whether the loss has a term for every class, as it has with label smoothing or soft labels."""
     return options.soft or options.label_smoothing > 0
 
 
 def statistics_count(options: Options) -> int:
+    """Return the number of statistics for each token: 3, or 6 with the entropy, smoothing or soft labels."""
     return MOMENT + 1 if options.with_entropy or spreads(options) else TARGET + 1
 
 
@@ -108,6 +114,6 @@ def working_dtype(dtype: torch.dtype) -> torch.dtype:
 
 
 def row_strides(tensor: Tensor) -> tuple[int, ...]:
-    """The three strides of a tensor of ``Rows``."""
+    """Return the outer, inner and column strides of ``[A, B, V]``. For ``[B, V]`` the outer stride is 0."""
     strides = tensor.stride()
     return strides if len(strides) == 3 else (0, *strides)

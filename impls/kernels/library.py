@@ -1,4 +1,4 @@
-"""``torch.library`` ops that take an object of options, and that a plain eager call goes around."""
+"""A wrapper that registers a function as a ``torch.library`` op, and skips the dispatcher in plain eager calls."""
 
 import inspect
 from collections.abc import Callable
@@ -12,14 +12,14 @@ from impls.kernels import torch_internals
 
 
 class Op:
-    """The op ``impls::<function's name>``, which changes no argument.
+    """Register a function that changes none of its arguments as the custom op ``impls::<its name>``.
 
-    If the last parameter is a named tuple, its fields become the op's last arguments, and the body and the
-    fake get the tuple back. So no op has to change for a new option.
+    If the last parameter is a named tuple, its fields become the op's last arguments, and the body and the fake get the
+    tuple back. So no op has to change for a new option.
 
-    The body may read a tensor through its address. For any tensor whose memory is not simply its values,
-    the dispatcher first makes one whose memory is, or raises. For the others it is left out, since it
-    costs as much as a small kernel.
+    The body may read a tensor through its address. Tensor subclasses, lazy views and compiled calls therefore go
+    through the dispatcher, which gives the body plain tensors or raises. Other calls run the body directly, since the
+    dispatcher costs as much as a small kernel.
     """
 
     def __init__(self, body: Callable[..., Any]) -> None:
@@ -60,7 +60,7 @@ class Op:
 
 
 def check_memory(name: str, tensor: Tensor) -> None:
-    """Raise if its storage has shrunk under it, as FSDP and offloading make a storage do."""
+    """Raise if a tensor's storage is too small for its shape, as it is after FSDP or offloading has freed it."""
     reach = tensor.numel()
     if reach and not tensor.is_contiguous():
         reach = 1 + sum((size - 1) * stride for size, stride in zip(tensor.shape, tensor.stride(), strict=True))

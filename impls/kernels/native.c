@@ -34,7 +34,7 @@ static inline double temperature_of(const Options *o, int64_t token) {
     return o->token_temperature ? o->token_temperature[token] : o->temperature;
 }
 
-/* For exp(d) * (on_exp + on_moment * d) - on_target * [target] - on_weight * w. */
+/* The coefficients of dlogits = exp(d) * (on_exp + on_moment * d) - on_target * [target] - on_weight * w. */
 typedef struct {
     float on_exp, on_moment, on_target, on_weight;
 } Coefficients;
@@ -54,7 +54,7 @@ static inline Coefficients coefficients(const GradientJob *job, int64_t token) {
     };
 }
 
-/* The rows, once for each instruction set. */
+/* The row kernels, compiled once for each instruction set. */
 
 typedef struct {
     char *data;
@@ -77,7 +77,7 @@ typedef struct { /* one thread's tokens */
     const Strided *out; /* what it writes, if that is shaped as the rows */
 } Share;
 
-/* The memory under a thread's rows of the output, if they lie in order and take up most of it. */
+/* Return the memory under a thread's rows of the output, if they lie in order and take up most of it. */
 static inline Pages pages_of(Share share, const Rows *rows) {
     const Strided *out = share.out;
     if (!out || out->data == rows->logits.data || out->stride != 1 || out->inner > 2 * rows->width) return (Pages){0};
@@ -114,7 +114,7 @@ static inline Pages pages_of(Share share, const Rows *rows) {
 
 typedef void *RowKernel(void *share);
 
-/* A row is one thread's alone, so the results don't depend on the number of threads. */
+/* Share the rows among threads. Each row has one thread, so the results don't depend on the number of threads. */
 static void for_each_row(RowKernel *kernel, const void *job, const Rows *rows, const Strided *out) {
     int64_t count = smaller(rows->count * rows->width / ELEMENTS_PER_THREAD, smaller(rows->threads, MAX_THREADS));
     count = smaller(count ? count : 1, rows->count);
@@ -130,7 +130,7 @@ static void for_each_row(RowKernel *kernel, const void *job, const Rows *rows, c
         if (started[i]) pthread_join(threads[i], NULL);
 }
 
-/* The tokens. */
+/* The per-token kernels, in fp64. */
 
 static Header make_header(const Options *o, const int64_t *target, int64_t tokens, int64_t start, int64_t size) {
     int64_t lowest = tokens ? INT64_MAX : 0, highest = tokens ? INT64_MIN : 0;
@@ -146,7 +146,7 @@ static Header make_header(const Options *o, const int64_t *target, int64_t token
     return (Header){start, size, lowest, highest, coldest};
 }
 
-/* The number of classes if headers.py would pass these headers, `stride` doubles apart; or else NaN. */
+/* Return the number of classes if the ranks' headers, `stride` doubles apart, are valid; or else NaN. */
 static double check_headers(const Options *o, const double *headers, int64_t stride, int64_t ranks, int64_t length) {
     double covered = 0;
     for (int64_t rank = 0; rank < ranks; rank++) covered += ((const Header *)(headers + rank * stride))->size;
@@ -165,7 +165,7 @@ static double check_headers(const Options *o, const double *headers, int64_t str
     return valid ? classes : NAN;
 }
 
-/* A whole row's statistics from its shards', `stride` doubles apart. `unit` turns peaks into logits. */
+/* Merge a row's statistics from its shards', `stride` doubles apart. `unit` turns peaks into logits. */
 static inline Statistics merge(const double *shards, int64_t stride, int64_t ranks, int64_t count, double unit) {
     Statistics whole = {.peak = -INFINITY};
     for (int64_t rank = 0; rank < ranks; rank++)
@@ -181,7 +181,7 @@ static inline Statistics merge(const double *shards, int64_t stride, int64_t ran
     return whole;
 }
 
-/* `classes` is NaN if the headers are not valid. */
+/* Compute a token's results from its merged statistics. `classes` is NaN if the headers are not valid. */
 static inline Results finish_token(const Options *o, Statistics row, int64_t id, double scale, double classes) {
     double unit = o->softcap ? 1 : scale, log_sum = log(row.sum), weight = 1;
     if (o->class_weight && !o->soft) weight = o->class_weight[id < 0 ? 0 : smaller(id, o->class_count - 1)];
@@ -206,7 +206,7 @@ static inline Results finish_token(const Options *o, Statistics row, int64_t id,
     return r;
 }
 
-/* Pairwise, so that the error stays a few roundings however many there are. */
+/* Sum pairwise, so that the error stays a few roundings however many there are. */
 static double sum(const double *values, int64_t stride, int64_t count) {
     if (count > 256) return sum(values, stride, count / 2) + sum(values + count / 2 * stride, stride, count - count / 2);
     double total = 0;
@@ -214,7 +214,7 @@ static double sum(const double *values, int64_t stride, int64_t count) {
     return total;
 }
 
-/* What Python calls. */
+/* The entry points, which native_backend.py calls. */
 
 void impls_header(const HeaderJob *job) { *job->out = make_header(&job->options, job->target, job->tokens, job->start, job->size); }
 
@@ -249,7 +249,7 @@ void impls_total(const TotalJob *job) {
     *job->factor = factor;
 }
 
-/* The three above, where no collective comes between them. */
+/* Run statistics, finish and total in one call, for unsharded logits. */
 int impls_forward(const ForwardJob *job) {
     const Options o = job->options;
     int64_t tokens = job->rows.count;

@@ -1,4 +1,4 @@
-/* What the CPU kernels take. interface.py says what it all means, and native_backend.py packs it. */
+/* The arguments of the CPU kernels. interface.py defines the fields, and native_backend.py packs them. */
 
 enum { FP32, BF16, FP16, FP64 };
 enum { PORTABLE, AVX2, AVX512 };
@@ -86,7 +86,7 @@ typedef struct {
     Options options;
     Rows rows;
     const Results *results;
-    PerToken grad_loss /* none asks for the softmax */, grad_entropy;
+    PerToken grad_loss /* NULL asks for the softmax */, grad_entropy;
     const double *factor;
     Strided out;
 } GradientJob;

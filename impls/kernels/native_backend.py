@@ -1,4 +1,4 @@
-"""The kernels in ``native.c``, called through ctypes. Their rows are fp32, so fp64 rows go to torch ops."""
+"""The C kernels in ``native.c``, called through ctypes. They compute rows in fp32, so fp64 logits use torch ops."""
 
 import ctypes
 import functools
@@ -32,7 +32,7 @@ _GRADIENT = struct.Struct(f"{_OPTIONS}{_ROWS}PPqPqPP4q")
 
 @functools.cache
 def library() -> ctypes.CDLL | None:
-    """None if the package was installed without a compiler."""
+    """Load the compiled kernels. Return None if they were not built, or were built from other sources."""
     spec = importlib.util.find_spec(f"{__package__}._native")
     try:
         loaded = ctypes.CDLL(spec.origin) if spec and spec.origin else None
@@ -46,7 +46,7 @@ def library() -> ctypes.CDLL | None:
 
 @functools.cache
 def instruction_set() -> int:
-    """The widest one that this CPU has, as an index of ``INSTRUCTION_SETS``."""
+    """Return the widest instruction set that this CPU has, as an index of ``INSTRUCTION_SETS``."""
     return loaded().impls_best_isa()
 
 
@@ -86,7 +86,7 @@ def total(parts: Tensor, length: int | None, options: Options, loss: Tensor, fac
 def forward(
     rows: Rows, target: Tensor, width: int, options: Options, results: Tensor, loss: Tensor, factor: Tensor
 ) -> bool:
-    """``statistics``, ``finish`` and ``total`` of whole rows that are not fp64. Returns as ``finish`` does."""
+    """Run ``statistics``, ``finish`` and ``total`` on unsharded rows. Return whether the ids and options are valid."""
     own = target.data_ptr(), width, results.data_ptr(), options.reduction == "mean", loss.data_ptr(), factor.data_ptr()
     valid = loaded().impls_forward(_FORWARD.pack(*_options(options), *_rows(rows), *own))
     if valid < 0:
@@ -113,7 +113,7 @@ def gradient_job(rows: Rows, results: Tensor, upstream: Upstream | None, options
 
 
 def prefer_huge_pages(fresh: Tensor) -> None:
-    """A hint for a contiguous tensor that has not been written to yet."""
+    """Ask the OS to back a large, contiguous CPU tensor with huge pages. Call it before the first write."""
     if fresh.nbytes >= _HUGE_OUTPUT and fresh.device.type == "cpu" and library() is not None:
         loaded().impls_prefer_huge_pages(ctypes.c_void_p(fresh.data_ptr()), ctypes.c_int64(fresh.nbytes))
 

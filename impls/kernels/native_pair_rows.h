@@ -1,11 +1,11 @@
 /* The row kernels of pair_interface.py, for the instruction set that has vectors of LANES floats. */
 
-/* exp(x) - 1 - x, for |x| < NEAR. */
+/* Return exp(x) - 1 - x, for |x| < NEAR. */
 INLINE F V(excess)(F x) {
     return x * x * (((((x * (1.f / 5040) + 1.f / 720) * x + 1.f / 120) * x + 1.f / 24) * x + 1.f / 6) * x + .5f);
 }
 
-/* The log of y, which is normal. `less_one` is y - 1 before y was rounded, and is at most 0. */
+/* Return log(y) for a normal float y. `less_one` is y - 1 before y was rounded, and is at most 0. */
 INLINE F V(log)(F y, F less_one) {
     I exponent = ((I)y - 0x3f3504f3) >> 23; /* what is left of y is then between the roots of 1/2 and 2 */
     F x = PICK(exponent == 0, less_one, (F)((U)y - ((U)exponent << 23)) - 1.f), z = x / (x + 2.f), square = z * z;
@@ -13,7 +13,7 @@ INLINE F V(log)(F y, F less_one) {
     return atanh * 2.f + __builtin_convertvector(exponent, F) * 0.693147181f;
 }
 
-/* A class's term of the JSD; and its score. Both come from the gap alone, so neither cancels. */
+/* Return each class's JSD term, and set score = (1 - beta) * log(q / m). Both use gap = log(q / p), so none cancels. */
 INLINE F V(jsd)(F q, F p, F gap, double beta, F *score) {
     F size = (F)((U)gap & 0x7fffffff), decay = V(exp)(-size);
     I near = size < NEAR, is_q_high = gap > 0;
@@ -32,7 +32,7 @@ INLINE void V(load_side)(F *tile, Row row, int64_t count, float scale, float cap
     V(pad)(tile, count, -INFINITY);
 }
 
-/* As load_side, to an even number of vectors. Returns the peak. */
+/* Load a tile as load_side does, but padded to an even number of vectors. Return its maximum. */
 INLINE float V(load_with_peak)(F *tile, Row row, int64_t count, float scale, float cap) {
     F tops[2] = {ALL(-INFINITY), ALL(-INFINITY)};
     int64_t vectors = (count + LANES - 1) / LANES;
@@ -49,7 +49,7 @@ INLINE float V(load_with_peak)(F *tile, Row row, int64_t count, float scale, flo
     return V(largest)(V(larger)(tops[0], tops[1]));
 }
 
-/* A tile's excess, term by term, for where the difference of its sums would cancel. */
+/* Sum exp(b) - exp(a) * (1 + b - a) over a tile term by term, for models so close that whole sums would cancel. */
 INLINE double V(total_excess)(const F *exp_a, const F *far, const F *gap, int64_t vectors) {
     double total = 0;
     for (int64_t run = 0; run < vectors; run += 16) {
@@ -103,7 +103,7 @@ INLINE void V(row_pair_statistics)(const StatisticsJob *job, int64_t token, int6
     ((PairStatistics *)job->out)[token] = row;
 }
 
-/* The probabilities of a vector of classes, and their gap. */
+/* Set the student's and teacher's probabilities q and p for a vector of classes, and return log(q / p). */
 INLINE F V(compare)(F student, F teacher, const Normalisers *n, F *q, F *p) {
     F below_q = student - n->student_peak, below_p = teacher - n->teacher_peak;
     *q = V(exp)(below_q * n->scale) * n->student_inverse, *p = V(exp)(below_p * n->scale) * n->teacher_inverse;
@@ -133,7 +133,7 @@ INLINE void V(row_pair_mixture)(const GradientJob *job, int64_t token, int64_t o
     ((double *)job->out.data)[2 * token] = loss, ((double *)job->out.data)[2 * token + 1] = centre;
 }
 
-/* (q - p) * times for an even number of vectors, straight from memory to memory, which then overlaps the arithmetic. */
+/* Write (q - p) * multiplier for an even number of vectors, with no tile, so that loads overlap the arithmetic. */
 INLINE void V(write_difference)(char *out, const char *student, const char *teacher, int64_t vectors, int64_t dtype,
                                 const PairResults *row, float multiplier) {
     const float scale_for_exp2 = row->scale * LOG2_E, student_peak = row->student_peak, teacher_peak = row->teacher_peak;

@@ -21,7 +21,7 @@ static inline Normalisers normalisers(const PairResults *r, double softcap) {
     return (Normalisers){softcap ? 1 : r->scale, r->student_peak, r->teacher_peak, 1 / r->student_sum, 1 / r->teacher_sum, offset};
 }
 
-/* The statistics of two parts of a row together. */
+/* Merge the statistics of two parts of a row. `own` is 1 for a KL, and 0 for soft cross-entropy. */
 static inline PairStatistics join_pairs(PairStatistics one, PairStatistics other, double scale, int own) {
     PairStatistics whole = {fmax(one.peak_a, other.peak_a), fmax(one.peak_b, other.peak_b)};
     for (int i = 0; i < 2; i++) {

@@ -1,4 +1,4 @@
-"""The kernels of ``pair_interface.py`` in ``native.c``. As there, fp64 rows go to torch ops."""
+"""The distillation kernels in ``native.c``. They compute rows in fp32, so fp64 logits use torch ops."""
 
 import torch
 from torch import Tensor

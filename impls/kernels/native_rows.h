@@ -7,7 +7,8 @@
 
 #define TILE 2048
 
-/* A tile of y, and with a soft cap its tanh. Returns the factor on distances. */
+/* Load a tile of logits into y and apply any soft cap, keeping its tanh unless `tanh` is NULL. Return the factor on
+ * distances below the peak: `scale`, which is 1 / temperature, or 1 if the cap has applied that already. */
 INLINE float V(logits)(F *y, F *tanh, Row logits, int64_t count, float scale, float cap) {
     V(load)(y, logits, count);
     if (!cap) return scale;
@@ -19,7 +20,7 @@ INLINE float V(logits)(F *y, F *tanh, Row logits, int64_t count, float scale, fl
     return 1;
 }
 
-/* A tile of w, padded with 0. */
+/* Load a tile of each class's weight in the smoothing or soft-label term, padded with 0. */
 INLINE void V(weights)(F *w, const Options *o, const Rows *rows, Row soft_labels, int64_t start, int64_t count) {
     F labels[TILE / LANES];
     if (rows->class_weight) V(load)(w, (Row){(char *)(rows->class_weight + start), FP64, 1}, count);
@@ -131,8 +132,8 @@ INLINE void V(row_gradient)(const GradientJob *job, int64_t token, int64_t outer
     }
 }
 
-/* A thread's rows. With its own copy of the job, it need not read that again after each store. As in triton_rows.py,
- * a call with no option that changes the work on each element has code with none of their branches: `flag` says which. */
+/* Define a thread's loop over its rows. It copies the job, so that the compiler need not read that again after each
+ * store. The row kernel is compiled twice, with `flag` as a constant 0 and 1, so that the common case has no branches. */
 #define THREAD(name, Job, row_kernel, flag)                                                      \
     TARGET static void *V(name)(void *argument) {                                                \
         const Share share = *(const Share *)argument;                                            \

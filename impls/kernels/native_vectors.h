@@ -5,7 +5,7 @@ typedef int32_t V(ints) __attribute__((vector_size(4 * LANES)));
 typedef uint32_t V(words) __attribute__((vector_size(4 * LANES)));
 typedef uint16_t V(shorts) __attribute__((vector_size(2 * LANES)));
 
-/* `b` if either is NaN. */
+/* Return the larger of each pair of lanes, or `b` if either is NaN. */
 INLINE F V(larger)(F a, F b) {
 #if LANES == 16
     return _mm512_max_ps(a, b);
@@ -16,7 +16,7 @@ INLINE F V(larger)(F a, F b) {
 #endif
 }
 
-/* For x <= 0, within 1 ulp; results well below the smallest normal number are 0, and NaN stays NaN. */
+/* Return exp(x) for x <= 0, within 1 ulp; results well below the smallest normal number are 0, and NaN stays NaN. */
 INLINE F V(exp)(F x) {
     x = V(larger)(ALL(-88), x); /* there n is -127, whose power of 2 below is 0 */
     const float rounder = 0x1.8p23f + 127; /* adding it leaves an integer in the low bits, biased as an exponent is */
@@ -29,7 +29,7 @@ INLINE F V(exp)(F x) {
 #define EACH for (int i = 0; i < n; i++)
 #define LOG2_E 1.4426950408889634
 
-/* 2 to the power of each of n <= 4 vectors, in place, with the limits of exp. It takes fewer multiplications, since
+/* Take 2 to the power of each of n <= 4 vectors, in place, with the limits of exp. It takes fewer multiplications, since
  * the caller folds LOG2_E into its temperature. The vectors take each operation in turn, so that none waits for its own. */
 INLINE void V(exp2_together)(F *x, const int n) {
     const float rounder = 0x1.8p23f + 127;
@@ -45,7 +45,7 @@ INLINE void V(exp2_together)(F *x, const int n) {
     EACH x[i] = (p[i] * x[i] + 1.f) * (F)((U)shifted[i] << 23);
 }
 
-/* A continued fraction near 0, where the exponential form cancels. */
+/* Return tanh(x). It uses a continued fraction near 0, where the exponential form cancels. */
 INLINE F V(tanh)(F x) {
     F size = (F)((U)x & 0x7fffffff), square = x * x, decay = V(exp)(size * -2.f);
     I near = size < .625f;
@@ -67,7 +67,7 @@ INLINE F V(widen)(S narrow, int64_t dtype) {
 #endif
 }
 
-/* To nearest, ties to even. */
+/* Round fp32 to 16 bits: to nearest, with ties to even. */
 INLINE S V(narrow)(F x, int64_t dtype) {
     U bits = (U)x, result;
     if (dtype == BF16) {
@@ -130,7 +130,7 @@ INLINE void V(pad)(F *tile, int64_t count, float value) {
     if (rest) tile[count / LANES] = PICK(V(lanes)() < rest, tile[count / LANES], ALL(value));
 }
 
-/* Up to LANES elements, `stride` apart, and then zeros. */
+/* Read up to LANES elements, `stride` apart, and then zeros. */
 INLINE F V(read)(const char *from, int64_t stride, int64_t count, int64_t dtype) {
     F wide = {0};
     S narrow = {0};
@@ -170,7 +170,7 @@ INLINE void V(write)(F wide, char *to, int64_t stride, int64_t count, int64_t dt
     }
 }
 
-/* A copy of the statement for each dtype but fp64, in which `dtype` is a constant, so that its loop has no branch. */
+/* Expand to a copy of the statement for each dtype but fp64, in which `dtype` is a constant, so that its loop has no branch. */
 #define FOR_DTYPE(given, ...)                                                    \
     do {                                                                         \
         if (given == FP32) { const int64_t dtype = FP32; __VA_ARGS__; }          \
@@ -179,7 +179,7 @@ INLINE void V(write)(F wide, char *to, int64_t stride, int64_t count, int64_t dt
     } while (0)
 #define EACH_WHOLE_VECTOR(statement) FOR_DTYPE(row.dtype, for (; row.stride == 1 && i < count / LANES; i++) statement)
 
-/* A row's first `count` elements as fp32, padded with 0 to a whole vector. */
+/* Load a row's first `count` elements as fp32, padded with 0 to a whole vector. */
 INLINE void V(load)(F *tile, Row row, int64_t count) {
     int64_t i = 0;
     EACH_WHOLE_VECTOR(tile[i] = V(read)(row.data + i * LANES * item_size(dtype), 1, LANES, dtype));

@@ -1,4 +1,4 @@
-"""The options that all the losses share, as one object, and every check that needs no other rank."""
+"""The checked options of a loss, in the form that ops and kernels take."""
 
 from typing import NamedTuple
 
@@ -10,9 +10,9 @@ MASKED = -1  # the ignore_index of ``mask_as_ids``
 
 
 class Options(NamedTuple):
-    """A call's options, as ops and kernels take them: each field has one type. ``checked`` makes them.
+    """One call's options, with a single type for each field. ``_core.arguments.checked`` builds them.
 
-    Tensors come first and strings last. ``Options`` in ``native.h`` has all but the strings, in this order.
+    Tensors come first and strings last. The C struct in ``native.h`` has all but the strings, in this order.
     """
 
     class_weight: Tensor | None  # [V], fp64
@@ -29,14 +29,14 @@ class Options(NamedTuple):
     ignores: bool  # whether ignore_index counts
     soft: bool  # whether soft labels take the target's place
     with_entropy: bool
-    with_softmax: bool  # which ignored tokens have too
-    raises: bool  # whether a fault that takes all ranks to see is an error, at the price of a host sync, or NaN
+    with_softmax: bool  # whether the softmax is returned, which ignored tokens need too
+    raises: bool  # whether a bad class id or shard range raises, which is a host sync on a GPU, or gives NaN
     reduction: str
     backend: str
 
 
 def class_ids(target: Tensor) -> Tensor:
-    """The target as kernels take it: int64 and contiguous."""
+    """Return the target as int64 and contiguous, copying it only if it is not."""
     return target if target.dtype == torch.int64 and target.is_contiguous() else contiguous_copy(target, torch.int64)
 
 
@@ -45,7 +45,7 @@ def contiguous_copy(tensor: Tensor, dtype: torch.dtype) -> Tensor:
 
 
 def check_classes(columns: int, vocab_size: int | None, weights: int | None) -> None:
-    """Raise unless all shards' ``columns`` hold ``vocab_size`` classes, with one of the ``weights`` each."""
+    """Raise unless ``vocab_size`` and the number of class ``weights`` fit the ``columns`` of all shards together."""
     if columns == 0:
         raise ValueError("the logits have no classes: their class axis is empty")
     if vocab_size is not None and vocab_size > columns:

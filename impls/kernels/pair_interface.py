@@ -1,16 +1,18 @@
-"""What a back end computes for a divergence between two rows: the student's, and the teacher's in ``soft_labels``.
+"""The distillation kernels that each back end implements. A *pair* is a student's row and a teacher's.
 
     forward    statistics -> all-gather -> finish, and for the JSD then: mixture -> all-gather
     backward   gradient
 
-The header, ``total`` and the ignored tokens are those of ``interface.py``. Each side has its own peak. ``a`` is the
-distance below it on the side that weighs, and ``b`` on the other. ``own`` is 1, or 0 for soft cross-entropy:
+The teacher's logits are in ``Rows.soft_labels``. Headers, ignored tokens and the soft cap are as in ``interface.py``.
+``a`` and ``b`` are logits less their row's maximum, after the temperature and any cap. ``a`` is of the model whose
+probabilities weight the sum: the student in the reverse KL, and otherwise the teacher. ``b`` is of the other model.
+With ``own`` 1 for a KL, and 0 for soft cross-entropy:
 
     loss = -sum(exp(a) * (b - own * a)) / sum(exp(a)) + log(sum(exp(b))) - own * log(sum(exp(a)))
 
-Where the sides are close those terms cancel, and three sums that were rounded apart would leave only noise. So the
-kernels also add up ``excess = exp(b) - exp(a) * (1 + b - a)``, which is never negative, by its series. While it is
-small they give ``sum(exp(b))`` as the fp64 sum of it and the other two, and the roundings then cancel with the terms.
+Where the models are close these terms cancel, and three separately rounded sums would leave only noise. So the
+kernels also add up ``excess = exp(b) - exp(a) * (1 + b - a)``, which is never negative, by its Taylor series. While it
+is small, they compute ``sum(exp(b))`` in fp64 from it and the other two sums, so that their roundings cancel too.
 """
 
 from typing import Protocol
@@ -20,9 +22,9 @@ from torch import Tensor
 from impls.kernels.interface import Rows, Upstream
 from impls.kernels.options import DIVERGENCES, Options
 
-FORWARD_KL, REVERSE_KL, JSD, SOFT_CROSS_ENTROPY = range(len(DIVERGENCES))  # only in the second does the student weigh
-NEAR = 0.34  # up to here, the series below reach fp32's precision
-SMALL_EXCESS = 0.25  # as a part of sum(exp(a))
+FORWARD_KL, REVERSE_KL, JSD, SOFT_CROSS_ENTROPY = range(len(DIVERGENCES))
+NEAR = 0.34  # for |x| up to this, the Taylor series of the excess reaches fp32's precision
+SMALL_EXCESS = 0.25  # the excess counts as small below this fraction of sum(exp(a))
 
 # A pair's statistics on one shard.
 PEAK_A, PEAK_B = 0, 1  # or -inf
@@ -43,13 +45,16 @@ class PairBackend(Protocol):
     """A module of kernels. None reads the rows of an ignored token."""
 
     def statistics(self, rows: Rows, target: Tensor, options: Options, out: Tensor) -> None:
-        """Write ``out[tokens, STATISTICS]``."""
+        """Write each pair's maxima and sums on this shard into ``out[tokens, STATISTICS]``."""
 
     def finish(self, messages: Tensor, ranks: int, target: Tensor, options: Options, out: Tensor) -> bool:
-        """As in ``interface.py``, into ``out[tokens, RESULTS]``. The JSD's ``LOSS`` and ``CENTRE`` start at 0."""
+        """Check the headers and merge all ranks' messages into ``out[tokens, RESULTS]``.
+
+        The JSD's ``LOSS`` and ``CENTRE`` start at 0. Returns True only if the host knows that all headers are valid.
+        """
 
     def mixture(self, rows: Rows, results: Tensor, options: Options, out: Tensor) -> None:
         """Write this shard's parts of the JSD's ``LOSS`` and ``CENTRE`` into ``out[tokens, 2]``."""
 
     def gradient(self, rows: Rows, results: Tensor, upstream: Upstream, options: Options, out: Tensor) -> None:
-        """Write the student's gradient into ``out``, as in ``interface.py``."""
+        """Write the gradient of the student's logits into ``out``, which has their shape and any strides."""

@@ -1,4 +1,4 @@
-"""The kernels of ``pair_interface.py`` as ops, in the manner of this package's ``__init__``."""
+"""The distillation kernels as custom ops. ``pair_interface.py`` defines the arithmetic."""
 
 import torch
 from torch import Tensor
@@ -13,7 +13,7 @@ from impls.kernels.options import Options
 
 @Op
 def summarize_pair(student: Tensor, teacher: Tensor, target: Tensor, options: Options) -> Tensor:
-    """This rank's message: its header, and the statistics of its part of each pair of rows."""
+    """Reduce both models' logits ``[..., width]`` to this rank's message: its header, then each token's statistics."""
     message = empty_message(target)
     kernels.write_header(target, options.vocab_start, student.shape[-1], options, message)
     write_statistics(student, teacher, target, options, message[HEADER:])
@@ -36,7 +36,7 @@ def write_statistics(student: Tensor, teacher: Tensor, target: Tensor, options: 
 
 @Op
 def finish_pair(messages: Tensor, target: Tensor, options: Options) -> Tensor:
-    """Each token's results, ``[..., RESULTS]``. A bad header raises, or makes them NaN."""
+    """Merge all ranks' messages into each token's results ``[..., RESULTS]``. A bad header raises, or gives NaN."""
     results, ranks = _empty_results(messages, target), len(messages) // (HEADER + target.numel() * at.STATISTICS)
     backend = backends.load_pairs(options.backend, target.device)
     if not backend.finish(messages, ranks, target.contiguous(), options, results) and options.raises:
@@ -51,7 +51,7 @@ def _empty_results(messages: Tensor, target: Tensor, *others: object) -> Tensor:
 
 @Op
 def mixture(student: Tensor, teacher: Tensor, results: Tensor, options: Options) -> Tensor:
-    """This rank's second message, for the JSD."""
+    """Compute this shard's part of the JSD and of its gradient's centre, ``[tokens * 2]``, for a second all-gather."""
     message = empty_mixture(results)
     write_mixture(student, teacher, results, options, message)
     return message
@@ -73,7 +73,7 @@ def write_mixture(student: Tensor, teacher: Tensor, results: Tensor, options: Op
 
 @Op
 def with_mixture(results: Tensor, messages: Tensor, ranks: int) -> Tensor:
-    """The JSD's results, from all ranks' second messages."""
+    """Add all ranks' ``mixture`` messages into a copy of the results ``[..., RESULTS]``, which completes the JSD."""
     results = results.clone(memory_format=torch.contiguous_format)
     results[..., at.LOSS :: at.CENTRE - at.LOSS].add_(messages.view(ranks, *results.shape[:-1], 2).sum(0))
     return results
@@ -88,6 +88,7 @@ def _(results: Tensor, messages: Tensor, ranks: int) -> Tensor:
 def pair_gradient(
     student: Tensor, teacher: Tensor, results: Tensor, grad_loss: Tensor, factor: Tensor | None, options: Options
 ) -> Tensor:
+    """Compute the gradient of the student's logits, ``[..., width]``, as a new tensor."""
     out = torch.empty_like(student, memory_format=torch.contiguous_format)
     native_backend.prefer_huge_pages(out)
     write_gradient(student, teacher, results, Upstream(grad_loss, None, factor), options, out)

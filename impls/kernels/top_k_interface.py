@@ -1,11 +1,12 @@
-"""What a back end computes for a teacher that arrives as its top k, beside the kernels of ``interface.py``.
+"""The kernels that each back end adds for a teacher that is given as its top k.
 
     forward    choose -> statistics -> all-gather -> finish -> divergence
     backward   gradient -> put
 
-The student's row comes down to the k chosen logits and one sum, which ``statistics`` takes: over all classes for
-"raw", and over the others for "tail", so that a small tail is no difference from 1. The divergence of those few
-numbers is taken in fp64. ``gradient`` is then right for the other classes, and ``put`` writes the chosen ones'.
+The student's row is reduced to its *chosen* logits, those at the teacher's k ids, and one sum of exponentials from the
+cross-entropy's ``statistics``. That sum is over all classes for "raw". For "tail" it is over the other classes, so that
+a small tail is not computed as a difference from 1. The divergence of those few numbers is taken in fp64. In backward,
+the cross-entropy's ``gradient`` fills the other classes, and ``put`` writes the chosen ones.
 """
 
 from typing import NamedTuple, Protocol
@@ -18,13 +19,13 @@ from impls.kernels.options import Options
 KINDS = ("raw", "renormalised", "tail")
 RAW, RENORMALISED, TAIL = range(len(KINDS))
 PADDING = -1  # an id, which comes with a log-probability of -inf
-LARGEST_LOG_PROB = 0.01  # above 0 by more than any rounding
+LARGEST_LOG_PROB = 0.01  # a teacher's value above this is a logit, not a rounded log-probability
 NO_ID = -(2**62)  # what ``choose`` reports for a masked token
 
 
 class Teacher(NamedTuple):
     log_probs: Tensor  # [tokens, k], fp64
-    eps: float  # of the dtype in which they came
+    eps: float  # the machine epsilon of the dtype in which the caller passed them
     kind: int  # an index of KINDS
 
 
@@ -34,19 +35,19 @@ class TopKBackend(Protocol):
     def choose(
         self, logits: Tensor, teacher: Teacher, ids: Tensor, sorted_ids: Tensor, target: Tensor, options: Options
     ) -> tuple[Tensor, Tensor]:
-        """Return the logits at the ids, fp64 ``[tokens, k]``, and one id for each token, for the header to judge.
+        """Return the logits at the ids after any soft cap, fp64 ``[tokens, k]``, and one id for each token to check.
 
-        ``logits`` are those of ``Rows``. A logit is 0 if another shard has it, and -inf for padding. The one id is the
-        lowest if that is negative, and otherwise the highest. It is -1 if an id is there twice, or if the teacher
-        has logits where it needs log-probabilities.
+        A logit is 0 if another shard has it, and -inf for padding. The one id is the token's lowest if that is
+        negative, and otherwise its highest. It is -1 if an id is repeated, or if the teacher has logits where it needs
+        log-probabilities.
         """
 
     def divergence(self, chosen: Tensor, teacher: Teacher, target: Tensor, options: Options, results: Tensor) -> Tensor:
         """Complete the ``results`` of ``finish``, and return the chosen logits' gradients, fp64 ``[tokens, k]``.
 
         ``chosen`` is ``[ranks, tokens * k]``, with any stride between the ranks. The results come from a target in
-        which every token is ignored, so their loss only says whether the headers are sound: it is 0 or NaN.
+        which every token is ignored, so their loss only says whether the headers are valid: it is 0 or NaN.
         """
 
     def put(self, columns: Tensor, top_k_dlogits: Tensor, results: Tensor, upstream: Upstream, out: Tensor) -> None:
-        """Write ``slopes`` times the upstream gradient into ``out[tokens, width]``, at those columns that exist."""
+        """Write ``top_k_dlogits`` times the upstream gradient into ``out[tokens, width]``, at this shard's columns."""

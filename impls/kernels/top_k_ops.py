@@ -1,4 +1,4 @@
-"""The kernels of ``top_k_interface.py`` as ops, in the manner of this package's ``__init__``."""
+"""The top-k distillation kernels as custom ops. ``top_k_interface.py`` defines the arithmetic."""
 
 import torch
 from torch import Tensor
@@ -15,7 +15,11 @@ from impls.kernels.top_k_interface import KINDS, NO_ID, RENORMALISED, TAIL, Teac
 def top_k_message(
     student: Tensor, log_probs: Tensor, ids: Tensor, target: Tensor, kind: str, options: Options
 ) -> tuple[Tensor, Tensor, Tensor]:
-    """Return a message as ``kernels.summarize`` makes, with the chosen logits after it; and their columns here."""
+    """Build this rank's message: its header, the student's softmax statistics, and its logits at the teacher's ids.
+
+    Also returns those ids as columns of this shard, ``[tokens, k]``, and each token's most extreme id, ``[tokens]``, by
+    which a bad one is reported.
+    """
     check_memory("teacher_ids", ids)
     rows, teacher = kernels.as_rows(student, None, options), _as_teacher(log_probs, kind)
     ids = class_ids(ids).view(teacher.log_probs.shape)
@@ -55,18 +59,25 @@ def _as_teacher(log_probs: Tensor, kind: str) -> Teacher:
 
 
 def _raise_if_malformed(teacher: Teacher, sorted_ids: Tensor, tokens: Tensor) -> None:
-    """Raise if the teacher is malformed at these tokens. All ranks have the same, so they can before the collective."""
+    """Raise if one of these tokens has a repeated id, or logits in place of log-probabilities.
+
+    All ranks that share the classes hold the same teacher, so they can raise together before their all-gather.
+    """
     if torch_top_k.has_repeats(sorted_ids)[tokens].any():
         raise ValueError("teacher_ids holds a class twice for one token: to pad, use the id -1 with -inf")
     if torch_top_k.has_logits(teacher)[tokens].any():
-        raise ValueError("teacher_log_probs holds a value above 0: logits will do only with top_k='renormalised'")
+        raise ValueError("teacher_log_probs holds a value above 0: logits are accepted only with top_k='renormalised'")
 
 
 @Op
 def top_k_results(
     messages: Tensor, log_probs: Tensor, target: Tensor, kind: str, options: Options
 ) -> tuple[Tensor, Tensor]:
-    """Return results that make ``kernels.gradient`` right for the other classes; and the chosen ones' own gradients."""
+    """Merge all ranks' messages into each token's results ``[..., RESULTS]``, which hold its divergence.
+
+    ``kernels.gradient`` gives the gradient of the classes outside the top k from those. The second tensor returned,
+    ``[tokens, k]``, is the gradient of the logits inside it.
+    """
     size = at.HEADER + target.numel() * at.statistics_count(options)
     summaries, chosen = messages.view(-1, size + log_probs.numel()).split([size, log_probs.numel()], 1)
     results = kernels.finish(summaries.contiguous(), torch.full_like(target, MASKED), False, options)
@@ -92,6 +103,7 @@ def top_k_gradient(
     grad_loss: Tensor,
     options: Options,
 ) -> Tensor:
+    """Compute the student's gradient ``[..., width]``: first for all classes, then overwriting the top k's."""
     upstream = at.Upstream(grad_loss.flatten() if grad_loss.ndim else grad_loss, None, factor)
     out = kernels.gradient(student, None, results, *upstream, options)
     if out.numel():

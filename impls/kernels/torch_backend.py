@@ -1,4 +1,4 @@
-"""The kernels as torch ops: the reference for the others. Rows go a block at a time, so temporaries stay small."""
+"""The cross-entropy kernels as torch ops: the reference. Taking a block of rows at a time keeps temporaries small."""
 
 import math
 from collections.abc import Iterator
@@ -62,7 +62,7 @@ def statistics(rows: Rows, target: Tensor, width: int | None, options: Options, 
 
 
 def _without(y: Tensor, columns: Tensor) -> Tensor:
-    """Return a copy with -inf at these columns. Those that don't exist all go to one more, which is cut off."""
+    """Return a copy of ``y[..., width]`` with -inf at ``columns[..., k]``. Columns out of range are ignored."""
     width = y.shape[-1]
     padded = torch.nn.functional.pad(y, (0, 1))
     return padded.scatter_(-1, columns.where((columns >= 0) & (columns < width), width), -math.inf)[..., :width]
@@ -73,9 +73,9 @@ def finish(messages: Tensor, ranks: int, target: Tensor, options: Options, out: 
     valid, classes = check_headers(messages[:, : at.HEADER], None, options)
     shards = messages[:, at.HEADER :].view(ranks, len(ids), at.statistics_count(options)).unbind(-1)
     kept, scale = kept_tokens(target, options), token_scales(target, options)
-    unit = 1 if options.softcap else scale  # of the peaks
+    unit = 1 if options.softcap else scale  # the factor on differences of peaks
 
-    # The peak and the log of the sum stay apart: adding them would round.
+    # The loss never forms lse = peak + log_sum: at large logits that sum would round log_sum away.
     peak = shards[at.PEAK].amax(0)
     drop = ((peak - shards[at.PEAK]) * unit).masked_fill(shards[at.PEAK] == -math.inf, 0)
     shrink = torch.exp(-drop)
@@ -84,7 +84,7 @@ def finish(messages: Tensor, ranks: int, target: Tensor, options: Options, out: 
 
     weight = zero + 1
     if options.class_weight is not None and not options.soft:
-        # Clamped, so that a bad id is the headers' to report and not a device assert.
+        # Clamped, so that a bad id is reported from the headers and trips no device assert.
         weight = options.class_weight.take(ids.clamp(0, len(options.class_weight) - 1))
     loss = on_target = on_weight = depth = zero
     if not options.soft:
@@ -165,7 +165,10 @@ def gradient(rows: Rows, results: Tensor, upstream: Upstream | None, options: Op
 
 
 def _coefficients(results: Tensor, upstream: Upstream | None) -> Tensor:
-    """``[4, tokens]``, for ``exp(d) * (on_exp + on_moment * d) - on_target * [target] - on_weight * w``."""
+    """Compute the four coefficients of each token's gradient, ``[4, tokens]``, in the order in which they occur in
+
+    dlogits = exp(d) * (on_exp + on_moment * d) - on_target * [target] - on_weight * w
+    """
     field = results.unbind(1)
     zero = torch.zeros_like(field[at.SCALE])
     if upstream is None:
@@ -182,7 +185,7 @@ def _coefficients(results: Tensor, upstream: Upstream | None) -> Tensor:
 
 
 def check_headers(headers: Tensor, length: int | None, options: Options) -> tuple[Tensor, Tensor]:
-    """Whether ``headers.check`` would pass them, and the number of classes."""
+    """Check ``headers[ranks, HEADER]`` on the device. Return whether all are valid, and the number of classes."""
     start, size, lowest, highest, temperature = headers.unbind(1)
     stop, covered = start + size, size.sum()
     classes = torch.full_like(covered, options.vocab_size) if options.vocab_size else covered
@@ -204,6 +207,7 @@ def kept_tokens(target: Tensor, options: Options) -> Tensor:
 
 
 def token_scales(target: Tensor, options: Options) -> Tensor:
+    """Return 1 / temperature for each token, fp64 ``[tokens]``."""
     if options.token_temperature is not None:
         return options.token_temperature.reciprocal()
     return target.new_full((target.numel(),), 1 / options.temperature, dtype=torch.float64)
@@ -221,6 +225,7 @@ def cap_derivative(y: Tensor, options: Options) -> Tensor:
 
 
 def blocks(logits: Tensor) -> Iterator[Block]:
+    """Yield indices that cut the logits' token axes into blocks of about ``CPU_BLOCK`` or ``GPU_BLOCK`` elements."""
     if not logits.numel():
         return
     inner, width = logits.shape[-2:]
@@ -238,7 +243,7 @@ def _distances(y: Tensor, peak: Tensor, scale: Tensor, options: Options) -> Tens
 
 
 def _weights(rows: Rows, block: Block, work: torch.dtype, options: Options) -> Tensor | None:
-    """``w``, or None where it is 1."""
+    """Return each class's weight in the smoothing or soft-label term for a block of rows, or None if all are 1."""
     class_weight = None if rows.class_weight is None else rows.class_weight.to(work)
     if rows.soft_labels is None:
         return class_weight
@@ -248,11 +253,11 @@ def _weights(rows: Rows, block: Block, work: torch.dtype, options: Options) -> T
 
 
 def _safe(column: Tensor, y: Tensor) -> tuple[Tensor, Tensor]:
-    """A column that is safe to index for each row, and whether it really is the target."""
+    """Clamp each row's target column into this shard. Return it, and whether the target really is in the shard."""
     safe = column.clamp(0, y.shape[-1] - 1)
     return safe, safe == column
 
 
 def _finite_(d: Tensor) -> Tensor:
-    """Make ``d * exp(d)`` 0 on masked columns, not NaN."""
+    """Replace -inf with 0 in place, so that ``d * exp(d)`` is 0 on masked columns and not NaN."""
     return d.masked_fill_(d == -math.inf, 0)

@@ -1,4 +1,4 @@
-"""All that needs a private API of torch. Each name here exists from torch 2.8 on."""
+"""Every use of a private API of torch in ``impls``. Each name here exists from torch 2.8 on."""
 
 import contextlib
 import functools
@@ -30,12 +30,12 @@ _OTHER_KEYS = ~functools.reduce(
 
 
 def is_plain(tensor: Tensor) -> bool:
-    """Whether its values are just what its memory holds: it is no wrapper, lazy view, or stand-in."""
+    """Return whether a tensor's memory holds its values, so that it is no subclass wrapper, lazy view or fake."""
     return not _keys_of(tensor).raw_repr() & _OTHER_KEYS
 
 
 def are_plain(tensors: Iterable[Tensor | None]) -> bool:
-    """Whether all are plain, and no dispatch mode or transform, such as ``vmap``, wants to see every op."""
+    """Return whether all the tensors are plain, and no dispatch mode or transform such as ``vmap`` is active."""
     keys = _keys_switched_on().raw_repr()
     for tensor in tensors:
         if tensor is not None:
@@ -44,23 +44,23 @@ def are_plain(tensors: Iterable[Tensor | None]) -> bool:
 
 
 def is_last_backward() -> bool:
-    """Inside a backward: whether the graph is freed after it, so that nothing will read a saved tensor again."""
+    """Return whether the running backward frees the graph, so that its saved tensors may be overwritten."""
     return not torch._C._autograd._get_current_graph_task_keep_graph()
 
 
 def bare_apply(function: type[torch.autograd.Function]) -> Callable[..., Tensor]:
-    """Its ``apply`` without the Python around it, which only serves transforms: for tensors that ``are_plain``."""
+    """Return the function's C++ ``apply``, without the Python wrapper for transforms. Use it on plain tensors only."""
     return super(torch.autograd.Function, function).apply  # type: ignore[misc]
 
 
 def run_while_tracing(function: _Function) -> _Function:
-    """Make the compiler call it and not trace it: ``assume_constant_result``, less the seconds of importing Dynamo."""
+    """Mark a function for the compiler to call, not trace, as ``assume_constant_result`` does without Dynamo."""
     function._dynamo_marked_constant = True  # type: ignore[attr-defined]
     return function
 
 
 def is_fsdps_shard(parameter: Tensor) -> bool:
-    """Whether FSDP2 holds it as its shard of a parameter, which it does outside its module's forward."""
+    """Return whether this is FSDP2's shard of a parameter, which a module holds outside its own forward."""
     for module in list(_module_state_mapping):
         groups = _fsdp_parameter_groups(module)
         if any(each.sharded_param is parameter for group in groups for each in getattr(group, "fsdp_params", ())):

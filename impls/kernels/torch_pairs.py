@@ -1,4 +1,4 @@
-"""The kernels of ``pair_interface.py`` as torch ops: the reference. They work in fp64, and so need no series."""
+"""The distillation kernels as torch ops, which are the reference. They compute in fp64, and so need no series."""
 
 import math
 from collections.abc import Iterator
@@ -74,7 +74,11 @@ def gradient(rows: Rows, results: Tensor, upstream: Upstream, options: Options, 
 
 
 def terms(divergence: int, student: Tensor, teacher: Tensor, beta: float) -> tuple[Tensor, Tensor]:
-    """From log-probabilities, each class's term, and its derivative by the student's; for the reverse KL, less q."""
+    """Compute each class's term of the divergence from both models' log-probabilities ``[..., n]``.
+
+    Also returns the term's derivative by the student's log-probability. For the reverse KL that leaves out ``+ q``, the
+    student's probability, which cancels over a whole softmax.
+    """
     q, p = student.exp(), teacher.exp()
     if divergence == at.REVERSE_KL:
         term = weighted(q, student - teacher)
@@ -87,7 +91,7 @@ def terms(divergence: int, student: Tensor, teacher: Tensor, beta: float) -> tup
 
 
 def weighted(weights: Tensor, values: Tensor) -> Tensor:
-    """Their product, in which a weight of 0 gives 0 whatever it meets."""
+    """Multiply ``weights`` by ``values``. A weight of 0 gives 0, even against an infinite value or a NaN."""
     return (weights * values).masked_fill_(weights == 0, 0)
 
 

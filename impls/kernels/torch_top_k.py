@@ -1,4 +1,4 @@
-"""The kernels of ``top_k_interface.py`` as torch ops: the reference, which the native back end uses too."""
+"""The top-k distillation kernels as torch ops, which are the reference. The native back end uses them too."""
 
 import math
 
@@ -70,7 +70,7 @@ def divergence(chosen: Tensor, teacher: Teacher, target: Tensor, options: Option
 def _log_probabilities(
     chosen: Tensor, teacher: Teacher, field: tuple[Tensor, ...], options: Options
 ) -> tuple[Tensor, Tensor]:
-    """Return the student's and the teacher's, over which the divergence runs."""
+    """Return the student's and the teacher's log-probabilities, ``[tokens, k]``, or ``[tokens, k + 1]`` with a tail."""
     given, scale, peak = teacher.log_probs, field[at.SCALE], field[at.ROW_PEAK]
     unit = 1.0 if options.softcap else scale  # the student's capped logits are divided by the temperature already
     if teacher.kind == RAW:
@@ -90,7 +90,10 @@ def _log_probabilities(
 
 
 def put(columns: Tensor, top_k_dlogits: Tensor, results: Tensor, upstream: Upstream, out: Tensor) -> None:
-    """With no host sync: each column that does not exist repeats a write that is made."""
+    """Scatter the top k's gradients into ``out[tokens, width]``.
+
+    Filtering out the other shards' columns would be a host sync, so each of them repeats a valid write instead.
+    """
     shares = results.view(-1, at.RESULTS)[:, at.WEIGHT] * (1 if upstream.factor is None else upstream.factor)
     values = weighted(shares.unsqueeze(-1), upstream.loss.unsqueeze(-1) * top_k_dlogits).to(out.dtype)
     safe = columns.clamp(0, out.shape[-1] - 1)

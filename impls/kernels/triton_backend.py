@@ -22,7 +22,7 @@ PROGRAMS = 24 if INTERPRETED else 1024
 MAX_PARTS = 32
 NARROW = 256  # rows up to this width share a program
 TALLER = 32 if INTERPRETED else 1  # the interpreter's time goes by the number of programs, not by their size
-TOKENS = 512 if INTERPRETED else 128  # to a program that works on tokens
+TOKENS = 512 if INTERPRETED else 128  # for each program of a per-token kernel
 
 Arguments = dict[str, Any]
 
@@ -35,7 +35,7 @@ def header(target: Tensor, start: int, size: int, options: Options, out: Tensor)
 def statistics(
     rows: Rows, target: Tensor, width: int | None, options: Options, out: Tensor, tile: Tile | None = None
 ) -> None:
-    """A ``tile``, here and below, stands in for the table's. That is how the table is tuned."""
+    """Launch the statistics kernel. The tuner passes a ``tile``, here and below, to override the table's."""
     arguments = by_name(options, target, out) | _rows("statistics", rows, options, out, [rows.logits], tile)
     programs, parts = arguments["grid"]
     joined = out if width is None else out[at.HEADER :]
@@ -76,7 +76,10 @@ def gradient(
 
 
 def upstream_arguments(upstream: Upstream, stand_in: Tensor) -> Arguments:
-    """Return each of its tensors, with a flag that says whether it is there. ``stand_in`` is any fp64 tensor."""
+    """Return the upstream gradients as kernel arguments, each with a flag that says whether it is present.
+
+    ``stand_in`` is any fp64 tensor. It is passed, and never read, in place of an absent one.
+    """
     grad_loss, grad_entropy, factor = upstream
     arguments: Arguments = {"factor": stand_in if factor is None else factor, "has_factor": int(factor is not None)}
     for name, given in (("loss", grad_loss), ("entropy", grad_entropy)):
@@ -87,7 +90,7 @@ def upstream_arguments(upstream: Upstream, stand_in: Tensor) -> Arguments:
 
 
 def by_name(options: Options, target: Tensor | None, stand_in: Tensor) -> Arguments:
-    """Every option under its own name, for any kernel that has such a parameter. ``stand_in`` is any fp64 tensor."""
+    """Return the options as kernel arguments by name. ``stand_in``, any fp64 tensor, replaces an absent tensor."""
     weights, temperature = options.class_weight, options.token_temperature
     return {name: int(value) if isinstance(value, bool) else value for name, value in options._asdict().items()} | {
         "class_weight": stand_in if weights is None else weights,
@@ -109,7 +112,7 @@ def _rows(
     kind = _kind(rows, options)
     arguments = tiling(kernel if kind == "plain" else f"{kernel}_{kind}", moved, tile)
     if not arguments["is_tuned"] and (kind != "plain" or arguments["ROWS"] > 1 or arguments["WORK"] == tl.float64):
-        kind = "general"  # such rows are too rare, or too little work, to earn code of their own
+        kind = "general"  # such rows are too rare, or too little work, to be worth a specialisation
     return arguments | {
         "logits": rows.logits,
         "soft_labels": rows.soft_labels,
@@ -122,7 +125,7 @@ def _rows(
 
 
 def _kind(rows: Rows, options: Options) -> str:
-    """Return the KIND of ``triton_rows.py``."""
+    """Choose the row kernel's variant: "plain", the name of the one option that is on, or else "general"."""
     is_on = {"softcap": options.softcap, "entropy": options.with_entropy, "smoothing": at.spreads(options)}
     on = [name for name, value in is_on.items() if value]
     has_weights = rows.soft_labels is not None or rows.class_weight is not None
@@ -156,7 +159,7 @@ def tiling(name: str, moved: list[Tensor], tile: Tile | None) -> Arguments:
 
 
 def _vector(tensors: list[Tensor]) -> int:
-    """How many elements fill 16 bytes in all of them, or 0 if their rows don't reach such a boundary together."""
+    """Return how many elements fill 16 bytes, or 0 if the tensors' rows cannot all be read in aligned vectors."""
     vector = 16 // min(tensor.element_size() for tensor in tensors)
     aligned = all(tensor.stride(-1) == 1 and tensor.data_ptr() % 16 == 0 for tensor in tensors)
     offsets = {
@@ -172,10 +175,12 @@ def strides(name: str, tensor: Tensor | None) -> Arguments:
 
 
 def over(target: Tensor) -> tuple[int]:
+    """Return the grid of a kernel that takes ``TOKENS`` tokens in each program."""
     return (triton.cdiv(target.numel(), TOKENS),)
 
 
 def launch(kernel: Any, grid: tuple[int, ...], on: Tensor, shared: Arguments, **own: Any) -> None:
+    """Launch a kernel on the device of ``on``, taking each of its parameters by name from ``own`` or ``shared``."""
     arguments = {"num_warps": 4} | shared | own
     # Left to itself, NVIDIA's compiler spills a few registers to fit more programs, which only a tuned tile can use.
     registers = {} if arguments.get("is_tuned") or torch.version.hip else {"maxnreg": 255}

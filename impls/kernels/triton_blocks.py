@@ -1,6 +1,6 @@
 """What the Triton kernels that walk along rows share: finding a row, reading it in vectors, ``log`` and ``tanh``.
 
-A program takes ROWS rows and walks ``steps`` blocks of BLOCK columns along them. The grid's second axis splits the
+A program takes ROWS rows and walks ``blocks`` blocks of BLOCK columns along them. The grid's second axis splits the
 rows' length, which keeps a GPU busy when there are few tokens. Wide rows get a program each, and narrow ones share one.
 
 A VECTOR other than 0 is the number of elements in 16 bytes, and comes with one contiguous row to a program. The row's
@@ -28,7 +28,7 @@ LOG2_E = tl.constexpr(math.log2(math.e))
 
 @triton.jit
 def is_on(given, NAME: tl.constexpr, KIND: tl.constexpr):
-    """Whether the option NAME, whose argument is ``given``, is on. That is a constant unless KIND is "general"."""
+    """Return whether the option NAME is on: a constant if KIND names one variant, or ``given != 0`` for "general"."""
     return ((given != 0) & (KIND == "general")) | (KIND == NAME)
 
 
@@ -64,7 +64,7 @@ def ends(head, length, width, LANES: tl.constexpr):
 
 @triton.jit
 def block_columns(block, blocks, BLOCK: tl.constexpr):
-    """Return the ``[1, BLOCK]`` columns of this program's block number ``step``."""
+    """Return the ``[1, BLOCK]`` columns of this program's block number ``block``."""
     return (tl.program_id(1) * blocks + block) * BLOCK + tl.arange(0, BLOCK)[None, :]
 
 

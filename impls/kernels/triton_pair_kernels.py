@@ -26,13 +26,13 @@ def _excess_over_square(x):
 
 @triton.jit
 def _excess(x):
-    """``exp(x) - 1 - x`` for a ``_near`` x."""
+    """Return ``exp(x) - 1 - x`` by its Taylor series, for an ``x`` that is ``_near`` 0."""
     return x * x * _excess_over_square(x)
 
 
 @triton.jit
 def _near(x, WORK: tl.constexpr):
-    """The series are cut for fp32, and fp64 does without them."""
+    """Return whether ``x`` is small enough for the series. They are only as exact as fp32, so fp64 never uses them."""
     return tl.abs(x) < (at.NEAR if tl.float32 == WORK else 0.0)
 
 
@@ -136,7 +136,7 @@ def pair_statistics_kernel(
     KIND: tl.constexpr, WORK: tl.constexpr, ROWS: tl.constexpr, BLOCK: tl.constexpr, LANES: tl.constexpr,
     VECTOR: tl.constexpr, STAGES: tl.constexpr,
 ):  # fmt: skip
-    """``logits`` are those of the side that weighs."""
+    """Write each pair's maxima and sums. ``logits`` are of the model whose probabilities weight the divergence."""
     tile = tl.program_id(0).to(i64)
     row = tile * ROWS + tl.arange(0, ROWS)
     live = row < tokens
@@ -171,7 +171,7 @@ def pair_statistics_kernel(
 
 @triton.jit
 def _merge(first, stride, parts, live, scale, divergence):
-    """Whole rows' statistics from those of their parts."""
+    """Merge the statistics of a row's parts, or of its shards, into those of the whole row."""
     peak_a = tl.full(live.shape, float("-inf"), f64)
     peak_b = peak_a
     for index in range(parts):
@@ -237,7 +237,7 @@ def pair_finish_kernel(
 
 @triton.jit
 def _normalisers(results, live, softcap, WORK: tl.constexpr, KIND: tl.constexpr):
-    """Return what turns each side's logits into probabilities, each ``[ROWS, 1]``."""
+    """Return the soft cap's values, and the maxima and sums that turn logits into probabilities, ``[ROWS, 1]``."""
     capping, scale = _capping(tl.load(results + at.SCALE, live, 1.0), softcap, WORK, KIND)
     sum_q, sum_p = tl.load(results + at.STUDENT_SUM, live, 1.0), tl.load(results + at.TEACHER_SUM, live, 1.0)
     return capping, (
@@ -253,7 +253,7 @@ def _normalisers(results, live, softcap, WORK: tl.constexpr, KIND: tl.constexpr)
 
 @triton.jit
 def _compare(students, teachers, mask, capping, normalisers):
-    """Return a block's probabilities, which are 0 where it is masked, and their gap."""
+    """Load a block of both models. Return their probabilities q and p, ``log(q / p)``, and the student's tanh."""
     scale, scale_for_exp2, peak_q, peak_p, inverse_q, inverse_p, offset = normalisers
     student, squashed = _capped(students, mask, 0.0, capping)
     below_q, below_p = student - peak_q, _capped(teachers, mask, 0.0, capping)[0] - peak_p
@@ -264,7 +264,7 @@ def _compare(students, teachers, mask, capping, normalisers):
 
 @triton.jit
 def _jsd(q, p, gap, beta, WORK: tl.constexpr):
-    """Each class's term and score. Both come from the gap alone, so neither cancels."""
+    """Return each class's JSD term, and ``(1 - beta) * log(q / m)``. Both use ``gap = log(q / p)``, so none cancels."""
     exact = tl.full((), beta, f64)
     on_p, on_q = exact.to(WORK), (1.0 - exact).to(WORK)
     size, near = tl.abs(gap), _near(gap, WORK)
@@ -296,7 +296,7 @@ def pair_mixture_kernel(
     softcap: f64, KIND: tl.constexpr, WORK: tl.constexpr, ROWS: tl.constexpr, BLOCK: tl.constexpr, LANES: tl.constexpr,
     VECTOR: tl.constexpr, STAGES: tl.constexpr,
 ):  # fmt: skip
-    """``logits`` are the student's."""
+    """Write this shard's part of the JSD and of its gradient's centre. ``logits`` are the student's."""
     tile = tl.program_id(0).to(i64)
     row = tile * ROWS + tl.arange(0, ROWS)
     live, own = (row < tokens)[:, None], (results + row * at.RESULTS)[:, None]
@@ -346,7 +346,11 @@ def pair_gradient_kernel(
     softcap: f64, KIND: tl.constexpr, WORK: tl.constexpr, ROWS: tl.constexpr, BLOCK: tl.constexpr, LANES: tl.constexpr,
     VECTOR: tl.constexpr, STAGES: tl.constexpr,
 ):  # fmt: skip
-    """``logits`` are the student's. KIND "plain" is for ``q - p``; under "general" the divergence is a branch."""
+    """Write the gradient of the student's ``logits``.
+
+    KIND is "plain" for ``q - p``, or "reverse_kl" or "jsd". Under "general" the divergence and the soft cap are
+    branches.
+    """
     tile = tl.program_id(0).to(i64)
     row = tile * ROWS + tl.arange(0, ROWS)
     live, own = (row < tokens)[:, None], (results + row * at.RESULTS)[:, None]

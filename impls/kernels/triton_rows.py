@@ -35,9 +35,10 @@ from impls.kernels.triton_tokens import is_kept, kernel, only_if, scales, store_
 
 @triton.jit
 def _mapping(scale, softcap, WORK: tl.constexpr, KIND: tl.constexpr):
-    """Return whether there is a soft cap, the cap and its inverse, and three factors for each row, ``[ROWS, 1]``.
+    """Return the values that turn logits into exponents: whether there is a soft cap, the cap, and its inverse.
 
-    Those are on x; on distances below the peak; and on distances for ``exp2``.
+    Three factors for each row, ``[ROWS, 1]``, follow: 1 / temperature; the factor on distances below the peak, which is
+    1 under a cap; and that factor times ``LOG2_E``.
     """
     cap = tl.full((), softcap, f64)
     caps, scale = is_on(cap, "softcap", KIND), scale[:, None]
@@ -53,7 +54,7 @@ def _weighing(class_weight, weighs, soft_rows, soft_col, label_smoothing, vocab_
 
 @triton.jit
 def _weights(soft_labels, weighing, col, mask, loaded):
-    """Return a block of w, and 0 where it is masked, as the ``loaded`` logits are."""
+    """Load each class's weight in the smoothing or soft-label term for a block, with 0 where it is masked."""
     class_weight, weighs, soft_rows, soft_col, rest, floor = weighing
     col, mask = tl.broadcast(col, mask)  # Triton 3.4 does not widen a load's pointers to its mask
     w = tl.where(mask, 1.0, loaded)  # from the mask alone, Triton 3.6 would share it out among the threads differently
@@ -152,7 +153,7 @@ def statistics_kernel(
     KIND: tl.constexpr, WORK: tl.constexpr, ROWS: tl.constexpr, BLOCK: tl.constexpr, LANES: tl.constexpr,
     VECTOR: tl.constexpr, STAGES: tl.constexpr,
 ):  # fmt: skip
-    """The first program has no rows. It writes the header, if there is a ``shard_width``."""
+    """Write each row's softmax statistics. Program 0 has no rows, and writes the header if ``shard_width >= 0``."""
     tile = tl.program_id(0).to(i64) - 1
     if tile < 0:
         if (tl.program_id(1) == 0) & (shard_width >= 0):
@@ -214,7 +215,10 @@ def statistics_kernel(
 
 @triton.jit
 def _coefficients(results, row, live, upstream, WORK: tl.constexpr):
-    """For ``exp(d) * (on_exp + on_moment * d) - on_target * [target] - on_weight * w``, each ``[ROWS, 1]``."""
+    """Compute the four coefficients of each row's gradient, each ``[ROWS, 1]``.
+
+    dlogits = exp(d) * (on_exp + on_moment * d) - on_target * [target] - on_weight * w
+    """
     grad_loss, loss_stride, grad_entropy, entropy_stride, factor, has_loss, has_entropy, has_factor = upstream
     multiplier = tl.load(factor, has_factor != 0, 1.0)
     scale, inverse_sum = (
@@ -271,6 +275,7 @@ def gradient_kernel(
     KIND: tl.constexpr, WORK: tl.constexpr, ROWS: tl.constexpr, BLOCK: tl.constexpr, LANES: tl.constexpr,
     VECTOR: tl.constexpr, STAGES: tl.constexpr,
 ):  # fmt: skip
+    """Write the logits' gradient, or without ``has_loss`` their softmax, in one pass over each row."""
     tile = tl.program_id(0).to(i64)
     row = tile * ROWS + tl.arange(0, ROWS)
     live, own = row < tokens, results + row * at.RESULTS

@@ -20,14 +20,14 @@ from impls.kernels import interface as at
 
 
 def kernel(function):
-    """``triton.jit``, but with no new code for a size of 1, or for the alignment of any argument."""
+    """Compile as ``triton.jit`` does, but without specialising on an argument's alignment or on a value of 1."""
     names = [name for name in inspect.signature(function).parameters if name.islower()]
     return triton.jit(function, do_not_specialize=names)
 
 
 @triton.jit
 def only_if(flag, mask):
-    """``mask & (flag != 0)``, which the interpreter gets wrong for a scalar flag."""
+    """Return ``mask & (flag != 0)``, written in a form that the interpreter gets right for a scalar flag."""
     return tl.where(flag != 0, mask, False)
 
 
@@ -38,7 +38,7 @@ def is_kept(ids, ignores, ignore_index):
 
 @triton.jit
 def scales(token, live, token_temperature, per_token, temperature):
-    """1 / temperature."""
+    """Return 1 / temperature for each token, in fp64."""
     given = tl.load(token_temperature + token, only_if(per_token, live), 1.0)
     return 1.0 / tl.where(per_token != 0, given, tl.full((), temperature, f64))
 
@@ -76,7 +76,10 @@ def header_kernel(
 
 @triton.jit
 def check_headers(headers, stride, ranks, length, vocab_size, class_count):
-    """The number of classes if ``headers.py`` would pass these headers, or else NaN. A negative length is none."""
+    """Return the number of classes if the ranks' headers are valid, or else NaN.
+
+    Their ranges must cover ``0:length``, or the classes if ``length`` is negative.
+    """
     lane = tl.arange(0, 32).to(i64)
     sizes = tl.zeros(lane.shape, f64)
     for first in range(0, ranks, 32):
@@ -118,7 +121,7 @@ def store_statistics(out, live, count, peak, total, target, spread, mass, moment
 
 @triton.jit
 def _merge(first_shard, stride, shards, live, count, unit):
-    """Whole rows' statistics from those of their shards, four at a time. ``unit`` turns peaks into logits.
+    """Merge the shards' statistics into whole rows', four shards at a time. ``unit`` turns peaks into logits.
 
     The lanes are joined after the loops. Triton 3.6 and older fail an assertion on a loop that reduces what it loads.
     """
@@ -150,7 +153,7 @@ def join_kernel(
     out, pieces, token_temperature, tokens: i64, parts: i32, count: i32, per_token: i32, temperature: f64, softcap: f64,
     TOKENS: tl.constexpr,
 ):  # fmt: skip
-    """One shard's statistics, from those of the parts into which its rows were split."""
+    """Merge the statistics of the parts into which a shard's rows were split across programs."""
     token = tl.program_id(0).to(i64) * TOKENS + tl.arange(0, TOKENS)
     live = token < tokens
     unit = tl.where(softcap > 0, 1.0, scales(token, live, token_temperature, per_token, temperature))
@@ -210,7 +213,7 @@ def finish_kernel(
 
 @kernel
 def total_kernel(loss, factor, parts, count: i64, stride: i64, length: i64, vocab_size: i64, mean: i32):
-    """One program, so that the order of the sum is fixed."""
+    """Take the mean or sum of the losses. It runs as one program, so that the order of the sum is fixed."""
     lane = tl.arange(0, 1024).to(i64)
     losses, weights = tl.zeros(lane.shape, f64), tl.zeros(lane.shape, f64)
     for first in range(0, count, 1024):

@@ -12,7 +12,7 @@ from impls.kernels.options import Options
 from impls.kernels.top_k_interface import Teacher
 from impls.kernels.triton_backend import TALLER, Arguments, by_name, launch, strides, upstream_arguments
 
-TOKENS, CLASSES = 4 * TALLER, 32  # to a program: a warp for each token
+TOKENS, CLASSES = 4 * TALLER, 32  # for each program, which has one warp for each token
 
 
 def choose(

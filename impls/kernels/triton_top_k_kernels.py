@@ -68,7 +68,10 @@ def choose_kernel(
 
 @triton.jit
 def _sides(inputs, first, student_map, teacher_map, CLASSES: tl.constexpr):
-    """Return a block of each side as ``(x - origin) * scale - offset``, and -inf past the k; and its place."""
+    """Load a block of the k classes, and map each model's values to ``(x - origin) * scale - offset``.
+
+    Returns the student's and the teacher's, with -inf past the k, and then the block's offsets and its mask.
+    """
     chosen, rank_stride, ranks, log_probs, token, live, k = inputs
     entry, here = _entries(token, live, first, k, CLASSES)
     logit = tl.zeros(entry.shape, f64)
@@ -106,7 +109,7 @@ def divergence_kernel(
     results, top_k_dlogits, chosen, log_probs, target, tokens: i64, k: i32, ranks: i32, rank_stride: i64, kind: i32,
     eps: f64, divergence: i32, beta: f64, softcap: f64, TOKENS: tl.constexpr, CLASSES: tl.constexpr,
 ):  # fmt: skip
-    """Four passes over the k classes: for their peaks, their sums, the loss, and its gradient."""
+    """Compute the divergence in four passes over the k classes: their maxima, their sums, the loss, its gradient."""
     token, live = _tokens(tokens, TOKENS)
     inputs, own = (chosen, rank_stride, ranks, log_probs, token, live, k), results + token * at.RESULTS
     zero, zeros = tl.zeros([TOKENS, 1], f64), tl.zeros([TOKENS, CLASSES], f64)

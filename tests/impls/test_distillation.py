@@ -253,7 +253,7 @@ BAD_TOP_K = [
     ([-1.0, -2.0], [0, 3], "teacher_ids holds class id 3"),
     ([-1.0, -2.0], [0, -1], "class id -1"),
     ([-1.0, -2.0], [1, 1], "a class twice"),
-    ([4.0, 2.0], [0, 1], "logits will do only"),
+    ([4.0, 2.0], [0, 1], "logits are accepted only"),
 ]
 
 

@@ -386,7 +386,7 @@ def test_validate_raises_on_all_ranks_what_only_some_groups_can_see(on_ranks, lo
 def test_unequal_steps_are_an_error_or_on_a_gpu_nan(on_ranks, loss, order, steps):
     def run(rank):
         keywords = {"sp_group": dist.group.WORLD, "order": order}
-        with pytest.raises(ValueError, match=rf"equally many steps, but hold \[{steps[0]}, {steps[1]}\]"):
+        with pytest.raises(ValueError, match=rf"equally many positions, but hold \[{steps[0]}, {steps[1]}\]"):
             loss(*zeros(steps[rank]), **keywords)
         with as_if_on_a_gpu():
             assert loss(*zeros(steps[rank]), **keywords).isnan()
@@ -398,7 +398,7 @@ def test_unequal_steps_are_an_error_or_on_a_gpu_nan(on_ranks, loss, order, steps
 def test_an_odd_number_of_steps_in_zigzag_order_is_an_error_even_on_a_gpu(on_ranks, loss):
     def run(rank):
         keywords = {"sp_group": dist.group.WORLD, "order": "zigzag"}
-        with pytest.raises(ValueError, match="equally many steps"):
+        with pytest.raises(ValueError, match="equally many positions"):
             loss(*zeros(4 - rank), **keywords)
         with pytest.raises(ValueError, match="multiple of 4"):
             loss(*zeros(3), **keywords)
@@ -412,7 +412,9 @@ def test_an_odd_number_of_steps_in_zigzag_order_is_an_error_even_on_a_gpu(on_ran
 def test_unequal_steps_in_one_row_are_an_error_on_the_other_rows_ranks_too(on_ranks, loss):
     def run(rank):
         dp, sp = init_device_mesh("cpu", (2, 2)).get_all_groups()
-        with pytest.raises(ValueError, match="shard 2 of dp x sp: the ranks of sp_group must hold equally many steps"):
+        with pytest.raises(
+            ValueError, match="shard 2 of dp x sp: the ranks of sp_group must hold equally many positions"
+        ):
             loss(*zeros(4 + (rank == 3)), dp_group=dp, sp_group=sp)
 
     on_ranks(4, run)

@@ -18,18 +18,18 @@ VARIABLE = "IMPLS_TILES"
 
 
 class Tile(NamedTuple):
-    """How one program walks along a wide, contiguous row."""
+    """The launch shape with which one Triton program loops over a wide, contiguous row."""
 
-    block: int  # columns to a step
+    block: int  # the columns in one iteration of the loop
     warps: int
-    stages: int  # the steps whose loads are in flight together; 1 loads straight into registers
+    stages: int  # the iterations whose loads are in flight together; 1 loads straight into registers
 
     @property
     def threads(self) -> int:
         return 32 * self.warps
 
     def is_valid(self) -> bool:
-        """Whether the kernels can take it: each thread must get a whole 16-byte vector of bf16."""
+        """Return whether the kernels can use this tile. Each thread must get a whole 16-byte vector of bf16."""
         return (
             all(type(each) is int for each in self)
             and self.warps in (1, 2, 4, 8, 16)
