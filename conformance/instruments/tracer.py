@@ -12,7 +12,7 @@ import torch.distributed as dist
 
 from conformance.core import torch_internals
 from conformance.core.torch_internals import Arguments
-from conformance.instruments import bridges, collectives
+from conformance.instruments import bridges, collectives, frames
 from conformance.instruments.faults import Faults
 from conformance.instruments.observation import Collective
 from conformance.instruments.pending import Pending
@@ -55,6 +55,7 @@ class Tracer:
 
     def __init__(self, ask: Callable[[Collective], bool], device: torch.device, faults: Faults) -> None:
         self.stranded: Stranded | None = None
+        self.stranded_at = ""  # the implementation's line that issued the collective at which it was last stopped
         self.notes: set[str] = set()
         self.pending = Pending()
         self.slow_network = False  # whether an async collective's results appear only when it is waited for
@@ -207,6 +208,7 @@ class Tracer:
             if self._never_meets_nccl(group):
                 collective = dataclasses.replace(collective, violation=None)
         if self.stranded or not self._ask(collective):
+            self.stranded_at = next(map(frames.quoted, frames.own_frames()), "")
             self.stranded = Stranded("stopped by the suite: this collective could never finish")
             raise self.stranded
 

@@ -133,7 +133,8 @@ def _predicted(failure: Failure) -> Cause | None:
     """Find a usual fault that predicts these gradients, as they are or else times the size of a dimension."""
     fitting = []
     for fault, gradients in failure.predictions():
-        if failure.is_right_in_one_micro_batch and not (fault.needs_micro_batches or "micro" in fault.cause):
+        # A fault that needs micro-batches cannot be the one that the run with one also has, and the reverse.
+        if failure.is_right_in_one_micro_batch not in (None, fault.needs_micro_batches):
             continue
         # The fault must differ from a multiple of the right answer, unless the even control rules a plain factor out.
         is_a_multiple = _factor(failure, failure.expected.gradients, list(gradients), gradients) is not None
@@ -141,13 +142,12 @@ def _predicted(failure: Failure) -> Cause | None:
             continue
         if (factor := _factor(failure, gradients, list(failure.got))) is not None:
             fitting.append((fault, factor))
-    for fault, factor in fitting:
-        if _is_close(factor, 1, failure):
-            return Cause(fault.cause, _with_micro_batches(failure, fault.cause), fault.advice)
-    for (fault, factor), (value, cause) in itertools.product(fitting, list(_size_factors(failure))):
-        if _is_close(factor, value, failure):
-            words = f"{fault.cause}, {cause.key}"
-            return Cause(words, _with_micro_batches(failure, words), fault.advice)
+    for value, scaling in ((1.0, Cause("")), *_size_factors(failure)):
+        if faults := list(dict.fromkeys(fault for fault, factor in fitting if _is_close(factor, value, failure))):
+            if len(faults) > 1 and not all(fault.needs_uneven_counts for fault in faults):
+                return None  # this batch cannot tell them apart
+            words = ", ".join(filter(None, (faults[0].cause if len(faults) == 1 else "a mean of means", scaling.key)))
+            return Cause(words, _with_micro_batches(failure, words), faults[0].advice)
     return None
 
 

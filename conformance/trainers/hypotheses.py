@@ -80,7 +80,7 @@ def of_next_token(
 
 def of_a_function(loss_of: Callable[[Any], Tensor], batch: Any, recipe: Recipe) -> Iterator[tuple[Fault, Tensor]]:
     """Yield the means of a reference function's own results on parts of the batch, if that is a dict of rows."""
-    tensors = batch.values() if isinstance(batch, Mapping) else [None]
+    tensors: Any = batch.values() if isinstance(batch, Mapping) else [None]
     if not all(isinstance(each, Tensor) and each.ndim for each in tensors) or len(set(map(len, tensors))) != 1:
         return
     sizes, rows = {"micro": recipe.step.micro_batches, "dp": recipe.dp}, len(next(iter(tensors)))

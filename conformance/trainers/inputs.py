@@ -62,7 +62,7 @@ def build(trainer: Trainer, recipe: Recipe, device: torch.device, dtype: torch.d
             raise Unusable("its batch function returned None: it must return the batch")
     if dtype is not None:
         model, batch = model.to(dtype), torch_internals.map_leaves(lambda leaf: _cast(leaf, dtype), batch)
-    return Inputs(model, batch, drawn, zlib.crc32(np.float32(sums).tobytes()))
+    return Inputs(model, batch, drawn, zlib.crc32(np.array(sums, np.float32).tobytes()))
 
 
 def seed_everything(seed: int) -> None:

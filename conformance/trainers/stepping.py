@@ -82,8 +82,12 @@ def _step(caller: Caller, recipe: Recipe, micro_batches: int, other_seed: bool, 
         keywords = {"micro_batches": micro_batches} if "accumulation" in trainer.supports else {}
         inputs.seed_everything(recipe.seed + 1 + other_seed)
         rank.phase = IN_THE_STEP
+
+        def ended_at(line: str) -> None:
+            result.line = rank.tracer.stranded_at if rank.tracer.stranded else line
+
         with (
-            _finding_the_last_line(trainer.function, lambda line: setattr(result, "line", line)),
+            _finding_the_last_line(trainer.function, ended_at),
             rank.tracer.phase(IN_THE_STEP),
             capture.watching_optimizers(),
             inputs.precision(recipe, device),
