@@ -286,6 +286,9 @@ void impls_pair_mixture(const GradientJob *job) { for_each_row(FOR_ISA(pair_mixt
 
 void impls_pair_gradient(const GradientJob *job) { for_each_row(FOR_ISA(pair_gradient, job->rows.isa), job, &job->rows, &job->out); }
 
+/* Raise this, and _REVISION in native_backend.py, whenever a build from older sources would compute something else. */
+int impls_revision(void) { return 1; }
+
 int impls_job_size(void) { return sizeof(StatisticsJob); }
 
 int impls_best_isa(void) {

@@ -15,6 +15,7 @@ from impls.kernels.options import Options
 
 INSTRUCTION_SETS = ("portable", "AVX2", "AVX-512")
 _DTYPES = {torch.float32: 0, torch.bfloat16: 1, torch.float16: 2, torch.float64: 3}
+_REVISION = 1  # must equal impls_revision() in native.c
 _HUGE_OUTPUT = 4 << 20
 _ABSENT = (0,) * 5
 
@@ -38,10 +39,16 @@ def library() -> ctypes.CDLL | None:
         loaded = ctypes.CDLL(spec.origin) if spec and spec.origin else None
     except OSError:  # built for another system
         return None
-    if loaded is not None and (not hasattr(loaded, "impls_job_size") or loaded.impls_job_size() != _STATISTICS.size):
+    if loaded is not None and not _is_current(loaded):
         warnings.warn("the native kernels were built from other sources: install the package again", stacklevel=1)
         return None
     return loaded
+
+
+def _is_current(built: ctypes.CDLL) -> bool:
+    """Return whether the library was built from these sources, as far as its revision and its argument size show."""
+    revision = built.impls_revision() if hasattr(built, "impls_revision") else None
+    return revision == _REVISION and built.impls_job_size() == _STATISTICS.size
 
 
 @functools.cache

@@ -103,6 +103,12 @@ def test_without_it_auto_takes_torch_ops(monkeypatch):
         backends.choose("native", torch.device("cpu"))
 
 
+def test_a_library_of_another_revision_is_not_used(monkeypatch):
+    monkeypatch.setattr(native_backend, "_REVISION", native_backend._REVISION + 1)
+    with pytest.warns(UserWarning, match="install the package again"):
+        assert native_backend.library.__wrapped__() is None
+
+
 def test_a_library_from_other_sources_is_not_used(monkeypatch):
     monkeypatch.setattr(native_backend, "_STATISTICS", struct.Struct(native_backend._STATISTICS.format + "q"))
     with pytest.warns(UserWarning, match="install the package again"):
