@@ -3,6 +3,7 @@
 import os
 from collections.abc import Iterable
 
+from conformance.core import severities
 from conformance.core.declaration import Adapter
 from conformance.core.errors import UsageError
 from conformance.core.settings import DEFAULT_TIMEOUT, Settings, parse_world_sizes
@@ -27,6 +28,7 @@ def check(
     require_gpus: int = 0,
     baseline: str | os.PathLike[str] | None = None,
     update_baseline: bool = False,
+    fail_on: str | Iterable[str] | None = None,
 ) -> Report:
     """Check implementations, and return the report. With none given, check the losses in ``impls``.
 
@@ -49,6 +51,7 @@ def check(
         require_gpus=require_gpus,
         baseline=None if baseline is None else os.fspath(baseline),
         update_baseline=update_baseline,
+        fail_on=severities.parse(fail_on),
     )
     requested: list[Requested] = []
     for each in implementations:

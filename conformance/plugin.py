@@ -10,10 +10,12 @@ from typing import Any
 
 import pytest
 
+from conformance.core import severities
 from conformance.core.ids import CaseId
 from conformance.core.settings import BACKENDS, DEFAULT_TIMEOUT, DEVICES, LEVELS, Settings, parse_world_sizes
 from conformance.core.wording import printable
 from conformance.plans import coverage
+from conformance.report import consensus
 from conformance.report.model import CaseRun
 from conformance.report.report import Report
 
@@ -44,6 +46,11 @@ def pytest_addoption(parser: pytest.Parser) -> None:
         help="where the tensors live; with cuda, ranks share GPUs over gloo if there are too few",
     )
     add("--xent-require-gpus", type=int, default=0, metavar="N", help="exit 2 unless at least N GPUs are available")
+    add(
+        "--xent-fail-on",
+        metavar="wrong,refuses",
+        help=f"the severities that fail: {', '.join(severities.SEVERITIES)} (default: all)",
+    )
     add("--xent-baseline", metavar="FILE", help="a TOML file of known failures")
     add("--xent-seed", type=int, default=0, metavar="N", help="random seed of the inputs (default: 0)")
     add(
@@ -97,6 +104,7 @@ def settings(config: pytest.Config) -> Settings:
         device=option.xent_device,
         require_gpus=option.xent_require_gpus,
         baseline=option.xent_baseline,
+        fail_on=severities.parse(option.xent_fail_on),
     )
 
 
@@ -156,6 +164,7 @@ class _Verdict:
         nothing_ran = session.exitstatus == pytest.ExitCode.NO_TESTS_COLLECTED
         # Among a project's own tests, a selection may leave out all of the default losses.
         if asked and (report.runs or option.xent_impl or option.xent_logits or nothing_ran):
+            report.runs = consensus.settle(report.runs)
             coverage.conclude(report, asked)
             report.complete = not (session.shouldstop or session.exitstatus == pytest.ExitCode.INTERRUPTED) or bool(
                 report.failures

@@ -50,7 +50,8 @@ def test_conforms(
         request.session.shouldstop = "the suite cannot go on"
         pytest.skip(f"conformance: {error}")
     if run.failed:
-        blocks = [summary.block(result, run.replay) for result in run.failures]
+        blocks = [summary.block(result, run.replay) for result in summary.gravest_first(run.failures)]
         pytest.fail(printable("\n".join([*blocks, *run.notes])), pytrace=False)
     if excuse := run.excuse:
-        (pytest.xfail if excuse.status == "xfailed" else pytest.skip)(printable(f"{excuse.status}: {excuse.message}"))
+        end = pytest.xfail if excuse.status == "xfailed" or excuse.tolerated else pytest.skip
+        end(printable(f"{summary.status(excuse)}: {excuse.message}"))

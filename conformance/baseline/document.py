@@ -12,11 +12,14 @@ from conformance.baseline import patterns
 from conformance.core.errors import UsageError, suggest
 from conformance.core.ids import CaseId
 from conformance.core.settings import EDITION, LEVELS
+from conformance.core.severities import SEVERITIES
 from conformance.report import files
+from conformance.report.model import KINDS
 
 FORMAT = 1
 MAX_BYTES = 2**24
 RAN_LISTS = ("checks", "ranks", "dtypes", "families", "unsupported")
+_RAN_HEADING = re.compile(r"""\s*\[\s*ran\s*\.\s*["']?(.*?)["']?\s*\]""", re.IGNORECASE)
 
 
 @dataclass(frozen=True)
@@ -30,6 +33,8 @@ class Known:
     reason: str
     line: int
     ceiling: float | None = None  # the largest error that is excused, as a multiple of the tolerance
+    kinds: tuple[str, ...] | None = None  # the kinds of failure that are excused; None for any
+    severity: str | None = None  # the gravest that is excused; None for any
 
     def covers(self, case_id: str) -> bool:
         return patterns.matches(self.cases, case_id) and not patterns.matches(self.exceptions, case_id)
@@ -46,6 +51,7 @@ class Ran:
     families: tuple[str, ...] = ()
     unsupported: tuple[str, ...] = ()
     edition: int | None = None  # set only if it differs from the file's edition
+    source: str | None = None  # the name of the file or module that held the adapter
 
     def spans(self, case_id: str) -> bool:
         """Return whether the case's ranks, dtype and family are all listed."""
@@ -109,6 +115,8 @@ def read(path: str, checks: Collection[str], may_be_missing: bool = False) -> Ba
 class _Reader:
     def __init__(self, path: str, text: str, checks: tuple[str, ...]) -> None:
         self._path, self._text, self._checks = path, text, checks
+        headings = ((_RAN_HEADING.match(line), number) for number, line in enumerate(text.split("\n"), 1))
+        self._ran_lines = {fold(found[1]): number for found, number in reversed(list(headings)) if found}
 
     def baseline(self, newline: str) -> Baseline:
         content = self._parse()
@@ -159,7 +167,7 @@ class _Reader:
 
     def _known(self, table: dict[str, Any], start: int) -> Known:
         needed = ("implementation", "check", "cases", "reason")
-        entry = self._keys(table, (*needed, "except", "ceiling"), needed, start)
+        entry = self._keys(table, (*needed, "except", "ceiling", "kinds", "severity"), needed, start)
         for key in ("implementation", "check", "reason"):
             if not isinstance(entry[key], str) or not entry[key].strip():
                 raise self._error(self._line(key, start), f"{key} must be some text in quotes")
@@ -170,17 +178,21 @@ class _Reader:
         if ceiling is not None and not (type(ceiling) in (int, float) and ceiling >= 0):
             raise self._error(self._line("ceiling", start), "ceiling must be a positive number or 0, with no quotes")
         exceptions = self._strings(entry, "except", start)
-        return Known(fold(entry["implementation"]), check, cases, exceptions, entry["reason"].strip(), start, ceiling)
+        kinds = tuple(self._word(kind, "kind", KINDS, start) for kind in self._strings(entry, "kinds", start))
+        severity = self._word(str(entry["severity"]), "severity", SEVERITIES, start) if "severity" in entry else None
+        name, reason = fold(entry["implementation"]), entry["reason"].strip()
+        return Known(name, check, cases, exceptions, reason, start, ceiling, kinds or None, severity)
 
     def _ran(self, name: str, table: dict[str, Any]) -> Ran:
-        start = self._line(f"ran\\s*\\.\\s*[\"']?{re.escape(name)}")
-        record = self._keys(table, ("level", "edition", *RAN_LISTS), (), start)
+        start = self._ran_lines.get(fold(name)) or self._line("ran")
+        record = self._keys(table, ("level", "edition", "source", *RAN_LISTS), (), start)
         lists = {key: self._strings(record, key, start) for key in RAN_LISTS}
         lists["checks"] = tuple(self._word(check, "check", self._checks, start) for check in lists["checks"])
         return Ran(
             self._word(str(record.get("level", "quick")), "level", LEVELS, start),
             **lists,
             edition=self._edition(record, start),
+            source=next(iter(self._strings(record, "source", start)), None),
         )
 
     def _keys(

@@ -8,6 +8,7 @@ from dataclasses import replace
 
 from conformance.baseline import patterns
 from conformance.baseline.document import Baseline, Known, Ran, find_line, fold
+from conformance.core import severities
 from conformance.core.declaration import DTYPES
 from conformance.core.errors import UsageError, suggest
 from conformance.core.ids import TRAINER
@@ -16,6 +17,8 @@ from conformance.loader.resolving import Implementation
 from conformance.plans import planning
 from conformance.report.model import CaseRun, Result
 from conformance.trainers.families import FIRST_EDITION
+
+USED_TO_RUN = "a check that used to run is unsupported"
 
 
 def apply(baseline: Baseline, run: CaseRun) -> CaseRun:
@@ -43,6 +46,15 @@ def apply(baseline: Baseline, run: CaseRun) -> CaseRun:
     return replace(run, results=tuple(results), notes=tuple(notes))
 
 
+def differs(result: Result, entry: Known) -> str | None:
+    """Say how a failure is of another kind than the entry excuses, or graver. Return None if it is neither."""
+    if entry.kinds is not None and not set(result.kinds) <= set(entry.kinds):
+        return f"only of the kind {' or '.join(entry.kinds)}, and this one is {' and '.join(result.kinds)}"
+    if entry.severity is not None and severities.order(result.severity) < severities.order(entry.severity):
+        return f"only of severity {entry.severity}, and this one is {result.severity}"
+    return None
+
+
 def exceeds(result: Result, entry: Known) -> bool:
     """Return whether a failure is worse than the entry's ceiling allows.
 
@@ -59,7 +71,9 @@ def _excuse(result: Result, entry: Known | None) -> Result:
     if result.status != "failed":
         return replace(result, newer=True)
     return (
-        _known(result, entry) if entry and not exceeds(result, entry) else replace(result, status="xfailed", newer=True)
+        _known(result, entry)
+        if entry and not (exceeds(result, entry) or differs(result, entry))
+        else replace(result, status="xfailed", newer=True)
     )
 
 
@@ -77,6 +91,9 @@ def _judge(result: Result, entry: Known | None, ran: Ran, path: str) -> Result:
         )
         message = f"{path}, line {entry.line}, knows of a failure here, but {limit}"
         return replace(result, message=f"{result.message}\n{message}", cause=f"past the ceiling at line {entry.line}")
+    if entry and result.status == "failed" and (how := differs(result, entry)):
+        message = f"{result.message}\n{path}, line {entry.line}, knows of a failure here, but {how}"
+        return replace(result, message=message, cause=f"not the failure that line {entry.line} knows")
     if entry and result.status == "failed":
         return _known(result, entry)
     if entry and result.status == "passed":
@@ -89,7 +106,9 @@ def _judge(result: Result, entry: Known | None, ran: Ran, path: str) -> Result:
         )
     if result.status == "unsupported" and result.check in ran.checks and ran.has(result.case):
         message = f"{path} says that this used to run, and it is now unsupported: {result.message}"
-        return replace(result, status="failed", message=message, cause="a check that used to run is unsupported")
+        return replace(
+            result, status="failed", message=message, cause=USED_TO_RUN, severity="refuses", kinds=("other",)
+        )
     return result
 
 
@@ -111,6 +130,24 @@ def check_fit(baseline: Baseline, implementations: Sequence[Implementation], upd
             "If it was renamed, rename it there too; if it is new, --update-baseline adds it"
         )
     _check_patterns(baseline, implementations)
+
+
+def gone(baseline: Baseline, implementations: Sequence[Implementation]) -> tuple[list[str], list[str]]:
+    """Find what the baseline records and this run lacks, if the run was given whole files or modules.
+
+    Returns the problems, for adapters that the baseline saw in one of those files, and what else to list as left out.
+    """
+    sources = {fold(each.source) for each in implementations if each.source and each.was_named_whole}
+    present, problems, left_out = {fold(each.name) for each in implementations}, [], []
+    for name, ran in baseline.ran.items() if sources else ():
+        if name not in present and ran.source in sources:
+            problems.append(
+                f"{baseline.path} records {name!r}, which is gone from {ran.source}. If it was removed on purpose, "
+                "delete its [ran] table and its entries"
+            )
+        elif name not in present and ran.source is None:
+            left_out.append(f"{name}, which {baseline.path} records and this run does not have")
+    return problems, left_out
 
 
 def _check_patterns(baseline: Baseline, implementations: Sequence[Implementation]) -> None:

@@ -14,13 +14,14 @@ import tomlkit
 
 from conformance.baseline import patterns
 from conformance.baseline.document import FORMAT, RAN_LISTS, Baseline, Known, Ran, fold
-from conformance.baseline.gate import exceeds
+from conformance.baseline.gate import differs, exceeds
+from conformance.core import severities
 from conformance.core.ids import CaseId, Grouping
 from conformance.core.settings import EDITION, LEVELS, Settings
 from conformance.loader.resolving import Implementation
 from conformance.plans import planning
 from conformance.report import files
-from conformance.report.model import JUDGED, Result, Results
+from conformance.report.model import JUDGED, KINDS, Result, Results
 
 HEADER = f"""\
 # Failures that we know of, and what has run. `conformance check --update-baseline` keeps it true,
@@ -67,6 +68,8 @@ def changes(old: Baseline, new: Baseline) -> list[str]:
             lines.append(f"{where}: new, {entry.reason}")
         elif (was := before[key]).ceiling != entry.ceiling:
             lines.append(f"{where}: ceiling {'none' if was.ceiling is None else was.ceiling} -> {entry.ceiling}")
+        elif (was.kinds, was.severity) != (entry.kinds, entry.severity):
+            lines.append(f"{where}: now excuses {', '.join(entry.kinds or ['any kind'])}, up to {entry.severity}")
         elif (was.cases, was.exceptions) != (entry.cases, entry.exceptions):
             lines.append(f"{where}: fewer cases")
     return lines + [f"removed, {check} of {name}: {reason}" for name, check, reason in before.keys() - after.keys()]
@@ -97,6 +100,7 @@ class _Updater:
     ) -> None:
         self._baseline, self._document, self._results = baseline, document, results
         self._name, self._ran = implementation.name, baseline.ran.get(fold(implementation.name))
+        self._source = implementation.source
         self._level = max(settings.level, self._ran.level if self._ran else "quick", key=LEVELS.index)
 
         # Find the cases that the file may cover but this run left out or skipped. What it says of them must be kept.
@@ -122,19 +126,22 @@ class _Updater:
             covered = [r for r in self._results if r.check == entry.check and entry.covers(r.case)]
             explained |= {(result.check, result.case) for result in covered}
             self._move_ceiling(_get(self._document, "known")[index], entry, covered)
+            self._widen(_get(self._document, "known")[index], entry, covered)
             if any(result.status == "passed" for result in covered):
                 still = {r.case for r in covered if r.status == "failed"} | set(filter(entry.covers, self._outside))
                 self._narrow(_get(self._document, "known")[index], entry.check, still)
 
-        fresh: dict[tuple[str, str | None, int], list[Result]] = defaultdict(list)
+        fresh: dict[tuple[Any, ...], list[Result]] = defaultdict(list)
         for result in self._results:
             if result.status == "failed" and (result.check, result.case) not in explained:
-                fresh[result.check, result.cause, bisect.bisect_left(_MAGNITUDES, result.share or 0)].append(result)
+                size = bisect.bisect_left(_MAGNITUDES, result.share or 0)
+                fresh[result.check, result.cause, result.kinds, result.severity, size].append(result)
         for (check, *_), failures in fresh.items():
             table = tomlkit.table().add("implementation", self._name).add("check", check)
             self._set_cases(table, check, {failure.case for failure in failures})
             if (ceiling := _ceiling(failures)) is not None:
                 table["ceiling"] = ceiling
+            table["kinds"], table["severity"] = _kinds(failures), failures[0].severity
             table["reason"] = "".join(filter(str.isprintable, failures[0].message.splitlines()[0]))
             entries = _get(self._document, "known", tomlkit.aot())
             entries.append(table)
@@ -148,6 +155,16 @@ class _Updater:
             table[_key(table, "ceiling")] = ceiling or math.inf
         elif ceiling is not None and self.saw_everything and ceiling * HEADROOM < present:
             table[_key(table, "ceiling")] = ceiling
+
+    def _widen(self, table: Any, entry: Known, covered: list[Result]) -> None:
+        """Let the entry excuse the kinds and the severity of the failures that it now covers."""
+        if others := [result for result in covered if result.status == "failed" and differs(result, entry)]:
+            if entry.kinds is not None:
+                table[_key(table, "kinds")] = _kinds(others, entry.kinds)
+            if entry.severity is not None:
+                table[_key(table, "severity")] = min(
+                    (entry.severity, *(r.severity for r in others)), key=severities.order
+                )
 
     def _narrow(self, table: Any, check: str, cases: set[str]) -> None:
         """Restrict an entry to ``cases``, or mark it for removal if there are none."""
@@ -184,9 +201,15 @@ class _Updater:
 
         tables = _get(self._document, "ran", tomlkit.table(is_super_table=True))
         table = _get(tables, self._name, tomlkit.table())
+        if self._source and old.source != fold(self._source):
+            table[_key(table, "source")] = self._source
         for key in ("level", *RAN_LISTS):
             if self._ran is None or getattr(new, key) != getattr(old, key):
                 table[_key(table, key)] = new.level if key == "level" else _array(getattr(new, key))
+
+
+def _kinds(failures: list[Result], known: tuple[str, ...] = ()) -> list[str]:
+    return [kind for kind in KINDS if kind in known or any(kind in failure.kinds for failure in failures)]
 
 
 def _ceiling(failures: list[Result]) -> float | None:

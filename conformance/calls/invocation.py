@@ -74,6 +74,12 @@ class Invocation:
         for spec in self._passed:
             self.placed[spec.name].refill(self._part(spec, inputs.tensors[spec.name]), known)
 
+    def overwrite_labels(self, inputs: Inputs) -> None:
+        """Write the values of ``inputs`` over the per-token inputs that have no gradient, as a data loader might."""
+        for spec in self._passed:
+            if spec.has_tokens and not spec.differentiable:
+                self.placed[spec.name].refill(self._part(spec, inputs.tensors[spec.name]), known=True)
+
     def call(self, function: Callable[..., Any]) -> Any:
         """Call ``function`` on this rank's inputs, in the problem's mode (such as autocast), and return its result."""
         case, shard = self._case, self._shard

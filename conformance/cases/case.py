@@ -54,6 +54,7 @@ class Case:
     conventions: Mapping[str, str]
     narrow_dtype: str | None  # the 16-bit dtype to which a correct loss may round here, if any
     notes: tuple[str, ...] = ()
+    narrow_softmax: bool = False  # whether the tolerance allows a softmax in `narrow_dtype`, to grade a failure
 
     @property
     def grouping(self) -> Grouping:

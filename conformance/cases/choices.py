@@ -12,6 +12,8 @@ class Tag(enum.StrEnum):
     DEVICE_EVERY_DTYPE = enum.auto()  # the `device` check traces the family in every dtype
     DEVICE_EVERY_WORLD = enum.auto()  # the `device` check traces the family at each world size, even at level quick
     SWITCHES = enum.auto()  # the `training` check runs the family under each of torch's global switches
+    REFILL = enum.auto()  # `reuse` overwrites its labels and masks between forward and backward
+    PRECISION = enum.auto()  # `loss` notes if it passes only because PyTorch's own 16-bit error is allowed
 
 
 @dataclass(frozen=True)
@@ -36,6 +38,7 @@ class Teacher:
     ties: bool = False  # whether several classes tie for the k-th place
     k: int | None = None  # for a teacher that arrives as its top k
     unsorted: bool = False  # whether those k come in a random order
+    padding: int = 0  # how many more slots follow those k, each with the id -1 and a log-prob of -inf
 
 
 @dataclass(frozen=True)

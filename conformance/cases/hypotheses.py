@@ -19,6 +19,7 @@ class FaultHypothesis:
     advice: str = ""
     factor: float = 1.0  # multiplying the wrong values by this undoes the fault
     inputs: Callable[[Inputs], Inputs] | None = None  # changes the inputs that the reference gets
+    fact: str = ""  # the cause with this case's numbers, if it has any
 
 
 def other_conventions(

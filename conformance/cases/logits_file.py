@@ -4,7 +4,7 @@ import contextlib
 import functools
 import os
 import zipfile
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from typing import NoReturn
 
 import numpy as np
@@ -38,6 +38,14 @@ def families(path: str) -> Iterator[Family]:
         yield family(name, dtypes, dtypes, dtypes, file=block, tokens=(stop - start, 1), classes=classes, edition=1)
 
 
+def describe(path: str) -> str:
+    """Say what was read from the file, for a report."""
+    logits, target = load(path)
+    dtype, ignored = str(logits.dtype).removeprefix("torch."), int((target == IGNORE_INDEX).sum())
+    tokens, classes = logits.shape
+    return f"the logits file has {tokens:,} tokens, {ignored:,} of them ignored, and {classes:,} classes in {dtype}"
+
+
 def read(case: Case) -> tuple[Array, Array]:
     """Return the case's ``[tokens, classes]`` logits in fp64 and its ``[tokens]`` targets.
 
@@ -69,8 +77,10 @@ def _load(path: str, modified: int, size: int) -> tuple[Tensor, Tensor]:
     except UsageError:
         raise
     except Exception as error:  # the readers raise a dozen types between them
-        reason = (str(error).splitlines() or [type(error).__name__])[0]
-        raise UsageError(f"cannot be read, and may be cut short or damaged: {reason}") from None
+        raise UsageError(
+            f"is cut short or damaged: its {size:,} bytes are not a whole {os.path.splitext(path)[1]} file. Save or "
+            "copy it again"
+        ) from error
     return _validate(*(_tensor(name, value) for name, value in zip(("logits", "target"), _pair(content), strict=True)))
 
 
@@ -99,6 +109,8 @@ def _unpack(path: str, size: int) -> object:
 def _pair(content: object) -> tuple[object, object]:
     """Extract ``(logits, target)`` from a dict or a pair. The logits may be nested inside a model's output."""
     if isinstance(content, tuple | list):
+        if len(content) == 2 and _looks_swapped(*content):  # as a named tuple's fields may be
+            content = content[::-1]
         if len(content) != 2:
             raise UsageError(f"holds a {type(content).__name__} of {len(content)}, not the pair (logits, target)")
         logits, target = content
@@ -115,19 +127,39 @@ def _pair(content: object) -> tuple[object, object]:
     return logits.get("logits") if isinstance(logits, Mapping) else logits, target
 
 
+def _looks_swapped(first: object, second: object) -> bool:
+    return isinstance(first, Tensor) and isinstance(second, Tensor) and first.shape == second.shape[:-1]
+
+
 def _missing(key: str, content: Mapping[object, object]) -> NoReturn:
     raise UsageError(f"has no key {key}; it has {', '.join(map(repr, content)) or 'none'}")
 
 
 def _tensor(name: str, value: object) -> Tensor:
-    if isinstance(value, list):
-        with contextlib.suppress(ValueError):
+    if (
+        isinstance(value, list | tuple)
+        and value
+        and all(isinstance(each, Tensor) and each.layout == torch.strided for each in value)
+    ):
+        value = _joined(name, value)
+    elif isinstance(value, list):
+        with contextlib.suppress(ValueError, TypeError):
             value = np.array(value)
     if isinstance(value, np.ndarray) and value.dtype.kind in "biuf":
         value = torch.from_numpy(value.astype(value.dtype.newbyteorder("=")))
     if not isinstance(value, Tensor) or value.layout != torch.strided or value.is_meta:
         raise UsageError(f"must hold a dense tensor as the {name}")
     return value.detach()
+
+
+def _joined(name: str, parts: Sequence[Tensor]) -> Tensor:
+    """Join a list of batches or sequences: along a new first axis, or as flat tokens if their lengths differ."""
+    _check_size(sum(each.numel() * each.element_size() for each in parts))
+    if len({each.shape for each in parts}) == 1:
+        return torch.stack(list(parts))
+    if name == "logits" and len({each.shape[-1:] for each in parts}) > 1:
+        raise UsageError("has a list of logits that differ in their number of classes")
+    return torch.cat([each.reshape(-1, *each.shape[-1:] if name == "logits" else ()) for each in parts])
 
 
 def _check_size(size: int) -> None:
@@ -160,6 +192,8 @@ def _validate(logits: Tensor, target: Tensor) -> tuple[Tensor, Tensor]:
     if len(bad := target[kept & ((target < 0) | (target >= classes))]):
         raise UsageError(f"has the class id {int(bad[0])}, which is out of range for {classes:,} classes")
     picked = logits.gather(1, target.clamp(min=0)[:, None])[:, 0]
-    if len(rows := (~logits.amax(1).isfinite() | kept & ~picked.isfinite()).nonzero()):
+    unusable = ~logits.amax(1).isfinite()
+    if len(rows := (kept & (unusable | ~picked.isfinite())).nonzero()):
         raise UsageError(f"has no finite loss at token {int(rows[0])}: it holds NaN or +inf, or -inf at its target")
-    return logits, target
+    # Padding often holds NaN. The table has cases of its own for that, so here such a row becomes zeros.
+    return logits.masked_fill(unusable[:, None], 0) if unusable.any() else logits, target

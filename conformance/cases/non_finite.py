@@ -31,6 +31,7 @@ def plant(case: Case, specs: dict[str, Spec], clean: Inputs) -> Planted:
     - "target": some tokens, at the target's column
     - "rows": the whole of some tokens
     - "ignored", "padding": all ignored tokens, or all padding columns; neither may affect the loss
+    - "blank": all ignored tokens of a teacher, which may affect neither the loss nor any gradient
     """
     assert case.problem.non_finite is not None
     name, place, text = case.problem.non_finite
@@ -45,6 +46,9 @@ def plant(case: Case, specs: dict[str, Spec], clean: Inputs) -> Planted:
     if place == "padding" and Axis.CLASSES not in spec.axes:
         spec = next(each for each in specs.values() if Axis.CLASSES in each.axes)
     tensor = clean.tensors[spec.name].clone()
+    if place == "blank":
+        tensor[~clean.kept] = 0 if case.conventions["teacher"] == "probs" and spec.axes == PER_LOGIT else value
+        return Planted(replace(clean, tensors=clean.tensors | {spec.name: tensor}), clean, torch.zeros_like(chosen))
     _write(case, spec, tensor, place, chosen, clean.ids, value)
     given = replace(clean, tensors=clean.tensors | {spec.name: tensor})
     spared = place in ("ignored", "padding")

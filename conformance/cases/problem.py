@@ -138,6 +138,8 @@ class Problem:
             return "class weights that don't cover the padding"
         if self.mode == "inference":  # in which gloo refuses some collectives
             return "inference mode"
+        if self.teacher.padding:
+            return "a top k that is padded with the id -1"
         if self.mesh.replicated:
             return "logits that are replicated on a mesh dimension"
         if self.mesh.averaged:
@@ -214,3 +216,20 @@ def family(
 def edition(number: int, *families: Family) -> list[Family]:
     """Mark ``families`` as added in edition ``number`` of the suite. Every family needs one, and it never changes."""
     return [replace(each, problem=replace(each.problem, edition=number)) for each in families]
+
+
+def also_at_quick(families: Iterable[Family], **dtypes: str) -> list[Family]:
+    """Return copies of the named families that run at level quick, in the given dtype and at one world size.
+
+    The originals keep their levels, since a baseline records what each level ran. The copies need an ``edition``.
+    """
+    by_name = {each.problem.name: each for each in families}
+    return [
+        replace(
+            by_name[name],
+            problem=replace(by_name[name].problem, name=f"{name}_quick", tags=frozenset(), edition=UNDATED),
+            dtypes={level: [dtype] for level in by_name[name].dtypes},
+            one_world="full",
+        )
+        for name, dtype in dtypes.items()
+    ]

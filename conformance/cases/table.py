@@ -8,7 +8,7 @@ from typing import Any
 
 from conformance.cases.choices import Tag
 from conformance.cases.covering import pairwise
-from conformance.cases.problem import EVERY_DTYPE, Family, edition, family
+from conformance.cases.problem import EVERY_DTYPE, Family, also_at_quick, edition, family
 
 
 def real(name: str, classes: int, standard: str, **fields: Any) -> Family:
@@ -269,10 +269,35 @@ TRAINING_VALUES = [
     family("temperature_1000", "", "fp32 bf16", options={"temperature": 1000.0}, scale=30.0),
 ]  # fmt: skip
 
-FAMILIES = [
+_RELEASED = [
     *edition(1, *SCALES, *ROWS, *TARGETS, *SIZES, *MEMORY, *MODES, *OPTIONS, *SHARDS, *_mixed()),
     *edition(2, *NON_FINITE, *REAL_SIZES, *TRAINING_VALUES),
-    *edition(
-        2, family("fuzz", "", "", "", subgroups=True)
-    ),  # runs at no level: `conformance fuzz` makes its problems by changing this one
+    # This one runs at no level: `conformance fuzz` makes its problems by changing it.
+    *edition(2, family("fuzz", "", "", "", subgroups=True)),
 ]
+
+# Level quick has one case of each kind, for every operation and layout.
+_ONCE: dict[str, Any] = {"optional": True, "one_world": "quick"}
+EVERY_KIND = [
+    # Each token has its own temperature, mask and upstream gradient, so a chunk that reads another's is wrong.
+    family("long_per_token", "fp32", "fp32 bf16", tokens=(2, 1100), width=3, ignored="turns", scale=2.0,
+           options={"temperature": True}, time_limit=5, **_ONCE),
+    # A count or a sum in the input's dtype overflows.
+    family("count_past_fp16", "fp16", "fp16", "fp16", tokens=(2, 35000), width=2, ignored="only_the_last",
+           reduction="mean", upstream="scaled", scale=0.5, time_limit=10, **_ONCE),
+    family("count_of_257", "fp32", "fp32 bf16", tokens=(2, 129), width=2, ignored="only_the_last", reduction="mean",
+           **_ONCE),
+    # Class ids past what 16 bits hold.
+    family("wide_ids", "fp32", "fp32 bf16", tokens=(2, 2), classes=70000, targets="edges", scale=3.0, ignored="some",
+           options={"temperature": 0.8}, **_ONCE),
+    family("precision", "bf16", "bf16", "bf16", scale=8.0, options={"temperature": 0.9}, tags={Tag.PRECISION},
+           optional=True, one_world="full"),
+    family("sum_with_options", "fp32", "fp32", options=EVERYTHING | WEIGH, ignored="some", reduction="sum", scale=3.0,
+           **_ONCE),
+    family("evaluation", "fp32", "fp32", options=EVERYTHING | WEIGH, mode="no_grad", scale=3.0, **SOME_MEAN, **_ONCE),
+    *also_at_quick(_RELEASED, temperature_cold="fp32", temperature_hot="fp32", trained="fp32", lowest_columns="bf16",
+                   upstream_minute_none="fp32", ignored_all_sum="fp32", ignored_all_but_the_last="fp32",
+                   minus_inf_ignored_mean="fp32", nan_padding="fp32", padded_far_down="fp32"),
+]  # fmt: skip
+
+FAMILIES = [*_RELEASED, *edition(3, *EVERY_KIND)]

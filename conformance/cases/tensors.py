@@ -36,6 +36,7 @@ class Spec:
     factor: bool = False  # the logits, or an input that makes them; laid out as `Problem.memory` says
     partial: bool = False  # this result, or this input's gradient, must be summed over the class shards
     constant: bool = False  # the input has requires_grad=True, but must receive no gradient
+    last_axis: str = "feature"  # what messages call an index along an axis that is never split
 
     @property
     def has_tokens(self) -> bool:

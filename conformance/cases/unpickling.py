@@ -26,6 +26,13 @@ _MAGIC = 0x1950A86A20F9469CFC6C  # the first pickle in a file of torch's older f
 class _Inert(dict[Any, Any]):
     """A harmless stand-in for any unknown object. Its items and attributes become dict entries."""
 
+    arguments: tuple[Any, ...]  # with which it was made: a named tuple's fields, whose names no file holds
+
+    def __new__(cls, *arguments: Any, **keywords: Any) -> "_Inert":
+        made = super().__new__(cls)
+        made.arguments = arguments
+        return made
+
     def __init__(self, *arguments: Any, **keywords: Any) -> None:
         super().__init__()
 
@@ -166,6 +173,8 @@ def _unwrap_arrays(value: Any, depth: int = 3) -> Any:
     """Replace ``_Array`` stand-ins by their arrays, in dicts up to three levels deep and in a top-level sequence."""
     if isinstance(value, _Array):
         return value.get(_Array)
+    if isinstance(value, _Inert) and not value and (fields := getattr(value, "arguments", ())):
+        value = tuple(fields)
     if depth and isinstance(value, dict):
         return {key: _unwrap_arrays(each, depth - 1) for key, each in value.items()}
     return (

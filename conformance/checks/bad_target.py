@@ -86,7 +86,8 @@ def judge_bad_id(evidence: Evidence, scenario: Scenario) -> Finding:
     token = tuple(int(i) for i in np.unravel_index(bad_token(case), case.tokens))
     bad = f"class id {bad_id(case)} of {case.partition.classes} classes"
     if outcome.lost:
-        return failed(f"a bad class id ends in a {outcome.lost.kind}", f"with {bad}: {outcome.lost.message}")
+        cause, message = f"a bad class id ends in a {outcome.lost.kind}", f"with {bad}: {outcome.lost.message}"
+        return replace(rules.unfinished(outcome), cause=cause, message=message)
     results = {rank: call.results for rank, call in evidence.calls(scenario).items() if call.results}
     for spec in (evidence.specs[name] for name in ("loss", "log_probs") if name in case.returns):
         for members in case.grouping.members:
@@ -98,11 +99,11 @@ def judge_bad_id(evidence: Evidence, scenario: Scenario) -> Finding:
                 if not math.isnan(value := sum(float(results[rank][spec.name][at]) for rank in ranks)):
                     where = describe.place(case, spec, token) if spec.has_tokens else ""
                     words = f"{bad}{where} gives the {spec.name} {value:.6g}, where it should raise or give NaN"
-                    return failed("a bad class id passes silently", f"rank {ranks[0]}: {words}")
+                    return failed("a bad class id passes silently", f"rank {ranks[0]}: {words}", "unguarded")
     # A rank that doesn't hold the token cannot know of the bad id, so it may be left waiting if another rank raised.
     for rank in outcome.stranded:
         if not outcome.errors or _local(case, token, layout.holding(case, case.grouping.locate(rank)[1]).tokens):
-            return failed("only some ranks raise", f"with {bad}: {rules.unfinished(outcome).message}")
+            return failed("only some ranks raise", f"with {bad}: {rules.unfinished(outcome).message}", kind="hang")
     return PASSED
 
 

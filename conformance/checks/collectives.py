@@ -5,6 +5,7 @@ The collectives must also stay within the given group, and have a form that NCCL
 
 from conformance.calls.caller import ONCE
 from conformance.checks.base import Check
+from conformance.judge import rules
 from conformance.judge.evidence import Evidence
 from conformance.judge.finding import PASSED, Finding
 
@@ -15,8 +16,7 @@ class Collectives(Check):
     def judge(self, evidence: Evidence) -> Finding | None:
         violations = [each for outcome in evidence.shared_outcomes.values() for each in outcome.traffic.violations]
         if violations:
-            first = min(violations, key=lambda violation: violation.edition)
-            return Finding("failed", first.message, first.cause, edition=first.edition)
+            return rules.of_violations(violations)
         for outcome in evidence.shared_outcomes.values():
             for rank, where in ((r, line) for r, log in outcome.payloads.items() for line in log.never_waited):
                 words = (

@@ -20,7 +20,7 @@ from conformance.checks.completes import Completes
 from conformance.checks.gradient import Gradient
 from conformance.checks.loss import Loss
 from conformance.checks.non_mutation import NonMutation
-from conformance.core import torch_internals
+from conformance.core import severities, torch_internals
 from conformance.core.declaration import Adapter
 from conformance.judge import rules
 from conformance.judge.evidence import Evidence
@@ -115,7 +115,14 @@ class Compiled(Probe):
         pairs = [(check.judge(eager), check.judge(compiled)) for check in _SAME_VERDICTS]
         if BAD in outcomes and EAGER_BAD in outcomes:
             pairs.append((bad_target.judge_bad_id(evidence, EAGER_BAD), bad_target.judge_bad_id(evidence, BAD)))
-        for before, after in pairs:
-            if before and after and (before.status, after.status) == ("passed", "failed"):
-                return rules.during(f"when compiled by {evidence.case.problem.compilation.backend}", after)
-        return PASSED
+        worse = [found for before, after in pairs if before and after and (found := _worse(before, after))]
+        circumstance = f"when compiled by {evidence.case.problem.compilation.backend}"
+        return rules.during(circumstance, found) if (found := rules.worst(worse)) else PASSED
+
+
+def _worse(eager: Finding, compiled: Finding) -> Finding | None:
+    """Return the compiled call's failure if the eager call passed, or failed in a less grave way."""
+    if compiled.status != "failed" or eager.status == "passed":
+        return compiled if compiled.status == "failed" else None
+    is_graver = eager.status == "failed" and severities.order(compiled.severity) < severities.order(eager.severity)
+    return replace(compiled, edition=3) if is_graver else None

@@ -12,9 +12,9 @@ class Completes(Check):
     def judge(self, evidence: Evidence) -> Finding:
         for scenario, outcome in evidence.shared_outcomes.items():
             if outcome.lost:
-                return failed(outcome.lost.cause, outcome.lost.message)
+                return rules.unfinished(outcome)
             for rank, leak in outcome.leaks.items():
-                return failed(leak, f"rank {rank} {leak}")
+                return failed(leak, f"rank {rank} {leak}", "side_effect")
             if outcome.finished or scenario.may_raise:
                 continue
             if outcome.refused and (exotic := evidence.case.problem.exotic):

@@ -83,7 +83,7 @@ class Device(Check):
                 return Finding(
                     "skipped", f"{device_fault.branch}() branches on the device, so a CPU cannot tell: {message}"
                 )
-            return failed(what, f"rank {rank} would raise on a GPU: {message}")
+            return failed(what, f"rank {rank} would raise on a GPU: {message}", "refuses")
         if not evidence.outcomes[ONCE].finished:
             return None
         if not outcome.finished:

@@ -5,9 +5,10 @@ from dataclasses import replace
 import torch
 
 from conformance.cases import patterns
+from conformance.cases.choices import Tag
 from conformance.cases.tensors import PER_TOKEN
 from conformance.checks.base import Check
-from conformance.judge import rules
+from conformance.judge import grading, rules
 from conformance.judge.evidence import Evidence
 from conformance.judge.finding import Finding
 
@@ -22,6 +23,8 @@ class Loss(Check):
         found = rules.worst(rules.of_results(evidence, calls, variant) for variant, calls in each)
         if found and found.status == "passed" and evidence.case.problem.rows == "decades":
             return replace(found, note=_shift_invariance(evidence))
+        if found and found.status == "passed" and Tag.PRECISION in evidence.case.problem.tags:
+            return replace(found, note=_precision(evidence))
         return found
 
 
@@ -37,3 +40,22 @@ def _shift_invariance(evidence: Evidence) -> str | None:
             offsets += shift[part.region][(part.got - part.value).abs() > NOTICEABLE].tolist()
     words = f"its results move by more than {NOTICEABLE:g} once the logits are shifted by"
     return f"it is not shift-invariant: {words} {min(offsets):.0e} or more" if offsets else None
+
+
+def _precision(evidence: Evidence) -> str | None:
+    """Return a note if the results pass only because PyTorch's own 16-bit error is allowed, and otherwise None."""
+    if evidence.judging.strict or not evidence.case.narrow_dtype:
+        return None
+    calls, strict = evidence.plain_calls[0], grading.strictly(evidence)
+    results = list(strict.compare(evidence.results(calls), 0))
+    if all(part.share <= 1 for part in (*results, *strict.compare(evidence.gradients(calls), 0))):
+        return None
+    if any(part.share > 1 for part in evidence.compare(evidence.gradients(calls), 0)):
+        return None  # the gradient fails anyway
+    error, name = max(
+        (float(((p.got - p.value).abs() * (p.shares > 0)).nan_to_num().max()), p.spec.name) for p in results
+    )
+    return (
+        f"in {evidence.case.narrow_dtype} it is only as exact as PyTorch's own 16-bit ops, which the tolerance allows: "
+        f"the {name} can be off by {error:.2g}. --strict gates on that"
+    )

@@ -14,5 +14,5 @@ class NonMutation(Check):
             for rank, log in outcome.payloads.items():
                 for change in (change for call in log.calls for change in call.mutations):
                     cause = f"{change.phase} changes the {change.name}"
-                    return failed(cause, f"rank {rank}: {cause}: {change.detail}")
+                    return failed(cause, f"rank {rank}: {cause}: {change.detail}", "side_effect")
         return PASSED if evidence.outcomes[ONCE].finished else None

@@ -2,8 +2,9 @@
 
 from collections.abc import Sequence
 
-from conformance.calls.caller import OTHER, Caller, Scenario
+from conformance.calls.caller import ONCE, OTHER, Caller, Scenario
 from conformance.cases.case import Case
+from conformance.cases.choices import Tag
 from conformance.cases.problem import Family, edition, family
 from conformance.cases.table import EVERYTHING, WEIGH
 from conformance.checks.base import Probe
@@ -24,6 +25,12 @@ FAMILIES += edition(  # code that expects no backward is likely to reuse its buf
         for mode, reduction in (("no_grad", "none"), ("no_grad", "mean"), ("frozen", "none"))
     ),
 )
+FAMILIES += edition(
+    3,
+    # A DTensor does not see that its local tensor was written to, so the mesh layout has no such case.
+    family("reuse_refilled", "fp32", "fp32", "fp32", probe="reuse", tags={Tag.REFILL}, options={"temperature": True},
+           ignored="some", optional=True, layouts=("vocab", "sequence", "batch"), one_world="full"),
+)  # fmt: skip
 
 
 def _interleaved(caller: Caller) -> None:
@@ -45,6 +52,14 @@ def _twice(caller: Caller) -> None:
     caller.backward(invocation)
 
 
+def _refilled(caller: Caller) -> None:
+    invocation = caller.invocation()
+    caller.forward(invocation)
+    invocation.overwrite_labels(caller.inputs(1))
+    caller.backward(invocation)
+
+
+REFILLED = Scenario("refilled", _refilled, isolated=True)
 INTERLEAVED = Scenario("interleaved", _interleaved, may_raise=True)
 TWICE = Scenario("twice", _twice, may_raise=True)
 
@@ -56,9 +71,11 @@ class Reuse(Probe):
         return FAMILIES
 
     def scenarios(self, case: Case) -> Sequence[Scenario]:
-        return OTHER, INTERLEAVED, TWICE
+        return (REFILLED,) if Tag.REFILL in case.problem.tags else (OTHER, INTERLEAVED, TWICE)
 
     def judge(self, evidence: Evidence) -> Finding | None:
+        if REFILLED in evidence.outcomes:
+            return _judge_refilled(evidence)
         if (together := evidence.outcomes.get(INTERLEAVED)) is None:
             return None
         if not together.finished:
@@ -78,3 +95,16 @@ class Reuse(Probe):
         ):
             return rules.during("in a second backward", difference, "the first")
         return PASSED
+
+
+def _judge_refilled(evidence: Evidence) -> Finding:
+    """Backward must give the gradient of the labels that forward saw, or raise as autograd does for a saved tensor."""
+    outcome, circumstance = evidence.outcomes[REFILLED], "when the labels' buffers are refilled before backward"
+    if outcome.errors and not outcome.lost and all(error.phase == "backward" for error in outcome.errors.values()):
+        return Finding("passed", f"it raises {circumstance}")
+    if not outcome.finished:
+        return rules.during(circumstance, rules.unfinished(outcome))
+    if difference := rules.differs_from_single_call(evidence, evidence.calls(REFILLED), evidence.calls(ONCE), 0):
+        advice = "keep such tensors with save_for_backward, which detects this, and not as attributes of ctx"
+        return rules.during(circumstance, difference, "a single call").with_line(advice)
+    return PASSED

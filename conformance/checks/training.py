@@ -151,11 +151,11 @@ class Training(Probe):
             # The first step may fill a cache, and a back end may hold the last collective's tensors for a while.
             if (growth := min(b - a for a, b in itertools.pairwise(log.extra))) > 0:
                 words = f"rank {rank} keeps {growth:,} more bytes of tensors alive with each of {MEMORY_STEPS} steps"
-                return failed("it keeps memory from step to step", words)
+                return failed("it keeps memory from step to step", words, "side_effect")
         for rank, log in evidence.outcomes[SWITCHES].payloads.items() if SWITCHES in evidence.outcomes else ():
             if log.extra:
                 words = f"on rank {rank}, the loss left a global setting changed: {log.extra[0]}"
-                return failed("it changes a trainer's settings", words)
+                return failed("it changes a trainer's settings", words, "side_effect")
         return PASSED
 
 

@@ -12,6 +12,7 @@ from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
 from conformance.cli.exit_codes import exit_code
+from conformance.core import severities
 from conformance.core.errors import UsageError
 from conformance.core.ids import CaseId
 from conformance.core.settings import Settings, parse_world_sizes
@@ -52,14 +53,16 @@ def check(arguments: Namespace) -> int:
 
 
 def replay(arguments: Namespace) -> int:
-    """Run ``conformance replay``: one case, then any shrinking or script. Return the exit code."""
-    reproducing, originals = arguments.shrink or arguments.script, list["Problem"]()
+    """Run ``conformance replay``: one case, then any shrinking, script or test. Return the exit code."""
+    reproducing, originals = arguments.shrink or arguments.script or arguments.test, list["Problem"]()
 
     def settings() -> Settings:
         from conformance.reproduction import changes
 
         if arguments.script:
             files.check_script(arguments.script)
+        if arguments.test:
+            files.check_test(arguments.test)
         shared, ranks = shared_settings(arguments), changes.parse(arguments.change).get("grouping")
         grouping = CaseId.parse(arguments.case).grouping
         return replace(
@@ -77,14 +80,14 @@ def replay(arguments: Namespace) -> int:
         named = engine.resolve([arguments.implementation], settings, local=local)
         chosen = [each for each in named if each.adapter.case_prefix == CaseId.parse(arguments.case).layout] or named
         if reproducing and len(chosen) > 1:
-            raise UsageError(f"--shrink and --script take one adapter, such as {chosen[0].spec}")
+            raise UsageError(f"--shrink, --script and --test take one adapter, such as {chosen[0].spec}")
         originals.extend(planning.find(each.adapter, arguments.case, settings.logits) for each in chosen)
         changed = [changes.applied(problem, changes.parse(arguments.change)) for problem in originals]
         return engine.Plan(settings, [(each, [problem]) for each, problem in zip(chosen, changed, strict=True)])
 
     def reproduce(planned: Plan, report: Report) -> None:
         from conformance.engine import Engine
-        from conformance.reproduction import shrink
+        from conformance.reproduction import shrink, take_home
 
         if not report.failures:
             print("the case does not fail, so there is nothing to reproduce")
@@ -95,6 +98,13 @@ def replay(arguments: Namespace) -> int:
             with Engine(planned.settings) as engine:
                 failure = shrink.shrink(engine, implementation, failure)
         hand_over(implementation, originals[0], failure, planned.settings, arguments.shrink, arguments.script)
+        if arguments.test:
+            try:
+                files.write(arguments.test, take_home.render(implementation, failure, planned.settings, arguments.test))
+                said = f"wrote a test, which was seen to fail; run it with: pytest {shlex.quote(arguments.test)}"
+            except UsageError as why:
+                said = str(why)
+            terminal.say(terminal.console(), said)
 
     return _run_and_report(arguments, settings, plan, reproduce if reproducing else None)
 
@@ -119,7 +129,7 @@ def hand_over(
     if shrunk:
         sizes = f"{case.grouping.world} rank(s), tokens {list(case.tokens)}, {case.partition.columns} classes"
         terminal.say(out, f"\nshrunk to {sizes}", "bold")
-        for result in failure.run.failures:
+        for result in summary.gravest_first(failure.run.failures):
             terminal.say(out, summary.block(result))
         terminal.say(out, replay_command(implementation, original, failure, settings))
     if path:
@@ -143,7 +153,7 @@ def shared_settings(arguments: Namespace) -> Settings:
     """Build the settings from the flags that ``check``, ``replay`` and ``fuzz`` have in common."""
     shared = ("backend", "device", "require_gpus", "seed", "timeout", "logits", "strict")
     given: dict[str, Any] = {name: getattr(arguments, name, None) for name in shared}
-    return Settings(**given)
+    return Settings(**given, fail_on=severities.parse(getattr(arguments, "fail_on", None)))
 
 
 def _run_and_report(
@@ -216,7 +226,7 @@ def _report_paths(arguments: Namespace) -> dict[str, str]:
     paths = {form: path for form in FORMS if (path := getattr(arguments, form))}
     for path in paths.values():
         files.check_output(path)
-    others = (getattr(arguments, name, None) for name in ("baseline", "logits", "script"))
+    others = (getattr(arguments, name, None) for name in ("baseline", "logits", "script", "test"))
     every = [os.path.realpath(path) for path in (*paths.values(), *filter(None, others))]
     if twice := [path for path in every if every.count(path) > 1]:
         raise UsageError(f"{twice[0]} is named twice, and one use would overwrite the other")

@@ -7,6 +7,7 @@ from conformance.cli.bench import TUNE_SECONDS, VOCABULARIES
 from conformance.cli.bench import bench as run_bench
 from conformance.cli.fuzz import fuzz as run_fuzz
 from conformance.core.settings import BACKENDS, DEFAULT_TIMEOUT, DEVICES, LEVELS
+from conformance.core.severities import SEVERITIES
 
 IMPL_HELP = "package.module:name, path/file.py:name, path/file.py, or a name from `conformance list`"
 TIMEOUT_HELP = "time limit for one forward and backward (default: 60)"
@@ -53,6 +54,11 @@ def parser() -> argparse.ArgumentParser:
     running = argparse.ArgumentParser(add_help=False, parents=[judging, reports()])
     add = running.add_argument
     add("--logits", metavar="FILE", help="add cases from a .pt, .safetensors or .npz file with logits and targets")
+    add(
+        "--fail-on",
+        metavar="wrong,refuses",
+        help=f"the severities that make the run fail, among {', '.join(SEVERITIES)} (default: all)",
+    )
     add("-v", "--verbose", action="store_true", help="show each implementation's table, even if nothing failed")
 
     check = choices.add_parser("check", parents=[running], help="check implementations")
@@ -74,6 +80,7 @@ def parser() -> argparse.ArgumentParser:
     add("--change", metavar="JSON", help="fields of the case to override, as --shrink and fuzz print them")
     add("--shrink", action="store_true", help="find the fewest ranks, tokens and classes that still fail")
     add("--script", metavar="FILE", help="write the failure as a script, for python or torchrun")
+    add("--test", metavar="FILE", help="write the failure as a short pytest file that does not need this package")
 
     fuzz = choices.add_parser("fuzz", parents=[judging], help="search for failures with randomly drawn cases")
     fuzz.set_defaults(command=run_fuzz)

@@ -7,6 +7,7 @@ from dataclasses import dataclass
 
 from conformance.core.errors import UsageError, suggest
 from conformance.core.selection import compile_expression
+from conformance.core.severities import SEVERITIES
 
 # The version of the set of cases and checks. It goes up with each release that adds any; see docs/gating.md.
 EDITION = 3
@@ -32,6 +33,7 @@ class Settings:
     require_gpus: int = 0
     baseline: str | None = None
     update_baseline: bool = False
+    fail_on: frozenset[str] = frozenset(SEVERITIES)  # the severities that make the run fail
     replaying: bool = False  # whether one case is run by its id, so that no gradient need be judged
     change: str | None = None  # changes to the replayed case, as JSON
 

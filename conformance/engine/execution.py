@@ -10,6 +10,7 @@ from typing import Self
 
 from conformance.baseline import document, gate
 from conformance.baseline.document import Baseline
+from conformance.calls import shielding
 from conformance.calls.caller import ONCE, Scenario
 from conformance.calls.observer import Observer
 from conformance.cases.case import Case
@@ -29,8 +30,13 @@ from conformance.processes import placement
 from conformance.processes.local import LocalHost
 from conformance.processes.placement import HardwareMissing, Placement
 from conformance.processes.pool import Host
-from conformance.report.model import GIVEN_UP, CaseRun, Results
+from conformance.report import consensus
+from conformance.report.model import GIVEN_UP, CaseRun, Result, Results
 from conformance.trainers.examiner import Examiner
+
+Outcomes = dict[Scenario, Outcome]
+_GRAVE = ("wrong", "refuses")
+_FOLLOWS = "this only follows from overwriting an input: given copies of its inputs, the loss passes"
 
 
 def run(
@@ -53,6 +59,7 @@ def run(
                 if settings.exit_first and each.failed:
                     break
     report.problems += engine.problems
+    report.runs = consensus.settle(report.runs)
     if settings.update_baseline and (baseline := read_baseline(settings)):  # read now: it may have been edited since
         from conformance.baseline import update  # imported late: only this module needs tomlkit
 
@@ -107,8 +114,14 @@ class Engine:
             yield from (each.result() for each in earlier)
 
     def _gated(self, judge: Callable[[], CaseRun]) -> CaseRun:
-        """Call ``judge``, and apply the baseline to its result if there is one."""
-        return judge() if self._baseline is None else gate.apply(self._baseline, judge())
+        """Call ``judge``, apply the baseline to its result if there is one, and mark what ``fail_on`` tolerates."""
+        run = judge() if self._baseline is None else gate.apply(self._baseline, judge())
+
+        def is_tolerated(result: Result) -> bool:  # a check that has silently stopped running never is
+            gates = result.severity in self.settings.fail_on or result.cause == gate.USED_TO_RUN
+            return result.status == "failed" and not gates and not self.settings.update_baseline
+
+        return replace(run, results=tuple(replace(r, tolerated=True) if is_tolerated(r) else r for r in run.results))
 
     def _observe(self, implementation: Implementation, problem: Problem, seed: int) -> Callable[[], CaseRun]:
         """Run the case's scenarios on the ranks, if it can run, and return a function that judges it."""
@@ -140,7 +153,12 @@ class Engine:
                 record.judged, case, found.findings, where, found.outcomes, plain, found.parameters
             )
         outcomes = self._observer.observe(implementation, case, scenarios, seed, where)
-        return functools.partial(self._judge, record, case, outcomes, seed, where)
+        on_copies = None
+        if shielding.could_tell(case, outcomes.values()) and (self._observer.has_ranks or self._host.can_restart()):
+            originals = {shielding.shielded(each): each for each in scenarios if not each.dry_run}
+            again = self._observer.observe(implementation, case, list(originals), seed, where)
+            on_copies = {originals[each]: outcome for each, outcome in again.items()}
+        return functools.partial(self._judge, record, case, outcomes, on_copies, seed, where)
 
     def _cases_beside(self, implementation: Implementation, problem: Problem) -> Iterator[Case]:
         """Yield the cases that this run has for the implementation on as many ranks as ``problem``."""
@@ -150,13 +168,19 @@ class Engine:
                 yield planning.fit(each, implementation.adapter)
 
     def _judge(
-        self, record: Record, case: Case, outcomes: dict[Scenario, Outcome], seed: int, where: Placement
+        self, record: Record, case: Case, outcomes: Outcomes, on_copies: Outcomes | None, seed: int, where: Placement
     ) -> CaseRun:
+        """Judge a case. ``on_copies`` has any outcomes with the loss given copies of its inputs."""
         implementation = record.implementation
         checks = checks_of(record.problem, implementation.adapter)
         with self._observer.device(where) as device, plain_torch():
             evidence = Evidence(case, outcomes, seed, Judging(self.settings.strict or implementation.strict, device))
             findings = {check.name: check.judge(evidence) for check in checks}
+            for check in checks if on_copies else ():
+                if (found := findings[check.name]) and found.status == "failed" and found.severity in _GRAVE:
+                    shielded = check.judge(evidence.with_outcomes(on_copies or {}))
+                    if shielded and shielded.status == "passed":
+                        findings[check.name] = replace(found.with_line(_FOLLOWS), severity="side_effect")
         if (ending := findings["completes"]) is not None and ending.status == "unsupported":
             # If every rank refused an exotic input, all checks are unsupported, except those that had already failed.
             findings = {name: each if each and each.status == "failed" else ending for name, each in findings.items()}
@@ -171,7 +195,9 @@ class Engine:
 
 
 def _check_size(implementation: Implementation, case: Case, where: Placement) -> None:
-    """Raise ``HardwareMissing`` if a repeated problem is too large for the memory or Triton's interpreter."""
+    """Raise ``HardwareMissing`` if a large case is too large for the memory or Triton's interpreter."""
+    if implementation.is_interpreted(not where.gpus) and case.problem.edition > 2 and case.partition.count > 2**11:
+        raise HardwareMissing("the case is too large for Triton's interpreter")
     if case.problem.copies == 1:
         return
     placement.check_memory(case.problem.copies * case.partition.count * max(case.partition.class_sizes), where)

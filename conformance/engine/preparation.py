@@ -15,7 +15,7 @@ from conformance.core.settings import Settings
 from conformance.inference import search
 from conformance.loader import resolving
 from conformance.loader.resolving import Implementation, Requested
-from conformance.plans import coverage, planning
+from conformance.plans import coverage, planning, terms
 from conformance.processes import placement
 from conformance.report import files
 
@@ -29,6 +29,7 @@ class Plan:
     named: bool = True  # whether the implementations were named, and are not the default ones
     baseline: Baseline | None = None
     problems: list[str] = field(default_factory=list)
+    left_out: tuple[str, ...] = ()  # what the verdict must name, besides what the cases show
 
     @property
     def asked(self) -> coverage.Asked:
@@ -37,7 +38,9 @@ class Plan:
         subjects = tuple(self._subject(implementation, problems) for implementation, problems in self.work)
         level = None if settings.replaying else settings.level
         explicit_world_sizes = settings.world_sizes is not None
-        return coverage.Asked(subjects, settings.worlds, explicit_world_sizes, level, settings.select, settings.logits)
+        return coverage.Asked(
+            subjects, settings.worlds, explicit_world_sizes, level, settings.select, settings.logits, self.left_out
+        )
 
     def _subject(self, implementation: Implementation, problems: list[Problem]) -> coverage.Requirement:
         adapter, replaying = implementation.adapter, self.settings.replaying
@@ -80,9 +83,12 @@ def plan(subjects: Sequence[Requested], settings: Settings, local: bool = True) 
     work = [(each, planning.problems(each.adapter, settings)) for each in implementations]
     if work and not any(cases for _, cases in work):
         raise UsageError(f"-k {settings.select!r} selects no case, so nothing would be checked")
+    left_out = terms.unmatched((each.adapter for each in implementations), settings)
     if baseline is not None and implementations:
         gate.check_fit(baseline, implementations, settings.update_baseline)
-    return Plan(settings, work, bool(subjects), baseline, problems)
+        gone, unseen = gate.gone(baseline, implementations)
+        problems, left_out = problems + gone, unseen + left_out
+    return Plan(settings, work, bool(subjects), baseline, problems, tuple(left_out))
 
 
 def read_baseline(settings: Settings) -> Baseline | None:

@@ -1,6 +1,7 @@
 """Turning the findings of one case into its entry in the report."""
 
 from dataclasses import dataclass
+from typing import Any
 
 from conformance.cases.case import Case
 from conformance.cases.problem import Problem
@@ -63,11 +64,16 @@ class Record:
             Result(
                 *(name, str(problem.id), grouping.size, check, found.status, found.message, backend, device),
                 *(found.cause, found.share, found.worst, max(problem.edition, CHECKS[check].edition, found.edition)),
+                **(_of_a_failure(found) if found.status == "failed" else {}),
             )
             for check, found in findings.items()
         )
         described = (str(problem.id), grouping.world, problem.dtype, problem.scale, problem.traits, self.replay)
         return CaseRun(name, *described, results=results, **rest)  # type: ignore[arg-type]
+
+
+def _of_a_failure(found: Finding) -> dict[str, Any]:
+    return {"severity": found.severity, "kinds": found.kinds, "diagnosis": found.diagnosis}
 
 
 def _collectives(traffic: Traffic, phases: tuple[str, ...]) -> dict[str, dict[str, int]]:

@@ -114,6 +114,12 @@ def _completed(reading: Reading) -> Iterator[tuple[float, Reading]]:
         yield cost + sum(place for place, _ in fillers) / 5, replace(made, values=values | filled)
 
 
+def guessed_tensors(reading: Reading) -> list[str]:
+    """Return the required parameters that may be tensors, and that ``reading`` fills with a guess that is none."""
+    guessed = (each for each in reading.candidate.call if each.default is None and each.name in reading.values)
+    return [each.name for each in guessed if each.hint in _TENSORS or "Tensor" in each.annotation]
+
+
 def _kind(parameter: Parameter) -> str:
     """Return "bool", "float" or "int" if the parameter is annotated as that scalar type, and otherwise ""."""
     if "Tensor" in parameter.annotation:

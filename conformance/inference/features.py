@@ -33,7 +33,7 @@ _PROBES: dict[str, tuple[dict[str, Any], tuple[str, ...]]] = {
 
 def on_one_rank(trial: Trial, reading: Reading, notes: list[str]) -> Reading:
     """Return ``reading`` with the reductions, options and dtypes found on one rank. Appends to ``notes``."""
-    for probe in (_reductions, _options, _ignoring, _dtypes):
+    for probe in (_reductions, _options, _ignoring, _with_ignored_tokens, _dtypes):
         reading = probe(trial, reading, notes)
     return reading
 
@@ -61,7 +61,7 @@ def _reductions(trial: Trial, reading: Reading, notes: list[str]) -> Reading:
     """Declare each reduction that the function accepts without raising, and note those that give wrong values."""
     if "reduction" not in reading.options.values() or all(output.meaning != "loss" for output in reading.outputs):
         return reading
-    accepted = []
+    reading, accepted = _with_its_own_reduction(trial, reading, notes), []
     for reduction in REDUCTIONS:
         fit = trial.fit(_reduced(reading, reduction))
         accepted += [] if fit.raised else [reduction]
@@ -69,6 +69,34 @@ def _reductions(trial: Trial, reading: Reading, notes: list[str]) -> Reading:
     return replace(
         _reduced(reading, "none") if len(accepted) > 1 else reading, reductions=tuple(accepted or reading.reductions)
     )
+
+
+def _with_its_own_reduction(trial: Trial, reading: Reading, notes: list[str]) -> Reading:
+    """If the function's default reduction has a name of its own, such as "batchmean", use it where it is right."""
+    (parameter,) = (each for each in reading.candidate.parameters if reading.options.get(each.name) == "reduction")
+    word = (parameter.default or "").strip("'\"")
+    if word in (*REDUCTIONS, parameter.default) or not word.isidentifier():
+        return reading
+    for reduction in ("mean", "sum"):
+        passed = f'"{word}" if reduction == "{reduction}" else reduction'
+        renamed = replace(reading, values={**reading.values, parameter.name: passed})
+        if trial.fit(_reduced(renamed, reduction)).fits:
+            notes.append(f'Its default reduction "{word}" is the {reduction} over tokens, and is checked as that.')
+            return renamed
+    notes.append(f'Its default reduction "{word}" is neither the mean nor the sum over tokens, and is not checked.')
+    return reading
+
+
+def _with_ignored_tokens(trial: Trial, reading: Reading, notes: list[str]) -> Reading:
+    """Leave out the per-token result if it lacks the ignored tokens, so that the adapter could not shape it."""
+    ignores = OPERATIONS[reading.operation].ignoring in reading.declaration.get("supports", ())
+    others = tuple(each for each in reading.reductions if each != "none")
+    if not (ignores and others and "none" in reading.reductions):
+        return reading
+    if trial.fit(reading, ignored="some").raised and not trial.fit(reading, ignored="some", reduction=others[0]).raised:
+        notes.append('reduction="none" is left out: with ignored tokens, its result has no value for each token.')
+        return replace(reading, reductions=others)
+    return reading
 
 
 def _reduced(reading: Reading, reduction: str) -> Reading:

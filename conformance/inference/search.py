@@ -21,6 +21,8 @@ _CONVENTIONS = {
     ("all_ignored", "zero"): "its mean of no tokens is 0",
     ("ignore_index", "-100"): "it ignores only -100",
 }
+_OTHER_INPUTS = re.compile(r"advantage|reward|chosen|rejected|^(old|ref|reference)_|^returns$")
+_OTHER_OBJECTIVES = re.compile(r"(?<![a-z])(dpo|ipo|kto|orpo|simpo|grpo|gspo|ppo|rloo|reinforce|preference)(?![a-z])")
 _NAMED = {"log_probs": "log_?p|log_softmax", "loss": "loss|cross_entropy|xent|nll"}
 
 
@@ -46,16 +48,36 @@ def infer(spec: str, settings: Settings) -> Inferred:
                 break
             refusals += notes
         else:
+            _refuse_another_objective(likeliest[0][1], ran=False)
             return Inferred(
                 likeliest[0][1],
                 (f"No reading of it ran, so this is a guess from its parameter names: {refusals[-1]}",),
                 False,
             )
+        if not fit.fits:
+            _refuse_another_objective(fit.reading, ran=True)
         reading = features.on_one_rank(trial, fit.reading, notes) if fit.fits else fit.reading
         reading = features.on_two_ranks(trial, sharding.find(trial, reading, notes))
     seen = f"{'Seen' if fit.fits else 'Nothing fits. The nearest reading'}: {_describe(reading)}"
     notes += ["Bridge: its package fails to import, so its module is loaded alone."] * function.alone
     return Inferred(reading, (seen, _describe_call(reading), *notes))
+
+
+def _refuse_another_objective(nearest: Reading, ran: bool) -> None:
+    """Raise ``UsageError`` if a function that no reading fits needs inputs that none of our operations has.
+
+    It is then another objective, such as GRPO or DPO, and not a wrong cross-entropy.
+    """
+    required = [each for each in nearest.candidate.call if each.default is None]
+    foreign = [each.name for each in required if _OTHER_INPUTS.search(each.name)]
+    foreign = foreign or ([] if ran else calls.guessed_tensors(nearest))
+    if foreign or _OTHER_OBJECTIVES.search(nearest.candidate.name.lower()):
+        inputs = f", and it takes {', '.join(foreign)}" if foreign else ""
+        raise UsageError(
+            f"{nearest.candidate.name} is no loss that the suite knows: no way of calling it gives a cross-entropy, "
+            f"log-probs, an entropy or a divergence{inputs}. conformance.trainer can check any objective, through a "
+            "training step that uses it"
+        )
 
 
 def as_implementation(spec: str, settings: Settings) -> Implementation:

@@ -6,6 +6,7 @@ hang is detected without a time-out.
 """
 
 from collections import Counter
+from dataclasses import replace
 
 from conformance.core.ids import Grouping
 from conformance.instruments.observation import IN_THE_STEP, Collective, Traffic, Violation
@@ -30,13 +31,12 @@ class Arbiter:
             self._bytes[collective.phase, rank] += collective.bytes
         given = self._grouping.members[self._grouping.locate(rank)[0]]
         if not set(collective.members) <= set(given):
-            self._note(
-                rank,
-                "a collective outside the given group",
-                f"rank {rank} issues {collective} among ranks {list(collective.members)}, but its group is {given}",
+            message = (
+                f"rank {rank} issues {collective} among ranks {list(collective.members)}, but its group is {given}"
             )
+            self._note(rank, Violation("a collective outside the given group", message))
         if broken := collective.violation:
-            self._note(rank, broken.cause, f"rank {rank} issues {collective}, {broken.message}", broken.edition)
+            self._note(rank, replace(broken, message=f"rank {rank} issues {collective}, {broken.message}"))
         if collective.paired:
             return [rank]
         self.waiting[rank] = collective
@@ -75,8 +75,8 @@ class Arbiter:
             busiest(self._bytes),
         )
 
-    def _note(self, rank: int, cause: str, message: str, edition: int = 1) -> None:
-        self._violations.setdefault((rank, cause), Violation(cause, message, edition))
+    def _note(self, rank: int, violation: Violation) -> None:
+        self._violations.setdefault((rank, violation.cause), violation)
 
     def _difference(self, collective: Collective, member: int) -> str | None:
         """Name what differs between ``collective`` and the one that ``member`` waits in, or return None if they match.

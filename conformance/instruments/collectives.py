@@ -107,6 +107,7 @@ def describe(op: str, arguments: Arguments, reduction: str | None, phase: str, o
             f"NCCL refuses a collective: {refusal}",
             f"which NCCL refuses: {refusal}",
             2 if objection or form.dense else 1,
+            is_refused=True,
         )
     elif not all(tensor.is_contiguous() for name in form.assumed for tensor in tensors_in(arguments[name])):
         why = "a tensor is not contiguous"

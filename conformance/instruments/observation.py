@@ -78,6 +78,7 @@ class Violation:
     cause: str
     message: str
     edition: int = 1  # of the suite, in which the rule was added
+    is_refused: bool = False  # whether NCCL would raise, and not hang or give wrong numbers
 
 
 @dataclass(frozen=True)

@@ -12,6 +12,7 @@ from conformance import layouts
 from conformance.cases.case import Case
 from conformance.cases.tensors import PER_LOGIT, PER_TOKEN, Axis, Inputs, Spec
 from conformance.core.wording import distinguishable
+from conformance.judge import grading
 from conformance.judge.compare import Comparison
 from conformance.judge.evidence import Evidence
 from conformance.judge.finding import Finding
@@ -42,7 +43,9 @@ def verdict(evidence: Evidence, comparisons: Sequence[Comparison], variant: int 
     record |= {"got": got, "expected": value, "bound": tolerance}
     if shares.numel() > 1:
         record["map"] = _map(case, worst.spec, shares > 1)
-    return Finding("failed", "\n".join(lines), f"{kind} in the {label}", worst.share, record)
+    return Finding(
+        "failed", "\n".join(lines), f"{kind} in the {label}", worst.share, record, kinds=grading.kinds(comparisons)
+    )
 
 
 def whole_shares(evidence: Evidence, comparisons: Sequence[Comparison], worst: Comparison, variant: int) -> Tensor:
@@ -61,7 +64,7 @@ def place(case: Case, spec: Spec, index: tuple[int, ...]) -> str:
     token = index[: len(case.tokens)] if spec.has_tokens else ()
     words = [f"token ({', '.join(map(str, token))})"] if token else []
     for axis, at in zip(spec.axes[spec.has_tokens :], index[len(token) :], strict=False):
-        words.append(f"class {at}" if axis is Axis.CLASSES else f"feature {at}")
+        words.append(f"class {at}" if axis is Axis.CLASSES else f"{spec.last_axis} {at}")
         if spec.axes == PER_LOGIT:
             words += filter(None, [_column(case, at)])
     return " at " + ", ".join(words)
@@ -92,7 +95,7 @@ def _map(case: Case, spec: Spec, wrong: Tensor) -> dict[str, Any]:
     elif spec.axes == PER_TOKEN:
         axes, grid = "the first token axis down, the others across", wrong.reshape(len(wrong), -1)
     else:
-        kind, across = ("classes", classes) if spec.axes == PER_LOGIT else ("features", [])
+        kind, across = ("classes", classes) if spec.axes == PER_LOGIT else (f"{spec.last_axis}s", [])
         axes, grid = f"tokens down, {kind} across", wrong.reshape(-1, wrong.shape[-1])
     size = (min(len(grid), MAP_ROWS), min(grid.shape[1], MAP_COLUMNS))
     pooled = torch.nn.functional.adaptive_max_pool2d(grid[None].float(), size)[0].int().tolist()

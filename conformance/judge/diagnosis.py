@@ -1,7 +1,13 @@
-"""Finding the likely cause of wrong values, by testing fault hypotheses: guesses at what the loss computed instead."""
+"""Finding the likely cause of wrong values, by testing fault hypotheses: guesses at what the loss computed instead.
 
+A hypothesis counts only where the right answer is off by far more than rounding. ``report/consensus.py`` then holds it
+against the run's other failures.
+"""
+
+import math
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
+from fractions import Fraction
 
 import torch
 
@@ -10,41 +16,67 @@ from conformance.cases.hypotheses import FaultHypothesis
 from conformance.cases.tensors import PER_LOGIT
 from conformance.judge.compare import Comparison
 from conformance.judge.evidence import Evidence, TensorsByRank
+from conformance.report.model import Diagnosis, Explanation
+
+# By how many tolerances the right answer must be off. A single number matches some hypothesis by chance more easily.
+CLEARLY_WRONG, CLEARLY_WRONG_NUMBER = 4, 30
+MOST_ELEMENTS = 2**18  # of logits, in a case on which other references are computed
 
 
-@dataclass(frozen=True)
-class Cause:
-    """A likely cause of a failure. ``words`` becomes the finding's ``cause``, and ``advice`` says how to fix it."""
-
-    words: str
-    advice: str = ""
-
-
-def diagnose(evidence: Evidence, held: TensorsByRank, comparisons: Sequence[Comparison], variant: int) -> Cause | None:
-    """Return the first known cause that explains the ranks' tensors in ``held``, or None."""
+def diagnose(
+    evidence: Evidence, held: TensorsByRank, comparisons: Sequence[Comparison], variant: int, symptom: str
+) -> Diagnosis | None:
+    """Return the causes that explain the ranks' tensors in ``held`` and those that do not, or None if none can tell."""
     wrong = [comparison for comparison in comparisons if comparison.share > 1]
+    if _is_fp32_inside(evidence, wrong):
+        return Diagnosis(symptom, (Explanation("fp64 input gets only fp32 accuracy", advice=_LEAVE_FP64_OUT),), ())
+    worst = max(wrong, key=lambda comparison: comparison.share)
+    if worst.share < (CLEARLY_WRONG if worst.got.numel() > 1 else CLEARLY_WRONG_NUMBER):
+        return None
     # Test one group only: that is enough, and a wrong factor may differ between groups.
-    mine = {rank: held[rank] for rank in evidence.case.grouping.members[wrong[0].group]}
-    for hypothesis in _hypotheses(evidence, wrong, variant):
-        if _fits(evidence, hypothesis, mine, {comparison.spec.name for comparison in wrong}, variant):
-            return Cause(hypothesis.cause, hypothesis.advice)
-    return _local_ids(evidence, wrong, variant) or _fp32_inside(evidence, wrong)
+    mine = {rank: held[rank] for rank in evidence.case.grouping.members[worst.group]}
+    wrong = [comparison for comparison in wrong if comparison.group == worst.group]
+    names, fitting, refuted = {comparison.spec.name for comparison in wrong}, dict[str, Explanation](), list[str]()
+    has_nan = any((part.got.isnan() & (part.shares > 1)).any() for part in wrong)
+    is_small = evidence.case.partition.count * evidence.case.partition.columns <= MOST_ELEMENTS
+    for each in _hypotheses(evidence, wrong, variant):
+        is_a_factor = each.case is evidence.case and not each.inputs
+        if each.cause in fitting or not (is_a_factor or is_small):
+            continue
+        if _fits(evidence, each, mine, names, variant):
+            fitting[each.cause] = Explanation(each.cause, each.fact, each.advice)
+        elif not has_nan:
+            refuted.append(each.cause)
+    found = [*fitting.values(), *filter(None, [_local_ids(evidence, wrong, variant)])]
+    return Diagnosis(symptom, tuple(found), tuple(set(refuted) - fitting.keys()))
+
+
+_LEAVE_FP64_OUT = "if that is meant, leave fp64 out of dtypes"
 
 
 def _hypotheses(evidence: Evidence, wrong: Sequence[Comparison], variant: int) -> Iterator[FaultHypothesis]:
+    """Yield the hypotheses to try. Where several fit equally, the first is named, so plain facts come first."""
     case, inputs = evidence.case, evidence.inputs(wrong[0].group, variant)
+    what = " and the ".join(dict.fromkeys(part.spec.label for part in wrong))
+    yield from layouts.of(case).factors(case, what)
     yield from heads.of(case).hypotheses(case)
     yield from layouts.of(case).hypotheses(case, inputs)
-    what, size = "value" if wrong[0].spec.returned else "gradient", case.grouping.size
-    for factor, words in ((1 / size, "multiplied"), (size, "divided")) if size > 1 else ():
-        yield FaultHypothesis(
-            f"the {what} is scaled by the world size: it is the right one {words} by it", case, factor=factor
-        )
     yield from operations.of(case).hypotheses(case, inputs)
     if wrong[0].spec.returned:
-        yield FaultHypothesis(
-            "it has the wrong sign", case, "if these are log-probs, declare them in returns", factor=-1
-        )
+        advice = "if these are log-probs, declare them in returns"
+        yield FaultHypothesis("it has the wrong sign", case, advice, factor=-1)
+    if factor := _simple_ratio(wrong):
+        yield FaultHypothesis(f"the {what} is {factor} x the right one", case, factor=float(1 / factor))
+
+
+def _simple_ratio(wrong: Sequence[Comparison]) -> Fraction | None:
+    """Return the least-squares ratio of many wrong values to the right ones, if it is a simple fraction."""
+    got, value = (torch.cat([getattr(part, name).flatten() for part in wrong]) for name in ("got", "value"))
+    ratio = float((got * value).sum() / value.square().sum())
+    if int((value != 0).sum()) < 8 or not math.isfinite(ratio):
+        return None
+    simple = Fraction(ratio).limit_denominator(8)
+    return simple if simple not in (0, 1) and math.isclose(simple, ratio, rel_tol=5e-3) else None
 
 
 def _fits(evidence: Evidence, hypothesis: FaultHypothesis, held: TensorsByRank, wrong: set[str], variant: int) -> bool:
@@ -67,7 +99,7 @@ def _fits(evidence: Evidence, hypothesis: FaultHypothesis, held: TensorsByRank, 
     return all(comparison.share <= 1 for comparison in evidence.compare(scaled, variant))
 
 
-def _local_ids(evidence: Evidence, wrong: Sequence[Comparison], variant: int) -> Cause | None:
+def _local_ids(evidence: Evidence, wrong: Sequence[Comparison], variant: int) -> Explanation | None:
     """Detect a loss that takes global class ids for local ones.
 
     On a shard that does not start at class 0, the gradient's largest error is then at the local column ``target``.
@@ -82,12 +114,14 @@ def _local_ids(evidence: Evidence, wrong: Sequence[Comparison], variant: int) ->
         errors = (part.got - part.value).reshape(len(ids), -1).abs()
         informative = (ids >= 0) & (ids < min(errors.shape[1], start)) & (errors.amax(1) > 0)
         if len(ids[informative].unique()) >= 3 and (errors.argmax(1) == ids)[informative].double().mean() > 0.8:
-            return Cause("it takes the targets for local class ids, but they are global: subtract shard.start")
+            return Explanation("it takes the targets for local class ids, but they are global: subtract shard.start")
     return None
 
 
-def _fp32_inside(evidence: Evidence, wrong: Sequence[Comparison]) -> Cause | None:
-    """Detect a loss that computes in fp32 when it is given fp64."""
-    if evidence.case.problem.dtype == "fp64" and all(torch.allclose(c.got, c.value, 1e-5, 1e-5) for c in wrong):
-        return Cause("fp64 input gets only fp32 accuracy", "if that is meant, leave fp64 out of dtypes")
-    return None
+def _is_fp32_inside(evidence: Evidence, wrong: Sequence[Comparison]) -> bool:
+    """Detect a loss that computes in fp32 when it is given fp64: it has fp32's accuracy, and no better."""
+    if evidence.case.problem.dtype != "fp64":
+        return False
+    errors = [(part.got - part.value).abs() / part.value.abs().max().clamp(min=1e-30) for part in wrong]
+    is_rounded = all(part.got.equal(part.got.float().double()) for part in wrong)
+    return is_rounded and all(error.max() < 1e-5 for error in errors)

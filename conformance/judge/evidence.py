@@ -45,6 +45,11 @@ class Evidence:
     def specs(self) -> dict[str, Spec]:
         return operations.of(self.case).specs(self.case)
 
+    @functools.cached_property
+    def with_a_narrow_softmax(self) -> "Evidence":
+        """The same evidence, with tolerances that allow the loss a softmax in the input's 16 bits."""
+        return replace(self, case=replace(self.case, narrow_softmax=True), source=self.inputs)
+
     @property
     def shared_outcomes(self) -> dict[Scenario, Outcome]:
         """The outcomes that any check may judge: those of the scenarios that are not ``isolated``."""

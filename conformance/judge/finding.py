@@ -3,7 +3,8 @@
 from dataclasses import dataclass, replace
 from typing import Any, Self
 
-from conformance.report.model import HostSync, Status
+from conformance.core.severities import Severity
+from conformance.report.model import Diagnosis, Explanation, HostSync, Status
 
 
 @dataclass(frozen=True)
@@ -23,6 +24,9 @@ class Finding:
     note: str | None = None  # for the report, whatever the status
     host_syncs: tuple[HostSync, ...] | None = None
     explained: bool = False  # whether its numbers fit a known cause
+    severity: Severity = "wrong"  # if it is a failure. When in doubt, the graver one.
+    kinds: tuple[str, ...] = ("other",)  # if it is a failure; see report.model.KINDS
+    diagnosis: Diagnosis | None = None
 
     def with_line(self, line: str) -> Self:
         """Return a copy whose message ends with ``line``."""
@@ -30,13 +34,12 @@ class Finding:
 
     def because(self, cause: str, advice: str = "", fact: str = "") -> Self:
         """Return a copy with a likely cause. The message gives ``fact``, if that says more, and then ``advice``."""
-        words = "; ".join(filter(None, (fact or cause, advice)))
-        return replace(self.with_line(f"likely cause: {words}"), cause=cause, explained=True)
+        return replace(self.with_line(Explanation(cause, fact, advice).line), cause=cause, explained=True)
 
 
 PASSED = Finding("passed")
 
 
-def failed(cause: str, message: str) -> Finding:
+def failed(cause: str, message: str, severity: Severity = "wrong", kind: str = "other") -> Finding:
     """Build a failure. ``cause`` groups similar failures and is stored in baselines, so it must not be reworded."""
-    return Finding("failed", message, cause)
+    return Finding("failed", message, cause, severity=severity, kinds=(kind,))

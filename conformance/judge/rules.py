@@ -2,15 +2,18 @@
 
 import itertools
 import math
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import replace
 
 from conformance.calls.invocation import Call
-from conformance.instruments.observation import Outcome
-from conformance.judge import describe, diagnosis, spoiled
+from conformance.core import severities
+from conformance.instruments.observation import Outcome, Violation
+from conformance.judge import describe, diagnosis, grading, spoiled
 from conformance.judge.compare import Comparison, same
 from conformance.judge.evidence import Evidence, TensorsByRank
 from conformance.judge.finding import Finding, failed
+
+IMPRECISE = "this is within what a softmax in the input's 16 bits can err by; computing it in fp32 avoids that"
 
 
 def of_results(evidence: Evidence, calls: dict[int, Call], variant: int) -> Finding | None:
@@ -36,11 +39,16 @@ def against_the_reference(evidence: Evidence, held: TensorsByRank, variant: int)
         return None
     comparisons = list(evidence.compare(held, variant))
     finding = describe.verdict(evidence, comparisons, variant)
+    if finding.status == "failed":
+        finding = replace(finding, severity=grading.of_values(evidence, held, comparisons, variant))
     if evidence.case.problem.non_finite:
-        return _swallowed(evidence, comparisons, variant) or finding
-    if finding.status == "failed" and (cause := diagnosis.diagnose(evidence, held, comparisons, variant)):
-        return finding.because(cause.words, cause.advice)
-    return finding
+        return worst([_swallowed(evidence, comparisons, variant), finding])
+    if finding.status == "passed" or finding.severity != "wrong":
+        return finding.with_line(IMPRECISE) if finding.severity == "imprecise" else finding
+    found = diagnosis.diagnose(evidence, held, comparisons, variant, finding.cause or "")
+    for named in found.fitting[:1] if found else ():
+        finding = finding.because(named.cause, named.advice, named.fact)
+    return replace(finding, diagnosis=found)
 
 
 def _swallowed(evidence: Evidence, comparisons: list[Comparison], variant: int) -> Finding | None:
@@ -75,15 +83,25 @@ def differs_from_single_call(
 def unfinished(outcome: Outcome) -> Finding:
     """Build the failure for a scenario that did not finish, from its root cause and not its effects on other ranks."""
     if outcome.lost:
-        return failed(outcome.lost.cause, outcome.lost.message)
+        return failed(outcome.lost.cause, outcome.lost.message, kind="hang" if outcome.lost.kind == "hang" else "crash")
     for rank, error in outcome.errors.items():
         who = "every rank" if len(outcome.errors) == len(outcome.observations) > 1 else f"rank {rank}"
         lines = [f"{who} raised in {error.phase}: {error.summary}", error.traceback]
         if outcome.stranded:
             lines.insert(1, f"rank {outcome.stranded[0]} would hang, waiting for it in a collective")
-        return failed(f"{error.kind} at {error.where}", "\n".join(lines))
+            return failed(f"{error.kind} at {error.where}", "\n".join(lines), kind="hang")
+        return failed(f"{error.kind} at {error.where}", "\n".join(lines), "refuses", "exception")
     violation = outcome.traffic.violations[-1]
-    return failed(violation.cause, f"the ranks would hang or exchange garbage: {violation.message}")
+    return failed(violation.cause, f"the ranks would hang or exchange garbage: {violation.message}", kind="hang")
+
+
+def of_violations(violations: Sequence[Violation]) -> Finding:
+    """Build the failure for collectives that break a rule: from the oldest rule, with the gravest severity of any."""
+    first = min(violations, key=lambda violation: (violation.edition, violation.is_refused))
+    is_loud = all(violation.is_refused for violation in violations)
+    return Finding(
+        "failed", first.message, first.cause, edition=first.edition, severity="refuses" if is_loud else "wrong"
+    )
 
 
 def during(circumstance: str, finding: Finding, against: str = "") -> Finding:
@@ -92,9 +110,18 @@ def during(circumstance: str, finding: Finding, against: str = "") -> Finding:
     ``against`` names what the values were compared with, if that was not the reference.
     """
     prefix = f"{circumstance}, against {against}" if against else circumstance
-    return replace(finding, message=f"{prefix}: {finding.message}", cause=f"{finding.cause} {circumstance}")
+    message, cause = f"{prefix}: {finding.message}", f"{finding.cause} {circumstance}"
+    return replace(finding, message=message, cause=cause)
 
 
 def worst(findings: Iterable[Finding | None]) -> Finding | None:
-    """Return the finding with the largest ratio of error to tolerance. A finding with no such ratio counts as worst."""
-    return max(filter(None, findings), key=lambda f: math.inf if f.share is None else f.share, default=None)
+    """Return the gravest failure, or else a pass; among equals, that with the largest error over its tolerance.
+
+    A finding with no such ratio counts as the largest.
+    """
+
+    def gravity(finding: Finding) -> tuple[bool, int, float]:
+        has_failed, ratio = finding.status == "failed", math.inf if finding.share is None else finding.share
+        return has_failed, -severities.order(finding.severity) * has_failed, ratio
+
+    return max(filter(None, findings), key=gravity, default=None)

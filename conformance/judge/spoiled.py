@@ -29,4 +29,8 @@ def swallowed(case: Case, whole: Tensor, comparisons: Sequence[Comparison]) -> F
         return None
     token = tuple(int(i) for i in np.unravel_index(int(missing.byte().argmax()), missing.shape))
     words = f"the {spec.label}{describe.place(case, spec, token)} is finite on every rank, where PyTorch's is not"
-    return failed(f"a NaN or an infinity is swallowed in the {spec.label}", f"{words}: a loss scaler would not see it")
+    return failed(
+        f"a NaN or an infinity is swallowed in the {spec.label}",
+        f"{words}: a loss scaler would not see it",
+        "unguarded",
+    )

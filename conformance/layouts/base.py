@@ -125,6 +125,14 @@ class Layout(ABC):
         """Return the sets of ranks that must hold bit-identical values of the result ``spec``."""
         return [] if spec.partial or Axis.CLASSES in spec.axes else [list(range(case.grouping.size))]
 
+    def factors(self, case: Case, what: str) -> Iterable[FaultHypothesis]:
+        """Yield the hypotheses that ``what``, such as "gradient of the logits", is off by a number of ranks."""
+        size, kind = case.grouping.size, "gradient" if what.startswith("gradient") else "value"
+        for factor, how, times in ((1 / size, "multiplied", f"{size} x"), (size, "divided", f"1/{size} of")):
+            cause = f"the {kind} is scaled by the world size: it is the right one {how} by it"
+            fact = f"the {what} is scaled by the world size: it is {times} the right one, on {size} ranks"
+            yield from [FaultHypothesis(cause, case, factor=factor, fact=fact)] if size > 1 else []
+
     def hypotheses(self, case: Case, inputs: Inputs) -> Iterable[FaultHypothesis]:
         """Yield this layout's usual faults, for the report to try as causes of a failure."""
         return ()

@@ -3,7 +3,6 @@
 dp splits the rows of the batch, sp the positions along the sequence, and tp the classes.
 """
 
-import functools
 import itertools
 import math
 from collections.abc import Callable, Iterable, Iterator, Mapping
@@ -17,12 +16,12 @@ from torch import Tensor
 
 from conformance.cases.case import Case, Partition
 from conformance.cases.choices import BatchContents, MeshPlacement
-from conformance.cases.hypotheses import FaultHypothesis, other_conventions
-from conformance.cases.problem import Family, Problem, Undeclared, Unsupported, edition, family
-from conformance.cases.table import WATCHED
+from conformance.cases.hypotheses import FaultHypothesis
+from conformance.cases.problem import Family, Problem, Undeclared, Unsupported, also_at_quick, edition, family
+from conformance.cases.table import EVERYTHING, WATCHED, WEIGH
 from conformance.cases.tensors import PER_TOKEN, Axis, Inputs, Spec
 from conformance.core.declaration import MESH_DIMS, Adapter, Shard
-from conformance.layouts import splitting
+from conformance.layouts import batch_faults, splitting
 from conformance.layouts.base import ALL, Holding, Layout, Piece, Region, indices
 from conformance.layouts.mesh import coordinates, named_shapes
 
@@ -72,6 +71,19 @@ def _families(name: str, shape: dict[str, int]) -> Iterator[Family]:
     yield batch_family("_bad_target", False, probe="bad_target")
 
 
+def _every_kind(name: str, shape: dict[str, int], released: list[Family]) -> Iterator[Family]:
+    """Yield, for a mesh that splits the tokens, the kinds of case that the shared table may run on others only."""
+    on_the_mesh: dict[str, Any] = {"mesh": MeshPlacement(shape), "optional": True, "one_world": "quick", "scale": 2.0}
+    on_the_mesh |= {"ignored": "only_the_last", "batch": BatchContents("prompts"), "reduction": "mean", "width": 3}
+    yield family(f"{name}_long", "fp32", "fp32 bf16", tokens=(4, 1100), time_limit=5, **on_the_mesh)
+    yield family(f"{name}_options", "fp32", "fp32 bf16", tokens=(4, 12), options=EVERYTHING | WEIGH, **on_the_mesh)
+    yield family(f"{name}_evaluation", "fp32", "fp32", tokens=(4, 12), mode="no_grad", **on_the_mesh)
+    yield family(f"{name}_nothing_to_learn", "fp32", "fp32", tokens=(4, 12), **on_the_mesh | {"ignored": "all"})
+    kinds = ["sum", "last_rank", "reuse"]
+    kinds += ["all_but_the_edges", "documents_before_edges", "documents_after_edges"] if shape["sp"] > 1 else []
+    yield from also_at_quick(released, **{f"{name}_{kind}": "fp32" for kind in kinds})
+
+
 def _features(batch: BatchContents) -> frozenset[str]:
     """Return the words of ``supports`` that such a batch calls for."""
     return frozenset(
@@ -106,7 +118,11 @@ class Batch(Layout):
         return None
 
     def families(self, ranks: int) -> Iterable[Family]:
-        return edition(2, *(each for name, shape in named_shapes(ranks) for each in _families(name, shape)))
+        for name, shape in named_shapes(ranks):
+            released = edition(2, *_families(name, shape))
+            yield from released
+            if shape["dp"] * shape["sp"] > 1:
+                yield from edition(3, *_every_kind(name, shape, released))
 
     def fuzzed_fields(self, adapter: Adapter, ranks: int) -> dict[str, tuple[Any, ...]]:
         return {
@@ -252,17 +268,16 @@ class Batch(Layout):
         dropped = spec.axes == PER_TOKEN and case.conventions["shift"] == "here" and plain.shape[1:] == (length - 1,)
         return F.pad(plain, (0, 1)) if whole and dropped else plain
 
+    def factors(self, case: Case, what: str) -> Iterable[FaultHypothesis]:
+        return batch_faults.factors(case, what)
+
     def hypotheses(self, case: Case, inputs: Inputs) -> Iterable[FaultHypothesis]:
         if inputs.ids is not None:
-            yield from self._shift_hypotheses(case, inputs)
-        if case.problem.reduction == "mean":
-            yield from self._count_hypotheses(case, inputs)
+            yield from batch_faults.shifts(case, inputs, *self._at_edges(case))
         if case.problem.reduction != "none":
-            yield from other_conventions(case, self.conventions, "combine", "its ranks' results combine by {!r}")
-        mesh = case.partition.mesh
-        for words, size in (*mesh.items(), ("dp times sp", mesh["dp"] * mesh["sp"])):
-            for factor, how in ((1 / size, "multiplied"), (size, "divided")) if size > 1 else ():
-                yield FaultHypothesis(f"it is {how} by the size of {words}", case, factor=factor)
+            yield from batch_faults.shares(case)
+        if case.problem.reduction == "mean":
+            yield from batch_faults.counts(case, inputs, self._owners(case))
 
     def _owners(self, case: Case) -> Tensor:
         """Return who holds each of the ``[B, S]`` tokens, as ``token_shard * micro_batches + micro_batch``."""
@@ -302,71 +317,6 @@ class Batch(Layout):
             case "all_but_the_edges" if case.partition.mesh["sp"] > 1:
                 return ~self._at_edges(case)[0].expand(case.tokens)
         return torch.zeros(case.tokens, dtype=torch.bool)
-
-    def _shift_hypotheses(self, case: Case, inputs: Inputs) -> Iterator[FaultHypothesis]:
-        """Yield the fault hypotheses in which the labels are shifted wrongly."""
-        ignore, positions = inputs.options.get("ignore_index", -100), torch.arange(case.tokens[1])
-
-        def hypothesis(cause: str, source: Tensor, lost: Tensor, advice: str = "") -> FaultHypothesis:
-            """Build the hypothesis that position ``i`` takes the label at ``source[i]``, or none if ``lost[i]``."""
-
-            def change(given: Inputs) -> Inputs:
-                ids = (
-                    given.tensors["target"]
-                    .long()[:, source % len(positions)]
-                    .masked_fill(lost | (source >= len(positions)), ignore)
-                )
-                count = given.kept.sum() if "num_tokens" in given.tensors else None
-                return replace(given, ids=ids, kept=ids != ignore, shares=None if count is None else 1 / count.double())
-
-            return FaultHypothesis(cause, case, advice, inputs=change)
-
-        never, ends = positions < 0, torch.isin(positions + 1, torch.tensor(case.partition.documents))
-        if case.conventions["shift"] == "done":
-            advice = "if that is meant, declare conventions={'shift': 'here'}"
-            yield hypothesis("it shifts labels that were shifted already", positions + 1, ends, advice)
-            return
-        yield hypothesis(
-            "the labels are not shifted", positions, never, "if that is meant, declare conventions={'shift': 'done'}"
-        )
-        yield hypothesis("the labels are shifted twice", positions + 2, ends | ends.roll(-1))
-        yield hypothesis("the labels are shifted the wrong way", (positions - 1).clamp(min=0), positions == 0)
-        if "packed" in case.problem.options:
-            yield hypothesis("a document's last step predicts the next one's first token", positions + 1, never)
-        edges, following = self._at_edges(case)
-        if case.partition.mesh["sp"] > 1:
-            yield hypothesis("the token at each edge between shards is lost", positions + 1, ends | edges)
-            yield hypothesis("the labels are shifted within each shard", following, ends | (following <= positions))
-            yield hypothesis("the labels are rolled within each shard", following, ends)
-        yield hypothesis(
-            "a row's last step predicts its first token",
-            (positions + 1) % len(positions),
-            ends & (positions < len(positions) - 1),
-        )
-
-    def _count_hypotheses(self, case: Case, inputs: Inputs) -> Iterator[FaultHypothesis]:
-        """Yield the fault hypotheses in which a mean divides by the wrong count of tokens."""
-        owners, batches = self._owners(case), case.problem.micro_batches
-        groups = {"ranks": owners // batches, "micro-batches": owners % batches, "ranks and micro-batches": owners}
-        groups |= {"rows": torch.arange(case.tokens[0])[:, None].expand(case.tokens)}
-        groups |= {
-            "dp": groups["ranks"] // case.partition.mesh["sp"],
-            "sp": groups["ranks"] % case.partition.mesh["sp"],
-        }
-        for words, group in groups.items():
-            if (number := len(group.unique())) > 1:
-                counts = torch.bincount(group[inputs.kept], minlength=number)[group].clamp(min=1).double()
-                for how, shares in (("mean", 1 / counts / number), ("sum", 1 / counts)):
-                    cause = f"it is a {how} of means over {words}, each by its own count of tokens"
-                    yield FaultHypothesis(cause, case, inputs=functools.partial(replace, shares=shares))
-        if inputs.ids is None:
-            return
-        labels, kept_count = (
-            int((inputs.tensors["target"] != inputs.options.get("ignore_index", -100)).sum()),
-            int(inputs.kept.sum()),
-        )
-        if kept_count and labels != kept_count and not case.narrow_dtype:
-            yield FaultHypothesis("the tokens are counted before the shift", case, factor=labels / kept_count)
 
 
 def _documents(kind: str, positions: int, ranks: int, zigzag: bool) -> tuple[int, ...]:

@@ -113,7 +113,12 @@ def _without_code(adapter: Adapter) -> Adapter:
     if isinstance(adapter, Trainer):
         functions = [name for name in ("model", "batch", "reference") if callable(getattr(adapter, name))]
         adapter = replace(adapter, **dict.fromkeys(functions, _on_the_ranks))  # type: ignore[arg-type]
-    return replace(adapter, function=_on_the_ranks, setup=adapter.setup and _on_the_ranks, context=None)
+    return replace(
+        adapter,
+        function=_on_the_ranks,
+        setup=adapter.setup and _on_the_ranks,
+        context=adapter.context and _on_the_ranks,
+    )
 
 
 def _on_the_ranks(*arguments: Any, **keywords: Any) -> NoReturn:

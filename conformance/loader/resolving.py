@@ -33,6 +33,8 @@ class Implementation:
     version: str | None = None  # of its library, if it is listed
     env: Mapping[str, str] = field(default_factory=dict)  # environment variables that importing its module set
     notes: tuple[str, ...] = ()
+    source: str | None = None  # the name of the user's file or module that holds it, without folders or ".py"
+    was_named_whole: bool = False  # whether that was requested with all of its adapters
 
     def environment(self, on_cpu: bool) -> dict[str, str]:
         """Return the environment variables to set on the ranks."""
@@ -106,7 +108,15 @@ def _from_listed(entry: adapters.Listed, timeout: float) -> Implementation:
             raise BrokenPlugin(f"{entry.name}, from the package {entry.distribution}, is broken: {error}") from None
         raise
     version = f"{entry.distribution} {entry.version}"
-    return replace(found, name=entry.name, spec=entry.name, strict=entry.strict, version=version)
+    return replace(
+        found,
+        name=entry.name,
+        spec=entry.name,
+        strict=entry.strict,
+        version=version,
+        source=entry.name,
+        was_named_whole=False,
+    )
 
 
 def _from_module(spec: str, timeout: float) -> list[Implementation]:
@@ -122,6 +132,8 @@ def _from_module(spec: str, timeout: float) -> list[Implementation]:
             found.adapter,
             found.reference,
             env=found.env,
+            source=os.path.basename(source).removesuffix(".py").rpartition(".")[2],
+            was_named_whole=source == spec,
         )
         for found in declared
     ]

@@ -17,7 +17,7 @@ from conformance.cases.case import Case
 from conformance.cases.choices import Values
 from conformance.cases.hypotheses import FaultHypothesis, other_conventions
 from conformance.cases.patterns import Array, RowSource
-from conformance.cases.problem import Family, Problem, Undeclared, Unsupported, edition, family
+from conformance.cases.problem import Family, Problem, Undeclared, Unsupported, also_at_quick, edition, family
 from conformance.cases.table import CAP, EVERYTHING, SMOOTH, SOME_MEAN, WATCHED, WEIGH
 from conformance.cases.tensors import PER_LOGIT, PER_TOKEN, Axis, Inputs, Spec
 from conformance.core.declaration import Adapter
@@ -112,6 +112,8 @@ EXTREMES = edition(
     table.spoiled("minus_inf_smoothing", "logits edges -inf", options=SMOOTH, head="logits"),
 )  # fmt: skip
 
+EXTREMES_AT_QUICK = edition(3, *also_at_quick(EXTREMES, softcap_saturated="fp32", token_temperature_wide="fp32"))
+
 
 def _crossed() -> list[Family]:
     """Build families that combine option values with modes, frozen inputs and kinds of shard.
@@ -151,7 +153,7 @@ def _crossed() -> list[Family]:
 
 class CrossEntropy(Operation):
     name = "cross_entropy"
-    families = (*table.FAMILIES, *IGNORE_INDICES, *OWN_OPTIONS, *EXTREMES, *_crossed())
+    families = (*table.FAMILIES, *IGNORE_INDICES, *OWN_OPTIONS, *EXTREMES, *_crossed(), *EXTREMES_AT_QUICK)
     conventions: Mapping[str, tuple[str, ...]] = {
         "smoothing": ("uniform", "others"),
         "all_ignored": ("nan", "zero"),
@@ -311,7 +313,7 @@ class CrossEntropy(Operation):
             "the number of tokens, not their class weights": int(inputs.kept.sum()),
         }
         for words, count in counts.items():
-            if count != divisor and not case.narrow_dtype:  # one 16-bit number would match too many hypotheses
+            if count != divisor:
                 yield FaultHypothesis(
                     f"the mean is over the wrong count: it divides by {words}", case, factor=count / divisor
                 )

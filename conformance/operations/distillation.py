@@ -17,7 +17,7 @@ from conformance.cases.case import Case
 from conformance.cases.choices import HiddenStates, Teacher
 from conformance.cases.hypotheses import FaultHypothesis, other_conventions
 from conformance.cases.patterns import Array, RowSource
-from conformance.cases.problem import Family, Problem, Unsupported, edition, family
+from conformance.cases.problem import Family, Problem, Unsupported, also_at_quick, edition, family
 from conformance.cases.table import SOME_MEAN, WATCHED
 from conformance.cases.tensors import PER_TOKEN, Inputs, Spec
 from conformance.core.declaration import Adapter
@@ -149,7 +149,18 @@ SOFT_CAPS = [
     family("softcap_wide", "", _TWO, options={"softcap": 8.0}, scale=10.0, tokens=(2, 4), width=4099),
 ]  # fmt: skip
 
-FAMILIES = [*_shared(), *edition(2, *TEACHERS, *TOP_K, *_crossed()), *edition(3, *SOFT_CAPS)]
+EVERY_KIND = [
+    # A teacher has no distribution at padding. The masked tokens' gradient must be 0 all the same.
+    table.spoiled("blank_teacher", "teacher blank -inf", "fp32", head="logits", one_world="quick", **SOME_MEAN),
+    family("teacher_all_options", "fp32", _TWO, options={"temperature": 3.0, "beta": 0.8}, teacher=Teacher(scale=10.0),
+           optional=True, one_world="quick", **SOME_MEAN),
+    *also_at_quick(TEACHERS, teacher_in_fp32="bf16", teacher_close_at_30="fp32", masked_teacher_shard="fp32",
+                   nan_teacher_ignored="fp32", teacher_rising_wide="fp32"),
+    *also_at_quick(TOP_K, top_k_64="fp32", top_k_trained="fp32", top_k_far_down="fp32", top_k_padded="fp32",
+                   top_k_masked="fp32", top_k_scale_30="fp32"),
+]  # fmt: skip
+
+FAMILIES = [*_shared(), *edition(2, *TEACHERS, *TOP_K, *_crossed()), *edition(3, *SOFT_CAPS, *EVERY_KIND)]
 
 
 class Distillation(Operation):
@@ -192,7 +203,7 @@ class Distillation(Operation):
         return specs | {name: replace(specs[name], differentiable=True, constant=True) for name in requiring_grad}
 
     def fit(self, problem: Problem, adapter: Adapter) -> Problem:
-        if problem.edition < 3 and problem.optional:  # the inputs of older cases stay as they were released
+        if problem.optional and "softcap" not in problem.needs:  # only a family that is made for the cap gets it
             problem = replace(problem, options={n: value for n, value in problem.options.items() if n != "softcap"})
         is_normalised = adapter.conventions["teacher"] != "logits" and not heads.HEADS[problem.head].is_fused
         if "softcap" in problem.options and "softcap" in adapter.supports and is_normalised:

@@ -22,9 +22,13 @@ from conformance.operations.base import Answer, Judging, bad_token
 from conformance.operations.distillation import Distillation
 from conformance.tolerances.divergence import Side
 from conformance.tolerances.expected import Expected
+from conformance.tolerances.rounding import FP64_UNIT
 from conformance.tolerances.softmax import magnitude
 
-LOG_PROBS, IDS = (Spec(name, (Axis.TOKENS, Axis.WHOLE)) for name in ("teacher_log_probs", "teacher_ids"))
+LOG_PROBS, IDS = (
+    Spec(name, (Axis.TOKENS, Axis.WHOLE), last_axis="top-k slot") for name in ("teacher_log_probs", "teacher_ids")
+)
+_CAPPED = {each.problem.name for each in distillation.SOFT_CAPS}
 
 
 def _rename_teacher_input(entry: Family) -> Family:
@@ -42,9 +46,10 @@ class TopKDistillation(Distillation):
         *(
             _rename_teacher_input(each)
             for each in distillation.FAMILIES
-            if each.problem.edition < 3 and not each.problem.teacher.ties
+            if each.problem.name not in _CAPPED and not each.problem.teacher.ties
         ),
         *edition(2, family("unsorted_ids", "fp32", "fp32 bf16", teacher=Teacher(unsorted=True))),
+        *edition(3, family("padded_ids", "fp32", "fp32 bf16", teacher=Teacher(padding=2), scale=2.0)),
     )
     features = Distillation.features - {"top_k", "softcap"}
     own_options: Mapping[str, tuple[float | bool, ...]] = {"beta": Distillation.own_options["beta"]}
@@ -98,14 +103,16 @@ class TopKDistillation(Distillation):
             logs = logs + math.log(0.9)  # a tail that rounds to 0 would make the loss infinite
         if bad_id is not None:
             ids[bad_token(case), -1] = bad_id
+        slots = (0, 0), (0, case.problem.teacher.padding)
+        logs, ids = np.pad(logs, slots, constant_values=-math.inf), np.pad(ids, slots, constant_values=-1)
         student = student if heads.of(case).is_fused else heads.of(case).factored(case, rows)
         return [*student, logs, ids.astype(np.int32 if case.problem.int32 else np.int64)]
 
     def _teacher_input(self, case: Case, inputs: Inputs) -> Tensor:
-        return inputs.tensors[LOG_PROBS.name].double().reshape(-1, self.k(case))
+        return inputs.tensors[LOG_PROBS.name][..., : self.k(case)].double().reshape(-1, self.k(case))
 
     def _top_k_ids(self, case: Case, inputs: Inputs, given: Tensor) -> Tensor:
-        return inputs.tensors[IDS.name].long().reshape(given.shape)
+        return inputs.tensors[IDS.name][..., : self.k(case)].long().reshape(given.shape)
 
     def _teacher(self, case: Case, inputs: Inputs, given: Tensor, ids: Tensor | None) -> tuple[Tensor, None]:
         if case.conventions["top_k"] == "renormalised":
@@ -123,10 +130,11 @@ class TopKDistillation(Distillation):
         """Also accept non-finite results if no token has a real tail (see ``_both_tails_empty``).
 
         A loss that treats the teacher's rounding remainder as a tail finds the divergence infinite, which is not a
-        fault.
+        fault. Nor is it one to take the padding's -1 for a bad class id, and give NaN.
         """
         found = super()._relax_expected(case, inputs, found, exact, given)
-        if case.conventions["top_k"] != "tail" or not self._both_tails_empty(case, inputs).all():
+        has_no_tails = case.conventions["top_k"] == "tail" and self._both_tails_empty(case, inputs).all()
+        if not (has_no_tails or case.problem.teacher.padding):
             return found
         return {
             name: replace(each, lenient=torch.ones_like(each.value, dtype=torch.bool)) for name, each in found.items()
@@ -142,7 +150,8 @@ class TopKDistillation(Distillation):
         student = self._student(case, inputs)[:, : case.partition.classes]
         others = student.scatter(1, self._top_k_ids(case, inputs, logs), -math.inf)
         moved = torch.finfo(inputs.tensors[LOG_PROBS.name].dtype).eps * logs.exp() * (1 + magnitude(logs))
-        return (others == -math.inf).all(1, keepdim=True) & (_tail_log_prob(logs).exp() <= moved.sum(1, keepdim=True))
+        rounding = moved.sum(1, keepdim=True) + FP64_UNIT  # of the log-probabilities, and of our own sum of them
+        return (others == -math.inf).all(1, keepdim=True) & (_tail_log_prob(logs).exp() <= rounding)
 
     def _teacher_side(self, case: Case, inputs: Inputs, ids: Tensor | None, judging: Judging) -> Side:
         side = Side.from_log_probs(case, self._teacher_input(case, inputs) / self._temperature(case, inputs))

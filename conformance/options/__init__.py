@@ -10,7 +10,7 @@ from conformance.options.bias import Bias
 from conformance.options.softcap import Softcap
 from conformance.options.temperature import Temperature
 from conformance.tolerances import rounding
-from conformance.tolerances.softmax import Logits
+from conformance.tolerances.softmax import Logits, with_a_narrow_softmax
 
 # In the order in which they act.
 OPTIONS: dict[str, Option] = {each.name: each for each in (Bias(), Temperature(), Softcap())}
@@ -43,4 +43,4 @@ def carried(case: Case, inputs: Inputs, z: Tensor, error: Tensor, strict: bool) 
     roundoff = 4 * rounding.unit(case) + (0 if strict else 2 * rounding.narrow_unit(case))
     for option in in_use(case.problem):
         logits = option.carry(case, logits, inputs.option(option.name), roundoff)
-    return logits
+    return with_a_narrow_softmax(case, logits) if case.narrow_softmax else logits

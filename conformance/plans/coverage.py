@@ -32,6 +32,7 @@ class Asked:
     level: str | None
     select: str | None
     logits: str | None
+    left_out: tuple[str, ...] = ()  # what is known to be left out before any case runs
 
 
 def conclude(report: Results, asked: Asked) -> None:
@@ -50,7 +51,9 @@ def conclude(report: Results, asked: Asked) -> None:
     if asked.logits is not None and not _judged(on_file) and not report.failures:
         problems.append(f"nothing was checked on {asked.logits}{_why(on_file, 'no selected case uses it')}")
     report.problems += problems
-    report.left_out += left_out + (["the cases beyond level quick"] if asked.level == "quick" else [])
+    report.left_out += (
+        [*asked.left_out] + left_out + (["the cases beyond level quick"] if asked.level == "quick" else [])
+    )
     report.complete = True
 
 

@@ -90,6 +90,7 @@ def fit(problem: Problem, adapter: Adapter) -> Case:
     if adapter.conventions["empty_shards"] == "refused" and any(min(each) == 0 < max(each) for each in sizes):
         raise Undeclared("empty shards")
     notes = (*operation.notes(problem, adapter), *filter(None, [partition.note]))
+    notes += (logits_file.describe(problem.file.path),) if problem.file else ()
     narrow = head.narrow_dtype(problem)
     case = Case(problem, partition, operation.name, adapter.returns, adapter.conventions, narrow, notes)
     operation.check_sizes(case)

@@ -44,6 +44,15 @@ def check_script(path: str | os.PathLike[str]) -> None:
         raise UsageError(f"will not overwrite {path}, which was not written by an earlier replay --script")
 
 
+def check_test(path: str | os.PathLike[str]) -> None:
+    """Raise ``UsageError`` if ``path`` is unwritable, is no Python file, or holds anything but an earlier such test."""
+    check_writable(path)
+    if Path(path).suffix != ".py":
+        raise UsageError(f"pytest would not run {path}: give the test a name such as test_bug.py")
+    if Path(path).is_file() and (text := read(path, "test", 2**28)) and b"It starts its own ranks" not in text[:200]:
+        raise UsageError(f"will not overwrite {path}, which was not written by an earlier replay --test")
+
+
 def write(path: str | os.PathLike[str], text: str) -> None:
     """Write ``text``, creating folders as needed. A regular file is replaced atomically, and keeps its permissions."""
     data = text.encode(errors="replace")

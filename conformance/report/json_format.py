@@ -15,6 +15,7 @@ SCHEMA = 1
 MAX_BYTES = 2**30
 # Keys that the first release lacked. Each is written only if it differs from the default given here.
 _LATER = {"edition": 1, "newer": False, "host_syncs": None, "features": (), "undeclared": (), "step": None}
+_LATER |= {"severity": None, "kinds": (), "tolerated": False}
 
 
 def to_dict(report: Results) -> dict[str, Any]:
@@ -63,7 +64,11 @@ def load(path: str | os.PathLike[str]) -> Results:
 
 
 def _record(entry: Result | CaseRun) -> dict[str, Any]:
-    return {key: value for key, value in vars(entry).items() if key != "results" and value != _LATER.get(key, ...)}
+    return {
+        key: value
+        for key, value in vars(entry).items()
+        if key not in ("results", "diagnosis") and value != _LATER.get(key, ...)
+    }
 
 
 def _report(content: dict[str, Any]) -> Results:
@@ -73,6 +78,7 @@ def _report(content: dict[str, Any]) -> Results:
     results = defaultdict(list)
     for record in content["results"]:
         record["share"] = None if record.get("share") is None else float(record["share"])
+        record["kinds"] = tuple(record.get("kinds", ()))
         results[record["implementation"], record["case"]].append(Result(**own(Result, record)))
     details = {(record["implementation"], record["case"]): record for record in content.get("cases", ())}
     runs = []

@@ -14,12 +14,13 @@ def dumps(report: Results) -> str:
         test = SubElement(
             suites[run.implementation], "testcase", classname=printable(run.implementation), name=run.case
         )
-        if failures := run.failures:
+        if failures := summary.gravest_first(run.failures):
             message = "; ".join(f"{result.check}: {result.cause}" for result in failures)
             text = "\n".join(summary.block(result, run.replay) for result in failures)
-            SubElement(test, "failure", message=printable(message)).text = printable(text)
+            failure = SubElement(test, "failure", message=printable(message), type=failures[0].severity or "failure")
+            failure.text = printable(text)
         elif result := run.excuse:
-            SubElement(test, "skipped", message=printable(f"{result.status}: {result.message}"))
+            SubElement(test, "skipped", message=printable(f"{summary.status(result)}: {result.message}"))
     # A run that could not be made must not look green to a tool that reads only this file.
     if problems := report.problems or ([] if report.complete else ["the run is incomplete"]):
         test = SubElement(

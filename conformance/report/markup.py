@@ -40,7 +40,7 @@ def _templates() -> jinja2.Environment:
         lstrip_blocks=True,
         keep_trailing_newline=True,
     )
-    environment.filters.update(inline=_inline, fenced=_fenced)
+    environment.filters.update(inline=_inline, fenced=_fenced, literal=repr)
     return environment
 
 

@@ -3,10 +3,35 @@
 from dataclasses import dataclass, field
 from typing import Any, Literal
 
+from conformance.core.severities import Severity
+
 Status = Literal["passed", "failed", "unsupported", "skipped", "xfailed", "xpassed"]
 JUDGED: tuple[Status, ...] = ("passed", "failed", "xfailed", "xpassed")
 CORE_CHECKS = ("completes", "loss", "gradient", "non_mutation", "agreement")
+KINDS = ("value", "non_finite", "exception", "crash", "hang", "other")
 GIVEN_UP = "given up on"  # the cause of results that were skipped after repeated hangs or crashes
+
+
+@dataclass(frozen=True)
+class Explanation:
+    """A likely cause. ``cause`` groups failures, and ``fact``, if given, says the same with one case's numbers."""
+
+    cause: str
+    fact: str = ""
+    advice: str = ""
+
+    @property
+    def line(self) -> str:
+        return f"likely cause: {'; '.join(filter(None, (self.fact or self.cause, self.advice)))}"
+
+
+@dataclass(frozen=True)
+class Diagnosis:
+    """What one case says of the possible causes of its failure. The first that fits is named until the run is over."""
+
+    symptom: str  # the failure's `cause` if none is named
+    fitting: tuple[Explanation, ...]
+    refuted: tuple[str, ...]
 
 
 @dataclass(frozen=True)
@@ -26,6 +51,10 @@ class Result:
     worst: dict[str, Any] | None = None  # of a numeric failure: tensor, rank, index, got, expected, bound
     edition: int = 1  # the suite's edition that added the case, the check or the broken rule
     newer: bool = False  # whether that edition is newer than the baseline's, so that the result does not gate
+    severity: Severity | None = None  # of a failure
+    kinds: tuple[str, ...] = ()  # of a failure: what it was, among KINDS, which a baseline's entry must all excuse
+    tolerated: bool = False  # whether it failed with a severity that --fail-on leaves out, and so does not gate
+    diagnosis: Diagnosis | None = field(default=None, repr=False, compare=False)  # only until the run is over
 
 
 @dataclass(frozen=True)
@@ -69,7 +98,8 @@ class CaseRun:
 
     @property
     def failures(self) -> list[Result]:
-        return [result for result in self.results if result.status in ("failed", "xpassed")]
+        """The results that make the run fail."""
+        return [result for result in self.results if result.status in ("failed", "xpassed") and not result.tolerated]
 
     @property
     def failed(self) -> bool:
@@ -77,11 +107,11 @@ class CaseRun:
 
     @property
     def excuse(self) -> Result | None:
-        """Return the result that explains why a case with no failure is not a pass: a known failure, or no run.
+        """Return the result that explains why a case with no failure is not a pass: an excused failure, or no run.
 
         Returns None for a plain pass.
         """
-        known = [result for result in self.results if result.status == "xfailed"]
+        known = [result for result in self.results if result.status == "xfailed" or result.tolerated]
         return known[0] if known else None if self.results[0].status in JUDGED else self.results[0]
 
 
@@ -102,7 +132,13 @@ class Results:
 
     @property
     def failures(self) -> list[Result]:
+        """The results that make the run fail."""
         return [result for run in self.runs for result in run.failures]
+
+    @property
+    def tolerated(self) -> list[Result]:
+        """The failures whose severity ``fail_on`` leaves out."""
+        return [result for result in self.results if result.tolerated]
 
     @property
     def implementations(self) -> list[str]:

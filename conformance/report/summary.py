@@ -1,8 +1,10 @@
 """The content that all report formats share: checks by world size, and failures grouped by cause."""
 
 from collections import Counter, defaultdict
+from collections.abc import Iterable
 from dataclasses import dataclass
 
+from conformance.core import severities
 from conformance.core.ids import TRAINER
 from conformance.report.model import CORE_CHECKS, JUDGED, CaseRun, Result, Results
 
@@ -39,14 +41,30 @@ class Summary:
 
 
 def summarise(report: Results) -> list[Summary]:
-    names = report.implementations
-    return [_summary(name, [run for run in report.runs if run.implementation == name]) for name in names]
+    """Summarise each implementation: those with the gravest failures first, and otherwise in the order of the run."""
+    parts = [
+        _summary(name, [run for run in report.runs if run.implementation == name]) for name in report.implementations
+    ]
+    last = len(severities.SEVERITIES)
+    return sorted(
+        parts, key=lambda part: min((severities.order(c.example.severity) for c in part.causes), default=last)
+    )
+
+
+def status(result: Result) -> str:
+    """Return the result's status, or "tolerated" for a failure that ``--fail-on`` leaves out."""
+    return "tolerated" if result.tolerated else result.status
+
+
+def gravest_first(results: Iterable[Result]) -> list[Result]:
+    return sorted(results, key=lambda result: severities.order(result.severity))
 
 
 def block(result: Result, *more: str) -> str:
     """Format one failure as the terminal and pytest print it, followed by the non-empty lines in ``more``."""
-    status = f"NEW IN EDITION {result.edition}, NOT YET GATING:" if result.newer else result.status.upper()
-    heading = f"{status} {result.check}  {result.implementation}  {result.case}"
+    word = f"NEW IN EDITION {result.edition}, NOT YET GATING:" if result.newer else status(result).upper()
+    heading = f"{word} {result.check}  {result.implementation}  {result.case}"
+    heading += f"  [{result.severity}]" if result.severity else ""
     return "\n  ".join([heading, *result.message.splitlines(), *filter(None, more)])
 
 
@@ -61,16 +79,19 @@ def setting(report: Results) -> str:
 
 
 def verdict(report: Results) -> str:
-    """Return the report's last line: the verdict, the counts by status, and what the run left out."""
+    """Return the report's last line: the verdict, the counts by status and severity, and what the run left out."""
     known = any(result.status == "xfailed" and not result.newer for result in report.results)
     newer = any(result.newer and result.status == "xfailed" for result in report.results)
-    excuses = " AND ".join(words for words, given in (("KNOWN", known), ("NEW", newer)) if given)
+    kinds = ("KNOWN", known), ("NEW", newer), ("TOLERATED", report.tolerated)
+    excuses = " AND ".join(words for words, given in kinds if given)
     words = {
         0: f"CONFORMS, BUT FOR {excuses} FAILURES" if excuses else "CONFORMS",
         1: "DOES NOT CONFORM",
         2: "NOT FULLY CHECKED",
     }[report.exit_code]
     line = f"{words}{'' if report.complete else ' (incomplete run)'}: {_tally(report.results) or 'no results'}"
+    counts = Counter(r.severity for r in gravest_first(report.results) if r.status == "failed" and r.severity)
+    line += f". By severity: {', '.join(f'{count:,} {word}' for word, count in counts.items())}" if counts else ""
     more = len(report.left_out) - _LEFT_OUT_SHOWN
     left_out = report.left_out[:_LEFT_OUT_SHOWN] + ([f"{more} more"] if more > 0 else [])
     return f"{line}. Left out: {'; '.join(left_out)}" if left_out else line
@@ -80,11 +101,11 @@ def _tally(results: list[Result]) -> str:
     checks: dict[str, list[str]] = defaultdict(list)
     for result in results:
         is_new = result.newer and result.status == "xfailed"
-        checks["failed in a newer edition than the baseline's" if is_new else result.status].append(result.check)
+        checks["failed in a newer edition than the baseline's" if is_new else status(result)].append(result.check)
     counts = []
-    for status, names in sorted(checks.items(), key=lambda item: -len(item[1])):
-        named = f" ({', '.join(_in_order(names))})" if status.startswith(("failed", "xpassed")) else ""
-        counts.append(f"{len(names):,} {status}{named}")
+    for word, names in sorted(checks.items(), key=lambda item: -len(item[1])):
+        named = f" ({', '.join(_in_order(names))})" if word.startswith(("failed", "xpassed", "tolerated")) else ""
+        counts.append(f"{len(names):,} {word}{named}")
     return ", ".join(counts)
 
 
@@ -97,7 +118,7 @@ def _summary(name: str, runs: list[CaseRun]) -> Summary:
     statuses: dict[tuple[str, int], Counter[str]] = defaultdict(Counter)
     ran: dict[int, set[str]] = defaultdict(set)
     for result in results:
-        statuses[result.check, result.world_size][result.status] += 1
+        statuses[result.check, result.world_size][status(result)] += 1
         ran[result.world_size] |= {f"{result.backend}, {result.device}"} if result.backend else set()
     columns = {size: " and ".join(sorted(ran[size])) or "not run" for size in sorted(ran)}
     core = CORE_CHECKS if not runs[0].case.startswith(TRAINER) else ()
@@ -117,21 +138,22 @@ def _summary(name: str, runs: list[CaseRun]) -> Summary:
 
 
 def _cell(statuses: Counter[str]) -> Cell:
-    judged = sum(statuses[status] for status in JUDGED)
-    for status in ("failed", "xpassed", "xfailed"):
-        if statuses[status]:
-            return Cell(f"{statuses[status]} of {judged} {status}", status)
+    judged = sum(statuses[word] for word in (*JUDGED, "tolerated"))
+    for word in ("failed", "xpassed", "tolerated", "xfailed"):
+        if statuses[word]:
+            return Cell(f"{statuses[word]} of {judged} {word}", word)
     if judged:
         return Cell(f"{judged} passed", "passed")
     return Cell("skipped", "skipped") if statuses["skipped"] else Cell("-", "unsupported")
 
 
 def _causes(runs: list[CaseRun], checks: list[str]) -> list[Cause]:
-    groups: dict[tuple[bool, int, str], list[tuple[CaseRun, Result]]] = defaultdict(list)
+    groups: dict[tuple[bool, int, int, str], list[tuple[CaseRun, Result]]] = defaultdict(list)
     for run in runs:
-        for result in (*run.failures, *(r for r in run.results if r.newer and r.status == "xfailed")):
-            groups[result.newer, checks.index(result.check), result.cause or result.status].append((run, result))
-    ordered = sorted(groups.items(), key=lambda group: (*group[0][:2], -len(group[1])))
+        for result in (*run.failures, *(r for r in run.results if r.tolerated or (r.newer and r.status == "xfailed"))):
+            rank = result.newer or result.tolerated, severities.order(result.severity), checks.index(result.check)
+            groups[*rank, result.cause or result.status].append((run, result))
+    ordered = sorted(groups.items(), key=lambda group: (*group[0][:3], -len(group[1])))
     return [_cause(members, runs) for _, members in ordered]
 
 
@@ -198,12 +220,12 @@ def _host_syncs(runs: list[CaseRun]) -> tuple[str, str] | None:
     return (f"host syncs on a GPU: {span} in a call, from {', '.join(line for line, _ in lines.most_common())}",) * 2
 
 
-def _not_run(runs: list[CaseRun], status: str) -> list[str]:
+def _not_run(runs: list[CaseRun], word: str) -> list[str]:
     """Return a line for each of the commonest reasons why cases were "unsupported" or "skipped"."""
-    undeclared = [run for run in runs if run.undeclared] if status == "unsupported" else []
+    undeclared = [run for run in runs if run.undeclared] if word == "unsupported" else []
     others = (run for run in runs if not run.undeclared)
-    reasons = Counter(why for run in others for why in {r.message for r in run.results if r.status == status})
+    reasons = Counter(why for run in others for why in {r.message for r in run.results if r.status == word})
     if undeclared:
         words = sorted({word for run in undeclared for word in run.undeclared})
         reasons[f"does not declare {', '.join(words)}"] = len(undeclared)
-    return [f"{status}, {count} case(s): {reason}" for reason, count in reasons.most_common(6)]
+    return [f"{word}, {count} case(s): {reason}" for reason, count in reasons.most_common(6)]

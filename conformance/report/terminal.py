@@ -15,7 +15,7 @@ from conformance.core.wording import printable
 from conformance.report import summary
 from conformance.report.model import CORE_CHECKS, CaseRun, Results
 
-_COLOURS = {"passed": "green", "failed": "bold red", "xpassed": "bold red", "xfailed": "yellow"}
+_COLOURS = {"passed": "green", "failed": "bold red", "xpassed": "bold red", "xfailed": "yellow", "tolerated": "yellow"}
 
 
 def console(stream: io.StringIO | None = None) -> Console:
@@ -79,7 +79,7 @@ def show(report: Results, out: Console, verbose: bool = False) -> None:
         for cause in part.causes[: summary.CAUSES_SHOWN]:
             out.print()
             heading, _, rest = cause.block.partition("\n")
-            say(out, heading, "bold yellow" if cause.example.newer else "bold red")
+            say(out, heading, "bold yellow" if cause.example.newer or cause.example.tolerated else "bold red")
             say(out, rest)
         if more := part.causes[summary.CAUSES_SHOWN :]:
             say(out, f"\nand {len(more)} more causes, which --json records")

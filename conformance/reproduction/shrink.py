@@ -9,6 +9,7 @@ from conformance.core.ids import Grouping
 from conformance.engine import Engine
 from conformance.loader.resolving import Implementation
 from conformance.plans.planning import fit
+from conformance.report import summary
 from conformance.report.model import CaseRun
 
 # A small input shows a fault only for some values, so each size is tried with this many seeds.
@@ -32,7 +33,7 @@ def shrink(engine: Engine, implementation: Implementation, failure: Failure) -> 
 class _Shrinker:
     def __init__(self, engine: Engine, implementation: Implementation, failure: Failure) -> None:
         self._engine, self._implementation, self._best = engine, implementation, failure
-        self._first = failure.run.failures[0]
+        self._first = summary.gravest_first(failure.run.failures)[0]
         self._seeds = range(failure.seed, failure.seed + (1 if self._first.cause == "a hang" else SEEDS))
 
     def run(self) -> Failure:
@@ -102,7 +103,8 @@ class _Shrinker:
             self._engine.start_over()
             run = self._engine.run(self._implementation, problem, seed)
             any_cause = self._first.check in ("loss", "gradient")  # a tiny input may change their diagnosis
-            if any(r.check == self._first.check and (any_cause or r.cause == self._first.cause) for r in run.failures):
+            alike = (r for r in run.failures if (r.check, r.severity) == (self._first.check, self._first.severity))
+            if any(any_cause or result.cause == self._first.cause for result in alike):
                 self._best = Failure(problem, seed, run)
                 return True
         return False

@@ -41,7 +41,9 @@ class Side:
 
     @classmethod
     def from_log_probs(cls, case: Case, log: Tensor) -> "Side":
-        return cls.of(case, log, 4 * rounding.unit(case) * (magnitude(log) + APPROXIMATIONS))
+        return cls.of(
+            case, log, (4 * rounding.unit(case) + rounding.softmax_unit(case)) * (magnitude(log) + APPROXIMATIONS)
+        )
 
     @property
     def high(self) -> Tensor:

@@ -94,6 +94,7 @@ def reduced(case: Case, exact: Tensor, own: Tensor, tokens: Expected, divisor: T
     """
     copies = case.problem.copies
     summing = 4 * rounding.unit(case) * max(1, math.sqrt(tokens.value.numel() * copies) / 8) * tokens.value.abs()
+    summing = summing + 4 * rounding.softmax_unit(case) * tokens.value.abs()  # its sums are in 16 bits too
     tolerance = ((tokens.tolerance + summing).sum() / divisor).nan_to_num(0, 0) + twice_error(own, exact)
     times = copies if case.problem.reduction == "sum" else 1
     # Each token's loss, the sum, the count and their quotient may all be rounded.

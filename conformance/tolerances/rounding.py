@@ -20,6 +20,11 @@ def narrow_unit(case: Case) -> float:
     return torch.finfo(TORCH_DTYPES[case.narrow_dtype]).eps / 2 if case.narrow_dtype else 0.0
 
 
+def softmax_unit(case: Case) -> float:
+    """Return the 16-bit roundoff that is allowed to each op of a softmax, which is 0 except in grading a failure."""
+    return narrow_unit(case) if case.narrow_softmax else 0.0
+
+
 def smallest(case: Case) -> float:
     """Return the smallest subnormal of the case's 16-bit dtype, or else of the problem's dtype."""
     info = torch.finfo(TORCH_DTYPES[case.narrow_dtype or case.problem.dtype])
@@ -28,6 +33,8 @@ def smallest(case: Case) -> float:
 
 def flushed(case: Case) -> float:
     """Return the smallest normal number of the accumulation dtype. A fast exponential gives 0 below it."""
+    if case.narrow_softmax:
+        return max(smallest(case), torch.finfo(torch.float32).smallest_normal)
     return torch.finfo(torch.float64 if case.problem.dtype == "fp64" else torch.float32).smallest_normal
 
 

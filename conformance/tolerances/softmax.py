@@ -1,7 +1,7 @@
 """Error propagation from the logits to the log-sum-exp, the log-probabilities and the softmax."""
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import torch
 from torch import Tensor
@@ -62,6 +62,21 @@ class Softmax:
     def p_loss(self) -> Tensor:
         """A tighter ``p_error`` for sums over the classes: flushing a subnormal ``p`` to 0 loses only ``p`` itself."""
         return self.p_error - self.floor + self.p.clamp(max=self.floor)
+
+
+def with_a_narrow_softmax(case: Case, logits: Logits) -> Logits:
+    """Add to the logits' error what computing their softmax in 16 bits can do, as an equivalent error of each logit.
+
+    Such a loss rounds the log-sum-exp and each logit's distance from it. It also rounds each exponential, the sum on
+    each rank and across the ranks, and the quotient.
+    """
+    lse = logits.z.logsumexp(1, keepdim=True)
+    roundings = magnitude(lse) + magnitude(logits.z - lse) + 3 + len(case.partition.class_sizes) / 2
+    unit = rounding.softmax_unit(case)
+    # The gradient is then rounded again at each of a few products.
+    return replace(
+        logits, error=logits.error + unit * roundings, slope_error=logits.slope_error + 4 * unit * logits.slope
+    )
 
 
 def magnitude(values: Tensor) -> Tensor:

@@ -24,7 +24,7 @@ def completes(outcomes: list[Outcome]) -> Finding:
     """Fail if a rank raised, died, would hang or left global state changed. A hang names each rank's line."""
     for outcome in outcomes:
         for rank, leak in outcome.leaks.items() if not outcome.errors else ():
-            return failed(leak, f"rank {rank} {leak}")
+            return failed(leak, f"rank {rank} {leak}", "side_effect")
         if not outcome.finished:
             found = rules.unfinished(outcome)
             lines = _lines(outcome) if outcome.stranded and not outcome.errors else []
@@ -45,8 +45,8 @@ def collectives(outcomes: list[Outcome], results: Results, is_wrong: bool) -> Fi
 
     A trainer may leave a collective in flight, such as one for its logs. That fails only beside a wrong result.
     """
-    for violation in (each for outcome in outcomes for each in outcome.traffic.violations):
-        return failed(violation.cause, violation.message)
+    if violations := [each for outcome in outcomes for each in outcome.traffic.violations]:
+        return rules.of_violations(violations)
     for rank, where in ((rank, line) for rank, each in results.items() for line in each.never_waited if is_wrong):
         words = f"rank {rank} never waits for the collective that it starts at {where}"
         return failed(f"a collective at {where} is never waited for", f"{words}, so it may read its result too early")
@@ -95,7 +95,9 @@ def gradient(results: Results, expected: Expected) -> tuple[Finding, dict[str, f
         lines[0] = f"rank {rank} has no gradient for {name}"
     kind = "wrong values" if math.isfinite(values[0]) else "NaN" if math.isnan(values[0]) else "infinite values"
     record = _record(name, rank, index, *values, expected.tolerances[name])
-    return Finding("failed", "\n".join(lines), f"{kind} in the gradients", ratio, record), by_name
+    return Finding(
+        "failed", "\n".join(lines), f"{kind} in the gradients", ratio, record, kinds=_kinds(values[0])
+    ), by_name
 
 
 def loss(results: Results, expected: Expected) -> Finding | None:
@@ -120,6 +122,7 @@ def loss(results: Results, expected: Expected) -> Finding | None:
     found = Finding(
         "failed", message, f"{kind} in the loss", ratio, _record("loss", rank, [], got, right, expected.loss_tolerance)
     )
+    found = replace(found, kinds=_kinds(got))
     total, are_alike = sum(losses.values()), max(losses.values()) - min(losses.values()) <= expected.loss_tolerance
     for how, value in (("sum", total), ("mean", total / len(losses))) if not are_alike else ():
         if error(value) <= 1:
@@ -158,6 +161,10 @@ def _gap(first: torch.Tensor | None, second: torch.Tensor | None) -> float:
 
 def _largest_finite(result: StepResult) -> float:
     return max(largest(dense(each).nan_to_num(0, 0, 0)) for each in result.gradients.values())
+
+
+def _kinds(got: float) -> tuple[str, ...]:
+    return ("value",) if math.isfinite(got) else ("non_finite",)
 
 
 def _excess(ratio: float) -> str:

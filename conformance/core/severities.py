@@ -1,0 +1,27 @@
+"""How grave a failure is. ``docs/checks.md`` defines each word."""
+
+from collections.abc import Iterable
+from typing import Literal
+
+from conformance.core.errors import UsageError, suggest
+
+Severity = Literal["wrong", "refuses", "side_effect", "unguarded", "imprecise"]
+SEVERITIES: tuple[Severity, ...] = ("wrong", "refuses", "side_effect", "unguarded", "imprecise")  # the gravest first
+
+
+def order(severity: str | None) -> int:
+    """Return a sort key that puts the gravest first. A failure in an older report has no severity, and comes first."""
+    return SEVERITIES.index(severity) if severity in SEVERITIES else 0
+
+
+def parse(given: str | Iterable[str] | None) -> frozenset[str]:
+    """Parse ``"wrong,refuses"`` or a list of such words. None and "all" stand for every severity."""
+    if given is None:
+        return frozenset(SEVERITIES)
+    words = given.replace(",", " ").split() if isinstance(given, str) else list(given)
+    chosen = {str(word).strip().lower().replace("-", "_") for word in words}
+    if not chosen:
+        raise UsageError(f"--fail-on is empty, so no run could fail; choose from {', '.join(SEVERITIES)}")
+    for word in sorted(chosen - {*SEVERITIES, "all"}):
+        raise UsageError(f"--fail-on has an unknown severity {word!r}{suggest(word, SEVERITIES)}")
+    return frozenset(SEVERITIES if "all" in chosen else chosen)

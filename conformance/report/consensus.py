@@ -1,0 +1,42 @@
+"""Keeping a failure's likely cause only if the implementation's other failures bear it out.
+
+One small case can fit a wrong explanation by chance. Across a run, the true one fits most of the failures on which it
+can be tried, and a false one fits few.
+"""
+
+from collections import Counter
+from dataclasses import replace
+
+from conformance.report.model import CaseRun, Explanation, Result
+
+
+def settle(runs: list[CaseRun]) -> list[CaseRun]:
+    """Return the runs with each failure's likely cause replaced by its best supported one, or dropped."""
+    votes = Counter[tuple[str, str, str]]()
+    for result in (result for run in runs for result in run.results if result.diagnosis):
+        assert result.diagnosis
+        votes.update((result.implementation, result.check, each.cause) for each in result.diagnosis.fitting)
+        votes.subtract((result.implementation, result.check, cause) for cause in result.diagnosis.refuted)
+    return [
+        replace(run, results=tuple(_settled(result, votes) for result in run.results)) if _has_a_cause(run) else run
+        for run in runs
+    ]
+
+
+def _has_a_cause(run: CaseRun) -> bool:
+    return any(result.diagnosis and result.diagnosis.fitting for result in run.results)
+
+
+def _settled(result: Result, votes: Counter[tuple[str, str, str]]) -> Result:
+    if not (result.diagnosis and result.diagnosis.fitting):
+        return result
+
+    def support(explanation: Explanation) -> int:
+        return votes[result.implementation, result.check, explanation.cause]
+
+    named, best = result.diagnosis.fitting[0], max(result.diagnosis.fitting, key=support)
+    line, cause = (f"\n{best.line}", best.cause) if support(best) > 0 else ("", result.diagnosis.symptom)
+    message = result.message.replace(f"\n{named.line}", line)
+    return replace(
+        result, message=message, cause=cause if result.cause == named.cause else result.cause, diagnosis=None
+    )
