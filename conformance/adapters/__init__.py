@@ -130,6 +130,21 @@ BUILT_IN = [
     _library("skyrl-soft-top-k", "vocab", "skyrl_soft", "skyrl"),
     _library("areal", "vocab", "areal", "areal"),
     _library("transformers", "batch", "transformers", "transformers"),
+    *(
+        Listed(
+            name, "trainer", f"{__name__}.trainers.{library}:{name.replace('-', '_')}", library, f"pip install {pip}"
+        )
+        for library, pip, trainers in (
+            ("transformers", "transformers accelerate", "hf-trainer hf-trainer-fsdp2"),
+            ("transformers", "transformers accelerate", "hf-trainer-local-count hf-trainer-moe"),
+            ("trl", "trl", "trl-sft trl-sft-moe trl-dpo trl-grpo trl-grpo-grpo trl-grpo-dr-grpo trl-grpo-bnpo"),
+            ("accelerate", "accelerate", "accelerate accelerate-token-count"),
+            ("lightning", "lightning", "lightning"),
+            ("deepspeed", "deepspeed", "deepspeed-zero1 deepspeed-zero2 deepspeed-zero3"),
+            ("deepspeed", "deepspeed transformers", "deepspeed-ulysses-zero2 deepspeed-ulysses-zero3"),
+        )
+        for name in trainers.split()
+    ),
 ]
 
 
