@@ -1,0 +1,1 @@
+"""The generator of docs/real-trainers.md."""
