@@ -10,7 +10,9 @@ from torch import Tensor
 import impls
 from conformance.core.declaration import MESH_DIMS, REDUCTIONS, Adapter, Shard
 from conformance.decorators.adapter import adapter
-from impls.kernels import backends, native_backend
+from impls.kernels import backends, native_backend, tiles
+
+tiles.table(torch.device("cpu"))  # a damaged IMPLS_TILES is a bad set-up, and must not read as a faulty loss
 
 SUPPORTS = {
     *("ignore_index", "label_smoothing", "class_weight", "temperature", "softcap", "z_loss"),

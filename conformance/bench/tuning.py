@@ -60,7 +60,7 @@ def tune(device: torch.device, out: Path | None, seconds: float, say: Callable[[
 
     best = {name: choose(name, default, times, say) for name, default in defaults.items()}
     if untried := [name for name, tile in best.items() if tile is None]:
-        raise UsageError(f"{seconds:g} seconds were too few to compare two tiles of {untried[0]}: allow more")
+        raise UsageError(f"{seconds:g} seconds were too few to compare two tiles of {untried[0]}: allow 100 or more")
     where = "a CPU, as a rehearsal: not for use" if is_rehearsal else _gpu(device)
     tiles.write(out, {name: tile for name, tile in best.items() if tile}, where)
     say(f"timed {len(times)} of {len(planned)} tiles on {where}; wrote {out}")

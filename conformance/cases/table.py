@@ -282,9 +282,12 @@ EVERY_KIND = [
     # Each token has its own temperature, mask and upstream gradient, so a chunk that reads another's is wrong.
     family("long_per_token", "fp32", "fp32 bf16", tokens=(2, 1100), width=3, ignored="turns", scale=2.0,
            options={"temperature": True}, time_limit=5, **_ONCE),
-    # A count or a sum in the input's dtype overflows.
-    family("count_past_fp16", "fp16", "fp16", "fp16", tokens=(2, 35000), width=2, ignored="only_the_last",
-           reduction="mean", upstream="scaled", scale=0.5, time_limit=10, **_ONCE),
+    # A count in the input's dtype overflows. The losses are small, so that their sum does not.
+    family("count_past_fp16", "fp16", "fp16", "fp16", tokens=(2, 33000), width=2, ignored="only_the_last",
+           targets="winner", reduction="mean", upstream="large", time_limit=10, optional=True, one_world="full"),
+    # So many elements that a softmax in 16 bits is past the tolerance on every seed, and not only on some.
+    family("mean_in_bf16", "bf16", "bf16", "bf16", tokens=(2, 1028), width=12, scale=3.0, reduction="mean",
+           upstream="unit", time_limit=5, one_world="full"),
     family("count_of_257", "fp32", "fp32 bf16", tokens=(2, 129), width=2, ignored="only_the_last", reduction="mean",
            **_ONCE),
     # Class ids past what 16 bits hold.

@@ -13,7 +13,9 @@ import torch
 
 from conformance import heads, layouts, operations
 from conformance.cases.hypotheses import FaultHypothesis
+from conformance.cases.problem import Unsupported
 from conformance.cases.tensors import PER_LOGIT
+from conformance.core.errors import SuiteFault
 from conformance.judge.compare import Comparison
 from conformance.judge.evidence import Evidence, TensorsByRank
 from conformance.report.model import Diagnosis, Explanation
@@ -43,7 +45,12 @@ def diagnose(
         is_a_factor = each.case is evidence.case and not each.inputs
         if each.cause in fitting or not (is_a_factor or is_small):
             continue
-        if _fits(evidence, each, mine, names, variant):
+        try:
+            operations.of(each.case).check_sizes(each.case)
+            fits = _fits(evidence, each, mine, names, variant)
+        except (Unsupported, SuiteFault):  # the case has no reference, or no tolerance, under this hypothesis
+            continue
+        if fits:
             fitting[each.cause] = Explanation(each.cause, each.fact, each.advice)
         elif not has_nan:
             refuted.append(each.cause)

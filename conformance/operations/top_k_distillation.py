@@ -136,9 +136,7 @@ class TopKDistillation(Distillation):
         has_no_tails = case.conventions["top_k"] == "tail" and self._both_tails_empty(case, inputs).all()
         if not (has_no_tails or case.problem.teacher.padding):
             return found
-        return {
-            name: replace(each, lenient=torch.ones_like(each.value, dtype=torch.bool)) for name, each in found.items()
-        }
+        return {name: each.allowing_non_finite(torch.tensor(True)) for name, each in found.items()}
 
     def _both_tails_empty(self, case: Case, inputs: Inputs) -> Tensor:
         """Return a ``[tokens, 1]`` mask of the tokens at which neither model has probability outside the top k.

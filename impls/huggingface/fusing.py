@@ -16,21 +16,22 @@ from impls.kernels import torch_internals
 Model = TypeVar("Model", bound=nn.Module)
 
 _NO_LABELS = (
-    "the model was called without `labels=`, so it made the whole logits, and the fused loss and its options were not "
-    "used. Trainer does this when it has a label_smoothing_factor or a compute_loss_func: in place of the first, pass "
+    "a call of the model had no `labels=`, so it made the whole logits, without the fused loss and its "
+    "options. Trainer does this when it has a label_smoothing_factor or a compute_loss_func: in place of the first, pass "
     "label_smoothing= to fuse_head"
 )
 _LOSS_NOT_CALLED = (
     "the model had labels but never called its loss_function, so the fused loss and its options were not used. trl's "
-    "SFTTrainer does this: in a subclass of it, set `compute_loss = transformers.Trainer.compute_loss`"
+    "SFTTrainer does this: docs/training.md has a subclass of it that calls the model's loss"
 )
 _HEAD_BYPASSED = (
     "they did not come from the head's own forward. Something has replaced it, as transformers' tensor parallelism "
-    "does, or the model makes them in another layer"
+    "and PEFT's trainable_token_indices do, or the model makes them in another layer"
 )
 _HOOKS_SKIPPED = (
     "the whole logits were made, because the labels were not passed by keyword, or the model's forward() was called "
-    "without its hooks. Older releases of peft skip the hooks: call fuse_head on the PEFT model, not on the one inside"
+    "without its hooks. Older releases of peft skip the hooks: call fuse_head on the PEFT model, not on the one inside, "
+    "and again after merge_and_unload()"
 )
 
 
@@ -56,6 +57,10 @@ def fuse_head(model: Model, **keywords: Any) -> Model:
     """
     path = _path_to_language_model(model)
     inner: Any = model.get_submodule(path)
+    if isinstance(inner.loss_function, FusedLoss) and not path and inner.loss_function.path:
+        # It was fused inside a wrapper that is gone, as after merge_and_unload(), and the hooks went with that.
+        keywords = inner.loss_function.options | keywords
+        unfuse_head(model)
     before = vars(model).get("loss_function", inner.loss_function)  # one set on a wrapper never reached the model
     if isinstance(inner.loss_function, FusedLoss):
         raise TypeError("the model is fused already: to change its options, call impls.unfuse_head(model) first")

@@ -215,3 +215,13 @@ def test_a_fused_step_needs_under_a_third_of_the_memory(python):
     pytest.importorskip("transformers")
     before, after = map(int, python("-m", "tests.impls.peak_memory", "fused").stdout.split())
     assert (after - before) * 2**20 < peak_memory.TOKENS * peak_memory.CLASSES * 4
+
+
+def test_a_merged_lora_model_is_fused_again_with_its_options():
+    pytest.importorskip("peft")
+    merged = impls.fuse_head(with_lora(model_of("llama"), target_modules=["q_proj"]), label_smoothing=0.1)
+    merged, ids = impls.fuse_head(merged.merge_and_unload().requires_grad_()).train(), torch.arange(6)[None]
+    fused = merged(ids, labels=ids)
+    logits = impls.unfuse_head(merged)(ids).logits
+    assert fused.logits is None
+    assert_close(fused.loss, torch.nn.functional.cross_entropy(logits[0, :-1], ids[0, 1:], label_smoothing=0.1))

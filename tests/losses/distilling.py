@@ -50,10 +50,16 @@ def _finish(follows, losses, temperature, mask, reduction):
     return kept.sum() if reduction == "sum" else kept.mean()
 
 
+def _filled(teacher, mask, value=-9.0):
+    """A masked token's teacher may be anything, and gets a harmless value."""
+    return teacher if mask is None else torch.where(mask[..., None], teacher, value)
+
+
 def _whole(follows, student, teacher, ids=None, temperature=1.0, mask=None, beta=0.5, top_k=None, vocab_size=None,
            reduction="none"):  # fmt: skip
     work = working_dtype(student)
     student, teacher = (student[..., :vocab_size].to(work) / temperature).log_softmax(-1), teacher.detach().to(work)
+    teacher = _filled(teacher, mask, 1e-3 if follows["teacher"] == "probs" and ids is None else -9.0)
     if ids is None:
         teacher = teacher[..., :vocab_size].log() if follows["teacher"] == "probs" else teacher[..., :vocab_size]
         ids, teacher = top_k and teacher.topk(top_k).indices, (teacher / temperature).log_softmax(-1)
@@ -109,16 +115,21 @@ def partial_sums(kind, conventions):
 
     def dense(student, teacher, shard, temperature=1.0, mask=None, beta=0.5, reduction="none"):
         work = working_dtype(student)
-        teacher, student = (log_softmax(x.to(work) / temperature, shard) for x in (teacher.detach(), student))
+        teacher, student = (
+            log_softmax(x.to(work) / temperature, shard) for x in (_filled(teacher.detach(), mask), student)
+        )
         return _finish(follows, _terms(follows, teacher, student, beta).sum(-1), temperature, mask, reduction)
 
     def sparse(student, log_probs, ids, shard, temperature=1.0, mask=None, beta=0.5, reduction="none"):
         work, local = working_dtype(student), ids.long().clamp(shard.start, shard.stop - 1)
         picked = log_softmax(student.to(work) / temperature, shard).gather(-1, local - shard.start)
         terms = _terms(
-            follows, *(x.masked_fill(local != ids, -math.inf) for x in (log_probs.detach().to(work), picked)), beta
+            follows,
+            *(x.masked_fill(local != ids, -math.inf) for x in (_filled(log_probs.detach(), mask).to(work), picked)),
+            beta,
         )
-        losses = terms.sum(-1).masked_fill(((ids < 0) | (ids >= shard.total)).any(-1), math.nan)
+        is_bad = ((ids < 0) & (log_probs != -math.inf)) | (ids >= shard.total)
+        losses = terms.sum(-1).masked_fill(is_bad.any(-1), math.nan)
         return _finish(follows, losses, temperature, mask, reduction)
 
     def fused(hidden, weight, teacher_hidden, teacher_weight, shard, **options):

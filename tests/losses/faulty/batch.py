@@ -187,3 +187,19 @@ class batch_whole_result_is_in_the_ranks_order(Batch):
     def spread(self, local):
         first = self.shard.mesh.get_local_rank("sp") * len(self.steps)
         return F.pad(local, (first, self.length - first - len(self.steps)))
+
+
+@fails("loss")
+class batch_mean_of_micro_batch_means(Batch):
+    """It splits its rows into two micro-batches by itself."""
+
+    def share(self, losses):
+        parts = zip(torch.where(self.kept, losses, 0).chunk(2), self.kept.chunk(2), strict=True)
+        means = [part.sum() / self.over(kept.sum(), "dp", "sp").clamp(min=1) for part, kept in parts]
+        return sum(means) / len(means) if self.num_tokens is None else super().share(losses)
+
+
+@fails("gradient")
+class batch_gradient_is_doubled_by_its_all_reduce(Batch):
+    def backward(self, upstream):
+        return upstream * (self.sizes["dp"] if upstream.ndim == 0 else 1), None

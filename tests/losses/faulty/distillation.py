@@ -243,3 +243,22 @@ class fused_kl_teacher_has_the_students_width(Fused):
 
     def teachers_product(self, hidden, weight):
         return super().teachers_product(hidden[..., : self.width], weight[:, : self.width])
+
+
+@fails("loss", conventions={"top_k": "renormalised"})
+class top_k_padding_is_clamped_to_class_0(TopK):
+    def local_ids(self):
+        self.ids = self.ids.clamp(min=0)
+        return super().local_ids()
+
+
+@fails("loss")
+class kl_counts_its_mask_in_the_logits_dtype(Distillation):
+    def count(self, losses):
+        return torch.as_tensor(super().count(losses)).to(self.dtype)
+
+
+@fails("gradient", conventions={"divergence": "reverse_kl"})
+class kl_masks_a_blank_teacher_only_afterwards(Distillation):
+    def filled(self, teacher):
+        return teacher

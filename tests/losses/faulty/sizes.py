@@ -106,3 +106,12 @@ class sequence_chunks_only_the_kept_tokens(Sequence):
 class linear_reads_4096_features(Linear):
     def scores(self, hidden, weight, bias, temperature):
         return super().scores(hidden[:, :4096], weight[:, :4096], bias, temperature)
+
+
+@fails("loss")
+class each_chunk_reads_the_first_chunks_temperatures(Vocab):
+    def scores(self, logits):
+        if torch.is_tensor(self.temperature):
+            flat = self.temperature.reshape(-1)
+            self.temperature = flat[torch.arange(len(flat), device=flat.device) % 512].view(self.temperature.shape)
+        return super().scores(logits)

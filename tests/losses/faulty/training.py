@@ -85,3 +85,9 @@ class evaluation_keeps_what_it_saves(Vocab):
     def __call__(self, logits, target):
         self.learns = torch.is_grad_enabled()
         return super().__call__(logits, target)
+
+
+@fails("reuse")
+class target_is_kept_as_an_attribute(Vocab):
+    def backward(self, upstream, softmax, wanted, *rest):
+        return super().backward(upstream, softmax, self.wanted(), *rest)

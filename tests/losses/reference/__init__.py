@@ -4,6 +4,11 @@ import torch
 
 import conformance
 
+# The defaults of the conventions that these losses read.
+USUAL = {"divergence": "forward_kl", "teacher": "logits", "temperature_scale": "none", "teacher_temperature": "here"}
+USUAL |= {"top_k": "raw", "class_sum": "whole", "hidden_grad": "summed"}
+USUAL |= {"shift": "done", "order": "contiguous", "target": "local", "result": "local", "combine": "same"}
+
 
 class Reference:
     """An instance is one call. ``forward`` gives the results and what to save, and ``backward`` the gradients."""
@@ -14,7 +19,7 @@ class Reference:
     def adapter(cls, name=None, conventions=None, **declaration):
         declaration = cls.declaration | declaration
         declaration["conventions"] = declaration.get("conventions", {}) | (conventions or {})
-        follows = conformance.adapter(**declaration)(lambda *given, **options: None).conventions
+        follows = USUAL | declaration["conventions"]
 
         def loss(*arguments, **options):
             *tensors, shard = arguments

@@ -26,8 +26,15 @@ class Distillation(Reference):
         self.work, self.dtype = working_dtype(student), student.dtype
         if self.softcap:
             student, teacher = self.capped_student(student), self.capped_teacher(teacher)
-        self.teacher, self.chosen = self.teachers(teacher.detach().to(self.work))
+        self.teacher, self.chosen = self.teachers(self.filled(teacher.detach().to(self.work)))
         return self.reduce(self.differentiably(student) * self.scale())
+
+    def filled(self, teacher):
+        """A masked token's teacher may be anything, and gets a harmless value."""
+        return teacher if self.mask is None else torch.where(self.mask[..., None], teacher, self.filler())
+
+    def filler(self):
+        return 1 / self.classes if self.follows["teacher"] == "probs" and not hasattr(self, "ids") else -30.0
 
     def capped(self, logits, temperature):
         """The cap follows the temperature, by which the later steps divide once more."""
@@ -154,13 +161,16 @@ class TopK(Distillation):
     declaration = DECLARATION | {"operation": "top_k_distillation", "supports": SUPPORTS}
 
     def __call__(self, student, log_probs, ids):
-        if self.is_bad(ids).any():
+        if (self.is_bad(ids) & ~self.is_padding(ids, log_probs)).any():
             raise IndexError("a class id is out of range")
         self.ids, self.k = ids.long(), ids.shape[-1]
         return super().__call__(student, log_probs)
 
     def is_bad(self, ids):
         return (ids < 0) | (ids >= self.classes)
+
+    def is_padding(self, ids, log_probs):
+        return (ids == -1) & (log_probs == -math.inf)
 
     def local_ids(self):
         """Those of other ranks go to a spare column."""

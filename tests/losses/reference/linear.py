@@ -22,7 +22,7 @@ class Linear(Reference):
             raise IndexError("a class id is out of range")
         self.dtype, self.work = hidden.dtype, working_dtype(hidden)
         temperature = torch.as_tensor(self.temperature, dtype=self.work, device=hidden.device)
-        self.temperature = temperature.expand(target.shape).reshape(-1, 1)
+        self.temperature = temperature.expand(target.shape).reshape(-1, 1).clone()
         self.hit = torch.arange(self.shard.start, self.shard.stop, device=hidden.device) == target.reshape(-1, 1)
         bias = weight.new_zeros(len(weight)) if self.bias is None else self.bias
         with torch.autocast(hidden.device.type, enabled=False):

@@ -1,0 +1,42 @@
+"""How grave the suite finds each faulty loss, and whether the causes that it names are true."""
+
+import re
+from collections import Counter
+
+from conformance.core import severities
+from conformance.core.settings import Settings
+from conformance.engine import Engine
+from conformance.loader.resolving import resolve
+from conformance.plans import planning
+from conformance.report import consensus
+from tests.losses.faulty.causes import TRUE_CAUSES
+
+MOST_ELEMENTS = 7000  # of a case's logits on each rank; the larger cases only cost time here
+MOST_FAILURES = 25  # failing cases of one loss in each dtype
+
+
+def numeric_failures(adapter):
+    """The failures of ``loss`` and ``gradient`` at level quick on two ranks, with their dtypes and settled causes."""
+    settings, runs, failing = Settings(level="quick", world_sizes=(2,)), [], Counter()
+    (implementation,) = resolve([adapter])
+    with Engine(settings) as engine:
+        for problem in planning.problems(implementation.adapter, settings):
+            size = (problem.classes or problem.width) * max(problem.tokens or [1])
+            if problem.probe or size > MOST_ELEMENTS or failing[problem.dtype] >= MOST_FAILURES:
+                continue
+            runs.append(engine.run(implementation, problem.with_fields({"tags": frozenset()})))
+            failing[problem.dtype] += runs[-1].failed
+    settled = consensus.settle(runs)
+    return [(run.dtype, each) for run in settled for each in run.failures if each.check in ("loss", "gradient")]
+
+
+def named_cause(result):
+    return result.cause if "\nlikely cause: " in result.message else None
+
+
+def is_true(name, cause):
+    return name in TRUE_CAUSES and re.search(TRUE_CAUSES[name], cause) is not None
+
+
+def gravest(results):
+    return min((each.severity for each in results), key=severities.order, default=None)
