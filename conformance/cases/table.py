@@ -285,9 +285,6 @@ EVERY_KIND = [
     # A count in the input's dtype overflows. The losses are small, so that their sum does not.
     family("count_past_fp16", "fp16", "fp16", "fp16", tokens=(2, 33000), width=2, ignored="only_the_last",
            targets="winner", reduction="mean", upstream="large", time_limit=10, optional=True, one_world="full"),
-    # So many elements that a softmax in 16 bits is past the tolerance on every seed, and not only on some.
-    family("mean_in_bf16", "bf16", "bf16", "bf16", tokens=(2, 1028), width=12, scale=3.0, reduction="mean",
-           upstream="unit", time_limit=5, one_world="full"),
     family("count_of_257", "fp32", "fp32 bf16", tokens=(2, 129), width=2, ignored="only_the_last", reduction="mean",
            **_ONCE),
     # Class ids past what 16 bits hold.

@@ -75,10 +75,11 @@ def _every_kind(name: str, shape: dict[str, int], released: list[Family]) -> Ite
     """Yield, for a mesh that splits the tokens, the kinds of case that the shared table may run on others only."""
     on_the_mesh: dict[str, Any] = {"mesh": MeshPlacement(shape), "optional": True, "one_world": "quick", "scale": 2.0}
     on_the_mesh |= {"ignored": "only_the_last", "batch": BatchContents("prompts"), "reduction": "mean", "width": 3}
+    nothing_kept: dict[str, Any] = {"ignored": "all"}
     yield family(f"{name}_long", "fp32", "fp32 bf16", tokens=(4, 1100), time_limit=5, **on_the_mesh)
     yield family(f"{name}_options", "fp32", "fp32 bf16", tokens=(4, 12), options=EVERYTHING | WEIGH, **on_the_mesh)
     yield family(f"{name}_evaluation", "fp32", "fp32", tokens=(4, 12), mode="no_grad", **on_the_mesh)
-    yield family(f"{name}_nothing_to_learn", "fp32", "fp32", tokens=(4, 12), **on_the_mesh | {"ignored": "all"})
+    yield family(f"{name}_nothing_to_learn", "fp32", "fp32", tokens=(4, 12), **on_the_mesh | nothing_kept)
     kinds = ["sum", "last_rank", "reuse"]
     kinds += ["all_but_the_edges", "documents_before_edges", "documents_after_edges"] if shape["sp"] > 1 else []
     yield from also_at_quick(released, **{f"{name}_{kind}": "fp32" for kind in kinds})

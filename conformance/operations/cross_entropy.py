@@ -19,7 +19,7 @@ from conformance.cases.hypotheses import FaultHypothesis, other_conventions
 from conformance.cases.patterns import Array, RowSource
 from conformance.cases.problem import Family, Problem, Undeclared, Unsupported, also_at_quick, edition, family
 from conformance.cases.table import CAP, EVERYTHING, SMOOTH, SOME_MEAN, WATCHED, WEIGH
-from conformance.cases.tensors import PER_LOGIT, PER_TOKEN, Axis, Inputs, Spec
+from conformance.cases.tensors import PER_LOGIT, PER_TOKEN, TORCH_DTYPES, Axis, Inputs, Spec
 from conformance.core.declaration import Adapter
 from conformance.operations.base import Answer, Judging, Operation, bad_token, plain_options, upstream_of_one_copy
 from conformance.tolerances import expected, rounding
@@ -277,6 +277,15 @@ class CrossEntropy(Operation):
         factors = [inputs.tensors[name] for name in names]
         raw = head.logits(factors)
         exact, own = judging.answers(case, functools.partial(_solve, case, inputs), raw)
+        shares_a_count = (case.problem.layout, case.problem.reduction) == ("batch", "mean") and inputs.shares is None
+        if (
+            own is not exact
+            and case.narrow_dtype
+            and shares_a_count
+            and "loss" in inputs.upstream
+            and _divisor(case, inputs)
+        ):
+            own = exact.farther(own, _sum_over_the_count(case, inputs, raw, judging))
         logits = options.carried(case, inputs, raw, head.logits_error(case, factors, raw), judging.strict)
         tolerances = _Tolerances(case, inputs, logits)
 
@@ -374,6 +383,20 @@ def _solve(case: Case, inputs: Inputs, raw: Tensor) -> Answer:
             results["loss"] = torch.zeros(())
     whole = {name: value.detach().cpu().double() for name, value in results.items()}
     return Answer(whole, token_losses.detach().cpu().double(), gradient.cpu().double())
+
+
+def _sum_over_the_count(case: Case, inputs: Inputs, raw: Tensor, judging: Judging) -> Answer:
+    """Compute a mean as a rank must whose count is shared: PyTorch's sum in the case's dtype, over that count.
+
+    This rounds the upstream gradient in other places than PyTorch's own mean does.
+    """
+    mesh, dtype = case.partition.mesh, TORCH_DTYPES[case.narrow_dtype or case.problem.dtype]
+    ranks, count = mesh["dp"] * mesh["sp"] if case.conventions["combine"] == "mean" else 1, _divisor(case, inputs)
+    upstream = inputs.upstream | {"loss": (inputs.upstream["loss"].to(dtype) * ranks / float(count)).double() / ranks}
+    as_a_sum = replace(case, problem=replace(case.problem, reduction="sum"))
+    own = _solve(as_a_sum, replace(inputs, upstream=upstream), raw.to(judging.device, dtype))
+    mean = own.results["loss"] / count
+    return replace(own, results=own.results | {"loss": mean.where(mean.isfinite(), math.nan)})
 
 
 def _results(case: Case, inputs: Inputs, logits: Tensor) -> tuple[dict[str, Tensor], Tensor]:

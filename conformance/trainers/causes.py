@@ -3,7 +3,7 @@
 import itertools
 import math
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from fractions import Fraction
 
 from conformance.judge.finding import Finding
@@ -105,7 +105,8 @@ def _scaled(failure: Failure) -> Cause | None:
     """Explain gradients that are all the right ones times one number."""
     if (factor := _factor(failure, failure.expected.gradients, list(failure.got))) is None:
         return None
-    for value, cause in _known_factors(failure):
+    # A size of the mesh cannot be the fault if the same split is right with even counts.
+    for value, cause in (*(() if failure.is_right_when_even else _size_factors(failure)), *_count_factors(failure)):
         if _is_close(factor, value, failure):
             return Cause(f"every gradient is {cause.key}", f"every gradient is {cause.fact}", cause.advice)
     fact = f"every gradient is {_times(factor)}"
@@ -114,8 +115,9 @@ def _scaled(failure: Failure) -> Cause | None:
     if 0 < factor < 1 and _is_close(norm := math.sqrt(sum(squares)), limit := float(f"{norm:.1g}"), failure):
         advice = "the suite judges the gradient before any clipping, so turn that off for the check"
         return Cause("the gradient is clipped", f"{fact}, and their norm is {limit:g}, as after clipping", advice)
-    controls = _from_controls(failure)
-    return Cause("every gradient is off by one factor", "; ".join([fact, *([controls.fact] if controls else [])]))
+    if controls := _from_controls(failure):
+        return replace(controls, fact=f"{fact} here; it is {controls.fact}")
+    return Cause("every gradient is off by one factor", fact)
 
 
 def _partly_scaled(failure: Failure) -> Cause | None:
@@ -175,8 +177,8 @@ def _with_micro_batches(failure: Failure, words: str) -> str:
     )
 
 
-def _known_factors(failure: Failure) -> Iterator[tuple[float, Cause]]:
-    yield from _size_factors(failure)
+def _count_factors(failure: Failure) -> Iterator[tuple[float, Cause]]:
+    """Yield the factors that a wrong sign or a wrong count of tokens would give, each with its words."""
     yield -1, Cause("the negative of the right one", "the negative of the right one")
     if not failure.counts_tokens:
         return

@@ -16,8 +16,8 @@ from impls.kernels import torch_internals
 Model = TypeVar("Model", bound=nn.Module)
 
 _NO_LABELS = (
-    "a call of the model had no `labels=`, so it made the whole logits, without the fused loss and its "
-    "options. Trainer does this when it has a label_smoothing_factor or a compute_loss_func: in place of the first, pass "
+    "a call of the model had no `labels=`, so it made the whole logits, without the fused loss and its options. "
+    "Trainer does this when it has a label_smoothing_factor or a compute_loss_func: in place of the first, pass "
     "label_smoothing= to fuse_head"
 )
 _LOSS_NOT_CALLED = (
@@ -30,8 +30,8 @@ _HEAD_BYPASSED = (
 )
 _HOOKS_SKIPPED = (
     "the whole logits were made, because the labels were not passed by keyword, or the model's forward() was called "
-    "without its hooks. Older releases of peft skip the hooks: call fuse_head on the PEFT model, not on the one inside, "
-    "and again after merge_and_unload()"
+    "without its hooks. Older releases of peft skip the hooks: call fuse_head on the PEFT model, not on the one "
+    "inside, and again after merge_and_unload()"
 )
 
 
