@@ -51,6 +51,9 @@ def test_eight_ranks_split_all_three_dimensions():
         ("batch_boundary_token_is_lost", "dp1_sp2_tp1_prompts", "the token at each edge between shards is lost"),
         ("batch_mean_of_means", "dp2_sp1_tp1_prompts", "a mean of means over ranks"),
         ("batch_counts_tp_copies", "dp1_sp1_tp2_prompts", "divided by the size of tp"),
+        ("batch_mean_of_micro_batch_means", "dp2_sp1_tp1_long", "a mean of means over micro-batches"),
+        ("batch_does_not_undo_the_averaging", "dp2_sp1_tp1_prompts", "dp, which is 2; DDP and FSDP average"),
+        ("batch_gradient_is_doubled_by_its_all_reduce", "dp2_sp1_tp1_prompts", "is 2 x the right one"),
         ("batch_returns_its_share_for_the_whole", "dp2_sp1_tp1_prompts", "declare conventions={'combine': 'sum'}"),
     ],
 )

@@ -77,3 +77,8 @@ def test_another_convention_is_named(name, k, words):
 def test_a_correct_loss_passes_in_other_conventions(adapter):
     report = conformance.check(adapter, level="quick", world_sizes=[2], k="top_k or teacher or masked or beta")
     assert report.ok, str(report)
+
+
+def test_a_top_k_of_all_classes_has_no_tail(command):
+    change = '{"dtype":"fp64","tokens":[1,10],"width":3,"details":{"teacher":"trained","k":20}}'
+    assert command("replay", "impls-top-k", "vocab-w2-fp32-fuzz", "--change", change)[0] == 0

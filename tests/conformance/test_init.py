@@ -23,6 +23,7 @@ READINGS = {
     "on_a_mesh": ({"layout": "mesh", "mesh_dims": {"dp", "sp", "tp"}}, True),
     "by_sequence": ({"layout": "sequence"}, True),
     "context_parallel": ({"reductions": {"mean"}}, True),
+    "batchmean_kl": ({"reductions": {"mean", "sum"}}, True),
     "wrong_entropy": ({"returns": ("log_probs", "entropy")}, False),
     "forgets_its_group": ({"layout": "vocab"}, False),
     "times_the_world_size": ({"layout": "vocab"}, False),
@@ -69,3 +70,10 @@ def test_a_function_that_cannot_run_here_gets_a_guess_and_no_verdict(command):
     assert (code, "group=shard.group" in output, "No reading of it ran" in output) == (0, True, True)
     code, output = command("check", f"{HOME}:needs_a_gpu")
     assert (code, "no kernel for this device" in output) == (2, True)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("words", [["init", f"{HOME}:clipped_objective", "-o", "-"], ["check", f"{HOME}:dpo_loss"]])
+def test_another_objective_is_sent_to_the_trainer(words, command):
+    code, output = command(*words)
+    assert (code, "conformance.trainer can check" in output) == (2, True)

@@ -85,6 +85,7 @@ class Output(collections.OrderedDict):
     """As a Hugging Face model's."""
 
 
+Pair, Swapped = (collections.namedtuple(*each) for each in (("Pair", "logits labels"), ("Swapped", "labels logits")))
 CLEAN = {"logits": LOGITS, "target": TARGET}
 EXTRAS = {
     "step": 3,
@@ -101,6 +102,10 @@ SAVED = {
     "output.pt": lambda path: torch.save(Output(logits=LOGITS, labels=TARGET, cache=argparse.Namespace()), path),
     "inner.pt": lambda path: torch.save({"outputs": Output(loss=None, logits=LOGITS), "labels": TARGET}, path),
     "output_pair.pt": lambda path: torch.save([Output(logits=LOGITS), TARGET], path),
+    "lists.pt": lambda path: torch.save({"logits": list(LOGITS), "labels": list(TARGET)}, path),
+    "ragged.pt": lambda path: torch.save([list(each.flatten(0, 1).split([2, 4])) for each in (LOGITS, TARGET)], path),
+    "named.pt": lambda path: torch.save(Pair(LOGITS, TARGET), path),
+    "swapped.pt": lambda path: torch.save(Swapped(TARGET, LOGITS), path),
     "older.pt": lambda path: torch.save(CLEAN | EXTRAS, path, _use_new_zipfile_serialization=False),
     "extras.npz": lambda path: np.savez(path, logits=LOGITS.numpy(), labels=TARGET.numpy(), names=EXTRAS["names"]),
 }
@@ -115,6 +120,14 @@ def test_each_way_of_saving_gives_the_clean_files_tensors(tmp_path, name):
     logits, target = logits_file.load(str(tmp_path / name))
     assert torch.equal(logits, LOGITS.flatten(0, 1))
     assert torch.equal(target, TARGET.flatten())
+
+
+def test_a_list_of_bf16_tensors_with_nan_at_an_ignored_token_is_read_and_described(tmp_path):
+    logits = LOGITS.bfloat16().masked_fill(TARGET.eq(-100)[..., None], torch.nan)
+    torch.save({"logits": list(logits), "labels": TARGET}, tmp_path / "real.pt")
+    report = check("impls-vocab", tmp_path / "real.pt")
+    assert report.ok, str(report)
+    assert "has 6 tokens, 1 of them ignored, and 7 classes in bfloat16" in str(report)
 
 
 def test_a_damaged_file_never_gives_a_traceback(tmp_path):

@@ -101,3 +101,20 @@ def a_tenth_too_much(logits, target):
 
 def needs_a_gpu(logits, target, group):
     raise RuntimeError("no kernel for this device")
+
+
+def clipped_objective(logits, ids, old_logps, advantages, mask):
+    return -((picked(logits, ids) - old_logps).exp() * advantages[:, None])[mask].mean()
+
+
+def dpo_loss(logits, labels, beta=0.1):
+    chosen, rejected, *_ = picked(logits, labels).sum(-1)
+    return -F.logsigmoid(beta * (chosen - rejected))
+
+
+def batchmean_kl(student_logits, teacher_logits, labels=None, reduction="batchmean"):
+    """Its "mean" is over the classes too, and its "none" has only the kept tokens."""
+    terms = F.kl_div(student_logits.log_softmax(-1), teacher_logits.detach().softmax(-1), reduction="none")[
+        labels != -100
+    ]
+    return {"batchmean": terms.sum() / len(terms), "mean": terms.mean(), "sum": terms.sum(), "none": terms}[reduction]
