@@ -7,7 +7,6 @@ against the run's other failures.
 import math
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
-from fractions import Fraction
 
 import torch
 
@@ -43,7 +42,8 @@ def diagnose(
     is_small = evidence.case.partition.count * evidence.case.partition.columns <= MOST_ELEMENTS
     for each in _hypotheses(evidence, wrong, variant):
         is_a_factor = each.case is evidence.case and not each.inputs
-        if each.cause in fitting or not (is_a_factor or is_small):
+        # Other labels can leave a mean no tokens, and so predict a NaN that has another cause.
+        if each.cause in fitting or not (is_a_factor or is_small) or (has_nan and each.inputs):
             continue
         try:
             operations.of(each.case).check_sizes(each.case)
@@ -72,18 +72,17 @@ def _hypotheses(evidence: Evidence, wrong: Sequence[Comparison], variant: int) -
     if wrong[0].spec.returned:
         advice = "if these are log-probs, declare them in returns"
         yield FaultHypothesis("it has the wrong sign", case, advice, factor=-1)
-    if factor := _simple_ratio(wrong):
-        yield FaultHypothesis(f"the {what} is {factor} x the right one", case, factor=float(1 / factor))
+    if ratio := _fitted_ratio(wrong):
+        kind = "value" if wrong[0].spec.returned else "gradient"
+        fact = f"the {what} is {ratio:.4g} x the right one"
+        yield FaultHypothesis(f"the {kind} is off by a constant factor", case, factor=1 / ratio, fact=fact)
 
 
-def _simple_ratio(wrong: Sequence[Comparison]) -> Fraction | None:
-    """Return the least-squares ratio of many wrong values to the right ones, if it is a simple fraction."""
+def _fitted_ratio(wrong: Sequence[Comparison]) -> float | None:
+    """Return the least-squares ratio of the wrong values to the right ones, if there are enough of them to test it."""
     got, value = (torch.cat([getattr(part, name).flatten() for part in wrong]) for name in ("got", "value"))
     ratio = float((got * value).sum() / value.square().sum())
-    if int((value != 0).sum()) < 8 or not math.isfinite(ratio):
-        return None
-    simple = Fraction(ratio).limit_denominator(8)
-    return simple if simple not in (0, 1) and math.isclose(simple, ratio, rel_tol=5e-3) else None
+    return ratio if int((value != 0).sum()) >= 8 and math.isfinite(ratio) else None
 
 
 def _fits(evidence: Evidence, hypothesis: FaultHypothesis, held: TensorsByRank, wrong: set[str], variant: int) -> bool:

@@ -14,7 +14,7 @@ from torch import Tensor
 from conformance import heads, options
 from conformance.cases import covering, drawing, logits_file, patterns, table
 from conformance.cases.case import Case
-from conformance.cases.choices import Values
+from conformance.cases.choices import Tag, Values
 from conformance.cases.hypotheses import FaultHypothesis, other_conventions
 from conformance.cases.patterns import Array, RowSource
 from conformance.cases.problem import Family, Problem, Undeclared, Unsupported, also_at_quick, edition, family
@@ -112,7 +112,12 @@ EXTREMES = edition(
     table.spoiled("minus_inf_smoothing", "logits edges -inf", options=SMOOTH, head="logits"),
 )  # fmt: skip
 
-EXTREMES_AT_QUICK = edition(3, *also_at_quick(EXTREMES, softcap_saturated="fp32", token_temperature_wide="fp32"))
+EXTREMES_AT_QUICK = edition(
+    3,
+    *also_at_quick(EXTREMES, softcap_saturated="fp32", token_temperature_wide="fp32"),
+    family("precision_token_temperature", "bf16", "bf16", "bf16", scale=8.0, options={"temperature": True},
+           dtypes={"temperature": "fp32"}, tags={Tag.PRECISION}, one_world="full"),
+)  # fmt: skip
 
 
 def _crossed() -> list[Family]:

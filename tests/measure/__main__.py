@@ -1,6 +1,6 @@
 """Print the suite's detection and false-alarm figures; exit 1 if they fall short.
 
-python -m tests.measure [faults] [blind] [mutants] [families] [alarms] [standard]
+python -m tests.measure [faults] [causes] [severities] [blind] [steps] [mutants] [families] [alarms] [standard]
 """
 
 import sys
@@ -9,14 +9,20 @@ from collections import Counter, defaultdict
 
 import conformance
 from conformance.cases import table as table_of_cases
+from conformance.core.severities import SEVERITIES
 from tests.losses.blind import ALLOWED, BASES, ROUNDS
 from tests.losses.correct import CORRECT
 from tests.losses.faulty import FAULTS
+from tests.losses.faulty.causes import NOT_WRONG
 from tests.losses.faulty.registry import ONLY_WITH
+from tests.measure import verdicts
 from tests.measure.mutants import EXPLAINED, mutants
 from tests.measure.running import first_failure, over_seeds, staged_failures, telling_failure
+from tests.steps.blind import correct as correct_steps
+from tests.steps.blind import faults as faulty_steps
 
 SEEDS = 50
+NUMERIC = ("loss", "gradient")
 SECTIONS = ("SCALES", "ROWS", "TARGETS", "SIZES", "MEMORY", "MODES", "OPTIONS", "SHARDS")
 
 
@@ -34,6 +40,51 @@ def faults():
     total, caught, _, _ = rows["all"] = rows.pop("all")
     table(["Kind", "Faulty losses", "Caught", "At `quick` on 2 ranks", "By `classic` alone"], rows)
     return caught == total > 0
+
+
+def causes():
+    """How often a wrong value is given a likely cause, and how often that is the true one."""
+    rows = defaultdict(lambda: [0, 0, 0])
+    for name, (adapter, check) in FAULTS.items():
+        for dtype, result in verdicts.numeric_failures(adapter) if check in NUMERIC else ():
+            cause = verdicts.named_cause(result)
+            is_true = bool(cause) and verdicts.is_true(name, cause)
+            if cause and not is_true:
+                print(f"false cause: {name}, {result.case}: {cause}", flush=True)
+            for row in (rows["all"], rows[dtype]):
+                row[:] = row[0] + 1, row[1] + bool(cause), row[2] + is_true
+    table(["dtype", "Wrong results", "With a cause", "With the true cause"], rows)
+    return all(true >= 0.95 * named > 0 for _, named, true in (rows["all"], rows["bf16"]))
+
+
+def severity():
+    """That a wrong number on valid input is graded ``wrong``, also beneath a 16-bit softmax."""
+    rows, unexpected = {"as written": Counter(), "with a 16-bit softmax beneath": Counter()}, []
+    for name, (adapter, check) in FAULTS.items():
+        if check not in NUMERIC or ONLY_WITH[name]:
+            continue
+        for counts, each in zip(rows.values(), (adapter, verdicts.with_a_narrow_softmax(name)), strict=True):
+            if each is not None:
+                counts[found := verdicts.gravest(each)] += 1
+                unexpected += [name] * (found != NOT_WRONG.get(name, "wrong"))
+                if found != "wrong":
+                    print(f"{name}: {found}", flush=True)
+    table(
+        ["Faulty losses", *SEVERITIES], {title: [counts[word] for word in SEVERITIES] for title, counts in rows.items()}
+    )
+    return not unexpected
+
+
+def steps():
+    """The training steps that were written blind: the faulty ones fail, and the correct ones pass on 10 seeds."""
+    faulty, correct = (
+        [each for each in vars(module).values() if isinstance(each, conformance.Trainer)]
+        for module in (faulty_steps, correct_steps)
+    )
+    caught = [each for each in faulty if first_failure(each, None, "quick", worlds=(2, 4))]
+    print(f"{len(caught)} of {len(faulty)} faulty steps are caught")
+    rows = {f"`{each.name}`": verdicts_of(over_seeds(each, range(10))) for each in correct}
+    return without_alarms(["Correct step"], rows) and len(caught) == len(faulty) > 0
 
 
 def blind():
@@ -77,17 +128,17 @@ def families():
 def alarms():
     rows = {}
     for adapter in CORRECT:
-        seeds = SEEDS if adapter.operation == "cross_entropy" and adapter.layout != "batch" else SEEDS // 10
-        rows[f"`{adapter.name}`"] = [seeds, *verdicts(over_seeds(adapter, range(seeds)))]
+        seeds = SEEDS if adapter.operation == "cross_entropy" and adapter.layout != "batch" else 20
+        rows[f"`{adapter.name}`"] = [seeds, *verdicts_of(over_seeds(adapter, range(seeds)))]
     return without_alarms(["Correct loss", "Seeds"], rows)
 
 
 def alarms_at_standard():
-    rows = {f"`{each.name}`": verdicts(conformance.check(each, level="standard").results) for each in CORRECT}
+    rows = {f"`{each.name}`": verdicts_of(conformance.check(each, level="standard").results) for each in CORRECT}
     return without_alarms(["Correct loss"], rows)
 
 
-def verdicts(results):
+def verdicts_of(results):
     counts, share = Counter(), 0
     for result in results:
         counts[result.status] += 1
@@ -108,7 +159,16 @@ def table(header, rows):
 
 
 if __name__ == "__main__":
-    parts = {"faults": faults, "blind": blind, "mutants": mutation, "families": families, "alarms": alarms}
+    parts = {
+        "faults": faults,
+        "causes": causes,
+        "severities": severity,
+        "blind": blind,
+        "steps": steps,
+        "mutants": mutation,
+        "families": families,
+        "alarms": alarms,
+    }
     parts["standard"] = alarms_at_standard
     if unknown := set(sys.argv[1:]) - set(parts):
         sys.exit(f"unknown part {unknown.pop()!r}; choose from {', '.join(parts)}")

@@ -3,7 +3,7 @@
 from dataclasses import replace
 
 from conformance.core.ids import CaseId
-from conformance.core.settings import EDITION, Settings
+from conformance.core.settings import Settings
 from conformance.engine import Engine
 from conformance.loader.resolving import resolve
 from conformance.plans import planning
@@ -44,7 +44,7 @@ def staged_failures(adapter, level="standard", **settings):
     """Each failed result of the level. The order only saves time: the crossed cases are many, and seldom first."""
 
     def late(problem):
-        return problem.name.startswith(("mixed", "crossed")) or problem.edition < EDITION
+        return problem.name.startswith(("mixed", "crossed")) or problem.edition < 2
 
     stages = [("quick", (2,), lambda problem: True), ("quick", (4,), lambda problem: not problem.grouping.whole)]
     stages += [(level, (2,), lambda problem: not late(problem)), (level, (2,), late)]
@@ -64,9 +64,13 @@ def among(ids):
 
 def twins(adapter, bases):
     """The correct losses that have its declaration."""
-    found = [base for base in bases if (base.layout, base.supports) == (adapter.layout, adapter.supports)]
+    found = [base for base in bases if _declaration(base) == _declaration(adapter)]
     assert found, f"{adapter.name} has no correct twin"
     return found
+
+
+def _declaration(adapter):
+    return adapter.operation, adapter.case_prefix, adapter.supports
 
 
 def telling_failure(adapter, bases):

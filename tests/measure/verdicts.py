@@ -10,9 +10,13 @@ from conformance.loader.resolving import resolve
 from conformance.plans import planning
 from conformance.report import consensus
 from tests.losses.faulty.causes import TRUE_CAUSES
+from tests.losses.faulty.registry import CLASSES
+from tests.losses.imprecise import NarrowSoftmax
+from tests.losses.reference.vocab import Vocab
+from tests.measure.running import staged_failures
 
 MOST_ELEMENTS = 7000  # of a case's logits on each rank; the larger cases only cost time here
-MOST_FAILURES = 25  # failing cases of one loss in each dtype
+MOST_FAILURES = 15  # failing cases of one loss in each dtype
 
 
 def numeric_failures(adapter):
@@ -38,5 +42,17 @@ def is_true(name, cause):
     return name in TRUE_CAUSES and re.search(TRUE_CAUSES[name], cause) is not None
 
 
-def gravest(results):
-    return min((each.severity for each in results), key=severities.order, default=None)
+def gravest(adapter, **settings):
+    """The gravest severity of its wrong values. The search ends at the first that is ``wrong``, or at two that are not imprecise."""
+    found = []
+    for result in staged_failures(adapter, **settings):
+        found += [result.severity] if result.check in ("loss", "gradient") else []
+        if "wrong" in found or sum(each != "imprecise" for each in found) >= 2:
+            break
+    return min(found, key=severities.order, default=None)
+
+
+def with_a_narrow_softmax(name):
+    """The same faulty loss with a 16-bit softmax beneath it, or None if it has no such softmax."""
+    kind, declaration = CLASSES[name]
+    return type(name, (NarrowSoftmax, kind), {}).adapter(**declaration) if issubclass(kind, Vocab) else None
