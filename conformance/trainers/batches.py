@@ -16,6 +16,7 @@ IGNORED = -100
 MASKS = {
     "even": "every rank and micro-batch has the same number of tokens",
     "prompts": "prompts and padding are masked, unevenly",
+    "short_rows": "the later rows are much shorter, so each rank and micro-batch has another longest row",
     "first_rank_idle": "the rows of the first dp rank have nothing to learn",
     "last_rank_idle": "the rows of the last dp rank have nothing to learn",
     "first_micro_batch_idle": "each rank's first micro-batch has nothing to learn",
@@ -79,6 +80,8 @@ def _masks(recipe: Recipe, rng: np.random.Generator) -> tuple[np.ndarray, np.nda
         return everything, (row == (0 if mask == "first_row" else rows - 1)) & (position >= 3)
 
     end = length - rng.integers(0, length // 4, (rows, 1)) * (row % 3 != 0)
+    if mask == "short_rows":
+        end = length - row * (length - 5) // rows
     # Prompts grow from row to row, and alternate, so that counts differ for rows dealt out in blocks or in turn.
     prompt = (row / rows * 0.6 + row % 2 * 0.3) * rng.uniform(0.7, 1, (rows, 1)) * (end - 2)
     rank, own_row = np.divmod(row, rows // recipe.dp)

@@ -84,7 +84,7 @@ def _missing(failure: Failure) -> Cause | None:
 def _not_finite(failure: Failure) -> Cause | None:
     if math.isfinite(_relative_error(failure)) or not failure.is_right_when_even:
         return None
-    if failure.recipe.step.mask == "prompts":
+    if failure.recipe.step.mask in ("prompts", "short_rows"):
         return Cause("the gradient is not finite once tokens are masked")
     key = "the gradient is not finite when some rows or positions have nothing to learn"
     return Cause(key, advice="a count of 0 may be divided by")
@@ -115,6 +115,11 @@ def _scaled(failure: Failure) -> Cause | None:
     if 0 < factor < 1 and _is_close(norm := math.sqrt(sum(squares)), limit := float(f"{norm:.1g}"), failure):
         advice = "the suite judges the gradient before any clipping, so turn that off for the check"
         return Cause("the gradient is clipped", f"{fact}, and their norm is {limit:g}, as after clipping", advice)
+    count = int((batches.draw(failure.recipe)["labels"][:, 1:] != IGNORED).sum())
+    is_whole = abs(count / factor - round(count / factor)) < 0.005 and count / factor < 10 * count
+    if failure.counts_tokens and failure.recipe.dtype == "fp32" and factor > 0 and is_whole:
+        words = f"{fact}, as if the sum were divided by {count / factor:,.0f} tokens, not {count:,}"
+        return Cause("the sum is divided by a wrong count of tokens", words)
     if controls := _from_controls(failure):
         return replace(controls, fact=f"{fact} here; it is {controls.fact}")
     return Cause("every gradient is off by one factor", fact)
@@ -158,7 +163,9 @@ def _from_controls(failure: Failure) -> Cause | None:
         return None  # the even control differs from these in more than its counts
     if failure.is_right_when_even:
         key = "right when no token is masked unevenly, and wrong when the parts' counts differ"
-        return Cause(key, _with_micro_batches(failure, key), "that is how a mean of means behaves")
+        return Cause(
+            key, _with_micro_batches(failure, key), "look for a mean or a count that each part takes by itself"
+        )
     if failure.is_right_in_one_micro_batch:
         return Cause("right with one micro-batch, and wrong with several", _with_micro_batches(failure, "wrong"))
     return None

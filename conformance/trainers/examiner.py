@@ -82,7 +82,7 @@ class Examiner:
         findings, parameters = {"completes": verdicts.completes(outcomes)}, dict[str, float]()
         if results:
             findings, parameters = self._judge(setting, recipe, results, right)
-        elif outcomes[-1].stranded and recipe.step.mask not in ("even", "prompts"):
+        elif outcomes[-1].stranded and recipe.step.mask not in ("even", "prompts", "short_rows"):
             findings["completes"] = findings["completes"].with_line(f"in this batch, {MASKS[recipe.step.mask]}")
         is_wrong = any(each.status == "failed" for each in findings.values())
         if found := verdicts.collectives(outcomes, results, is_wrong):

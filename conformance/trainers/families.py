@@ -21,6 +21,7 @@ POSITIONS, LONG_POSITIONS, VOCAB_SIZE = 24, 520, 96
 _STEPS = (
     (TrainingStep("even"), "fp32", None),
     (TrainingStep("prompts"), "fp32 bf16", None),
+    (TrainingStep("short_rows"), "fp32", "dp"),
     (TrainingStep("first_rank_idle"), "fp32", "dp"),
     (TrainingStep("last_rank_idle"), "fp32", "dp"),
     (TrainingStep("first_row"), "", None),
@@ -41,6 +42,7 @@ _STEPS = (
     (TrainingStep("prompts", 2, tied=True), "", None),
     (TrainingStep("prompts", 2, frozen=True), "", None),
     (TrainingStep("prompts", 3), "fp32", None),
+    (TrainingStep("short_rows", 2), "fp32", None),
     (TrainingStep("last_micro_batch_idle", 3), "", None),
     (TrainingStep("prompts", 6), "", None),
 )

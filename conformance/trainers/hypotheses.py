@@ -2,7 +2,7 @@
 
 import itertools
 from collections.abc import Callable, Iterator, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import torch
@@ -12,6 +12,7 @@ from conformance.trainers.batches import IGNORED, Recipe
 
 _PARTS = {"micro": "the micro-batches", "dp": "the dp ranks", "sp": "the sp ranks"}
 _ONE_COUNT = "sum the token losses, and divide by the count over all ranks and micro-batches"
+_BY_ITSELF = "that is, the reference of each part's own rows, averaged, where it should see the whole batch"
 
 
 @dataclass(frozen=True)
@@ -88,7 +89,8 @@ def of_a_function(loss_of: Callable[[Any], Tensor], batch: Any, recipe: Recipe) 
         for dims in _combinations(sizes):
             part = _numbered(next(_dealings(recipe, rows)), dims, sizes)
             means = [loss_of({key: each[part == number] for key, each in batch.items()}) for number in part.unique()]
-            yield _mean_of_means(dims), sum(each for each in means if each.isfinite()) / torch.tensor(len(means))
+            fault = replace(_mean_of_means(dims), advice=_BY_ITSELF)
+            yield fault, sum(each for each in means if each.isfinite()) / torch.tensor(len(means))
 
 
 def _mean_of_means(dims: tuple[str, ...]) -> Fault:

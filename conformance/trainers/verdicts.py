@@ -87,9 +87,10 @@ def gradient(results: Results, expected: Expected) -> tuple[Finding, dict[str, f
     values = float(got[*index]), float(right[*index])
     shown = distinguishable(*values)
     wrong = [each for each, error in by_name.items() if error > 1]
+    trained = [each for each, right in expected.gradients.items() if right is not None or each in wrong]
     lines = [
         f"rank {rank}, gradient of {name}{index or ''}: got {shown[0]}, expected {shown[1]}{_excess(ratio)}",
-        f"{len(wrong)} of {len(by_name)} parameters are wrong: {listing(wrong)}",
+        f"{len(wrong)} of {len(trained)} parameters are wrong: {listing(wrong)}",
     ]
     if results[rank].gradients[name] is None:
         lines[0] = f"rank {rank} has no gradient for {name}"

@@ -192,3 +192,11 @@ def test_commands_for_losses_refuse_a_trainer(words, command):
 def test_the_examples_conform():
     report = conformance.check("examples/check_rl_steps.py", level="quick", world_sizes=2)
     assert (report.ok, report.implementations) == (True, ["grpo", "dpo"]), str(report)
+
+
+@pytest.mark.slow
+def test_the_fault_that_the_blind_round_got_past_is_caught():
+    report = conformance.check(
+        "tests/steps/blind/faults.py:dr_grpo_divides_by_local_length", k="fp32 and short_rows", world_sizes=2
+    )
+    assert "gradient" in {each.check for each in report.failures}

@@ -43,7 +43,7 @@ def is_true(name, cause):
 
 
 def gravest(adapter, **settings):
-    """The gravest severity of its wrong values. The search ends at the first that is ``wrong``, or at two that are not imprecise."""
+    """The gravest severity of its values. It stops at one ``wrong``, or at two others that are not imprecise."""
     found = []
     for result in staged_failures(adapter, **settings):
         found += [result.severity] if result.check in ("loss", "gradient") else []
