@@ -15,6 +15,8 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from conformance.core.errors import UsageError
+
 _STORAGES = {
     **{"Double": torch.float64, "Float": torch.float32, "Half": torch.float16, "BFloat16": torch.bfloat16},
     **{"Long": torch.int64, "Int": torch.int32, "Short": torch.int16, "Char": torch.int8, "Byte": torch.uint8},
@@ -135,7 +137,7 @@ def load(path: str) -> object:
         folder = archive.namelist()[0].partition("/")[0]
         order = f"{folder}/byteorder"
         if order in archive.namelist() and archive.read(order).decode() != sys.byteorder:
-            raise pickle.UnpicklingError("it was saved with another byte order")
+            raise UsageError("was saved on a machine with another byte order; save it there as .npz")
 
         def storage(key: str, dtype: torch.dtype, count: int) -> Tensor:
             data = np.frombuffer(bytearray(archive.read(f"{folder}/data/{key}")), np.uint8)

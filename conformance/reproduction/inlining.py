@@ -30,7 +30,7 @@ def standalone(source: str, attribute: str) -> str:
             node.names = [alias for alias in node.names if _bound(alias) in used]
         modules = [node.module or ""] if isinstance(node, ast.ImportFrom) else [alias.name for alias in node.names]
         if any(module.partition(".")[0] == "conformance" for module in modules):
-            raise UsageError(f"its adapter needs a stand-in of the suite's ({ast.unparse(node)})")
+            raise UsageError(f"its adapter has `{ast.unparse(node)}`, which a test without this package cannot")
     kept = [ast.unparse(node) for node in (*body, *hooks) if node in needed]
     lines = [text for text in kept if text not in ("import torch", *(f"{hook} = {hook}" for hook in _HOOKS))]
     return "\n".join(f"\n\n{text}\n\n" if "\n" in text else text for text in lines).replace("\n" * 5, "\n" * 3).strip()
