@@ -127,7 +127,7 @@ def check_float(name: str, tensor: object, device: torch.device | None = None) -
 
 
 def check_constant(name: str, tensor: Tensor, device: torch.device) -> None:
-    """Raise unless it is a floating tensor on ``device`` that needs no gradient."""
+    """Raise unless ``tensor`` is a floating tensor on ``device`` that needs no gradient."""
     check_float(name, tensor, device)
     if tensor.requires_grad and torch.is_grad_enabled():
         raise ValueError(f"{name} requires a gradient, but the loss gives it none: detach it")

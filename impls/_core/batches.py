@@ -85,7 +85,11 @@ def facts(batch: Batch, tp: Groups, name: str, target: Tensor) -> list[tuple[Fac
 
 
 def document_check(batch: Batch, labels: Tensor) -> Callable[[Tensor], Tensor] | None:
-    """Return a function that turns the message of ``validate=True`` into an error if ``cu_seqlens`` does not fit."""
+    """Return a function that adds a check of ``cu_seqlens`` to ``validate=True``, or None with no label shift.
+
+    The function takes the bytes that this rank is about to all-gather. It returns a copy of them, or an encoded error
+    if ``cu_seqlens`` does not fit the row's length over all ranks.
+    """
 
     def amend(message: Tensor) -> Tensor:
         ranks = groups.rank_and_size(batch.sp)[1]
@@ -97,7 +101,7 @@ def document_check(batch: Batch, labels: Tensor) -> Callable[[Tensor], Tensor] |
 def shift_and_count(
     batch: Batch, tp: Groups, labels: Tensor, width: int, options: Options
 ) -> tuple[Tensor, StepShard | None, Options]:
-    """Shift the labels ``[..., S]`` if asked to, and plan the mean or sum over the ranks' tokens.
+    """Shift the labels ``[..., S]`` if ``batch.shift``, and plan the mean or sum over the ranks' tokens.
 
     Returns the class that each position predicts, ``[..., S]``; the plan, or None if the reduction is a plain local
     one; and the options. If the plan has an all-reduce, ``raises`` is off in those options, so that no rank raises

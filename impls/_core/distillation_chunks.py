@@ -134,7 +134,11 @@ def pairs_message(
     target: Tensor,
     options: Options,
 ) -> Tensor:
-    """Compute this rank's header and softmax statistics for both models, for the all-gather. Two products."""
+    """Compute both models' logits by chunks, and return the flat fp64 buffer that this rank all-gathers.
+
+    The buffer holds HEADER numbers for checking this rank's arguments, then each token's STATISTICS softmax maxima and
+    sums on this vocabulary shard. ``factors`` are the student's hidden states, weight and bias, then the teacher's.
+    """
     student, message = _student(factors, dtype, chunk_size), pairs.empty_message(target)
     kernels.write_header(target, options.vocab_start, student.width, options, message)
     statistics = message[HEADER:].view(len(target), at.STATISTICS)
@@ -159,7 +163,11 @@ def pairs_mixture(
     results: Tensor,
     options: Options,
 ) -> Tensor:
-    """Compute this rank's part of two sums that the JSD needs for each token, ``[tokens * 2]``. Two products."""
+    """Recompute both models' logits, and return this shard's part of two JSD sums, ``[tokens * 2]``.
+
+    The sums are each token's loss and the term that its gradient subtracts (``CENTRE``). ``factors`` are the student's
+    hidden states, weight and bias, then the teacher's. ``results`` has each token's whole-vocabulary maxima and sums.
+    """
     message = pairs.empty_mixture(results)
     for own, teacher in _chunks(_student(factors, dtype, chunk_size), factors, teacher_dtype, options):
         pairs.write_mixture(own.logits, teacher, results[own.tokens], own.options, message.view(-1, 2)[own.tokens])
@@ -185,7 +193,11 @@ def pairs_gradients(
     factor: Tensor | None,
     options: Options,
 ) -> list[Tensor]:
-    """Recompute both models' logits, and return the gradients of the student's three factors. Four products."""
+    """Recompute both models' logits, and return the gradients of the student's hidden states, weight and bias.
+
+    ``factors`` are those three tensors, then the teacher's. A gradient that ``needs`` does not ask for has size 0. It
+    takes up to four matrix products.
+    """
     student, grad_loss = _student(factors, dtype, chunk_size, needs), grad_loss.expand(len(results))
     for own, teacher in _chunks(student, factors, teacher_dtype, options):
         upstream = Upstream(grad_loss[own.tokens], None, factor)
@@ -220,9 +232,11 @@ def pairs_single_pass(
     scale: float,
     options: Options,
 ) -> list[Tensor]:
-    """Compute the tokens' results, and ``scale`` times the student's gradients of their sum. Four products in all.
+    """Compute each token's divergence and the student's gradients in one loop over chunks of tokens.
 
-    A chunk's gradient needs its whole rows' statistics, so with a group each chunk has an all-gather, or the JSD's two.
+    Returns ``[tokens, RESULTS]``, each token's loss and softmax normalisers, and then ``scale`` times the summed loss's
+    gradients for the student's hidden states, weight and bias. ``factors`` are those three tensors, then the teacher's.
+    With a group, each chunk has one all-gather, or two for the JSD.
     """
     ranks, schedule = groups_named(group_name), Schedule(chunk_size, all_tokens, skips, single_pass=True)
     student, results = _student(factors, dtype, chunk_size, needs), _empty_results(target)

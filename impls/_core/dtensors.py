@@ -88,5 +88,8 @@ def replicated(tensor: Tensor) -> Tensor:
 
 
 def _first_order(tensor: DTensor) -> DTensor:
-    """Make a second derivative raise here, since ``to_local`` may cut the graph before the loss's own guard."""
+    """Return ``tensor`` with a guard that raises on a second derivative.
+
+    The loss's own guard is not enough, since ``to_local`` may cut the graph before it.
+    """
     return cast(DTensor, first_order.no_double_backward(tensor))

@@ -12,7 +12,7 @@ from impls.kernels.options import Options
 
 
 def can_skip(target: Tensor, wanted: bool | None, options: Options) -> bool:
-    """Decide whether to drop ignored tokens before the products. ``wanted`` is the caller's ``skip_ignored``.
+    """Return whether a fused loss drops ignored tokens before its matmuls. ``wanted`` is ``skip_ignored``.
 
     Dropping them reads the target on the host, which is not possible while a graph is traced or captured.
     """

@@ -58,10 +58,11 @@ def product_dtype(factor: Tensor) -> torch.dtype:
 
 
 def takes_single_pass(hidden: Tensor, recompute: bool, options: Options) -> bool:
-    """Decide whether forward computes the gradients too. All ranks must agree, so a frozen input changes nothing.
+    """Return whether a fused loss computes its gradients in forward, and so need not recompute the logits.
 
-    In fp16, a single pass rounds the logits' gradient before the loss scale is known. To avoid underflow it scales that
-    gradient by its known maximum, 1 / temperature, so it is used only with options under which that maximum holds.
+    All ranks must agree, so the answer does not depend on which inputs require a gradient. In fp16, a single pass
+    rounds the logits' gradient before the loss scale is known. To avoid underflow it scales that gradient by its known
+    maximum, 1 / temperature, so it is used only with options under which that maximum holds.
     """
     if not isinstance(recompute, bool):
         raise TypeError(f"recompute must be True or False, got {recompute!r}")
@@ -86,7 +87,11 @@ def token_results(
     schedule: Schedule,
     options: Options,
 ) -> Tensor:
-    """Compute each token's results, ``[..., RESULTS]``, with one all-gather, and note in ``ctx`` how to recompute."""
+    """Return each token's loss and gradient coefficients, fp64 ``[..., RESULTS]``, for a linear head.
+
+    It takes one all-gather over ``groups``, and stores in ``ctx`` the dtype, groups, chunk size and options with which
+    backward recomputes the logits.
+    """
     chunk_size = schedule.chunk_size
     ctx.dtype, ctx.groups, ctx.chunk_size, ctx.options = product_dtype(hidden), groups, chunk_size, options
     message = linear_chunks.linear_message(flat(hidden), weight, bias, target.flatten(), ctx.dtype, chunk_size, options)
@@ -109,7 +114,11 @@ def recomputed_gradients(
 
 
 def finished_gradients(sums: list[Tensor], inputs: tuple[Any, ...], needs: list[bool], groups: Groups) -> Gradients:
-    """All-reduce the hidden gradient over ``groups``, and give each gradient its input's shape and dtype."""
+    """All-reduce the hidden states' gradient over ``groups``, and return all three gradients for autograd.
+
+    ``sums`` are the gradients of ``inputs``: the hidden states, weight and bias. Each gets its input's shape and dtype,
+    or becomes None where ``needs`` is false.
+    """
     if needs[0]:
         for group in groups:
             dist.all_reduce(sums[0], group=group)
@@ -120,9 +129,10 @@ def finished_gradients(sums: list[Tensor], inputs: tuple[Any, ...], needs: list[
 
 
 def single_pass_gradients(ctx: Any, saved: tuple[Any, ...], grad_loss: Tensor) -> Gradients:
-    """Scale the gradients that forward made by the upstream one. One all-reduce, if the hidden states need theirs.
+    """Return the hidden, weight and bias gradients that forward computed, scaled by ``grad_loss``.
 
-    ``saved`` holds the hidden states, the weight and the bias, then the mean's factor, then the three gradients.
+    If the vocabulary is sharded, the hidden states' gradient is all-reduced first. ``saved`` holds the hidden states,
+    the weight and the bias, then the mean's factor, then the three gradients.
     """
     inputs, factor, sums = saved[:3], saved[3], list(saved[4:])
     factor = torch.where(factor == 0, 0, grad_loss * factor / ctx.scale)
@@ -223,7 +233,7 @@ def log_probs_forward(
 
 
 def log_probs_backward(ctx: Any, saved: tuple[Any, ...], grad_log_probs: Tensor, grad_entropy: Tensor) -> Gradients:
-    """Compute the gradients of ``log_probs_forward``: those of its three factors, and None for each other input."""
+    """Return the hidden, weight and bias gradients of ``log_probs_forward``, then None for each other input."""
     upstream = log_prob_upstream(grad_log_probs, grad_entropy, ctx.options)
     gradients = recomputed_gradients(ctx, saved[:3], ctx.needs, saved[3], upstream)
     return *gradients, *[None] * (len(ctx.needs_input_grad) - 3)

@@ -71,7 +71,11 @@ class Linear:
             yield Chunk(tokens, hidden, logits, options)
 
     def backpropagate(self, chunk: Chunk, results: Tensor, upstream: Upstream) -> None:
-        """Compute a chunk's cross-entropy gradient and add it to ``gradients``. This may overwrite its logits."""
+        """Backpropagate one chunk's cross-entropy to the hidden states, weight and bias, into ``gradients``.
+
+        ``results`` holds its tokens' gradient coefficients, ``[chunk, RESULTS]``. The chunk's logits may be
+        overwritten.
+        """
         if any(self._needs):
             kernels.write_gradient(chunk.logits, None, results, upstream, chunk.options, self.dlogits(chunk))
             self.accumulate_gradients(chunk)
@@ -105,7 +109,10 @@ def groups_named(name: str | None) -> Groups:
 def all_gather_chunk(
     message: Tensor, per_token: int, chunk: Chunk, kept_tokens: int, schedule: Schedule, groups: Groups
 ) -> Tensor:
-    """All-gather a chunk's message in a single pass. The first chunk's also compares the ranks' schedules."""
+    """All-gather ``message``, this rank's softmax statistics for one chunk, and return all ranks' end to end.
+
+    For the first chunk, also check that all ranks split their tokens into chunks in the same way.
+    """
     if chunk.tokens.start == 0:
         return first_all_gather(message, per_token, kept_tokens, schedule, groups)
     return all_gather(message, groups)
@@ -128,7 +135,7 @@ def _product(a: Tensor, b: Tensor, out: Tensor, add: bool = False) -> None:
 
 
 def has_wide_products(like: Tensor, dtype: torch.dtype) -> bool:
-    """Return whether ``mm`` on this device can give fp32 from factors of ``dtype``.
+    """Return whether ``torch.mm`` on the device of ``like`` can give an fp32 result from ``dtype`` inputs.
 
     A CPU cannot, ROCm may refuse, and CUDA refuses bf16 before sm80.
     """
@@ -153,7 +160,11 @@ def linear_message(
     chunk_size: int,
     options: Options,
 ) -> Tensor:
-    """Compute this rank's header and softmax statistics, for the all-gather. One matrix product."""
+    """Compute the logits by chunks, and return the flat fp64 buffer that this rank all-gathers.
+
+    The buffer holds HEADER numbers for checking this rank's arguments, then each token's softmax statistics (maximum,
+    sum of exponentials, target logit and any others) on this vocabulary shard.
+    """
     message = kernels.empty_message(target, options)
     kernels.write_header(target, options.vocab_start, len(weight), options, message)
     statistics = message[HEADER:].view(len(target), statistics_count(options))
@@ -189,7 +200,10 @@ def linear_gradients(
     factor: Tensor | None,
     options: Options,
 ) -> list[Tensor]:
-    """Recompute the logits, and return the gradients of the hidden states, weight and bias. Three products."""
+    """Recompute the logits, and return the gradients of the hidden states, weight and bias, in three matmuls.
+
+    ``results`` holds each token's gradient coefficients from forward. A gradient that is not in ``needs`` has size 0.
+    """
     linear = Linear(hidden, weight, bias, dtype, chunk_size, needs)
     grad_loss = grad_loss.expand(len(hidden))
     for chunk in linear.chunks(options):
@@ -222,9 +236,11 @@ def linear_single_pass(
     scale: float,
     options: Options,
 ) -> list[Tensor]:
-    """Compute the tokens' results, and ``scale`` times the three gradients of their summed loss. Three products.
+    """Compute each token's cross-entropy and the head's gradients in one loop, with three matmuls a chunk.
 
-    A chunk's gradient needs its whole rows' statistics, so with a group each chunk has an all-gather.
+    Returns ``[tokens, RESULTS]``, each token's loss and gradient coefficients, and then ``scale`` times the summed
+    loss's gradients for the hidden states, weight and bias. A chunk's gradient needs its whole rows' statistics, so
+    with a group each chunk has an all-gather.
     """
     groups, schedule = groups_named(group_name), Schedule(chunk_size, all_tokens, skips, single_pass=True)
     linear, results = Linear(hidden, weight, bias, dtype, chunk_size, needs), kernels.empty_results(target)

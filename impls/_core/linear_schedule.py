@@ -45,10 +45,11 @@ class Schedule(NamedTuple):
 
 
 def default_chunk_size(tokens: int, on_cpu: bool) -> int:
-    """Choose a quarter of the tokens, within the limits above. It must not depend on a rank's share of the classes.
+    """Return the default tokens per chunk: 512 on a CPU, and otherwise a quarter of them, from 512 to 4096.
 
-    For each logit, a chunk holds at most 5/3 of the bytes that unfused logits and their gradient do: in 16-bit
-    distillation, 4 + 4 + 2 against 2 + 2 + 2. So from 2048 tokens on, its buffers are under half of those.
+    It must not depend on a rank's number of classes. For each logit, a chunk holds at most 5/3 of the bytes that
+    unfused logits and their gradient do: in 16-bit distillation, 4 + 4 + 2 against 2 + 2 + 2. So from 2048 tokens on,
+    its buffers are under half of those.
     """
     quarter = (tokens + 255) // 256 * 64  # rounded up to whole tiles of a product
     return min(max(quarter, SMALLEST_CHUNK), LARGEST_CPU_CHUNK if on_cpu else LARGEST_GPU_CHUNK)
@@ -57,7 +58,10 @@ def default_chunk_size(tokens: int, on_cpu: bool) -> int:
 def schedule_for(
     target: Tensor, chunk_size: int | None, skip_ignored: bool | None, single_pass: bool, options: Options
 ) -> Schedule:
-    """Build the ``Schedule``, filling in defaults. None may depend on the weight, whose width can differ by rank."""
+    """Build a fused loss's plan for chunking its tokens, with defaults for the arguments that are None.
+
+    No default may depend on the weight, whose width can differ by rank.
+    """
     tokens = target.numel()
     chunk = default_chunk_size(tokens, target.is_cpu) if chunk_size is None else int(chunk_size)
     return Schedule(chunk, tokens, ignored.can_skip(target, skip_ignored, options), single_pass)
@@ -75,9 +79,10 @@ def facts(hidden: Tensor, schedule: Schedule) -> dict[str, Any]:
 
 
 def first_all_gather(message: Tensor, per_token: int, kept_tokens: int, schedule: Schedule, groups: Groups) -> Tensor:
-    """All-gather a call's first message, ``[HEADER + n * per_token]``, and compare the ranks' schedules on the way.
+    """All-gather a fused loss's first softmax statistics, and check that all ranks chunk their tokens alike.
 
-    If they differ, every rank raises on a CPU. Elsewhere that would take a host sync, so the results become NaN.
+    ``message`` is ``[HEADER + n * per_token]``, and all ranks' are returned end to end. If the ranks' schedules differ,
+    every rank raises on a CPU. Elsewhere that would take a host sync, so the loss becomes NaN.
     """
     if not groups:
         return message
@@ -90,7 +95,7 @@ def first_all_gather(message: Tensor, per_token: int, kept_tokens: int, schedule
 
 @Op
 def with_schedule(message: Tensor, compared: list[int], size: int) -> Tensor:
-    """Pad a message to ``[size]``: first the schedule's numbers in ``compared``, then the message, then zeros."""
+    """Return a ``[size]`` buffer to all-gather: the chunk settings in ``compared``, ``message``, then zeros."""
     padded = message.new_zeros(size)
     for index, number in enumerate(compared):
         if number:
@@ -106,7 +111,11 @@ def _(message: Tensor, compared: list[int], size: int) -> Tensor:
 
 @Op
 def without_schedules(gathered: Tensor, length: int) -> Tensor:
-    """Compare the schedules in ``[ranks, size]``, and return the messages alone, ``[ranks * length]``."""
+    """Check that the ranks' chunk settings match, and return the gathered data without them.
+
+    Each row of ``gathered[ranks, size]`` is one rank's ``with_schedule`` buffer. Returns the ``length`` numbers after
+    each rank's settings, ``[ranks * length]``. A mismatch raises on a CPU, and elsewhere makes the loss NaN.
+    """
     schedules = gathered[:, : len(_COMPARED)]
     messages = gathered[:, len(_COMPARED) : len(_COMPARED) + length].clone(memory_format=torch.contiguous_format)
     if gathered.is_cpu:

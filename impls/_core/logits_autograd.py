@@ -18,17 +18,17 @@ from impls.kernels.options import Options
 def token_results(
     logits: Tensor, soft_labels: Tensor | None, target: Tensor, groups: Groups, may_raise: bool, options: Options
 ) -> Tensor:
-    """Compute each token's results, ``[..., RESULTS]``, from this rank's logits ``[..., width]``, outside autograd.
+    """Return each token's loss and gradient coefficients, fp64 ``[..., RESULTS]``, outside autograd.
 
-    It takes one all-gather for each of the ``groups`` that shard the classes. With ``may_raise``, a bad class id or
-    shard range is an error; otherwise the results are NaN.
+    ``logits`` are this rank's, ``[..., width]``. It takes one all-gather for each of the ``groups`` that shard the
+    classes. With ``may_raise``, a bad class id or shard range is an error; otherwise the results are NaN.
     """
     message = kernels.summarize(logits.detach(), soft_labels, target, options)
     return kernels.finish(all_gather(message, groups), target, may_raise, options)
 
 
 class Loss(torch.autograd.Function):
-    """Reduce the output of ``token_results`` to the loss, and give the logits their gradient with no collective."""
+    """Reduce the per-token losses in ``results`` to the loss, and give the logits their gradient with no collective."""
 
     @staticmethod
     def forward(
@@ -85,13 +85,19 @@ one_call_loss = torch_internals.bare_apply(_OneCallLoss)
 
 
 def log_prob_outputs(results: Tensor, dtype: torch.dtype) -> tuple[Tensor, Tensor]:
-    """Read the log-probs and the entropy, each ``[...]`` in ``dtype``, from the results ``[..., RESULTS]``."""
+    """Return the targets' log-probs and the entropy, each ``[...]`` in ``dtype``.
+
+    ``results[..., RESULTS]`` holds each token's entropy and its cross-entropy, whose negative is the log-prob.
+    """
     # Compiled by torch 2.11, a result that is also an intermediate, as after an idle cast, gets no gradient.
     return 0 - results[..., LOSS].to(dtype), results[..., ENTROPY].to(dtype, copy=True)
 
 
 def log_prob_upstream(grad_log_probs: Tensor, grad_entropy: Tensor, options: Options) -> Upstream:
-    """Convert the outputs' gradients to those that the kernels take. A log-prob is the negative of the loss."""
+    """Convert the gradients of the log-probs and the entropy to flat gradients of the loss and the entropy.
+
+    A log-prob is the negative of the cross-entropy loss, so its gradient is negated.
+    """
     work = working_dtype(grad_log_probs.dtype)
     return Upstream(
         -grad_log_probs.flatten().to(work), grad_entropy.flatten().to(work) if options.with_entropy else None

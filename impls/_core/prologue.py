@@ -48,7 +48,10 @@ class Call(NamedTuple):
 def logits_head(
     name: str, logits: Tensor, group: ProcessGroup | EllipsisType | None, start: int | None, total: int | None
 ) -> Head:
-    """Describe logits ``[..., width]``. A DTensor supplies its own group, first class and number of classes."""
+    """Bundle this rank's logits ``[..., width]`` with their vocabulary sharding, as a ``Head``.
+
+    A DTensor is unwrapped, and supplies its own group, first class (``start``) and number of classes (``total``).
+    """
     logits, group, start, total = dtensors.logits_shard(name, logits, group, start, total)
     return Head(name, logits, groups.resolve(group), start, total, group=None if group is ... else group)
 
@@ -62,7 +65,10 @@ def linear_head(
     total: int | None,
     chunking: Chunking,
 ) -> Head:
-    """Describe hidden states ``[..., D]`` and a weight ``[width, D]``. Any of the tensors may be a DTensor."""
+    """Bundle hidden states ``[..., D]``, a weight ``[width, D]``, a bias and their sharding, as a ``Head``.
+
+    DTensors are unwrapped: the hidden states to their full value, and the weight and bias to this rank's classes.
+    """
     hidden, bias = dtensors.replicated(hidden), dtensors.bias_shard(bias, weight)
     group = groups.resolve_for_weight(group, weight)
     weight, group, start, total = dtensors.class_shard("weight", weight, 0, group, start, total)

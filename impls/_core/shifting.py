@@ -32,7 +32,11 @@ FAULTS: dict[float, str] = {
 def next_labels(
     labels: Tensor, cu_seqlens: Tensor | None, sp: Groups, zigzag: bool, ignore_index: int, raises: bool
 ) -> tuple[Tensor, Tensor]:
-    """Shift this rank's ``labels[..., S]``. Return each position's target, and how many count over all of ``sp``."""
+    """Shift this rank's ``labels[..., S]`` left by one position, across the sequence-parallel ranks ``sp``.
+
+    Returns each position's target, ``[..., S]``, which is ``ignore_index`` at a document's end, and the number of
+    targets that are not ignored on all those ranks together.
+    """
     rank, ranks = groups.rank_and_size(sp)
     message = first_labels(labels, cu_seqlens, rank, ranks, zigzag, ignore_index)
     messages = groups.all_gather(message, sp).view(ranks, -1)
@@ -43,7 +47,11 @@ def next_labels(
 def first_labels(
     labels: Tensor, cu_seqlens: Tensor | None, rank: int, ranks: int, zigzag: bool, ignore_index: int
 ) -> Tensor:
-    """Build this rank's message: two counts, and then ``[..., pieces]`` flattened, the first label of each piece."""
+    """Build the flat tensor that this rank all-gathers so that the ranks can shift their labels.
+
+    It holds this rank's number of positions, its number of labels that some position predicts, and then the first label
+    of each contiguous piece of the sequence that it holds, ``[..., pieces]`` flattened.
+    """
     local_length = labels.shape[-1]
     boundaries = _boundaries(cu_seqlens, ranks * local_length, labels.device)
     is_predicted = (labels != ignore_index) & ~_is_among(
@@ -74,7 +82,11 @@ def shifted(
     ignore_index: int,
     raises: bool,
 ) -> tuple[Tensor, Tensor]:
-    """Compute the targets ``[..., S]`` and their count from all ranks' ``first_labels``, ``[ranks, size]``."""
+    """Return each local position's next label, ``[..., S]``, and the count of those not ignored on all ranks.
+
+    ``messages[ranks, size]`` is every rank's ``first_labels``, which supply the labels that other ranks hold. Unequal
+    lengths or a bad ``cu_seqlens`` raise if ``raises``, and otherwise give class ids that make the loss NaN.
+    """
     ranks, local_length, pieces = len(messages), labels.shape[-1], _pieces(cu_seqlens, zigzag)
     length, multiple = ranks * local_length, 2 * ranks if zigzag else 1
     boundaries = _boundaries(cu_seqlens, length, labels.device)
@@ -108,7 +120,10 @@ def _(labels: Tensor, *others: object) -> tuple[Tensor, Tensor]:
 def with_document_error(
     message: Tensor, cu_seqlens: Tensor | None, local_length: int, ranks: int, zigzag: bool
 ) -> Tensor:
-    """Return the message of ``validate=True``, or an error message in its place if ``cu_seqlens`` does not fit."""
+    """Return a copy of ``message``, or an encoded error if ``cu_seqlens`` does not fit the whole row.
+
+    ``message`` is the bytes that this rank all-gathers for ``validate=True``, so every rank will raise that error.
+    """
     try:
         boundaries = _boundaries(cu_seqlens, ranks * local_length, message.device)
         _check_documents(boundaries.tolist(), ranks * local_length, 2 * ranks if zigzag else 1)
@@ -139,7 +154,7 @@ def _is_among(positions: Tensor, boundaries: Tensor) -> Tensor:
 
 
 def _document_at(positions: Tensor, boundaries: Tensor, ranks: int) -> tuple[Tensor, Tensor, Tensor]:
-    """Find each global position's document: its index, its start, and the length of its ``2 * ranks`` pieces."""
+    """Return for each global position its document's index, start, and length divided by ``2 * ranks``."""
     document = (torch.searchsorted(boundaries, positions, right=True) - 1).clamp(0, len(boundaries) - 2)
     return document, boundaries[document], (boundaries[document + 1] - boundaries[document]) // (2 * ranks)
 

@@ -38,7 +38,11 @@ class StepShard(NamedTuple):
 def combine(
     results: Tensor, target: Tensor, shard: StepShard, dtype: torch.dtype, options: Options
 ) -> tuple[Tensor, Tensor]:
-    """Reduce the tokens' results ``[..., n]`` as ``shard`` plans. Return the loss, and the factor on ``grad_loss``."""
+    """Take the mean or sum of the token losses, all-reducing over the ranks in ``shard.token_groups``.
+
+    Each row of ``results[..., n]`` starts with a token's loss and its weight in a mean. Returns the scalar loss, and
+    the factor by which backward must multiply ``grad_loss``.
+    """
     all_ranks = results
     if shard.token_groups:
         groups, counts = shard.token_groups, True

@@ -37,9 +37,10 @@ class TokenShard(NamedTuple):
 def reduce(
     results: Tensor, target: Tensor, shard: TokenShard | StepShard | None, dtype: torch.dtype, options: Options
 ) -> tuple[Tensor, Tensor | None]:
-    """Reduce the tokens' results ``[..., n]`` over the ranks in ``shard``, or over this rank alone if that is None.
+    """Apply the reduction to the token losses of the ranks in ``shard``, or of this rank alone if it is None.
 
-    Returns the loss, and the factor that backward must multiply ``grad_loss`` by, or None if there is none.
+    Each row of ``results[..., n]`` starts with a token's loss and its weight in a mean. Returns the loss, and the
+    factor that backward must multiply ``grad_loss`` by, or None if there is none.
     """
     if shard is None:
         return kernels.reduce(results, dtype, options)
@@ -101,10 +102,11 @@ def rank_payload(
     counts: bool,
     options: Options,
 ) -> Tensor:
-    """Build this rank's flat buffer for the all-reduce, which is 0 outside its own part.
+    """Build this rank's flat buffer for the all-reduce of the losses, which is 0 outside its own part.
 
-    It holds one slot for each rank, with a summed loss, a summed weight and a header. With the reduction "none", the
-    losses of the whole sequence, ``[length, ...]``, follow.
+    It has one slot for each rank: a summed loss, a summed weight, and HEADER numbers for checking that rank's
+    positions, class ids and temperatures. With the reduction "none", the whole sequence's losses, ``[length, ...]``,
+    follow.
     """
     payload = results.new_zeros(_payload_size(target, ranks, length, options))
     slot = payload[rank * _SLOT :][:_SLOT]

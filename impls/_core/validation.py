@@ -53,7 +53,7 @@ def raise_on_all_ranks(error: Exception, groups: Groups, like: object) -> None:
 
 
 def error_message(error: Exception, device: torch.device) -> Tensor:
-    """Build the message that makes every rank raise this error."""
+    """Encode ``error`` as the uint8 tensor that ``validate=True`` all-gathers, so that every rank raises it."""
     return _encode({"error": str(error)[:300], "type": type(error).__name__}, device)
 
 
@@ -63,7 +63,7 @@ def _message(facts: Facts, options: Options, device: torch.device) -> Tensor:
 
 
 def _describe(facts: Facts, device: torch.device) -> Tensor:
-    """Encode the values as a message of bytes, with a checksum for each tensor.
+    """Encode the named values as a fixed-size uint8 tensor to all-gather, with a checksum for each tensor.
 
     Under ``torch.compile``, numbers and tensors are known only at run time, so an op fills them into a text template.
     """
@@ -97,7 +97,10 @@ def _(template: str, numbers: list[Number], tensors: list[Tensor], device: torch
 
 @Op
 def validated(messages: Tensor, target: Tensor, blocks: list[int]) -> Tensor:
-    """Raise if the ranks' messages differ, and otherwise return a copy of the target."""
+    """Raise if the ranks' arguments differ or a rank reported an error, or else return a copy of ``target``.
+
+    ``messages`` is all ranks' encoded arguments. Argument i must match within each run of ``blocks[i]`` ranks.
+    """
     _raise_unless_alike(messages, blocks)
     return target.clone(memory_format=torch.contiguous_format)
 
@@ -112,7 +115,10 @@ def _encode(facts: dict[str, str], device: torch.device) -> Tensor:
 
 
 def _raise_unless_alike(messages: Tensor, blocks: list[int]) -> None:
-    """Raise any rank's error. Then compare value i within each run of ``blocks[i]`` ranks, and the rest over all."""
+    """Decode all ranks' gathered arguments, and raise if one holds an error or if their values differ.
+
+    Value i is compared within each run of ``blocks[i]`` consecutive ranks, and any further values over all ranks.
+    """
     ranks = [json.loads(bytes(message)) for message in messages.view(-1, _MESSAGE_BYTES).tolist()]
     for rank, theirs in enumerate(ranks):
         if "error" in theirs:

@@ -16,7 +16,10 @@ from impls._core.linear_autograd import product_dtype
 
 @dataclass(frozen=True)
 class Folded:
-    """``cap * tanh(scale * linear)``, or with no cap ``scale * linear``, of ``F.linear(hidden, weight, bias)``."""
+    """Uncomputed logits in the form that a fused loss takes: ``cap * tanh(scale * F.linear(hidden, weight, bias))``.
+
+    With no cap, they are ``scale * F.linear(hidden, weight, bias)``.
+    """
 
     hidden: Tensor
     weight: Tensor
@@ -32,7 +35,7 @@ class Folded:
 
 @dataclass(frozen=True)
 class Formula:
-    """``F.linear(hidden, weight, bias)``, followed by ``operations``.
+    """A recipe for logits that have not been computed: ``F.linear(hidden, weight, bias)``, then ``operations``.
 
     ``compute`` replays the operations one by one, so its result is the unfused model's to the last bit. ``fold`` gives
     the same function in the form that a fused loss takes. ``record`` accepts only operations that can be folded.
@@ -64,12 +67,12 @@ class Formula:
         return replace(self, operations=(*self.operations, (name, argument)))
 
     def tensors(self) -> list[Tensor]:
-        """List the tensors that it reads, in the order in which ``map`` visits them."""
+        """List the hidden states, weight and bias, then those of any added term, in the order of ``map``."""
         added = [tensor for name, other in self.operations if name == "add" for tensor in other.tensors()]
         return [self.hidden, self.weight, *([] if self.bias is None else [self.bias]), *added]
 
     def map(self, function: Callable[[Tensor], Tensor]) -> "Formula":
-        """Replace each tensor that it reads with ``function`` of that tensor."""
+        """Return a copy with ``function`` applied to the hidden states, weight and bias, and to any added term's."""
         return replace(
             self,
             hidden=function(self.hidden),
@@ -80,7 +83,10 @@ class Formula:
 
 
 def of_linear(hidden: Tensor, weight: Tensor, bias: Tensor | None) -> Formula:
-    """Write down ``F.linear(hidden, weight, bias)`` under the current autocast and gradient modes."""
+    """Return a ``Formula`` that describes ``F.linear(hidden, weight, bias)`` without computing it.
+
+    It remembers the current autocast dtype, and whether the result would require a gradient.
+    """
     trains = hidden.requires_grad or weight.requires_grad or (bias is not None and bias.requires_grad)
     return Formula(
         hidden.to_local() if isinstance(hidden, DTensor) else hidden,  # replicated
@@ -96,9 +102,10 @@ def of_linear(hidden: Tensor, weight: Tensor, bias: Tensor | None) -> Formula:
 
 
 def record(formula: Formula, method: str, arguments: tuple[Any, ...], keywords: dict[str, Any]) -> Formula | None:
-    """Append ``logits.method(*arguments, **keywords)``, or return None if a fused loss could not follow it.
+    """Return ``formula``, a recipe for uncomputed logits, with ``logits.method(*arguments, **keywords)`` appended.
 
-    Where torch would return the very same tensor, this returns the very same formula.
+    Returns None if a fused loss could not apply that operation. Where torch would return the very same tensor, this
+    returns the very same formula.
     """
     if method == "to":
         return _record_to(formula, arguments, keywords)
@@ -141,7 +148,10 @@ def _kind(formula: Formula) -> tuple[object, ...]:
 
 
 def _record_redistribute(formula: Formula, placements: tuple[Placement, ...]) -> Formula | None:
-    """Record the ``redistribute`` of ``ColwiseParallel``'s hook, which gathers the classes or leaves them sharded."""
+    """Return the logits' recipe after a DTensor ``redistribute``, or None if a fused loss cannot follow it.
+
+    It accepts what ``ColwiseParallel``'s hook does: gathering the classes, or leaving them sharded.
+    """
     if placements == (Replicate(),):
         return formula.then("replicate")
     return formula if placements == (Shard(-1),) and not formula.has("replicate") else None
@@ -163,7 +173,7 @@ def _record_to(formula: Formula, arguments: tuple[Any, ...], keywords: dict[str,
 
 
 def compute(formula: Formula) -> Tensor:
-    """Make the real logits, ``[..., classes]``."""
+    """Compute the logits ``[..., classes]``: run the linear layer in ``formula``, then each operation that it lists."""
     with torch.set_grad_enabled(formula.requires_grad):
         hidden, weight = formula.hidden, formula.weight
         if isinstance(weight, DTensor):
@@ -185,7 +195,10 @@ def compute(formula: Formula) -> Tensor:
 
 
 def fold(formula: Formula) -> Folded:
-    """Rewrite a formula as one product, one scale and one cap, dropping changes of device and widenings of dtype."""
+    """Collapse the linear layer and the operations in ``formula`` into one matmul, one scale and one soft cap.
+
+    Nothing is multiplied out to logits. Changes of device and widenings of dtype are dropped.
+    """
     folded = Folded(formula.hidden, formula.weight, formula.bias)
     for name, argument in formula.operations:
         if name in ("mul", "div"):
@@ -209,7 +222,7 @@ def _side_by_side(terms: list[Folded], dtype: torch.dtype) -> Folded:
 
 
 def autocast_of(formula: Formula) -> contextlib.AbstractContextManager[Any]:
-    """Return a context in which autocast is as it was in the head."""
+    """Return a context that restores the autocast state in which the model's head was called."""
     device = formula.hidden.device.type
     if _current_autocast(device) == formula.autocast:
         return contextlib.nullcontext()

@@ -128,7 +128,7 @@ class FusedLoss:
         )
 
     def begin(self, model: nn.Module, arguments: object, keywords: dict[str, Any]) -> None:
-        """Make the head return stand-ins, if the model has labels."""
+        """Before the model's forward, if it got ``labels=``, make its head return placeholders for the logits."""
         self.was_called = False
         inner = self._language_model(model)
         head = inner.get_output_embeddings()
@@ -156,7 +156,10 @@ class FusedLoss:
         shift_labels: Tensor | None = None,
         **keywords: Any,
     ) -> Tensor:
-        """Compute the loss: fused if the logits are still a formula, and otherwise from the real ones."""
+        """Return the causal LM loss, fused with the head if ``logits`` is still an uncomputed placeholder.
+
+        Otherwise, or if the options cannot be fused, the loss is computed from the full logits.
+        """
         options: dict[str, Any] = {"vocab_size": vocab_size} | self.options
         options |= {name: value for name, value in keywords.items() if name in losses.FUSED_OPTIONS}
         options |= {} if ignore_index is None else {"ignore_index": ignore_index}
@@ -181,7 +184,11 @@ class FusedLoss:
         return loss
 
     def end(self, model: nn.Module, arguments: object, output: Any) -> Any:
-        """Warn if a training step went without the fused loss, and settle what the output holds for logits."""
+        """After the model's forward, make its head compute logits again, and return the model's ``output``.
+
+        Placeholder logits in it become None in a training step, and otherwise logits that can be read later. Warns if a
+        training step did not use the fused loss.
+        """
         inner, forward_pass, token_losses = self._language_model(model), self.forward_pass, self.token_losses
         self.forward_pass = self.token_losses = None
         is_training = inner.training and torch.is_grad_enabled()
@@ -217,7 +224,10 @@ def _warn(cause: str) -> None:
 
 
 def _check_unchanged(ours: Tensor, returned: Tensor, model: str) -> None:
-    """Refuse a model that adds a term of its own to per-token losses, where every token would get all of it."""
+    """Raise unless the per-token losses that the model ``returned`` equal ``ours``, which the loss computed.
+
+    They differ if the model adds a term of its own, such as a router's, of which every token would get the whole.
+    """
     message = (
         f"{model} adds a term of its own to the loss, such as a router's, and with reduction='none' every token "
         "would get all of it. Use the mean, or switch that term off"
@@ -230,7 +240,10 @@ def _check_unchanged(ours: Tensor, returned: Tensor, model: str) -> None:
 
 
 def _with_lasting_logits(output: Any, is_training: bool) -> Any:
-    """Replace the stand-ins in a model's output, a tuple or a ``ModelOutput``, which expire with the forward pass."""
+    """Return a model's ``output`` with its placeholder logits, which expire with the forward pass, replaced.
+
+    They become None in training or when compiling with gradients on, and otherwise logits that can be read later.
+    """
     if isinstance(output, StandIn):
         return _lasting(output, is_training)
     if type(output) in (tuple, list):

@@ -14,7 +14,10 @@ from impls.kernels import torch_internals
 
 
 class FusedHead(nn.Linear):
-    """A linear layer that returns a stand-in for the logits while its model has labels. Its hooks still run."""
+    """A linear layer that, while its model runs with labels, returns a placeholder and computes no logits.
+
+    The placeholder remembers the input, weight and bias for the fused loss. The layer's hooks still run.
+    """
 
     forward_pass: ForwardPass | None = None
     is_fsdp_unit = False  # whether it, or a PEFT layer around it, has a fully_shard of its own
@@ -67,7 +70,7 @@ def unfuse_layers(model: nn.Module) -> None:
 
 
 def defer(head: nn.Module, forward_pass: ForwardPass | None) -> None:
-    """Make the head return stand-ins for the logits during this forward pass, or with None real logits again."""
+    """Make the head return placeholders for its logits during ``forward_pass``, or with None compute them again."""
     units = [each for each in head.modules() if isinstance(each, FSDPModule)]
     is_freed = any(torch_internals.fsdp_reshards_after_forward(unit) for unit in units)
     for layer in head.modules():
@@ -76,7 +79,10 @@ def defer(head: nn.Module, forward_pass: ForwardPass | None) -> None:
 
 
 def _swap_class(layer: Any, old: type[nn.Linear], new: type[nn.Linear]) -> None:
-    """Change a layer of exactly the class ``old``. A subclass may compute anything, and is left alone."""
+    """Change the class of ``layer`` in place to ``new``, if it is exactly ``old`` or FSDP's subclass of ``old``.
+
+    Any other subclass may compute anything, and is left alone.
+    """
     kind = type(layer)
     if kind is old:
         layer.__class__ = new

@@ -18,7 +18,10 @@ _QUERIES = ("size", "dim", "numel", "len", "element_size", "is_floating_point", 
 
 
 class ForwardPass:
-    """One call of the model. After it, the head's weight may change or be freed, so its formulas expire."""
+    """The state of one call of the model: whether it has ended, and why any full logits were computed.
+
+    After the call the head's weight may change or be freed, so logits left uncomputed can no longer be read.
+    """
 
     def __init__(self) -> None:
         self.is_over = False
@@ -29,7 +32,7 @@ class ForwardPass:
 
 
 class Deferred:
-    """The state behind a stand-in: a formula at first, and the real logits once something has read them."""
+    """Logits that are computed on demand: the recipe for them (``formula``), and their values once they are read."""
 
     def __init__(self, formula: Formula, forward_pass: ForwardPass, base: "Deferred | None" = None) -> None:
         self.formula, self.forward_pass = formula, forward_pass
@@ -42,7 +45,7 @@ class Deferred:
         return self.real is None and (self.base is None or self.base.is_pending)
 
     def read(self, reader: str) -> Tensor:
-        """Return the real logits, which are computed once."""
+        """Return the logits' values, computing them on the first call. ``reader`` names the caller in a warning."""
         if self.real is None and self.base is not None:
             whole = self.base.read(reader)
             with torch.set_grad_enabled(self.formula.requires_grad):
@@ -54,7 +57,10 @@ class Deferred:
         return self.real
 
     def take_formula(self) -> Formula:
-        """Return the formula, to be used in place of the logits."""
+        """Return the recipe for the logits, and note that their gradient may now bypass the logits tensor.
+
+        Raises if the model's forward pass has ended.
+        """
         self._check_not_expired()
         self.is_bypassed = True
         return self.formula
@@ -68,7 +74,7 @@ class Deferred:
 
 
 def stand_in(deferred: Deferred) -> Any:
-    """Wrap deferred logits as the object that the model gets: ``TracedLogits`` if compiling, or ``LazyLogits``."""
+    """Return a tensor-like placeholder for uncomputed logits: ``TracedLogits`` if compiling, or ``LazyLogits``."""
     if torch.compiler.is_compiling():
         return TracedLogits(deferred)
     with torch.set_grad_enabled(deferred.formula.requires_grad):
@@ -76,7 +82,11 @@ def stand_in(deferred: Deferred) -> Any:
 
 
 class StandIn:
-    """The base of both kinds of stand-in: it records a torch call in the formula, or runs it on the real logits."""
+    """The base class of the placeholders that a fused head returns in place of logits.
+
+    A torch call on one is noted for the fused loss to apply if it can. Any other call computes the logits and runs on
+    them.
+    """
 
     deferred: Deferred
 
@@ -108,14 +118,20 @@ class LazyLogits(StandIn, Tensor):
     def __torch_dispatch__(  # type: ignore[override]
         cls, function: Any, types: object, arguments: tuple[Any, ...] = (), keywords: dict[str, Any] | None = None
     ) -> Any:
-        """Serve the callers that go around ``__torch_function__``, such as C++ code and ``torch.as_tensor``."""
+        """Compute the logits behind any placeholder argument, and run ``function`` on them.
+
+        This serves callers that bypass ``__torch_function__``, such as C++ code and ``torch.as_tensor``.
+        """
         with torch_internals.above_autograd():
             arguments, keywords = _made_real((arguments, keywords or {}), function.__name__)
         return function(*arguments, **(keywords or {}))
 
 
 class _InAutograd(torch.autograd.Function):
-    """Make ``LazyLogits``. Backward runs only if autograd itself took them, as a custom ``Function``'s input."""
+    """Create a ``LazyLogits`` placeholder that autograd links to the head's hidden states, weight and bias.
+
+    Backward recomputes the logits. It runs only if the placeholder was the input of a custom ``autograd.Function``.
+    """
 
     @staticmethod
     def forward(ctx: Any, deferred: Deferred, *tensors: Tensor) -> Tensor:
@@ -138,7 +154,10 @@ class _InAutograd(torch.autograd.Function):
 
 
 class TracedLogits(StandIn):
-    """The stand-in under ``torch.compile``, which traces a plain object away but cannot make ``LazyLogits``."""
+    """The placeholder for uncomputed logits under ``torch.compile``, which cannot create a ``LazyLogits``.
+
+    It is a plain Python object, which the compiler traces away.
+    """
 
     def __init__(self, deferred: Deferred) -> None:
         self.deferred = deferred
@@ -161,7 +180,10 @@ for _name in ("eq", "ne", "lt", "le", "gt", "ge"):
 
 
 def real(logits: Any, reader: str) -> Tensor:
-    """Return the real logits behind a stand-in, or the argument itself if it is none."""
+    """Return ``logits`` as an ordinary tensor, computing them if they are a fused head's placeholder.
+
+    ``reader`` names the operation that needs them, for a warning.
+    """
     if not isinstance(logits, StandIn):
         return logits
     if isinstance(logits, TracedLogits) and logits.deferred.formula.requires_grad and not torch.is_grad_enabled():
@@ -211,7 +233,10 @@ def _call_method(name: str, logits: StandIn, /, *arguments: Any, **keywords: Any
 
 
 def _call(name: str, function: Callable[..., Any], arguments: tuple[Any, ...], keywords: dict[str, Any]) -> Any:
-    """Handle a torch call on a stand-in: read its metadata, extend its formula, or else compute the real logits."""
+    """Run the torch call ``function`` on placeholder logits, computing them only if that cannot be avoided.
+
+    A query such as ``size`` is answered from metadata, and an operation that can be fused returns a placeholder.
+    """
     name = name[2:-2] if name.startswith("__") else name
     is_fsdps = name == "register_hook" and len(arguments) == 2 and torch_internals.is_fsdps_hook(arguments[1])
     if name in ("register_hook", "retain_grad") and not is_fsdps and arguments[0].deferred.is_bypassed:
@@ -250,7 +275,10 @@ def _operand(value: Any, beside: Deferred) -> Any:
 
 
 def _hooked(tensor: Tensor, hook: Callable[[Tensor], Tensor]) -> Tensor:
-    """Hook an alias of the tensor. FSDP hooks a module's output only to learn that the module's backward begins."""
+    """Return a view of ``tensor`` with the gradient ``hook`` on it, or ``tensor`` itself if it needs no gradient.
+
+    FSDP hooks a module's output only to learn that the module's backward begins.
+    """
     if not tensor.requires_grad:
         return tensor
     alias = tensor.view_as(tensor)

@@ -78,15 +78,18 @@ def check_options(function: str, options: Iterable[str], known: set[str]) -> Non
 
 @torch_internals.run_while_tracing
 def _misspelt_option(name: str) -> str:
-    """Return the option that ``name`` nearly spells, or "". Attention has keywords of its own like ``cu_seqlens``."""
+    """Return the loss option that ``name`` nearly spells, or "" if there is none.
+
+    ``cu_seqlens`` is never suggested, since attention has keywords of its own that resemble it.
+    """
     return "".join(difflib.get_close_matches(name, OPTIONS - {"cu_seqlens"}, n=1, cutoff=0.9))
 
 
 def can_take_fused(formula: Formula, options: dict[str, Any]) -> bool:
-    """Return whether the fused loss can apply the options after the formula.
+    """Return whether a fused loss can apply ``options`` on top of the model's own operations on its logits.
 
-    The kernels divide by a temperature and then cap, once each, so no second cap or per-token temperature can follow a
-    cap.
+    ``formula`` lists those operations. The kernels divide by a temperature and then cap, once each, so no second cap or
+    per-token temperature can follow a cap.
     """
     follows_a_cap = options.get("softcap") is not None or isinstance(options.get("temperature"), Tensor)
     return not (formula.has("tanh") and follows_a_cap)
@@ -99,7 +102,11 @@ def fused_causal_lm_loss(
     shift_labels: Tensor | None,
     options: dict[str, Any],
 ) -> Tensor:
-    """Compute ``causal_lm_loss`` of the logits that a formula describes, without making them whole."""
+    """Compute ``causal_lm_loss`` from the head's hidden states and weight, without the full logits.
+
+    ``formula`` holds those tensors, and the operations, such as a scale or a soft cap, that the model applied after the
+    head.
+    """
     options = {"group": None} | options
     folded, temperature = formulas.fold(formula), options.get("temperature", 1.0)
     if isinstance(temperature, Tensor) and temperature.is_floating_point():

@@ -15,7 +15,11 @@ from impls.kernels.options import Options
 
 @Op
 def summarize(logits: Tensor, soft_labels: Tensor | None, target: Tensor, options: Options) -> Tensor:
-    """Reduce logits ``[..., width]`` to this rank's fp64 message: its header, then each token's softmax statistics."""
+    """Reduce this rank's logits ``[..., width]`` to the flat fp64 buffer that it all-gathers.
+
+    The buffer holds HEADER numbers for checking this rank's arguments, then each token's softmax statistics (maximum,
+    sum of exponentials, target logit and any others) on this vocabulary shard.
+    """
     message = empty_message(target, options)
     write_statistics(logits, soft_labels, target, logits.shape[-1], options, message)
     return message
@@ -44,9 +48,10 @@ def write_statistics(
 
 @Op
 def finish(messages: Tensor, target: Tensor, may_raise: bool, options: Options) -> Tensor:
-    """Merge all ranks' messages into each token's loss and gradient coefficients, ``[..., RESULTS]``.
+    """Merge all shards' softmax statistics into each token's loss and gradient coefficients, ``[..., RESULTS]``.
 
-    A bad class id or shard range raises if ``may_raise`` is true, and otherwise makes the results NaN.
+    ``messages`` is every rank's output of ``summarize``, end to end. A bad class id or shard range raises if
+    ``may_raise`` is true, and otherwise makes the results NaN.
     """
     results = empty_results(target)
     write_results(messages, target, may_raise, options, results)
@@ -73,10 +78,10 @@ def write_results(messages: Tensor, target: Tensor, may_raise: bool, options: Op
 
 @Op
 def total(parts: Tensor, length: int | None, dtype: torch.dtype, options: Options) -> tuple[Tensor, Tensor]:
-    """Take the mean or sum of ``parts[..., n]``, whose rows each start with a loss and its weight.
+    """Take the mean or sum of the losses in ``parts[..., n]``, whose rows each start with a loss and its weight.
 
-    Returns the loss, and the fp64 factor that the sum was multiplied by. With a sequence ``length``, each row is a
-    rank's and ends with its header, which is checked too.
+    Returns the loss, and the fp64 factor that the sum was multiplied by. With a sequence ``length``, each row is one
+    rank's, and ends with its range of positions, extreme class ids and lowest temperature, which are checked too.
     """
     if length is not None and options.raises:
         headers.check(parts[:, -HEADER:].tolist(), length, options)
@@ -91,14 +96,17 @@ def _(parts: Tensor, length: int | None, dtype: torch.dtype, options: Options) -
 
 
 def reduce(results: Tensor, dtype: torch.dtype, options: Options) -> tuple[Tensor, Tensor | None]:
-    """Apply the reduction to this rank's results ``[..., n]``. Return the loss, and any factor on ``grad_loss``."""
+    """Apply ``options.reduction`` to this rank's token losses, the first column of ``results[..., n]``.
+
+    Returns the loss, and the factor by which backward must multiply ``grad_loss``, or None for the reduction "none".
+    """
     if options.reduction == "none":
         return results[..., LOSS].to(dtype, copy=True, memory_format=torch.contiguous_format), None
     return total(results, None, dtype, options)
 
 
 def fit_one_call(logits: Tensor, target: Tensor, options: Options) -> bool:
-    """Return whether ``in_one_call`` can take these inputs: plain, eager, not fp64, and on the native back end."""
+    """Return whether the whole forward can be one C call: eager, ordinary tensors, not fp64, native back end."""
     return (
         not torch.compiler.is_dynamo_compiling()
         and logits.dtype != torch.float64
@@ -108,9 +116,11 @@ def fit_one_call(logits: Tensor, target: Tensor, options: Options) -> bool:
 
 
 def in_one_call(logits: Tensor, target: Tensor, options: Options) -> tuple[Tensor, Tensor, Tensor]:
-    """Compute the results, the reduced loss and its factor for unsharded logits, in a single C call.
+    """Compute the mean or sum of the cross-entropy of unsharded logits in a single C call.
 
-    On small logits, the Python between three separate kernels would be most of the time.
+    Returns each token's loss and gradient coefficients, ``[..., RESULTS]``; the fp32 scalar loss; and the factor by
+    which backward must multiply ``grad_loss``. On small logits, the Python between three separate kernels would be most
+    of the time.
     """
     check_memory("the target", target)
     results = empty_results(target)

@@ -14,9 +14,10 @@ from impls.kernels.options import Options, check_classes
 def check(
     headers: list[list[float]], length: int | None, options: Options, ids: str = "target", exempt: str = "ignore_index"
 ) -> None:
-    """Raise unless the ranks' ranges cover the axis exactly, all ids are in range, and temperatures are positive.
+    """Raise unless the ranks' shards cover the axis exactly, all ids are in range, and temperatures are positive.
 
-    The ranges are of the classes, or with a ``length`` of the sequence. ``ids`` and ``exempt`` only word the message.
+    ``headers`` has for each rank its shard's start and size, its lowest and highest class id, and its lowest
+    temperature. The axis is the classes, or with a ``length`` the sequence. ``ids`` and ``exempt`` only word the error.
     """
     ranges = [(int(header[START]), int(header[START] + header[SIZE])) for header in headers]
     _check_cover(ranges, "vocab" if length is None else "seq", length)

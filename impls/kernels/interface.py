@@ -49,7 +49,10 @@ RESULTS = 12
 
 
 class Rows(NamedTuple):
-    """A shard's logits without their padding columns. Two token axes let a transposed view through without a copy."""
+    """A shard's logits without their padding columns, and the tensors that the kernels read along with them.
+
+    There may be two token axes, so that a transposed view needs no copy.
+    """
 
     logits: Tensor  # [B, V] or [A, B, V], any strides
     soft_labels: Tensor | None  # the same shape, any strides and any floating dtype
@@ -66,22 +69,31 @@ class Upstream(NamedTuple):
 
 
 class Backend(Protocol):
-    """A module of kernels. Tensors are contiguous unless they are said not to be, and ``target`` is int64."""
+    """The functions that a back end's module of cross-entropy kernels (torch, C or Triton) must provide.
+
+    Tensors are contiguous unless they are said not to be, and ``target`` is int64.
+    """
 
     def header(self, target: Tensor, start: int, size: int, options: Options, out: Tensor) -> None:
-        """Write the header of a rank that holds ``start:start + size`` at the front of ``out``."""
+        """Write five numbers at the front of ``out``, by which the other ranks check this rank's arguments.
+
+        They are its shard's ``start`` and ``size``, its lowest and highest target, and its lowest temperature.
+        """
 
     def statistics(self, rows: Rows, target: Tensor, width: int | None, options: Options, out: Tensor) -> None:
-        """Write each row's statistics into ``out``; after the header of ``width`` columns, if that is given.
+        """Write each token's softmax statistics on this shard, such as its maximum and sum, into ``out``.
 
-        An ignored token's row need not be read, unless the softmax is asked for.
+        If the shard's ``width`` is given, the numbers that ``header`` writes come first. An ignored token's row need
+        not be read, unless the softmax is asked for.
         """
 
     def finish(self, messages: Tensor, ranks: int, target: Tensor, options: Options, out: Tensor) -> bool:
-        """Check the headers and merge all ranks' messages into ``out[tokens, RESULTS]``, alike on every rank.
+        """Merge all shards' softmax statistics into each token's loss and gradient coefficients.
 
-        If a header is invalid, the loss, the entropy and ``INVERSE_SUM`` are NaN. Returns True only if the host already
-        knows that all headers are valid, so that the caller need not check them again.
+        ``messages`` is every rank's output of ``statistics``, each starting with a header: its class range, extreme
+        targets and lowest temperature. ``out[tokens, RESULTS]`` comes out the same on every rank. If a header is
+        invalid, the loss, the entropy and ``INVERSE_SUM`` are NaN. Returns True only if the host already knows that all
+        headers are valid, so that the caller need not check them again.
         """
 
     def total(self, parts: Tensor, length: int | None, options: Options, loss: Tensor, factor: Tensor) -> None:

@@ -93,7 +93,11 @@ def total(parts: Tensor, length: int | None, options: Options, loss: Tensor, fac
 def forward(
     rows: Rows, target: Tensor, width: int, options: Options, results: Tensor, loss: Tensor, factor: Tensor
 ) -> bool:
-    """Run ``statistics``, ``finish`` and ``total`` on unsharded rows. Return whether the ids and options are valid."""
+    """Write the mean or sum of unsharded logits' cross-entropy into ``loss``, in one C call.
+
+    ``results`` gets each token's loss and gradient coefficients, and ``factor`` what the sum was multiplied by. Returns
+    whether the class ids and options are valid.
+    """
     own = target.data_ptr(), width, results.data_ptr(), options.reduction == "mean", loss.data_ptr(), factor.data_ptr()
     valid = loaded().impls_forward(_FORWARD.pack(*_options(options), *_rows(rows), *own))
     if valid < 0:

@@ -42,19 +42,30 @@ RESULTS = 8
 
 
 class PairBackend(Protocol):
-    """A module of kernels. None reads the rows of an ignored token."""
+    """The functions that a back end's module of distillation kernels must provide.
+
+    They need not read an ignored token's logits.
+    """
 
     def statistics(self, rows: Rows, target: Tensor, options: Options, out: Tensor) -> None:
-        """Write each pair's maxima and sums on this shard into ``out[tokens, STATISTICS]``."""
+        """Write each token's student and teacher softmax maxima and sums into ``out[tokens, STATISTICS]``.
+
+        They cover this vocabulary shard only.
+        """
 
     def finish(self, messages: Tensor, ranks: int, target: Tensor, options: Options, out: Tensor) -> bool:
-        """Check the headers and merge all ranks' messages into ``out[tokens, RESULTS]``.
+        """Merge all shards' maxima and sums into each token's divergence and softmax normalisers.
 
-        The JSD's ``LOSS`` and ``CENTRE`` start at 0. Returns True only if the host knows that all headers are valid.
+        ``messages`` holds for each rank a header, by which its arguments are checked, and its output of ``statistics``.
+        ``out`` is ``[tokens, RESULTS]``. The JSD's ``LOSS`` and ``CENTRE`` start at 0. Returns True only if the host
+        knows that all headers are valid.
         """
 
     def mixture(self, rows: Rows, results: Tensor, options: Options, out: Tensor) -> None:
-        """Write this shard's parts of the JSD's ``LOSS`` and ``CENTRE`` into ``out[tokens, 2]``."""
+        """Write this shard's part of each token's JSD, and of a sum for its gradient, into ``out[tokens, 2]``.
+
+        That sum is ``CENTRE``. ``results``, from ``finish``, holds both models' whole-vocabulary softmax normalisers.
+        """
 
     def gradient(self, rows: Rows, results: Tensor, upstream: Upstream, options: Options, out: Tensor) -> None:
         """Write the gradient of the student's logits into ``out``, which has their shape and any strides."""

@@ -13,7 +13,11 @@ from impls.kernels.options import Options
 
 @Op
 def summarize_pair(student: Tensor, teacher: Tensor, target: Tensor, options: Options) -> Tensor:
-    """Reduce both models' logits ``[..., width]`` to this rank's message: its header, then each token's statistics."""
+    """Reduce both models' logits ``[..., width]`` to the flat fp64 buffer that this rank all-gathers.
+
+    The buffer holds HEADER numbers for checking this rank's arguments, then each token's STATISTICS softmax maxima and
+    sums on this vocabulary shard.
+    """
     message = empty_message(target)
     kernels.write_header(target, options.vocab_start, student.shape[-1], options, message)
     write_statistics(student, teacher, target, options, message[HEADER:])
@@ -36,7 +40,11 @@ def write_statistics(student: Tensor, teacher: Tensor, target: Tensor, options: 
 
 @Op
 def finish_pair(messages: Tensor, target: Tensor, options: Options) -> Tensor:
-    """Merge all ranks' messages into each token's results ``[..., RESULTS]``. A bad header raises, or gives NaN."""
+    """Merge all shards' maxima and sums into each token's divergence and normalisers, ``[..., RESULTS]``.
+
+    ``messages`` is every rank's ``summarize_pair``, end to end. The JSD is left at 0, for ``with_mixture`` to complete.
+    A bad shard range or temperature raises if ``options.raises``, and otherwise gives NaN.
+    """
     results, ranks = _empty_results(messages, target), len(messages) // (HEADER + target.numel() * at.STATISTICS)
     backend = backends.load_pairs(options.backend, target.device)
     if not backend.finish(messages, ranks, target.contiguous(), options, results) and options.raises:
@@ -51,7 +59,11 @@ def _empty_results(messages: Tensor, target: Tensor, *others: object) -> Tensor:
 
 @Op
 def mixture(student: Tensor, teacher: Tensor, results: Tensor, options: Options) -> Tensor:
-    """Compute this shard's part of the JSD and of its gradient's centre, ``[tokens * 2]``, for a second all-gather."""
+    """Return this vocabulary shard's part of two sums for each token, ``[tokens * 2]``, for an all-gather.
+
+    The sums are the JSD and the term that its gradient subtracts (``CENTRE``). ``results``, from ``finish_pair``, holds
+    both models' whole-vocabulary softmax normalisers.
+    """
     message = empty_mixture(results)
     write_mixture(student, teacher, results, options, message)
     return message
@@ -73,7 +85,11 @@ def write_mixture(student: Tensor, teacher: Tensor, results: Tensor, options: Op
 
 @Op
 def with_mixture(results: Tensor, messages: Tensor, ranks: int) -> Tensor:
-    """Add all ranks' ``mixture`` messages into a copy of the results ``[..., RESULTS]``, which completes the JSD."""
+    """Return a copy of ``results`` with every rank's part of the JSD, and of a sum for its gradient, added in.
+
+    ``results[..., RESULTS]`` holds each token's loss and what backward needs. ``messages[ranks * tokens * 2]`` is the
+    all-gathered output of ``mixture``, which is added to the ``LOSS`` and ``CENTRE`` columns.
+    """
     results = results.clone(memory_format=torch.contiguous_format)
     results[..., at.LOSS :: at.CENTRE - at.LOSS].add_(messages.view(ranks, *results.shape[:-1], 2).sum(0))
     return results

@@ -30,23 +30,28 @@ class Teacher(NamedTuple):
 
 
 class TopKBackend(Protocol):
-    """A module of kernels. ``ids`` are int64 ``[tokens, k]``, and ``target`` is ``MASKED`` for a masked token."""
+    """The functions that a back end's module of top-k distillation kernels must provide.
+
+    ``ids`` are the teacher's class ids, int64 ``[tokens, k]``, and ``target`` is ``MASKED`` for a masked token.
+    """
 
     def choose(
         self, logits: Tensor, teacher: Teacher, ids: Tensor, sorted_ids: Tensor, target: Tensor, options: Options
     ) -> tuple[Tensor, Tensor]:
-        """Return the logits at the ids after any soft cap, fp64 ``[tokens, k]``, and one id for each token to check.
+        """Gather the student's logits at the teacher's ids, after any soft cap, as fp64 ``[tokens, k]``.
 
-        A logit is 0 if another shard has it, and -inf for padding. The one id is the token's lowest if that is
-        negative, and otherwise its highest. It is -1 if an id is repeated, or if the teacher has logits where it needs
-        log-probabilities.
+        Also returns one id for each token, which the caller checks against the vocabulary's range. A logit is 0 if
+        another shard has it, and -inf for padding. The one id is the token's lowest if that is negative, and otherwise
+        its highest. It is -1 if an id is repeated, or if the teacher has logits where it needs log-probabilities.
         """
 
     def divergence(self, chosen: Tensor, teacher: Teacher, target: Tensor, options: Options, results: Tensor) -> Tensor:
-        """Complete the ``results`` of ``finish``, and return the chosen logits' gradients, fp64 ``[tokens, k]``.
+        """Write each token's divergence into ``results``, and return the top k logits' gradients.
 
-        ``chosen`` is ``[ranks, tokens * k]``, with any stride between the ranks. The results come from a target in
-        which every token is ignored, so their loss only says whether the headers are valid: it is 0 or NaN.
+        The gradients are fp64 ``[tokens, k]``. ``chosen[ranks, tokens * k]`` is every rank's student logits at the
+        teacher's ids, with any stride between ranks. ``results`` arrives from ``finish`` with each token's softmax
+        normalisers and a loss of 0, or NaN for invalid arguments. It also gets the gradient coefficients of the classes
+        outside the top k.
         """
 
     def put(self, columns: Tensor, top_k_dlogits: Tensor, results: Tensor, upstream: Upstream, out: Tensor) -> None:

@@ -15,10 +15,11 @@ from impls.kernels.top_k_interface import KINDS, NO_ID, RENORMALISED, TAIL, Teac
 def top_k_message(
     student: Tensor, log_probs: Tensor, ids: Tensor, target: Tensor, kind: str, options: Options
 ) -> tuple[Tensor, Tensor, Tensor]:
-    """Build this rank's message: its header, the student's softmax statistics, and its logits at the teacher's ids.
+    """Build the flat fp64 buffer that this rank all-gathers for top-k distillation.
 
-    Also returns those ids as columns of this shard, ``[tokens, k]``, and each token's most extreme id, ``[tokens]``, by
-    which a bad one is reported.
+    It holds HEADER numbers for checking this rank's arguments, the student's softmax statistics, and the student's
+    logits at the teacher's ids. Also returns those ids as columns of this shard, ``[tokens, k]``, and each token's most
+    extreme id, ``[tokens]``, by which a bad one is reported.
     """
     check_memory("teacher_ids", ids)
     rows, teacher = kernels.as_rows(student, None, options), _as_teacher(log_probs, kind)
@@ -73,10 +74,10 @@ def _raise_if_malformed(teacher: Teacher, sorted_ids: Tensor, tokens: Tensor) ->
 def top_k_results(
     messages: Tensor, log_probs: Tensor, target: Tensor, kind: str, options: Options
 ) -> tuple[Tensor, Tensor]:
-    """Merge all ranks' messages into each token's results ``[..., RESULTS]``, which hold its divergence.
+    """Compute each token's top-k divergence from ``messages``, all ranks' buffers from ``top_k_message``.
 
-    ``kernels.gradient`` gives the gradient of the classes outside the top k from those. The second tensor returned,
-    ``[tokens, k]``, is the gradient of the logits inside it.
+    Returns ``[..., RESULTS]``, each token's loss and the gradient coefficients of the classes outside the top k; and
+    ``[tokens, k]``, the gradient of the student's logits at the teacher's ids.
     """
     size = at.HEADER + target.numel() * at.statistics_count(options)
     summaries, chosen = messages.view(-1, size + log_probs.numel()).split([size, log_probs.numel()], 1)

@@ -165,9 +165,11 @@ def gradient(rows: Rows, results: Tensor, upstream: Upstream | None, options: Op
 
 
 def _coefficients(results: Tensor, upstream: Upstream | None) -> Tensor:
-    """Compute the four coefficients of each token's gradient, ``[4, tokens]``, in the order in which they occur in
+    """Return each token's ``on_exp``, ``on_moment``, ``on_target`` and ``on_weight``, ``[4, tokens]``, for
 
-    dlogits = exp(d) * (on_exp + on_moment * d) - on_target * [target] - on_weight * w
+        dlogits = exp(d) * (on_exp + on_moment * d) - on_target * [target] - on_weight * w
+
+    ``d`` is a scaled logit minus its row's maximum, and ``w`` a class's weight in the smoothing or soft-label term.
     """
     field = results.unbind(1)
     zero = torch.zeros_like(field[at.SCALE])
@@ -185,7 +187,11 @@ def _coefficients(results: Tensor, upstream: Upstream | None) -> Tensor:
 
 
 def check_headers(headers: Tensor, length: int | None, options: Options) -> tuple[Tensor, Tensor]:
-    """Check ``headers[ranks, HEADER]`` on the device. Return whether all are valid, and the number of classes."""
+    """Return 0-d tensors that say whether all ranks' arguments are valid, and how many classes there are.
+
+    ``headers[ranks, HEADER]`` has each rank's shard range, extreme class ids and lowest temperature. The ranges must
+    cover ``0:length``, or the classes if ``length`` is None. There is no host sync.
+    """
     start, size, lowest, highest, temperature = headers.unbind(1)
     stop, covered = start + size, size.sum()
     classes = torch.full_like(covered, options.vocab_size) if options.vocab_size else covered

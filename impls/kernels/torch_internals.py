@@ -80,7 +80,7 @@ def _fsdp_parameter_groups(module: torch.nn.Module) -> list[Any]:
 
 
 def is_fsdps_hook(hook: object) -> bool:
-    """Say whether it is the hook that FSDP2 puts on a module's outputs, which never reads the gradient."""
+    """Return whether ``hook`` is the one that FSDP2 puts on a module's outputs, which never reads the gradient."""
     return type(getattr(hook, "__self__", None)).__module__.startswith("torch.distributed.fsdp._fully_shard")
 
 
@@ -115,12 +115,12 @@ def asks_for_a_views_base(attribute: str) -> bool:
 
 
 def was_written_to(tensor: Tensor) -> bool:
-    """Say whether an in-place operation has changed it, or a view of it, since it was made."""
+    """Return whether an in-place operation has changed ``tensor``, or a view of it, since it was made."""
     return tensor._version > 0
 
 
 def never_traced(function: _Function) -> _Function:
-    """Wrap it as ``torch.compiler.disable`` does, but import Dynamo only when it is called."""
+    """Wrap ``function`` as ``torch.compiler.disable`` does, but import Dynamo only when it is called."""
     return cast(_Function, torch._disable_dynamo(function))
 
 

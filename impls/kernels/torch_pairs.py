@@ -96,7 +96,10 @@ def weighted(weights: Tensor, values: Tensor) -> Tensor:
 
 
 def _unit(scale: Tensor, options: Options) -> Tensor | float:
-    """Return the factor on distances below a peak: 1 / temperature, or 1 if the soft cap has applied that already."""
+    """Return the factor on a logit minus its row's maximum: ``scale`` (1 / temperature), or 1 with a soft cap.
+
+    Capped logits have been divided by the temperature already.
+    """
     return 1.0 if options.softcap else scale
 
 

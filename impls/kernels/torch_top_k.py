@@ -33,12 +33,15 @@ def choose(
 
 
 def has_repeats(sorted_ids: Tensor) -> Tensor:
-    """Return for each token whether it has a class twice."""
+    """Return a bool ``[tokens]``: whether a class id other than padding repeats in ``sorted_ids[tokens, k]``."""
     return ((sorted_ids.diff(dim=-1) == 0) & (sorted_ids[:, 1:] != PADDING)).any(-1)
 
 
 def has_logits(teacher: Teacher) -> Tensor:
-    """Return for each token whether the teacher has logits where it needs log-probabilities."""
+    """Return a bool ``[tokens]``: whether a teacher's value is too far above 0 to be a log-probability.
+
+    It is always false for the kind "renormalised", which accepts logits.
+    """
     return (teacher.log_probs > LARGEST_LOG_PROB).any(-1) & (teacher.kind != RENORMALISED)
 
 

@@ -35,7 +35,11 @@ def header(target: Tensor, start: int, size: int, options: Options, out: Tensor)
 def statistics(
     rows: Rows, target: Tensor, width: int | None, options: Options, out: Tensor, tile: Tile | None = None
 ) -> None:
-    """Launch the statistics kernel. The tuner passes a ``tile``, here and below, to override the table's."""
+    """Launch the kernels that write each token's softmax statistics on this shard into ``out``.
+
+    With a ``width``, HEADER numbers for checking this rank's arguments come first. The tuner passes ``tile`` to
+    override the stored launch shape.
+    """
     arguments = by_name(options, target, out) | _rows("statistics", rows, options, out, [rows.logits], tile)
     programs, parts = arguments["grid"]
     joined = out if width is None else out[at.HEADER :]
@@ -90,7 +94,10 @@ def upstream_arguments(upstream: Upstream, stand_in: Tensor) -> Arguments:
 
 
 def by_name(options: Options, target: Tensor | None, stand_in: Tensor) -> Arguments:
-    """Return the options as kernel arguments by name. ``stand_in``, any fp64 tensor, replaces an absent tensor."""
+    """Return the options and the target as a dict of Triton kernel arguments, by parameter name.
+
+    ``stand_in`` is any fp64 tensor. It is passed, and never read, in place of an absent tensor option.
+    """
     weights, temperature = options.class_weight, options.token_temperature
     return {name: int(value) if isinstance(value, bool) else value for name, value in options._asdict().items()} | {
         "class_weight": stand_in if weights is None else weights,
@@ -108,7 +115,11 @@ def by_name(options: Options, target: Tensor | None, stand_in: Tensor) -> Argume
 def _rows(
     kernel: str, rows: Rows, options: Options, stand_in: Tensor, moved: list[Tensor], tile: Tile | None
 ) -> Arguments:
-    """Return the arguments that describe the rows, and the kind of work on them."""
+    """Return the kernel arguments for the logits in ``rows``: tensors, strides, launch shape and kernel variant.
+
+    ``moved`` lists the logits-shaped tensors that the kernel reads or writes. ``stand_in`` replaces absent class
+    weights.
+    """
     kind = _kind(rows, options)
     arguments = tiling(kernel if kind == "plain" else f"{kernel}_{kind}", moved, tile)
     if not arguments["is_tuned"] and (kind != "plain" or arguments["ROWS"] > 1 or arguments["WORK"] == tl.float64):
@@ -133,9 +144,10 @@ def _kind(rows: Rows, options: Options) -> str:
 
 
 def tiling(name: str, moved: list[Tensor], tile: Tile | None) -> Arguments:
-    """Return the grid and the constants of ``triton_blocks.py``, for a kernel that reads and writes ``moved``.
+    """Return the launch grid and block sizes for a kernel that reads or writes the logits-shaped tensors ``moved``.
 
-    Narrow rows share a program. A wide row has its own, and takes the table's tile ``name`` if it moves in vectors.
+    Narrow rows share a program. A wide row has its own, and uses ``tile``, or else the stored launch shape ``name``, if
+    it is not fp64 and can be read in aligned 16-byte vectors.
     """
     *_, inner, width = moved[0].shape
     tokens, is_fp64 = moved[0].shape[:-1].numel(), any(tensor.dtype == torch.float64 for tensor in moved)

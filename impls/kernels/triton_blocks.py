@@ -28,7 +28,10 @@ LOG2_E = tl.constexpr(math.log2(math.e))
 
 @triton.jit
 def is_on(given, NAME: tl.constexpr, KIND: tl.constexpr):
-    """Return whether the option NAME is on: a constant if KIND names one variant, or ``given != 0`` for "general"."""
+    """Return whether the option NAME is on in a kernel that was compiled as the variant KIND.
+
+    That is the constant ``KIND == NAME``, except in the variant "general", where it is the run-time ``given != 0``.
+    """
     return ((given != 0) & (KIND == "general")) | (KIND == NAME)
 
 
@@ -39,7 +42,10 @@ def row_offset(row, inner, outer_stride, inner_stride):
 
 @triton.jit
 def body(base, tile, row, inner, outer_stride, inner_stride, VECTOR: tl.constexpr):
-    """Return pointers to the rows' bodies, and the number of columns before them."""
+    """Return pointers to each row's first 16-byte-aligned element, and the number of columns skipped to reach it.
+
+    With a VECTOR of 0, alignment is not used: the pointers are to each row's first element, and the number is 0.
+    """
     if VECTOR == 0:
         pointers = (base + row_offset(row, inner, outer_stride, inner_stride))[:, None]
         head = 0
@@ -53,9 +59,10 @@ def body(base, tile, row, inner, outer_stride, inner_stride, VECTOR: tl.constexp
 
 @triton.jit
 def ends(head, length, width, LANES: tl.constexpr):
-    """Return the ``[1, LANES]`` columns of a row's ends, counted from its body's start, and the mask of the real ones.
+    """Return the ``[1, LANES]`` columns before and after a row's aligned part, and a mask of those that exist.
 
-    They are the first program's alone, if the row is split.
+    The aligned part starts ``head`` columns into the row and has ``length`` columns; the result counts from its start.
+    If the row is split over programs, the mask is false in all but the first.
     """
     lane = tl.arange(0, LANES)[None, :]
     col = tl.where(lane < head, lane - head, lane - head + length)
@@ -70,7 +77,10 @@ def block_columns(block, blocks, BLOCK: tl.constexpr):
 
 @triton.jit
 def by_lane(block, LANES: tl.constexpr, VECTOR: tl.constexpr):
-    """Regroup a loaded ``[ROWS, n]`` block as ``[LANES, m]``. No element leaves its thread, so this costs nothing."""
+    """Reshape a loaded ``[ROWS, n]`` block to ``[LANES, m]``, with one row for each running sum.
+
+    A wide row has a sum for each thread, and narrow rows have one each. No element leaves its thread, so this is free.
+    """
     if block.shape[0] != LANES:
         each: tl.constexpr = block.shape[1] // LANES
         run: tl.constexpr = VECTOR if VECTOR != 0 and each > 1 else 1
@@ -80,13 +90,16 @@ def by_lane(block, LANES: tl.constexpr, VECTOR: tl.constexpr):
 
 @triton.jit
 def origin(peak):
-    """Return what distances are measured from: the peak, or 0 while it is -inf, since -inf minus -inf is NaN."""
+    """Return the value to subtract from logits before ``exp``: their running maximum ``peak``, or 0 if it is -inf.
+
+    Subtracting -inf from -inf would give NaN.
+    """
     return tl.where(peak == float("-inf"), 0.0, peak)
 
 
 @triton.jit
 def rise(peak, raised):
-    """Return how far a peak moves up to ``raised``; 0 if it was -inf, and so has nothing below it."""
+    """Return how much a running maximum grows, ``raised - peak``, or 0 if the old maximum ``peak`` is -inf."""
     return tl.where(peak == float("-inf"), 0.0, raised - peak)
 
 

@@ -26,21 +26,25 @@ def _excess_over_square(x):
 
 @triton.jit
 def _excess(x):
-    """Return ``exp(x) - 1 - x`` by its Taylor series, for an ``x`` that is ``_near`` 0."""
+    """Return ``exp(x) - 1 - x`` by its Taylor series, which is accurate only for ``x`` near 0."""
     return x * x * _excess_over_square(x)
 
 
 @triton.jit
 def _near(x, WORK: tl.constexpr):
-    """Return whether ``x`` is small enough for the series. They are only as exact as fp32, so fp64 never uses them."""
+    """Return whether ``abs(x)`` is small enough for the Taylor series of ``exp(x) - 1 - x``.
+
+    It is always false in fp64, since the series is only as exact as fp32.
+    """
     return tl.abs(x) < (at.NEAR if tl.float32 == WORK else 0.0)
 
 
 @triton.jit
 def _capping(scale, softcap, WORK: tl.constexpr, KIND: tl.constexpr):
-    """Return the soft cap's values for ``_capped``, and the factor on distances below a peak, shaped as ``scale``.
+    """Return the tuple (whether there is a soft cap, cap, 1 / cap, ``scale``), and a factor shaped as ``scale``.
 
-    ``scale`` is 1 / temperature. Capped logits are multiplied by it already, so the factor is then 1.
+    ``scale`` is 1 / temperature. The factor multiplies a logit minus its row's maximum: it is ``scale``, or 1 with a
+    cap, since capped logits are scaled already.
     """
     cap = tl.full((), softcap, f64)
     caps = is_on(cap, "softcap", KIND)
@@ -70,7 +74,10 @@ def _store_statistics(out, live, peak_a, peak_b, sum_a, sum_b, cross):
 
 @triton.jit
 def _raise_peaks(state, raised_a, raised_b, factors):
-    """Return the same statistics, measured from two higher peaks."""
+    """Return the running softmax sums in ``state``, rescaled to the new maxima ``raised_a`` and ``raised_b``.
+
+    ``state`` is both models' maxima and sums of exponentials, and the cross and excess sums of ``pair_interface.py``.
+    """
     peak_a, peak_b, sum_a, sum_b, cross, excess = state
     scale, scale_for_exp2, own = factors
     rise_a, rise_b = rise(peak_a, raised_a), rise(peak_b, raised_b)
@@ -88,7 +95,11 @@ def _raise_peaks(state, raised_a, raised_b, factors):
 
 @triton.jit
 def _absorb(state, pointers_a, pointers_b, mask, factors, capping, VECTOR: tl.constexpr):
-    """Return the lanes' running statistics and excess, each ``[LANES, 1]``, after one more block."""
+    """Load one block of both models' logits, and return the online-softmax ``state`` updated with it.
+
+    ``state`` is both models' maxima and sums of exponentials, and the cross and excess sums of ``pair_interface.py``.
+    Each is ``[LANES, 1]``: one for each thread of a wide row, or for each narrow row.
+    """
     scale, scale_for_exp2, own = factors
     lanes: tl.constexpr = state[0].shape[0]
     a = by_lane(_capped(pointers_a, mask, float("-inf"), capping)[0], lanes, VECTOR)
@@ -115,7 +126,7 @@ def _absorb(state, pointers_a, pointers_b, mask, factors, capping, VECTOR: tl.co
 
 @triton.jit
 def _join_lanes(state, factors):
-    """Return a wide row's statistics and excess, each ``[1, 1]``, from those of its lanes."""
+    """Merge the per-thread softmax maxima and sums in ``state``, each ``[LANES, 1]``, into the row's, ``[1, 1]``."""
     peak_a, peak_b = tl.max(state[0], 0, keep_dims=True), tl.max(state[1], 0, keep_dims=True)
     _, _, sum_a, sum_b, cross, excess = _raise_peaks(state, peak_a, peak_b, factors)
     return (
@@ -136,7 +147,10 @@ def pair_statistics_kernel(
     KIND: tl.constexpr, WORK: tl.constexpr, ROWS: tl.constexpr, BLOCK: tl.constexpr, LANES: tl.constexpr,
     VECTOR: tl.constexpr, STAGES: tl.constexpr,
 ):  # fmt: skip
-    """Write each pair's maxima and sums. ``logits`` are of the model whose probabilities weight the divergence."""
+    """Write each token's softmax maxima and sums for both models, over this shard's columns, into ``out``.
+
+    ``logits`` are of the model whose probabilities weight the divergence, and ``other`` of the other model.
+    """
     tile = tl.program_id(0).to(i64)
     row = tile * ROWS + tl.arange(0, ROWS)
     live = row < tokens
@@ -171,7 +185,10 @@ def pair_statistics_kernel(
 
 @triton.jit
 def _merge(first, stride, parts, live, scale, divergence):
-    """Merge the statistics of a row's parts, or of its shards, into those of the whole row."""
+    """Merge the softmax maxima and sums of ``parts`` column ranges, ``stride`` apart, into the whole row's.
+
+    Returns both models' maxima, their sums of exponentials, and the ``CROSS`` sum of ``pair_interface.py``.
+    """
     peak_a = tl.full(live.shape, float("-inf"), f64)
     peak_b = peak_a
     for index in range(parts):
@@ -264,7 +281,10 @@ def _compare(students, teachers, mask, capping, normalisers):
 
 @triton.jit
 def _jsd(q, p, gap, beta, WORK: tl.constexpr):
-    """Return each class's JSD term, and ``(1 - beta) * log(q / m)``. Both use ``gap = log(q / p)``, so none cancels."""
+    """Return each class's JSD term and ``(1 - beta) * log(q / m)``, where ``m = beta * p + (1 - beta) * q``.
+
+    ``q`` and ``p`` are the student's and teacher's probabilities. Using ``gap = log(q / p)`` avoids cancellation.
+    """
     exact = tl.full((), beta, f64)
     on_p, on_q = exact.to(WORK), (1.0 - exact).to(WORK)
     size, near = tl.abs(gap), _near(gap, WORK)
@@ -280,7 +300,10 @@ def _jsd(q, p, gap, beta, WORK: tl.constexpr):
 
 @triton.jit
 def _add_mixture(sums, students, teachers, mask, capping, normalisers, beta, VECTOR: tl.constexpr):
-    """Return the lanes' running loss and centre, each ``[LANES, 1]``, after one more block."""
+    """Load one block of both models' logits, and return the JSD's two running ``sums`` with it added.
+
+    They are the loss and the term that its gradient subtracts (``CENTRE``), each ``[LANES, 1]``.
+    """
     loss, centre = sums
     q, p, gap, _ = _compare(students, teachers, mask, capping, normalisers)
     terms, score = _jsd(q, p, gap, beta, q.dtype)
@@ -296,7 +319,10 @@ def pair_mixture_kernel(
     softcap: f64, KIND: tl.constexpr, WORK: tl.constexpr, ROWS: tl.constexpr, BLOCK: tl.constexpr, LANES: tl.constexpr,
     VECTOR: tl.constexpr, STAGES: tl.constexpr,
 ):  # fmt: skip
-    """Write this shard's part of the JSD and of its gradient's centre. ``logits`` are the student's."""
+    """Write this shard's part of each token's JSD, and of the term that its gradient subtracts, into ``out``.
+
+    ``logits`` are the student's and ``other`` the teacher's. ``results`` holds their whole-vocabulary normalisers.
+    """
     tile = tl.program_id(0).to(i64)
     row = tile * ROWS + tl.arange(0, ROWS)
     live, own = (row < tokens)[:, None], (results + row * at.RESULTS)[:, None]

@@ -68,10 +68,11 @@ def _sides(rows: Rows) -> list[Tensor]:
 
 
 def _rows(name: str, moved: list[Tensor], options: Options, tile: Tile | None, kind: str = "plain") -> Arguments:
-    """Return the launch arguments that describe the rows. ``moved`` starts with the two models' logits.
+    """Return a distillation kernel's arguments for the logits: tensors, strides, launch shape and kernel variant.
 
-    Wide, aligned rows with no soft cap get code that is compiled for ``kind`` alone. All others get the KIND "general",
-    in which the soft cap and the divergence are branches, and which may use every register.
+    ``moved`` lists the tensors that it reads or writes, starting with the two models' logits. Wide, aligned rows with
+    no soft cap get code that is compiled for ``kind`` alone. All others get the KIND "general", in which the soft cap
+    and the divergence are branches, and which may use every register.
     """
     logits, other, *_ = moved
     arguments = tiling(name, moved, tile) | {"logits": logits, "other": other}

@@ -35,10 +35,10 @@ from impls.kernels.triton_tokens import is_kept, kernel, only_if, scales, store_
 
 @triton.jit
 def _mapping(scale, softcap, WORK: tl.constexpr, KIND: tl.constexpr):
-    """Return the values that turn logits into exponents: whether there is a soft cap, the cap, and its inverse.
+    """Return the six values that turn logits into the softmax's exponents.
 
-    Three factors for each row, ``[ROWS, 1]``, follow: 1 / temperature; the factor on distances below the peak, which is
-    1 under a cap; and that factor times ``LOG2_E``.
+    The first three are whether there is a soft cap, the cap, and its inverse. The others are ``[ROWS, 1]``: 1 /
+    temperature; the factor on a logit minus its row's maximum, which is 1 under a cap; and that times ``LOG2_E``.
     """
     cap = tl.full((), softcap, f64)
     caps, scale = is_on(cap, "softcap", KIND), scale[:, None]
@@ -73,7 +73,7 @@ def _times_distance(exp, d):
 
 @triton.jit
 def _raise_peak(state, raised, mapping, spreads, moments):
-    """Return the same statistics, measured from the higher peak ``raised``."""
+    """Return the running softmax maximum and sums in ``state``, rescaled to the new maximum ``raised``."""
     peak, total, spread, mass, moment = state
     _, _, _, _, unit, unit_for_exp2 = mapping
     moved = rise(peak, raised)
@@ -87,7 +87,11 @@ def _raise_peak(state, raised, mapping, spreads, moments):
 
 @triton.jit
 def _absorb(state, pointers, col, mask, skipped, mapping, soft_labels, weighing, flags, VECTOR: tl.constexpr):
-    """Return the lanes' running statistics, each ``[LANES, 1]``, after one more block."""
+    """Load one block of logits, and return the online-softmax ``state`` updated with it.
+
+    ``state`` is the maximum, the sum of exponentials, two sums for smoothing and one for the entropy. Each is
+    ``[LANES, 1]``: one for each thread of a wide row, or for each narrow row.
+    """
     caps, cap, inverse_cap, scale, unit, unit_for_exp2 = mapping
     spreads, moments = flags
     lanes: tl.constexpr = state[0].shape[0]
@@ -112,7 +116,7 @@ def _absorb(state, pointers, col, mask, skipped, mapping, soft_labels, weighing,
 
 @triton.jit
 def _join_lanes(state, mapping, flags):
-    """Return a wide row's statistics, each ``[1, 1]``, from those of its lanes."""
+    """Merge the per-thread softmax maximum and sums in ``state``, each ``[LANES, 1]``, into the row's, ``[1, 1]``."""
     spreads, moments = flags
     peak = tl.max(state[0], 0, keep_dims=True)
     _, total, spread, mass, moment = _raise_peak(state, peak, mapping, spreads, moments)
@@ -153,7 +157,11 @@ def statistics_kernel(
     KIND: tl.constexpr, WORK: tl.constexpr, ROWS: tl.constexpr, BLOCK: tl.constexpr, LANES: tl.constexpr,
     VECTOR: tl.constexpr, STAGES: tl.constexpr,
 ):  # fmt: skip
-    """Write each row's softmax statistics. Program 0 has no rows, and writes the header if ``shard_width >= 0``."""
+    """Write each token's maximum, sum of exponentials, target logit and any further sums into ``out``.
+
+    Program 0 takes no tokens. If ``shard_width >= 0``, it writes this rank's class range, extreme targets and lowest
+    temperature into ``header``.
+    """
     tile = tl.program_id(0).to(i64) - 1
     if tile < 0:
         if (tl.program_id(1) == 0) & (shard_width >= 0):

@@ -76,9 +76,10 @@ def header_kernel(
 
 @triton.jit
 def check_headers(headers, stride, ranks, length, vocab_size, class_count):
-    """Return the number of classes if the ranks' headers are valid, or else NaN.
+    """Return the number of classes if all ranks' shard ranges, class ids and temperatures are valid, or else NaN.
 
-    Their ranges must cover ``0:length``, or the classes if ``length`` is negative.
+    ``headers`` points to those numbers for each rank, ``stride`` apart. Their ranges must cover ``0:length``, or the
+    classes if ``length`` is negative.
     """
     lane = tl.arange(0, 32).to(i64)
     sizes = tl.zeros(lane.shape, f64)
@@ -121,9 +122,11 @@ def store_statistics(out, live, count, peak, total, target, spread, mass, moment
 
 @triton.jit
 def _merge(first_shard, stride, shards, live, count, unit):
-    """Merge the shards' statistics into whole rows', four shards at a time. ``unit`` turns peaks into logits.
+    """Merge the shards' softmax statistics into each token's over all of them, four shards at a time.
 
-    The lanes are joined after the loops. Triton 3.6 and older fail an assertion on a loop that reduces what it loads.
+    Returns the maximum, the sum of exponentials, the target logit, two sums for smoothing and one for the entropy.
+    ``unit`` multiplies differences of maxima: it is 1 / temperature, or 1 under a soft cap. The lanes are joined after
+    the loops. Triton 3.6 and older fail an assertion on a loop that reduces what it loads.
     """
     lane = tl.arange(0, 4).to(i64)[None, :]
     zero = tl.zeros([live.shape[0], 4], f64)
@@ -153,7 +156,7 @@ def join_kernel(
     out, pieces, token_temperature, tokens: i64, parts: i32, count: i32, per_token: i32, temperature: f64, softcap: f64,
     TOKENS: tl.constexpr,
 ):  # fmt: skip
-    """Merge the statistics of the parts into which a shard's rows were split across programs."""
+    """Merge the softmax statistics in ``pieces``, from ``parts`` programs that split each row, into ``out``."""
     token = tl.program_id(0).to(i64) * TOKENS + tl.arange(0, TOKENS)
     live = token < tokens
     unit = tl.where(softcap > 0, 1.0, scales(token, live, token_temperature, per_token, temperature))

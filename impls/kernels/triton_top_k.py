@@ -39,7 +39,10 @@ def put(columns: Tensor, top_k_dlogits: Tensor, results: Tensor, upstream: Upstr
 
 
 def _launch(kernel: Any, shaped: Tensor, shared: Arguments, **own: Any) -> None:
-    """Launch over all tokens. ``shaped`` is any ``[tokens, k]`` tensor."""
+    """Launch a top-k kernel with a program for every TOKENS tokens, and the arguments in ``shared`` and ``own``.
+
+    ``shaped`` is any ``[tokens, k]`` tensor, which gives the sizes and the device.
+    """
     tokens, k = shaped.shape
     if tokens:
         sizes = {"tokens": tokens, "k": k, "TOKENS": TOKENS, "CLASSES": CLASSES}

@@ -89,7 +89,10 @@ def _weighted(weight, value):
 
 @triton.jit
 def _terms(student, teacher, divergence, beta):
-    """Return each class's term, and its derivative by the student's log-probability."""
+    """Return each class's term of the divergence, and its derivative by the student's log-probability.
+
+    ``student`` and ``teacher`` are log-probabilities.
+    """
     q, p = tl.exp(student), tl.exp(teacher)
     term, dlog_q = _weighted(p, tl.where(divergence == pair.FORWARD_KL, teacher, 0.0) - student), -p
     if divergence == pair.REVERSE_KL:

@@ -40,7 +40,7 @@ class Tile(NamedTuple):
 
 
 def architecture(device: torch.device) -> str:
-    """Return the name of a device's table: "sm90" for an H100, "gfx942" for an MI300, and "default" for a CPU."""
+    """Return the name under which a device's launch shapes are stored: "sm90", "gfx942", or "default" on a CPU."""
     if device.type != "cuda":
         return "default"
     properties = torch.cuda.get_device_properties(device)
@@ -49,7 +49,10 @@ def architecture(device: torch.device) -> str:
 
 @functools.cache
 def table(device: torch.device) -> dict[str, Tile]:
-    """Return each kernel's tile on this device. A kernel that its table leaves out gets the default's."""
+    """Return each Triton kernel's launch shape (block, warps and stages) on this device, by kernel name.
+
+    They come from the file that ``IMPLS_TILES`` names, or else the architecture's. ``default.json`` supplies the rest.
+    """
     tiles = read(FOLDER / "default.json")
     own = Path(os.environ.get(VARIABLE) or FOLDER / f"{architecture(device)}.json")
     if os.environ.get(VARIABLE) or own.exists():
@@ -75,6 +78,6 @@ def read(path: Path) -> dict[str, Tile]:
 
 
 def write(path: Path, tiles: dict[str, Tile], tuned_on: str) -> None:
-    """Write a table, one kernel to a line. ``tuned_on`` says where and with what it was measured."""
+    """Write the kernels' launch shapes to a JSON file. ``tuned_on`` says where and with what they were measured."""
     rows = ",\n".join(f"    {json.dumps(name)}: {json.dumps(tile._asdict())}" for name, tile in tiles.items())
     path.write_text(f'{{\n  "tuned_on": {json.dumps(tuned_on)},\n  "tiles": {{\n{rows}\n  }}\n}}\n')
