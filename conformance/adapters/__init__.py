@@ -35,7 +35,7 @@ class Listed:
 
     @property
     def state(self) -> str:
-        """What ``conformance list`` says of it."""
+        """Return the status that ``conformance list`` shows: the library's version, how to install it, or "broken"."""
         if self.foreign and not _findable(self.target):
             return f"broken: {self.distribution} points to {self.target!r}, which is not there"
         state = f"{self.distribution} {self.version}" if self.version else f"not installed: {self.install}"
@@ -48,7 +48,7 @@ class Listed:
 
 
 def _ours(layout: str, stem: str, default: bool = True) -> list[Listed]:
-    """One of our losses on the back end that it picks, and on each by name."""
+    """Return the ``conformance list`` entries of one ``impls`` loss: automatic back end, torch, native and Triton."""
     target = f"{__name__}.ours:{stem.replace('-', '_')}"
     return [
         Listed(f"impls-{stem}", layout, target, strict=True, default=default),
@@ -149,7 +149,10 @@ BUILT_IN = [
 
 
 def listed() -> list[Listed]:
-    """The built-in names, then those of other packages, which cannot replace them."""
+    """Return every implementation that can be checked by name: the built-in ones, then other packages' entry points.
+
+    An entry point cannot replace a built-in name.
+    """
     entries = {entry.name: entry for entry in BUILT_IN}
     for point in metadata.entry_points(group=ENTRY_POINTS):
         target, _, extras = point.value.partition("[")
@@ -168,6 +171,6 @@ def lookup(name: str) -> list[Listed]:
 
 
 def _findable(target: str) -> bool:
-    """Whether the top-level package exists: looking any deeper would import it."""
+    """Return whether the top-level package of ``target`` is installed. Looking any deeper would import it."""
     top = target.partition(":")[0].partition(".")[0]
     return top.isidentifier() and importlib.util.find_spec(top) is not None

@@ -62,6 +62,9 @@ def _placeholder(module: str, name: str) -> type:
         raise AttributeError(name)
 
     def refuse(*arguments: object, **keywords: object) -> None:
-        raise NotImplementedError(f"{module}.{name} was called, but the adapter has stubbed it")
+        raise NotImplementedError(
+            f"{module}.{name} was called, but the adapter has stubbed it. Write an adapter that imports the real "
+            f"{module}, or use the version of the library that docs/libraries.md names"
+        )
 
     return type(name, (), {"__init__": refuse})

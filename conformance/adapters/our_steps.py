@@ -80,7 +80,10 @@ def _step(
     loss_of: Callable[..., Tensor],
     no_sync: Callable[[], Any] = contextlib.nullcontext,
 ) -> Tensor:
-    """Accumulate over this rank's rows and positions, with the loss scaled for a wrapper that averages gradients."""
+    """Run one SGD step over this rank's micro-batches, and return the loss averaged over the ranks.
+
+    The loss is divided by the global token count, and scaled for DDP or FSDP, which average the gradients.
+    """
     assert shard.mesh is not None
     dp, sp, tp = (shard.mesh[dim] for dim in ("dp", "sp", "tp"))
     ids, labels = (batch[key].chunk(dp.size())[dp.get_local_rank()][:, shard.steps] for key in ("input_ids", "labels"))

@@ -119,7 +119,10 @@ def _placed(shard: Shard) -> dict[str, Any]:
 
 
 def _distillation(loss: Callable[..., Tensor], in_batch: bool, *arguments: Any, **options: Any) -> Tensor:
-    """Call one of the distillation losses. ``arguments`` are its tensors, and then the shard."""
+    """Call the ``impls`` distillation ``loss`` with this rank's sharding keywords, and return its result.
+
+    ``arguments`` are the loss's tensors followed by the ``Shard``. ``in_batch`` selects the "batch" layout's keywords.
+    """
     *tensors, shard = arguments
     if loss is impls.linear_distillation:
         options["chunk_size"] = _chunk_size(tensors[0][..., 0])
@@ -152,7 +155,7 @@ def stepping(order: str, combine: str, head: str = "logits") -> Loss:
 
 
 def _chunk_size(target: Tensor) -> int | None:
-    """The device's default, but small enough that a small case has several chunks and a short last one."""
+    """Return a fused loss's ``chunk_size``: 16 below 100 tokens, to give several chunks, else None for the default."""
     return 16 if target.numel() < 100 else None
 
 

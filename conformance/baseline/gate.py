@@ -67,7 +67,7 @@ def exceeds(result: Result, entry: Known) -> bool:
 
 
 def _excuse(result: Result, entry: Known | None) -> Result:
-    """Handle a result from a newer edition than the baseline's. It never gates, whichever patterns match it."""
+    """Return ``result`` adjusted so that it cannot fail the run, since its case or check is newer than the baseline."""
     if result.status != "failed":
         return replace(result, newer=True)
     return (
@@ -82,7 +82,10 @@ def _known(result: Result, entry: Known) -> Result:
 
 
 def _judge(result: Result, entry: Known | None, ran: Ran, path: str) -> Result:
-    """Handle a result from an edition that the baseline covers. ``entry`` is the matching known failure, if any."""
+    """Return ``result`` with its status and message adjusted by ``entry``, the baseline's known failure for it, if any.
+
+    A failure within the entry's limits is excused, a worse one still fails, and a pass becomes "xpassed".
+    """
     if entry and result.status == "failed" and exceeds(result, entry):
         limit = (
             f"only up to {entry.ceiling:g} x the tolerance"
@@ -133,9 +136,10 @@ def check_fit(baseline: Baseline, implementations: Sequence[Implementation], upd
 
 
 def gone(baseline: Baseline, implementations: Sequence[Implementation]) -> tuple[list[str], list[str]]:
-    """Find what the baseline records and this run lacks, if the run was given whole files or modules.
+    """Find the implementations that the baseline records but this run lacks, if it was given whole files or modules.
 
-    Returns the problems, for adapters that the baseline saw in one of those files, and what else to list as left out.
+    Returns two lists of messages: errors, for adapters that have vanished from one of those files, and notes, for
+    adapters whose file the baseline does not record.
     """
     sources = {fold(each.source) for each in implementations if each.source and each.was_named_whole}
     present, problems, left_out = {fold(each.name) for each in implementations}, [], []

@@ -20,9 +20,10 @@ _CALL = "the call"
 
 
 def count(call: Callable[[], object], device: torch.device) -> int | None:
-    """On a GPU, its kernels and copies. On a CPU, torch's ops that compute, and the C kernels of ``impls``.
+    """Run ``call`` under the profiler, and return how many kernels it launches.
 
-    None where a CPU cannot tell, which is in compiled code.
+    On a GPU, kernels and copies count, except NCCL's. On a CPU, torch's computing ops and the C kernels of ``impls``
+    count, and compiled code gives None.
     """
     native = mock.Mock(wraps=native_backend.library())
     with (
@@ -43,7 +44,10 @@ def count(call: Callable[[], object], device: torch.device) -> int | None:
 
 
 def of_torch(events: Iterable[Any], skipped: tuple[str, ...] = ("c10d::", "gloo:")) -> Iterator[str]:
-    """The outermost ops that compute among a profiler's events, but for those inside the ``skipped``."""
+    """Yield the names of the outermost ATen ops that do work in these profiler events and their children.
+
+    Events whose names start with a prefix in ``skipped`` are not searched.
+    """
     for event in events:
         name = event.name.removeprefix("aten::")
         if event.name.startswith("aten::") and name not in FREE:

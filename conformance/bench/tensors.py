@@ -59,14 +59,20 @@ class FoldingInvocation(Invocation):
 
 
 def _widened(case: Case) -> list[Spec]:
-    """List the hidden states and weights, if they have more features than were drawn."""
+    """Return the specs of the hidden states and weights if the benchmark repeats their features to reach full width.
+
+    Otherwise return an empty list.
+    """
     if not case.problem.hidden.repeated_features:
         return []
     return [spec for spec in operations.of(case).specs(case).values() if spec.axes[1:] == (Axis.WHOLE,)]
 
 
 def _with_shared_weights(case: Case, drawn: Inputs) -> dict[str, Tensor]:
-    """Divide each weight among its feature's copies, so that the logits keep their scale."""
+    """Return the drawn tensors with each weight column divided by the number of times that the benchmark repeats it.
+
+    The logits then keep their scale at the full hidden size.
+    """
     weights = {spec.name: drawn.tensors[spec.name] for spec in _widened(case) if not spec.has_tokens}
     return drawn.tensors | {name: weight / _copies(case, weight) for name, weight in weights.items()}
 

@@ -39,7 +39,7 @@ class Trial(NamedTuple):
 
 
 def start(device: torch.device) -> None:
-    """Set up a process, before it imports Triton."""
+    """Prepare a tuning worker before it imports Triton: select its GPU, or on a CPU turn on Triton's interpreter."""
     os.environ["TRITON_INTERPRET"] = str(int(device.type == "cpu"))
     interpreter.mend()
     torch.set_num_threads(1)
@@ -82,14 +82,17 @@ def measure(trial: Trial) -> float:
 
 @functools.cache
 def _logits(shape: tuple[int, int], device: torch.device) -> tuple[Tensor, Tensor, Tensor]:
-    """Return a student, a teacher, and room for a gradient."""
+    """Return random bf16 student and teacher logits of this shape, and an uninitialised buffer for a gradient."""
     generator = torch.Generator(device).manual_seed(0)
     student, teacher = (torch.randn(shape, generator=generator, dtype=torch.bfloat16, device=device) for _ in range(2))
     return student, teacher, torch.empty_like(student)
 
 
 def launcher(kernel: str, shape: tuple[int, int], device: torch.device) -> tuple[Callable[[Tile], None], Tensor]:
-    """Return a function that launches this kernel of the table with a tile, and its output, ``[tokens, n]``."""
+    """Return ``(launch, output)`` for timing the named Triton kernel on random logits of this shape.
+
+    ``launch(tile)`` runs the kernel with that launch configuration, and writes to the ``[tokens, n]`` ``output``.
+    """
     from impls.kernels import triton_backend, triton_pairs
 
     student, teacher, gradient = _logits(shape, device)

@@ -114,7 +114,10 @@ def _in_processes(
 
 
 def choose(kernel: str, default: Tile, times: dict[Trial, float], say: Callable[[str], None]) -> Tile | None:
-    """Return the kernel's best tile, or None unless its default and another were timed."""
+    """Return the kernel's fastest launch configuration in ``times``, or ``default`` unless that wins by ``MARGIN``.
+
+    Returns None unless the default and at least one other were timed.
+    """
     own = {trial.tile: taken for trial, taken in times.items() if trial.kernel == kernel}
     if default not in own or len(own) < 2:
         return None

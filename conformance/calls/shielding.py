@@ -18,7 +18,11 @@ _IN_PLACE = re.compile("in-?place", re.IGNORECASE)  # in autograd's errors about
 
 
 def could_tell(case: Case, outcomes: Iterable[Outcome]) -> bool:
-    """Return whether the loss wrote to an input, and the case then raised or passed that input again."""
+    """Return whether to rerun a case on copies of its inputs, to see if a failure comes from overwriting them.
+
+    That is so if autograd refused an in-place write, or if the loss wrote to an input and the case then raised or used
+    that input again.
+    """
     problem, seen = case.problem, list(outcomes)
     forms = {problem.memory, problem.target_memory, problem.upstream_memory}
     if not forms <= _COPIED_ALIKE or problem.probe in ("compiled", "bad_target") or any(each.lost for each in seen):

@@ -41,9 +41,9 @@ def masked(case: Case, student: Array, teacher: Array) -> tuple[Array, Array]:
 
 
 def favouring(row_source: RowSource, targets: str, rows: Array) -> Array:
-    """Raise the logits of the columns that the pattern ``targets`` names: the shard edges, the first or the last shard.
+    """Return the logits ``rows`` with some columns raised, so that the teacher's likeliest classes lie there.
 
-    Any other pattern leaves the values as they are.
+    ``targets`` names the columns: "edges" (of the shards), "first_shard" or "last_shard". Other values raise none.
     """
     places = {
         "edges": row_source.edges,

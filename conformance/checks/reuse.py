@@ -98,7 +98,10 @@ class Reuse(Probe):
 
 
 def _judge_refilled(evidence: Evidence) -> Finding:
-    """Backward must give the gradient of the labels that forward saw, or raise as autograd does for a saved tensor."""
+    """Judge a call whose labels were overwritten between forward and backward.
+
+    It passes if backward gives the gradient for the original labels, or raises as autograd does for a saved tensor.
+    """
     outcome, circumstance = evidence.outcomes[REFILLED], "when the labels' buffers are refilled before backward"
     if outcome.errors and not outcome.lost and all(error.phase == "backward" for error in outcome.errors.values()):
         return Finding("passed", f"it raises {circumstance}")

@@ -136,7 +136,11 @@ class Training(Probe):
         return OTHER, IN_A_LOOP, *CHECKPOINTED, MEMORY, *([SWITCHES] if Tag.SWITCHES in case.problem.tags else [])
 
     def judge(self, evidence: Evidence) -> Finding | None:
-        """Compare with the loss's own results in single calls, so that an error there is not blamed on the loop."""
+        """Fail if the loss's values differ between a loop and single calls, or it leaks memory or changes settings.
+
+        The loss is compared with itself, so that an error in a single call is not blamed on the loop. Returns None if a
+        scenario did not run.
+        """
         for scenario in self.scenarios(evidence.case)[1:]:
             if scenario not in evidence.outcomes:
                 return None

@@ -21,7 +21,10 @@ def shared(
     note: object,
     name: object,
 ) -> dict[str, Any]:
-    """Check the keywords that adapters and trainers have in common, and return them as fields, but for ``name``."""
+    """Validate the keywords common to ``@adapter`` and ``@trainer``, and return them as the declaration's fields.
+
+    ``name`` is validated but not returned. Raises ``DeclarationError`` for a bad value.
+    """
     for keyword, hook in (("setup", setup), ("context", context)):
         if hook is not None and not callable(hook):
             raise DeclarationError(f"{keyword} must be a function of the shard, got {hook!r}")

@@ -114,7 +114,7 @@ class Engine:
             yield from (each.result() for each in earlier)
 
     def _gated(self, judge: Callable[[], CaseRun]) -> CaseRun:
-        """Call ``judge``, apply the baseline to its result if there is one, and mark what ``fail_on`` tolerates."""
+        """Return the results of ``judge()`` with any baseline applied, and failures outside ``fail_on`` tolerated."""
         run = judge() if self._baseline is None else gate.apply(self._baseline, judge())
 
         def is_tolerated(result: Result) -> bool:  # a check that has silently stopped running never is
@@ -170,7 +170,11 @@ class Engine:
     def _judge(
         self, record: Record, case: Case, outcomes: Outcomes, on_copies: Outcomes | None, seed: int, where: Placement
     ) -> CaseRun:
-        """Judge a case. ``on_copies`` has any outcomes with the loss given copies of its inputs."""
+        """Apply every check to a case's ``outcomes``, and return the case's entry for the report.
+
+        ``on_copies`` has the outcomes of any rerun on copies of the inputs. A grave failure that vanishes there is
+        downgraded to "side_effect".
+        """
         implementation = record.implementation
         checks = checks_of(record.problem, implementation.adapter)
         with self._observer.device(where) as device, plain_torch():

@@ -27,7 +27,7 @@ class Head(ABC):
     fuzzed_fields: Mapping[str, tuple[Any, ...]] = {}  # for `conformance fuzz`: the values of the fields that it reads
 
     def needs(self, problem: Problem) -> Problem:
-        """Add whatever options this head needs in order to make the problem's logits."""
+        """Return ``problem`` with any options added that this head needs in order to produce its logits."""
         return problem
 
     def narrow_dtype(self, problem: Problem) -> str | None:

@@ -11,9 +11,10 @@ from conformance.operations import OPERATIONS
 
 
 def best(trial: Trial, readings: Iterator[Reading], ranks: int = 1, **fields: object) -> Fit | None:
-    """Try the readings in order. Return the first fit whose values are right, or else the nearest fit.
+    """Try each guess at how to call the user's function, and return the ``Fit`` of the first that gives right values.
 
-    Returns None if there are no readings. ``fields`` override those of the trial's problem.
+    If none does, return the one nearest the reference, or None if ``readings`` is empty. ``fields`` override those of
+    the trial's problem.
     """
     nearest = None
     for reading in readings:

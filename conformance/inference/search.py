@@ -64,9 +64,9 @@ def infer(spec: str, settings: Settings) -> Inferred:
 
 
 def _refuse_another_objective(nearest: Reading, ran: bool) -> None:
-    """Raise ``UsageError`` if a function that no reading fits needs inputs that none of our operations has.
+    """Raise ``UsageError`` if the user's function looks like an objective that the suite lacks, such as GRPO or DPO.
 
-    It is then another objective, such as GRPO or DPO, and not a wrong cross-entropy.
+    This is judged from its name and required parameters, once no way of calling it has given right values.
     """
     required = [each for each in nearest.candidate.call if each.default is None]
     foreign = [each.name for each in required if _OTHER_INPUTS.search(each.name)]

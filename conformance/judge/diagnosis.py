@@ -27,7 +27,12 @@ MOST_ELEMENTS = 2**18  # of logits, in a case on which other references are comp
 def diagnose(
     evidence: Evidence, held: TensorsByRank, comparisons: Sequence[Comparison], variant: int, symptom: str
 ) -> Diagnosis | None:
-    """Return the causes that explain the ranks' tensors in ``held`` and those that do not, or None if none can tell."""
+    """Test known faults against a loss's wrong values, and return which of them reproduce the values and which do not.
+
+    ``held`` has each rank's results or gradients, ``comparisons`` their errors against the reference, and ``variant``
+    selects the set of inputs. ``symptom`` is reported if no cause is kept. Returns None if the error is too near the
+    tolerance to diagnose.
+    """
     wrong = [comparison for comparison in comparisons if comparison.share > 1]
     if _is_fp32_inside(evidence, wrong):
         return Diagnosis(symptom, (Explanation("fp64 input gets only fp32 accuracy", advice=_LEAVE_FP64_OUT),), ())
@@ -62,7 +67,10 @@ _LEAVE_FP64_OUT = "if that is meant, leave fp64 out of dtypes"
 
 
 def _hypotheses(evidence: Evidence, wrong: Sequence[Comparison], variant: int) -> Iterator[FaultHypothesis]:
-    """Yield the hypotheses to try. Where several fit equally, the first is named, so plain facts come first."""
+    """Yield guesses at what the loss computed instead of the right answer, to test against the ``wrong`` tensors.
+
+    The order matters: if several guesses fit equally, the report names the first.
+    """
     case, inputs = evidence.case, evidence.inputs(wrong[0].group, variant)
     what = " and the ".join(dict.fromkeys(part.spec.label for part in wrong))
     yield from layouts.of(case).factors(case, what)
@@ -79,7 +87,10 @@ def _hypotheses(evidence: Evidence, wrong: Sequence[Comparison], variant: int) -
 
 
 def _fitted_ratio(wrong: Sequence[Comparison]) -> float | None:
-    """Return the least-squares ratio of the wrong values to the right ones, if there are enough of them to test it."""
+    """Return the least-squares factor ``c`` in ``got = c * reference``, over all the ``wrong`` tensors.
+
+    Returns None if fewer than 8 reference values are non-zero, or if ``c`` is not finite.
+    """
     got, value = (torch.cat([getattr(part, name).flatten() for part in wrong]) for name in ("got", "value"))
     ratio = float((got * value).sum() / value.square().sum())
     return ratio if int((value != 0).sum()) >= 8 and math.isfinite(ratio) else None
@@ -106,7 +117,7 @@ def _fits(evidence: Evidence, hypothesis: FaultHypothesis, held: TensorsByRank, 
 
 
 def _local_ids(evidence: Evidence, wrong: Sequence[Comparison], variant: int) -> Explanation | None:
-    """Detect a loss that takes global class ids for local ones.
+    """Return an explanation if the loss seems to index its vocabulary shard by global class ids, and otherwise None.
 
     On a shard that does not start at class 0, the gradient's largest error is then at the local column ``target``.
     """
@@ -125,7 +136,7 @@ def _local_ids(evidence: Evidence, wrong: Sequence[Comparison], variant: int) ->
 
 
 def _is_fp32_inside(evidence: Evidence, wrong: Sequence[Comparison]) -> bool:
-    """Detect a loss that computes in fp32 when it is given fp64: it has fp32's accuracy, and no better."""
+    """Return whether a loss given fp64 seems to compute in fp32: its values fit fp32, and err by under 1e-5."""
     if evidence.case.problem.dtype != "fp64":
         return False
     errors = [(part.got - part.value).abs() / part.value.abs().max().clamp(min=1e-30) for part in wrong]

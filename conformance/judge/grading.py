@@ -12,7 +12,12 @@ from conformance.judge.evidence import Evidence, TensorsByRank
 
 
 def of_values(evidence: Evidence, held: TensorsByRank, comparisons: Sequence[Comparison], variant: int) -> Severity:
-    """Return the gravest severity among the wrong elements of ``comparisons``, which are those of ``held``."""
+    """Return how grave a numeric failure is: the gravest severity of any element that is outside its tolerance.
+
+    ``comparisons`` compare the ranks' tensors ``held`` with the reference. A gradient for a constant input is a
+    "side_effect". A finite value that hides a non-finite input is "unguarded". Other errors are "imprecise" if a 16-bit
+    softmax would account for them, and otherwise "wrong".
+    """
     found = set[Severity]()
     numeric = [_numerically_wrong(evidence, part).any() for part in comparisons]
     for part in comparisons:
@@ -28,13 +33,16 @@ def of_values(evidence: Evidence, held: TensorsByRank, comparisons: Sequence[Com
 
 
 def kinds(comparisons: Iterable[Comparison]) -> tuple[str, ...]:
-    """Return which kinds of wrong element there are: "value" for finite ones, and "non_finite" for the others."""
+    """Classify the elements that are outside their tolerance.
+
+    The result has "value" if any of them is finite, and "non_finite" if any is NaN or infinite.
+    """
     finite = {bool(each) for part in comparisons for each in part.got[part.shares > 1].isfinite().unique()}
     return tuple(kind for kind, is_finite in (("value", True), ("non_finite", False)) if is_finite in finite)
 
 
 def strictly(evidence: Evidence) -> Evidence:
-    """Return the evidence as ``--strict`` would judge it."""
+    """Return a copy of ``evidence`` with ``--strict`` tolerances, which allow nothing for PyTorch's own error."""
     return replace(evidence, judging=replace(evidence.judging, strict=True))
 
 
@@ -44,4 +52,5 @@ def _hides_non_finite(evidence: Evidence, part: Comparison) -> Tensor:
 
 
 def _numerically_wrong(evidence: Evidence, part: Comparison) -> Tensor:
+    """Mask the elements outside their tolerance, except hidden non-finite values and constants' gradients."""
     return (part.shares > 1) & ~_hides_non_finite(evidence, part) & (not part.spec.constant)

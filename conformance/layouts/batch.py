@@ -72,7 +72,10 @@ def _families(name: str, shape: dict[str, int]) -> Iterator[Family]:
 
 
 def _every_kind(name: str, shape: dict[str, int], released: list[Family]) -> Iterator[Family]:
-    """Yield, for a mesh that splits the tokens, the kinds of case that the shared table may run on others only."""
+    """Yield extra families for a mesh that splits the tokens: long rows, all options, no_grad, all tokens ignored.
+
+    Also yield copies of some ``released`` families of this mesh, to run at level quick.
+    """
     on_the_mesh: dict[str, Any] = {"mesh": MeshPlacement(shape), "optional": True, "one_world": "quick", "scale": 2.0}
     on_the_mesh |= {"ignored": "only_the_last", "batch": BatchContents("prompts"), "reduction": "mean", "width": 3}
     nothing_kept: dict[str, Any] = {"ignored": "all"}

@@ -106,7 +106,7 @@ class _Walk:
 
 
 def _entered(module: str | None) -> bool:
-    """Return whether the walk follows the code of this module."""
+    """Return whether the search for names that an adapter uses should descend into this module's code."""
     return module == "__main__" or str(module).partition(".")[0] not in _NOT_ENTERED
 
 

@@ -449,7 +449,10 @@ class Distillation(Operation):
 
 
 def drawn(case: Case, row_source: RowSource) -> tuple[list[Array], Array, list[Array], Array]:
-    """Draw both models. Return the student's factors and ``[tokens, classes]`` logits, then the teacher's."""
+    """Draw a distillation's random inputs, as (student inputs, student logits, teacher inputs, teacher logits).
+
+    The inputs are the arrays from which the head makes the logits, which are ``[tokens, classes]``.
+    """
     head, problem, asked = heads.of(case), case.problem, case.problem.teacher
     student, rows = head.draw(case, row_source)
     if asked.rows in teachers.ALIKE:

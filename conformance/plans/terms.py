@@ -19,10 +19,10 @@ from conformance.plans import planning
 
 
 def unmatched(adapters: Iterable[Adapter], settings: Settings) -> list[str]:
-    """Return a phrase for each word of ``-k`` that no case of this run has.
+    """Return a phrase for the report for each word of the ``-k`` filter that is in no case id of these adapters.
 
-    Raises ``UsageError`` for a word that selects, and that no case of any adapter or level has. One that only other
-    kinds of loss have is no error, so that one expression can serve several.
+    Raises ``UsageError`` if such a word is not negated and no case id of any loss could contain it, as with a typo. A
+    word that only other kinds of loss match is no error, so that one filter can serve several kinds.
     """
     if not (words := selection.terms(settings.select or "")):
         return []
@@ -38,13 +38,13 @@ def unmatched(adapters: Iterable[Adapter], settings: Settings) -> list[str]:
 
 
 def _unnumbered(word: str) -> str:
-    """Make all numbers alike, since world sizes, meshes and a file's blocks may have any."""
+    """Replace each run of digits by "0", so that words of case ids compare equal whatever their sizes and indices."""
     return re.sub(r"\d+", "0", word)
 
 
 @functools.cache
 def _vocabulary() -> frozenset[str]:
-    """Return every part that a case id can have, up to the numbers in it."""
+    """Return the words that case ids are made of: layout prefixes, dtypes, family names and sample numbered words."""
     some_loss = adapter()(lambda logits, target, shard: None)
     some_step = trainer(mesh_dims=MESH_DIMS)(lambda model, batch, shard: None)
     families = [each for table in (OPERATIONS, HEADS) for kind in table.values() for each in kind.families]

@@ -37,7 +37,11 @@ class Pool(ABC):
 
     @abstractmethod
     def close(self, gently: bool) -> str | None:
-        """Stop using the pool. If ``gently``, run ``tear_down`` first and return its result."""
+        """Stop using this pool of ranks.
+
+        If ``gently``, first run the teardown of the adapter's ``setup`` on every rank. Returns a message if that
+        teardown failed, and otherwise None.
+        """
 
     def tear_down(self) -> str | None:
         """Run the teardown of the adapter's ``setup`` on every rank. Return how it failed, or None if it did not."""

@@ -11,7 +11,11 @@ from conformance.report.model import CaseRun, Explanation, Result
 
 
 def settle(runs: list[CaseRun]) -> list[CaseRun]:
-    """Return the runs with each failure's likely cause replaced by its best supported one, or dropped."""
+    """Return ``runs`` with each failure's likely cause chosen by a vote among failures of the same loss and check.
+
+    A cause gains a vote for each failure that it explains, and loses one for each that rules it out. A failure keeps
+    the cause with the most votes among those that explain it, or none if that count is not positive.
+    """
     votes = Counter[tuple[str, str, str]]()
     for result in (result for run in runs for result in run.results if result.diagnosis):
         assert result.diagnosis
@@ -28,6 +32,7 @@ def _has_a_cause(run: CaseRun) -> bool:
 
 
 def _settled(result: Result, votes: Counter[tuple[str, str, str]]) -> Result:
+    """Return ``result`` naming its best-voted cause, or only its symptom if no cause has a positive count of votes."""
     if not (result.diagnosis and result.diagnosis.fitting):
         return result
 

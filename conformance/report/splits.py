@@ -13,6 +13,8 @@ _MARKS = {"failed": "✗", "xpassed": "!", "xfailed": "✗", "passed": "✓"}
 
 @dataclass(frozen=True)
 class Mark:
+    """One cell of the table of a trainer's results: a status, and a ``title`` that gives the details."""
+
     status: str = ""  # decides the cell's colour; empty if nothing was judged
     title: str = ""
 
@@ -23,13 +25,18 @@ class Mark:
 
 @dataclass(frozen=True)
 class Table:
+    """A trainer's results: a row for each mesh and number of micro-batches, a column for each batch and parameter."""
+
     batches: list[str]
     parameters: list[str]  # with * for a layer's number, so that all layers share a column
     rows: dict[str, list[Mark]]  # by split: the batches' marks, then the parameters'
 
 
 def table(runs: Sequence[CaseRun]) -> Table | None:
-    """Build the table from an implementation's runs, or return None if it is no trainer."""
+    """Tabulate a trainer's results, with a row for each device mesh and number of micro-batches.
+
+    There is a column for each kind of batch and each model parameter. Returns None if no run is of a training step.
+    """
     by_batch: dict[str, dict[str, list[tuple[str, str]]]] = defaultdict(lambda: defaultdict(list))
     by_parameter: dict[str, dict[str, list[tuple[float, str]]]] = defaultdict(lambda: defaultdict(list))
     for run in runs:
@@ -53,10 +60,12 @@ def table(runs: Sequence[CaseRun]) -> Table | None:
 
 
 def _gravest(results: list[tuple[str, str]]) -> Mark:
+    """Return the table cell for the worst of these (status, description) pairs, or an empty cell if there are none."""
     return Mark(*min(results, key=lambda result: _GRAVEST_FIRST.index(result[0]), default=()))
 
 
 def _largest(errors: list[tuple[float, str]]) -> Mark:
+    """Return the table cell for the largest of these (error / tolerance, case id) pairs. It fails above 1."""
     if not errors:
         return Mark()
     ratio, case = max(errors)

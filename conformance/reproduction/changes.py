@@ -24,7 +24,7 @@ _TAGS = ("watched", "switches")  # accepted in "details" but ignored: they only 
 
 
 def between(original: Problem, changed: Problem) -> dict[str, Any]:
-    """Return the fields that differ, by names such as "width" and "teacher.rows"."""
+    """Return the fields of ``changed`` that differ from ``original``, as JSON values by names like "teacher.rows"."""
     old = _flat(original)
     return {name: _plain(new) for name, new in _flat(changed).items() if new != old[name]}
 
@@ -40,7 +40,7 @@ def applied(original: Problem, changes: dict[str, Any]) -> Problem:
 
 
 def _flat(problem: Problem) -> dict[str, Any]:
-    """Return each field that a change may set. Fields of nested dataclasses get dotted names."""
+    """Return the problem's fields that ``--change`` may set, by name. Fields of nested dataclasses get dotted names."""
     flat: dict[str, Any] = {}
     for name in (each.name for each in fields(Problem) if each.name not in _FIXED):
         value = getattr(problem, name)
@@ -52,7 +52,10 @@ def _flat(problem: Problem) -> dict[str, Any]:
 
 
 def _from_details(details: object) -> dict[str, Any]:
-    """Convert a "details" object to changes by field name. Keys that it lacks reset their fields to the default."""
+    """Convert the "details" object in an earlier release's ``--change`` to values by ``Problem`` field name.
+
+    A known key that ``details`` lacks gives its field's default. Raises ``UsageError`` for an unknown key.
+    """
     if not isinstance(details, dict):
         raise UsageError(f'"details" must be a JSON object, got {details!r}')
     for key in details.keys() - {*_DETAILS, *_TAGS}:
@@ -73,6 +76,7 @@ def parse(text: str | None) -> dict[str, Any]:
 
 
 def _plain(value: Any) -> Any:
+    """Convert a field's value for JSON: a tuple or frozenset to a list, and a ``Grouping`` to its text."""
     if isinstance(value, tuple | frozenset):
         return list(value) if isinstance(value, tuple) else sorted(value)
     return str(value) if isinstance(value, Grouping) else value

@@ -8,9 +8,11 @@ _HOOKS = ("setup", "context")
 
 
 def standalone(source: str, attribute: str) -> str:
-    """Return the adapter ``attribute`` of a module's ``source`` as a plain function ``loss``, with all that it uses.
+    """Extract the adapter function named ``attribute`` from a module's ``source``, and return it as stand-alone source.
 
-    Its ``setup`` and ``context`` get those names. Raises ``UsageError`` if any of that needs this package.
+    The function is renamed ``loss`` and loses its decorators. The imports and definitions that it uses come with it,
+    and its decorator's ``setup=`` and ``context=`` become variables of those names. Raises ``UsageError`` if there is
+    no such function, or if the extracted code imports ``conformance``.
     """
     body = ast.parse(source).body
     function = next((node for node in body if isinstance(node, ast.FunctionDef) and node.name == attribute), None)
@@ -37,6 +39,7 @@ def standalone(source: str, attribute: str) -> str:
 
 
 def _defines(node: ast.stmt) -> set[str]:
+    """Return the names that a top-level statement binds."""
     if isinstance(node, ast.Import | ast.ImportFrom):
         return set(map(_bound, node.names))
     if isinstance(node, ast.FunctionDef | ast.ClassDef):

@@ -31,6 +31,8 @@ def shrink(engine: Engine, implementation: Implementation, failure: Failure) -> 
 
 
 class _Shrinker:
+    """A search for the smallest problem that fails as ``failure`` does. ``_best`` holds the smallest so far."""
+
     def __init__(self, engine: Engine, implementation: Implementation, failure: Failure) -> None:
         self._engine, self._implementation, self._best = engine, implementation, failure
         self._first = summary.gravest_first(failure.run.failures)[0]
@@ -52,7 +54,10 @@ class _Shrinker:
                 return self._best
 
     def _simpler_split(self) -> None:
-        """Take a trainer's case to one micro-batch, and each mesh dimension to size 1 or 2, where it still fails."""
+        """Shrink a failing training step: try 1 or 2 micro-batches, and size 1 or 2 for each mesh dimension.
+
+        Each change with which the step still fails is kept in ``self._best``.
+        """
         if (step := self._best.problem.step) and step.micro_batches > 1:
             any(self._fails(self._best.problem.with_fields({"step.micro_batches": count})) for count in (1, 2))
         for dim, present in dict(self._best.problem.mesh.shape or {}).items():
@@ -69,6 +74,7 @@ class _Shrinker:
         return replace(self._best.problem, tokens=(*tokens[:axis], length, *tokens[axis + 1 :]))
 
     def _fewer_ranks(self) -> None:
+        """Try fewer ranks, from one upwards, and keep the first problem that still fails in ``self._best``."""
         problem = self._best.problem
         for world in range(1, problem.grouping.world + 1):
             sizes = [world] if problem.grouping.size == problem.grouping.world else range(world, 0, -1)
@@ -80,7 +86,10 @@ class _Shrinker:
                     return
 
     def _least(self, current: int, resized: Callable[[int], Problem]) -> None:
-        """Search for the smallest failing size: double from 1, then bisect. This finds a tile's edge exactly."""
+        """Search for the smallest ``n`` up to ``current`` at which the problem ``resized(n)`` still fails.
+
+        The search doubles from 1 and then bisects, and leaves the smallest failure in ``self._best``.
+        """
         passes, fails, size = 0, current, 1
         while passes + 1 < fails:
             if self._fails(resized(size)):

@@ -40,9 +40,10 @@ _WITHOUT_THE_SUITE = "import sys, pytest; sys.modules['conformance'] = None; sys
 
 
 def render(implementation: Implementation, failure: Failure, settings: Settings, path: str) -> str:
-    """Return the test that is to be saved at ``path``, for the gravest failure, once it has been seen to fail.
+    """Return the source of a pytest file that reproduces the gravest failed check without the ``conformance`` package.
 
-    Raises ``UsageError``, with the reason, if the failure cannot be written as such a test.
+    A draft is first run in the folder of ``path``, to confirm that it fails; the caller saves the file. Raises
+    ``UsageError``, with the reason, if the failure cannot be written as such a test.
     """
     case = planning.fit(failure.problem, implementation.adapter)
     result = summary.gravest_first(failure.run.failures)[0]
@@ -59,6 +60,7 @@ def render(implementation: Implementation, failure: Failure, settings: Settings,
 
 
 def _check_writable(case: Case, result: Result) -> None:
+    """Raise ``UsageError`` if this failure cannot be written as a short test without the ``conformance`` package."""
     problem = case.problem
     for is_so, why in (
         (problem.step, "a trainer's case needs the suite's model and its capture of the gradients"),
@@ -74,6 +76,7 @@ def _check_writable(case: Case, result: Result) -> None:
 def _source(
     implementation: Implementation, case: Case, seed: int, result: Result, settings: Settings, folder: Path
 ) -> str:
+    """Return the source of the stand-alone test, with every rank's inputs and the expected values as literals."""
     operation, problem = operations.of(case), case.problem
     specs, bad_id = operation.specs(case), bad_target.bad_id(case) if result.check == "bad_target" else None
     groups = [operation.make(case, seed, group, bad_id=bad_id) for group in range(len(case.grouping.members))]
@@ -111,7 +114,11 @@ def _source(
 
 
 def _code(implementation: Implementation, folder: Path) -> dict[str, Any]:
-    """Say how the test gets the loss. It imports a user's adapter, where a fault may be mended, and inlines ours."""
+    """Return the template variables that tell the generated test how to load the loss.
+
+    A user's adapter is imported, so that the test sees later fixes to it. The source of a built-in or inferred adapter
+    is copied into the test.
+    """
     reference = implementation.reference
     if reference.pickled is not None:
         raise UsageError(f"it cannot import {implementation.name}: define it at the top of a module")
@@ -136,7 +143,10 @@ def _of_rank(case: Case, groups: list[Inputs], rank: int, backward: bool) -> dic
 
 
 def _right_values(evidence: Evidence, names: list[str]) -> Iterator[tuple[str, list[int], Any, Any]]:
-    """Yield what is judged, the ranks whose values add up to it, its right values, and their tolerances."""
+    """Yield (label, global ranks, reference values, tolerances) for each shard of the tensors in ``names``.
+
+    The generated test sums those ranks' tensors, and compares the sum with the reference values.
+    """
     case, layout = evidence.case, layouts.of(evidence.case)
     dtype = TORCH_DTYPES[case.narrow_dtype or "fp64"]  # a mended loss may round its results to 16 bits
     for group, members in enumerate(case.grouping.members):
@@ -152,13 +162,14 @@ def _right_values(evidence: Evidence, names: list[str]) -> Iterator[tuple[str, l
 
 
 def _replicas(case: Case) -> list[tuple[str, list[int]]]:
+    """Return (result name, global ranks) for each set of ranks that must return identical values of that result."""
     specs, layout = operations.of(case).specs(case), layouts.of(case)
     sets = ((name, ranks) for name in case.returns for ranks in layout.replicas(case, specs[name]))
     return [(name, [members[rank] for rank in ranks]) for name, ranks in sets for members in case.grouping.members]
 
 
 def _strided(case: Case) -> list[str]:
-    """Return the inputs to pass as non-contiguous views."""
+    """Return the names of the inputs that the generated test must pass as non-contiguous views."""
     specs, problem = operations.of(case).specs(case).values(), case.problem
     forms = {spec.name: problem.memory if spec.factor else problem.target_memory for spec in specs if spec.has_tokens}
     return [name for name, form in forms.items() if form not in ("plain", "leaf") and name not in case.returns]
@@ -184,7 +195,10 @@ def _literal(value: Any) -> str:
 
 
 def _check_that_it_fails(text: str, result: Result, folder: Path, timeout: float) -> None:
-    """Run the test, beside where it will be saved and without this package. Raise unless it fails for the fault."""
+    """Run the test source ``text`` under pytest in ``folder``, with ``conformance`` made unimportable.
+
+    Raises ``UsageError`` if the test passes, hangs, or fails with another kind of error than ``result`` calls for.
+    """
     folder.mkdir(parents=True, exist_ok=True)
     with tempfile.NamedTemporaryFile("w", suffix=".py", prefix="test_draft_", dir=folder) as draft:
         draft.write(text)

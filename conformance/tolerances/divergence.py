@@ -16,7 +16,7 @@ from conformance.tolerances.softmax import APPROXIMATIONS, Logits, Softmax, magn
 
 @dataclass(frozen=True)
 class Side:
-    """One side of a divergence: ``[tokens, classes]`` log-probabilities, with the errors a correct loss may have."""
+    """The teacher's or student's ``[tokens, classes]`` log-probabilities, with the errors a correct loss may have."""
 
     log: Tensor
     error: Tensor  # absolute error of the log-probability

@@ -30,9 +30,10 @@ MASKS = {
 
 @dataclass(frozen=True)
 class Recipe:
-    """Everything that decides a case's model and batch. The same recipe can be run on any ranks.
+    """The sizes, dtype and seed that determine a training step's test model and batch, whichever ranks run it.
 
-    ``dp`` and ``sp`` are the sizes for which the masks are laid out, as is ``step.micro_batches``.
+    The label masks are designed for a split into ``dp`` data-parallel ranks, ``sp`` sequence-parallel ranks and
+    ``step.micro_batches`` micro-batches.
     """
 
     step: TrainingStep

@@ -37,11 +37,15 @@ class Capture:
 
     @contextlib.contextmanager
     def watching_optimizers(self) -> Iterator[None]:
+        """Copy the model's gradients whenever any torch optimizer is about to step inside the block."""
         with register_optimizer_step_pre_hook(self._before_step):
             yield
 
     def parameters(self) -> dict[str, Tensor]:
-        """Return the tensors that now stand where the model's parameters stood. A name with none is left out."""
+        """Return the model's current parameters by their original names, even if the trainer wrapped or replaced them.
+
+        A name that no longer leads to a tensor is left out.
+        """
         by_name = {_plain(name): each for name, each in self._model.named_parameters(remove_duplicate=False)}
         found = {
             name: by_name.get(_plain(name), getattr(owner, name.rpartition(".")[2], None))
@@ -55,13 +59,14 @@ class Capture:
         return [(first, name) for name, first in self._first_names.items() if now.get(name) is not now.get(first)]
 
     def not_handed(self) -> list[str]:
-        """Return the parameters that no optimizer held, if one stepped."""
+        """Return the names of the parameters that were in no optimizer that stepped; empty if none stepped at all."""
         return [name for name in self._shapes if self.stepped and name not in self._handed]
 
     def gradients(self, returned: Mapping[str, Any] | None) -> Gradients:
-        """Return the gradients to judge: those ``returned``, or else those handed to an optimizer, or else ``.grad``.
+        """Return the training step's gradients by parameter name, with None for a parameter that has none.
 
-        Raises ``Mismatch`` if they do not fit the model's parameters.
+        They come from ``returned``, the dict that the step returned, if any; else from the copies made when an
+        optimizer stepped; else from ``.grad``. Raises ``Mismatch`` if their names or shapes do not fit the model.
         """
         if returned is not None:
             found = self._named(returned)
@@ -85,7 +90,11 @@ class Capture:
         return found
 
     def _named(self, returned: Mapping[str, Any]) -> Gradients:
-        """Match a trainer's own dict of gradients to the model's names. A tied parameter needs only one of them."""
+        """Return copies of the gradients that the step ``returned``, keyed by the model's original parameter names.
+
+        A tied parameter's gradient may be given under any one of its names. Raises ``Mismatch`` for an unknown name or
+        a value that is neither a tensor nor None.
+        """
         by_plain_name = {_plain(name): name for name in self._shapes}
         found: Gradients = {}
         for key, gradient in returned.items():
@@ -100,7 +109,11 @@ class Capture:
     def _before_step(
         self, optimizer: Optimizer, arguments: tuple[Any, ...], keywords: dict[str, Any]
     ) -> tuple[tuple[Any, ...], dict[str, Any]] | None:
-        """Copy the gradients now, or, if the step has a closure that computes them, once that has run."""
+        """Copy the gradients that ``optimizer`` is about to apply.
+
+        This is an optimizer step pre-hook. If ``step`` was given a closure, return new arguments whose closure makes
+        the copy after it has run.
+        """
         closure = keywords.get("closure", arguments[1] if len(arguments) > 1 else None)  # the optimizer comes first
         if not callable(closure):
             self._copy_from(optimizer)
@@ -116,6 +129,7 @@ class Capture:
         return (arguments[0], closure_then_copy, *arguments[2:]), keywords
 
     def _copy_from(self, optimizer: Optimizer) -> None:
+        """Save each model parameter's gradient in ``optimizer`` once, and note any tensors that the model lacks."""
         held = {id(each): each for group in optimizer.param_groups for each in group["params"]}
         now, scale = self.parameters(), getattr(optimizer, "grad_scale", None)  # which a fused optimizer divides by
         for name, parameter in now.items():
@@ -134,6 +148,7 @@ def listing(names: Iterable[str], most: int = 4) -> str:
 
 
 def _plain(name: str) -> str:
+    """Remove from a parameter's name the parts that DDP, FSDP, checkpointing and ``torch.compile`` insert."""
     return ".".join(part for part in name.split(".") if part not in _WRAPPERS)
 
 

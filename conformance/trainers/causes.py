@@ -23,6 +23,8 @@ _AVERAGING = {
 
 @dataclass(frozen=True)
 class Cause:
+    """An explanation of a wrong gradient, worded for the report."""
+
     key: str  # the same for every case with this fault
     fact: str = ""  # the key with this case's numbers, if it has any
     advice: str = ""
@@ -30,7 +32,11 @@ class Cause:
 
 @dataclass(frozen=True)
 class Failure:
-    """A wrong gradient, with what the control runs showed. A control is None if it did not run."""
+    """A training step with a wrong gradient, and the evidence from which its cause is sought.
+
+    The ``is_right_*`` fields come from control runs: the same step with equal token counts everywhere, and with one
+    micro-batch. Each is None if its result is not known.
+    """
 
     results: Results
     expected: Expected
@@ -47,7 +53,10 @@ class Failure:
 
 
 def explain(finding: Finding, failure: Failure, replicas_agree: bool) -> Finding:
-    """Add the likely cause to the finding of a wrong gradient, if there is one."""
+    """Return the ``finding`` of a wrong gradient with the first cause that fits added, if any does.
+
+    If none does and an fp32 step's error is small, add a hint about 16-bit arithmetic instead.
+    """
     rules = [_untied, _missing, _not_finite, *([] if replicas_agree else [_unsynced])]
     # Where few parts have tokens, a mean of means is also the right gradient times a number.
     rules += [_predicted, _scaled] if failure.is_right_when_even else [_scaled, _predicted]
@@ -61,6 +70,7 @@ def explain(finding: Finding, failure: Failure, replicas_agree: bool) -> Finding
 
 
 def _untied(failure: Failure) -> Cause | None:
+    """Return a cause if a tied weight became two parameters whose gradients add up to the right one, or else None."""
     for first, second in failure.results[0].untied:
         together = dense(failure.got[first]) + dense(failure.got[second])
         if failure.expected.errors({first: together})[first] <= 1:
@@ -70,7 +80,10 @@ def _untied(failure: Failure) -> Cause | None:
 
 
 def _missing(failure: Failure) -> Cause | None:
-    """Explain a failure in which every wrong parameter lacks its gradient, or has one though it is frozen."""
+    """Return a cause if all the wrong parameters are in no optimizer, have no gradient, or are frozen yet have one.
+
+    Otherwise return None.
+    """
     wrong = _wrong(failure)
     if wrong and all(name in failure.results[0].not_handed for name in wrong):
         return Cause("the optimizer lacks some parameters", f"no optimizer holds {listing(wrong)}")
@@ -82,6 +95,7 @@ def _missing(failure: Failure) -> Cause | None:
 
 
 def _not_finite(failure: Failure) -> Cause | None:
+    """Return a cause if the gradient has a NaN or an infinity, but is right with equal token counts; else None."""
     if math.isfinite(_relative_error(failure)) or not failure.is_right_when_even:
         return None
     if failure.recipe.step.mask in ("prompts", "short_rows"):
@@ -91,6 +105,7 @@ def _not_finite(failure: Failure) -> Cause | None:
 
 
 def _unsynced(failure: Failure) -> Cause:
+    """Return the cause for ranks whose gradients differ, saying whether their mean or sum would be right."""
     ranks = len(failure.results)
     total = {name: sum(dense(each.gradients[name]) for each in failure.results.values()) for name in failure.got}
     for how, factor in (("mean", ranks), ("sum", 1)):
@@ -102,7 +117,10 @@ def _unsynced(failure: Failure) -> Cause:
 
 
 def _scaled(failure: Failure) -> Cause | None:
-    """Explain gradients that are all the right ones times one number."""
+    """Return a cause if every gradient is the reference's times one common factor, and otherwise None.
+
+    Where it can, the cause names the factor: a mesh size, the micro-batches, a wrong sign or token count, or clipping.
+    """
     if (factor := _factor(failure, failure.expected.gradients, list(failure.got))) is None:
         return None
     # A size of the mesh cannot be the fault if the same split is right with even counts.
@@ -126,7 +144,10 @@ def _scaled(failure: Failure) -> Cause | None:
 
 
 def _partly_scaled(failure: Failure) -> Cause | None:
-    """Explain gradients of which some are right, and the others off by the size of a dimension."""
+    """Return a cause if the wrong parameters' gradients are all off by a mesh size or the number of micro-batches.
+
+    Products and inverses of those numbers count too. Otherwise return None.
+    """
     wrong = _wrong(failure)
     if wrong and (factor := _factor(failure, failure.expected.gradients, wrong)) is not None:
         for value, cause in _size_factors(failure):
@@ -137,7 +158,11 @@ def _partly_scaled(failure: Failure) -> Cause | None:
 
 
 def _predicted(failure: Failure) -> Cause | None:
-    """Find a usual fault that predicts these gradients, as they are or else times the size of a dimension."""
+    """Return the known fault, such as a mean of means, whose simulated gradients match the step's wrong ones.
+
+    The match may be up to a factor of mesh sizes or the number of micro-batches. Returns None if no fault matches, or
+    if unrelated ones match equally.
+    """
     fitting = []
     for fault, gradients in failure.predictions():
         # A fault that needs micro-batches cannot be the one that the run with one also has, and the reverse.
@@ -159,6 +184,10 @@ def _predicted(failure: Failure) -> Cause | None:
 
 
 def _from_controls(failure: Failure) -> Cause | None:
+    """Return a cause that says only which simpler run was right: equal token counts, or one micro-batch.
+
+    Returns None if neither was, or if the case has tied weights, a frozen parameter or long rows.
+    """
     if failure.recipe.step.tied or failure.recipe.step.frozen or failure.recipe.step.long_rows:
         return None  # the even control differs from these in more than its counts
     if failure.is_right_when_even:
@@ -172,6 +201,7 @@ def _from_controls(failure: Failure) -> Cause | None:
 
 
 def _with_micro_batches(failure: Failure, words: str) -> str:
+    """Reword the cause ``words`` to add that the step is right with one micro-batch, if it is."""
     if not failure.is_right_in_one_micro_batch:
         return words
     count = failure.sizes["micro_batches"]
@@ -185,7 +215,7 @@ def _with_micro_batches(failure: Failure, words: str) -> str:
 
 
 def _count_factors(failure: Failure) -> Iterator[tuple[float, Cause]]:
-    """Yield the factors that a wrong sign or a wrong count of tokens would give, each with its words."""
+    """Yield (gradient / right gradient, cause) for a wrong sign, and for each usual wrong denominator of the mean."""
     yield -1, Cause("the negative of the right one", "the negative of the right one")
     if not failure.counts_tokens:
         return
@@ -207,7 +237,11 @@ def _count_factors(failure: Failure) -> Iterator[tuple[float, Cause]]:
 
 
 def _size_factors(failure: Failure) -> Iterator[tuple[float, Cause]]:
-    """Yield each size and product of sizes, and its inverse, with the words for a gradient that is off by it."""
+    """Yield (factor, cause) for each way that wrong averaging over ranks or micro-batches could scale a gradient.
+
+    The factors are the dp, sp and tp sizes and the number of micro-batches, their products, and the inverses of all
+    these. If the step is right with one micro-batch, only the number of micro-batches is used.
+    """
     sizes = {name: size for name, size in failure.sizes.items() if size > 1}
     if failure.is_right_in_one_micro_batch:
         sizes = {"micro_batches": sizes["micro_batches"]}
@@ -225,7 +259,10 @@ def _size_factors(failure: Failure) -> Iterator[tuple[float, Cause]]:
 
 
 def _factor(failure: Failure, base: Gradients, names: list[str], got: Gradients | None = None) -> float | None:
-    """Return the number by which ``base`` must be multiplied to give ``got`` for these parameters, if there is one."""
+    """Return ``c`` such that ``got = c * base`` within the tolerance for the parameters ``names``, or else None.
+
+    ``got`` defaults to the gradients of the failing step on rank 0.
+    """
     got = failure.got if got is None else got
     pairs = [(dense(got[name]), dense(base[name])) for name in names]
     square = sum(float(b.square().sum()) for _, b in pairs)
@@ -239,11 +276,15 @@ def _factor(failure: Failure, base: Gradients, names: list[str], got: Gradients 
 
 
 def _is_close(factor: float, value: float, failure: Failure) -> bool:
-    """A fitted factor averages many rounding errors, so it is far more exact than any one element."""
+    """Return whether a gradient's fitted scale ``factor`` equals the candidate ``value``, up to rounding.
+
+    The tolerance is tight, since a least-squares fit averages out the rounding errors of many elements.
+    """
     return math.isclose(factor, value, rel_tol=4e-3 if failure.recipe.dtype == "bf16" else 2e-5)
 
 
 def _times(factor: float) -> str:
+    """Word a gradient's scale factor for a message, as in "1/2 of the right one" or "3 x the right one"."""
     fraction = Fraction(factor).limit_denominator(64)
     if 0 < factor < 1 and math.isclose(factor, fraction, rel_tol=2e-5):
         return f"{fraction} of the right one"
@@ -258,7 +299,7 @@ def _wrong(failure: Failure, every_rank: bool = False) -> list[str]:
 
 
 def _relative_error(failure: Failure) -> float:
-    """Return the largest error on any rank, as a part of the largest right element."""
+    """Return the largest absolute error of a gradient on any rank, divided by the reference's largest magnitude."""
     right = failure.expected.gradients
     gaps = (dense(each.gradients[name]) - dense(right[name]) for each in failure.results.values() for name in right)
     return max(map(largest, gaps)) / max(largest(dense(each)) for each in right.values())

@@ -38,7 +38,7 @@ class Examined:
 
 @dataclass(frozen=True)
 class _Setting:
-    """A trainer on the ranks of a case."""
+    """The training step under test, the case to run it on, and the back end and devices to use."""
 
     implementation: Implementation
     case: Case
@@ -51,7 +51,7 @@ class _Setting:
 
 
 class Examiner:
-    """Runs trainers' cases through an ``Observer``, and keeps the references and control runs that cases share."""
+    """Runs a training step's cases on the ranks and judges their loss and gradients, caching the reference values."""
 
     def __init__(self, observer: Observer, host: Host, settings: Settings) -> None:
         self._observer, self._host, self._settings = observer, host, settings
@@ -67,7 +67,11 @@ class Examiner:
         where: Placement,
         upcoming: Callable[[], Iterable[Case]],
     ) -> Examined:
-        """Run and judge one case. ``upcoming`` gives the run's other cases on as many ranks."""
+        """Run the training step on one case, compare it with the reference, and return each check's finding.
+
+        ``upcoming()`` gives the run's other cases at this world size, whose references are computed in the same go
+        under ``reference="self"``.
+        """
         setting, recipe = _Setting(implementation, case, where), Recipe.of(case, seed)
         if self._last != (last := (implementation.name, case.grouping.world)):
             self._last, self._references = last, {}
@@ -92,6 +96,7 @@ class Examiner:
     def _judge(
         self, setting: _Setting, recipe: Recipe, results: verdicts.Results, right: Expected
     ) -> tuple[dict[str, Finding], dict[str, float]]:
+        """Judge a finished step. Return the findings by check, and each parameter's largest error / tolerance."""
         with plain_torch():
             findings = {"completes": PASSED} | ({"loss": loss} if (loss := verdicts.loss(results, right)) else {})
             if unusable := verdicts.usable(results):
@@ -105,7 +110,10 @@ class Examiner:
         return findings | {"gradient": gradient, "agreement": agreement}, parameters
 
     def _failure(self, setting: _Setting, recipe: Recipe, results: verdicts.Results, right: Expected) -> causes.Failure:
-        """Run the two controls for a wrong gradient: equal counts on the same split, and one micro-batch."""
+        """Gather the evidence from which ``causes.explain`` diagnoses a wrong gradient, and return it.
+
+        This may rerun the step twice: with equal token counts on every rank and micro-batch, and with one micro-batch.
+        """
         trainer, count = setting.trainer, recipe.step.micro_batches
         with_one = count > 1 and (setting.case.grouping.world > 1 or trainer.reference != "self")
         return causes.Failure(
@@ -120,7 +128,10 @@ class Examiner:
         )
 
     def _is_right(self, setting: _Setting, recipe: Recipe, micro_batches: int) -> bool | None:
-        """Return whether the trainer's gradient is right on another batch or split, or None if that is not known."""
+        """Return whether the step's gradient is right on ``recipe``'s batch with this many micro-batches.
+
+        The step is run unless the answer is cached. Returns None if it cannot be run or judged.
+        """
         if (key := self._key(setting, recipe, micro_batches)) not in self._verdicts:
             self._verdicts[key] = None
             if self._can_run() and isinstance(right := self._reference(setting, recipe), Expected):
@@ -136,6 +147,10 @@ class Examiner:
         return self._observer.has_ranks or self._host.can_restart()
 
     def _predictions(self, setting: _Setting, recipe: Recipe) -> list[tuple[Fault, Gradients]]:
+        """Have rank 0 simulate the known faults of a step.
+
+        Return each with its gradients, or [] if that cannot be done.
+        """
         if setting.trainer.reference == "self" or not self._can_run():
             return []
         scenarios = [reference.hypothesis_scenario(recipe)]
@@ -144,7 +159,10 @@ class Examiner:
         return found if isinstance(found, list) else []
 
     def _reference(self, setting: _Setting, recipe: Recipe) -> Expected | Examined:
-        """Return the recipe's right values, or the findings of a case that has none."""
+        """Return the reference loss, gradients and tolerances for ``recipe``'s model and batch, cached where possible.
+
+        If they cannot be computed, return an ``Examined`` whose skipped or failed findings say why.
+        """
         if (key := (setting.implementation.name, recipe)) in self._references:
             return self._references[key]
         if setting.trainer.reference == "self":
@@ -162,7 +180,10 @@ class Examiner:
         return self._references.setdefault(key, found)
 
     def _run_alone(self, setting: _Setting, cases: list[tuple[Case, Recipe]]) -> None:
-        """Get the references of a trainer that is checked against itself, for these cases and their even controls."""
+        """Compute and cache the references under ``reference="self"``, by running the step on one rank and micro-batch.
+
+        This covers each of ``cases``, and its variant with equal token counts.
+        """
         host = self._host if self._host.is_local else LocalHost(self._settings)  # a launcher has no world of one
         where, name = host.place(1, {setting.where.device_type}, False), setting.implementation.name
         with contextlib.ExitStack() as stack:
@@ -177,6 +198,10 @@ class Examiner:
                         return
 
     def _alone(self, observer: Observer, setting: _Setting, recipe: Recipe) -> Expected | Examined:
+        """Derive the reference from three one-rank runs of the step: plain, reseeded, and with perturbed weights.
+
+        If they give no usable reference, return the findings that say why.
+        """
         runs: list[stepping.StepResult] = []
         for other_seed, nudged in ((False, False), (True, False), (False, True)):
             outcomes, results = self._step(observer, setting, recipe, 1, other_seed, nudged)
@@ -199,7 +224,7 @@ class Examiner:
             return Examined(dict.fromkeys(families.CHECKS, Finding("skipped", str(why))))
 
     def _cannot_check(self, setting: _Setting, why: str) -> Examined:
-        """Skip the case, and keep the run from passing: the fault is in the declaration, not in the step."""
+        """Return findings that skip every check because of ``why``, and record ``why`` so that the run cannot pass."""
         problem = f"{setting.implementation.name}: {why.splitlines()[0]}"
         self._observer.problems += [] if problem in self._observer.problems else [problem]
         return Examined(dict.fromkeys(families.CHECKS, Finding("skipped", why)))
@@ -213,7 +238,11 @@ class Examiner:
         other_seed: bool = False,
         nudged: bool = False,
     ) -> tuple[list[Outcome], verdicts.Results]:
-        """Run the step. Return its outcomes, and every rank's result, or none if any rank did not finish."""
+        """Run one training step on the ranks.
+
+        Return the outcomes of the step and of gathering its gradients, and each rank's ``StepResult`` by rank. That
+        dict is empty unless every rank finished.
+        """
         scenarios = stepping.scenarios(recipe, micro_batches, other_seed, nudged)
         outcomes = _observe(observer, setting, scenarios, recipe)
         finished = len(outcomes) == len(scenarios) and outcomes[-1].finished
@@ -225,11 +254,12 @@ def _observe(observer: Observer, setting: _Setting, scenarios: list[Scenario], r
 
 
 def _even(recipe: Recipe) -> Recipe:
+    """Return ``recipe`` with equal token counts on all ranks and micro-batches, and no tied or frozen weights."""
     return replace(recipe, step=replace(recipe.step, mask="even", tied=False, frozen=False))
 
 
 def _unusable(results: verdicts.Results, checksum: int) -> str | None:
-    """Return why the ranks' models or batches were not the reference's, if they were not."""
+    """Return why a rank could not build its model or batch, or got other weights than the reference; else None."""
     for result in results.values():
         if result.unusable or result.checksum != checksum:
             return result.unusable or UNSEEDED

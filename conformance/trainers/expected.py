@@ -29,11 +29,13 @@ class NoReference(Exception):
 
 
 class Unrepeatable(NoReference):
-    """Two equal runs of the reference differ, which spoils every case."""
+    """The reference step is random, as with dropout, so no case of this trainer can be judged."""
 
 
 @dataclass(frozen=True)
 class Expected:
+    """The reference loss and gradients of a training step, with an absolute tolerance for each."""
+
     loss: float | None
     loss_tolerance: float
     gradients: Gradients  # in fp64; None for a parameter that gets none
@@ -41,9 +43,9 @@ class Expected:
     checksum: int
 
     def errors(self, gradients: Gradients, right: Gradients | None = None, factor: float = 1.0) -> dict[str, float]:
-        """Return each parameter's largest error as a multiple of its tolerance. A NaN counts as infinite.
+        """Return, by parameter name, ``max|gradients / factor - right|`` divided by that parameter's tolerance.
 
-        The error is against ``factor`` times ``right``, which is by default the reference.
+        ``right`` defaults to the reference gradients. A missing gradient counts as 0, and a NaN as an infinite error.
         """
         right = self.gradients if right is None else right
         return {
@@ -53,7 +55,11 @@ class Expected:
 
 
 def from_runs(runs: Runs, dtype: str, of_self: bool) -> Expected:
-    """Derive the right values and tolerances from the reference's runs, or raise ``NoReference``."""
+    """Return a step's reference loss and gradients, with tolerances from the rounding error measured in ``runs``.
+
+    ``of_self`` says that the trainer is its own reference, which changes only the messages. Raises ``NoReference`` if
+    the gradient is 0, not finite, not repeatable or too sensitive to rounding.
+    """
     who = "the trainer, on one rank with one micro-batch," if of_self else "the reference"
     right = {name: None if each is None else each.double() for name, each in runs.exact.gradients.items()}
     sizes = {name: largest(dense(each)) for name, each in right.items()}
@@ -77,6 +83,7 @@ def from_runs(runs: Runs, dtype: str, of_self: bool) -> Expected:
 
 
 def _check_repeatable(first: StepResult, second: StepResult, floors: dict[str, float], top: float, who: str) -> None:
+    """Raise ``Unrepeatable`` if the model is random, or two runs' gradients differ by over 4 x ``floors``."""
     advice = "so the split cannot be judged. Turn dropout off, and seed any shuffling or sampling"
     if second.is_random:
         raise Unrepeatable(f"the model draws random numbers in its forward, as dropout does, {advice}")

@@ -49,7 +49,10 @@ _STEPS = (
 
 
 def families(trainer: Trainer, grouping: Grouping) -> Iterator[Family]:
-    """Yield the trainer's families on these ranks. There are none on subgroups: trainers use the default group."""
+    """Yield the trainer's families of test cases: one for each mesh shape, kind of batch and number of micro-batches.
+
+    Yields nothing if ``grouping`` splits the world into subgroups, since trainers use the default process group.
+    """
     for shape in splitting.mesh_shapes(grouping.size, trainer.mesh_dims) if grouping.whole else ():
         split = [f"{dim}{size}" for dim, size in shape.items() if size > 1]
         for step, quick, dim in _STEPS:
@@ -64,7 +67,7 @@ def families(trainer: Trainer, grouping: Grouping) -> Iterator[Family]:
 
 
 def features(problem: Problem) -> frozenset[str]:
-    """Return the words of ``supports`` that the problem uses."""
+    """Return what a trainer must declare in ``supports`` to run the problem: "accumulation" if it has micro-batches."""
     return frozenset(["accumulation"] if problem.step and problem.step.micro_batches > 1 else [])
 
 

@@ -17,6 +17,8 @@ _BY_ITSELF = "that is, the reference of each part's own rows, averaged, where it
 
 @dataclass(frozen=True)
 class Fault:
+    """A known mistake in a training step, with the report's words for it and the conditions under which it shows."""
+
     cause: str
     advice: str = ""
     needs_micro_batches: bool = False  # whether it vanishes with one micro-batch
@@ -26,7 +28,10 @@ class Fault:
 def of_next_token(
     logits: Tensor, labels: Tensor, drawn: dict[str, Tensor], recipe: Recipe
 ) -> Iterator[tuple[Fault, Tensor]]:
-    """Yield each fault of a next-token step with its loss, given the whole ``[B, S, V]`` logits."""
+    """Yield (fault, loss) for each known mistake in a next-token step: the scalar loss that such a step would compute.
+
+    ``logits`` are the unsharded ``[B, S, V]``, ``labels`` the unshifted ``[B, S]``, and ``drawn`` the suite's batch.
+    """
     log_probs, length = logits.log_softmax(-1), recipe.positions
     position = torch.arange(length, device=labels.device)
 
@@ -80,7 +85,11 @@ def of_next_token(
 
 
 def of_a_function(loss_of: Callable[[Any], Tensor], batch: Any, recipe: Recipe) -> Iterator[tuple[Fault, Tensor]]:
-    """Yield the means of a reference function's own results on parts of the batch, if that is a dict of rows."""
+    """Yield (fault, loss) for steps that average ``loss_of`` over micro-batches or dp ranks: a mean of means.
+
+    ``loss_of`` is the user's reference loss of a batch. Yields nothing unless ``batch`` is a dict of tensors with the
+    same number of rows, which divide evenly.
+    """
     tensors: Any = batch.values() if isinstance(batch, Mapping) else [None]
     if not all(isinstance(each, Tensor) and each.ndim for each in tensors) or len(set(map(len, tensors))) != 1:
         return
@@ -99,7 +108,10 @@ def _mean_of_means(dims: tuple[str, ...]) -> Fault:
 
 
 def _left_out(rows: dict[str, Tensor], recipe: Recipe) -> Iterator[tuple[Fault, Tensor]]:
-    """Yield the faults in which only some rows count, each with a mask of those rows."""
+    """Yield (fault, mask of the rows trained on) for steps that drop some micro-batches or dp ranks.
+
+    ``rows`` gives each row's micro-batch under "micro", and its rank under "dp".
+    """
     last = recipe.step.micro_batches - 1
     if last:
         steps_early, clears = "does the optimizer step after each?", "are the gradients cleared after each?"
@@ -121,13 +133,17 @@ def _dealings(recipe: Recipe, rows: int | None = None) -> Iterator[dict[str, Ten
 
 
 def _combinations(sizes: dict[str, int]) -> Iterator[tuple[str, ...]]:
-    """Yield every choice among the dimensions that exceed 1, the fewest first."""
+    """Yield each non-empty combination of the keys of ``sizes`` whose size exceeds 1, the shortest first."""
     dims = [dim for dim, size in sizes.items() if size > 1]
     return (each for count in range(1, len(dims) + 1) for each in itertools.combinations(dims, count))
 
 
 def _numbered(places: dict[str, Tensor], dims: tuple[str, ...], sizes: dict[str, int]) -> Tensor:
-    """Number the parts into which ``dims`` split the tokens, given each token's place along every dimension."""
+    """Return an id for each token, equal for tokens that have the same index along all of ``dims``.
+
+    ``places`` has each token's dp rank ("dp"), micro-batch ("micro") and any sp rank ("sp"), and ``sizes`` their
+    counts.
+    """
     part = torch.zeros_like(places["dp"])
     for dim in dims:
         part = part * sizes[dim] + places[dim]

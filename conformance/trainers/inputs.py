@@ -31,6 +31,8 @@ class Unusable(Exception):
 
 @dataclass(frozen=True)
 class Inputs:
+    """The model and the global batch that a training step is given."""
+
     model: nn.Module
     batch: Any  # what the trainer's `batch` function made of `drawn`, or that itself
     drawn: dict[str, Tensor]
@@ -38,7 +40,10 @@ class Inputs:
 
 
 def build(trainer: Trainer, recipe: Recipe, device: torch.device, dtype: torch.dtype | None = None) -> Inputs:
-    """Build the model and the batch on ``device``. With ``dtype``, their floating-point tensors are then cast to it."""
+    """Build and return the seeded model and global batch on ``device``, with floats cast to ``dtype`` if it is given.
+
+    Raises ``Unusable`` if the trainer's ``model`` or ``batch`` function fails or returns something unfit.
+    """
     seed_everything(recipe.seed)
     with blaming("its model function"):
         model = trainer.model(recipe.vocab_size) if trainer.model else TinyModel(recipe.vocab_size, recipe.step.tied)
@@ -72,7 +77,10 @@ def seed_everything(seed: int) -> None:
 
 
 def precision(recipe: Recipe, device: torch.device) -> contextlib.AbstractContextManager[Any]:
-    """Return autocast for a bf16 case. Its cache is off, since it would outlive a micro-batch's graph."""
+    """Return a bf16 autocast context if the recipe's dtype is bf16, and otherwise a context that does nothing.
+
+    Autocast's weight cache is off, since it would outlive a micro-batch's graph.
+    """
     if recipe.dtype != "bf16":
         return contextlib.nullcontext()
     return torch.autocast(device.type, torch.bfloat16, cache_enabled=False)

@@ -20,7 +20,7 @@ from conformance.trainers.stepping import StepResult, keeping_global_state
 
 @dataclass(frozen=True)
 class Runs:
-    """Three runs in one process, from which the right values and their tolerances follow."""
+    """Single-process runs of one training step, from which its reference gradients and tolerances are derived."""
 
     exact: StepResult  # the right values
     rounded: StepResult  # differs from `exact` by about as much as rounding can
@@ -28,12 +28,18 @@ class Runs:
 
 
 def scenario(recipe: Recipe) -> Scenario:
-    """Return the scenario after which rank 0's ``extra`` is ``Runs``, or a message that says why there are none."""
+    """Return a task for the ranks in which rank 0 computes the reference loss and gradients in one process.
+
+    Rank 0 leaves a ``Runs`` in ``caller.extra``, or a message if the trainer's model, batch or reference fails.
+    """
     return Scenario("reference", functools.partial(_on_rank_0, work=_runs, recipe=recipe))
 
 
 def hypothesis_scenario(recipe: Recipe) -> Scenario:
-    """Return the scenario after which rank 0's ``extra`` lists each fault hypothesis with its gradients."""
+    """Return a task for the ranks in which rank 0 computes the gradients that each known fault of a step would give.
+
+    Rank 0 leaves a list of (fault, gradients) in ``caller.extra``, or a message if it cannot.
+    """
     return Scenario("hypotheses", functools.partial(_on_rank_0, work=_predictions, recipe=recipe))
 
 
@@ -49,6 +55,7 @@ def _on_rank_0(caller: Caller, work: Callable[[Trainer, Recipe, torch.device], A
 
 
 def _runs(trainer: Trainer, recipe: Recipe, device: torch.device) -> Runs:
+    """Compute the reference loss and gradients once in fp64, and twice with different seeds in the recipe's dtype."""
     exact = _differentiate(trainer, inputs.build(trainer, recipe, device, torch.float64))
     given, rounded = inputs.build(trainer, recipe, device), []
     if given.checksum != exact.checksum:
@@ -61,6 +68,7 @@ def _runs(trainer: Trainer, recipe: Recipe, device: torch.device) -> Runs:
 
 
 def _differentiate(trainer: Trainer, given: Inputs) -> StepResult:
+    """Return the reference loss and gradients: of the trainer's own function, or else of next-token cross-entropy."""
     if not callable(trainer.reference):
         logits, labels = _logits_and_labels(given)
         loss = F.cross_entropy(logits[:, :-1].flatten(0, 1), labels[:, 1:].flatten(), ignore_index=IGNORED)
@@ -74,6 +82,7 @@ def _differentiate(trainer: Trainer, given: Inputs) -> StepResult:
 
 
 def _predictions(trainer: Trainer, recipe: Recipe, device: torch.device) -> list[tuple[hypotheses.Fault, Gradients]]:
+    """Return each known fault of a training step with the fp64 gradients that it would give on this model and batch."""
     given = inputs.build(trainer, recipe, device, torch.float64)
     if callable(trainer.reference):
         with inputs.blaming("its reference"):
@@ -88,7 +97,10 @@ def _predictions(trainer: Trainer, recipe: Recipe, device: torch.device) -> list
 
 
 def _logits_and_labels(given: Inputs) -> tuple[Tensor, Tensor]:
-    """Return the ``[B, S, V]`` logits and ``[B, S]`` labels of the trainer's batch, or the suite's if it has none."""
+    """Run the model, and return its ``[B, S, V]`` logits and the unshifted ``[B, S]`` labels.
+
+    The trainer's own batch is used if it has ``input_ids`` and ``labels``, and otherwise the batch that the suite drew.
+    """
     has_labels = isinstance(given.batch, Mapping) and all(
         isinstance(given.batch.get(key), Tensor) for key in ("input_ids", "labels")
     )

@@ -29,7 +29,7 @@ _KEY = "the last step"  # in the rank's cache, from one scenario to the next
 
 @dataclass
 class StepResult:
-    """What one rank's step gave, as far as it got."""
+    """The loss and gradients of one training step on one rank, with anything that went wrong in getting them."""
 
     unusable: str | None = None  # why the model or the batch could not be built
     checksum: int = 0
@@ -46,11 +46,11 @@ class StepResult:
 
 
 def scenarios(recipe: Recipe, micro_batches: int, other_seed: bool = False, nudged: bool = False) -> list[Scenario]:
-    """Return the step, and then the gathering of its results. The second's ``extra`` is a finished ``StepResult``.
+    """Return two tasks for the ranks: run one training step, then gather its gradients into a ``StepResult``.
 
-    They are apart so that a rank which leaves the step early cannot meet the others with a collective of the suite's.
-    With ``other_seed`` the global generators start from another state. With ``nudged`` every weight is changed by
-    about one rounding error.
+    They are separate so that the suite's gather cannot pair up with a collective of a rank that is still in the step.
+    With ``other_seed`` the global generators start from another state. With ``nudged`` every weight is changed by about
+    one rounding error.
     """
     step = functools.partial(_step, recipe=recipe, micro_batches=micro_batches, other_seed=other_seed, nudged=nudged)
     return [Scenario("step", step), Scenario("gather", _gather)]
@@ -58,12 +58,13 @@ def scenarios(recipe: Recipe, micro_batches: int, other_seed: bool = False, nudg
 
 @contextlib.contextmanager
 def keeping_global_state(device: torch.device) -> Iterator[None]:
-    """Undo what a trainer may rightly do to its process: seeding the generators, and setting switches such as TF32."""
+    """Restore torch's random generators and global settings, such as TF32, after a trainer has run in the block."""
     with torch.random.fork_rng([device] if device.type == "cuda" else []), global_state.switched(0):
         yield
 
 
 def _step(caller: Caller, recipe: Recipe, micro_batches: int, other_seed: bool, nudged: bool) -> None:
+    """Build the model and batch, run the trainer's step, and keep the loss and gradients for ``_gather``."""
     trainer, rank, device = caller.adapter, caller.rank, caller.shard.device
     assert isinstance(trainer, Trainer)
     result = caller.extra = StepResult()
@@ -113,7 +114,7 @@ def _step(caller: Caller, recipe: Recipe, micro_batches: int, other_seed: bool, 
 
 
 def _gather(caller: Caller) -> None:
-    """Make the last step's loss and gradients whole, and move them to the CPU."""
+    """Gather the last training step's DTensor loss and gradients, and put CPU copies in ``caller.extra``'s result."""
     result, tensors, parameters = caller.rank.kept.pop(_KEY)
     caller.rank.phase, caller.extra = "the gathering of its DTensor gradients", result
     with caller.rank.tracer.phase("suite"), torch.no_grad():
@@ -129,6 +130,7 @@ def _gather(caller: Caller) -> None:
 
 
 def _nudge(model: nn.Module, size: float) -> None:
+    """Perturb each floating-point weight in place, by a random relative amount of at most ``size``."""
     with torch.no_grad():
         for parameter in (each for each in model.parameters() if each.is_floating_point()):
             parameter.add_(parameter * torch.empty_like(parameter).uniform_(-size, size))

@@ -33,6 +33,7 @@ def completes(outcomes: list[Outcome]) -> Finding:
 
 
 def _lines(outcome: Outcome) -> list[str]:
+    """Return message lines that say at which source line each rank waits in a collective, or returned."""
     ranks = defaultdict(list)
     for rank, log in outcome.payloads.items():
         if log.extra.line:
@@ -41,9 +42,10 @@ def _lines(outcome: Outcome) -> list[str]:
 
 
 def collectives(outcomes: list[Outcome], results: Results, is_wrong: bool) -> Finding | None:
-    """Fail if the ranks' collectives differ or break a rule of NCCL, or if one was not waited for and did harm.
+    """Return a failure if the ranks' collectives differ or break a rule of NCCL; else a pass, or None without results.
 
-    A trainer may leave a collective in flight, such as one for its logs. That fails only beside a wrong result.
+    A collective that is never waited for fails only if ``is_wrong``, meaning that another check failed, since a trainer
+    may rightly leave one in flight for its logs.
     """
     if violations := [each for outcome in outcomes for each in outcome.traffic.violations]:
         return rules.of_violations(violations)
@@ -54,7 +56,7 @@ def collectives(outcomes: list[Outcome], results: Results, is_wrong: bool) -> Fi
 
 
 def usable(results: Results) -> Finding | None:
-    """Return a failure if some rank's gradients cannot be compared at all."""
+    """Return a failure if a rank's gradients do not match the model's parameters, or no rank has any; else None."""
     for rank, result in results.items():
         if result.mismatch:
             return failed("its parameters are not the model's", f"rank {rank}: {result.mismatch}")
@@ -75,7 +77,10 @@ def finite(result: StepResult) -> Finding | None:
 
 
 def gradient(results: Results, expected: Expected) -> tuple[Finding, dict[str, float]]:
-    """Judge every parameter on every rank. Also return each parameter's largest error over its tolerance."""
+    """Compare every rank's gradients with the reference.
+
+    Return the finding, and each parameter's largest error divided by its tolerance.
+    """
     errors = {rank: expected.errors(result.gradients) for rank, result in results.items()}
     by_name = {name: max(each[name] for each in errors.values()) for name in expected.tolerances}
     name = max(by_name, key=by_name.__getitem__)
@@ -102,7 +107,7 @@ def gradient(results: Results, expected: Expected) -> tuple[Finding, dict[str, f
 
 
 def loss(results: Results, expected: Expected) -> Finding | None:
-    """Judge the loss of each rank that returned one."""
+    """Compare each rank's returned loss with the reference. Return the finding, or None if there is no loss."""
     for rank, result in results.items():
         if result.malformed:
             return failed("a result of the wrong type or shape", f"rank {rank} {result.malformed}")
@@ -156,6 +161,7 @@ def agreement(results: Results, expected: Expected) -> Finding:
 
 
 def _gap(first: torch.Tensor | None, second: torch.Tensor | None) -> float:
+    """Return the largest absolute difference of two gradients. None counts as 0, and NaN equals NaN."""
     a, b = torch.broadcast_tensors(dense(first), dense(second))
     return largest((a - b).masked_fill((a == b) | a.isnan() & b.isnan(), 0))
 

@@ -18,6 +18,7 @@ from conformance.decorators.trainer import trainer
     supports={"accumulation"}, imports="accelerate", note="the guide's first loop, on each micro-batch's mean loss"
 )
 def accelerate(model: nn.Module, batch: Batch, shard: Shard, micro_batches: int = 1) -> Tensor:
+    """Run one step that accumulates each micro-batch's mean loss. Return the mean of those means over all ranks."""
     losses = []
     with _prepared(model, batch, shard, micro_batches) as (accelerator, wrapped, optimizer, loader):
         for part in loader:
@@ -35,6 +36,7 @@ def accelerate(model: nn.Module, batch: Batch, shard: Shard, micro_batches: int 
     note="the loss is scaled as the guide says for samples of variable size, with labels counted after the shift",
 )
 def accelerate_token_count(model: nn.Module, batch: Batch, shard: Shard, micro_batches: int = 1) -> Tensor:
+    """Run one step that divides the summed token losses by the global token count, and return that mean loss."""
     losses = []
     with _prepared(model, batch, shard, micro_batches) as (accelerator, wrapped, optimizer, loader):
         parts = list(loader)

@@ -22,24 +22,25 @@ def rows(batch: Batch) -> list[Batch]:
 
 
 def in_turn(items: Sequence[Row], ranks: int, micro_batches: int) -> list[Row]:
-    """Order the items for a loader that deals batches to the ranks in turn, so that each rank gets one block of them.
+    """Reorder ``items`` so that a loader which deals micro-batches round-robin gives each rank a contiguous block.
 
-    The suite lays its masks out for blocks: only then does ``first_rank_idle`` leave a rank with nothing to learn.
+    The suite's label masks assume such blocks: only then does ``first_rank_idle`` leave a rank with no labels.
     """
     order = torch.arange(len(items)).view(ranks, micro_batches, -1).transpose(0, 1)
     return [items[index] for index in order.flatten().tolist()]
 
 
 def own_rows(batch: Batch, shard: Shard) -> list[Batch]:
-    """Return this rank's block of the rows."""
+    """Return this rank's contiguous, equal share of the global batch, as one dict of CPU tensors for each row."""
     count = len(batch["labels"]) // shard.world_size
     return rows(batch)[shard.rank * count :][:count]
 
 
 def repeated_pair(batch: Batch) -> Batch:
-    """Give every pair of rows the tokens of the first pair, unpadded, and keep which positions have a label.
+    """Return a batch whose ``input_ids`` repeat the first two rows, all attended, with labels at the same positions.
 
-    A router's auxiliary loss is not a sum over tokens, so it rightly depends on the split. On this batch it does not.
+    A mixture-of-experts router's auxiliary loss is not a sum over tokens, so it normally depends on how the rows are
+    split over ranks and micro-batches. On this batch it does not.
     """
     ids = batch["input_ids"][:2].repeat(len(batch["labels"]) // 2, 1)
     labels = ids.masked_fill(batch["labels"] == IGNORED, IGNORED)
@@ -47,7 +48,7 @@ def repeated_pair(batch: Batch) -> Batch:
 
 
 def count_tokens(batch: Batch) -> Tensor:
-    """Count the labels that are left after the shift."""
+    """Count the tokens that have a next-token loss: the labels other than -100, after each row's first position."""
     return (batch["labels"][:, 1:] != IGNORED).sum()
 
 

@@ -22,6 +22,7 @@ LossAndGradients = tuple[Tensor, dict[str, Tensor]]
 
 
 def _join(shard: Shard) -> None:
+    """Initialise DeepSpeed's distributed state, without building its shared-memory extension."""
     import deepspeed
 
     with mock.patch("deepspeed.comm.torch.build_shm_op", return_value=None):
@@ -42,6 +43,8 @@ _NOTE = (
 
 
 def _zero(stage: int) -> Trainer:
+    """Return a trainer that runs one data-parallel step of DeepSpeed's engine at this ZeRO stage."""
+
     @trainer(name=f"deepspeed_zero{stage}", note=_NOTE, **_SHARED)
     def step(model: nn.Module, batch: Batch, shard: Shard, micro_batches: int = 1) -> LossAndGradients:
         rows: Any = batches.own_rows(batch, shard)
@@ -59,6 +62,8 @@ def _zero(stage: int) -> Trainer:
 
 
 def _ulysses(stage: int) -> Trainer:
+    """Return a trainer that runs one step with Ulysses sequence parallelism on two ranks, at this ZeRO stage."""
+
     # Each rank loads rows of its own, and on more than two the suite's rows do not divide into equal micro-batches.
     @trainer(
         name=f"deepspeed_ulysses_zero{stage}",
@@ -116,7 +121,10 @@ def _engine(model: nn.Module, stage: int, rows: int, steps: int, mpu: Any = None
 
 
 def _gradients(model: nn.Module) -> dict[str, Tensor]:
-    """Return the whole gradients that the optimizer was handed. With beta1 = 0 they are Adam's first moments."""
+    """Return the unsharded gradients that DeepSpeed gave its optimizer, by parameter name.
+
+    They are read from Adam's first moments, which equal the gradients because ``_engine`` sets beta1 = 0.
+    """
     from deepspeed.utils import safe_get_full_optimizer_state
 
     trained = {name: each for name, each in model.named_parameters() if each.requires_grad}
@@ -125,7 +133,10 @@ def _gradients(model: nn.Module) -> dict[str, Tensor]:
 
 @contextlib.contextmanager
 def _ulysses_attention(model: nn.Module, rows: int, shard: Shard) -> Iterator[Any]:
-    """Yield Ulysses' groups, with its attention in place of SDPA. SDPA is put back for the reference."""
+    """Register Ulysses attention as transformers' "sdpa", and yield the ``mpu`` object that holds its process groups.
+
+    The original SDPA is restored on exit, since the single-process reference needs it.
+    """
     from deepspeed.runtime.sequence_parallel import parallel_state_sp
     from deepspeed.runtime.sequence_parallel.ulysses_sp import UlyssesSPAttentionHF
     from transformers.modeling_utils import ALL_ATTENTION_FUNCTIONS

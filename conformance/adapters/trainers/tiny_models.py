@@ -34,7 +34,7 @@ def mixtral(vocab_size: int) -> nn.Module:
 
 
 def tokenizer(vocab_size: int) -> Any:
-    """Build the tokenizer that turns ``text(ids)`` back into ``ids``."""
+    """Build a Hugging Face tokenizer with one word for each token id, which inverts this module's ``text(ids)``."""
     from tokenizers import Tokenizer, models, pre_tokenizers
     from transformers import PreTrainedTokenizerFast
 
@@ -44,7 +44,7 @@ def tokenizer(vocab_size: int) -> Any:
 
 
 def text(ids: list[int]) -> str:
-    """Write each class as a word after a space, so that texts can be joined."""
+    """Return a string with a space and a word for each token id, such as " w5 w9". Id 0 is the end-of-text word."""
     return "".join(f" {_word(each)}" for each in ids)
 
 

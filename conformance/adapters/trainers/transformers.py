@@ -70,6 +70,7 @@ def hf_trainer_fsdp2(model: nn.Module, batch: Batch, shard: Shard, micro_batches
 
 
 def _step(model: nn.Module, batch: Batch, shard: Shard, micro_batches: int, **options: Any) -> float:
+    """Run one step of transformers' ``Trainer``, with ``options`` as extra arguments, and return the logged loss."""
     from transformers import Trainer, TrainingArguments
 
     rows = batches.in_turn(batches.rows(batch), shard.world_size, micro_batches)
@@ -79,7 +80,10 @@ def _step(model: nn.Module, batch: Batch, shard: Shard, micro_batches: int, **op
 
 @contextlib.contextmanager
 def one_step(rows: int, shard: Shard, micro_batches: int) -> Iterator[dict[str, Any]]:
-    """Yield the training arguments for one step over all the rows. Afterwards, clear what they leave in the process."""
+    """Yield ``TrainingArguments`` keywords for one optimizer step over a global batch of ``rows`` rows.
+
+    On exit, reset accelerate's global state, restore the environment variables and delete the output folder.
+    """
     from accelerate.state import AcceleratorState, GradientState
 
     with tempfile.TemporaryDirectory() as folder, mock.patch.dict(os.environ):
@@ -102,6 +106,9 @@ def one_step(rows: int, shard: Shard, micro_batches: int) -> Iterator[dict[str, 
 
 
 def train_in_order(built: Any) -> float:
-    """Train without shuffling, for which older versions have no argument, and return the logged loss."""
+    """Run the Hugging Face trainer ``built`` without shuffling its data, and return the loss that it logs.
+
+    Its sampler is replaced, because older versions have no argument that turns shuffling off.
+    """
     built._get_train_sampler = lambda *_: SequentialSampler(built.train_dataset)
     return built.train().training_loss

@@ -61,7 +61,10 @@ def trl_dpo(model: Any, batch: Batch, shard: Shard, micro_batches: int = 1) -> f
 
 
 def _grpo(name: str, **options: Any) -> Trainer:
-    """Declare a step of ``GRPOTrainer`` with these arguments. Each pair of rows is a group of two completions."""
+    """Return a trainer that runs one step of trl's ``GRPOTrainer``, with ``options`` passed to ``GRPOConfig``.
+
+    Each pair of the batch's rows becomes one prompt with two fixed completions.
+    """
 
     @trainer(
         model=tiny_models.llama,
@@ -77,7 +80,11 @@ def _grpo(name: str, **options: Any) -> Trainer:
         pairs, rewards = _pairs(batch), batch["advantages"].view(-1, 2).tolist()
 
         def rollout(prompts: list[str], _: Any) -> dict[str, Any]:
-            """A prompt is the number of a pair, and comes twice. An empty completion becomes one masked token."""
+            """Return fixed completions and their rewards, in place of sampling.
+
+            Each prompt is the index of a pair of rows, and appears twice: once for each row's completion. An empty
+            completion becomes one masked token.
+            """
             picks = [(int(prompt), index % 2) for index, prompt in enumerate(prompts)]
             completions = [pairs[pair][1 + side] for pair, side in picks]
             return {
@@ -116,6 +123,7 @@ def _pairs(batch: Batch) -> list[tuple[list[int], list[int], list[int]]]:
 
 
 def _data(model: Any, rows: list[dict[str, Any]]) -> dict[str, Any]:
+    """Return the ``train_dataset`` and ``processing_class`` keywords of a trl trainer for these rows."""
     from datasets import Dataset
 
     return {
