@@ -282,9 +282,10 @@ EVERY_KIND = [
     # Each token has its own temperature, mask and upstream gradient, so a chunk that reads another's is wrong.
     family("long_per_token", "fp32", "fp32 bf16", tokens=(2, 1100), width=3, ignored="turns", scale=2.0,
            options={"temperature": True}, time_limit=5, **_ONCE),
-    # A count in the input's dtype overflows. The losses are small, so that their sum does not.
-    family("count_past_fp16", "fp16", "fp16", "fp16", tokens=(2, 33000), width=2, ignored="only_the_last",
-           targets="winner", reduction="mean", upstream="large", time_limit=10, optional=True, one_world="full"),
+    # A count in the input's dtype overflows, and makes the mean 0. PyTorch's own sum overflows too, so its mean is not
+    # finite and excuses no wrong number. Its gradient is 0, and would excuse any, so there is no backward.
+    family("count_overflow", "fp16", "fp16", "fp16", tokens=(2, 33000), width=2, scale=4.0, ignored="only_the_last",
+           reduction="mean", mode="no_grad", time_limit=10, optional=True, one_world="full"),
     family("count_of_257", "fp32", "fp32 bf16", tokens=(2, 129), width=2, ignored="only_the_last", reduction="mean",
            **_ONCE),
     # Class ids past what 16 bits hold.

@@ -401,7 +401,7 @@ def _sum_over_the_count(case: Case, inputs: Inputs, raw: Tensor, judging: Judgin
     as_a_sum = replace(case, problem=replace(case.problem, reduction="sum"))
     own = _solve(as_a_sum, replace(inputs, upstream=upstream), raw.to(judging.device, dtype))
     mean = own.results["loss"] / count
-    return replace(own, results=own.results | {"loss": mean.where(mean.isfinite(), math.nan)})
+    return replace(own, results=own.results | {"loss": mean})
 
 
 def _results(case: Case, inputs: Inputs, logits: Tensor) -> tuple[dict[str, Tensor], Tensor]:

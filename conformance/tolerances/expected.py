@@ -98,7 +98,10 @@ def reduced(case: Case, exact: Tensor, own: Tensor, tokens: Expected, divisor: T
     tolerance = ((tokens.tolerance + summing).sum() / divisor).nan_to_num(0, 0) + twice_error(own, exact)
     times = copies if case.problem.reduction == "sum" else 1
     # Each token's loss, the sum, the count and their quotient may all be rounded.
-    return Expected(exact * times, tolerance * times, own * times, roundings=4)
+    found = Expected(exact * times, tolerance * times, own * times, roundings=4)
+    # Where the count overflows too, PyTorch's order of operations decides between an infinity and NaN.
+    count_overflows = case.narrow_dtype == "fp16" and divisor > torch.finfo(torch.float16).max
+    return found.allowing_non_finite(~own.isfinite()) if count_overflows else found
 
 
 def into_a_product(case: Case, gradient: Tensor, tolerance: Tensor) -> Tensor:

@@ -5,7 +5,7 @@ from libraries.environments import Environment
 from libraries.findings import CHOICE, NUMERIC, WRONG, Finding
 from libraries.trainers.environments import CURRENT, OLD_TRANSFORMERS
 
-TWO_ROWS = "two rows with 1 and 7 labels, {}; the weight of a token in each"
+TWO_ROWS = "two rows with 1 and 7 labels, {}. The table shows the weight of one token of each row"
 
 
 def _uneven(run: CaseRun, result: Result) -> bool:
@@ -50,7 +50,8 @@ _ULYSSES_STAGES = Finding(
     "ulysses_stages",
     "Under Ulysses, ZeRO-3 averages the ranks' gradients where ZeRO-2 sums them",
     WRONG,
-    "2 ranks, each with its summed loss over the global count; the weight of the mean loss at stages 2 and 3",
+    "2 ranks, each with its summed loss over the global count. "
+    "The table shows the mean loss's weight at [stage 2, stage 3]",
     lambda run, result: result.check == "gradient" and "divided by sp" in str(result.cause),
     ("deepspeed-ulysses-zero3",),
     "No one loss is right at both stages: multiplied by the ranks, it is right at stage 3 and too large at stage 2. "
@@ -81,7 +82,8 @@ _BNPO_MEANS = Finding(
     "bnpo_means",
     'GRPO with `loss_type="bnpo"` averages the means of its micro-batches and ranks',
     CHOICE,
-    "completions of 1 and 7 tokens, in two micro-batches; the weight of a token in each, over its advantage",
+    "completions of 1 and 7 tokens, in two micro-batches. "
+    "The table shows the weight of one token of each, over its advantage",
     _across_either,
     ("trl-grpo-bnpo",),
     "`GRPOConfig` says that this type normalizes over the local batch only. It is not the default.",

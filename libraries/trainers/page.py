@@ -24,7 +24,8 @@ STEPS = {
     "`deepspeed-ulysses-*`": "The same with `UlyssesSPAttentionHF` and its data loader, on the Llama and 2 ranks.",
 }
 LIMITS = (
-    "A step that is checked against itself passes if the split does not change it, which does not show that its "
+    "A step that is checked against itself (the same trainer on one rank with one micro-batch) passes "
+    "if the split does not change it, which does not show that its "
     "formula is right. Only the first step is checked, so GRPO's ratio is 1 and nothing is clipped. Not run: sampling "
     "and vLLM, each library's own mixed precision, offloading, and DeepSpeed's fused optimizers and CUDA streams."
 )
@@ -58,7 +59,7 @@ def render(rows: list[Row]) -> str:
         _wrap(f"A number in brackets is a finding below. {LIMITS}"),
         "## What the names run",
         _table(["Name", "Step"], [list(each) for each in STEPS.items()]),
-        "## Bridges and notes",
+        "## Stand-ins for a GPU, and settings",
         _table(["Name", "Note"], [[", ".join(names), note] for note, names in notes.items()]),
         "## Findings",
         _wrap(

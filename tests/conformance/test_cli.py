@@ -43,13 +43,13 @@ def test_the_report_of_a_failure(command):
     assert_expected_inline(
         output[output.index("FAILED gradient") :],
         """\
-FAILED gradient  first_column_missed  vocab-w2-fp32-edge_targets
+FAILED gradient  first_column_missed  vocab-w2-fp32-edge_targets  [wrong]
   rank 1, gradient of the logits at token (3, 4), class 11, the first column of its shard: got 0, expected -0.550355 (3.2e+06 x the tolerance)
   330 of 770 elements are wrong, all at tokens whose target is a shard's first column
   2 cases fail this way, at world size 2
   conformance replay tests.losses.faulty:first_column_missed vocab-w2-fp32-edge_targets --backend gloo
 
-DOES NOT CONFORM: 8 passed, 4 failed (loss, gradient). Left out: what -k 'edge_targets' does not select; the cases beyond level quick
+DOES NOT CONFORM: 8 passed, 4 failed (loss, gradient). By severity: 4 wrong. Left out: what -k 'edge_targets' does not select; the cases beyond level quick
 """,  # noqa: E501
     )
 

@@ -46,9 +46,11 @@ def test_the_example_baseline_is_of_the_current_edition():
     assert tomllib.loads((ROOT / "examples/gated_project/xent-baseline.toml").read_text())["edition"] == EDITION
 
 
-def test_reading_many_ran_tables_searches_the_text_for_none(tmp_path, monkeypatch):
+def test_reading_many_ran_tables_does_not_search_the_text_for_each(tmp_path, monkeypatch):
     (tmp_path / "b.toml").write_text(
         "format = 1\n" + "".join(f'[ran.loss_{n}]\nlevel = "quick"\n' for n in range(3000))
     )
-    monkeypatch.delattr(document, "find_line")
+    searches = []
+    monkeypatch.setattr(document, "find_line", lambda *given: searches.append(given) or 1)
     assert len(document.read(str(tmp_path / "b.toml"), CHECKS).ran) == 3000
+    assert len(searches) < 10
