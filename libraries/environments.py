@@ -12,7 +12,11 @@ ROOT = Path(__file__).resolve().parent.parent
 TORCH = "torch==2.13.0"
 MEGATRON = "megatron-core==0.19.2"
 ANY_PYTHON = "--ignore-requires-python"
-FEW_TOKENS = "not many_tokens and not long_first_axis"  # Triton's interpreter takes minutes over 2,000 rows
+# Triton's interpreter is slow, so its libraries run a small selection, with every kind of case that has failed there.
+FEW_CASES = (
+    "unit_scale or masked_shard or stepped_targets or smoothing or softcap_far_down or ignored_all or bad_target "
+    "or reuse or sum_with_options or evaluation or quick or (accumulation and not long)"
+)
 
 
 @dataclass(frozen=True)
@@ -26,7 +30,7 @@ class Environment:
     select: str = ""  # as -k
 
 
-BASE = Environment("base", ("impls", "loss_parallel"))
+BASE = Environment("base", ("loss_parallel",))
 ENVIRONMENTS = [
     BASE,
     Environment(
@@ -59,17 +63,22 @@ ENVIRONMENTS = [
         "psutil einops transformers==4.51.3",
     ),
     Environment("nanotron", ("nanotron",), "nanotron==0.4"),
-    Environment("liger", ("liger",), "liger-kernel==0.8.5", select=FEW_TOKENS),
+    Environment("liger", ("liger",), "liger-kernel==0.8.5", select=FEW_CASES),
     Environment(
         "flash-attn",
         ("flash-attn",),
         "flash-attn==2.8.3.post2",
         flags="--no-build-isolation",
         variables={"FLASH_ATTENTION_SKIP_CUDA_BUILD": "TRUE", "FLASH_ATTENTION_FORCE_BUILD": "TRUE"},
-        select=FEW_TOKENS,
+        select=FEW_CASES,
     ),
-    Environment("transformer-engine", ("transformer-engine",), "transformer-engine==2.21.0", select=FEW_TOKENS),
-    Environment("cut-cross-entropy", ("cut-cross-entropy", "cut-cross-entropy-exact"), "cut-cross-entropy==25.1.1"),
+    Environment("transformer-engine", ("transformer-engine",), "transformer-engine==2.21.0", select=FEW_CASES),
+    Environment(
+        "cut-cross-entropy",
+        ("cut-cross-entropy", "cut-cross-entropy-exact"),
+        "cut-cross-entropy==25.1.1",
+        select=FEW_CASES,
+    ),
     Environment(
         "modelopt",
         ("modelopt", "modelopt-reverse", "modelopt-top-k"),
@@ -117,7 +126,16 @@ def build(environment: Environment, home: Path) -> Path:
     venv.create(folder, clear=True, with_pip=base is None, symlinks=True)
 
     def install(*words: str) -> None:
-        command = [str(python), "-m", "pip", "install", "--quiet", "--disable-pip-version-check", *words]
+        command = [
+            str(python),
+            "-m",
+            "pip",
+            "install",
+            "--quiet",
+            "--disable-pip-version-check",
+            "--no-compile",
+            *words,
+        ]
         subprocess.run(command, check=True, env={**environ, **environment.variables})
 
     if base is None:
@@ -129,7 +147,7 @@ def build(environment: Environment, home: Path) -> Path:
         if environment.needs:
             install(TORCH, *environment.needs.split())
         if environment.bare:
-            install("--no-deps", "--no-compile", *environment.flags.split(), *environment.bare.split())
+            install("--no-deps", *environment.flags.split(), *environment.bare.split())
     stamp.write_text(pins)
     return python
 

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 from conformance.report.model import CaseRun, Result
 
-WRONG, CHOICE, REFUSAL = "Wrong answer", "Design choice", "Refusal"
+WRONG, CHOICE = "Wrong answer", "Design choice"  # the kinds of a trainer's finding
 NUMERIC = ("loss", "gradient")
 ENTROPIES = ("swift", "verl-entropy", "skyrl-entropy", "areal")
 MEGATRON_TOP_K = ("megatron-top-k", "megatron-top-k-tail")
@@ -16,9 +16,24 @@ DIVERGENCES = ("modelopt", "modelopt-reverse", "modelopt-top-k", "swift-kl", "sk
 
 @dataclass(frozen=True)
 class Finding:
-    script: str  # in confirm/
+    """A fault of a trainer. Its other fields are those of a ``LossFinding``."""
+
+    script: str  # in confirm_trainers/
     title: str
     kind: str
+    example: str
+    claims: Callable[[CaseRun, Result], bool]
+    libraries: tuple[str, ...] = ()
+    remark: str = ""
+
+
+@dataclass(frozen=True)
+class LossFinding:
+    """A fault of a loss. It is as grave as the failures that it claims."""
+
+    script: str  # in confirm/
+    short_title: str  # for the README
+    title: str
     example: str  # the script's input; | is the shard boundary
     claims: Callable[[CaseRun, Result], bool]
     libraries: tuple[str, ...] = ()  # to which its claim is limited
@@ -29,154 +44,224 @@ def _nan_from_masking(run: CaseRun, result: Result) -> bool:
     return "-inf columns" in run.traits and "NaN" in str(result.cause)
 
 
-def _doubled(result: Result) -> bool:
-    """Where a NaN in the case keeps the suite from naming the factor."""
-    return result.worst is not None and math.isclose(result.worst["got"], 2 * result.worst["expected"], rel_tol=0.01)
+def _times(factor: int, result: Result) -> bool:
+    """Whether the worst element is the right one times ``factor``, which the suite doesn't name in every case."""
+    worst = result.worst
+    return worst is not None and math.isclose(worst["got"], factor * worst["expected"], rel_tol=0.01)
 
 
 def _narrow(run: CaseRun, result: Result) -> bool:
-    return "16-bit input" in run.traits and result.check in NUMERIC
+    return "16-bit input" in run.traits and result.check in NUMERIC and result.severity == "imprecise"
 
 
 # A failure goes to the first finding that claims it.
 FINDINGS = [
-    Finding("bad_id", "A class id out of range neither raises nor gives NaN", WRONG,
-            "`[0, 1 | 2, 3]`, target 4",
-            lambda run, r: r.check == "bad_target" and run.implementation not in MEGATRON_TOP_K + CUT,
-            remark="None of these promises to check ids, and a check on a GPU has a cost."),
-    Finding("smoothing_underflow", "Smoothing takes the log of a probability that underflowed", WRONG,
-            "`[0, -200 | -200, -200]`, target 0, smoothing 0.1",
-            lambda run, r: "label_smoothing" in run.traits and r.cause == "infinite values in the loss"),
-    Finding("local_smoothing", "Smoothing uses the local shard alone", WRONG,
-            "`[0, 0 | 2, 2]`, target 0, smoothing 0.1",
-            lambda run, r: {"label_smoothing", "several ranks"} <= set(run.traits)
-            and r.check in (*NUMERIC, "agreement"),
-            ("megatron",), "The ranks also disagree with each other."),
-    Finding("ignored_counts", "An ignored token counts", WRONG,
-            "rows `[0 | 1]` and `[2 | 0]`, targets 0 and -100, summed",
-            lambda run, r: "ignored tokens" in run.traits and r.check in NUMERIC, ("optimum",),
-            "Its wrapper refuses every `ignore_index` but -100, and then does not ignore -100."),
-    Finding("masked_shard", "A shard of only `-inf` gives NaN", WRONG, "`[-inf, -inf | 1, 2]`, target 3",
-            _nan_from_masking, ("flash-attn", "transformer-engine")),
-    Finding("strided_targets", "Strided targets are read as contiguous", WRONG,
-            "rows `[0 | 1]` and `[0 | 3]`, targets `[0, 0, 1, 1][::2]`, summed",
-            lambda run, r: "stepped_targets" in run.case and r.check in NUMERIC, ("flash-attn",)),
-    Finding("all_ignored", "A mean over only ignored tokens has a NaN gradient", WRONG,
-            "`[0 | 1]`, target -100; the gradient",
-            lambda run, r: "ignored_all" in run.case and r.check == "gradient", ("colossalai",)),
-    Finding("mean_of_nonzero", "The mean leaves out tokens whose loss rounds to 0", WRONG,
-            "rows `[0 | 1]` and `[0 | 30]`, targets 0 and 1",
-            lambda run, r: {"reduction=mean", "fp32"} <= set(run.traits) and r.check in NUMERIC, ("colossalai",),
-            "It counts the losses that are not 0, in place of the tokens that are not ignored."),
-    Finding("second_backward", "A second backward gives another gradient", WRONG,
-            "`[0 | 1]`, target 0, `retain_graph=True`; the second gradient",
-            lambda run, r: r.check == "reuse" and "second backward" in r.message, ("liger",),
-            "Its docstring says that backward consumes its buffer, but nothing raises."),
-    Finding("weight_gradient_sum", "The weight gradient is summed in bf16", WRONG,
-            "512 chunks that each add 0.5; the weight gradient",
-            lambda run, r: "accumulation" in run.case and r.check == "gradient", ("verl",)),
-    Finding("masked_entropy", "One `-inf` logit makes the entropy NaN", WRONG, "`[0, 1 | 2, -inf]`",
-            _nan_from_masking, ENTROPIES, "They multiply its probability, which is 0, by `-inf`."),
-    Finding("masked_edge", "A `-inf` logit at a shard's edge makes a top-k loss NaN", WRONG,
-            "student `[0, 1 | -inf, 3]`, a teacher that is sure of class 0",
-            lambda run, r: _nan_from_masking(run, r) and "several ranks" in run.traits, MEGATRON_TOP_K,
-            "Other ranks' ids are clamped to the shard's edge, and their terms are then multiplied by 0."),
-    Finding("masked_divergence", "A class that both models mask makes the divergence NaN", WRONG,
-            "student `[0, 1 | 2, -inf]`, teacher `[3, 1 | 0, -inf]`",
-            _nan_from_masking, DIVERGENCES + MEGATRON_TOP_K, "A top k meets this only if it holds such a class."),
-    Finding("gradient_times_ranks", "The gradient is multiplied by the number of ranks", WRONG,
-            "student `[0 | 1]`, teacher `[0 | -20]`; the gradient",
-            lambda run, r: r.check == "gradient" and "several ranks" in run.traits, ("modelopt-top-k",),
-            "Every rank computes the whole loss, and the backward of its all-gather adds up their gradients. The same "
-            "library's `LogitsKLLoss` has no such factor."),
-    Finding("gradient_times_steps", "The gradient is multiplied by the size of the context-parallel group", WRONG,
-            "4 steps of `[0, 0]` in zigzag order on 2 ranks, targets 0, summed; the gradient at one step",
-            lambda run, r: r.check == "gradient" and (r.cause == "it is multiplied by the size of sp" or _doubled(r)),
-            ("skyrl",),
-            "The backward of its all-gather adds up the ranks' gradients. That would suit a trainer that averages "
-            "them, but the packed form, which the same trainer calls, has no such factor."),
-    Finding("compiled_gradient", "Under `torch.compile`, a gradient is multiplied by the number of ranks", WRONG,
-            "`[0 | 1]`, and for the KL the teacher `[0 | -20]`; the gradient with `aot_eager`",
-            lambda run, r: r.check == "compiled" and "gradient" in str(r.cause), ("swift", "swift-kl"),
-            "Autograd doesn't see its in-place all-reduce in eager mode, and differentiates it once it is traced."),
-    Finding("nan_teacher", "A NaN in the teacher leaves the gradient finite", WRONG,
-            "student `[0, 1 | 2, 3]`, teacher `[3, 1 | 0, nan]`; the gradient",
-            lambda run, r: "nan_teacher" in run.case and "swallowed" in str(r.cause), ("automodel",),
-            "The loss is NaN, but a loss scaler looks only at the gradient."),
-    Finding("nan_masked", "A NaN at a masked token reaches the loss", WRONG,
-            "student `[0 | 1]` and `[0 | nan]`, teacher `[1 | 0]` twice, the second token masked",
-            lambda run, r: "nan_ignored" in run.case and r.cause == "NaN in the loss",
-            ("skyrl-soft", "skyrl-soft-top-k"), "It masks by multiplying."),
-    Finding("autocast_product", "Under autocast, a loss of fp32 logits is rounded to bf16", WRONG,
-            "fp32 student `[0, 1 | 2, 3]`, teacher `[3, 1 | 0, 1]`",
-            lambda run, r: "fp32-autocast" in run.case and r.check in NUMERIC, ("skyrl-soft",),
-            "It casts to fp32, and then sums with an `einsum`, which autocast narrows."),
-    Finding("bad_teacher_id", "A teacher's class id out of range gives a finite loss", WRONG,
-            "student `[0, 1 | 2, 3]`, a teacher that is sure of class 4",
-            lambda run, r: r.check == "bad_target", MEGATRON_TOP_K, "No rank owns the id, so its term is dropped."),
-    Finding("backward_rounds", "Backward rounds the caller's logits", WRONG,
-            "bf16 `[100 | 0.2]`; the logits after backward",
-            lambda run, r: r.cause == "backward changes the logits", ("verl-entropy",),
-            "It subtracts from them in place, and adds again to restore them."),
-    Finding("reads_past_the_weight", "A class id out of range reads the memory beyond the weight", WRONG,
-            "fp16 hidden `[1]`, weight `[0], [0]` with a 7 after it in memory, target 2",
-            lambda run, r: r.check == "bad_target", CUT),
-    Finding("capped_padding", "With a soft cap, a block's padding counts as classes", WRONG,
-            "fp16 hidden `[1]`, weight `[-100], [-100]`, target 0, a cap of 30",
-            lambda run, r: "softcap_far_down" in run.case and r.check in NUMERIC, CUT,
-            "The cap is applied after the padding is set to `-inf`. It shows when the logits are near minus the cap."),
-    Finding("weight_gradient_blocks", "The weight gradient is summed over blocks of tokens in 16 bits", WRONG,
-            "fp16; a block that adds 2048, then 16 that each add 0.5; the weight gradient",
-            lambda run, r: "accumulation" in run.case and r.check == "gradient", CUT),
-    Finding("narrow_product", "The target's logit is summed from 16-bit products", WRONG,
-            "fp16 hidden `[3]`, weight `[33.34]`, target 0",
-            lambda run, r: r.check == "loss" and r.cause == "wrong values in the loss", CUT,
-            "The log-sum-exp has fp32 products, so the two don't cancel."),
-    Finding("overwrites", "Forward overwrites the logits", CHOICE, "fp32 `[0, 1 | 2, 3]`; the logits afterwards",
-            lambda run, r: r.cause in ("forward changes the logits", "forward changes the student")
-            or (run.implementation in MEGATRON_TOP_K and "a leaf Variable" in r.message),
-            remark="This saves a copy, and is plainly meant in their source. "
-            "It harms a caller who reads the logits again. Megatron's top-k loss raises if they are a leaf."),
-    Finding("bf16_gradient", "The gradient is rounded to bf16, whatever the input's dtype", CHOICE,
-            "fp32 `[0, 0 | 0, 1]`, target 0; the gradient",
-            lambda run, r: r.check == "gradient" and run.dtype != "bf16", ("megatron-fused",),
-            "The cast is explicit, and costs nothing in bf16 training."),
-    Finding("narrow_softmax", "16-bit input gets a 16-bit softmax", CHOICE, "bf16 `[-7 | 0]`, target 1; the gradient",
-            _narrow, ("loss_parallel", "optimum", "fairscale", "colossalai", "nanotron"),
-            "They keep intermediate results in the input's dtype, so they err more than `F.cross_entropy` does in it. "
-            "Casting the logits to fp32 first avoids this."),
-    Finding("narrow_sum", "16-bit input gets a 16-bit entropy or divergence", CHOICE,
-            "bf16 `[0 | -7]`, and for the KL the teacher `[0 | -20]`",
-            _narrow, ("swift", "swift-kl", "verl-entropy", "skyrl-entropy"),
-            "They sum the exponentials in the input's dtype. Casting the logits to fp32 first avoids this."),
-    Finding("local_top_k", "Each rank takes its own top k", CHOICE,
-            "student `[0, 1 | 2, 3]`, teacher `[3, 1 | 0, 2]`, k of 2",
-            lambda run, r: {"top_k", "several ranks"} <= set(run.traits) and r.check in NUMERIC, ("skyrl-soft-top-k",),
-            "Its docstring says so. The loss then depends on the number of ranks."),
-    Finding("teacher_gradient", "A teacher that requires a gradient gets one", CHOICE,
-            "student `[0, 1 | 2, 3]`, teacher `[3, 1 | 0, 2]`; the teacher's gradient",
-            lambda run, r: "teacher_requires_grad" in run.case and "gradient of the teacher" in str(r.cause),
-            remark="They leave it to the caller to detach the teacher."),
-    Finding("weight_with_ignored", "Class weights with an ignored token raise in backward", REFUSAL,
-            "rows `[0 | 1]` and `[2 | 0]`, targets 0 and -100, weights of 1",
-            lambda run, r: {"class_weight", "ignored tokens"} <= set(run.traits) and "out of bounds" in r.message,
-            ("loss_parallel",)),
-    Finding("all_ignored_raises", "A mean over only ignored tokens raises in backward", REFUSAL,
-            "one token, target -100; the gradient",
-            lambda run, r: r.check == "completes" and "ZeroDivisionError" in r.message, CUT),
-    Finding("autocast_backward", "An fp32 weight under autocast raises in backward", REFUSAL,
-            "bf16 hidden states, an fp32 weight",
-            lambda run, r: "autocast" in run.case and "same dtype" in r.message, ("verl",)),
-    Finding("empty_shard", "A rank with no classes skips a collective", REFUSAL, "`[0, 1 | 2, 3 | 4 | ]`, target 0",
-            lambda run, r: "empty_" in run.case and r.check in ("completes", "collectives"), ("loss_parallel",),
-            "That rank's SUM meets the others' MAX. It then raises, and they wait for it."),
-    Finding("strided_collective", "Transposed targets put a strided tensor into an all-reduce", REFUSAL,
-            "2 x 2 tokens, transposed targets",
-            lambda run, r: r.check == "collectives" and "not contiguous" in r.message, ("deepspeed-vocab",),
-            "gloo takes it, and the result is right there. NCCL's source refuses such a tensor."),
+    LossFinding("bad_id", "bad class ids",
+        "A class id out of range neither raises nor gives NaN",
+        "`[0, 1 | 2, 3]`, target 4",
+        lambda run, r: r.check == "bad_target" and run.implementation not in MEGATRON_TOP_K + CUT,
+        remark="None of these promises to check ids, and a check on a GPU has a cost."),
+    LossFinding("smoothing_underflow", "smoothing underflows",
+        "Smoothing takes the log of a probability that underflowed",
+        "`[0, -200 | -200, -200]`, target 0, smoothing 0.1",
+        lambda run, r: "label_smoothing" in run.traits and r.cause == "infinite values in the loss"),
+    LossFinding("local_smoothing", "smoothing over one shard",
+        "Smoothing uses the local shard alone",
+        "`[0, 0 | 2, 2]`, target 0, smoothing 0.1",
+        lambda run, r: {"label_smoothing", "several ranks"} <= set(run.traits)
+        and r.check in (*NUMERIC, "agreement"),
+        ("megatron",), "The ranks also disagree with each other."),
+    LossFinding("ignored_counts", "ignored tokens count",
+        "An ignored token counts",
+        "rows `[0 | 1]` and `[2 | 0]`, targets 0 and -100, summed",
+        lambda run, r: "ignored tokens" in run.traits and r.check in NUMERIC, ("optimum",),
+        "Its wrapper refuses every `ignore_index` but -100, and then does not ignore -100."),
+    LossFinding("masked_shard", "`-inf` shards",
+        "A shard of only `-inf` gives NaN",
+        "`[-inf, -inf | 1, 2]`, target 3",
+        _nan_from_masking, ("flash-attn", "transformer-engine")),
+    LossFinding("strided_targets", "strided targets",
+        "Strided targets are read as contiguous",
+        "rows `[0 | 1]` and `[0 | 3]`, targets `[0, 0, 1, 1][::2]`, summed",
+        lambda run, r: "stepped_targets" in run.case and r.check in NUMERIC, ("flash-attn",)),
+    LossFinding("all_ignored", "NaN when all tokens are ignored",
+        "A mean over only ignored tokens has a NaN gradient",
+        "`[0 | 1]`, target -100; the gradient",
+        lambda run, r: "ignored_all" in run.case and r.check == "gradient", ("colossalai",)),
+    LossFinding("mean_of_nonzero", "the mean's count",
+        "The mean leaves out tokens whose loss rounds to 0",
+        "rows `[0 | 1]` and `[0 | 30]`, targets 0 and 1",
+        lambda run, r: {"reduction=mean", "fp32"} <= set(run.traits) and r.check in NUMERIC, ("colossalai",),
+        "It counts the losses that are not 0, in place of the tokens that are not ignored."),
+    LossFinding("second_backward", "a second backward",
+        "A second backward gives another gradient",
+        "`[0 | 1]`, target 0, `retain_graph=True`; the second gradient",
+        lambda run, r: r.check == "reuse" and "second backward" in r.message, ("liger",),
+        "Its docstring says that backward consumes its buffer, but nothing raises."),
+    LossFinding("weight_gradient_sum", "weight gradient summed in 16 bits",
+        "The weight gradient is summed in bf16",
+        "512 chunks that each add 0.5; the weight gradient",
+        lambda run, r: "accumulation" in run.case and r.check == "gradient", ("verl",)),
+    LossFinding("weight_gradient_overflow", "weight gradient summed in 16 bits",
+        "A partial sum of the weight gradient overflows in fp16",
+        "3 chunks that each add 30,000, then 2 that each subtract it; the weight gradient",
+        lambda run, r: "count_past_fp16" in run.case and r.cause == "infinite values in the gradient of the weight",
+        ("verl",), "A loss scaler would skip the step. In the suite's case the total is past fp16 too, but the "
+        "infinity has the wrong sign."),
+    LossFinding("masked_entropy", "`-inf` in the entropy",
+        "One `-inf` logit makes the entropy NaN",
+        "`[0, 1 | 2, -inf]`",
+        _nan_from_masking, ENTROPIES, "They multiply its probability, which is 0, by `-inf`."),
+    LossFinding("lowest_entropy", "`finfo.min` in the entropy",
+        "A logit masked with the lowest finite value makes the entropy's gradient NaN",
+        "bf16 `[0, 1 | 2, finfo.min]`; the gradient of twice the entropy",
+        lambda run, r: "lowest_columns" in run.case and r.check == "gradient" and "NaN" in str(r.cause), ("swift",),
+        "Its log-probability times an upstream gradient above 1 overflows, and is then multiplied by 0."),
+    LossFinding("masked_edge", "`-inf` at a shard's edge",
+        "A `-inf` logit at a shard's edge makes a top-k loss NaN",
+        "student `[0, 1 | -inf, 3]`, a teacher that is sure of class 0",
+        lambda run, r: _nan_from_masking(run, r) and "several ranks" in run.traits, MEGATRON_TOP_K,
+        "Other ranks' ids are clamped to the shard's edge, and their terms are then multiplied by 0."),
+    LossFinding("masked_one_side", "`-inf` in the divergence",
+        "A class that only one model masks makes the divergence NaN",
+        "student `[0, 1 | 2, 3]`, teacher `[3, 1 | 0, -inf]`; for the reverse KL, `[0, 1 | 2, -inf]` and "
+        "`[3, 1 | 0, 2]`",
+        lambda run, r: _nan_from_masking(run, r) and ("masked_teacher" in run.case or "masked_student" in run.case),
+        DIVERGENCES, "The term's weight is 0, so the divergence is finite, but they multiply that 0 by `-inf`."),
+    LossFinding("masked_divergence", "`-inf` in the divergence",
+        "A class that both models mask makes the divergence NaN",
+        "student `[0, 1 | 2, -inf]`, teacher `[3, 1 | 0, -inf]`",
+        _nan_from_masking, DIVERGENCES + MEGATRON_TOP_K, "A top k meets this only if it holds such a class."),
+    LossFinding("gradient_times_ranks", "top-k gradient times the ranks",
+        "The gradient is multiplied by the number of ranks",
+        "student `[0 | 1]`, teacher `[0 | -20]`; the gradient",
+        lambda run, r: r.check == "gradient"
+        and ("scaled by the world size" in str(r.cause) or _times(r.world_size, r)),
+        ("modelopt-top-k",),
+        "Every rank computes the whole loss, and the backward of its all-gather adds up their gradients. The same "
+        "library's `LogitsKLLoss` has no such factor."),
+    LossFinding("gradient_times_steps", "gradient times the context-parallel size",
+        "The gradient is multiplied by the size of the context-parallel group",
+        "4 steps of `[0, 0]` in zigzag order on 2 ranks, targets 0, summed; the gradient at one step",
+        lambda run, r: r.check == "gradient"
+        and (r.cause == "it is multiplied by the size of sp" or _times(2, r)),
+        ("skyrl",),
+        "The backward of its all-gather adds up the ranks' gradients. That would suit a trainer that averages "
+        "them, but the packed form, which the same trainer calls, has no such factor."),
+    LossFinding("compiled_gradient", "compiled gradient times the ranks",
+        "Under `torch.compile`, a gradient is multiplied by the number of ranks",
+        "`[0 | 1]`, and for the KL the teacher `[0 | -20]`; the gradient with `aot_eager`",
+        lambda run, r: r.check == "compiled" and "gradient" in str(r.cause), ("swift", "swift-kl"),
+        "Autograd doesn't see its in-place all-reduce in eager mode, and differentiates it once it is traced."),
+    LossFinding("nan_teacher", "a NaN teacher",
+        "A NaN in the teacher leaves the gradient finite",
+        "student `[0, 1 | 2, 3]`, teacher `[3, 1 | 0, nan]`; the gradient",
+        lambda run, r: "nan_teacher" in run.case and "swallowed" in str(r.cause), ("automodel",),
+        "The loss is NaN, but a loss scaler looks only at the gradient."),
+    LossFinding("nan_masked", "a masked NaN",
+        "A NaN or a row of `-inf` at a masked token reaches the loss",
+        "student `[0 | 1]` and teacher `[1 | 0]`, then a masked token with a NaN in the student, a NaN in the teacher, "
+        "or a student of only `-inf`",
+        lambda run, r: r.cause == "NaN in the loss"
+        and any(name in run.case for name in ("nan_ignored", "nan_teacher_ignored", "minus_inf_ignored")),
+        ("skyrl-soft", "skyrl-soft-top-k"), "It masks by multiplying."),
+    LossFinding("blank_masked", "a blank teacher at masked tokens",
+        "A teacher of only `-inf` at a masked token makes the loss and the gradient NaN",
+        "student `[0 | 1]` twice, teacher `[1 | 0]` and `[-inf | -inf]`, the second token masked; the loss, and that "
+        "token's gradient",
+        lambda run, r: "blank_teacher" in run.case and r.check in NUMERIC and "NaN" in str(r.cause),
+        ("skyrl-soft", "skyrl-soft-top-k"), "The teacher's softmax is NaN there, and the mask multiplies it by 0."),
+    LossFinding("autocast_product", "bf16 loss under autocast",
+        "Under autocast, a loss of fp32 logits is rounded to bf16",
+        "fp32 student `[0, 1 | 2, 3]`, teacher `[3, 1 | 0, 1]`",
+        lambda run, r: "fp32-autocast" in run.case and r.check in NUMERIC, ("skyrl-soft",),
+        "It casts to fp32, and then sums with an `einsum`, which autocast narrows."),
+    LossFinding("bad_teacher_id", "bad teacher ids",
+        "A teacher's class id out of range gives a finite loss",
+        "student `[0, 1 | 2, 3]`, a teacher that is sure of class 4",
+        lambda run, r: r.check == "bad_target", MEGATRON_TOP_K, "No rank owns the id, so its term is dropped."),
+    LossFinding("backward_rounds", "backward rounds the logits",
+        "Backward rounds the caller's logits",
+        "bf16 `[100 | 0.2]`; the logits after backward",
+        lambda run, r: r.cause == "backward changes the logits", ("verl-entropy",),
+        "It subtracts from them in place, and adds again to restore them."),
+    LossFinding("reads_past_the_weight", "bad class ids",
+        "A class id out of range reads the memory beyond the weight",
+        "fp16 hidden `[1]`, weight `[0], [0]` with a 7 after it in memory, target 2",
+        lambda run, r: r.check == "bad_target", CUT),
+    LossFinding("capped_padding", "the soft cap",
+        "With a soft cap, a block's padding counts as classes",
+        "fp16 hidden `[1]`, weight `[-100], [-100]`, target 0, a cap of 30",
+        lambda run, r: "softcap_far_down" in run.case and r.check in NUMERIC, CUT,
+        "The cap is applied after the padding is set to `-inf`. It shows when the logits are near minus the cap."),
+    LossFinding("weight_gradient_blocks", "weight gradient summed in 16 bits",
+        "The weight gradient is summed over blocks of tokens in 16 bits",
+        "fp16; a block that adds 2048, then 16 that each add 0.5; the weight gradient",
+        lambda run, r: "accumulation" in run.case and r.check == "gradient", CUT),
+    LossFinding("narrow_product", "16-bit products",
+        "The target's logit is summed from 16-bit products",
+        "fp16 hidden `[3]`, weight `[33.34]`, target 0",
+        lambda run, r: r.check == "loss" and r.cause == "wrong values in the loss", CUT,
+        "The log-sum-exp has fp32 products, so the two don't cancel."),
+    LossFinding("overwrites", "overwrites the logits",
+        "Forward overwrites the logits",
+        "fp32 `[0, 1 | 2, 3]`; the logits afterwards",
+        lambda run, r: r.cause in ("forward changes the logits", "forward changes the student")
+        or (run.implementation in MEGATRON_TOP_K and "a leaf Variable" in r.message),
+        remark="This saves a copy, and is plainly meant in their source. "
+        "It harms a caller who reads the logits again. Megatron's top-k loss raises if they are a leaf."),
+    LossFinding("bf16_gradient", "the fused gradient is always bf16",
+        "The gradient is rounded to bf16, whatever the input's dtype",
+        "fp32 `[0, 0 | 0, 1]`, target 0; the gradient",
+        lambda run, r: r.check == "gradient" and run.dtype != "bf16", ("megatron-fused",),
+        "The cast is explicit, and costs nothing in bf16 training."),
+    LossFinding("narrow_softmax", "16-bit softmax",
+        "16-bit input gets a 16-bit softmax",
+        "bf16 `[-7 | 0]`, target 1; the gradient",
+        _narrow, ("loss_parallel", "optimum", "fairscale", "colossalai", "nanotron"),
+        "They keep intermediate results in the input's dtype, so they err more than `F.cross_entropy` does in it. "
+        "Casting the logits to fp32 first avoids this."),
+    LossFinding("narrow_sum", "16-bit entropy or KL",
+        "16-bit input gets a 16-bit entropy or divergence",
+        "bf16 `[0 | -7]`, and for the KL the teacher `[0 | -20]`",
+        _narrow, ("swift", "swift-kl", "verl-entropy", "skyrl-entropy"),
+        "They sum the exponentials in the input's dtype. Casting the logits to fp32 first avoids this."),
+    LossFinding("local_top_k", "a top k for each rank",
+        "Each rank takes its own top k",
+        "student `[0, 1 | 2, 3]`, teacher `[3, 1 | 0, 2]`, k of 2",
+        lambda run, r: {"top_k", "several ranks"} <= set(run.traits) and r.check in NUMERIC, ("skyrl-soft-top-k",),
+        "Its docstring says so. The loss then depends on the number of ranks."),
+    LossFinding("teacher_gradient", "the teacher gets a gradient",
+        "A teacher that requires a gradient gets one",
+        "student `[0, 1 | 2, 3]`, teacher `[3, 1 | 0, 2]`; the teacher's gradient",
+        lambda run, r: "teacher_requires_grad" in run.case and "gradient of the teacher" in str(r.cause),
+        remark="They leave it to the caller to detach the teacher."),
+    LossFinding("weight_with_ignored", "class weights with ignored tokens",
+        "Class weights with an ignored token raise in backward",
+        "rows `[0 | 1]` and `[2 | 0]`, targets 0 and -100, weights of 1",
+        lambda run, r: {"class_weight", "ignored tokens"} <= set(run.traits) and "out of bounds" in r.message,
+        ("loss_parallel",)),
+    LossFinding("all_ignored_raises", "all tokens ignored",
+        "A mean over only ignored tokens raises in backward",
+        "one token, target -100; the gradient",
+        lambda run, r: r.check == "completes" and "ZeroDivisionError" in r.message, CUT),
+    LossFinding("autocast_backward", "an fp32 weight under autocast",
+        "An fp32 weight under autocast raises in backward",
+        "bf16 hidden states, an fp32 weight",
+        lambda run, r: "autocast" in run.case and "same dtype" in r.message, ("verl",)),
+    LossFinding("empty_shard", "empty shards",
+        "A rank with no classes skips a collective",
+        "`[0, 1 | 2, 3 | 4 | ]`, target 0",
+        lambda run, r: "empty_" in run.case and r.check in ("completes", "collectives"), ("loss_parallel",),
+        "That rank's SUM meets the others' MAX. It then raises, and they wait for it."),
+    LossFinding("strided_collective", "transposed targets on NCCL",
+        "Transposed targets put a strided tensor into an all-reduce",
+        "2 x 2 tokens, transposed targets",
+        lambda run, r: r.check == "collectives" and "not contiguous" in r.message, ("deepspeed-vocab",),
+        "gloo takes it, and the result is right there. NCCL's source refuses such a tensor."),
 ]  # fmt: skip
 
 
-def explain(run: CaseRun, result: Result) -> Finding | None:
+def explain(run: CaseRun, result: Result) -> LossFinding | None:
     eligible = (each for each in FINDINGS if not each.libraries or run.implementation in each.libraries)
     return next((each for each in eligible if each.claims(run, result)), None)

@@ -1,12 +1,12 @@
-"""The text of docs/libraries.md."""
+"""The text of docs/libraries.md, and of the README's table."""
 
 import textwrap
 from collections import Counter, defaultdict
 
-from conformance.checks import CHECKS
+from conformance.core.severities import SEVERITIES, order
 from conformance.report.model import JUDGED
 from conformance.report.report import Report
-from libraries.findings import FINDINGS, explain
+from libraries.findings import FINDINGS, LossFinding, explain
 
 FLAGS = "--level quick --backend gloo"
 NAMES = (
@@ -19,12 +19,34 @@ APEX = (
     "The adapter `apex` has not been run, and was written from the library's source. NVIDIA's Apex installs only from "
     "its git repository, which the machine that wrote this page could not reach; `apex` on PyPI is another project."
 )
+# By distribution.
+LIBRARY_NAMES = {
+    "torch": "PyTorch `loss_parallel`",
+    "megatron-core": "Megatron Core",
+    "deepspeed": "DeepSpeed",
+    "optimum": "Optimum",
+    "fairscale": "FairScale",
+    "colossalai": "Colossal-AI",
+    "nanotron": "Nanotron",
+    "liger-kernel": "Liger Kernel",
+    "flash-attn": "FlashAttention",
+    "transformer-engine": "Transformer Engine",
+    "cut-cross-entropy": "Cut Cross-Entropy",
+    "nvidia-modelopt": "ModelOpt",
+    "nemo-automodel": "NeMo Automodel",
+    "ms-swift": "ms-swift",
+    "skyrl": "SkyRL",
+    "areal": "AReaL",
+}
+
+Seen = set[tuple[LossFinding, str]]  # each finding, with each severity of the failures that it claims
 
 
 def render(reports: dict[str, Report], confirmed: dict[str, dict[str, tuple[str, str]]]) -> str:
-    findings = [finding for finding in FINDINGS if finding.script in confirmed]
-    numbers = {finding.script: number for number, finding in enumerate(findings, 1)}
-    checks, machine = list(CHECKS), next(iter(reports.values())).environment
+    seen = {name: _seen(report) for name, report in reports.items()}
+    everywhere: Seen = set().union(*seen.values())
+    numbers = {finding: number for number, finding in enumerate(_gravest_first(everywhere), 1)}
+    machine = next(iter(reports.values())).environment
     lines = [
         "# Libraries",
         "<!-- Written by `python -m libraries`. -->",
@@ -35,16 +57,17 @@ def render(reports: dict[str, Report], confirmed: dict[str, dict[str, tuple[str,
             "cause."
         ),
         _table(
-            ["Name", "Version", "World sizes", *(f"`{check}`" for check in checks)],
+            ["Name", "Version", "World sizes", *(f"`{severity}`" for severity in SEVERITIES)],
             [
-                [f"`{name}`", _version(report), _worlds(report), *(_cell(report, check, numbers) for check in checks)]
-                for name, report in reports.items()
+                [f"`{name}`", _version(reports[name]), _worlds(reports[name]), *_cells(seen[name], numbers)]
+                for name in sorted(reports, key=lambda name: _gravity(seen[name]))
             ],
         ),
         _wrap(
-            "A number is a finding below. A dash means that the check had nothing to judge: it doesn't apply, the "
-            "loss raises when it is compiled, or the case had already failed. Libraries that compute in fp32 by "
-            "design are not checked in fp64."
+            "The columns are the [severities](checks.md) that the suite gave the failures, and the gravest rows come "
+            "first. A number is a finding below, and is in two columns if its failures differ in severity. A dash "
+            "means that nothing failed with that severity. Libraries that compute in fp32 by design are not checked "
+            "in fp64."
         ),
         _wrap(NAMES),
         _wrap(APEX),
@@ -53,21 +76,66 @@ def render(reports: dict[str, Report], confirmed: dict[str, dict[str, tuple[str,
         "## Findings",
         _wrap(
             "Each was confirmed by a script that doesn't use the suite: `python libraries/confirm/SCRIPT NAME`. In an "
-            "input, `|` is the shard boundary. Values are the last rank's. A wrong answer is silent, a refusal is "
-            "loud, and a design choice is one that the library's source makes on purpose."
+            "input, `|` is the shard boundary. Values are the last rank's. A severity says what the loss does, and not "
+            "whether its authors meant it: the text says so where the library's source shows a choice."
         ),
     ]
-    for finding in findings:
+    for finding, number in numbers.items():
         alike = defaultdict(list)
         for name, values in confirmed[finding.script].items():
             alike[values].append(f"`{name}`")
         script = f"[`{finding.script}.py`](../libraries/confirm/{finding.script}.py)"
+        severities = ", ".join(f"`{severity}`" for severity in SEVERITIES if (finding, severity) in everywhere)
         lines += [
-            f"### {numbers[finding.script]}. {finding.title}",
-            _wrap(f"{finding.kind}. Input: {finding.example}. Script: {script}. {finding.remark}"),
+            f"### {number}. {finding.title}",
+            _wrap(f"Severity: {severities}. Input: {finding.example}. Script: {script}. {finding.remark}"),
             _table(["Library", "Gives", "Right"], [[", ".join(names), *values] for values, names in alike.items()]),
         ]
     return "\n\n".join(lines) + "\n"
+
+
+def summary(reports: dict[str, Report]) -> str:
+    """A table with a row for each library, in which a finding counts by the gravest severity that it has there."""
+    seen: dict[str, Seen] = defaultdict(set)
+    for report in reports.values():
+        distribution = next(iter(report.environment["libraries"].values())).split()[0]
+        seen[LIBRARY_NAMES.get(distribution, distribution)] |= _seen(report)
+    rows = []
+    for library in sorted(seen, key=lambda library: _gravity(seen[library])):
+        titles: dict[str, list[str]] = defaultdict(list)
+        for finding, severity in _gravest_first(seen[library]).items():
+            if finding.short_title not in titles[severity]:  # related findings share one
+                titles[severity].append(finding.short_title)
+        wrong = "; ".join(titles.pop("wrong", ()))
+        others = "; ".join(f"{', '.join(each)} (`{severity}`)" for severity, each in titles.items())
+        rows.append([library, wrong or "nothing found", others or "nothing found"])
+    return _table(["Library", "Wrong", "Less grave"], rows)
+
+
+def _seen(report: Report) -> Seen:
+    claims = ((explain(run, result), result.severity) for run in report.runs for result in run.failures)
+    return {(finding, severity) for finding, severity in claims if finding and severity}
+
+
+def _gravest_first(seen: Seen) -> dict[LossFinding, str]:
+    """Each finding and its gravest severity."""
+    gravest: dict[LossFinding, str] = {}
+    for finding, severity in sorted(seen, key=lambda each: (order(each[1]), FINDINGS.index(each[0]))):
+        gravest.setdefault(finding, severity)
+    return gravest
+
+
+def _gravity(seen: Seen) -> list[int]:
+    """A sort key that puts first the most findings of the gravest severity, then of the next."""
+    counts = Counter(_gravest_first(seen).values())
+    return [-counts[severity] for severity in SEVERITIES]
+
+
+def _cells(seen: Seen, numbers: dict[LossFinding, int]) -> list[str]:
+    return [
+        ", ".join(str(number) for finding, number in numbers.items() if (finding, severity) in seen) or "-"
+        for severity in SEVERITIES
+    ]
 
 
 def _version(report: Report) -> str:
@@ -78,13 +146,6 @@ def _worlds(report: Report) -> str:
     """Those that ran in full: a few cases also run on smaller groups."""
     sizes = {run.ranks for run in report.runs for r in run.results if r.status in JUDGED and r.world_size == run.ranks}
     return ", ".join(map(str, sorted(sizes)))
-
-
-def _cell(report: Report, check: str, numbers: dict[str, int]) -> str:
-    found = {explain(run, result) for run in report.runs for result in run.failures if result.check == check}
-    if found:
-        return "**fails** " + ", ".join(map(str, sorted(numbers[finding.script] for finding in found if finding)))
-    return "passes" if any(r.check == check and r.status in JUDGED for r in report.results) else "-"
 
 
 def _notes(reports: dict[str, Report]) -> dict[str, list[str]]:
