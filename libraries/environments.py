@@ -12,7 +12,7 @@ ROOT = Path(__file__).resolve().parent.parent
 TORCH = "torch==2.13.0"
 MEGATRON = "megatron-core==0.19.2"
 ANY_PYTHON = "--ignore-requires-python"
-# Triton's interpreter is slow, so its libraries run a small selection, with every kind of case that has failed there.
+# Triton's interpreter is slow, so the libraries that need it run a selection of the cases.
 FEW_CASES = (
     "unit_scale or masked_shard or stepped_targets or smoothing or softcap_far_down or ignored_all or bad_target "
     "or reuse or sum_with_options or evaluation or quick or (accumulation and not long)"

@@ -64,10 +64,10 @@ def render(reports: dict[str, Report], confirmed: dict[str, dict[str, tuple[str,
             ],
         ),
         _wrap(
-            "The columns are the [severities](checks.md#severity) that the suite gave the failures, and the gravest rows come "
-            "first. A number is a finding below, and is in two columns if its failures differ in severity. A dash "
-            "means that nothing failed with that severity. Libraries that compute in fp32 by design are not checked "
-            "in fp64."
+            "The columns are the [severities](checks.md#severity) that the suite gave the failures, and the gravest "
+            "rows come first. A number is a finding below, and is in two columns if its failures differ in severity. "
+            "A dash means that nothing failed with that severity. Libraries that compute in fp32 by design are not "
+            "checked in fp64."
         ),
         _wrap(NAMES),
         _wrap(APEX),
