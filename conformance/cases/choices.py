@@ -39,6 +39,7 @@ class Teacher:
     k: int | None = None  # for a teacher that arrives as its top k
     unsorted: bool = False  # whether those k come in a random order
     padding: int = 0  # how many more slots follow those k, each with the id -1 and a log-prob of -inf
+    ragged: bool = False  # whether tokens have from 1 to k classes, and such padding in their other slots
 
 
 @dataclass(frozen=True)

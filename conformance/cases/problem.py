@@ -138,7 +138,7 @@ class Problem:
             return "class weights that don't cover the padding"
         if self.mode == "inference":  # in which gloo refuses some collectives
             return "inference mode"
-        if self.teacher.padding:
+        if self.teacher.padding or self.teacher.ragged:
             return "a top k that is padded with the id -1"
         if self.mesh.replicated:
             return "logits that are replicated on a mesh dimension"

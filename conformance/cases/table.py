@@ -296,9 +296,14 @@ EVERY_KIND = [
     family("sum_with_options", "fp32", "fp32", options=EVERYTHING | WEIGH, ignored="some", reduction="sum", scale=3.0,
            **_ONCE),
     family("evaluation", "fp32", "fp32", options=EVERYTHING | WEIGH, mode="no_grad", scale=3.0, **SOME_MEAN, **_ONCE),
+    # A loss often has a separate path for each mode, which must know of all that the main one does.
+    *(family(f"{mode}_on_awkward_shards", "fp32", "fp32", mode=mode, split="ragged", padding="few", ignored="some",
+             options=EVERYTHING | {"temperature": temperature}, scale=3.0, targets="edges", **_ONCE)
+      for mode, temperature in (("no_grad", True), ("frozen", 0.7), ("train", True))),
     *also_at_quick(_RELEASED, temperature_cold="fp32", temperature_hot="fp32", trained="fp32", lowest_columns="bf16",
                    upstream_minute_none="fp32", ignored_all_sum="fp32", ignored_all_but_the_last="fp32",
-                   minus_inf_ignored_mean="fp32", nan_padding="fp32", padded_far_down="fp32"),
+                   minus_inf_ignored_mean="fp32", nan_padding="fp32", padded_far_down="fp32",
+                   upstream_centred="fp32"),
 ]  # fmt: skip
 
 FAMILIES = [*_RELEASED, *edition(3, *EVERY_KIND)]

@@ -28,6 +28,8 @@ from conformance.tolerances.softmax import magnitude
 LOG_PROBS, IDS = (
     Spec(name, (Axis.TOKENS, Axis.WHOLE), last_axis="top-k slot") for name in ("teacher_log_probs", "teacher_ids")
 )
+# In a ragged top k, both models give this class a probability of 0, so that the reference can take it for the padding.
+_MASKED_CLASS = 1
 _CAPPED = {each.problem.name for each in distillation.SOFT_CAPS}
 
 
@@ -50,6 +52,7 @@ class TopKDistillation(Distillation):
         ),
         *edition(2, family("unsorted_ids", "fp32", "fp32 bf16", teacher=Teacher(unsorted=True))),
         *edition(3, family("padded_ids", "fp32", "fp32 bf16", teacher=Teacher(padding=2), scale=2.0)),
+        *edition(3, family("ragged_ids", "fp32", "fp32 bf16", teacher=Teacher(ragged=True), head="logits")),
     )
     features = Distillation.features - {"top_k", "softcap"}
     own_options: Mapping[str, tuple[float | bool, ...]] = {"beta": Distillation.own_options["beta"]}
@@ -95,6 +98,8 @@ class TopKDistillation(Distillation):
     def _draw_arrays(self, case: Case, row_source: RowSource, bad_id: int | None) -> list[Array]:
         student, rows, _, teacher = distillation.drawn(case, row_source)
         rows, teacher = teachers.masked(case, rows, teachers.favouring(row_source, case.problem.targets, teacher))
+        if case.problem.teacher.ragged:
+            rows[:, _MASKED_CLASS] = teacher[:, _MASKED_CLASS] = -math.inf
         ids = teachers.top(teacher, self.k(case))
         ids = row_source.rng.permuted(ids, axis=1) if case.problem.teacher.unsorted else ids
         temperature = 1 if self._scales_teacher(case) else case.problem.options.get("temperature", 1)
@@ -103,6 +108,9 @@ class TopKDistillation(Distillation):
             logs = logs + math.log(0.9)  # a tail that rounds to 0 would make the loss infinite
         if bad_id is not None:
             ids[bad_token(case), -1] = bad_id
+        if case.problem.teacher.ragged:
+            unused = np.arange(self.k(case)) > np.arange(len(ids))[:, None] % self.k(case)
+            logs[unused], ids[unused] = -math.inf, -1
         slots = (0, 0), (0, case.problem.teacher.padding)
         logs, ids = np.pad(logs, slots, constant_values=-math.inf), np.pad(ids, slots, constant_values=-1)
         student = student if heads.of(case).is_fused else heads.of(case).factored(case, rows)
@@ -112,7 +120,8 @@ class TopKDistillation(Distillation):
         return inputs.tensors[LOG_PROBS.name][..., : self.k(case)].double().reshape(-1, self.k(case))
 
     def _top_k_ids(self, case: Case, inputs: Inputs, given: Tensor) -> Tensor:
-        return inputs.tensors[IDS.name][..., : self.k(case)].long().reshape(given.shape)
+        ids = inputs.tensors[IDS.name][..., : self.k(case)].long().reshape(given.shape)
+        return ids.masked_fill(ids == -1, _MASKED_CLASS) if case.problem.teacher.ragged else ids
 
     def _teacher(self, case: Case, inputs: Inputs, given: Tensor, ids: Tensor | None) -> tuple[Tensor, None]:
         if case.conventions["top_k"] == "renormalised":
@@ -134,7 +143,7 @@ class TopKDistillation(Distillation):
         """
         found = super()._relax_expected(case, inputs, found, exact, given)
         has_no_tails = case.conventions["top_k"] == "tail" and self._both_tails_empty(case, inputs).all()
-        if not (has_no_tails or case.problem.teacher.padding):
+        if not (has_no_tails or case.problem.teacher.padding or case.problem.teacher.ragged):
             return found
         return {name: each.allowing_non_finite(torch.tensor(True)) for name, each in found.items()}
 

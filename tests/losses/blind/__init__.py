@@ -1,7 +1,7 @@
 """Rounds of faulty losses that a model wrote from the docs alone, with no sight of the cases or tests.
 
 In each round, ``correct`` has the losses that the faults override. In the first two, ``show`` proves each fault with
-plain torch: ``python -m tests.losses.blind.round_1.show``. In the third, a comment gives an input.
+plain torch: ``python -m tests.losses.blind.round_1.show``. In the others, a comment gives an input.
 """
 
 import importlib
@@ -24,5 +24,6 @@ ALLOWED = {
     "vocab_softcap_through_sigmoid": "It loses digits of the capped logits that the tolerance allows.",
     "TeacherTemperedBeforeUpcast": "PyTorch's own 16-bit division errs as much. It gets a note, and fails --strict.",
     "TemperatureInLogitsDtype": "The same, for a temperature that is rounded to 16 bits.",
+    "IgnoredHiddenStatesReachWeight": "A NaN at an ignored token reaches the weight's gradient in PyTorch too.",
     "linear_padding_rows_enter_hidden_gradient": "A NaN in the weight's padding reaches the gradient in PyTorch too.",
 }
