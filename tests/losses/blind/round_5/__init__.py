@@ -1,0 +1,1 @@
+"""The fifth round of faulty losses that were written blind."""
