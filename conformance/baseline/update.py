@@ -60,7 +60,7 @@ def update(baseline: Baseline, implementations: Sequence[Implementation], report
 
 def changes(old: Baseline, new: Baseline) -> list[str]:
     """Describe an update for its reviewer: a line for a new edition, and each entry added, changed or removed."""
-    before, after = ({(k.implementation, k.check, k.reason): k for k in each.known} for each in (old, new))
+    before, after = _by_identity(old), _by_identity(new)
     lines = [f"edition {old.edition} -> {new.edition}"] if old.text and old.edition != new.edition else []
     for key, entry in after.items():
         where = f"line {entry.line}, {entry.check} of {entry.implementation}"
@@ -72,7 +72,16 @@ def changes(old: Baseline, new: Baseline) -> list[str]:
             lines.append(f"{where}: now excuses {', '.join(entry.kinds or ['any kind'])}, up to {entry.severity}")
         elif (was.cases, was.exceptions) != (entry.cases, entry.exceptions):
             lines.append(f"{where}: fewer cases")
-    return lines + [f"removed, {check} of {name}: {reason}" for name, check, reason in before.keys() - after.keys()]
+    return lines + [f"removed, {check} of {name}: {reason}" for name, check, reason, _ in before.keys() - after.keys()]
+
+
+def _by_identity(baseline: Baseline) -> dict[tuple[str, str, str, int], Known]:
+    """Key each entry by its implementation, check and reason, and by how many earlier entries share those three."""
+    entries: dict[tuple[str, str, str, int], Known] = {}
+    for entry in baseline.known:
+        shared = entry.implementation, entry.check, entry.reason
+        entries[*shared, sum(key[:3] == shared for key in entries)] = entry
+    return entries
 
 
 def _record_editions(baseline: Baseline, document: Any, editions: dict[str, int]) -> None:

@@ -67,7 +67,8 @@ def compare(
     error = (got - value).abs()
     shares = (error / tolerance).nan_to_num(math.inf, math.inf).masked_fill_(error == 0, 0)
     if not got.isfinite().all():
-        right = same(got, value) | (got == value.sign() * math.inf) & (value.abs() + tolerance > limit)
+        # An infinity is right if the tolerance admits a number of its sign that the dtype cannot hold.
+        right = same(got, value) | got.isinf() & (got.sign() * value + tolerance > limit)
         if expected.overflow is not None:
             right |= same(got, expected.overflow[region])
         if expected.lenient is not None:

@@ -9,7 +9,7 @@ import pytest
 import torch
 
 import conformance
-from conformance.baseline import document, patterns
+from conformance.baseline import document, patterns, update
 from conformance.checks import CHECKS
 from conformance.plans import planning
 from tests.losses.faulty import FAULTS
@@ -295,3 +295,12 @@ def test_the_released_baseline_of_format_1_still_holds(tmp_path):
     assert (len(baseline.known), baseline.ran["my_loss"].ranks) == (3, ("w2", "w1of2"))
     report = run(version("smoothing", "mutation"), path)
     assert (report.ok, statuses(report)) == (True, {"passed", "xfailed"})
+
+
+def test_a_new_entry_is_described_as_new_though_an_older_one_has_its_reason(tmp_path):
+    entry = '[[known]]\nimplementation = "a"\ncheck = "loss"\ncases = ["{}"]\nreason = "same"\n'
+    old, new = tmp_path / "old.toml", tmp_path / "new.toml"
+    old.write_text("format = 1\n" + entry.format("*-fp32-*"))
+    new.write_text(old.read_text() + entry.format("*-bf16-*") + "ceiling = 0\n")
+    before, after = (document.read(str(path), ["loss"]) for path in (old, new))
+    assert update.changes(before, after) == ["line 7, loss of a: new, same"]

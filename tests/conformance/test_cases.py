@@ -19,6 +19,7 @@ from conformance.loader.resolving import resolve
 from conformance.operations.base import Judging
 from conformance.plans import planning
 from conformance.processes import placement
+from conformance.tolerances.expected import Expected
 from tests.losses.faulty import FAULTS
 
 ADAPTERS = [ours.vocab, ours.sequence, ours.mesh, ours.linear, ours.ppo]
@@ -90,6 +91,17 @@ def test_no_bound_accepts_nan_or_a_result_of_the_wrong_sign():
             for wrong in (expected.value * torch.nan, -expected.value):
                 found = compare(case, operation.specs(case)[name], 0, 0, (), [wrong.float()], expected)
                 assert found.share > 1, (case.problem.id, name)
+
+
+@pytest.mark.parametrize(
+    ("got", "tolerance", "right"),
+    [(-torch.inf, 6000, True), (-torch.inf, 100, False), (torch.inf, 6000, False), (torch.inf, 200_000, True)],
+)
+def test_an_infinity_is_right_only_if_the_tolerance_reaches_past_the_dtype_on_its_side(got, tolerance, right):
+    (case,) = fitted(ours.vocab, level="quick", world_sizes=(2,), select="fp16-unit_scale")
+    spec = operations.of(case).specs(case)["loss"]
+    expected = Expected(*torch.tensor([[-60_000], [tolerance]], dtype=torch.float64))
+    assert (compare(case, spec, 0, 0, (), [torch.tensor([got]).half()], expected).share <= 1) == right
 
 
 @pytest.mark.parametrize(("name", "failed"), [(None, set()), ("only_2048_tokens_get_a_gradient", {"gradient"})])
