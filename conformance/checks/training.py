@@ -16,7 +16,7 @@ from conformance.calls.caller import OTHER, Caller, Scenario
 from conformance.calls.invocation import Call, Invocation
 from conformance.cases.case import Case
 from conformance.cases.choices import Tag
-from conformance.cases.problem import Family, edition, family
+from conformance.cases.problem import Family, also_at_quick, edition, family
 from conformance.cases.table import EVERYTHING, WEIGH
 from conformance.checks.base import Probe
 from conformance.core import torch_internals
@@ -39,6 +39,8 @@ FAMILIES = edition(
     family("training_switches", "", "bf16", "fp32 bf16", tags={Tag.SWITCHES}, one_world="full", **_EVERYTHING),
     family("training_frozen", "", "bf16", frozen=frozenset({"weight"}), head="linear", **_EVERYTHING),
 )
+# With no ignored tokens, only the values change from step to step, so that a stale cache has nothing else to go by.
+FAMILIES += edition(3, *also_at_quick(FAMILIES, training="fp32"))
 # For each training step: which inputs it uses, whether autograd sees their update, and a phrase for messages.
 LOOP = (
     (0, True, "in the first step of a loop"),

@@ -14,7 +14,7 @@ from conformance.cases.case import Case
 from conformance.cases.choices import HiddenStates
 from conformance.cases.hypotheses import FaultHypothesis, other_conventions
 from conformance.cases.patterns import Array, RowSource
-from conformance.cases.problem import Problem, edition, family
+from conformance.cases.problem import Problem, also_at_quick, edition, family
 from conformance.cases.table import EVERYTHING, WATCHED, spoiled
 from conformance.cases.tensors import TORCH_DTYPES, Axis, Spec
 from conformance.heads.base import Head
@@ -54,6 +54,7 @@ FAMILIES += edition(
     spoiled("nan_weight", "weight edges nan"),
     spoiled("inf_weight", "weight edges inf", "", "fp32 fp16", reduction="mean"),
 )  # fmt: skip
+FAMILIES += edition(3, *also_at_quick(FAMILIES, hidden_1000="fp32"))
 
 
 class Linear(Head):

@@ -72,17 +72,28 @@ def _families(name: str, shape: dict[str, int]) -> Iterator[Family]:
 
 
 def _every_kind(name: str, shape: dict[str, int], released: list[Family]) -> Iterator[Family]:
-    """Yield extra families for a mesh that splits the tokens: long rows, all options, no_grad, all tokens ignored.
+    """Yield extra families for a mesh that splits the tokens: long rows, all options, no_grad, and more masks.
 
     Also yield copies of some ``released`` families of this mesh, to run at level quick.
     """
     on_the_mesh: dict[str, Any] = {"mesh": MeshPlacement(shape), "optional": True, "one_world": "quick", "scale": 2.0}
     on_the_mesh |= {"ignored": "only_the_last", "batch": BatchContents("prompts"), "reduction": "mean", "width": 3}
-    nothing_kept: dict[str, Any] = {"ignored": "all"}
-    yield family(f"{name}_long", "fp32", "fp32 bf16", tokens=(4, 1100), time_limit=5, **on_the_mesh)
-    yield family(f"{name}_options", "fp32", "fp32 bf16", tokens=(4, 12), options=EVERYTHING | WEIGH, **on_the_mesh)
-    yield family(f"{name}_evaluation", "fp32", "fp32", tokens=(4, 12), mode="no_grad", **on_the_mesh)
-    yield family(f"{name}_nothing_to_learn", "fp32", "fp32", tokens=(4, 12), **on_the_mesh | nothing_kept)
+
+    def of_kind(kind: str, quick: str = "fp32", standard: str = "fp32", **fields: Any) -> Family:
+        fields = on_the_mesh | {"tokens": (4, 12)} | fields
+        return family(f"{name}_{kind}", quick, standard, needs=_features(fields["batch"]), **fields)
+
+    yield of_kind("long", standard="fp32 bf16", tokens=(4, 1100), time_limit=5)
+    yield of_kind("options", standard="fp32 bf16", options=EVERYTHING | WEIGH)
+    yield of_kind("evaluation", mode="no_grad")
+    yield of_kind("nothing_to_learn", ignored="all")
+    yield of_kind("one_token_ignored", batch=BatchContents())  # so all ranks but one keep every token
+    yield of_kind("micro_batches_unmasked", ignored=None, batch=BatchContents(micro_batches=2))
+    yield of_kind("documents_ignore_index", batch=BatchContents("prompts", "ragged"), options={"ignore_index": -1})
+    if shape["sp"] > 1:
+        yield of_kind("long_prompts", batch=BatchContents("long_prompts"))
+        # The labels that cross a shard's edge are too large for a 16-bit float.
+        yield of_kind("wide_labels", "bf16", "bf16 fp16", tokens=(8, 4), classes=4200, batch=BatchContents())
     kinds = ["sum", "last_rank", "reuse"]
     kinds += ["all_but_the_edges", "documents_before_edges", "documents_after_edges"] if shape["sp"] > 1 else []
     yield from also_at_quick(released, **{f"{name}_{kind}": "fp32" for kind in kinds})
@@ -198,7 +209,8 @@ class Batch(Layout):
         if case.conventions["shift"] == "here":
             # Nothing predicts a document's first token. It has a label all the same, unless a prompt's mask covers it.
             first = torch.from_numpy(rng.integers(case.partition.classes, size=case.tokens))
-            prompted = ~kept & self.can_have_loss(case) & (torch.arange(case.tokens[0]) % 2 == 1)[:, None]
+            has_prompt = (torch.arange(case.tokens[0]) % 2 == 1) | (case.problem.batch.mask == "long_prompts")
+            prompted = ~kept & self.can_have_loss(case) & has_prompt[:, None]
             labels = torch.where(
                 self.can_have_loss(case).roll(1, 1), ids.roll(1, 1), first.masked_fill(prompted, ignore)
             )
@@ -320,6 +332,8 @@ class Batch(Layout):
                 return self._owners(case) % count == 0
             case "all_but_the_edges" if case.partition.mesh["sp"] > 1:
                 return ~self._at_edges(case)[0].expand(case.tokens)
+            case "long_prompts":  # the first shard has no label, yet its last position predicts the next one's first
+                return (self._at_edges(case)[0].cumsum(0) == 0).expand(case.tokens)
         return torch.zeros(case.tokens, dtype=torch.bool)
 
 

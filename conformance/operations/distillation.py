@@ -154,8 +154,9 @@ EVERY_KIND = [
     table.spoiled("blank_teacher", "teacher blank -inf", "fp32", head="logits", one_world="quick", **SOME_MEAN),
     family("teacher_all_options", "fp32", _TWO, options={"temperature": 3.0, "beta": 0.8}, teacher=Teacher(scale=10.0),
            optional=True, one_world="quick", **SOME_MEAN),
-    *also_at_quick(TEACHERS, teacher_in_fp32="bf16", teacher_close_at_30="fp32", masked_teacher_shard="fp32",
-                   nan_teacher_ignored="fp32", teacher_rising_wide="fp32"),
+    family("beta_nearly_1", "fp32", _TWO, options={"beta": 0.999}, scale=3.0, one_world="quick"),
+    *also_at_quick(TEACHERS, beta_slight="fp32", teacher_in_fp32="bf16", teacher_close_at_30="fp32",
+                   masked_teacher_shard="fp32", nan_teacher_ignored="fp32", teacher_rising_wide="fp32"),
     *also_at_quick(TOP_K, top_k_64="fp32", top_k_trained="fp32", top_k_far_down="fp32", top_k_padded="fp32",
                    top_k_masked="fp32", top_k_scale_30="fp32"),
 ]  # fmt: skip

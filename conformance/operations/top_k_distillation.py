@@ -109,7 +109,7 @@ class TopKDistillation(Distillation):
         if bad_id is not None:
             ids[bad_token(case), -1] = bad_id
         if case.problem.teacher.ragged:
-            unused = np.arange(self.k(case)) > np.arange(len(ids))[:, None] % self.k(case)
+            unused = np.arange(self.k(case)) >= self.k(case) - np.arange(len(ids))[:, None] % self.k(case)
             logs[unused], ids[unused] = -math.inf, -1
         slots = (0, 0), (0, case.problem.teacher.padding)
         logs, ids = np.pad(logs, slots, constant_values=-math.inf), np.pad(ids, slots, constant_values=-1)

@@ -84,6 +84,19 @@ ONCE_MISSED = {
     "mesh_partial_avg_taken_as_sum": ("round_1", 2, "loss", "dp1_sp1_tp2_tp_averaged"),
     "mesh_groups_cached_by_shape": ("round_1", 4, "loss", "dp2_sp1_tp2_mean dp2_sp1_tp2_column_major_mean"),
     "linear_matmul_precision_restored_lossily": ("round_2", 2, "training", "training_switches"),
+    "top_k_length_from_first_token": ("round_4", 2, "loss", "ragged_ids"),
+    "backward_skipped_on_zero_sum": ("round_4", 2, "gradient", "upstream_centred_quick"),
+    "scoring_path_keeps_padding": ("round_4", 2, "loss", "no_grad_on_awkward_shards"),
+    "edge_label_in_logits_dtype": ("round_4", 2, "loss", "dp1_sp2_tp1_wide_labels"),
+    "prompt_shard_skips_edge_label": ("round_4", 2, "loss", "dp1_sp2_tp1_long_prompts"),
+    "document_ends_use_default_ignore": ("round_4", 2, "loss", "dp1_sp2_tp1_documents_ignore_index"),
+    "unmasked_mean_ignores_count": ("round_4", 2, "loss", "dp2_sp1_tp1_micro_batches_unmasked"),
+    "full_mask_shortcuts_count": ("round_4", 2, "loss", "dp2_sp1_tp1_one_token_ignored"),
+    "teacher_cached_by_buffer": ("round_5", 2, "training", "training_quick"),
+    "jsd_endpoint_shortcut": ("round_5", 2, "loss", "beta_nearly_1"),
+    "top_k_cut_to_shortest_list": ("round_5", 2, "loss", "ragged_ids"),
+    "halo_in_sixteen_bits": ("round_5", 2, "loss", "dp1_sp2_tp1_wide_labels"),
+    "hidden_tail_dropped": ("round_5", 2, "loss", "hidden_1000_quick"),
 }
 
 

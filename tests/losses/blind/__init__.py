@@ -25,5 +25,6 @@ ALLOWED = {
     "TeacherTemperedBeforeUpcast": "PyTorch's own 16-bit division errs as much. It gets a note, and fails --strict.",
     "TemperatureInLogitsDtype": "The same, for a temperature that is rounded to 16 bits.",
     "IgnoredHiddenStatesReachWeight": "A NaN at an ignored token reaches the weight's gradient in PyTorch too.",
+    "offset_from_global_rank": "The batch layout always orders its ranks so, for libraries that make their own groups.",
     "linear_padding_rows_enter_hidden_gradient": "A NaN in the weight's padding reaches the gradient in PyTorch too.",
 }
