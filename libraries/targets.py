@@ -1,4 +1,4 @@
-"""Measure the speed targets of docs/speed.md beside every library: ``python -m libraries.targets``."""
+"""Measure the speed and memory of ``impls`` on a CPU, beside every library: ``python -m libraries.targets``."""
 
 import argparse
 import json
