@@ -271,7 +271,7 @@ def test_a_step_that_fails_leaves_the_head_as_it_was():
 @pytest.mark.parametrize(
     ("call", "cause"),
     [
-        (lambda model: model(IDS), "called without `labels=`"),
+        (lambda model: model(IDS), "had no `labels=`"),
         (lambda model: model(IDS, LABELS), "not passed by keyword"),
         (lambda model: model.forward(IDS, labels=LABELS), "without its hooks"),
     ],
