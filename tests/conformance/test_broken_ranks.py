@@ -106,7 +106,8 @@ def test_setup_runs_once_for_each_group_and_tears_down(tmp_path):
             yield
             log.write("down")
 
-    assert conformance.check(conformance.adapter(setup=setup)(gathered), **TWO_CASES | {"k": "classic or per_token"}).ok
+    two_of_each_group = TWO_CASES | {"k": "classic or fp32-per_token"}
+    assert conformance.check(conformance.adapter(setup=setup)(gathered), **two_of_each_group).ok
     assert sorted(log.read_text() for log in tmp_path.iterdir()) == ["up 1, down"] * 2 + ["up 2, down"] * 2
 
 
