@@ -50,7 +50,7 @@ def project(tmp_path, monkeypatch, command):
 @pytest.mark.slow
 @pytest.mark.parametrize("text", [pytest.param(text, id=name) for name, text in PLAIN_SNIPPETS])
 def test_python(text, project):
-    hidden, weight, target = torch.randn(2, 4, 6, requires_grad=True), torch.randn(8, 6), torch.randint(8, (2, 4))
+    hidden, weight, target = torch.randn(2, 4, 6, requires_grad=True), torch.randn(80, 6), torch.randint(8, (2, 4))
     logits = hidden @ weight.T
     names = {
         "conformance": conformance,
@@ -62,6 +62,7 @@ def test_python(text, project):
     }
     names |= {"hidden": hidden, "weight": weight, "logits": logits, "student": logits, "teacher": logits.flip(-1)}
     names |= {"target": target, "labels": target, **dict.fromkeys(("tp_group", "cp_group", "dp_group"))}
+    names |= {"mask": target > 1, "teacher_logits": logits.detach().flip(-1)}
     exec(ADAPTERS, names)
     before = dict(names)
     if ">>>" in text:
