@@ -67,7 +67,7 @@ class BatchContents:
     """What the rows of a training batch hold."""
 
     mask: str | None = None  # which additional tokens are ignored: one of batch.MASKS
-    documents: str | None = None  # where packed documents end: a key of batch.DOCUMENTS
+    documents: str | None = None  # where packed documents end: a key of batch.DOCUMENTS, or "many"
     micro_batches: int | None = None  # how many calls share the rows; None for one call with no `num_tokens`
 
 

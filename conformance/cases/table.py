@@ -278,6 +278,13 @@ _RELEASED = [
 
 # Level quick has one case of each kind, for every operation and layout.
 _ONCE: dict[str, Any] = {"optional": True, "one_world": "quick"}
+_SHAPES: list[tuple[str, str, tuple[int, int], dict[str, Any]]] = [
+    ("square", "fp32", (11, 11), {}),
+    ("one_row", "fp64", (1, 7), {}),
+    ("one_position", "fp32", (5, 1), {}),
+    ("transposed", "fp32", (5, 7), {"memory": "transposed", "target_memory": "transposed"}),
+    ("past_8192", "fp32", (2, 4150), {"width": 2, "time_limit": 5}),
+]
 EVERY_KIND = [
     # Each token has its own temperature, mask and upstream gradient, so a chunk that reads another's is wrong.
     family("long_per_token", "fp32", "fp32 bf16", tokens=(2, 1100), width=3, ignored="turns", scale=2.0,
@@ -300,10 +307,23 @@ EVERY_KIND = [
     *(family(f"{mode}_on_awkward_shards", "fp32", "fp32", mode=mode, split="ragged", padding="few", ignored="some",
              options=EVERYTHING | {"temperature": temperature}, scale=3.0, targets="edges", **_ONCE)
       for mode, temperature in (("no_grad", True), ("frozen", 0.7), ("train", True))),
-    *also_at_quick(_RELEASED, temperature_cold="fp32", temperature_hot="fp32", trained="fp32", lowest_columns="bf16",
-                   upstream_minute_none="fp32", ignored_all_sum="fp32", ignored_all_but_the_last="fp32",
-                   minus_inf_ignored_mean="fp32", nan_padding="fp32", padded_far_down="fp32",
-                   upstream_centred="fp32"),
+    family("fp16_on_awkward_shards", "fp16", "fp16", "fp16", split="ragged", padding="few", ignored="some",
+           options=EVERYTHING, scale=3.0, **_ONCE),
+    # In fp64 a cast makes no copy, so an in-place op reaches the input; and an epsilon or a cut-off of 1e-12 shows.
+    family("fp64_options", "fp64", "fp64", "fp64", options={"temperature": 0.7}, padding="few", scale=6.0, **SOME_MEAN,
+           **_ONCE),
+    # Thousands of tiny probabilities that add up, in shards that every block size divides.
+    family("wide_tail", "fp32", "fp32 bf16", rows="flat_tail", tokens=(1, 4), width=8192, **_ONCE),
+    # Shapes on which a squeeze, a transpose or a broadcast goes wrong without an error; then a last, partial chunk.
+    *(family(f"{name}_per_token", dtype, dtype, tokens=tokens, ignored="prompt", options={"temperature": True},
+             scale=2.0, **fields, **_ONCE)
+      for name, dtype, tokens, fields in _SHAPES),
+    family("masked_on_awkward_shards", "fp32", "fp32", rows="masked_columns", split="ragged", padding="few",
+           options={"temperature": 0.7}, **SOME_MEAN, **_ONCE),
+    *also_at_quick(_RELEASED, inference="fp32", temperature_cold="fp32", temperature_hot="fp32", trained="fp32",
+                   lowest_columns="bf16", upstream_minute_none="fp32", ignored_all_sum="fp32",
+                   ignored_all_but_the_last="fp32", minus_inf_ignored_mean="fp32", nan_padding="fp32",
+                   padded_far_down="fp32", upstream_centred="fp32"),
 ]  # fmt: skip
 
 FAMILIES = [*_RELEASED, *edition(3, *EVERY_KIND)]

@@ -37,6 +37,7 @@ DOCUMENTS = {
 }
 # In zigzag order a document is cut into 2 * sp pieces, so these lengths are in units of 2 * sp positions.
 ZIGZAG_DOCUMENTS = {"ragged": (1, 3, 2), "at_edges": (3,), "before_edges": (2, 1), "after_edges": (4, 1), "short": (1,)}
+ZIGZAG_DOCUMENTS["many"] = (2, 1, 4)
 MASKS = ("prompts", "first_rank", "last_rank", "first_micro_batch", "all_but_the_edges")
 
 
@@ -89,12 +90,24 @@ def _every_kind(name: str, shape: dict[str, int], released: list[Family]) -> Ite
     yield of_kind("nothing_to_learn", ignored="all")
     yield of_kind("one_token_ignored", batch=BatchContents())  # so all ranks but one keep every token
     yield of_kind("micro_batches_unmasked", ignored=None, batch=BatchContents(micro_batches=2))
+    yield of_kind("micro_batches_nothing_to_learn", ignored="all", batch=BatchContents(micro_batches=2))
+    yield of_kind("micro_batches_count_overflow", "fp16", "fp16", tokens=(2, 33000), width=2, scale=4.0, mode="no_grad",
+                  batch=BatchContents(micro_batches=1), time_limit=10, one_world="full")  # fmt: skip
+    for mode in ("train", "no_grad"):  # with an odd number of rows and of positions
+        together = BatchContents("prompts", "ragged", 3)
+        yield of_kind(f"{mode}_all_together", tokens=(3, 7), mode=mode, batch=together, options={"temperature": 0.7})
+    yield of_kind("many_documents", "bf16", tokens=(1, 4300), batch=BatchContents(documents="many"), time_limit=5)
+    yield of_kind("one_row", tokens=(1, 12), batch=BatchContents(documents="short"), reduction="sum")
     yield of_kind("documents_ignore_index", batch=BatchContents("prompts", "ragged"), options={"ignore_index": -1})
     if shape["sp"] > 1:
         yield of_kind("long_prompts", batch=BatchContents("long_prompts"))
-        # The labels that cross a shard's edge are too large for a 16-bit float.
+        # The labels that cross a shard's edge are too large for a 16-bit float, and then for a 16-bit integer.
         yield of_kind("wide_labels", "bf16", "bf16 fp16", tokens=(8, 4), classes=4200, batch=BatchContents())
-    kinds = ["sum", "last_rank", "reuse"]
+        yield of_kind(
+            "wider_labels", tokens=(1, 4), classes=70000, targets="same", batch=BatchContents(), ignored=None
+        )
+        yield of_kind("shortest_shards", tokens=(4, 1), batch=BatchContents())
+    kinds = ["sum", "last_rank", "reuse", "bad_target"]
     kinds += ["all_but_the_edges", "documents_before_edges", "documents_after_edges"] if shape["sp"] > 1 else []
     yield from also_at_quick(released, **{f"{name}_{kind}": "fp32" for kind in kinds})
 
@@ -345,7 +358,8 @@ def _documents(kind: str, positions: int, ranks: int, zigzag: bool) -> tuple[int
         ends = {2 * ranks * units for units in itertools.accumulate(lengths)}
     else:
         edges = range(0, length + 1, positions if ranks > 1 else math.ceil(positions / 2))
-        ends = {edge + distance for edge in edges for distance in DOCUMENTS[kind]}
+        distances = range(3, positions, 7) if kind == "many" else DOCUMENTS[kind]
+        ends = {edge + distance for edge in edges for distance in distances}
     return 0, *sorted(end for end in ends if 0 < end < length), length
 
 

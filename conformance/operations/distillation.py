@@ -155,10 +155,17 @@ EVERY_KIND = [
     family("teacher_all_options", "fp32", _TWO, options={"temperature": 3.0, "beta": 0.8}, teacher=Teacher(scale=10.0),
            optional=True, one_world="quick", **SOME_MEAN),
     family("beta_nearly_1", "fp32", _TWO, options={"beta": 0.999}, scale=3.0, one_world="quick"),
-    *also_at_quick(TEACHERS, beta_slight="fp32", teacher_in_fp32="bf16", teacher_close_at_30="fp32",
-                   masked_teacher_shard="fp32", nan_teacher_ignored="fp32", teacher_rising_wide="fp32"),
+    _with_teacher("wide_tail", "flat_tail", "fp32", tokens=(1, 4), width=8192, one_world="quick"),
+    family("teacher_requires_grad_options", "bf16", _TWO, teacher=Teacher(requires_grad=True), options=_WARM,
+           padding="few", optional=True, one_world="quick", **SOME_MEAN),
+    # The teacher has fewer than k classes with any probability.
+    _top_k("past_the_mask", 15, "fp32", rows="masked_shard", head="logits", one_world="quick"),
+    *also_at_quick(TEACHERS, teacher_far_down="fp32", beta_slight="fp32", teacher_in_fp32="bf16",
+                   teacher_close_at_30="fp32", masked_teacher_shard="fp32", nan_teacher_ignored="fp32",
+                   teacher_rising_wide="fp32"),
     *also_at_quick(TOP_K, top_k_64="fp32", top_k_trained="fp32", top_k_far_down="fp32", top_k_padded="fp32",
-                   top_k_masked="fp32", top_k_scale_30="fp32"),
+                   top_k_masked="fp32", top_k_scale_30="fp32", top_k_1100="fp32", top_k_empty_shard="fp32",
+                   top_k_equal="fp32"),
 ]  # fmt: skip
 
 FAMILIES = [*_shared(), *edition(2, *TEACHERS, *TOP_K, *_crossed()), *edition(3, *SOFT_CAPS, *EVERY_KIND)]

@@ -15,6 +15,7 @@ from conformance.cases.case import Case
 from conformance.cases.choices import Teacher
 from conformance.cases.patterns import Array, RowSource
 from conformance.cases.problem import Family, Problem, edition, family
+from conformance.cases.table import SOME_MEAN
 from conformance.cases.tensors import Axis, Inputs, Spec
 from conformance.core.declaration import Adapter
 from conformance.operations import distillation
@@ -53,7 +54,9 @@ class TopKDistillation(Distillation):
         *edition(2, family("unsorted_ids", "fp32", "fp32 bf16", teacher=Teacher(unsorted=True))),
         *edition(3, family("padded_ids", "fp32", "fp32 bf16", teacher=Teacher(padding=2), scale=2.0)),
         *edition(3, family("ragged_ids", "fp32", "fp32 bf16", teacher=Teacher(ragged=True), head="logits")),
-    )
+        *edition(3, family("ragged_ids_options", "fp32", "fp32 bf16", teacher=Teacher(ragged=True), head="logits",
+                           options={"temperature": 2.0}, split="ragged", padding="few", optional=True, **SOME_MEAN)),
+    )  # fmt: skip
     features = Distillation.features - {"top_k", "softcap"}
     own_options: Mapping[str, tuple[float | bool, ...]] = {"beta": Distillation.own_options["beta"]}
     fuzzed_fields: Mapping[str, tuple[Any, ...]] = {
