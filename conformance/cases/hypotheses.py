@@ -20,6 +20,7 @@ class FaultHypothesis:
     factor: float = 1.0  # multiplying the wrong values by this undoes the fault
     inputs: Callable[[Inputs], Inputs] | None = None  # changes the inputs that the reference gets
     fact: str = ""  # the cause with this case's numbers, if it has any
+    is_vague: bool = False  # whether it only describes the error, and so yields to any other cause
 
 
 def other_conventions(

@@ -56,7 +56,7 @@ def diagnose(
         except (Unsupported, SuiteFault):  # the case has no reference, or no tolerance, under this hypothesis
             continue
         if fits:
-            fitting[each.cause] = Explanation(each.cause, each.fact, each.advice)
+            fitting[each.cause] = Explanation(each.cause, each.fact, each.advice, each.is_vague)
         elif not has_nan:
             refuted.append(each.cause)
     found = [*fitting.values(), *filter(None, [_local_ids(evidence, wrong, variant)])]
@@ -83,7 +83,8 @@ def _hypotheses(evidence: Evidence, wrong: Sequence[Comparison], variant: int) -
     if ratio := _fitted_ratio(wrong):
         kind = "value" if wrong[0].spec.returned else "gradient"
         fact = f"the {what} is {ratio:.4g} x the right one"
-        yield FaultHypothesis(f"the {kind} is off by a constant factor", case, factor=1 / ratio, fact=fact)
+        cause = f"the {kind} is off by a constant factor"
+        yield FaultHypothesis(cause, case, factor=1 / ratio, fact=fact, is_vague=True)
 
 
 def _fitted_ratio(wrong: Sequence[Comparison]) -> float | None:

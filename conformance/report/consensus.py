@@ -14,7 +14,8 @@ def settle(runs: list[CaseRun]) -> list[CaseRun]:
     """Return ``runs`` with each failure's likely cause chosen by a vote among failures of the same loss and check.
 
     A cause gains a vote for each failure that it explains, and loses one for each that rules it out. A failure keeps
-    the cause with the most votes among those that explain it, or none if that count is not positive.
+    the cause with the most votes among those that explain it, or none if that count is not positive. A vague
+    cause yields to any other with a positive count.
     """
     votes = Counter[tuple[str, str, str]]()
     for result in (result for run in runs for result in run.results if result.diagnosis):
@@ -39,7 +40,8 @@ def _settled(result: Result, votes: Counter[tuple[str, str, str]]) -> Result:
     def support(explanation: Explanation) -> int:
         return votes[result.implementation, result.check, explanation.cause]
 
-    named, best = result.diagnosis.fitting[0], max(result.diagnosis.fitting, key=support)
+    named = result.diagnosis.fitting[0]
+    best = max(result.diagnosis.fitting, key=lambda each: (support(each) > 0 and not each.is_vague, support(each)))
     line, cause = (f"\n{best.line}", best.cause) if support(best) > 0 else ("", result.diagnosis.symptom)
     message = result.message.replace(f"\n{named.line}", line)
     return replace(

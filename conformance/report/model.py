@@ -19,6 +19,7 @@ class Explanation:
     cause: str
     fact: str = ""
     advice: str = ""
+    is_vague: bool = False  # whether it only describes the error, so that any cause which explains it comes first
 
     @property
     def line(self) -> str:

@@ -67,8 +67,7 @@ def severity():
             if each is not None:
                 counts[found := verdicts.gravest(each)] += 1
                 unexpected += [name] * (found != NOT_WRONG.get(name, "wrong"))
-                if found != "wrong":
-                    print(f"{name}: {found}", flush=True)
+                print(f"{name}: {found}{' (UNEXPECTED)' * (name in unexpected)}", flush=True)
     table(
         ["Faulty losses", *SEVERITIES], {title: [counts[word] for word in SEVERITIES] for title, counts in rows.items()}
     )

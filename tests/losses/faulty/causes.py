@@ -62,3 +62,12 @@ TRUE_CAUSES = {
 
 # The faulty losses whose gravest failure is rightly not `wrong`, though it is in the check `loss` or `gradient`.
 NOT_WRONG = {"kl_teacher_gets_a_gradient": "side_effect", "sum_in_the_input_dtype": "imprecise"}
+# These are right on finite input, and hide a NaN or an infinity.
+NOT_WRONG |= dict.fromkeys(
+    (
+        *("nan_becomes_a_mask", "nan_is_lost_on_the_last_rank", "infinity_is_clamped", "mean_skips_nan"),
+        *("masked_target_gives_a_finite_loss", "gradient_is_cleaned_of_nan", "upstream_is_cleaned"),
+        *("linear_weight_gradient_is_cleaned_of_nan", "kl_swallows_a_nan_teacher"),
+    ),
+    "unguarded",
+)
