@@ -9,6 +9,7 @@ from impls.mesh import mesh_cross_entropy
 from impls.next_token import linear_next_token_cross_entropy, next_token_cross_entropy
 from impls.placements import CrossEntropyPlacements, infer_cross_entropy_placements
 from impls.ppo import FusedLinearForPPO, FusedLinearForPPOFunction
+from impls.reductions import reduce_tokens
 from impls.sequence_parallel import vocab_sequence_parallel_cross_entropy
 from impls.top_k import vocab_parallel_top_k_distillation
 from impls.vocab_parallel import vocab_parallel_cross_entropy
@@ -29,6 +30,7 @@ __all__ = [
     "linear_next_token_cross_entropy",
     "mesh_cross_entropy",
     "next_token_cross_entropy",
+    "reduce_tokens",
     "sharded_cross_entropy",
     "sharded_cross_entropy_wrapper_fn",
     "unfuse_head",

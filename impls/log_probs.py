@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 from torch.distributed import ProcessGroup
 
-from impls import kernels
+from impls._core import candidates as sampled
 from impls._core import (
     dtensors,
     first_order,
@@ -17,9 +17,8 @@ from impls._core import (
 )
 from impls._core.arguments import Keywords
 from impls._core.groups import Groups
-from impls._core.linear_autograd import Gradients
 from impls._core.linear_schedule import Chunking, Schedule
-from impls._core.logits_autograd import log_prob_outputs, log_prob_upstream, token_results
+from impls._core.logits_autograd import LogProbs, token_results
 from impls.kernels.interface import working_dtype
 from impls.kernels.options import MASKED, Options
 
@@ -33,6 +32,7 @@ def vocab_parallel_log_probs(
     temperature: float | Tensor = 1.0,
     ignore_index: int | None = -100,
     softcap: float | None = None,
+    candidates: Tensor | None = None,
     vocab_start: int | None = None,
     vocab_size: int | None = None,
     validate: bool = False,
@@ -43,13 +43,18 @@ def vocab_parallel_log_probs(
     One all-gather forward, and no collective backward. The logits may be a DTensor that shards the classes. The other
     arguments and the errors are those of ``vocab_parallel_cross_entropy``.
 
+    Args:
+        candidates: ``[..., k]``, the same on every rank: the distinct global class ids that sampling (top-k, top-p)
+            kept for each token, in any order and padded with -1. The softmax is then over those alone, and no other
+            logit is read. A token's target must be among them; those of an ignored token may be anything.
+
     Returns:
         The log-probabilities, or the pair ``(log_probs, entropy)``, each shaped as the target and differentiable: fp64
         for fp64 logits, and fp32 otherwise. Both are 0 for an ignored token. A ``-inf`` column adds no entropy.
     """
     head = prologue.logits_head("logits", logits, group, vocab_start, vocab_size)
     keywords = Keywords(temperature, softcap, validate, backend, ignore_index, with_entropy=bool(return_entropy))
-    both = _of_logits(head, prologue.prepare(head, "target", dtensors.replicated(target), keywords))
+    both = _of_logits(head, "target", dtensors.replicated(target), dtensors.replicated(candidates), keywords)
     return both if return_entropy else both[0]
 
 
@@ -60,6 +65,7 @@ def vocab_parallel_entropy(
     temperature: float | Tensor = 1.0,
     mask: Tensor | None = None,
     softcap: float | None = None,
+    candidates: Tensor | None = None,
     vocab_start: int | None = None,
     vocab_size: int | None = None,
     validate: bool = False,
@@ -67,12 +73,13 @@ def vocab_parallel_entropy(
 ) -> Tensor:
     """Compute each token's entropy, ``[...]``, from this rank's columns of the logits, ``[..., width]``.
 
-    The distribution is ``softmax(logits / temperature)`` over the whole vocabulary. The entropy is 0 where the bool
-    ``mask[...]`` is false. The other arguments are those of ``vocab_parallel_log_probs``.
+    The distribution is ``softmax(logits / temperature)`` over the whole vocabulary, or over ``candidates``. The entropy
+    is 0 where the bool ``mask[...]`` is false. The other arguments are those of
+    ``vocab_parallel_log_probs``.
     """
     head = prologue.logits_head("logits", logits, group, vocab_start, vocab_size)
     keywords = Keywords(temperature, softcap, validate, backend, MASKED, with_entropy=True)
-    return _of_logits(head, prologue.prepare(head, "mask", mask, keywords))[1]
+    return _of_logits(head, "mask", mask, dtensors.replicated(candidates), keywords)[1]
 
 
 def linear_log_probs(
@@ -88,6 +95,7 @@ def linear_log_probs(
     temperature: float | Tensor = 1.0,
     ignore_index: int | None = -100,
     softcap: float | None = None,
+    candidates: Tensor | None = None,
     vocab_start: int | None = None,
     vocab_size: int | None = None,
     validate: bool = False,
@@ -96,40 +104,36 @@ def linear_log_probs(
     """Compute ``vocab_parallel_log_probs`` of ``F.linear(hidden, weight, bias)``, ``chunk_size`` tokens at a time.
 
     Backward makes the chunks again. Forward has one all-gather, and backward one all-reduce of the hidden gradient.
-    The other arguments are those of ``linear_cross_entropy``, DTensors included.
+    With ``candidates``, a token takes k dot products and never a row of logits, so there are no chunks. The other
+    arguments are those of ``linear_cross_entropy``, DTensors included.
     """
     chunking = Chunking(chunk_size, True, skip_ignored)
     head = prologue.linear_head(hidden, weight, bias, group, vocab_start, vocab_size, chunking)
     keywords = Keywords(temperature, softcap, validate, backend, ignore_index, with_entropy=bool(return_entropy))
-    target, options, schedule, _ = prologue.prepare(head, "target", dtensors.replicated(target), keywords)
+    ids = dtensors.replicated(candidates)
+    call = prologue.prepare(head, "target", dtensors.replicated(target), keywords, lambda own: sampled.check(ids, own))
+    target, options, schedule, _ = call
     assert schedule is not None
 
     def of_tokens(hidden: Tensor, target: Tensor, options: Options) -> tuple[Tensor, Tensor]:
         return _LinearLogProbs.apply(hidden, head.weight, head.bias, target, head.groups, schedule, options)
 
-    both = ignored.without_ignored(of_tokens, [head.rows], target, schedule.skips, options)
+    if ids is None:
+        both = ignored.without_ignored(of_tokens, [head.rows], target, schedule.skips, options)
+    else:
+        both = sampled.log_probs(head, call, ids)
     return both if return_entropy else both[0]
 
 
-def _of_logits(head: prologue.Head, call: prologue.Call) -> tuple[Tensor, Tensor]:
-    """Compute the targets' log-probs and the entropy, each ``[...]``, from this rank's logits."""
+def _of_logits(
+    head: prologue.Head, name: str, tokens: Tensor | None, candidates: Tensor | None, keywords: Keywords
+) -> tuple[Tensor, Tensor]:
+    """Compute the log-probs and the entropy from this rank's logits. ``tokens`` is the "target" or the "mask"."""
+    call = prologue.prepare(head, name, tokens, keywords, lambda target: sampled.check(candidates, target))
+    if candidates is not None:
+        return sampled.log_probs(head, call, candidates, has_target=name == "target")
     results = token_results(head.rows, None, call.target, head.groups, call.options.raises, call.options)
-    return _LogProbs.apply(head.rows, results, call.options)
-
-
-class _LogProbs(torch.autograd.Function):
-    @staticmethod
-    def forward(ctx: Any, logits: Tensor, results: Tensor, options: Options) -> tuple[Tensor, Tensor]:
-        ctx.save_for_backward(logits, results)
-        ctx.options = options
-        return log_prob_outputs(results, working_dtype(logits.dtype))
-
-    @staticmethod
-    @first_order.backward
-    def backward(ctx: Any, saved: tuple[Any, ...], grad_log_probs: Tensor, grad_entropy: Tensor) -> Gradients:
-        logits, results = saved
-        both = log_prob_upstream(grad_log_probs, grad_entropy, ctx.options)
-        return kernels.gradient(logits, None, results, *both, ctx.options), None, None
+    return LogProbs.apply(head.rows, results, call.options)
 
 
 class _LinearLogProbs(torch.autograd.Function):

@@ -25,6 +25,8 @@ def next_token_cross_entropy(
     combine: str = "same",
     reduction: str = "mean",
     shift: bool = True,
+    ahead: int = 1,
+    mean_over: str = "tokens",
     label_smoothing: float = 0.0,
     class_weight: Tensor | None = None,
     ignore_index: int = -100,
@@ -52,11 +54,16 @@ def next_token_cross_entropy(
         order: "contiguous", or "zigzag": of 2P pieces, rank r holds r and 2P - 1 - r.
         cu_seqlens: the boundaries of packed documents along the whole row, from 0 to its length, the same for every
             row. In zigzag order each document is split on its own.
-        num_tokens: the mean's divisor, in place of this call's count: that of all micro-batches and all ranks.
+        num_tokens: the mean's divisor, in place of this call's count: the tokens, or with ``mean_over`` the
+            sequences, of all micro-batches and all ranks.
         combine: for a mean or sum. With "same", every rank returns the global loss, and with "sum" its own share of
             that; either way the gradient is its slice of the one-device gradient. With "mean", both are multiplied by
             the number of ranks in ``dp_group`` and ``sp_group``, for a trainer that averages them, as DDP and FSDP do.
         shift: False if ``labels`` are shifted already.
+        ahead: how far ahead a position predicts, as the heads of multi-token prediction do: position s gets the label
+            at ``s + ahead``, and the last ``ahead`` positions of a row or document have no loss. It may exceed a shard.
+        mean_over: for a mean. "tokens"; or "sequences" for each row's or packed document's own mean, and then the mean
+            over those that have a token with a loss. That adds an all-reduce of their lengths over ``sp_group``.
 
     The other arguments are those of ``vocab_parallel_cross_entropy``.
 
@@ -68,7 +75,7 @@ def next_token_cross_entropy(
     keywords = Keywords(
         temperature, softcap, validate, backend, ignore_index, reduction, label_smoothing, class_weight, z_loss
     )
-    batch = batches.describe(sp_group, dp_group, num_tokens, combine, shift, order, cu_seqlens)
+    batch = batches.describe(sp_group, dp_group, num_tokens, combine, shift, order, cu_seqlens, ahead, mean_over)
     call = prologue.prepare(head, "labels", dtensors.replicated(labels), keywords, _check_labels, batch)
     results = token_results(head.rows, None, call.target, head.groups, call.options.raises, call.options)
     return Loss.apply(head.rows, None, call.target, results, call.shard, inplace_backward, call.options)
@@ -88,6 +95,8 @@ def linear_next_token_cross_entropy(
     combine: str = "same",
     reduction: str = "mean",
     shift: bool = True,
+    ahead: int = 1,
+    mean_over: str = "tokens",
     bias: Tensor | None = None,
     chunk_size: int | None = None,
     recompute: bool = False,
@@ -114,7 +123,7 @@ def linear_next_token_cross_entropy(
     keywords = Keywords(
         temperature, softcap, validate, backend, ignore_index, reduction, label_smoothing, class_weight, z_loss
     )
-    batch = batches.describe(sp_group, dp_group, num_tokens, combine, shift, order, cu_seqlens)
+    batch = batches.describe(sp_group, dp_group, num_tokens, combine, shift, order, cu_seqlens, ahead, mean_over)
     call = prologue.prepare(head, "labels", dtensors.replicated(labels), keywords, _check_labels, batch)
     return fused.cross_entropy(head, call)
 

@@ -74,6 +74,7 @@ def checked(
     return Options(
         class_weight,
         token_temperature,
+        None,
         float(keywords.label_smoothing),
         float(temperature),
         0.0 if keywords.softcap is None else float(keywords.softcap),
@@ -121,7 +122,7 @@ def _class_weight(class_weight: Tensor, rows: Tensor, vocab_size: int | None) ->
 
 
 def check_float(name: str, tensor: object, device: torch.device | None = None) -> None:
-    tensor = _plain_tensor(name, tensor, device)
+    tensor = check_plain(name, tensor, device)
     if tensor.dtype not in FLOATS:
         raise TypeError(f"{name} must have dtype float16, bfloat16, float32 or float64, got {tensor.dtype}")
 
@@ -134,7 +135,7 @@ def check_constant(name: str, tensor: Tensor, device: torch.device) -> None:
 
 
 def check_ids(name: str, ids: Tensor, device: torch.device, what: str = "class ids") -> None:
-    if _plain_tensor(name, ids, device).dtype not in (torch.int32, torch.int64):
+    if check_plain(name, ids, device).dtype not in (torch.int32, torch.int64):
         raise TypeError(f"{name} must hold {what} of dtype int32 or int64, got {ids.dtype}")
 
 
@@ -155,7 +156,7 @@ def mask_as_ids(name: str, rows: Tensor, mask: Tensor | None) -> Tensor:
         raise ValueError(f"{name} must have at least one axis, but is a scalar")
     if mask is None:
         return rows.new_zeros(rows.shape[:-1], dtype=torch.int64)
-    if _plain_tensor("mask", mask, rows.device).dtype != torch.bool:
+    if check_plain("mask", mask, rows.device).dtype != torch.bool:
         raise TypeError(f"mask must have dtype bool, got {mask.dtype}: for a mask of 0 and 1, pass mask.bool()")
     _check_tokens(name, rows, "mask", mask)
     return torch.where(mask, 0, MASKED).contiguous()
@@ -195,7 +196,7 @@ def _number(name: str, value: float) -> float:
     return value
 
 
-def _plain_tensor(name: str, tensor: object, device: torch.device | None) -> Tensor:
+def check_plain(name: str, tensor: object, device: torch.device | None) -> Tensor:
     if not isinstance(tensor, Tensor):
         raise TypeError(f"{name} must be a tensor, got {type(tensor).__name__}")
     if isinstance(tensor, DTensor):

@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 from torch.distributed import ProcessGroup, get_process_group_ranks
 
-from impls._core import dtensors, groups, shifting
+from impls._core import documents, dtensors, groups, sequences, shifting
 from impls._core.arguments import Keywords, check_ids, check_integer
 from impls._core.groups import Groups
 from impls._core.step_shards import StepShard
@@ -16,6 +16,7 @@ from impls._core.validation import Facts
 from impls.kernels.options import Options
 
 COMBINES = ("same", "sum", "mean")
+MEANS = ("tokens", "sequences")
 
 
 class Batch(NamedTuple):
@@ -28,10 +29,15 @@ class Batch(NamedTuple):
     shift: bool
     order: str
     cu_seqlens: Tensor | None
+    ahead: int
+    mean_over: str
 
     @property
     def is_zigzag(self) -> bool:
         return self.order == "zigzag" and len(self.sp) > 0
+
+    def is_by_sequence(self, reduction: str) -> bool:
+        return self.mean_over == "sequences" and reduction == "mean"
 
 
 def describe(
@@ -42,15 +48,30 @@ def describe(
     shift: bool = False,
     order: str = "contiguous",
     cu_seqlens: Tensor | None = None,
+    ahead: int = 1,
+    mean_over: str = "tokens",
 ) -> Batch:
     """Build a ``Batch`` from the caller's keywords. A group that is None, or has one rank, shards nothing."""
-    return Batch(groups.resolve(sp_group), groups.resolve(dp_group), num_tokens, combine, shift, order, cu_seqlens)
+    sp, dp = groups.resolve(sp_group), groups.resolve(dp_group)
+    return Batch(sp, dp, num_tokens, combine, shift, order, cu_seqlens, ahead, mean_over)
 
 
-def check(batch: Batch, tp: Groups, labels: Tensor, keywords: Keywords) -> None:
+def check(batch: Batch, tp: Groups, labels: Tensor, keywords: Keywords, count_name: str = "num_tokens") -> None:
     """Raise if a batch keyword is invalid, or if two of the three groups are not separate mesh dimensions."""
     if batch.shift and keywords.ignore_index is None:
         raise TypeError("ignore_index must be an integer, got None: the shift needs it for each row's last position")
+    if batch.ahead is None:
+        raise TypeError("ahead must be an integer, got None: 1 predicts the next token")
+    check_integer("ahead", batch.ahead, least=1)
+    if batch.ahead != 1 and not batch.shift:
+        raise ValueError(f"ahead={batch.ahead} says how far to shift the labels, but shift=False says not to")
+    if batch.mean_over not in MEANS:
+        raise ValueError(f"mean_over must be 'tokens' or 'sequences', got {batch.mean_over!r}")
+    if batch.is_by_sequence(keywords.reduction) and keywords.class_weight is not None:
+        raise ValueError(
+            "class_weight leaves a sequence's length undefined, so it cannot go with mean_over='sequences': "
+            "take the losses with reduction='none', and pass them to reduce_tokens"
+        )
     if batch.order not in shifting.ORDERS:
         raise ValueError(f"order must be 'contiguous' or 'zigzag', got {batch.order!r}")
     if batch.combine not in COMBINES:
@@ -64,9 +85,9 @@ def check(batch: Batch, tp: Groups, labels: Tensor, keywords: Keywords) -> None:
     if batch.num_tokens is not None and keywords.reduction != "mean":
         raise ValueError(f"num_tokens is the divisor of a mean, but the reduction is {keywords.reduction!r}")
     if not isinstance(batch.num_tokens, Tensor):
-        check_integer("num_tokens", batch.num_tokens, least=0)
+        check_integer(count_name, batch.num_tokens, least=0)
     elif batch.num_tokens.numel() != 1:
-        raise ValueError(f"num_tokens must be one number, got shape {list(batch.num_tokens.shape)}")
+        raise ValueError(f"{count_name} must be one number, got shape {list(batch.num_tokens.shape)}")
 
     named = {"group": tp, "sp_group": batch.sp, "dp_group": batch.dp}
     members = [(name, set(get_process_group_ranks(each[0]))) for name, each in named.items() if each]
@@ -80,12 +101,13 @@ def check(batch: Batch, tp: Groups, labels: Tensor, keywords: Keywords) -> None:
 def facts(batch: Batch, tp: Groups, name: str, target: Tensor) -> list[tuple[Facts, Groups]]:
     """List the values that ``validate=True`` compares, each with the groups over which it must match."""
     everywhere = {"num_tokens": batch.num_tokens, "combine": batch.combine, "order": batch.order, "shift": batch.shift}
+    everywhere |= {"ahead": batch.ahead, "mean_over": batch.mean_over}
     in_a_row = {"the labels' shape": list(target.shape), "cu_seqlens": batch.cu_seqlens} if name == "labels" else {}
     return [(everywhere, [*batch.dp, *batch.sp, *tp]), (in_a_row, [*batch.sp, *tp])]
 
 
 def document_check(batch: Batch, labels: Tensor) -> Callable[[Tensor], Tensor] | None:
-    """Return a function that adds a check of ``cu_seqlens`` to ``validate=True``, or None with no label shift.
+    """Return a function that adds a check of ``cu_seqlens`` to ``validate=True``, or None if nothing reads it.
 
     The function takes the bytes that this rank is about to all-gather. It returns a copy of them, or an encoded error
     if ``cu_seqlens`` does not fit the row's length over all ranks.
@@ -93,9 +115,9 @@ def document_check(batch: Batch, labels: Tensor) -> Callable[[Tensor], Tensor] |
 
     def amend(message: Tensor) -> Tensor:
         ranks = groups.rank_and_size(batch.sp)[1]
-        return shifting.with_document_error(message, batch.cu_seqlens, labels.shape[-1], ranks, batch.is_zigzag)
+        return documents.with_document_error(message, batch.cu_seqlens, labels.shape[-1], ranks, batch.is_zigzag)
 
-    return amend if batch.shift else None
+    return amend if batch.shift or (batch.mean_over == "sequences" and batch.cu_seqlens is not None) else None
 
 
 def shift_and_count(
@@ -110,16 +132,22 @@ def shift_and_count(
     target, count = labels, _as_tensor(batch.num_tokens, labels)
     is_global = batch.combine == "same"
     needs_other_ranks = options.reduction != "none" and (is_global or (options.reduction == "mean" and count is None))
+    # The other ranks of dp_group would wait in the all-reduce for one that raised, so the error is raised after it.
+    raises, in_these_rows = options.raises and not (batch.dp and needs_other_ranks), None
     if batch.shift:
         if batch.is_zigzag and labels.shape[-1] % 2 and not options.raises:  # or else all ranks raise below
             raise ValueError(f"in zigzag order a rank holds two equal pieces, but has {labels.shape[-1]} positions")
-        # The other ranks of dp_group would wait in the all-reduce for one that raised, so the error is raised after it.
-        raises = options.raises and not (batch.dp and needs_other_ranks)
         target, in_these_rows = shifting.next_labels(
-            target, batch.cu_seqlens, batch.sp, batch.is_zigzag, options.ignore_index, raises
+            target, batch.cu_seqlens, batch.sp, batch.is_zigzag, batch.ahead, options.ignore_index, raises
         )
-        if needs_other_ranks and not is_global and not batch.dp and batch.sp and options.class_weight is None:
-            count, needs_other_ranks = in_these_rows, False
+    if batch.is_by_sequence(options.reduction):
+        target, weights, in_these_rows = sequences.weigh(
+            target, batch.cu_seqlens, batch.sp, batch.is_zigzag, options._replace(raises=raises)
+        )
+        options = options._replace(token_weight=weights)
+    knows_the_count = in_these_rows is not None and not batch.dp and batch.sp and options.class_weight is None
+    if needs_other_ranks and not is_global and knows_the_count:
+        count, needs_other_ranks = in_these_rows, False
 
     token_groups = [*batch.dp, *batch.sp]
     if options.reduction == "none" or (not token_groups and count is None):

@@ -80,7 +80,11 @@ def bias_shard(bias: Tensor | None, weight: Tensor) -> Tensor | None:
     return _first_order(bias).redistribute(weight.device_mesh, weight.placements).to_local()
 
 
-def replicated(tensor: Tensor) -> Tensor:
+@overload
+def replicated(tensor: Tensor) -> Tensor: ...
+@overload
+def replicated(tensor: None) -> None: ...
+def replicated(tensor: Tensor | None) -> Tensor | None:
     """Return a DTensor's full value as a plain tensor, gathering it if it is sharded, or a plain tensor as it is."""
     if not isinstance(tensor, DTensor):
         return tensor

@@ -8,7 +8,7 @@ from torch import Tensor
 from torch.fx.experimental.proxy_tensor import get_proxy_mode
 
 from impls.kernels import torch_internals
-from impls.kernels.options import Options
+from impls.kernels.options import Options, for_tokens
 
 
 def can_skip(target: Tensor, wanted: bool | None, options: Options) -> bool:
@@ -41,10 +41,8 @@ def without_ignored(
     kept = (target.flatten() != options.ignore_index).nonzero().flatten()
     if len(kept) == target.numel():
         return loss_of(*states, target, options)
-    if options.token_temperature is not None:
-        options = options._replace(token_temperature=options.token_temperature[kept])
     rows = [each.reshape(target.numel(), each.shape[-1]).index_select(0, kept) for each in states]
-    found = loss_of(*rows, target.flatten()[kept], options)
+    found = loss_of(*rows, target.flatten()[kept], for_tokens(options, kept))
 
     def scattered(values: Tensor) -> Tensor:
         return values.new_zeros(target.numel()).index_copy(0, kept, values).view(target.shape)

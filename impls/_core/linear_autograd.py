@@ -57,18 +57,20 @@ def product_dtype(factor: Tensor) -> torch.dtype:
     return torch.get_autocast_dtype(device) if casts else factor.dtype
 
 
-def takes_single_pass(hidden: Tensor, recompute: bool, options: Options) -> bool:
+def takes_single_pass(hidden: Tensor, recompute: bool, is_weighted: bool, options: Options) -> bool:
     """Return whether a fused loss computes its gradients in forward, and so need not recompute the logits.
 
     All ranks must agree, so the answer does not depend on which inputs require a gradient. In fp16, a single pass
     rounds the logits' gradient before the loss scale is known. To avoid underflow it scales that gradient by its known
-    maximum, 1 / temperature, so it is used only with options under which that maximum holds.
+    maximum, 1 / temperature, so it is used only with options under which that maximum holds, and not if the
+    tokens' losses get weights (``is_weighted``), which may all be tiny.
     """
     if not isinstance(recompute, bool):
         raise TypeError(f"recompute must be True or False, got {recompute!r}")
     # The reverse KL's gradient grows with log(q / p).
     has_known_maximum = options.class_weight is None and not options.z_loss and options.divergence != REVERSE_KL
-    can_scale = (has_known_maximum and options.token_temperature is None) or product_dtype(hidden) != torch.float16
+    differs_by_token = is_weighted or options.token_temperature is not None
+    can_scale = (has_known_maximum and not differs_by_token) or product_dtype(hidden) != torch.float16
     return torch.is_grad_enabled() and not recompute and options.reduction != "none" and can_scale
 
 

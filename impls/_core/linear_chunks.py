@@ -17,7 +17,7 @@ from impls._core.linear_schedule import Schedule, first_all_gather
 from impls.kernels import native_backend, torch_internals
 from impls.kernels.interface import HEADER, Upstream, statistics_count, working_dtype
 from impls.kernels.library import Op, check_memory
-from impls.kernels.options import Options
+from impls.kernels.options import Options, for_tokens
 
 
 class Chunk(NamedTuple):
@@ -59,16 +59,14 @@ class Linear:
 
     def chunks(self, options: Options) -> Iterator[Chunk]:
         """Compute and yield each chunk's logits. With no tokens, yield one empty chunk, so that collectives run."""
-        count, temperature = len(self._hidden), options.token_temperature
+        count = len(self._hidden)
         for start in range(0, max(count, 1), self.chunk_size):
             tokens = slice(start, min(start + self.chunk_size, count))
             hidden, logits = self._hidden[tokens].to(self._weight.dtype), self._logits[: tokens.stop - start]
             _product(hidden, self._weight.T, logits)
             if self._bias is not None:
                 logits += self._bias
-            if temperature is not None:
-                options = options._replace(token_temperature=temperature[tokens])
-            yield Chunk(tokens, hidden, logits, options)
+            yield Chunk(tokens, hidden, logits, for_tokens(options, tokens))
 
     def backpropagate(self, chunk: Chunk, results: Tensor, upstream: Upstream) -> None:
         """Backpropagate one chunk's cross-entropy to the hidden states, weight and bias, into ``gradients``.

@@ -84,6 +84,25 @@ class _OneCallLoss(torch.autograd.Function):
 one_call_loss = torch_internals.bare_apply(_OneCallLoss)
 
 
+class LogProbs(torch.autograd.Function):
+    """Return the log-probs and the entropy in ``results``, and give the logits their gradient with no collective."""
+
+    @staticmethod
+    def forward(ctx: Any, logits: Tensor, results: Tensor, options: Options) -> tuple[Tensor, Tensor]:
+        ctx.save_for_backward(logits, results)
+        ctx.options = options
+        return log_prob_outputs(results, working_dtype(logits.dtype))
+
+    @staticmethod
+    @first_order.backward
+    def backward(
+        ctx: Any, saved: tuple[Any, ...], grad_log_probs: Tensor, grad_entropy: Tensor
+    ) -> tuple[Tensor | None, ...]:
+        logits, results = saved
+        both = log_prob_upstream(grad_log_probs, grad_entropy, ctx.options)
+        return kernels.gradient(logits, None, results, *both, ctx.options), None, None
+
+
 def log_prob_outputs(results: Tensor, dtype: torch.dtype) -> tuple[Tensor, Tensor]:
     """Return the targets' log-probs and the entropy, each ``[...]`` in ``dtype``.
 

@@ -103,7 +103,7 @@ def prepare(
         width = head.rows.shape[-1] if head.chunking is None else head.weight.shape[0]
         start = groups.shard_start(head.groups, width, head.vocab_start)
         options = checked(head.rows, None if head.groups else width, keywords, start, head.vocab_size)
-        schedule = None if head.chunking is None else _schedule(head.rows, target, head.chunking, options)
+        schedule = None if head.chunking is None else _schedule(head.rows, target, head.chunking, options, batch)
     except (TypeError, ValueError) as error:
         validation.raise_on_all_ranks(error, grid if keywords.validate else (), head.rows)
         raise
@@ -142,6 +142,7 @@ def _checked_target(head: Head, name: str, tokens: Any) -> Tensor:
     return target
 
 
-def _schedule(hidden: Tensor, target: Tensor, chunking: Chunking, options: Options) -> Schedule:
-    single_pass = takes_single_pass(hidden, chunking.recompute, options)
+def _schedule(hidden: Tensor, target: Tensor, chunking: Chunking, options: Options, batch: Batch | None) -> Schedule:
+    is_weighted = batch is not None and batch.is_by_sequence(options.reduction)
+    single_pass = takes_single_pass(hidden, chunking.recompute, is_weighted, options)
     return schedule_for(target, chunking.chunk_size, chunking.skip_ignored, single_pass, options)

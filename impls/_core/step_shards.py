@@ -8,10 +8,9 @@ import torch.distributed as dist
 from torch import Tensor
 
 from impls import kernels
-from impls._core import shifting
 from impls._core.groups import Groups, all_gather, rank_and_size
 from impls.kernels import headers, torch_internals
-from impls.kernels.interface import HEADER, LOSS, LOWEST_ID, WEIGHT
+from impls.kernels.interface import HEADER, LOSS, WEIGHT
 from impls.kernels.library import Op
 from impls.kernels.options import Options
 
@@ -100,8 +99,6 @@ def raise_on_bad_input(
         gathered = all_gather(header, [torch_internals.group_named(name) for name in group_names.split()])
         for index, sharing in enumerate(gathered.view(-1, class_ranks, HEADER).tolist()):
             try:
-                if fault := shifting.FAULTS.get(sharing[0][LOWEST_ID]):
-                    raise ValueError(fault)
                 headers.check(sharing, None, options, *(_TEACHER_IDS if of_teacher_ids else ()))
             except ValueError as error:
                 raise ValueError(f"among the tokens of shard {index} of dp x sp: {error}") from None

@@ -19,7 +19,7 @@ Facts = dict[str, Any]  # values that must match across ranks, by their names in
 # One size on every rank, whatever its arguments: collectives of unequal sizes are undefined.
 _MESSAGE_BYTES = 4096
 # The options that may differ between ranks, and those that are compared in the form that a caller knows.
-_LEFT_OUT = ("vocab_start", "backend", "temperature", "token_temperature", "divergence")
+_LEFT_OUT = ("vocab_start", "backend", "temperature", "token_temperature", "token_weight", "divergence")
 _SHARED = [(index, name) for index, name in enumerate(Options._fields) if name not in _LEFT_OUT]
 
 

@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 
 from impls.kernels import backends, headers, native_backend, torch_internals
-from impls.kernels.interface import HEADER, LOSS, RESULTS, Rows, Upstream, spreads, statistics_count
+from impls.kernels.interface import HEADER, LOSS, ON_SOFTMAX, RESULTS, WEIGHT, Rows, Upstream, spreads, statistics_count
 from impls.kernels.library import Op, check_memory
 from impls.kernels.options import Options
 
@@ -31,7 +31,11 @@ def _(logits: Tensor, soft_labels: Tensor | None, target: Tensor, options: Optio
 
 
 def empty_message(target: Tensor, options: Options) -> Tensor:
-    return target.new_empty(HEADER + target.numel() * statistics_count(options), dtype=torch.float64)
+    return target.new_empty(message_size(target, options), dtype=torch.float64)
+
+
+def message_size(target: Tensor, options: Options) -> int:
+    return HEADER + target.numel() * statistics_count(options)
 
 
 def write_header(target: Tensor, start: int, size: int, options: Options, out: Tensor) -> None:
@@ -68,12 +72,15 @@ def empty_results(target: Tensor) -> Tensor:
 
 
 def write_results(messages: Tensor, target: Tensor, may_raise: bool, options: Options, out: Tensor) -> None:
-    ranks = messages.numel() // (HEADER + target.numel() * statistics_count(options))
+    ranks = messages.numel() // message_size(target, options)
     known_valid = backends.load(options.backend, target.device).finish(
         messages, ranks, target.contiguous(), options, out
     )
     if may_raise and not known_valid:
         headers.check(messages.view(ranks, -1)[:, :HEADER].tolist(), None, options)
+    if options.token_weight is not None:
+        for fields in (slice(LOSS, WEIGHT + 1), slice(ON_SOFTMAX, RESULTS)):
+            out.view(-1, RESULTS)[:, fields] *= options.token_weight.unsqueeze(-1)
 
 
 @Op

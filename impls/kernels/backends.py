@@ -5,9 +5,18 @@ import importlib.util
 
 import torch
 
-from impls.kernels import native_backend, native_pairs, torch_backend, torch_pairs, torch_top_k
+from impls.kernels import (
+    native_backend,
+    native_pairs,
+    native_sparse,
+    torch_backend,
+    torch_pairs,
+    torch_sparse,
+    torch_top_k,
+)
 from impls.kernels.interface import Backend
 from impls.kernels.pair_interface import PairBackend
+from impls.kernels.sparse_interface import SparseBackend
 from impls.kernels.top_k_interface import TopKBackend
 
 HAS_TRITON = importlib.util.find_spec("triton") is not None
@@ -52,6 +61,16 @@ def load_pairs(name: str, device: torch.device) -> PairBackend:
     from impls.kernels import triton_pairs
 
     return triton_pairs
+
+
+def load_sparse(name: str, device: torch.device) -> SparseBackend:
+    """Return the back end's module of kernels for a linear head with candidates."""
+    backend = load(name, device)
+    if backend is native_backend or backend is torch_backend:
+        return native_sparse if backend is native_backend else torch_sparse
+    from impls.kernels import triton_sparse
+
+    return triton_sparse
 
 
 def load_top_k(name: str, device: torch.device) -> TopKBackend:

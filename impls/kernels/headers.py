@@ -10,6 +10,15 @@ import math
 from impls.kernels.interface import HIGHEST_ID, LOWEST_ID, LOWEST_TEMPERATURE, SIZE, START
 from impls.kernels.options import Options, check_classes
 
+# Where an error cannot be raised yet, class ids become one of these. The loss is then NaN, and the id says why.
+UNEQUAL_LENGTHS, BAD_DOCUMENTS, BAD_MASK = -(2**40) - 1, -(2**40) - 2, -(2**40) - 3
+FAULTS: dict[float, str] = {
+    UNEQUAL_LENGTHS: "the ranks of sp_group must hold equally many positions, but do not",
+    BAD_DOCUMENTS: "cu_seqlens must run from 0 to a row's length over all ranks and never decrease, and in "
+    "zigzag order each document's length must be a multiple of twice the ranks of sp_group",
+    BAD_MASK: "mask must hold only 0 and 1: to weigh the tokens, multiply the values",
+}
+
 
 def check(
     headers: list[list[float]], length: int | None, options: Options, ids: str = "target", exempt: str = "ignore_index"
@@ -19,6 +28,8 @@ def check(
     ``headers`` has for each rank its shard's start and size, its lowest and highest class id, and its lowest
     temperature. The axis is the classes, or with a ``length`` the sequence. ``ids`` and ``exempt`` only word the error.
     """
+    if fault := FAULTS.get(headers[0][LOWEST_ID]):
+        raise ValueError(fault)
     ranges = [(int(header[START]), int(header[START] + header[SIZE])) for header in headers]
     _check_cover(ranges, "vocab" if length is None else "seq", length)
     columns = sum(stop - start for start, stop in ranges)

@@ -1,5 +1,6 @@
-/* The kernels of interface.py and pair_interface.py for CPUs. Plain C with GCC's vector types, loaded by ctypes:
- * it links against neither libtorch nor libpython. The work on tokens is here, and that on rows in native_*rows.h.
+/* The kernels of interface.py, pair_interface.py and sparse_interface.py for CPUs.
+ * Plain C with GCC's vector types, loaded by ctypes: it links against neither libtorch nor libpython.
+ * The work on tokens is here, and that on rows in native_*rows.h.
  */
 #define _GNU_SOURCE
 #include <math.h>
@@ -286,8 +287,16 @@ void impls_pair_mixture(const GradientJob *job) { for_each_row(FOR_ISA(pair_mixt
 
 void impls_pair_gradient(const GradientJob *job) { for_each_row(FOR_ISA(pair_gradient, job->rows.isa), job, &job->rows, &job->out); }
 
+static void for_each_sparse_row(RowKernel *kernel, const SparseJob *job) {
+    for_each_row(kernel, job, &(Rows){.count = job->count, .width = (job->k + 1) * job->features, .threads = job->threads}, NULL);
+}
+
+void impls_products(const SparseJob *job) { for_each_sparse_row(FOR_ISA(products, job->isa), job); }
+
+void impls_weighted_rows(const SparseJob *job) { for_each_sparse_row(FOR_ISA(weighted_rows, job->isa), job); }
+
 /* Raise this, and _REVISION in native_backend.py, whenever a build from older sources would compute something else. */
-int impls_revision(void) { return 1; }
+int impls_revision(void) { return 2; }
 
 int impls_job_size(void) { return sizeof(StatisticsJob); }
 

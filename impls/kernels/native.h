@@ -90,3 +90,12 @@ typedef struct {
     const double *factor;
     Strided out;
 } GradientJob;
+
+typedef struct { /* see sparse_interface.py */
+    Strided gathered; /* whose rows are read by index: the weight, or the source */
+    Strided in_order; /* [count, features]: the hidden states, or the output */
+    const int64_t *indices;
+    float *values; /* one for each index: the products to write, or the factors */
+    const int64_t *starts;
+    int64_t count, features, k /* indices for each row, on average if there are starts */, threads, isa;
+} SparseJob;

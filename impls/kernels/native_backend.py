@@ -15,7 +15,7 @@ from impls.kernels.options import Options
 
 INSTRUCTION_SETS = ("portable", "AVX2", "AVX-512")
 _DTYPES = {torch.float32: 0, torch.bfloat16: 1, torch.float16: 2, torch.float64: 3}
-_REVISION = 1  # must equal impls_revision() in native.c
+_REVISION = 2  # must equal impls_revision() in native.c
 _HUGE_OUTPUT = 4 << 20
 _ABSENT = (0,) * 5
 
@@ -118,7 +118,7 @@ def gradient_job(rows: Rows, results: Tensor, upstream: Upstream | None, options
         *_per_token(grad_loss),
         *_per_token(grad_entropy),
         0 if factor is None else factor.data_ptr(),
-        *_strided(out),
+        *strided(out),
     )
     return _GRADIENT.pack(*_options(options), *_rows(rows), *own)
 
@@ -139,19 +139,19 @@ def loaded() -> ctypes.CDLL:
 def _options(options: Options) -> tuple[object, ...]:
     weights, temperature = options[:2]
     own = (0, 0) if weights is None else (weights.numel(), weights.data_ptr())
-    return *own, 0 if temperature is None else temperature.data_ptr(), *options[2 : 2 + len(_NUMBERS)]
+    return *own, 0 if temperature is None else temperature.data_ptr(), *options[3 : 3 + len(_NUMBERS)]
 
 
 def _rows(rows: Rows) -> tuple[int, ...]:
     logits, soft_labels, class_weight, left_out = rows
     *outer, inner, width = logits.shape
     sizes = outer[0] * inner if outer else inner, inner, width, torch.get_num_threads(), instruction_set()
-    labels = _ABSENT if soft_labels is None else _strided(soft_labels)
+    labels = _ABSENT if soft_labels is None else strided(soft_labels)
     ids = (0, 0) if left_out is None else (left_out.data_ptr(), left_out.shape[-1])
-    return *_strided(logits), *labels, 0 if class_weight is None else class_weight.data_ptr(), *ids, *sizes
+    return *strided(logits), *labels, 0 if class_weight is None else class_weight.data_ptr(), *ids, *sizes
 
 
-def _strided(tensor: Tensor) -> tuple[int, ...]:
+def strided(tensor: Tensor) -> tuple[int, ...]:
     return tensor.data_ptr(), _DTYPES[tensor.dtype], *row_strides(tensor)
 
 

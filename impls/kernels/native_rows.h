@@ -153,6 +153,7 @@ THREAD(statistics, StatisticsJob, row_statistics, is_plain(&job.options))
 THREAD(gradient, GradientJob, row_gradient, is_plain(&job.options))
 
 #include "native_pair_rows.h"
+#include "native_sparse_rows.h"
 
 #undef TARGET
 #undef LANES

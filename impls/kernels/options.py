@@ -12,11 +12,12 @@ MASKED = -1  # the ignore_index of ``mask_as_ids``
 class Options(NamedTuple):
     """One call's options, with a single type for each field. ``_core.arguments.checked`` builds them.
 
-    Tensors come first and strings last. The C struct in ``native.h`` has all but the strings, in this order.
+    Tensors come first and strings last. The C struct in ``native.h`` has the first two and the numbers, in this order.
     """
 
     class_weight: Tensor | None  # [V], fp64
     token_temperature: Tensor | None  # [tokens], fp64; it replaces the temperature
+    token_weight: Tensor | None  # [tokens], fp64: a factor on each token's loss, and on its weight in a mean
     label_smoothing: float
     temperature: float
     softcap: float  # 0 for none
@@ -33,6 +34,14 @@ class Options(NamedTuple):
     raises: bool  # whether a bad class id or shard range raises, which is a host sync on a GPU, or gives NaN
     reduction: str
     backend: str
+
+
+def for_tokens(options: Options, index: Tensor | slice) -> Options:
+    """Return the options of the tokens that ``index`` selects."""
+    temperature, weight = (
+        each if each is None else each[index] for each in (options.token_temperature, options.token_weight)
+    )
+    return options._replace(token_temperature=temperature, token_weight=weight)
 
 
 def class_ids(target: Tensor) -> Tensor:

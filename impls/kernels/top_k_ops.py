@@ -45,7 +45,7 @@ def _(
     student: Tensor, log_probs: Tensor, ids: Tensor, target: Tensor, kind: str, options: Options
 ) -> tuple[Tensor, Tensor, Tensor]:
     tokens = target.numel()
-    size = kernels.empty_message(target, options).shape[0] + ids.numel()
+    size = kernels.message_size(target, options) + ids.numel()
     return (
         target.new_empty(size, dtype=torch.float64),
         target.new_empty(tokens, ids.shape[-1]),
@@ -79,7 +79,7 @@ def top_k_results(
     Returns ``[..., RESULTS]``, each token's loss and the gradient coefficients of the classes outside the top k; and
     ``[tokens, k]``, the gradient of the student's logits at the teacher's ids.
     """
-    size = at.HEADER + target.numel() * at.statistics_count(options)
+    size = kernels.message_size(target, options)
     summaries, chosen = messages.view(-1, size + log_probs.numel()).split([size, log_probs.numel()], 1)
     results = kernels.finish(summaries.contiguous(), torch.full_like(target, MASKED), False, options)
     if options.raises:

@@ -1,0 +1,90 @@
+"""Log-probabilities and entropy over the classes that sampling kept. ``kernels/candidate_ops.py`` has the steps."""
+
+import math
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from impls._core import first_order
+from impls._core.arguments import check_ids
+from impls._core.groups import Groups, all_gather
+from impls._core.linear_autograd import Gradients, finished_gradients
+from impls._core.linear_chunks import flat
+from impls._core.logits_autograd import LogProbs
+from impls._core.prologue import Call, Head
+from impls._core.validation import Facts
+from impls.kernels import candidate_ops, torch_backend
+from impls.kernels.sparse_interface import NOTHING
+
+
+def check(candidates: Tensor | None, target: Tensor) -> Facts:
+    """Raise unless ``candidates`` is None or has class ids for each token. Return what must match across ranks."""
+    if candidates is not None:
+        check_ids("candidates", candidates, target.device)
+        if candidates.ndim == 0 or candidates.shape[:-1] != target.shape or candidates.shape[-1] == 0:
+            raise ValueError(
+                f"candidates must have the tokens' shape, {list(target.shape)}, and then an axis of k, at least 1; "
+                f"got {list(candidates.shape)}"
+            )
+    return {"candidates": candidates}
+
+
+def log_probs(head: Head, call: Call, candidates: Tensor, has_target: bool = True) -> tuple[Tensor, Tensor]:
+    """Compute the targets' log-probs and the entropy, each ``[...]``, of a softmax over ``candidates[..., k]``."""
+    options, is_fused = call.options, head.chunking is not None
+    width = head.weight.shape[0] if is_fused else head.rows.shape[-1]
+    columns, slots, reported = candidate_ops.locate(candidates, call.target, has_target, width, options)
+    if is_fused:
+        logits = _Products.apply(head.rows, head.weight, head.bias, columns, head.groups, options.backend)
+    else:
+        logits = _Gathered.apply(head.rows, columns)
+    if options.token_temperature is not None:  # an ignored token's may be anything
+        options = options._replace(token_temperature=options.token_temperature.where(slots != candidate_ops.IGNORED, 1))
+    of_rows = options
+    if options.softcap:  # the kernels would cap the -inf below too
+        scales = torch_backend.token_scales(slots, options).to(logits.dtype).unsqueeze(-1)
+        logits = options.softcap * torch.tanh(logits * scales / options.softcap)
+        of_rows = options._replace(softcap=0.0, temperature=1.0, token_temperature=None)
+    logits = logits.masked_fill(columns == NOTHING, -math.inf)
+
+    message = candidate_ops.candidate_message(
+        logits.detach(), slots, reported, width, options.token_temperature, of_rows
+    )
+    results = candidate_ops.candidate_results(all_gather(message, head.groups), slots, of_rows)
+    log_probs, entropy = LogProbs.apply(logits, results, candidate_ops.of_slots(of_rows))
+    return log_probs.view(call.target.shape), entropy.view(call.target.shape)
+
+
+class _Gathered(torch.autograd.Function):
+    """Read the logits at ``columns``. Backward needs only their shape, so they may be freed or overwritten."""
+
+    @staticmethod
+    def forward(ctx: Any, logits: Tensor, columns: Tensor) -> Tensor:
+        ctx.save_for_backward(columns)
+        ctx.shape, ctx.dtype = logits.shape, logits.dtype
+        return candidate_ops.gathered(logits, columns)
+
+    @staticmethod
+    @first_order.backward
+    def backward(ctx: Any, saved: tuple[Any, ...], dlogits: Tensor) -> Gradients:
+        return candidate_ops.scattered(dlogits, saved[0], ctx.shape[-1], ctx.dtype).view(ctx.shape), None
+
+
+class _Products(torch.autograd.Function):
+    """Compute a linear head's logits at ``columns``. Backward all-reduces the hidden states' gradient."""
+
+    @staticmethod
+    def forward(
+        ctx: Any, hidden: Tensor, weight: Tensor, bias: Tensor | None, columns: Tensor, groups: Groups, backend: str
+    ) -> Tensor:
+        ctx.save_for_backward(hidden, weight, bias, columns)
+        ctx.needs, ctx.groups, ctx.backend = list(ctx.needs_input_grad[:3]), groups, backend
+        return candidate_ops.products(flat(hidden), weight, bias, columns, backend)
+
+    @staticmethod
+    @first_order.backward
+    def backward(ctx: Any, saved: tuple[Any, ...], dlogits: Tensor) -> Gradients:
+        hidden, weight, _, columns = saved
+        sums = candidate_ops.product_gradients(flat(hidden), weight, columns, dlogits, ctx.needs, ctx.backend)
+        return *finished_gradients(sums, saved[:3], ctx.needs, ctx.groups), None, None, None

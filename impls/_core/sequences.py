@@ -1,0 +1,71 @@
+"""The weights of a mean over sequences: rows, or the documents packed into them, whose positions span several ranks.
+
+A token weighs 1 / its sequence's length. The weights of a sequence then add up to 1, so the mean over sequences is the
+weighted mean over tokens that the losses take anyway.
+"""
+
+import torch
+import torch.distributed as dist
+import torch.nn.functional as F
+from torch import Tensor
+
+from impls._core import documents, groups
+from impls._core.groups import Groups
+from impls.kernels import torch_backend
+from impls.kernels.library import Op
+from impls.kernels.options import Options
+
+
+def weigh(target: Tensor, cu_seqlens: Tensor | None, sp: Groups, zigzag: bool, options: Options) -> list[Tensor]:
+    """Weigh the tokens of ``target[..., S]``, with one all-reduce of the sequences' lengths over ``sp``.
+
+    Returns the target; each token's weight, fp64 ``[tokens]``; and how many of these rows' sequences have a token that
+    is not ignored. If ``cu_seqlens`` does not fit, this raises, or the target gets ids that make the loss NaN.
+    """
+    rank, ranks = groups.rank_and_size(sp)
+    lengths = own_lengths(target, cu_seqlens, rank, ranks, zigzag, options)
+    for group in sp:
+        dist.all_reduce(lengths, group=group)
+    return token_weights(target, lengths, cu_seqlens, rank, ranks, zigzag, options)
+
+
+@Op
+def own_lengths(
+    target: Tensor, cu_seqlens: Tensor | None, rank: int, ranks: int, zigzag: bool, options: Options
+) -> Tensor:
+    """Return a slot for each rank's number of positions, then this rank's count of kept tokens in each sequence."""
+    before = F.pad(torch_backend.kept_tokens(target, options).view(target.shape).cumsum(-1), (1, 0))
+    counts = before.index_select(-1, _local_boundaries(target, cu_seqlens, rank, ranks, zigzag)).diff()
+    positions = (torch.arange(ranks, device=target.device) == rank) * target.shape[-1]
+    return torch.cat([positions, counts.flatten()])
+
+
+@own_lengths.register_fake
+def _(target: Tensor, cu_seqlens: Tensor | None, rank: int, ranks: int, *others: object) -> Tensor:
+    return target.new_empty(ranks + target.new_empty(target.shape[:-1]).numel() * documents.count(cu_seqlens))
+
+
+@Op
+def token_weights(
+    target: Tensor, summed: Tensor, cu_seqlens: Tensor | None, rank: int, ranks: int, zigzag: bool, options: Options
+) -> list[Tensor]:
+    """Return the results of ``weigh``, from the sum of all ranks' ``own_lengths``."""
+    lengths = summed[ranks:].view(*target.shape[:-1], documents.count(cu_seqlens))
+    starts = _local_boundaries(target, cu_seqlens, rank, ranks, zigzag)
+    own = documents.containing(torch.arange(target.shape[-1], device=target.device), starts)
+    weights = lengths.index_select(-1, own).clamp(min=1).double().reciprocal().flatten()
+    if cu_seqlens is not None:
+        target = documents.checked(target, summed[:ranks], cu_seqlens, zigzag, options.raises)
+    return [target.clone(memory_format=torch.contiguous_format), weights, lengths.count_nonzero()]
+
+
+@token_weights.register_fake
+def _(target: Tensor, *others: object) -> list[Tensor]:
+    return [target.new_empty(target.shape), target.new_empty(target.numel(), dtype=torch.float64), target.new_empty(())]
+
+
+def _local_boundaries(target: Tensor, cu_seqlens: Tensor | None, rank: int, ranks: int, zigzag: bool) -> Tensor:
+    """Return where each document starts among this rank's positions, and where the last one ends."""
+    length = target.shape[-1]
+    whole = documents.boundaries(cu_seqlens, ranks * length, target.device)
+    return (whole // ranks if zigzag else whole - rank * length).clamp(0, length)
