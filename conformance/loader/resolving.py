@@ -106,7 +106,7 @@ def _from_listed(entry: adapters.Listed, timeout: float) -> Implementation:
     except UsageError as error:
         if entry.foreign:
             raise BrokenPlugin(f"{entry.name}, from the package {entry.distribution}, is broken: {error}") from None
-        raise
+        raise UsageError(str(error)) from None  # not `NoAdapter`, or its name would be taken for a plain function's
     version = f"{entry.distribution} {entry.version}"
     return replace(
         found,
