@@ -18,7 +18,7 @@ SUPPORTS = {
     *("ignore_index", "label_smoothing", "class_weight", "temperature", "softcap", "z_loss"),
     *("token_temperature", "uneven", "padded"),
 }
-_OF_LOG_PROBS = {"ignore_index", "temperature", "token_temperature", "softcap", "uneven", "padded"}
+_OF_LOG_PROBS = {"ignore_index", "temperature", "token_temperature", "softcap", "candidates", "uneven", "padded"}
 _EVERYTHING: dict[str, Any] = {"supports": SUPPORTS, "reductions": REDUCTIONS}
 
 Loss = tuple[Callable[..., Any], dict[str, Any]]  # a function that takes a back end, and its declaration's keywords
@@ -144,14 +144,40 @@ def distilling(layout: str, divergence: str, top_k: str | None = None, combine: 
     return function, _EVERYTHING | declaration | {"supports": supports, "conventions": chosen}
 
 
-def stepping(order: str, combine: str, head: str = "logits") -> Loss:
-    chosen: dict[str, Any] = {"order": order, "combine": combine}
-    supports = SUPPORTS | {"packed", "num_tokens", *(["bias"] if head == "linear" else [])}
+def stepping(order: str, combine: str, head: str = "logits", mean_over: str = "tokens") -> Loss:
+    chosen: dict[str, Any] = {"order": order, "combine": combine, "mean_over": mean_over}
+    supports = SUPPORTS | {"packed", "num_tokens", "ahead", *(["bias"] if head == "linear" else [])}
+    supports -= {"class_weight"} if mean_over == "sequences" else set()
     declaration = {"layout": "batch", "head": head, "mesh_dims": MESH_DIMS, "supports": supports}
     function: Callable[..., Tensor] = _linear_next_token if head == "linear" else _next_token
     return functools.partial(function, **chosen), _EVERYTHING | declaration | {
         "conventions": {"shift": "here"} | chosen
     }
+
+
+def reducing(order: str, combine: str, mean_over: str) -> Loss:
+    """Declare ``reduce_tokens`` of the targets' negative log-probs, which is a policy's loss with advantages of 1."""
+    chosen: dict[str, Any] = {"order": order, "combine": combine, "mean_over": mean_over}
+    declaration = {"layout": "batch", "mesh_dims": MESH_DIMS, "reductions": {"mean"}, "conventions": chosen}
+    supports = _OF_LOG_PROBS | {"packed", "num_tokens"}
+    return functools.partial(_reduced_log_probs, chosen), declaration | {"supports": supports}
+
+
+def _reduced_log_probs(
+    conventions: dict[str, Any],
+    logits: Tensor,
+    target: Tensor,
+    shard: Shard,
+    reduction: str,
+    cu_seqlens: Tensor | None = None,
+    num_tokens: Tensor | None = None,
+    **options: Any,
+) -> Tensor:
+    on_the_mesh = _on_the_mesh(shard)
+    batch = {name: on_the_mesh.pop(name) for name in ("sp_group", "dp_group")} | conventions
+    log_probs: Any = impls.vocab_parallel_log_probs(logits, target, **on_the_mesh, **options)
+    mask = target != options.get("ignore_index", -100)
+    return impls.reduce_tokens(-log_probs, mask, cu_seqlens=cu_seqlens, count=num_tokens, **batch)
 
 
 def _chunk_size(target: Tensor) -> int | None:
@@ -199,6 +225,10 @@ LOSSES: dict[str, Loss] = {
     "next_token": stepping("contiguous", "same"),
     "zigzag": stepping("zigzag", "mean"),
     "linear_next_token": stepping("contiguous", "mean", "linear"),
+    "sequence_mean": stepping("zigzag", "sum", mean_over="sequences"),
+    "linear_sequence_mean": stepping("contiguous", "same", "linear", "sequences"),
+    "reduce_tokens": reducing("contiguous", "same", "tokens"),
+    "reduce_sequences": reducing("zigzag", "mean", "sequences"),
     "batch_distillation": distilling("vocab", "forward_kl", combine="same"),
     "linear_batch_distillation": distilling("linear", "forward_kl", combine="mean"),
     "batch_top_k": distilling("vocab", "forward_kl", "tail", combine="sum"),

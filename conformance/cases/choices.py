@@ -24,6 +24,8 @@ class Values:
     soft_labels: str = "sparse"  # see patterns.soft_labels
     biases: str | None = None  # "wide" for a hundred times the usual size
     temperatures: str | None = None  # "wide" for per-token temperatures over several decades
+    candidates: str = "top_p"  # which classes sampling kept: one of options.candidates.KINDS
+    candidate_count: int = 6  # how many slots each token has for them
 
 
 @dataclass(frozen=True)
@@ -66,8 +68,8 @@ class MeshPlacement:
 class BatchContents:
     """What the rows of a training batch hold."""
 
-    mask: str | None = None  # which additional tokens are ignored: one of batch.MASKS
-    documents: str | None = None  # where packed documents end: a key of batch.DOCUMENTS, or "many"
+    mask: str | None = None  # which additional tokens are ignored: one of batch_families.MASKS, or see Batch._masked
+    documents: str | None = None  # where packed documents end: a key of batch_families.DOCUMENTS, "many" or "long"
     micro_batches: int | None = None  # how many calls share the rows; None for one call with no `num_tokens`
 
 

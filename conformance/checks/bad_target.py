@@ -1,4 +1,4 @@
-"""The ``bad_target`` check: a class id out of range must raise or give NaN.
+"""The ``bad_target`` check: a class id out of range, or not among its candidates, must raise or give NaN.
 
 No rank may return a number for that token, and no rank that holds the token may be left waiting in a collective.
 """
@@ -20,6 +20,7 @@ from conformance.judge import describe, rules
 from conformance.judge.evidence import Evidence
 from conformance.judge.finding import PASSED, Finding, failed
 from conformance.layouts.base import Region, indices
+from conformance.operations import sampled
 from conformance.operations.base import bad_token
 
 
@@ -37,13 +38,26 @@ FAMILIES = edition(
     _probe("minus_100", "minus_100", "", "fp32", ignored="some", options={"ignore_index": -1}),
 )
 (UNDECLARED,) = edition(2, _probe("undeclared_ignore", "minus_100", "fp32", "fp32", "fp32"))
+# A lookup that finds nothing may take slot 0, or the padding that it clamped to class 0; and -1 matches the padding.
+SAMPLED = edition(
+    3,
+    *(
+        _probe(name, kind, "fp32", "fp32 bf16", one_world="quick", **sampled.fields())
+        for name, kind in (
+            ("no_candidate", "first"),
+            ("last_is_no_candidate", "last"),
+            ("candidates_padding", "negative"),
+        )
+    ),
+)
 SEEMS_TO_IGNORE = 'it seems to ignore the target -100: declare supports={"ignore_index"}, so that this is checked'
 
 
 def bad_id(case: Case) -> int:
-    """Return the out-of-range class id that this case puts in place of one target."""
+    """Return the class id that this case puts in place of one target: out of range, or not among its candidates."""
     classes = case.partition.classes
     ids = {"end": classes, "negative": -1, "far": 3 * classes + 5, "wraps": 2**32 + 1, "minus_100": -100}
+    ids |= {"first": 0, "last": classes - 1}
     return ids[case.problem.bad_id or "end"]
 
 
@@ -62,7 +76,7 @@ class BadTarget(Probe):
         operation = operations.OPERATIONS[adapter.operation]
         if operation.ignoring != "ignore_index":
             return [each for each in FAMILIES if operation.reads_ids(operation.returns) and not each.problem.ignored]
-        return FAMILIES if "ignore_index" in adapter.supports else [*FAMILIES, UNDECLARED]
+        return [*FAMILIES, *SAMPLED, *([] if "ignore_index" in adapter.supports else [UNDECLARED])]
 
     def fit(self, problem: Problem, adapter: Adapter) -> None:
         if not operations.OPERATIONS[adapter.operation].reads_ids(adapter.returns):
@@ -85,6 +99,8 @@ def judge_bad_id(evidence: Evidence, scenario: Scenario) -> Finding:
     case, layout, outcome = evidence.case, layouts.of(evidence.case), evidence.outcomes[scenario]
     token = tuple(int(i) for i in np.unravel_index(bad_token(case), case.tokens))
     bad = f"class id {bad_id(case)} of {case.partition.classes} classes"
+    if "candidates" in case.problem.options:
+        bad = f"the target {bad_id(case)}, which is not among its candidates,"
     if outcome.lost:
         cause, message = f"a bad class id ends in a {outcome.lost.kind}", f"with {bad}: {outcome.lost.message}"
         return replace(rules.unfinished(outcome), cause=cause, message=message)

@@ -25,6 +25,7 @@ from conformance.core.declaration import Adapter
 from conformance.judge import rules
 from conformance.judge.evidence import Evidence
 from conformance.judge.finding import PASSED, Finding
+from conformance.operations import sampled
 
 
 def _family(
@@ -37,6 +38,7 @@ def _family(
 
 
 _UNWEIGHTED: dict[str, Any] = {"options": EVERYTHING, "ignored": "some", "scale": 3.0}
+_MEAN: dict[str, Any] = {"reduction": "mean", "ignored": "some"}
 _OPTIONS: dict[str, Any] = _UNWEIGHTED | {"options": EVERYTHING | WEIGH}
 FAMILIES = edition(
     2,
@@ -47,6 +49,13 @@ FAMILIES = edition(
     _family("compiled_no_grad", "", "bf16", mode="no_grad", reduction="mean", **_OPTIONS),
     _family("inductor_options", "", "fp32", "inductor", reduction="mean", **_OPTIONS),
     _family("inductor_per_token", "", "bf16", "inductor", ignored="some", scale=30.0),
+)
+FAMILIES += edition(
+    3,
+    _family("compiled_candidates", "", "fp32", **sampled.fields(options={"temperature": 0.7}, ignored="some")),
+    _family(
+        "compiled_ahead", "", "fp32", options={"ahead": 3}, needs=frozenset({"ahead"}), layouts=("batch",), **_MEAN
+    ),
 )
 
 

@@ -12,6 +12,7 @@ from conformance.core.declaration import Adapter
 from conformance.judge import rules
 from conformance.judge.evidence import Evidence
 from conformance.judge.finding import PASSED, Finding
+from conformance.operations import sampled
 
 FAMILIES = edition(
     1,
@@ -30,6 +31,9 @@ FAMILIES += edition(
     # A DTensor does not see that its local tensor was written to, so the mesh layout has no such case.
     family("reuse_refilled", "fp32", "fp32", "fp32", probe="reuse", tags={Tag.REFILL}, options={"temperature": True},
            ignored="some", optional=True, layouts=("vocab", "sequence", "batch"), one_world="full"),
+    family("reuse_candidates", "fp32", "fp32 bf16", probe="reuse", one_world="quick", **sampled.fields()),
+    family("reuse_candidates_refilled", "fp32", "fp32", "fp32", probe="reuse", tags={Tag.REFILL}, one_world="full",
+           **sampled.fields()),
 )  # fmt: skip
 
 

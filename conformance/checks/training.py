@@ -25,6 +25,7 @@ from conformance.instruments import global_state
 from conformance.judge import rules
 from conformance.judge.evidence import Evidence
 from conformance.judge.finding import PASSED, Finding, failed
+from conformance.operations import sampled
 
 _PROBE: dict[str, Any] = {"probe": "training", "memory": "leaf", "time_limit": 2}
 _EVERYTHING: dict[str, Any] = {"ignored": "some", "reduction": "mean", "optional": True, **_PROBE}
@@ -41,6 +42,9 @@ FAMILIES = edition(
 )
 # With no ignored tokens, only the values change from step to step, so that a stale cache has nothing else to go by.
 FAMILIES += edition(3, *also_at_quick(FAMILIES, training="fp32"))
+FAMILIES += edition(
+    3, family("training_candidates", "bf16", "fp32 bf16", one_world="quick", **sampled.fields(**_PROBE))
+)
 # For each training step: which inputs it uses, whether autograd sees their update, and a phrase for messages.
 LOOP = (
     (0, True, "in the first step of a loop"),

@@ -67,6 +67,9 @@ def problems(draw: st.DrawFn, adapter: Adapter, plain: Problem) -> Problem:
             **layout.fuzzed_fields(adapter, grouping.size),
         }.items()
     }
+    for name in [name for name in own_fields if name.startswith("options.")]:
+        if (value := own_fields.pop(name)) is not None:
+            chosen[name.removeprefix("options.")] = value
     ignored = draw(_seldom(None, list(patterns.IGNORED))) if operation.ignoring in declared else None
     differentiable = [
         spec.name for spec in operation.arguments(adapter.head, adapter.conventions) if spec.differentiable

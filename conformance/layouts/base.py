@@ -67,6 +67,8 @@ class Layout(ABC):
 
     def refusal(self, adapter: Adapter) -> str | None:
         """Return the reason why this layout cannot serve the adapter's declaration, or None if it can."""
+        if adapter.conventions["mean_over"] != "tokens":
+            return f"a mean over sequences needs the batch layout: the tokens of the {self.name} layout have no rows"
         return None
 
     def families(self, ranks: int) -> Iterable[Family]:
@@ -74,7 +76,10 @@ class Layout(ABC):
         return ()
 
     def fuzzed_fields(self, adapter: Adapter, ranks: int) -> dict[str, tuple[Any, ...]]:
-        """Return the values that `conformance fuzz` tries for the problem fields that only this layout reads."""
+        """Return the values that `conformance fuzz` tries for the fields that only this layout reads.
+
+        A name such as "options.ahead" stands for an option, which None leaves out.
+        """
         return {}
 
     def can_run(self, problem: Problem) -> bool:
@@ -98,6 +103,10 @@ class Layout(ABC):
     def can_have_loss(self, case: Case) -> Tensor:
         """Return a bool mask, shaped as the tokens, of those that can have a loss at all."""
         return torch.ones(case.tokens, dtype=torch.bool)
+
+    def sequences(self, case: Case) -> Tensor | None:
+        """If the loss is a mean over sequences, return the number of each token's sequence, and otherwise None."""
+        return None
 
     def arrange(self, case: Case, inputs: Inputs, rng: np.random.Generator) -> Inputs:
         """Return the operation's unsharded inputs as this layout passes them, with its ``extra_inputs`` added."""

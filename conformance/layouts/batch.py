@@ -19,7 +19,7 @@ from conformance.cases.hypotheses import FaultHypothesis
 from conformance.cases.problem import Family, Problem, Undeclared, Unsupported
 from conformance.cases.tensors import PER_TOKEN, Axis, Inputs, Spec
 from conformance.core.declaration import MESH_DIMS, Adapter, Shard
-from conformance.layouts import batch_families, batch_faults, splitting
+from conformance.layouts import batch_families, batch_faults, sequence_means, splitting
 from conformance.layouts.base import ALL, Holding, Layout, Piece, Region, indices
 from conformance.layouts.batch_families import DOCUMENTS, MASKS, ZIGZAG_DOCUMENTS
 from conformance.layouts.mesh import coordinates
@@ -29,7 +29,7 @@ CU_SEQLENS, NUM_TOKENS = Spec("cu_seqlens", (Axis.WHOLE,), keyword=True), Spec("
 
 class Batch(Layout):
     name = "batch"
-    features = Layout.features | {"packed", "num_tokens"}
+    features = Layout.features | {"packed", "num_tokens", "ahead"}
     conventions: Mapping[str, tuple[str, ...]] = {
         **Layout.conventions,
         "shift": ("done", "here"),
@@ -37,12 +37,19 @@ class Batch(Layout):
         "target": ("local", "whole"),
         "result": ("local", "whole"),
         "combine": ("same", "sum", "mean"),
+        "mean_over": ("tokens", "sequences"),
     }
     takes_files = False
 
     def without(self, adapter: Adapter) -> frozenset[str]:
-        """Exclude "bias" unless the head is linear, and "packed" unless there are labels to shift within documents."""
-        return frozenset(["bias"] * (adapter.head == "logits") + ["packed"] * (adapter.operation != "cross_entropy"))
+        has_labels, by_sequence = adapter.operation == "cross_entropy", adapter.conventions["mean_over"] == "sequences"
+        means_something = {
+            "bias": adapter.head != "logits",
+            "packed": has_labels or by_sequence,
+            "ahead": has_labels,
+            "class_weight": not by_sequence,  # libraries agree on no length for a sequence of weighted tokens
+        }
+        return frozenset(word for word, does in means_something.items() if not does)
 
     def refusal(self, adapter: Adapter) -> str | None:
         for key in ("shift", "target") if adapter.operation != "cross_entropy" else ():
@@ -51,6 +58,10 @@ class Batch(Layout):
                     f"{adapter.operation} has no labels, so the convention {key!r} means nothing for it: the student, "
                     "the teacher and the mask are each the rank's own rows and positions"
                 )
+        if "ahead" in adapter.supports and adapter.conventions["shift"] != "here":
+            return "'ahead' says how far the loss shifts its labels, so it needs conventions={'shift': 'here'}"
+        if adapter.conventions["mean_over"] == "sequences" and "mean" not in adapter.reductions:
+            return "the convention mean_over='sequences' is about the reduction 'mean', which is not in reductions"
         return None
 
     def families(self, ranks: int) -> Iterable[Family]:
@@ -59,8 +70,9 @@ class Batch(Layout):
     def fuzzed_fields(self, adapter: Adapter, ranks: int) -> dict[str, tuple[Any, ...]]:
         return {
             "mesh.shape": tuple(splitting.mesh_shapes(ranks, adapter.mesh_dims)),
-            "batch.mask": (None, *MASKS),
+            "batch.mask": (None, *MASKS, "empty_rows"),
             "batch.documents": (None, *(DOCUMENTS if "packed" in adapter.supports else ())),
+            "options.ahead": (None, *((1, 2, 5, 40) if "ahead" in adapter.supports else ())),
             "batch.micro_batches": (None, *((1, 2, 3) if "num_tokens" in adapter.supports else ())),
         }
 
@@ -100,16 +112,20 @@ class Batch(Layout):
         ]
 
     def can_have_loss(self, case: Case) -> Tensor:
-        """Return a ``[B, S]`` mask of the tokens that can have a loss: with shift="here", not a document's last."""
-        ends = torch.tensor(case.partition.documents[1:] if case.conventions["shift"] == "here" else ()) - 1
-        return (~torch.isin(torch.arange(case.tokens[1]), ends)).expand(case.tokens)
+        """Return a ``[B, S]`` mask of the tokens whose label lies within their own row or document."""
+        return (~batch_faults.past_the_end(case, _distance(case))).expand(case.tokens)
+
+    def sequences(self, case: Case) -> Tensor | None:
+        by_sequence = case.conventions["mean_over"] == "sequences" and case.problem.reduction == "mean"
+        return sequence_means.numbered(case) if by_sequence else None
 
     def arrange(self, case: Case, inputs: Inputs, rng: np.random.Generator) -> Inputs:
         """Mask more tokens, as prompts and padding do, and add the documents' boundaries and the count of tokens."""
         kept = inputs.kept & self.can_have_loss(case) & ~self._masked(case, rng)
         if inputs.ids is not None:
             inputs = self._with_labels(case, inputs, kept, rng)
-        more = {"cu_seqlens": torch.tensor(case.partition.documents, dtype=torch.int32), "num_tokens": kept.sum()}
+        count = kept.sum() if (sequences := self.sequences(case)) is None else sequence_means.count(sequences, kept)
+        more = {"cu_seqlens": torch.tensor(case.partition.documents, dtype=torch.int32), "num_tokens": count}
         tensors = inputs.tensors | {spec.name: more[spec.name] for spec in self.extra_inputs(case)}
         tensors |= {"mask": kept} if "mask" in tensors else {}
         upstream = {name: each if name == "loss" else each * kept for name, each in inputs.upstream.items()}
@@ -118,19 +134,18 @@ class Batch(Layout):
     def _with_labels(self, case: Case, inputs: Inputs, kept: Tensor, rng: np.random.Generator) -> Inputs:
         """Build the ``[B, S]`` labels that the adapter receives.
 
-        With shift="here" they are moved one position right, so that the adapter's own shift recovers the drawn targets.
+        With shift="here" they are moved to the right, so that the adapter's own shift recovers the drawn targets.
         """
         assert inputs.ids is not None
         ignore, target = inputs.options.get("ignore_index", -100), inputs.tensors["target"]
         ids = labels = inputs.ids.masked_fill(~kept, ignore)
         if case.conventions["shift"] == "here":
-            # Nothing predicts a document's first token. It has a label all the same, unless a prompt's mask covers it.
+            # Nothing predicts a document's first tokens. They have labels all the same, unless a prompt is masked.
             first = torch.from_numpy(rng.integers(case.partition.classes, size=case.tokens))
             has_prompt = (torch.arange(case.tokens[0]) % 2 == 1) | (case.problem.batch.mask == "long_prompts")
             prompted = ~kept & self.can_have_loss(case) & has_prompt[:, None]
-            labels = torch.where(
-                self.can_have_loss(case).roll(1, 1), ids.roll(1, 1), first.masked_fill(prompted, ignore)
-            )
+            is_predicted, moved = (each.roll(_distance(case), 1) for each in (self.can_have_loss(case), ids))
+            labels = torch.where(is_predicted, moved, first.masked_fill(prompted, ignore))
         return replace(inputs, tensors=inputs.tensors | {"target": labels.to(target.dtype)}, ids=ids)
 
     def holding(self, case: Case, rank: int) -> Holding:
@@ -195,21 +210,24 @@ class Batch(Layout):
         return tuple(map(_joined, zip(*each, strict=True))) if isinstance(each[0], tuple | list) else _joined(each)
 
     def unwrap(self, case: Case, spec: Spec, result: Any, shard: Shard) -> Tensor:
-        """Return the result as a plain tensor, padding ``[B, S - 1]`` values to ``[B, S]`` if the shift dropped one."""
+        """Return the result as a plain tensor, padded to ``[B, S]`` if the shift dropped the last positions."""
         plain, length = super().unwrap(case, spec, result, shard), case.tokens[1]
         whole = case.conventions["result"] == "whole" or case.partition.mesh["sp"] == 1
-        dropped = spec.axes == PER_TOKEN and case.conventions["shift"] == "here" and plain.shape[1:] == (length - 1,)
-        return F.pad(plain, (0, 1)) if whole and dropped else plain
+        dropped = min(_distance(case), length)
+        is_shorter = spec.axes == PER_TOKEN and plain.shape[1:] == (length - dropped,)
+        return F.pad(plain, (0, dropped)) if whole and is_shorter else plain
 
     def factors(self, case: Case, what: str) -> Iterable[FaultHypothesis]:
         return batch_faults.factors(case, what)
 
     def hypotheses(self, case: Case, inputs: Inputs) -> Iterable[FaultHypothesis]:
         if inputs.ids is not None:
-            yield from batch_faults.shifts(case, inputs, *self._at_edges(case))
+            yield from batch_faults.shifts(case, inputs, self.sequences(case), *self._at_edges(case, _distance(case)))
         if case.problem.reduction != "none":
             yield from batch_faults.shares(case)
-        if case.problem.reduction == "mean":
+        if (sequences := self.sequences(case)) is not None:
+            yield from batch_faults.lengths(case, inputs, sequences, self._owners(case))
+        elif case.problem.reduction == "mean":
             yield from batch_faults.counts(case, inputs, self._owners(case))
 
     def _owners(self, case: Case) -> Tensor:
@@ -221,17 +239,17 @@ class Batch(Layout):
                 owners[some[:, None], positions] = number * count + index
         return owners
 
-    def _at_edges(self, case: Case) -> tuple[Tensor, Tensor]:
+    def _at_edges(self, case: Case, distance: int = 1) -> tuple[Tensor, Tensor]:
         """Return two ``[S]`` tensors: a mask of the positions at shard edges, and each position's local successor.
 
-        The local successor is the next position that the same rank holds, wrapping round at the end of the shard. A
-        position is at an edge if its local successor is not the next position of the sequence.
+        The local successor lies ``distance`` further on among the positions that the same rank holds, wrapping round at
+        the end of the shard. A position is at an edge if that is not ``distance`` further on in the sequence.
         """
         following = torch.arange(case.tokens[1])
         for rank, *_ in _group_ranks(case, "sp"):
             positions = indices(self.holding(case, rank).tokens[1], case.tokens[1])
-            following[positions] = positions.roll(-1)
-        return following != torch.arange(case.tokens[1]) + 1, following
+            following[positions] = positions.roll(-distance)
+        return following != torch.arange(case.tokens[1]) + distance, following
 
     def _masked(self, case: Case, rng: np.random.Generator) -> Tensor:
         """Return a ``[B, S]`` mask of more tokens to ignore, so that rows, ranks and micro-batches differ in count."""
@@ -249,9 +267,16 @@ class Batch(Layout):
                 return self._owners(case) % count == 0
             case "all_but_the_edges" if case.partition.mesh["sp"] > 1:
                 return ~self._at_edges(case)[0].expand(case.tokens)
+            case "empty_rows":
+                return (torch.arange(rows) % 3 == 1)[:, None].expand(case.tokens)
             case "long_prompts":  # the first shard has no label, yet its last position predicts the next one's first
-                return (self._at_edges(case)[0].cumsum(0) == 0).expand(case.tokens)
+                return (self._at_edges(case, max(_distance(case), 1))[0].cumsum(0) == 0).expand(case.tokens)
         return torch.zeros(case.tokens, dtype=torch.bool)
+
+
+def _distance(case: Case) -> int:
+    """Return by how many positions the loss must shift the labels."""
+    return int(case.problem.options.get("ahead", 1)) if case.conventions["shift"] == "here" else 0
 
 
 def _documents(kind: str, positions: int, ranks: int, zigzag: bool) -> tuple[int, ...]:
@@ -260,6 +285,8 @@ def _documents(kind: str, positions: int, ranks: int, zigzag: bool) -> tuple[int
     if zigzag:
         lengths = itertools.islice(itertools.cycle(ZIGZAG_DOCUMENTS.get(kind, (positions,))), positions)
         ends = {2 * ranks * units for units in itertools.accumulate(lengths)}
+    elif kind == "long":
+        ends = {2, length - 3}
     else:
         edges = range(0, length + 1, positions if ranks > 1 else math.ceil(positions / 2))
         distances = range(3, positions, 7) if kind == "many" else DOCUMENTS[kind]

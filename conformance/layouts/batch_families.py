@@ -1,5 +1,6 @@
 """The families that only the batch layout has: a set for each shape of the mesh."""
 
+import functools
 from collections.abc import Iterator
 from typing import Any
 
@@ -19,7 +20,7 @@ DOCUMENTS = {
 }
 # In zigzag order a document is cut into 2 * sp pieces, so these lengths are in units of 2 * sp positions.
 ZIGZAG_DOCUMENTS = {"ragged": (1, 3, 2), "at_edges": (3,), "before_edges": (2, 1), "after_edges": (4, 1), "short": (1,)}
-ZIGZAG_DOCUMENTS["many"] = (2, 1, 4)
+ZIGZAG_DOCUMENTS |= {"many": (2, 1, 4), "long": (1, 4)}
 MASKS = ("prompts", "first_rank", "last_rank", "first_micro_batch", "all_but_the_edges")
 
 
@@ -29,6 +30,7 @@ def families(ranks: int) -> Iterator[Family]:
         yield from released
         if shape["dp"] * shape["sp"] > 1:
             yield from edition(3, *_every_kind(name, shape, released))
+        yield from edition(3, *_uneven_sequences(name, shape), *_looking_ahead(name, shape))
 
 
 def _released(name: str, shape: dict[str, int]) -> Iterator[Family]:
@@ -62,18 +64,23 @@ def _released(name: str, shape: dict[str, int]) -> Iterator[Family]:
     yield batch_family("_bad_target", False, probe="bad_target")
 
 
+def _on_a_mesh(
+    name: str, shape: dict[str, int], kind: str, quick: str = "fp32", standard: str = "fp32", **given: Any
+) -> Family:
+    """Define the family ``{name}_{kind}`` on this mesh: by default a mean over a small batch with masked prompts."""
+    fields: dict[str, Any] = {"mesh": MeshPlacement(shape), "optional": True, "one_world": "quick", "reduction": "mean"}
+    fields |= {"tokens": (4, 12), "width": 3, "scale": 2.0, "ignored": "only_the_last"}
+    fields |= {"batch": BatchContents("prompts")} | given
+    needs = features(fields["batch"]) | {"ahead"}.intersection(fields.get("options", ()))
+    return family(f"{name}_{kind}", quick, standard, needs=needs, **fields)
+
+
 def _every_kind(name: str, shape: dict[str, int], released: list[Family]) -> Iterator[Family]:
     """Yield extra families for a mesh that splits the tokens: long rows, all options, no_grad, and more masks.
 
     Also yield copies of some ``released`` families of this mesh, to run at level quick.
     """
-    on_the_mesh: dict[str, Any] = {"mesh": MeshPlacement(shape), "optional": True, "one_world": "quick", "scale": 2.0}
-    on_the_mesh |= {"ignored": "only_the_last", "batch": BatchContents("prompts"), "reduction": "mean", "width": 3}
-
-    def of_kind(kind: str, quick: str = "fp32", standard: str = "fp32", **fields: Any) -> Family:
-        fields = on_the_mesh | {"tokens": (4, 12)} | fields
-        return family(f"{name}_{kind}", quick, standard, needs=features(fields["batch"]), **fields)
-
+    of_kind = functools.partial(_on_a_mesh, name, shape)
     yield of_kind("long", standard="fp32 bf16", tokens=(4, 1100), time_limit=5)
     yield of_kind("options", standard="fp32 bf16", options=EVERYTHING | WEIGH)
     yield of_kind("evaluation", mode="no_grad")
@@ -98,6 +105,49 @@ def _every_kind(name: str, shape: dict[str, int], released: list[Family]) -> Ite
     kinds = ["sum", "last_rank", "reuse", "bad_target"]
     kinds += ["all_but_the_edges", "documents_before_edges", "documents_after_edges"] if shape["sp"] > 1 else []
     yield from also_at_quick(released, **{f"{name}_{kind}": "fp32" for kind in kinds})
+
+
+def _uneven_sequences(name: str, shape: dict[str, int]) -> Iterator[Family]:
+    """Yield the batches on which a mean over sequences goes wrong: some have no loss, and some span several shards."""
+    of_kind = functools.partial(_on_a_mesh, name, shape, one_world=None)
+    yield of_kind("empty_rows", standard="fp32 bf16", batch=BatchContents("empty_rows"), ignored="some")
+    yield of_kind("long_documents", batch=BatchContents("empty_rows", "long"), ignored="some")
+    together = BatchContents("empty_rows", "ragged", 2)
+    yield of_kind("empty_rows_micro_batches", batch=together, ignored="some", one_world="quick")
+
+
+def _looking_ahead(name: str, shape: dict[str, int]) -> Iterator[Family]:
+    """Yield the families in which a position predicts a label further ahead than the next."""
+
+    def ahead(steps: int, kind: str = "", **fields: Any) -> Family:
+        fields = {"width": 5} | fields | {"options": {"ahead": steps} | fields.get("options", {})}
+        return _on_a_mesh(name, shape, f"ahead_{steps}{kind}", **fields)
+
+    # Scattered ignored labels show a mask that is shifted by another distance than the labels, or at every step.
+    scattered: dict[str, Any] = {"batch": BatchContents(), "ignored": "some"}
+    yield ahead(2, standard="fp32 bf16", reduction="none", one_world=None, tags=WATCHED, **scattered)
+    yield ahead(3, "_mean", standard="fp32 bf16", one_world=None)
+    yield ahead(2, "_documents", batch=BatchContents(documents="ragged"), ignored="some", one_world=None)
+    yield ahead(3, "_short_documents", batch=BatchContents(documents="short"), ignored=None, reduction="none")
+    yield ahead(50, "_past_the_row", reduction="sum", tokens=(2, 6))
+    yield ahead(1, **scattered)
+    if shape["dp"] * shape["sp"] == 1:
+        return
+    yield ahead(2, "_unmasked", batch=BatchContents(), ignored=None)
+    yield ahead(2, "_micro_batches", batch=BatchContents("prompts", micro_batches=2))
+    yield ahead(4, "_all_together", batch=BatchContents("empty_rows", "long", 2), tokens=(3, 7))
+    yield ahead(2, "_evaluation", mode="no_grad", **scattered)
+    options = EVERYTHING | WEIGH | {"temperature": True, "ignore_index": -1}
+    yield ahead(3, "_options", options=options, padding="few", batch=BatchContents("prompts", "ragged"))
+    yield ahead(2, "_bad_target", probe="bad_target", bad_id="end", reduction="none", ignored=None)
+    if shape["sp"] > 1:
+        yield ahead(2, "_long_prompts", batch=BatchContents("long_prompts"))
+        yield ahead(2, "_after_edges", batch=BatchContents(documents="after_edges"), ignored=None)
+        yield ahead(33, "_long_rows", tokens=(2, 40), **scattered)
+        # Each rank has 4 positions, so these labels lie on the next rank, on the next two, and beyond those.
+        for steps in (4, 5, 9)[: 2 + (shape["sp"] > 2)]:
+            yield ahead(steps, "_short_shards", tokens=(4, 4), reduction="none", one_world=None, **scattered)
+        yield ahead(5, "_short_shards_mean", tokens=(4, 4), batch=BatchContents(documents="long"), one_world=None)
 
 
 def features(batch: BatchContents) -> frozenset[str]:

@@ -105,7 +105,7 @@ class Mesh(Layout):
         }
 
     def without(self, adapter: Adapter) -> frozenset[str]:
-        return frozenset({"bias"})
+        return frozenset({"bias", "candidates"})
 
     def partition(self, problem: Problem, adapter: Adapter) -> Partition:
         usable = adapter.mesh_dims - set(TOKEN_DIMS[len(problem.tokens) :])

@@ -21,7 +21,9 @@ from conformance.cases.problem import Family, Problem, Undeclared, Unsupported, 
 from conformance.cases.table import CAP, EVERYTHING, SMOOTH, SOME_MEAN, WATCHED, WEIGH
 from conformance.cases.tensors import PER_LOGIT, PER_TOKEN, TORCH_DTYPES, Axis, Inputs, Spec
 from conformance.core.declaration import Adapter
+from conformance.operations import means, sampled
 from conformance.operations.base import Answer, Judging, Operation, bad_token, plain_options, upstream_of_one_copy
+from conformance.options import candidates
 from conformance.tolerances import expected, rounding
 from conformance.tolerances.expected import Expected
 from conformance.tolerances.softmax import Logits, Softmax, magnitude
@@ -158,7 +160,15 @@ def _crossed() -> list[Family]:
 
 class CrossEntropy(Operation):
     name = "cross_entropy"
-    families = (*table.FAMILIES, *IGNORE_INDICES, *OWN_OPTIONS, *EXTREMES, *_crossed(), *EXTREMES_AT_QUICK)
+    families = (
+        *table.FAMILIES,
+        *IGNORE_INDICES,
+        *OWN_OPTIONS,
+        *EXTREMES,
+        *_crossed(),
+        *EXTREMES_AT_QUICK,
+        *sampled.FAMILIES,
+    )
     conventions: Mapping[str, tuple[str, ...]] = {
         "smoothing": ("uniform", "others"),
         "all_ignored": ("nan", "zero"),
@@ -176,6 +186,8 @@ class CrossEntropy(Operation):
     fuzzed_fields: Mapping[str, tuple[Any, ...]] = {
         "values.class_weights": (None, *CLASS_WEIGHTS),
         "values.soft_labels": ("sparse", *SOFT_LABELS),
+        "values.candidates": candidates.KINDS,
+        "values.candidate_count": (6, 1, 2, 33, 200),
     }
 
     @property
@@ -230,6 +242,9 @@ class CrossEntropy(Operation):
         masked = problem.rows.startswith("masked") or "inf" in str(problem.non_finite)
         if masked and (problem.targets == "soft" or {"label_smoothing", "softcap"} & set(problem.options)):
             return False
+        # Smoothing is infinite with candidates too, and a loss need not read the other classes, NaN or not.
+        if "candidates" in problem.options and ("label_smoothing" in problem.options or problem.non_finite):
+            return False
         if problem.targets == "soft" and (problem.ignored or problem.padding):
             return False
         return super().is_well_defined(problem) and (problem.width > 1 or "label_smoothing" not in problem.options)
@@ -253,10 +268,12 @@ class CrossEntropy(Operation):
         specs = self.specs(case)
         arrays = dict(zip(specs, factors, strict=False))
         for spec in self.keywords(case):
-            own = spec is CLASS_WEIGHT
-            arrays[spec.name] = (
-                _class_weight(problem, row_source) if own else options.OPTIONS[spec.name].draw(case, row_source.rng)
-            )
+            if spec is CLASS_WEIGHT:
+                arrays[spec.name] = _class_weight(problem, row_source)
+            elif spec.name == "candidates":
+                arrays[spec.name] = _candidates(case, row_source, rows, labels, bad_id)
+            else:
+                arrays[spec.name] = options.OPTIONS[spec.name].draw(case, row_source.rng)
         if "bias" in arrays and head.is_fused:  # a matrix product cannot make -inf columns, so the bias does
             arrays["bias"][: row_source.classes][np.isinf(rows[:1]).any(0)] = -math.inf
         tensors = {name: drawing.as_tensor(case, specs[name], array) for name, array in arrays.items()}
@@ -282,7 +299,8 @@ class CrossEntropy(Operation):
         factors = [inputs.tensors[name] for name in names]
         raw = head.logits(factors)
         exact, own = judging.answers(case, functools.partial(_solve, case, inputs), raw)
-        shares_a_count = (case.problem.layout, case.problem.reduction) == ("batch", "mean") and inputs.shares is None
+        shares, roundoff = means.shares(case, inputs), means.roundoff(case, judging.strict)
+        shares_a_count = (case.problem.layout, case.problem.reduction) == ("batch", "mean") and shares is None
         if (
             own is not exact
             and case.narrow_dtype
@@ -292,14 +310,14 @@ class CrossEntropy(Operation):
         ):
             own = exact.farther(own, _sum_over_the_count(case, inputs, raw, judging))
         logits = options.carried(case, inputs, raw, head.logits_error(case, factors, raw), judging.strict)
-        tolerances = _Tolerances(case, inputs, logits)
+        tolerances = _Tolerances(case, inputs, logits, shares, roundoff)
 
         found = {}
         for name in case.returns:
             pair = exact.results[name], own.results[name]
             if name == "loss" and case.problem.reduction != "none":
                 tokens = expected.per_token(case, exact.token_losses, own.token_losses, tolerances.results[name])
-                found[name] = expected.reduced(case, *pair, tokens, _divisor(case, inputs))
+                found[name] = expected.reduced(case, *pair, tokens, _divisor(case, inputs), shares, roundoff)
             else:
                 judged = inputs.kept if name in ("log_probs", "entropy") else None
                 found[name] = expected.per_token(case, *pair, tolerances.results[name], judged)
@@ -316,6 +334,8 @@ class CrossEntropy(Operation):
     def hypotheses(self, case: Case, inputs: Inputs) -> Iterable[FaultHypothesis]:
         if case.problem.options.get("label_smoothing"):
             yield from other_conventions(case, self.conventions, "smoothing", "it smooths by the other convention")
+        if "candidates" in case.problem.options:
+            yield from sampled.hypotheses(case)
         if case.problem.reduction != "mean":
             return
         if not (divisor := float(_divisor(case, inputs))):
@@ -327,7 +347,7 @@ class CrossEntropy(Operation):
             "the number of tokens, not their class weights": int(inputs.kept.sum()),
         }
         for words, count in counts.items():
-            if count != divisor:
+            if count != divisor and means.shares(case, inputs) is None:
                 yield FaultHypothesis(
                     f"the mean is over the wrong count: it divides by {words}", case, factor=count / divisor
                 )
@@ -343,6 +363,20 @@ def _labels(problem: Problem, row_source: RowSource, rows: Array) -> Array:
     ids = patterns.targets(row_source, problem.targets, rows)
     if problem.ignored:
         ids[patterns.ignored(problem.ignored, row_source.rng, row_source.count)] = _ignore_index(problem)
+    return ids
+
+
+def _candidates(case: Case, row_source: RowSource, rows: Array, labels: Array, bad_id: int | None) -> Array:
+    """Draw each token's candidates, among which is its target, unless that is ``bad_id``.
+
+    Nothing was sampled for a prompt, so every second ignored token has none, unless the softmax there is judged.
+    """
+    is_kept = labels != _ignore_index(case.problem)
+    has_set = is_kept | ((~is_kept).cumsum() % 2 == 0) | ("softmax" in case.returns)
+    ids = candidates.draw(case, row_source, rows, labels, has_set)
+    if bad_id is not None and bad_id >= 0:
+        others = np.setdiff1d(np.arange(row_source.classes), [bad_id])[: ids.shape[1] // 2 + 1]
+        ids[bad_token(case)] = np.pad(others, (0, ids.shape[1] - len(others)), constant_values=candidates.PADDING)
     return ids
 
 
@@ -423,8 +457,8 @@ def _results(case: Case, inputs: Inputs, logits: Tensor) -> tuple[dict[str, Tens
     token_losses, results = loss("none"), {}
     if "loss" in case.returns:
         results["loss"] = token_losses if reduction == "none" else loss(reduction)
-        if inputs.shares is not None:
-            results["loss"] = (token_losses * inputs.shares.reshape(-1).to(logits)).sum()
+        if (weighted := means.weighted(case, inputs, token_losses)) is not None:
+            results["loss"] = weighted
     if "log_probs" in case.returns:
         results["log_probs"] = -F.cross_entropy(logits, target, reduction="none")
     if "entropy" in case.returns:
@@ -441,7 +475,8 @@ def _results(case: Case, inputs: Inputs, logits: Tensor) -> tuple[dict[str, Tens
 class _Tolerances:
     """The tolerances of each result before any reduction (``results``), and of the logits' gradient."""
 
-    def __init__(self, case: Case, inputs: Inputs, logits: Logits) -> None:
+    def __init__(self, case: Case, inputs: Inputs, logits: Logits, shares: Tensor | None, roundoff: float) -> None:
+        """``shares`` and ``roundoff`` describe a mean whose tokens weigh differently: see ``means``."""
         self.results: dict[str, Tensor] = {}
         self._case, self._logits, self._softmax = case, logits, Softmax(case, logits)
         self._kept, self._padding = inputs.kept.reshape(-1, 1), case.partition.columns - case.partition.classes
@@ -461,7 +496,11 @@ class _Tolerances:
             spread = self._kept * weight * eps / case.partition.classes if eps else None
             if inputs.ids is None:
                 hard, spread = torch.zeros_like(hard), hard if spread is None else hard + spread
-            self._cross_entropy("loss", hard, spread, inputs.options.get("z_loss", 0), float(_divisor(case, inputs)))
+            if shares is not None and "loss" in self._upstream:
+                self._upstream["loss"] = self._upstream["loss"] * shares[:, None]
+            divisor = float(_divisor(case, inputs)) if shares is None else 1
+            self._cross_entropy("loss", hard, spread, inputs.options.get("z_loss", 0), divisor)
+            self._error += roundoff * self._size
         if "log_probs" in case.returns:
             self._cross_entropy("log_probs", labels, None, 0, 1)
         if "entropy" in case.returns:

@@ -21,6 +21,7 @@ from conformance.cases.problem import Family, Problem, Unsupported, also_at_quic
 from conformance.cases.table import SOME_MEAN, WATCHED
 from conformance.cases.tensors import PER_TOKEN, Inputs, Spec
 from conformance.core.declaration import Adapter
+from conformance.operations import means
 from conformance.operations.base import Answer, Judging, Operation, plain_options, upstream_of_one_copy
 from conformance.tolerances import divergence, expected, rounding
 from conformance.tolerances.divergence import Side
@@ -266,17 +267,16 @@ class Distillation(Operation):
         logits = options.carried(case, inputs, usable, head.logits_error(case, factors, raw), judging.strict)
         values, flow = self._tolerances(case, inputs, ids, Side.from_logits(case, logits), judging)
         scale, divisor, kept = _scale(case, inputs), _divisor(case, inputs), inputs.kept.reshape(-1)
-        weight = (
-            (upstream_of_one_copy(case, inputs)["loss"].abs() * inputs.kept).reshape(-1, 1)
-            * scale
-            / divisor.clamp(min=1)
-        )
-        tolerance = logits.gradient_tolerance(weight * flow.error, weight * flow.size)
+        shares, roundoff = means.shares(case, inputs), means.roundoff(case, judging.strict)
+        weight = (upstream_of_one_copy(case, inputs)["loss"].abs() * inputs.kept).reshape(-1, 1) * scale
+        weight = weight / divisor.clamp(min=1) if shares is None else weight * shares[:, None]
+        error = flow.error + roundoff * flow.size if roundoff else flow.error
+        tolerance = logits.gradient_tolerance(weight * error, weight * flow.size)
         tolerance = F.pad(tolerance + rounding.flushed(case) * (1 + weight), (0, raw.shape[1] - tolerance.shape[1]))
 
         loss = expected.per_token(case, exact.token_losses, own.token_losses, torch.where(kept, values * scale, 0))
         if case.problem.reduction != "none":
-            loss = expected.reduced(case, exact.results["loss"], own.results["loss"], loss, divisor)
+            loss = expected.reduced(case, exact.results["loss"], own.results["loss"], loss, divisor, shares, roundoff)
         found = dict(zip(names, head.gradients(case, factors, exact.gradient, own.gradient, tolerance), strict=True))
         found = self._relax_expected(case, inputs, found | {"loss": loss}, exact, given)
         zeros = {
@@ -305,7 +305,8 @@ class Distillation(Operation):
             )
         if self._teacher_format(case) == "probs":
             yield from other_conventions(case, {"teacher": ("logits",)}, "teacher", "it takes the teacher for {}")
-        if problem.reduction == "mean" and 0 < (count := int(inputs.kept.sum())) < inputs.kept.numel():
+        is_plain_mean = problem.reduction == "mean" and means.shares(case, inputs) is None
+        if is_plain_mean and 0 < (count := int(inputs.kept.sum())) < inputs.kept.numel():
             yield FaultHypothesis(
                 "the mean is over all tokens, masked ones too", case, factor=inputs.kept.numel() / count
             )
@@ -406,8 +407,8 @@ class Distillation(Operation):
                 terms = own - softmax * student.masked_fill(softmax == 0, 0)
             losses = torch.where(kept, terms.sum(1) * _scale(case, inputs), 0)
             loss = losses if reduction == "none" else losses.sum() / max(float(_divisor(case, inputs)), 1)
-            if inputs.shares is not None:
-                loss = (losses * inputs.shares.reshape(-1).to(losses)).sum()
+            if (weighted := means.weighted(case, inputs, losses)) is not None:
+                loss = weighted
             upstream = upstream_of_one_copy(case, inputs)["loss"].to(loss).reshape(loss.shape)
             (gradient,) = torch.autograd.grad(loss, leaf, upstream)
         whole = [each.detach().cpu().double() for each in (loss, losses, gradient)]

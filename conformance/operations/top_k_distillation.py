@@ -112,7 +112,8 @@ class TopKDistillation(Distillation):
         if bad_id is not None:
             ids[bad_token(case), -1] = bad_id
         if case.problem.teacher.ragged:
-            unused = np.arange(self.k(case)) >= self.k(case) - np.arange(len(ids))[:, None] % self.k(case)
+            k = self.k(case)  # every length in turn, starting from neither the longest nor the shortest
+            unused = np.arange(k) >= k - (np.arange(len(ids))[:, None] + k // 2) % k
             logs[unused], ids[unused] = -math.inf, -1
         slots = (0, 0), (0, case.problem.teacher.padding)
         logs, ids = np.pad(logs, slots, constant_values=-math.inf), np.pad(ids, slots, constant_values=-1)

@@ -7,13 +7,14 @@ from conformance.cases.problem import Problem
 from conformance.cases.tensors import Inputs
 from conformance.options.base import Option
 from conformance.options.bias import Bias
+from conformance.options.candidates import Candidates
 from conformance.options.softcap import Softcap
 from conformance.options.temperature import Temperature
 from conformance.tolerances import rounding
 from conformance.tolerances.softmax import Logits, with_a_narrow_softmax
 
 # In the order in which they act.
-OPTIONS: dict[str, Option] = {each.name: each for each in (Bias(), Temperature(), Softcap())}
+OPTIONS: dict[str, Option] = {each.name: each for each in (Bias(), Temperature(), Softcap(), Candidates())}
 
 
 def in_use(problem: Problem) -> list[Option]:

@@ -18,6 +18,8 @@ from conformance.heads import HEADS
 from conformance.operations import OPERATIONS
 from conformance.trainers import families as trainer_families
 
+_SOME_OPERATIONS_ONLY = frozenset({"candidates"})  # a check's family for one of these is left out of other operations
+
 
 def problems(adapter: Adapter, settings: Settings) -> list[Problem]:
     """Return the adapter's problems in running order, in which those that can share a pool of ranks are adjacent."""
@@ -179,6 +181,7 @@ def _families(adapter: Adapter, grouping: Grouping, logits: str | None) -> Itera
         required = entry.problem.needs | set(() if entry.problem.optional else entry.problem.options)
         applies = layout.name in (entry.layouts or [layout.name]) and entry.head in (None, head.name)
         applies = applies and layout.can_run(entry.problem) and required.isdisjoint(layout.without(adapter))
+        applies = applies and required.isdisjoint(_SOME_OPERATIONS_ONLY - operation.features)
         has_ranks = grouping.size >= entry.least_ranks and (grouping.whole or entry.subgroups)
         if applies and has_ranks and entry.problem.only_output in (None, *adapter.returns):
             yield entry

@@ -86,16 +86,23 @@ def per_token(case: Case, exact: Tensor, own: Tensor, tolerance: Tensor, judged:
     return Expected(exact.reshape(shape), tolerance.reshape(shape), own.reshape(shape), judged)
 
 
-def reduced(case: Case, exact: Tensor, own: Tensor, tokens: Expected, divisor: Tensor) -> Expected:
+def reduced(
+    case: Case, exact: Tensor, own: Tensor, tokens: Expected, divisor: Tensor, shares: Tensor | None, roundoff: float
+) -> Expected:
     """Build the expectation for a mean or sum of the per-token losses ``tokens``.
 
     ``exact`` and ``own`` are the reduced loss of one copy of the tokens, in fp64 and from PyTorch in the case's dtype.
-    ``divisor`` is the mean's denominator, or 1 for a sum.
+    ``divisor`` is the mean's denominator, or 1 for a sum. If the tokens weigh differently, ``shares[tokens]`` takes its
+    place, and may have a relative error of ``roundoff``.
     """
     copies = case.problem.copies
     summing = 4 * rounding.unit(case) * max(1, math.sqrt(tokens.value.numel() * copies) / 8) * tokens.value.abs()
     summing = summing + 4 * rounding.softmax_unit(case) * tokens.value.abs()  # its sums are in 16 bits too
-    tolerance = ((tokens.tolerance + summing).sum() / divisor).nan_to_num(0, 0) + twice_error(own, exact)
+    each = (tokens.tolerance + summing).reshape(-1)
+    total = (
+        each.sum() / divisor if shares is None else ((each + roundoff * tokens.value.abs().flatten()) * shares).sum()
+    )
+    tolerance = total.nan_to_num(0, 0) + twice_error(own, exact)
     times = copies if case.problem.reduction == "sum" else 1
     # Each token's loss, the sum, the count and their quotient may all be rounded.
     found = Expected(exact * times, tolerance * times, own * times, roundings=4)
