@@ -1,7 +1,7 @@
 """Unwrapping the DTensors that tensor parallelism makes of logits, heads and hidden states."""
 
 from types import EllipsisType
-from typing import NamedTuple, cast
+from typing import NamedTuple, cast, overload
 
 import torch
 from torch import Tensor
