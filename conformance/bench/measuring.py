@@ -59,15 +59,20 @@ class _TimedLoss:
 
         "inputs" is the bytes of the differentiable inputs. "moved" is the bytes of two reads of the logits and a write
         of their gradient. "flops" counts a fused loss's matmuls: three for a trained weight, and one for a frozen one.
+        With candidates, only their logits are read or computed.
         """
         first, placed = next(iter(invocation.placed.values())).tensor, invocation.placed
         part = float(self._inputs.kept.float().mean())  # an ignored token need not be read
         kept = float(self._inputs.kept.sum()) * self._caller.case.problem.copies
         weights = [each for name, each in placed.items() if name in ("weight", "teacher_weight")]
         alike = [each for each in placed.values() if each.tensor.shape == first.shape]
+        reads = 2 * part
+        if "candidates" in placed:
+            needed = placed["candidates"].tensor.shape[-1] / self._caller.case.partition.columns
+            reads, kept = part * needed, kept * needed
         return {
             "inputs": sum(each.tensor.nbytes for each in placed.values() if each.leaf.requires_grad),
-            "moved": sum(each.tensor.nbytes * (2 * part + each.leaf.requires_grad) for each in alike),
+            "moved": sum(each.tensor.nbytes * (reads + each.leaf.requires_grad) for each in alike),
             "flops": sum(2 * kept * each.tensor.numel() * (1 + 2 * each.leaf.requires_grad) for each in weights),
         }
 

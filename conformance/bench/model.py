@@ -16,13 +16,15 @@ class Work:
     computes: str = "cross_entropy"  # or another result of ``workload.computes``
     ignored: float = 0.0  # the fraction of tokens that are ignored
     softcap: float | None = None
+    candidates: int | None = None  # the size of each token's sampled set, if the softmax is over that alone
 
     def __str__(self) -> str:
         hidden = f" from width {self.width}" if self.width else ""
         what = "" if self.computes == "cross_entropy" else f"{self.computes}, "
         ignored = f", {100 * self.ignored:g}% ignored" if self.ignored else ""
         sizes, cap = f"{self.tokens:,} x {self.vocab:,}{hidden}", f", soft cap {self.softcap:g}" if self.softcap else ""
-        return f"{what}{sizes}{ignored}{cap}, {self.dtype}, {self.world_size} rank(s)"
+        kept = f", {self.candidates} candidates" if self.candidates else ""
+        return f"{what}{sizes}{kept}{ignored}{cap}, {self.dtype}, {self.world_size} rank(s)"
 
 
 @dataclass(frozen=True)

@@ -105,7 +105,7 @@ def _unfused_distilling(name: str, function: Callable[..., Tensor]) -> Adapter:
     return adapter("linear", operation="distillation", reductions={"mean"}, world_sizes={1}, name=name)(loss)
 
 
-def _eager_and_compiled(
+def eager_and_compiled(
     declare: Callable[[str, Callable[..., Any]], Adapter], name: str, function: Callable[..., Any]
 ) -> tuple[Adapter, Adapter]:
     """Return two adapters made by ``declare``: one that calls ``function`` eagerly, and one compiled."""
@@ -127,11 +127,11 @@ def _linear(name: str, chunked: bool) -> Adapter:
     return adapter("linear", supports={"ignore_index"}, reductions={"mean"}, world_sizes={1}, name=name)(loss)
 
 
-eager, compiled = _eager_and_compiled(_over_tokens, "F.cross_entropy", _cross_entropy)
-kl_div, kl_div_compiled = _eager_and_compiled(_distilling, "F.kl_div", _kl_div)
-log_softmax, log_softmax_compiled = _eager_and_compiled(_with_entropy, "F.log_softmax", _log_probs_and_entropy)
-unfused, unfused_compiled = _eager_and_compiled(_unfused, "F.linear+F.cross_entropy", _head_and_cross_entropy)
-unfused_kl, unfused_kl_compiled = _eager_and_compiled(_unfused_distilling, "F.linear+F.kl_div", _heads_and_kl_div)
+eager, compiled = eager_and_compiled(_over_tokens, "F.cross_entropy", _cross_entropy)
+kl_div, kl_div_compiled = eager_and_compiled(_distilling, "F.kl_div", _kl_div)
+log_softmax, log_softmax_compiled = eager_and_compiled(_with_entropy, "F.log_softmax", _log_probs_and_entropy)
+unfused, unfused_compiled = eager_and_compiled(_unfused, "F.linear+F.cross_entropy", _head_and_cross_entropy)
+unfused_kl, unfused_kl_compiled = eager_and_compiled(_unfused_distilling, "F.linear+F.kl_div", _heads_and_kl_div)
 linear = _linear("F.linear_cross_entropy", chunked=False)
 linear_chunked = _linear("F.linear_cross_entropy-chunked", chunked=True)
 

@@ -7,7 +7,7 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 from conformance import adapters
-from conformance.bench import liger_peers, measuring, peers, tensors, workload
+from conformance.bench import liger_peers, measuring, peers, sampled_peers, tensors, workload
 from conformance.bench.model import Row, Timing, Work
 from conformance.cases.case import Case
 from conformance.cases.problem import Unsupported
@@ -31,34 +31,30 @@ class Entrant:
 
     implementation: Implementation
     peer: bool
+    computes: str  # see ``workload.computes``
 
     @property
     def fused(self) -> bool:
         return HEADS[self.implementation.adapter.head].is_fused
 
-    @property
-    def computes(self) -> str:
-        return workload.computes(self.implementation.adapter)
 
-
-def entrants(named: Sequence[str], with_peers: bool) -> list[Entrant]:
-    """Return the named implementations, or our vocab-parallel loss if none is named.
+def entrants(named: Sequence[str], with_peers: bool, with_candidates: bool = False) -> list[Entrant]:
+    """Return the named implementations, or if none is named our vocab-parallel loss, or its log-probs.
 
     With ``with_peers``, PyTorch's losses and those of every installed library follow.
     """
-    chosen = resolve(named or ["impls-vocab"])
+    chosen = resolve(named or ["impls-log-probs" if with_candidates else "impls-vocab"])
     refuse_trainers(chosen, "bench")
     installed = [
         e.name for e in adapters.listed() if e.version and not e.name.startswith("impls") and e.layout != TRAINER
     ]
     modules = [peers, *([liger_peers] if "liger" in installed else [])]
+    modules = [sampled_peers] if with_candidates else modules
     own = [f"{module.__name__}:{name}" for module in modules for name in module.NAMES]
     others = resolve([*own, *installed], []) if with_peers else []
     taken = {each.reference for each in chosen}
-    return [
-        *(Entrant(each, False) for each in chosen),
-        *(Entrant(each, True) for each in others if each.reference not in taken),
-    ]
+    everyone = [*((each, False) for each in chosen), *((each, True) for each in others if each.reference not in taken)]
+    return [Entrant(each, peer, workload.computes(each.adapter, with_candidates)) for each, peer in everyone]
 
 
 class Sweep:

@@ -7,7 +7,7 @@ every element of a result that would otherwise be far too large for it. The repe
 from conformance import layouts
 from conformance.bench.model import Work
 from conformance.cases.case import Case
-from conformance.cases.choices import HiddenStates, MeshPlacement
+from conformance.cases.choices import HiddenStates, MeshPlacement, Values
 from conformance.cases.problem import Problem
 from conformance.core.declaration import Adapter
 from conformance.core.ids import Grouping
@@ -16,16 +16,22 @@ from conformance.heads import HEADS
 from conformance.operations import OPERATIONS
 from conformance.plans import planning
 
+SAMPLED = "sampled_log_probs"
 DISTINCT_TOKENS = 17
+# With candidates, few distinct tokens would read so few rows of the weight that all stay in the cache.
+DISTINCT_SAMPLED_TOKENS = 256
 DISTINCT_FEATURES = 61  # a prime, so that a matmul which reads the wrong tile still gives wrong values
 LARGEST_DRAWN_WEIGHT = 2**24  # elements
 
 
-def computes(adapter: Adapter) -> str:
+def computes(adapter: Adapter, with_candidates: bool = False) -> str:
     """Return a label for what the adapter computes. Only adapters with the same label are timed side by side.
 
-    A fused loss's entropy does not change its label, since it costs next to nothing.
+    A fused loss's entropy does not change its label, since it costs next to nothing; nor does any entropy over
+    candidates.
     """
+    if with_candidates and "candidates" in adapter.supports:
+        return SAMPLED
     if adapter.operation in ("distillation", "top_k_distillation"):
         divergence = adapter.conventions["divergence"]
         return (
@@ -40,8 +46,10 @@ def case_for(work: Work, adapter: Adapter) -> Case:
     """Build the case that runs ``work`` on this adapter. Raises ``Unsupported`` if the adapter cannot run it."""
     ranks = work.world_size
     uneven = (work.vocab if layouts.of_adapter(adapter).splits_classes else work.tokens) % ranks
-    distinct = max(n for n in range(1, DISTINCT_TOKENS + 1) if work.tokens % n == 0 and (n < work.tokens or n == 1))
+    most = DISTINCT_SAMPLED_TOKENS if work.candidates else DISTINCT_TOKENS
+    distinct = max(n for n in range(1, most + 1) if work.tokens % n == 0 and (n < work.tokens or n == 1))
     options = {"softcap": work.softcap} if work.softcap else {}
+    options |= {"candidates": True} if work.candidates else {}
     problem = Problem(
         "bench",
         layouts.of_adapter(adapter).name,
@@ -63,6 +71,7 @@ def case_for(work: Work, adapter: Adapter) -> Case:
         memory="leaf",
         mesh=MeshPlacement({"tp": ranks}),
         hidden=_hidden_states(work),
+        values=Values(candidates="top_k", candidate_count=work.candidates) if work.candidates else Values(),
     )
     return planning.fit(problem, adapter)
 

@@ -34,6 +34,7 @@ def bench(arguments: Namespace) -> int:
     tokens = arguments.tokens and _sizes("--tokens", arguments.tokens)
     ignored = _numbers("--ignored", arguments.ignored, 1, "from 0 to below 1", "0,0.75")
     softcaps = _numbers("--softcap", arguments.softcap, math.inf, "of 0 or more", "0,30")
+    sampled = [] if arguments.candidates is None else _sizes("--candidates", arguments.candidates)
     dtypes = arguments.dtypes.replace(",", " ").split() or [""]
     for dtype in set(dtypes) - set(DTYPES):
         raise UsageError(f"unknown dtype {dtype!r}{suggest(dtype, DTYPES)}")
@@ -42,7 +43,7 @@ def bench(arguments: Namespace) -> int:
     for path in filter(None, (arguments.json, arguments.plot)):
         files.check_output(path)
 
-    from conformance.bench import output, sweep
+    from conformance.bench import output, sweep, workload
     from conformance.engine import environment
     from conformance.processes.placement import gpu_count
 
@@ -50,7 +51,9 @@ def bench(arguments: Namespace) -> int:
     worlds = settings.world_sizes or [size for size in (1, 2) if size <= (gpus or os.cpu_count() or 1)]
     tokens = tokens or ([1024, 8192] if gpus else [16, 128])
     shapes = shapes or [(count, vocab) for vocab in vocabularies for count in tokens]
-    entrants = sweep.entrants(arguments.implementations, not arguments.no_peers)
+    entrants = sweep.entrants(arguments.implementations, not arguments.no_peers, bool(sampled))
+    for each in (e for e in entrants if sampled and not e.peer and e.computes != workload.SAMPLED):
+        raise UsageError(f"--candidates is for losses that declare candidates, and {each.implementation.name} does not")
     kinds = sorted({(entrant.computes, entrant.fused) for entrant in entrants if not entrant.peer})
     if any(softcaps) and all(computes != "cross_entropy" for computes, _ in kinds):
         raise UsageError("--softcap is for the cross-entropies, and none is named")
@@ -60,10 +63,10 @@ def bench(arguments: Namespace) -> int:
         for width in (widths if fused else [None])
         for softcap in (softcaps if computes == "cross_entropy" else [0])
     ]
-    points = itertools.product(worlds, jobs, dtypes, shapes, ignored)
+    points = itertools.product(worlds, jobs, dtypes, shapes, ignored, sampled or [0])
     works = [
-        Work(count, vocab, dtype, world, width, computes, part, softcap)
-        for world, (width, computes, softcap), dtype, (count, vocab), part in points
+        Work(count, vocab, dtype, world, width, computes, part, softcap, k or None)
+        for world, (width, computes, softcap), dtype, (count, vocab), part, k in points
     ]
 
     out, rows = terminal.console(), list[Row]()

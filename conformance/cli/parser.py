@@ -125,6 +125,7 @@ def parser() -> argparse.ArgumentParser:
     add(
         "--softcap", default="0", metavar="C,C", help="logit soft caps for the cross-entropies, such as 0,30; 0 is none"
     )
+    add("--candidates", metavar="K,K", help="time log-probs over this many sampled classes for each token, such as 64")
     add("--dtypes", default="fp32,bf16", metavar="A,B", help="dtypes of the inputs (default: %(default)s)")
     add("--world-sizes", metavar="1,2,4", help="numbers of ranks; default: 1,2")
     add("--repeats", type=int, default=7, metavar="N", help="timed calls of each implementation (default: 7)")

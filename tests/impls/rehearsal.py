@@ -12,7 +12,7 @@ import torch
 import conformance
 from conformance.adapters import ours
 from impls._core import linear_chunks
-from impls.kernels import backends, torch_backend, torch_pairs, torch_top_k
+from impls.kernels import backends, torch_backend, torch_pairs, torch_sparse, torch_top_k
 
 NAMES = list(ours.LOSSES)
 
@@ -95,7 +95,7 @@ def recording_launches(capability=90, computes=True):
     """
     import triton
 
-    from impls.kernels import triton_backend, triton_pairs, triton_top_k
+    from impls.kernels import triton_backend, triton_pairs, triton_sparse, triton_top_k
 
     launches = []
 
@@ -112,6 +112,7 @@ def recording_launches(capability=90, computes=True):
         mock.patch.object(backends, "load", return_value=backend(triton_backend, torch_backend)),
         mock.patch.object(backends, "load_pairs", return_value=backend(triton_pairs, torch_pairs)),
         mock.patch.object(backends, "load_top_k", return_value=backend(triton_top_k, torch_top_k)),
+        mock.patch.object(backends, "load_sparse", return_value=backend(triton_sparse, torch_sparse)),
     ):
         yield launches
 
