@@ -49,7 +49,7 @@ def causal_lm_loss(
         logits,
         _target(labels, shift_labels, logits),
         vocab_size=vocab_size,
-        num_tokens=num_items_in_batch,
+        num_tokens=_count(num_items_in_batch, options),
         ignore_index=ignore_index,
         shift=shift_labels is None,
         **options,
@@ -122,11 +122,22 @@ def fused_causal_lm_loss(
             folded.weight,
             _target(labels, shift_labels, folded.hidden),
             bias=folded.bias,
-            num_tokens=num_items_in_batch,
+            num_tokens=_count(num_items_in_batch, options),
             shift=shift_labels is None,
             **options,
         )
     return loss.to(formula.device)
+
+
+def _count(num_items_in_batch: Tensor | int | None, options: dict[str, Any]) -> Tensor | int | None:
+    """Return ``num_items_in_batch``, or raise if the options need another divisor than the number of next tokens."""
+    for name, usual in (("ahead", 1), ("mean_over", "tokens")):
+        if num_items_in_batch is not None and options.get(name, usual) != usual:
+            raise ValueError(
+                f"num_items_in_batch counts the next tokens, which is the wrong divisor for {name}={options[name]!r}: "
+                "leave it out, or call next_token_cross_entropy with your own num_tokens"
+            )
+    return num_items_in_batch
 
 
 def _target(labels: Tensor | None, shift_labels: Tensor | None, rows: Tensor) -> Tensor:

@@ -62,8 +62,8 @@ def _raise_if_malformed(ids: Tensor, target: Tensor, repeats: Tensor, lacks: Ten
         if not has_target:
             raise ValueError(f"{where} has no candidates: leave it out with mask")
         raise ValueError(
-            f"{where} has the target {int(target.flatten()[token])}, which is not among its candidates: they must be "
-            "those of the position that predicted it, and a token that was not sampled needs ignore_index"
+            f"target holds class id {int(target.flatten()[token])} for {where}, which is not among its candidates: "
+            "shift them as the labels were shifted, and give a token that was not sampled the target ignore_index"
         )
 
 
@@ -127,11 +127,12 @@ def _(logits: Tensor, columns: Tensor) -> Tensor:
 @Op
 def scattered(dlogits: Tensor, columns: Tensor, width: int, dtype: torch.dtype) -> Tensor:
     """Return ``[tokens, width]`` zeros, with ``dlogits[tokens, k]`` at ``columns``."""
-    out = dlogits.new_empty(len(columns), width, dtype=dtype)
+    size = len(columns) * width
+    out = dlogits.new_empty(size + 1, dtype=dtype)  # filtering out NOTHING would be a host sync, so it goes to the end
     native_backend.prefer_huge_pages(out)
-    if out.numel():  # filtering out NOTHING would be a host sync, so it adds 0 to the first column
-        out.zero_().scatter_add_(-1, columns.clamp(min=0), dlogits.masked_fill(columns == NOTHING, 0).to(dtype))
-    return out
+    places = columns + width * torch.arange(len(columns), device=columns.device).unsqueeze(-1)
+    out.zero_().index_copy_(0, places.masked_fill_(columns == NOTHING, size).flatten(), dlogits.flatten().to(dtype))
+    return out[:size].view(len(columns), width)
 
 
 @scattered.register_fake

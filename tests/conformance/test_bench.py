@@ -44,6 +44,21 @@ def test_every_layout_is_measured_in_one_run(command, tmp_path):
     assert "impls-ppo" in "".join(ElementTree.parse(tmp_path / "b.svg").getroot().itertext())
 
 
+def test_candidates_are_timed_beside_masking_and_gathering(command, tmp_path):
+    peers = [
+        f"conformance.bench.sampled_peers:{name}" for name in ("masked", "gathered", "masked_head", "gathered_head")
+    ]
+    flags = [*SMALL, "--dtypes=bf16", "--world-sizes=1", "--candidates=8"]
+    code, said = command(
+        "bench", "impls-log-probs", "impls-linear-log-probs", *peers, *flags, "--json", tmp_path / "b.json"
+    )
+    assert code == 0, said
+    rows = json.loads((tmp_path / "b.json").read_text())["results"]
+    assert [(row["candidates"], row["status"]) for row in rows] == [(8, "measured")] * 6
+    code, said = command("bench", "impls-vocab", *flags)
+    assert (code, "impls-vocab does not" in said) == (2, True)
+
+
 def test_ignored_tokens_and_distillation_have_peers(command, tmp_path):
     names = ["impls-vocab", "impls-distillation", *(f"conformance.bench.peers:{name}" for name in ("eager", "kl_div"))]
     code, said = command(

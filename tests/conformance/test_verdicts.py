@@ -96,6 +96,7 @@ ONCE_MISSED = {
     "jsd_endpoint_shortcut": ("round_5", 2, "loss", "beta_nearly_1"),
     "top_k_cut_to_shortest_list": ("round_5", 2, "loss", "ragged_ids"),
     "halo_in_sixteen_bits": ("round_5", 2, "loss", "dp1_sp2_tp1_wide_labels"),
+    "WidthOfFirstToken": ("round_6", 2, "loss", "ragged_ids"),
     "hidden_tail_dropped": ("round_5", 2, "loss", "hidden_1000_quick"),
 }
 

@@ -56,6 +56,7 @@ def test_python(text, project):
         "conformance": conformance,
         "impls": impls,
         "torch": torch,
+        "F": torch.nn.functional,
         "mylib": mylib,
         "Shard": Shard,
         "Replicate": Replicate,
@@ -63,6 +64,7 @@ def test_python(text, project):
     names |= {"hidden": hidden, "weight": weight, "logits": logits, "student": logits, "teacher": logits.flip(-1)}
     names |= {"target": target, "labels": target, **dict.fromkeys(("tp_group", "cp_group", "dp_group"))}
     names |= {"mask": target > 1, "teacher_logits": logits.detach().flip(-1)}
+    names |= {"kept_ids": torch.arange(8).expand(2, 4, 8), "ratio": logits[..., 0].exp(), "advantages": logits[..., 1]}
     exec(ADAPTERS, names)
     before = dict(names)
     if ">>>" in text:

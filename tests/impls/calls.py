@@ -6,6 +6,7 @@ from torch.distributed.tensor import DTensor, Shard
 import impls
 
 NAMES = ["vocab", "vocab_mean", "sequence", "linear", "linear_mean", "ppo", "mesh"]
+NAMES += ["candidates", "linear_candidates", "sequence_mean", "reduce_tokens"]
 TARGET = torch.tensor([[0, 4], [-100, 1], [2, 3]])
 BAD_TARGET = torch.tensor([[0, 4], [-100, 1], [2, 99]])
 
@@ -34,6 +35,30 @@ def make(name, group, mesh=None, device="cpu", dtype=torch.float64, target=TARGE
             return impls.mesh_cross_entropy(logits, target, reduction="mean", **options).to_local()
 
         return on_mesh, (tensor(3, 2, 5),)
+    if name in ("candidates", "linear_candidates", "reduce_tokens"):
+        kept = torch.tensor([4, -1, 0, 3, 1, 2, classes - 1 if ranks > 1 else -1], device=device).expand(3, 2, 7)
+        options = {
+            "group": group,
+            "candidates": kept,
+            "temperature": 0.7,
+            "softcap": 3.0,
+            "return_entropy": True,
+        } | more
+        if name == "linear_candidates":
+            inputs = tensor(3, 2, 4), tensor(5, 4), tensor(5)
+            return lambda h, w, b: torch.stack(impls.linear_log_probs(h, w, target, bias=b, **options)), inputs
+
+        def sampled(x):
+            both = torch.stack(impls.vocab_parallel_log_probs(x, target, **options))
+            if name == "candidates":
+                return both
+            return impls.reduce_tokens(both.sum(0), target != -100, sp_group=group, mean_over="sequences")
+
+        return sampled, (tensor(3, 2, 5),)
+    if name == "sequence_mean":
+        labels, options = target.view(2, 3), options | {"class_weight": None, "ahead": 2, "mean_over": "sequences"}
+        inputs = tensor(2, 3, 4), tensor(5, 4)
+        return lambda h, w: impls.linear_next_token_cross_entropy(h, w, labels, group=group, **options), inputs
     if name == "ppo":
         module = impls.FusedLinearForPPO(4, group, **more)
         return lambda h, w: torch.stack(module(h, w, target.clamp(min=0), 0.7)), (tensor(3, 2, 4), tensor(5, 4))

@@ -12,6 +12,7 @@ from impls import kernels
 from impls._core.arguments import Keywords, checked
 from impls.kernels import backends, native_backend
 from impls.kernels import interface as at
+from tests.impls.candidate_cases import agree_on_random_candidates
 from tests.impls.kernel_cases import agree_on_random_rows, judges_as_the_host_does
 
 PLAIN = checked(torch.empty(0), None, Keywords(backend="native"))
@@ -27,6 +28,10 @@ def each_instruction_set(request, monkeypatch):
 
 def test_it_agrees_with_torch_ops(each_instruction_set):
     agree_on_random_rows("native", 150)
+
+
+def test_its_sparse_products_are_those_of_whole_logits(each_instruction_set):
+    agree_on_random_candidates("native", 30)
 
 
 def test_it_gives_nan_exactly_where_the_host_raises():
@@ -130,6 +135,7 @@ def test_it_is_clean_under_address_sanitizer(python, tmp_path):
     script = f"""
 import ctypes
 from impls.kernels import native_backend
+from tests.impls.candidate_cases import agree_on_random_candidates
 from tests.impls.kernel_cases import agree_on_random_rows
 native_backend.loaded = native_backend.library = lambda checked=ctypes.CDLL({str(built)!r}): checked
 for isa in range(native_backend.instruction_set() + 1):

@@ -429,16 +429,21 @@ def test_the_first_label_of_each_piece_is_all_that_a_shift_needs(ranks, zigzag):
         sizes[-1] += -sizes.sum() % ranks
         bounds = F.pad(sizes.cumsum(0), (1, 0))
         labels = torch.randint(-1, 9, (2, 3, int(bounds[-1])))
-        right = labels.roll(-1, -1).index_fill(-1, bounds[1:][sizes > 0] - 1, -1)
+        ahead, right = int(torch.randint(1, 7, ())), torch.full_like(labels, -1)
+        for start, stop in itertools.pairwise(bounds):
+            right[..., start : max(start, stop - ahead)] = labels[..., start + ahead : stop]
         held = list(torch.arange(bounds[-1]).tensor_split(ranks))
         if zigzag:
             pieces = [torch.arange(*ends).tensor_split(2 * ranks) for ends in itertools.pairwise(bounds)]
             held = [torch.cat([each[at] for each in pieces for at in (rank, -1 - rank)]) for rank in range(ranks)]
         messages = torch.stack(
-            [shifting.first_labels(labels[..., own], bounds, rank, ranks, zigzag, -1) for rank, own in enumerate(held)]
+            [
+                shifting.first_labels(labels[..., own], bounds, rank, ranks, zigzag, ahead, -1)
+                for rank, own in enumerate(held)
+            ]
         )
         for rank, own in enumerate(held):
-            target, count = shifting.shifted(labels[..., own], messages, bounds, rank, zigzag, -1, True)
+            target, count = shifting.shifted(labels[..., own], messages, bounds, rank, zigzag, ahead, -1, True)
             assert torch.equal(target, right[..., own])
             assert count == (right != -1).sum()
 

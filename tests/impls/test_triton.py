@@ -13,6 +13,7 @@ from impls._core.arguments import Keywords, checked
 from impls.kernels import interface as at
 from impls.kernels import triton_rows, triton_tokens
 from tests.impls import rehearsal, sass
+from tests.impls.candidate_cases import agree_on_random_candidates
 from tests.impls.kernel_cases import agree_on_random_rows, judges_as_the_host_does, propagates_as_torch_does
 from tests.impls.pair_cases import (
     agree_on_random_pairs,
@@ -69,6 +70,7 @@ def agree_and_round_to_nearest(shard):
     keep_small_divergences("triton")
     leave_out_many_classes("triton")
     keep_a_nan_whose_upstream_gradient_is_0("triton")
+    agree_on_random_candidates("triton", 20)
     take_tanh_to_a_few_units()
     propagates_as_torch_does("triton")
     judges_as_the_host_does("triton", 60)
@@ -102,6 +104,7 @@ def test_a_run_has_few_specialisations_and_all_compile_for_sm90_with_no_spills(m
     monkeypatch.setenv("LAUNCHES_FOLDER", str(tmp_path))
     names = [f"{rehearsal.__name__}:{name}_recorded" for name in rehearsal.NAMES]
     families = "unit_scale or width_4097 or unaligned or vocab_32000_smoothing or soft_labels_options"
+    families += " or candidates_top_p"
     scope = {} if os.environ.get("XENT_HUGE") else {"world_sizes": 1, "k": families}
     report = conformance.check(names, level="standard", device="cpu", **scope)
     assert report.ok, str(report)

@@ -9,6 +9,7 @@ import conformance
 from tests.losses.distilling import DISTILLING
 from tests.losses.gathered import gathered, gathered_linear, gathered_mesh, gathered_sequence
 from tests.losses.online import online, online_base_2
+from tests.losses.post_training import POST_TRAINING
 from tests.losses.reference.linear import Linear
 from tests.losses.reference.mesh import Mesh
 from tests.losses.reference.sequence import Sequence
@@ -73,4 +74,5 @@ CORRECT = [
     *STYLES,
     *DISTILLING,
     *STEPPING,
+    *POST_TRAINING,
 ]

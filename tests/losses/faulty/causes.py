@@ -58,6 +58,16 @@ TRUE_CAUSES = {
     "fp64_computed_in_fp32": "only fp32 accuracy",
     "sequence_gradient_summed_over_ranks": "gradient is scaled by the world size.* multiplied",
     "local_class_ids": "local class ids",
+    "candidates_are_ignored": "over the whole vocabulary",
+    "candidates_padding_is_clamped": "taken for class 0",
+    "candidates_padding_wraps_round": "taken for the last class",
+    "ahead_is_ignored": "shifted by 1, whatever",
+    "ahead_has_the_first_heads_count": "first head's count",
+    "ahead_crosses_into_the_next_document": "only the last position has no loss|the next one's first token",
+    "sequence_length_is_that_of_one_shard": "taken from one shard",
+    "sequence_mean_is_over_tokens": "the mean over tokens",
+    "sequence_mean_counts_empty_sequences": "sequences that have no loss",
+    "sequence_mean_ignores_packing": "packed row for one sequence",
 }
 
 # The faulty losses whose gravest failure is rightly not `wrong`, though it is in the check `loss` or `gradient`.
