@@ -13,6 +13,7 @@ class Tag(enum.StrEnum):
     DEVICE_EVERY_WORLD = enum.auto()  # the `device` check traces the family at each world size, even at level quick
     SWITCHES = enum.auto()  # the `training` check runs the family under each of torch's global switches
     REFILL = enum.auto()  # `reuse` overwrites its labels and masks between forward and backward
+    OTHER_OPTIONS = enum.auto()  # `reuse` calls it on the same tensors with other options, before and after
     PRECISION = enum.auto()  # `loss` notes if it passes only because PyTorch's own 16-bit error is allowed
 
 
@@ -32,7 +33,7 @@ class Values:
 class Teacher:
     """How the teacher of a distillation is drawn. The problem's own fields describe the student."""
 
-    rows: str = "normal"  # "equal" or "close" to the student's, or a key of patterns.ROWS
+    rows: str = "normal"  # "equal", "equal_at_first" or "close" to the student's, or a key of patterns.ROWS
     offset: int | None = None  # None for the student's
     scale: float | None = None  # None for the student's
     masked: str | None = None  # "teacher" or "student", if only that side has the -inf columns

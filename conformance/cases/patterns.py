@@ -121,6 +121,13 @@ def _trained(source: RowSource) -> Array:
     return rows
 
 
+def _certain(source: RowSource) -> Array:
+    """Draw normal rows, of which the first half have one class so far ahead that its loss is exactly 0."""
+    rows, sure = _normal(source), np.arange(source.count // 2)
+    rows[sure, source.rng.integers(source.classes, size=len(sure))] += 200 * source.scale
+    return rows
+
+
 def _with_mask(source: RowSource, hidden: Array, fill: float = -math.inf) -> Array:
     """Draw normal logits with ``fill`` where ``hidden`` is set. A fully hidden row keeps its last column."""
     hidden[hidden.all(1), -1] = False
@@ -155,6 +162,7 @@ ROWS: dict[str, Callable[[RowSource], Array]] = {
     "distant_maxima": _distant_maxima,
     "rising": _rising,
     "trained": _trained,
+    "certain": _certain,
     "whole_numbers": lambda source: _normal(source).round(),
     "zeros": lambda source: np.zeros((source.count, source.classes)),
     "decades": lambda source: source.noise() + decades(source.count)[:, None],

@@ -318,6 +318,8 @@ EVERY_KIND = [
     *(family(f"{name}_per_token", dtype, dtype, tokens=tokens, ignored="prompt", options={"temperature": True},
              scale=2.0, **fields, **_ONCE)
       for name, dtype, tokens, fields in _SHAPES),
+    # Tokens, and whole sequences, whose loss is 0 still count in a mean.
+    family("certain_mean", "fp32", "fp32 bf16", rows="certain", targets="winner", reduction="mean", **_ONCE),
     family("masked_on_awkward_shards", "fp32", "fp32", rows="masked_columns", split="ragged", padding="few",
            options={"temperature": 0.7}, **SOME_MEAN, **_ONCE),
     *also_at_quick(_RELEASED, inference="fp32", temperature_cold="fp32", temperature_hot="fp32", trained="fp32",

@@ -41,6 +41,7 @@ FAMILIES = edition(
 # A lookup that finds nothing may take slot 0, or the padding that it clamped to class 0; and -1 matches the padding.
 SAMPLED = edition(
     3,
+    _probe("no_candidates", "last", "fp32", "fp32 bf16", one_world="quick", **sampled.fields(k=1)),
     *(
         _probe(name, kind, "fp32", "fp32 bf16", one_world="quick", **sampled.fields())
         for name, kind in (

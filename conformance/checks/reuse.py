@@ -1,12 +1,14 @@
 """The ``reuse`` check: two calls in flight don't disturb each other; a second backward repeats the first or raises."""
 
-from collections.abc import Sequence
+import functools
+from collections.abc import Callable, Sequence
+from typing import Any
 
 from conformance.calls.caller import ONCE, OTHER, Caller, Scenario
 from conformance.cases.case import Case
 from conformance.cases.choices import Tag
 from conformance.cases.problem import Family, edition, family
-from conformance.cases.table import EVERYTHING, WEIGH
+from conformance.cases.table import EVERYTHING, SOME_MEAN, WEIGH
 from conformance.checks.base import Probe
 from conformance.core.declaration import Adapter
 from conformance.judge import rules
@@ -34,7 +36,10 @@ FAMILIES += edition(
     family("reuse_candidates", "fp32", "fp32 bf16", probe="reuse", one_world="quick", **sampled.fields()),
     family("reuse_candidates_refilled", "fp32", "fp32", "fp32", probe="reuse", tags={Tag.REFILL}, one_world="full",
            **sampled.fields()),
+    family("reuse_other_options", "fp32", "fp32", "fp32", probe="reuse", tags={Tag.OTHER_OPTIONS}, one_world="full",
+           options={**EVERYTHING, "beta": 0.2, "ahead": 3}, scale=3.0, optional=True, **SOME_MEAN),
 )  # fmt: skip
+_VARIED = ("ahead", "temperature", "label_smoothing", "softcap", "z_loss", "beta")
 
 
 def _interleaved(caller: Caller) -> None:
@@ -63,6 +68,26 @@ def _refilled(caller: Caller) -> None:
     caller.backward(invocation)
 
 
+def _varied(case: Case) -> list[tuple[str, int]]:
+    """List the case's options that get another value, each with its variant of the inputs. Those take turns."""
+    names = [name for name in _VARIED if name in case.problem.options]
+    return [(name, (index + 1) % 2) for index, name in enumerate(names)]
+
+
+def _between_other_calls(function: Callable[..., Any], name: str, *arguments: Any, **options: Any) -> Any:
+    """Call ``function`` as asked, between two calls on the same tensors in which the option ``name`` is halved."""
+    other = options | {name: options[name] // 2 if name == "ahead" else options[name] / 2}
+    return [function(*arguments, **each) for each in (other, options, other)][1]
+
+
+def _other_options(caller: Caller) -> None:
+    function = caller.function
+    for name, variant in _varied(caller.case):
+        caller.function = functools.partial(_between_other_calls, function, name)
+        caller.call(variant)
+
+
+OTHER_OPTIONS = Scenario("other options", _other_options, isolated=True)
 REFILLED = Scenario("refilled", _refilled, isolated=True)
 INTERLEAVED = Scenario("interleaved", _interleaved, may_raise=True)
 TWICE = Scenario("twice", _twice, may_raise=True)
@@ -75,11 +100,15 @@ class Reuse(Probe):
         return FAMILIES
 
     def scenarios(self, case: Case) -> Sequence[Scenario]:
+        if Tag.OTHER_OPTIONS in case.problem.tags:  # first, so that no cache has seen the second set of inputs
+            return OTHER_OPTIONS, OTHER
         return (REFILLED,) if Tag.REFILL in case.problem.tags else (OTHER, INTERLEAVED, TWICE)
 
     def judge(self, evidence: Evidence) -> Finding | None:
         if REFILLED in evidence.outcomes:
             return _judge_refilled(evidence)
+        if OTHER_OPTIONS in evidence.outcomes:
+            return _judge_other_options(evidence)
         if (together := evidence.outcomes.get(INTERLEAVED)) is None:
             return None
         if not together.finished:
@@ -99,6 +128,20 @@ class Reuse(Probe):
         ):
             return rules.during("in a second backward", difference, "the first")
         return PASSED
+
+
+def _judge_other_options(evidence: Evidence) -> Finding | None:
+    """Judge calls that shared their tensors with calls with other options, as the heads of one model share labels."""
+    outcome = evidence.outcomes[OTHER_OPTIONS]
+    if any(call.mutations for call in evidence.calls(ONCE).values()):
+        return None  # the first call spoils the next one's input, which is for `non_mutation` to say
+    if not outcome.finished:
+        return rules.during("between calls with other options", rules.unfinished(outcome))
+    for index, (name, variant) in enumerate(_varied(evidence.case)):
+        calls, alone = evidence.calls(OTHER_OPTIONS, index), evidence.plain_calls.get(variant, {})
+        if difference := rules.differs_from_single_call(evidence, calls, alone, variant):
+            return rules.during(f"between calls with another {name}", difference, "a single call")
+    return PASSED
 
 
 def _judge_refilled(evidence: Evidence) -> Finding:

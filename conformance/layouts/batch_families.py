@@ -71,7 +71,8 @@ def _on_a_mesh(
     fields: dict[str, Any] = {"mesh": MeshPlacement(shape), "optional": True, "one_world": "quick", "reduction": "mean"}
     fields |= {"tokens": (4, 12), "width": 3, "scale": 2.0, "ignored": "only_the_last"}
     fields |= {"batch": BatchContents("prompts")} | given
-    needs = features(fields["batch"]) | {"ahead"}.intersection(fields.get("options", ()))
+    needs = frozenset({"ahead", "candidates"}.intersection(fields.get("options", ())))
+    needs |= set() if "candidates" in needs else features(fields["batch"])
     return family(f"{name}_{kind}", quick, standard, needs=needs, **fields)
 
 
@@ -114,6 +115,8 @@ def _uneven_sequences(name: str, shape: dict[str, int]) -> Iterator[Family]:
     yield of_kind("long_documents", batch=BatchContents("empty_rows", "long"), ignored="some")
     together = BatchContents("empty_rows", "ragged", 2)
     yield of_kind("empty_rows_micro_batches", batch=together, ignored="some", one_world="quick")
+    options = {"candidates": True, "temperature": 0.7}
+    yield of_kind("candidates", batch=together, options=options, width=7, one_world="quick")
 
 
 def _looking_ahead(name: str, shape: dict[str, int]) -> Iterator[Family]:
@@ -133,6 +136,7 @@ def _looking_ahead(name: str, shape: dict[str, int]) -> Iterator[Family]:
     yield ahead(1, **scattered)
     if shape["dp"] * shape["sp"] == 1:
         return
+    yield ahead(2, "_sum", reduction="sum", options={"ignore_index": 0}, **scattered)
     yield ahead(2, "_unmasked", batch=BatchContents(), ignored=None)
     yield ahead(2, "_micro_batches", batch=BatchContents("prompts", micro_batches=2))
     yield ahead(4, "_all_together", batch=BatchContents("empty_rows", "long", 2), tokens=(3, 7))

@@ -375,7 +375,8 @@ def _candidates(case: Case, row_source: RowSource, rows: Array, labels: Array, b
     has_set = is_kept | ((~is_kept).cumsum() % 2 == 0) | ("softmax" in case.returns)
     ids = candidates.draw(case, row_source, rows, labels, has_set)
     if bad_id is not None and bad_id >= 0:
-        others = np.setdiff1d(np.arange(row_source.classes), [bad_id])[: ids.shape[1] // 2 + 1]
+        # Half of its slots get other classes, so a list of one slot is left empty.
+        others = np.setdiff1d(np.arange(row_source.classes), [bad_id])[: ids.shape[1] // 2]
         ids[bad_token(case)] = np.pad(others, (0, ids.shape[1] - len(others)), constant_values=candidates.PADDING)
     return ids
 

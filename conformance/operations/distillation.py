@@ -156,6 +156,7 @@ EVERY_KIND = [
     family("teacher_all_options", "fp32", _TWO, options={"temperature": 3.0, "beta": 0.8}, teacher=Teacher(scale=10.0),
            optional=True, one_world="quick", **SOME_MEAN),
     family("beta_nearly_1", "fp32", _TWO, options={"beta": 0.999}, scale=3.0, one_world="quick"),
+    _with_teacher("equal_at_first", "equal_at_first", "fp32", head="logits", reduction="mean", one_world="quick"),
     _with_teacher("wide_tail", "flat_tail", "fp32", tokens=(1, 4), width=8192, one_world="quick"),
     family("teacher_requires_grad_options", "bf16", _TWO, teacher=Teacher(requires_grad=True), options=_WARM,
            padding="few", optional=True, one_world="quick", **SOME_MEAN),
@@ -464,6 +465,9 @@ def drawn(case: Case, row_source: RowSource) -> tuple[list[Array], Array, list[A
     """
     head, problem, asked = heads.of(case), case.problem, case.problem.teacher
     student, rows = head.draw(case, row_source)
+    if asked.rows == "equal_at_first":  # tokens whose divergence is 0 still count in a mean
+        teacher_rows = np.where(np.arange(len(rows))[:, None] < len(rows) // 2, rows, drawing.rows(case, row_source))
+        return student, rows, head.factored(case, teacher_rows), teacher_rows
     if asked.rows in teachers.ALIKE:
         near = 0 if asked.rows == "equal" else 0.03 if case.narrow_dtype else 0.001
         teacher = [*student[:-1], student[-1] + near * row_source.rng.standard_normal(student[-1].shape)]

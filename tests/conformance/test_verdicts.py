@@ -97,6 +97,8 @@ ONCE_MISSED = {
     "top_k_cut_to_shortest_list": ("round_5", 2, "loss", "ragged_ids"),
     "halo_in_sixteen_bits": ("round_5", 2, "loss", "dp1_sp2_tp1_wide_labels"),
     "WidthOfFirstToken": ("round_6", 2, "loss", "ragged_ids"),
+    "heads_share_shifted_labels": ("round_7", 2, "reuse", "reuse_other_options"),
+    "nonzero_loss_means_present": ("round_7", 2, "loss", "certain_mean"),
     "hidden_tail_dropped": ("round_5", 2, "loss", "hidden_1000_quick"),
 }
 

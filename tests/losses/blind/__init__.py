@@ -28,5 +28,5 @@ ALLOWED = {
     "offset_from_global_rank": "The batch layout always orders its ranks so, for libraries that make their own groups.",
     "total_reduced_in_input_dtype": "PyTorch's own fp16 mean overflows on the same input.",
     "linear_padding_rows_enter_hidden_gradient": "A NaN in the weight's padding reaches the gradient in PyTorch too.",
-    "PromptCandidatesValidated": "It refuses repeated candidates at an ignored token, and no loss is given those.",
+    "prompt_candidates_validated": "It refuses repeated candidates at an ignored token, and no loss is given those.",
 }
