@@ -42,6 +42,7 @@ FAMILIES = edition(
 SAMPLED = edition(
     3,
     _probe("no_candidates", "last", "fp32", "fp32 bf16", one_world="quick", **sampled.fields(k=1)),
+    _probe("one_candidate", "last", "fp32", "fp32 bf16", one_world="quick", **sampled.fields(k=2)),
     *(
         _probe(name, kind, "fp32", "fp32 bf16", one_world="quick", **sampled.fields())
         for name, kind in (

@@ -99,6 +99,7 @@ ONCE_MISSED = {
     "WidthOfFirstToken": ("round_6", 2, "loss", "ragged_ids"),
     "heads_share_shifted_labels": ("round_7", 2, "reuse", "reuse_other_options"),
     "nonzero_loss_means_present": ("round_7", 2, "loss", "certain_mean"),
+    "greedy_tokens_unchecked": ("round_8", 2, "bad_target", "bad_target_one_candidate"),
     "hidden_tail_dropped": ("round_5", 2, "loss", "hidden_1000_quick"),
 }
 
