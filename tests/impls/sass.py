@@ -14,11 +14,12 @@ import torch
 import triton
 
 import impls
-from impls.kernels import triton_pair_kernels, triton_rows, triton_tokens, triton_top_k_kernels
+from impls.kernels import triton_pair_kernels, triton_rows, triton_sparse, triton_tokens, triton_top_k_kernels
 from tests.impls import rehearsal
 
 WIDTHS = (128256, 50257)
 KERNELS = vars(triton_rows) | vars(triton_tokens) | vars(triton_pair_kernels) | vars(triton_top_k_kernels)
+KERNELS |= vars(triton_sparse)
 
 
 def _cross_entropy(**options):

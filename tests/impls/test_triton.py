@@ -109,7 +109,9 @@ def test_a_run_has_few_specialisations_and_all_compile_for_sm90_with_no_spills(m
     report = conformance.check(names, level="standard", device="cpu", **scope)
     assert report.ok, str(report)
     launched = {line for file in tmp_path.iterdir() for line in file.read_text().splitlines()}
-    assert 20 < len(launched) <= 100
+    sparse = {each for each in launched if "triton_sparse" in each}  # for each dtype, one product and up to two sums
+    assert 20 < len(launched - sparse) <= 100
+    assert 4 <= len(sparse) <= 12
     for specialisation in launched:
         assert spilled_bytes(compile_for(90, specialisation)) <= SPILLS, specialisation[:700]
 
@@ -147,6 +149,19 @@ def test_the_capped_divergences_compile_with_no_spills(dtype):
         impls.vocab_parallel_distillation(logits, logits.detach(), **options).sum().backward()
     for launch in set(seen):
         assert spilled_bytes(compile_for(90, launch)) <= SPILLS, launch[:700]
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(("capability", "dtype"), [(80, torch.float16), (90, torch.bfloat16), (100, torch.float64)])
+def test_the_products_with_candidates_compile_with_no_spills(capability, dtype):
+    hidden, weight = (torch.zeros(count, 64, dtype=dtype, requires_grad=True) for count in (4, 9))
+    options = {"candidates": torch.arange(3).expand(4, 3), "backend": "triton"}
+    with rehearsal.as_if_on_a_gpu(), rehearsal.recording_launches(capability) as seen:
+        impls.linear_log_probs(hidden, weight, torch.zeros(4).long(), **options).sum().backward()
+    sparse = [launch for launch in seen if "triton_sparse" in launch]
+    assert len(sparse) == 3
+    for launch in sparse:
+        assert spilled_bytes(compile_for(capability, launch)) <= SPILLS, launch[:700]
 
 
 @pytest.mark.slow
