@@ -48,6 +48,10 @@ def reduce_tokens(
         A scalar: fp64 for fp64 values, and fp32 otherwise. A mean over no tokens is NaN, with a gradient of 0.
     """
     target = _as_ids(values, mask)
+    if mean_over == "sequences" and values.ndim > 2 and values.shape[-1] == 1:
+        raise ValueError(
+            f"the last axis of values must be the positions, but they are {list(values.shape)}: squeeze it"
+        )
     keywords = Keywords(ignore_index=MASKED, reduction="mean")
     batch = batches.describe(sp_group, dp_group, count, combine, False, order, cu_seqlens, mean_over=mean_over)
     batches.check(batch, (), target, keywords, "count")

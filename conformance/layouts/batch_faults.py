@@ -98,7 +98,10 @@ def shifts(
         yield hypothesis("only the last position has no loss, not the last `ahead`", label % len(positions), last_only)
     yield hypothesis("the labels are shifted the wrong way", (positions - ahead).clamp(min=0), positions < ahead)
     if "packed" in case.problem.options:
-        yield hypothesis("a document's last position predicts the next one's first token", label, never)
+        words = (
+            "position predicts the next one's first token" if ahead == 1 else "positions predict the next one's tokens"
+        )
+        yield hypothesis(f"a document's last {words}", label, never)
     if case.partition.mesh["sp"] > 1:
         yield hypothesis("the token at each edge between shards is lost", label, ends | edges)
         yield hypothesis("the labels are shifted within each shard", following, ends | (following <= positions))

@@ -29,6 +29,8 @@ from conformance.tolerances.expected import Expected
 from conformance.tolerances.softmax import Logits, Softmax, magnitude
 
 CLASS_WEIGHT = Spec("class_weight", (Axis.WHOLE,), keyword=True)
+# On [B, V, S] logits PyTorch adds up a row one class at a time, which from about this width on is less exact.
+_WIDE = 500
 
 IGNORE_INDICES = edition(
     1,
@@ -309,6 +311,8 @@ class CrossEntropy(Operation):
             and _divisor(case, inputs)
         ):
             own = exact.farther(own, _sum_over_the_count(case, inputs, raw, judging))
+        if own is not exact and case.partition.classes >= _WIDE:
+            own = exact.farther(own, _solve(case, inputs, raw.to(judging.device, torch.float32), classes_second=True))
         logits = options.carried(case, inputs, raw, head.logits_error(case, factors, raw), judging.strict)
         tolerances = _Tolerances(case, inputs, logits, shares, roundoff)
 
@@ -405,14 +409,14 @@ def _divisor(case: Case, inputs: Inputs) -> Tensor:
     return inputs.kept.sum().double()
 
 
-def _solve(case: Case, inputs: Inputs, raw: Tensor) -> Answer:
+def _solve(case: Case, inputs: Inputs, raw: Tensor, classes_second: bool = False) -> Answer:
     """Compute the results and the gradient with plain torch, from the untransformed ``[tokens, columns]`` logits.
 
     In fp64 this is the reference. In the case's dtype, it shows how much error PyTorch itself has.
     """
     with torch.enable_grad():
         leaf = raw.detach().requires_grad_()
-        results, token_losses = _results(case, inputs, options.applied(case, inputs, leaf))
+        results, token_losses = _results(case, inputs, options.applied(case, inputs, leaf), classes_second)
         upstream = {n: g.to(raw).reshape(results[n].shape) for n, g in upstream_of_one_copy(case, inputs).items()}
         (gradient,) = torch.autograd.grad([results[name] for name in upstream], leaf, list(upstream.values()))
     if "softmax" in results:
@@ -439,7 +443,7 @@ def _sum_over_the_count(case: Case, inputs: Inputs, raw: Tensor, judging: Judgin
     return replace(own, results=own.results | {"loss": mean})
 
 
-def _results(case: Case, inputs: Inputs, logits: Tensor) -> tuple[dict[str, Tensor], Tensor]:
+def _results(case: Case, inputs: Inputs, logits: Tensor, classes_second: bool) -> tuple[dict[str, Tensor], Tensor]:
     """Return the results by name and the ``[tokens]`` losses, from transformed ``[tokens, classes]`` logits."""
     kept, reduction = inputs.kept.reshape(-1).to(logits.device), case.problem.reduction
     if inputs.ids is None:
@@ -448,8 +452,14 @@ def _results(case: Case, inputs: Inputs, logits: Tensor) -> tuple[dict[str, Tens
         target = torch.where(kept, inputs.ids.reshape(-1).to(logits.device), -100)
     weight = inputs.tensors["class_weight"].to(logits) if "class_weight" in inputs.tensors else None
 
+    def cross_entropy(weight: Tensor | None, **keywords: Any) -> Tensor:
+        if not classes_second:
+            return F.cross_entropy(logits, target, weight, **keywords)
+        value = F.cross_entropy(logits.unsqueeze(-1), target.unsqueeze(-1), weight, **keywords)
+        return value.squeeze(-1)
+
     def loss(reduction: str) -> Tensor:
-        value = F.cross_entropy(logits, target, weight, reduction=reduction, label_smoothing=_smoothing(case))
+        value = cross_entropy(weight, reduction=reduction, label_smoothing=_smoothing(case))
         if z_loss := inputs.options.get("z_loss"):
             z = torch.where(kept, z_loss * logits.logsumexp(1) ** 2, 0)
             value = value + (z if reduction == "none" else z.sum() / _divisor(case, inputs).item())
@@ -461,7 +471,7 @@ def _results(case: Case, inputs: Inputs, logits: Tensor) -> tuple[dict[str, Tens
         if (weighted := means.weighted(case, inputs, token_losses)) is not None:
             results["loss"] = weighted
     if "log_probs" in case.returns:
-        results["log_probs"] = -F.cross_entropy(logits, target, reduction="none")
+        results["log_probs"] = -cross_entropy(None, reduction="none")
     if "entropy" in case.returns:
         log_p = logits.log_softmax(1)
         results["entropy"] = -(log_p.exp() * log_p.masked_fill(log_p.exp() == 0, 0)).sum(1)

@@ -10,7 +10,7 @@ from conformance.engine import Engine
 from conformance.loader.resolving import Implementation
 from conformance.plans.planning import fit
 from conformance.report import summary
-from conformance.report.model import CaseRun
+from conformance.report.model import CaseRun, Result
 
 # A small input shows a fault only for some values, so each size is tried with this many seeds.
 SEEDS = 4
@@ -98,6 +98,11 @@ class _Shrinker:
                 passes = size
             size = min(max(2 * passes, 1), math.ceil((passes + fails) / 2))
 
+    def _has_the_same_cause(self, result: Result) -> bool:
+        """Wrong numbers may lose their likely cause on a tiny input, but must not gain another that fits by chance."""
+        names_none = self._first.check in ("loss", "gradient") and not (result.diagnosis and result.diagnosis.fitting)
+        return names_none or result.cause == self._first.cause
+
     def _fails(self, problem: Problem) -> bool:
         """Return whether ``problem`` fails like the original for some seed. If so, keep it as the best so far."""
         try:
@@ -111,9 +116,8 @@ class _Shrinker:
         for seed in self._seeds:
             self._engine.start_over()
             run = self._engine.run(self._implementation, problem, seed)
-            any_cause = self._first.check in ("loss", "gradient")  # a tiny input may change their diagnosis
             alike = (r for r in run.failures if (r.check, r.severity) == (self._first.check, self._first.severity))
-            if any(any_cause or result.cause == self._first.cause for result in alike):
+            if any(map(self._has_the_same_cause, alike)):
                 self._best = Failure(problem, seed, run)
                 return True
         return False

@@ -64,7 +64,9 @@ def check(batch: Batch, tp: Groups, labels: Tensor, keywords: Keywords, count_na
         raise TypeError("ahead must be an integer, got None: 1 predicts the next token")
     check_integer("ahead", batch.ahead, least=1)
     if batch.ahead != 1 and not batch.shift:
-        raise ValueError(f"ahead={batch.ahead} says how far to shift the labels, but shift=False says not to")
+        raise ValueError(
+            f"ahead={batch.ahead} needs labels that are not shifted yet, so not shift=False or shift_labels"
+        )
     if batch.mean_over not in MEANS:
         raise ValueError(f"mean_over must be 'tokens' or 'sequences', got {batch.mean_over!r}")
     if batch.is_by_sequence(keywords.reduction) and keywords.class_weight is not None:

@@ -34,7 +34,7 @@ def log_probs(head: Head, call: Call, candidates: Tensor, has_target: bool = Tru
     """Compute the targets' log-probs and the entropy, each ``[...]``, of a softmax over ``candidates[..., k]``."""
     options, is_fused = call.options, head.chunking is not None
     width = head.weight.shape[0] if is_fused else head.rows.shape[-1]
-    columns, slots, reported = candidate_ops.locate(candidates, call.target, has_target, width, options)
+    columns, slots, reported, checksum = candidate_ops.locate(candidates, call.target, has_target, width, options)
     if is_fused:
         logits = _Products.apply(head.rows, head.weight, head.bias, columns, head.groups, options.backend)
     else:
@@ -51,9 +51,9 @@ def log_probs(head: Head, call: Call, candidates: Tensor, has_target: bool = Tru
     message = candidate_ops.candidate_message(
         logits.detach(), slots, reported, width, options.token_temperature, of_rows
     )
-    results = candidate_ops.candidate_results(all_gather(message, head.groups), slots, of_rows)
-    log_probs, entropy = LogProbs.apply(logits, results, candidate_ops.of_slots(of_rows))
-    return log_probs.view(call.target.shape), entropy.view(call.target.shape)
+    messages = all_gather(torch.cat([message, checksum]), head.groups)
+    results = candidate_ops.candidate_results(messages, candidates, call.target, has_target, slots, of_rows)
+    return LogProbs.apply(logits.view(candidates.shape), results, candidate_ops.of_slots(of_rows))
 
 
 class _Gathered(torch.autograd.Function):

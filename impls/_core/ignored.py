@@ -45,7 +45,7 @@ def without_ignored(
     found = loss_of(*rows, target.flatten()[kept], for_tokens(options, kept))
 
     def scattered(values: Tensor) -> Tensor:
-        return values.new_zeros(target.numel()).index_copy(0, kept, values).view(target.shape)
+        return values.new_zeros(target.shape).put(kept, values)  # no view: FSDP2 loses its hook if one is changed
 
     if options.reduction != "none":
         return found

@@ -8,7 +8,7 @@ import torch
 from torch import Tensor, nn
 
 from impls.huggingface import head as heads
-from impls.huggingface import lazy_logits
+from impls.huggingface import lazy_logits, packing
 from impls.huggingface import loss as losses
 from impls.huggingface.lazy_logits import Deferred, ForwardPass, StandIn
 from impls.kernels import torch_internals
@@ -121,6 +121,7 @@ class FusedLoss:
         self.forward_pass: ForwardPass | None = None  # None unless the model is running with labels
         self.was_called = False
         self.token_losses: Tensor | None = None
+        self.position_ids: Tensor | None = None  # of the running forward pass, if they may show packed documents
         self.hooks = (
             model.register_forward_pre_hook(self.begin, with_kwargs=True),
             # First, so that FSDP has not yet freed the weight.
@@ -130,6 +131,7 @@ class FusedLoss:
     def begin(self, model: nn.Module, arguments: object, keywords: dict[str, Any]) -> None:
         """Before the model's forward, if it got ``labels=``, make its head return placeholders for the logits."""
         self.was_called = False
+        self.position_ids = keywords.get("position_ids") if keywords.get("attention_mask") is None else None
         inner = self._language_model(model)
         head = inner.get_output_embeddings()
         if keywords.get("labels") is None:
@@ -161,7 +163,8 @@ class FusedLoss:
         Otherwise, or if the options cannot be fused, the loss is computed from the full logits.
         """
         options: dict[str, Any] = {"vocab_size": vocab_size} | self.options
-        options |= {name: value for name, value in keywords.items() if name in losses.FUSED_OPTIONS}
+        options |= {name: value for name, value in keywords.items() if name in losses.FUSED_OPTIONS | losses.PER_CALL}
+        options = packing.with_documents(options, keywords.get("cu_seq_lens_q"), self.position_ids)
         options |= {} if ignore_index is None else {"ignore_index": ignore_index}
         is_pending = isinstance(logits, StandIn) and logits.deferred.is_pending
         if is_pending and losses.can_take_fused(logits.deferred.formula, options):
@@ -190,7 +193,7 @@ class FusedLoss:
         training step did not use the fused loss.
         """
         inner, forward_pass, token_losses = self._language_model(model), self.forward_pass, self.token_losses
-        self.forward_pass = self.token_losses = None
+        self.forward_pass = self.token_losses = self.position_ids = None
         is_training = inner.training and torch.is_grad_enabled()
         if forward_pass is None:
             if is_training and output is not None and not self.was_called:

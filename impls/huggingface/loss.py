@@ -8,12 +8,13 @@ from typing import Any
 from torch import Tensor
 
 from impls.huggingface import formula as formulas
-from impls.huggingface import lazy_logits
+from impls.huggingface import lazy_logits, packing
 from impls.huggingface.formula import Formula
 from impls.kernels import torch_internals
 from impls.next_token import linear_next_token_cross_entropy, next_token_cross_entropy
 
 _FROM_THE_MODEL = {"logits", "hidden", "weight", "bias", "labels", "shift", "num_tokens"}
+PER_CALL = {"num_tokens"}  # a model's call may pass it, but it is no lasting option
 OPTIONS = set(inspect.signature(next_token_cross_entropy).parameters) - _FROM_THE_MODEL
 FUSED_OPTIONS = set(inspect.signature(linear_next_token_cross_entropy).parameters) - _FROM_THE_MODEL
 
@@ -32,14 +33,16 @@ def causal_lm_loss(
     It is the mean over the shifted labels, or their sum over ``num_items_in_batch``. ``shift_labels`` are shifted
     already, and replace the labels. The logits are ``[B, S, V]``, and may be a DTensor that shards the classes.
 
-    Any keyword of ``next_token_cross_entropy`` is passed on. A model passes its own keywords too, so others are ignored
-    unless they look like a misspelt option. ``CausalLMLoss`` takes your options apart from those, and checks them all.
+    Any keyword of ``next_token_cross_entropy`` is passed on, and ``num_tokens`` replaces ``num_items_in_batch``. A
+    model passes its own keywords too, so others are ignored unless they look like a misspelt option. ``CausalLMLoss``
+    takes your options apart from those, and checks them all.
     """
     for name in keywords:
         if name not in OPTIONS and (meant := _misspelt_option(name)):
             raise TypeError(f"causal_lm_loss takes no {name!r}: did you mean {meant!r}?")
     logits = lazy_logits.real(logits, "causal_lm_loss")
-    options: dict[str, Any] = {"group": None} | {name: value for name, value in keywords.items() if name in OPTIONS}
+    options: dict[str, Any] = {"group": None} | {n: value for n, value in keywords.items() if n in OPTIONS | PER_CALL}
+    options = packing.with_documents(options, keywords.get("cu_seq_lens_q"), None)
     if options["group"] is None and vocab_size is not None and logits.shape[-1] < vocab_size:
         raise ValueError(
             f"the logits have {logits.shape[-1]} of the {vocab_size} classes. If they are sharded, keep them a "
@@ -49,10 +52,9 @@ def causal_lm_loss(
         logits,
         _target(labels, shift_labels, logits),
         vocab_size=vocab_size,
-        num_tokens=_count(num_items_in_batch, options),
         ignore_index=ignore_index,
         shift=shift_labels is None,
-        **options,
+        **_count(num_items_in_batch, options),
     )
 
 
@@ -122,22 +124,22 @@ def fused_causal_lm_loss(
             folded.weight,
             _target(labels, shift_labels, folded.hidden),
             bias=folded.bias,
-            num_tokens=_count(num_items_in_batch, options),
             shift=shift_labels is None,
-            **options,
+            **_count(num_items_in_batch, options),
         )
     return loss.to(formula.device)
 
 
-def _count(num_items_in_batch: Tensor | int | None, options: dict[str, Any]) -> Tensor | int | None:
-    """Return ``num_items_in_batch``, or raise if the options need another divisor than the number of next tokens."""
-    for name, usual in (("ahead", 1), ("mean_over", "tokens")):
-        if num_items_in_batch is not None and options.get(name, usual) != usual:
-            raise ValueError(
-                f"num_items_in_batch counts the next tokens, which is the wrong divisor for {name}={options[name]!r}: "
-                "leave it out, or call next_token_cross_entropy with your own num_tokens"
-            )
-    return num_items_in_batch
+def _count(num_items_in_batch: Tensor | int | None, options: dict[str, Any]) -> dict[str, Any]:
+    """Return ``options`` with ``num_tokens``: the caller's own, or else ``num_items_in_batch`` where that is right."""
+    if options.get("num_tokens") is not None or num_items_in_batch is None:
+        return options
+    for name in packing.unusual(options):
+        raise ValueError(
+            f"num_items_in_batch counts the next tokens, which is the wrong divisor for {name}={options[name]!r}: "
+            "pass the right one as num_tokens in the model's call, or leave both out"
+        )
+    return options | {"num_tokens": num_items_in_batch}
 
 
 def _target(labels: Tensor | None, shift_labels: Tensor | None, rows: Tensor) -> Tensor:

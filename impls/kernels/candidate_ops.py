@@ -12,7 +12,7 @@ from torch import Tensor
 
 from impls import kernels
 from impls.kernels import backends, headers, native_backend, torch_backend
-from impls.kernels.interface import HEADER, working_dtype
+from impls.kernels.interface import HEADER, LOWEST_ID, working_dtype
 from impls.kernels.library import Op, check_memory
 from impls.kernels.options import Options, class_ids
 from impls.kernels.sparse_interface import NOTHING
@@ -23,48 +23,42 @@ IGNORED = -2  # the slot of an ignored token; that of a target on another shard 
 
 @Op
 def locate(candidates: Tensor, target: Tensor, has_target: bool, width: int, options: Options) -> list[Tensor]:
-    """Find ``candidates[..., k]`` in this shard of ``width`` classes, and check them.
+    """Find ``candidates[..., k]`` in this shard of ``width`` classes, and sum up what there is to check about them.
 
     Returns their columns ``[tokens, k]``, with ``NOTHING`` for all that this rank does not need; each token's slot
-    ``[tokens]``; and for each token one id for the header, which is out of range if anything about the token is wrong.
+    ``[tokens]``; for each token one id for the header, which is out of range if anything about the token is wrong; and
+    an fp64 checksum ``[1]`` of the ids, by which the ranks tell whether they hold the same.
     """
     check_memory("candidates", candidates)
     ids, kept = class_ids(candidates).view(-1, candidates.shape[-1]), torch_backend.kept_tokens(target, options)
-    is_needed = ids != PADDING
-    is_wanted = is_needed & (ids == target.reshape(-1, 1)) if has_target else is_needed
-    has_slot, slot = is_wanted.max(-1)
+    has_slot, slot = _slots(ids, target, has_target)
     ordered = ids.sort(-1).values
-    repeats = ((ordered[:, 1:] == ordered[:, :-1]) & (ordered[:, 1:] != PADDING)).any(-1)
-    if options.raises:  # all ranks hold the same ids, so they raise together
-        _raise_if_malformed(ids, target, kept & repeats, kept & ~has_slot, has_target)
-    extreme = torch.where(ordered[:, 0] < PADDING, ordered[:, 0], ordered[:, -1])
-    reported = extreme.masked_fill_(repeats | ~has_slot, -1).where(kept, 0)
+    extreme = torch.where(
+        ordered[:, 0] < PADDING, ordered[:, 0], ordered[:, -1].where(has_slot & ~_repeats(ordered), -1)
+    )
+    sums = ((ids - PADDING).square().sum(-1) + target.flatten()).where(kept, 0)
+    checksum = (sums * torch.arange(1, len(sums) + 1, device=ids.device)).sum(0, keepdim=True) % 2**52
 
     columns = ids - options.vocab_start
-    columns = columns.where(is_needed & (columns >= 0) & (columns < width) & kept[:, None], NOTHING)
+    columns = columns.where((ids != PADDING) & (columns >= 0) & (columns < width) & kept[:, None], NOTHING)
     is_here = columns.gather(-1, slot[:, None])[:, 0] != NOTHING
-    return [columns, slot.where(is_here, NOTHING).where(kept, IGNORED), reported]
+    return [columns, slot.where(is_here, NOTHING).where(kept, IGNORED), extreme.where(kept, 0), checksum.double()]
 
 
 @locate.register_fake
 def _(candidates: Tensor, target: Tensor, *others: object) -> list[Tensor]:
-    tokens = target.numel()
-    return [target.new_empty(tokens, candidates.shape[-1]), target.new_empty(tokens), target.new_empty(tokens)]
+    tokens, k = target.numel(), candidates.shape[-1]
+    return [*map(target.new_empty, [(tokens, k), (tokens,), (tokens,)]), target.new_empty(1, dtype=torch.float64)]
 
 
-def _raise_if_malformed(ids: Tensor, target: Tensor, repeats: Tensor, lacks: Tensor, has_target: bool) -> None:
-    for token in (repeats | lacks).nonzero()[:1, 0]:
-        where = f"the token at {[int(index) for index in torch.unravel_index(token, target.shape or (1,))]}"
-        if repeats[token]:
-            classes, counts = ids[token][ids[token] != PADDING].unique(return_counts=True)
-            twice = int(classes[counts > 1][0])
-            raise ValueError(f"candidates holds class id {twice} twice for {where}: pad a shorter list with -1")
-        if not has_target:
-            raise ValueError(f"{where} has no candidates: leave it out with mask")
-        raise ValueError(
-            f"target holds class id {int(target.flatten()[token])} for {where}, which is not among its candidates: "
-            "shift them as the labels were shifted, and give a token that was not sampled the target ignore_index"
-        )
+def _slots(ids: Tensor, target: Tensor, has_target: bool) -> tuple[Tensor, Tensor]:
+    """Return whether each token's target is among ``ids[tokens, k]``, and where. With no targets, any class will do."""
+    is_class = ids != PADDING
+    return (is_class & (ids == target.reshape(-1, 1)) if has_target else is_class).max(-1)
+
+
+def _repeats(ordered: Tensor) -> Tensor:
+    return ((ordered[:, 1:] == ordered[:, :-1]) & (ordered[:, 1:] > PADDING)).any(-1)
 
 
 def of_slots(options: Options) -> Options:
@@ -95,17 +89,45 @@ def _(
 
 
 @Op
-def candidate_results(messages: Tensor, slots: Tensor, options: Options) -> Tensor:
-    """Merge all ranks' ``candidate_message`` into each token's results, ``[tokens, RESULTS]``, as ``finish`` does."""
+def candidate_results(
+    messages: Tensor, candidates: Tensor, target: Tensor, has_target: bool, slots: Tensor, options: Options
+) -> Tensor:
+    """Merge all ranks' ``candidate_message``, each followed by its checksum, into ``[..., RESULTS]``.
+
+    Bad input raises on every rank if ``options.raises``, and otherwise makes the results NaN.
+    """
+    messages = messages.view(-1, kernels.message_size(slots, options) + 1)
+    differ, messages = (messages[:, -1] != messages[0, -1]).any(), messages[:, :-1].clone().contiguous()
     if options.raises:
-        gathered = messages.view(-1, kernels.message_size(slots, options))[:, :HEADER].tolist()
-        headers.check(gathered, None, options, "candidates", "the padding, -1")
-    return kernels.finish(messages, slots, False, of_slots(options)._replace(vocab_size=options.vocab_size))
+        if differ:
+            raise ValueError("candidates and target must be the same on every rank of group, with global class ids")
+        if messages[0, LOWEST_ID] == -1:
+            _raise_if_malformed(candidates.reshape(len(slots), -1), target, has_target, slots != IGNORED)
+        headers.check(messages[:, :HEADER].tolist(), None, options, "candidates", "the padding, -1")
+    messages[:, LOWEST_ID].masked_fill_(differ, -1)
+    of_the_shard = of_slots(options)._replace(vocab_size=options.vocab_size)
+    return kernels.finish(messages, slots.view(target.shape), False, of_the_shard)
 
 
 @candidate_results.register_fake
-def _(messages: Tensor, slots: Tensor, options: Options) -> Tensor:
-    return kernels.empty_results(slots)
+def _(messages: Tensor, candidates: Tensor, target: Tensor, *others: object) -> Tensor:
+    return kernels.empty_results(target)
+
+
+def _raise_if_malformed(ids: Tensor, target: Tensor, has_target: bool, kept: Tensor) -> None:
+    repeats = _repeats(ids.sort(-1).values)
+    for token in (kept & (repeats | ~_slots(ids, target, has_target)[0])).nonzero()[:1, 0]:
+        where = f"the token at {[int(index) for index in torch.unravel_index(token, target.shape or (1,))]}"
+        if repeats[token]:
+            classes, counts = ids[token][ids[token] != PADDING].unique(return_counts=True)
+            twice = int(classes[counts > 1][0])
+            raise ValueError(f"candidates holds class id {twice} twice for {where}: pad a shorter list with -1")
+        if not has_target:
+            raise ValueError(f"{where} has no candidates: leave it out with mask")
+        raise ValueError(
+            f"target holds class id {int(target.flatten()[token])} for {where}, which is not among its candidates: "
+            "shift them as the labels were shifted, and give a token that was not sampled the target ignore_index"
+        )
 
 
 @Op

@@ -4,6 +4,7 @@ import contextlib
 
 import pytest
 import torch
+import torch.nn.functional as F
 
 import conformance
 from conformance import operations
@@ -85,3 +86,22 @@ def test_the_grpo_example_conforms():
     pytest.importorskip("transformers")
     report = conformance.check("examples/grpo_with_top_p.py", level="quick", world_sizes=4, k="dp2_tp2")
     assert report.ok, str(report)
+
+
+@conformance.adapter(world_sizes={1}, supports={"ignore_index"}, dtypes={"fp32"})
+def classes_second(logits, target, shard, ignore_index=-100):
+    return F.cross_entropy(logits.movedim(-1, 1), target, ignore_index=ignore_index, reduction="none")
+
+
+def test_pytorchs_loss_conforms_with_the_classes_second_unless_strict():
+    keywords = {"level": "quick", "world_sizes": [1], "k": "wide_ids or wide_tail"}
+    assert conformance.check(classes_second, **keywords).ok
+    assert not conformance.check(classes_second, strict=True, **keywords).ok
+
+
+@pytest.mark.slow
+def test_shrinking_keeps_the_cause(command):
+    code, said = command(
+        "replay", "tests.losses.faulty:candidates_padding_is_clamped", "vocab-w2-fp32-candidates_top_p", "--shrink"
+    )
+    assert (code, "taken for class 0" in said, "whole vocabulary" in said) == (1, True, False)

@@ -48,7 +48,7 @@ def test_it_is_masking_whole_logits(backend):
         (0, [-1, -1, -1], "not among its candidates"),
         (3, [3, 0, 3], "class id 3 twice for the token"),
         (0, [0, 4, 1], "candidates holds class id 4 on rank 0, which is out of range for 4 classes"),
-        (0, [0, -2, 1], "candidates holds class id -2"),
+        (0, [0, -100, -100], "candidates holds class id -100 on rank 0, .* is not the padding, -1"),
         (0, [0, 2**32 + 1, -1], "out of range"),
     ],
 )
@@ -85,6 +85,19 @@ def test_bad_candidates_are_an_error_on_every_rank_or_on_a_gpu_nan(on_ranks, los
 def test_other_bad_input_is_named(loss, options, error, words):
     with pytest.raises(error, match=words):
         loss(torch.zeros(2, 4), torch.zeros(2).long(), **options)
+
+
+@each_form
+def test_each_shards_own_top_k_is_an_error_or_on_a_gpu_nan(on_ranks, loss):
+    def run(rank):
+        inputs = torch.zeros(1, 3), torch.tensor([0])
+        options = {"candidates": torch.tensor([[rank, 2]]), "group": dist.group.WORLD}
+        with pytest.raises(ValueError, match="the same on every rank"):
+            loss(*inputs, **options)
+        with as_if_on_a_gpu():
+            assert loss(*inputs, **options | {"candidates": torch.tensor([[0, 1 + rank]])}).isnan()
+
+    on_ranks(2, run)
 
 
 def test_validate_compares_the_candidates(on_ranks):

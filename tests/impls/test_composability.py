@@ -6,6 +6,7 @@ import torch.distributed as dist
 from torch.distributed.device_mesh import init_device_mesh
 from torch.utils.checkpoint import checkpoint
 
+import impls
 from impls import kernels
 from impls._core import linear_chunks, token_shards
 from impls._core.arguments import Keywords, checked
@@ -83,3 +84,24 @@ def test_opcheck():
     ]:
         verdicts = torch.library.opcheck(op.op, (*arguments, *options))
         assert set(verdicts.values()) == {"SUCCESS"}
+
+
+def test_no_per_token_result_is_a_view():
+    """FSDP2 hooks a module's output, and loses the whole update if that is a view that is then changed in place."""
+    hidden, weight, target = torch.randn(3, 2, 4, requires_grad=True), torch.randn(5, 4), calls.TARGET
+    logits, sampled = hidden @ weight.T, {"candidates": torch.arange(5).expand(3, 2, 5), "return_entropy": True}
+    teacher, top = logits.detach().flip(-1), logits.detach().log_softmax(-1).topk(2)
+    results = [
+        *impls.vocab_parallel_log_probs(logits, target, return_entropy=True),
+        *impls.vocab_parallel_log_probs(logits, target, **sampled),
+        *impls.linear_log_probs(hidden, weight, target, return_entropy=True),
+        *impls.linear_log_probs(hidden, weight, target, **sampled),
+        *impls.FusedLinearForPPO(ignore_index=-100)(hidden, weight, target),
+        impls.vocab_parallel_cross_entropy(logits, target),
+        impls.linear_cross_entropy(hidden, weight, target),
+        impls.linear_next_token_cross_entropy(hidden, weight, target, reduction="none"),
+        impls.vocab_parallel_distillation(logits, teacher),
+        impls.vocab_parallel_top_k_distillation(logits, *top),
+        impls.linear_distillation(hidden, weight, hidden.detach(), -weight, mask=target >= 0),
+    ]
+    assert [index for index, each in enumerate(results) if each._is_view()] == []

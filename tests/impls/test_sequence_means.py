@@ -98,6 +98,7 @@ def test_it_has_a_second_derivative():
         ({"mask": MASK / 2}, ValueError, "only 0 and 1"),
         ({"values": MASK}, TypeError, "values must have dtype float"),
         ({"mean_over": "rows"}, ValueError, "'tokens' or 'sequences'"),
+        ({"values": VALUES[..., None], "mask": None, "mean_over": "sequences"}, ValueError, "squeeze"),
         ({"count": -1}, ValueError, "count must be at least 0"),
         ({"mean_over": "sequences", "cu_seqlens": torch.tensor([0, 2])}, ValueError, "from 0 to 3"),
     ],
@@ -164,3 +165,21 @@ def test_the_trainers_count_of_tokens_is_not_taken_for_another_divisor(keywords)
     torch.testing.assert_close(loss(logits, labels), impls.next_token_cross_entropy(logits, labels, **keywords))
     with pytest.raises(ValueError, match="num_items_in_batch"):
         loss(logits, labels, num_items_in_batch=4)
+    right = impls.next_token_cross_entropy(logits, labels, num_tokens=7, **keywords)
+    torch.testing.assert_close(loss(logits, labels, num_items_in_batch=4, num_tokens=7), right)
+
+
+@pytest.mark.parametrize("keywords", [{"ahead": 2}, {"mean_over": "sequences"}])
+@pytest.mark.parametrize("with_boundaries", [False, True])
+def test_a_fused_model_keeps_the_documents_of_a_packed_batch_apart(keywords, with_boundaries):
+    transformers = pytest.importorskip("transformers")
+    sizes = {"hidden_size": 8, "intermediate_size": 8, "num_hidden_layers": 1, "num_attention_heads": 2}
+    model = transformers.LlamaForCausalLM(transformers.LlamaConfig(vocab_size=16, **sizes)).eval()
+    collate = transformers.DataCollatorWithFlattening(return_flash_attn_kwargs=with_boundaries)
+    batch = collate([{"input_ids": [5, 1, 7, 2]}, {"input_ids": [3]}, {"input_ids": list(range(11))}])
+    logits, bounds = model(**batch).logits, torch.tensor([0, 4, 5, 16])
+    right = impls.next_token_cross_entropy(logits, batch["labels"], cu_seqlens=bounds, num_tokens=9, **keywords)
+    torch.testing.assert_close(impls.fuse_head(model, **keywords)(**batch, num_tokens=9).loss, right)
+    ids = torch.tensor([[0, 1, 0, 1], [0, 1, 2, 0]])
+    with pytest.raises(ValueError, match="packed differently"):
+        model(input_ids=ids, position_ids=ids, labels=ids)

@@ -63,7 +63,7 @@ TRUE_CAUSES = {
     "candidates_padding_wraps_round": "taken for the last class",
     "ahead_is_ignored": "shifted by 1, whatever",
     "ahead_has_the_first_heads_count": "first head's count",
-    "ahead_crosses_into_the_next_document": "only the last position has no loss|the next one's first token",
+    "ahead_crosses_into_the_next_document": "only the last position has no loss|the next one's tokens",
     "sequence_length_is_that_of_one_shard": "taken from one shard",
     "sequence_mean_is_over_tokens": "the mean over tokens",
     "sequence_mean_counts_empty_sequences": "sequences that have no loss",
