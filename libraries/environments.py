@@ -11,6 +11,7 @@ from pathlib import Path
 ROOT = Path(__file__).resolve().parent.parent
 TORCH = "torch==2.13.0"
 MEGATRON = "megatron-core==0.19.2"
+LIGER = "liger-kernel==0.8.5"
 ANY_PYTHON = "--ignore-requires-python"
 # Triton's interpreter is slow, so the libraries that need it run a selection of the cases.
 FEW_CASES = (
@@ -35,7 +36,7 @@ ENVIRONMENTS = [
     BASE,
     Environment(
         "megatron",
-        ("megatron", "megatron-fused", "megatron-top-k", "megatron-top-k-tail", "megatron-roll"),
+        ("megatron", "megatron-fused", "megatron-top-k", "megatron-top-k-tail", "megatron-roll", "megatron-mtp"),
         MEGATRON,
         flags=ANY_PYTHON,
     ),
@@ -49,9 +50,9 @@ ENVIRONMENTS = [
     Environment("optimum", ("optimum",), "optimum==2.3.0"),
     Environment(
         "verl",
-        ("verl", "verl-entropy"),
+        ("verl", "verl-entropy", "verl-token-mean", "verl-sequence-mean"),
         f"verl==0.9.1 {MEGATRON}",
-        "ray tensordict==0.10.0 omegaconf transformers==4.51.3",
+        "ray tensordict==0.10.0 omegaconf codetiming transformers==4.51.3",
         ANY_PYTHON,
     ),
     Environment("torchtitan", ("torchtitan",), "torchtitan==0.3.0 spmd_types==0.2.3", "tyro"),
@@ -63,7 +64,8 @@ ENVIRONMENTS = [
         "psutil einops transformers==4.51.3",
     ),
     Environment("nanotron", ("nanotron",), "nanotron==0.4"),
-    Environment("liger", ("liger",), "liger-kernel==0.8.5", select=FEW_CASES),
+    Environment("liger", ("liger", "liger-linear", "liger-linear-jsd"), LIGER, select=FEW_CASES),
+    Environment("liger-fallback", ("liger-linear-tp",), LIGER),  # which has no Triton kernel, and so runs every case
     Environment(
         "flash-attn",
         ("flash-attn",),
@@ -90,13 +92,40 @@ ENVIRONMENTS = [
     Environment("swift", ("swift", "swift-kl"), f"ms-swift==4.6.0 {MEGATRON}", flags=ANY_PYTHON),
     Environment(
         "skyrl",
-        ("skyrl", "skyrl-packed", "skyrl-entropy", "skyrl-soft", "skyrl-soft-top-k"),
+        (
+            "skyrl",
+            "skyrl-packed",
+            "skyrl-entropy",
+            "skyrl-soft",
+            "skyrl-soft-top-k",
+            "skyrl-support",
+            "skyrl-support-linear",
+        ),
         f"skyrl==0.4.0 {MEGATRON}",
-        "jaxtyping",
+        "jaxtyping loguru",
         ANY_PYTHON,
     ),
     Environment("areal", ("areal",), "areal==1.0.4"),
     Environment("transformers", ("transformers",), needs="transformers==5.27.1"),
+    Environment("openrlhf", ("openrlhf-token-mean", "openrlhf-sequence-mean", "openrlhf-lm"), "openrlhf==0.11.2"),
+    Environment("veomni", ("veomni",), "veomni==0.1.12", flags=ANY_PYTHON),
+    Environment("rlinf", ("rlinf", "rlinf-loss"), f"rlinf==0.3.0 {MEGATRON}", flags=ANY_PYTHON),
+    Environment(
+        "trl",
+        (
+            "trl-selective",
+            "trl-jsd",
+            "trl-chunked",
+            "trl-chunked-support",
+            "trl-chunked-kl",
+            "trl-chunked-reverse",
+            "trl-chunked-jsd",
+        ),
+        "trl==1.20.0",
+        "transformers==5.27.1 accelerate==1.16.0 datasets==5.2.0",
+    ),
+    Environment("fla", ("fla", "fla-linear"), "fla-core==0.6.0", "einops", select=FEW_CASES),
+    Environment("unsloth", ("unsloth",), "unsloth-zoo==2026.12.13"),
 ]
 
 # For benchmarks, which need their peers in one process: the losses that run at their own speed on a CPU.
