@@ -114,7 +114,9 @@ def summary(reports: dict[str, Report]) -> str:
 
 def _seen(report: Report) -> Seen:
     claims = ((explain(run, result), result.severity) for run in report.runs for result in run.failures)
-    return {(finding, severity) for finding, severity in claims if finding and severity}
+    seen = {(finding, severity) for finding, severity in claims if finding and severity}
+    # A wrong formula can be within the 16-bit tolerance on some inputs, which does not make it a matter of precision.
+    return seen - {(finding, "imprecise") for finding, severity in seen if severity == "wrong"}
 
 
 def _gravest_first(seen: Seen) -> dict[LossFinding, str]:
