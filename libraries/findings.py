@@ -8,10 +8,12 @@ from conformance.report.model import CaseRun, Result
 
 WRONG, CHOICE = "Wrong answer", "Design choice"  # the kinds of a trainer's finding
 NUMERIC = ("loss", "gradient")
-ENTROPIES = ("swift", "verl-entropy", "skyrl-entropy", "areal")
+ENTROPIES = ("swift", "verl-entropy", "skyrl-entropy", "areal", "rlinf", "trl-chunked", "skyrl-support")
+SKYRL_SUPPORT = ("skyrl-support", "skyrl-support-linear")
 MEGATRON_TOP_K = ("megatron-top-k", "megatron-top-k-tail")
 CUT = ("cut-cross-entropy", "cut-cross-entropy-exact")
 DIVERGENCES = ("modelopt", "modelopt-reverse", "modelopt-top-k", "swift-kl", "skyrl-soft", "skyrl-soft-top-k")
+DIVERGENCES += ("trl-jsd",)
 
 
 @dataclass(frozen=True)
@@ -41,7 +43,7 @@ class LossFinding:
 
 
 def _nan_from_masking(run: CaseRun, result: Result) -> bool:
-    return "-inf columns" in run.traits and "NaN" in str(result.cause)
+    return "-inf columns" in run.traits and ("NaN" in str(result.cause) or "got nan" in result.message)
 
 
 def _times(factor: int, result: Result) -> bool:
@@ -56,6 +58,11 @@ def _narrow(run: CaseRun, result: Result) -> bool:
 
 # A failure goes to the first finding that claims it.
 FINDINGS = [
+    LossFinding("no_candidate", "a target that is no candidate",
+        "A target that is not among its candidates gets a finite log-probability",
+        "`[0, 1 | 2, 3]`, candidates 0 and 1, target 3",
+        lambda run, r: r.check == "bad_target" and "not among its candidates" in r.message,
+        remark="Its logit is normalised by the candidates alone, so the probability can exceed 1."),
     LossFinding("bad_id", "bad class ids",
         "A class id out of range neither raises nor gives NaN",
         "`[0, 1 | 2, 3]`, target 4",
@@ -70,7 +77,7 @@ FINDINGS = [
         "`[0, 0 | 2, 2]`, target 0, smoothing 0.1",
         lambda run, r: {"label_smoothing", "several ranks"} <= set(run.traits)
         and r.check in (*NUMERIC, "agreement"),
-        ("megatron",), "The ranks also disagree with each other."),
+        ("megatron", "rlinf-loss"), "The ranks also disagree with each other."),
     LossFinding("ignored_counts", "ignored tokens count",
         "An ignored token counts",
         "rows `[0 | 1]` and `[2 | 0]`, targets 0 and -100, summed",
@@ -79,7 +86,7 @@ FINDINGS = [
     LossFinding("masked_shard", "`-inf` shards",
         "A shard of only `-inf` gives NaN",
         "`[-inf, -inf | 1, 2]`, target 3",
-        _nan_from_masking, ("flash-attn", "transformer-engine")),
+        _nan_from_masking, ("flash-attn", "transformer-engine", "fla", "fla-linear")),
     LossFinding("strided_targets", "strided targets",
         "Strided targets are read as contiguous",
         "rows `[0 | 1]` and `[0 | 3]`, targets `[0, 0, 1, 1][::2]`, summed",
@@ -103,14 +110,72 @@ FINDINGS = [
         "`[0 | 1]`, target 0, `retain_graph=True`; the second gradient",
         lambda run, r: r.check == "reuse" and "second backward" in r.message, ("liger",),
         "Its docstring says that backward consumes its buffer, but nothing raises."),
+    LossFinding("scaled_twice", "a second backward",
+        "A second backward multiplies by the upstream gradient again",
+        "`[0 | 1]`, target 0 or the teacher `[0 | -20]`, twice the loss, `retain_graph=True`; the second gradient",
+        lambda run, r: r.check == "reuse" and "second backward" in r.message,
+        ("liger-linear", "liger-linear-jsd", "fla-linear"),
+        "Forward computes the gradient, and backward scales it in place. Nothing raises."),
     LossFinding("weight_gradient_sum", "weight gradient summed in 16 bits",
         "The weight gradient is summed in bf16",
         "512 chunks that each add 0.5; the weight gradient",
         lambda run, r: "accumulation" in run.case and r.check == "gradient", ("verl",)),
+    LossFinding("long_tail", "a long tail in PyTorch's CPU softmax",
+        "A long tail of tiny probabilities puts the gradient just outside the tolerance",
+        "fp32 logits of 0 and 8191 times -17; the entropy's gradient at the first",
+        lambda run, r: "wide_tail" in run.case and r.check == "gradient" and (r.share or 0) < 2, ("verl",),
+        "The error is that of PyTorch's `softmax` on a CPU, whose fp32 sum is off by 4e-5 here. Autograd through "
+        "`log_softmax` errs as much, so this is no fault of verl's formula."),
     LossFinding("masked_entropy", "`-inf` in the entropy",
         "One `-inf` logit makes the entropy NaN",
         "`[0, 1 | 2, -inf]`",
         _nan_from_masking, ENTROPIES, "They multiply its probability, which is 0, by `-inf`."),
+    LossFinding("entropy_gradient", "the entropy's gradient",
+        "The entropy's gradient is wrong unless the largest logit is 0",
+        "`[0, 1 | 2, 3]`; the gradient of the entropy",
+        lambda run, r: r.check == "gradient", ("rlinf",),
+        "Backward subtracts logits that are shifted by their maximum from a mean of logits that are not. It matters "
+        "where the entropy is part of the loss."),
+    LossFinding("filler_label", "NaN from a position with no label",
+        "A position with no label can make the loss of multi-token prediction NaN",
+        "two positions of `[-inf, 0, 1]`, labels 1",
+        lambda run, r: r.cause == "NaN in the loss", ("megatron-mtp",),
+        "The shift fills in class 0, and the mask multiplies its loss by 0. That is NaN if class 0 is masked with "
+        "`-inf`, or if the logits there are not finite."),
+    LossFinding("local_ratio", "multi-token prediction's weights depend on the split",
+        "A token's weight in multi-token prediction depends on the split",
+        "two ranks with a row of 4 positions of `[0, 0]`, labels 0, masks `[1, 1, 1, 1]` and `[1, 1, 0, 0]`; the "
+        "gradient at the first position",
+        lambda run, r: "several ranks" in run.traits and r.check in NUMERIC, ("megatron-mtp",),
+        "With `calculate_per_token_loss` it multiplies by the main head's count over this head's, so that a later "
+        "division by the main head's global count gives a mean. But both counts are the rank's own. The error is "
+        "small where each rank has many tokens in few runs."),
+    LossFinding("ring_means", "ring attention's mean of means",
+        "Under ring attention, the ranks' means are averaged",
+        "4 positions of `[0, 0]` on 2 ranks, labels `[-100, -100, -100, 0]`",
+        lambda run, r: "ignored tokens" in run.traits and r.check in NUMERIC and "edge" not in str(r.cause),
+        ("openrlhf-lm",), "A rank with no labels counts as a mean of 0. None of OpenRLHF's trainers calls this loss."),
+    LossFinding("ring_empty", "NaN for no tokens",
+        "The mean over an empty batch is NaN, where that over ignored tokens is 0",
+        "no rows of 4 positions on 2 ranks",
+        lambda run, r: "no_tokens" in run.case and r.check == "loss", ("openrlhf-lm",),
+        "It makes its 0 from the mean of the logits."),
+    LossFinding("ring_edge", "ring attention loses a token at each edge",
+        "Under ring attention, the token at each edge between shards is lost",
+        "positions `[0, 0]`, `[0, 9]`, `[0, 0]`, `[0, 0]` on 2 ranks, labels 0",
+        lambda run, r: "several ranks" in run.traits and r.check in NUMERIC, ("openrlhf-lm",),
+        "It shifts the labels after it has split them. None of OpenRLHF's trainers calls this loss."),
+    LossFinding("last_bits", "ranks differ in the last bits",
+        "The ranks' results differ in their last bits",
+        "`[0, 1 | 2, x]` for 100 values of x from 0 to 2, target 0; how many log-probabilities differ",
+        lambda run, r: r.check == "agreement" and "different values" in str(r.cause), SKYRL_SUPPORT,
+        "To attach a gradient, each rank adds its own part to the total and subtracts it again, which rounds. Every "
+        "rank's value is within the tolerance."),
+    LossFinding("no_tokens", "no gradient for no tokens",
+        "With no tokens, the weight gets no gradient",
+        "no hidden states, and a weight of 2 classes on each rank; the weight gradient",
+        lambda run, r: "no_tokens" in run.case and r.cause == "no gradient", ("skyrl-support-linear",),
+        "It returns a new empty tensor."),
     LossFinding("lowest_entropy", "`finfo.min` in the entropy",
         "A logit masked with the lowest finite value makes the entropy's gradient NaN",
         "bf16 `[0, 1 | 2, finfo.min]`; the gradient of twice the entropy",
@@ -119,7 +184,8 @@ FINDINGS = [
     LossFinding("masked_edge", "`-inf` at a shard's edge",
         "A `-inf` logit at a shard's edge makes a top-k loss NaN",
         "student `[0, 1 | -inf, 3]`, a teacher that is sure of class 0",
-        lambda run, r: _nan_from_masking(run, r) and "several ranks" in run.traits, MEGATRON_TOP_K,
+        lambda run, r: _nan_from_masking(run, r) and "several ranks" in run.traits and "past_the_mask" not in run.case,
+        MEGATRON_TOP_K,
         "Other ranks' ids are clamped to the shard's edge, and their terms are then multiplied by 0."),
     LossFinding("masked_one_side", "`-inf` in the divergence",
         "A class that only one model masks makes the divergence NaN",
@@ -165,11 +231,12 @@ FINDINGS = [
         and any(name in run.case for name in ("nan_ignored", "nan_teacher_ignored", "minus_inf_ignored")),
         ("skyrl-soft", "skyrl-soft-top-k"), "It masks by multiplying."),
     LossFinding("blank_masked", "a blank teacher at masked tokens",
-        "A teacher of only `-inf` at a masked token makes the loss and the gradient NaN",
+        "A teacher of only `-inf` at a masked token makes its gradient NaN",
         "student `[0 | 1]` twice, teacher `[1 | 0]` and `[-inf | -inf]`, the second token masked; the loss, and that "
         "token's gradient",
         lambda run, r: "blank_teacher" in run.case and r.check in NUMERIC and "NaN" in str(r.cause),
-        ("skyrl-soft", "skyrl-soft-top-k"), "The teacher's softmax is NaN there, and the mask multiplies it by 0."),
+        ("skyrl-soft", "skyrl-soft-top-k", "trl-jsd"),
+        "The teacher's softmax is NaN there, and is multiplied by 0. In SkyRL that reaches the loss too."),
     LossFinding("autocast_product", "bf16 loss under autocast",
         "Under autocast, a loss of fp32 logits is rounded to bf16",
         "fp32 student `[0, 1 | 2, 3]`, teacher `[3, 1 | 0, 1]`",
@@ -217,14 +284,19 @@ FINDINGS = [
     LossFinding("narrow_softmax", "16-bit softmax",
         "16-bit input gets a 16-bit softmax",
         "bf16 `[-7 | 0]`, target 1; the gradient",
-        _narrow, ("loss_parallel", "optimum", "fairscale", "colossalai", "nanotron"),
+        _narrow, ("loss_parallel", "optimum", "fairscale", "colossalai", "nanotron", "skyrl-support"),
         "They keep intermediate results in the input's dtype, so they err more than `F.cross_entropy` does in it. "
         "Casting the logits to fp32 first avoids this."),
     LossFinding("narrow_sum", "16-bit entropy or KL",
         "16-bit input gets a 16-bit entropy or divergence",
         "bf16 `[0 | -7]`, and for the KL the teacher `[0 | -20]`",
-        _narrow, ("swift", "swift-kl", "verl-entropy", "skyrl-entropy"),
-        "They sum the exponentials in the input's dtype. Casting the logits to fp32 first avoids this."),
+        _narrow, ("swift", "swift-kl", "verl-entropy", "skyrl-entropy", "trl-jsd"),
+        "They keep the sum of the exponentials, or the log-probabilities, in the input's dtype. Casting the logits to "
+        "fp32 first avoids this."),
+    LossFinding("narrow_dot", "16-bit products",
+        "Every logit is summed from 16-bit products",
+        "bf16 hidden `[3, 1]`, weight `[43.25, -130], [0, 0]`, target 0; the log-probability",
+        _narrow, ("skyrl-support-linear",), "It multiplies and then sums, where a matrix product would round once."),
     LossFinding("local_top_k", "a top k for each rank",
         "Each rank takes its own top k",
         "student `[0, 1 | 2, 3]`, teacher `[3, 1 | 0, 2]`, k of 2",

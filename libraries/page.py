@@ -11,10 +11,22 @@ from libraries.findings import FINDINGS, LossFinding, explain
 FLAGS = "--level quick --backend gloo"
 NAMES = (
     "[Distillation](distillation.md#which-library-uses-which-convention) says which functions the names for "
-    "divergences and entropies stand for. Four names [shift the labels](training.md) themselves: `transformers` is "
-    "`ForCausalLMLoss`, `skyrl` and `skyrl-packed` are the two forms of `from_parallel_logits_to_logprobs`, and "
-    "`megatron-roll` is a loss on `roll_tensor`. The last three are in zigzag order."
+    "divergences, log-probs and entropies stand for. These are the other names that need a word:"
 )
+FUNCTIONS = {
+    "`transformers`": "`ForCausalLMLoss`, which [shifts the labels](training.md) itself, as the next five rows do",
+    "`skyrl`, `skyrl-packed`": "the two forms of `from_parallel_logits_to_logprobs`, in zigzag order",
+    "`megatron-roll`": "a loss on `roll_tensor`, in zigzag order",
+    "`megatron-mtp`": "`process_mtp_loss` with `calculate_per_token_loss`, for [a head further ahead](rl.md)",
+    "`openrlhf-lm`": "`GPTLMLoss`, with a group for ring attention",
+    "`unsloth`": "`unsloth_fused_ce_loss`",
+    "`openrlhf-token-mean`, `openrlhf-sequence-mean`": "`aggregate_loss`, with the counts of `get_loss_batch_info`",
+    "`verl-token-mean`, `verl-sequence-mean`": "`agg_loss`, as `token-mean` and `seq-mean-token-mean`",
+    "`veomni`": "`reduce_sequence_parallel_loss`",
+    "`rlinf-loss`": "`vocab_parallel_entropy_and_log_probs`, with label smoothing and no gradient of the entropy",
+    "`liger`, `liger-linear`": "`LigerVocabParallelCEFunction`, `liger_fused_linear_cross_entropy`",
+    "`fla`, `fla-linear`": "`cross_entropy_loss`, `fused_linear_cross_entropy_loss`",
+}
 APEX = (
     "The adapter `apex` has not been run, and was written from the library's source. NVIDIA's Apex installs only from "
     "its git repository, which the machine that wrote this page could not reach; `apex` on PyPI is another project."
@@ -37,6 +49,12 @@ LIBRARY_NAMES = {
     "ms-swift": "ms-swift",
     "skyrl": "SkyRL",
     "areal": "AReaL",
+    "openrlhf": "OpenRLHF",
+    "veomni": "VeOmni",
+    "rlinf": "RLinf",
+    "trl": "TRL",
+    "fla-core": "Flash Linear Attention",
+    "unsloth-zoo": "Unsloth",
 }
 
 Seen = set[tuple[LossFinding, str]]  # each finding, with each severity of the failures that it claims
@@ -65,19 +83,22 @@ def render(reports: dict[str, Report], confirmed: dict[str, dict[str, tuple[str,
         ),
         _wrap(
             "The columns are the [severities](checks.md#severity) that the suite gave the failures, and the gravest "
-            "rows come first. A number is a finding below, and is in two columns if its failures differ in severity. "
-            "A dash means that nothing failed with that severity. Libraries that compute in fp32 by design are not "
-            "checked in fp64."
+            "rows come first. A number is a finding below, and is in two columns if its failures differ in severity, "
+            "except that one which is `wrong` is not also listed as `imprecise`. A dash means that a column has no "
+            "finding. Libraries that compute in fp32 by design are not checked in fp64, and those that only reduce "
+            "each token's loss are checked in fp32 alone."
         ),
         _wrap(NAMES),
+        _table(["Name", "Function"], [list(row) for row in FUNCTIONS.items()]),
         _wrap(APEX),
         "## Bridges and notes",
         _table(["Name", "Note"], [[", ".join(names), note] for note, names in _notes(reports).items()]),
         "## Findings",
         _wrap(
             "Each was confirmed by a script that doesn't use the suite: `python libraries/confirm/SCRIPT NAME`. In an "
-            "input, `|` is the shard boundary. Values are the last rank's. A severity says what the loss does, and not "
-            "whether its authors meant it: the text says so where the library's source shows a choice."
+            "input, `|` is the shard boundary, and a loss that is not sharded gets both sides. Values are the last "
+            "rank's. A severity says what the loss does, and not whether its authors meant it: the text says so "
+            "where the library's source shows a choice."
         ),
     ]
     for finding, number in numbers.items():

@@ -63,9 +63,11 @@ def liger_linear_tp(
 
 
 @adapter(
-    supports={"bias", "softcap", "label_smoothing", "ignore_index", "class_weight", "z_loss"},
+    supports={"bias", "softcap", "label_smoothing", "ignore_index", "z_loss"},
     reductions=REDUCTIONS,
     conventions={"all_ignored": "zero"},
+    note="class weights are left out: with them its mean divides the z-loss by the count of tokens, "
+    "and the suite's by their total weight",
     **ONE_RANK,
 )
 def liger_linear(
@@ -74,18 +76,11 @@ def liger_linear(
     target: Tensor,
     shard: Shard,
     reduction: str = "none",
-    class_weight: Tensor | None = None,
     z_loss: float = 0.0,
     **options: Any,
 ) -> Tensor:
     loss = sys.modules[FUNCTIONAL].liger_fused_linear_cross_entropy(
-        _rows(hidden),
-        weight,
-        target.reshape(-1),
-        ce_weight=class_weight,
-        lse_square_scale=z_loss,
-        reduction=reduction,
-        **options,
+        _rows(hidden), weight, target.reshape(-1), lse_square_scale=z_loss, reduction=reduction, **options
     )
     return loss.view(target.shape) if reduction == "none" else loss
 

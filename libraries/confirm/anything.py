@@ -10,6 +10,7 @@ from torch import Tensor
 
 ENTROPY = LIBRARY in ("swift", "areal") or (LIBRARY.endswith("-entropy") and not LIBRARY.startswith("cut"))
 DIVERGENCE = LIBRARY.startswith(("modelopt", "automodel", "megatron-top-k", "swift-kl", "skyrl-soft"))
+DIVERGENCE |= LIBRARY.endswith("jsd")
 
 
 def _teacher(classes: int) -> Tensor:

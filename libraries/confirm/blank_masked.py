@@ -1,4 +1,4 @@
-"""A masked token at which the teacher has only -inf makes the loss and that token's gradient NaN."""
+"""A masked token at which the teacher has only -inf makes that token's gradient NaN, and may do so to the loss."""
 
 import divergences
 import plain

@@ -22,6 +22,13 @@ def loss(student: Tensor, teacher: Tensor, k: int | None = None, mask: list[bool
         if LIBRARY == "skyrl-soft":
             return library.draft_soft_ce(student, teacher.detach(), kept, vocab_parallel_group=group)
         return library.draft_soft_ce_topk(student, teacher.detach(), kept, k, vocab_parallel_group=group)
+    if LIBRARY == "trl-jsd":
+        function = loading.whole("trl.experimental.gkd").GKDTrainer.generalized_jsd_loss
+        return function(student, teacher, torch.where(kept, 0, -100))
+    if LIBRARY == "liger-linear-jsd":
+        function = loading.whole("liger_kernel.transformers.functional").liger_fused_linear_jsd
+        identity = torch.eye(student.shape[-1], dtype=student.dtype)
+        return function(student[0], identity, teacher[0], identity, torch.where(kept[0], 0, -100))
     if LIBRARY == "swift-kl":
         library = loading.swift()
         return library.vocab_parallel_kl_div(*map(library.vocab_parallel_log_softmax, (student, teacher))).mean()
@@ -58,6 +65,9 @@ def _added(part: Tensor) -> Tensor:
 def right(student: Tensor, teacher: Tensor) -> Tensor:
     """The library's divergence over all of these classes, from whole logits."""
     q, p = student.log_softmax(-1), teacher.detach().log_softmax(-1)
+    if LIBRARY.endswith("jsd"):
+        mixture = ((p.exp() + q.exp()) / 2).log()
+        return sum((x.exp() * (x - mixture)).masked_fill(x == -torch.inf, 0).sum(-1).mean() for x in (p, q)) / 2
     p, q = (q, p) if LIBRARY == "modelopt-reverse" else (p, q)
     terms = p.exp() * (-q if LIBRARY.startswith("skyrl") else p - q)
     return terms.masked_fill(p == -torch.inf, 0).sum(-1).mean()

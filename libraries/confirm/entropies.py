@@ -1,6 +1,8 @@
 """Each library's vocab-parallel entropy called directly, and the right one."""
 
+import heads
 import loading
+import plain
 import torch
 import torch.distributed as dist
 from plain import LIBRARY
@@ -12,8 +14,14 @@ def entropy(logits: Tensor) -> Tensor:
     if LIBRARY == "swift":
         library = loading.swift()
         return library.vocab_parallel_entropy(library.vocab_parallel_log_softmax(logits)).sum()
+    target = torch.zeros(logits.shape[:-1], dtype=torch.long)
+    if LIBRARY == "trl-chunked":
+        return heads.trl(logits, target)[1].sum()
+    if LIBRARY == "rlinf":
+        return loading.rlinf().vocab_parallel_entropy_and_log_probs(logits, target)[0].sum()
+    if LIBRARY == "skyrl-support":
+        return plain.skyrl_support(logits, target).entropy.sum()
     if LIBRARY == "areal":
-        target = torch.zeros(logits.shape[:-1], dtype=torch.long)
         return loading.areal().gather_logprobs_entropy(logits, target, tp_group=dist.group.WORLD)[1].sum()
     loading.megatron_groups()
     if LIBRARY == "verl-entropy":

@@ -49,6 +49,17 @@ def skyrl() -> Any:
     return alone("skyrl.backends.skyrl_train.distributed.megatron.model_utils")
 
 
+def rlinf() -> Any:
+    megatron_groups()
+    stub("rlinf.scheduler", Worker=object)
+    return alone("rlinf.utils.distributed")
+
+
+def openrlhf() -> Any:
+    stub("deepspeed")
+    return alone("openrlhf.models.loss")
+
+
 def areal() -> Any:
     stub("areal.infra.platforms", is_npu_available=False)
     return alone("areal.utils.functional.vocab_parallel")

@@ -15,6 +15,7 @@ from typing import Any
 
 os.environ.update(TRITON_INTERPRET="1", GLOO_SOCKET_IFNAME="lo")
 
+import heads
 import loading
 import torch
 import torch.distributed as dist
@@ -24,10 +25,12 @@ from torch import Tensor
 from torch.distributed.tensor import DTensor, Replicate, Shard, init_device_mesh, parallel
 
 LIBRARY = sys.argv[1]
+UNSHARDED = LIBRARY.startswith("trl") or LIBRARY in ("liger-linear", "liger-linear-jsd")
 
 
 def confirm(experiment: Callable[[], tuple[Any, Any]], ranks: int = 2) -> None:
     """Run ``experiment`` on every rank. It returns what it got and what is right; the last rank reports."""
+    ranks = 1 if UNSHARDED else ranks
     with tempfile.TemporaryDirectory() as folder:
         mp.start_processes(_rank, (ranks, folder, experiment), ranks, start_method="fork")
 
@@ -130,6 +133,21 @@ def loss(
         losses = -loading.swift().vocab_parallel_gather_logps(logits, target)
     elif LIBRARY in ("skyrl", "skyrl-packed"):
         losses = -_skyrl(logits, target)
+    elif LIBRARY.startswith("trl-chunked"):
+        losses = -heads.trl(logits, target)[0]
+    elif LIBRARY == "liger-linear":
+        losses = heads.liger(logits, target)
+    elif LIBRARY == "liger-linear-tp":
+        losses = heads.liger_sharded(*heads.one_token(logits), target[0])
+    elif LIBRARY == "fla-linear":
+        losses = heads.fla(*heads.one_token(logits), target[0])
+    elif LIBRARY.startswith("skyrl-support"):
+        losses = -skyrl_support(logits, target).logprobs
+    elif LIBRARY in ("rlinf", "rlinf-loss"):
+        losses = -loading.rlinf().vocab_parallel_entropy_and_log_probs(logits, target, smoothing, LIBRARY == "rlinf")[1]
+    elif LIBRARY == "fla":
+        function = loading.whole("fla.modules.fused_cross_entropy").cross_entropy_loss
+        losses, _ = function(logits[0], target[0], smoothing, process_group=group)
     elif LIBRARY == "areal":
         losses = -loading.areal().gather_logprobs_entropy(logits, target, tp_group=group)[0]
     else:
@@ -147,6 +165,31 @@ def linear_loss(hidden: Tensor, weight: Tensor, target: list[int], **options: An
     )
     options |= {"filter_eps": None} if LIBRARY.endswith("exact") else {}
     return library.linear_cross_entropy(hidden, weight, torch.tensor(target), **options)
+
+
+def skyrl_support(logits: Tensor, target: Tensor, kept: list[int] | None = None) -> Any:
+    """SkyRL's scores of one token, by the form that ``LIBRARY`` names."""
+    if LIBRARY == "skyrl-support":
+        return skyrl_scores(logits, target, kept)
+    hidden, weight = heads.one_token(logits)
+    return skyrl_scores(hidden, target[0], kept, weight)
+
+
+def skyrl_scores(source: Tensor, target: Tensor, kept: list[int] | None = None, weight: Tensor | None = None) -> Any:
+    """SkyRL's scores of logits, or of hidden states and a weight, over the ``kept`` classes or else over all."""
+    width, rank = source.shape[-1] if weight is None else len(weight), dist.get_rank()
+    support = torch.tensor(kept or range(width * dist.get_world_size()), dtype=torch.int32)
+    return loading.alone("skyrl.backends.skyrl_train.utils.sample_support_replay").sample_support_scores(
+        source,
+        target,
+        support.expand(*target.shape, len(support)),
+        vocab_start_index=rank * width,
+        vocab_end_index=(rank + 1) * width,
+        tp_group=dist.group.WORLD,
+        compute_entropy=True,
+        entropy_requires_grad=True,
+        lm_head_weight=weight,
+    )
 
 
 def _skyrl(logits: Tensor, target: Tensor) -> Tensor:
