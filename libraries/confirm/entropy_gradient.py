@@ -1,4 +1,4 @@
-"""The entropy's gradient is wrong by the softmax times the largest logit."""
+"""The entropy's gradient is made from a softmax that backward has already overwritten."""
 
 import entropies
 import plain

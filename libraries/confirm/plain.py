@@ -117,8 +117,7 @@ def loss(
         losses = function.apply(logits, target, group, -100, smoothing, "pytorch", "global")
     elif LIBRARY == "flash-attn":
         torch.cuda.device = contextlib.nullcontext
-        gather = dist.all_gather_into_tensor  # NCCL takes a stacked output, and gloo only a flat one
-        dist.all_gather_into_tensor = lambda output, part, group: gather(output.view(-1), part, group)
+        _gather_flat()
         losses, _ = loading.alone("flash_attn.ops.triton.cross_entropy").cross_entropy_loss(
             logits[0], target[0], process_group=group
         )
@@ -140,12 +139,14 @@ def loss(
     elif LIBRARY == "liger-linear-tp":
         losses = heads.liger_sharded(*heads.one_token(logits), target[0])
     elif LIBRARY == "fla-linear":
+        _gather_flat()
         losses = heads.fla(*heads.one_token(logits), target[0])
     elif LIBRARY.startswith("skyrl-support"):
         losses = -skyrl_support(logits, target).logprobs
     elif LIBRARY in ("rlinf", "rlinf-loss"):
         losses = -loading.rlinf().vocab_parallel_entropy_and_log_probs(logits, target, smoothing, LIBRARY == "rlinf")[1]
     elif LIBRARY == "fla":
+        _gather_flat()
         function = loading.whole("fla.modules.fused_cross_entropy").cross_entropy_loss
         losses, _ = function(logits[0], target[0], smoothing, process_group=group)
     elif LIBRARY == "areal":
@@ -190,6 +191,16 @@ def skyrl_scores(source: Tensor, target: Tensor, kept: list[int] | None = None, 
         entropy_requires_grad=True,
         lm_head_weight=weight,
     )
+
+
+def _gather_flat() -> None:
+    """Flatten the output of an all-gather. NCCL takes a stacked one, and gloo only a flat one."""
+    gather = dist.all_gather_into_tensor
+
+    def flat(output_tensor: Tensor, input_tensor: Tensor, group: dist.ProcessGroup) -> None:
+        gather(output_tensor.view(-1), input_tensor, group)
+
+    dist.all_gather_into_tensor = flat
 
 
 def _skyrl(logits: Tensor, target: Tensor) -> Tensor:
