@@ -47,8 +47,9 @@ def diagnose(
     is_small = evidence.case.partition.count * evidence.case.partition.columns <= MOST_ELEMENTS
     for each in _hypotheses(evidence, wrong, variant):
         is_a_factor = each.case is evidence.case and not each.inputs
-        # Other labels can leave a mean no tokens, and so predict a NaN that has another cause.
-        if each.cause in fitting or not (is_a_factor or is_small) or (has_nan and each.inputs):
+        # Other labels or conventions may predict or allow a NaN that has another cause.
+        explains_nan = each.case.conventions.get("all_ignored") != evidence.case.conventions.get("all_ignored")
+        if each.cause in fitting or not (is_a_factor or is_small) or (has_nan and not explains_nan):
             continue
         try:
             operations.of(each.case).check_sizes(each.case)

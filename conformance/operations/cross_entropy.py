@@ -340,7 +340,7 @@ class CrossEntropy(Operation):
             yield from other_conventions(case, self.conventions, "smoothing", "it smooths by the other convention")
         if "candidates" in case.problem.options:
             yield from sampled.hypotheses(case)
-        if case.problem.reduction != "mean":
+        if case.problem.reduction != "mean" or not inputs.kept.numel():
             return
         if not (divisor := float(_divisor(case, inputs))):
             words = "its mean over no tokens follows the other convention"
