@@ -43,7 +43,7 @@ class LossFinding:
 
 
 def _nan_from_masking(run: CaseRun, result: Result) -> bool:
-    return "-inf columns" in run.traits and ("NaN" in str(result.cause) or "got nan" in result.message)
+    return "-inf columns" in run.traits and "NaN" in str(result.cause)
 
 
 def _times(factor: int, result: Result) -> bool:
@@ -120,12 +120,6 @@ FINDINGS = [
         "The weight gradient is summed in bf16",
         "512 chunks that each add 0.5; the weight gradient",
         lambda run, r: "accumulation" in run.case and r.check == "gradient", ("verl", "liger-linear-tp")),
-    LossFinding("long_tail", "a long tail in PyTorch's CPU softmax",
-        "A long tail of tiny probabilities puts the gradient just outside the tolerance",
-        "fp32 logits of 0 and 8191 times -17; the entropy's gradient at the first",
-        lambda run, r: "wide_tail" in run.case and r.check == "gradient" and (r.share or 0) < 2, ("verl",),
-        "The error is that of PyTorch's `softmax` on a CPU, whose fp32 sum is off by 4e-5 here. Autograd through "
-        "`log_softmax` errs as much, so this is no fault of verl's formula."),
     LossFinding("masked_entropy", "`-inf` in the entropy",
         "One `-inf` logit makes the entropy NaN",
         "`[0, 1 | 2, -inf]`",
