@@ -542,7 +542,7 @@ class _Tolerances:
             tolerance += z_loss * (2 * s.lse.abs() + s.lse_error) * s.lse_error * self._kept
             p_factor = p_factor + 2 * z_loss * s.lse.abs() * self._kept
             p_factor_error = p_factor_error + 2 * z_loss * s.lse_error * self._kept
-        self.results[name] = tolerance[:, 0]
+        self.results[name] = tolerance.masked_fill(~self._kept, 0)[:, 0]  # an ignored token's row may be NaN
         if name in self._upstream and divisor:
             g = self._upstream[name] / divisor
             self._error += g * (p_factor * s.p_error + p_factor_error * (s.p + s.p_shift) + 4 * u * q)

@@ -105,3 +105,8 @@ def test_shrinking_keeps_the_cause(command):
         "replay", "tests.losses.faulty:candidates_padding_is_clamped", "vocab-w2-fp32-candidates_top_p", "--shrink"
     )
     assert (code, "taken for class 0" in said, "whole vocabulary" in said) == (1, True, False)
+
+
+def test_a_nan_bias_has_a_tolerance_at_positions_with_no_loss():
+    report = conformance.check("impls-linear-next-token", world_sizes=[1], k="fp32-nan_bias")
+    assert report.ok, str(report)
