@@ -53,7 +53,8 @@ def against_the_reference(evidence: Evidence, held: TensorsByRank, variant: int)
 
 def _swallowed(evidence: Evidence, comparisons: list[Comparison], variant: int) -> Finding | None:
     for (group, name), parts in itertools.groupby(comparisons, lambda part: (part.group, part.spec.name)):
-        if found := spoiled.swallowed(evidence.case, evidence.expected(group, variant)[name].value, list(parts)):
+        whole, kept = evidence.expected(group, variant)[name].value, evidence.inputs(group, variant).kept
+        if found := spoiled.swallowed(evidence.case, whole, kept, list(parts)):
             return found
     return None
 

@@ -13,10 +13,11 @@ from conformance.judge.compare import Comparison
 from conformance.judge.finding import Finding, failed
 
 
-def swallowed(case: Case, whole: Tensor, comparisons: Sequence[Comparison]) -> Finding | None:
+def swallowed(case: Case, whole: Tensor, kept: Tensor, comparisons: Sequence[Comparison]) -> Finding | None:
     """Return a failure if a token's row is finite on every rank but not in the reference ``whole``; else None.
 
-    ``comparisons`` are the ranks' parts of that one tensor. A tensor with no token axes counts as one row.
+    ``comparisons`` are the ranks' parts of that one tensor. A tensor with no token axes counts as one row. Only
+    the ``kept`` tokens' gradients count, since a loss may skip the others, and so never multiply their 0 by a NaN.
     """
     spec = comparisons[0].spec
     if spec.returned and Axis.CLASSES not in spec.axes:
@@ -25,6 +26,7 @@ def swallowed(case: Case, whole: Tensor, comparisons: Sequence[Comparison]) -> F
     for part in comparisons:
         shows[part.region] |= ~part.got.isfinite()
     must, does = (each.any(-1) if spec.has_tokens else each.any() for each in (~whole.isfinite(), shows))
+    must = must if spec.returned else must & (kept if spec.has_tokens else kept.any())
     if not (missing := must & ~does).any():
         return None
     token = tuple(int(i) for i in np.unravel_index(int(missing.byte().argmax()), missing.shape))

@@ -107,6 +107,6 @@ def test_shrinking_keeps_the_cause(command):
     assert (code, "taken for class 0" in said, "whole vocabulary" in said) == (1, True, False)
 
 
-def test_a_nan_bias_has_a_tolerance_at_positions_with_no_loss():
+def test_a_nan_bias_need_not_reach_the_positions_with_no_loss():
     report = conformance.check("impls-linear-next-token", world_sizes=[1], k="fp32-nan_bias")
     assert report.ok, str(report)
