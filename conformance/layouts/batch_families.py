@@ -94,7 +94,9 @@ def _every_kind(name: str, shape: dict[str, int], released: list[Family]) -> Ite
     for mode in ("train", "no_grad"):  # with an odd number of rows and of positions
         together = BatchContents("prompts", "ragged", 3)
         yield of_kind(f"{mode}_all_together", tokens=(3, 7), mode=mode, batch=together, options={"temperature": 0.7})
-    yield of_kind("many_documents", "bf16", tokens=(1, 4300), batch=BatchContents(documents="many"), time_limit=5)
+    yield of_kind(
+        "many_documents", "bf16", "fp32 bf16", tokens=(1, 4300), batch=BatchContents(documents="many"), time_limit=5
+    )
     yield of_kind("one_row", tokens=(1, 12), batch=BatchContents(documents="short"), reduction="sum")
     yield of_kind("documents_ignore_index", batch=BatchContents("prompts", "ragged"), options={"ignore_index": -1})
     if shape["sp"] > 1:

@@ -45,7 +45,7 @@ FAMILIES = edition(
     _family("class_0", kind="random", targets="zero"),  # which padding that is clamped would match
     _family("last_class", kind="random", targets="same"),  # and padding that wraps round
     _family("1", k=1),
-    _family("one_shard", "fp32 fp16", kind="one_shard", offset=-1, one_world=None),
+    _family("one_shard", "fp32 fp16", EVERY_DTYPE, kind="one_shard", offset=-1, one_world=None),
     _family("first_rank", kind="one_shard", targets="first_shard", least_ranks=2),
     _family("all", kind="top_k", k=100),  # more slots than classes
     # A maximum over the whole row makes every candidate's exponential 0, and a finite mask lets other classes in.
@@ -60,7 +60,7 @@ FAMILIES = edition(
     _family("ignored_mean", "fp32 bf16", **SOME_MEAN),
     _family("ignored_all", ignored="all", reduction="sum"),
     _family("ignore_index", ignored="some", options={"ignore_index": -1}, needs=frozenset({"ignore_index"})),
-    _family("temperature", "fp32 fp64", options={"temperature": 0.7}, needs=frozenset({"temperature"})),
+    _family("temperature", "fp32 fp64", EVERY_DTYPE, options={"temperature": 0.7}, needs=frozenset({"temperature"})),
     _family("token_temperature", options={"temperature": True}, needs=frozenset({"token_temperature"}), **_AWKWARD),
     *(_family(f"options_{mode}", options=_OPTIONS, mode=mode, kind="edges", scale=5.0, one_world=None, **_AWKWARD)
       for mode in ("train", "no_grad")),
