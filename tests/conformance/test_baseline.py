@@ -294,7 +294,8 @@ def test_the_released_baseline_of_format_1_still_holds(tmp_path):
     baseline = document.read(path, CHECKS)
     assert (len(baseline.known), baseline.ran["my_loss"].ranks) == (3, ("w2", "w1of2"))
     report = run(version("smoothing", "mutation"), path)
-    assert (report.ok, statuses(report)) == (True, {"passed", "xfailed"})
+    assert (report.ok, statuses(report)) == (True, {"passed", "xfailed", "unsupported"})
+    assert {r.message for r in report.results if r.status == "unsupported"} == {"does not declare candidates"}
 
 
 def test_a_new_entry_is_described_as_new_though_an_older_one_has_its_reason(tmp_path):
