@@ -52,7 +52,7 @@ def test_a_broken_rank_fails_its_case_with_the_first_cause_and_no_time_out(name,
 
 @pytest.mark.parametrize("name", ["hangs_and_ignores_sigterm", "floods_forever"])
 def test_a_hang_shows_each_ranks_stack_and_the_run_goes_on(name):
-    k = "bf16-unit_scale or scale_30"  # bf16, fp32, bf16
+    k = "bf16-unit_scale or (scale_30 and not candidates)"  # bf16, fp32, bf16
     first, hung, last = completions(conformance.check(getattr(broken, name), timeout=1.5, **TWO_CASES | {"k": k}))
     assert (first.status, hung.status, last.status) == ("passed", "failed", "passed")
     stuck, waiting = hung.message.split("rank 0: waiting for the others in all_reduce")
