@@ -13,7 +13,7 @@ from torch import Tensor
 from conformance import operations
 from conformance.calls.invocation import Invocation
 from conformance.cases.case import Case
-from conformance.cases.tensors import Axis, Inputs, Spec
+from conformance.cases.tensors import Inputs, Spec
 
 
 def for_the_ranks(case: Case, drawn: Inputs, device: torch.device) -> Inputs:
@@ -65,7 +65,8 @@ def _widened(case: Case) -> list[Spec]:
     """
     if not case.problem.hidden.repeated_features:
         return []
-    return [spec for spec in operations.of(case).specs(case).values() if spec.axes[1:] == (Axis.WHOLE,)]
+    specs = operations.of(case).specs(case).values()
+    return [spec for spec in specs if spec.name.removeprefix("teacher_") in ("hidden", "weight")]
 
 
 def _with_shared_weights(case: Case, drawn: Inputs) -> dict[str, Tensor]:
