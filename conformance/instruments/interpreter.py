@@ -1,7 +1,8 @@
 """Making Triton's interpreter compute as a GPU does, in this process only.
 
 The interpreter keeps bf16 as uint16, does arithmetic on those bits, and truncates where a GPU rounds. It passes float
-arguments as Python numbers, which a bf16 operand then narrows, where a GPU passes fp32.
+arguments as Python numbers, which a bf16 operand then narrows, where a GPU passes fp32. Its ``exp2`` keeps
+subnormal results, which a GPU's flushes to 0.
 """
 
 import contextlib
@@ -83,6 +84,14 @@ def _mend_arithmetic(interpreter: Any, tl: Any) -> None:
     for name in ("unary_op", "binary_op", "ternary_op", "create_fma"):
         _wrap(builder, name)(in_fp32)
     _wrap(builder, "create_dot")(lambda old, self, *values: old(self, *map(wide, values)))
+
+    @_wrap(builder, "create_exp2")
+    def _(old: Any, self: Any, exponent: Any) -> Any:
+        power = old(self, exponent)
+        if power.data.dtype != np.float32:
+            return power
+        return handle(np.where(power.data < np.finfo(np.float32).tiny, np.float32(0), power.data), power.dtype)
+
     builder.get_bf16 = lambda self, value: handle(narrow(np.array([value])), tl.bfloat16)
 
     @_wrap(builder, "cast_impl")

@@ -296,7 +296,7 @@ void impls_products(const SparseJob *job) { for_each_sparse_row(FOR_ISA(products
 void impls_weighted_rows(const SparseJob *job) { for_each_sparse_row(FOR_ISA(weighted_rows, job->isa), job); }
 
 /* Raise this, and _REVISION in native_backend.py, whenever a build from older sources would compute something else. */
-int impls_revision(void) { return 2; }
+int impls_revision(void) { return 3; }
 
 int impls_job_size(void) { return sizeof(StatisticsJob); }
 

@@ -15,7 +15,7 @@ from impls.kernels.options import Options
 
 INSTRUCTION_SETS = ("portable", "AVX2", "AVX-512")
 _DTYPES = {torch.float32: 0, torch.bfloat16: 1, torch.float16: 2, torch.float64: 3}
-_REVISION = 2  # must equal impls_revision() in native.c
+_REVISION = 3  # must equal impls_revision() in native.c
 _HUGE_OUTPUT = 4 << 20
 _ABSENT = (0,) * 5
 

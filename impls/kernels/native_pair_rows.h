@@ -61,6 +61,16 @@ INLINE double V(total_excess)(const F *exp_a, const F *far, const F *gap, int64_
     return total;
 }
 
+/* Sum exp(a) * gap in fp64 over the classes of a tile whose exp(a) is 0 in fp32, and whose gap is steep. */
+INLINE double V(underflowed_cross)(const F *logits, const F *gaps, int64_t count, float origin, float scale_for_exp2) {
+    double total = 0;
+    for (int64_t i = 0; i < count; i++) {
+        float gap = gaps[i / LANES][i % LANES], power = (logits[i / LANES][i % LANES] - origin) * scale_for_exp2;
+        if (gap < STEEP && power < -126.5f && power > NO_MASS * LOG2_E) total += exp2(power) * gap;
+    }
+    return total;
+}
+
 INLINE void V(row_pair_statistics)(const StatisticsJob *job, int64_t token, int64_t outer, int64_t inner, int own) {
     const Options *o = &job->options;
     const Row student = row_of(&job->rows.logits, outer, inner), teacher = row_of(&job->rows.soft_labels, outer, inner);
@@ -76,6 +86,7 @@ INLINE void V(row_pair_statistics)(const StatisticsJob *job, int64_t token, int6
         PairStatistics tile = {V(load_with_peak)(x, from(first, start), count, inverse_temperature, cap),
                                V(load_with_peak)(y, from(second, start), count, inverse_temperature, cap)};
         const float origin_a = tile.peak_a == -INFINITY ? 0 : tile.peak_a, origin_b = tile.peak_b == -INFINITY ? 0 : tile.peak_b;
+        I is_steep = {0};
         const Row next_a = from(first, start + count), next_b = from(second, start + count);
         for (int64_t run = 0; run < vectors; run += 16) { /* short runs in fp32, as in native_rows.h */
             F sums_a = {0}, sums_b = {0}, crosses = {0};
@@ -91,6 +102,7 @@ INLINE void V(row_pair_statistics)(const StatisticsJob *job, int64_t token, int6
                 EACH {
                     F cross = UNLESS(e[i] == 0, e[i] * y[at + i]);
                     sums_a += e[i], sums_b += e[n + i], crosses += cross;
+                    is_steep |= y[at + i] < STEEP;
                     if (own) x[at + i] = e[i], far[at + i] = e[n + i] - e[i] - cross;
                 }
             }
@@ -98,6 +110,10 @@ INLINE void V(row_pair_statistics)(const StatisticsJob *job, int64_t token, int6
         }
         if (own && tile.sum_b - tile.sum_a - tile.cross < SMALL_EXCESS * tile.sum_a)
             tile.sum_b = tile.sum_a + tile.cross + V(total_excess)(x, far, y, vectors);
+        if (V(largest)(UNLESS(~is_steep, ALL(1)))) {
+            V(load_with_peak)(x, from(first, start), count, inverse_temperature, cap);
+            tile.cross += V(underflowed_cross)(x, y, count, origin_a, scale_for_exp2);
+        }
         row = join_pairs(row, tile, 1 / divisor, own);
     }
     ((PairStatistics *)job->out)[token] = row;

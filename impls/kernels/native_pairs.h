@@ -2,6 +2,8 @@
 
 enum { FORWARD_KL, REVERSE_KL, JSD, SOFT_CROSS_ENTROPY };
 #define NEAR .34f
+#define NO_MASS -745
+#define STEEP -1e25f /* a gap below this can outweigh a probability that is too small for fp32 */
 #define SMALL_EXCESS .25
 
 typedef struct {

@@ -24,6 +24,7 @@ from impls.kernels.options import DIVERGENCES, Options
 
 FORWARD_KL, REVERSE_KL, JSD, SOFT_CROSS_ENTROPY = range(len(DIVERGENCES))
 NEAR = 0.34  # for |x| up to this, the Taylor series of the excess reaches fp32's precision
+NO_MASS = -745.0  # fp64's exp is 0 below this. A class whose ``a`` is above it, and whose ``b`` is -inf, costs infinity
 SMALL_EXCESS = 0.25  # the excess counts as small below this fraction of sum(exp(a))
 
 # A pair's statistics on one shard.

@@ -23,6 +23,7 @@ MAX_PARTS = 32
 NARROW = 256  # rows up to this width share a program
 TALLER = 32 if INTERPRETED else 1  # the interpreter's time goes by the number of programs, not by their size
 TOKENS = 512 if INTERPRETED else 128  # for each program of a per-token kernel
+THREAD_REGISTERS, PROGRAM_REGISTERS = 255, 65536  # the most that a thread, and all of a program's, can launch with
 
 Arguments = dict[str, Any]
 
@@ -195,7 +196,8 @@ def launch(kernel: Any, grid: tuple[int, ...], on: Tensor, shared: Arguments, **
     """Launch a kernel on the device of ``on``, taking each of its parameters by name from ``own`` or ``shared``."""
     arguments = {"num_warps": 4} | shared | own
     # Left to itself, NVIDIA's compiler spills a few registers to fit more programs, which only a tuned tile can use.
-    registers = {} if arguments.get("is_tuned") or torch.version.hip else {"maxnreg": 255}
+    most = min(THREAD_REGISTERS, PROGRAM_REGISTERS // (32 * arguments["num_warps"]))
+    registers = {} if arguments.get("is_tuned") or torch.version.hip else {"maxnreg": most}
     # The interpreter computes with numpy, which would warn of the infinities in masked lanes.
     context: contextlib.AbstractContextManager[Any] = (
         np.errstate(all="ignore") if INTERPRETED else torch.cuda.device_of(on)

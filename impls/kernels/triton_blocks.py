@@ -1,4 +1,4 @@
-"""What the Triton kernels that walk along rows share: finding a row, reading it in vectors, ``log`` and ``tanh``.
+"""What the Triton kernels that walk along rows share: finding a row, reading it in vectors, and a few functions.
 
 A program takes ROWS rows and walks ``blocks`` blocks of BLOCK columns along them. The grid's second axis splits the
 rows' length, which keeps a GPU busy when there are few tokens. Wide rows get a program each, and narrow ones share one.
@@ -101,6 +101,14 @@ def origin(peak):
 def rise(peak, raised):
     """Return how much a running maximum grows, ``raised - peak``, or 0 if the old maximum ``peak`` is -inf."""
     return tl.where(peak == float("-inf"), 0.0, raised - peak)
+
+
+@triton.jit
+def exp2(x):
+    """Return ``2 ** x``, subnormal results included. A GPU's own ``exp2`` flushes those to 0, but its product does not."""
+    is_tiny = x < -126.0
+    power = tl.exp2(tl.where(is_tiny, 0.5 * x, x))
+    return tl.where(is_tiny, power * power, power)
 
 
 @triton.jit

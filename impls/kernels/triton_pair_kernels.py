@@ -15,7 +15,7 @@ from triton.language import int64 as i64
 
 from impls.kernels import interface
 from impls.kernels import pair_interface as at
-from impls.kernels.triton_blocks import LOG2_E, block_columns, body, by_lane, ends, is_on, log, origin, rise, tanh
+from impls.kernels.triton_blocks import LOG2_E, block_columns, body, by_lane, ends, exp2, is_on, log, origin, rise, tanh
 from impls.kernels.triton_tokens import check_headers, is_kept, kernel, only_if, scales
 
 
@@ -73,6 +73,12 @@ def _store_statistics(out, live, peak_a, peak_b, sum_a, sum_b, cross):
 
 
 @triton.jit
+def _cross_of_underflow(a, gap):
+    """Return ``exp(a) * gap`` for an ``a`` whose exponential is 0 in the working dtype."""
+    return tl.where((gap == float("-inf")) & (a > at.NO_MASS), gap, 0.0)
+
+
+@triton.jit
 def _raise_peaks(state, raised_a, raised_b, factors):
     """Return the running softmax sums in ``state``, rescaled to the new maxima ``raised_a`` and ``raised_b``.
 
@@ -81,12 +87,13 @@ def _raise_peaks(state, raised_a, raised_b, factors):
     peak_a, peak_b, sum_a, sum_b, cross, excess = state
     scale, scale_for_exp2, own = factors
     rise_a, rise_b = rise(peak_a, raised_a), rise(peak_b, raised_b)
-    shrink = tl.exp2(-rise_a * scale_for_exp2)
+    shrink = exp2(-rise_a * scale_for_exp2)
     sum_a, sum_b = sum_a * shrink, sum_b * tl.exp2(-rise_b * scale_for_exp2)
     # Every gap grows by the same shift. While that is small, the new excess follows from the old without cancelling.
     has_mass = sum_a != 0
     shift = tl.where(has_mass, (own * rise_a - rise_b) * scale, 1.0)
-    cross, excess, curve = tl.where(has_mass, cross * shrink, 0.0), excess * shrink, _excess(shift)
+    cross = tl.where(has_mass, cross * shrink, _cross_of_underflow(-rise_a * scale, cross))
+    excess, curve = excess * shrink, _excess(shift)
     excess += (shift + curve) * (excess + cross) + curve * sum_a
     cross += shift * sum_a
     is_exact = _near(shift, shift.dtype) & (excess < float("inf"))
@@ -109,10 +116,9 @@ def _absorb(state, pointers_a, pointers_b, mask, factors, capping, VECTOR: tl.co
     peak_a, peak_b, sum_a, sum_b, cross, excess = _raise_peaks(state, raised_a, raised_b, factors)
 
     a, b = a - origin(peak_a), b - origin(peak_b)
-    exp_a, exp_b = tl.exp2(a * scale_for_exp2), tl.exp2(b * scale_for_exp2)
-    # Where a has no mass, any finite gap that is not near 0 gives the right terms: no cross, and an excess of exp_b.
-    gap = tl.where(exp_a == 0, 1.0, (b - own * a) * scale)
-    crosses = exp_a * gap
+    exp_a, exp_b = exp2(a * scale_for_exp2), tl.exp2(b * scale_for_exp2)
+    gap = (b - own * a) * scale
+    crosses = tl.where(exp_a == 0, _cross_of_underflow(a * scale, gap), exp_a * gap)
     excesses = tl.where(_near(gap, gap.dtype), crosses * gap * _excess_over_square(gap), exp_b - exp_a - crosses)
     return (
         peak_a,
@@ -274,7 +280,7 @@ def _compare(students, teachers, mask, capping, normalisers):
     scale, scale_for_exp2, peak_q, peak_p, inverse_q, inverse_p, offset = normalisers
     student, squashed = _capped(students, mask, 0.0, capping)
     below_q, below_p = student - peak_q, _capped(teachers, mask, 0.0, capping)[0] - peak_p
-    q = tl.where(mask, tl.exp2(below_q * scale_for_exp2) * inverse_q, 0.0)
+    q = tl.where(mask, exp2(below_q * scale_for_exp2) * inverse_q, 0.0)
     p = tl.where(mask, tl.exp2(below_p * scale_for_exp2) * inverse_p, 0.0)
     return q, p, (below_q - below_p) * scale - offset, squashed
 

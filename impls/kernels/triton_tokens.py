@@ -6,8 +6,9 @@ these is compiled once.
 
 # Triton reads annotations as its own types, and has none for a tensor.
 # ruff: noqa: ANN001, ANN201, ANN202
-# mypy: allow-untyped-defs, allow-incomplete-defs
+# mypy: allow-untyped-defs, allow-incomplete-defs, allow-subclassing-any
 
+import functools
 import inspect
 
 import triton
@@ -17,12 +18,28 @@ from triton.language import int32 as i32
 from triton.language import int64 as i64
 
 from impls.kernels import interface as at
+from impls.kernels import options, pair_interface, sparse_interface, top_k_interface
+
+
+@functools.cache
+def _constants() -> str:
+    """Return, as text, the constants of every module whose attributes a kernel reads, as in ``at.LOSS``."""
+    modules = at, options, pair_interface, sparse_interface, top_k_interface
+    return repr([(name, value) for module in modules for name, value in vars(module).items() if name.isupper()])
+
+
+class _Kernel(triton.JITFunction):
+    """A kernel that is compiled again when one of those constants changes. Triton's own cache key leaves them out."""
+
+    @property
+    def cache_key(self) -> str:
+        return super().cache_key + _constants()
 
 
 def kernel(function):
     """Compile as ``triton.jit`` does, but without specialising on an argument's alignment or on a value of 1."""
     names = [name for name in inspect.signature(function).parameters if name.islower()]
-    return triton.jit(function, do_not_specialize=names)
+    return (triton.jit if triton.knobs.runtime.interpret else _Kernel)(function, do_not_specialize=names)
 
 
 @triton.jit

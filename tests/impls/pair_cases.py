@@ -110,3 +110,19 @@ def keep_a_nan_whose_upstream_gradient_is_0(backend):
             (gradient,) = torch.autograd.grad(loss, student, torch.zeros(2))
             assert gradient[0, :2].isnan().all(), divergence
             assert not gradient[1].any(), divergence
+
+
+def count_a_probability_too_small_for_fp32(backend):
+    """Such a class costs infinity if the other model rules it out, and still something against fp32's lowest number."""
+    lowest = torch.finfo(torch.float32).min
+    for width, place in ((3, 0), (3, 2), (9000, 0), (9000, 8999)):
+        for unlikely, other in ((-89, lowest), (-95, lowest), (-95, -math.inf), (-300, -math.inf), (-1e4, -math.inf)):
+            weighting, judged = torch.zeros(2, width)
+            weighting[place], judged[place], judged[1] = unlikely, other, 2
+            p, log_q = weighting.double().softmax(-1), judged.double().log_softmax(-1)
+            soft = -(p * log_q)[p > 0].sum()
+            kl = soft + torch.xlogy(p, p).sum()
+            for divergence, right in (("forward_kl", kl), ("reverse_kl", kl), ("soft_cross_entropy", soft)):
+                sides = (weighting, judged) if divergence == "reverse_kl" else (judged, weighting)
+                got = impls.vocab_parallel_distillation(*sides, divergence=divergence, backend=backend)
+                torch.testing.assert_close(got.double(), right, rtol=1e-4, atol=1e-7)

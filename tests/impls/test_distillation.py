@@ -15,7 +15,11 @@ from conformance.adapters import ours
 from impls.kernels import native_backend
 from impls.kernels.options import DIVERGENCES
 from impls.top_k import KINDS
-from tests.impls.pair_cases import agree_on_random_pairs, keep_small_divergences
+from tests.impls.pair_cases import (
+    agree_on_random_pairs,
+    count_a_probability_too_small_for_fp32,
+    keep_small_divergences,
+)
 from tests.impls.rehearsal import as_if_on_a_gpu
 
 STUDENT, TEACHER = torch.tensor([0.0, 1, 2, 3]), torch.tensor([3.0, 1, 0, 2])
@@ -285,3 +289,8 @@ OTHERS = [
 def test_the_choices_that_have_no_name_conform():
     report = conformance.check(OTHERS, level="quick", world_sizes=2, k="top_k_ or every_option", strict=True)
     assert report.ok, str(report)
+
+
+@pytest.mark.parametrize("backend", ["native", "torch"])
+def test_a_probability_too_small_for_fp32_still_counts(backend):
+    count_a_probability_too_small_for_fp32(backend)

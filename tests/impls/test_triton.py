@@ -1,6 +1,8 @@
 """The Triton kernels without a GPU: run by the interpreter, and compiled for GPUs that aren't here."""
 
+import json
 import os
+import re
 
 import pytest
 import torch
@@ -11,12 +13,13 @@ import conformance
 import impls
 from impls._core.arguments import Keywords, checked
 from impls.kernels import interface as at
-from impls.kernels import triton_rows, triton_tokens
+from impls.kernels import tiles, triton_rows, triton_tokens
 from tests.impls import rehearsal, sass
 from tests.impls.candidate_cases import agree_on_random_candidates
 from tests.impls.kernel_cases import agree_on_random_rows, judges_as_the_host_does, propagates_as_torch_does
 from tests.impls.pair_cases import (
     agree_on_random_pairs,
+    count_a_probability_too_small_for_fp32,
     keep_a_nan_whose_upstream_gradient_is_0,
     keep_small_divergences,
     leave_out_many_classes,
@@ -68,6 +71,7 @@ def agree_and_round_to_nearest(shard):
     agree_on_random_pairs("triton", 20)
     agree_on_random_pairs("triton", 20, softcap=3.0)
     keep_small_divergences("triton")
+    count_a_probability_too_small_for_fp32("triton")
     leave_out_many_classes("triton")
     keep_a_nan_whose_upstream_gradient_is_0("triton")
     agree_on_random_candidates("triton", 20)
@@ -149,6 +153,36 @@ def test_the_capped_divergences_compile_with_no_spills(dtype):
         impls.vocab_parallel_distillation(logits, logits.detach(), **options).sum().backward()
     for launch in set(seen):
         assert spilled_bytes(compile_for(90, launch)) <= SPILLS, launch[:700]
+
+
+@pytest.mark.parametrize("warps", [4, 8, 16])
+def test_no_tile_lets_a_kernel_take_more_registers_than_a_program_has(warps, monkeypatch):
+    table = dict.fromkeys(tiles.table(torch.device("cpu")), tiles.Tile(16384, warps, 1))
+    monkeypatch.setattr(tiles, "table", lambda device: table)
+    logits = torch.zeros(2, 50257, dtype=torch.bfloat16, requires_grad=True)
+    with rehearsal.as_if_on_a_gpu(), rehearsal.recording_launches() as seen:
+        options = {"divergence": "jsd", "softcap": 30.0, "backend": "triton"}
+        impls.vocab_parallel_distillation(logits, logits.detach(), **options).sum().backward()
+    launched = [json.loads(launch)["options"] for launch in seen]
+    assert warps in {options["num_warps"] for options in launched}
+    assert all(options["maxnreg"] * 32 * options["num_warps"] <= 65536 for options in launched)
+
+
+def test_a_kernel_is_compiled_again_when_a_constant_that_it_reads_changes(monkeypatch):
+    kernels = [kernel for name, kernel in sass.KERNELS.items() if name.endswith("_kernel")]
+    functions = [function for function in sass.KERNELS.values() if isinstance(function, triton.JITFunction)]
+    read = {
+        (function.fn.__globals__[module], name)
+        for function in functions
+        for module, name in re.findall(r"\b([a-z_]+)\.([A-Z][A-Z_]+)\b", function.src)
+    }
+    assert len(read) > 30
+    for module, name in read:
+        before = [kernel.cache_key for kernel in kernels]
+        with monkeypatch.context() as patch:
+            patch.setattr(module, name, 12345)
+            patch.setattr(triton_tokens, "_constants", triton_tokens._constants.__wrapped__)
+            assert not {kernel.cache_key for kernel in kernels} & set(before), name
 
 
 @pytest.mark.slow
