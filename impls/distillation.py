@@ -26,7 +26,7 @@ def vocab_parallel_distillation(
     sp_group: ProcessGroup | None = None,
     dp_group: ProcessGroup | None = None,
     num_tokens: Tensor | int | None = None,
-    combine: str = "same",
+    combine: str | None = None,
     divergence: str = "forward_kl",
     beta: float = 0.5,
     temperature: float | Tensor = 1.0,

@@ -23,7 +23,7 @@ def linear_distillation(
     sp_group: ProcessGroup | None = None,
     dp_group: ProcessGroup | None = None,
     num_tokens: Tensor | int | None = None,
-    combine: str = "same",
+    combine: str | None = None,
     bias: Tensor | None = None,
     teacher_bias: Tensor | None = None,
     chunk_size: int | None = None,
@@ -59,7 +59,7 @@ def linear_distillation(
     head = prologue.linear_head(hidden, weight, bias, group, vocab_start, vocab_size, chunking)
     teacher = (
         dtensors.replicated(teacher_hidden),
-        dtensors.class_shard("teacher_weight", teacher_weight, 0, head.group, head.vocab_start, None).local,
+        dtensors.weight_shard("teacher_weight", teacher_weight, head.group, head.vocab_start, None).local,
         dtensors.bias_shard(teacher_bias, teacher_weight),
     )
     ignore_index, mask = (None, None) if mask is None else (MASKED, dtensors.replicated(mask))

@@ -44,8 +44,8 @@ def linear_cross_entropy(
         weight: ``[width, D]``, this rank's classes. Under autocast its dtype may differ from ``hidden``'s. A DTensor
             as ``ColwiseParallel`` makes it, even or not, needs no ``group`` or ``vocab_start``.
         target: ``[...]``, global class ids, the same on every rank.
-        group: the ranks that share the vocabulary, or None if the weight is whole. Left out it is None too, but
-            in a job of several ranks that warns, unless the weight is a DTensor.
+        group: the ranks that share the vocabulary, or None if the weight is whole. In a job of several ranks it
+            may be left out only if the weight is a DTensor.
         bias: ``[width]``.
         chunk_size: by default 512 on a CPU, and elsewhere a quarter of the tokens, from 512 to 4096. With an
             all-gather for each chunk, it must be the same on every rank.

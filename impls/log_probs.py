@@ -19,7 +19,6 @@ from impls._core.arguments import Keywords
 from impls._core.groups import Groups
 from impls._core.linear_schedule import Chunking, Schedule
 from impls._core.logits_autograd import LogProbs, token_results
-from impls.kernels.interface import working_dtype
 from impls.kernels.options import MASKED, Options
 
 
@@ -132,7 +131,7 @@ def _of_logits(
     call = prologue.prepare(head, name, tokens, keywords, lambda target: sampled.check(candidates, target))
     if candidates is not None:
         return sampled.log_probs(head, call, candidates, has_target=name == "target")
-    results = token_results(head.rows, None, call.target, head.groups, call.options.raises, call.options)
+    results = token_results(head.rows, None, call.target, head.groups, call.options)
     return LogProbs.apply(head.rows, results, call.options)
 
 
@@ -148,7 +147,6 @@ class _LinearLogProbs(torch.autograd.Function):
         schedule: Schedule,
         options: Options,
     ) -> tuple[Tensor, Tensor]:
-        dtype = working_dtype(hidden.dtype)
-        return linear_autograd.log_probs_forward(ctx, (hidden, weight, bias), target, groups, schedule, dtype, options)
+        return linear_autograd.log_probs_forward(ctx, (hidden, weight, bias), target, groups, schedule, options)
 
     backward = staticmethod(first_order.backward(linear_autograd.log_probs_backward))

@@ -10,7 +10,7 @@ from torch.distributed.device_mesh import DeviceMesh
 from torch.distributed.tensor import DTensor, Placement, Replicate, Shard
 
 from impls import kernels
-from impls._core import first_order, token_shards
+from impls._core import agreement, first_order, token_shards
 from impls._core.arguments import Keywords, check_constant, check_rows, checked
 from impls._core.groups import Groups
 from impls._core.logits_autograd import Loss, token_results
@@ -97,9 +97,12 @@ def mesh_cross_entropy(
         check_rows("logits", local, ids)
         ids = class_ids(ids)
 
+    if class_groups or token_groups:
+        settings = {"ignore_index": keywords.ignore_index, "soft target": is_soft, "combine": combine}
+        options = agreement.compared(options, ids, temperature, settings)
     # While a collective over the tokens is still to come, a rank must not raise alone.
     shard = TokenShard(token_groups, counts=counts) if reduction != "none" and len(token_groups) > 0 else None
-    results = token_results(local, soft_labels, ids, class_groups, options.raises and shard is None, options)
+    results = token_results(local, soft_labels, ids, class_groups, options._replace(raises=shard is None))
     loss = Loss.apply(local, soft_labels, ids, results, shard, False, options)
     over_tokens = [
         mesh.size(index) for index, placement in enumerate(plan.logits) if placement not in (Replicate(), Shard(dim))

@@ -22,7 +22,7 @@ def next_token_cross_entropy(
     order: str = "contiguous",
     cu_seqlens: Tensor | None = None,
     num_tokens: Tensor | int | None = None,
-    combine: str = "same",
+    combine: str | None = None,
     reduction: str = "mean",
     shift: bool = True,
     ahead: int = 1,
@@ -55,10 +55,11 @@ def next_token_cross_entropy(
         cu_seqlens: the boundaries of packed documents along the whole row, from 0 to its length, the same for every
             row. In zigzag order each document is split on its own.
         num_tokens: the mean's divisor, in place of this call's count: the tokens, or with ``mean_over`` the
-            sequences, of all micro-batches and all ranks.
-        combine: for a mean or sum. With "same", every rank returns the global loss, and with "sum" its own share of
-            that; either way the gradient is its slice of the one-device gradient. With "mean", both are multiplied by
-            the number of ranks in ``dp_group`` and ``sp_group``, for a trainer that averages them, as DDP and FSDP do.
+            sequences, of all micro-batches and all ranks. Less than this call's own count is an error.
+        combine: how your trainer combines the gradients of the ranks of ``dp_group`` and ``sp_group``. A mean or sum
+            over several needs it, except under ``no_grad``. If it adds them up, pass "same" for the global loss on
+            every rank, or "sum" for each rank's share of it. If it averages them, as DDP and FSDP do, pass "mean",
+            which multiplies that share, and so its gradient, by the number of those ranks.
         shift: False if ``labels`` are shifted already.
         ahead: how far ahead a position predicts, as the heads of multi-token prediction do: position s gets the label
             at ``s + ahead``, and the last ``ahead`` positions of a row or document have no loss. It may exceed a shard.
@@ -77,7 +78,7 @@ def next_token_cross_entropy(
     )
     batch = batches.describe(sp_group, dp_group, num_tokens, combine, shift, order, cu_seqlens, ahead, mean_over)
     call = prologue.prepare(head, "labels", dtensors.replicated(labels), keywords, _check_labels, batch)
-    results = token_results(head.rows, None, call.target, head.groups, call.options.raises, call.options)
+    results = token_results(head.rows, None, call.target, head.groups, call.options)
     return Loss.apply(head.rows, None, call.target, results, call.shard, inplace_backward, call.options)
 
 
@@ -92,7 +93,7 @@ def linear_next_token_cross_entropy(
     order: str = "contiguous",
     cu_seqlens: Tensor | None = None,
     num_tokens: Tensor | int | None = None,
-    combine: str = "same",
+    combine: str | None = None,
     reduction: str = "mean",
     shift: bool = True,
     ahead: int = 1,

@@ -1,6 +1,5 @@
 """The log-probabilities and entropy of a linear head, with the interface of verl's ``FusedLinearForPPO``."""
 
-from types import EllipsisType
 from typing import Any
 
 import torch
@@ -17,7 +16,7 @@ class FusedLinearForPPOFunction(torch.autograd.Function):
     """Compute ``(log_probs, entropy)`` as an autograd function; ``FusedLinearForPPO`` is the module form.
 
     Call ``apply(hidden_states, vocab_weights, input_ids, temperature=1.0, chunk_size=512)`` with plain tensors of the
-    shapes ``[..., D]``, ``[width, D]`` and ``[...]``. Both results are ``[...]``, in the hidden states' dtype.
+    shapes ``[..., D]``, ``[width, D]`` and ``[...]``. Both results are ``[...]``, in fp32, or fp64 for fp64 input.
     """
 
     @staticmethod
@@ -28,23 +27,21 @@ class FusedLinearForPPOFunction(torch.autograd.Function):
         input_ids: Tensor,
         temperature: float | Tensor = 1.0,
         chunk_size: int | None = 512,
-        group: ProcessGroup | EllipsisType | None = ...,
+        group: ProcessGroup | None = None,
         vocab_start: int | None = None,
         vocab_size: int | None = None,
         backend: str = "auto",
     ) -> tuple[Tensor, Tensor]:
-        ranks, chunking = (
-            groups.resolve(groups.resolve_for_weight(group, vocab_weights)),
-            Chunking(chunk_size, True, False),
-        )
+        ranks, chunking = groups.resolve(group), Chunking(chunk_size, True, False)
         head = prologue.Head("hidden", hidden_states, ranks, vocab_start, vocab_size, vocab_weights, None, chunking)
         keywords = Keywords(temperature, backend=backend, with_entropy=True)
         target, options, schedule, _ = prologue.prepare(head, "target", input_ids, keywords)
         assert schedule is not None
         if isinstance(temperature, Tensor) and temperature.requires_grad:  # the prologue misses this: grad mode is off
             raise ValueError("temperature requires a gradient, but the loss gives it none: detach it")
+        schedule = schedule._replace(reduces_hidden=ctx.needs_input_grad[0])  # and this
         factors = hidden_states, vocab_weights, None
-        return linear_autograd.log_probs_forward(ctx, factors, target, ranks, schedule, hidden_states.dtype, options)
+        return linear_autograd.log_probs_forward(ctx, factors, target, ranks, schedule, options)
 
     backward = staticmethod(first_order.backward(linear_autograd.log_probs_backward))
 
@@ -54,18 +51,18 @@ class FusedLinearForPPO(torch.nn.Module):
 
     Only ``chunk_size`` rows of logits exist at a time, and backward recomputes them. With a ``group``, the
     weight holds this rank's classes: forward then has one all-gather, and backward one all-reduce of the
-    hidden gradient. Pass ``group=None`` for a whole weight in a job of several ranks, or it warns. A ``chunk_size`` of
+    hidden gradient. With no ``group`` the weight is whole, as in verl. A ``chunk_size`` of
     None is the default of ``linear_cross_entropy``.
 
-    With an ``ignore_index``, such tokens get 0 for both and no gradient. The results have the hidden states' dtype, or
-    ``result_dtype``: pass ``torch.float32`` for 16-bit input, since a log-probability rounded to bf16 moves a PPO ratio
-    by a few percent. The other keywords are those of ``linear_log_probs``.
+    With an ``ignore_index``, such tokens get 0 for both and no gradient. The results are fp32 for 16-bit input, since
+    a log-probability rounded to bf16 moves a PPO ratio by a few percent; ``result_dtype`` asks for another dtype.
+    The other keywords are those of ``linear_log_probs``.
     """
 
     def __init__(
         self,
         chunk_size: int | None = 512,
-        group: ProcessGroup | EllipsisType | None = ...,
+        group: ProcessGroup | None = None,
         *,
         vocab_start: int | None = None,
         vocab_size: int | None = None,
@@ -102,5 +99,5 @@ class FusedLinearForPPO(torch.nn.Module):
             vocab_size=self.vocab_size,
             backend=self.backend,
         )
-        dtype = self.result_dtype or hidden_states.dtype
+        dtype = self.result_dtype or chosen.dtype
         return chosen.to(dtype), entropy.to(dtype)

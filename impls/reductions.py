@@ -7,11 +7,11 @@ import torch
 from torch import Tensor
 from torch.distributed import ProcessGroup
 
-from impls._core import batches, token_shards
+from impls._core import agreement, batches, token_shards
 from impls._core.arguments import Keywords, check_float, check_plain, checked
 from impls._core.step_shards import StepShard
 from impls.kernels import headers
-from impls.kernels.interface import WEIGHT, working_dtype
+from impls.kernels.interface import INVALID, WEIGHT, working_dtype
 from impls.kernels.library import Op
 from impls.kernels.options import MASKED, Options
 
@@ -26,7 +26,7 @@ def reduce_tokens(
     order: str = "contiguous",
     cu_seqlens: Tensor | None = None,
     count: Tensor | int | None = None,
-    combine: str = "same",
+    combine: str | None = None,
 ) -> Tensor:
     """Take the mean that one device would take of per-token values, such as a clipped PPO objective or a KL.
 
@@ -55,7 +55,10 @@ def reduce_tokens(
     keywords = Keywords(ignore_index=MASKED, reduction="mean")
     batch = batches.describe(sp_group, dp_group, count, combine, False, order, cu_seqlens, mean_over=mean_over)
     batches.check(batch, (), target, keywords, "count")
-    target, shard, options = batches.shift_and_count(batch, (), target, 1, checked(values.unsqueeze(-1), 1, keywords))
+    options = checked(values.unsqueeze(-1), 1, keywords)
+    if batch.dp or batch.sp:
+        options = agreement.compared(options, target, keywords.temperature, batch.settings)
+    target, shard, options = batches.shift_and_count(batch, (), target, 1, options)
     return _Mean.apply(values, target, shard, options)
 
 
@@ -75,14 +78,14 @@ def _as_ids(values: Tensor, mask: Tensor | None) -> Tensor:
 
 @Op
 def weighted_values(values: Tensor, target: Tensor, options: Options) -> Tensor:
-    """Return each token's term of the sum and its weight, fp64 ``[tokens, 2]``. Bad input raises, or gives NaN."""
+    """Return each token's term of the sum and its weight, fp64 ``[tokens, 2]``. Bad input is as in ``finish``."""
     is_bad = target.flatten() < MASKED
-    if options.raises and is_bad.any():
-        raise ValueError(headers.FAULTS[int(target.min())])
+    if options.raises:  # then any other fault has been reported already
+        headers.refuse(is_bad, headers.FAULTS[headers.BAD_MASK], options)
     kept = target.flatten() != MASKED
     weights = kept.double() if options.token_weight is None else options.token_weight.where(kept, 0)
     terms = (values.flatten() * weights).where(kept, 0).masked_fill(is_bad, math.nan)
-    return torch.stack([terms, weights.masked_fill(is_bad, math.nan)], -1)
+    return torch.stack([terms, weights.masked_fill(is_bad, INVALID)], -1)
 
 
 @weighted_values.register_fake

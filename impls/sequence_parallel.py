@@ -1,5 +1,6 @@
 """Cross-entropy on logits whose first axis, the sequence, is split across ranks."""
 
+import torch.distributed as dist
 from torch import Tensor
 from torch.distributed import ProcessGroup
 
@@ -50,7 +51,7 @@ def vocab_sequence_parallel_cross_entropy(
     Returns:
         ``[S, B]``, or the mean or sum over the tokens of all ranks.
     """
-    logits, ranks = vocab_parallel_logits, groups.resolve(groups.or_default(sp_group))
+    logits, ranks = vocab_parallel_logits, groups.resolve(dist.group.WORLD if sp_group is None else sp_group)
 
     def check_sequence(target: Tensor) -> Facts:
         token_shards.check_combine(combine)
@@ -70,7 +71,7 @@ def vocab_sequence_parallel_cross_entropy(
     target, options, _, _ = prologue.prepare(head, "target", target, keywords, check_sequence, peers=ranks)
 
     # A bad class id must not raise yet: only this rank knows of it, and the others would wait in the all-reduce.
-    results = token_results(logits, None, target, (), False, options)
+    results = token_results(logits, None, target, (), options._replace(raises=False))
     local_length, size = logits.shape[0], groups.rank_and_size(ranks)[1]
     start = groups.shard_start(ranks, local_length, seq_start, "seq_start")
     shard = TokenShard(ranks, start, local_length, size * local_length if seq_len is None else int(seq_len))

@@ -11,10 +11,10 @@ from impls._core import batches, first_order, groups, prologue, token_shards
 from impls._core.arguments import Keywords, check_float, check_ids
 from impls._core.step_shards import StepShard
 from impls._core.validation import Facts
+from impls.kernels import checksums, top_k_ops
 from impls.kernels import interface as at
-from impls.kernels import top_k_ops
 from impls.kernels.options import MASKED, Options
-from impls.kernels.top_k_interface import KINDS, NO_ID
+from impls.kernels.top_k_interface import KINDS
 
 
 def vocab_parallel_top_k_distillation(
@@ -26,7 +26,7 @@ def vocab_parallel_top_k_distillation(
     sp_group: ProcessGroup | None = None,
     dp_group: ProcessGroup | None = None,
     num_tokens: Tensor | int | None = None,
-    combine: str = "same",
+    combine: str | None = None,
     top_k: str = "raw",
     divergence: str = "forward_kl",
     beta: float = 0.5,
@@ -41,7 +41,7 @@ def vocab_parallel_top_k_distillation(
 ) -> Tensor:
     """Compute the divergence between a student's sharded logits and a teacher's k likeliest classes.
 
-    One all-gather of k + 3 numbers per token forward, for any divergence, and no collective backward.
+    One all-gather of k + 6 numbers per token forward, for any divergence, and no collective backward.
 
     Args:
         student: ``[..., width]``, this rank's columns.
@@ -70,14 +70,14 @@ def vocab_parallel_top_k_distillation(
     )
 
     teacher = teacher_log_probs.detach()
-    message, columns, extreme_ids = top_k_ops.top_k_message(
+    message, columns, extreme_ids, checksum = top_k_ops.top_k_message(
         head.rows.detach(), teacher, teacher_ids, target, top_k, options
     )
     results, top_k_dlogits = top_k_ops.top_k_results(
         groups.all_gather(message, head.groups), teacher, target, top_k, options
     )
-    if shard is not None:  # if the sum over the ranks is NaN, the error names the teacher's id that made it so
-        shard, options = shard._replace(of_teacher_ids=True), options._replace(ignore_index=NO_ID)
+    if shard is not None:  # an error after the all-reduce then names what is wrong with the teacher
+        shard, options = shard._replace(of_teacher_ids=True), checksums.of_reported_ids(options, checksum)
     return _Divergence.apply(head.rows, extreme_ids, results, top_k_dlogits, columns, shard, options)
 
 

@@ -49,14 +49,14 @@ def vocab_parallel_cross_entropy(
         softcap: then applies ``softcap * tanh(x / softcap)``.
         z_loss: adds ``z_loss * logsumexp(x)^2`` for each kept token.
         inplace_backward: lets backward write the gradient over the logits.
-        validate: also checks that token shapes, targets and options match across ranks, and raises on
-            a GPU too. It costs one more collective and a host sync.
+        validate: names the argument that differs between ranks, compares their shapes, and raises on a GPU too. It
+            costs one more collective and a host sync.
         backend: "triton", "native" or "torch". "auto" takes the first on CUDA and the second on a CPU, if there.
 
     Returns:
-        The loss, with the same bits on every rank: fp64 for fp64 logits, and fp32 otherwise. If shards
-        overlap or leave a gap, or a class id is out of range, every rank raises ``ValueError`` on a CPU
-        and returns NaN on a GPU.
+        The loss, with the same bits on every rank: fp64 for fp64 logits, and fp32 otherwise. If shards overlap
+        or leave a gap, a class id is out of range, or the ranks differ in a target or an option, every rank raises
+        ``ValueError`` on a CPU. On a GPU it is a device assert, as in ``F.cross_entropy``.
     """
     head = prologue.Head("logits", logits, groups.resolve(group), vocab_start, vocab_size)
     keywords = Keywords(
@@ -68,5 +68,5 @@ def vocab_parallel_cross_entropy(
     is_local = not head.groups and reduction != "none" and not inplace_backward
     if is_local and kernels.fit_one_call(logits, target, options):
         return one_call_loss(logits, target, options)
-    results = token_results(logits, None, target, head.groups, options.raises, options)
+    results = token_results(logits, None, target, head.groups, options)
     return Loss.apply(logits, None, target, results, None, inplace_backward, options)

@@ -25,11 +25,11 @@ def sharded_cross_entropy(
     vocab_start: int | None = None,
     vocab_size: int | None = None,
 ) -> Tensor:
-    """Compute each token's loss ``[...]`` from this rank's logits ``[..., width]``. None is the default group.
+    """Compute each token's loss ``[...]`` from this rank's logits ``[..., width]``, sharded over the group.
 
     Uneven shards need each rank's ``vocab_start``, and padded ones the true ``vocab_size``.
     """
-    group = groups.or_default(process_group)
+    group = groups.of_a_wrapper(process_group, "process_group")
     return vocab_parallel_cross_entropy(
         sharded_logits, target, group=group, vocab_start=vocab_start, vocab_size=vocab_size
     )
@@ -62,7 +62,7 @@ def sharded_cross_entropy_wrapper_fn(
             input,
             target,
             label_smoothing,
-            group=groups.or_default(process_group),
+            group=groups.of_a_wrapper(process_group, "process_group"),
             class_weight=weight,
             ignore_index=ignore_index,
             reduction=reduction,
@@ -76,7 +76,7 @@ def sharded_cross_entropy_wrapper_fn(
 class VocabParallelCrossEntropyLoss(torch.nn.Module):
     """Compute ``vocab_parallel_cross_entropy`` as a module, which takes that function's keywords.
 
-    ``ctx`` is a process group, None for the default one, or an object whose ``tp_group`` is either.
+    ``ctx`` is a process group, or an object whose ``tp_group`` is one. None will do in a single process.
     ``class_weight`` is a buffer, so it follows the module between devices.
     """
 
@@ -132,7 +132,7 @@ class VocabParallelCrossEntropyLoss(torch.nn.Module):
         return vocab_parallel_cross_entropy(
             sharded_logits,
             target,
-            group=groups.or_default(group),
+            group=groups.of_a_wrapper(group, "ctx or its tp_group"),
             class_weight=self.class_weight,
             reduction=self.reduction,
             **self.options,

@@ -104,7 +104,7 @@ def launcher(kernel: str, shape: tuple[int, int], device: torch.device) -> tuple
     rows = Rows(student, teacher if is_pair else None, None)
 
     if "statistics" in kernel:
-        message = pairs.empty_message(target) if is_pair else kernels.empty_message(target, options)
+        message = pairs.empty_message(target) if is_pair else kernels.empty_message(target)
         out = message[HEADER:].view(tokens, -1)
         if is_pair:
             return lambda tile: triton_pairs.statistics(rows, target, options, out, tile), out
@@ -114,7 +114,7 @@ def launcher(kernel: str, shape: tuple[int, int], device: torch.device) -> tuple
     if is_pair:
         results = pairs.finish_pair(pairs.summarize_pair(student, teacher, target, options), target, options)
     else:
-        results = kernels.finish(kernels.summarize(student, None, target, options), target, False, options)
+        results = kernels.finish(kernels.summarize(student, None, target, options), target, options)
     if "mixture" in kernel:
         out = results.new_empty(tokens, 2)
         return lambda tile: triton_pairs.mixture(rows, results, options, out, tile), out

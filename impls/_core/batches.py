@@ -8,11 +8,12 @@ import torch
 from torch import Tensor
 from torch.distributed import ProcessGroup, get_process_group_ranks
 
-from impls._core import documents, dtensors, groups, sequences, shifting
+from impls._core import agreement, documents, dtensors, groups, sequences, shifting
 from impls._core.arguments import Keywords, check_ids, check_integer
 from impls._core.groups import Groups
 from impls._core.step_shards import StepShard
 from impls._core.validation import Facts
+from impls.kernels import checksums
 from impls.kernels.options import Options
 
 COMBINES = ("same", "sum", "mean")
@@ -25,7 +26,7 @@ class Batch(NamedTuple):
     sp: Groups
     dp: Groups
     num_tokens: Tensor | int | None
-    combine: str
+    combine: str | None
     shift: bool
     order: str
     cu_seqlens: Tensor | None
@@ -36,6 +37,11 @@ class Batch(NamedTuple):
     def is_zigzag(self) -> bool:
         return self.order == "zigzag" and len(self.sp) > 0
 
+    @property
+    def settings(self) -> Facts:
+        """The keywords that all ranks must pass alike, but for the tensors."""
+        return {name: getattr(self, name) for name in ("combine", "order", "shift", "ahead", "mean_over")}
+
     def is_by_sequence(self, reduction: str) -> bool:
         return self.mean_over == "sequences" and reduction == "mean"
 
@@ -44,7 +50,7 @@ def describe(
     sp_group: ProcessGroup | None,
     dp_group: ProcessGroup | None,
     num_tokens: Tensor | int | None,
-    combine: str,
+    combine: str | None,
     shift: bool = False,
     order: str = "contiguous",
     cu_seqlens: Tensor | None = None,
@@ -76,7 +82,14 @@ def check(batch: Batch, tp: Groups, labels: Tensor, keywords: Keywords, count_na
         )
     if batch.order not in shifting.ORDERS:
         raise ValueError(f"order must be 'contiguous' or 'zigzag', got {batch.order!r}")
-    if batch.combine not in COMBINES:
+    if batch.combine is None:
+        if (batch.dp or batch.sp) and keywords.reduction != "none" and torch.is_grad_enabled():
+            raise ValueError(
+                f"with {'dp_group' if batch.dp else 'sp_group'}, pass combine=, since the gradient depends on your "
+                "trainer: 'mean' if it averages the ranks' gradients, as DDP, FSDP and DeepSpeed do; 'sum' if it adds "
+                "them up; or 'same' if it adds them up and every rank should return the global loss"
+            )
+    elif batch.combine not in COMBINES:
         raise ValueError(f"combine must be 'same', 'sum' or 'mean', got {batch.combine!r}")
     if batch.cu_seqlens is not None:
         check_ids("cu_seqlens", batch.cu_seqlens, labels.device, "positions")
@@ -102,8 +115,7 @@ def check(batch: Batch, tp: Groups, labels: Tensor, keywords: Keywords, count_na
 
 def facts(batch: Batch, tp: Groups, name: str, target: Tensor) -> list[tuple[Facts, Groups]]:
     """List the values that ``validate=True`` compares, each with the groups over which it must match."""
-    everywhere = {"num_tokens": batch.num_tokens, "combine": batch.combine, "order": batch.order, "shift": batch.shift}
-    everywhere |= {"ahead": batch.ahead, "mean_over": batch.mean_over}
+    everywhere = {"num_tokens": batch.num_tokens} | batch.settings
     in_a_row = {"the labels' shape": list(target.shape), "cu_seqlens": batch.cu_seqlens} if name == "labels" else {}
     return [(everywhere, [*batch.dp, *batch.sp, *tp]), (in_a_row, [*batch.sp, *tp])]
 
@@ -131,23 +143,25 @@ def shift_and_count(
     one; and the options. If the plan has an all-reduce, ``raises`` is off in those options, so that no rank raises
     while the others wait for it.
     """
-    target, count = labels, _as_tensor(batch.num_tokens, labels)
-    is_global = batch.combine == "same"
+    target, count, in_these_rows = labels, _as_tensor(batch.num_tokens, labels), None
+    if count is not None and options.settings:
+        options = agreement.with_constant(options, count, labels.device)
+    is_global = batch.combine in ("same", None)  # None is accepted only where there is no gradient to combine
     needs_other_ranks = options.reduction != "none" and (is_global or (options.reduction == "mean" and count is None))
-    # The other ranks of dp_group would wait in the all-reduce for one that raised, so the error is raised after it.
-    raises, in_these_rows = options.raises and not (batch.dp and needs_other_ranks), None
+    # Other ranks would wait in a collective for one that raised now, so then the error is raised after it.
+    of_rows = options._replace(raises=not tp and not (batch.dp and needs_other_ranks))
     if batch.shift:
-        if batch.is_zigzag and labels.shape[-1] % 2 and not options.raises:  # or else all ranks raise below
+        if batch.is_zigzag and labels.shape[-1] % 2 and not options.checks_on_host:  # or else all ranks raise below
             raise ValueError(f"in zigzag order a rank holds two equal pieces, but has {labels.shape[-1]} positions")
         target, in_these_rows = shifting.next_labels(
-            target, batch.cu_seqlens, batch.sp, batch.is_zigzag, batch.ahead, options.ignore_index, raises
+            target, batch.cu_seqlens, batch.sp, batch.is_zigzag, batch.ahead, of_rows
         )
     if batch.is_by_sequence(options.reduction):
-        target, weights, in_these_rows = sequences.weigh(
-            target, batch.cu_seqlens, batch.sp, batch.is_zigzag, options._replace(raises=raises)
-        )
-        options = options._replace(token_weight=weights)
-    knows_the_count = in_these_rows is not None and not batch.dp and batch.sp and options.class_weight is None
+        target, weights, in_these_rows = sequences.weigh(target, batch.cu_seqlens, batch.sp, batch.is_zigzag, of_rows)
+        options = checksums.including(options, weights)._replace(token_weight=weights)
+    if options.class_weight is not None:  # then the mean's divisor is no count
+        in_these_rows = None
+    knows_the_count = in_these_rows is not None and not batch.dp and batch.sp
     if needs_other_ranks and not is_global and knows_the_count:
         count, needs_other_ranks = in_these_rows, False
 
@@ -156,7 +170,7 @@ def shift_and_count(
         return target, None, options
     multiplier = groups.rank_and_size(token_groups)[1] if batch.combine == "mean" else 1
     token_groups = token_groups if needs_other_ranks else []
-    shard = StepShard(token_groups, tp, width, is_global, multiplier, count, options.raises)
+    shard = StepShard(token_groups, tp, width, is_global, multiplier, count, in_these_rows)
     return target, shard, options._replace(raises=False) if token_groups else options
 
 

@@ -6,15 +6,19 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from impls import kernels
 from impls._core import first_order
 from impls._core.arguments import check_ids
 from impls._core.groups import Groups, all_gather
 from impls._core.linear_autograd import Gradients, finished_gradients
 from impls._core.linear_chunks import flat
+from impls._core.linear_schedule import first_all_gather
 from impls._core.logits_autograd import LogProbs
 from impls._core.prologue import Call, Head
 from impls._core.validation import Facts
 from impls.kernels import candidate_ops, torch_backend
+from impls.kernels.candidate_interface import IGNORED
+from impls.kernels.options import Options
 from impls.kernels.sparse_interface import NOTHING
 
 
@@ -34,13 +38,13 @@ def log_probs(head: Head, call: Call, candidates: Tensor, has_target: bool = Tru
     """Compute the targets' log-probs and the entropy, each ``[...]``, of a softmax over ``candidates[..., k]``."""
     options, is_fused = call.options, head.chunking is not None
     width = head.weight.shape[0] if is_fused else head.rows.shape[-1]
-    columns, slots, reported, checksum = candidate_ops.locate(candidates, call.target, has_target, width, options)
+    columns, slots, header = candidate_ops.locate(candidates, call.target, has_target, width, options)
     if is_fused:
-        logits = _Products.apply(head.rows, head.weight, head.bias, columns, head.groups, options.backend)
+        logits = _Products.apply(head.rows, head.weight, head.bias, columns, head.groups, options)
     else:
-        logits = _Gathered.apply(head.rows, columns)
+        logits = _Gathered.apply(head.rows, columns, options)
     if options.token_temperature is not None:  # an ignored token's may be anything
-        options = options._replace(token_temperature=options.token_temperature.where(slots != candidate_ops.IGNORED, 1))
+        options = options._replace(token_temperature=options.token_temperature.where(slots != IGNORED, 1))
     of_rows = options
     if options.softcap:  # the kernels would cap the -inf below too
         scales = torch_backend.token_scales(slots, options).to(logits.dtype).unsqueeze(-1)
@@ -48,11 +52,15 @@ def log_probs(head: Head, call: Call, candidates: Tensor, has_target: bool = Tru
         of_rows = options._replace(softcap=0.0, temperature=1.0, token_temperature=None)
     logits = logits.masked_fill(columns == NOTHING, -math.inf)
 
-    message = candidate_ops.candidate_message(
-        logits.detach(), slots, reported, width, options.token_temperature, of_rows
-    )
-    messages = all_gather(torch.cat([message, checksum]), head.groups)
-    results = candidate_ops.candidate_results(messages, candidates, call.target, has_target, slots, of_rows)
+    message = candidate_ops.candidate_message(logits.detach(), slots, header, of_rows)
+    if call.schedule is None:
+        messages = all_gather(message, head.groups)
+    else:
+        messages = first_all_gather(message, call.target.numel(), call.schedule, head.groups, options)
+    if options.checks_on_host:
+        messages = candidate_ops.check_candidates(messages, candidates, call.target, has_target, slots, options)
+    of_the_shard = candidate_ops.of_slots(of_rows)._replace(vocab_size=options.vocab_size)
+    results = kernels.finish(messages, slots.view(call.target.shape), of_the_shard)
     return LogProbs.apply(logits.view(candidates.shape), results, candidate_ops.of_slots(of_rows))
 
 
@@ -60,15 +68,16 @@ class _Gathered(torch.autograd.Function):
     """Read the logits at ``columns``. Backward needs only their shape, so they may be freed or overwritten."""
 
     @staticmethod
-    def forward(ctx: Any, logits: Tensor, columns: Tensor) -> Tensor:
+    def forward(ctx: Any, logits: Tensor, columns: Tensor, options: Options) -> Tensor:
         ctx.save_for_backward(columns)
-        ctx.shape, ctx.dtype = logits.shape, logits.dtype
-        return candidate_ops.gathered(logits, columns)
+        ctx.shape, ctx.dtype, ctx.backend = logits.shape, logits.dtype, options.backend
+        return candidate_ops.gathered(logits, columns, options)
 
     @staticmethod
     @first_order.backward
     def backward(ctx: Any, saved: tuple[Any, ...], dlogits: Tensor) -> Gradients:
-        return candidate_ops.scattered(dlogits, saved[0], ctx.shape[-1], ctx.dtype).view(ctx.shape), None
+        gradient = candidate_ops.scattered(dlogits, saved[0], ctx.shape[-1], ctx.dtype, ctx.backend)
+        return gradient.view(ctx.shape), None, None
 
 
 class _Products(torch.autograd.Function):
@@ -76,11 +85,11 @@ class _Products(torch.autograd.Function):
 
     @staticmethod
     def forward(
-        ctx: Any, hidden: Tensor, weight: Tensor, bias: Tensor | None, columns: Tensor, groups: Groups, backend: str
+        ctx: Any, hidden: Tensor, weight: Tensor, bias: Tensor | None, columns: Tensor, groups: Groups, options: Options
     ) -> Tensor:
         ctx.save_for_backward(hidden, weight, bias, columns)
-        ctx.needs, ctx.groups, ctx.backend = list(ctx.needs_input_grad[:3]), groups, backend
-        return candidate_ops.products(flat(hidden), weight, bias, columns, backend)
+        ctx.needs, ctx.groups, ctx.backend = list(ctx.needs_input_grad[:3]), groups, options.backend
+        return candidate_ops.products(flat(hidden), weight, bias, columns, options)
 
     @staticmethod
     @first_order.backward

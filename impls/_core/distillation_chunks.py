@@ -47,7 +47,7 @@ class Recomputed(torch.autograd.Function):
         ctx.groups, ctx.options, ctx.needs = ranks, options, list(ctx.needs_input_grad[:3])
         factors = [flat(hidden), weight, bias, flat(teacher_hidden), teacher_weight, teacher_bias]
         message = pairs_message(factors, *ctx.chunking, target.flatten(), options)
-        messages = first_all_gather(message, at.STATISTICS, target.numel(), schedule, ranks)
+        messages = first_all_gather(message, target.numel(), schedule, ranks, options)
         results = pairs.finish_pair(messages, target, options)
         if options.divergence == at.JSD:
             messages = all_gather(pairs_mixture(factors, *ctx.chunking, flat(results), options), ranks)
@@ -94,7 +94,6 @@ class SinglePass(torch.autograd.Function):
             ctx.needs,
             target.flatten(),
             schedule.chunk_size,
-            schedule.all_tokens,
             schedule.skips,
             ranks[0].group_name if ranks else None,
             ctx.scale,
@@ -226,7 +225,6 @@ def pairs_single_pass(
     needs: list[bool],
     target: Tensor,
     chunk_size: int,
-    all_tokens: int,
     skips: bool,
     group_name: str | None,
     scale: float,
@@ -238,13 +236,13 @@ def pairs_single_pass(
     gradients for the student's hidden states, weight and bias. ``factors`` are those three tensors, then the teacher's.
     With a group, each chunk has one all-gather, or two for the JSD.
     """
-    ranks, schedule = groups_named(group_name), Schedule(chunk_size, all_tokens, skips, single_pass=True)
+    ranks, schedule = groups_named(group_name), Schedule(chunk_size, skips, single_pass=True, reduces_hidden=needs[0])
     student, results = _student(factors, dtype, chunk_size, needs), _empty_results(target)
     upstream = Upstream(results.new_ones((), dtype=working_dtype(dtype)), factor=results.new_full((), scale))
     for own, teacher in _chunks(student, factors, teacher_dtype, options):
         ids = target[own.tokens]
         message = pairs.summarize_pair(own.logits, teacher, ids, own.options)
-        messages = all_gather_chunk(message, at.STATISTICS, own, len(target), schedule, ranks)
+        messages = all_gather_chunk(message, own, len(target), schedule, ranks)
         own_results = pairs.finish_pair(messages, ids, own.options)
         if options.divergence == at.JSD:
             messages = all_gather(pairs.mixture(own.logits, teacher, own_results, own.options), ranks)

@@ -1,13 +1,24 @@
-"""The boundaries of the documents that are packed into a row, and the checks that they fit it."""
+"""The boundaries of the documents that are packed into a row, and the checks that the ranks agree on the row."""
 
 import itertools
 
 import torch
 from torch import Tensor
 
+from impls import kernels
 from impls._core import validation
-from impls.kernels.headers import BAD_DOCUMENTS, UNEQUAL_LENGTHS
+from impls.kernels import headers
+from impls.kernels.headers import BAD_DOCUMENTS, OTHER_DOCUMENTS, OTHER_SETTINGS, UNEQUAL_LENGTHS
+from impls.kernels.interface import HEADER, SETTINGS
 from impls.kernels.library import Op
+from impls.kernels.options import Options
+
+ROW_FACTS = 4
+_PADDING = 256
+_ANY_CAUSE = (
+    "impls: cu_seqlens does not fit the row, or the ranks of sp_group differ in it, in their numbers of positions or in "
+    "an option. Pass validate=True, or run on a CPU, to learn which"
+)
 
 
 def boundaries(cu_seqlens: Tensor | None, length: int, device: torch.device) -> Tensor:
@@ -24,24 +35,50 @@ def containing(positions: Tensor, edges: Tensor) -> Tensor:
     return (torch.searchsorted(edges, positions, right=True) - 1).clamp(0, len(edges) - 2)
 
 
-def checked(target: Tensor, lengths: Tensor, cu_seqlens: Tensor | None, zigzag: bool, raises: bool) -> Tensor:
-    """Return ``target[..., S]``, if all ranks hold ``S`` positions and ``cu_seqlens`` fits their whole row.
+def row_facts(target: Tensor, length: int, cu_seqlens: Tensor | None, ranks: int, options: Options) -> Tensor:
+    """Return int64 ``[ROW_FACTS]``, which the ranks of ``sp_group`` compare: ``length``, and three checksums.
 
-    ``lengths`` has each rank's number of positions. If they don't fit, this ``raises``, or else returns class ids that
-    make the loss NaN.
+    Those are of the options, of the constants, and of the rows' shape with the documents' boundaries.
     """
-    ranks = len(lengths)
-    length, multiple = ranks * target.shape[-1], 2 * ranks if zigzag else 1
-    if not raises and cu_seqlens is None and ranks == 1:
+    facts = target.new_full([ROW_FACTS], length)
+    if ranks > 1:
+        header = target.new_empty(HEADER, dtype=torch.float64)
+        of_edges = options._replace(ignores=False, token_temperature=None, token_shape=list(target.shape[:-1]))
+        edges = target.new_empty(0) if cu_seqlens is None else cu_seqlens.long()
+        kernels.write_header(edges, 0, 0, of_edges, header)
+        facts[1:] = header[SETTINGS:]
+    return facts
+
+
+def padded_size(size: int) -> int:
+    """Round up a message's size, so that ranks that differ in ``cu_seqlens`` or ``ahead`` can still compare them."""
+    return (size + _PADDING - 1) // _PADDING * _PADDING
+
+
+def checked(target: Tensor, facts: Tensor, cu_seqlens: Tensor | None, zigzag: bool, options: Options) -> Tensor:
+    """Return ``target[..., S]``, if the ranks' ``row_facts`` match and ``cu_seqlens`` fits their whole row.
+
+    ``facts`` is ``[ranks, ROW_FACTS]``. If not, that is an error if ``options.raises``. Otherwise this returns class
+    ids that are an error later.
+    """
+    ranks = len(facts)
+    if cu_seqlens is None and ranks == 1:
         return target
+    length, multiple = ranks * target.shape[-1], 2 * ranks if zigzag else 1
     edges = boundaries(cu_seqlens, length, target.device)
-    if raises:
-        _check_lengths(lengths.tolist())
+    if options.raises and options.checks_on_host:
+        _check_facts(facts.tolist(), options)
         _check_documents(edges.tolist(), length, multiple)
         return target
     sizes = edges.diff()
     fits = (edges[0] == 0) & (edges[-1] == length) & ((sizes >= 0) & (sizes % multiple == 0)).all()
-    return target.where(fits, BAD_DOCUMENTS).where((lengths == target.shape[-1]).all(), UNEQUAL_LENGTHS)
+    matches = (facts == facts[0]).all(0)
+    if options.raises:
+        headers.assert_on_device(fits & matches.all(), _ANY_CAUSE)
+        return target
+    same_length, same_settings, same_constants, same_documents = matches
+    target = target.where(fits, BAD_DOCUMENTS).where(same_documents, OTHER_DOCUMENTS)
+    return target.where(same_settings & same_constants, OTHER_SETTINGS).where(same_length, UNEQUAL_LENGTHS)
 
 
 @Op
@@ -65,9 +102,13 @@ def _(message: Tensor, *others: object) -> Tensor:
     return torch.empty_like(message)
 
 
-def _check_lengths(lengths: list[int]) -> None:
+def _check_facts(facts: list[list[int]], options: Options) -> None:
+    lengths, settings, constants, documents = (list(column) for column in zip(*facts, strict=True))
     if len(set(lengths)) > 1:
         raise ValueError(f"the ranks of sp_group must hold equally many positions, but hold {lengths}: pad the rows")
+    headers.check_settings(settings, constants, options)
+    if len(set(documents)) > 1:
+        raise ValueError(headers.FAULTS[OTHER_DOCUMENTS])
 
 
 def _check_documents(edges: list[int], length: int, multiple: int) -> None:

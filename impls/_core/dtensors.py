@@ -1,29 +1,69 @@
 """Unwrapping the DTensors that tensor parallelism makes of logits, heads and hidden states."""
 
-from types import EllipsisType
 from typing import NamedTuple, cast, overload
 
 import torch
 from torch import Tensor
 from torch.distributed import ProcessGroup, get_process_group_ranks
+from torch.distributed.fsdp import FSDPModule
 from torch.distributed.tensor import DTensor, Replicate, Shard
 
 from impls._core import first_order
+from impls._core.groups import GroupArgument
 from impls.kernels import torch_internals
 from impls.kernels.torch_internals import StridedShard
+
+_TP_NAMES = ("tp", "tensor", "tensor_parallel", "model", "model_parallel", "mp")
 
 
 class Classes(NamedTuple):
     """This rank's shard of the classes, with the group that shards them, its first class, and their total number."""
 
     local: Tensor
-    group: ProcessGroup | None
+    group: GroupArgument
     start: int | None
     total: int | None
 
 
-def class_shard(
-    name: str, tensor: Tensor, axis: int, group: ProcessGroup | None, start: int | None, total: int | None
+def logits_shard(name: str, logits: Tensor, group: GroupArgument, start: int | None, total: int | None) -> Classes:
+    """Return this rank's logits ``[..., width]``, and where they lie among the classes."""
+    return _class_shard(name, logits, -1, group, start, total)
+
+
+def weight_shard(name: str, weight: Tensor, group: GroupArgument, start: int | None, total: int | None) -> Classes:
+    """Return this rank's rows of a head's weight, ``[width, D]``, and where they lie among the classes.
+
+    FSDP2's shard of a weight is placed as a tensor-parallel one is, but its ranks hold different tokens. So a DTensor's
+    own group is taken only if it cannot be FSDP2's.
+    """
+    classes = _class_shard(name, weight, 0, group, start, total)
+    if isinstance(weight, DTensor) and _may_be_fsdps_shard(weight, has_group=isinstance(group, ProcessGroup)):
+        raise ValueError(
+            f"{name} is a DTensor that may be FSDP's shard, whose ranks hold different tokens. Under FSDP, call the "
+            "loss inside the forward of the module that owns the head. If it is tensor-parallel, pass its group as "
+            "group=, or name its mesh dimension 'tp'"
+        )
+    return classes
+
+
+def _may_be_fsdps_shard(weight: DTensor, has_group: bool) -> bool:
+    if isinstance(weight, torch.nn.Parameter) and not torch.compiler.is_compiling():
+        return torch_internals.is_fsdps_shard(weight)
+    # A cast, a detached or a traced tensor does not show which parameter it came from.
+    mesh, names = weight.device_mesh, weight.device_mesh.mesh_dim_names
+    sharded = [dim for dim, placement in enumerate(weight.placements) if not placement.is_replicate()]
+    unknown = [dim for dim in sharded if mesh.size(dim) > 1 and not (names and names[dim].lower() in _TP_NAMES)]
+    return len(unknown) > 0 and not has_group and _has_used_fsdp()
+
+
+@torch_internals.run_while_tracing
+def _has_used_fsdp() -> bool:
+    """Return whether this process has called ``fully_shard``, which makes a subclass for each kind of module."""
+    return len(FSDPModule.__subclasses__()) > 0
+
+
+def _class_shard(
+    name: str, tensor: Tensor, axis: int, group: GroupArgument, start: int | None, total: int | None
 ) -> Classes:
     """Return this rank's shard of a tensor whose classes are on ``axis``, and where that shard lies.
 
@@ -34,7 +74,7 @@ def class_shard(
         return Classes(tensor, group, start, total)
     mesh, axis = tensor.device_mesh, axis % tensor.ndim
     split = [dim for dim, placement in enumerate(tensor.placements) if not placement.is_replicate()]
-    if split and (len(split) > 1 or not _is_tensor_parallel(tensor, split[0], axis)):
+    if split and (len(split) > 1 or not _splits_classes(tensor, split[0], axis)):
         raise ValueError(
             f"{name} is a DTensor placed as {tensor.placements} on {mesh}, but only its classes may be sharded, by one "
             "tensor-parallel dimension. Under FSDP, call the loss inside the forward of the module that owns the head"
@@ -43,7 +83,7 @@ def class_shard(
     if split:
         own_group, chunk = mesh.get_group(split[0]), -(-classes // mesh.size(split[0]))
         own_start = min(classes, mesh.get_local_rank(split[0]) * chunk)
-    if group is not None and (
+    if isinstance(group, ProcessGroup) and (
         own_group is None or get_process_group_ranks(group) != get_process_group_ranks(own_group)
     ):
         raise ValueError(f"{name} is a DTensor that is not sharded over the group that was passed: leave group out")
@@ -52,22 +92,8 @@ def class_shard(
     return Classes(_first_order(tensor).to_local(), own_group, own_start, classes if total is None else total)
 
 
-def logits_shard(
-    name: str, logits: Tensor, group: ProcessGroup | EllipsisType | None, start: int | None, total: int | None
-) -> tuple[Tensor, ProcessGroup | EllipsisType | None, int | None, int | None]:
-    """Return this rank's logits ``[..., width]``, group, first class and class count. ``group`` may be ``...``."""
-    if not isinstance(logits, DTensor):
-        return logits, group, start, total
-    return class_shard(name, logits, -1, None if group is ... else group, start, total)
-
-
-def _is_tensor_parallel(tensor: DTensor, dim: int, axis: int) -> bool:
-    """Return whether mesh dimension ``dim`` splits ``axis`` for tensor parallelism, and not for FSDP.
-
-    FSDP's shard of a weight has the same placement, but its ranks hold different tokens, so the loss would be wrong.
-    """
-    if not torch.compiler.is_compiling() and torch_internals.is_fsdps_shard(tensor):
-        return False
+def _splits_classes(tensor: DTensor, dim: int, axis: int) -> bool:
+    """Return whether mesh dimension ``dim`` gives each rank a range of ``axis``, and is not named as data-parallel."""
     placement, names = tensor.placements[dim], tensor.device_mesh.mesh_dim_names
     is_a_range = isinstance(placement, Shard) and not isinstance(placement, StridedShard) and placement.dim == axis
     return is_a_range and not (names and "dp" in names[dim].lower())

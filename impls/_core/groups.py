@@ -1,22 +1,20 @@
 """Process groups, and the collectives over them."""
 
-import warnings
 from collections.abc import Sequence
 from types import EllipsisType
 
 import torch.distributed as dist
 from torch import Tensor
 from torch.distributed import ProcessGroup
-from torch.distributed.tensor import DTensor
 
 from impls._core.arguments import check_integer
-from impls.kernels import torch_internals
 
 # Several groups are the axes of a grid of ranks. An empty sequence means that nothing is sharded.
 Groups = Sequence[ProcessGroup]
+GroupArgument = ProcessGroup | EllipsisType | None  # ``...`` if the caller left it out
 
 
-def resolve(group: ProcessGroup | EllipsisType | None) -> Groups:
+def resolve(group: GroupArgument) -> Groups:
     """Convert a group argument to a tuple of groups, which is empty for None or for a group of one rank.
 
     Leaving the argument out (``...``) is an error if the default group has several ranks.
@@ -24,7 +22,7 @@ def resolve(group: ProcessGroup | EllipsisType | None) -> Groups:
     if group is ... and dist.is_initialized() and dist.get_world_size() > 1:
         raise ValueError(
             f"the default process group has {dist.get_world_size()} ranks, so pass group=: "
-            "the group that shards the vocabulary, or None if the logits are whole"
+            "the group that shards the vocabulary, or None if the logits or the weight are whole"
         )
     if group is None or group is ...:
         return ()
@@ -35,28 +33,18 @@ def resolve(group: ProcessGroup | EllipsisType | None) -> Groups:
     return (group,) if dist.get_world_size(group) > 1 else ()
 
 
-def resolve_for_weight(group: ProcessGroup | EllipsisType | None, weight: Tensor) -> ProcessGroup | None:
-    """Return a fused loss's ``group``, or None if it was left out. Warn then if the weight might be a shard."""
-    if group is not ...:
-        return group
-    if not isinstance(weight, DTensor) and dist.is_initialized() and dist.get_world_size() > 1:
-        _warn_of_a_missing_group()
-    return None
+def of_a_wrapper(group: ProcessGroup | None, name: str) -> ProcessGroup | None:
+    """Return the group of a loss that has another library's signature. With several ranks, None is an error.
 
-
-@torch_internals.run_while_tracing
-def _warn_of_a_missing_group() -> None:
-    warnings.warn(
-        f"a fused loss was called without group= in a job of {dist.get_world_size()} ranks, so it takes the weight for "
-        "the whole vocabulary, and is wrong if that is a shard. Pass the group that shards the weight, or group=None "
-        "if it is whole",
-        stacklevel=5,  # the loss's caller
-    )
-
-
-def or_default(group: ProcessGroup | None) -> ProcessGroup | None:
-    """Return the group, or for None the default group, which is itself None before ``init_process_group``."""
-    return dist.group.WORLD if group is None else group
+    Some libraries read None as the default group and others as "not sharded", and the logits cannot show which.
+    """
+    if group is None and dist.is_initialized() and dist.get_world_size() > 1:
+        raise ValueError(
+            f"{name} is None in a job of {dist.get_world_size()} ranks, which could mean all of them or none. Pass "
+            "torch.distributed.group.WORLD if all ranks share the vocabulary. If the logits are whole, call "
+            "vocab_parallel_cross_entropy with group=None"
+        )
+    return group
 
 
 def rank_and_size(groups: Groups) -> tuple[int, int]:

@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 from torch.fx.experimental.proxy_tensor import get_proxy_mode
 
-from impls.kernels import torch_internals
+from impls.kernels import checksums, torch_internals
 from impls.kernels.options import Options, for_tokens
 
 
@@ -42,7 +42,8 @@ def without_ignored(
     if len(kept) == target.numel():
         return loss_of(*states, target, options)
     rows = [each.reshape(target.numel(), each.shape[-1]).index_select(0, kept) for each in states]
-    found = loss_of(*rows, target.flatten()[kept], for_tokens(options, kept))
+    # The ranks compare which tokens they kept too.
+    found = loss_of(*rows, target.flatten()[kept], checksums.including(for_tokens(options, kept), kept.double()))
 
     def scattered(values: Tensor) -> Tensor:
         return values.new_zeros(target.shape).put(kept, values)  # no view: FSDP2 loses its hook if one is changed

@@ -15,7 +15,7 @@ from impls._core.linear_schedule import Schedule, first_all_gather
 from impls._core.logits_autograd import log_prob_outputs, log_prob_upstream
 from impls._core.step_shards import StepShard
 from impls.kernels import torch_internals
-from impls.kernels.interface import Upstream, statistics_count, working_dtype
+from impls.kernels.interface import Upstream, working_dtype
 from impls.kernels.options import Options
 from impls.kernels.pair_interface import REVERSE_KL
 
@@ -97,8 +97,8 @@ def token_results(
     chunk_size = schedule.chunk_size
     ctx.dtype, ctx.groups, ctx.chunk_size, ctx.options = product_dtype(hidden), groups, chunk_size, options
     message = linear_chunks.linear_message(flat(hidden), weight, bias, target.flatten(), ctx.dtype, chunk_size, options)
-    messages = first_all_gather(message, statistics_count(options), target.numel(), schedule, groups)
-    return kernels.finish(messages, target, options.raises, options)
+    messages = first_all_gather(message, target.numel(), schedule, groups, options)
+    return kernels.finish(messages, target, options)
 
 
 def recomputed_gradients(
@@ -205,7 +205,6 @@ class SinglePass(torch.autograd.Function):
             ctx.needs,
             target.flatten(),
             schedule.chunk_size,
-            schedule.all_tokens,
             schedule.skips,
             groups[0].group_name if groups else None,
             ctx.scale,
@@ -222,16 +221,16 @@ class SinglePass(torch.autograd.Function):
 
 
 def log_probs_forward(
-    ctx: Any, factors: Factors, target: Tensor, groups: Groups, schedule: Schedule, dtype: torch.dtype, options: Options
+    ctx: Any, factors: Factors, target: Tensor, groups: Groups, schedule: Schedule, options: Options
 ) -> tuple[Tensor, Tensor]:
-    """Compute the targets' log-probs and the entropy, each ``[...]`` in ``dtype``, in an autograd forward.
+    """Compute the targets' log-probs and the entropy, each ``[...]`` in the working dtype, in an autograd forward.
 
     ``factors`` are the hidden states, the weight and the bias, which must be the function's first inputs.
     """
     results = token_results(ctx, *factors, target, groups, schedule, options)
     ctx.save_for_backward(*factors, results)
     ctx.needs = list(ctx.needs_input_grad[:3])
-    return log_prob_outputs(results, dtype)
+    return log_prob_outputs(results, working_dtype(factors[0].dtype))
 
 
 def log_probs_backward(ctx: Any, saved: tuple[Any, ...], grad_log_probs: Tensor, grad_entropy: Tensor) -> Gradients:

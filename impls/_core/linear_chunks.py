@@ -15,7 +15,7 @@ from impls import kernels
 from impls._core.groups import Groups, all_gather
 from impls._core.linear_schedule import Schedule, first_all_gather
 from impls.kernels import native_backend, torch_internals
-from impls.kernels.interface import HEADER, Upstream, statistics_count, working_dtype
+from impls.kernels.interface import HEADER, STATISTICS, Upstream, working_dtype
 from impls.kernels.library import Op, check_memory
 from impls.kernels.options import Options, for_tokens
 
@@ -104,15 +104,13 @@ def groups_named(name: str | None) -> Groups:
     return [] if name is None else [torch_internals.group_named(name)]
 
 
-def all_gather_chunk(
-    message: Tensor, per_token: int, chunk: Chunk, kept_tokens: int, schedule: Schedule, groups: Groups
-) -> Tensor:
+def all_gather_chunk(message: Tensor, chunk: Chunk, kept_tokens: int, schedule: Schedule, groups: Groups) -> Tensor:
     """All-gather ``message``, this rank's softmax statistics for one chunk, and return all ranks' end to end.
 
     For the first chunk, also check that all ranks split their tokens into chunks in the same way.
     """
     if chunk.tokens.start == 0:
-        return first_all_gather(message, per_token, kept_tokens, schedule, groups)
+        return first_all_gather(message, kept_tokens, schedule, groups, chunk.options)
     return all_gather(message, groups)
 
 
@@ -163,9 +161,9 @@ def linear_message(
     The buffer holds HEADER numbers for checking this rank's arguments, then each token's softmax statistics (maximum,
     sum of exponentials, target logit and any others) on this vocabulary shard.
     """
-    message = kernels.empty_message(target, options)
+    message = kernels.empty_message(target)
     kernels.write_header(target, options.vocab_start, len(weight), options, message)
-    statistics = message[HEADER:].view(len(target), statistics_count(options))
+    statistics = message[HEADER:].view(len(target), STATISTICS)
     for tokens, _, logits, own_options in Linear(hidden, weight, bias, dtype, chunk_size).chunks(options):
         kernels.write_statistics(logits, None, target[tokens], None, own_options, statistics[tokens])
     return message
@@ -181,7 +179,7 @@ def _(
     chunk_size: int,
     options: Options,
 ) -> Tensor:
-    return kernels.empty_message(target, options)
+    return kernels.empty_message(target)
 
 
 @Op
@@ -228,7 +226,6 @@ def linear_single_pass(
     needs: list[bool],
     target: Tensor,
     chunk_size: int,
-    all_tokens: int,
     skips: bool,
     group_name: str | None,
     scale: float,
@@ -240,15 +237,15 @@ def linear_single_pass(
     loss's gradients for the hidden states, weight and bias. A chunk's gradient needs its whole rows' statistics, so
     with a group each chunk has an all-gather.
     """
-    groups, schedule = groups_named(group_name), Schedule(chunk_size, all_tokens, skips, single_pass=True)
+    groups, schedule = groups_named(group_name), Schedule(chunk_size, skips, single_pass=True, reduces_hidden=needs[0])
     linear, results = Linear(hidden, weight, bias, dtype, chunk_size, needs), kernels.empty_results(target)
     upstream = Upstream(hidden.new_ones((), dtype=working_dtype(dtype)), factor=results.new_full((), scale))
     for chunk in linear.chunks(options):
         ids, own_results = target[chunk.tokens], results[chunk.tokens]
-        message = kernels.empty_message(ids, options)
+        message = kernels.empty_message(ids)
         kernels.write_statistics(chunk.logits, None, ids, len(weight), chunk.options, message)
-        messages = all_gather_chunk(message, statistics_count(options), chunk, len(target), schedule, groups)
-        kernels.write_results(messages, ids, options.raises, chunk.options, own_results)
+        messages = all_gather_chunk(message, chunk, len(target), schedule, groups)
+        kernels.write_results(messages, ids, chunk.options, own_results)
         linear.backpropagate(chunk, own_results, upstream)
     return [results, *linear.gradients]
 

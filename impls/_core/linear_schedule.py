@@ -1,7 +1,8 @@
 """How a fused loss splits its tokens into chunks, and the check that all ranks split them in the same way.
 
 The number and the sizes of a fused loss's collectives follow from its ``Schedule``. So the first all-gather is padded
-to a size that no schedule changes, and carries each rank's schedule beside its statistics.
+to a size that no schedule changes, and carries each rank's schedule, and a sketch of its hidden states, beside its
+statistics.
 """
 
 from typing import Any, NamedTuple
@@ -9,9 +10,10 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor
 
-from impls._core import ignored
+from impls._core import agreement, ignored
 from impls._core.groups import Groups, all_gather
-from impls.kernels.interface import HEADER, LOWEST_ID
+from impls.kernels import headers
+from impls.kernels.interface import HEADER, STATISTICS
 from impls.kernels.library import Op
 from impls.kernels.options import Options
 
@@ -23,10 +25,11 @@ SMALLEST_CHUNK, LARGEST_CPU_CHUNK, LARGEST_GPU_CHUNK = 512, 512, 4096
 _COMPARED = (
     "skip_ignored",
     "recompute (which no_grad and per-token losses imply)",
+    "hidden.requires_grad",
     "chunk_size",
     "the number of tokens that are not ignored",
 )
-_SWITCHES = 2  # the first two are True or False
+_SWITCHES = 3  # the first three are True or False
 
 
 class Chunking(NamedTuple):
@@ -39,9 +42,9 @@ class Chunking(NamedTuple):
 
 class Schedule(NamedTuple):
     chunk_size: int
-    all_tokens: int  # the number of tokens, ignored ones included
     skips: bool  # whether ignored tokens are left out of the products
     single_pass: bool  # whether forward makes the gradients too, with an all-gather for each chunk
+    reduces_hidden: bool  # whether the hidden states get a gradient, which backward all-reduces
 
 
 def default_chunk_size(tokens: int, on_cpu: bool) -> int:
@@ -55,78 +58,87 @@ def default_chunk_size(tokens: int, on_cpu: bool) -> int:
     return min(max(quarter, SMALLEST_CHUNK), LARGEST_CPU_CHUNK if on_cpu else LARGEST_GPU_CHUNK)
 
 
-def schedule_for(
-    target: Tensor, chunk_size: int | None, skip_ignored: bool | None, single_pass: bool, options: Options
-) -> Schedule:
+def schedule_for(hidden: Tensor, target: Tensor, chunking: Chunking, single_pass: bool, options: Options) -> Schedule:
     """Build a fused loss's plan for chunking its tokens, with defaults for the arguments that are None.
 
     No default may depend on the weight, whose width can differ by rank.
     """
-    tokens = target.numel()
-    chunk = default_chunk_size(tokens, target.is_cpu) if chunk_size is None else int(chunk_size)
-    return Schedule(chunk, tokens, ignored.can_skip(target, skip_ignored, options), single_pass)
+    given = chunking.chunk_size
+    return Schedule(
+        chunk_size=default_chunk_size(target.numel(), target.is_cpu) if given is None else int(given),
+        skips=ignored.can_skip(target, chunking.skip_ignored, options),
+        single_pass=single_pass,
+        reduces_hidden=torch.is_grad_enabled() and hidden.requires_grad,
+    )
 
 
 def facts(hidden: Tensor, schedule: Schedule) -> dict[str, Any]:
     """List the values of a fused loss that ``validate=True`` compares between the ranks, by name."""
     return {
         "hidden's shape": list(hidden.shape),
-        "hidden.requires_grad": torch.is_grad_enabled() and hidden.requires_grad,
+        "hidden.requires_grad": schedule.reduces_hidden,
         "skip_ignored": schedule.skips,
         "recompute": not schedule.single_pass,
         "chunk_size": schedule.chunk_size if schedule.single_pass else None,
     }
 
 
-def first_all_gather(message: Tensor, per_token: int, kept_tokens: int, schedule: Schedule, groups: Groups) -> Tensor:
-    """All-gather a fused loss's first softmax statistics, and check that all ranks chunk their tokens alike.
+def first_all_gather(message: Tensor, kept_tokens: int, schedule: Schedule, groups: Groups, options: Options) -> Tensor:
+    """All-gather a fused loss's first ``message``, a header and softmax statistics, and return all ranks' end to end.
 
-    ``message`` is ``[HEADER + n * per_token]``, and all ranks' are returned end to end. If the ranks' schedules differ,
-    every rank raises on a CPU. Elsewhere that would take a host sync, so the loss becomes NaN.
+    It is an error on every rank if their schedules or their hidden states differ.
     """
-    if not groups:
+    sketch = options.hidden_sketch
+    if sketch is None:  # there is no other rank
         return message
     chunk_size = schedule.chunk_size if schedule.single_pass else 0  # otherwise no collective depends on it
-    compared = [int(schedule.skips), int(not schedule.single_pass), chunk_size, kept_tokens]
-    size = len(compared) + HEADER + schedule.all_tokens * per_token
-    gathered = all_gather(with_schedule(message, compared, size), groups)
-    return without_schedules(gathered.view(-1, size), message.numel())
+    switches = schedule.skips, not schedule.single_pass, schedule.reduces_hidden
+    padded = with_schedule(message, [*[int(switch) for switch in switches], chunk_size, kept_tokens], sketch)
+    gathered = all_gather(padded, groups).view(-1, padded.shape[0])
+    return without_schedules(gathered, sketch.shape[0], message.numel(), options)
 
 
 @Op
-def with_schedule(message: Tensor, compared: list[int], size: int) -> Tensor:
-    """Return a ``[size]`` buffer to all-gather: the chunk settings in ``compared``, ``message``, then zeros."""
-    padded = message.new_zeros(size)
+def with_schedule(message: Tensor, compared: list[int], sketch: Tensor) -> Tensor:
+    """Return the buffer to all-gather: the numbers in ``compared``, the hidden states' sketch, ``message``, zeros."""
+    padded = message.new_zeros(_padded_size(sketch))
     for index, number in enumerate(compared):
         if number:
             padded[index].fill_(number)  # a copy from a Python list would make the host wait for a GPU
-    padded[len(compared) : len(compared) + len(message)] = message
+    torch.cat([sketch.flatten(), message], out=padded[len(compared) :][: sketch.numel() + len(message)])
     return padded
 
 
 @with_schedule.register_fake
-def _(message: Tensor, compared: list[int], size: int) -> Tensor:
-    return message.new_empty(size)
+def _(message: Tensor, compared: list[int], sketch: Tensor) -> Tensor:
+    return message.new_empty(_padded_size(sketch))
+
+
+def _padded_size(sketch: Tensor) -> int:
+    return len(_COMPARED) + sketch.numel() + HEADER + sketch.shape[0] * STATISTICS
 
 
 @Op
-def without_schedules(gathered: Tensor, length: int) -> Tensor:
-    """Check that the ranks' chunk settings match, and return the gathered data without them.
+def without_schedules(gathered: Tensor, tokens: int, length: int, options: Options) -> Tensor:
+    """Compare the ranks' schedules and sketches of ``tokens`` tokens, and return their messages of ``length`` numbers.
 
-    Each row of ``gathered[ranks, size]`` is one rank's ``with_schedule`` buffer. Returns the ``length`` numbers after
-    each rank's settings, ``[ranks * length]``. A mismatch raises on a CPU, and elsewhere makes the loss NaN.
+    Each row of ``gathered[ranks, size]`` is one rank's ``with_schedule`` buffer. The error does not wait for a later
+    collective, since the ranks would not agree on which comes next.
     """
-    schedules = gathered[:, : len(_COMPARED)]
-    messages = gathered[:, len(_COMPARED) : len(_COMPARED) + length].clone(memory_format=torch.contiguous_format)
-    if gathered.is_cpu:
+    schedules, sketches, messages = gathered.tensor_split([len(_COMPARED), len(_COMPARED) + 2 * tokens], 1)
+    if options.checks_on_host:
         _raise_unless_alike(schedules.tolist())
-    else:  # every back end answers a class id of -1 with NaN
-        messages[:, LOWEST_ID].masked_fill_((schedules != schedules[0]).any(), -1)
-    return messages.view(-1)
+    else:
+        headers.refuse(schedules != schedules[0], f"these must match across ranks: {'; '.join(_COMPARED)}", options)
+    differ = agreement.hidden_states_differ(sketches.unflatten(1, (tokens, 2)))
+    headers.refuse(
+        differ, f"hidden must be the same on every rank of group, but differs. {headers.WRONG_GROUP}", options
+    )
+    return messages[:, :length].clone(memory_format=torch.contiguous_format).view(-1)
 
 
 @without_schedules.register_fake
-def _(gathered: Tensor, length: int) -> Tensor:
+def _(gathered: Tensor, tokens: int, length: int, options: Options) -> Tensor:
     return gathered.new_empty(gathered.shape[0] * length)
 
 

@@ -16,15 +16,15 @@ from impls.kernels.options import Options
 
 
 def token_results(
-    logits: Tensor, soft_labels: Tensor | None, target: Tensor, groups: Groups, may_raise: bool, options: Options
+    logits: Tensor, soft_labels: Tensor | None, target: Tensor, groups: Groups, options: Options
 ) -> Tensor:
     """Return each token's loss and gradient coefficients, fp64 ``[..., RESULTS]``, outside autograd.
 
     ``logits`` are this rank's, ``[..., width]``. It takes one all-gather for each of the ``groups`` that shard the
-    classes. With ``may_raise``, a bad class id or shard range is an error; otherwise the results are NaN.
+    classes.
     """
     message = kernels.summarize(logits.detach(), soft_labels, target, options)
-    return kernels.finish(all_gather(message, groups), target, may_raise, options)
+    return kernels.finish(all_gather(message, groups), target, options)
 
 
 class Loss(torch.autograd.Function):

@@ -5,16 +5,14 @@ A loss describes its input with ``logits_head`` or ``linear_head`` and its optio
 """
 
 from collections.abc import Callable
-from types import EllipsisType
 from typing import Any, NamedTuple
 
 from torch import Tensor
-from torch.distributed import ProcessGroup
 
-from impls._core import batches, dtensors, groups, linear_schedule, validation
+from impls._core import agreement, batches, dtensors, groups, linear_schedule, validation
 from impls._core.arguments import Keywords, check_rows, checked, mask_as_ids
 from impls._core.batches import Batch
-from impls._core.groups import Groups
+from impls._core.groups import GroupArgument, Groups
 from impls._core.linear_autograd import check_linear, takes_single_pass
 from impls._core.linear_schedule import Chunking, Schedule, schedule_for
 from impls._core.step_shards import StepShard
@@ -33,7 +31,7 @@ class Head(NamedTuple):
     weight: Any = None  # [width, D]; this and the next two belong to a fused loss only
     bias: Tensor | None = None
     chunking: Chunking | None = None
-    group: ProcessGroup | None = None  # as passed, or the DTensor's own; a teacher's DTensor must be sharded over it
+    group: GroupArgument = None  # as passed, or the DTensor's own; a teacher's DTensor must be sharded over it
 
 
 class Call(NamedTuple):
@@ -45,22 +43,20 @@ class Call(NamedTuple):
     shard: StepShard | None  # None unless a mean or sum involves other ranks' tokens, or ``num_tokens``
 
 
-def logits_head(
-    name: str, logits: Tensor, group: ProcessGroup | EllipsisType | None, start: int | None, total: int | None
-) -> Head:
+def logits_head(name: str, logits: Tensor, group: GroupArgument, start: int | None, total: int | None) -> Head:
     """Bundle this rank's logits ``[..., width]`` with their vocabulary sharding, as a ``Head``.
 
     A DTensor is unwrapped, and supplies its own group, first class (``start``) and number of classes (``total``).
     """
     logits, group, start, total = dtensors.logits_shard(name, logits, group, start, total)
-    return Head(name, logits, groups.resolve(group), start, total, group=None if group is ... else group)
+    return Head(name, logits, groups.resolve(group), start, total, group=group)
 
 
 def linear_head(
     hidden: Tensor,
     weight: Tensor,
     bias: Tensor | None,
-    group: ProcessGroup | EllipsisType | None,
+    group: GroupArgument,
     start: int | None,
     total: int | None,
     chunking: Chunking,
@@ -70,8 +66,7 @@ def linear_head(
     DTensors are unwrapped: the hidden states to their full value, and the weight and bias to this rank's classes.
     """
     hidden, bias = dtensors.replicated(hidden), dtensors.bias_shard(bias, weight)
-    group = groups.resolve_for_weight(group, weight)
-    weight, group, start, total = dtensors.class_shard("weight", weight, 0, group, start, total)
+    weight, group, start, total = dtensors.weight_shard("weight", weight, group, start, total)
     return Head("hidden", hidden, groups.resolve(group), start, total, weight, bias, chunking, group)
 
 
@@ -84,13 +79,13 @@ def prepare(
     batch: Batch | None = None,
     peers: Groups = (),
 ) -> Call:
-    """Check a loss's arguments and convert them for the kernels. With ``validate=True``, compare them across ranks.
+    """Check a loss's arguments and convert them for the kernels, which compare them across ranks.
 
     Args:
         name, tokens: the per-token argument ``[...]``: class ids named "target" or "labels", or a bool "mask", which
             may be None.
         check: checks the arguments that only this loss has. It gets the target, and returns more values that must
-            match over ``head.groups`` and ``peers``.
+            match over ``head.groups`` and ``peers``. Strings are always compared, and the rest by ``validate=True``.
         batch: how a training step's tokens are spread over ranks, for the losses that take ``sp_group``.
         peers: the ranks that hold the other tokens, for a sequence-parallel loss that has no ``batch``.
     """
@@ -124,9 +119,16 @@ def prepare(
         amend = None if batch is None else batches.document_check(batch, target)
         target = validation.check_ranks_agree(parts, options, grid, target, amend)
 
-    if batch is None:
-        return Call(class_ids(target), options, schedule, None)
-    target, shard, options = batches.shift_and_count(batch, head.groups, class_ids(target), width, options)
+    if grid:
+        settings: Facts = {"ignore_index": None if name == "mask" else keywords.ignore_index}
+        settings |= {key: value for key, value in own_facts.items() if isinstance(value, str)}
+        settings |= {} if batch is None else batch.settings
+        options = agreement.compared(options, target, keywords.temperature, settings)
+    target, shard = class_ids(target), None
+    if batch is not None:
+        target, shard, options = batches.shift_and_count(batch, head.groups, target, width, options)
+    if schedule is not None and head.groups:
+        options = options._replace(hidden_sketch=agreement.sketch(head.rows.detach(), target, options))
     return Call(target, options, schedule, shard)
 
 
@@ -145,4 +147,4 @@ def _checked_target(head: Head, name: str, tokens: Any) -> Tensor:
 def _schedule(hidden: Tensor, target: Tensor, chunking: Chunking, options: Options, batch: Batch | None) -> Schedule:
     is_weighted = batch is not None and batch.is_by_sequence(options.reduction)
     single_pass = takes_single_pass(hidden, chunking.recompute, is_weighted, options)
-    return schedule_for(target, chunking.chunk_size, chunking.skip_ignored, single_pass, options)
+    return schedule_for(hidden, target, chunking, single_pass, options)

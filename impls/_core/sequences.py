@@ -4,12 +4,15 @@ A token weighs 1 / its sequence's length. The weights of a sequence then add up 
 weighted mean over tokens that the losses take anyway.
 """
 
+import math
+
 import torch
 import torch.distributed as dist
 import torch.nn.functional as F
 from torch import Tensor
 
 from impls._core import documents, groups
+from impls._core.documents import ROW_FACTS
 from impls._core.groups import Groups
 from impls.kernels import torch_backend
 from impls.kernels.library import Op
@@ -20,7 +23,7 @@ def weigh(target: Tensor, cu_seqlens: Tensor | None, sp: Groups, zigzag: bool, o
     """Weigh the tokens of ``target[..., S]``, with one all-reduce of the sequences' lengths over ``sp``.
 
     Returns the target; each token's weight, fp64 ``[tokens]``; and how many of these rows' sequences have a token that
-    is not ignored. If ``cu_seqlens`` does not fit, this raises, or the target gets ids that make the loss NaN.
+    is not ignored. Ranks that differ, or a bad ``cu_seqlens``, are treated as in ``documents.checked``.
     """
     rank, ranks = groups.rank_and_size(sp)
     lengths = own_lengths(target, cu_seqlens, rank, ranks, zigzag, options)
@@ -33,16 +36,23 @@ def weigh(target: Tensor, cu_seqlens: Tensor | None, sp: Groups, zigzag: bool, o
 def own_lengths(
     target: Tensor, cu_seqlens: Tensor | None, rank: int, ranks: int, zigzag: bool, options: Options
 ) -> Tensor:
-    """Return a slot for each rank's number of positions, then this rank's count of kept tokens in each sequence."""
+    """Return a slot for each rank's ``row_facts``, then this rank's count of kept tokens in each sequence."""
     before = F.pad(torch_backend.kept_tokens(target, options).view(target.shape).cumsum(-1), (1, 0))
     counts = before.index_select(-1, _local_boundaries(target, cu_seqlens, rank, ranks, zigzag)).diff()
-    positions = (torch.arange(ranks, device=target.device) == rank) * target.shape[-1]
-    return torch.cat([positions, counts.flatten()])
+    message = target.new_zeros(_message_size(target, cu_seqlens, ranks))
+    length = 0 if cu_seqlens is None else target.shape[-1]  # whole rows may be split in any way
+    message[rank * ROW_FACTS :][:ROW_FACTS] = documents.row_facts(target, length, cu_seqlens, ranks, options)
+    message[ranks * ROW_FACTS :][: counts.numel()] = counts.flatten()
+    return message
 
 
 @own_lengths.register_fake
 def _(target: Tensor, cu_seqlens: Tensor | None, rank: int, ranks: int, *others: object) -> Tensor:
-    return target.new_empty(ranks + target.new_empty(target.shape[:-1]).numel() * documents.count(cu_seqlens))
+    return target.new_empty(_message_size(target, cu_seqlens, ranks))
+
+
+def _message_size(target: Tensor, cu_seqlens: Tensor | None, ranks: int) -> int:
+    return documents.padded_size(ranks * ROW_FACTS + math.prod(target.shape[:-1]) * documents.count(cu_seqlens))
 
 
 @Op
@@ -50,12 +60,12 @@ def token_weights(
     target: Tensor, summed: Tensor, cu_seqlens: Tensor | None, rank: int, ranks: int, zigzag: bool, options: Options
 ) -> list[Tensor]:
     """Return the results of ``weigh``, from the sum of all ranks' ``own_lengths``."""
-    lengths = summed[ranks:].view(*target.shape[:-1], documents.count(cu_seqlens))
+    shape, facts = (*target.shape[:-1], documents.count(cu_seqlens)), summed[: ranks * ROW_FACTS].view(ranks, ROW_FACTS)
+    lengths = summed[ranks * ROW_FACTS :][: math.prod(shape)].view(shape)
     starts = _local_boundaries(target, cu_seqlens, rank, ranks, zigzag)
     own = documents.containing(torch.arange(target.shape[-1], device=target.device), starts)
     weights = lengths.index_select(-1, own).clamp(min=1).double().reciprocal().flatten()
-    if cu_seqlens is not None:
-        target = documents.checked(target, summed[:ranks], cu_seqlens, zigzag, options.raises)
+    target = documents.checked(target, facts, cu_seqlens, zigzag and cu_seqlens is not None, options)
     return [target.clone(memory_format=torch.contiguous_format), weights, lengths.count_nonzero()]
 
 

@@ -10,17 +10,19 @@ import torch
 from torch import Tensor
 
 from impls._core import documents, groups
+from impls._core.documents import ROW_FACTS
 from impls._core.groups import Groups
 from impls.kernels.library import Op
+from impls.kernels.options import Options
 
 ORDERS = ("contiguous", "zigzag")
 
-# What a rank's message holds before the labels: its number of positions, and of labels that are predicted.
-_LENGTH, _PREDICTED, _LABELS = 0, 1, 2
+# What a rank's message holds before the labels: its ``row_facts``, and its number of labels that are predicted.
+_PREDICTED, _LABELS = ROW_FACTS, ROW_FACTS + 1
 
 
 def next_labels(
-    labels: Tensor, cu_seqlens: Tensor | None, sp: Groups, zigzag: bool, ahead: int, ignore_index: int, raises: bool
+    labels: Tensor, cu_seqlens: Tensor | None, sp: Groups, zigzag: bool, ahead: int, options: Options
 ) -> tuple[Tensor, Tensor]:
     """Shift this rank's ``labels[..., S]`` left by ``ahead`` positions, across the sequence-parallel ranks ``sp``.
 
@@ -28,24 +30,24 @@ def next_labels(
     targets that are not ignored on all those ranks together.
     """
     rank, ranks = groups.rank_and_size(sp)
-    message = first_labels(labels, cu_seqlens, rank, ranks, zigzag, ahead, ignore_index)
+    message = first_labels(labels, cu_seqlens, rank, ranks, zigzag, ahead, options)
     messages = groups.all_gather(message, sp).view(ranks, -1)
-    return shifted(labels, messages, cu_seqlens, rank, zigzag, ahead, ignore_index, raises)
+    return shifted(labels, messages, cu_seqlens, rank, zigzag, ahead, options)
 
 
 @Op
 def first_labels(
-    labels: Tensor, cu_seqlens: Tensor | None, rank: int, ranks: int, zigzag: bool, ahead: int, ignore_index: int
+    labels: Tensor, cu_seqlens: Tensor | None, rank: int, ranks: int, zigzag: bool, ahead: int, options: Options
 ) -> Tensor:
     """Build the flat tensor that this rank all-gathers so that the ranks can shift their labels.
 
-    It holds this rank's number of positions, its number of labels that some position predicts, and then the first
+    It holds this rank's ``row_facts``, its number of labels that some position predicts, and then the first
     labels of each contiguous piece of the sequence that it holds, ``[..., pieces, ahead]`` flattened.
     """
     local_length = labels.shape[-1]
     boundaries = documents.boundaries(cu_seqlens, ranks * local_length, labels.device)
     positions = _global_positions(local_length, boundaries, rank, ranks, zigzag)
-    is_predicted = (labels != ignore_index) & (
+    is_predicted = (labels != options.ignore_index) & (
         positions - boundaries[documents.containing(positions, boundaries)] >= ahead
     )
     sent = torch.arange(ahead if ranks > 1 else 0, device=labels.device)
@@ -54,7 +56,9 @@ def first_labels(
         sent = torch.stack([own_start, own_start + boundaries.diff() // (2 * ranks)], -1).view(-1, 1) + sent
     # What a short piece sends from beyond its end is never read.
     firsts = torch.nn.functional.pad(labels, (0, 1)).index_select(-1, sent.flatten().clamp(0, local_length))
-    return torch.cat([labels.new_full([1], local_length), is_predicted.sum().view(1), firsts.flatten()])
+    facts = documents.row_facts(labels, local_length, cu_seqlens, ranks, options)
+    message = torch.cat([facts, is_predicted.sum().view(1), firsts.flatten()])
+    return torch.nn.functional.pad(message, (0, documents.padded_size(len(message)) - len(message)))
 
 
 @first_labels.register_fake
@@ -62,7 +66,7 @@ def _(
     labels: Tensor, cu_seqlens: Tensor | None, rank: int, ranks: int, zigzag: bool, ahead: int, *others: object
 ) -> Tensor:
     each_row = _pieces(cu_seqlens, zigzag) * ahead if ranks > 1 else 0
-    return labels.new_empty(_LABELS + labels.new_empty(labels.shape[:-1]).numel() * each_row)
+    return labels.new_empty(documents.padded_size(_LABELS + labels.new_empty(labels.shape[:-1]).numel() * each_row))
 
 
 @Op
@@ -73,13 +77,12 @@ def shifted(
     rank: int,
     zigzag: bool,
     ahead: int,
-    ignore_index: int,
-    raises: bool,
+    options: Options,
 ) -> tuple[Tensor, Tensor]:
     """Return each local position's target, ``[..., S]``, and the count of those not ignored on all ranks.
 
-    ``messages[ranks, size]`` is every rank's ``first_labels``, which supply the labels that other ranks hold. Unequal
-    lengths or a bad ``cu_seqlens`` raise if ``raises``, and otherwise give class ids that make the loss NaN.
+    ``messages[ranks, size]`` is every rank's ``first_labels``, which supply the labels that other ranks hold. Ranks
+    that differ, or a bad ``cu_seqlens``, are treated as in ``documents.checked``.
     """
     ranks, local_length, pieces = len(messages), labels.shape[-1], _pieces(cu_seqlens, zigzag)
     boundaries = documents.boundaries(cu_seqlens, ranks * local_length, labels.device)
@@ -87,12 +90,13 @@ def shifted(
     target = labels.roll(-ahead, -1)
     if ranks > 1:
         owner, piece, offset = _piece_at(positions + ahead, boundaries, local_length, ranks, zigzag)
-        firsts = messages[:, _LABELS:].reshape(ranks, *labels.shape[:-1], pieces * ahead).movedim(0, -2).flatten(-2)
+        sent = messages[:, _LABELS:][:, : labels.shape[:-1].numel() * pieces * ahead]
+        firsts = sent.reshape(ranks, *labels.shape[:-1], pieces * ahead).movedim(0, -2).flatten(-2)
         index = ((owner * pieces + piece) * ahead + offset).clamp(0, ranks * pieces * ahead - 1)
         target = torch.where(offset < ahead, firsts.index_select(-1, index), target)
     remaining = boundaries[documents.containing(positions, boundaries) + 1] - positions
-    target = target.masked_fill(remaining <= ahead, ignore_index)
-    target = documents.checked(target, messages[:, _LENGTH], cu_seqlens, zigzag, raises)
+    target = target.masked_fill(remaining <= ahead, options.ignore_index)
+    target = documents.checked(target, messages[:, :ROW_FACTS], cu_seqlens, zigzag, options)
     return target.contiguous(), messages[:, _PREDICTED].sum()
 
 

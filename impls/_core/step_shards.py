@@ -9,13 +9,13 @@ from torch import Tensor
 
 from impls import kernels
 from impls._core.groups import Groups, all_gather, rank_and_size
+from impls._core.slots import SLOT, SUMS, write_sums
 from impls.kernels import headers, torch_internals
-from impls.kernels.interface import HEADER, LOSS, WEIGHT
+from impls.kernels.interface import HEADER, INVALID, SETTINGS, TOKENS, WEIGHT
 from impls.kernels.library import Op
-from impls.kernels.options import Options
+from impls.kernels.options import Options, for_tokens
 
-# How ``headers.check`` words a bad id in a teacher's top k.
-_TEACHER_IDS = "teacher_ids", "padding with a log-prob of -inf (a repeated id, or a log-prob above 0, shows as -1 too)"
+_ROUNDING = 1e-5  # by which ``num_tokens`` may fall short, if it is a sum of weights in fp32
 
 
 class StepShard(NamedTuple):
@@ -30,7 +30,9 @@ class StepShard(NamedTuple):
     is_global: bool  # whether it returns the loss of all ranks' tokens, or of its own
     multiplier: int  # a factor on the loss, and so on its gradient
     num_tokens: Tensor | None
-    raises: bool  # whether bad input raises after the all-reduce, or leaves the loss NaN
+    in_these_rows: (
+        Tensor | None
+    )  # what this rank's rows count for in a mean, over all their positions, if that is known
     of_teacher_ids: bool = False  # whether the class ids are a teacher's top k, and not a target
 
 
@@ -48,38 +50,33 @@ def combine(
         grid, world = [*groups, *shard.class_groups], dist.group.WORLD
         if len(groups) > 1 and world is not None and rank_and_size(grid)[1] == dist.get_world_size():
             groups, counts = [world], rank_and_size(shard.class_groups)[0] == 0  # one collective in place of two
-        all_ranks = rank_sums(results, *rank_and_size(groups), counts)
+        all_ranks = rank_sums(results, *rank_and_size(groups), counts, options)
         for group in groups:
             dist.all_reduce(all_ranks, group=group)
-        if shard.raises:
-            names = " ".join([group.group_name for group in grid])
-            class_ranks = rank_and_size(shard.class_groups)[1]
-            all_ranks = raise_on_bad_input(
-                all_ranks, target, names, class_ranks, shard.width, shard.of_teacher_ids, options
-            )
+        names, class_ranks = " ".join([group.group_name for group in grid]), rank_and_size(shard.class_groups)[1]
+        all_ranks = checked_sums(all_ranks, target, names, class_ranks, shard.width, shard.of_teacher_ids, options)
     summed = all_ranks if shard.is_global else results
-    return step_total(summed, all_ranks, shard.num_tokens, shard.multiplier, dtype, options)
+    return step_total(summed, all_ranks, shard.num_tokens, shard.in_these_rows, shard.multiplier, dtype, options)
 
 
 @Op
-def rank_sums(results: Tensor, rank: int, ranks: int, counts: bool) -> Tensor:
-    """Build ``[ranks, 2]``, with this rank's summed loss and weight in its own row and zeros in the others.
-
-    An all-reduce of it only adds zeros, so it rounds nothing. If ``counts`` is false, this rank's row is zero too.
-    """
-    slots = results.new_zeros(ranks, WEIGHT + 1)
-    if counts:
-        torch.sum(results.view(-1, results.shape[-1])[:, : WEIGHT + 1], 0, out=slots[rank])
+def rank_sums(results: Tensor, rank: int, ranks: int, counts: bool, options: Options) -> Tensor:
+    """Build the ranks' slots, ``[ranks, SLOT]``, with this rank's filled in. Its header has only the checksums."""
+    slots = results.new_zeros(ranks, SLOT)
+    write_sums(results, counts, slots[rank])
+    kernels.write_header(
+        results.new_empty(0, dtype=torch.int64), 0, 0, for_tokens(options, slice(0)), slots[rank, SUMS:]
+    )
     return slots
 
 
 @rank_sums.register_fake
-def _(results: Tensor, rank: int, ranks: int, counts: bool) -> Tensor:
-    return results.new_empty(ranks, WEIGHT + 1)
+def _(results: Tensor, rank: int, ranks: int, *others: object) -> Tensor:
+    return results.new_empty(ranks, SLOT)
 
 
 @Op
-def raise_on_bad_input(
+def checked_sums(
     slots: Tensor,
     target: Tensor,
     group_names: str,
@@ -88,31 +85,43 @@ def raise_on_bad_input(
     of_teacher_ids: bool,
     options: Options,
 ) -> Tensor:
-    """Return a copy of the all-reduced sums ``[ranks, 2]``, or raise on every rank if bad input made one NaN.
+    """Return a copy of the all-reduced ``slots``. It is an error on every rank if one had bad input, or other options.
 
-    Only when a sum is NaN, which all ranks see, do they all-gather their class ranges and extreme ids to find the
-    cause.
+    Only after bad input, which all ranks see, do they all-gather their whole headers to name the cause.
     """
-    if slots[:, LOSS].isnan().any():
+    is_invalid, compared = slots[:, WEIGHT] == INVALID, slots[:, SUMS + SETTINGS : SUMS + TOKENS]
+    if not options.checks_on_host:
+        headers.refuse(is_invalid | (compared != compared[0]).any(1), headers.ANY_CAUSE, options)
+        return slots.clone()
+    if is_invalid.any():
         header = slots.new_empty(HEADER)
         kernels.write_header(target, options.vocab_start, width, options, header)
         gathered = all_gather(header, [torch_internals.group_named(name) for name in group_names.split()])
         for index, sharing in enumerate(gathered.view(-1, class_ranks, HEADER).tolist()):
             try:
-                headers.check(sharing, None, options, *(_TEACHER_IDS if of_teacher_ids else ()))
+                headers.check(sharing, None, options, headers.TEACHER_IDS if of_teacher_ids else headers.TARGET)
             except ValueError as error:
                 raise ValueError(f"among the tokens of shard {index} of dp x sp: {error}") from None
+        raise ValueError(headers.NO_TAIL)  # the one fault that no header shows
+    settings, constants = compared.T.tolist()
+    headers.check_settings(settings, constants, options)
     return slots.clone()
 
 
-@raise_on_bad_input.register_fake
+@checked_sums.register_fake
 def _(slots: Tensor, *others: object) -> Tensor:
     return torch.empty_like(slots)
 
 
 @Op
 def step_total(
-    summed: Tensor, counted: Tensor, num_tokens: Tensor | None, multiplier: int, dtype: torch.dtype, options: Options
+    summed: Tensor,
+    counted: Tensor,
+    num_tokens: Tensor | None,
+    in_these_rows: Tensor | None,
+    multiplier: int,
+    dtype: torch.dtype,
+    options: Options,
 ) -> tuple[Tensor, Tensor]:
     """Add up the losses in ``summed``, and divide a mean by ``num_tokens`` or else by the weights in ``counted``.
 
@@ -121,6 +130,7 @@ def step_total(
     """
     total, factor = kernels.total(summed, None, torch.float64, options._replace(reduction="sum"))
     if num_tokens is not None:
+        _check_divisor(num_tokens, counted, in_these_rows, options)
         factor = factor / num_tokens
         factor = factor.where((factor > 0) & factor.isfinite(), 0)
     elif options.reduction == "mean":
@@ -131,6 +141,28 @@ def step_total(
 
 @step_total.register_fake
 def _(
-    summed: Tensor, counted: Tensor, num_tokens: Tensor | None, multiplier: int, dtype: torch.dtype, options: Options
+    summed: Tensor,
+    counted: Tensor,
+    num_tokens: Tensor | None,
+    in_these_rows: Tensor | None,
+    multiplier: int,
+    dtype: torch.dtype,
+    options: Options,
 ) -> tuple[Tensor, Tensor]:
     return summed.new_empty((), dtype=dtype), summed.new_empty(())
+
+
+def _check_divisor(num_tokens: Tensor, counted: Tensor, in_these_rows: Tensor | None, options: Options) -> None:
+    """Refuse a ``num_tokens`` below what this call alone is known to count for."""
+    least = counted[..., WEIGHT].sum()
+    if (
+        options.class_weight is not None
+    ):  # the divisor may be the tokens' number or their weight, and this is below both
+        least = least / options.class_weight.max().clamp(min=1)
+    if in_these_rows is not None:
+        least = least.maximum(in_these_rows)
+    is_too_small = least * (1 - _ROUNDING) > num_tokens
+    message = "num_tokens (or count) must cover all micro-batches and all ranks, but is less than this call alone has"
+    if options.checks_on_host and is_too_small:
+        raise ValueError(f"{message}: it is {num_tokens.item():g}, and this call has at least {least.item():g}")
+    headers.refuse(is_too_small, message, options)

@@ -1,7 +1,4 @@
-"""Reducing losses whose tokens are spread over ranks, with one all-reduce for each group.
-
-Each rank fills its own slot of the buffer and leaves the others 0, so the all-reduce rounds nothing.
-"""
+"""Reducing losses whose tokens are spread over ranks, with one all-reduce for each group."""
 
 import math
 from typing import Any, NamedTuple
@@ -13,15 +10,11 @@ from torch import Tensor
 from impls import kernels
 from impls._core import step_shards
 from impls._core.groups import Groups, rank_and_size
+from impls._core.slots import SLOT, SUMS, write_sums
 from impls._core.step_shards import StepShard
-from impls.kernels.interface import HEADER, LOSS, WEIGHT
+from impls.kernels.interface import LOSS
 from impls.kernels.library import Op
 from impls.kernels.options import Options
-
-# A rank's summed loss and weight, and its header. The weight travels too: a mean of the ranks' means is wrong
-# when they keep different numbers of tokens.
-_SUMS = WEIGHT + 1
-_SLOT = _SUMS + HEADER
 
 
 class TokenShard(NamedTuple):
@@ -52,9 +45,9 @@ def reduce(
     )
     for group in shard.groups:
         dist.all_reduce(payload, group=group)
-    loss, factor = kernels.total(payload[: ranks * _SLOT].view(ranks, _SLOT), shard.length, dtype, options)
+    loss, factor = kernels.total(payload[: ranks * SLOT].view(ranks, SLOT), shard.length, dtype, options)
     if options.reduction == "none":
-        loss = kernels.scaled(payload[ranks * _SLOT :].view(shard.length, *target.shape[1:]), factor, dtype)
+        loss = kernels.scaled(payload[ranks * SLOT :].view(shard.length, *target.shape[1:]), factor, dtype)
     return loss, factor
 
 
@@ -104,19 +97,18 @@ def rank_payload(
 ) -> Tensor:
     """Build this rank's flat buffer for the all-reduce of the losses, which is 0 outside its own part.
 
-    It has one slot for each rank: a summed loss, a summed weight, and HEADER numbers for checking that rank's
-    positions, class ids and temperatures. With the reduction "none", the whole sequence's losses, ``[length, ...]``,
-    follow.
+    It has one slot for each rank: ``slots.py`` says what it holds. With the reduction "none", the whole sequence's
+    losses, ``[length, ...]``, follow.
     """
     payload = results.new_zeros(_payload_size(target, ranks, length, options))
-    slot = payload[rank * _SLOT :][:_SLOT]
-    kernels.write_header(target, start, local_length, options, slot[_SUMS:])
-    if options.reduction != "none" and counts:
-        torch.sum(results.view(-1, results.shape[-1])[:, :_SUMS], 0, out=slot[:_SUMS])
-    elif (
-        options.reduction == "none" and 0 <= start <= length - local_length
-    ):  # a bad range is reported from the headers
-        payload[ranks * _SLOT :].view(length, *target.shape[1:])[start : start + local_length] = results[..., LOSS]
+    slot = payload[rank * SLOT :][:SLOT]
+    if options.reduction == "none":  # the ranks' losses are joined, so their other axes must be alike
+        options = options._replace(settings=f"{options.settings} {target.shape[1:]}")
+    kernels.write_header(target, start, local_length, options, slot[SUMS:])
+    if options.reduction != "none":
+        write_sums(results, counts, slot)
+    elif 0 <= start <= length - local_length:  # a bad range is reported from the headers
+        payload[ranks * SLOT :].view(length, *target.shape[1:])[start : start + local_length] = results[..., LOSS]
     return payload
 
 
@@ -136,4 +128,4 @@ def _(
 
 
 def _payload_size(target: Tensor, ranks: int, length: int, options: Options) -> int:
-    return ranks * _SLOT + (length * math.prod(target.shape[1:]) if options.reduction == "none" else 0)
+    return ranks * SLOT + (length * math.prod(target.shape[1:]) if options.reduction == "none" else 0)

@@ -1,4 +1,4 @@
-"""``validate=True``: one more all-gather, which checks that all ranks passed matching arguments."""
+"""``validate=True``: one more all-gather, which compares all ranks' arguments by name, and their shapes too."""
 
 import itertools
 import json
@@ -18,9 +18,11 @@ Facts = dict[str, Any]  # values that must match across ranks, by their names in
 
 # One size on every rank, whatever its arguments: collectives of unequal sizes are undefined.
 _MESSAGE_BYTES = 4096
-# The options that may differ between ranks, and those that are compared in the form that a caller knows.
-_LEFT_OUT = ("vocab_start", "backend", "temperature", "token_temperature", "token_weight", "divergence")
-_SHARED = [(index, name) for index, name in enumerate(Options._fields) if name not in _LEFT_OUT]
+# The options that must match, but for those that are compared in the form that a caller knows.
+_SHARED = (
+    *("class_weight", "label_smoothing", "softcap", "z_loss", "beta", "ignore_index", "vocab_size"),
+    *("ignores", "with_entropy", "reduction"),
+)
 
 
 def check_ranks_agree(
@@ -58,7 +60,7 @@ def error_message(error: Exception, device: torch.device) -> Tensor:
 
 
 def _message(facts: Facts, options: Options, device: torch.device) -> Tensor:
-    shared = {name: options[index] for index, name in _SHARED} | {"divergence": DIVERGENCES[options.divergence]}
+    shared = {name: getattr(options, name) for name in _SHARED} | {"divergence": DIVERGENCES[options.divergence]}
     return _describe(facts | shared, device)
 
 

@@ -8,7 +8,17 @@ import torch
 from torch import Tensor
 
 from impls.kernels import backends, headers, native_backend, torch_internals
-from impls.kernels.interface import HEADER, LOSS, ON_SOFTMAX, RESULTS, WEIGHT, Rows, Upstream, spreads, statistics_count
+from impls.kernels.interface import (
+    HEADER,
+    LOSS,
+    ON_SOFTMAX,
+    RESULTS,
+    STATISTICS,
+    WEIGHT,
+    Rows,
+    Upstream,
+    spreads,
+)
 from impls.kernels.library import Op, check_memory
 from impls.kernels.options import Options
 
@@ -20,22 +30,22 @@ def summarize(logits: Tensor, soft_labels: Tensor | None, target: Tensor, option
     The buffer holds HEADER numbers for checking this rank's arguments, then each token's softmax statistics (maximum,
     sum of exponentials, target logit and any others) on this vocabulary shard.
     """
-    message = empty_message(target, options)
+    message = empty_message(target)
     write_statistics(logits, soft_labels, target, logits.shape[-1], options, message)
     return message
 
 
 @summarize.register_fake
 def _(logits: Tensor, soft_labels: Tensor | None, target: Tensor, options: Options) -> Tensor:
-    return empty_message(target, options)
+    return empty_message(target)
 
 
-def empty_message(target: Tensor, options: Options) -> Tensor:
-    return target.new_empty(message_size(target, options), dtype=torch.float64)
+def empty_message(target: Tensor) -> Tensor:
+    return target.new_empty(message_size(target), dtype=torch.float64)
 
 
-def message_size(target: Tensor, options: Options) -> int:
-    return HEADER + target.numel() * statistics_count(options)
+def message_size(target: Tensor) -> int:
+    return HEADER + target.numel() * STATISTICS
 
 
 def write_header(target: Tensor, start: int, size: int, options: Options, out: Tensor) -> None:
@@ -51,19 +61,19 @@ def write_statistics(
 
 
 @Op
-def finish(messages: Tensor, target: Tensor, may_raise: bool, options: Options) -> Tensor:
+def finish(messages: Tensor, target: Tensor, options: Options) -> Tensor:
     """Merge all shards' softmax statistics into each token's loss and gradient coefficients, ``[..., RESULTS]``.
 
-    ``messages`` is every rank's output of ``summarize``, end to end. A bad class id or shard range raises if
-    ``may_raise`` is true, and otherwise makes the results NaN.
+    ``messages`` is every rank's output of ``summarize``, end to end. Bad input is an error if
+    ``options.raises``, and otherwise makes the loss NaN and the weight ``INVALID``.
     """
     results = empty_results(target)
-    write_results(messages, target, may_raise, options, results)
+    write_results(messages, target, options, results)
     return results
 
 
 @finish.register_fake
-def _(messages: Tensor, target: Tensor, may_raise: bool, options: Options) -> Tensor:
+def _(messages: Tensor, target: Tensor, options: Options) -> Tensor:
     return empty_results(target)
 
 
@@ -71,13 +81,12 @@ def empty_results(target: Tensor) -> Tensor:
     return target.new_empty(*target.shape, RESULTS, dtype=torch.float64)
 
 
-def write_results(messages: Tensor, target: Tensor, may_raise: bool, options: Options, out: Tensor) -> None:
-    ranks = messages.numel() // message_size(target, options)
-    known_valid = backends.load(options.backend, target.device).finish(
-        messages, ranks, target.contiguous(), options, out
-    )
-    if may_raise and not known_valid:
-        headers.check(messages.view(ranks, -1)[:, :HEADER].tolist(), None, options)
+def write_results(
+    messages: Tensor, target: Tensor, options: Options, out: Tensor, words: headers.Words = headers.TARGET
+) -> None:
+    ranks = messages.numel() // message_size(target)
+    valid = backends.load(options.backend, target.device).finish(messages, ranks, target.contiguous(), options, out)
+    headers.require(valid, messages, ranks, options, words)
     if options.token_weight is not None:
         for fields in (slice(LOSS, WEIGHT + 1), slice(ON_SOFTMAX, RESULTS)):
             out.view(-1, RESULTS)[:, fields] *= options.token_weight.unsqueeze(-1)
@@ -88,12 +97,16 @@ def total(parts: Tensor, length: int | None, dtype: torch.dtype, options: Option
     """Take the mean or sum of the losses in ``parts[..., n]``, whose rows each start with a loss and its weight.
 
     Returns the loss, and the fp64 factor that the sum was multiplied by. With a sequence ``length``, each row is one
-    rank's, and ends with its range of positions, extreme class ids and lowest temperature, which are checked too.
+    rank's, and ends with its header, which is checked too.
     """
-    if length is not None and options.raises:
-        headers.check(parts[:, -HEADER:].tolist(), length, options)
     loss, factor = parts.new_empty((), dtype=dtype), parts.new_empty(())
-    backends.load(options.backend, parts.device).total(parts, length, options, loss, factor)
+    valid = backends.load(options.backend, parts.device).total(parts, length, options, loss, factor)
+    if length is not None and options.raises and valid is not True:
+        if not options.checks_on_host:
+            headers.assert_on_device(valid)
+        elif not valid:
+            headers.check(parts[:, -HEADER:].tolist(), length, options)
+            raise ValueError("the ranks that share the classes must hold the same target and temperature, but differ")
     return loss, factor
 
 
@@ -133,8 +146,8 @@ def in_one_call(logits: Tensor, target: Tensor, options: Options) -> tuple[Tenso
     results = empty_results(target)
     loss, factor = logits.new_empty((), dtype=torch.float32), results.new_empty(())
     rows = as_rows(logits, None, options)
-    if not native_backend.forward(rows, target, logits.size(-1), options, results, loss, factor) and options.raises:
-        headers.check([summarize(logits, None, target, options)[:HEADER].tolist()], None, options)
+    if not native_backend.forward(rows, target, logits.size(-1), options, results, loss, factor):
+        headers.require(False, summarize(logits, None, target, options), 1, options)
     return results, loss, factor
 
 

@@ -10,10 +10,12 @@ from impls.kernels import (
     native_pairs,
     native_sparse,
     torch_backend,
+    torch_candidates,
     torch_pairs,
     torch_sparse,
     torch_top_k,
 )
+from impls.kernels.candidate_interface import CandidateBackend
 from impls.kernels.interface import Backend
 from impls.kernels.pair_interface import PairBackend
 from impls.kernels.sparse_interface import SparseBackend
@@ -71,6 +73,15 @@ def load_sparse(name: str, device: torch.device) -> SparseBackend:
     from impls.kernels import triton_sparse
 
     return triton_sparse
+
+
+def load_candidates(name: str, device: torch.device) -> CandidateBackend:
+    """Return the back end's module of kernels for a token's candidates. The native back end uses torch ops here."""
+    if load(name, device) in (native_backend, torch_backend):
+        return torch_candidates
+    from impls.kernels import triton_candidates
+
+    return triton_candidates
 
 
 def load_top_k(name: str, device: torch.device) -> TopKBackend:

@@ -4,61 +4,47 @@
     backward   gradient -> scattered or product_gradients
 
 Only ``[tokens, k]`` logits exist. They are -inf at padding and at other shards' classes, and the cross-entropy's own
-kernels take them as a narrow shard, in which a token's target is its *slot*.
+kernels take them as a narrow shard, in which a token's target is its slot (see ``candidate_interface.py``).
 """
 
 import torch
 from torch import Tensor
 
 from impls import kernels
-from impls.kernels import backends, headers, native_backend, torch_backend
+from impls.kernels import backends, checksums, headers, native_backend
+from impls.kernels.candidate_interface import IGNORED, PADDING
 from impls.kernels.interface import HEADER, LOWEST_ID, working_dtype
 from impls.kernels.library import Op, check_memory
 from impls.kernels.options import Options, class_ids
 from impls.kernels.sparse_interface import NOTHING
-
-PADDING = -1
-IGNORED = -2  # the slot of an ignored token; that of a target on another shard is NOTHING
+from impls.kernels.torch_candidates import find_target
+from impls.kernels.torch_top_k import has_repeats
 
 
 @Op
 def locate(candidates: Tensor, target: Tensor, has_target: bool, width: int, options: Options) -> list[Tensor]:
-    """Find ``candidates[..., k]`` in this shard of ``width`` classes, and sum up what there is to check about them.
+    """Find ``candidates[..., k]`` in this shard of ``width`` classes.
 
-    Returns their columns ``[tokens, k]``, with ``NOTHING`` for all that this rank does not need; each token's slot
-    ``[tokens]``; for each token one id for the header, which is out of range if anything about the token is wrong; and
-    an fp64 checksum ``[1]`` of the ids, by which the ranks tell whether they hold the same.
+    Returns their columns ``[tokens, k]``, each token's slot ``[tokens]``, and this rank's header, by which the ranks
+    find out whether the candidates are valid and the same on all of them.
     """
     check_memory("candidates", candidates)
-    ids, kept = class_ids(candidates).view(-1, candidates.shape[-1]), torch_backend.kept_tokens(target, options)
-    has_slot, slot = _slots(ids, target, has_target)
-    ordered = ids.sort(-1).values
-    extreme = torch.where(
-        ordered[:, 0] < PADDING, ordered[:, 0], ordered[:, -1].where(has_slot & ~_repeats(ordered), -1)
-    )
-    sums = ((ids - PADDING).square().sum(-1) + target.flatten()).where(kept, 0)
-    checksum = (sums * torch.arange(1, len(sums) + 1, device=ids.device)).sum(0, keepdim=True) % 2**52
-
-    columns = ids - options.vocab_start
-    columns = columns.where((ids != PADDING) & (columns >= 0) & (columns < width) & kept[:, None], NOTHING)
-    is_here = columns.gather(-1, slot[:, None])[:, 0] != NOTHING
-    return [columns, slot.where(is_here, NOTHING).where(kept, IGNORED), extreme.where(kept, 0), checksum.double()]
+    ids, header = class_ids(candidates).view(-1, candidates.shape[-1]), _empty_header(target)
+    backend = backends.load_candidates(options.backend, ids.device)
+    located = backend.locate(ids, ids.sort(-1).values, target.contiguous(), has_target, width, options)
+    as_reported = checksums.of_reported_ids(options, located.checksum)
+    kernels.write_header(located.reported, options.vocab_start, width, as_reported, header)
+    return [located.columns, located.slots, header]
 
 
 @locate.register_fake
 def _(candidates: Tensor, target: Tensor, *others: object) -> list[Tensor]:
-    tokens, k = target.numel(), candidates.shape[-1]
-    return [*map(target.new_empty, [(tokens, k), (tokens,), (tokens,)]), target.new_empty(1, dtype=torch.float64)]
+    tokens = target.numel()
+    return [target.new_empty(tokens, candidates.shape[-1]), target.new_empty(tokens), _empty_header(target)]
 
 
-def _slots(ids: Tensor, target: Tensor, has_target: bool) -> tuple[Tensor, Tensor]:
-    """Return whether each token's target is among ``ids[tokens, k]``, and where. With no targets, any class will do."""
-    is_class = ids != PADDING
-    return (is_class & (ids == target.reshape(-1, 1)) if has_target else is_class).max(-1)
-
-
-def _repeats(ordered: Tensor) -> Tensor:
-    return ((ordered[:, 1:] == ordered[:, :-1]) & (ordered[:, 1:] > PADDING)).any(-1)
+def _empty_header(like: Tensor) -> Tensor:
+    return like.new_empty(HEADER, dtype=torch.float64)
 
 
 def of_slots(options: Options) -> Options:
@@ -67,56 +53,40 @@ def of_slots(options: Options) -> Options:
 
 
 @Op
-def candidate_message(
-    logits: Tensor, slots: Tensor, reported: Tensor, width: int, temperatures: Tensor | None, options: Options
-) -> Tensor:
-    """Reduce ``logits[tokens, k]`` to the buffer that this rank all-gathers, with the header of its whole shard.
-
-    The header vouches for the ids ``reported`` and the tokens' ``temperatures``, which are valid at ignored tokens.
-    """
-    message = kernels.empty_message(slots, options)
-    as_given = options._replace(ignores=False, token_temperature=temperatures)
-    kernels.write_header(reported, options.vocab_start, width, as_given, message)
+def candidate_message(logits: Tensor, slots: Tensor, header: Tensor, options: Options) -> Tensor:
+    """Reduce ``logits[tokens, k]`` to the buffer that this rank all-gathers, which starts with ``header``."""
+    message = kernels.empty_message(slots)
+    message[:HEADER] = header
     kernels.write_statistics(logits, None, slots, None, of_slots(options), message[HEADER:])
     return message
 
 
 @candidate_message.register_fake
-def _(
-    logits: Tensor, slots: Tensor, reported: Tensor, width: int, temperatures: Tensor | None, options: Options
-) -> Tensor:
-    return kernels.empty_message(slots, options)
+def _(logits: Tensor, slots: Tensor, *others: object) -> Tensor:
+    return kernels.empty_message(slots)
 
 
 @Op
-def candidate_results(
+def check_candidates(
     messages: Tensor, candidates: Tensor, target: Tensor, has_target: bool, slots: Tensor, options: Options
 ) -> Tensor:
-    """Merge all ranks' ``candidate_message``, each followed by its checksum, into ``[..., RESULTS]``.
-
-    Bad input raises on every rank if ``options.raises``, and otherwise makes the results NaN.
-    """
-    messages = messages.view(-1, kernels.message_size(slots, options) + 1)
-    differ, messages = (messages[:, -1] != messages[0, -1]).any(), messages[:, :-1].clone().contiguous()
-    if options.raises:
-        if differ:
-            raise ValueError("candidates and target must be the same on every rank of group, with global class ids")
-        if messages[0, LOWEST_ID] == -1:
-            _raise_if_malformed(candidates.reshape(len(slots), -1), target, has_target, slots != IGNORED)
-        headers.check(messages[:, :HEADER].tolist(), None, options, "candidates", "the padding, -1")
-    messages[:, LOWEST_ID].masked_fill_(differ, -1)
-    of_the_shard = of_slots(options)._replace(vocab_size=options.vocab_size)
-    return kernels.finish(messages, slots.view(target.shape), False, of_the_shard)
+    """Raise what the headers in all ranks' ``messages`` show, naming the token if it can. Return a copy of them."""
+    gathered = messages.view(-1, kernels.message_size(slots))[:, :HEADER].tolist()
+    if any(header[LOWEST_ID] == -1 for header in gathered):
+        _raise_if_malformed(class_ids(candidates).view(len(slots), -1), target, has_target, slots != IGNORED)
+        raise ValueError(f"candidates and target must be the same on every rank of group. {headers.WRONG_GROUP}")
+    headers.check(gathered, None, options, headers.CANDIDATES)
+    return messages.clone()
 
 
-@candidate_results.register_fake
-def _(messages: Tensor, candidates: Tensor, target: Tensor, *others: object) -> Tensor:
-    return kernels.empty_results(target)
+@check_candidates.register_fake
+def _(messages: Tensor, *others: object) -> Tensor:
+    return torch.empty_like(messages)
 
 
 def _raise_if_malformed(ids: Tensor, target: Tensor, has_target: bool, kept: Tensor) -> None:
-    repeats = _repeats(ids.sort(-1).values)
-    for token in (kept & (repeats | ~_slots(ids, target, has_target)[0])).nonzero()[:1, 0]:
+    repeats = has_repeats(ids.sort(-1).values)
+    for token in (kept & (repeats | ~find_target(ids, target, has_target)[0])).nonzero()[:1, 0]:
         where = f"the token at {[int(index) for index in torch.unravel_index(token, target.shape or (1,))]}"
         if repeats[token]:
             classes, counts = ids[token][ids[token] != PADDING].unique(return_counts=True)
@@ -126,56 +96,56 @@ def _raise_if_malformed(ids: Tensor, target: Tensor, has_target: bool, kept: Ten
             raise ValueError(f"{where} has no candidates: leave it out with mask")
         raise ValueError(
             f"target holds class id {int(target.flatten()[token])} for {where}, which is not among its candidates: "
-            "shift them as the labels were shifted, and give a token that was not sampled the target ignore_index"
+            "they are global class ids, the same on every rank, shifted as the labels were. Give a token that was not "
+            "sampled the target ignore_index"
         )
 
 
 @Op
-def gathered(logits: Tensor, columns: Tensor) -> Tensor:
+def gathered(logits: Tensor, columns: Tensor, options: Options) -> Tensor:
     """Read ``logits[..., width]`` at ``columns[tokens, k]``, in the working dtype. ``NOTHING`` gives 0."""
-    check_memory("the logits", logits)
-    out = logits.new_zeros(columns.shape, dtype=working_dtype(logits.dtype))
-    if logits.numel():
-        index = columns.clamp(min=0).view(*logits.shape[:-1], -1)
-        out.copy_(logits.gather(-1, index).view(columns.shape)).masked_fill_(columns == NOTHING, 0)
+    out = logits.new_empty(columns.shape, dtype=working_dtype(logits.dtype))
+    if not logits.numel():
+        return out.zero_()
+    rows = kernels.as_rows(logits, None, of_slots(options)).logits
+    backends.load_candidates(options.backend, logits.device).gather(rows, columns, out)
     return out
 
 
 @gathered.register_fake
-def _(logits: Tensor, columns: Tensor) -> Tensor:
+def _(logits: Tensor, columns: Tensor, options: Options) -> Tensor:
     return logits.new_empty(columns.shape, dtype=working_dtype(logits.dtype))
 
 
 @Op
-def scattered(dlogits: Tensor, columns: Tensor, width: int, dtype: torch.dtype) -> Tensor:
+def scattered(dlogits: Tensor, columns: Tensor, width: int, dtype: torch.dtype, backend: str) -> Tensor:
     """Return ``[tokens, width]`` zeros, with ``dlogits[tokens, k]`` at ``columns``."""
     size = len(columns) * width
-    out = dlogits.new_empty(size + 1, dtype=dtype)  # filtering out NOTHING would be a host sync, so it goes to the end
+    out = dlogits.new_empty(size + 1, dtype=dtype)
     native_backend.prefer_huge_pages(out)
-    places = columns + width * torch.arange(len(columns), device=columns.device).unsqueeze(-1)
-    out.zero_().index_copy_(0, places.masked_fill_(columns == NOTHING, size).flatten(), dlogits.flatten().to(dtype))
+    backends.load_candidates(backend, out.device).scatter(dlogits.contiguous(), columns, width, out.zero_())
     return out[:size].view(len(columns), width)
 
 
 @scattered.register_fake
-def _(dlogits: Tensor, columns: Tensor, width: int, dtype: torch.dtype) -> Tensor:
+def _(dlogits: Tensor, columns: Tensor, width: int, dtype: torch.dtype, backend: str) -> Tensor:
     return dlogits.new_empty(columns.shape[0], width, dtype=dtype)
 
 
 @Op
-def products(hidden: Tensor, weight: Tensor, bias: Tensor | None, columns: Tensor, backend: str) -> Tensor:
+def products(hidden: Tensor, weight: Tensor, bias: Tensor | None, columns: Tensor, options: Options) -> Tensor:
     """Compute the logits of ``hidden[tokens, D]`` at ``columns[tokens, k]`` alone. ``NOTHING`` gives 0."""
     check_memory("the hidden states", hidden)
     check_memory("the weight", weight)
     out = hidden.new_empty(columns.shape, dtype=working_dtype(hidden.dtype))
     if not (out.numel() and len(weight)):
         return out.zero_()
-    backends.load_sparse(backend, hidden.device).products(hidden, weight, columns, out)
-    return out if bias is None else out.add_(gathered(bias.expand(len(hidden), -1), columns))
+    backends.load_sparse(options.backend, hidden.device).products(hidden, weight, columns, out)
+    return out if bias is None else out.add_(gathered(bias.expand(len(hidden), -1), columns, options))
 
 
 @products.register_fake
-def _(hidden: Tensor, weight: Tensor, bias: Tensor | None, columns: Tensor, backend: str) -> Tensor:
+def _(hidden: Tensor, weight: Tensor, bias: Tensor | None, columns: Tensor, options: Options) -> Tensor:
     return hidden.new_empty(columns.shape, dtype=working_dtype(hidden.dtype))
 
 

@@ -1,35 +1,105 @@
-"""The error messages for bad shard ranges, class ids and temperatures.
+"""The errors for bad shard ranges, class ids and temperatures, and for ranks whose arguments differ.
 
-A rank that raised alone would leave the others waiting in a collective. So each rank sends a header with its range and
-its extreme values, and all ranks check all headers afterwards. The kernels do so on the device, where a fault gives NaN
-with no host sync. This module makes the same check on the host, where a fault raises.
+A rank that raised alone would leave the others waiting in a collective. So each rank sends a header with its range, its
+extreme values and its checksums, and all ranks check all headers afterwards. The kernels do so on the device, where a
+fault is a device assert, with no host sync. ``check`` does so on the host, where it can name the cause.
 """
 
 import math
+from collections.abc import Sequence
+from typing import NamedTuple
 
-from impls.kernels.interface import HIGHEST_ID, LOWEST_ID, LOWEST_TEMPERATURE, SIZE, START
+import torch
+from torch import Tensor
+
+from impls.kernels import checksums, torch_internals
+from impls.kernels.interface import (
+    CONSTANTS,
+    HEADER,
+    HIGHEST_ID,
+    LOWEST_ID,
+    LOWEST_TEMPERATURE,
+    SETTINGS,
+    SIZE,
+    START,
+    TOKENS,
+    Valid,
+)
 from impls.kernels.options import Options, check_classes
 
-# Where an error cannot be raised yet, class ids become one of these. The loss is then NaN, and the id says why.
-UNEQUAL_LENGTHS, BAD_DOCUMENTS, BAD_MASK = -(2**40) - 1, -(2**40) - 2, -(2**40) - 3
+# Where an error cannot be raised yet, class ids become one of these. They are out of range, and the id says why.
+UNEQUAL_LENGTHS, BAD_DOCUMENTS, OTHER_DOCUMENTS, OTHER_SETTINGS, BAD_MASK, REPEATED_ID, TOO_PROBABLE = range(
+    -(2**40) - 7, -(2**40)
+)
 FAULTS: dict[float, str] = {
     UNEQUAL_LENGTHS: "the ranks of sp_group must hold equally many positions, but do not",
     BAD_DOCUMENTS: "cu_seqlens must run from 0 to a row's length over all ranks and never decrease, and in "
     "zigzag order each document's length must be a multiple of twice the ranks of sp_group",
+    OTHER_DOCUMENTS: "cu_seqlens and the rows' shape must match across the ranks of sp_group, but one of them differs: "
+    "every rank passes the boundaries of the whole row",
+    OTHER_SETTINGS: "the options, class_weight and num_tokens must match across the ranks of sp_group, but one of them "
+    "differs; validate=True says which",
     BAD_MASK: "mask must hold only 0 and 1: to weigh the tokens, multiply the values",
+    REPEATED_ID: "teacher_ids holds a class twice for one token: to pad, use the id -1 with -inf",
+    TOO_PROBABLE: "teacher_log_probs holds a value above 0, or a token whose probabilities add up to more than 1: "
+    "take log_softmax over the whole vocabulary before the top k. Logits are accepted only with top_k='renormalised'",
 }
+NO_TAIL = (
+    "the reverse KL with top_k='tail' needs the teacher's tail, but a token's teacher_log_probs add up to 1, to within "
+    "their rounding: pass top_k='renormalised', or divergence='jsd'"
+)
+WRONG_GROUP = "Is group the tensor-parallel group? Ranks that hold different tokens go in dp_group or sp_group"
+
+_LONGEST_ASSERT = 254  # torch refuses a longer message on CUDA
+ANY_CAUSE = (
+    "impls: bad input, such as a class id out of range, shards that overlap, or ranks that differ in targets or "
+    "options (is group the tensor-parallel group?). Pass validate=True, or run on a CPU, to learn which"
+)
 
 
-def check(
-    headers: list[list[float]], length: int | None, options: Options, ids: str = "target", exempt: str = "ignore_index"
-) -> None:
-    """Raise unless the ranks' shards cover the axis exactly, all ids are in range, and temperatures are positive.
+class Words(NamedTuple):
+    """What an error calls the class ids, and the one value that may be out of range."""
 
-    ``headers`` has for each rank its shard's start and size, its lowest and highest class id, and its lowest
-    temperature. The axis is the classes, or with a ``length`` the sequence. ``ids`` and ``exempt`` only word the error.
+    ids: str
+    exempt: str
+
+
+TARGET = Words("target", "ignore_index")
+TEACHER_IDS = Words("teacher_ids", "padding with a log-prob of -inf")
+CANDIDATES = Words("candidates", "the padding, -1")
+
+
+def require(valid: Valid, messages: Tensor, ranks: int, options: Options, words: Words = TARGET) -> None:
+    """Report bad input, unless a kernel found the headers that start each of the ranks' ``messages`` ``valid``."""
+    if valid is not True and options.raises:
+        if options.checks_on_host:
+            check(messages.view(ranks, -1)[:, :HEADER].tolist(), None, options, words)
+        else:
+            assert_on_device(valid)
+
+
+def refuse(is_bad: Tensor, message: str, options: Options) -> None:
+    """Report bad input with this message if any of ``is_bad`` is true: on the host, or by a device assert."""
+    if not options.checks_on_host:
+        assert_on_device(~is_bad.any(), message)
+    elif is_bad.any():
+        raise ValueError(message)
+
+
+def assert_on_device(valid: Valid, message: str = ANY_CAUSE) -> None:
+    """End the process's work on a GPU unless ``valid``, as ``F.cross_entropy`` does, without waiting for the GPU."""
+    torch_internals.assert_in_graph(torch.as_tensor(valid), message[:_LONGEST_ASSERT])
+
+
+def check(headers: list[list[float]], length: int | None, options: Options, words: Words = TARGET) -> None:
+    """Raise unless the shards cover the axis exactly, ids are in range, temperatures are positive, and checksums match.
+
+    ``headers`` has a header for each rank. The axis is the classes, or with a ``length`` the sequence.
     """
-    if fault := FAULTS.get(headers[0][LOWEST_ID]):
-        raise ValueError(fault)
+    for header in headers:
+        if fault := FAULTS.get(header[LOWEST_ID]):
+            raise ValueError(fault)
+    check_settings([header[SETTINGS] for header in headers], [header[CONSTANTS] for header in headers], options)
     ranges = [(int(header[START]), int(header[START] + header[SIZE])) for header in headers]
     _check_cover(ranges, "vocab" if length is None else "seq", length)
     columns = sum(stop - start for start, stop in ranges)
@@ -42,13 +112,37 @@ def check(
         for class_id in (header[LOWEST_ID], header[HIGHEST_ID]):
             if not 0 <= class_id < classes:
                 raise ValueError(
-                    f"{ids} holds class id {int(class_id)}{where}, which is out of range for "
-                    f"{classes} classes and is not {exempt}"
+                    f"{words.ids} holds class id {int(class_id)}{where}, which is out of range for "
+                    f"{classes} classes and is not {words.exempt}"
                 )
         if (lowest := header[LOWEST_TEMPERATURE]) <= 0:
             raise ValueError(
                 f"temperature must be positive, got {'NaN or -inf' if lowest == -math.inf else lowest}{where}"
             )
+    if length is None and (other := _first_to_differ([header[TOKENS] for header in headers])):
+        raise ValueError(
+            f"{words.ids} must be the same on every rank of group, and so must the tokens' shape and any mask, "
+            f"temperature tensor, cu_seqlens, candidates or top k of the whole vocabulary, but rank {other} differs "
+            f"from rank 0. {WRONG_GROUP}"
+        )
+
+
+def check_settings(settings: Sequence[float], constants: Sequence[float], options: Options) -> None:
+    """Raise unless the ranks agree in all that does not belong to a token, going by each rank's two checksums."""
+    if rank := _first_to_differ(settings):
+        raise ValueError(
+            f"the options must match across ranks, but one differs between ranks 0 and {rank}. "
+            f"This rank has {checksums.describe(options)}"
+        )
+    if rank := _first_to_differ(constants):
+        raise ValueError(
+            "class_weight, num_tokens and a 0-d temperature must match across ranks, but one differs between ranks 0 "
+            f"and {rank}: every rank passes the weights of all classes, and the count of all ranks' tokens"
+        )
+
+
+def _first_to_differ(values: Sequence[float]) -> int | None:
+    return next((rank for rank, value in enumerate(values) if value != values[0]), None)
 
 
 def _check_cover(ranges: list[tuple[int, int]], axis: str, length: int | None) -> None:

@@ -17,6 +17,7 @@ the classes, each with a weight ``w``: its class weight, times its smoothed labe
 Rows are computed in the *working dtype*: fp64 for fp64 input, and otherwise fp32. Per-token numbers are always fp64.
 """
 
+import math
 from typing import NamedTuple, Protocol
 
 import torch
@@ -28,15 +29,18 @@ from impls.kernels.options import Options
 START, SIZE = 0, 1  # its range of the sharded axis
 LOWEST_ID, HIGHEST_ID = 2, 3  # with ignored tokens as 0
 LOWEST_TEMPERATURE = 4  # with ignored tokens as 1, and NaN as -inf
-HEADER = 5
+SETTINGS, CONSTANTS, TOKENS = 5, 6, 7  # see checksums.py
+HEADER = 8
 
-# A row's statistics on one shard. A rank's message is its header, and then these for each token.
+# A row's statistics on one shard. A rank's message is its header, and then these for each token. Its size must not
+# depend on an option, or ranks that differ in one would not get as far as comparing them.
 PEAK = 0  # max(y), or -inf
 SUM = 1  # sum(exp(d))
 TARGET = 2  # y at the target's column, or 0 if it is not in this shard
-SPREAD = 3  # sum(-w * d). This and the next two are there only if an option needs one of them.
+SPREAD = 3  # sum(-w * d). This and the next two mean something only if an option needs them.
 MASS = 4  # sum(w)
 MOMENT = 5  # sum(-d * exp(d))
+STATISTICS = 6
 
 # A token's results, from all shards: its outputs, and all that backward needs beside the logits.
 LOSS, WEIGHT, ENTROPY = 0, 1, 2  # WEIGHT is what it counts for in a mean
@@ -46,6 +50,9 @@ SCALE = 5  # 1 / temperature
 ROW_PEAK, INVERSE_SUM, DEPTH = 6, 7, 8  # p = exp(d) * INVERSE_SUM, and DEPTH = sum(-d * p)
 ON_SOFTMAX, ON_TARGET, ON_WEIGHT = 9, 10, 11  # dloss/dy = ON_SOFTMAX * p - ON_TARGET * [target] - ON_WEIGHT * w
 RESULTS = 12
+INVALID = -math.inf  # every token's WEIGHT after bad input. Unlike the loss's NaN, it has no other cause
+
+Valid = bool | Tensor  # whether all headers are valid; a 0-d tensor if only the device knows
 
 
 class Rows(NamedTuple):
@@ -75,9 +82,10 @@ class Backend(Protocol):
     """
 
     def header(self, target: Tensor, start: int, size: int, options: Options, out: Tensor) -> None:
-        """Write five numbers at the front of ``out``, by which the other ranks check this rank's arguments.
+        """Write HEADER numbers at the front of ``out``, by which the other ranks check this rank's arguments.
 
-        They are its shard's ``start`` and ``size``, its lowest and highest target, and its lowest temperature.
+        They are its shard's ``start`` and ``size``, its lowest and highest target, its lowest temperature, and its
+        checksums.
         """
 
     def statistics(self, rows: Rows, target: Tensor, width: int | None, options: Options, out: Tensor) -> None:
@@ -87,21 +95,20 @@ class Backend(Protocol):
         not be read, unless the softmax is asked for.
         """
 
-    def finish(self, messages: Tensor, ranks: int, target: Tensor, options: Options, out: Tensor) -> bool:
+    def finish(self, messages: Tensor, ranks: int, target: Tensor, options: Options, out: Tensor) -> Valid:
         """Merge all shards' softmax statistics into each token's loss and gradient coefficients.
 
-        ``messages`` is every rank's output of ``statistics``, each starting with a header: its class range, extreme
-        targets and lowest temperature. ``out[tokens, RESULTS]`` comes out the same on every rank. If a header is
-        invalid, the loss, the entropy and ``INVERSE_SUM`` are NaN. Returns True only if the host already knows that all
-        headers are valid, so that the caller need not check them again.
+        ``messages`` is every rank's output of ``statistics``, each starting with a header. ``out[tokens, RESULTS]``
+        comes out the same on every rank. If a header is invalid, or the checksums differ, the loss, the entropy and
+        ``INVERSE_SUM`` are NaN, and the weight is ``INVALID``.
         """
 
-    def total(self, parts: Tensor, length: int | None, options: Options, loss: Tensor, factor: Tensor) -> None:
+    def total(self, parts: Tensor, length: int | None, options: Options, loss: Tensor, factor: Tensor) -> Valid:
         """Reduce ``parts[..., n]``, whose rows each start with a loss and its weight, to the scalar ``loss``.
 
         The fp64 ``factor`` is what the sum was multiplied by, or 0 for a mean over no weight. With a ``length``, a
-        header follows each weight, and both outputs are NaN unless the headers are valid and their ranges cover
-        ``0:length``.
+        header follows each weight, and both outputs are NaN unless the headers are valid, their ranges cover
+        ``0:length``, and no weight is ``INVALID``. These ranks hold different tokens, so TOKENS is not compared.
         """
 
     def gradient(self, rows: Rows, results: Tensor, upstream: Upstream | None, options: Options, out: Tensor) -> None:
@@ -114,11 +121,6 @@ class Backend(Protocol):
 def spreads(options: Options) -> bool:
     """Return whether the loss has a term for every class, as it has with label smoothing or soft labels."""
     return options.soft or options.label_smoothing > 0
-
-
-def statistics_count(options: Options) -> int:
-    """Return the number of statistics for each token: 3, or 6 with the entropy, smoothing or soft labels."""
-    return MOMENT + 1 if options.with_entropy or spreads(options) else TARGET + 1
 
 
 def working_dtype(dtype: torch.dtype) -> torch.dtype:

@@ -18,7 +18,8 @@
 #include "native_pages.h"
 #include "native_pairs.h"
 
-enum { HEADER = sizeof(Header) / sizeof(double), RESULTS = sizeof(Results) / sizeof(double) };
+enum { HEADER = sizeof(Header) / sizeof(double), STATISTICS = sizeof(Statistics) / sizeof(double) };
+enum { RESULTS = sizeof(Results) / sizeof(double) };
 enum { MAX_THREADS = 256, ELEMENTS_PER_THREAD = 1 << 17 };
 
 static inline int64_t smaller(int64_t a, int64_t b) { return a < b ? a : b; }
@@ -26,8 +27,6 @@ static inline int64_t smaller(int64_t a, int64_t b) { return a < b ? a : b; }
 static inline int spreads(const Options *o) { return o->soft || o->label_smoothing > 0; }
 
 static inline int is_plain(const Options *o) { return !o->softcap && !o->with_entropy && !spreads(o); }
-
-static inline int64_t statistics_count(const Options *o) { return o->with_entropy || spreads(o) ? 6 : 3; }
 
 static inline int is_kept(const Options *o, int64_t id) { return !o->ignores || id != o->ignore_index; }
 
@@ -133,7 +132,30 @@ static void for_each_row(RowKernel *kernel, const void *job, const Rows *rows, c
 
 /* The per-token kernels, in fp64. */
 
-static Header make_header(const Options *o, const int64_t *target, int64_t tokens, int64_t start, int64_t size) {
+static inline uint64_t bits_of(const double *values, int64_t index) {
+    uint64_t bits = 0;
+    if (values) memcpy(&bits, values + index, sizeof bits);
+    return bits;
+}
+
+/* Return what a word adds to a checksum. The shifts keep the sign, as torch's do. */
+static inline uint64_t checksum_term(uint64_t word, int64_t index) {
+    word += (index + 1) * STEP;
+    for (int round = 0; round < 2; round++) word = (word ^ ((int64_t)word >> 32)) * MULTIPLIER;
+    return word ^ ((int64_t)word >> 32);
+}
+
+static void write_checksums(const Options *o, const Compared *c, const int64_t *target, int64_t tokens, Header *out) {
+    uint64_t of_constants = 0, of_tokens = c->shape;
+    for (int64_t i = 0; i < c->constant_count; i++) of_constants += checksum_term(bits_of(c->constants, i), i);
+    for (int64_t token = 0; token < tokens; token++) {
+        uint64_t word = target[token] + bits_of(o->token_temperature, token) + bits_of(c->token_checksum, token) * MULTIPLIER;
+        if (is_kept(o, target[token])) of_tokens += checksum_term(word, token);
+    }
+    out->settings = c->settings, out->constants = of_constants & LOW_BITS, out->tokens = of_tokens & LOW_BITS;
+}
+
+static Header make_header(const Options *o, const Compared *compared, const int64_t *target, int64_t tokens, int64_t start, int64_t size) {
     int64_t lowest = tokens ? INT64_MAX : 0, highest = tokens ? INT64_MIN : 0;
     double coldest = tokens && o->token_temperature ? INFINITY : 1;
     for (int64_t token = 0; token < tokens; token++) {
@@ -144,7 +166,9 @@ static Header make_header(const Options *o, const int64_t *target, int64_t token
         double temperature = kept || o->with_softmax ? o->token_temperature[token] : 1;
         coldest = isnan(temperature) ? -INFINITY : fmin(coldest, temperature);
     }
-    return (Header){start, size, lowest, highest, coldest};
+    Header header = {start, size, lowest, highest, coldest};
+    if (compared->settings) write_checksums(o, compared, target, tokens, &header);
+    return header;
 }
 
 /* Return the number of classes if the ranks' headers, `stride` doubles apart, are valid; or else NaN. */
@@ -155,7 +179,8 @@ static double check_headers(const Options *o, const double *headers, int64_t str
     int valid = length < 0 ? classes <= covered : covered == length;
     if (length < 0 && o->class_weight) valid &= o->class_count == classes || o->class_count == covered;
     for (int64_t rank = 0; rank < ranks; rank++) {
-        const Header *h = (const Header *)(headers + rank * stride);
+        const Header *h = (const Header *)(headers + rank * stride), *first = (const Header *)headers;
+        valid &= h->settings == first->settings && h->constants == first->constants && (length >= 0 || h->tokens == first->tokens);
         valid &= h->lowest_id >= 0 && h->highest_id < classes && h->lowest_temperature > 0;
         valid &= !h->size || (h->start >= 0 && h->start + h->size <= covered);
         for (int64_t earlier = 0; h->size && earlier < rank; earlier++) {
@@ -167,7 +192,7 @@ static double check_headers(const Options *o, const double *headers, int64_t str
 }
 
 /* Merge a row's statistics from its shards', `stride` doubles apart. `unit` turns peaks into logits. */
-static inline Statistics merge(const double *shards, int64_t stride, int64_t ranks, int64_t count, double unit) {
+static inline Statistics merge(const double *shards, int64_t stride, int64_t ranks, double unit) {
     Statistics whole = {.peak = -INFINITY};
     for (int64_t rank = 0; rank < ranks; rank++)
         whole.peak = shards[rank * stride] > whole.peak ? shards[rank * stride] : whole.peak;
@@ -175,7 +200,6 @@ static inline Statistics merge(const double *shards, int64_t stride, int64_t ran
         const Statistics *s = (const Statistics *)(shards + rank * stride);
         double drop = s->peak == -INFINITY ? 0 : (whole.peak - s->peak) * unit, shrink = drop == 0 ? 1 : exp(-drop);
         whole.sum += shrink * s->sum, whole.target += s->target;
-        if (count == 3) continue;
         whole.spread += s->spread + s->mass * drop, whole.mass += s->mass;
         whole.moment += shrink * s->moment + shrink * drop * s->sum;
     }
@@ -203,7 +227,7 @@ static inline Results finish_token(const Options *o, Statistics row, int64_t id,
     if (o->with_entropy) r.depth = row.moment / row.sum;
     if (is_kept(o, id)) r.kept = 1, r.weight = weight, r.entropy = log_sum + r.depth;
     else r.loss = 0;
-    if (isnan(classes)) r.loss = r.entropy = r.inverse_sum = NAN;
+    if (isnan(classes)) r.loss = r.entropy = r.inverse_sum = NAN, r.weight = INVALID;
     return r;
 }
 
@@ -217,44 +241,44 @@ static double sum(const double *values, int64_t stride, int64_t count) {
 
 /* The entry points, which native_backend.py calls. */
 
-void impls_header(const HeaderJob *job) { *job->out = make_header(&job->options, job->target, job->tokens, job->start, job->size); }
+void impls_header(const HeaderJob *job) {
+    *job->out = make_header(&job->options, &job->compared, job->target, job->tokens, job->start, job->size);
+}
 
 void impls_statistics(const StatisticsJob *job) {
     const Options *o = &job->options;
-    if (job->width >= 0) *(Header *)job->out = make_header(o, job->target, job->rows.count, o->vocab_start, job->width);
+    if (job->width >= 0) *(Header *)job->out = make_header(o, &job->compared, job->target, job->rows.count, o->vocab_start, job->width);
     for_each_row(FOR_ISA(statistics, job->rows.isa), job, &job->rows, NULL);
 }
 
 int impls_finish(const FinishJob *job) {
     const Options *o = &job->options;
-    int64_t count = statistics_count(o), stride = HEADER + job->tokens * count;
+    int64_t stride = HEADER + job->tokens * STATISTICS;
     double classes = check_headers(o, job->messages, stride, job->ranks, -1);
     for (int64_t token = 0; token < job->tokens; token++) {
         double scale = 1 / temperature_of(o, token);
-        Statistics row = merge(job->messages + HEADER + token * count, stride, job->ranks, count, o->softcap ? 1 : scale);
+        Statistics row = merge(job->messages + HEADER + token * STATISTICS, stride, job->ranks, o->softcap ? 1 : scale);
         job->out[token] = finish_token(o, row, job->target[token], scale, classes);
     }
     return !isnan(classes);
 }
 
-void impls_total(const TotalJob *job) {
-    double loss = sum(job->parts, job->stride, job->count), factor = 1;
-    if (job->mean) {
-        double weight = sum(job->parts + 1, job->stride, job->count);
-        loss = weight != 0 ? loss / weight : NAN, factor = weight != 0 ? 1 / weight : 0;
-    }
-    if (job->length >= 0 && isnan(check_headers(&job->options, job->parts + 2, job->stride, job->count, job->length)))
-        loss = factor = NAN;
+int impls_total(const TotalJob *job) {
+    double loss = sum(job->parts, job->stride, job->count), weight = sum(job->parts + 1, job->stride, job->count), factor = 1;
+    if (job->mean) loss = weight != 0 ? loss / weight : NAN, factor = weight != 0 ? 1 / weight : 0;
+    int valid = job->length < 0 || (weight != INVALID && !isnan(check_headers(&job->options, job->parts + 2, job->stride, job->count, job->length)));
+    if (!valid) loss = factor = NAN;
     if (job->dtype == FP64) *(double *)job->loss = loss;
     else *(float *)job->loss = loss;
     *job->factor = factor;
+    return valid;
 }
 
 /* Run statistics, finish and total in one call, for unsharded logits. */
 int impls_forward(const ForwardJob *job) {
     const Options o = job->options;
     int64_t tokens = job->rows.count;
-    double *message = malloc((HEADER + tokens * statistics_count(&o)) * sizeof *message);
+    double *message = malloc((HEADER + tokens * STATISTICS) * sizeof *message);
     if (!message) return -1;
     impls_statistics(&(StatisticsJob){o, job->rows, job->target, job->width, message});
     int valid = impls_finish(&(FinishJob){o, message, 1, job->target, tokens, job->results});

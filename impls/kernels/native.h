@@ -7,20 +7,31 @@ typedef struct {
     int64_t class_count; /* the length of class_weight */
     const double *class_weight, *token_temperature;
     double label_smoothing, temperature, softcap, z_loss, beta;
-    int64_t divergence, ignore_index, vocab_start, vocab_size, ignores, soft, with_entropy, with_softmax, raises;
+    int64_t divergence, ignore_index, vocab_start, vocab_size, ignores, soft, with_entropy, with_softmax, raises, checks_on_host;
 } Options;
 
 typedef struct {
-    double start, size, lowest_id, highest_id, lowest_temperature;
+    double start, size, lowest_id, highest_id, lowest_temperature, settings, constants, tokens;
 } Header;
 
-typedef struct { /* it ends after `target` unless an option needs more */
+#define STEP 0x1E3779B97F4A7C15u
+#define MULTIPLIER 0x3F58476D1CE4E5B9u
+#define LOW_BITS 0xFFFFFFFFFFFFFu
+
+typedef struct { /* what the header's checksums are made of, beside the options and the target; see checksums.py */
+    int64_t settings /* 0 for no checksums */, shape, constant_count;
+    const double *constants, *token_checksum;
+} Compared;
+
+typedef struct {
     double peak, sum, target, spread, mass, moment;
 } Statistics;
 
 typedef struct {
     double loss, weight, entropy, kept, column, scale, peak, inverse_sum, depth, on_softmax, on_target, on_weight;
 } Results;
+
+#define INVALID -INFINITY
 
 typedef struct { /* [outer, inner, width], with strides in elements */
     char *data;
@@ -39,6 +50,7 @@ typedef struct {
     const int64_t *target;
     int64_t tokens, start, size;
     Header *out;
+    Compared compared;
 } HeaderJob;
 
 typedef struct {
@@ -47,6 +59,7 @@ typedef struct {
     const int64_t *target;
     int64_t width; /* negative for no header */
     double *out;
+    Compared compared;
 } StatisticsJob;
 
 typedef struct {

@@ -9,7 +9,7 @@ import warnings
 import torch
 from torch import Tensor
 
-from impls.kernels import torch_backend
+from impls.kernels import checksums, torch_backend
 from impls.kernels.interface import Rows, Upstream, row_strides
 from impls.kernels.options import Options
 
@@ -22,9 +22,11 @@ _ABSENT = (0,) * 5
 # The structures of native.h. Each kernel takes one, which begins with the options.
 _NUMBERS = "".join({float: "d", int: "q", bool: "q"}.get(kind, "") for kind in Options.__annotations__.values())
 _OPTIONS = f"qPP{_NUMBERS}"
+_FIRST_NUMBER = Options._fields.index("label_smoothing")
+_COMPARED = "3qPP"
 _ROWS = "P4qP4qPP6q"
-_HEADER = struct.Struct(f"{_OPTIONS}P3qP")
-_STATISTICS = struct.Struct(f"{_OPTIONS}{_ROWS}PqP")
+_HEADER = struct.Struct(f"{_OPTIONS}P3qP{_COMPARED}")
+_STATISTICS = struct.Struct(f"{_OPTIONS}{_ROWS}PqP{_COMPARED}")
 _FINISH = struct.Struct(f"{_OPTIONS}PqPqP")
 _TOTAL = struct.Struct(f"{_OPTIONS}P5qPP")
 _FORWARD = struct.Struct(f"{_OPTIONS}{_ROWS}PqPqPP")
@@ -58,9 +60,8 @@ def instruction_set() -> int:
 
 
 def header(target: Tensor, start: int, size: int, options: Options, out: Tensor) -> None:
-    loaded().impls_header(
-        _HEADER.pack(*_options(options), target.data_ptr(), target.numel(), start, size, out.data_ptr())
-    )
+    own = target.data_ptr(), target.numel(), start, size, out.data_ptr()
+    loaded().impls_header(_HEADER.pack(*_options(options), *own, *_compared(options)))
 
 
 def statistics(rows: Rows, target: Tensor, width: int | None, options: Options, out: Tensor) -> None:
@@ -71,7 +72,7 @@ def statistics(rows: Rows, target: Tensor, width: int | None, options: Options, 
 
 def statistics_job(rows: Rows, target: Tensor, width: int | None, options: Options, out: Tensor) -> bytes:
     own = target.data_ptr(), -1 if width is None else width, out.data_ptr()
-    return _STATISTICS.pack(*_options(options), *_rows(rows), *own)
+    return _STATISTICS.pack(*_options(options), *_rows(rows), *own, *(_ABSENT if width is None else _compared(options)))
 
 
 def finish(messages: Tensor, ranks: int, target: Tensor, options: Options, out: Tensor) -> bool:
@@ -83,11 +84,11 @@ def finish_job(messages: Tensor, ranks: int, target: Tensor, options: Options, o
     return _FINISH.pack(*_options(options), *own)
 
 
-def total(parts: Tensor, length: int | None, options: Options, loss: Tensor, factor: Tensor) -> None:
+def total(parts: Tensor, length: int | None, options: Options, loss: Tensor, factor: Tensor) -> bool:
     stride = parts.shape[-1]
     own = parts.data_ptr(), parts.numel() // stride, stride, -1 if length is None else length
     outputs = options.reduction == "mean", _DTYPES[loss.dtype], loss.data_ptr(), factor.data_ptr()
-    loaded().impls_total(_TOTAL.pack(*_options(options), *own, *outputs))
+    return bool(loaded().impls_total(_TOTAL.pack(*_options(options), *own, *outputs)))
 
 
 def forward(
@@ -139,7 +140,15 @@ def loaded() -> ctypes.CDLL:
 def _options(options: Options) -> tuple[object, ...]:
     weights, temperature = options[:2]
     own = (0, 0) if weights is None else (weights.numel(), weights.data_ptr())
-    return *own, 0 if temperature is None else temperature.data_ptr(), *options[3 : 3 + len(_NUMBERS)]
+    return *own, 0 if temperature is None else temperature.data_ptr(), *options[_FIRST_NUMBER:][: len(_NUMBERS)]
+
+
+def _compared(options: Options) -> tuple[int, ...]:
+    if not options.settings:
+        return _ABSENT
+    constants, of_tokens = options.constants, options.token_checksum
+    own = (0, 0) if constants is None else (constants.numel(), constants.data_ptr())
+    return *checksums.on_the_host(options), *own, 0 if of_tokens is None else of_tokens.data_ptr()
 
 
 def _rows(rows: Rows) -> tuple[int, ...]:

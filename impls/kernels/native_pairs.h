@@ -41,6 +41,7 @@ static inline PairResults finish_pair(PairStatistics row, int64_t divergence, do
     if (!valid) row.sum_a = row.sum_b = NAN;
     double loss = log(divergence == SOFT_CROSS_ENTROPY ? row.sum_b : row.sum_b / row.sum_a) - row.cross / row.sum_a;
     if (!kept || divergence == JSD || loss < 0) loss = valid ? 0 : NAN;
-    if (divergence == REVERSE_KL) return (PairResults){loss, kept, scale, row.peak_a, row.peak_b, row.sum_a, row.sum_b, loss};
-    return (PairResults){loss, kept, scale, row.peak_b, row.peak_a, row.sum_b, row.sum_a, loss};
+    double weight = valid ? kept : INVALID;
+    if (divergence == REVERSE_KL) return (PairResults){loss, weight, scale, row.peak_a, row.peak_b, row.sum_a, row.sum_b, loss};
+    return (PairResults){loss, weight, scale, row.peak_b, row.peak_a, row.sum_b, row.sum_a, loss};
 }

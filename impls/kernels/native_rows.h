@@ -91,9 +91,8 @@ INLINE void V(row_statistics)(const StatisticsJob *job, int64_t token, int64_t o
             s.mass += V(total)(masses);
         }
     }
-    Statistics *out = (Statistics *)(job->out + (job->width < 0 ? 0 : HEADER) + token * statistics_count(o));
-    out->peak = peak, out->sum = s.sum, out->target = s.target;
-    if (with_spread || with_moment) out->spread = s.spread, out->mass = s.mass, out->moment = s.moment;
+    s.peak = peak;
+    ((Statistics *)(job->out + (job->width < 0 ? 0 : HEADER)))[token] = s;
 }
 
 INLINE void V(row_gradient)(const GradientJob *job, int64_t token, int64_t outer, int64_t inner, int plain) {

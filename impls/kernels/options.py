@@ -7,17 +7,24 @@ from torch import Tensor
 
 DIVERGENCES = ("forward_kl", "reverse_kl", "jsd", "soft_cross_entropy")
 MASKED = -1  # the ignore_index of ``mask_as_ids``
+NO_ID = -(2**62)  # the ignore_index where one id for each token stands for k of them, as a header reports them
 
 
 class Options(NamedTuple):
     """One call's options, with a single type for each field. ``_core.arguments.checked`` builds them.
 
-    Tensors come first and strings last. The C struct in ``native.h`` has the first two and the numbers, in this order.
+    Tensors come first, and then numbers. The C struct in ``native.h`` has the first two and the numbers, in this order.
+    ``checksums.py`` says how the ranks compare them.
     """
 
     class_weight: Tensor | None  # [V], fp64
     token_temperature: Tensor | None  # [tokens], fp64; it replaces the temperature
     token_weight: Tensor | None  # [tokens], fp64: a factor on each token's loss, and on its weight in a mean
+    token_checksum: Tensor | None  # [tokens], fp64: stands for whatever else the ranks must hold alike for each token
+    constants: Tensor | None  # [n], fp64: the tensors that belong to no token, to be compared
+    hidden_sketch: (
+        Tensor | None
+    )  # [tokens before any are skipped, 2], fp64: stands for a fused loss's hidden states, to be compared
     label_smoothing: float
     temperature: float
     softcap: float  # 0 for none
@@ -31,17 +38,21 @@ class Options(NamedTuple):
     soft: bool  # whether soft labels take the target's place
     with_entropy: bool
     with_softmax: bool  # whether the softmax is returned, which ignored tokens need too
-    raises: bool  # whether a bad class id or shard range raises, which is a host sync on a GPU, or gives NaN
+    raises: (
+        bool  # whether bad input is an error at once. If not, a collective comes first, and it only marks the results
+    )
+    checks_on_host: bool  # whether that error is an exception, which on a GPU takes a host sync, or a device assert
     reduction: str
     backend: str
+    settings: str  # the call's further options, as text to be compared; empty if there is no other rank
+    token_shape: list[int]  # as the caller passed them, to be compared
 
 
 def for_tokens(options: Options, index: Tensor | slice) -> Options:
     """Return the options of the tokens that ``index`` selects."""
-    temperature, weight = (
-        each if each is None else each[index] for each in (options.token_temperature, options.token_weight)
-    )
-    return options._replace(token_temperature=temperature, token_weight=weight)
+    per_token = options.token_temperature, options.token_weight, options.token_checksum
+    temperature, weight, checksum = (values if values is None else values[index] for values in per_token)
+    return options._replace(token_temperature=temperature, token_weight=weight, token_checksum=checksum)
 
 
 def class_ids(target: Tensor) -> Tensor:

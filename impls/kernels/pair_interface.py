@@ -19,7 +19,7 @@ from typing import Protocol
 
 from torch import Tensor
 
-from impls.kernels.interface import Rows, Upstream
+from impls.kernels.interface import Rows, Upstream, Valid
 from impls.kernels.options import DIVERGENCES, Options
 
 FORWARD_KL, REVERSE_KL, JSD, SOFT_CROSS_ENTROPY = range(len(DIVERGENCES))
@@ -54,12 +54,12 @@ class PairBackend(Protocol):
         They cover this vocabulary shard only.
         """
 
-    def finish(self, messages: Tensor, ranks: int, target: Tensor, options: Options, out: Tensor) -> bool:
+    def finish(self, messages: Tensor, ranks: int, target: Tensor, options: Options, out: Tensor) -> Valid:
         """Merge all shards' maxima and sums into each token's divergence and softmax normalisers.
 
         ``messages`` holds for each rank a header, by which its arguments are checked, and its output of ``statistics``.
-        ``out`` is ``[tokens, RESULTS]``. The JSD's ``LOSS`` and ``CENTRE`` start at 0. Returns True only if the host
-        knows that all headers are valid.
+        ``out`` is ``[tokens, RESULTS]``. The JSD's ``LOSS`` and ``CENTRE`` start at 0. Invalid headers make the
+        loss NaN and the weight ``INVALID``.
         """
 
     def mixture(self, rows: Rows, results: Tensor, options: Options, out: Tensor) -> None:

@@ -43,12 +43,11 @@ def finish_pair(messages: Tensor, target: Tensor, options: Options) -> Tensor:
     """Merge all shards' maxima and sums into each token's divergence and normalisers, ``[..., RESULTS]``.
 
     ``messages`` is every rank's ``summarize_pair``, end to end. The JSD is left at 0, for ``with_mixture`` to complete.
-    A bad shard range or temperature raises if ``options.raises``, and otherwise gives NaN.
+    Bad input is treated as in ``kernels.finish``.
     """
     results, ranks = _empty_results(messages, target), len(messages) // (HEADER + target.numel() * at.STATISTICS)
     backend = backends.load_pairs(options.backend, target.device)
-    if not backend.finish(messages, ranks, target.contiguous(), options, results) and options.raises:
-        headers.check(messages.view(ranks, -1)[:, :HEADER].tolist(), None, options)
+    headers.require(backend.finish(messages, ranks, target.contiguous(), options, results), messages, ranks, options)
     return results
 
 

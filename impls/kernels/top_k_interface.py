@@ -19,8 +19,9 @@ from impls.kernels.options import Options
 KINDS = ("raw", "renormalised", "tail")
 RAW, RENORMALISED, TAIL = range(len(KINDS))
 PADDING = -1  # an id, which comes with a log-probability of -inf
-LARGEST_LOG_PROB = 0.01  # a teacher's value above this is a logit, not a rounded log-probability
-NO_ID = -(2**62)  # what ``choose`` reports for a masked token
+# A token's probabilities may add up to LARGEST_TOTAL, after each log-probability is multiplied by ROUNDED_DOWN. That
+# allows for their having been in bf16, whatever dtype they have now.
+LARGEST_TOTAL, ROUNDED_DOWN = 1.01, 1 + 2**-7
 
 
 class Teacher(NamedTuple):
@@ -37,12 +38,13 @@ class TopKBackend(Protocol):
 
     def choose(
         self, logits: Tensor, teacher: Teacher, ids: Tensor, sorted_ids: Tensor, target: Tensor, options: Options
-    ) -> tuple[Tensor, Tensor]:
+    ) -> tuple[Tensor, Tensor, Tensor]:
         """Gather the student's logits at the teacher's ids, after any soft cap, as fp64 ``[tokens, k]``.
 
-        Also returns one id for each token, which the caller checks against the vocabulary's range. A logit is 0 if
-        another shard has it, and -inf for padding. The one id is the token's lowest if that is negative, and otherwise
-        its highest. It is -1 if an id is repeated, or if the teacher has logits where it needs log-probabilities.
+        A logit is 0 if another shard has it, and -inf for padding. Also returns for each token one id, which the caller
+        checks against the vocabulary's range, and an fp64 checksum of its ids and log-probabilities. The one id is
+        ``NO_ID`` for a masked token; ``REPEATED_ID`` or ``TOO_PROBABLE`` for those faults; and otherwise the token's
+        lowest if that is negative, or its highest.
         """
 
     def divergence(self, chosen: Tensor, teacher: Teacher, target: Tensor, options: Options, results: Tensor) -> Tensor:
@@ -51,7 +53,8 @@ class TopKBackend(Protocol):
         The gradients are fp64 ``[tokens, k]``. ``chosen[ranks, tokens * k]`` is every rank's student logits at the
         teacher's ids, with any stride between ranks. ``results`` arrives from ``finish`` with each token's softmax
         normalisers and a loss of 0, or NaN for invalid arguments. It also gets the gradient coefficients of the classes
-        outside the top k.
+        outside the top k. A token's weight is ``INVALID`` for invalid arguments too, and in the reverse KL if the
+        student has a tail and the teacher's is lost in the rounding of its log-probabilities.
         """
 
     def put(self, columns: Tensor, top_k_dlogits: Tensor, results: Tensor, upstream: Upstream, out: Tensor) -> None:

@@ -6,8 +6,9 @@ from collections.abc import Iterator
 import torch
 from torch import Tensor
 
+from impls.kernels import checksums
 from impls.kernels import interface as at
-from impls.kernels.interface import Rows, Upstream
+from impls.kernels.interface import Rows, Upstream, Valid
 from impls.kernels.options import Options
 
 # Elements per block: one that fits the L2 cache, or one that hides a GPU's launch latency.
@@ -19,15 +20,30 @@ Block = tuple[slice, ...]
 
 def header(target: Tensor, start: int, size: int, options: Options, out: Tensor) -> None:
     # Filled in place: a copy from a Python list would make the host wait for a GPU.
-    for index, value in enumerate([start, size, 0, 0, 1]):
-        out[index].fill_(value)
+    out[: at.HEADER].zero_()
+    for field, value in ((at.START, start), (at.SIZE, size), (at.LOWEST_TEMPERATURE, 1)):
+        out[field].fill_(value)
+    kept = kept_tokens(target, options)
+    if options.settings:
+        _write_checksums(target.flatten(), kept, options, out)
     if not target.numel():
         return
-    kept = kept_tokens(target, options)
     out[at.LOWEST_ID], out[at.HIGHEST_ID] = torch.where(kept, target.flatten(), 0).aminmax()
     if options.token_temperature is not None:
         used = torch.where(kept | options.with_softmax, options.token_temperature, 1)
         out[at.LOWEST_TEMPERATURE] = used.masked_fill(used.isnan(), -math.inf).min()
+
+
+def _write_checksums(words: Tensor, kept: Tensor, options: Options, out: Tensor) -> None:
+    of_settings, of_shape = checksums.on_the_host(options)
+    out[at.SETTINGS].fill_(of_settings)
+    if options.constants is not None:
+        out[at.CONSTANTS] = checksums.total(checksums.terms(options.constants.view(torch.int64)))
+    if options.token_temperature is not None:
+        words = words + options.token_temperature.view(torch.int64)
+    if options.token_checksum is not None:
+        words = words + options.token_checksum.view(torch.int64) * checksums.MULTIPLIER
+    out[at.TOKENS] = checksums.total(checksums.terms(words) * kept, of_shape)
 
 
 def statistics(rows: Rows, target: Tensor, width: int | None, options: Options, out: Tensor) -> None:
@@ -35,7 +51,7 @@ def statistics(rows: Rows, target: Tensor, width: int | None, options: Options, 
         header(target, options.vocab_start, width, options, out)
         out = out[at.HEADER :]
     tokens, work = rows.logits.shape[:-1], at.working_dtype(rows.logits.dtype)
-    out = out.view(*tokens, at.statistics_count(options)).zero_()
+    out = out.view(*tokens, at.STATISTICS).zero_()
     out[..., at.PEAK].fill_(-math.inf)
     scales, columns = (
         token_scales(target, options).to(work).view(*tokens, 1),
@@ -68,10 +84,10 @@ def _without(y: Tensor, columns: Tensor) -> Tensor:
     return padded.scatter_(-1, columns.where((columns >= 0) & (columns < width), width), -math.inf)[..., :width]
 
 
-def finish(messages: Tensor, ranks: int, target: Tensor, options: Options, out: Tensor) -> bool:
+def finish(messages: Tensor, ranks: int, target: Tensor, options: Options, out: Tensor) -> Valid:
     messages, ids = messages.view(ranks, -1), target.flatten()
     valid, classes = check_headers(messages[:, : at.HEADER], None, options)
-    shards = messages[:, at.HEADER :].view(ranks, len(ids), at.statistics_count(options)).unbind(-1)
+    shards = messages[:, at.HEADER :].view(ranks, len(ids), at.STATISTICS).unbind(-1)
     kept, scale = kept_tokens(target, options), token_scales(target, options)
     unit = 1 if options.softcap else scale  # the factor on differences of peaks
 
@@ -104,7 +120,7 @@ def finish(messages: Tensor, ranks: int, target: Tensor, options: Options, out: 
 
     results = {
         at.LOSS: loss.where(kept, 0).where(valid, math.nan),
-        at.WEIGHT: weight.where(kept, 0),
+        at.WEIGHT: weight.where(kept, 0).where(valid, at.INVALID),
         at.ENTROPY: (log_sum + depth).where(kept, 0).where(valid, math.nan),
         at.KEPT: kept.double(),
         at.COLUMN: ids.double() - options.vocab_start,
@@ -117,10 +133,10 @@ def finish(messages: Tensor, ranks: int, target: Tensor, options: Options, out: 
         at.ON_WEIGHT: on_weight,
     }
     torch.stack([results[field] for field in range(at.RESULTS)], -1, out=out.view(-1, at.RESULTS))
-    return False
+    return valid
 
 
-def total(parts: Tensor, length: int | None, options: Options, loss: Tensor, factor: Tensor) -> None:
+def total(parts: Tensor, length: int | None, options: Options, loss: Tensor, factor: Tensor) -> Valid:
     parts = parts.view(-1, parts.shape[-1])
     summed, weight = parts[:, at.LOSS].sum(), parts[:, at.WEIGHT].sum()
     factor.fill_(1)
@@ -128,10 +144,12 @@ def total(parts: Tensor, length: int | None, options: Options, loss: Tensor, fac
         summed = (summed / weight).where(weight != 0, math.nan)
         factor.copy_(weight.reciprocal().where(weight != 0, 0))
     loss.copy_(summed)
-    if length is not None:
-        valid, _ = check_headers(parts[:, -at.HEADER :], length, options)
-        loss.masked_fill_(~valid, math.nan)
-        factor.masked_fill_(~valid, math.nan)
+    if length is None:
+        return True
+    valid = check_headers(parts[:, -at.HEADER :], length, options)[0] & (weight != at.INVALID)
+    loss.masked_fill_(~valid, math.nan)
+    factor.masked_fill_(~valid, math.nan)
+    return valid
 
 
 def gradient(rows: Rows, results: Tensor, upstream: Upstream | None, options: Options, out: Tensor) -> None:
@@ -189,13 +207,14 @@ def _coefficients(results: Tensor, upstream: Upstream | None) -> Tensor:
 def check_headers(headers: Tensor, length: int | None, options: Options) -> tuple[Tensor, Tensor]:
     """Return 0-d tensors that say whether all ranks' arguments are valid, and how many classes there are.
 
-    ``headers[ranks, HEADER]`` has each rank's shard range, extreme class ids and lowest temperature. The ranges must
+    ``headers[ranks, HEADER]`` has each rank's header. Their checksums must match, and their ranges must
     cover ``0:length``, or the classes if ``length`` is None. There is no host sync.
     """
-    start, size, lowest, highest, temperature = headers.unbind(1)
+    start, size, lowest, highest, temperature = headers[:, : at.SETTINGS].unbind(1)
+    compared = headers[:, at.SETTINGS : at.HEADER if length is None else at.TOKENS]
     stop, covered = start + size, size.sum()
     classes = torch.full_like(covered, options.vocab_size) if options.vocab_size else covered
-    valid = (lowest >= 0) & (highest < classes) & (temperature > 0)
+    valid = (lowest >= 0) & (highest < classes) & (temperature > 0) & (compared == compared[0]).all(1)
     valid &= (size == 0) | (start >= 0) & (stop <= covered)
     if length != 0:
         # Ranges that lie within their total size tile it exactly if each overlaps only itself.

@@ -8,7 +8,7 @@ from torch import Tensor
 
 from impls.kernels import pair_interface as at
 from impls.kernels import torch_backend
-from impls.kernels.interface import HEADER, Rows, Upstream
+from impls.kernels.interface import HEADER, INVALID, Rows, Upstream, Valid
 from impls.kernels.options import Options
 from impls.kernels.torch_backend import Block
 
@@ -25,7 +25,7 @@ def statistics(rows: Rows, target: Tensor, options: Options, out: Tensor) -> Non
         out[block] = torch.stack([*peaks.squeeze(-1), a.exp().sum(-1), b.exp().sum(-1), cross.sum(-1)], -1)
 
 
-def finish(messages: Tensor, ranks: int, target: Tensor, options: Options, out: Tensor) -> bool:
+def finish(messages: Tensor, ranks: int, target: Tensor, options: Options, out: Tensor) -> Valid:
     messages = messages.view(ranks, -1)
     valid, _ = torch_backend.check_headers(messages[:, :HEADER], None, options)
     shards = messages[:, HEADER:].view(ranks, target.numel(), at.STATISTICS).movedim(-1, 0)
@@ -44,8 +44,9 @@ def finish(messages: Tensor, ranks: int, target: Tensor, options: Options, out: 
 
     student, teacher = (0, 1) if options.divergence == at.REVERSE_KL else (1, 0)
     sides = peaks[student], peaks[teacher], sums[student], sums[teacher]
-    torch.stack([loss.where(valid, math.nan), kept.double(), scale, *sides, loss], -1, out=out.view(-1, at.RESULTS))
-    return False
+    fields = [loss.where(valid, math.nan), kept.double().where(valid, INVALID), scale, *sides, loss]
+    torch.stack(fields, -1, out=out.view(-1, at.RESULTS))
+    return valid
 
 
 def mixture(rows: Rows, results: Tensor, options: Options, out: Tensor) -> None:

@@ -5,18 +5,19 @@ import math
 import torch
 from torch import Tensor
 
+from impls.kernels import checksums, headers
 from impls.kernels import interface as at
 from impls.kernels.interface import Upstream
-from impls.kernels.options import MASKED, Options
+from impls.kernels.options import MASKED, NO_ID, Options
 from impls.kernels.pair_interface import REVERSE_KL
-from impls.kernels.top_k_interface import LARGEST_LOG_PROB, NO_ID, PADDING, RAW, RENORMALISED, TAIL, Teacher
+from impls.kernels.top_k_interface import LARGEST_TOTAL, PADDING, RAW, RENORMALISED, ROUNDED_DOWN, TAIL, Teacher
 from impls.kernels.torch_backend import cap_derivative, capped, token_scales
 from impls.kernels.torch_pairs import terms, weighted
 
 
 def choose(
     logits: Tensor, teacher: Teacher, ids: Tensor, sorted_ids: Tensor, target: Tensor, options: Options
-) -> tuple[Tensor, Tensor]:
+) -> tuple[Tensor, Tensor, Tensor]:
     chosen = torch.zeros_like(teacher.log_probs)
     if width := logits.shape[-1]:
         columns = (ids - options.vocab_start).view(*logits.shape[:-1], ids.shape[-1])
@@ -28,21 +29,16 @@ def choose(
 
     lowest, highest = ids.masked_fill((ids == PADDING) & (teacher.log_probs == -math.inf), 0).aminmax(dim=-1)
     reported = torch.where(lowest < 0, lowest.clamp(min=NO_ID + 1), highest)
-    reported.masked_fill_(has_repeats(sorted_ids) | has_logits(teacher), -1)
-    return chosen, reported.masked_fill_(target.flatten() == MASKED, NO_ID)
+    if teacher.kind != RENORMALISED:  # which accepts logits
+        reported.masked_fill_((teacher.log_probs * ROUNDED_DOWN).exp().sum(-1) > LARGEST_TOTAL, headers.TOO_PROBABLE)
+    reported.masked_fill_(has_repeats(sorted_ids), headers.REPEATED_ID)
+    checksum = checksums.total(checksums.terms(ids + teacher.log_probs.view(torch.int64) * checksums.MULTIPLIER))
+    return chosen, reported.masked_fill_(target.flatten() == MASKED, NO_ID), checksum
 
 
 def has_repeats(sorted_ids: Tensor) -> Tensor:
     """Return a bool ``[tokens]``: whether a class id other than padding repeats in ``sorted_ids[tokens, k]``."""
     return ((sorted_ids.diff(dim=-1) == 0) & (sorted_ids[:, 1:] != PADDING)).any(-1)
-
-
-def has_logits(teacher: Teacher) -> Tensor:
-    """Return a bool ``[tokens]``: whether a teacher's value is too far above 0 to be a log-probability.
-
-    It is always false for the kind "renormalised", which accepts logits.
-    """
-    return (teacher.log_probs > LARGEST_LOG_PROB).any(-1) & (teacher.kind != RENORMALISED)
 
 
 def divergence(chosen: Tensor, teacher: Teacher, target: Tensor, options: Options, results: Tensor) -> Tensor:
@@ -60,7 +56,11 @@ def divergence(chosen: Tensor, teacher: Teacher, target: Tensor, options: Option
     ]
 
     field[at.LOSS].add_(losses.sum(-1, keepdim=True).where(kept, 0))
-    field[at.WEIGHT].copy_(kept)
+    is_invalid = field[at.WEIGHT] == at.INVALID
+    if options.divergence == REVERSE_KL and teacher.kind == TAIL:
+        rounding = teacher.eps * weighted(teacher.log_probs.exp(), teacher.log_probs).sum(-1, keepdim=True).abs()
+        is_invalid |= kept & (student[:, -1:].exp() > 0) & (teachers[:, -1:].exp() <= rounding)
+    field[at.WEIGHT].copy_(kept).masked_fill_(is_invalid, at.INVALID)
     field[at.KEPT].copy_(kept & (others != 0))
     field[at.ON_SOFTMAX].copy_(others)
     field[at.ON_TARGET].zero_()

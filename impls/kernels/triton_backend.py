@@ -9,9 +9,9 @@ import triton
 import triton.language as tl
 from torch import Tensor
 
+from impls.kernels import checksums, tiles, triton_rows, triton_tokens
 from impls.kernels import interface as at
-from impls.kernels import tiles, triton_rows, triton_tokens
-from impls.kernels.interface import Rows, Upstream
+from impls.kernels.interface import Rows, Upstream, Valid
 from impls.kernels.options import Options
 from impls.kernels.tiles import Tile
 
@@ -29,7 +29,7 @@ Arguments = dict[str, Any]
 
 
 def header(target: Tensor, start: int, size: int, options: Options, out: Tensor) -> None:
-    arguments = by_name(options, target, out)
+    arguments = by_name(options, target, out) | _compared(options, out)
     launch(triton_tokens.header_kernel, (1,), out, arguments, out=out, start=start, size=size)
 
 
@@ -47,24 +47,34 @@ def statistics(
     pieces = joined if parts == 1 else out.new_empty(parts, joined.numel())
     own: Arguments = {"header": out, "shard_width": -1 if width is None else width, "out": pieces}
     own |= {"left_out": rows.left_out, "left_out_count": 0 if rows.left_out is None else rows.left_out.shape[-1]}
+    own |= _compared(options, out)
     launch(triton_rows.statistics_kernel, (1 + programs, parts), out, arguments, **own)
     if parts > 1:
         own = {"out": joined, "pieces": pieces, "parts": parts}
         launch(triton_tokens.join_kernel, over(target), out, by_name(options, target, out), **own)
 
 
-def finish(messages: Tensor, ranks: int, target: Tensor, options: Options, out: Tensor) -> bool:
-    if target.numel():
-        own: Arguments = {"out": out, "messages": messages, "ranks": ranks, "stride": messages.numel() // ranks}
-        launch(triton_tokens.finish_kernel, over(target), out, by_name(options, target, out), **own)
-    return False
+def finish(messages: Tensor, ranks: int, target: Tensor, options: Options, out: Tensor) -> Valid:
+    return launch_finish(triton_tokens.finish_kernel, messages, ranks, target, options, out)
 
 
-def total(parts: Tensor, length: int | None, options: Options, loss: Tensor, factor: Tensor) -> None:
-    stride = parts.shape[-1]
+def launch_finish(kernel: Any, messages: Tensor, ranks: int, target: Tensor, options: Options, out: Tensor) -> Tensor:
+    """Launch a kernel that merges the ranks' messages, and return whether their headers are valid.
+
+    It gets a program even if there are no tokens, to check the headers.
+    """
+    is_valid = out.new_empty((), dtype=torch.int32)
+    own: Arguments = {"out": out, "messages": messages, "ranks": ranks, "stride": messages.numel() // ranks}
+    launch(kernel, max(over(target), (1,)), out, by_name(options, target, messages), is_valid=is_valid, **own)
+    return is_valid
+
+
+def total(parts: Tensor, length: int | None, options: Options, loss: Tensor, factor: Tensor) -> Valid:
+    stride, is_valid = parts.shape[-1], parts.new_empty((), dtype=torch.int32)
     arguments = {"loss": loss, "factor": factor, "parts": parts, "count": parts.numel() // stride, "stride": stride}
     own: Arguments = {"length": -1 if length is None else length, "mean": int(options.reduction == "mean")}
-    launch(triton_tokens.total_kernel, (1,), loss, arguments, vocab_size=options.vocab_size, **own)
+    launch(triton_tokens.total_kernel, (1,), loss, arguments, is_valid=is_valid, vocab_size=options.vocab_size, **own)
+    return True if length is None else is_valid
 
 
 def gradient(
@@ -106,10 +116,22 @@ def by_name(options: Options, target: Tensor | None, stand_in: Tensor) -> Argume
         "token_temperature": stand_in if temperature is None else temperature,
         "per_token": int(temperature is not None),
         "spreads": int(at.spreads(options)),
-        "count": at.statistics_count(options),
         "target": target,
         "tokens": 0 if target is None else target.numel(),
         "TOKENS": TOKENS,
+    }
+
+
+def _compared(options: Options, stand_in: Tensor) -> Arguments:
+    """Return the kernel arguments from which a header's checksums are made. ``stand_in`` is as in ``by_name``."""
+    of_settings, of_shape = checksums.on_the_host(options) if options.settings else (0, 0)
+    return {
+        "of_settings": of_settings,
+        "of_shape": of_shape,
+        "constants": stand_in if options.constants is None else options.constants,
+        "constant_count": 0 if options.constants is None else len(options.constants),
+        "token_checksum": stand_in if options.token_checksum is None else options.token_checksum,
+        "has_token_checksum": int(options.token_checksum is not None),
     }
 
 

@@ -105,7 +105,7 @@ def rise(peak, raised):
 
 @triton.jit
 def exp2(x):
-    """Return ``2 ** x``, subnormal results included. A GPU's own ``exp2`` flushes those to 0, but its product does not."""
+    """Return ``2 ** x``, subnormal results included. A GPU's ``exp2`` flushes those to 0, but a product does not."""
     is_tiny = x < -126.0
     power = tl.exp2(tl.where(is_tiny, 0.5 * x, x))
     return tl.where(is_tiny, power * power, power)

@@ -231,8 +231,9 @@ def pair_join_kernel(
 
 @kernel
 def pair_finish_kernel(
-    out, messages, target, token_temperature, tokens: i64, ranks: i32, stride: i64, ignores: i32, ignore_index: i64,
-    vocab_size: i64, per_token: i32, temperature: f64, softcap: f64, divergence: i32, TOKENS: tl.constexpr,
+    out, is_valid, messages, target, token_temperature, tokens: i64, ranks: i32, stride: i64, ignores: i32,
+    ignore_index: i64, vocab_size: i64, per_token: i32, temperature: f64, softcap: f64, divergence: i32,
+    TOKENS: tl.constexpr,
 ):  # fmt: skip
     classes = check_headers(messages, stride, ranks, tl.full((), -1, i64), vocab_size, tl.full((), 0, i64))
     token = tl.program_id(0).to(i64) * TOKENS + tl.arange(0, TOKENS)
@@ -247,9 +248,10 @@ def pair_finish_kernel(
     loss = tl.where(only_if(divergence - at.JSD, kept), tl.where(loss < 0, 0.0, loss), 0.0)
     if divergence == at.REVERSE_KL:
         peak_a, peak_b, sum_a, sum_b = peak_b, peak_a, sum_b, sum_a
+    tl.store(is_valid, valid.to(i32))
     results = out + token * at.RESULTS
     tl.store(results + at.LOSS, tl.where(valid, loss, float("nan")), live)
-    tl.store(results + at.WEIGHT, kept.to(f64), live)
+    tl.store(results + at.WEIGHT, tl.where(valid, kept.to(f64), interface.INVALID), live)
     tl.store(results + at.SCALE, scale, live)
     tl.store(results + at.STUDENT_PEAK, peak_b, live)
     tl.store(results + at.TEACHER_PEAK, peak_a, live)

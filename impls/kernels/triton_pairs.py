@@ -5,13 +5,14 @@ from torch import Tensor
 
 from impls.kernels import pair_interface as at
 from impls.kernels import triton_pair_kernels as kernels
-from impls.kernels.interface import Rows, Upstream
+from impls.kernels.interface import Rows, Upstream, Valid
 from impls.kernels.options import Options
 from impls.kernels.tiles import Tile
 from impls.kernels.triton_backend import (
     Arguments,
     by_name,
     launch,
+    launch_finish,
     over,
     strides,
     tiling,
@@ -33,11 +34,8 @@ def statistics(rows: Rows, target: Tensor, options: Options, out: Tensor, tile: 
         launch(kernels.pair_join_kernel, over(target), out, by_name(options, target, out), **own)
 
 
-def finish(messages: Tensor, ranks: int, target: Tensor, options: Options, out: Tensor) -> bool:
-    if target.numel():
-        own: Arguments = {"out": out, "messages": messages, "ranks": ranks, "stride": messages.numel() // ranks}
-        launch(kernels.pair_finish_kernel, over(target), out, by_name(options, target, out), **own)
-    return False
+def finish(messages: Tensor, ranks: int, target: Tensor, options: Options, out: Tensor) -> Valid:
+    return launch_finish(kernels.pair_finish_kernel, messages, ranks, target, options, out)
 
 
 def mixture(rows: Rows, results: Tensor, options: Options, out: Tensor, tile: Tile | None = None) -> None:

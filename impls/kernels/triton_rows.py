@@ -149,25 +149,25 @@ def _left_out(ids, live, taken, count, vocab_start, col, stop):
 
 @kernel
 def statistics_kernel(
-    logits, soft_labels, class_weight, left_out, target, token_temperature, header, out,
-    tokens: i64, inner: i64, width: i32, blocks: i32, count: i32, shard_width: i64, left_out_count: i32,
+    logits, soft_labels, class_weight, left_out, target, token_temperature, constants, token_checksum, header, out,
+    tokens: i64, inner: i64, width: i32, blocks: i32, shard_width: i64, left_out_count: i32,
     x_outer: i64, x_inner: i64, x_col: i64, soft_outer: i64, soft_inner: i64, soft_col: i64,
     ignores: i32, ignore_index: i64, vocab_start: i64, vocab_size: i64, per_token: i32, temperature: f64, softcap: f64,
     label_smoothing: f64, spreads: i32, weighs: i32, with_entropy: i32, with_softmax: i32,
+    of_settings: i64, of_shape: i64, constant_count: i64, has_token_checksum: i32,
     KIND: tl.constexpr, WORK: tl.constexpr, ROWS: tl.constexpr, BLOCK: tl.constexpr, LANES: tl.constexpr,
     VECTOR: tl.constexpr, STAGES: tl.constexpr,
 ):  # fmt: skip
     """Write each token's maximum, sum of exponentials, target logit and any further sums into ``out``.
 
-    Program 0 takes no tokens. If ``shard_width >= 0``, it writes this rank's class range, extreme targets and lowest
-    temperature into ``header``.
+    Program 0 takes no tokens. If ``shard_width >= 0``, it writes this rank's ``header``.
     """
     tile = tl.program_id(0).to(i64) - 1
     if tile < 0:
         if (tl.program_id(1) == 0) & (shard_width >= 0):
             write_header(
                 header, vocab_start, shard_width, target, tokens, ignores, ignore_index, token_temperature, per_token,
-                with_softmax,
+                with_softmax, (of_settings, of_shape, constants, constant_count, token_checksum, has_token_checksum),
             )  # fmt: skip
         return
 
@@ -215,10 +215,8 @@ def statistics_kernel(
     caps, cap, inverse_cap, scale, _unit, _unit_for_exp2 = mapping
     if caps:
         at_target = tanh(at_target * scale * inverse_cap) * cap
-    statistics = out + (tl.program_id(1).to(i64) * tokens + row[:, None]) * count
-    store_statistics(
-        statistics, live[:, None], count, peak, total, tl.where(is_here, at_target, 0.0), spread, mass, moment
-    )
+    statistics = out + (tl.program_id(1).to(i64) * tokens + row[:, None]) * at.STATISTICS
+    store_statistics(statistics, live[:, None], peak, total, tl.where(is_here, at_target, 0.0), spread, mass, moment)
 
 
 @triton.jit

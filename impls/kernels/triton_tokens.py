@@ -17,14 +17,22 @@ from triton.language import float64 as f64
 from triton.language import int32 as i32
 from triton.language import int64 as i64
 
+from impls.kernels import (
+    candidate_interface,
+    checksums,
+    headers,
+    options,
+    pair_interface,
+    sparse_interface,
+    top_k_interface,
+)
 from impls.kernels import interface as at
-from impls.kernels import options, pair_interface, sparse_interface, top_k_interface
 
 
 @functools.cache
 def _constants() -> str:
     """Return, as text, the constants of every module whose attributes a kernel reads, as in ``at.LOSS``."""
-    modules = at, options, pair_interface, sparse_interface, top_k_interface
+    modules = at, candidate_interface, checksums, headers, options, pair_interface, sparse_interface, top_k_interface
     return repr([(name, value) for module in modules for name, value in vars(module).items() if name.isupper()])
 
 
@@ -61,7 +69,50 @@ def scales(token, live, token_temperature, per_token, temperature):
 
 
 @triton.jit
-def write_header(out, start, size, target, tokens, ignores, ignore_index, token_temperature, per_token, with_softmax):
+def scramble(word):
+    word = (word ^ (word >> 32)) * checksums.MULTIPLIER
+    word = (word ^ (word >> 32)) * checksums.MULTIPLIER
+    return word ^ (word >> 32)
+
+
+@triton.jit
+def checksum_term(word, index):
+    return scramble(word + (index.to(i64) + 1) * checksums.STEP)
+
+
+@triton.jit
+def bits_at(pointers, mask):
+    """Load fp64 numbers as int64 words, with 0 where they are masked."""
+    return tl.load(pointers, mask, 0.0).to(i64, bitcast=True)
+
+
+@triton.jit
+def write_checksums(out, target, tokens, ignores, ignore_index, token_temperature, per_token, compared):
+    """Write a header's three checksums, as ``checksums.py`` defines them. With ``of_settings`` 0, all are 0."""
+    of_settings, of_shape, constants, constant_count, token_checksum, has_token_checksum = compared
+    lane = tl.arange(0, 256).to(i64)
+    of_constants, of_tokens = tl.zeros(lane.shape, i64), tl.zeros(lane.shape, i64)
+    for first in range(0, constant_count, 256):
+        index = first + lane
+        live = index < constant_count
+        of_constants += tl.where(live, checksum_term(bits_at(constants + index, live), index), 0)
+    for first in range(0, tl.where(of_settings != 0, tokens, 0), 256):
+        token = first + lane
+        live = token < tokens
+        ids = tl.load(target + token, live, 0)
+        word = ids + bits_at(token_temperature + token, only_if(per_token, live))
+        word += bits_at(token_checksum + token, only_if(has_token_checksum, live)) * checksums.MULTIPLIER
+        of_tokens += tl.where(live & is_kept(ids, ignores, ignore_index), checksum_term(word, token), 0)
+    tl.store(out + at.SETTINGS, of_settings.to(f64))
+    tl.store(out + at.CONSTANTS, (tl.sum(of_constants, 0) & checksums.LOW_BITS).to(f64))
+    tl.store(out + at.TOKENS, ((tl.sum(of_tokens, 0) + of_shape) & checksums.LOW_BITS).to(f64))
+
+
+@triton.jit
+def write_header(
+    out, start, size, target, tokens, ignores, ignore_index, token_temperature, per_token, with_softmax, compared
+):
+    write_checksums(out, target, tokens, ignores, ignore_index, token_temperature, per_token, compared)
     lane = tl.arange(0, 1024).to(i64)
     lowest, highest = tl.full(lane.shape, 2**62, i64), tl.full(lane.shape, -(2**62), i64)
     lowest_temperature = tl.full(lane.shape, float("inf"), f64)
@@ -85,39 +136,45 @@ def write_header(out, start, size, target, tokens, ignores, ignore_index, token_
 
 @kernel
 def header_kernel(
-    out, target, token_temperature, tokens: i64, start: i64, size: i64,
+    out, target, token_temperature, constants, token_checksum, tokens: i64, start: i64, size: i64,
     ignores: i32, ignore_index: i64, per_token: i32, with_softmax: i32,
+    of_settings: i64, of_shape: i64, constant_count: i64, has_token_checksum: i32,
 ):  # fmt: skip
-    write_header(out, start, size, target, tokens, ignores, ignore_index, token_temperature, per_token, with_softmax)
+    compared = (of_settings, of_shape, constants, constant_count, token_checksum, has_token_checksum)
+    write_header(
+        out, start, size, target, tokens, ignores, ignore_index, token_temperature, per_token, with_softmax, compared
+    )
 
 
 @triton.jit
-def check_headers(headers, stride, ranks, length, vocab_size, class_count):
-    """Return the number of classes if all ranks' shard ranges, class ids and temperatures are valid, or else NaN.
+def check_headers(first_header, stride, ranks, length, vocab_size, class_count):
+    """Return the number of classes if all ranks' headers are valid and their checksums match, or else NaN.
 
-    ``headers`` points to those numbers for each rank, ``stride`` apart. Their ranges must cover ``0:length``, or the
+    The headers are ``stride`` apart. Their ranges must cover ``0:length``, or the
     classes if ``length`` is negative.
     """
     lane = tl.arange(0, 32).to(i64)
     sizes = tl.zeros(lane.shape, f64)
     for first in range(0, ranks, 32):
-        sizes += tl.load(headers + (first + lane) * stride + at.SIZE, first + lane < ranks, 0.0)
+        sizes += tl.load(first_header + (first + lane) * stride + at.SIZE, first + lane < ranks, 0.0)
     covered = tl.sum(sizes, 0)
     classes = tl.where(vocab_size > 0, vocab_size.to(f64), covered)
 
     faults, shared = tl.zeros(lane.shape, i32), tl.zeros(lane.shape, f64)
     for first in range(0, ranks, 32):
-        header, live = headers + (first + lane) * stride, first + lane < ranks
+        header, live = first_header + (first + lane) * stride, first + lane < ranks
         start, size = tl.load(header + at.START, live, 0.0), tl.load(header + at.SIZE, live, 0.0)
         valid = (tl.load(header + at.LOWEST_ID, live, 0.0) >= 0) & (
             tl.load(header + at.HIGHEST_ID, live, 0.0) < classes
         )
         valid &= tl.load(header + at.LOWEST_TEMPERATURE, live, 1.0) > 0
         valid &= (size == 0) | (start >= 0) & (start + size <= covered)
+        for field in range(at.SETTINGS, tl.where(length < 0, at.HEADER, at.TOKENS)):
+            valid &= (tl.load(header + field, live, 0.0) == tl.load(first_header + field)) | ~live
         faults += tl.where(valid, 0, 1)
         for other in range(0, tl.where(covered > 0, ranks, 0)):
-            other_start = tl.load(headers + other * stride.to(i64) + at.START)
-            other_stop = other_start + tl.load(headers + other * stride.to(i64) + at.SIZE)
+            other_start = tl.load(first_header + other * stride.to(i64) + at.START)
+            other_stop = other_start + tl.load(first_header + other * stride.to(i64) + at.SIZE)
             shared += tl.maximum(tl.minimum(start + size, other_stop) - tl.maximum(start, other_start), 0.0)
     # Ranges that lie within their total size tile it exactly if each overlaps only itself.
     tiled = (tl.sum(faults, 0) == 0) & (tl.sum(shared, 0) == covered)
@@ -127,18 +184,17 @@ def check_headers(headers, stride, ranks, length, vocab_size, class_count):
 
 
 @triton.jit
-def store_statistics(out, live, count, peak, total, target, spread, mass, moment):
+def store_statistics(out, live, peak, total, target, spread, mass, moment):
     tl.store(out + at.PEAK, peak, live)
     tl.store(out + at.SUM, total, live)
     tl.store(out + at.TARGET, target, live)
-    if count > at.SPREAD:
-        tl.store(out + at.SPREAD, spread, live)
-        tl.store(out + at.MASS, mass, live)
-        tl.store(out + at.MOMENT, moment, live)
+    tl.store(out + at.SPREAD, spread, live)
+    tl.store(out + at.MASS, mass, live)
+    tl.store(out + at.MOMENT, moment, live)
 
 
 @triton.jit
-def _merge(first_shard, stride, shards, live, count, unit):
+def _merge(first_shard, stride, shards, live, unit):
     """Merge the shards' softmax statistics into each token's over all of them, four shards at a time.
 
     Returns the maximum, the sum of exponentials, the target logit, two sums for smoothing and one for the entropy.
@@ -160,30 +216,30 @@ def _merge(first_shard, stride, shards, live, count, unit):
         shrink = tl.exp(-drop)
         total += shrink * sums
         target += tl.load(shard + at.TARGET, here, 0.0)
-        if count > at.SPREAD:
-            masses = tl.load(shard + at.MASS, here, 0.0)
-            spread += tl.load(shard + at.SPREAD, here, 0.0) + masses * drop
-            mass += masses
-            moment += shrink * tl.load(shard + at.MOMENT, here, 0.0) + shrink * drop * sums
+        masses = tl.load(shard + at.MASS, here, 0.0)
+        spread += tl.load(shard + at.SPREAD, here, 0.0) + masses * drop
+        mass += masses
+        moment += shrink * tl.load(shard + at.MOMENT, here, 0.0) + shrink * drop * sums
     return peak, tl.sum(total, 1), tl.sum(target, 1), tl.sum(spread, 1), tl.sum(mass, 1), tl.sum(moment, 1)
 
 
 @kernel
 def join_kernel(
-    out, pieces, token_temperature, tokens: i64, parts: i32, count: i32, per_token: i32, temperature: f64, softcap: f64,
+    out, pieces, token_temperature, tokens: i64, parts: i32, per_token: i32, temperature: f64, softcap: f64,
     TOKENS: tl.constexpr,
 ):  # fmt: skip
     """Merge the softmax statistics in ``pieces``, from ``parts`` programs that split each row, into ``out``."""
     token = tl.program_id(0).to(i64) * TOKENS + tl.arange(0, TOKENS)
     live = token < tokens
     unit = tl.where(softcap > 0, 1.0, scales(token, live, token_temperature, per_token, temperature))
-    peak, total, target, spread, mass, moment = _merge(pieces + token * count, tokens * count, parts, live, count, unit)
-    store_statistics(out + token * count, live, count, peak, total, target, spread, mass, moment)
+    offset = token * at.STATISTICS
+    peak, total, target, spread, mass, moment = _merge(pieces + offset, tokens * at.STATISTICS, parts, live, unit)
+    store_statistics(out + offset, live, peak, total, target, spread, mass, moment)
 
 
 @kernel
 def finish_kernel(
-    out, messages, target, class_weight, token_temperature, tokens: i64, ranks: i32, stride: i64, count: i32,
+    out, is_valid, messages, target, class_weight, token_temperature, tokens: i64, ranks: i32, stride: i64,
     ignores: i32, ignore_index: i64, vocab_start: i64, vocab_size: i64, class_count: i64, per_token: i32,
     temperature: f64, softcap: f64, label_smoothing: f64, z_loss: f64, soft: i32, spreads: i32, with_entropy: i32,
     TOKENS: tl.constexpr,
@@ -193,8 +249,8 @@ def finish_kernel(
     live = token < tokens
     ids, scale = tl.load(target + token, live, 0), scales(token, live, token_temperature, per_token, temperature)
     unit = tl.where(softcap > 0, 1.0, scale)
-    first_shard = messages + at.HEADER + token * count
-    peak, total, at_target, spread, mass, moment = _merge(first_shard, stride, ranks, live, count, unit)
+    first_shard = messages + at.HEADER + token * at.STATISTICS
+    peak, total, at_target, spread, mass, moment = _merge(first_shard, stride, ranks, live, unit)
 
     smoothing, log_sum = tl.full((), label_smoothing, f64), tl.log(total)
     weighs = only_if(class_count * (1 - soft), live)
@@ -216,9 +272,10 @@ def finish_kernel(
     depth = tl.where(with_entropy != 0, moment / total, 0.0)
 
     kept, valid = is_kept(ids, ignores, ignore_index), classes == classes
+    tl.store(is_valid, valid.to(i32))
     results = out + token * at.RESULTS
     tl.store(results + at.LOSS, tl.where(valid, tl.where(kept, loss, 0.0), float("nan")), live)
-    tl.store(results + at.WEIGHT, tl.where(kept, weight, 0.0), live)
+    tl.store(results + at.WEIGHT, tl.where(valid, tl.where(kept, weight, 0.0), at.INVALID), live)
     tl.store(results + at.ENTROPY, tl.where(valid, tl.where(kept, log_sum + depth, 0.0), float("nan")), live)
     tl.store(results + at.KEPT, tl.where(kept, 1.0, zero), live)
     tl.store(results + at.COLUMN, ids.to(f64) - vocab_start.to(f64), live)
@@ -232,7 +289,7 @@ def finish_kernel(
 
 
 @kernel
-def total_kernel(loss, factor, parts, count: i64, stride: i64, length: i64, vocab_size: i64, mean: i32):
+def total_kernel(loss, factor, is_valid, parts, count: i64, stride: i64, length: i64, vocab_size: i64, mean: i32):
     """Take the mean or sum of the losses. It runs as one program, so that the order of the sum is fixed."""
     lane = tl.arange(0, 1024).to(i64)
     losses, weights = tl.zeros(lane.shape, f64), tl.zeros(lane.shape, f64)
@@ -245,7 +302,8 @@ def total_kernel(loss, factor, parts, count: i64, stride: i64, length: i64, voca
     inverse = tl.where(weight != 0, 1.0 / weight, 0.0)
     if length >= 0:
         classes = check_headers(parts + stride - at.HEADER, stride, count, length, vocab_size, tl.full((), 0, i64))
-        result = tl.where(classes == classes, result, float("nan"))
-        inverse = tl.where(classes == classes, inverse, float("nan"))
+        valid = (classes == classes) & (tl.sum(weights, 0) != at.INVALID)
+        result, inverse = tl.where(valid, result, float("nan")), tl.where(valid, inverse, float("nan"))
+        tl.store(is_valid, valid.to(i32))
     tl.store(loss, result)
     tl.store(factor, inverse)

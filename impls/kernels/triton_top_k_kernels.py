@@ -13,41 +13,49 @@ from triton.language import float64 as f64
 from triton.language import int32 as i32
 from triton.language import int64 as i64
 
+from impls.kernels import checksums, headers, options
 from impls.kernels import interface as at
-from impls.kernels import options
 from impls.kernels import pair_interface as pair
 from impls.kernels import top_k_interface as top
 from impls.kernels.triton_blocks import row_offset, tanh
-from impls.kernels.triton_tokens import kernel, only_if, scales
+from impls.kernels.triton_tokens import checksum_term, kernel, only_if, scales
 
 
 @triton.jit
-def _tokens(tokens, TOKENS: tl.constexpr):
+def own_tokens(tokens, TOKENS: tl.constexpr):
     """Return this program's tokens, ``[TOKENS, 1]``, and which of them exist."""
     token = tl.program_id(0).to(i64) * TOKENS + tl.arange(0, TOKENS)[:, None]
     return token, token < tokens
 
 
 @triton.jit
-def _entries(token, live, first, k, CLASSES: tl.constexpr):
+def entries(token, live, first, k, CLASSES: tl.constexpr):
     """Return the offsets of a block of a ``[tokens, k]`` tensor, and which of them exist."""
     index = first + tl.arange(0, CLASSES)[None, :]
     return token * k + index, live & (index < k)
 
 
+@triton.jit
+def is_repeat(sorted_ids, entry, here, first_entry):
+    """Return whether each entry holds the same class as the one before. Its token starts at ``first_entry``."""
+    earlier = tl.load(sorted_ids + entry - 1, here & (entry > first_entry), top.PADDING)
+    return (earlier != top.PADDING) & (earlier == tl.load(sorted_ids + entry, here, 0))
+
+
 @kernel
 def choose_kernel(
-    chosen, reported, student, log_probs, ids, sorted_ids, target, token_temperature, tokens: i64, k: i32, inner: i64,
-    width: i64, x_outer: i64, x_inner: i64, x_col: i64, vocab_start: i64, kind: i32, per_token: i32, temperature: f64,
-    softcap: f64, TOKENS: tl.constexpr, CLASSES: tl.constexpr,
+    chosen, reported, checksum, student, log_probs, ids, sorted_ids, target, token_temperature, tokens: i64, k: i32,
+    inner: i64, width: i64, x_outer: i64, x_inner: i64, x_col: i64, vocab_start: i64, kind: i32, per_token: i32,
+    temperature: f64, softcap: f64, TOKENS: tl.constexpr, CLASSES: tl.constexpr,
 ):  # fmt: skip
-    token, live = _tokens(tokens, TOKENS)
+    token, live = own_tokens(tokens, TOKENS)
     row = student + row_offset(token, inner, x_outer, x_inner)
     cap, scale = tl.full((), softcap, f64), scales(token, live, token_temperature, per_token, temperature)
     lowest, highest = tl.zeros([TOKENS, CLASSES], i64), tl.zeros([TOKENS, CLASSES], i64)
-    faults = tl.zeros([TOKENS, CLASSES], i32)
+    repeats, sums = tl.zeros([TOKENS, CLASSES], i32), tl.zeros([TOKENS, CLASSES], i64)
+    probabilities = tl.zeros([TOKENS, CLASSES], f64)
     for first in range(0, k, CLASSES):
-        entry, here = _entries(token, live, first, k, CLASSES)
+        entry, here = entries(token, live, first, k, CLASSES)
         class_id, log_prob = tl.load(ids + entry, here, 0), tl.load(log_probs + entry, here, 0.0)
         column, is_padding = class_id - vocab_start, class_id == top.PADDING
         logit = tl.load(row + column * x_col, here & (column >= 0) & (column < width), 0.0).to(f64)
@@ -55,15 +63,20 @@ def choose_kernel(
             logit = tanh(logit * scale / cap) * cap
         tl.store(chosen + entry, tl.where(is_padding, float("-inf"), logit), here)
 
+        word = class_id + log_prob.to(i64, bitcast=True) * checksums.MULTIPLIER
+        sums += tl.where(here, checksum_term(word, entry - token * k), 0)
+        probabilities += tl.where(here, tl.exp(log_prob * top.ROUNDED_DOWN), 0.0)
         class_id = tl.where(is_padding & (log_prob == float("-inf")), 0, class_id)
         lowest, highest = tl.minimum(lowest, class_id), tl.maximum(highest, class_id)
-        earlier = tl.load(sorted_ids + entry - 1, here & (entry > token * k), top.PADDING)
-        repeats = (earlier != top.PADDING) & (earlier == tl.load(sorted_ids + entry, here, 0))
-        faults |= (repeats | only_if(kind - top.RENORMALISED, log_prob > top.LARGEST_LOG_PROB)).to(i32)
-    least = tl.maximum(tl.min(lowest, 1, keep_dims=True), top.NO_ID + 1)
+        repeats |= is_repeat(sorted_ids, entry, here, token * k).to(i32)
+    least = tl.maximum(tl.min(lowest, 1, keep_dims=True), options.NO_ID + 1)
     one_id = tl.where(least < 0, least, tl.max(highest, 1, keep_dims=True))
-    one_id = tl.where(tl.max(faults, 1, keep_dims=True) != 0, -1, one_id)
-    tl.store(reported + token, tl.where(tl.load(target + token, live, 0) == options.MASKED, top.NO_ID, one_id), live)
+    is_too_probable = only_if(kind - top.RENORMALISED, tl.sum(probabilities, 1, keep_dims=True) > top.LARGEST_TOTAL)
+    one_id = tl.where(is_too_probable, headers.TOO_PROBABLE, one_id)
+    one_id = tl.where(tl.max(repeats, 1, keep_dims=True) != 0, headers.REPEATED_ID, one_id)
+    is_masked = tl.load(target + token, live, 0) == options.MASKED
+    tl.store(reported + token, tl.where(is_masked, options.NO_ID, one_id), live)
+    tl.store(checksum + token, (tl.sum(sums, 1, keep_dims=True) & checksums.LOW_BITS).to(f64), live)
 
 
 @triton.jit
@@ -73,7 +86,7 @@ def _sides(inputs, first, student_map, teacher_map, CLASSES: tl.constexpr):
     Returns the student's and the teacher's, with -inf past the k, and then the block's offsets and its mask.
     """
     chosen, rank_stride, ranks, log_probs, token, live, k = inputs
-    entry, here = _entries(token, live, first, k, CLASSES)
+    entry, here = entries(token, live, first, k, CLASSES)
     logit = tl.zeros(entry.shape, f64)
     for rank in range(ranks):
         logit += tl.load(chosen + rank * rank_stride.to(i64) + entry, here, 0.0)
@@ -113,7 +126,7 @@ def divergence_kernel(
     eps: f64, divergence: i32, beta: f64, softcap: f64, TOKENS: tl.constexpr, CLASSES: tl.constexpr,
 ):  # fmt: skip
     """Compute the divergence in four passes over the k classes: their maxima, their sums, the loss, its gradient."""
-    token, live = _tokens(tokens, TOKENS)
+    token, live = own_tokens(tokens, TOKENS)
     inputs, own = (chosen, rank_stride, ranks, log_probs, token, live, k), results + token * at.RESULTS
     zero, zeros = tl.zeros([TOKENS, 1], f64), tl.zeros([TOKENS, CLASSES], f64)
     nan_if_invalid, scale = tl.load(own + at.LOSS, live, 0.0), tl.load(own + at.SCALE, live, 1.0)
@@ -146,6 +159,9 @@ def divergence_kernel(
 
     # Where the student has no other class, a rest that is only the teacher's rounding must not make the loss infinite.
     rest, rounding = 1.0 - sum_p, tl.full((), eps, f64) * (4.0 + tl.sum(entropies, 1, keep_dims=True))
+    is_lost = (rest <= tl.full((), eps, f64) * tl.abs(tl.sum(entropies, 1, keep_dims=True))) & (
+        tl.exp(tail_q - offset_q) > 0
+    )
     rest = tl.where((rest < 0) | ((tail_q == float("-inf")) & (rest < rounding)), 0.0, rest)
     tail_term, tail_dlog_q = _terms(tail_q - offset_q, tl.log(rest), divergence, beta)
     losses, dlog_qs = zeros, zeros
@@ -167,7 +183,8 @@ def divergence_kernel(
     others = tl.where(kind == top.TAIL, tail_dlog_q - _weighted(tl.exp(tail_q - offset_q), total_dlog_q), 0.0)
     others = tl.where(kind == top.RAW, -total_dlog_q, others)
     tl.store(own + at.LOSS, nan_if_invalid + tl.where(kept, loss, 0.0), live)
-    tl.store(own + at.WEIGHT, kept.to(f64), live)
+    is_invalid = (nan_if_invalid != nan_if_invalid) | tl.where(divergence == pair.REVERSE_KL, kept & is_lost, False)
+    tl.store(own + at.WEIGHT, tl.where(is_invalid, at.INVALID, kept.to(f64)), live)
     tl.store(own + at.KEPT, (kept & (others != 0)).to(f64), live)
     tl.store(own + at.ON_SOFTMAX, others, live)
     tl.store(own + at.ON_TARGET, zero, live)
@@ -178,11 +195,11 @@ def put_kernel(
     out, columns, top_k_dlogits, results, grad_loss, factor, tokens: i64, k: i32, width: i64, loss_stride: i64,
     has_factor: i32, TOKENS: tl.constexpr, CLASSES: tl.constexpr,
 ):  # fmt: skip
-    token, live = _tokens(tokens, TOKENS)
+    token, live = own_tokens(tokens, TOKENS)
     share = tl.load(results + token * at.RESULTS + at.WEIGHT, live, 0.0) * tl.load(factor, has_factor != 0, 1.0)
     upstream = tl.load(grad_loss + token * loss_stride, live, 0.0)
     for first in range(0, k, CLASSES):
-        entry, here = _entries(token, live, first, k, CLASSES)
+        entry, here = entries(token, live, first, k, CLASSES)
         column, value = (
             tl.load(columns + entry, here, -1),
             _weighted(share, upstream * tl.load(top_k_dlogits + entry, here, 0.0)),

@@ -52,7 +52,9 @@ def make(name, group, mesh=None, device="cpu", dtype=torch.float64, target=TARGE
             both = torch.stack(impls.vocab_parallel_log_probs(x, target, **options))
             if name == "candidates":
                 return both
-            return impls.reduce_tokens(both.sum(0), target != -100, sp_group=group, mean_over="sequences")
+            return impls.reduce_tokens(
+                both.sum(0), target != -100, sp_group=group, mean_over="sequences", combine="same"
+            )
 
         return sampled, (tensor(3, 2, 5),)
     if name == "sequence_mean":

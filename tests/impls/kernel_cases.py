@@ -1,5 +1,6 @@
 """Random calls on which a back end's kernels must agree with torch ops in fp64, and with the host's judgement."""
 
+import itertools
 import math
 import random
 
@@ -8,8 +9,9 @@ import torch.nn.functional as F
 
 import impls
 from impls import kernels
+from impls._core import agreement
 from impls._core.arguments import Keywords, checked
-from impls.kernels import headers
+from impls.kernels import candidate_ops, headers, top_k_ops
 from impls.kernels import interface as at
 
 DTYPES = [torch.float32, torch.bfloat16, torch.float16]
@@ -30,7 +32,7 @@ def through_every_kernel(logits, soft_labels, target, cut, upstream, options):
     upstream = [None if each is None else each.to(work) for each in upstream]
     gradients, softmaxes = [], []
     for part, labels, own in shards:
-        results = kernels.finish(messages, target, True, own)
+        results = kernels.finish(messages, target, own)
         mean, factor = kernels.total(results, None, work, own)
         gradients.append(kernels.gradient(part, labels, results, *upstream, factor, own))
         if options.with_softmax:
@@ -124,6 +126,7 @@ def judges_as_the_host_does(backend, trials):
                 rng.choice([0] * 2 * right + [-1]),
                 rng.randrange(3),
                 rng.choice([1] * 2 * right + [0]),
+                *(rng.choice([7] * 4 * right + [8]) for _ in range(at.SETTINGS, at.HEADER)),
             ]
             for rank, size in enumerate(sizes)
         ]
@@ -137,8 +140,8 @@ def judges_as_the_host_does(backend, trials):
             length, weights = None, rng.choice(near)
             class_weight = torch.ones(weights).double() if weights else None
             options = options._replace(vocab_size=rng.choice(near), class_weight=class_weight)
-            messages = torch.cat([table, torch.ones(ranks, 3)], 1)
-            loss = kernels.finish(messages, target, False, options)[0, at.LOSS]
+            messages = torch.cat([table, torch.ones(ranks, at.STATISTICS)], 1)
+            loss = kernels.finish(messages, target, options)[0, at.LOSS]
         else:
             length, options = rng.choice(near[2:]), options._replace(vocab_size=rng.choice([2, 3]))
             loss, _ = kernels.total(torch.cat([torch.ones(ranks, 2), table], 1), length, torch.float32, options)
@@ -149,3 +152,28 @@ def judges_as_the_host_does(backend, trials):
             assert loss.isnan(), (rows, length, options)
         verdicts.add((length is None, bool(loss.isnan())))
     assert len(verdicts) == 4
+
+
+def sends_the_checksums_of_torch_ops(backend):
+    """So that ranks with different back ends agree. Each input differs from the last, and so must its checksums."""
+    torch.manual_seed(0)
+    seen = set()
+    for tokens, k in itertools.product((1, 5, 300, 1100), (1, 40)):
+        logits, ids = torch.zeros(tokens, 300), torch.rand(tokens, 300).argsort(-1)[:, :k]
+        target, teacher = ids[:, 0].masked_fill(torch.arange(tokens) % 4 == 3, -100), -5 - torch.rand(tokens, k)
+        tensors = {"temperature": torch.rand(tokens) + 1, "class_weight": torch.rand(300)} if k > 1 else {}
+        options = checked(logits, 300, Keywords(ignore_index=-100, **tensors))
+        options = agreement.compared(options, target, 1.0, {"combine": "same"})
+        own, right = (
+            torch.stack(
+                [
+                    kernels.summarize(logits, None, target, given)[: at.HEADER],
+                    candidate_ops.locate(ids, target, True, 300, given)[-1],
+                    top_k_ops.top_k_message(logits, teacher, ids, target.clamp(-1, 0), "raw", given)[0][: at.HEADER],
+                ]
+            )
+            for given in (options._replace(backend=backend), options._replace(backend="torch"))
+        )
+        assert torch.equal(own[:, at.SETTINGS :], right[:, at.SETTINGS :])
+        assert not seen & set(own[:, at.TOKENS].tolist())
+        seen |= set(own[:, at.TOKENS].tolist())

@@ -3,6 +3,7 @@
 import math
 import random
 
+import pytest
 import torch
 
 import impls
@@ -126,3 +127,23 @@ def count_a_probability_too_small_for_fp32(backend):
                 sides = (weighting, judged) if divergence == "reverse_kl" else (judged, weighting)
                 got = impls.vocab_parallel_distillation(*sides, divergence=divergence, backend=backend)
                 torch.testing.assert_close(got.double(), right, rtol=1e-4, atol=1e-7)
+
+
+def refuse_a_teacher_with_no_tail(backend):
+    def loss(student, teacher, k, **options):
+        options = {"divergence": "reverse_kl", "top_k": "tail", "backend": backend} | options
+        return impls.vocab_parallel_top_k_distillation(student, *teacher.log_softmax(-1).topk(k), **options)
+
+    student = torch.zeros(4)
+    for teacher, k in (([20.0, 0, 0, 0], 1), ([20.0, 0, 0, 0], 2), ([1.0, 0, -50, -50], 2), ([0.3, 0, -50, -50], 2)):
+        teacher = torch.tensor(teacher)
+        with pytest.raises(ValueError, match=r"needs the teacher's tail.*'renormalised'"):
+            loss(student, teacher, k)
+        assert loss(student, teacher, k, mask=torch.tensor(False)) == 0
+        assert loss(student, teacher, k, divergence="jsd").isfinite()
+        assert loss(student, teacher, 4).isfinite()
+    teacher = torch.tensor([20.0, 0, 0, 0], dtype=torch.float64)
+    sides = [cut_to(side.double().log_softmax(-1), torch.tensor([0]), "tail") for side in (student, teacher)]
+    torch.testing.assert_close(loss(student, teacher, 1), plain(*sides, "reverse_kl", 0.5).float())
+    with pytest.raises(ValueError, match="add up to more than 1"):
+        impls.vocab_parallel_top_k_distillation(student, torch.full((2,), -0.6), torch.arange(2), backend=backend)

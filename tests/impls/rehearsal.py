@@ -7,12 +7,13 @@ import os
 from pathlib import Path
 from unittest import mock
 
+import pytest
 import torch
 
 import conformance
 from conformance.adapters import ours
 from impls._core import linear_chunks
-from impls.kernels import backends, torch_backend, torch_pairs, torch_sparse, torch_top_k
+from impls.kernels import backends, torch_backend, torch_candidates, torch_pairs, torch_sparse, torch_top_k
 
 NAMES = list(ours.LOSSES)
 
@@ -38,6 +39,20 @@ def as_if_on_a_gpu(shard=None):
             mock.patch.object(linear_chunks, "has_wide_products", lambda like, dtype: like.device.type == "cpu"),
         ):
             yield
+
+
+@contextlib.contextmanager
+def ends_in_a_device_assert(words=None):
+    """On a CPU, ``torch._assert_async`` raises at once."""
+    with (
+        as_if_on_a_gpu(),
+        mock.patch.object(torch, "_assert_async", wraps=torch._assert_async) as device_assert,
+        pytest.raises(RuntimeError, match=words),
+    ):
+        yield
+    condition, message = device_assert.call_args.args
+    assert not condition
+    assert len(message) < 255  # or CUDA would refuse it
 
 
 class _AbsentGpu:
@@ -91,17 +106,21 @@ class _Both:
 def recording_launches(capability=90, computes=True):
     """A list of the Triton back end's launches: the specialisation that Triton's own binder finds for each.
 
-    Unless it ``computes``, the results are left unwritten, so that large inputs cost nothing.
+    Unless it ``computes``, the results are left unwritten, so that large inputs cost nothing. So device asserts
+    are launched, but on a condition that holds.
     """
     import triton
 
-    from impls.kernels import triton_backend, triton_pairs, triton_sparse, triton_top_k
+    from impls.kernels import triton_backend, triton_candidates, triton_pairs, triton_sparse, triton_top_k
 
-    launches = []
+    launches, device_assert, holds = [], torch._assert_async, torch.tensor(True)
 
     def in_place_of_compiling(*, compile, **details):
         launches.append(compile["specialization_data"])
         return True
+
+    def launch_an_assert(condition, message):
+        device_assert(holds, message)
 
     def backend(launching, computing):
         return _Both(launching, computing) if computes else launching
@@ -113,6 +132,8 @@ def recording_launches(capability=90, computes=True):
         mock.patch.object(backends, "load_pairs", return_value=backend(triton_pairs, torch_pairs)),
         mock.patch.object(backends, "load_top_k", return_value=backend(triton_top_k, torch_top_k)),
         mock.patch.object(backends, "load_sparse", return_value=backend(triton_sparse, torch_sparse)),
+        mock.patch.object(backends, "load_candidates", return_value=backend(triton_candidates, torch_candidates)),
+        mock.patch.object(torch, "_assert_async", launch_an_assert),
     ):
         yield launches
 

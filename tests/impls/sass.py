@@ -14,12 +14,19 @@ import torch
 import triton
 
 import impls
-from impls.kernels import triton_pair_kernels, triton_rows, triton_sparse, triton_tokens, triton_top_k_kernels
+from impls.kernels import (
+    triton_candidates,
+    triton_pair_kernels,
+    triton_rows,
+    triton_sparse,
+    triton_tokens,
+    triton_top_k_kernels,
+)
 from tests.impls import rehearsal
 
 WIDTHS = (128256, 50257)
 KERNELS = vars(triton_rows) | vars(triton_tokens) | vars(triton_pair_kernels) | vars(triton_top_k_kernels)
-KERNELS |= vars(triton_sparse)
+KERNELS |= vars(triton_sparse) | vars(triton_candidates)
 
 
 def _cross_entropy(**options):

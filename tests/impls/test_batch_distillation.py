@@ -32,12 +32,12 @@ def top_4(student, **keywords):
 LOSSES = [of_logits, fused, recomputed, top_4]
 # The keywords, each rank's loss in units of KL, and the first token's gradient in units of q - p.
 KNOWN = [
-    ({"reduction": "mean"}, 2 / 4, 1 / 4),  # a mean of the ranks' means would be 2 / 3
+    ({"reduction": "mean", "combine": "same"}, 2 / 4, 1 / 4),  # a mean of the ranks' means would be 2 / 3
     ({"reduction": "mean", "combine": "sum"}, 1 / 4, 1 / 4),
     ({"reduction": "mean", "combine": "mean"}, 2 / 4, 2 / 4),
-    ({"reduction": "mean", "num_tokens": 10}, 2 / 10, 1 / 10),
+    ({"reduction": "mean", "num_tokens": 10, "combine": "same"}, 2 / 10, 1 / 10),
     ({"reduction": "mean", "num_tokens": torch.tensor(10), "combine": "mean"}, 2 / 10, 2 / 10),
-    ({"reduction": "sum", "validate": True}, 2, 1),
+    ({"reduction": "sum", "validate": True, "combine": "same"}, 2, 1),
 ]
 
 
@@ -74,7 +74,7 @@ def test_validate_finds_a_combine_that_differs(on_ranks, loss):
 def test_a_bad_teacher_id_on_one_rank_raises_on_both(on_ranks):
     def run(rank):
         teacher = torch.tensor([[-1.0]]), torch.tensor([[9 * rank]])
-        keywords = {"group": None, "dp_group": dist.group.WORLD, "reduction": "mean"}
+        keywords = {"group": None, "dp_group": dist.group.WORLD, "reduction": "mean", "combine": "same"}
         with pytest.raises(ValueError, match="shard 1 of dp x sp: teacher_ids holds class id 9"):
             impls.vocab_parallel_top_k_distillation(STUDENT[None], *teacher, **keywords)
 
@@ -85,7 +85,7 @@ def test_a_bad_teacher_id_on_one_rank_raises_on_both(on_ranks):
 @pytest.mark.parametrize("loss", LOSSES)
 def test_one_graph_gives_the_eager_result(on_ranks, loss):
     def run(rank):
-        keywords = {"group": None, "dp_group": dist.group.WORLD, "reduction": "mean", "softcap": 2.0}
+        keywords = {"group": None, "dp_group": dist.group.WORLD, "reduction": "mean", "softcap": 2.0, "combine": "same"}
 
         def function(student):
             return loss(student, mask=MASKS[rank], **keywords)

@@ -11,7 +11,7 @@ from torch.profiler import profile
 
 import impls
 from tests.impls.candidate_cases import agree_on_random_candidates, drawn, masked
-from tests.impls.rehearsal import as_if_on_a_gpu
+from tests.impls.rehearsal import as_if_on_a_gpu, ends_in_a_device_assert
 
 
 def of_logits(logits, target, **options):
@@ -52,16 +52,16 @@ def test_it_is_masking_whole_logits(backend):
         (0, [0, 2**32 + 1, -1], "out of range"),
     ],
 )
-def test_bad_candidates_are_an_error_on_every_rank_or_on_a_gpu_nan(on_ranks, loss, target, candidates, words):
+def test_bad_candidates_are_an_error_on_every_rank_or_on_a_gpu_an_assert(on_ranks, loss, target, candidates, words):
     def run(rank):
         inputs = torch.zeros(2, 2), torch.tensor([1, target])
         options = {"candidates": torch.tensor([[1, 2, -1], candidates]), "group": dist.group.WORLD}
         with pytest.raises(ValueError, match=words):
             loss(*inputs, **options)
-        with as_if_on_a_gpu():
-            assert torch.stack(loss(*inputs, return_entropy=True, **options)).isnan().all()
-            with pytest.raises(ValueError, match=words):
-                loss(*inputs, validate=True, **options)
+        with ends_in_a_device_assert():
+            loss(*inputs, **options)
+        with as_if_on_a_gpu(), pytest.raises(ValueError, match=words):
+            loss(*inputs, validate=True, **options)
 
     on_ranks(2, run)
 
@@ -88,14 +88,14 @@ def test_other_bad_input_is_named(loss, options, error, words):
 
 
 @each_form
-def test_each_shards_own_top_k_is_an_error_or_on_a_gpu_nan(on_ranks, loss):
+def test_each_shards_own_top_k_is_an_error_or_on_a_gpu_an_assert(on_ranks, loss):
     def run(rank):
         inputs = torch.zeros(1, 3), torch.tensor([0])
         options = {"candidates": torch.tensor([[rank, 2]]), "group": dist.group.WORLD}
         with pytest.raises(ValueError, match="the same on every rank"):
             loss(*inputs, **options)
-        with as_if_on_a_gpu():
-            assert loss(*inputs, **options | {"candidates": torch.tensor([[0, 1 + rank]])}).isnan()
+        with ends_in_a_device_assert():
+            loss(*inputs, **options | {"candidates": torch.tensor([[0, 1 + rank]])})
 
     on_ranks(2, run)
 
@@ -146,7 +146,7 @@ def test_an_uneven_dtensor_head_gets_its_gradient(on_ranks):
     def run(rank):
         torch.manual_seed(0)
         hidden, weight = (torch.randn(shape, dtype=torch.float64, requires_grad=True) for shape in ((6, 3), (7, 3)))
-        (target, candidates), mesh = drawn((6,), 7, 4), init_device_mesh("cpu", (2,))
+        (target, candidates), mesh = drawn((6,), 7, 4), init_device_mesh("cpu", (2,), mesh_dim_names=("tp",))
         head = distribute_tensor(weight.detach(), mesh, [Shard(0)]).requires_grad_()
         got = torch.autograd.grad(
             impls.linear_log_probs(hidden, head, target, candidates=candidates).sum(), (hidden, head)

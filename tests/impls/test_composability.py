@@ -67,11 +67,11 @@ def test_opcheck():
     given = {"label_smoothing": 0.1, "class_weight": torch.rand(5), "temperature": torch.rand(6) + 1, "softcap": 3.0}
     options = checked(logits, 5, Keywords(reduction="mean", with_entropy=True, **given), vocab_size=4)
     message = kernels.summarize(logits, None, target, options)
-    results = kernels.finish(message, target, True, options)
+    results = kernels.finish(message, target, options)
     upstream = torch.rand(6), torch.rand(6), torch.rand(()).double()
     for op, arguments in [
         (kernels.summarize, (logits, None, target)),
-        (kernels.finish, (message, target, True)),
+        (kernels.finish, (message, target)),
         (kernels.total, (results, None, dtype)),
         (kernels.gradient, (logits, None, results, *upstream)),
         (token_shards.rank_payload, (results, target, 0, 2, 0, 6, 12, True)),
@@ -79,7 +79,7 @@ def test_opcheck():
         (linear_chunks.linear_gradients, (hidden, weight, None, dtype, needs, 4, results, *upstream)),
         (
             linear_chunks.linear_single_pass,
-            (hidden, weight, None, dtype, needs, target, 4, target.numel(), False, None, 1.0),
+            (hidden, weight, None, dtype, needs, target, 4, False, None, 1.0),
         ),
     ]:
         verdicts = torch.library.opcheck(op.op, (*arguments, *options))

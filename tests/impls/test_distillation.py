@@ -20,7 +20,7 @@ from tests.impls.pair_cases import (
     count_a_probability_too_small_for_fp32,
     keep_small_divergences,
 )
-from tests.impls.rehearsal import as_if_on_a_gpu
+from tests.impls.rehearsal import as_if_on_a_gpu, ends_in_a_device_assert
 
 STUDENT, TEACHER = torch.tensor([0.0, 1, 2, 3]), torch.tensor([3.0, 1, 0, 2])
 
@@ -257,19 +257,20 @@ BAD_TOP_K = [
     ([-1.0, -2.0], [0, 3], "teacher_ids holds class id 3"),
     ([-1.0, -2.0], [0, -1], "class id -1"),
     ([-1.0, -2.0], [1, 1], "a class twice"),
-    ([4.0, 2.0], [0, 1], "logits are accepted only"),
+    ([4.0, 2.0], [0, 1], "Logits are accepted only"),
+    ([-0.5, -0.5], [0, 1], "add up to more than 1"),
+    ([-0.01, -3.0], [0, 1], "add up to more than 1"),
+    ([math.inf, -3.0], [0, 1], "a value above 0"),
 ]
 
 
 @pytest.mark.parametrize(("log_probs", "ids", "words"), BAD_TOP_K)
-def test_a_bad_top_k_raises_on_a_cpu_and_is_nan_on_a_gpu_unless_masked(log_probs, ids, words):
+def test_a_bad_top_k_raises_on_a_cpu_and_asserts_on_a_gpu_unless_masked(log_probs, ids, words):
     inputs = torch.zeros(1, 3, requires_grad=True), torch.tensor([log_probs]), torch.tensor([ids])
     with pytest.raises(ValueError, match=words):
         impls.vocab_parallel_top_k_distillation(*inputs)
-    with as_if_on_a_gpu():
-        loss = impls.vocab_parallel_top_k_distillation(*inputs)
-        assert loss.isnan().all()
-        assert torch.autograd.grad(loss.sum(), inputs[0])[0].isnan().all()
+    with ends_in_a_device_assert():
+        impls.vocab_parallel_top_k_distillation(*inputs)
     assert impls.vocab_parallel_top_k_distillation(*inputs, mask=torch.tensor([False])).tolist() == [0]
 
 

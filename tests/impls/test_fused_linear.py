@@ -127,11 +127,11 @@ def test_a_means_gradient_is_scaled_in_place_only_by_the_last_backward(on_ranks)
     on_ranks(2, run)
 
 
-def test_the_ppo_function_has_defaults_and_keeps_the_dtype():
+def test_the_ppo_function_has_defaults_and_gives_fp32():
     hidden, weight, ids = head(torch.bfloat16)
     log_probs, entropy = impls.FusedLinearForPPOFunction.apply(hidden.requires_grad_(), weight, ids)
     right = torch.distributions.Categorical(logits=hidden.float() @ weight.float().T)
-    torch.testing.assert_close((log_probs, entropy), (right.log_prob(ids).bfloat16(), right.entropy().bfloat16()))
+    torch.testing.assert_close((log_probs, entropy), (right.log_prob(ids), right.entropy()))
     torch.testing.assert_close(
         torch.autograd.grad(log_probs.sum(), hidden), torch.autograd.grad(right.log_prob(ids).sum(), hidden)
     )

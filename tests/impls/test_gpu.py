@@ -13,7 +13,7 @@ import torch.nn.functional as F
 import impls
 from tests.impls import calls
 from tests.impls.group_of_one import keeping_collectives
-from tests.impls.rehearsal import as_if_on_a_gpu
+from tests.impls.rehearsal import as_if_on_a_gpu, ends_in_a_device_assert
 
 WITH_IDS = [name for name in calls.NAMES if name != "mesh"]
 WITH_A_TEACHER = ["forward_kl", "jsd", "top_k", "linear_forward_kl", "linear_jsd"]
@@ -72,12 +72,24 @@ def test_a_gpu_matches_the_cpu_without_a_host_sync(name, dtype, tolerance, devic
         torch.testing.assert_close(got.cpu(), right, rtol=0, atol=tolerance * right.abs().max().item())
 
 
-@pytest.mark.parametrize("name", WITH_IDS)
-def test_a_bad_class_id_gives_nan_and_no_device_assert(name, device):
+def call_with_a_bad_class_id(name, device):
     function, inputs = make(name, device=device, target=calls.BAD_TARGET)
-    result, gradients = calls.with_gradients(function, inputs)
-    assert result.flatten()[-1].isnan()
-    assert all(gradient.isnan().any() for gradient in gradients)
+    function(*inputs).cpu()
+
+
+@pytest.mark.parametrize("name", WITH_IDS)
+def test_every_loss_would_end_in_a_device_assert_on_a_bad_class_id(name):
+    with ends_in_a_device_assert("class id out of range"):
+        call_with_a_bad_class_id(name, "cpu")
+
+
+@pytest.mark.gpu
+@pytest.mark.parametrize("name", ["vocab", "linear_mean"])
+def test_a_bad_class_id_is_a_device_assert(name, python):
+    """In a process of its own, whose CUDA context that ruins."""
+    done = python("-c", f"from {__name__} import *; call_with_a_bad_class_id({name!r}, 'cuda')")
+    assert done.returncode
+    assert "device-side assert" in done.stderr
 
 
 # More than 2^31 logits, where a 32-bit offset wraps around

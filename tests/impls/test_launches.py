@@ -32,35 +32,35 @@ def vocab_mean(logits, target, group, **options):
 
 
 @pytest.mark.parametrize("options", [{}, {"label_smoothing": 0.1, "temperature": 0.7, "softcap": 30.0, "z_loss": 0.1}])
-def test_a_vocab_mean_takes_five(fake_group, options):
+def test_a_vocab_mean_takes_six(fake_group, options):
     ours, theirs = launches(vocab_mean(*inputs(), fake_group(8)[0], **options))
     assert ours == ["statistics", "finish", "total", "gradient"]
-    assert theirs == ["fill_"]  # autograd's upstream gradient of 1
+    assert theirs == ["_assert_async", "fill_"]  # autograd's upstream gradient of 1
 
 
 def test_rows_that_are_split_take_one_more(fake_group):
     ours, theirs = launches(vocab_mean(*inputs(tokens=2, width=9000), fake_group(8)[0]))
     assert ours == ["statistics", "join", "finish", "total", "gradient"]
-    assert theirs == ["fill_"]
+    assert theirs == ["_assert_async", "fill_"]
 
 
 def test_each_tensor_that_is_converted_takes_one_more(fake_group):
     logits, target = inputs()
     options = {"class_weight": torch.ones(8 * WIDTH), "temperature": torch.ones(TOKENS)}
     _, theirs = launches(vocab_mean(logits, target.int(), fake_group(8)[0], **options))
-    assert theirs == ["copy_", "copy_", "copy_", "fill_"]
+    assert theirs == ["_assert_async", "copy_", "copy_", "copy_", "fill_"]
 
 
-def test_a_sequence_mean_takes_eight(fake_group):
+def test_a_sequence_mean_takes_nine(fake_group):
     arguments = *inputs(), fake_group(8)[0]
     ours, theirs = launches(
         lambda: impls.vocab_sequence_parallel_cross_entropy(*arguments, reduction="mean", backend="triton")
     )
     assert ours == ["statistics", "finish", "header", "total", "gradient"]
-    assert theirs == ["fill_", "sum", "zero_"]
+    assert theirs == ["_assert_async", "fill_", "sum", "zero_"]
 
 
-def test_a_mesh_mean_takes_eight(fake_group):
+def test_a_mesh_mean_takes_nine(fake_group):
     fake_group(8)
     mesh, (logits, target) = init_device_mesh("cpu", (2, 2, 2)), inputs()
     placed = [Shard(0), Shard(1), Shard(2)]
@@ -71,7 +71,7 @@ def test_a_mesh_mean_takes_eight(fake_group):
         lambda: impls.mesh_cross_entropy(logits, target, reduction="mean", backend="triton").to_local()
     )
     assert ours == ["statistics", "finish", "header", "total", "gradient"]
-    assert theirs == ["fill_", "sum", "zero_"]
+    assert theirs == ["_assert_async", "fill_", "sum", "zero_"]
 
 
 @pytest.mark.parametrize(("divergence", "more"), [("forward_kl", []), ("jsd", ["pair_mixture"])])
@@ -80,7 +80,16 @@ def test_a_distillations_mean(fake_group, divergence, more):
     options = {"group": fake_group(8)[0], "divergence": divergence, "reduction": "mean", "backend": "triton"}
     ours, theirs = launches(lambda: impls.vocab_parallel_distillation(student, teacher, **options))
     assert ours == ["header", "pair_statistics", "pair_join", "pair_finish", *more, "total", "pair_gradient"]
-    assert theirs == (["add_", "copy_", "fill_", "sum", "sum", "zero_"] if more else ["fill_", "zero_"])
+    assert theirs == sorted(["_assert_async", "fill_", "zero_", *(["add_", "copy_", "sum", "sum"] if more else [])])
+
+
+def test_log_probs_over_candidates_are_checked_in_a_few(fake_group):
+    options = {"candidates": torch.arange(64).repeat(TOKENS, 1), "group": fake_group(8)[0], "backend": "triton"}
+    logits, target = inputs()
+    ours, theirs = launches(lambda: impls.vocab_parallel_log_probs(logits, target, **options).sum())
+    assert ours == ["locate", "header", "gather", "statistics", "finish", "gradient", "scatter"]
+    assert {"sort", "_assert_async"} < set(theirs)
+    assert len(theirs) <= 14, theirs
 
 
 def linear_mean(group, chunks, classes=WIDTH, with_bias=False, **options):
@@ -93,7 +102,7 @@ def linear_mean(group, chunks, classes=WIDTH, with_bias=False, **options):
 
 @pytest.mark.parametrize(
     ("options", "each", "products"),
-    [({}, 6, 3), ({"recompute": True}, 6, 4), ({"classes": 9000}, 7, 3), ({"with_bias": True}, 8, 4)],
+    [({}, 7, 3), ({"recompute": True}, 6, 4), ({"classes": 9000}, 8, 3), ({"with_bias": True}, 9, 4)],
     ids=["plain", "recompute", "split rows", "bias, whose gradient is a product with ones"],
 )
 def test_each_chunk_of_a_linear_mean(fake_group, options, each, products):

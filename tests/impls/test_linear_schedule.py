@@ -11,7 +11,8 @@ from torch.profiler import profile
 
 import impls
 from impls._core import linear_schedule
-from tests.impls.rehearsal import as_if_on_a_gpu
+from impls._core.arguments import Keywords, checked
+from tests.impls.rehearsal import as_if_on_a_gpu, ends_in_a_device_assert
 
 TOKENS, CLASSES = 10, 8
 
@@ -144,19 +145,20 @@ def test_so_does_a_count_of_ignored_tokens_that_differs(on_ranks, loss):
         *((loss, "skip_ignored", (True, False)) for loss in [cross_entropy, next_token, forward_kl, log_probs]),
     ],
 )
-def test_on_a_gpu_it_is_nan_on_every_rank(on_ranks, loss, name, values):
+def test_on_a_gpu_it_is_an_assert_on_every_rank(on_ranks, loss, name, values):
     """In one chunk, so that the ranks have no later all-gather to differ in."""
 
     def run(rank):
-        with as_if_on_a_gpu():
-            return loss(*shard(rank), group=dist.group.WORLD, **{name: values[rank]}).isnan().item()
+        with ends_in_a_device_assert():
+            loss(*shard(rank), group=dist.group.WORLD, **{name: values[rank]})
 
-    assert on_ranks(2, run) == [True, True]
+    on_ranks(2, run)
 
 
 def test_on_a_gpu_the_check_reads_nothing_on_the_host():
     gathered = torch.empty(2, 20, dtype=torch.float64, device="meta")
-    assert linear_schedule.without_schedules.body(gathered, 11).shape == (22,)
+    options = checked(gathered, None, Keywords())
+    assert linear_schedule.without_schedules.body(gathered, 2, 11, options).shape == (22,)
 
 
 @pytest.mark.parametrize(
@@ -197,46 +199,30 @@ def test_one_dynamic_graph_follows_the_tokens_and_keeps_the_check(on_ranks, loss
     on_ranks(2, run)
 
 
-def warnings_of(call):
-    with warnings.catch_warnings(record=True) as caught:
-        warnings.simplefilter("always")
-        call()
-    return [warning for warning in caught if "without group=" in str(warning.message)]
-
-
-@pytest.mark.parametrize("loss", LOSSES)
-def test_a_forgotten_group_warns_in_a_job_of_several_ranks(on_ranks, loss):
+@pytest.mark.parametrize("loss", [*MEANS, log_probs])
+def test_a_forgotten_group_is_an_error_in_a_job_of_several_ranks(on_ranks, loss):
     def run(rank):
-        with pytest.warns(UserWarning, match="without group= in a job of 2 ranks.*or group=None if it is whole"):
-            assert loss(*head()) == loss(*head(), group=None)
-        assert not warnings_of(lambda: loss(*head(), group=None))
-        assert not warnings_of(lambda: loss(*shard(rank), group=dist.group.WORLD))
+        with pytest.raises(ValueError, match=r"has 2 ranks, so pass group=.*or None if .* the weight are whole"):
+            loss(*shard(rank))
+        return loss(*head(), group=None).item()
 
-    on_ranks(2, run)
-    assert not warnings_of(lambda: loss(*head()))
+    assert on_ranks(2, run) == pytest.approx([loss(*head()).item()] * 2)
 
 
-def test_the_warning_names_the_callers_line(on_ranks):
-    assert on_ranks(2, lambda rank: warnings_of(lambda: cross_entropy(*head()))[0].filename) == [__file__] * 2
+@pytest.mark.parametrize("loss", [ppo, ppo_function])
+def test_the_ppo_head_is_whole_unless_it_has_a_group_as_in_verl(on_ranks, loss):
+    def run(rank):
+        with warnings.catch_warnings(action="error"):
+            return loss(*head()).item()
+
+    assert on_ranks(2, run) == pytest.approx([loss(*head()).item()] * 2)
 
 
 @pytest.mark.parametrize("loss", [cross_entropy, next_token, forward_kl, log_probs, ppo])
 def test_a_dtensor_weight_needs_no_group(on_ranks, loss):
     def run(rank):
         hidden, weight, target = head()
-        sharded = distribute_tensor(weight.detach(), init_device_mesh("cpu", (2,)), [Shard(0)])
-        assert not warnings_of(lambda: loss(hidden, sharded, target))
-
-    on_ranks(2, run)
-
-
-@pytest.mark.slow
-@pytest.mark.parametrize("loss", [cross_entropy, ppo])
-def test_one_graph_warns_of_a_forgotten_group_as_it_is_compiled(on_ranks, loss):
-    def run(rank):
-        torch._dynamo.reset()
-        with pytest.warns(UserWarning, match="without group="):
-            found = torch.compile(loss, backend="eager", fullgraph=True)(*head())
-        torch.testing.assert_close(found, loss(*head(), group=None))
+        sharded = distribute_tensor(weight.detach(), init_device_mesh("cpu", (2,), mesh_dim_names=("tp",)), [Shard(0)])
+        torch.testing.assert_close(loss(hidden, sharded, target), loss(hidden, weight, target, group=None))
 
     on_ranks(2, run)

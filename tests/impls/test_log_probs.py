@@ -61,10 +61,13 @@ def test_a_column_at_the_lowest_number_has_no_gradient_under_a_loss_scale(backen
     torch.testing.assert_close(torch.autograd.grad(scaled.sum(), logits)[0], torch.zeros(1, 3))
 
 
-def test_the_ppo_module_keeps_its_defaults_and_can_ignore_tokens_and_give_fp32():
+def test_the_ppo_module_can_ignore_tokens_and_gives_fp32_unless_asked_for_less():
     (hidden, weight, _), target = inputs(torch.bfloat16)
     with pytest.raises(ValueError, match="class id -100"):
         impls.FusedLinearForPPO()(hidden, weight, target)
-    assert impls.FusedLinearForPPO()(hidden, weight, target.clamp(min=0))[0].dtype == torch.bfloat16
-    got = impls.FusedLinearForPPO(ignore_index=-100, result_dtype=torch.float32)(hidden, weight, target)
+    assert (
+        impls.FusedLinearForPPO(result_dtype=torch.bfloat16)(hidden, weight, target.clamp(min=0))[0].dtype
+        == torch.bfloat16
+    )
+    got = impls.FusedLinearForPPO(ignore_index=-100)(hidden, weight, target)
     torch.testing.assert_close(torch.stack(got), plain(F.linear(hidden.float(), weight.float()), target, 1))

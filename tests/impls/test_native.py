@@ -13,7 +13,7 @@ from impls._core.arguments import Keywords, checked
 from impls.kernels import backends, native_backend
 from impls.kernels import interface as at
 from tests.impls.candidate_cases import agree_on_random_candidates
-from tests.impls.kernel_cases import agree_on_random_rows, judges_as_the_host_does
+from tests.impls.kernel_cases import agree_on_random_rows, judges_as_the_host_does, sends_the_checksums_of_torch_ops
 
 PLAIN = checked(torch.empty(0), None, Keywords(backend="native"))
 pytestmark = pytest.mark.skipif(not backends.HAS_NATIVE, reason="the native kernels were not built")
@@ -32,6 +32,10 @@ def test_it_agrees_with_torch_ops(each_instruction_set):
 
 def test_its_sparse_products_are_those_of_whole_logits(each_instruction_set):
     agree_on_random_candidates("native", 30)
+
+
+def test_its_checksums_are_those_of_torch_ops():
+    sends_the_checksums_of_torch_ops("native")
 
 
 def test_it_gives_nan_exactly_where_the_host_raises():

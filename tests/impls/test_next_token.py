@@ -13,7 +13,8 @@ from torch.distributed.tensor import Replicate, Shard, distribute_tensor
 
 import impls
 from impls._core import shifting
-from tests.impls.rehearsal import as_if_on_a_gpu
+from impls._core.arguments import Keywords, checked
+from tests.impls.rehearsal import as_if_on_a_gpu, ends_in_a_device_assert
 
 ROWS, STEPS, CLASSES, BOUNDS = 4, 16, 7, [0, 8, 8, 16]
 SHAPES = [(2, 2, 1), (2, 1, 2), (1, 2, 2)]
@@ -38,6 +39,7 @@ def place(mesh, order, bounds):
     classes = torch.arange(CLASSES).chunk(tp)[column]
     keywords = dict(zip(("dp_group", "sp_group", "group"), mesh.get_all_groups(), strict=True))
     keywords |= {"order": order, "cu_seqlens": torch.tensor(bounds, dtype=torch.int32), "vocab_start": int(classes[0])}
+    keywords["combine"] = "same"
     return (torch.arange(ROWS).chunk(dp)[row][:, None], steps), classes, keywords
 
 
@@ -45,7 +47,7 @@ def test_the_token_at_the_edge_is_not_lost(on_ranks):
     def run(rank):
         logits, labels = torch.tensor([[[0.0, 1], [2, 0], [0, 3], [1, 1]]]), torch.tensor([[0, 1, 1, 0]])
         own = logits.chunk(2, 1)[rank], labels.chunk(2, 1)[rank]
-        return float(impls.next_token_cross_entropy(*own, group=None, sp_group=dist.group.WORLD))
+        return float(impls.next_token_cross_entropy(*own, group=None, sp_group=dist.group.WORLD, combine="same"))
 
     assert on_ranks(2, run) == pytest.approx([1.8296] * 2, abs=1e-4)
 
@@ -83,7 +85,7 @@ def test_both_forms_give_the_one_device_step_under_every_choice(on_ranks, shape)
     ("shape", "keywords", "right"),
     [
         ((2, 2, 1), {}, (1, 1)),
-        ((2, 2, 1), {"combine": "mean", "num_tokens": 9}, (1, 0)),
+        ((2, 2, 1), {"combine": "mean", "num_tokens": 99}, (1, 0)),
         ((1, 2, 2), {"combine": "mean"}, (2, 0)),
         ((2, 1, 2), {"combine": "sum", "reduction": "sum"}, (1, 0)),
     ],
@@ -94,7 +96,7 @@ def test_the_all_gathers_and_all_reduces_are_as_few_as_can_be(on_ranks, shape, k
         hidden, weight, labels = whole_step()
         with torch.profiler.profile() as recorded:
             impls.next_token_cross_entropy(
-                F.linear(hidden[tokens], weight[classes]), labels[tokens], **placed, **keywords
+                F.linear(hidden[tokens], weight[classes]), labels[tokens], **placed | keywords
             ).backward()
         names = [event.name for event in recorded.events() if event.name.startswith("c10d::")]
         return sum("gather" in name for name in names), sum("gather" not in name for name in names)
@@ -103,7 +105,7 @@ def test_the_all_gathers_and_all_reduces_are_as_few_as_can_be(on_ranks, shape, k
 
 
 @pytest.mark.parametrize("fused", [False, True])
-def test_one_ranks_bad_label_is_an_error_on_all_or_on_a_gpu_nan(on_ranks, fused):
+def test_one_ranks_bad_label_is_an_error_on_all_or_on_a_gpu_an_assert(on_ranks, fused):
     def run(rank):
         tokens, classes, keywords = place(init_device_mesh("cpu", (2, 1, 2)), "contiguous", BOUNDS)
         hidden, weight, labels = whole_step()
@@ -112,8 +114,8 @@ def test_one_ranks_bad_label_is_an_error_on_all_or_on_a_gpu_nan(on_ranks, fused)
         function = impls.linear_next_token_cross_entropy if fused else impls.next_token_cross_entropy
         with pytest.raises(ValueError, match=f"shard 1 of dp x sp: target holds class id {CLASSES}"):
             function(*own, labels[tokens], **keywords)
-        with as_if_on_a_gpu():
-            assert function(*own, labels[tokens], **keywords).isnan()
+        with ends_in_a_device_assert():
+            function(*own, labels[tokens], **keywords)
 
     on_ranks(4, run)
 
@@ -127,14 +129,15 @@ def test_one_ranks_bad_label_is_an_error_on_all_or_on_a_gpu_nan(on_ranks, fused)
         ([0, 6, 16], "multiple of 4"),
     ],
 )
-def test_documents_that_do_not_fit_are_an_error_or_on_a_gpu_nan(on_ranks, bounds, words):
+def test_documents_that_do_not_fit_are_an_error_or_on_a_gpu_an_assert(on_ranks, bounds, words):
     def run(rank):
         inputs = torch.zeros(1, 8, 3), torch.zeros(1, 8, dtype=torch.long)
         keywords = {"group": None, "sp_group": dist.group.WORLD, "order": "zigzag", "cu_seqlens": torch.tensor(bounds)}
+        keywords["combine"] = "same"
         with pytest.raises(ValueError, match=words):
             impls.next_token_cross_entropy(*inputs, **keywords)
-        with as_if_on_a_gpu():
-            assert impls.next_token_cross_entropy(*inputs, **keywords).isnan()
+        with ends_in_a_device_assert():
+            impls.next_token_cross_entropy(*inputs, **keywords)
 
     on_ranks(2, run)
 
@@ -148,6 +151,7 @@ def test_one_group_in_two_roles_is_refused(on_ranks):
                 group=None,
                 sp_group=dist.group.WORLD,
                 dp_group=dist.group.WORLD,
+                combine="same",
             )
 
     on_ranks(2, run)
@@ -174,18 +178,18 @@ def test_nothing_is_read_from_the_device():
 @pytest.mark.parametrize("placement", [None, Replicate(), Shard(1)], ids=["plain", "replicated", "by sequence"])
 def test_the_fused_losses_take_an_uneven_dtensor_head(on_ranks, placement):
     def run(rank):
-        mesh, (hidden, weight, labels) = init_device_mesh("cpu", (2,)), whole_step()
+        mesh, (hidden, weight, labels) = init_device_mesh("cpu", (2,), mesh_dim_names=("tp",)), whole_step()
         bias = torch.randn(CLASSES, dtype=torch.float64, requires_grad=True)
         losses = [
-            lambda h, w, b: impls.linear_cross_entropy(h, w, labels, bias=b, reduction="mean"),
-            lambda h, w, b: impls.linear_next_token_cross_entropy(h, w, labels, bias=b),
-            lambda h, w, b: sum(impls.linear_log_probs(h, w, labels, bias=b, return_entropy=True)).sum(),
-            lambda h, w, b: impls.linear_distillation(h, w, h * 2, w, bias=b, reduction="sum"),
+            lambda h, w, **b: impls.linear_cross_entropy(h, w, labels, **b, reduction="mean"),
+            lambda h, w, **b: impls.linear_next_token_cross_entropy(h, w, labels, **b),
+            lambda h, w, **b: sum(impls.linear_log_probs(h, w, labels, **b, return_entropy=True)).sum(),
+            lambda h, w, **b: impls.linear_distillation(h, w, h * 2, w, **b, reduction="sum"),
         ]
         spread = [hidden if placement is None else distribute_tensor(hidden, mesh, [placement])]
         spread += [distribute_tensor(each, mesh, [Shard(0)]) for each in (weight, bias)]
         for loss_of in losses:
-            got, right = loss_of(*spread), loss_of(hidden, weight, bias)
+            got, right = loss_of(*spread[:2], bias=spread[2]), loss_of(hidden, weight, bias=bias, group=None)
             gradients = [getattr(each, "full_tensor", each.clone)() for each in torch.autograd.grad(got, spread)]
             torch.testing.assert_close([got, *gradients], [right, *torch.autograd.grad(right, (hidden, weight, bias))])
 
@@ -225,7 +229,7 @@ def test_the_stand_in_for_f_cross_entropy_takes_an_uneven_vocabulary(on_ranks):
     def run(rank):
         hidden, weight, labels = whole_step()
         logits = F.linear(hidden, weight).flatten(0, 1)
-        function = impls.sharded_cross_entropy_wrapper_fn(None, vocab_start=4 * rank)
+        function = impls.sharded_cross_entropy_wrapper_fn(dist.group.WORLD, vocab_start=4 * rank)
         torch.testing.assert_close(
             function(logits.chunk(2, 1)[rank], labels.flatten()), F.cross_entropy(logits, labels.flatten())
         )
@@ -246,7 +250,7 @@ def test_fsdps_own_shard_of_a_head_is_refused(on_ranks):
 def test_validate_finds_a_count_that_is_only_the_ranks_own(on_ranks):
     def run(rank):
         inputs = torch.zeros(1, 2 + rank, 3), torch.zeros(1, 2 + rank).long()
-        keywords = {"group": None, "dp_group": dist.group.WORLD, "validate": True}
+        keywords = {"group": None, "dp_group": dist.group.WORLD, "validate": True, "combine": "same"}
         assert impls.next_token_cross_entropy(*inputs, num_tokens=3, **keywords).isfinite()
         with pytest.raises(ValueError, match="num_tokens must match across ranks"):
             impls.next_token_cross_entropy(*inputs, num_tokens=1 + rank, **keywords)
@@ -274,17 +278,17 @@ def test_logits_may_be_an_uneven_dtensor(on_ranks):
 
 
 def plain_loss(logits, labels, **keywords):
-    return impls.next_token_cross_entropy(logits, labels, **{"group": None} | keywords)
+    return impls.next_token_cross_entropy(logits, labels, **{"group": None, "combine": "same"} | keywords)
 
 
 def fused_loss(logits, labels, **keywords):
     return impls.linear_next_token_cross_entropy(
-        logits, torch.eye(logits.shape[-1]), labels, **{"group": None} | keywords
+        logits, torch.eye(logits.shape[-1]), labels, **{"group": None, "combine": "same"} | keywords
     )
 
 
 def hugging_face_loss(logits, labels, **keywords):
-    return impls.causal_lm_loss(logits, labels, **keywords)
+    return impls.causal_lm_loss(logits, labels, **{"combine": "same"} | keywords)
 
 
 every_loss = pytest.mark.parametrize("loss", [plain_loss, fused_loss, hugging_face_loss])
@@ -383,13 +387,13 @@ def test_validate_raises_on_all_ranks_what_only_some_groups_can_see(on_ranks, lo
 @every_loss
 @pytest.mark.parametrize("order", ["contiguous", "zigzag"])
 @pytest.mark.parametrize("steps", [(4, 8), (4, 2), (4, 0)], ids=str)
-def test_unequal_steps_are_an_error_or_on_a_gpu_nan(on_ranks, loss, order, steps):
+def test_unequal_steps_are_an_error_or_on_a_gpu_an_assert(on_ranks, loss, order, steps):
     def run(rank):
         keywords = {"sp_group": dist.group.WORLD, "order": order}
         with pytest.raises(ValueError, match=rf"equally many positions, but hold \[{steps[0]}, {steps[1]}\]"):
             loss(*zeros(steps[rank]), **keywords)
-        with as_if_on_a_gpu():
-            assert loss(*zeros(steps[rank]), **keywords).isnan()
+        with ends_in_a_device_assert():
+            loss(*zeros(steps[rank]), **keywords)
 
     on_ranks(2, run)
 
@@ -424,6 +428,7 @@ def test_unequal_steps_in_one_row_are_an_error_on_the_other_rows_ranks_too(on_ra
 @pytest.mark.parametrize("ranks", [2, 3, 4])
 def test_the_first_label_of_each_piece_is_all_that_a_shift_needs(ranks, zigzag):
     torch.manual_seed(0)
+    options = checked(torch.empty(0), None, Keywords(ignore_index=-1))
     for _ in range(20):
         sizes = torch.randint(4, (4,)) * 2 * ranks if zigzag else torch.randint(4, (4 * ranks,))
         sizes[-1] += -sizes.sum() % ranks
@@ -438,12 +443,12 @@ def test_the_first_label_of_each_piece_is_all_that_a_shift_needs(ranks, zigzag):
             held = [torch.cat([each[at] for each in pieces for at in (rank, -1 - rank)]) for rank in range(ranks)]
         messages = torch.stack(
             [
-                shifting.first_labels(labels[..., own], bounds, rank, ranks, zigzag, ahead, -1)
+                shifting.first_labels(labels[..., own], bounds, rank, ranks, zigzag, ahead, options)
                 for rank, own in enumerate(held)
             ]
         )
         for rank, own in enumerate(held):
-            target, count = shifting.shifted(labels[..., own], messages, bounds, rank, zigzag, ahead, -1, True)
+            target, count = shifting.shifted(labels[..., own], messages, bounds, rank, zigzag, ahead, options)
             assert torch.equal(target, right[..., own])
             assert count == (right != -1).sum()
 

@@ -10,11 +10,10 @@ import impls
 from tests.impls import rehearsal
 
 
-def test_the_rehearsal_reaches_the_nan_path_and_the_16_bit_products():
+def test_the_rehearsal_reaches_the_device_assert_and_the_16_bit_products():
     hidden, weight = torch.ones(3, 4, dtype=torch.bfloat16), torch.ones(5, 4, dtype=torch.bfloat16, requires_grad=True)
-    with rehearsal.as_if_on_a_gpu(), mock.patch.object(torch, "mm", wraps=torch.mm) as product:
-        loss = impls.linear_cross_entropy(hidden, weight, torch.tensor([0, 1, 5]))
-    assert loss.isnan().all()
+    with rehearsal.ends_in_a_device_assert(), mock.patch.object(torch, "mm", wraps=torch.mm) as product:
+        impls.linear_cross_entropy(hidden, weight, torch.tensor([0, 1, 5]))
     assert product.call_args.kwargs["out_dtype"] == torch.float32
 
 

@@ -10,7 +10,7 @@ import torch.nn.functional as F
 from torch.distributed.device_mesh import init_device_mesh
 
 import impls
-from tests.impls.rehearsal import as_if_on_a_gpu
+from tests.impls.rehearsal import ends_in_a_device_assert
 from tests.impls.test_next_token import BOUNDS, place, whole_step
 
 VALUES, MASK = torch.tensor([[1.0, 2, 3], [6, math.nan, math.inf]]), torch.tensor([[1, 1, 1], [1, 0, 0]])
@@ -65,7 +65,7 @@ def test_it_is_the_one_device_mean_under_every_choice(on_ranks, shape):
 def test_rows_may_be_split_unevenly_without_documents(on_ranks):
     def run(rank):
         own = (each.split([1, 2], 1)[rank] for each in (VALUES, MASK))
-        return float(impls.reduce_tokens(*own, sp_group=dist.group.WORLD, mean_over="sequences"))
+        return float(impls.reduce_tokens(*own, sp_group=dist.group.WORLD, mean_over="sequences", combine="same"))
 
     assert on_ranks(2, run) == [4, 4]
 
@@ -109,15 +109,15 @@ def test_bad_input_is_named(keywords, error, words):
 
 
 @pytest.mark.parametrize(("bad", "words"), [("mask", "only 0 and 1"), ("cu_seqlens", "cu_seqlens must run from 0")])
-def test_one_ranks_bad_input_is_an_error_on_all_or_on_a_gpu_nan(on_ranks, bad, words):
+def test_one_ranks_bad_input_is_an_error_on_all_or_on_a_gpu_an_assert(on_ranks, bad, words):
     def run(rank):
         given = {"mask": MASK, "cu_seqlens": torch.tensor([0, 3])}
         given[bad] = given[bad] * (1 + rank)
-        keywords = {"dp_group": dist.group.WORLD, "mean_over": "sequences", **given}
+        keywords = {"dp_group": dist.group.WORLD, "mean_over": "sequences", "combine": "same", **given}
         with pytest.raises(ValueError, match=f"shard 1 of dp x sp: .*{words}"):
             impls.reduce_tokens(VALUES, **keywords)
-        with as_if_on_a_gpu():
-            assert impls.reduce_tokens(VALUES, **keywords).isnan()
+        with ends_in_a_device_assert():
+            impls.reduce_tokens(VALUES, **keywords)
 
     on_ranks(2, run)
 
@@ -178,8 +178,8 @@ def test_a_fused_model_keeps_the_documents_of_a_packed_batch_apart(keywords, wit
     collate = transformers.DataCollatorWithFlattening(return_flash_attn_kwargs=with_boundaries)
     batch = collate([{"input_ids": [5, 1, 7, 2]}, {"input_ids": [3]}, {"input_ids": list(range(11))}])
     logits, bounds = model(**batch).logits, torch.tensor([0, 4, 5, 16])
-    right = impls.next_token_cross_entropy(logits, batch["labels"], cu_seqlens=bounds, num_tokens=9, **keywords)
-    torch.testing.assert_close(impls.fuse_head(model, **keywords)(**batch, num_tokens=9).loss, right)
+    right = impls.next_token_cross_entropy(logits, batch["labels"], cu_seqlens=bounds, num_tokens=19, **keywords)
+    torch.testing.assert_close(impls.fuse_head(model, **keywords)(**batch, num_tokens=19).loss, right)
     ids = torch.tensor([[0, 1, 0, 1], [0, 1, 2, 0]])
     with pytest.raises(ValueError, match="packed differently"):
         model(input_ids=ids, position_ids=ids, labels=ids)

@@ -21,10 +21,10 @@ def test_an_upstream_gradient_of_0_hides_no_nan(backend):
 
 @pytest.mark.parametrize("kind", KINDS)
 @pytest.mark.parametrize(("tokens", "width"), [(1024, 300), (1100, 9000)])
-def test_a_mean_takes_16_launches_at_any_size(fake_group, kind, tokens, width):
+def test_a_mean_takes_17_launches_at_any_size(fake_group, kind, tokens, width):
     student, _ = inputs(tokens, width)
     teacher = torch.full((tokens, 20), -5.0), torch.arange(20).repeat(tokens, 1)
     options = {"group": fake_group(8)[0], "top_k": kind, "reduction": "mean", "backend": "triton"}
     ours, theirs = launches(lambda: impls.vocab_parallel_top_k_distillation(student, *teacher, **options))
     assert ours == ["choose", "statistics", "finish", "divergence", "total", "gradient", "put"]
-    assert len(theirs) == 9, theirs
+    assert len(theirs) == 10, theirs

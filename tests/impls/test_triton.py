@@ -16,13 +16,19 @@ from impls.kernels import interface as at
 from impls.kernels import tiles, triton_rows, triton_tokens
 from tests.impls import rehearsal, sass
 from tests.impls.candidate_cases import agree_on_random_candidates
-from tests.impls.kernel_cases import agree_on_random_rows, judges_as_the_host_does, propagates_as_torch_does
+from tests.impls.kernel_cases import (
+    agree_on_random_rows,
+    judges_as_the_host_does,
+    propagates_as_torch_does,
+    sends_the_checksums_of_torch_ops,
+)
 from tests.impls.pair_cases import (
     agree_on_random_pairs,
     count_a_probability_too_small_for_fp32,
     keep_a_nan_whose_upstream_gradient_is_0,
     keep_small_divergences,
     leave_out_many_classes,
+    refuse_a_teacher_with_no_tail,
 )
 from tests.impls.sass import compile_for, spilled_bytes
 
@@ -75,6 +81,8 @@ def agree_and_round_to_nearest(shard):
     leave_out_many_classes("triton")
     keep_a_nan_whose_upstream_gradient_is_0("triton")
     agree_on_random_candidates("triton", 20)
+    refuse_a_teacher_with_no_tail("triton")
+    sends_the_checksums_of_torch_ops("triton")
     take_tanh_to_a_few_units()
     propagates_as_torch_does("triton")
     judges_as_the_host_does("triton", 60)

@@ -141,14 +141,15 @@ def test_the_wrappers_match_cross_entropy(on_ranks):
         whole, target, weight = torch.randn(5, 8), torch.tensor([0, 7, 2, 3, 4]), torch.rand(8)
         part = whole.chunk(2, -1)[rank]
         torch.testing.assert_close(
-            impls.sharded_cross_entropy(part, target, None), F.cross_entropy(whole, target, reduction="none")
+            impls.sharded_cross_entropy(part, target, dist.group.WORLD),
+            F.cross_entropy(whole, target, reduction="none"),
         )
         function = impls.sharded_cross_entropy_wrapper_fn(dist.group.WORLD)
         for size_average in (None, True, False):
             for reduce in (None, True, False):
                 arguments = target, weight, size_average, 2, reduce, "sum", 0.1
                 torch.testing.assert_close(function(part, *arguments), F.cross_entropy(whole, *arguments))
-        for ctx in (None, dist.group.WORLD, SimpleNamespace(tp_group=dist.group.WORLD), SimpleNamespace(tp_group=None)):
+        for ctx in (dist.group.WORLD, SimpleNamespace(tp_group=dist.group.WORLD)):
             module = impls.VocabParallelCrossEntropyLoss(ctx, class_weight=weight, ignore_index=2)
             torch.testing.assert_close(module(part, target), F.cross_entropy(whole, target, weight, ignore_index=2))
 
