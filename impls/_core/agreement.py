@@ -23,8 +23,19 @@ def compared(options: Options, target: Tensor, temperature: float | Tensor, sett
 
     ``temperature`` is as the caller passed it, since a 0-d tensor is an option, and any other belongs to the tokens.
     """
-    text = ", ".join([f"{name}={value}" for name, value in settings.items()])
-    options = options._replace(settings=text, token_shape=list(target.shape), constants=options.class_weight)
+    words, integers = [], []
+    for name, value in settings.items():
+        if isinstance(value, int) and not isinstance(value, bool):  # compiled code may know it only when it runs
+            words.append(name + "={}")
+            integers.append(value)
+        else:
+            words.append(f"{name}={value}")
+    options = options._replace(
+        settings=", ".join(words),
+        integer_settings=integers,
+        token_shape=list(target.shape),
+        constants=options.class_weight,
+    )
     if isinstance(temperature, Tensor) and temperature.ndim == 0:
         return with_constant(options, temperature.detach(), target.device)
     return options

@@ -96,6 +96,7 @@ def checked(
         reduction=keywords.reduction,
         backend=keywords.backend,
         settings="",
+        integer_settings=[],
         token_shape=[],
     )
 

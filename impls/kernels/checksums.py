@@ -35,7 +35,8 @@ def describe(options: Options) -> str:
         "divergence": DIVERGENCES[options.divergence],
         "beta": options.beta,
     }
-    return ", ".join([*(f"{name}={value!r}" for name, value in named.items()), options.settings])
+    words = [f"{name}={value}" for name, value in named.items()]
+    return ", ".join([*words, options.settings.format(*options.integer_settings)])
 
 
 def on_the_host(options: Options) -> tuple[int, int]:

@@ -45,6 +45,7 @@ class Options(NamedTuple):
     reduction: str
     backend: str
     settings: str  # the call's further options, as text to be compared; empty if there is no other rank
+    integer_settings: list[int]  # one for each ``{}`` in that text
     token_shape: list[int]  # as the caller passed them, to be compared
 
 

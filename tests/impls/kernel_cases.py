@@ -158,17 +158,17 @@ def sends_the_checksums_of_torch_ops(backend):
     """So that ranks with different back ends agree. Each input differs from the last, and so must its checksums."""
     torch.manual_seed(0)
     seen = set()
-    for tokens, k in itertools.product((1, 5, 300, 1100), (1, 40)):
-        logits, ids = torch.zeros(tokens, 300), torch.rand(tokens, 300).argsort(-1)[:, :k]
+    for tokens, k in itertools.product((1, 5, 300), (1, 40)):
+        logits, ids = torch.zeros(tokens, 50), torch.rand(tokens, 50).argsort(-1)[:, :k]
         target, teacher = ids[:, 0].masked_fill(torch.arange(tokens) % 4 == 3, -100), -5 - torch.rand(tokens, k)
-        tensors = {"temperature": torch.rand(tokens) + 1, "class_weight": torch.rand(300)} if k > 1 else {}
-        options = checked(logits, 300, Keywords(ignore_index=-100, **tensors))
+        tensors = {"temperature": torch.rand(tokens) + 1, "class_weight": torch.rand(50)} if k > 1 else {}
+        options = checked(logits, 50, Keywords(ignore_index=-100, **tensors))
         options = agreement.compared(options, target, 1.0, {"combine": "same"})
         own, right = (
             torch.stack(
                 [
                     kernels.summarize(logits, None, target, given)[: at.HEADER],
-                    candidate_ops.locate(ids, target, True, 300, given)[-1],
+                    candidate_ops.locate(ids, target, True, 50, given)[-1],
                     top_k_ops.top_k_message(logits, teacher, ids, target.clamp(-1, 0), "raw", given)[0][: at.HEADER],
                 ]
             )

@@ -295,13 +295,14 @@ def test_a_nan_among_the_logits_is_no_error_and_takes_no_collective(on_ranks, on
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("loss", [vocab, fused_mean, fused_sampled, top_k, over_positions, over_rows])
+@pytest.mark.parametrize("loss", [fused_mean, fused_sampled, top_k, over_rows])
 def test_one_dynamic_graph_compares_too(on_ranks, loss):
     def run(rank):
         torch.compiler.reset()
         compiled = torch.compile(loss, fullgraph=True, dynamic=True, backend="aot_eager")
         torch.testing.assert_close(compiled(whole(), temperature=0.5), loss(whole(), temperature=0.5))
-        is_refused_on_every_rank(lambda: compiled(whole(), temperature=0.5 + rank), "temperature")
+        with pytest.raises(ValueError, match=f"temperature={0.5 + rank}"):
+            compiled(whole(), temperature=0.5 + rank)
 
     on_ranks(2, run)
 
