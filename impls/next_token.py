@@ -42,7 +42,7 @@ def next_token_cross_entropy(
     """Compute the cross-entropy of each position's logits against the next position's label, on whichever rank.
 
     The logits are never gathered, sliced or copied. Forward has an all-gather of a few labels over ``sp_group``, one of
-    a few numbers per token over ``group``, and an all-reduce of two numbers if a count or the global loss is still
+    a few numbers per token over ``group``, and an all-reduce of a few numbers if a count or the global loss is still
     needed. Backward has no collective, and nothing makes the host wait for a GPU.
 
     Args:

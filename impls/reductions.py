@@ -30,7 +30,7 @@ def reduce_tokens(
 ) -> Tensor:
     """Take the mean that one device would take of per-token values, such as a clipped PPO objective or a KL.
 
-    Forward has at most an all-reduce of the sequences' lengths over ``sp_group``, and one of two numbers a rank.
+    Forward has at most an all-reduce of the sequences' lengths over ``sp_group``, and one of a few numbers a rank.
     Backward has no collective, and nothing makes the host wait for a GPU.
 
     Args:

@@ -39,7 +39,7 @@ def vocab_sequence_parallel_cross_entropy(
     Args:
         vocab_parallel_logits: ``[local_length, B, V]`` with the whole vocabulary; ``B`` may be any number of axes.
         target: ``[local_length, B]``, this rank's class ids.
-        sp_group: the ranks that share the sequence; None is the default group.
+        sp_group: the ranks that share the sequence; None is the default group, as in DeepSpeed.
         seq_start, seq_len: this rank's first position and the whole length ``S``. Both are needed, on every
             rank, if the shards differ in length; a shard may be empty.
         combine: "same" gives each rank its slice of the one-device gradient. "mean" multiplies that by the number of
