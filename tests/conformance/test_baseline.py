@@ -298,6 +298,19 @@ def test_the_released_baseline_of_format_1_still_holds(tmp_path):
     assert {r.message for r in report.results if r.status == "unsupported"} == {"does not declare candidates"}
 
 
+@pytest.mark.parametrize("edition", [1, 2, 3])
+def test_a_released_baseline_still_gates(edition):
+    path, k = FIXTURES / f"baseline-{edition}.toml", "w2-fp32-unit_scale or w2-fp32-smoothing_ignored"
+    assert document.read(path, CHECKS).edition_of("my_loss") == edition
+    known = run(version("smoothing", "mutation"), path, k=k)
+    assert (known.ok, statuses(known)) == (True, {"passed", "xfailed"})
+    worse = run(version("smoothing", "mutation", "sign"), path, k=k)
+    assert {(each.check, each.status) for each in worse.failures} == {("gradient", "failed")}
+    mended = run(version("smoothing"), path, k=k)
+    assert {(each.check, each.status) for each in mended.failures} == {("non_mutation", "xpassed")}
+    assert "used to run" in run(version("smoothing", "mutation", supports=()), path, k=k).failures[0].message
+
+
 def test_a_new_entry_is_described_as_new_though_an_older_one_has_its_reason(tmp_path):
     entry = '[[known]]\nimplementation = "a"\ncheck = "loss"\ncases = ["{}"]\nreason = "same"\n'
     old, new = tmp_path / "old.toml", tmp_path / "new.toml"

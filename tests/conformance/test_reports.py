@@ -97,8 +97,9 @@ def test_compare_names_a_bad_file(command, tmp_path, text, words):
     assert (code, words in output) == (2, True)
 
 
-def test_the_released_report_of_schema_1_opens_whole():
-    stored = json.loads((FIXTURES / "report-1.json").read_text())
-    report = load(FIXTURES / "report-1.json")
-    assert report.to_dict() == stored
-    assert "FAILED loss" in str(report)
+@pytest.mark.parametrize("edition", [1, 3])
+def test_a_released_report_opens_whole(edition):
+    path = FIXTURES / f"report-{edition}.json"
+    report = load(path)
+    assert report.to_dict() == json.loads(path.read_text())
+    assert (report.exit_code, "FAILED loss" in str(report)) == (1, True)

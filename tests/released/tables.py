@@ -12,10 +12,11 @@ import torch
 import conformance
 from conformance import operations
 from conformance.cases.problem import Unsupported
-from conformance.checks import checks_of
+from conformance.checks import CHECKS
 from conformance.checks.bad_target import bad_id
 from conformance.core.settings import LEVELS, Settings
 from conformance.plans import planning
+from conformance.trainers import batches
 
 WORLDS = (1, 2, 3, 4, 8)
 # Everything that could be declared, so that no case loses an option.
@@ -36,9 +37,29 @@ DECLARATIONS = {
     "linear_distillation": _DISTILLING | {"layout": "linear"},
     "top_k": {"operation": "top_k_distillation", "supports": {"temperature", "mask", "beta", *_SHARDS}},
 }
+_ON_A_BATCH = {"layout": "batch", "supports": _DISTILLING["supports"] | {"num_tokens"}, **_MESH}
+_SEQUENCES = {"shift": "here", "mean_over": "sequences"}
+DECLARATIONS |= {  # what can be declared since edition 3
+    "candidates": {"supports": _LOSS | {"candidates"}, "returns": ("loss", "log_probs", "entropy")},
+    "linear_candidates": {"layout": "linear", "supports": _LOSS | {"bias", "candidates"}},
+    "ahead": DECLARATIONS["batch"] | {"supports": _STEP["supports"] | {"ahead", "candidates"}},
+    "sequence_means": _STEP | {"supports": _STEP["supports"] - {"class_weight"}, "conventions": _SEQUENCES},
+    "batch_linear": DECLARATIONS["batch"] | {"head": "linear", "supports": _STEP["supports"] | {"bias"}},
+    "capped_distillation": _DISTILLING | {"supports": _DISTILLING["supports"] | {"softcap"}},
+    "batch_distillation": _DISTILLING | _ON_A_BATCH,
+    "top_k_tail": DECLARATIONS["top_k"] | {"conventions": {"top_k": "tail"}},
+}
+_TRAINER = {"supports": {"accumulation"}, **_MESH}
+TRAINERS = {
+    "trainer": _TRAINER,
+    "trainer_against_itself": _TRAINER | {"reference": "self"},
+    "trainer_with_a_model": _TRAINER | {"model": lambda vocab_size: None},
+}
 
 
 def declared(name):
+    if name in TRAINERS:
+        return conformance.trainer(**TRAINERS[name])(lambda *given, **options: None)
     return conformance.adapter(reductions={"none", "mean", "sum"}, **DECLARATIONS[name])(lambda *given, **options: None)
 
 
@@ -47,12 +68,13 @@ def problems(adapter, level, edition, worlds=WORLDS):
     return sorted((problem for problem in found if problem.edition == edition), key=lambda problem: str(problem.id))
 
 
-def ids(name, edition, newest_check=2):
+def ids(name, edition):
     """Yield each case's level and id, and the released checks that judge it."""
-    adapter = declared(name)
+    adapter, newest_check = declared(name), max(edition, 2)  # editions 1 and 2 were pinned together
     for level in LEVELS:
         for problem in problems(adapter, level, edition):
-            checks = [f"{c.name}@{c.edition}" for c in checks_of(problem, adapter) if c.edition <= newest_check]
+            every = (CHECKS[check] for check in planning.checks(problem, adapter))
+            checks = [f"{check.name}@{check.edition}" for check in every if check.edition <= newest_check]
             yield f"{level} {problem.id} {' '.join(checks)}"
 
 
@@ -75,12 +97,7 @@ def _values(problem, adapter):
         case = planning.fit(problem, adapter)
     except Unsupported:
         return
-    problem, split, last_group = case.problem, case.partition, len(case.grouping.members) - 1
-    made = operations.of(case).make(case, 0, last_group, bad_id=bad_id(case) if problem.probe == "bad_target" else None)
-    values = made.tensors | made.options | {f"upstream {name}": value for name, value in made.upstream.items()}
-    values["shards"] = split.class_sizes, split.token_sizes, dict(split.mesh), split.column_major
-    values["forms"] = problem.memory, problem.target_memory, problem.upstream_memory, problem.copies, problem.exotic
-    values["mode"] = problem.mode, sorted(problem.frozen), problem.non_finite, sorted(split.mesh_shards)
+    values = _of_a_step(case) if problem.step else _of_a_loss(case)
     for name, value in sorted(values.items()):
         if not torch.is_tensor(value):
             yield f"{name} {value!r}"
@@ -89,6 +106,22 @@ def _values(problem, adapter):
         # A teacher's log-softmax may differ in its last bits from one CPU to another.
         bits = value.double().contiguous().view(torch.int64)
         yield (bits >> 40 if name == "teacher_log_probs" else bits).numpy().tobytes()
+
+
+def _of_a_step(case):
+    recipe, step = batches.Recipe.of(case, 0), case.problem.step
+    model = recipe.vocab_size, step.tied, step.frozen
+    return batches.draw(recipe) | {"split": (dict(case.partition.mesh), step.micro_batches), "model": model}
+
+
+def _of_a_loss(case):
+    problem, split, last_group = case.problem, case.partition, len(case.grouping.members) - 1
+    made = operations.of(case).make(case, 0, last_group, bad_id=bad_id(case) if problem.probe == "bad_target" else None)
+    values = made.tensors | made.options | {f"upstream {name}": value for name, value in made.upstream.items()}
+    values["shards"] = split.class_sizes, split.token_sizes, dict(split.mesh), split.column_major
+    values["forms"] = problem.memory, problem.target_memory, problem.upstream_memory, problem.copies, problem.exotic
+    values["mode"] = problem.mode, sorted(problem.frozen), problem.non_finite, sorted(split.mesh_shards)
+    return values
 
 
 if __name__ == "__main__":
