@@ -20,6 +20,7 @@ from conformance.bench import tile_trials
 from conformance.bench.tile_trials import Trial
 from conformance.core.errors import UsageError
 from conformance.engine.environment import machine
+from conformance.report import outputs
 from impls.kernels import backends, tiles
 from impls.kernels.tiles import Tile
 
@@ -45,6 +46,7 @@ def tune(device: torch.device, out: Path | None, seconds: float, say: Callable[[
         raise UsageError(
             f"cannot write {out}: name another file with --tune FILE, and use it with {tiles.VARIABLE}=FILE"
         )
+    outputs.check(out, outputs.TILES)
 
     defaults, began = tiles.read(tiles.FOLDER / "default.json"), time.monotonic()
     planned = _trials(defaults, device, 2 if is_rehearsal else None)
@@ -62,6 +64,7 @@ def tune(device: torch.device, out: Path | None, seconds: float, say: Callable[[
     if untried := [name for name, tile in best.items() if tile is None]:
         raise UsageError(f"{seconds:g} seconds were too few to compare two tiles of {untried[0]}: allow 100 or more")
     where = "a CPU, as a rehearsal: not for use" if is_rehearsal else _gpu(device)
+    outputs.check(out, outputs.TILES)  # a file may have appeared during the sweep
     tiles.write(out, {name: tile for name, tile in best.items() if tile}, where)
     say(f"timed {len(times)} of {len(planned)} tiles on {where}; wrote {out}")
     return out

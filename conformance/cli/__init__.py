@@ -11,7 +11,6 @@ from typing import Any, NoReturn
 from conformance.cli import commands
 from conformance.cli.exit_codes import exit_code
 from conformance.cli.parser import parser, reports
-from conformance.core.errors import UsageError
 
 
 def main(argv: Sequence[str] | None = None) -> int:
@@ -33,12 +32,12 @@ def replay_script(words: Sequence[str], changes: dict[str, Any]) -> int:
 
 
 def _parse(words: list[str]) -> argparse.Namespace:
-    """Parse the command line. If it is invalid, first overwrite any old reports at the paths that it names."""
+    """Parse the command line. If it is invalid, first void any earlier reports at the paths that it names."""
     try:
         return parser().parse_args(words)
     except SystemExit as stop:
         if stop.code and words[:1] in (["check"], ["replay"]):
-            with contextlib.suppress(argparse.ArgumentError, UsageError):
+            with contextlib.suppress(argparse.ArgumentError):
                 commands.void_reports(reports().parse_known_args(words)[0], "the command line was refused")
         raise
 

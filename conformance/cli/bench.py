@@ -12,7 +12,7 @@ from conformance.bench.model import Row, Work
 from conformance.core.declaration import DTYPES
 from conformance.core.errors import UsageError, suggest
 from conformance.core.settings import Settings, parse_world_sizes
-from conformance.report import files, terminal
+from conformance.report import files, outputs, terminal
 
 VOCABULARIES = "32000,50257,128256,262144"
 TUNE_SECONDS = 300.0
@@ -40,8 +40,9 @@ def bench(arguments: Namespace) -> int:
         raise UsageError(f"unknown dtype {dtype!r}{suggest(dtype, DTYPES)}")
     if min(arguments.repeats, arguments.threads) < 1:
         raise UsageError("--repeats and --threads must be at least 1")
+    outputs.check_distinct(arguments.json, arguments.plot)
     for path in filter(None, (arguments.json, arguments.plot)):
-        files.check_output(path)
+        outputs.check(path, outputs.JSON_BENCHMARK)
 
     from conformance.bench import output, sweep, workload
     from conformance.engine import environment
@@ -75,12 +76,12 @@ def bench(arguments: Namespace) -> int:
 
     def save(is_last: bool) -> None:
         """Write the figures so far, so that a killed run keeps them. A pipe is written only once, at the end."""
-        for path, render in (
-            (arguments.json, lambda: output.dumps(rows, method)),
-            (arguments.plot, lambda: output.plot(rows)),
+        for path, kind, render in (
+            (arguments.json, outputs.JSON_BENCHMARK, lambda: output.dumps(rows, method)),
+            (arguments.plot, outputs.PLOT, lambda: output.plot(rows)),
         ):
-            if rows and path and (is_last or Path(path).is_file() or not Path(path).exists()):
-                files.write(path, render())
+            if rows and path and (is_last or files.is_regular(path) or not Path(path).exists()):
+                outputs.write(path, render(), kind)
 
     try:
         for found in sweep.Sweep(entrants, settings, arguments.repeats, arguments.threads).run(works):
@@ -106,8 +107,6 @@ def _tune(arguments: Namespace, settings: Settings) -> int:
     file = Path(arguments.tune) if arguments.tune else None
     if file and file.suffix != ".json":  # as in `--tune impls-vocab`
         raise UsageError(f"--tune takes the name of a .json file to write, or nothing; got {arguments.tune!r}")
-    if file:
-        files.check_output(file)
 
     import torch
 

@@ -17,7 +17,7 @@ from conformance.core.errors import UsageError
 from conformance.core.ids import CaseId
 from conformance.core.settings import Settings, parse_world_sizes
 from conformance.processes import zygote
-from conformance.report import files, summary, terminal
+from conformance.report import files, outputs, summary, terminal
 from conformance.report.report import FORMS, Report
 
 if TYPE_CHECKING:
@@ -60,9 +60,11 @@ def replay(arguments: Namespace) -> int:
         from conformance.reproduction import changes
 
         if arguments.script:
-            files.check_script(arguments.script)
+            outputs.check(arguments.script, outputs.SCRIPT)
         if arguments.test:
-            files.check_test(arguments.test)
+            if not arguments.test.endswith(".py"):
+                raise UsageError(f"pytest would not run {arguments.test}: give the test a name such as test_bug.py")
+            outputs.check(arguments.test, outputs.TEST)
         shared, ranks = shared_settings(arguments), changes.parse(arguments.change).get("grouping")
         grouping = CaseId.parse(arguments.case).grouping
         return replace(
@@ -100,7 +102,8 @@ def replay(arguments: Namespace) -> int:
         hand_over(implementation, originals[0], failure, planned.settings, arguments.shrink, arguments.script)
         if arguments.test:
             try:
-                files.write(arguments.test, take_home.render(implementation, failure, planned.settings, arguments.test))
+                test = take_home.render(implementation, failure, planned.settings, arguments.test)
+                outputs.write(arguments.test, test, outputs.TEST)
                 said = f"wrote a test, which was seen to fail; run it with: pytest {shlex.quote(arguments.test)}"
             except UsageError as why:
                 said = str(why)
@@ -134,7 +137,7 @@ def hand_over(
         terminal.say(out, replay_command(implementation, original, failure, settings))
     if path:
         flags = [os.path.abspath(flag) if flag == settings.logits else flag for flag in flags]
-        files.write(path, script.render(implementation, original, failure, flags))
+        outputs.write(path, script.render(implementation, original, failure, flags), outputs.SCRIPT)
         terminal.say(
             out, f"wrote a script; run it with: torchrun --standalone --nproc-per-node {case.grouping.world} {path}"
         )
@@ -167,8 +170,12 @@ def _run_and_report(
     Under torchrun, the launcher's processes are the ranks. ``afterwards`` is called only without a launcher.
     """
     launcher = "TORCHELASTIC_RUN_ID" in os.environ
-    paths = _report_paths(arguments) if not launcher or os.environ["RANK"] == "0" else {}
+    paths = _report_paths(arguments)
     void_reports(arguments, "the run did not finish")
+    others = (getattr(arguments, name, None) for name in ("baseline", "logits", "script", "test"))
+    outputs.check_distinct(*paths.values(), *others)
+    for path in paths.values():
+        outputs.check(path, outputs.JSON_REPORT)
 
     def run(host: Host | None) -> int:
         report = Report()
@@ -203,10 +210,12 @@ def _run_and_report(
 
 
 def void_reports(arguments: Namespace, why: str) -> None:
-    """Overwrite existing report files with one that says ``why``, so that an old report cannot pass for a new one."""
-    if os.environ.get("RANK", "0") == "0" or "TORCHELASTIC_RUN_ID" not in os.environ:
-        paths = _report_paths(arguments)
-        _write(Report(problems=[why]), {form: path for form, path in paths.items() if os.path.isfile(path)})
+    """Replace earlier reports with one that says ``why``, so that an old report cannot pass for a new one."""
+    paths = _report_paths(arguments)
+    earlier = {form: path for form, path in paths.items() if files.is_regular(path) and os.path.getsize(path)}
+    for form, path in earlier.items():
+        with contextlib.suppress(UsageError):  # the user's own file, which the run then refuses
+            Report(problems=[why]).write(path, form)
 
 
 def _run(planned: Plan, report: Report, host: Host | None) -> None:
@@ -222,15 +231,10 @@ def _run(planned: Plan, report: Report, host: Host | None) -> None:
 
 
 def _report_paths(arguments: Namespace) -> dict[str, str]:
-    """Return the output path of each requested report format. Raises if one is unwritable or is used twice."""
-    paths = {form: path for form in FORMS if (path := getattr(arguments, form))}
-    for path in paths.values():
-        files.check_output(path)
-    others = (getattr(arguments, name, None) for name in ("baseline", "logits", "script", "test"))
-    every = [os.path.realpath(path) for path in (*paths.values(), *filter(None, others))]
-    if twice := [path for path in every if every.count(path) > 1]:
-        raise UsageError(f"{twice[0]} is named twice, and one use would overwrite the other")
-    return paths
+    """Return the path of each requested report format. Under a launcher, only rank 0 has any."""
+    if "TORCHELASTIC_RUN_ID" in os.environ and os.environ["RANK"] != "0":
+        return {}
+    return {form: path for form in FORMS if (path := getattr(arguments, form))}
 
 
 @contextlib.contextmanager

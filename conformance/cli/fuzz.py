@@ -1,16 +1,18 @@
 """``conformance fuzz``."""
 
+import itertools
 import math
 import os
 import re
 from argparse import Namespace
+from collections.abc import Iterator
 from dataclasses import replace
 
 from conformance.cli.commands import hand_over, replay_command, shared_settings
 from conformance.core.errors import UsageError
 from conformance.core.settings import parse_world_sizes
 from conformance.processes import zygote
-from conformance.report import files, terminal
+from conformance.report import files, outputs, terminal
 
 
 def fuzz(arguments: Namespace) -> int:
@@ -27,16 +29,16 @@ def fuzz(arguments: Namespace) -> int:
 
     implementations, out = resolve(arguments.implementations, settings), terminal.console()
     refuse_trainers(implementations, "fuzz")
-    failures, unchecked = 0, []
+    failures, unchecked, numbers = 0, [], itertools.count(1)
     for each in implementations:
         # World size 1 goes last, since most faults need several ranks.
         worlds = sorted((w for w in settings.worlds if w in (each.adapter.world_sizes or [w])), key=lambda w: w == 1)
+        paths = _script_paths(arguments.scripts, each.name, numbers)
         with Engine(settings) as engine:
             search = Search(engine, each)
             for failure in search.failures(worlds, settings.seed, 60 * arguments.minutes / len(implementations)):
                 failures += 1
-                path = os.path.join(arguments.scripts, re.sub(r"\W", "_", f"{each.name}_{failures}") + ".py")
-                hand_over(each, search.plain(failure.problem.grouping.world), failure, settings, True, path)
+                hand_over(each, search.plain(failure.problem.grouping.world), failure, settings, True, next(paths))
         terminal.say(out, f"\n{each.name}: {search.judged:,} cases were judged", "bold")
         if (closest := search.closest) and (
             passed := [r for r in closest.run.results if r.status == "passed" and r.share]
@@ -53,3 +55,11 @@ def fuzz(arguments: Namespace) -> int:
         "bold red" if failures else "bold green",
     )
     return 1 if failures else 0
+
+
+def _script_paths(folder: str, name: str, numbers: Iterator[int]) -> Iterator[str]:
+    """Yield a numbered path for each script of the implementation ``name``, passing over the user's own files."""
+    for number in numbers:
+        path = os.path.join(folder, re.sub(r"\W", "_", f"{name}_{number}") + ".py")
+        if outputs.may_replace(path, outputs.SCRIPT):
+            yield path

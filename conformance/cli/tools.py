@@ -5,11 +5,10 @@ from argparse import Namespace
 from pathlib import Path
 
 from conformance import adapters
-from conformance.core.errors import UsageError
 from conformance.core.settings import Settings
 from conformance.core.wording import printable
 from conformance.processes import zygote
-from conformance.report import differences, files, json_format, terminal
+from conformance.report import differences, json_format, outputs, terminal
 
 
 def list_names(arguments: Namespace) -> int:
@@ -30,10 +29,8 @@ def init(arguments: Namespace) -> int:
     )
     name = arguments.function.removesuffix(".apply").rpartition(":")[2].rpartition(".")[2]
     path = None if arguments.output == "-" else Path(arguments.output or f"{name}_adapter.py")
-    if path and path.exists():
-        raise UsageError(f"{path} exists and was left alone: name another file with -o")
     if path:
-        files.check_writable(path)
+        outputs.check(path, outputs.ADAPTER)
     zygote.get()
 
     from conformance.inference import search
@@ -46,7 +43,7 @@ def init(arguments: Namespace) -> int:
     text = found.reading.source([printable(note) for note in found.notes], None if beside else root)
     print(text, end="")
     if path:
-        files.write(path, text)
+        outputs.write(path, text, outputs.ADAPTER)
         print(f"\nwrote {path}; next: conformance check {path} --level quick", file=sys.stderr)
     return 0
 

@@ -1,13 +1,12 @@
-"""File access: reads with a size limit, checks of output paths before a run, and atomic writes."""
+"""File access: reads with a size limit, a check that a path can be written, and atomic writes."""
 
 import itertools
 import os
 import shutil
+import tempfile
 from pathlib import Path
 
 from conformance.core.errors import UsageError
-
-_INPUTS = (".py", ".toml", ".pt", ".npz", ".safetensors")
 
 
 def read(path: str | os.PathLike[str], kind: str, limit: int) -> bytes:
@@ -30,45 +29,34 @@ def check_writable(path: str | os.PathLike[str]) -> None:
         raise UsageError(f"cannot write {path}: {nearest} is not a writable folder")
 
 
-def check_output(path: str | os.PathLike[str]) -> None:
-    """Raise ``UsageError`` if ``path`` is unwritable or looks like an input, as in ``--json my_adapters.py``."""
-    check_writable(path)
-    if Path(path).suffix in _INPUTS and Path(path).is_file():
-        raise UsageError(f"will not overwrite {path}, which looks like an input: name a file for the output")
-
-
-def check_script(path: str | os.PathLike[str]) -> None:
-    """Raise ``UsageError`` if ``path`` is unwritable, or holds anything but an earlier replay's script."""
-    check_writable(path)
-    if Path(path).is_file() and (text := read(path, "script", 2**28)) and b"torchrun --standalone" not in text[:2000]:
-        raise UsageError(f"will not overwrite {path}, which was not written by an earlier replay --script")
-
-
-def check_test(path: str | os.PathLike[str]) -> None:
-    """Raise ``UsageError`` if ``path`` is unwritable, is no Python file, or holds anything but an earlier such test."""
-    check_writable(path)
-    if Path(path).suffix != ".py":
-        raise UsageError(f"pytest would not run {path}: give the test a name such as test_bug.py")
-    if Path(path).is_file() and (text := read(path, "test", 2**28)) and b"It starts its own ranks" not in text[:200]:
-        raise UsageError(f"will not overwrite {path}, which was not written by an earlier replay --test")
+def is_regular(path: str | os.PathLike[str]) -> bool:
+    """Return whether writing to ``path`` would replace a file, as opposed to making one or adding to a stream."""
+    return os.path.isfile(path) and not _is_descriptor(path)
 
 
 def write(path: str | os.PathLike[str], text: str) -> None:
-    """Write ``text``, creating folders as needed. A regular file is replaced atomically, and keeps its permissions."""
+    """Write ``text``, creating folders as needed. A regular file is replaced atomically, and keeps its permissions.
+
+    This replaces any file. An output goes through ``outputs.write``.
+    """
     data = text.encode(errors="replace")
     try:
-        if Path(path).exists() and not Path(path).is_file():  # /dev/stdout, or a pipe
-            Path(path).write_bytes(data)
+        if os.path.exists(path) and not is_regular(path):
+            with open(path, "ab") as stream:
+                stream.write(data)
             return
         file = Path(path).resolve()
         file.parent.mkdir(parents=True, exist_ok=True)
-        draft = file.with_name(f".{file.name}.{os.getpid()}")
-        try:
+        with tempfile.TemporaryDirectory(prefix=".conformance-", dir=file.parent) as folder:
+            draft = Path(folder, file.name)
             draft.write_bytes(data)
             if file.exists():
                 shutil.copymode(file, draft)
             draft.replace(file)
-        finally:
-            draft.unlink(missing_ok=True)
     except OSError as error:
         raise UsageError(f"cannot write {path}: {error.strerror}") from None
+
+
+def _is_descriptor(path: str | os.PathLike[str]) -> bool:
+    """Return whether ``path`` names an open stream, such as /dev/stdout, which the shell may have sent to a file."""
+    return os.path.abspath(path).startswith(("/dev/stdout", "/dev/stderr", "/dev/fd/", "/proc/self/fd/"))

@@ -4,7 +4,7 @@ import os
 from typing import Any
 
 from conformance.core.errors import UsageError, suggest
-from conformance.report import files, json_format
+from conformance.report import json_format, outputs
 from conformance.report.model import Results
 
 FORMS = ("json", "junit", "markdown", "html")
@@ -22,13 +22,13 @@ class Report(Results):
         return json_format.to_dict(self)
 
     def write(self, path: str | os.PathLike[str], form: str = "json") -> None:
-        """Write the report as "json", "junit", "markdown" or "html"."""
+        """Write the report as "json", "junit", "markdown" or "html". It replaces no file but an earlier report."""
         from conformance.report import junit, markup
 
         if form not in FORMS:
             raise UsageError(f"unknown form {form!r}{suggest(form, FORMS)}")
         forms = {"json": json_format.dumps, "junit": junit.dumps, "markdown": markup.markdown, "html": markup.html}
-        files.write(path, forms[form](self))
+        outputs.write(path, forms[form](self), outputs.JSON_REPORT if form == "json" else outputs.MARKUP_REPORT)
 
 
 def load(path: str | os.PathLike[str]) -> Report:

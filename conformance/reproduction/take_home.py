@@ -33,7 +33,7 @@ from conformance.report.model import Result
 from conformance.reproduction import inlining
 from conformance.reproduction.shrink import Failure
 
-MOST_LINES, MOST_ELEMENTS = 79, 400
+MOST_LINES, MOST_ELEMENTS = 78, 400
 _CHECKS = ("loss", "gradient", "agreement", "non_mutation", "bad_target", "completes")
 # Runs pytest as a machine without this package would.
 _WITHOUT_THE_SUITE = "import sys, pytest; sys.modules['conformance'] = None; sys.exit(pytest.main(sys.argv[1:]))"

@@ -12,6 +12,7 @@ from rich.console import Console
 
 import conformance
 from conformance.report import terminal
+from conformance.report.report import Report
 from tests.conftest import ROOT
 from tests.losses.reference.vocab import Vocab
 
@@ -208,6 +209,6 @@ def test_an_undeclared_ignore_index_is_pointed_out():
 
 
 def test_a_refused_command_line_leaves_no_green_report(command, tmp_path):
-    (tmp_path / "report.json").write_text('{"ok": true}')
+    Report(complete=True).write(tmp_path / "report.json")
     assert command("check", "--level=quik", "--json", tmp_path / "report.json")[0] == 2
-    assert json.loads((tmp_path / "report.json").read_text())["ok"] is False
+    assert json.loads((tmp_path / "report.json").read_text())["problems"] == ["the command line was refused"]

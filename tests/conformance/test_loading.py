@@ -96,7 +96,7 @@ def test_pytest_does_not_take_a_second_file_of_adapters_for_tests(python, tmp_pa
 def test_an_adapters_file_is_not_overwritten(command, tmp_path, words):
     code, output = command(*words, project(tmp_path, 1))
     assert (code, (tmp_path / "adapter.py").read_text()) == (2, ADAPTER)
-    assert "will not overwrite" in output
+    assert "was left alone" in output
 
 
 def test_code_that_was_edited_since_its_import_is_not_judged_in_its_place(imported, tmp_path):
