@@ -43,6 +43,7 @@ class Teacher:
     unsorted: bool = False  # whether those k come in a random order
     padding: int = 0  # how many more slots follow those k, each with the id -1 and a log-prob of -inf
     ragged: bool = False  # whether tokens have from 1 to k classes, and such padding in their other slots
+    has_a_sure_student: bool = False  # whether the student all but certainly picks the teacher's likeliest class
 
 
 @dataclass(frozen=True)
@@ -91,8 +92,11 @@ class TrainingStep:
     tied: bool = False  # whether the head shares the embedding's weight
     frozen: bool = False  # whether the first trainable parameter is frozen
     long_rows: bool = False
+    nonzero_weights: bool = False  # whether the trainable weights that start at 0, as LoRA's B does, get small values
 
     @property
     def label(self) -> str:
         """The last part of the case's id."""
+        if self.nonzero_weights:
+            return f"{self.mask}_nonzero_weights"
         return "tied" if self.tied else "frozen" if self.frozen else "long_rows" if self.long_rows else self.mask

@@ -71,6 +71,16 @@ def with_a_clear_top(case: Case, rows: Array, k: int) -> Array:
     return np.where(rows <= LOWEST, rows, np.where(chosen, np.maximum(rows, peak - depth), rows - margin))
 
 
+def sure_student(student: Array, teacher: Array) -> Array:
+    """Return the ``student``'s logits with the teacher's likeliest class raised by 15 to 70, from row to row.
+
+    The student's tail then runs from about 1e-6 to 1e-30, which fp32 holds, but not as 1 minus the top k.
+    """
+    raised = student.copy()
+    raised[np.arange(len(student)), teacher.argmax(1)] += np.linspace(70, 15, len(student))
+    return raised
+
+
 def tied(case: Case, student: Array, teacher: Array, k: int) -> tuple[Array, Array]:
     """Return ``(student, teacher)`` in which classes inside and outside the teacher's top k tie for the k-th place.
 

@@ -10,7 +10,7 @@ from conformance.core.selection import compile_expression
 from conformance.core.severities import SEVERITIES
 
 # The version of the set of cases and checks. It goes up with each release that adds any; see docs/gating.md.
-EDITION = 3
+EDITION = 4
 LEVELS = ("quick", "standard", "full")
 BACKENDS = ("auto", "nccl", "gloo", "ucc")
 DEVICES = ("auto", "cpu", "cuda")

@@ -171,6 +171,9 @@ EVERY_KIND = [
 ]  # fmt: skip
 
 FAMILIES = [*_shared(), *edition(2, *TEACHERS, *TOP_K, *_crossed()), *edition(3, *SOFT_CAPS, *EVERY_KIND)]
+FAMILIES += edition(
+    4, family("top_k_small_tail", "fp32", "fp32 bf16", options=_TOP, teacher=Teacher(has_a_sure_student=True))
+)
 
 
 class Distillation(Operation):
@@ -423,6 +426,8 @@ class Distillation(Operation):
         The gradient is with respect to the student's transformed logits.
         """
         teacher, cut = self._teacher_side(case, inputs, ids, judging), _compared_side(case, student, ids)
+        if ids is not None and case.conventions["top_k"] == "tail" and case.problem.teacher.has_a_sure_student:
+            cut = student.with_summed_rest(case, ids, _tail_log_prob(student.log, ids))
         values, flow = divergence.of_terms(
             case, case.conventions["divergence"], teacher, cut, inputs.options.get("beta", 0.5)
         )
@@ -481,7 +486,11 @@ def drawn(case: Case, row_source: RowSource) -> tuple[list[Array], Array, list[A
     wider = HiddenStates(problem.hidden.width + 8)
     problem = replace(problem, rows=asked.rows, offset=offset, hidden=wider)
     row_source = replace(row_source, scale=row_source.scale if asked.scale is None else asked.scale)
-    return student, rows, *head.draw(replace(case, problem=problem), row_source)
+    teacher, teacher_rows = head.draw(replace(case, problem=problem), row_source)
+    if asked.has_a_sure_student:
+        rows = teachers.sure_student(rows, teacher_rows)
+        student = head.factored(case, rows)
+    return student, rows, teacher, teacher_rows
 
 
 def _without_temperature(case: Case) -> Case:

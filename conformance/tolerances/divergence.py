@@ -68,6 +68,12 @@ class Side:
         pairs = (self.log, log_rest), (self.error, error), (self.slack, slack)
         return Side(*(torch.cat(pair, 1) for pair in pairs))
 
+    def with_summed_rest(self, case: Case, ids: Tensor, log_rest: Tensor) -> "Side":
+        """Select the classes ``ids``, and append a tail class that is summed from the others, however small it is."""
+        own = _summing(case, self.log) + 4 * rounding.unit(case) * (magnitude(log_rest) + APPROXIMATIONS)
+        chosen, error = self.at(ids), self.error.amax(1, keepdim=True) + own
+        return Side.of(case, torch.cat([chosen.log, log_rest], 1), torch.cat([chosen.error, error], 1))
+
 
 @dataclass(frozen=True)
 class Flow:
@@ -96,6 +102,8 @@ class Flow:
         # The relative error of dividing by the tail probability. Computed as 1 minus the others, the tail is 0 or at
         # least a roundoff.
         quotient_error = (slack / (log_rest.exp() - slack).clamp(min=rounding.unit(case) / 4)).clamp(max=1e4)
+        if case.problem.teacher.has_a_sure_student:  # whose tail must be summed
+            quotient_error = with_rest.error[:, -1:]
         share = (student.log - log_rest).exp().nan_to_num(0, 0).scatter(1, ids, 0)
         errors = share * (error + size * student.error) + (size + error) * quotient_error * (share + student.high)
         chosen = Flow(self.size[:, :-1], self.error[:, :-1]).scattered(ids, share)

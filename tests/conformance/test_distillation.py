@@ -1,5 +1,6 @@
 """The reference for distillation against figures worked by hand, and the causes that a failure names."""
 
+import math
 from dataclasses import replace
 
 import pytest
@@ -15,6 +16,7 @@ from conformance.operations.base import Judging
 from conformance.plans import planning
 from tests.losses.distilling import EVERY_CONVENTION
 from tests.losses.faulty import FAULTS
+from tests.losses.reference.distillation import Distillation, Fused, TopK
 
 STUDENT, TEACHER = torch.tensor([[[0.0, 1, 2, 3]]]), torch.tensor([[[3.0, 1, 0, 2]]])
 
@@ -82,3 +84,16 @@ def test_a_correct_loss_passes_in_other_conventions(adapter):
 def test_a_top_k_of_all_classes_has_no_tail(command):
     change = '{"dtype":"fp64","tokens":[1,10],"width":3,"details":{"teacher":"trained","k":20}}'
     assert command("replay", "impls-top-k", "vocab-w2-fp32-fuzz", "--change", change)[0] == 0
+
+
+@pytest.mark.parametrize("kind", [TopK, Distillation, Fused])
+@pytest.mark.parametrize("floor", [0, 1e-8, 1e-20])
+def test_a_students_tail_may_not_be_floored(kind, floor):
+    class Floored(kind):
+        def students_rest(self, others):
+            return super().students_rest(others).clamp(min=math.log(floor) if floor else -math.inf)
+
+    adapter = Floored.adapter(conventions={"top_k": "tail"})
+    report = conformance.check(adapter, level="quick", world_sizes=2, k="w2-fp32-top_k_small_tail")
+    assert {each.severity for each in report.failures if each.check == "loss"} == ({"wrong"} if floor else set())
+    assert report.exit_code == bool(floor)

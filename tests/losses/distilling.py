@@ -42,6 +42,16 @@ def _cut(follows, logs):
     return logs.log_softmax(-1) if follows["top_k"] == "renormalised" else logs
 
 
+def _students_cut(follows, logs, ids):
+    """Its tail is summed from its other classes, since 1 minus its top k is lost once it is sure."""
+    if follows["top_k"] != "tail":
+        return _cut(follows, logs.gather(-1, ids))
+    others = logs.scatter(-1, ids, -math.inf)
+    is_empty = (others == -math.inf).all(-1, keepdim=True)
+    tail = others.masked_fill(is_empty, 0).logsumexp(-1, keepdim=True).masked_fill(is_empty, math.log(1e-30))
+    return torch.cat([logs.gather(-1, ids), tail], -1)
+
+
 def _finish(follows, losses, temperature, mask, reduction):
     losses = losses * (temperature**2 if follows["temperature_scale"] == "squared" else 1)
     if reduction == "none":
@@ -67,7 +77,7 @@ def _whole(follows, student, teacher, ids=None, temperature=1.0, mask=None, beta
     elif follows["top_k"] == "renormalised":
         teacher = teacher / temperature
     if ids is not None:
-        teacher, student = _cut(follows, teacher), _cut(follows, student.gather(-1, ids.long()))
+        teacher, student = _cut(follows, teacher), _students_cut(follows, student, ids.long())
     return _finish(follows, _terms(follows, teacher, student, beta).sum(-1), temperature, mask, reduction)
 
 

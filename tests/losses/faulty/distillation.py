@@ -211,6 +211,12 @@ class top_k_tail_goes_below_0(TopK):
         return (1 - self.given.exp().sum(-1, keepdim=True)).log()
 
 
+@fails("loss", conventions={"top_k": "tail"})
+class top_k_students_tail_is_floored(TopK):
+    def students_rest(self, others):
+        return super().students_rest(others).clamp(min=math.log(1e-8))
+
+
 @fails("loss")
 class top_k_misses_each_shards_first_column(TopK):
     def local_ids(self):

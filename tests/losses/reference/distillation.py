@@ -106,6 +106,9 @@ class Distillation(Reference):
     def teachers_rest(self):
         return self.log_sum(self.teacher.masked_fill(self.chosen, -math.inf))
 
+    def students_rest(self, others):
+        return self.log_sum(others)
+
     def weighted(self, weights, gap):
         return torch.where(weights == -math.inf, 0, weights.exp() * gap)
 
@@ -137,7 +140,7 @@ class Distillation(Reference):
         losses = terms.sum(-1, keepdim=True)
         if self.k and self.follows["top_k"] == "tail":
             others = student.masked_fill(self.chosen, -math.inf)
-            term, slope = self.terms(self.teachers_rest(), rest := self.log_sum(others))
+            term, slope = self.terms(self.teachers_rest(), rest := self.students_rest(others))
             losses, slopes = (
                 losses + self.once(term),
                 slopes + torch.where(others == -math.inf, 0, slope * (others - rest).exp()),
