@@ -20,7 +20,7 @@ from torch.overrides import TorchFunctionMode
 
 from conformance.core import torch_internals
 from conformance.core.torch_internals import Arguments, TorchDispatchMode
-from conformance.instruments import collectives, cuda_rules, frames
+from conformance.instruments import branches, collectives, cuda_rules, frames
 from conformance.instruments.collectives import tensors_in
 from conformance.instruments.observation import DeviceFault, DeviceUse, Sync
 
@@ -34,9 +34,6 @@ class Place(enum.Enum):
 _HOST_DEVICE = torch.device("cpu", 1)
 _NAMES_THE_CPU = re.compile(r"""["']cpu["']""")
 _CHOOSES_A_DEVICE = re.compile(r"is_available\(|device_count\(|accelerator|is_cuda")
-_BRANCHES_ON_THE_DEVICE = re.compile(
-    r"(?m)^(?!\s*assert\b).*(\.is_cuda\b|\.get_device\(|cuda\.is_available\(|device(\.|_)type\s*(==|!=|in\b|not in\b))"
-)
 _FROM_DATA = ("tensor", "as_tensor", "asarray", "new_tensor")
 _BUILT_IN = ("aten", "prim", "prims", "c10d", "_c10d_functional", "_c10d_functional_autograd", "_dtensor", "profiler")
 
@@ -131,10 +128,20 @@ class DeviceWatch:
                     self._mark(result, Place.HOST, self._origin(operands[0]))
 
     def _stray(self, what: str, tensor: Tensor) -> None:
-        """Record a device error, with the first function on the stack, if any, that branches on the device type."""
-        branches = next((f for f in frames.own_frames() if _BRANCHES_ON_THE_DEVICE.search(frames.source(f))), None)
-        branch = branches.f_code.co_name if branches and not self._real else None
-        self._strays.append(DeviceFault(what, frames.caller(), self._origin(tensor), branch))
+        """Record a device error, with the first function on the stack, if any, whose test of the device decided it."""
+        storage, origin = torch_internals.storage_of(tensor), self._origin(tensor)
+
+        def is_offender(value: object) -> bool:
+            if not isinstance(value, Tensor):
+                return False
+            # A result inherits its operand's very string, which tells apart two tensors that one line made.
+            return torch_internals.storage_of(value) is storage or bool(origin and self._origin(value) is origin)
+
+        deciding = (frame for frame in frames.own_frames() if not self._real and branches.decided(frame, is_offender))
+        branch = next((frame.f_code.co_name for frame in deciding), None)
+        if branch is None and origin and self._phase == "backward":  # which repeats what forward did with the tensor
+            branch = next((fault.branch for fault in self._strays if fault.origin == origin), None)
+        self._strays.append(DeviceFault(what, frames.caller(), origin, branch))
 
     def _sync(self, what: str) -> None:
         self._syncs.append(Sync(what, frames.caller(), self._phase))

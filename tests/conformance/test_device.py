@@ -3,7 +3,7 @@ import torch
 
 import conformance
 from tests.losses.gathered import gathered
-from tests.losses.on_the_host import BREAKS, RUNS
+from tests.losses.on_the_host import BREAKS, RUNS, UNDECIDED
 
 ONE_CASE = {"level": "quick", "world_sizes": [2], "k": "fp32-unit_scale", "device": "cpu"}
 
@@ -38,14 +38,11 @@ def test_the_failure_names_where_the_tensor_was_made_and_where_it_is_used():
     )
 
 
-def test_a_branch_that_a_gpu_would_not_take_is_not_blamed():
-    @conformance.adapter()
-    def loss(logits, target, shard):
-        return gathered(logits if logits.is_cuda else logits + torch.zeros(1), target, shard)
-
-    report = conformance.check(loss, **ONE_CASE)
+@pytest.mark.parametrize("name", UNDECIDED)
+def test_a_branch_that_a_gpu_would_not_take_is_not_blamed(name):
+    report = conformance.check(UNDECIDED[name], **ONE_CASE)
     assert statuses(report)["device"] == "skipped"
-    assert "device in 1 case(s) of loss" in str(report).splitlines()[-1]
+    assert f"device in 1 case(s) of {name}" in str(report).splitlines()[-1]
 
 
 def test_a_loss_for_cpus_only_is_not_asked():

@@ -11,7 +11,7 @@ import torch.nn.functional as F
 import conformance
 from tests.losses.gathered import gathered
 
-BREAKS, RUNS = {}, {}
+BREAKS, RUNS, UNDECIDED = {}, {}, {}
 HALVES = torch.full((1,), 0.5)
 CHOSEN = "cuda" if torch.cuda.is_available() else "cpu"
 STATE = {}
@@ -32,6 +32,7 @@ def _registered(table, **declaration):
 
 
 breaks, runs = functools.partial(_registered, BREAKS), functools.partial(_registered, RUNS)
+undecided = functools.partial(_registered, UNDECIDED)
 
 
 @breaks()
@@ -371,3 +372,96 @@ def an_assert_is_no_branch(x, shard):
 @runs()
 def moved_by_its_type(x, shard):
     return torch.zeros(x.shape).type(x.type())
+
+
+# A test of the device that has no bearing on the fault.
+
+
+@breaks()
+def mentions_is_cuda(x, shard):
+    block = 128 if x.is_cuda else 1
+    return x * 0 + torch.zeros(block)[:1]
+
+
+@breaks()
+def after_a_branch_that_moves_another_tensor(x, shard):
+    zeros, weights = torch.zeros(1), torch.ones(1)
+    if x.is_cuda:
+        x, weights, zeros = x.contiguous(), weights.cuda(), zeros.float()
+    return x * 0 + zeros
+
+
+@breaks()
+def after_returns_that_a_gpu_does_not_take(x, shard):
+    if x.device.type == "mps" or (not x.is_cuda and x.numel() == 0):
+        return x * 0
+    return x * 0 + torch.zeros(1)
+
+
+@breaks()
+def in_an_arm_that_a_gpu_takes_too(x, shard):
+    if x.device.type in ("cpu", "cuda"):
+        return x * 0 + torch.zeros(1)
+
+
+@breaks()
+def before_a_branch(x, shard):
+    zeros = x * 0 + torch.zeros(1)
+    if x.is_cuda:
+        return zeros.contiguous()
+    return zeros
+
+
+# A test of the device that keeps a GPU from the fault, so that a CPU cannot tell.
+
+
+def _host_zeros_times(x):
+    return x * torch.zeros(1)
+
+
+@undecided()
+def in_the_arm_for_cpus(x, shard):
+    return x * 0 if x.is_cuda else x * torch.zeros(1)
+
+
+@undecided()
+def in_a_function_for_cpus(x, shard):
+    use_kernel = x.device.type == "cuda" and x.is_contiguous()
+    if not use_kernel:
+        return _host_zeros_times(x)
+
+
+@undecided()
+def after_a_gpus_return(x, shard):
+    if x.is_cuda:
+        return x * 0
+    return _host_zeros_times(x)
+
+
+@undecided()
+def moved_for_a_gpu(x, shard):
+    zeros = torch.zeros(1)
+    if x.is_cuda:
+        zeros = zeros.cuda()
+    return x * (2 * zeros)
+
+
+@undecided()
+def moved_within_the_expression(x, shard):
+    zeros = torch.zeros(1)
+    return x * (zeros.cuda() if x.is_cuda else zeros)
+
+
+@undecided()
+def made_on_a_chosen_device(x, shard):
+    device = x.device if x.is_cuda else None
+    zeros = torch.zeros(1, device=device)
+    return x * zeros
+
+
+@undecided()
+def copied_for_numpy_on_a_gpu(x, shard):
+    values = x.detach()
+    if values.is_cuda:
+        values = values.cpu()
+    return x * 0 * values.numpy().size
