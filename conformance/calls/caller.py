@@ -32,6 +32,7 @@ class Scenario:
     isolated: bool = False  # whether all checks but its own ignore the outcome
     dry_run: bool = False  # whether it runs before the other scenarios, with torch.compile off
     asserts: bool = False  # whether a device assert in it counts as raising
+    needs_the_same_ranks: bool = False  # whether it uses what the scenario before it left on the ranks
 
 
 @dataclass

@@ -39,8 +39,8 @@ class Observer:
     ) -> dict[Scenario, Outcome]:
         """Run the scenarios, dry runs first, and return the outcome of each one that ran.
 
-        They end at the first that does not finish or that costs the pool, unless it is a dry run or may cause a device
-        assert.
+        They end at the first that does not finish, unless it is a dry run or may cause a device assert. After one that
+        leaves global state changed, they go on with new ranks, unless they need the same ones.
         """
         self.holds_gpus = bool(where.gpus)
         try:
@@ -78,6 +78,8 @@ class Observer:
         timeouts, outcomes = self.timeouts[implementation.name], dict[Scenario, Outcome]()
         limit = max(case.problem.time_limit, INTERPRETED_TIMEOUTS * implementation.is_interpreted(not where.gpus))
         for scenario in scenarios:
+            if outcomes and self._pool is None and scenario.needs_the_same_ranks:
+                break
             if outcomes and self._pool is None and not self._host.can_restart():
                 # with no ranks left, the dry run stands in for ONCE
                 return {ONCE: list(outcomes.values())[-1]} | outcomes if ONCE in scenarios else outcomes
@@ -105,7 +107,7 @@ class Observer:
             if outcome.cuda_context_lost or outcome.leaks or not in_sync:
                 self.close(gently=False)
             outcomes[scenario] = _assert_as_exception(outcome, case) if scenario.asserts else outcome
-            if not (scenario.dry_run or scenario.asserts) and (self._pool is None or not outcome.finished):
+            if not (scenario.dry_run or scenario.asserts or outcome.finished):
                 break
         return outcomes
 

@@ -37,6 +37,7 @@ from conformance.trainers.examiner import Examiner
 Outcomes = dict[Scenario, Outcome]
 _GRAVE = ("wrong", "refuses")
 _FOLLOWS = "this only follows from overwriting an input: given copies of its inputs, the loss passes"
+_HIDDEN = "this shows when the loss is given copies of the inputs that it overwrites"
 
 
 def run(
@@ -155,9 +156,8 @@ class Engine:
         outcomes = self._observer.observe(implementation, case, scenarios, seed, where)
         on_copies = None
         if shielding.could_tell(case, outcomes.values()) and (self._observer.has_ranks or self._host.can_restart()):
-            originals = {shielding.shielded(each): each for each in scenarios if not each.dry_run}
-            again = self._observer.observe(implementation, case, list(originals), seed, where)
-            on_copies = {originals[each]: outcome for each, outcome in again.items()}
+            observe = functools.partial(self._observer.observe, implementation, case, seed=seed, where=where)
+            on_copies = shielding.rerun(case, scenarios, outcomes, observe)
         return functools.partial(self._judge, record, case, outcomes, on_copies, seed, where)
 
     def _cases_beside(self, implementation: Implementation, problem: Problem) -> Iterator[Case]:
@@ -172,19 +172,16 @@ class Engine:
     ) -> CaseRun:
         """Apply every check to a case's ``outcomes``, and return the case's entry for the report.
 
-        ``on_copies`` has the outcomes of any rerun on copies of the inputs. A grave failure that vanishes there is
-        downgraded to "side_effect".
+        ``on_copies`` has the outcomes of any rerun on copies of the inputs that the loss overwrites.
         """
         implementation = record.implementation
         checks = checks_of(record.problem, implementation.adapter)
         with self._observer.device(where) as device, plain_torch():
             evidence = Evidence(case, outcomes, seed, Judging(self.settings.strict or implementation.strict, device))
             findings = {check.name: check.judge(evidence) for check in checks}
-            for check in checks if on_copies else ():
-                if (found := findings[check.name]) and found.status == "failed" and found.severity in _GRAVE:
-                    shielded = check.judge(evidence.with_outcomes(on_copies or {}))
-                    if shielded and shielded.status == "passed":
-                        findings[check.name] = replace(found.with_line(_FOLLOWS), severity="side_effect")
+            if on_copies:
+                shielded = evidence.with_outcomes(on_copies)
+                findings = {check.name: _regraded(findings[check.name], check.judge(shielded)) for check in checks}
         if (ending := findings["completes"]) is not None and ending.status == "unsupported":
             # If every rank refused an exotic input, all checks are unsupported, except those that had already failed.
             findings = {name: each if each and each.status == "failed" else ending for name, each in findings.items()}
@@ -196,6 +193,25 @@ class Engine:
         words += ["--seed", str(settings.seed)] if settings.seed else []
         words += ["--change", settings.change] if settings.change else []
         return shlex.join(words + settings.replay_flags(with_logits=problem.file is not None))
+
+
+def _regraded(found: Finding | None, on_copies: Finding | None) -> Finding | None:
+    """Return a check's finding in the light of its finding ``on_copies`` of the overwritten inputs.
+
+    A grave failure that vanishes there is only a side effect. A wrong value that shows only there was hidden by one.
+    """
+    if on_copies is None:
+        return found
+    is_wrong_on_copies = on_copies.status == "failed" and on_copies.severity == "wrong"
+    if found is None:
+        return replace(on_copies.with_line(_HIDDEN), edition=4) if is_wrong_on_copies else None
+    if found.status != "failed":
+        return found
+    if is_wrong_on_copies and found.severity != "wrong":
+        return on_copies.with_line(_HIDDEN)
+    if on_copies.status == "passed" and found.severity in _GRAVE:
+        return replace(found.with_line(_FOLLOWS), severity="side_effect")
+    return found
 
 
 def _check_size(implementation: Implementation, case: Case, where: Placement) -> None:

@@ -88,12 +88,21 @@ def unfinished(outcome: Outcome) -> Finding:
     for rank, error in outcome.errors.items():
         who = "every rank" if len(outcome.errors) == len(outcome.observations) > 1 else f"rank {rank}"
         lines = [f"{who} raised in {error.phase}: {error.summary}", error.traceback]
+        lines += [f"rank {leaking} {leak}" for leaking, leak in outcome.leaks.items()]
         if outcome.stranded:
             lines.insert(1, f"rank {outcome.stranded[0]} would hang, waiting for it in a collective")
             return failed(f"{error.kind} at {error.where}", "\n".join(lines), kind="hang")
         return failed(f"{error.kind} at {error.where}", "\n".join(lines), "refuses", "exception")
     violation = outcome.traffic.violations[-1]
     return failed(violation.cause, f"the ranks would hang or exchange garbage: {violation.message}", kind="hang")
+
+
+def leaked(outcomes: Iterable[Outcome]) -> Finding | None:
+    """Return a failure for the first rank that left global state changed, or None."""
+    for outcome in outcomes:
+        for rank, leak in outcome.leaks.items():
+            return failed(leak, f"rank {rank} {leak}", "side_effect")
+    return None
 
 
 def of_violations(violations: Sequence[Violation]) -> Finding:

@@ -6,6 +6,7 @@ from typing import Any
 
 import torch
 from torch import Tensor, nn
+from torch.distributed.tensor import DTensor
 from torch.optim.optimizer import Optimizer, register_optimizer_step_pre_hook
 
 Gradients = dict[str, Tensor | None]
@@ -26,6 +27,7 @@ class Capture:
 
     def __init__(self, model: nn.Module) -> None:
         self.stepped = False  # whether any optimizer did
+        self.learning: set[str] = set()  # the parameters that an optimizer passed over, with a gradient other than 0
         self._model = model
         given = dict(model.named_parameters(remove_duplicate=False))
         self._shapes = {name: parameter.shape for name, parameter in given.items()}
@@ -136,6 +138,8 @@ class Capture:
             if id(parameter) in held and name not in self._handed:
                 gradient = _copy(parameter.grad)
                 self._handed[name] = gradient if gradient is None or scale is None else gradient / float(scale)
+            elif id(parameter) not in held and parameter.requires_grad and _is_nonzero(parameter.grad):
+                self.learning.add(name)
         own = set(map(id, now.values()))
         self._strangers += [each.shape for key, each in held.items() if key not in own and each.numel()]
         self.stepped = True
@@ -150,6 +154,13 @@ def listing(names: Iterable[str], most: int = 4) -> str:
 def _plain(name: str) -> str:
     """Remove from a parameter's name the parts that DDP, FSDP, checkpointing and ``torch.compile`` insert."""
     return ".".join(part for part in name.split(".") if part not in _WRAPPERS)
+
+
+def _is_nonzero(gradient: Tensor | None) -> bool:
+    """Return whether this rank's part of a gradient has an element other than 0."""
+    if gradient is None:
+        return False
+    return bool((gradient.to_local() if isinstance(gradient, DTensor) else gradient.to_dense()).any())
 
 
 def _copy(gradient: Tensor | None) -> Tensor | None:

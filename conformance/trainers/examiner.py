@@ -85,7 +85,8 @@ class Examiner:
             return self._cannot_check(setting, why)
         findings, parameters = {"completes": verdicts.completes(outcomes)}, dict[str, float]()
         if results:
-            findings, parameters = self._judge(setting, recipe, results, right)
+            judged, parameters = self._judge(setting, recipe, results, right)
+            findings |= judged
         elif outcomes[-1].stranded and recipe.step.mask not in ("even", "prompts", "short_rows"):
             findings["completes"] = findings["completes"].with_line(f"in this batch, {MASKS[recipe.step.mask]}")
         is_wrong = any(each.status == "failed" for each in findings.values())
@@ -98,7 +99,7 @@ class Examiner:
     ) -> tuple[dict[str, Finding], dict[str, float]]:
         """Judge a finished step. Return the findings by check, and each parameter's largest error / tolerance."""
         with plain_torch():
-            findings = {"completes": PASSED} | ({"loss": loss} if (loss := verdicts.loss(results, right)) else {})
+            findings = {"loss": loss} if (loss := verdicts.loss(results, right)) else {}
             if unusable := verdicts.usable(results):
                 return findings | {"gradient": unusable}, {}
             gradient, parameters = verdicts.gradient(results, right)
@@ -107,6 +108,8 @@ class Examiner:
             if gradient.status == "failed":
                 agree = agreement.cause != "the replicas differ"
                 gradient = causes.explain(gradient, self._failure(setting, recipe, results, right), agree)
+            elif setting.trainer.reference == "self":
+                gradient = verdicts.optimized(results) or gradient
         return findings | {"gradient": gradient, "agreement": agreement}, parameters
 
     def _failure(self, setting: _Setting, recipe: Recipe, results: verdicts.Results, right: Expected) -> causes.Failure:
@@ -225,9 +228,12 @@ class Examiner:
 
     def _cannot_check(self, setting: _Setting, why: str) -> Examined:
         """Return findings that skip every check because of ``why``, and record ``why`` so that the run cannot pass."""
+        self._keep_from_passing(setting, why)
+        return Examined(dict.fromkeys(families.CHECKS, Finding("skipped", why)))
+
+    def _keep_from_passing(self, setting: _Setting, why: str) -> None:
         problem = f"{setting.implementation.name}: {why.splitlines()[0]}"
         self._observer.problems += [] if problem in self._observer.problems else [problem]
-        return Examined(dict.fromkeys(families.CHECKS, Finding("skipped", why)))
 
     def _step(
         self,
@@ -245,8 +251,14 @@ class Examiner:
         """
         scenarios = stepping.scenarios(recipe, micro_batches, other_seed, nudged)
         outcomes = _observe(observer, setting, scenarios, recipe)
-        finished = len(outcomes) == len(scenarios) and outcomes[-1].finished
-        return outcomes, {rank: log.extra for rank, log in outcomes[-1].payloads.items()} if finished else {}
+        if not outcomes[-1].finished:
+            return outcomes, {}
+        results = {rank: log.extra for rank, log in outcomes[-1].payloads.items()}
+        if all(result.is_gathered for result in results.values()):
+            return outcomes, results
+        for leak in outcomes[-1].leaks.values():  # which --fail-on or a baseline may excuse
+            self._keep_from_passing(setting, f"its DTensor gradients could not be judged, since the step {leak}")
+        return outcomes, {}
 
 
 def _observe(observer: Observer, setting: _Setting, scenarios: list[Scenario], recipe: Recipe) -> list[Outcome]:

@@ -11,6 +11,7 @@ from conformance.core.declaration import MESH_DIMS, Trainer
 from conformance.core.ids import Grouping
 from conformance.layouts import splitting
 from conformance.trainers.batches import MASKS
+from conformance.trainers.model import TinyModel
 
 FIRST_EDITION = 3
 CHECKS = ("completes", "loss", "gradient", "agreement", "collectives")
@@ -46,6 +47,14 @@ _STEPS = (
     (TrainingStep("last_micro_batch_idle", 3), "", None),
     (TrainingStep("prompts", 6), "", None),
 )
+# A weight of 0 makes the gradients before it 0 too, so that nothing shows what a step does with those.
+_NONZERO_WEIGHTS = (
+    (TrainingStep("prompts", nonzero_weights=True), "fp32", None),
+    (TrainingStep("prompts", 2, nonzero_weights=True), "fp32", None),
+    (TrainingStep("first_rank_idle", nonzero_weights=True), "", "dp"),
+    (TrainingStep("last_micro_batch_idle", 2, nonzero_weights=True), "", None),
+)
+_BY_EDITION = [(number, row) for number, rows in ((FIRST_EDITION, _STEPS), (4, _NONZERO_WEIGHTS)) for row in rows]
 
 
 def families(trainer: Trainer, grouping: Grouping) -> Iterator[Family]:
@@ -55,15 +64,20 @@ def families(trainer: Trainer, grouping: Grouping) -> Iterator[Family]:
     """
     for shape in splitting.mesh_shapes(grouping.size, trainer.mesh_dims) if grouping.whole else ():
         split = [f"{dim}{size}" for dim, size in shape.items() if size > 1]
-        for step, quick, dim in _STEPS:
-            # The suite cannot tie a model that it did not build, and does not know how many positions it takes.
-            if (dim and shape.get(dim, 1) == 1) or (trainer.model and (step.tied or step.long_rows)):
+        for number, (step, quick, dim) in _BY_EDITION:
+            if (dim and shape.get(dim, 1) == 1) or _unfit_model(step, trainer):
                 continue
             if trainer.reference == "self" and grouping.size == step.micro_batches == 1:  # which is the reference
                 continue
             name = "_".join([*split, *[f"micro{step.micro_batches}"] * (step.micro_batches > 1), step.label])
             made = family(name, quick, "fp32 bf16", "fp32 bf16", mesh=MeshPlacement(shape), step=step, reduction="mean")
-            yield from edition(FIRST_EDITION, made)
+            yield from edition(number, made)
+
+
+def widest(trainer: Trainer) -> list[Trainer]:
+    """Return declarations whose cases together are all that a trainer can have: with its own model, and without."""
+    wide = replace(trainer, mesh_dims=frozenset(MESH_DIMS), reference="next_token")
+    return [replace(wide, model=None), replace(wide, model=TinyModel)]
 
 
 def features(problem: Problem) -> frozenset[str]:
@@ -83,6 +97,8 @@ def fit(problem: Problem, trainer: Trainer) -> Case:
         raise Undeclared(f"world size {problem.grouping.size}")
     if missing := features(problem) - trainer.supports:
         raise Undeclared(*missing)
+    if why := _unfit_model(step, trainer):
+        raise Unsupported(why)
     if trainer.reference == "self" and problem.grouping.size == step.micro_batches == 1:
         raise Unsupported("with reference='self', one rank and one micro-batch is the reference, and shows nothing")
     shape = splitting.mesh_shape(problem, trainer.mesh_dims)
@@ -97,6 +113,15 @@ def on_one_rank(case: Case) -> Case:
     """Return the case with the same sizes, on a single rank."""
     problem = replace(case.problem, grouping=Grouping(1, 1))
     return _case(problem, dict.fromkeys(MESH_DIMS, 1), case.tokens[0], case.tokens[1], case.partition.columns)
+
+
+def _unfit_model(step: TrainingStep, trainer: Trainer) -> str | None:
+    """Return why the trainer's model does not suit this step, or None if it does."""
+    if trainer.model and (step.tied or step.long_rows):
+        return "the suite cannot tie a model that it did not build, and does not know how many positions it takes"
+    if not trainer.model and step.nonzero_weights:
+        return "the suite's own model has no weight of 0"
+    return None
 
 
 def _case(problem: Problem, mesh: dict[str, int], rows: int, positions: int, vocab_size: int) -> Case:

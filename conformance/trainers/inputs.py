@@ -55,6 +55,8 @@ def build(trainer: Trainer, recipe: Recipe, device: torch.device, dtype: torch.d
         raise Unusable("its model function returned a model with no parameter that requires a gradient")
     if recipe.step.frozen and len(trainable) > 1:
         trainable[0].requires_grad_(False)
+    if recipe.step.nonzero_weights:
+        _replace_zeros(trainable, recipe.seed)
     sums = [float(each.detach().double().abs().sum()) for each in model.parameters()]
     model.to(device)
 
@@ -96,6 +98,15 @@ def blaming(what: str) -> Iterator[None]:
     except Exception as error:
         raised = frames.raised(error, "setup")
         raise Unusable(f"{what} raised {raised.summary} (at {raised.where})") from None
+
+
+@torch.no_grad()
+def _replace_zeros(parameters: list[nn.Parameter], seed: int) -> None:
+    """Give each weight that is 0 a random value, as a few steps of training would: too small to set off clipping."""
+    generator = torch.Generator().manual_seed(seed % 2**63)
+    for parameter in parameters:
+        values = 0.02 * torch.randn(parameter.shape, generator=generator)
+        parameter.copy_(torch.where(parameter == 0, values.to(parameter), parameter))
 
 
 def _takes_the_model(function: Any) -> bool:

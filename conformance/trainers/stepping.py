@@ -40,8 +40,10 @@ class StepResult:
     mismatch: str | None = None  # why the trainer's parameters are not the model's
     stepped: bool = False  # whether an optimizer did
     not_handed: list[str] = field(default_factory=list)  # parameters that no optimizer held
+    unapplied: list[str] = field(default_factory=list)  # those of them that had a gradient other than 0
     untied: list[tuple[str, str]] = field(default_factory=list)
     never_waited: list[str] = field(default_factory=list)  # the lines that started such collectives
+    is_gathered: bool = False  # whether `loss` and `gradients` are filled in
     is_random: bool = False  # whether the model's forward drew random numbers; looked for only with `other_seed`
 
 
@@ -53,7 +55,7 @@ def scenarios(recipe: Recipe, micro_batches: int, other_seed: bool = False, nudg
     one rounding error.
     """
     step = functools.partial(_step, recipe=recipe, micro_batches=micro_batches, other_seed=other_seed, nudged=nudged)
-    return [Scenario("step", step), Scenario("gather", _gather)]
+    return [Scenario("step", step), Scenario("gather", _gather, needs_the_same_ranks=True)]
 
 
 @contextlib.contextmanager
@@ -109,24 +111,36 @@ def _step(caller: Caller, recipe: Recipe, micro_batches: int, other_seed: bool, 
     result.untied = capture.untied() if gradients else []
     if own is None:
         result.stepped, result.not_handed = capture.stepped, capture.not_handed()
+        result.unapplied = [name for name in result.not_handed if name in capture.learning]
     held = {"": loss} if isinstance(loss, Tensor) and not result.malformed else {}
-    rank.kept[_KEY] = result, held | gradients, capture.parameters()
+    tensors, parameters = held | gradients, capture.parameters()
+    if any(isinstance(tensor, DTensor) for tensor in (*tensors.values(), *parameters.values())):
+        rank.kept[_KEY] = result, tensors, parameters
+    else:  # done at once, since a step that leaves global state changed costs its ranks before they can gather
+        _fill_in(result, tensors, parameters)
 
 
 def _gather(caller: Caller) -> None:
     """Gather the last training step's DTensor loss and gradients, and put CPU copies in ``caller.extra``'s result."""
     result, tensors, parameters = caller.rank.kept.pop(_KEY)
     caller.rank.phase, caller.extra = "the gathering of its DTensor gradients", result
-    with caller.rank.tracer.phase("suite"), torch.no_grad():
-        for name, tensor in tensors.items():
-            if tensor is None and isinstance(parameter := parameters.get(name), DTensor):
-                parameter.full_tensor()  # which other ranks, if they have a gradient, are about to gather
-            whole = tensor.full_tensor() if isinstance(tensor, DTensor) else tensor
-            whole = None if whole is None else whole.detach().to("cpu", copy=True)
-            if name:
-                result.gradients[name] = whole
-            else:
-                result.loss = whole
+    with caller.rank.tracer.phase("suite"):
+        _fill_in(result, tensors, parameters)
+
+
+@torch.no_grad()
+def _fill_in(result: StepResult, tensors: Gradients, parameters: dict[str, Tensor]) -> None:
+    """Put whole CPU copies of ``tensors`` in ``result``: the gradients by name, and the loss under the name ""."""
+    for name, tensor in tensors.items():
+        if tensor is None and isinstance(parameter := parameters.get(name), DTensor):
+            parameter.full_tensor()  # which other ranks, if they have a gradient, are about to gather
+        whole = tensor.full_tensor() if isinstance(tensor, DTensor) else tensor
+        whole = None if whole is None else whole.detach().to("cpu", copy=True)
+        if name:
+            result.gradients[name] = whole
+        else:
+            result.loss = whole
+    result.is_gathered = True
 
 
 def _nudge(model: nn.Module, size: float) -> None:

@@ -23,13 +23,11 @@ _LOGGED_DIGITS = 4  # to which trainers round the loss that they log
 def completes(outcomes: list[Outcome]) -> Finding:
     """Fail if a rank raised, died, would hang or left global state changed. A hang names each rank's line."""
     for outcome in outcomes:
-        for rank, leak in outcome.leaks.items() if not outcome.errors else ():
-            return failed(leak, f"rank {rank} {leak}", "side_effect")
         if not outcome.finished:
             found = rules.unfinished(outcome)
             lines = _lines(outcome) if outcome.stranded and not outcome.errors else []
             return replace(found, message="\n".join([found.message, *lines]))
-    return PASSED
+    return rules.leaked(outcomes) or PASSED
 
 
 def _lines(outcome: Outcome) -> list[str]:
@@ -73,6 +71,19 @@ def finite(result: StepResult) -> Finding | None:
     """Return a failure if a gradient has a NaN or an infinity."""
     if names := [name for name, each in result.gradients.items() if not math.isfinite(largest(dense(each)))]:
         return failed("the gradient is not finite", f"the gradient of {listing(names)} has a NaN or an infinity")
+    return None
+
+
+def optimized(results: Results) -> Finding | None:
+    """Return a failure if a parameter has a gradient that no optimizer applies; else None.
+
+    A step that is its own reference leaves the same parameters out on one rank, so no comparison shows that.
+    """
+    for rank, result in results.items():
+        if result.unapplied:
+            words = f"rank {rank}: {listing(result.unapplied)} got a gradient, but is in no optimizer"
+            found = failed("the optimizer lacks some parameters", f"{words}: add it to one, or freeze it")
+            return replace(found, edition=4)
     return None
 
 
