@@ -1,7 +1,7 @@
 """Trials that find which options, reductions, dtypes and shard sizes a function supports.
 
 An option in the function's signature stays declared even if it gives wrong values, so that the check reports the fault.
-An option is left out only if using it raises.
+So does one that breaks. An option is left out only if the function refuses it on purpose.
 """
 
 from dataclasses import replace
@@ -44,7 +44,7 @@ def on_two_ranks(trial: Trial, reading: Reading) -> Reading:
         return reading
     uneven = trial.fit(reading.supporting("uneven"), 2, split="ragged")
     # A function that is given its shard's start and stop should handle uneven shards, so wrong values are a fault.
-    if uneven.fits or (not uneven.raised and {"shard.start", "shard.stop"} <= set(reading.values.values())):
+    if uneven.fits or (not uneven.is_unfit and {"shard.start", "shard.stop"} <= set(reading.values.values())):
         reading = uneven.reading
         if not trial.fit(reading, 2, split="empty_last").gradient_fits:
             reading = reading.following(empty_shards="refused")
@@ -58,14 +58,14 @@ def on_two_ranks(trial: Trial, reading: Reading) -> Reading:
 
 
 def _reductions(trial: Trial, reading: Reading, notes: list[str]) -> Reading:
-    """Declare each reduction that the function accepts without raising, and note those that give wrong values."""
+    """Declare each reduction that the function does not refuse, and note those that give wrong values."""
     if "reduction" not in reading.options.values() or all(output.meaning != "loss" for output in reading.outputs):
         return reading
     reading, accepted = _with_its_own_reduction(trial, reading, notes), []
     for reduction in REDUCTIONS:
         fit = trial.fit(_reduced(reading, reduction))
-        accepted += [] if fit.raised else [reduction]
-        notes += [f'With reduction="{reduction}": {one_line(fit.message)}'] if not (fit.fits or fit.raised) else []
+        accepted += [] if fit.is_unfit else [reduction]
+        notes += [f'With reduction="{reduction}": {one_line(fit.message)}'] if not (fit.fits or fit.is_unfit) else []
     return replace(
         _reduced(reading, "none") if len(accepted) > 1 else reading, reductions=tuple(accepted or reading.reductions)
     )
@@ -84,7 +84,7 @@ def _with_its_own_reduction(trial: Trial, reading: Reading, notes: list[str]) ->
             notes.append(f'Its default reduction "{word}" is the {reduction} over tokens, and is checked as that.')
             return renamed
     notes.append(f'Its default reduction "{word}" is neither the mean nor the sum over tokens, and is not checked.')
-    return reading
+    return reading.leaving_out(f'reduction="{word}"')
 
 
 def _with_ignored_tokens(trial: Trial, reading: Reading, notes: list[str]) -> Reading:
@@ -93,9 +93,12 @@ def _with_ignored_tokens(trial: Trial, reading: Reading, notes: list[str]) -> Re
     others = tuple(each for each in reading.reductions if each != "none")
     if not (ignores and others and "none" in reading.reductions):
         return reading
-    if trial.fit(reading, ignored="some").raised and not trial.fit(reading, ignored="some", reduction=others[0]).raised:
+    if (
+        trial.fit(reading, ignored="some").is_unfit
+        and not trial.fit(reading, ignored="some", reduction=others[0]).raised
+    ):
         notes.append('reduction="none" is left out: with ignored tokens, its result has no value for each token.')
-        return replace(reading, reductions=others)
+        return replace(reading, reductions=others).leaving_out('reduction="none"')
     return reading
 
 
@@ -112,7 +115,7 @@ def _reduced(reading: Reading, reduction: str) -> Reading:
 
 
 def _options(trial: Trial, reading: Reading, notes: list[str]) -> Reading:
-    """Try each option under each of its conventions. Keep the convention that fits, and drop options that raise."""
+    """Try each option under each of its conventions. Keep the convention that fits, and drop those refused."""
     choices = OPERATIONS[reading.operation].conventions
     for name, option in reading.options.items():
         if option not in _PROBES:
@@ -121,10 +124,11 @@ def _options(trial: Trial, reading: Reading, notes: list[str]) -> Reading:
         others = [reading.following(**{key: value}) for key in keys for value in choices.get(key, ())[1:]]
         fit = meanings.best(trial, iter([reading, *others]), **fields)
         assert fit is not None
-        if fit.raised:
-            notes.append(f"{name.lstrip('.')} is left out, because a call with it failed: {fit.message}")
+        if fit.is_refused:
+            notes.append(f"{name.lstrip('.')} is left out, because the function refuses it: {fit.message}")
             rest = {other: keyword for other, keyword in reading.options.items() if other != name}
             reading = replace(reading, options=rest, values={**reading.values, name: OFF.get(option, "None")})
+            reading = reading.leaving_out(name.lstrip("."))
         elif fit.fits:
             reading = fit.reading
         else:
@@ -150,9 +154,9 @@ def _ignoring(trial: Trial, reading: Reading, notes: list[str]) -> Reading:
 
 
 def _dtypes(trial: Trial, reading: Reading, notes: list[str]) -> Reading:
-    """Leave out the dtypes that raise (but never fp32), and fp64 if the function appears to compute in fp32."""
+    """Leave out the dtypes that are refused (but never fp32), and fp64 if the function appears to compute in fp32."""
     fits = {dtype: trial.fit(reading, dtype=dtype) for dtype in DTYPES}
-    refused = [dtype for dtype, fit in fits.items() if fit.raised and dtype != "fp32"]
+    refused = [dtype for dtype, fit in fits.items() if fit.is_unfit and dtype != "fp32"]
     computes_in_fp32 = fits["fp64"].distance < 1e-5 and fits["fp64"].message and not fits["fp32"].message
     notes += [f"It raises for inputs in {', '.join(refused)}, so those are left out."] if refused else []
     notes += ["It computes in fp32, so fp64 is left out."] if computes_in_fp32 else []

@@ -67,6 +67,7 @@ class Reading:
     supports: frozenset[str] = frozenset()  # features other than those that `options` implies
     conventions: Mapping[str, str] = field(default_factory=dict)
     declares: Mapping[str, Any] = field(default_factory=dict)  # any other keyword of the decorator
+    unchecked: tuple[str, ...] = ()  # the options, reductions and outputs of the function that the adapter leaves out
 
     @property
     def head(self) -> str:
@@ -81,6 +82,10 @@ class Reading:
     def declaring(self, **keywords: Any) -> Self:
         """Return a copy with these keywords added to the adapter's decorator."""
         return replace(self, declares={**self.declares, **keywords})
+
+    def leaving_out(self, *what: str) -> Self:
+        """Return a copy that names these as unchecked."""
+        return replace(self, unchecked=(*self.unchecked, *what))
 
     def supporting(self, word: str) -> Self:
         """Return a copy with this feature added to ``supports``."""

@@ -11,11 +11,13 @@ from conformance.inference import calls, candidate, features, meanings, sharding
 from conformance.inference.reading import Reading
 from conformance.inference.trial import TOKENS, Fit, Trial, implementation
 from conformance.loader.resolving import Implementation
+from conformance.operations import OPERATIONS
 from conformance.processes import child
 from conformance.processes.timeouts import import_timeout
 
 PATIENCE = 2.5  # once a call has run with wrong values, calls that cost up to this much more are still tried
 _WORDS = {"log_probs": "the target's log-probability", "entropy": "the entropy", "none": "each token's loss"}
+_COMPUTED = {"loss": "a cross-entropy", "log_probs": "log-probs", "entropy": "an entropy"}
 _CONVENTIONS = {
     ("shift", "here"): "it shifts the labels itself",
     ("all_ignored", "zero"): "its mean of no tokens is 0",
@@ -24,6 +26,7 @@ _CONVENTIONS = {
 _OTHER_INPUTS = re.compile(r"advantage|reward|chosen|rejected|^(old|ref|reference)_|^returns$")
 _OTHER_OBJECTIVES = re.compile(r"(?<![a-z])(dpo|ipo|kto|orpo|simpo|grpo|gspo|ppo|rloo|reinforce|preference)(?![a-z])")
 _NAMED = {"log_probs": "log_?p|log_softmax", "loss": "loss|cross_entropy|xent|nll"}
+_OPPOSITE_SIGN = "Its name suggests the opposite sign (loss = -log-prob). If the name is right, the sign is a bug."
 
 
 @dataclass(frozen=True)
@@ -87,7 +90,12 @@ def as_implementation(spec: str, settings: Settings) -> Implementation:
         raise UsageError(
             f"{spec} is not an adapter. {found.notes[0]}. Write one, or start from `conformance init {spec}`"
         )
-    return implementation(found.reading, spec, found.notes)
+    if _has_the_opposite_sign(found.reading):
+        raise UsageError(
+            f"{_taken_for(found.reading)}. {_OPPOSITE_SIGN} If the sign is meant, check the adapter that "
+            f"`conformance init {spec}` writes"
+        )
+    return replace(implementation(found.reading, spec, found.notes), reading=_taken_for(found.reading))
 
 
 def _first_that_fits(trial: Trial, likeliest: list[tuple[float, Reading]]) -> tuple[Fit | None, list[str]]:
@@ -124,12 +132,15 @@ def _first_that_fits(trial: Trial, likeliest: list[tuple[float, Reading]]) -> tu
     notes += (
         [f"Not checked: {', '.join(leftover)}, not recognised as a loss, log-probs or entropy."] if leftover else []
     )
-    (meaning, *others), name = (output.meaning for output in best.reading.outputs), best.reading.candidate.name.lower()
-    if not others and [key for key, pattern in _NAMED.items() if re.search(pattern, name)] == list(
-        _NAMED.keys() - {meaning}
-    ):
-        notes.append("Its name suggests the opposite sign (loss = -log-prob). If the name is right, the sign is a bug.")
-    return best, notes
+    notes += [_OPPOSITE_SIGN] if _has_the_opposite_sign(best.reading) else []
+    return replace(best, reading=best.reading.leaving_out(*leftover)), notes
+
+
+def _has_the_opposite_sign(reading: Reading) -> bool:
+    """Return whether a function that is named as a loss gives log-probs, or the other way round."""
+    named = [meaning for meaning, pattern in _NAMED.items() if re.search(pattern, reading.candidate.name.lower())]
+    returned = [output.meaning for output in reading.outputs]
+    return reading.operation == "cross_entropy" and len(named) == 1 and sorted(named + returned) == sorted(_NAMED)
 
 
 def _wrong_shape(call: Reading, shape: tuple[int, ...]) -> str:
@@ -145,9 +156,21 @@ def _describe(reading: Reading) -> str:
     returns = ", and ".join(_WORDS.get(output.meaning, loss) for output in reading.outputs)
     takes = ", ".join(re.sub(r"\(?(torch.where\()?(\w+).*", r"\2", tensor) for tensor in reading.tensors.values())
     form = "" if reading.form == "as they come" else f" {reading.form}"
-    sharded = "" if reading.declares.get("world_sizes") else f", in the {reading.layout} layout"
+    sharded = ", unsharded" if reading.declares.get("world_sizes") else f", in the {reading.layout} layout"
     follows = "; ".join(_CONVENTIONS.get(pair, "=".join(pair)) for pair in reading.conventions.items())
     return f"it takes {takes}{form}{sharded}, and returns {returns}{f' ({follows})' if follows else ''}."
+
+
+def _taken_for(reading: Reading) -> str:
+    """Say for the verdict line what the function was taken to compute, and what of it is not checked."""
+    choices = OPERATIONS[reading.operation].conventions
+    what = " and ".join(_COMPUTED[output.meaning] for output in reading.outputs)
+    if "divergence" in choices:
+        what = f"the divergence {reading.conventions.get('divergence', choices['divergence'][0])}"
+    dims = reading.declares.get("mesh_dims")
+    sentence = f"{reading.candidate.name} was taken to compute {what}: {_describe(reading).removesuffix('.')}"
+    sentence += f", sharded on {' and '.join(sorted(dims or ['tp']))}" if reading.layout in ("mesh", "batch") else ""
+    return sentence + (f"; not checked: {', '.join(reading.unchecked)}" if reading.unchecked else "")
 
 
 def _describe_call(reading: Reading) -> str:

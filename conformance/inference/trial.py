@@ -18,7 +18,7 @@ from conformance.core.ids import Grouping, layout_and_head
 from conformance.core.settings import Settings
 from conformance.decorators.adapter import adapter
 from conformance.inference.reading import Reading
-from conformance.instruments.observation import Outcome
+from conformance.instruments.observation import Outcome, Raised
 from conformance.judge import rules
 from conformance.judge.evidence import Evidence, plain_torch
 from conformance.loader.references import Reference
@@ -52,10 +52,21 @@ class Fit:
     raised: bool = False
     gradient_fits: bool = False  # whether the gradients are within tolerance too
     communicates: bool = False  # whether it issued a collective
+    error: Raised | None = None  # what the call raised
 
     @property
     def fits(self) -> bool:
         return self.distance == 0
+
+    @property
+    def is_refused(self) -> bool:
+        """Whether the call could not be made, or the function turned it down on purpose."""
+        return self.raised and (self.error is None or self.error.is_deliberate)
+
+    @property
+    def is_unfit(self) -> bool:
+        """Whether the call was refused, or torch did not take the dtype or the shape of a tensor."""
+        return self.is_refused or (self.raised and self.error is not None and self.error.kind == "RuntimeError")
 
     @property
     def rank(self) -> tuple[float, bool]:
@@ -132,7 +143,10 @@ class Trial:
             evidence = Evidence(case, {ONCE: outcome})
             calls, communicates = evidence.calls(ONCE), any(outcome.traffic.counts.values())
             if (values := rules.of_results(evidence, calls, 0)) is None:
-                return Fit(reading, message=_why(outcome), raised=outcome.refused, communicates=communicates)
+                error = outcome.errors.get(0)
+                return Fit(
+                    reading, message=_why(outcome), raised=outcome.refused, communicates=communicates, error=error
+                )
             if values.status != "passed":
                 return Fit(reading, _distance(evidence), values.message, values.explained, communicates=communicates)
             gradient = rules.of_gradients(evidence, calls, 0) or rules.unfinished(outcome)

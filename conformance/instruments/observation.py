@@ -22,6 +22,13 @@ class Raised:
     def summary(self) -> str:
         return f"{self.kind}: {self.text}" if self.text else self.kind
 
+    @property
+    def is_deliberate(self) -> bool:
+        """Whether the code meant to refuse its input, with a ``raise`` or an ``assert``, as opposed to breaking."""
+        statement = self.traceback.rpartition("\n")[2].partition(": ")[2]
+        is_a_guard = self.kind in ("ValueError", "AssertionError", "RuntimeError", "TypeError")
+        return self.kind == "NotImplementedError" or (is_a_guard and statement.startswith(("raise ", "assert ")))
+
 
 @dataclass(frozen=True)
 class DeviceFault:
@@ -30,7 +37,7 @@ class DeviceFault:
     what: str
     where: str
     origin: str  # the line that put the tensor on the host, if known
-    branch: str | None  # a function on the stack that branches on the device type, if any
+    branch: str | None  # a function on the stack whose test of the device decided that it happens, if any
 
 
 @dataclass(frozen=True)

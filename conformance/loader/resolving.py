@@ -33,6 +33,7 @@ class Implementation:
     version: str | None = None  # of its library, if it is listed
     env: Mapping[str, str] = field(default_factory=dict)  # environment variables that importing its module set
     notes: tuple[str, ...] = ()
+    reading: str | None = None  # if it is a plain function, a sentence on what it was taken to compute
     source: str | None = None  # the name of the user's file or module that holds it, without folders or ".py"
     was_named_whole: bool = False  # whether that was requested with all of its adapters
 

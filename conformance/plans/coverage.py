@@ -20,6 +20,7 @@ class Requirement:
     file_cases: tuple[str, ...]  # ids of the cases made from the --logits file
     checks: tuple[str, ...]  # those that must have been judged at least once
     empty_cases: tuple[str, ...]  # ids of the cases with no tokens, which say nothing of a loss's values
+    reading: str | None = None  # what a plain function was taken to compute
 
 
 @dataclass(frozen=True)
@@ -43,6 +44,7 @@ def conclude(report: Results, asked: Asked) -> None:
         if (runs or subject.named) and not any(run.failed for run in runs):
             problems += [f"{subject.name}: {problem}" for problem in _missing(subject, runs, asked)]
         left_out += [f"{what} of {subject.name}" for what in _left_out(subject, runs, asked)] if runs else []
+        report.readings += [subject.reading] if subject.reading else []
     if not report.runs and not problems and asked.subjects:
         problems.append("no case was selected, so nothing was checked")
     on_file = [
@@ -88,6 +90,8 @@ def _left_out(subject: Requirement, runs: list[CaseRun], asked: Asked) -> list[s
     results = [result for run in runs if _judged(run.results) for result in run.results]
     skipped = Counter(result.check for result in results if result.status == "skipped")
     left_out += [f"{check} in {count} case(s)" for check, count in skipped.items()]
+    not_run = sum(all(result.status == "skipped" for result in run.results) for run in runs)
+    left_out += [f"{not_run} skipped case(s)"] if not_run else []
     used = {feature for run in runs if _judged(run.results) for feature in run.features}
     unused = [feature for feature in subject.features if feature not in used and feature not in subject.meaningless]
     return left_out + ([", ".join(unused)] if unused and asked.level and not asked.select else [])

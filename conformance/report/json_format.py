@@ -26,6 +26,7 @@ def to_dict(report: Results) -> dict[str, Any]:
             "complete": report.complete,
             "problems": report.problems,
             **({"left_out": report.left_out} if report.left_out else {}),
+            **({"readings": report.readings} if report.readings else {}),
             "notes": report.notes,
             "environment": report.environment | {"worlds": worlds(report)},
             "results": [_record(result) for result in report.results],
@@ -102,8 +103,8 @@ def _report(content: dict[str, Any]) -> Results:
             errors = {name: float(ratio) for name, ratio in step["parameters"].items()}
             record["step"] = StepErrors(**own(StepErrors, step | {"parameters": errors}))
         runs.append(CaseRun(**own(CaseRun, record), results=tuple(found)))
-    problems, left_out = (list(content.get(key, ())) for key in ("problems", "left_out"))
-    return Results(dict(content["environment"]), runs, problems, content.get("complete", True), left_out)
+    lists = {key: list(content.get(key, ())) for key in ("problems", "left_out", "readings")}
+    return Results(dict(content["environment"]), runs, complete=content.get("complete", True), **lists)
 
 
 def worlds(report: Results) -> list[dict[str, Any]]:

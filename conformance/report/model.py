@@ -126,6 +126,7 @@ class Results:
     complete: bool = False
     left_out: list[str] = field(default_factory=list)  # what was deliberately not run, as by -k or the level
     baseline_changes: list[str] = field(default_factory=list)  # what --update-baseline changed
+    readings: list[str] = field(default_factory=list)  # what each plain function was taken to compute
 
     @property
     def results(self) -> list[Result]:

@@ -79,7 +79,7 @@ def setting(report: Results) -> str:
 
 
 def verdict(report: Results) -> str:
-    """Return the report's last line: the verdict, the counts by status and severity, and what the run left out."""
+    """Return the report's last line: the verdict, its counts, how plain functions were read, and what was left out."""
     known = any(result.status == "xfailed" and not result.newer for result in report.results)
     newer = any(result.newer and result.status == "xfailed" for result in report.results)
     kinds = ("KNOWN", known), ("NEW", newer), ("TOLERATED", report.tolerated)
@@ -92,6 +92,7 @@ def verdict(report: Results) -> str:
     line = f"{words}{'' if report.complete else ' (incomplete run)'}: {_tally(report.results) or 'no results'}"
     counts = Counter(r.severity for r in gravest_first(report.results) if r.status == "failed" and r.severity)
     line += f". By severity: {', '.join(f'{count:,} {word}' for word, count in counts.items())}" if counts else ""
+    line = ". ".join([line, *report.readings])
     more = len(report.left_out) - _LEFT_OUT_SHOWN
     left_out = report.left_out[:_LEFT_OUT_SHOWN] + ([f"{more} more"] if more > 0 else [])
     return f"{line}. Left out: {'; '.join(left_out)}" if left_out else line

@@ -5,6 +5,7 @@ import pytest
 import conformance
 from conformance.core.settings import Settings
 from conformance.inference import search
+from conformance.report.report import load
 
 HOME = "tests.losses.unadapted"
 FEW = {"level": "quick", "world_sizes": [1, 2], "k": "fp32-unit_scale or fp32-every_option or fp32-ignored_mean"}
@@ -77,3 +78,31 @@ def test_a_function_that_cannot_run_here_gets_a_guess_and_no_verdict(command):
 def test_another_objective_is_sent_to_the_trainer(words, command):
     code, output = command(*words)
     assert (code, "conformance.trainer can check" in output) == (2, True)
+
+
+@pytest.mark.parametrize(
+    "name",
+    [
+        "smoothing_breaks",
+        pytest.param("smoothing_has_a_wrong_shape", marks=pytest.mark.slow),
+        pytest.param("bf16_breaks", marks=pytest.mark.slow),
+    ],
+)
+def test_an_option_that_breaks_is_checked_and_fails(name):
+    report = conformance.check(f"{HOME}:{name}", level="quick", world_sizes=1, k="unit_scale or fp32-smoothing")
+    assert {(each.check, each.severity) for each in report.failures} == {("completes", "refuses")}
+
+
+def test_the_verdict_says_how_a_function_was_read_and_what_it_refused(tmp_path):
+    report = conformance.check(f"{HOME}:smoothing_is_refused", world_sizes=1, k="fp32-unit_scale or fp32-smoothing")
+    report.write(tmp_path / "report.json")
+    verdict = str(load(tmp_path / "report.json")).splitlines()[-1]
+    assert verdict.startswith("CONFORMS")
+    assert "smoothing_is_refused was taken to compute a cross-entropy" in verdict
+    assert "not checked: label_smoothing" in verdict
+
+
+@pytest.mark.slow
+def test_a_loss_with_the_sign_of_log_probs_is_no_pass(command):
+    code, output = command("check", f"{HOME}:cross_entropy_with_no_minus", "--world-sizes=1", "-k=fp32-unit_scale")
+    assert (code, "opposite sign" in output) == (2, True)

@@ -118,3 +118,33 @@ def batchmean_kl(student_logits, teacher_logits, labels=None, reduction="batchme
         labels != -100
     ]
     return {"batchmean": terms.sum() / len(terms), "mean": terms.mean(), "sum": terms.sum(), "none": terms}[reduction]
+
+
+def _unsmoothed(logits, labels):
+    return F.cross_entropy(logits.flatten(0, -2), labels.flatten(), reduction="none").view(labels.shape)
+
+
+def smoothing_breaks(logits, labels, label_smoothing=0.0):
+    if label_smoothing:
+        logits = logits.smoothed(label_smoothing)
+    return _unsmoothed(logits, labels)
+
+
+def smoothing_has_a_wrong_shape(logits, labels, label_smoothing=0.0):
+    if label_smoothing:
+        return _unsmoothed(logits, labels) + logits.mean(0)
+    return _unsmoothed(logits, labels)
+
+
+def smoothing_is_refused(logits, labels, label_smoothing=0.0):
+    if label_smoothing:
+        raise ValueError("label smoothing is not supported")
+    return _unsmoothed(logits, labels)
+
+
+def bf16_breaks(logits, labels):
+    return _unsmoothed(logits.upcast() if logits.dtype == torch.bfloat16 else logits, labels)
+
+
+def cross_entropy_with_no_minus(logits, labels):
+    return -_unsmoothed(logits, labels)
