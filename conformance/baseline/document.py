@@ -72,14 +72,19 @@ class Baseline:
     newline: str = "\n"
     known: tuple[Known, ...] = ()
     ran: Mapping[str, Ran] = field(default_factory=dict)  # keyed by fold(implementation name)
-    edition: int = 1
+    edition: int | None = None  # None if the file states none
 
     @property
     def names(self) -> set[str]:
         return {entry.implementation for entry in self.known} | set(self.ran)
 
     def edition_of(self, name: str) -> int:
-        return self.ran.get(fold(name), Ran()).edition or self.edition
+        """Return the newest edition whose cases and checks gate the implementation ``name``.
+
+        The first release stated no edition, and recorded what ran. With neither, nothing is known to be newer.
+        """
+        ran = self.ran.get(fold(name), Ran())
+        return ran.edition or self.edition or (1 if ran.families else EDITION)
 
 
 def fold(word: str) -> str:
@@ -141,7 +146,7 @@ class _Reader:
                     self._line(f"ran.*(?-i:{re.escape(name)})"), f"{name!r} is there in two spellings; keep one"
                 )
             records[fold(name)] = self._ran(name, table)
-        return Baseline(self._path, self._text, newline, known, records, self._edition(top, 1) or 1)
+        return Baseline(self._path, self._text, newline, known, records, self._edition(top, 1))
 
     def _edition(self, table: dict[str, Any], start: int) -> int | None:
         if "edition" not in table:

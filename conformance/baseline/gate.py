@@ -8,6 +8,7 @@ from dataclasses import replace
 
 from conformance.baseline import patterns
 from conformance.baseline.document import Baseline, Known, Ran, find_line, fold
+from conformance.cases.problem import Problem
 from conformance.core import severities
 from conformance.core.declaration import DTYPES
 from conformance.core.errors import UsageError, suggest
@@ -44,6 +45,35 @@ def apply(baseline: Baseline, run: CaseRun) -> CaseRun:
             line = find_line(baseline.text, r"\s*implementation", unrecorded[close].line)
             notes.append(f"{baseline.path}, line {line}, names {close!r}; did you mean {run.implementation!r}?")
     return replace(run, results=tuple(results), notes=tuple(notes))
+
+
+def problems(baseline: Baseline | None, implementation: Implementation, settings: Settings) -> list[Problem]:
+    """Return the implementation's problems, and any that the baseline records and its declaration has since lost.
+
+    The latter are unsupported when they run, which ``apply`` makes a failure.
+    """
+    planned = planning.problems(implementation.adapter, settings)
+    ran = baseline.ran.get(fold(implementation.name)) if baseline else None
+    if ran is None:
+        return planned
+    ids = {problem.id for problem in planned}
+    others = [p for p in planning.of_any_declaration(implementation.adapter, settings) if p.id not in ids]
+    return planned + [problem for problem in others if ran.spans(str(problem.id))]
+
+
+def lost_checks(baseline: Baseline, implementation: Implementation) -> list[str]:
+    """Return a message for each check that the baseline records, and that none of the implementation's cases has."""
+    ran, adapter = baseline.ran.get(fold(implementation.name), Ran()), implementation.adapter
+    lost = set(ran.checks)
+    if not lost:
+        return []
+    for problem in planning.problems(adapter, Settings(ran.level, (2,))):
+        lost -= set(planning.checks(problem, adapter))
+    return [
+        f"{baseline.path} says that {check} used to run on {implementation.name}, whose declaration now leaves it "
+        "out. If that is meant, delete it from the checks of the [ran] table"
+        for check in sorted(lost)
+    ]
 
 
 def differs(result: Result, entry: Known) -> str | None:

@@ -12,14 +12,13 @@ from typing import Any
 
 import tomlkit
 
-from conformance.baseline import patterns
+from conformance.baseline import gate, patterns
 from conformance.baseline.document import FORMAT, RAN_LISTS, Baseline, Known, Ran, fold
 from conformance.baseline.gate import differs, exceeds
 from conformance.core import severities
 from conformance.core.ids import CaseId, Grouping
 from conformance.core.settings import EDITION, LEVELS, Settings
 from conformance.loader.resolving import Implementation
-from conformance.plans import planning
 from conformance.report import files
 from conformance.report.model import JUDGED, KINDS, Result, Results
 
@@ -61,7 +60,7 @@ def update(baseline: Baseline, implementations: Sequence[Implementation], report
 def changes(old: Baseline, new: Baseline) -> list[str]:
     """Describe an update for its reviewer: a line for a new edition, and each entry added, changed or removed."""
     before, after = _by_identity(old), _by_identity(new)
-    lines = [f"edition {old.edition} -> {new.edition}"] if old.text and old.edition != new.edition else []
+    lines = [f"edition {old.edition or 'none'} -> {new.edition}"] if old.text and old.edition != new.edition else []
     for key, entry in after.items():
         where = f"line {entry.line}, {entry.check} of {entry.implementation}"
         if key not in before:
@@ -86,8 +85,8 @@ def _by_identity(baseline: Baseline) -> dict[tuple[str, str, str, int], Known]:
 
 def _record_editions(baseline: Baseline, document: Any, editions: dict[str, int]) -> None:
     """Set the file's edition to the newest in ``editions``, and record older ones in their ``[ran]`` tables."""
-    newest = max(editions.values(), default=baseline.edition)
-    if newest != baseline.edition:
+    newest = max(editions.values(), default=EDITION)
+    if newest != (baseline.edition or 1):
         document[_key(document, "edition")] = newest
     for name, edition in editions.items():
         if (None if edition == newest else edition) != baseline.ran.get(name, Ran()).edition:
@@ -120,7 +119,7 @@ class _Updater:
         )
         worlds = tuple(before | set(settings.worlds))
         whole = replace(settings, level=self._level, world_sizes=worlds, select=None)
-        everything = {str(problem.id) for problem in planning.problems(implementation.adapter, whole)}
+        everything = {str(problem.id) for problem in gate.problems(baseline, implementation, whole)}
         self._outside = everything - {r.case for r in results if r.status != "skipped"}
         same_worlds = self._ran is None or before <= set(settings.worlds)
         self.saw_everything = same_worlds and settings.level == self._level and not settings.select

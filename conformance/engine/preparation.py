@@ -53,9 +53,17 @@ class Plan:
             () if replaying else planning.unusable(adapter),
             f"{adapter.operation} in the {adapter.case_prefix} layout",
             tuple(str(problem.id) for problem in problems if problem.file),
-            ("gradient",) if isinstance(adapter, Trainer) else ("loss",) if replaying else ("loss", "gradient"),
+            self._required_checks(implementation),
             tuple(str(problem.id) for problem in problems if 0 in problem.tokens and not replaying),
+            implementation.reading,
         )
+
+    def _required_checks(self, implementation: Implementation) -> tuple[str, ...]:
+        """Return the checks that must be judged. A trainer need not return its loss, unless it used to."""
+        if not isinstance(implementation.adapter, Trainer):
+            return ("loss",) if self.settings.replaying else ("loss", "gradient")
+        ran = self.baseline.ran.get(document.fold(implementation.name)) if self.baseline else None
+        return ("loss", "gradient") if ran and "loss" in ran.checks else ("gradient",)
 
 
 def resolve(
@@ -80,7 +88,7 @@ def plan(subjects: Sequence[Requested], settings: Settings, local: bool = True) 
     implementations = resolve(subjects, settings, problems, local)
     if not local:
         _refuse_clashing_neighbours(implementations)
-    work = [(each, planning.problems(each.adapter, settings)) for each in implementations]
+    work = [(each, gate.problems(baseline, each, settings)) for each in implementations]
     if work and not any(cases for _, cases in work):
         raise UsageError(f"-k {settings.select!r} selects no case, so nothing would be checked")
     left_out = terms.unmatched((each.adapter for each in implementations), settings)
@@ -88,6 +96,7 @@ def plan(subjects: Sequence[Requested], settings: Settings, local: bool = True) 
         gate.check_fit(baseline, implementations, settings.update_baseline)
         gone, unseen = gate.gone(baseline, implementations)
         problems, left_out = problems + gone, unseen + left_out
+        problems += [message for each in implementations for message in gate.lost_checks(baseline, each)]
     return Plan(settings, work, bool(subjects), baseline, problems, tuple(left_out))
 
 

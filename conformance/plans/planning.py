@@ -45,6 +45,15 @@ def problems(adapter: Adapter, settings: Settings) -> list[Problem]:
     return planned
 
 
+def of_any_declaration(adapter: Adapter, settings: Settings) -> list[Problem]:
+    """Return the problems that the adapter has, or would have if it declared all outputs, meshes or models."""
+    if isinstance(adapter, Trainer):
+        widest: list[Adapter] = [*trainer_families.widest(adapter)]
+    else:
+        widest = [replace(adapter, returns=tuple(OPERATIONS[adapter.operation].returns))]
+    return list({problem.id: problem for wide in widest for problem in problems(wide, settings)}.values())
+
+
 def checks(problem: Problem, adapter: Adapter) -> list[str]:
     """Return the names of the checks that judge the problem."""
     if isinstance(adapter, Trainer):
@@ -81,6 +90,8 @@ def fit(problem: Problem, adapter: Adapter) -> Case:
         raise Undeclared(*(f"the dtype {dtype}" for dtype in set(problem.dtypes.values()) - adapter.dtypes))
     if adapter.world_sizes is not None and problem.grouping.size not in adapter.world_sizes:
         raise Undeclared(f"world size {problem.grouping.size}")
+    if problem.only_output not in (None, *adapter.returns):
+        raise Undeclared(f"the output {problem.only_output}")
     if problem.grouping.strided and adapter.groups == "contiguous":
         raise Unsupported("declares contiguous groups only")
     problem = layout.needs(head.needs(operation.fit(problem, adapter)))

@@ -7,7 +7,7 @@ from dataclasses import replace
 
 from conformance.checks import CHECKS
 from conformance.core import ids, selection
-from conformance.core.declaration import DTYPES, MESH_DIMS, Adapter
+from conformance.core.declaration import DTYPES, Adapter
 from conformance.core.errors import UsageError, suggest
 from conformance.core.settings import Settings
 from conformance.decorators.adapter import adapter
@@ -46,11 +46,11 @@ def _unnumbered(word: str) -> str:
 def _vocabulary() -> frozenset[str]:
     """Return the words that case ids are made of: layout prefixes, dtypes, family names and sample numbered words."""
     some_loss = adapter()(lambda logits, target, shard: None)
-    some_step = trainer(mesh_dims=MESH_DIMS)(lambda model, batch, shard: None)
+    some_step = trainer()(lambda model, batch, shard: None)
     families = [each for table in (OPERATIONS, HEADS) for kind in table.values() for each in kind.families]
     families += [each for layout in LAYOUTS.values() for each in layout.families(2)]
     families += [each for check in CHECKS.values() for each in check.families(some_loss)]
-    steps = planning.problems(some_step, Settings("full", (8,)))
+    steps = planning.of_any_declaration(some_step, Settings("full", (8,)))
     prefixes = [ids.TRAINER, *(ids.prefix(layout, head) for layout in LAYOUTS for head in HEADS)]
     return frozenset(
         [

@@ -12,9 +12,11 @@ import conformance
 from conformance.baseline import document, patterns, update
 from conformance.checks import CHECKS
 from conformance.plans import planning
+from conformance.trainers.model import TinyModel
 from tests.losses.faulty import FAULTS
 from tests.losses.gathered import gathered
 from tests.losses.reference.vocab import Vocab
+from tests.steps.correct import Step, declared
 
 pytestmark = pytest.mark.slow
 
@@ -318,3 +320,36 @@ def test_a_new_entry_is_described_as_new_though_an_older_one_has_its_reason(tmp_
     new.write_text(old.read_text() + entry.format("*-bf16-*") + "ceiling = 0\n")
     before, after = (document.read(str(path), ["loss"]) for path in (old, new))
     assert update.changes(before, after) == ["line 7, loss of a: new, same"]
+
+
+def test_a_typed_baseline_excuses_nothing_for_being_newer(tmp_path):
+    path, there = tmp_path / "known.toml", {"k": "w2-fp32-unit_scale", "device": "cpu"}
+    path.write_text(ENTRY)
+    assert [each.check for each in run(version("mutation", "host"), path, **there).failures] == ["device"]
+    assert run(version("mutation"), path, update_baseline=True, **there).ok
+    assert [each.check for each in run(version("mutation", "host"), path, **there).failures] == ["device"]
+
+
+@pytest.mark.parametrize(
+    "narrower", [{"mesh_dims": {"dp"}}, {"mesh_dims": {"sp"}}, {"model": TinyModel}], ids=["sp", "dp", "model"]
+)
+def test_a_trainers_case_that_used_to_run_may_not_vanish(tmp_path, narrower):
+    path, there = tmp_path / "known.toml", {"k": "fp32-dp2_even or fp32-sp2_even or fp32-dp2_tied"}
+    assert run(declared(Step), path, update_baseline=True, **there).ok
+    report = run(declared(Step, **narrower), path, fail_on="wrong", **there)
+    assert {each.cause for each in report.failures} == {"a check that used to run is unsupported"}
+    assert run(declared(Step, **narrower), path, update_baseline=True, **there).ok
+    assert run(declared(Step, **narrower), path, update_baseline=True, k="fp32-dp2_prompts or fp32-sp2_prompts").ok
+    assert run(declared(Step, **narrower), path, **there).ok
+
+
+class Silent(Step):
+    def log(self, loss):
+        return None
+
+
+def test_a_check_that_used_to_run_may_not_vanish(tmp_path):
+    path, k = tmp_path / "known.toml", "w2-fp32-unit_scale or fp32-dp2_even"
+    assert run([version(), declared(Step)], path, update_baseline=True, k=k).ok
+    assert "device used to run" in run(version(devices={"cpu"}), path, k=k).problems[0]
+    assert "no loss was judged" in run(declared(Silent, name="Step"), path, k=k).problems[0]
