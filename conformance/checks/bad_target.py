@@ -4,7 +4,7 @@ No rank may return a number for that token, and no rank that holds the token may
 """
 
 import math
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
 import numpy as np
@@ -19,7 +19,7 @@ from conformance.core.declaration import Adapter
 from conformance.judge import describe, rules
 from conformance.judge.evidence import Evidence
 from conformance.judge.finding import PASSED, Finding, failed
-from conformance.layouts.base import Region, indices
+from conformance.layouts.base import local_token
 from conformance.operations import sampled
 from conformance.operations.base import bad_token
 
@@ -98,8 +98,7 @@ class BadTarget(Probe):
 
 def judge_bad_id(evidence: Evidence, scenario: Scenario) -> Finding:
     """Judge a scenario that passed a bad class id: fail on lost ranks, on a number for that token, or on a hang."""
-    case, layout, outcome = evidence.case, layouts.of(evidence.case), evidence.outcomes[scenario]
-    token = tuple(int(i) for i in np.unravel_index(bad_token(case), case.tokens))
+    case, outcome = evidence.case, evidence.outcomes[scenario]
     bad = f"class id {bad_id(case)} of {case.partition.classes} classes"
     if "candidates" in case.problem.options:
         bad = f"the target {bad_id(case)}, which is not among its candidates,"
@@ -107,31 +106,40 @@ def judge_bad_id(evidence: Evidence, scenario: Scenario) -> Finding:
         cause, message = f"a bad class id ends in a {outcome.lost.kind}", f"with {bad}: {outcome.lost.message}"
         return replace(rules.unfinished(outcome), cause=cause, message=message)
     results = {rank: call.results for rank, call in evidence.calls(scenario).items() if call.results}
-    for spec in (evidence.specs[name] for name in ("loss", "log_probs") if name in case.returns):
-        for members in case.grouping.members:
-            for piece in layout.pieces(case, spec):
-                ranks = [members[rank] for rank in piece.ranks]
-                at = _local(case, token, layout.region(case, spec, piece.ranks[0]), spec)
-                if at is None or not results.keys() >= set(ranks):
-                    continue
-                if not math.isnan(value := sum(float(results[rank][spec.name][at]) for rank in ranks)):
-                    where = describe.place(case, spec, token) if spec.has_tokens else ""
-                    words = f"{bad}{where} gives the {spec.name} {value:.6g}, where it should raise or give NaN"
-                    return failed("a bad class id passes silently", f"rank {ranks[0]}: {words}", "unguarded")
+    for spec, ranks, at in results_with_the_token(case):
+        if not results.keys() >= set(ranks):
+            continue
+        if not math.isnan(value := sum(float(results[rank][spec.name][at]) for rank in ranks)):
+            where = describe.place(case, spec, _token(case)) if spec.has_tokens else ""
+            words = f"{bad}{where} gives the {spec.name} {value:.6g}, where it should raise or give NaN"
+            return failed("a bad class id passes silently", f"rank {ranks[0]}: {words}", "unguarded")
     # A rank that doesn't hold the token cannot know of the bad id, so it may be left waiting if another rank raised.
     for rank in outcome.stranded:
-        if not outcome.errors or _local(case, token, layout.holding(case, case.grouping.locate(rank)[1]).tokens):
+        if not outcome.errors or holds_the_token(case, rank):
             return failed("only some ranks raise", f"with {bad}: {rules.unfinished(outcome).message}", kind="hang")
     return PASSED
 
 
-def _local(case: Case, token: tuple[int, ...], region: Region, spec: Spec | None = None) -> tuple[int, ...] | None:
-    """Return the token's index within ``region``, None if it is outside, or () if ``spec`` has no token axes."""
-    if spec and not spec.has_tokens:
-        return ()
-    held = [indices(index, length).tolist() for index, length in zip(region, case.tokens, strict=True)]
-    pairs = list(zip(held, token, strict=True))
-    return tuple(axis.index(i) for axis, i in pairs) if all(i in axis for axis, i in pairs) else None
+def results_with_the_token(case: Case) -> Iterator[tuple[Spec, list[int], tuple[int, ...]]]:
+    """Yield each result that the bad id enters, the global ranks whose values add up to it, and its index there."""
+    layout, specs = layouts.of(case), operations.of(case).specs(case)
+    for spec in (specs[name] for name in ("loss", "log_probs") if name in case.returns):
+        for members in case.grouping.members:
+            for piece in layout.pieces(case, spec):
+                region = layout.region(case, spec, piece.ranks[0])
+                at = local_token(case, _token(case), region) if spec.has_tokens else ()
+                if at is not None:
+                    yield spec, [members[rank] for rank in piece.ranks], at
+
+
+def holds_the_token(case: Case, rank: int) -> bool:
+    """Return whether the token with the bad id is among those of this global rank."""
+    holding = layouts.of(case).holding(case, case.grouping.locate(rank)[1])
+    return local_token(case, _token(case), holding.tokens) is not None
+
+
+def _token(case: Case) -> tuple[int, ...]:
+    return tuple(int(i) for i in np.unravel_index(bad_token(case), case.tokens))
 
 
 def _ignores(evidence: Evidence) -> bool:

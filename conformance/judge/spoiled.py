@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 
 from conformance.cases.case import Case
-from conformance.cases.tensors import Axis
+from conformance.cases.tensors import Axis, Spec
 from conformance.judge import describe
 from conformance.judge.compare import Comparison
 from conformance.judge.finding import Finding, failed
@@ -16,18 +16,15 @@ from conformance.judge.finding import Finding, failed
 def swallowed(case: Case, whole: Tensor, kept: Tensor, comparisons: Sequence[Comparison]) -> Finding | None:
     """Return a failure if a token's row is finite on every rank but not in the reference ``whole``; else None.
 
-    ``comparisons`` are the ranks' parts of that one tensor. A tensor with no token axes counts as one row. Only
-    the ``kept`` tokens' gradients count, since a loss may skip the others, and so never multiply their 0 by a NaN.
+    ``comparisons`` are the ranks' parts of that one tensor.
     """
     spec = comparisons[0].spec
-    if spec.returned and Axis.CLASSES not in spec.axes:
-        return None  # such a result is judged element by element instead
+    if not is_judged_by_rows(spec):
+        return None
     shows = torch.zeros_like(whole, dtype=torch.bool)
     for part in comparisons:
         shows[part.region] |= ~part.got.isfinite()
-    must, does = (each.any(-1) if spec.has_tokens else each.any() for each in (~whole.isfinite(), shows))
-    must = must if spec.returned else must & (kept if spec.has_tokens else kept.any())
-    if not (missing := must & ~does).any():
+    if not (missing := spoiled_rows(spec, whole, kept) & ~_by_row(spec, shows)).any():
         return None
     token = tuple(int(i) for i in np.unravel_index(int(missing.byte().argmax()), missing.shape))
     words = f"the {spec.label}{describe.place(case, spec, token)} is finite on every rank, where PyTorch's is not"
@@ -36,3 +33,22 @@ def swallowed(case: Case, whole: Tensor, kept: Tensor, comparisons: Sequence[Com
         f"{words}: a loss scaler would not see it",
         "unguarded",
     )
+
+
+def is_judged_by_rows(spec: Spec) -> bool:
+    """Return whether a NaN may show anywhere in its row. In other results it is judged element by element."""
+    return not spec.returned or Axis.CLASSES in spec.axes
+
+
+def spoiled_rows(spec: Spec, whole: Tensor, kept: Tensor) -> Tensor:
+    """Return a mask of the rows that must show a NaN or an infinity, as those of the reference ``whole`` do.
+
+    A tensor with no token axes counts as one row. Only the ``kept`` tokens' gradients count, since a loss may skip the
+    others, and so never multiply their 0 by a NaN.
+    """
+    rows = _by_row(spec, ~whole.isfinite())
+    return rows if spec.returned else rows & (kept if spec.has_tokens else kept.any())
+
+
+def _by_row(spec: Spec, mask: Tensor) -> Tensor:
+    return mask.any(-1) if spec.has_tokens else mask.any()

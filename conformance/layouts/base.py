@@ -196,3 +196,10 @@ def kind_of(value: object) -> str:
     if isinstance(value, tuple | list):
         return f"a {type(value).__name__} of {len(value)}"
     return "None" if value is None else f"a {type(value).__name__}"
+
+
+def local_token(case: Case, token: tuple[int, ...], region: Region) -> tuple[int, ...] | None:
+    """Return the index of a token within ``region``, whose first axes are the tokens', or None if it is outside."""
+    held = [indices(index, length).tolist() for index, length in zip(region, case.tokens, strict=False)]
+    pairs = list(zip(held, token, strict=True))
+    return tuple(axis.index(i) for axis, i in pairs) if all(i in axis for axis, i in pairs) else None

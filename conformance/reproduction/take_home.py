@@ -1,5 +1,6 @@
 """``replay --test``: a failure as a short pytest file that needs only torch, pytest and the code under test."""
 
+import itertools
 import math
 import os
 import pprint
@@ -23,8 +24,10 @@ from conformance.checks import bad_target
 from conformance.core.errors import UsageError
 from conformance.core.settings import Settings
 from conformance.core.wording import printable
+from conformance.judge import spoiled
 from conformance.judge.compare import compare
 from conformance.judge.evidence import Evidence, plain_torch
+from conformance.layouts.base import local_token
 from conformance.loader.resolving import Implementation
 from conformance.operations.base import Judging
 from conformance.plans import planning
@@ -87,9 +90,19 @@ def _source(
     backward = result.check in ("gradient", "non_mutation", "completes") and problem.differentiates
     judging = Judging(settings.strict or implementation.strict)
     compared = [judged] if judged else {"loss": list(case.returns), "gradient": learns}.get(result.check, [])
+    evidence = Evidence(case, {}, seed, judging)
     arguments = [f"{spec.name}=" * spec.keyword + f'given["{spec.name}"]' for spec in passed]
     arguments.insert(sum(not spec.keyword for spec in passed), "shard")
     arguments += [f"{name}={value!r}" for name, value in groups[0].options.items()]
+    ranks = [_of_rank(case, groups, rank, backward) for rank in range(case.grouping.world)]
+    not_finite = list(_not_finite(evidence, compared))
+    if bad_id is not None:
+        held = bad_target.results_with_the_token(case)
+        not_finite = [(spec.name, [(rank, at) for rank in members]) for spec, members, at in held]
+        valid = [evidence.inputs(group) for group in range(len(groups))]
+        for rank, own in enumerate(ranks):
+            inputs = _of_rank(case, valid, rank, backward=False)["inputs"]
+            own["valid"] = {name: values for name, values in inputs.items() if values != own["inputs"][name]}
     found = printable(f"{implementation.name}, {result.case}: {result.message.splitlines()[0]}")
     return markup.render(
         "test.py.jinja",
@@ -98,14 +111,17 @@ def _source(
         check=result.check,
         backend=result.backend,
         on_gpus=result.device == "cuda",
-        ranks=[_literal(_of_rank(case, groups, rank, backward)) for rank in range(case.grouping.world)],
+        ranks=[_literal(own) for own in ranks],
         dtypes=", ".join(f'"{spec.name}": {groups[0].tensors[spec.name].dtype}' for spec in passed),
         learns=learns,
         is_leaf=problem.memory == "leaf",
         strided=_strided(case),
         arguments=", ".join(arguments),
         backward=backward,
-        right=[_literal(each) for each in _right_values(Evidence(case, {}, seed, judging), compared)],
+        right=[_literal(each) for each in _right_values(evidence, compared)],
+        not_finite=_literal(not_finite) if not_finite else None,
+        all_hold_the_token=bad_id is not None
+        and all(bad_target.holds_the_token(case, rank) for rank in range(len(ranks))),
         replicas=_replicas(case) if result.check == "agreement" else None,
         env=implementation.environment(on_cpu=result.device == "cpu"),
         adapter=implementation.adapter,
@@ -142,10 +158,11 @@ def _of_rank(case: Case, groups: list[Inputs], rank: int, backward: bool) -> dic
     return data | ({"upstream": own(groups[group].upstream)} if backward else {})
 
 
-def _right_values(evidence: Evidence, names: list[str]) -> Iterator[tuple[str, list[int], Any, Any]]:
-    """Yield (label, global ranks, reference values, tolerances) for each shard of the tensors in ``names``.
+def _right_values(evidence: Evidence, names: list[str]) -> Iterator[tuple[str, list[int], Any, Any, Any]]:
+    """Yield (label, global ranks, reference values, tolerances, lenience) for each shard of the tensors in ``names``.
 
-    The generated test sums those ranks' tensors, and compares the sum with the reference values.
+    The generated test sums those ranks' tensors, and compares the sum with the reference values. The lenience is 1
+    where a NaN or an infinity is right too, as one number or for each element.
     """
     case, layout = evidence.case, layouts.of(evidence.case)
     dtype = TORCH_DTYPES[case.narrow_dtype or "fp64"]  # a mended loss may round its results to 16 bits
@@ -158,7 +175,31 @@ def _right_values(evidence: Evidence, names: list[str]) -> Iterator[tuple[str, l
                 free = ~part.value.isfinite() | (False if whole.judged is None else ~whole.judged[region])
                 tolerance = _rounded(1.1 * part.tolerance.masked_fill(free, math.inf), 2)
                 right = _rounded(part.value, 17 if case.problem.dtype == "fp64" else 9)
-                yield spec.label, [members[rank] for rank in piece.ranks], right, tolerance
+                lenient = torch.tensor(0) if whole.lenient is None else whole.lenient[region].int()
+                lenience = lenient.unique().item() if lenient.unique().numel() == 1 else lenient.tolist()
+                yield spec.label, [members[rank] for rank in piece.ranks], right, tolerance, lenience
+
+
+def _not_finite(evidence: Evidence, names: list[str]) -> Iterator[tuple[str, list[tuple[int, tuple[int, ...]]]]]:
+    """Yield (label, places) for each NaN or infinity that the tensors in ``names`` must show in one of those places.
+
+    A place is a global rank, and the index of a token there, or () for the whole tensor.
+    """
+    case, layout = evidence.case, layouts.of(evidence.case)
+    for group, members in enumerate(case.grouping.members):
+        for spec in (evidence.specs[name] for name in names):
+            whole, pieces = evidence.expected(group)[spec.name], [piece.ranks for piece in layout.pieces(case, spec)]
+            if not spoiled.is_judged_by_rows(spec):
+                must = ~whole.value.isfinite() & (True if whole.judged is None else whole.judged)
+            elif case.problem.non_finite:
+                must = spoiled.spoiled_rows(spec, whole.value, evidence.inputs(group).kept)
+                pieces = [tuple(rank for ranks in pieces for rank in ranks)]
+            else:
+                continue
+            for token, ranks in itertools.product(map(tuple, must.nonzero().tolist()), pieces):
+                held = [(rank, token and local_token(case, token, layout.region(case, spec, rank))) for rank in ranks]
+                if places := [(members[rank], at) for rank, at in held if at is not None]:
+                    yield spec.label, places
 
 
 def _replicas(case: Case) -> list[tuple[str, list[int]]]:

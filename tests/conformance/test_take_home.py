@@ -43,12 +43,29 @@ FAULTS = {
         ("target.flatten()", "target.flatten().clamp(min=0)"),
         "vocab-w2-fp32-bad_target_negative",
     ),
+    "loss: a swallowed NaN": (
+        "",
+        GATHERED,
+        ("losses.view(target.shape)", "losses.view(target.shape).nan_to_num()"),
+        "vocab-w2-fp32-nan_logits",
+    ),
+    "gradient: a swallowed NaN": (
+        "",
+        GATHERED,
+        ("  # gathered", "; logits.register_hook(torch.nan_to_num)"),
+        "vocab-w2-fp32-nan_logits",
+    ),
 }
 
 
-@pytest.mark.parametrize("check", FAULTS)
-def test_it_fails_while_the_fault_is_there(check, command, python, tmp_path):
-    declaration, body, edit, case = FAULTS[check]
+def run_without_the_suite(python, test):
+    variables = os.environ | {"PYTEST_DISABLE_PLUGIN_AUTOLOAD": "1"}
+    return python("-B", "-c", WITHOUT_THE_SUITE, test, cwd=test.parent, env=variables)
+
+
+@pytest.mark.parametrize("fault", FAULTS)
+def test_it_fails_while_the_fault_is_there(fault, command, python, tmp_path):
+    check, (declaration, body, edit, case) = fault.partition(":")[0], FAULTS[fault]
     adapter, test = tmp_path / "my_loss.py", tmp_path / "test_bug.py"
     adapter.write_text(ADAPTER.format(declaration=declaration, body=body.replace(*edit)))
     code, output = command("replay", adapter, case, "--shrink", "--test", test)
@@ -57,10 +74,20 @@ def test_it_fails_while_the_fault_is_there(check, command, python, tmp_path):
     assert len(test.read_text().splitlines()) < 80
 
     adapter.write_text(ADAPTER.format(declaration=declaration, body=body))
-    done = python(
-        "-B", "-c", WITHOUT_THE_SUITE, test, cwd=tmp_path, env=os.environ | {"PYTEST_DISABLE_PLUGIN_AUTOLOAD": "1"}
-    )
+    done = run_without_the_suite(python, test)
     assert done.returncode == 0, done.stdout
+
+
+def test_a_bad_id_must_show_on_every_rank_and_a_valid_one_on_none(command, python, tmp_path):
+    declaration, body, edit, case = FAULTS["bad_target"]
+    adapter, test = tmp_path / "my_loss.py", tmp_path / "test_bug.py"
+    adapter.write_text(ADAPTER.format(declaration=declaration, body=body.replace(*edit)))
+    command("replay", adapter, case, "--change", '{"tokens": [1, 2], "width": 2}', "--test", test)
+    only_rank_0_raises = body.replace("target.flatten()", "target.flatten().clamp(min=0 if shard.rank else -1)")
+    for faulty, words in ((only_rank_0_raises, "must raise or give NaN"), ("    raise KeyError", "KeyError")):
+        adapter.write_text(ADAPTER.format(declaration=declaration, body=faulty))
+        done = run_without_the_suite(python, test)
+        assert (done.returncode, words in done.stdout) == (1, True), done.stdout
 
 
 @pytest.mark.parametrize(
