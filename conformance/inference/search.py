@@ -169,7 +169,8 @@ def _taken_for(reading: Reading) -> str:
         what = f"the divergence {reading.conventions.get('divergence', choices['divergence'][0])}"
     dims = reading.declares.get("mesh_dims")
     sentence = f"{reading.candidate.name} was taken to compute {what}: {_describe(reading).removesuffix('.')}"
-    sentence += f", sharded on {' and '.join(sorted(dims or ['tp']))}" if reading.layout in ("mesh", "batch") else ""
+    if reading.layout in ("mesh", "batch") and not reading.declares.get("world_sizes"):
+        sentence += f", sharded on {' and '.join(sorted(dims or ['tp']))}"
     return sentence + (f"; not checked: {', '.join(reading.unchecked)}" if reading.unchecked else "")
 
 
