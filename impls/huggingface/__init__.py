@@ -3,10 +3,13 @@
 ``fusing`` adds hooks to the model. While the model has labels, its head (``head``) returns a stand-in for the logits
 (``lazy_logits``), which records how to compute them (``formula``) in place of their values. The loss (``loss``)
 computes that formula fused, and any other code that reads the stand-in gets the real logits.
+
+Fused or not, the model's ``loss_function`` is a ``ModelLoss`` (``model_loss``), whose hooks refuse a training step that
+leaves an option out. ``assigning`` sets one when a ``CausalLMLoss`` is assigned.
 """
 
+from impls.huggingface.assigning import CausalLMLoss, causal_lm_loss
 from impls.huggingface.fusing import fuse_head, unfuse_head
 from impls.huggingface.head import FusedHead
-from impls.huggingface.loss import CausalLMLoss, causal_lm_loss
 
 __all__ = ["CausalLMLoss", "FusedHead", "causal_lm_loss", "fuse_head", "unfuse_head"]

@@ -1,5 +1,6 @@
 """``fuse_head``: the hooks around a model's forward pass, and the ``loss_function`` between them."""
 
+import functools
 import inspect
 import warnings
 from typing import Any, TypeVar
@@ -8,29 +9,24 @@ import torch
 from torch import Tensor, nn
 
 from impls.huggingface import head as heads
-from impls.huggingface import lazy_logits, packing
+from impls.huggingface import lazy_logits, zero3
 from impls.huggingface import loss as losses
+from impls.huggingface import options as loss_options
+from impls.huggingface.assigning import CausalLMLoss
+from impls.huggingface.conditions import require
 from impls.huggingface.lazy_logits import Deferred, ForwardPass, StandIn
+from impls.huggingface.model_loss import NO_LABELS, ModelLoss, path_to_language_model, why_not_called
 from impls.kernels import torch_internals
 
 Model = TypeVar("Model", bound=nn.Module)
 
-_NO_LABELS = (
-    "a call of the model had no `labels=`, so it made the whole logits, without the fused loss and its options. "
-    "Trainer does this when it has a label_smoothing_factor or a compute_loss_func: in place of the first, pass "
-    "label_smoothing= to fuse_head"
-)
-_LOSS_NOT_CALLED = (
-    "the model had labels but never called its loss_function, so the fused loss and its options were not used. trl's "
-    "SFTTrainer does this: docs/training.md has a subclass of it that calls the model's loss"
-)
 _HEAD_BYPASSED = (
     "they did not come from the head's own forward. Something has replaced it, as transformers' tensor parallelism "
     "and PEFT's trainable_token_indices do, or the model makes them in another layer"
 )
 _HOOKS_SKIPPED = (
-    "the whole logits were made, because the labels were not passed by keyword, or the model's forward() was called "
-    "without its hooks. Older releases of peft skip the hooks: call fuse_head on the PEFT model, not on the one "
+    "the whole logits were made, because the labels were not passed by keyword, or the loss or the model's forward() was "
+    "called without its hooks. Older releases of peft skip the hooks: call fuse_head on the PEFT model, not on the one "
     "inside, and again after merge_and_unload()"
 )
 
@@ -40,7 +36,8 @@ def fuse_head(model: Model, **keywords: Any) -> Model:
 
     The result is the model's own. A scale, a soft cap, a cut of the vocabulary's padding and a LoRA on the head are
     fused too. Any other use of the logits, by the model or by a hook, gets real ones. A training step warns once if
-    that happens, or if it does not use this loss.
+    that happens. Training on another loss is an error if an option would change this one, and otherwise warns once.
+    The keywords of a model's call set no option.
 
     In a training step ``outputs.logits`` is None. After ``model.eval()``, or with gradients off, the logits are
     computed when they are first read. Without ``labels=`` the model is as before. Its parameters, their names and
@@ -49,13 +46,13 @@ def fuse_head(model: Model, **keywords: Any) -> Model:
     Args:
         model: a transformers causal language model, or a PEFT model around one. Its head is an ``nn.Linear``, which
             PEFT, ``fully_shard``, ``ColwiseParallel`` and accelerate may change before this call or after it.
-        keywords: options of ``linear_next_token_cross_entropy``. Those of a ``CausalLMLoss``, or of a
-            ``functools.partial`` of ``causal_lm_loss``, that was its ``loss_function`` are kept.
+        keywords: options of ``linear_next_token_cross_entropy``. Those of a ``CausalLMLoss`` that was its
+            ``loss_function`` are kept.
 
     Returns:
         The same model, changed in place. ``unfuse_head`` undoes the change.
     """
-    path = _path_to_language_model(model)
+    path = path_to_language_model(model)
     inner: Any = model.get_submodule(path)
     if isinstance(inner.loss_function, FusedLoss) and not path and inner.loss_function.path:
         # It was fused inside a wrapper that is gone, as after merge_and_unload(), and the hooks went with that.
@@ -67,72 +64,58 @@ def fuse_head(model: Model, **keywords: Any) -> Model:
     if "loss_function" not in inspect.unwrap(type(inner).forward).__code__.co_names:
         raise TypeError(f"{type(inner).__name__}.forward does not call its loss_function, so its head cannot be fused")
     options = _options_of(inner.loss_function) | _options_of(before) | keywords
-    losses.check_options("fuse_head", options, losses.FUSED_OPTIONS)
+    loss_options.check("fuse_head", options, loss_options.FUSED)
     head = inner.get_output_embeddings()
     if not isinstance(head, nn.Module) or not heads.fuse_layers(head):
         raise TypeError(
             f"the model's head must be a plain nn.Linear or a PEFT layer around one, got {type(head).__name__}. "
             "Set the model's loss_function to impls.causal_lm_loss instead"
         )
+    if isinstance(inner.loss_function, ModelLoss):
+        inner.loss_function.remove_hooks()
     vars(model).pop("loss_function", None)
+    if isinstance(before, ModelLoss):
+        before = CausalLMLoss(**before.options)  # which gets hooks again when unfuse_head assigns it
     inner.loss_function = FusedLoss(model, path, options, before)
     return model
 
 
 def unfuse_head(model: Model) -> Model:
     """Undo ``fuse_head``: give the model back its plain head and its former ``loss_function``, and return it."""
-    inner: Any = model.get_submodule(_path_to_language_model(model))
+    inner: Any = model.get_submodule(path_to_language_model(model))
     fused = inner.loss_function
     if not isinstance(fused, FusedLoss):
         raise ValueError(f"the model's loss_function is not one that fuse_head set, but {fused!r}")
-    for hook in fused.hooks:
-        hook.remove()
+    fused.remove_hooks()
     heads.unfuse_layers(inner)
     inner.loss_function = fused.replaced
     return model
 
 
-def _path_to_language_model(model: nn.Module) -> str:
-    """Find the transformers model. A wrapper may hand on its attributes, so look at the classes."""
-    for path, module in model.named_modules() if isinstance(model, nn.Module) else ():
-        if hasattr(type(module), "loss_function") and hasattr(type(module), "get_output_embeddings"):
-            return path
-    if isinstance(model, nn.Module) and hasattr(model, "loss_function") and hasattr(model, "get_output_embeddings"):
-        return ""
-    raise TypeError(f"expected a transformers model, or a PEFT model around one, got {type(model).__name__}")
-
-
 def _options_of(loss_function: Any) -> dict[str, Any]:
-    if isinstance(loss_function, losses.CausalLMLoss):
+    if isinstance(loss_function, (ModelLoss, CausalLMLoss)):
         return loss_function.options
-    if getattr(loss_function, "func", loss_function) is losses.causal_lm_loss:
-        return getattr(loss_function, "keywords", {})
+    if isinstance(loss_function, functools.partial) and isinstance(loss_function.func, CausalLMLoss):
+        return loss_function.func.options | loss_function.keywords
     if getattr(loss_function, "__name__", None) != "ForCausalLMLoss":
         raise ValueError(f"the model has a loss_function of its own, {loss_function!r}, which fuse_head would replace")
     return {}
 
 
-class FusedLoss:
-    """A fused model's ``loss_function``, with the hooks that begin and end each of its forward passes."""
+class FusedLoss(ModelLoss):
+    """A fused model's ``loss_function``. Its hooks also make the head return placeholders for the logits."""
 
     def __init__(self, model: nn.Module, path: str, options: dict[str, Any], replaced: Any) -> None:
-        self.path, self.options, self.replaced = path, options, replaced
+        super().__init__(model, path, options)
+        self.replaced = replaced
         self.warned: list[str] = []
         self.forward_pass: ForwardPass | None = None  # None unless the model is running with labels
-        self.was_called = False
         self.token_losses: Tensor | None = None
-        self.position_ids: Tensor | None = None  # of the running forward pass, if they may show packed documents
-        self.hooks = (
-            model.register_forward_pre_hook(self.begin, with_kwargs=True),
-            # First, so that FSDP has not yet freed the weight.
-            model.register_forward_hook(self.end, prepend=True, always_call=True),
-        )
 
-    def begin(self, model: nn.Module, arguments: object, keywords: dict[str, Any]) -> None:
+    def begin(self, model: nn.Module, arguments: tuple[Any, ...], keywords: dict[str, Any]) -> None:
         """Before the model's forward, if it got ``labels=``, make its head return placeholders for the logits."""
-        self.was_called = False
-        self.position_ids = keywords.get("position_ids") if keywords.get("attention_mask") is None else None
-        inner = self._language_model(model)
+        super().begin(model, arguments, keywords)
+        inner = self.language_model(model)
         head = inner.get_output_embeddings()
         if keywords.get("labels") is None:
             if self.forward_pass is not None:  # a KeyboardInterrupt skips even the hook that is always called
@@ -142,30 +125,25 @@ class FusedLoss:
         if not torch.compiler.is_compiling():
             if torch_internals.is_data_parallel_replica(model):
                 raise RuntimeError("fuse_head does not work under nn.DataParallel: start one process for each GPU")
-            if inner.loss_function is not self or (inner is not model and "loss_function" in vars(model)):
+            if self.was_replaced or (inner is not model and "loss_function" in vars(model)):
                 raise RuntimeError("the model's loss_function was replaced after fuse_head: call unfuse_head first")
             heads.fuse_layers(head)  # PEFT, or a resized vocabulary, may have brought new ones
+            zero3.follow(model, head)
         self.forward_pass = ForwardPass()
         heads.defer(head, self.forward_pass)
 
-    def __call__(
+    def compute(
         self,
         logits: Any,
         labels: Tensor | None,
-        vocab_size: int | None = None,
-        num_items_in_batch: Tensor | int | None = None,
-        ignore_index: int | None = None,
-        shift_labels: Tensor | None = None,
-        **keywords: Any,
+        num_items_in_batch: Tensor | int | None,
+        shift_labels: Tensor | None,
+        options: dict[str, Any],
     ) -> Tensor:
         """Return the causal LM loss, fused with the head if ``logits`` is still an uncomputed placeholder.
 
         Otherwise, or if the options cannot be fused, the loss is computed from the full logits.
         """
-        options: dict[str, Any] = {"vocab_size": vocab_size} | self.options
-        options |= {name: value for name, value in keywords.items() if name in losses.FUSED_OPTIONS | losses.PER_CALL}
-        options = packing.with_documents(options, keywords.get("cu_seq_lens_q"), self.position_ids)
-        options |= {} if ignore_index is None else {"ignore_index": ignore_index}
         is_pending = isinstance(logits, StandIn) and logits.deferred.is_pending
         if is_pending and losses.can_take_fused(logits.deferred.formula, options):
             formula = logits.deferred.take_formula()
@@ -178,10 +156,8 @@ class FusedLoss:
                 self.forward_pass.note_real("a softcap, or a tensor of temperatures, follows the model's own soft cap")
             else:
                 self.forward_pass.note_real(_HEAD_BYPASSED)
-            loss = losses.causal_lm_loss(
-                logits, labels, num_items_in_batch=num_items_in_batch, shift_labels=shift_labels, **options
-            )
-        self.was_called = True
+            logits = lazy_logits.real(logits, "causal_lm_loss")
+            loss = super().compute(logits, labels, num_items_in_batch, shift_labels, options)
         if loss.ndim and self.forward_pass is not None:
             self.token_losses = loss.detach().clone()
         return loss
@@ -192,27 +168,24 @@ class FusedLoss:
         Placeholder logits in it become None in a training step, and otherwise logits that can be read later. Warns if a
         training step did not use the fused loss.
         """
-        inner, forward_pass, token_losses = self._language_model(model), self.forward_pass, self.token_losses
-        self.forward_pass = self.token_losses = self.position_ids = None
+        inner, forward_pass, token_losses = self.language_model(model), self.forward_pass, self.token_losses
+        self.forward_pass = self.token_losses = None
+        if forward_pass is not None:
+            heads.defer(inner.get_output_embeddings(), None)
+        super().end(model, arguments, output)
         is_training = inner.training and torch.is_grad_enabled()
+        if is_training and output is not None and not self.was_called:  # the output is None after an error
+            self._warn_once(f"nothing was fused, because {NO_LABELS if forward_pass is None else why_not_called()}")
         if forward_pass is None:
-            if is_training and output is not None and not self.was_called:
-                self._warn_once(_NO_LABELS)
             return output
-        heads.defer(inner.get_output_embeddings(), None)
-        if output is not None:  # None after an error
-            if is_training and not self.was_called:
-                self._warn_once(_LOSS_NOT_CALLED)
-            elif torch.is_grad_enabled() and forward_pass.why_real is not None:
+        if output is not None:
+            if self.was_called and torch.is_grad_enabled() and forward_pass.why_real is not None:
                 self._warn_once(f"the whole logits were made after all, because {forward_pass.why_real}")
             if token_losses is not None:
                 _check_unchanged(token_losses, output[0], type(inner).__name__)
             output = _with_lasting_logits(output, is_training and self.was_called)
         forward_pass.is_over = True
         return output
-
-    def _language_model(self, model: nn.Module) -> Any:
-        return model.get_submodule(self.path) if self.path else model
 
     def _warn_once(self, cause: str) -> None:
         if cause not in self.warned:
@@ -235,11 +208,7 @@ def _check_unchanged(ours: Tensor, returned: Tensor, model: str) -> None:
         f"{model} adds a term of its own to the loss, such as a router's, and with reduction='none' every token "
         "would get all of it. Use the mean, or switch that term off"
     )
-    is_same = torch.isclose(returned.to(ours), ours, rtol=0, atol=0, equal_nan=True).all()
-    if torch.compiler.is_compiling():
-        torch_internals.assert_in_graph(is_same, message)
-    elif not is_same:
-        raise ValueError(message)
+    require(torch.isclose(returned.to(ours), ours, rtol=0, atol=0, equal_nan=True).all(), message)
 
 
 def _with_lasting_logits(output: Any, is_training: bool) -> Any:

@@ -1,22 +1,14 @@
 """The next-token losses with the signature of a transformers model's ``loss_function``."""
 
-import difflib
-import inspect
-from collections.abc import Iterable
 from typing import Any
 
 from torch import Tensor
 
+from impls.huggingface import callers, lazy_logits, packing
 from impls.huggingface import formula as formulas
-from impls.huggingface import lazy_logits, packing
+from impls.huggingface import options as loss_options
 from impls.huggingface.formula import Formula
-from impls.kernels import torch_internals
 from impls.next_token import linear_next_token_cross_entropy, next_token_cross_entropy
-
-_FROM_THE_MODEL = {"logits", "hidden", "weight", "bias", "labels", "shift", "num_tokens"}
-PER_CALL = {"num_tokens"}  # a model's call may pass it, but it is no lasting option
-OPTIONS = set(inspect.signature(next_token_cross_entropy).parameters) - _FROM_THE_MODEL
-FUSED_OPTIONS = set(inspect.signature(linear_next_token_cross_entropy).parameters) - _FROM_THE_MODEL
 
 
 def causal_lm_loss(
@@ -33,58 +25,36 @@ def causal_lm_loss(
     It is the mean over the shifted labels, or their sum over ``num_items_in_batch``. ``shift_labels`` are shifted
     already, and replace the labels. The logits are ``[B, S, V]``, and may be a DTensor that shards the classes.
 
-    Any keyword of ``next_token_cross_entropy`` is passed on, and ``num_tokens`` replaces ``num_items_in_batch``. A
-    model passes its own keywords too, so others are ignored unless they look like a misspelt option. ``CausalLMLoss``
-    takes your options apart from those, and checks them all.
+    As a model's ``loss_function`` it ignores the keywords that transformers' loss ignores, and ``CausalLMLoss`` sets
+    options. Called directly, it takes any keyword of ``next_token_cross_entropy``, and ``num_tokens`` replaces
+    ``num_items_in_batch``. Other keywords are ignored unless they look like a misspelt option.
     """
     for name in keywords:
-        if name not in OPTIONS and (meant := _misspelt_option(name)):
+        if name not in loss_options.OF_LOGITS and (meant := loss_options.nearly_spelt_by(name)):
             raise TypeError(f"causal_lm_loss takes no {name!r}: did you mean {meant!r}?")
-    logits = lazy_logits.real(logits, "causal_lm_loss")
-    options: dict[str, Any] = {"group": None} | {n: value for n, value in keywords.items() if n in OPTIONS | PER_CALL}
-    options = packing.with_documents(options, keywords.get("cu_seq_lens_q"), None)
+    options = keywords | {"vocab_size": vocab_size, "ignore_index": ignore_index}
+    options = packing.with_documents(options, keywords.get("cu_seq_lens_q"), keywords)
+    return from_logits(logits, labels, num_items_in_batch, shift_labels, options)
+
+
+def from_logits(
+    logits: Tensor,
+    labels: Tensor | None,
+    num_items_in_batch: Tensor | int | None,
+    shift_labels: Tensor | None,
+    options: dict[str, Any],
+) -> Tensor:
+    """Compute ``causal_lm_loss`` with those of ``options`` that ``next_token_cross_entropy`` takes."""
+    logits, vocab_size = lazy_logits.real(logits, "causal_lm_loss"), options["vocab_size"]
+    known = loss_options.OF_LOGITS | {"num_tokens"}
+    options = {"group": None} | {name: value for name, value in options.items() if name in known}
     if options["group"] is None and vocab_size is not None and logits.shape[-1] < vocab_size:
         raise ValueError(
             f"the logits have {logits.shape[-1]} of the {vocab_size} classes. If they are sharded, keep them a "
             "DTensor, or use impls.CausalLMLoss(group=...)"
         )
-    return next_token_cross_entropy(
-        logits,
-        _target(labels, shift_labels, logits),
-        vocab_size=vocab_size,
-        ignore_index=ignore_index,
-        shift=shift_labels is None,
-        **_count(num_items_in_batch, options),
-    )
-
-
-class CausalLMLoss:
-    """``causal_lm_loss`` with options, to set as a model's ``loss_function``.
-
-    The options are keywords of ``next_token_cross_entropy``, and any other is an error at once.
-    """
-
-    def __init__(self, **options: Any) -> None:
-        check_options("CausalLMLoss", options, OPTIONS)
-        self.options = options
-
-    def __call__(self, logits: Tensor, labels: Tensor | None, vocab_size: int | None = None, **keywords: Any) -> Tensor:
-        options: dict[str, Any] = {"vocab_size": vocab_size} | self.options | keywords
-        return causal_lm_loss(logits, labels, **options)
-
-
-def check_options(function: str, options: Iterable[str], known: set[str]) -> None:
-    if unknown := sorted(set(options) - known):
-        raise TypeError(f"{function} takes no {unknown[0]!r}; it takes {', '.join(sorted(known))}")
-
-
-@torch_internals.run_while_tracing
-def _misspelt_option(name: str) -> str:
-    """Return the loss option that ``name`` nearly spells, or "" if there is none.
-
-    ``cu_seqlens`` is never suggested, since attention has keywords of its own that resemble it.
-    """
-    return "".join(difflib.get_close_matches(name, OPTIONS - {"cu_seqlens"}, n=1, cutoff=0.9))
+    target = _target(labels, shift_labels, logits)
+    return next_token_cross_entropy(logits, target, shift=shift_labels is None, **_count(num_items_in_batch, options))
 
 
 def can_take_fused(formula: Formula, options: dict[str, Any]) -> bool:
@@ -132,14 +102,32 @@ def fused_causal_lm_loss(
 
 def _count(num_items_in_batch: Tensor | int | None, options: dict[str, Any]) -> dict[str, Any]:
     """Return ``options`` with ``num_tokens``: the caller's own, or else ``num_items_in_batch`` where that is right."""
+    _check_combine(num_items_in_batch, options)
     if options.get("num_tokens") is not None or num_items_in_batch is None:
         return options
-    for name in packing.unusual(options):
-        raise ValueError(
-            f"num_items_in_batch counts the next tokens, which is the wrong divisor for {name}={options[name]!r}: "
-            "pass the right one as num_tokens in the model's call, or leave both out"
-        )
+    for name in loss_options.in_use(options, loss_options.COUNTED_OTHERWISE):
+        # A loop of the user's own can count by its own weights and ignore_index. Trainer counts labels other than -100.
+        if name in loss_options.BY_DOCUMENT or callers.trainer_name():
+            raise ValueError(
+                f"num_items_in_batch counts the next tokens, which is the wrong divisor with this {name}: "
+                "pass the right one as num_tokens in the model's call, or leave both out"
+            )
     return options | {"num_tokens": num_items_in_batch}
+
+
+def _check_combine(num_items_in_batch: Tensor | int | None, options: dict[str, Any]) -> None:
+    """Raise if the loss is split over ranks in a way that the calling ``Trainer`` would put together wrongly.
+
+    A ``Trainer`` averages the gradients. If it passes its count, it first multiplies the loss by the number of ranks.
+    """
+    fitting = "mean" if num_items_in_batch is None else "sum"
+    for name in loss_options.in_use(options, loss_options.TOKEN_GROUPS):
+        if options[name].size() > 1 and options.get("combine") != fitting and callers.trainer_name():
+            raise ValueError(
+                f"{callers.trainer_name()} counts the tokens and scales the loss for the ranks itself, so with {name} "
+                f"and combine={options.get('combine')!r} the loss or its gradient would be off by their number. "
+                f"Leave out {name} and combine"
+            )
 
 
 def _target(labels: Tensor | None, shift_labels: Tensor | None, rows: Tensor) -> Tensor:

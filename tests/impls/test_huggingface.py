@@ -68,15 +68,14 @@ def test_what_the_model_does_counts_and_not_what_its_config_said():
     assert_close(step(fused), step(plain))
 
 
-@pytest.mark.parametrize(
-    "with_options", [functools.partial(functools.partial, impls.causal_lm_loss), impls.CausalLMLoss]
-)
-def test_the_options_of_the_loss_that_it_replaces_are_kept(with_options):
-    model = model_of("llama")
-    model.loss_function = own = with_options(label_smoothing=0.5)
-    right = step(model, z_loss=0.1)
-    assert_close(step(impls.fuse_head(model), z_loss=0.1), right)
-    assert impls.unfuse_head(model).loss_function is own
+def test_the_options_of_the_loss_that_it_replaces_are_kept():
+    model, with_a_partial = model_of("llama"), model_of("llama")
+    model.loss_function = impls.CausalLMLoss(label_smoothing=0.5)
+    with_a_partial.loss_function = functools.partial(impls.causal_lm_loss, label_smoothing=0.5)
+    right = step(model)
+    assert_close(step(impls.fuse_head(model)), right)
+    assert_close(step(impls.fuse_head(with_a_partial)), right)
+    assert_close(step(impls.unfuse_head(model)), right)
 
 
 def test_a_hook_on_the_head_is_followed():

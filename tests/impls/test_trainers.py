@@ -186,6 +186,59 @@ def test_a_trainer_that_takes_the_labels_away_is_warned_of(option, settings):
     assert sum("fuse_head" in str(each.message) for each in caught) == 1
 
 
+def with_options(way_in, model, **options):
+    if way_in == "fuse_head":
+        return impls.fuse_head(model, **options)
+    model.loss_function = impls.CausalLMLoss(**options)
+    return model
+
+
+each_way_in = pytest.mark.parametrize("way_in", ["fuse_head", "CausalLMLoss"])
+
+
+@each_way_in
+def test_a_trainer_that_takes_the_labels_away_cannot_leave_an_option_out(way_in, settings):
+    import transformers
+
+    def trainer_with(compute_loss_func=None, **more):
+        model = with_options(way_in, model_of("llama"), z_loss=0.1)
+        arguments = transformers.TrainingArguments(**settings, **more)
+        return transformers.Trainer(model, arguments, None, ROWS, ROWS, compute_loss_func=compute_loss_func)
+
+    for run in (
+        trainer_with(label_smoothing_factor=0.1).train,
+        trainer_with(label_smoothing_factor=0.1).evaluate,
+        trainer_with(lambda outputs, labels, **_: outputs.logits.mean()).train,
+    ):
+        with pytest.raises(RuntimeError, match=r"z_loss would be left out.*label_smoothing_factor"):
+            run()
+
+
+@pytest.mark.parametrize("option", [{"ignore_index": 7}, {"class_weight": torch.linspace(1, 2, 50)}], ids=min)
+def test_trainers_count_is_refused_for_a_mean_that_counts_otherwise(option, settings):
+    model = impls.fuse_head(model_of("llama"), **option)
+    with pytest.raises(ValueError, match=f"wrong divisor with this {min(option)}"):
+        trained(RECIPES["Trainer"], model, settings, LEFT_UNFUSED)
+
+
+@each_way_in
+def test_a_loss_over_ranks_is_not_scaled_again_by_trainer(way_in, settings, two_ranks):
+    def run():
+        def train(combine, counts):
+            model = with_options(way_in, model_of("llama"), dp_group=torch.distributed.group.WORLD, combine=combine)
+            model.accepts_loss_kwargs = counts
+            return trained(RECIPES["Trainer"], model, settings, LEFT_UNFUSED)
+
+        right = results_of(trained(RECIPES["Trainer"], model_of("llama"), settings, LEFT_UNFUSED))[:2]
+        for combine, counts in (("sum", True), ("mean", False)):
+            assert_close(results_of(train(combine, counts))[:2], right)
+        for combine, counts in (("mean", True), ("same", True), ("sum", False), ("same", False)):
+            with pytest.raises(ValueError, match=r"Trainer counts the tokens .* Leave out dp_group and combine"):
+                train(combine, counts)
+
+    two_ranks(run)
+
+
 @pytest.fixture
 def for_trl():
     """The rows and a tokenizer, as trl takes them."""
@@ -208,6 +261,29 @@ def test_the_sft_recipe_gives_trls_own_updates(settings, for_trl):
     check_predictions(fused, for_trl["dataset"])
     with pytest.raises(UserWarning, match=r"fuse_head: .*never called its loss_function.*SFTTrainer"):
         trained(unchanged, model_of("gemma2"), settings, **for_trl)
+
+
+@pytest.mark.parametrize("name", ["SFT", "DPO", "GRPO"])
+def test_trls_own_loss_is_named_and_cannot_leave_an_option_out(name, settings, for_trl):
+    trl, datasets = pytest.importorskip("trl"), pytest.importorskip("datasets")
+    pairs = datasets.Dataset.from_list([{"prompt": "3", "chosen": "4", "rejected": "5"}] * 4)
+    arguments = {"train_dataset": for_trl["dataset"] if name == "SFT" else pairs}
+    if name == "GRPO":
+        settings |= {"num_generations": 2, "max_completion_length": 2}
+        arguments["reward_funcs"] = lambda completions, **_: [0.0, 1.0]
+    if name == "DPO":
+        arguments["ref_model"] = model_of("llama")
+
+    def train(model):
+        config = getattr(trl, f"{name}Config")(**settings)
+        getattr(trl, f"{name}Trainer")(model, args=config, processing_class=for_trl["tokenizer"], **arguments).train()
+
+    with pytest.warns(UserWarning, match=f"fuse_head: nothing was fused.*{name}Trainer") as caught:
+        train(impls.fuse_head(model_of("llama")))
+    assert any("SFTTrainer" in str(each.message) for each in caught) == (name == "SFT")
+    for way_in in ("fuse_head", "CausalLMLoss"):
+        with pytest.raises(RuntimeError, match=f"z_loss would be left out.*{name}Trainer"):
+            train(with_options(way_in, model_of("llama"), z_loss=0.1))
 
 
 def test_a_fused_step_needs_under_a_third_of_the_memory(python):

@@ -1,0 +1,153 @@
+"""A model's ``loss_function`` that knows its model, so that no option is left out or picked up unnoticed."""
+
+import inspect
+from collections.abc import Callable, Mapping
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+from impls.huggingface import callers, packing
+from impls.huggingface import loss as losses
+from impls.huggingface import options as loss_options
+from impls.kernels import torch_internals
+
+NO_LABELS = (
+    "a call of the model had no `labels=`, and its loss was computed elsewhere. Trainer does this when it has a "
+    "label_smoothing_factor or a compute_loss_func: in place of the first, pass label_smoothing= as an option"
+)
+_BODY_ALONE = "the model's body was called without the model, and the loss was computed elsewhere"
+_LOSS_UNUSED = "the gradient came from the model's logits, and none came from the loss that the model returned"
+
+
+def path_to_language_model(model: nn.Module) -> str:
+    """Find the transformers model. A wrapper may hand on its attributes, so look at the classes."""
+    for path, module in model.named_modules() if isinstance(model, nn.Module) else ():
+        if hasattr(type(module), "loss_function") and hasattr(type(module), "get_output_embeddings"):
+            return path
+    if isinstance(model, nn.Module) and hasattr(model, "get_output_embeddings"):
+        return ""
+    raise TypeError(f"expected a transformers model, or a PEFT model around one, got {type(model).__name__}")
+
+
+def why_not_called() -> str:
+    """Say why a model that had labels did not call its ``loss_function``."""
+    cause, trainer = "the model had labels but never called its loss_function", callers.trainer_name()
+    if trainer == "SFTTrainer":
+        return f"{cause}. SFTTrainer has a loss of its own: docs/training.md has a subclass that calls the model's"
+    return f"{cause}. The loss comes from other code" + (f", under {trainer}" if trainer else "")
+
+
+class ModelLoss:
+    """A model's ``loss_function``, with hooks that see each call of the model begin and end.
+
+    If an option changes the loss, then training on any other loss is an error.
+    """
+
+    def __init__(self, model: nn.Module, path: str, options: dict[str, Any]) -> None:
+        self.path, self.options = path, options
+        self.changing = loss_options.changing_the_loss(options)
+        self.positional_names = list(inspect.signature(type(model).forward).parameters)[1:]
+        self.inputs: dict[str, Any] | None = None  # the arguments of the running call, by name
+        self.was_called = self.was_replaced = False
+        self.hooks = [
+            model.register_forward_pre_hook(self.begin, with_kwargs=True),
+            # First, so that FSDP has not yet freed the weight.
+            model.register_forward_hook(self.end, prepend=True, always_call=True),
+        ]
+        body = getattr(self.language_model(model), "base_model", None)
+        if self.changing and isinstance(body, nn.Module) and body is not self.language_model(model):
+            self.hooks.append(body.register_forward_hook(self.after_the_body))
+
+    def remove_hooks(self) -> None:
+        for hook in self.hooks:
+            hook.remove()
+
+    def language_model(self, model: nn.Module) -> Any:
+        return model.get_submodule(self.path) if self.path else model
+
+    def begin(self, model: nn.Module, arguments: tuple[Any, ...], keywords: dict[str, Any]) -> None:
+        """Before the model's forward, note its arguments, of which transformers hands only some to the loss."""
+        self.was_replaced = self.language_model(model).loss_function is not self
+        # The replicas of nn.DataParallel share this object, and run at the same time.
+        if not torch.compiler.is_compiling() and torch_internals.is_data_parallel_replica(model):
+            return
+        self.inputs = dict(zip(self.positional_names, arguments, strict=False)) | keywords
+        self.was_called = False
+
+    def __call__(
+        self,
+        logits: Any,
+        labels: Tensor | None,
+        vocab_size: int | None = None,
+        num_items_in_batch: Tensor | int | None = None,
+        ignore_index: int | None = None,
+        shift_labels: Tensor | None = None,
+        **keywords: Any,
+    ) -> Tensor:
+        """Return the causal LM loss. ``keywords`` are all the others of the model's call, and set no option."""
+        options: dict[str, Any] = {"vocab_size": vocab_size} | self.options
+        if loss_options.in_use(self.options, (*loss_options.COUNTED_OTHERWISE, *loss_options.TOKEN_GROUPS)):
+            options |= {name: keywords[name] for name in ("num_tokens", "cu_seqlens") if name in keywords}
+        options |= {} if ignore_index is None else {"ignore_index": ignore_index}
+        options = packing.with_documents(options, keywords.get("cu_seq_lens_q"), self.inputs)
+        loss = self.compute(logits, labels, num_items_in_batch, shift_labels, options)
+        self.was_called = True
+        return loss
+
+    def compute(
+        self,
+        logits: Any,
+        labels: Tensor | None,
+        num_items_in_batch: Tensor | int | None,
+        shift_labels: Tensor | None,
+        options: dict[str, Any],
+    ) -> Tensor:
+        loss = losses.from_logits(logits, labels, num_items_in_batch, shift_labels, options)
+        if self.changing and not torch.compiler.is_compiling() and loss.requires_grad:
+            arrived: list[bool] = []  # the loss's gradient comes before that of its logits
+            loss.register_hook(lambda gradient: arrived.append(True))
+            self._check_in_backward(logits, lambda: bool(arrived), _LOSS_UNUSED)
+        return loss
+
+    def end(self, model: nn.Module, arguments: object, output: Any) -> Any:
+        """After the model's forward, refuse a call that has left the options out, and return the ``output``.
+
+        A call without labels may be for the logits alone, or its caller may yet pass them to this loss. So that one is
+        refused only if it reaches backward.
+        """
+        inputs, self.inputs = self.inputs, None
+        if inputs is None or output is None or self.was_called or self.was_replaced or not self.changing:
+            return output
+        if inputs.get("labels") is not None:
+            raise self._left_out(why_not_called())
+        if callers.trainer_smooths_labels():
+            raise self._left_out(NO_LABELS)
+        if torch.is_grad_enabled():
+            self._check_in_backward(output, lambda: self.was_called, NO_LABELS)
+        return output
+
+    def after_the_body(self, body: nn.Module, arguments: object, output: Any) -> None:
+        """Watch a call that goes around the model's own hooks, as that of a trainer with a fused loss of its own."""
+        if self.inputs is None and not self.was_replaced and torch.is_grad_enabled():
+            self.was_called = False
+            self._check_in_backward(output, lambda: self.was_called, _BODY_ALONE)
+
+    @torch_internals.never_traced
+    def _check_in_backward(self, output: Any, is_used: Callable[[], bool], cause: str) -> None:
+        """Raise when a gradient reaches a tensor of ``output``, unless ``is_used()`` says that this loss was used."""
+
+        def check(gradient: Tensor) -> None:
+            if not is_used():
+                raise self._left_out(cause)
+
+        values = output.values() if isinstance(output, Mapping) else output if isinstance(output, tuple) else [output]
+        for value in values:
+            if isinstance(value, Tensor) and value.requires_grad:
+                value.register_hook(check)
+
+    def _left_out(self, cause: str) -> RuntimeError:
+        return RuntimeError(
+            f"{', '.join(self.changing)} would be left out of the loss: {cause}. Train on model(..., labels=...).loss, "
+            "or give fuse_head or CausalLMLoss no such option"
+        )
