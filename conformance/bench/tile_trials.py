@@ -1,6 +1,7 @@
 """Running one Triton kernel of ``impls`` with one tile, in a process that ``tuning.py`` has started."""
 
 import functools
+import itertools
 import math
 import os
 import timeit
@@ -29,6 +30,21 @@ OPTIONS: dict[str, dict[str, Any]] = {
     "jsd": {"divergence": "jsd"},
     "mixture": {"divergence": "jsd"},
 }
+DTYPES = (torch.float32, torch.bfloat16, torch.float16)  # fp64 logits take no tuned tile
+
+
+class Use(NamedTuple):
+    """What selects one of the compiled kernels that share an entry of the table. The defaults are what is timed."""
+
+    logits: torch.dtype = torch.bfloat16
+    gradient: torch.dtype = torch.bfloat16
+    teacher: torch.dtype = torch.bfloat16
+    soft_labels: torch.dtype | None = None
+    softcap: float | None = None  # of a divergence; a cross-entropy's has an entry of its own
+    leaves_out: bool = False  # a teacher's top k
+
+
+TIMED = Use()
 
 
 class Trial(NamedTuple):
@@ -47,12 +63,39 @@ def start(device: torch.device) -> None:
         torch.cuda.set_device(device)
 
 
+def uses(kernel: str) -> list[Use]:
+    """List the uses of an entry of the table. The widest come first, since they need the most shared memory."""
+    is_pair = kernel.startswith("pair")
+    dtypes = [(dtype, dtype) for dtype in DTYPES]
+    if "gradient" in kernel:
+        dtypes += [(torch.float32, dtype) for dtype in DTYPES[1:]]  # a fused loss's chunk
+    combinations = itertools.product(
+        dtypes,
+        DTYPES if is_pair else [TIMED.teacher],
+        [torch.float64, *DTYPES, None] if kernel.endswith("general") else [None],
+        [30.0, None] if is_pair else [None],
+        [True, False] if kernel == "statistics" else [False],
+    )
+    return [Use(logits, gradient, *others) for (logits, gradient), *others in combinations]
+
+
 def build(trial: Trial) -> str | None:
-    """Compile the kernel by running it on one row. Return why this GPU cannot run it, if it cannot."""
+    """Compile and launch every kernel that would use the tile. Return why this GPU cannot run one, if it cannot."""
+    for use in uses(trial.kernel):
+        if fault := build_one(trial, use):
+            return f"{fault}, in {use}"
+    return None
+
+
+def build_one(trial: Trial, use: Use = TIMED) -> str | None:
+    """Compile one kernel by running it on one row. Return why this GPU cannot run it, if it cannot.
+
+    Before a launch, Triton compares the kernel's shared memory, and its registers times its threads, with the GPU's.
+    """
     from triton.errors import TritonError
 
     try:
-        launcher(trial.kernel, SMALL, trial.device)[0](trial.tile)
+        launcher(trial.kernel, SMALL, trial.device, use)[0](trial.tile)
     except TritonError as error:
         if trial.tile == trial.default:
             raise RuntimeError(f"{trial.kernel} does not run with its default tile: {error}") from None
@@ -88,7 +131,9 @@ def _logits(shape: tuple[int, int], device: torch.device) -> tuple[Tensor, Tenso
     return student, teacher, torch.empty_like(student)
 
 
-def launcher(kernel: str, shape: tuple[int, int], device: torch.device) -> tuple[Callable[[Tile], None], Tensor]:
+def launcher(
+    kernel: str, shape: tuple[int, int], device: torch.device, use: Use = TIMED
+) -> tuple[Callable[[Tile], None], Tensor]:
     """Return ``(launch, output)`` for timing the named Triton kernel on random logits of this shape.
 
     ``launch(tile)`` runs the kernel with that launch configuration, and writes to the ``[tokens, n]`` ``output``.
@@ -96,12 +141,14 @@ def launcher(kernel: str, shape: tuple[int, int], device: torch.device) -> tuple
     from impls.kernels import triton_backend, triton_pairs
 
     student, teacher, gradient = _logits(shape, device)
+    student, teacher, gradient = student.to(use.logits), teacher.to(use.teacher), gradient.to(use.gradient)
     tokens, width = shape
     target, one = torch.arange(tokens, device=device), torch.ones((), device=device)
     given = next((options for end, options in OPTIONS.items() if kernel.endswith(end)), {})
-    options = checked(student, width, Keywords(backend="triton", **given))
+    options = checked(student, width, Keywords(**{"backend": "triton", "softcap": use.softcap} | given))
     is_pair = kernel.startswith("pair")
-    rows = Rows(student, teacher if is_pair else None, None)
+    soft_labels = None if use.soft_labels is None else teacher.to(use.soft_labels).softmax(-1)
+    rows = Rows(student, teacher if is_pair else soft_labels, None, target[:, None] if use.leaves_out else None)
 
     if "statistics" in kernel:
         message = pairs.empty_message(target) if is_pair else kernels.empty_message(target, options)

@@ -1,7 +1,8 @@
 """``conformance bench --tune``: times the Triton kernels of ``impls`` with each tile, and records the fastest.
 
 Compiling a kernel takes far longer than timing it. So several processes first fill Triton's cache, and then one
-process, with the GPU to itself, times the tiles that were compiled in time.
+process, with the GPU to itself, times the tiles that were compiled in time. Only one of the kernels that share a tile
+is timed, so the fastest tile is then launched with all the others.
 """
 
 import contextlib
@@ -10,7 +11,7 @@ import math
 import multiprocessing
 import os
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
 from typing import TypeVar
 
@@ -26,7 +27,7 @@ from impls.kernels.tiles import Tile
 T = TypeVar("T")
 
 MARGIN = 1.02  # a tile must be this much faster than the default to replace it, so that noise changes nothing
-COMPILING = 0.7  # the fraction of the time limit that compiling may take
+COMPILING, TIMING = 0.4, 0.6  # the fractions of the time limit by which each must end
 MOST_COMPILERS = 12  # each holds a CUDA context
 
 
@@ -49,15 +50,16 @@ def tune(device: torch.device, out: Path | None, seconds: float, say: Callable[[
     defaults, began = tiles.read(tiles.FOLDER / "default.json"), time.monotonic()
     planned = _trials(defaults, device, 2 if is_rehearsal else None)
     compilers = min(MOST_COMPILERS, len(os.sched_getaffinity(0)))
-    built = dict(_in_processes(tile_trials.build, planned, compilers, began + COMPILING * seconds))
+    built = dict(_in_processes(tile_trials.build_one, planned, compilers, began + COMPILING * seconds))
     for trial, fault in built.items():
         if fault:
             say(f"{trial.kernel}: left out {trial.tile}, {fault}")
     usable = [trial for trial, fault in built.items() if not fault]
-    times = dict(_in_processes(tile_trials.measure, usable, 1, began + seconds))
+    times = dict(_in_processes(tile_trials.measure, usable, 1, began + TIMING * seconds))
     if wrong := [trial for trial, taken in times.items() if math.isnan(taken)]:
         raise RuntimeError(f"{wrong[0].kernel} gives other results with {wrong[0].tile} than with its default tile")
 
+    times = launchable(times, lambda trials: _in_processes(tile_trials.build, trials, compilers, began + seconds), say)
     best = {name: choose(name, default, times, say) for name, default in defaults.items()}
     if untried := [name for name, tile in best.items() if tile is None]:
         raise UsageError(f"{seconds:g} seconds were too few to compare two tiles of {untried[0]}: allow 100 or more")
@@ -101,7 +103,7 @@ def _in_processes(
     work: Callable[[Trial], T], trials: list[Trial], processes: int, deadline: float
 ) -> Iterator[tuple[Trial, T]]:
     """Yield the trials' results in order, until the deadline."""
-    if not trials:
+    if not trials or time.monotonic() >= deadline:
         return
     context = multiprocessing.get_context("spawn")
     with (
@@ -111,6 +113,33 @@ def _in_processes(
         results = pool.imap(work, trials)
         for trial in trials:
             yield trial, results.next(max(0, deadline - time.monotonic()))
+
+
+def launchable(
+    times: dict[Trial, float],
+    build: Callable[[list[Trial]], Iterable[tuple[Trial, str | None]]],
+    say: Callable[[str], None],
+) -> dict[Trial, float]:
+    """Return ``times`` with infinity for each tile that would be chosen, unless all of its kernels were seen to launch.
+
+    ``build`` yields the fault, or None, of as many trials as it has time for.
+    """
+    times, proven = dict(times), set[Trial]()
+    defaults = {trial.kernel: trial.default for trial in times}
+    while True:
+        chosen = {kernel: choose(kernel, default, times, lambda line: None) for kernel, default in defaults.items()}
+        winners = [trial for trial in times if trial.tile == chosen[trial.kernel] and trial.tile != trial.default]
+        unproven = [trial for trial in winners if trial not in proven]
+        if not unproven:
+            return times
+        faults = dict(build(unproven))
+        for trial in unproven:
+            fault = faults.get(trial, "as the time ran out before all of its kernels were launched")
+            if fault is None:
+                proven.add(trial)
+            else:
+                say(f"{trial.kernel}: left out {trial.tile}, {fault}")
+                times[trial] = math.inf
 
 
 def choose(kernel: str, default: Tile, times: dict[Trial, float], say: Callable[[str], None]) -> Tile | None:
