@@ -15,7 +15,7 @@ from torch.distributed.device_mesh import DeviceMesh
 
 from conformance.core import torch_internals
 from conformance.core.ids import Grouping
-from conformance.instruments import frames, global_state, interpreter, self_test
+from conformance.instruments import frames, global_state, interpreter, self_test, tf32
 from conformance.instruments.devices import DeviceWatch
 from conformance.instruments.faults import Faults
 from conformance.instruments.observation import Collective, Observation
@@ -137,17 +137,21 @@ class Rank:
 
     @contextlib.contextmanager
     def guarding_global_state(self, group: dist.ProcessGroup) -> Iterator[None]:
-        """Record any global state that the block leaves changed, to be reported as the task's ``leak``."""
+        """Record any global state that the block leaves changed, to be reported as the task's ``leak``.
+
+        TF32's switches, which a trainer may set, are put back instead, so that they cost no later case its precision.
+        """
         before = global_state.read(group, self.device)
         try:
-            yield
+            with tf32.restored():
+                yield
         finally:
             self._leak = global_state.change(before, global_state.read(group, self.device))
 
     def _install_instruments(self) -> str | None:
         """Install and self-test the instruments. Return a description of the failure, or None."""
         with contextlib.suppress(Exception), self.faults.blame_suite("trying torch's private APIs"):
-            torch.set_float32_matmul_precision("highest")
+            tf32.turn_off()
             torch_internals.lift_recompile_limit()
             self.tracer = Tracer(self._ask, self.device, self.faults)
             self.watch = DeviceWatch(self.device, self.tracer.is_for_the_host)
