@@ -9,6 +9,7 @@ from typing import Any
 
 import torch
 import torch.distributed as dist
+from torch import Tensor
 
 from conformance.core import torch_internals
 from conformance.core.torch_internals import Arguments
@@ -65,6 +66,8 @@ class Tracer:
         self._reduction = "SUM"  # of the call in progress, as it was seen above the dispatcher
         self._named_backends: dict[str, str] = {}  # of the groups that the loss made, by their names
         self._from_python = False  # whether Python made the current call; waits in C++ cannot be seen
+        # While NCCL coalesces calls, the tensors to hold back once it has launched them, each with its earlier values.
+        self._coalesced: list[tuple[Tensor, Tensor]] | None = None
         self._lock = threading.RLock()
         self._hooks = self._install()
 
@@ -112,6 +115,9 @@ class Tracer:
             torch_internals.intercepted("_c10d_functional", _FUNCTIONAL, self._functional),
             torch_internals.on_new_group(self._new_group),
             *self.pending.hooks(),
+            torch_internals.replaced(dist.Work, "get_future", self._get_future),
+            torch_internals.replaced(dist.ProcessGroup, "_start_coalescing", self._start_coalescing),
+            torch_internals.replaced(dist.ProcessGroup, "_end_coalescing", self._end_coalescing),
         ]
         # NCCL gives one work for a whole batch of sends and receives, so there theirs are never waited for.
         for name, terms in (_METHODS | dict.fromkeys(("send", "recv") if self._gloo else ())).items():
@@ -140,11 +146,55 @@ class Tracer:
                 work = method(group, *values, **keywords)
             finally:
                 self._from_python = False
-            if work is not None and self._phase is not None:
+            if work is not None and self._phase is not None and self._coalesced is None:
                 self.pending.started(work)
             return work
 
         return call
+
+    def _start_coalescing(self, method: Any) -> Any:
+        def call(*values: Any, **keywords: Any) -> None:
+            method(*values, **keywords)
+            self._coalesced = []
+
+        return call
+
+    def _end_coalescing(self, method: Any) -> Any:
+        """Wrap the call that launches the coalesced collectives, whose one work stands for them all."""
+
+        def call(*values: Any, **keywords: Any) -> Any:
+            held, self._coalesced = self._coalesced, None
+            work = method(*values, **keywords)
+            if held and work is not None:
+                self._hold_back(work, held)
+            return work
+
+        return call
+
+    def _get_future(self, method: Any) -> Any:
+        """Wrap ``Work.get_future``, which delivers held-back results that its callbacks read on other streams."""
+
+        def call(work: dist.Work) -> Any:
+            future = method(work)
+            if self._phase is not None and self._delays():
+                self._finish_copies()
+            return future
+
+        return call
+
+    def _delays(self) -> bool:
+        """Return whether results are held back now. In a CUDA graph's capture they can't be, as nothing may wait."""
+        return self.slow_network and not (self._device.type == "cuda" and torch.cuda.is_current_stream_capturing())
+
+    def _hold_back(self, work: dist.Work, held: list[tuple[Tensor, Tensor]]) -> None:
+        """Give each tensor in ``held`` its earlier values until ``work`` is waited for, on whichever stream."""
+        with torch_internals.unobserved():
+            self.pending.hold_back(work, [tensor for tensor, _ in held], [before for _, before in held])
+        self._finish_copies()
+
+    def _finish_copies(self) -> None:
+        if self._device.type == "cuda":
+            torch.cuda.current_stream(self._device).synchronize()
 
     def _read_reduction(self, terms: int, values: tuple[Any, ...], given: list[Any]) -> tuple[Any, ...]:
         """Record a call's reduction and return its positional arguments, with PREMUL_SUM turned into SUM on gloo.
@@ -179,9 +229,11 @@ class Tracer:
             traced = self._phase is not None
             if self._phase is not None:
                 self._announce(name, arguments, self._phase)
-            late = traced and self.slow_network and self._gloo and self._from_python and arguments.get("async_op")
+            # The dispatcher leaves out an argument that has its default. A receive must not block: its send may follow.
+            is_async = arguments.get("async_op", True) and name not in collectives.POINT_TO_POINT
+            late = traced and self._from_python and is_async and self._delays()
             written = collectives.tensors_in(arguments.get(collectives.FORMS[name].written or "")) if late else []
-            before = [tensor.data.clone() for tensor in written]
+            held = [(tensor, tensor.data.clone()) for tensor in written]
             stands_for_nccl = not self._never_meets_nccl(torch_internals.group_of(arguments["process_group"]))
             if self._gloo and stands_for_nccl and (bridge := bridges.find(name, arguments)):
                 self._bridged(bridge.label)
@@ -191,8 +243,10 @@ class Tracer:
                     self.pending.deliver_on_wait(torch_internals.work_of(result), deliver)
             else:
                 result = proceed()
-            if written:
-                self.pending.hold_back(torch_internals.work_of(result), written, before)
+            if self._coalesced is not None:
+                self._coalesced += held
+            elif held:
+                self._hold_back(torch_internals.work_of(result), held)
             return result
 
     def _announce(self, op: str, arguments: Arguments, phase: str) -> None:
