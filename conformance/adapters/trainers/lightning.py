@@ -36,12 +36,22 @@ def lightning(model: nn.Module, batch: Batch, shard: Shard, micro_batches: int =
         def configure_optimizers(self) -> torch.optim.Optimizer:
             return torch.optim.AdamW(self.parameters())
 
+    class OneRankOnEachNode(TorchElasticEnvironment):  # type: ignore[misc]
+        """Lightning gives a node's ranks a GPU each, by their order. Ours may share one, and start at any."""
+
+        def local_rank(self) -> int:
+            return 0
+
+        def node_rank(self) -> int:
+            return shard.rank
+
     rows: Any = batches.own_rows(batch, shard)
     Trainer(
         accelerator=shard.device.type,
-        devices=shard.world_size,
+        devices=[shard.device.index] if shard.device.type == "cuda" else 1,
+        num_nodes=shard.world_size,
         strategy="ddp",
-        plugins=TorchElasticEnvironment(),
+        plugins=OneRankOnEachNode(),
         accumulate_grad_batches=micro_batches,
         max_steps=1,
         use_distributed_sampler=False,
