@@ -4,7 +4,10 @@
 """
 
 import contextlib
+import dataclasses
 import functools
+import itertools
+import pkgutil
 from unittest import mock
 
 from torch.distributed import ProcessGroup
@@ -15,6 +18,8 @@ from conformance import adapters
 from conformance.adapters import ours
 from impls import mesh
 from impls._core import groups
+from impls.kernels.options import DIVERGENCES
+from impls.kernels.top_k_interface import KINDS
 
 _resolve, _roles = groups.resolve, mesh._roles
 
@@ -39,14 +44,29 @@ def keeping_collectives(shard=None):
         yield
 
 
-def _declare(name):
-    function, declaration = ours.LOSSES[name.removeprefix("impls-").replace("-", "_")]
-    declare = conformance.adapter(
-        name=f"{name}-in-a-group", context=keeping_collectives, cpu_env={"TRITON_INTERPRET": "1"}, **declaration
-    )
+def _in_a_group(name, adapter):
+    """Give the module an adapter ``impls_NAME`` that keeps its collectives."""
+    kept = dataclasses.replace(adapter, name=f"impls-{name}-in-a-group", context=keeping_collectives)
+    globals()[f"impls_{name}".replace("-", "_")] = kept
+
+
+def _divergence(*choices):
+    function, declaration = ours.distilling(*choices)
+    declare = conformance.adapter(name="-".join(choices), cpu_env={"TRITON_INTERPRET": "1"}, **declaration)
     return declare(functools.partial(function, backend="triton"))
 
 
-# The JSD is not among the defaults, but has a second all-gather.
-for _name in [*(entry.name for entry in adapters.lookup("impls")), "impls-jsd"]:
-    globals()[_name.replace("-", "_")] = _declare(_name)
+# Every named loss and step, on Triton where it takes a back end.
+_targets = {entry.name: entry.target for entry in adapters.BUILT_IN if entry.name.startswith("impls-")}
+for _name, _target in _targets.items():
+    if not _name.endswith(("-torch", "-native", "-triton")):
+        _in_a_group(_name.removeprefix("impls-"), pkgutil.resolve_name(_targets.get(f"{_name}-triton", _target)))
+
+# The divergences that have no name.
+_in_a_group("soft_cross_entropy", _divergence("vocab", "soft_cross_entropy"))
+for _divergence_name, _kind in itertools.product(DIVERGENCES, KINDS):
+    if (_divergence_name, _kind) != ("forward_kl", "tail"):
+        _in_a_group(f"top_k_{_kind}_{_divergence_name}", _divergence("vocab", _divergence_name, _kind))
+for _divergence_name in DIVERGENCES:
+    if _divergence_name != "forward_kl":
+        _in_a_group(f"linear_{_divergence_name}", _divergence("linear", _divergence_name))
