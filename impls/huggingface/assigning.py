@@ -39,7 +39,7 @@ class CausalLMLoss(nn.Module):
         return losses.causal_lm_loss(logits, labels, options.pop("vocab_size", vocab_size), *arguments, **options)
 
 
-causal_lm_loss = functools.update_wrapper(CausalLMLoss(), losses.causal_lm_loss, assigned=["__doc__"])
+causal_lm_loss = functools.update_wrapper(CausalLMLoss(), losses.causal_lm_loss)
 
 
 def _on_assignment(owner: nn.Module, name: str, value: nn.Module | None) -> None:

@@ -25,9 +25,9 @@ _HEAD_BYPASSED = (
     "and PEFT's trainable_token_indices do, or the model makes them in another layer"
 )
 _HOOKS_SKIPPED = (
-    "the whole logits were made, because the labels were not passed by keyword, or the loss or the model's forward() was "
-    "called without its hooks. Older releases of peft skip the hooks: call fuse_head on the PEFT model, not on the one "
-    "inside, and again after merge_and_unload()"
+    "the whole logits were made, because the labels were not passed by keyword, or the loss or the model's forward() "
+    "was called without its hooks. Older releases of peft skip the hooks: call fuse_head on the PEFT model, not on the "
+    "one inside, and again after merge_and_unload()"
 )
 
 

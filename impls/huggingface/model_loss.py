@@ -49,7 +49,8 @@ class ModelLoss:
         self.changing = loss_options.changing_the_loss(options)
         self.positional_names = list(inspect.signature(type(model).forward).parameters)[1:]
         self.inputs: dict[str, Any] | None = None  # the arguments of the running call, by name
-        self.was_called = self.was_replaced = False
+        self.was_called = self.was_replaced = False  # in the last call of the model
+        self.awaits_logits = False  # whether the model has made outputs with a gradient since this loss was last called
         self.hooks = [
             model.register_forward_pre_hook(self.begin, with_kwargs=True),
             # First, so that FSDP has not yet freed the weight.
@@ -92,7 +93,7 @@ class ModelLoss:
         options |= {} if ignore_index is None else {"ignore_index": ignore_index}
         options = packing.with_documents(options, keywords.get("cu_seq_lens_q"), self.inputs)
         loss = self.compute(logits, labels, num_items_in_batch, shift_labels, options)
-        self.was_called = True
+        self.was_called, self.awaits_logits = True, False
         return loss
 
     def compute(
@@ -124,14 +125,17 @@ class ModelLoss:
         if callers.trainer_smooths_labels():
             raise self._left_out(NO_LABELS)
         if torch.is_grad_enabled():
-            self._check_in_backward(output, lambda: self.was_called, NO_LABELS)
+            self._await_logits(output, NO_LABELS)
         return output
 
     def after_the_body(self, body: nn.Module, arguments: object, output: Any) -> None:
         """Watch a call that goes around the model's own hooks, as that of a trainer with a fused loss of its own."""
         if self.inputs is None and not self.was_replaced and torch.is_grad_enabled():
-            self.was_called = False
-            self._check_in_backward(output, lambda: self.was_called, _BODY_ALONE)
+            self._await_logits(output, _BODY_ALONE)
+
+    def _await_logits(self, output: Any, cause: str) -> None:
+        self.awaits_logits = True
+        self._check_in_backward(output, lambda: not self.awaits_logits, cause)
 
     @torch_internals.never_traced
     def _check_in_backward(self, output: Any, is_used: Callable[[], bool], cause: str) -> None:

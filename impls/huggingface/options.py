@@ -5,8 +5,6 @@ import inspect
 from collections.abc import Iterable, Mapping
 from typing import Any
 
-from torch import Tensor
-
 from impls.kernels import torch_internals
 from impls.next_token import linear_next_token_cross_entropy, next_token_cross_entropy
 
@@ -30,8 +28,11 @@ def check(function: str, options: Iterable[str], known: set[str]) -> None:
 
 def in_use(options: Mapping[str, Any], names: Iterable[str]) -> list[str]:
     """Return those of ``names`` to which ``options`` gives a value other than None or the default."""
-    given = [name for name in names if options.get(name) is not None]
-    return [name for name in given if isinstance(options[name], Tensor) or options[name] != _DEFAULTS[name]]
+    return [name for name in names if not _is_default(options.get(name), _DEFAULTS[name])]
+
+
+def _is_default(value: object, default: object) -> bool:
+    return value is None or (isinstance(value, (int, float, str)) and value == default)
 
 
 def changing_the_loss(options: Mapping[str, Any]) -> list[str]:

@@ -95,6 +95,8 @@ def test_the_caller_may_pass_the_logits_to_the_models_loss_itself(way_in):
     model = with_options(way_in, model_of("llama"), z_loss=0.1)
     right = torch.autograd.grad(model(IDS, labels=LABELS).loss, model.lm_head.weight)
     loss = model.loss_function(model(IDS).logits, LABELS, 50)
+    with torch.no_grad():
+        model(IDS)
     assert_close(torch.autograd.grad(loss, model.lm_head.weight), right)
 
 
@@ -114,6 +116,20 @@ def test_a_step_with_options_can_be_one_graph(way_in):
     loss = model(**batch, use_cache=False).loss
     loss.backward()
     assert_close(loss, right)
+
+
+@each_way_in
+def test_a_loop_of_ones_own_over_ranks_can_be_one_graph(way_in, on_ranks):
+    def run(rank):
+        torch.compiler.reset()
+        model, count = model_of("llama"), (LABELS[:, 1:] != -100).sum()
+        batch = {"input_ids": IDS[rank, None], "labels": LABELS[rank, None], "num_items_in_batch": count}
+        right = 2 * model(**batch).loss
+        with_options(way_in, model, dp_group=torch.distributed.group.WORLD, combine="mean")
+        assert_close(torch.compile(model, fullgraph=True, backend="eager")(**batch, use_cache=False).loss, right)
+
+    pytest.importorskip("transformers")
+    on_ranks(2, run)
 
 
 # Packed documents
