@@ -5,7 +5,7 @@ import itertools
 import math
 import os
 import timeit
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from typing import Any, NamedTuple
 
 import torch
@@ -69,7 +69,7 @@ def uses(kernel: str) -> list[Use]:
     dtypes = [(dtype, dtype) for dtype in DTYPES]
     if "gradient" in kernel:
         dtypes += [(torch.float32, dtype) for dtype in DTYPES[1:]]  # a fused loss's chunk
-    combinations = itertools.product(
+    combinations: Iterable[tuple[Any, ...]] = itertools.product(
         dtypes,
         DTYPES if is_pair else [TIMED.teacher],
         [torch.float64, *DTYPES, None] if kernel.endswith("general") else [None],
@@ -145,7 +145,7 @@ def launcher(
     tokens, width = shape
     target, one = torch.arange(tokens, device=device), torch.ones((), device=device)
     given = next((options for end, options in OPTIONS.items() if kernel.endswith(end)), {})
-    options = checked(student, width, Keywords(**{"backend": "triton", "softcap": use.softcap} | given))
+    options = checked(student, width, Keywords(backend="triton", softcap=use.softcap)._replace(**given))
     is_pair = kernel.startswith("pair")
     soft_labels = None if use.soft_labels is None else teacher.to(use.soft_labels).softmax(-1)
     rows = Rows(student, teacher if is_pair else soft_labels, None, target[:, None] if use.leaves_out else None)

@@ -65,8 +65,8 @@ def test_a_result_appears_only_after_its_wait(backend, coalesced, on_ranks):
         with (
             mock.patch.object(dist, "get_backend", return_value=backend),
             # gloo coalesces nothing, so the one work of the calls stands in for that of their launch.
-            mock.patch.object(dist.ProcessGroup, "_start_coalescing", lambda group, device: None),
-            mock.patch.object(dist.ProcessGroup, "_end_coalescing", lambda group, device: works[0]),
+            mock.patch.object(dist.ProcessGroup, "_start_coalescing"),
+            mock.patch.object(dist.ProcessGroup, "_end_coalescing", side_effect=lambda *_: works[0]),
         ):
             tracer = Tracer(lambda collective: True, value.device, Faults())
             tracer.slow_network = True

@@ -100,6 +100,8 @@ def call_every_loss(dtype, teachers_dtype):
         options = {"softcap": softcap, "group": None, "backend": "triton"}
         losses += impls.vocab_parallel_log_probs(student, target, return_entropy=True, **options)
         losses += impls.linear_log_probs(hidden, weight, target, return_entropy=True, **options)
+        weighted = {"class_weight": teacher[0] + 1, "label_smoothing": 0.1}
+        losses.append(impls.vocab_parallel_cross_entropy(student, target, **weighted, **options))
         for smoothing in (0.0, 0.1):
             losses.append(impls.vocab_parallel_cross_entropy(student, target, label_smoothing=smoothing, **options))
             losses.append(impls.linear_cross_entropy(hidden, weight, target, label_smoothing=smoothing, **options))
@@ -109,6 +111,7 @@ def call_every_loss(dtype, teachers_dtype):
     sum(loss.sum() for loss in losses).backward()
 
 
+@pytest.mark.slow
 def test_a_tile_is_launched_with_every_kernel_that_the_losses_would_use_it_in(table_file):
     tile = Tile(8192, 16, 3)
     tiles.write(table_file, dict.fromkeys(DEFAULTS, tile), "a test")
