@@ -21,6 +21,8 @@ def main() -> None:
     parser.add_argument("--text", default=TEXT, type=Path, help="a UTF-8 text file")
     parser.add_argument("--tokens", default=80, type=int)
     arguments = parser.parse_args()
+    if arguments.output.exists():
+        parser.error(f"{arguments.output} exists already: name another file, or delete this one")
 
     tokenizer = AutoTokenizer.from_pretrained(arguments.model)
     model = AutoModelForCausalLM.from_pretrained(arguments.model).eval()

@@ -122,8 +122,10 @@ def test_a_run_has_few_specialisations_and_all_compile_for_sm90_with_no_spills(m
     assert report.ok, str(report)
     launched = {line for file in tmp_path.iterdir() for line in file.read_text().splitlines()}
     sparse = {each for each in launched if "triton_sparse" in each}  # for each dtype, one product and up to two sums
-    assert 20 < len(launched - sparse) <= 100
+    sampled = {each for each in launched if "triton_candidates" in each}  # one to locate; to gather and to scatter
+    assert 20 < len(launched - sparse - sampled) <= 100
     assert 4 <= len(sparse) <= 12
+    assert 3 <= len(sampled) <= 12
     for specialisation in launched:
         assert spilled_bytes(compile_for(90, specialisation)) <= SPILLS, specialisation[:700]
 
