@@ -182,6 +182,10 @@ FINDINGS = [
         lambda run, r: _nan_from_masking(run, r) and "several ranks" in run.traits and "past_the_mask" not in run.case,
         MEGATRON_TOP_K,
         "Other ranks' ids are clamped to the shard's edge, and their terms are then multiplied by 0."),
+    LossFinding("floored_tail", "the student's tail is floored",
+        "The student's tail is taken as 1 minus its top k, and floored",
+        "student `[30, 0 | 0, 0]`, a teacher that gives class 0 the probability 0.5",
+        lambda run, r: "top_k_small_tail" in run.case and r.check in NUMERIC, ("megatron-top-k-tail",)),
     LossFinding("masked_one_side", "`-inf` in the divergence",
         "A class that only one model masks makes the divergence NaN",
         "student `[0, 1 | 2, 3]`, teacher `[3, 1 | 0, -inf]`; for the reverse KL, `[0, 1 | 2, -inf]` and "
