@@ -81,7 +81,7 @@ def weighted_values(values: Tensor, target: Tensor, options: Options) -> Tensor:
     """Return each token's term of the sum and its weight, fp64 ``[tokens, 2]``. Bad input is as in ``finish``."""
     is_bad = target.flatten() < MASKED
     if options.raises:  # then any other fault has been reported already
-        headers.refuse(is_bad, headers.FAULTS[headers.BAD_MASK], options)
+        headers.require(~is_bad.any(), headers.FAULTS[headers.BAD_MASK], options)
     kept = target.flatten() != MASKED
     weights = kept.double() if options.token_weight is None else options.token_weight.where(kept, 0)
     terms = (values.flatten() * weights).where(kept, 0).masked_fill(is_bad, math.nan)

@@ -74,7 +74,7 @@ def uses(kernel: str) -> list[Use]:
         DTYPES if is_pair else [TIMED.teacher],
         [torch.float64, *DTYPES, None] if kernel.endswith("general") else [None],
         [30.0, None] if is_pair else [None],
-        [True, False] if kernel == "statistics" else [False],
+        [True, False] if kernel in ("statistics", "statistics_softcap") else [False],
     )
     return [Use(logits, gradient, *others) for (logits, gradient), *others in combinations]
 

@@ -6,6 +6,7 @@ is timed, so the fastest tile is then launched with all the others.
 """
 
 import contextlib
+import functools
 import itertools
 import math
 import multiprocessing
@@ -105,7 +106,7 @@ def _log(tile: Tile) -> list[float]:
 def _in_processes(
     work: Callable[[Trial], T], trials: list[Trial], processes: int, deadline: float
 ) -> Iterator[tuple[Trial, T]]:
-    """Yield the trials' results in order, until the deadline."""
+    """Yield the trials' results as they finish, until the deadline. The trials start in order."""
     if not trials or time.monotonic() >= deadline:
         return
     context = multiprocessing.get_context("spawn")
@@ -113,9 +114,13 @@ def _in_processes(
         context.Pool(processes, tile_trials.start, (trials[0].device,)) as pool,
         contextlib.suppress(multiprocessing.TimeoutError),
     ):
-        results = pool.imap(work, trials)
-        for trial in trials:
-            yield trial, results.next(max(0, deadline - time.monotonic()))
+        results = pool.imap_unordered(functools.partial(_beside_its_trial, work), trials)
+        for _ in trials:
+            yield results.next(max(0, deadline - time.monotonic()))
+
+
+def _beside_its_trial(work: Callable[[Trial], T], trial: Trial) -> tuple[Trial, T]:
+    return trial, work(trial)
 
 
 def launchable(

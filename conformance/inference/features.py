@@ -64,8 +64,13 @@ def _reductions(trial: Trial, reading: Reading, notes: list[str]) -> Reading:
     reading, accepted = _with_its_own_reduction(trial, reading, notes), []
     for reduction in REDUCTIONS:
         fit = trial.fit(_reduced(reading, reduction))
-        accepted += [] if fit.is_unfit else [reduction]
-        notes += [f'With reduction="{reduction}": {one_line(fit.message)}'] if not (fit.fits or fit.is_unfit) else []
+        # A per-token result of another shape breaks in the adapter's own reshape, which is no fault of the function.
+        if fit.is_unfit if reduction == "none" else fit.is_refused:
+            reading = reading.leaving_out(f'reduction="{reduction}"')
+            continue
+        accepted.append(reduction)
+        if not fit.fits:
+            notes.append(f'With reduction="{reduction}": {one_line(fit.message)}')
     return replace(
         _reduced(reading, "none") if len(accepted) > 1 else reading, reductions=tuple(accepted or reading.reductions)
     )
@@ -161,4 +166,4 @@ def _dtypes(trial: Trial, reading: Reading, notes: list[str]) -> Reading:
     notes += [f"It raises for inputs in {', '.join(refused)}, so those are left out."] if refused else []
     notes += ["It computes in fp32, so fp64 is left out."] if computes_in_fp32 else []
     kept = set(DTYPES) - {*refused, *(["fp64"] if computes_in_fp32 else [])}
-    return reading if kept == set(DTYPES) else reading.declaring(dtypes=kept)
+    return reading if kept == set(DTYPES) else reading.declaring(dtypes=kept).leaving_out(*refused)

@@ -115,7 +115,9 @@ class _Error:
 def _may_be_elsewhere(value: ast.expr, holder: ast.expr) -> bool:
     """Return whether ``value`` may be in another place than the tensor ``holder``, for which it stands on a GPU."""
     text, name = ast.unparse(value), ast.unparse(holder)
-    stays = _MAKES_A_TENSOR.match(text) or re.match(rf"{re.escape(name)}\b", text)
+    has_a_call = any(isinstance(node, ast.Call) for node in ast.walk(value))
+    is_made_from_it = (re.match if has_a_call else re.search)(rf"\b{re.escape(name)}\b", text)
+    stays = _MAKES_A_TENSOR.match(text) or is_made_from_it
     return bool(_PLACES_A_TENSOR.search(text)) or not stays
 
 

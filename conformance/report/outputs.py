@@ -32,7 +32,8 @@ class Kind:
 _REPORT_FORMS = (
     r'\{\n"schema": 1,\n"ok": (true|false),\n"complete": ',
     r'<\?xml version="1.0" encoding="utf-8"\?>\n<testsuites name="conformance" tests=',
-    r"## (CONFORMS|DOES NOT CONFORM|NOT FULLY CHECKED)[^\n]*: (\d|no results)",
+    r"## (CONFORMS|DOES NOT CONFORM|NOT FULLY CHECKED)[^\n]*: (\d|no results)[^\n]*\n\n[^\n]*\n"
+    r"(?:\n|(?:\*\*|### |\| |- )[^\n]*\n|`{3,}text\n(?s:.*?)\n`{3,}\n)*+\Z",  # and no paragraph of the user's
     r"<!doctype html>\n(<[^\n]*>\n){5}<title>Conformance report</title>\n",
 )
 _BENCHMARK_FORMS = (

@@ -47,6 +47,12 @@ def with_constant(options: Options, number: Tensor, device: torch.device) -> Opt
     return options._replace(constants=added if options.constants is None else torch.cat([options.constants, added]))
 
 
+def with_hidden_states(options: Options, hidden: Tensor, target: Tensor) -> Options:
+    """Return options under which the ranks compare one more model's hidden states, ``[..., D]``."""
+    added, earlier = sketch(hidden.detach(), target, options).unsqueeze(1), options.hidden_sketch
+    return options._replace(hidden_sketch=added if earlier is None else torch.cat([earlier, added], 1))
+
+
 @Op
 def sketch(hidden: Tensor, target: Tensor, options: Options) -> Tensor:
     """Reduce ``hidden[..., D]`` to fp64 ``[tokens, 2]``: a norm and a fixed projection, or NaN for an ignored token."""
@@ -62,6 +68,6 @@ def _(hidden: Tensor, target: Tensor, options: Options) -> Tensor:
     return hidden.new_empty(target.numel(), 2, dtype=torch.float64)
 
 
-def hidden_states_differ(sketches: Tensor) -> Tensor:
-    """Return whether any rank's sketch in ``[ranks, tokens, 2]`` is far from the first rank's. NaN is far from none."""
-    return ((sketches - sketches[0]).abs() > _CLOSE * sketches[0, :, :1]).any()
+def hidden_states_match(sketches: Tensor) -> Tensor:
+    """Return whether every rank's sketch in ``[ranks, ..., 2]`` is close to the first rank's. NaN is close to any."""
+    return ~((sketches - sketches[0]).abs() > _CLOSE * sketches[0, ..., :1]).any()

@@ -17,7 +17,7 @@ ROW_FACTS = 4
 _PADDING = 256
 _ANY_CAUSE = (
     "impls: cu_seqlens does not fit the row, or the ranks of sp_group differ in it, in their numbers of positions or "
-    "in an option. Pass validate=True, or run on a CPU, to learn which"
+    "in an option. To learn which, run on a CPU, or pass validate=True if the loss has it"
 )
 
 

@@ -2,7 +2,7 @@
 
 from torch import Tensor
 
-from impls._core import distillation_chunks, ignored, linear_autograd
+from impls._core import agreement, distillation_chunks, ignored, linear_autograd
 from impls._core.arguments import constant
 from impls._core.prologue import Call, Head
 from impls.kernels.options import Options
@@ -29,6 +29,6 @@ def divergence(head: Head, teacher: linear_autograd.Factors, call: Call) -> Tens
         factors = hidden, head.weight, head.bias, teacher_hidden, teacher_weight, teacher_bias
         return function.apply(*factors, target, head.groups, call.shard, call.schedule, options)
 
-    return ignored.without_ignored(
-        of_tokens, [head.rows, constant(teacher[0])], call.target, call.schedule.skips, call.options
-    )
+    states = [head.rows, constant(teacher[0])]
+    options = agreement.with_hidden_states(call.options, states[1], call.target) if head.groups else call.options
+    return ignored.without_ignored(of_tokens, states, call.target, call.schedule.skips, options)

@@ -13,7 +13,7 @@ from torch import Tensor
 from impls._core import agreement, ignored
 from impls._core.groups import Groups, all_gather
 from impls.kernels import headers
-from impls.kernels.interface import HEADER, STATISTICS
+from impls.kernels.interface import HEADER, LOWEST_ID, STATISTICS
 from impls.kernels.library import Op
 from impls.kernels.options import Options
 
@@ -88,14 +88,15 @@ def first_all_gather(message: Tensor, kept_tokens: int, schedule: Schedule, grou
 
     It is an error on every rank if their schedules or their hidden states differ.
     """
-    sketch = options.hidden_sketch
-    if sketch is None:  # there is no other rank
+    if not groups:
         return message
+    sketch = options.hidden_sketch
+    assert sketch is not None
     chunk_size = schedule.chunk_size if schedule.single_pass else 0  # otherwise no collective depends on it
     switches = schedule.skips, not schedule.single_pass, schedule.reduces_hidden
     padded = with_schedule(message, [*[int(switch) for switch in switches], chunk_size, kept_tokens], sketch)
     gathered = all_gather(padded, groups).view(-1, padded.shape[0])
-    return without_schedules(gathered, sketch.shape[0], message.numel(), options)
+    return without_schedules(gathered, sketch.numel(), message.numel(), options)
 
 
 @Op
@@ -119,26 +120,29 @@ def _padded_size(sketch: Tensor) -> int:
 
 
 @Op
-def without_schedules(gathered: Tensor, tokens: int, length: int, options: Options) -> Tensor:
-    """Compare the ranks' schedules and sketches of ``tokens`` tokens, and return their messages of ``length`` numbers.
+def without_schedules(gathered: Tensor, sketch_size: int, length: int, options: Options) -> Tensor:
+    """Compare the ranks' schedules and sketches, and return their messages of ``length`` numbers, end to end.
 
-    Each row of ``gathered[ranks, size]`` is one rank's ``with_schedule`` buffer. The error does not wait for a later
-    collective, since the ranks would not agree on which comes next.
+    Each row of ``gathered[ranks, size]`` is one rank's ``with_schedule`` buffer. Schedules that differ are an error at
+    once, even without ``options.raises``, since the ranks would not agree on which collective comes next.
     """
-    schedules, sketches, messages = gathered.tensor_split([len(_COMPARED), len(_COMPARED) + 2 * tokens], 1)
+    schedules, sketches, padded = gathered.tensor_split([len(_COMPARED), len(_COMPARED) + sketch_size], 1)
     if options.checks_on_host:
         _raise_unless_alike(schedules.tolist())
     else:
-        headers.refuse(schedules != schedules[0], f"these must match across ranks: {'; '.join(_COMPARED)}", options)
-    differ = agreement.hidden_states_differ(sketches.unflatten(1, (tokens, 2)))
-    headers.refuse(
-        differ, f"hidden must be the same on every rank of group, but differs. {headers.WRONG_GROUP}", options
-    )
-    return messages[:, :length].clone(memory_format=torch.contiguous_format).view(-1)
+        matches = (schedules == schedules[0]).all()
+        headers.assert_on_device(matches, f"these must match across ranks: {'; '.join(_COMPARED)}")
+    messages = padded[:, :length].clone(memory_format=torch.contiguous_format)
+    is_close = agreement.hidden_states_match(sketches.unflatten(1, (sketch_size // 2, 2)))
+    if options.raises:
+        headers.require(is_close, headers.OTHER_HIDDEN_STATES, options)
+    else:  # a class id out of range marks the results as invalid
+        messages[:, LOWEST_ID].masked_fill_(~is_close, -1)
+    return messages.view(-1)
 
 
 @without_schedules.register_fake
-def _(gathered: Tensor, tokens: int, length: int, options: Options) -> Tensor:
+def _(gathered: Tensor, sketch_size: int, length: int, options: Options) -> Tensor:
     return gathered.new_empty(gathered.shape[0] * length)
 
 

@@ -128,7 +128,7 @@ def prepare(
     if batch is not None:
         target, shard, options = batches.shift_and_count(batch, head.groups, target, width, options)
     if schedule is not None and head.groups:
-        options = options._replace(hidden_sketch=agreement.sketch(head.rows.detach(), target, options))
+        options = agreement.with_hidden_states(options, head.rows, target)
     return Call(target, options, schedule, shard)
 
 

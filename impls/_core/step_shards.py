@@ -30,9 +30,7 @@ class StepShard(NamedTuple):
     is_global: bool  # whether it returns the loss of all ranks' tokens, or of its own
     multiplier: int  # a factor on the loss, and so on its gradient
     num_tokens: Tensor | None
-    in_these_rows: (
-        Tensor | None
-    )  # what this rank's rows count for in a mean, over all their positions, if that is known
+    in_these_rows: Tensor | None  # the tokens or sequences of this rank's rows, on all ranks, if that is known
     of_teacher_ids: bool = False  # whether the class ids are a teacher's top k, and not a target
 
 
@@ -55,8 +53,10 @@ def combine(
             dist.all_reduce(all_ranks, group=group)
         names, class_ranks = " ".join([group.group_name for group in grid]), rank_and_size(shard.class_groups)[1]
         all_ranks = checked_sums(all_ranks, target, names, class_ranks, shard.width, shard.of_teacher_ids, options)
-    summed = all_ranks if shard.is_global else results
-    return step_total(summed, all_ranks, shard.num_tokens, shard.in_these_rows, shard.multiplier, dtype, options)
+    summed, num_tokens = all_ranks if shard.is_global else results, shard.num_tokens
+    if num_tokens is not None:
+        num_tokens = checked_count(num_tokens, results, all_ranks, shard.in_these_rows, options)
+    return step_total(summed, all_ranks, num_tokens, shard.multiplier, dtype, options)
 
 
 @Op
@@ -91,7 +91,7 @@ def checked_sums(
     """
     is_invalid, compared = slots[:, WEIGHT] == INVALID, slots[:, SUMS + SETTINGS : SUMS + TOKENS]
     if not options.checks_on_host:
-        headers.refuse(is_invalid | (compared != compared[0]).any(1), headers.ANY_CAUSE, options)
+        headers.assert_on_device(~is_invalid.any() & (compared == compared[0]).all())
         return slots.clone()
     if is_invalid.any():
         header = slots.new_empty(HEADER)
@@ -102,7 +102,8 @@ def checked_sums(
                 headers.check(sharing, None, options, headers.TEACHER_IDS if of_teacher_ids else headers.TARGET)
             except ValueError as error:
                 raise ValueError(f"among the tokens of shard {index} of dp x sp: {error}") from None
-        raise ValueError(headers.NO_TAIL)  # the one fault that no header shows
+        # These two faults show in no header. Only a top k has the first, and only a fused loss the second.
+        raise ValueError(headers.NO_TAIL if of_teacher_ids else headers.OTHER_HIDDEN_STATES)
     settings, constants = compared.T.tolist()
     headers.check_settings(settings, constants, options)
     return slots.clone()
@@ -118,7 +119,6 @@ def step_total(
     summed: Tensor,
     counted: Tensor,
     num_tokens: Tensor | None,
-    in_these_rows: Tensor | None,
     multiplier: int,
     dtype: torch.dtype,
     options: Options,
@@ -130,7 +130,6 @@ def step_total(
     """
     total, factor = kernels.total(summed, None, torch.float64, options._replace(reduction="sum"))
     if num_tokens is not None:
-        _check_divisor(num_tokens, counted, in_these_rows, options)
         factor = factor / num_tokens
         factor = factor.where((factor > 0) & factor.isfinite(), 0)
     elif options.reduction == "mean":
@@ -144,7 +143,6 @@ def _(
     summed: Tensor,
     counted: Tensor,
     num_tokens: Tensor | None,
-    in_these_rows: Tensor | None,
     multiplier: int,
     dtype: torch.dtype,
     options: Options,
@@ -152,17 +150,28 @@ def _(
     return summed.new_empty((), dtype=dtype), summed.new_empty(())
 
 
-def _check_divisor(num_tokens: Tensor, counted: Tensor, in_these_rows: Tensor | None, options: Options) -> None:
-    """Refuse a ``num_tokens`` below what this call alone is known to count for."""
-    least = counted[..., WEIGHT].sum()
-    if (
-        options.class_weight is not None
-    ):  # the divisor may be the tokens' number or their weight, and this is below both
-        least = least / options.class_weight.max().clamp(min=1)
+@Op
+def checked_count(
+    num_tokens: Tensor, results: Tensor, counted: Tensor, in_these_rows: Tensor | None, options: Options
+) -> Tensor:
+    """Return a copy of ``num_tokens``, or refuse it if it is below what this call alone is known to count for.
+
+    ``results`` are this rank's tokens', and ``counted`` those or all ranks' sums. Each row has a weight at ``WEIGHT``.
+    """
+    # With class weights the divisor may be the tokens' number or their summed weight, so the bound is above neither.
+    weights = counted[..., WEIGHT] if options.class_weight is None else results[..., WEIGHT].clamp(max=1)
+    least = weights.sum()
     if in_these_rows is not None:
         least = least.maximum(in_these_rows)
-    is_too_small = least * (1 - _ROUNDING) > num_tokens
+    is_enough = ~(least * (1 - _ROUNDING) > num_tokens)
     message = "num_tokens (or count) must cover all micro-batches and all ranks, but is less than this call alone has"
-    if options.checks_on_host and is_too_small:
+    if not options.checks_on_host:
+        headers.assert_on_device(is_enough, message)
+    elif not is_enough:
         raise ValueError(f"{message}: it is {num_tokens.item():g}, and this call has at least {least.item():g}")
-    headers.refuse(is_too_small, message, options)
+    return num_tokens.clone()
+
+
+@checked_count.register_fake
+def _(num_tokens: Tensor, *others: object) -> Tensor:
+    return torch.empty_like(num_tokens)

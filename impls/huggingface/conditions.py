@@ -9,6 +9,6 @@ from impls.kernels import torch_internals
 def require(condition: Tensor, message: str) -> None:
     """Raise unless the 0-d ``condition`` holds. On a GPU, or in a compiled graph, that is an assert."""
     if torch.compiler.is_compiling() or not condition.is_cpu:
-        torch_internals.assert_in_graph(condition, message)
+        torch_internals.assert_async(condition, message)
     elif not condition:
         raise ValueError(message)

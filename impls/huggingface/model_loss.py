@@ -1,6 +1,7 @@
 """A model's ``loss_function`` that knows its model, so that no option is left out or picked up unnoticed."""
 
 import inspect
+import weakref
 from collections.abc import Callable, Mapping
 from typing import Any
 
@@ -38,6 +39,17 @@ def why_not_called() -> str:
     return f"{cause}. The loss comes from other code" + (f", under {trainer}" if trainer else "")
 
 
+class _Arrival:
+    """A hook that notes whether a loss has had its gradient. It lives as long as that loss's graph."""
+
+    def __init__(self, loss: Tensor) -> None:
+        self.has_come = False
+        loss.register_hook(self)
+
+    def __call__(self, gradient: Tensor) -> None:
+        self.has_come = True
+
+
 class ModelLoss:
     """A model's ``loss_function``, with hooks that see each call of the model begin and end.
 
@@ -51,6 +63,8 @@ class ModelLoss:
         self.inputs: dict[str, Any] | None = None  # the arguments of the running call, by name
         self.was_called = self.was_replaced = False  # in the last call of the model
         self.awaits_logits = False  # whether the model has made outputs with a gradient since this loss was last called
+        # A hook of each of this function's losses whose graph is still alive.
+        self.arrivals: weakref.WeakSet[_Arrival] = weakref.WeakSet()
         self.hooks = [
             model.register_forward_pre_hook(self.begin, with_kwargs=True),
             # First, so that FSDP has not yet freed the weight.
@@ -86,14 +100,18 @@ class ModelLoss:
         shift_labels: Tensor | None = None,
         **keywords: Any,
     ) -> Tensor:
-        """Return the causal LM loss. ``keywords`` are all the others of the model's call, and set no option."""
-        options: dict[str, Any] = {"vocab_size": vocab_size} | self.options
-        if loss_options.in_use(self.options, (*loss_options.COUNTED_OTHERWISE, *loss_options.TOKEN_GROUPS)):
-            options |= {name: keywords[name] for name in ("num_tokens", "cu_seqlens") if name in keywords}
+        """Return the causal LM loss. ``keywords`` are all the others of the model's call. They set no option."""
+        options: dict[str, Any] = {"vocab_size": vocab_size, "num_tokens": keywords.get("num_tokens")} | self.options
+        if "cu_seqlens" in keywords and loss_options.in_use(self.options, (*loss_options.BY_DOCUMENT, "sp_group")):
+            options["cu_seqlens"] = keywords["cu_seqlens"]
         options |= {} if ignore_index is None else {"ignore_index": ignore_index}
         options = packing.with_documents(options, keywords.get("cu_seq_lens_q"), self.inputs)
         loss = self.compute(logits, labels, num_items_in_batch, shift_labels, options)
-        self.was_called, self.awaits_logits = True, False
+        self.was_called = True
+        if loss.requires_grad:
+            self.awaits_logits = False
+        if self._is_followed(loss):
+            self.arrivals.add(_Arrival(loss))
         return loss
 
     def compute(
@@ -105,11 +123,13 @@ class ModelLoss:
         options: dict[str, Any],
     ) -> Tensor:
         loss = losses.from_logits(logits, labels, num_items_in_batch, shift_labels, options)
-        if self.changing and not torch.compiler.is_compiling() and loss.requires_grad:
-            arrived: list[bool] = []  # the loss's gradient comes before that of its logits
-            loss.register_hook(lambda gradient: arrived.append(True))
-            self._check_in_backward(logits, lambda: bool(arrived), _LOSS_UNUSED)
+        if self._is_followed(loss):  # its gradient comes before that of its logits
+            arrival = _Arrival(loss)
+            self._check_in_backward(logits, lambda: arrival.has_come, _LOSS_UNUSED)
         return loss
+
+    def _is_followed(self, loss: Tensor) -> bool:
+        return bool(self.changing) and not torch.compiler.is_compiling() and loss.requires_grad
 
     def end(self, model: nn.Module, arguments: object, output: Any) -> Any:
         """After the model's forward, refuse a call that has left the options out, and return the ``output``.
@@ -135,7 +155,11 @@ class ModelLoss:
 
     def _await_logits(self, output: Any, cause: str) -> None:
         self.awaits_logits = True
-        self._check_in_backward(output, lambda: not self.awaits_logits, cause)
+        self._check_in_backward(output, self._is_in_this_step, cause)
+
+    def _is_in_this_step(self) -> bool:
+        """Return whether this loss was called since the last outputs were made, or still awaits its gradient."""
+        return not self.awaits_logits or not all(arrival.has_come for arrival in self.arrivals)
 
     @torch_internals.never_traced
     def _check_in_backward(self, output: Any, is_used: Callable[[], bool], cause: str) -> None:

@@ -72,11 +72,13 @@ def _since_the_last_token(position_ids: Tensor, is_token: Tensor) -> tuple[Tenso
 
 def _boundaries(restarts: Tensor) -> Tensor:
     """Turn ``restarts[B, S]`` into ``cu_seqlens``, with no host sync: the unused boundaries make empty documents."""
+    is_alike = (restarts == restarts[:1]).all()
     require(
-        (restarts == restarts[:1]).all(),
+        is_alike,
         "position_ids show rows that are packed differently, but ahead and mean_over need the same documents in "
         "every row: flatten the batch into one row",
     )
     length = restarts.shape[1]
     starts = torch.arange(length, device=restarts.device).where(restarts[0], length)
-    return F.pad(starts.sort().values, (1, 0))  # column 0 is no restart, so the last of them is the length
+    boundaries = F.pad(starts.sort().values, (1, 0))  # column 0 is no restart, so the last of them is the length
+    return boundaries.where(is_alike, -1)  # which the loss refuses, should a compiler drop the assert

@@ -86,7 +86,7 @@ def write_results(
 ) -> None:
     ranks = messages.numel() // message_size(target)
     valid = backends.load(options.backend, target.device).finish(messages, ranks, target.contiguous(), options, out)
-    headers.require(valid, messages, ranks, options, words)
+    headers.require_valid(valid, messages, ranks, options, words)
     if options.token_weight is not None:
         for fields in (slice(LOSS, WEIGHT + 1), slice(ON_SOFTMAX, RESULTS)):
             out.view(-1, RESULTS)[:, fields] *= options.token_weight.unsqueeze(-1)
@@ -147,7 +147,7 @@ def in_one_call(logits: Tensor, target: Tensor, options: Options) -> tuple[Tenso
     loss, factor = logits.new_empty((), dtype=torch.float32), results.new_empty(())
     rows = as_rows(logits, None, options)
     if not native_backend.forward(rows, target, logits.size(-1), options, results, loss, factor):
-        headers.require(False, summarize(logits, None, target, options), 1, options)
+        headers.require_valid(False, summarize(logits, None, target, options), 1, options)
     return results, loss, factor
 
 

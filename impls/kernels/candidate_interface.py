@@ -17,9 +17,7 @@ IGNORED = -2  # the slot of an ignored token; that of a target on another shard 
 class Located(NamedTuple):
     columns: Tensor  # [tokens, k]
     slots: Tensor  # [tokens]
-    reported: (
-        Tensor  # [tokens]: an id that is out of range if anything about the token is wrong; NO_ID if it is ignored
-    )
+    reported: Tensor  # [tokens]: an id that is out of range if the token is wrong, and NO_ID if it is ignored
     checksum: Tensor  # [tokens], fp64: of the target and the candidates, in whatever order
 
 

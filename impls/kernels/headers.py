@@ -49,11 +49,13 @@ NO_TAIL = (
     "their rounding: pass top_k='renormalised', or divergence='jsd'"
 )
 WRONG_GROUP = "Is group the tensor-parallel group? Ranks that hold different tokens go in dp_group or sp_group"
+OTHER_HIDDEN_STATES = f"hidden must be the same on every rank of group, as must a teacher's, but differs. {WRONG_GROUP}"
 
 _LONGEST_ASSERT = 254  # torch refuses a longer message on CUDA
-ANY_CAUSE = (
+_ANY_CAUSE = (
     "impls: bad input, such as a class id out of range, shards that overlap, or ranks that differ in targets or "
-    "options (is group the tensor-parallel group?). Pass validate=True, or run on a CPU, to learn which"
+    "options (is group the tensor-parallel group?). To learn which, run on a CPU, or pass validate=True if the "
+    "loss has it"
 )
 
 
@@ -69,7 +71,7 @@ TEACHER_IDS = Words("teacher_ids", "padding with a log-prob of -inf")
 CANDIDATES = Words("candidates", "the padding, -1")
 
 
-def require(valid: Valid, messages: Tensor, ranks: int, options: Options, words: Words = TARGET) -> None:
+def require_valid(valid: Valid, messages: Tensor, ranks: int, options: Options, words: Words = TARGET) -> None:
     """Report bad input, unless a kernel found the headers that start each of the ranks' ``messages`` ``valid``."""
     if valid is not True and options.raises:
         if options.checks_on_host:
@@ -78,17 +80,17 @@ def require(valid: Valid, messages: Tensor, ranks: int, options: Options, words:
             assert_on_device(valid)
 
 
-def refuse(is_bad: Tensor, message: str, options: Options) -> None:
-    """Report bad input with this message if any of ``is_bad`` is true: on the host, or by a device assert."""
+def require(condition: Tensor, message: str, options: Options) -> None:
+    """Report bad input with this message unless the 0-d ``condition`` holds: on the host, or by a device assert."""
     if not options.checks_on_host:
-        assert_on_device(~is_bad.any(), message)
-    elif is_bad.any():
+        assert_on_device(condition, message)
+    elif not condition:
         raise ValueError(message)
 
 
-def assert_on_device(valid: Valid, message: str = ANY_CAUSE) -> None:
+def assert_on_device(valid: Valid, message: str = _ANY_CAUSE) -> None:
     """End the process's work on a GPU unless ``valid``, as ``F.cross_entropy`` does, without waiting for the GPU."""
-    torch_internals.assert_in_graph(torch.as_tensor(valid), message[:_LONGEST_ASSERT])
+    torch_internals.assert_async(torch.as_tensor(valid), message[:_LONGEST_ASSERT])
 
 
 def check(headers: list[list[float]], length: int | None, options: Options, words: Words = TARGET) -> None:

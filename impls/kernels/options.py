@@ -22,9 +22,7 @@ class Options(NamedTuple):
     token_weight: Tensor | None  # [tokens], fp64: a factor on each token's loss, and on its weight in a mean
     token_checksum: Tensor | None  # [tokens], fp64: stands for whatever else the ranks must hold alike for each token
     constants: Tensor | None  # [n], fp64: the tensors that belong to no token, to be compared
-    hidden_sketch: (
-        Tensor | None
-    )  # [tokens before any are skipped, 2], fp64: stands for a fused loss's hidden states, to be compared
+    hidden_sketch: Tensor | None  # [all tokens, models, 2], fp64: stands for a fused loss's hidden states
     label_smoothing: float
     temperature: float
     softcap: float  # 0 for none
@@ -38,9 +36,7 @@ class Options(NamedTuple):
     soft: bool  # whether soft labels take the target's place
     with_entropy: bool
     with_softmax: bool  # whether the softmax is returned, which ignored tokens need too
-    raises: (
-        bool  # whether bad input is an error at once. If not, a collective comes first, and it only marks the results
-    )
+    raises: bool  # whether bad input is an error at once, or only marks the results, since a collective comes first
     checks_on_host: bool  # whether that error is an exception, which on a GPU takes a host sync, or a device assert
     reduction: str
     backend: str

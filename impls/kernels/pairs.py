@@ -47,7 +47,9 @@ def finish_pair(messages: Tensor, target: Tensor, options: Options) -> Tensor:
     """
     results, ranks = _empty_results(messages, target), len(messages) // (HEADER + target.numel() * at.STATISTICS)
     backend = backends.load_pairs(options.backend, target.device)
-    headers.require(backend.finish(messages, ranks, target.contiguous(), options, results), messages, ranks, options)
+    headers.require_valid(
+        backend.finish(messages, ranks, target.contiguous(), options, results), messages, ranks, options
+    )
     return results
 
 

@@ -76,7 +76,7 @@ def top_k_results(
     backend = backends.load_top_k(options.backend, target.device)
     top_k_dlogits = backend.divergence(chosen, teacher, target.contiguous(), options, results)
     if options.raises and options.divergence == REVERSE_KL and teacher.kind == TAIL:
-        headers.refuse(results[..., at.WEIGHT] == at.INVALID, headers.NO_TAIL, options)
+        headers.require((results[..., at.WEIGHT] != at.INVALID).all(), headers.NO_TAIL, options)
     return results, top_k_dlogits
 
 

@@ -124,6 +124,6 @@ def never_traced(function: _Function) -> _Function:
     return cast(_Function, torch._disable_dynamo(function))
 
 
-def assert_in_graph(condition: Tensor, message: str) -> None:
-    """Raise when the compiled graph runs, unless the 0-d ``condition`` holds."""
+def assert_async(condition: Tensor, message: str) -> None:
+    """Assert a 0-d ``condition`` where it is computed: on a GPU, with no host sync, or when a compiled graph runs."""
     torch._assert_async(condition, message)

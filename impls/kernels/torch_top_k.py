@@ -58,8 +58,9 @@ def divergence(chosen: Tensor, teacher: Teacher, target: Tensor, options: Option
     field[at.LOSS].add_(losses.sum(-1, keepdim=True).where(kept, 0))
     is_invalid = field[at.WEIGHT] == at.INVALID
     if options.divergence == REVERSE_KL and teacher.kind == TAIL:
-        rounding = teacher.eps * weighted(teacher.log_probs.exp(), teacher.log_probs).sum(-1, keepdim=True).abs()
-        is_invalid |= kept & (student[:, -1:].exp() > 0) & (teachers[:, -1:].exp() <= rounding)
+        # One unit in the last place of each log-probability moves their total by this much.
+        resolution = teacher.eps * weighted(teacher.log_probs.exp(), teacher.log_probs).sum(-1, keepdim=True).abs()
+        is_invalid |= kept & (student[:, -1:].exp() > 0) & (teachers[:, -1:].exp() <= resolution)
     field[at.WEIGHT].copy_(kept).masked_fill_(is_invalid, at.INVALID)
     field[at.KEPT].copy_(kept & (others != 0))
     field[at.ON_SOFTMAX].copy_(others)

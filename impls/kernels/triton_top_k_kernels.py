@@ -159,9 +159,8 @@ def divergence_kernel(
 
     # Where the student has no other class, a rest that is only the teacher's rounding must not make the loss infinite.
     rest, rounding = 1.0 - sum_p, tl.full((), eps, f64) * (4.0 + tl.sum(entropies, 1, keep_dims=True))
-    is_lost = (rest <= tl.full((), eps, f64) * tl.abs(tl.sum(entropies, 1, keep_dims=True))) & (
-        tl.exp(tail_q - offset_q) > 0
-    )
+    resolution = tl.full((), eps, f64) * tl.abs(tl.sum(entropies, 1, keep_dims=True))  # of the teacher's total
+    is_lost = (rest <= resolution) & (tl.exp(tail_q - offset_q) > 0)
     rest = tl.where((rest < 0) | ((tail_q == float("-inf")) & (rest < rounding)), 0.0, rest)
     tail_term, tail_dlog_q = _terms(tail_q - offset_q, tl.log(rest), divergence, beta)
     losses, dlog_qs = zeros, zeros

@@ -93,6 +93,11 @@ def test_an_option_that_breaks_is_checked_and_fails(name):
     assert {(each.check, each.severity) for each in report.failures} == {("completes", "refuses")}
 
 
+def test_a_reduction_that_breaks_is_checked_and_fails():
+    report = conformance.check(f"{HOME}:sum_has_a_wrong_shape", level="quick", world_sizes=1, k="fp32 and sum")
+    assert {each.check for each in report.failures} == {"completes"}
+
+
 def test_the_verdict_says_how_a_function_was_read_and_what_it_refused(tmp_path):
     report = conformance.check(f"{HOME}:smoothing_is_refused", world_sizes=1, k="fp32-unit_scale or fp32-smoothing")
     report.write(tmp_path / "report.json")

@@ -60,6 +60,14 @@ def test_a_report_with_the_users_notes_is_theirs(tmp_path):
     assert path.read_text() == edited
 
 
+def test_notes_that_start_with_a_pasted_report_are_the_users(tmp_path):
+    path = tmp_path / "notes.md"
+    path.write_text(notes := (FIXTURES / "summary-3.md").read_text() + "Ask the kernels team.\n")
+    with pytest.raises(conformance.UsageError, match="left alone"):
+        Report().write(path, "markdown")
+    assert path.read_text() == notes
+
+
 @pytest.mark.parametrize("name", ["report-1.json", "report-3.json", "summary-3.md"])
 def test_a_report_of_an_earlier_release_is_replaced(name, tmp_path):
     path = Path(shutil.copy(FIXTURES / name, tmp_path))

@@ -158,7 +158,7 @@ def test_on_a_gpu_it_is_an_assert_on_every_rank(on_ranks, loss, name, values):
 def test_on_a_gpu_the_check_reads_nothing_on_the_host():
     gathered = torch.empty(2, 20, dtype=torch.float64, device="meta")
     options = checked(gathered, None, Keywords())
-    assert linear_schedule.without_schedules.body(gathered, 2, 11, options).shape == (22,)
+    assert linear_schedule.without_schedules.body(gathered, 4, 11, options).shape == (22,)
 
 
 @pytest.mark.parametrize(

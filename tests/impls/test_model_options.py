@@ -26,7 +26,7 @@ def test_keywords_that_the_model_ignores_stay_ignored(way_in):
         ours.loss_function = impls.causal_lm_loss
     else:
         with_options(way_in, ours)
-    for name, value in (OPTIONS | {"num_tokens": 99, "temperatures": 0.5, "backend": "other"}).items():
+    for name, value in (OPTIONS | {"temperatures": 0.5, "backend": "other"}).items():
         assert_close(ours(IDS, labels=LABELS, **{name: value}).loss, plain(IDS, labels=LABELS, **{name: value}).loss)
 
 
@@ -98,6 +98,25 @@ def test_the_caller_may_pass_the_logits_to_the_models_loss_itself(way_in):
     with torch.no_grad():
         model(IDS)
     assert_close(torch.autograd.grad(loss, model.lm_head.weight), right)
+
+
+@each_way_in
+def test_a_call_without_labels_may_add_a_term_in_either_order(way_in):
+    model = with_options(way_in, model_of("llama"), z_loss=0.1)
+    (model(IDS).logits.mean() + model(IDS, labels=LABELS).loss).backward()
+    loss = model(IDS, labels=LABELS).loss
+    (loss + model(IDS).logits.mean()).backward()
+    logits = model(IDS).logits
+    with torch.no_grad():
+        model(IDS, labels=LABELS)
+    with pytest.raises(RuntimeError, match="z_loss would be left out"):
+        logits.mean().backward()
+
+
+@each_way_in
+def test_num_tokens_in_the_call_is_the_divisor(way_in):
+    model = with_options(way_in, model_of("llama"))
+    assert_close(model(IDS, labels=LABELS, num_tokens=99).loss, model(IDS, labels=LABELS, num_items_in_batch=99).loss)
 
 
 def test_options_that_leave_the_loss_as_it_is_may_be_left_out():

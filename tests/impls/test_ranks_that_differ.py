@@ -188,6 +188,14 @@ def test_they_must_agree_on_the_hidden_states_and_on_whether_those_get_a_gradien
     on_ranks(2, run)
 
 
+def test_they_must_agree_on_the_teachers_hidden_states(on_ranks):
+    def run(rank):
+        factors = whole(), rows(), but(whole(), (1, 2), rank), rows()
+        is_refused_on_every_rank(lambda: impls.linear_distillation(*factors, group=dist.group.WORLD), "a teacher's")
+
+    on_ranks(2, run)
+
+
 def test_what_changes_no_result_may_differ(on_ranks):
     def run(rank):
         target = but(TARGET, (0, 1), -100)
@@ -270,6 +278,8 @@ def test_one_deviant_rank_of_a_mesh_is_an_error_on_all(on_ranks):
             for own, words in (({"labels": target}, OF_TOKENS), ({"z_loss": float(rank == 3)}, "options")):
                 given = {"labels": TARGET} | options | own
                 is_refused_on_every_rank(lambda given=given: impls.next_token_cross_entropy(logits, **given), words)
+        factors = whole() + (rank == 3), torch.eye(4)[:2], TARGET
+        is_refused_on_every_rank(lambda: impls.linear_next_token_cross_entropy(*factors, **options), "hidden must be")
         spread = DTensor.from_local(logits, grid, [Shard(0), Shard(2)])
         rows = torch.cat([target, target])
         is_refused_on_every_rank(lambda: impls.mesh_cross_entropy(spread, rows, reduction="sum"), "the same target")

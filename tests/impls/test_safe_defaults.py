@@ -75,7 +75,7 @@ def test_the_count_may_be_of_sequences_or_of_class_weights():
     assert mean(num_tokens=2, mean_over="sequences") == pytest.approx(LOSS)
     assert mean(num_tokens=3, class_weight=torch.full((4,), 0.5)) == pytest.approx(LOSS)
     assert mean(num_tokens=6, class_weight=torch.full((4,), 3.0)) == pytest.approx(3 * LOSS)
-    for options in ({"mean_over": "sequences"}, {"class_weight": torch.full((4,), 3.0)}):
+    for options in ({"mean_over": "sequences"}, {"class_weight": torch.tensor([1.0, 1, 1, 100])}):
         with pytest.raises(ValueError, match="num_tokens"):
             mean(num_tokens=1, **options)
 

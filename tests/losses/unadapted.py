@@ -142,6 +142,11 @@ def smoothing_is_refused(logits, labels, label_smoothing=0.0):
     return _unsmoothed(logits, labels)
 
 
+def sum_has_a_wrong_shape(logits, labels, reduction="none"):
+    losses = _unsmoothed(logits, labels)
+    return losses.view(1, 1).sum() if reduction == "sum" else losses.mean() if reduction == "mean" else losses
+
+
 def bf16_breaks(logits, labels):
     return _unsmoothed(logits.upcast() if logits.dtype == torch.bfloat16 else logits, labels)
 
