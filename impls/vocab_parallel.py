@@ -5,10 +5,9 @@ from types import EllipsisType
 from torch import Tensor
 from torch.distributed import ProcessGroup
 
-from impls import kernels
-from impls._core import groups, prologue
+from impls._core import groups, one_call, prologue
 from impls._core.arguments import Keywords
-from impls._core.logits_autograd import Loss, one_call_loss, token_results
+from impls._core.logits_autograd import Loss, token_results
 
 
 def vocab_parallel_cross_entropy(
@@ -65,8 +64,7 @@ def vocab_parallel_cross_entropy(
     target, options, _, _ = prologue.prepare(
         head, "target", target, keywords, lambda _: {"the logits' dtype": logits.dtype}
     )
-    is_local = not head.groups and reduction != "none" and not inplace_backward
-    if is_local and kernels.fit_one_call(logits, target, options):
-        return one_call_loss(logits, target, options)
+    if not head.groups and not inplace_backward and one_call.fits(logits, target, options):
+        return one_call.loss(logits, target, options)
     results = token_results(logits, None, target, head.groups, options)
     return Loss.apply(logits, None, target, results, None, inplace_backward, options)

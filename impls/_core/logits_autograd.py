@@ -10,7 +10,6 @@ from impls._core import first_order, token_shards
 from impls._core.groups import Groups, all_gather
 from impls._core.step_shards import StepShard
 from impls._core.token_shards import TokenShard
-from impls.kernels import torch_internals
 from impls.kernels.interface import ENTROPY, LOSS, Upstream, working_dtype
 from impls.kernels.options import Options
 
@@ -62,26 +61,6 @@ class Loss(torch.autograd.Function):
         else:
             gradient = kernels.gradient(logits, soft_labels, results, grad_loss, None, factor, ctx.options)
         return gradient, None, None, None, None, None, None
-
-
-class _OneCallLoss(torch.autograd.Function):
-    """Compute the mean or sum of unsharded CPU logits in one C call: the same bits as ``Loss``, with less Python."""
-
-    @staticmethod
-    def forward(ctx: Any, logits: Tensor, target: Tensor, options: Options) -> Tensor:
-        results, loss, factor = kernels.in_one_call(logits, target, options)
-        ctx.save_for_backward(logits, results, factor)
-        ctx.options = options
-        return loss
-
-    @staticmethod
-    @first_order.backward
-    def backward(ctx: Any, saved: tuple[Any, ...], grad_loss: Tensor) -> tuple[Tensor | None, ...]:
-        logits, results, factor = saved
-        return kernels.gradient(logits, None, results, grad_loss, None, factor, ctx.options), None, None
-
-
-one_call_loss = torch_internals.bare_apply(_OneCallLoss)
 
 
 class LogProbs(torch.autograd.Function):

@@ -125,32 +125,6 @@ def reduce(results: Tensor, dtype: torch.dtype, options: Options) -> tuple[Tenso
     return total(results, None, dtype, options)
 
 
-def fit_one_call(logits: Tensor, target: Tensor, options: Options) -> bool:
-    """Return whether the whole forward can be one C call: eager, ordinary tensors, not fp64, native back end."""
-    return (
-        not torch.compiler.is_dynamo_compiling()
-        and logits.dtype != torch.float64
-        and torch_internals.are_plain((logits, target, options.class_weight, options.token_temperature))
-        and backends.load(options.backend, logits.device) is native_backend
-    )
-
-
-def in_one_call(logits: Tensor, target: Tensor, options: Options) -> tuple[Tensor, Tensor, Tensor]:
-    """Compute the mean or sum of the cross-entropy of unsharded logits in a single C call.
-
-    Returns each token's loss and gradient coefficients, ``[..., RESULTS]``; the fp32 scalar loss; and the factor by
-    which backward must multiply ``grad_loss``. On small logits, the Python between three separate kernels would be most
-    of the time.
-    """
-    check_memory("the target", target)
-    results = empty_results(target)
-    loss, factor = logits.new_empty((), dtype=torch.float32), results.new_empty(())
-    rows = as_rows(logits, None, options)
-    if not native_backend.forward(rows, target, logits.size(-1), options, results, loss, factor):
-        headers.require_valid(False, summarize(logits, None, target, options), 1, options)
-    return results, loss, factor
-
-
 @Op
 def scaled(values: Tensor, factor: Tensor, dtype: torch.dtype) -> Tensor:
     """Compute ``(values * factor).to(dtype)`` for a scalar factor: on a GPU, in one launch with no temporary."""

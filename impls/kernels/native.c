@@ -282,7 +282,10 @@ int impls_forward(const ForwardJob *job) {
     if (!message) return -1;
     impls_statistics(&(StatisticsJob){o, job->rows, job->target, job->width, message});
     int valid = impls_finish(&(FinishJob){o, message, 1, job->target, tokens, job->results});
-    impls_total(&(TotalJob){o, &job->results->loss, tokens, RESULTS, -1, job->mean, FP32, job->loss, job->factor});
+    if (job->reduction == NONE) {
+        for (int64_t token = 0; token < tokens; token++) job->loss[token] = job->results[token].loss;
+        *job->factor = 1;
+    } else impls_total(&(TotalJob){o, &job->results->loss, tokens, RESULTS, -1, job->reduction == MEAN, FP32, job->loss, job->factor});
     free(message);
     return valid;
 }

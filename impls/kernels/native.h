@@ -1,6 +1,7 @@
 /* The arguments of the CPU kernels. interface.py defines the fields, and native_backend.py packs them. */
 
 enum { FP32, BF16, FP16, FP64 };
+enum { SUM, MEAN, NONE };
 enum { PORTABLE, AVX2, AVX512 };
 
 typedef struct {
@@ -85,7 +86,7 @@ typedef struct {
     const int64_t *target;
     int64_t width;
     Results *results;
-    int64_t mean;
+    int64_t reduction;
     float *loss;
     double *factor;
 } ForwardJob;

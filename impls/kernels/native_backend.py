@@ -15,6 +15,8 @@ from impls.kernels.options import Options
 
 INSTRUCTION_SETS = ("portable", "AVX2", "AVX-512")
 _DTYPES = {torch.float32: 0, torch.bfloat16: 1, torch.float16: 2, torch.float64: 3}
+_REDUCTIONS = {"sum": 0, "mean": 1, "none": 2}
+_FP64_BYTES = 8
 _REVISION = 3  # must equal impls_revision() in native.c
 _HUGE_OUTPUT = 4 << 20
 _ABSENT = (0,) * 5
@@ -22,7 +24,7 @@ _ABSENT = (0,) * 5
 # The structures of native.h. Each kernel takes one, which begins with the options.
 _NUMBERS = "".join({float: "d", int: "q", bool: "q"}.get(kind, "") for kind in Options.__annotations__.values())
 _OPTIONS = f"qPP{_NUMBERS}"
-_FIRST_NUMBER = Options._fields.index("label_smoothing")
+_NUMBER_FIELDS = slice(Options._fields.index("label_smoothing"), Options._fields.index("reduction"))
 _COMPARED = "3qPP"
 _ROWS = "P4qP4qPP6q"
 _HEADER = struct.Struct(f"{_OPTIONS}P3qP{_COMPARED}")
@@ -91,19 +93,24 @@ def total(parts: Tensor, length: int | None, options: Options, loss: Tensor, fac
     return bool(loaded().impls_total(_TOTAL.pack(*_options(options), *own, *outputs)))
 
 
-def forward(
-    rows: Rows, target: Tensor, width: int, options: Options, results: Tensor, loss: Tensor, factor: Tensor
-) -> bool:
-    """Write the mean or sum of unsharded logits' cross-entropy into ``loss``, in one C call.
+def forward(rows: Rows, target: Tensor, width: int, options: Options, factor_and_results: Tensor, loss: Tensor) -> bool:
+    """Write the cross-entropy of unsharded logits into the fp32 ``loss``. Return whether the input is valid.
 
-    ``results`` gets each token's loss and gradient coefficients, and ``factor`` what the sum was multiplied by. Returns
-    whether the class ids and options are valid.
+    ``factor_and_results`` gets what the sum was multiplied by, and then each token's results.
     """
-    own = target.data_ptr(), width, results.data_ptr(), options.reduction == "mean", loss.data_ptr(), factor.data_ptr()
+    factor, reduction = factor_and_results.data_ptr(), _REDUCTIONS[options.reduction]
+    own = target.data_ptr(), width, factor + _FP64_BYTES, reduction, loss.data_ptr(), factor
     valid = loaded().impls_forward(_FORWARD.pack(*_options(options), *_rows(rows), *own))
     if valid < 0:
         raise MemoryError(f"no memory for the statistics of {target.numel()} tokens")
     return bool(valid)
+
+
+def backward(rows: Rows, factor_and_results: Tensor, grad_loss: Tensor, options: Options, out: Tensor) -> None:
+    """Write the logits' gradient after ``forward``."""
+    factor = factor_and_results.data_ptr()
+    own = factor + _FP64_BYTES, *_per_token(grad_loss), *_per_token(None), factor, *strided(out)
+    loaded().impls_gradient(_GRADIENT.pack(*_options(options), *_rows(rows), *own))
 
 
 def gradient(rows: Rows, results: Tensor, upstream: Upstream | None, options: Options, out: Tensor) -> None:
@@ -140,7 +147,7 @@ def loaded() -> ctypes.CDLL:
 def _options(options: Options) -> tuple[object, ...]:
     weights, temperature = options[:2]
     own = (0, 0) if weights is None else (weights.numel(), weights.data_ptr())
-    return *own, 0 if temperature is None else temperature.data_ptr(), *options[_FIRST_NUMBER:][: len(_NUMBERS)]
+    return *own, 0 if temperature is None else temperature.data_ptr(), *options[_NUMBER_FIELDS]
 
 
 def _compared(options: Options) -> tuple[int, ...]:

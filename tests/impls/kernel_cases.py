@@ -9,7 +9,7 @@ import torch.nn.functional as F
 
 import impls
 from impls import kernels
-from impls._core import agreement
+from impls._core import agreement, one_call
 from impls._core.arguments import Keywords, checked
 from impls.kernels import candidate_ops, headers, top_k_ops
 from impls.kernels import interface as at
@@ -82,7 +82,7 @@ def agree_on_random_rows(backend, trials, seed=0):
         right_outputs, right_rows = through_every_kernel(logits.double(), *call, options._replace(backend="torch"))
         torch.testing.assert_close(outputs, right_outputs, rtol=2e-5, atol=2e-5, equal_nan=all(i == -100 for i in ids))
         if backend == "native" and soft_labels is None:
-            mean = kernels.in_one_call(logits, call[1], options)[1]
+            mean = one_call.loss(logits, call[1], options)
             torch.testing.assert_close(mean.double(), right_outputs[1], rtol=2e-5, atol=2e-5, equal_nan=True)
         torch.testing.assert_close(rows, right_rows, rtol=max(2e-5, torch.finfo(dtype).eps), atol=2e-5)
 

@@ -9,6 +9,7 @@ import torch
 
 import impls
 from impls import kernels
+from impls._core import one_call
 from impls._core.arguments import Keywords, checked
 from impls.kernels import backends, native_backend
 from impls.kernels import interface as at
@@ -84,7 +85,7 @@ def test_the_number_of_threads_changes_no_bit():
     torch.testing.assert_close(*results, rtol=0, atol=0)
 
 
-@pytest.mark.parametrize("reduction", ["mean", "sum"])
+@pytest.mark.parametrize("reduction", ["mean", "sum", "none"])
 @pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16])
 def test_whole_logits_take_one_call_forward_and_get_the_same_bits(dtype, reduction):
     logits, target = torch.randn(2, 3, 50).to(dtype).requires_grad_(), torch.tensor([[0, -100, 44], [1, 2, 3]])
@@ -92,11 +93,11 @@ def test_whole_logits_take_one_call_forward_and_get_the_same_bits(dtype, reducti
 
     def run():
         loss = impls.vocab_parallel_cross_entropy(logits, target, 0.1, reduction=reduction, **options)
-        return loss, torch.autograd.grad(loss, logits)
+        return loss, torch.autograd.grad(loss.square().sum(), logits)
 
     with mock.patch.object(native_backend, "statistics", side_effect=AssertionError("a call of its own")):
         at_once = run()
-    with mock.patch.object(kernels, "fit_one_call", return_value=False):
+    with mock.patch.object(one_call, "fits", return_value=False):
         torch.testing.assert_close(at_once, run(), rtol=0, atol=0)
 
 
