@@ -20,6 +20,12 @@ COMBINES = ("same", "sum", "mean")
 MEANS = ("tokens", "sequences")
 
 
+class Divisor(NamedTuple):
+    """A ``num_tokens`` that is another library's divisor, and so may be below the call's own count."""
+
+    value: Tensor | int
+
+
 class Batch(NamedTuple):
     """The keywords that say how the batch is split and counted. ``next_token_cross_entropy`` documents each."""
 
@@ -32,6 +38,7 @@ class Batch(NamedTuple):
     cu_seqlens: Tensor | None
     ahead: int
     mean_over: str
+    checks_count: bool  # whether ``num_tokens`` must cover the call's own count
 
     @property
     def is_zigzag(self) -> bool:
@@ -49,7 +56,7 @@ class Batch(NamedTuple):
 def describe(
     sp_group: ProcessGroup | None,
     dp_group: ProcessGroup | None,
-    num_tokens: Tensor | int | None,
+    num_tokens: Divisor | Tensor | int | None,
     combine: str | None,
     shift: bool = False,
     order: str = "contiguous",
@@ -59,7 +66,9 @@ def describe(
 ) -> Batch:
     """Build a ``Batch`` from the caller's keywords. A group that is None, or has one rank, shards nothing."""
     sp, dp = groups.resolve(sp_group), groups.resolve(dp_group)
-    return Batch(sp, dp, num_tokens, combine, shift, order, cu_seqlens, ahead, mean_over)
+    count = num_tokens.value if isinstance(num_tokens, Divisor) else num_tokens
+    checks_count = num_tokens is not None and not isinstance(num_tokens, Divisor)
+    return Batch(sp, dp, count, combine, shift, order, cu_seqlens, ahead, mean_over, checks_count)
 
 
 def check(batch: Batch, tp: Groups, labels: Tensor, keywords: Keywords, count_name: str = "num_tokens") -> None:
@@ -170,7 +179,7 @@ def shift_and_count(
         return target, None, options
     multiplier = groups.rank_and_size(token_groups)[1] if batch.combine == "mean" else 1
     token_groups = token_groups if needs_other_ranks else []
-    shard = StepShard(token_groups, tp, width, is_global, multiplier, count, in_these_rows)
+    shard = StepShard(token_groups, tp, width, is_global, multiplier, count, batch.checks_count, in_these_rows)
     return target, shard, options._replace(raises=False) if token_groups else options
 
 

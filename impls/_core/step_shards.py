@@ -30,6 +30,7 @@ class StepShard(NamedTuple):
     is_global: bool  # whether it returns the loss of all ranks' tokens, or of its own
     multiplier: int  # a factor on the loss, and so on its gradient
     num_tokens: Tensor | None
+    checks_count: bool  # whether ``num_tokens`` must cover this call's own count
     in_these_rows: Tensor | None  # the tokens or sequences of this rank's rows, on all ranks, if that is known
     of_teacher_ids: bool = False  # whether the class ids are a teacher's top k, and not a target
 
@@ -54,7 +55,7 @@ def combine(
         names, class_ranks = " ".join([group.group_name for group in grid]), rank_and_size(shard.class_groups)[1]
         all_ranks = checked_sums(all_ranks, target, names, class_ranks, shard.width, shard.of_teacher_ids, options)
     summed, num_tokens = all_ranks if shard.is_global else results, shard.num_tokens
-    if num_tokens is not None:
+    if num_tokens is not None and shard.checks_count:
         num_tokens = checked_count(num_tokens, results, all_ranks, shard.in_these_rows, options)
     return step_total(summed, all_ranks, num_tokens, shard.multiplier, dtype, options)
 

@@ -4,6 +4,7 @@ from typing import Any
 
 from torch import Tensor
 
+from impls._core.batches import Divisor
 from impls.huggingface import callers, lazy_logits, packing
 from impls.huggingface import formula as formulas
 from impls.huggingface import options as loss_options
@@ -112,7 +113,8 @@ def _count(num_items_in_batch: Tensor | int | None, options: dict[str, Any]) -> 
                 f"num_items_in_batch counts the next tokens, which is the wrong divisor with this {name}: "
                 "pass the right one as num_tokens in the model's call, or leave both out"
             )
-    return options | {"num_tokens": num_items_in_batch}
+    # It may be below the true count, as under prompt tuning. The model's own loss divides by it all the same.
+    return options | {"num_tokens": Divisor(num_items_in_batch)}
 
 
 def _check_combine(num_items_in_batch: Tensor | int | None, options: dict[str, Any]) -> None:

@@ -46,8 +46,8 @@ class _Arrival:
         self.has_come = False
         loss.register_hook(self)
 
-    def __call__(self, gradient: Tensor) -> None:
-        self.has_come = True
+    def __call__(self, gradient: Tensor | None) -> None:
+        self.has_come |= gradient is not None  # DDP's find_unused_parameters sends None to an unused output
 
 
 class ModelLoss:
@@ -100,10 +100,9 @@ class ModelLoss:
         shift_labels: Tensor | None = None,
         **keywords: Any,
     ) -> Tensor:
-        """Return the causal LM loss. ``keywords`` are all the others of the model's call. They set no option."""
-        options: dict[str, Any] = {"vocab_size": vocab_size, "num_tokens": keywords.get("num_tokens")} | self.options
-        if "cu_seqlens" in keywords and loss_options.in_use(self.options, (*loss_options.BY_DOCUMENT, "sp_group")):
-            options["cu_seqlens"] = keywords["cu_seqlens"]
+        """Return the causal LM loss. ``keywords`` are the others of the model's call, of which only two are read."""
+        options: dict[str, Any] = {"vocab_size": vocab_size} | self.options
+        options |= {name: keywords[name] for name in loss_options.OF_THE_BATCH if name in keywords}
         options |= {} if ignore_index is None else {"ignore_index": ignore_index}
         options = packing.with_documents(options, keywords.get("cu_seq_lens_q"), self.inputs)
         loss = self.compute(logits, labels, num_items_in_batch, shift_labels, options)
@@ -135,7 +134,7 @@ class ModelLoss:
         """After the model's forward, refuse a call that has left the options out, and return the ``output``.
 
         A call without labels may be for the logits alone, or its caller may yet pass them to this loss. So that one is
-        refused only if it reaches backward.
+        refused only if it reaches backward, and not after ``model.eval()``, where a gradient may be a saliency map.
         """
         inputs, self.inputs = self.inputs, None
         if inputs is None or output is None or self.was_called or self.was_replaced or not self.changing:
@@ -144,13 +143,13 @@ class ModelLoss:
             raise self._left_out(why_not_called())
         if callers.trainer_smooths_labels():
             raise self._left_out(NO_LABELS)
-        if torch.is_grad_enabled():
+        if model.training and torch.is_grad_enabled():
             self._await_logits(output, NO_LABELS)
         return output
 
     def after_the_body(self, body: nn.Module, arguments: object, output: Any) -> None:
         """Watch a call that goes around the model's own hooks, as that of a trainer with a fused loss of its own."""
-        if self.inputs is None and not self.was_replaced and torch.is_grad_enabled():
+        if self.inputs is None and not self.was_replaced and body.training and torch.is_grad_enabled():
             self._await_logits(output, _BODY_ALONE)
 
     def _await_logits(self, output: Any, cause: str) -> None:
@@ -165,8 +164,8 @@ class ModelLoss:
     def _check_in_backward(self, output: Any, is_used: Callable[[], bool], cause: str) -> None:
         """Raise when a gradient reaches a tensor of ``output``, unless ``is_used()`` says that this loss was used."""
 
-        def check(gradient: Tensor) -> None:
-            if not is_used():
+        def check(gradient: Tensor | None) -> None:
+            if gradient is not None and not is_used():
                 raise self._left_out(cause)
 
         values = output.values() if isinstance(output, Mapping) else output if isinstance(output, tuple) else [output]

@@ -18,6 +18,7 @@ _DEFAULTS = {name: parameter.default for name, parameter in _FUSED_PARAMETERS.it
 _NEUTRAL = {"backend", "chunk_size", "recompute", "skip_ignored", "inplace_backward", "validate", "combine", "order"}
 BY_DOCUMENT = ("ahead", "mean_over")  # these need the boundaries of packed documents
 COUNTED_OTHERWISE = (*BY_DOCUMENT, "class_weight", "ignore_index")  # Trainer's count is not their mean's divisor
+OF_THE_BATCH = ("num_tokens", "cu_seqlens")  # these change from call to call, so the model's call may pass them
 TOKEN_GROUPS = ("dp_group", "sp_group")
 
 

@@ -109,13 +109,14 @@ def check(headers: list[list[float]], length: int | None, options: Options, word
         weights = options.class_weight
         check_classes(columns, options.vocab_size or None, None if weights is None else len(weights))
     classes = options.vocab_size or columns
+    hint = ". If these classes are a shard, pass the group that shards them" if len(headers) == 1 else ""
     for rank, header in enumerate(headers):
         where = f" on rank {rank}" if len(headers) > 1 else ""
         for class_id in (header[LOWEST_ID], header[HIGHEST_ID]):
             if not 0 <= class_id < classes:
                 raise ValueError(
                     f"{words.ids} holds class id {int(class_id)}{where}, which is out of range for "
-                    f"{classes} classes and is not {words.exempt}"
+                    f"{classes} classes and is not {words.exempt}{hint if class_id > 0 else ''}"
                 )
         if (lowest := header[LOWEST_TEMPERATURE]) <= 0:
             raise ValueError(
@@ -134,7 +135,7 @@ def check_settings(settings: Sequence[float], constants: Sequence[float], option
     if rank := _first_to_differ(settings):
         raise ValueError(
             f"the options must match across ranks, but one differs between ranks 0 and {rank}. "
-            f"This rank has {checksums.describe(options)}"
+            f"validate=True says which, if the loss has it. This rank has {checksums.describe(options)}"
         )
     if rank := _first_to_differ(constants):
         raise ValueError(

@@ -26,7 +26,8 @@ def test_keywords_that_the_model_ignores_stay_ignored(way_in):
         ours.loss_function = impls.causal_lm_loss
     else:
         with_options(way_in, ours)
-    for name, value in (OPTIONS | {"temperatures": 0.5, "backend": "other"}).items():
+    options = {name: value for name, value in OPTIONS.items() if name != "cu_seqlens"}
+    for name, value in (options | {"temperatures": 0.5, "backend": "other"}).items():
         assert_close(ours(IDS, labels=LABELS, **{name: value}).loss, plain(IDS, labels=LABELS, **{name: value}).loss)
 
 
@@ -114,9 +115,39 @@ def test_a_call_without_labels_may_add_a_term_in_either_order(way_in):
 
 
 @each_way_in
-def test_num_tokens_in_the_call_is_the_divisor(way_in):
+def test_the_call_may_describe_its_batch(way_in):
     model = with_options(way_in, model_of("llama"))
     assert_close(model(IDS, labels=LABELS, num_tokens=99).loss, model(IDS, labels=LABELS, num_items_in_batch=99).loss)
+    boundaries = OPTIONS["cu_seqlens"]
+    right = impls.next_token_cross_entropy(model(IDS).logits, LABELS, cu_seqlens=boundaries)
+    assert_close(model(IDS, labels=LABELS, cu_seqlens=boundaries).loss, right)
+
+
+@each_way_in
+def test_a_trainers_count_may_be_below_the_true_one(way_in):
+    """As under prompt tuning, whose virtual tokens give each row's first label a loss."""
+    plain, ours = model_of("llama"), with_options(way_in, model_of("llama"))
+    assert_close(*(model(IDS, labels=LABELS, num_items_in_batch=1).loss for model in (ours, plain)))
+    with pytest.raises(ValueError, match="num_tokens"):
+        ours(IDS, labels=LABELS, num_tokens=1)
+
+
+@each_way_in
+def test_an_evaluation_may_take_the_gradient_of_its_logits(way_in):
+    models = model_of("llama").eval(), with_options(way_in, model_of("llama"), z_loss=0.1).eval()
+    embeddings = models[0].get_input_embeddings()(IDS)
+    assert_close(*(torch.autograd.grad(model(inputs_embeds=embeddings).logits.sum(), embeddings) for model in models))
+
+
+def test_a_dropped_loss_is_noticed_where_ddp_looks_for_unused_parameters(on_ranks):
+    def run(rank):
+        model = with_options("CausalLMLoss", model_of("llama"), z_loss=0.1)
+        wrapped = nn.parallel.DistributedDataParallel(model, find_unused_parameters=True)
+        wrapped(IDS, labels=LABELS).loss.backward()
+        with pytest.raises(RuntimeError, match="z_loss would be left out"):
+            wrapped(IDS, labels=LABELS).logits.mean().backward()
+
+    on_ranks(2, run)
 
 
 def test_options_that_leave_the_loss_as_it_is_may_be_left_out():
