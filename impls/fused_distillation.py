@@ -59,7 +59,9 @@ def linear_distillation(
     head = prologue.linear_head(hidden, weight, bias, group, vocab_start, vocab_size, chunking)
     teacher = (
         dtensors.replicated(teacher_hidden),
-        dtensors.weight_shard("teacher_weight", teacher_weight, head.group, head.vocab_start, None).local,
+        dtensors.weight_shard(
+            "teacher_weight", teacher_weight, teacher_hidden, head.group, head.vocab_start, None
+        ).local,
         dtensors.bias_shard(teacher_bias, teacher_weight),
     )
     ignore_index, mask = (None, None) if mask is None else (MASKED, dtensors.replicated(mask))

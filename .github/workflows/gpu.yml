@@ -14,7 +14,7 @@ concurrency: gpu
 jobs:
   test:
     runs-on: [self-hosted, linux]
-    timeout-minutes: 120
+    timeout-minutes: 150
     steps:
       - uses: actions/checkout@v4
       - uses: actions/setup-python@v5

@@ -30,14 +30,21 @@ def logits_shard(name: str, logits: Tensor, group: GroupArgument, start: int | N
     return _class_shard(name, logits, -1, group, start, total)
 
 
-def weight_shard(name: str, weight: Tensor, group: GroupArgument, start: int | None, total: int | None) -> Classes:
+def weight_shard(
+    name: str, weight: Tensor, hidden: Tensor, group: GroupArgument, start: int | None, total: int | None
+) -> Classes:
     """Return this rank's rows of a head's weight, ``[width, D]``, and where they lie among the classes.
 
     FSDP2's shard of a weight is placed as a tensor-parallel one is, but its ranks hold different tokens. So a DTensor's
-    own group is taken only if it cannot be FSDP2's.
+    own group is taken only if it cannot be FSDP2's, or if ``hidden`` is a DTensor on the same mesh.
     """
     classes = _class_shard(name, weight, 0, group, start, total)
-    if isinstance(weight, DTensor) and _may_be_fsdps_shard(weight, has_group=isinstance(group, ProcessGroup)):
+    if not isinstance(weight, DTensor):
+        return classes
+    is_vouched_for = isinstance(group, ProcessGroup) or (
+        isinstance(hidden, DTensor) and hidden.device_mesh == weight.device_mesh
+    )
+    if _may_be_fsdps_shard(weight, is_vouched_for):
         raise ValueError(
             f"{name} is a DTensor that may be FSDP's shard, whose ranks hold different tokens. Under FSDP, call the "
             "loss inside the forward of the module that owns the head. If it is tensor-parallel, pass its group as "
@@ -46,14 +53,14 @@ def weight_shard(name: str, weight: Tensor, group: GroupArgument, start: int | N
     return classes
 
 
-def _may_be_fsdps_shard(weight: DTensor, has_group: bool) -> bool:
+def _may_be_fsdps_shard(weight: DTensor, is_vouched_for: bool) -> bool:
     if isinstance(weight, torch.nn.Parameter) and not torch.compiler.is_compiling():
         return torch_internals.is_fsdps_shard(weight)
     # A cast, a detached or a traced tensor does not show which parameter it came from.
     mesh, names = weight.device_mesh, weight.device_mesh.mesh_dim_names
     sharded = [dim for dim, placement in enumerate(weight.placements) if not placement.is_replicate()]
     unknown = [dim for dim in sharded if mesh.size(dim) > 1 and not (names and names[dim].lower() in _TP_NAMES)]
-    return len(unknown) > 0 and not has_group and _has_used_fsdp()
+    return len(unknown) > 0 and not is_vouched_for and _has_used_fsdp()
 
 
 @torch_internals.run_while_tracing

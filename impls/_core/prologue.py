@@ -65,9 +65,11 @@ def linear_head(
 
     DTensors are unwrapped: the hidden states to their full value, and the weight and bias to this rank's classes.
     """
-    hidden, bias = dtensors.replicated(hidden), dtensors.bias_shard(bias, weight)
-    weight, group, start, total = dtensors.weight_shard("weight", weight, group, start, total)
-    return Head("hidden", hidden, groups.resolve(group), start, total, weight, bias, chunking, group)
+    bias = dtensors.bias_shard(bias, weight)
+    weight, group, start, total = dtensors.weight_shard("weight", weight, hidden, group, start, total)
+    return Head(
+        "hidden", dtensors.replicated(hidden), groups.resolve(group), start, total, weight, bias, chunking, group
+    )
 
 
 def prepare(

@@ -158,7 +158,7 @@ def sends_the_checksums_of_torch_ops(backend):
     """So that ranks with different back ends agree. Each input differs from the last, and so must its checksums."""
     torch.manual_seed(0)
     seen = set()
-    for tokens, k in itertools.product((1, 5, 300), (1, 40)):
+    for tokens, k in itertools.product((1, 5, 1100), (1, 40)):
         logits, ids = torch.zeros(tokens, 50), torch.rand(tokens, 50).argsort(-1)[:, :k]
         target, teacher = ids[:, 0].masked_fill(torch.arange(tokens) % 4 == 3, -100), -5 - torch.rand(tokens, k)
         tensors = {"temperature": torch.rand(tokens) + 1, "class_weight": torch.rand(50)} if k > 1 else {}

@@ -9,7 +9,7 @@ from torch.distributed.device_mesh import init_device_mesh
 
 import impls
 from tests.impls import calls
-from tests.impls.rehearsal import as_if_on_a_gpu
+from tests.impls.rehearsal import as_if_on_a_gpu, ends_in_a_device_assert
 
 
 def compiled(function, backend="inductor", **keywords):
@@ -18,15 +18,8 @@ def compiled(function, backend="inductor", **keywords):
 
 
 def refuses(function, inputs, words, on_gpu):
-    """An error on a CPU. On a GPU, NaN in the result and in every gradient."""
-    if not on_gpu:
-        with pytest.raises(ValueError, match=words):
-            function(*inputs)
-        return
-    result = function(*inputs)
-    assert result.flatten()[-1].isnan()
-    for gradient in torch.autograd.grad(result.sum(), inputs):
-        assert gradient.isnan().any()
+    with ends_in_a_device_assert() if on_gpu else pytest.raises(ValueError, match=words):
+        function(*inputs)
 
 
 @pytest.mark.slow
@@ -49,7 +42,7 @@ def test_dynamic_shapes_with_no_group(name):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("on_gpu", [False, True], ids=["raising", "nan"])
+@pytest.mark.parametrize("on_gpu", [False, True], ids=["raising", "asserting"])
 @pytest.mark.parametrize("name", calls.NAMES)
 def test_inductor_keeps_the_results_and_the_check_of_class_ids(on_ranks, name, on_gpu):
     def run(rank):
@@ -59,14 +52,14 @@ def test_inductor_keeps_the_results_and_the_check_of_class_ids(on_ranks, name, o
         with as_if_on_a_gpu() if on_gpu else contextlib.nullcontext():
             function = compiled(function)
             torch.testing.assert_close(calls.with_gradients(function, inputs), right)
-            target.copy_(calls.BAD_TARGET)
-            refuses(function, inputs, "class id 99", on_gpu)
+        target.copy_(calls.BAD_TARGET)
+        refuses(function, inputs, "class id 99", on_gpu)
 
     on_ranks(2, run)
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("on_gpu", [False, True], ids=["raising", "nan"])
+@pytest.mark.parametrize("on_gpu", [False, True], ids=["raising", "asserting"])
 @pytest.mark.parametrize(
     ("name", "step", "words"),
     [
@@ -83,8 +76,7 @@ def test_inductor_keeps_the_check_of_the_shards(on_ranks, name, step, words, on_
     def run(rank):
         placed = {"seq_start": rank * step, "seq_len": 6} if name == "sequence" else {"vocab_start": rank * step}
         function, inputs = calls.make(name, dist.group.WORLD, **placed)
-        with as_if_on_a_gpu() if on_gpu else contextlib.nullcontext():
-            refuses(compiled(function), inputs, words, on_gpu)
+        refuses(compiled(function), inputs, words, on_gpu)
 
     on_ranks(2, run)
 
