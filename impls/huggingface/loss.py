@@ -3,6 +3,7 @@
 from typing import Any
 
 from torch import Tensor
+from torch.distributed.tensor import DTensor
 
 from impls._core.batches import Divisor
 from impls.huggingface import callers, lazy_logits, packing
@@ -81,6 +82,8 @@ def fused_causal_lm_loss(
     head.
     """
     options = {"group": None} | options
+    if options["group"] is None and isinstance(formula.weight, DTensor):  # the head has seen that it is tensor-parallel
+        options["group"] = formula.weight.device_mesh.get_group()
     folded, temperature = formulas.fold(formula), options.get("temperature", 1.0)
     if isinstance(temperature, Tensor) and temperature.is_floating_point():
         temperature = temperature.double()  # or the scale would be rounded to the temperature's dtype

@@ -50,10 +50,9 @@ def _of_text(text: str) -> int:
 
 
 def scramble(words: Tensor) -> Tensor:
-    """Map int64 words to words whose every bit depends on all of theirs."""
-    for _ in range(2):
-        words = (words ^ (words >> 32)) * MULTIPLIER
-    return words ^ (words >> 32)
+    """Map int64 words to words that look random, so that a change in one cannot cancel a change in another."""
+    words = (words >> 32).bitwise_xor_(words).mul_(MULTIPLIER)
+    return words.bitwise_xor_(words >> 32)
 
 
 def terms(words: Tensor) -> Tensor:

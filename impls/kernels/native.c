@@ -141,7 +141,7 @@ static inline uint64_t bits_of(const double *values, int64_t index) {
 /* Return what a word adds to a checksum. The shifts keep the sign, as torch's do. */
 static inline uint64_t checksum_term(uint64_t word, int64_t index) {
     word += (index + 1) * STEP;
-    for (int round = 0; round < 2; round++) word = (word ^ ((int64_t)word >> 32)) * MULTIPLIER;
+    word = (word ^ ((int64_t)word >> 32)) * MULTIPLIER;
     return word ^ ((int64_t)word >> 32);
 }
 

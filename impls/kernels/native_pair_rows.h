@@ -86,7 +86,7 @@ INLINE void V(row_pair_statistics)(const StatisticsJob *job, int64_t token, int6
         PairStatistics tile = {V(load_with_peak)(x, from(first, start), count, inverse_temperature, cap),
                                V(load_with_peak)(y, from(second, start), count, inverse_temperature, cap)};
         const float origin_a = tile.peak_a == -INFINITY ? 0 : tile.peak_a, origin_b = tile.peak_b == -INFINITY ? 0 : tile.peak_b;
-        I is_steep = {0};
+        F lowest_gaps = {0};
         const Row next_a = from(first, start + count), next_b = from(second, start + count);
         for (int64_t run = 0; run < vectors; run += 16) { /* short runs in fp32, as in native_rows.h */
             F sums_a = {0}, sums_b = {0}, crosses = {0};
@@ -102,7 +102,7 @@ INLINE void V(row_pair_statistics)(const StatisticsJob *job, int64_t token, int6
                 EACH {
                     F cross = UNLESS(e[i] == 0, e[i] * y[at + i]);
                     sums_a += e[i], sums_b += e[n + i], crosses += cross;
-                    is_steep |= y[at + i] < STEEP;
+                    lowest_gaps = V(smaller)(y[at + i], lowest_gaps);
                     if (own) x[at + i] = e[i], far[at + i] = e[n + i] - e[i] - cross;
                 }
             }
@@ -110,7 +110,7 @@ INLINE void V(row_pair_statistics)(const StatisticsJob *job, int64_t token, int6
         }
         if (own && tile.sum_b - tile.sum_a - tile.cross < SMALL_EXCESS * tile.sum_a)
             tile.sum_b = tile.sum_a + tile.cross + V(total_excess)(x, far, y, vectors);
-        if (V(largest)(UNLESS(~is_steep, ALL(1)))) {
+        if (-V(largest)(-lowest_gaps) < STEEP) {
             V(load_with_peak)(x, from(first, start), count, inverse_temperature, cap);
             tile.cross += V(underflowed_cross)(x, y, count, origin_a, scale_for_exp2);
         }

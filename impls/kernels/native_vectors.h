@@ -16,6 +16,17 @@ INLINE F V(larger)(F a, F b) {
 #endif
 }
 
+/* Return the smaller of each pair of lanes, or `b` if either is NaN. */
+INLINE F V(smaller)(F a, F b) {
+#if LANES == 16
+    return _mm512_min_ps(a, b);
+#elif LANES == 8
+    return _mm256_min_ps(a, b);
+#else
+    return PICK(a < b, a, b);
+#endif
+}
+
 /* Return exp(x) for x <= 0, within 1 ulp; results well below the smallest normal number are 0, and NaN stays NaN. */
 INLINE F V(exp)(F x) {
     x = V(larger)(ALL(-88), x); /* there n is -127, whose power of 2 below is 0 */

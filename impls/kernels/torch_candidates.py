@@ -17,16 +17,20 @@ def locate(ids: Tensor, sorted_ids: Tensor, target: Tensor, has_target: bool, wi
         lowest < PADDING, lowest.clamp(min=NO_ID + 1), highest.where(has_slot & ~has_repeats(sorted_ids), -1)
     )
     columns = ids - options.vocab_start
-    columns = columns.where((ids != PADDING) & (columns >= 0) & (columns < width) & kept[:, None], NOTHING)
+    columns.masked_fill_((columns < 0) | (columns >= width) | ~kept[:, None], NOTHING)  # padding is below any shard
     is_here = columns.gather(-1, slot[:, None])[:, 0] != NOTHING
-    checksum = checksums.total(checksums.scramble(ids - PADDING), target.flatten())
+    checksum = ids.new_zeros(len(ids), dtype=torch.float64)
+    if options.settings:
+        checksum = checksums.total(checksums.scramble(ids - PADDING), target.flatten())
     return Located(columns, slot.where(is_here, NOTHING).where(kept, IGNORED), reported.where(kept, NO_ID), checksum)
 
 
 def find_target(ids: Tensor, target: Tensor, has_target: bool) -> tuple[Tensor, Tensor]:
     """Return whether each token's target is among ``ids[tokens, k]``, and where. With no targets, any class will do."""
-    is_class = ids != PADDING
-    return (is_class & (ids == target.reshape(-1, 1)) if has_target else is_class).max(-1)
+    if not has_target:
+        return (ids != PADDING).max(-1)
+    is_found, slot = (ids == target.reshape(-1, 1)).max(-1)
+    return is_found & (target.flatten() != PADDING), slot
 
 
 def gather(logits: Tensor, columns: Tensor, out: Tensor) -> None:

@@ -32,7 +32,9 @@ def choose(
     if teacher.kind != RENORMALISED:  # which accepts logits
         reported.masked_fill_((teacher.log_probs * ROUNDED_DOWN).exp().sum(-1) > LARGEST_TOTAL, headers.TOO_PROBABLE)
     reported.masked_fill_(has_repeats(sorted_ids), headers.REPEATED_ID)
-    checksum = checksums.total(checksums.terms(ids + teacher.log_probs.view(torch.int64) * checksums.MULTIPLIER))
+    checksum = chosen.new_zeros(len(ids))
+    if options.settings:
+        checksum = checksums.total(checksums.terms(ids + teacher.log_probs.view(torch.int64)))
     return chosen, reported.masked_fill_(target.flatten() == MASKED, NO_ID), checksum
 
 

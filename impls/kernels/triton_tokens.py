@@ -71,7 +71,6 @@ def scales(token, live, token_temperature, per_token, temperature):
 @triton.jit
 def scramble(word):
     word = (word ^ (word >> 32)) * checksums.MULTIPLIER
-    word = (word ^ (word >> 32)) * checksums.MULTIPLIER
     return word ^ (word >> 32)
 
 

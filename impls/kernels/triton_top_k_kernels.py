@@ -63,7 +63,7 @@ def choose_kernel(
             logit = tanh(logit * scale / cap) * cap
         tl.store(chosen + entry, tl.where(is_padding, float("-inf"), logit), here)
 
-        word = class_id + log_prob.to(i64, bitcast=True) * checksums.MULTIPLIER
+        word = class_id + log_prob.to(i64, bitcast=True)
         sums += tl.where(here, checksum_term(word, entry - token * k), 0)
         probabilities += tl.where(here, tl.exp(log_prob * top.ROUNDED_DOWN), 0.0)
         class_id = tl.where(is_padding & (log_prob == float("-inf")), 0, class_id)

@@ -10,6 +10,7 @@ import torch.distributed as dist
 import torch.nn.functional as F
 from torch.distributed.device_mesh import init_device_mesh
 from torch.distributed.fsdp import fully_shard
+from torch.distributed.tensor import distribute_tensor
 from torch.distributed.tensor.parallel import ColwiseParallel, parallelize_module
 
 import impls
@@ -142,7 +143,9 @@ def test_a_head_that_is_known_to_be_tensor_parallel_is_taken_beside_fsdp(on_rank
         fully_shard(identity_head(), mesh=unnamed)
         first, second = (parallelize_module(identity_head(), mesh, ColwiseParallel()) for mesh in (unnamed, named))
         losses = fused(first.weight), fused(first.weight * 1, group=dist.group.WORLD), fused(second.weight * 1)
-        assert [loss.item() for loss in losses] == pytest.approx([LOSS] * 3)
+        shared = distribute_tensor(LOGITS, unnamed)
+        losses += (impls.linear_cross_entropy(shared, first.weight * 1, TARGET, reduction="mean"),)
+        assert [loss.item() for loss in losses] == pytest.approx([LOSS] * 4)
 
     on_ranks(2, run)
 
