@@ -276,4 +276,5 @@ def wrapper(
     note=_note("auto"),
 )
 def causal_lm(logits: Tensor, labels: Tensor, shard: Shard, num_tokens: Tensor | None = None, **options: Any) -> Tensor:
-    return impls.causal_lm_loss(logits, labels, num_items_in_batch=num_tokens, **_on_the_mesh(shard), **options)
+    options |= {"combine": "same", **_on_the_mesh(shard)}
+    return impls.causal_lm_loss(logits, labels, num_items_in_batch=num_tokens, **options)

@@ -18,6 +18,12 @@ def test_a_listed_adapter_loads_without_its_library_and_has_its_layout(entry):
     assert implementation.adapter.case_prefix == entry.layout
 
 
+@pytest.mark.slow
+def test_our_losses_with_other_libraries_signatures_conform(command):
+    code, output = command("check", "impls-sharded", "impls-wrapper", "impls-module", "impls-causal-lm", *FEW)
+    assert code == 0, output
+
+
 def test_a_missing_library_exits_2_with_how_to_install_it(command, monkeypatch):
     monkeypatch.setattr(adapters.Listed, "version", None)
     assert command("check", "liger") == (
