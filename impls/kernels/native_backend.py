@@ -24,7 +24,7 @@ _ABSENT = (0,) * 5
 # The structures of native.h. Each kernel takes one, which begins with the options.
 _NUMBERS = "".join({float: "d", int: "q", bool: "q"}.get(kind, "") for kind in Options.__annotations__.values())
 _OPTIONS = f"qPP{_NUMBERS}"
-_NUMBER_FIELDS = slice(Options._fields.index("label_smoothing"), Options._fields.index("reduction"))
+_FIRST_NUMBER, _AFTER_NUMBERS = Options._fields.index("label_smoothing"), Options._fields.index("reduction")
 _COMPARED = "3qPP"
 _ROWS = "P4qP4qPP6q"
 _HEADER = struct.Struct(f"{_OPTIONS}P3qP{_COMPARED}")
@@ -147,7 +147,7 @@ def loaded() -> ctypes.CDLL:
 def _options(options: Options) -> tuple[object, ...]:
     weights, temperature = options[:2]
     own = (0, 0) if weights is None else (weights.numel(), weights.data_ptr())
-    return *own, 0 if temperature is None else temperature.data_ptr(), *options[_NUMBER_FIELDS]
+    return *own, 0 if temperature is None else temperature.data_ptr(), *options[_FIRST_NUMBER:_AFTER_NUMBERS]
 
 
 def _compared(options: Options) -> tuple[int, ...]:
