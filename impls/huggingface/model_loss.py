@@ -50,6 +50,13 @@ class _Arrival:
         self.has_come |= gradient is not None  # DDP's find_unused_parameters sends None to an unused output
 
 
+class _Arrivals(weakref.WeakSet[_Arrival]):
+    """The hooks of the losses whose graphs are still alive. A copied or pickled model starts with none."""
+
+    def __reduce__(self) -> tuple[type, tuple[()]]:
+        return _Arrivals, ()
+
+
 class ModelLoss:
     """A model's ``loss_function``, with hooks that see each call of the model begin and end.
 
@@ -63,8 +70,7 @@ class ModelLoss:
         self.inputs: dict[str, Any] | None = None  # the arguments of the running call, by name
         self.was_called = self.was_replaced = False  # in the last call of the model
         self.awaits_logits = False  # whether the model has made outputs with a gradient since this loss was last called
-        # A hook of each of this function's losses whose graph is still alive.
-        self.arrivals: weakref.WeakSet[_Arrival] = weakref.WeakSet()
+        self.arrivals = _Arrivals()
         self.hooks = [
             model.register_forward_pre_hook(self.begin, with_kwargs=True),
             # First, so that FSDP has not yet freed the weight.
