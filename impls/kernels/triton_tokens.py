@@ -89,13 +89,13 @@ def bits_at(pointers, mask):
 def write_checksums(out, target, tokens, ignores, ignore_index, token_temperature, per_token, compared):
     """Write a header's three checksums, as ``checksums.py`` defines them. With ``of_settings`` 0, all are 0."""
     of_settings, of_shape, constants, constant_count, token_checksum, has_token_checksum = compared
-    lane = tl.arange(0, 1024).to(i64)
+    lane = tl.arange(0, 512).to(i64)
     of_constants, of_tokens = tl.zeros(lane.shape, i64), tl.zeros(lane.shape, i64)
-    for first in range(0, constant_count, 1024):
+    for first in range(0, constant_count, 512):
         index = first + lane
         live = index < constant_count
         of_constants += tl.where(live, checksum_term(bits_at(constants + index, live), index), 0)
-    for first in range(0, tl.where(of_settings != 0, tokens, 0), 1024):
+    for first in range(0, tl.where(of_settings != 0, tokens, 0), 512):
         token = first + lane
         live = token < tokens
         ids = tl.load(target + token, live, 0)
