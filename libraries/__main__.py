@@ -1,4 +1,4 @@
-"""Check every library in its own environment, confirm each fault without the suite, and write docs/libraries.md.
+"""Check every library in its own environment, confirm each fault without the suite, and write the libraries page.
 
 It also prints a shorter table, for the README.
 """
@@ -57,7 +57,7 @@ def main() -> int:
     if complaints:
         print("\n".join(complaints), file=sys.stderr)
         return 1
-    (ROOT / "docs" / "libraries.md").write_text(page.render(reports, confirmed))
+    (ROOT / "docs/check-a-loss/libraries.md").write_text(page.render(reports, confirmed))
     print(page.summary(reports))
     return 0
 

@@ -1,4 +1,4 @@
-"""The text of docs/libraries.md, and of the README's table."""
+"""The text of docs/check-a-loss/libraries.md, and of the README's table."""
 
 import textwrap
 from collections import Counter, defaultdict
@@ -10,14 +10,14 @@ from libraries.findings import FINDINGS, LossFinding, explain
 
 FLAGS = "--level quick --backend gloo"
 NAMES = (
-    "[Distillation](distillation.md#which-library-uses-which-convention) says which functions the names for "
+    "[Distillation](../use-our-losses/distillation.md#which-library-uses-which-convention) says which functions the names for "
     "divergences, log-probs and entropies stand for. These are the other names that need a word:"
 )
 FUNCTIONS = {
-    "`transformers`": "`ForCausalLMLoss`, which [shifts the labels](training.md) itself, as the next five rows do",
+    "`transformers`": "`ForCausalLMLoss`, which [shifts the labels](../use-our-losses/training.md) itself, as the next five rows do",
     "`skyrl`, `skyrl-packed`": "the two forms of `from_parallel_logits_to_logprobs`, in zigzag order",
     "`megatron-roll`": "a loss on `roll_tensor`, in zigzag order",
-    "`megatron-mtp`": "`process_mtp_loss` with `calculate_per_token_loss`, for [a head further ahead](rl.md)",
+    "`megatron-mtp`": "`process_mtp_loss` with `calculate_per_token_loss`, for [a head further ahead](../use-our-losses/rl.md)",
     "`openrlhf-lm`": "`GPTLMLoss`, with a group for ring attention",
     "`unsloth`": "`unsloth_fused_ce_loss`",
     "`openrlhf-token-mean`, `openrlhf-sequence-mean`": "`aggregate_loss`, with the counts of `get_loss_batch_info`",

@@ -64,7 +64,7 @@ def _placeholder(module: str, name: str) -> type:
     def refuse(*arguments: object, **keywords: object) -> None:
         raise NotImplementedError(
             f"{module}.{name} was called, but the adapter has stubbed it. Write an adapter that imports the real "
-            f"{module}, or use the version of the library that docs/libraries.md names"
+            f"{module}, or use the version of the library that docs/check-a-loss/libraries.md names"
         )
 
     return type(name, (), {"__init__": refuse})

@@ -9,7 +9,7 @@ from conformance.core.errors import UsageError, suggest
 from conformance.core.selection import compile_expression
 from conformance.core.severities import SEVERITIES
 
-# The version of the set of cases and checks. It goes up with each release that adds any; see docs/gating.md.
+# The version of the set of cases and checks. It goes up with each release that adds any; see docs/reference/gating.md.
 EDITION = 4
 LEVELS = ("quick", "standard", "full")
 BACKENDS = ("auto", "nccl", "gloo", "ucc")

@@ -1,4 +1,4 @@
-"""How grave a failure is. ``docs/checks.md`` defines each word."""
+"""How grave a failure is. ``docs/check-a-loss/checks.md`` defines each word."""
 
 from collections.abc import Iterable
 from typing import Literal

@@ -42,7 +42,7 @@ def adapter(
     name: str | None = None,
     **unknown: object,
 ) -> Callable[[Callable[..., Any]], Adapter]:
-    """Declare what a loss takes and returns, so that the suite can check it. See ``docs/adapters.md``."""
+    """Declare what a loss takes and returns, so that the suite can check it. See ``docs/check-a-loss/adapters.md``."""
     from conformance.heads import HEADS  # imported late: these import torch, and `import conformance` must not
     from conformance.layouts import LAYOUTS
     from conformance.operations import OPERATIONS

@@ -37,7 +37,7 @@ def trainer(
     """Declare a function ``(model, batch, shard)`` that runs one optimizer step, so that its gradients can be checked.
 
     The function gets a fresh model and the whole global batch, the same on every rank. It returns the loss as it would
-    be logged, or None. ``docs/trainers.md`` has the rest.
+    be logged, or None. ``docs/check-training/trainers.md`` has the rest.
 
     Args:
         mesh_dims: Which of "dp", "sp" and "tp" the step can shard. With none, it runs on one rank.

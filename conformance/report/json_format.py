@@ -1,4 +1,4 @@
-"""The JSON report. ``docs/reports.md`` describes it; keys may be added, but never changed or removed."""
+"""The JSON report. ``docs/reference/reports.md`` describes it; keys may be added, but never changed or removed."""
 
 import json
 import math

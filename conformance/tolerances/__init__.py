@@ -1,4 +1,6 @@
-"""How far a correct loss that accumulates in fp32 can be from the exact value. ``docs/checks.md`` has the formulas.
+"""How far a correct loss that accumulates in fp32 can be from the exact value.
+
+``docs/check-a-loss/checks.md`` has the formulas.
 
 Tensors here are fp64, with the tokens flattened to one axis.
 """

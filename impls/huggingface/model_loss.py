@@ -35,7 +35,10 @@ def why_not_called() -> str:
     """Say why a model that had labels did not call its ``loss_function``."""
     cause, trainer = "the model had labels but never called its loss_function", callers.trainer_name()
     if trainer == "SFTTrainer":
-        return f"{cause}. SFTTrainer has a loss of its own: docs/training.md has a subclass that calls the model's"
+        return (
+            f"{cause}. SFTTrainer has a loss of its own: docs/use-our-losses/training.md has a subclass that calls "
+            "the model's"
+        )
     return f"{cause}. The loss comes from other code" + (f", under {trainer}" if trainer else "")
 
 

@@ -1,1 +1,1 @@
-"""The generator of docs/real-trainers.md."""
+"""The generator of docs/check-training/real-trainers.md."""

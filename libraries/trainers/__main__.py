@@ -1,4 +1,4 @@
-"""Check every real trainer, confirm each fault without the suite, and write docs/real-trainers.md."""
+"""Check every real trainer, confirm each fault without the suite, and write the page on real trainers."""
 
 import argparse
 import subprocess
@@ -39,7 +39,7 @@ def main() -> int:
     if complaints:
         print("\n".join(complaints), file=sys.stderr)
         return 1
-    (ROOT / "docs" / "real-trainers.md").write_text(page.render(rows))
+    (ROOT / "docs/check-training/real-trainers.md").write_text(page.render(rows))
     return 0
 
 

@@ -1,4 +1,4 @@
-"""The text of docs/real-trainers.md."""
+"""The text of docs/check-training/real-trainers.md."""
 
 from collections import defaultdict
 from dataclasses import dataclass, field

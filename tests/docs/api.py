@@ -1,4 +1,4 @@
-"""Write ``docs/api.md`` from the public names' signatures and docstrings."""
+"""Write ``docs/reference/api.md`` from the public names' signatures and docstrings."""
 
 import inspect
 import re
@@ -8,7 +8,7 @@ from pathlib import Path
 import conformance
 import impls
 
-PAGE = Path(__file__).parents[2] / "docs" / "api.md"
+PAGE = Path(__file__).parents[2] / "docs/reference/api.md"
 
 
 def render():

@@ -17,7 +17,7 @@ from conformance.plans import planning
 from tests.conftest import ROOT
 from tests.docs import api, mylib
 
-PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").rglob("*.md"))]
 ADAPTERS = re.search(r"```python\n(import conformance.*?)```", (ROOT / "README.md").read_text(), re.DOTALL)[1]
 
 
