@@ -6,10 +6,10 @@ The pytest plugin imports this package in every pytest run, so torch is imported
 from conformance.api import check
 from conformance.core.declaration import Adapter, Shard, Trainer
 from conformance.core.errors import DeclarationError, UsageError
-from conformance.decorators.adapter import adapter
-from conformance.decorators.trainer import trainer
+from conformance.losses.decorator import adapter
 from conformance.report.model import Result
 from conformance.report.report import Report
+from conformance.training.declaration import trainer
 
 __all__ = [
     "Adapter",

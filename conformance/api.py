@@ -7,7 +7,7 @@ from conformance.core import severities
 from conformance.core.declaration import Adapter
 from conformance.core.errors import UsageError
 from conformance.core.settings import DEFAULT_TIMEOUT, Settings, parse_world_sizes
-from conformance.processes import zygote
+from conformance.ranks.processes import zygote
 from conformance.report.report import Report
 
 Requested = str | os.PathLike[str] | Adapter
@@ -60,8 +60,8 @@ def check(
         raise UsageError("the list of implementations is empty")
     zygote.get()  # start the fork server now, so that it imports torch while this process does
 
-    from conformance import engine
+    from conformance.engine import execution, preparation
 
     report = Report()
-    engine.run(engine.plan(requested, settings), report)
+    execution.run(preparation.plan(requested, settings), report)
     return report

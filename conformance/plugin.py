@@ -14,7 +14,7 @@ from conformance.core import severities
 from conformance.core.ids import CaseId
 from conformance.core.settings import BACKENDS, DEFAULT_TIMEOUT, DEVICES, LEVELS, Settings, parse_world_sizes
 from conformance.core.wording import printable
-from conformance.plans import coverage
+from conformance.engine import coverage
 from conformance.report import consensus
 from conformance.report.model import CaseRun
 from conformance.report.report import Report

@@ -9,20 +9,21 @@ from dataclasses import replace
 
 import pytest
 
-from conformance import engine, plugin
-from conformance.cases.problem import Problem
+from conformance import plugin
 from conformance.core.errors import UsageError
 from conformance.core.wording import printable
-from conformance.loader.resolving import Implementation
+from conformance.engine import execution, preparation
+from conformance.engine.loading.resolving import Implementation
+from conformance.losses.cases.problem import Problem
 from conformance.report import summary
 
-_PLAN = pytest.StashKey[engine.Plan]()
+_PLAN = pytest.StashKey[preparation.Plan]()
 
 
 def pytest_generate_tests(metafunc: pytest.Metafunc) -> None:
     config, shared = metafunc.config, plugin.shared(metafunc.config)
     try:
-        plan = config.stash[_PLAN] = engine.plan(config.option.xent_impl or [], plugin.settings(config))
+        plan = config.stash[_PLAN] = preparation.plan(config.option.xent_impl or [], plugin.settings(config))
     except UsageError as error:
         shared["xent_problems"] = [str(error)]
         raise pytest.Collector.CollectError(f"conformance: {error}") from None
@@ -33,15 +34,15 @@ def pytest_generate_tests(metafunc: pytest.Metafunc) -> None:
 
 
 @pytest.fixture(scope="module")
-def xent_engine(pytestconfig: pytest.Config) -> Iterator[engine.Engine]:
+def xent_engine(pytestconfig: pytest.Config) -> Iterator[execution.Engine]:
     plan = pytestconfig.stash[_PLAN]
-    with engine.Engine(plan.settings, plan.baseline) as running:
+    with execution.Engine(plan.settings, plan.baseline) as running:
         yield running
     plugin.shared(pytestconfig)["xent_problems"] += running.problems
 
 
 def test_conforms(
-    implementation: Implementation, case: Problem, xent_engine: engine.Engine, request: pytest.FixtureRequest
+    implementation: Implementation, case: Problem, xent_engine: execution.Engine, request: pytest.FixtureRequest
 ) -> None:
     try:
         run = request.node.stash[plugin.RUN] = xent_engine.run(implementation, case)

@@ -17,7 +17,7 @@ from libraries.findings import explain
 # Run in the library's environment, since what an adapter declares may depend on the version that is installed.
 DECLARED_SIZES = """
 import sys
-from conformance.loader.resolving import resolve
+from conformance.engine.loading.resolving import resolve
 print(*sorted(resolve([sys.argv[1]])[0].adapter.world_sizes or ()), sep=",")
 """
 

@@ -4,7 +4,7 @@ import torch.distributed as dist
 from torch import Tensor
 
 from conformance.core.declaration import Shard
-from conformance.decorators.adapter import adapter
+from conformance.losses.decorator import adapter
 
 
 def _make_groups(shard: Shard) -> None:

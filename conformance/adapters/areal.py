@@ -10,7 +10,7 @@ from torch import Tensor
 from conformance.adapters import UP_TO_FP32
 from conformance.adapters.isolated import ALONE, import_alone
 from conformance.core.declaration import Shard
-from conformance.decorators.adapter import adapter
+from conformance.losses.decorator import adapter
 
 MODULE = "areal.utils.functional.vocab_parallel"
 

@@ -6,7 +6,7 @@ from torch import Tensor
 
 from conformance.adapters import UP_TO_FP32
 from conformance.core.declaration import Shard
-from conformance.decorators.adapter import adapter
+from conformance.losses.decorator import adapter
 
 
 @adapter(

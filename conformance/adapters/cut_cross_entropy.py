@@ -10,7 +10,7 @@ from typing import Any
 from torch import Tensor
 
 from conformance.core.declaration import REDUCTIONS, Shard
-from conformance.decorators.adapter import adapter
+from conformance.losses.decorator import adapter
 
 _SPEC = importlib.util.find_spec("cut_cross_entropy")
 _CAN_SHARD = _SPEC is not None and any(Path(str(_SPEC.origin)).parent.glob("vocab_parallel*"))

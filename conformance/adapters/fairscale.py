@@ -3,7 +3,7 @@
 from torch import Tensor
 
 from conformance.core.declaration import Shard
-from conformance.decorators.adapter import adapter
+from conformance.losses.decorator import adapter
 
 
 def _make_groups(shard: Shard) -> None:

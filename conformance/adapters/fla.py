@@ -7,7 +7,7 @@ from torch import Tensor
 
 from conformance.adapters import UP_TO_FP32
 from conformance.core.declaration import Shard
-from conformance.decorators.adapter import adapter
+from conformance.losses.decorator import adapter
 
 PLAIN, FUSED = "fla.modules.fused_cross_entropy", "fla.modules.fused_linear_cross_entropy"
 OPTIONS = {"ignore_index", "label_smoothing", "temperature", "softcap"}

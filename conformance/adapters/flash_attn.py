@@ -11,7 +11,7 @@ from torch import Tensor
 from conformance.adapters import UP_TO_FP32
 from conformance.adapters.isolated import import_alone
 from conformance.core.declaration import Shard
-from conformance.decorators.adapter import adapter
+from conformance.losses.decorator import adapter
 
 MODULE = "flash_attn.ops.triton.cross_entropy"
 

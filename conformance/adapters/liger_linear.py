@@ -11,7 +11,7 @@ from torch import Tensor
 
 from conformance.adapters import UP_TO_FP32
 from conformance.core.declaration import REDUCTIONS, Shard
-from conformance.decorators.adapter import adapter
+from conformance.losses.decorator import adapter
 
 SCALED, FUNCTIONAL = "liger_kernel.ops.fused_linear_scaled_cross_entropy", "liger_kernel.transformers.functional"
 ONE_RANK: dict[str, Any] = {

@@ -12,7 +12,7 @@ from torch.distributed.device_mesh import DeviceMesh
 from torch.distributed.tensor import parallel
 
 from conformance.core.declaration import REDUCTIONS, Shard
-from conformance.decorators.adapter import adapter
+from conformance.losses.decorator import adapter
 
 
 @contextlib.contextmanager

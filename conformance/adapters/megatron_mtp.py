@@ -13,7 +13,7 @@ from torch import Tensor
 
 from conformance.adapters import per_token, without_cuda
 from conformance.core.declaration import Shard
-from conformance.decorators.adapter import adapter
+from conformance.losses.decorator import adapter
 
 MODULE = "megatron.core.transformer.multi_token_prediction"
 

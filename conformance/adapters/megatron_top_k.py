@@ -8,7 +8,7 @@ from torch import Tensor
 from conformance.adapters import UP_TO_FP32
 from conformance.adapters.isolated import loaded_alone
 from conformance.core.declaration import Shard
-from conformance.decorators.adapter import adapter
+from conformance.losses.decorator import adapter
 
 MODULE = "megatron.training.distillation.cached_logits_loss"
 UNUSED = ("megatron.training", "megatron.training.utils")

@@ -9,7 +9,7 @@ from torch import Tensor
 from conformance.adapters import UP_TO_FP32, megatron_group
 from conformance.adapters.isolated import ALONE, loaded_alone
 from conformance.core.declaration import Shard
-from conformance.decorators.adapter import adapter
+from conformance.losses.decorator import adapter
 
 MODULE = "modelopt.torch.distill.plugins.megatron"
 UNUSED = ("modelopt.torch.distill", "modelopt.torch.distill.config", "modelopt.torch.quantization.nn")

@@ -7,7 +7,7 @@ from types import SimpleNamespace
 from torch import Tensor
 
 from conformance.core.declaration import Shard
-from conformance.decorators.adapter import adapter
+from conformance.losses.decorator import adapter
 
 MODULE = "nanotron.parallel.tensor_parallel.functional"
 

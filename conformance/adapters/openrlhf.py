@@ -9,7 +9,7 @@ from torch import Tensor
 from conformance.adapters import per_token
 from conformance.adapters.isolated import ALONE, import_alone, loaded_alone
 from conformance.core.declaration import Shard
-from conformance.decorators.adapter import adapter
+from conformance.losses.decorator import adapter
 
 MODULE, COUNTS = "openrlhf.models.loss", "openrlhf.utils.loss_utils"
 LOADED = loaded_alone(MODULE, stubbed=["deepspeed"])

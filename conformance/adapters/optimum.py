@@ -8,7 +8,7 @@ from torch import Tensor
 
 from conformance.adapters.isolated import import_alone
 from conformance.core.declaration import REDUCTIONS, Shard
-from conformance.decorators.adapter import adapter
+from conformance.losses.decorator import adapter
 
 MODULE = "optimum.fx.parallelization.parallel_layers.loss"
 

@@ -14,7 +14,7 @@ from torch.distributed.tensor.parallel import ColwiseParallel, RowwiseParallel, 
 
 import impls
 from conformance.core.declaration import Shard
-from conformance.decorators.trainer import trainer
+from conformance.training.declaration import trainer
 
 Batch = dict[str, Tensor]
 

@@ -9,7 +9,7 @@ from torch import Tensor
 
 import impls
 from conformance.core.declaration import MESH_DIMS, REDUCTIONS, Adapter, Shard
-from conformance.decorators.adapter import adapter
+from conformance.losses.decorator import adapter
 from impls.kernels import backends, native_backend, tiles
 
 tiles.table(torch.device("cpu"))  # a damaged IMPLS_TILES is a bad set-up, and must not read as a faulty loss

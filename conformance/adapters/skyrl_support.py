@@ -9,7 +9,7 @@ from torch import Tensor
 from conformance.adapters import UP_TO_FP32
 from conformance.adapters.isolated import ALONE, loaded_alone
 from conformance.core.declaration import Shard
-from conformance.decorators.adapter import adapter
+from conformance.losses.decorator import adapter
 
 MODULE = "skyrl.backends.skyrl_train.utils.sample_support_replay"
 SHARED: dict[str, Any] = {

@@ -8,7 +8,7 @@ from torch import Tensor
 from conformance.adapters import UP_TO_FP32, megatron_group
 from conformance.adapters.isolated import ALONE, loaded_alone
 from conformance.core.declaration import Shard
-from conformance.decorators.adapter import adapter
+from conformance.losses.decorator import adapter
 
 MODULE = "swift.megatron.trainers.vocab_parallel_utils"
 SHARED: dict[str, Any] = {

@@ -4,7 +4,7 @@ from torch import Tensor
 
 from conformance.adapters import UP_TO_FP32
 from conformance.core.declaration import MESH_DIMS, Shard
-from conformance.decorators.adapter import adapter
+from conformance.losses.decorator import adapter
 
 
 @adapter(

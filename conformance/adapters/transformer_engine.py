@@ -10,7 +10,7 @@ from torch import Tensor
 
 from conformance.adapters.isolated import import_alone
 from conformance.core.declaration import Shard
-from conformance.decorators.adapter import adapter
+from conformance.losses.decorator import adapter
 
 MODULE = "transformer_engine.pytorch.cross_entropy"
 

@@ -6,7 +6,7 @@ import torch
 from torch import Tensor
 
 from conformance.core.declaration import Shard
-from conformance.decorators.adapter import adapter
+from conformance.losses.decorator import adapter
 
 UTILS, GKD = "trl.trainer.utils", "trl.experimental.gkd"
 TORCH_PATH = "on a CPU it takes its own PyTorch path, so its Triton kernels do not run"

@@ -8,7 +8,7 @@ from torch import Tensor
 from conformance.adapters import UP_TO_FP32
 from conformance.adapters.trl import TORCH_PATH, UTILS
 from conformance.core.declaration import Shard
-from conformance.decorators.adapter import adapter
+from conformance.losses.decorator import adapter
 
 DIVERGENCE = "trl.kernels.chunked_divergence"
 SHARED: dict[str, Any] = {"layout": "linear", "dtypes": UP_TO_FP32, "world_sizes": {1}, "note": TORCH_PATH}

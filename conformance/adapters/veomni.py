@@ -8,7 +8,7 @@ from torch import Tensor
 from conformance.adapters import per_token
 from conformance.adapters.isolated import ALONE, loaded_alone
 from conformance.core.declaration import Shard
-from conformance.decorators.adapter import adapter
+from conformance.losses.decorator import adapter
 
 MODULE = "veomni.distributed.sequence_parallel.loss"
 

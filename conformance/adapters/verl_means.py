@@ -7,7 +7,7 @@ from torch import Tensor
 
 from conformance.adapters import per_token
 from conformance.core.declaration import Shard
-from conformance.decorators.adapter import adapter
+from conformance.losses.decorator import adapter
 
 MODULE = "verl.trainer.ppo.core_algos"
 SHARED: dict[str, Any] = per_token.AVERAGED | {

@@ -8,10 +8,10 @@ import re
 from argparse import Namespace
 from pathlib import Path
 
-from conformance.bench.model import Row, Work
 from conformance.core.declaration import DTYPES
 from conformance.core.errors import UsageError, suggest
 from conformance.core.settings import Settings, parse_world_sizes
+from conformance.losses.bench.model import Row, Work
 from conformance.report import files, outputs, terminal
 
 VOCABULARIES = "32000,50257,128256,262144"
@@ -44,9 +44,9 @@ def bench(arguments: Namespace) -> int:
     for path in filter(None, (arguments.json, arguments.plot)):
         outputs.check(path, outputs.JSON_BENCHMARK)
 
-    from conformance.bench import output, sweep, workload
     from conformance.engine import environment
-    from conformance.processes.placement import gpu_count
+    from conformance.losses.bench import output, sweep, workload
+    from conformance.ranks.processes.placement import gpu_count
 
     gpus = gpu_count() if settings.device != "cpu" else 0
     worlds = settings.world_sizes or [size for size in (1, 2) if size <= (gpus or os.cpu_count() or 1)]
@@ -110,9 +110,9 @@ def _tune(arguments: Namespace, settings: Settings) -> int:
 
     import torch
 
-    from conformance.bench import tuning
-    from conformance.processes.local import LocalHost
-    from conformance.processes.placement import gpu_count
+    from conformance.losses.bench import tuning
+    from conformance.ranks.processes.local import LocalHost
+    from conformance.ranks.processes.placement import gpu_count
 
     host, on_gpu = LocalHost(settings), settings.device != "cpu" and gpu_count() > 0
     out = terminal.console()

@@ -16,16 +16,16 @@ from conformance.core import severities
 from conformance.core.errors import UsageError
 from conformance.core.ids import CaseId
 from conformance.core.settings import Settings, parse_world_sizes
-from conformance.processes import zygote
+from conformance.ranks.processes import zygote
 from conformance.report import files, outputs, summary, terminal
 from conformance.report.report import FORMS, Report
 
 if TYPE_CHECKING:
-    from conformance.cases.problem import Problem
-    from conformance.engine import Plan
-    from conformance.loader.resolving import Implementation
-    from conformance.processes.pool import Host
-    from conformance.reproduction.shrink import Failure
+    from conformance.engine.loading.resolving import Implementation
+    from conformance.engine.preparation import Plan
+    from conformance.engine.replay.shrink import Failure
+    from conformance.losses.cases.problem import Problem
+    from conformance.ranks.processes.pool import Host
 
 INTERRUPTED = "the run was interrupted"
 
@@ -45,9 +45,9 @@ def check(arguments: Namespace) -> int:
         )
 
     def plan(settings: Settings, local: bool) -> Plan:
-        from conformance import engine
+        from conformance.engine import preparation
 
-        return engine.plan(arguments.implementations, settings, local)
+        return preparation.plan(arguments.implementations, settings, local)
 
     return _run_and_report(arguments, settings, plan)
 
@@ -57,7 +57,7 @@ def replay(arguments: Namespace) -> int:
     reproducing, originals = arguments.shrink or arguments.script or arguments.test, list["Problem"]()
 
     def settings() -> Settings:
-        from conformance.reproduction import changes
+        from conformance.engine.replay import changes
 
         if arguments.script:
             outputs.check(arguments.script, outputs.SCRIPT)
@@ -75,21 +75,22 @@ def replay(arguments: Namespace) -> int:
         )
 
     def plan(settings: Settings, local: bool) -> Plan:
-        from conformance import engine
-        from conformance.plans import planning
-        from conformance.reproduction import changes
+        from conformance.engine import preparation
+        from conformance.engine.replay import changes
+        from conformance.losses import planning
 
-        named = engine.resolve([arguments.implementation], settings, local=local)
+        named = preparation.resolve([arguments.implementation], settings, local=local)
         chosen = [each for each in named if each.adapter.case_prefix == CaseId.parse(arguments.case).layout] or named
         if reproducing and len(chosen) > 1:
             raise UsageError(f"--shrink, --script and --test take one adapter, such as {chosen[0].spec}")
         originals.extend(planning.find(each.adapter, arguments.case, settings.logits) for each in chosen)
         changed = [changes.applied(problem, changes.parse(arguments.change)) for problem in originals]
-        return engine.Plan(settings, [(each, [problem]) for each, problem in zip(chosen, changed, strict=True)])
+        return preparation.Plan(settings, [(each, [problem]) for each, problem in zip(chosen, changed, strict=True)])
 
     def reproduce(planned: Plan, report: Report) -> None:
-        from conformance.engine import Engine
-        from conformance.reproduction import shrink, take_home
+        from conformance.engine.execution import Engine
+        from conformance.engine.replay import shrink
+        from conformance.losses.reproduction import take_home
 
         if not report.failures:
             print("the case does not fail, so there is nothing to reproduce")
@@ -124,8 +125,8 @@ def hand_over(
 
     If ``shrunk``, print its sizes, messages and replay command. If ``path`` is given, write its script there.
     """
-    from conformance.plans import planning
-    from conformance.reproduction import script
+    from conformance.engine.replay import script
+    from conformance.losses import planning
 
     out, flags = terminal.console(), settings.replay_flags(with_logits=original.file is not None)
     case = planning.fit(failure.problem, implementation.adapter)
@@ -145,7 +146,7 @@ def hand_over(
 
 def replay_command(implementation: Implementation, original: Problem, found: Failure, settings: Settings) -> str:
     """Return the shell command that replays ``found``, as a ``--change`` to the problem ``original``."""
-    from conformance.reproduction import changes
+    from conformance.engine.replay import changes
 
     flags = [*settings.replay_flags(with_logits=original.file is not None), "--seed", str(found.seed)]
     change = json.dumps(changes.between(original, found.problem))
@@ -202,7 +203,7 @@ def _run_and_report(
             world = int(os.environ["WORLD_SIZE"])
             if settings.world_sizes not in (None, (world,)):
                 raise UsageError(f"the launcher started {world} ranks, so the world size can only be {world}")
-            from conformance.processes import launched
+            from conformance.ranks.processes import launched
 
             settings = replace(settings, world_sizes=(world,))
             launched.take_part(settings, lambda host: exit_code(lambda: run(host)))
@@ -219,11 +220,11 @@ def void_reports(arguments: Namespace, why: str) -> None:
 
 
 def _run(planned: Plan, report: Report, host: Host | None) -> None:
-    from conformance import engine
+    from conformance.engine import execution
 
     try:
         with terminal.progress(terminal.console(), sum(len(cases) for _, cases in planned.work)) as advance:
-            engine.run(planned, report, advance, host)
+            execution.run(planned, report, advance, host)
     except KeyboardInterrupt:
         report.problems.append(INTERRUPTED)
     except UsageError as error:

@@ -11,7 +11,7 @@ from dataclasses import replace
 from conformance.cli.commands import hand_over, replay_command, shared_settings
 from conformance.core.errors import UsageError
 from conformance.core.settings import parse_world_sizes
-from conformance.processes import zygote
+from conformance.ranks.processes import zygote
 from conformance.report import files, outputs, terminal
 
 
@@ -23,9 +23,10 @@ def fuzz(arguments: Namespace) -> int:
     files.check_writable(os.path.join(arguments.scripts, "script.py"))
     zygote.get()
 
-    from conformance.engine import Engine, resolve
-    from conformance.fuzz.search import Search
-    from conformance.loader.resolving import refuse_trainers
+    from conformance.engine.execution import Engine
+    from conformance.engine.loading.resolving import refuse_trainers
+    from conformance.engine.preparation import resolve
+    from conformance.losses.fuzz.search import Search
 
     implementations, out = resolve(arguments.implementations, settings), terminal.console()
     refuse_trainers(implementations, "fuzz")

@@ -7,7 +7,7 @@ from pathlib import Path
 from conformance import adapters
 from conformance.core.settings import Settings
 from conformance.core.wording import printable
-from conformance.processes import zygote
+from conformance.ranks.processes import zygote
 from conformance.report import differences, json_format, outputs, terminal
 
 
@@ -33,8 +33,8 @@ def init(arguments: Namespace) -> int:
         outputs.check(path, outputs.ADAPTER)
     zygote.get()
 
-    from conformance.inference import search
-    from conformance.processes import placement
+    from conformance.losses.inference import search
+    from conformance.ranks.processes import placement
 
     placement.check_available(settings)
     found = search.infer(arguments.function, settings)

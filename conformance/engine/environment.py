@@ -11,7 +11,7 @@ import torch
 import torch.distributed as dist
 
 from conformance.core.settings import Settings
-from conformance.processes.placement import gpu_count
+from conformance.ranks.processes.placement import gpu_count
 
 
 def describe(settings: Settings) -> dict[str, Any]:

@@ -8,31 +8,31 @@ from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import replace
 from typing import Self
 
-from conformance.baseline import document, gate
-from conformance.baseline.document import Baseline
-from conformance.calls import shielding
-from conformance.calls.caller import ONCE, Scenario
-from conformance.calls.observer import Observer
-from conformance.cases.case import Case
-from conformance.cases.problem import Problem, Undeclared, Unsupported
-from conformance.checks import CHECKS, checks_of
 from conformance.core.settings import Settings
-from conformance.engine import environment
+from conformance.engine import coverage, environment
+from conformance.engine.baseline import document, gate
+from conformance.engine.baseline.document import Baseline
+from conformance.engine.finding import Finding
+from conformance.engine.loading.resolving import Implementation
+from conformance.engine.observer import Observer
 from conformance.engine.preparation import Plan, read_baseline
 from conformance.engine.record import Record
-from conformance.instruments.observation import Outcome
-from conformance.judge.evidence import Evidence, plain_torch
-from conformance.judge.finding import Finding
-from conformance.loader.resolving import Implementation
-from conformance.operations.base import Judging
-from conformance.plans import coverage, planning
-from conformance.processes import placement
-from conformance.processes.local import LocalHost
-from conformance.processes.placement import HardwareMissing, Placement
-from conformance.processes.pool import Host
+from conformance.losses import planning
+from conformance.losses.calls import shielding
+from conformance.losses.calls.caller import ONCE, Scenario
+from conformance.losses.cases.case import Case
+from conformance.losses.cases.problem import Problem, Undeclared, Unsupported
+from conformance.losses.checks import CHECKS, checks_of
+from conformance.losses.judge.evidence import Evidence, plain_torch
+from conformance.losses.operations.base import Judging
+from conformance.ranks.instruments.observation import Outcome
+from conformance.ranks.processes import placement
+from conformance.ranks.processes.local import LocalHost
+from conformance.ranks.processes.placement import HardwareMissing, Placement
+from conformance.ranks.processes.pool import Host
 from conformance.report import consensus
 from conformance.report.model import GIVEN_UP, CaseRun, Result, Results
-from conformance.trainers.examiner import Examiner
+from conformance.training.examiner import Examiner
 
 Outcomes = dict[Scenario, Outcome]
 _GRAVE = ("wrong", "refuses")
@@ -62,7 +62,7 @@ def run(
     report.problems += engine.problems
     report.runs = consensus.settle(report.runs)
     if settings.update_baseline and (baseline := read_baseline(settings)):  # read now: it may have been edited since
-        from conformance.baseline import update  # imported late: only this module needs tomlkit
+        from conformance.engine.baseline import update  # imported late: only this module needs tomlkit
 
         update.update(baseline, implementations, report, settings)
         updated = document.read(baseline.path, CHECKS)

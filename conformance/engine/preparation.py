@@ -5,18 +5,19 @@ import os
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 
-from conformance.baseline import document, gate
-from conformance.baseline.document import Baseline
-from conformance.cases.problem import Problem
-from conformance.checks import CHECKS
 from conformance.core.declaration import Trainer
 from conformance.core.errors import UsageError
 from conformance.core.settings import Settings
-from conformance.inference import search
-from conformance.loader import resolving
-from conformance.loader.resolving import Implementation, Requested
-from conformance.plans import coverage, planning, terms
-from conformance.processes import placement
+from conformance.engine import coverage, terms
+from conformance.engine.baseline import document, gate
+from conformance.engine.baseline.document import Baseline
+from conformance.engine.loading import resolving
+from conformance.engine.loading.resolving import Implementation, Requested
+from conformance.losses import planning
+from conformance.losses.cases.problem import Problem
+from conformance.losses.checks import CHECKS
+from conformance.losses.inference import search
+from conformance.ranks.processes import placement
 from conformance.report import files
 
 

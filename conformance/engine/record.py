@@ -3,14 +3,14 @@
 from dataclasses import dataclass
 from typing import Any
 
-from conformance.cases.case import Case
-from conformance.cases.problem import Problem
-from conformance.checks import CHECKS
-from conformance.instruments.observation import IN_THE_STEP, Outcome, Traffic
-from conformance.judge.finding import Finding
-from conformance.loader.resolving import Implementation
-from conformance.plans import planning
-from conformance.processes.placement import Placement
+from conformance.engine.finding import Finding
+from conformance.engine.loading.resolving import Implementation
+from conformance.losses import planning
+from conformance.losses.cases.case import Case
+from conformance.losses.cases.problem import Problem
+from conformance.losses.checks import CHECKS
+from conformance.ranks.instruments.observation import IN_THE_STEP, Outcome, Traffic
+from conformance.ranks.processes.placement import Placement
 from conformance.report.model import CaseRun, Result, StepErrors
 
 

@@ -4,7 +4,7 @@ import torch
 import triton
 import triton.language as tl
 
-from conformance.instruments import interpreter
+from conformance.ranks.instruments import interpreter
 
 interpreter.mend()
 from triton.language.extra.libdevice import tanh  # noqa: E402

@@ -9,10 +9,10 @@ import pytest
 import torch
 
 import conformance
-from conformance.baseline import document, patterns, update
-from conformance.checks import CHECKS
-from conformance.plans import planning
-from conformance.trainers.model import TinyModel
+from conformance.engine.baseline import document, patterns, update
+from conformance.losses import planning
+from conformance.losses.checks import CHECKS
+from conformance.training.model import TinyModel
 from tests.losses.faulty import FAULTS
 from tests.losses.gathered import gathered
 from tests.losses.reference.vocab import Vocab

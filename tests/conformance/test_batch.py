@@ -4,10 +4,9 @@ import pytest
 import torch
 
 import conformance
-from conformance import layouts, operations
-from conformance.cases.problem import Unsupported
 from conformance.core.settings import Settings
-from conformance.plans import planning
+from conformance.losses import layouts, operations, planning
+from conformance.losses.cases.problem import Unsupported
 from tests.losses.faulty import FAULTS
 from tests.losses.stepping import EVERY_CONVENTION, gathered_batch, neighbours
 

@@ -11,12 +11,13 @@ import torch
 import torch.nn.functional as F
 
 import conformance
-from conformance import adapters, operations
+from conformance import adapters
 from conformance.adapters import ours
-from conformance.bench import clocks, measuring, output, sweep, tensors, tuning, workload
-from conformance.bench.model import Row, Work
 from conformance.core import torch_internals
 from conformance.core.settings import Settings
+from conformance.losses import operations
+from conformance.losses.bench import clocks, measuring, output, sweep, tensors, tuning, workload
+from conformance.losses.bench.model import Row, Work
 from conformance.report import terminal
 
 FAULTY = "tests.losses.faulty"
@@ -24,7 +25,12 @@ SMALL = ["--tokens=34", "--vocab=1001", "--width=8", "--repeats=2", "--no-peers"
 
 
 def test_every_layout_is_measured_in_one_run(command, tmp_path):
-    names = ["impls", "loss_parallel", "conformance.bench.peers:eager", "tests/losses/gathered.py:gathered_linear"]
+    names = [
+        "impls",
+        "loss_parallel",
+        "conformance.losses.bench.peers:eager",
+        "tests/losses/gathered.py:gathered_linear",
+    ]
     code, said = command(
         "bench", *names, *SMALL, "--dtypes=fp32", "--json", tmp_path / "b.json", "--plot", tmp_path / "b.svg"
     )
@@ -46,7 +52,8 @@ def test_every_layout_is_measured_in_one_run(command, tmp_path):
 
 def test_candidates_are_timed_beside_masking_and_gathering(command, tmp_path):
     peers = [
-        f"conformance.bench.sampled_peers:{name}" for name in ("masked", "gathered", "masked_head", "gathered_head")
+        f"conformance.losses.bench.sampled_peers:{name}"
+        for name in ("masked", "gathered", "masked_head", "gathered_head")
     ]
     flags = [*SMALL, "--dtypes=bf16", "--world-sizes=1", "--candidates=8"]
     code, said = command(
@@ -60,7 +67,11 @@ def test_candidates_are_timed_beside_masking_and_gathering(command, tmp_path):
 
 
 def test_ignored_tokens_and_distillation_have_peers(command, tmp_path):
-    names = ["impls-vocab", "impls-distillation", *(f"conformance.bench.peers:{name}" for name in ("eager", "kl_div"))]
+    names = [
+        "impls-vocab",
+        "impls-distillation",
+        *(f"conformance.losses.bench.peers:{name}" for name in ("eager", "kl_div")),
+    ]
     code, said = command(
         "bench", *names, *SMALL, "--dtypes=bf16", "--world-sizes=2", "--ignored=0,0.75", "--json", tmp_path / "b.json"
     )
@@ -132,7 +143,7 @@ def timed_in(file):
 def test_shapes_and_soft_caps_are_saved_as_they_are_measured(command, tmp_path, monkeypatch):
     saved = []
     monkeypatch.setattr(output, "show", lambda rows, out: saved.append(len(timed_in(tmp_path / "b.json"))))
-    names = ["impls-vocab", "conformance.bench.peers:eager", "impls-log-probs"]
+    names = ["impls-vocab", "conformance.losses.bench.peers:eager", "impls-log-probs"]
     sizes = ["--shapes=34x1001,8x500", "--softcap=0,1.5", "--dtypes=fp32", "--world-sizes=1", *SMALL[3:]]
     code, said = command("bench", *names, *sizes, "--json", tmp_path / "b.json")
     assert code == 0, said

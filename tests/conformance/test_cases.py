@@ -5,21 +5,20 @@ from dataclasses import replace
 import pytest
 import torch
 
-from conformance import layouts, operations
 from conformance.adapters import ours
-from conformance.cases.covering import pairwise
-from conformance.cases.problem import Unsupported
-from conformance.cases.tensors import PER_LOGIT, Spec
 from conformance.core.errors import UsageError
 from conformance.core.selection import compile_expression
 from conformance.core.settings import Settings
-from conformance.engine import Engine
-from conformance.judge.compare import compare
-from conformance.loader.resolving import resolve
-from conformance.operations.base import Judging
-from conformance.plans import planning
-from conformance.processes import placement
-from conformance.tolerances.expected import Expected
+from conformance.engine.execution import Engine
+from conformance.engine.loading.resolving import resolve
+from conformance.losses import layouts, operations, planning
+from conformance.losses.cases.covering import pairwise
+from conformance.losses.cases.problem import Unsupported
+from conformance.losses.cases.tensors import PER_LOGIT, Spec
+from conformance.losses.judge.compare import compare
+from conformance.losses.operations.base import Judging
+from conformance.losses.tolerances.expected import Expected
+from conformance.ranks.processes import placement
 from tests.losses.faulty import FAULTS
 
 ADAPTERS = [ours.vocab, ours.sequence, ours.mesh, ours.linear, ours.ppo]

@@ -6,7 +6,7 @@ import torch.distributed as dist
 import torch.distributed._functional_collectives as funcol
 
 import conformance
-from conformance.instruments import bridges
+from conformance.ranks.instruments import bridges
 from tests.losses.gathered import gathered
 
 

@@ -7,13 +7,12 @@ import pytest
 import torch
 
 import conformance
-from conformance import operations
-from conformance.cases.choices import Teacher
-from conformance.cases.problem import Problem
-from conformance.cases.tensors import Inputs
 from conformance.core.ids import Grouping
-from conformance.operations.base import Judging
-from conformance.plans import planning
+from conformance.losses import operations, planning
+from conformance.losses.cases.choices import Teacher
+from conformance.losses.cases.problem import Problem
+from conformance.losses.cases.tensors import Inputs
+from conformance.losses.operations.base import Judging
 from tests.losses.distilling import EVERY_CONVENTION
 from tests.losses.faulty import FAULTS
 from tests.losses.reference.distillation import Distillation, Fused, TopK

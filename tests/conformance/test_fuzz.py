@@ -5,8 +5,8 @@ from dataclasses import replace
 
 import pytest
 
-from conformance.cases.problem import Unsupported
-from conformance.plans import planning
+from conformance.losses import planning
+from conformance.losses.cases.problem import Unsupported
 from tests.conftest import ROOT
 from tests.losses.correct import two_collectives
 

@@ -12,8 +12,8 @@ import conformance
 from conformance.adapters import ours
 from conformance.core.settings import Settings
 from conformance.plugin import pool_of
-from conformance.processes import leases, placement
-from conformance.processes.local import LocalHost
+from conformance.ranks.processes import leases, placement
+from conformance.ranks.processes.local import LocalHost
 
 GPUS = ["0", "1", "2", "3"]
 

@@ -13,10 +13,10 @@ from pathlib import Path
 import pytest
 
 from conformance import adapters
-from conformance.cases.problem import Unsupported
 from conformance.cli.parser import parser
 from conformance.core.settings import Settings
-from conformance.plans import planning
+from conformance.losses import planning
+from conformance.losses.cases.problem import Unsupported
 from impls.kernels.options import DIVERGENCES
 from impls.kernels.top_k_interface import KINDS
 

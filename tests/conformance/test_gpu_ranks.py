@@ -11,8 +11,8 @@ import torch.distributed as dist
 import conformance
 from conformance.adapters import our_steps
 from conformance.adapters.trainers import lightning
-from conformance.instruments.faults import Faults
-from conformance.instruments.tracer import Tracer
+from conformance.ranks.instruments.faults import Faults
+from conformance.ranks.instruments.tracer import Tracer
 from tests.conformance.test_collectives import after
 
 

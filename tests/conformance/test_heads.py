@@ -5,10 +5,10 @@ import json
 import pytest
 
 import conformance
-from conformance.cases.choices import Teacher
 from conformance.core.settings import Settings
-from conformance.plans import planning
-from conformance.reproduction import changes
+from conformance.engine.replay import changes
+from conformance.losses import planning
+from conformance.losses.cases.choices import Teacher
 from tests.losses.faulty import FAULTS
 from tests.losses.stepping import CROSSINGS
 from tests.measure.running import first_failure

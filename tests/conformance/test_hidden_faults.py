@@ -7,7 +7,7 @@ from torch import nn
 from torch.distributed.fsdp import fully_shard
 
 import conformance
-from conformance.trainers.model import WIDTH, TinyModel
+from conformance.training.model import WIDTH, TinyModel
 from tests.losses.gathered import gathered
 from tests.steps.correct import Step, declared
 

@@ -4,7 +4,7 @@ import pytest
 
 import conformance
 from conformance.core.settings import Settings
-from conformance.inference import search
+from conformance.losses.inference import search
 from conformance.report.report import load
 
 HOME = "tests.losses.unadapted"

@@ -4,9 +4,9 @@ import tomllib
 
 import pytest
 
-from conformance.baseline import document
-from conformance.checks import CHECKS
 from conformance.core.settings import EDITION
+from conformance.engine.baseline import document
+from conformance.losses.checks import CHECKS
 from tests.conftest import ROOT
 
 FEW = ["--level=quick", "--world-sizes=1"]

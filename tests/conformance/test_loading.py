@@ -11,7 +11,7 @@ from pathlib import Path
 import pytest
 
 import conformance
-from conformance.loader import resolving
+from conformance.engine.loading import resolving
 from tests.losses.faulty import FAULTS
 from tests.losses.gathered import gathered
 

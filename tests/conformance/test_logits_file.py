@@ -10,7 +10,7 @@ import torch
 from safetensors.torch import save_file
 
 import conformance
-from conformance.cases import logits_file
+from conformance.losses.cases import logits_file
 from tests.losses.faulty import FAULTS
 from tests.losses.gathered import gathered
 

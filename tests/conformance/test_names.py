@@ -7,7 +7,7 @@ import pytest
 
 import conformance
 from conformance import adapters
-from conformance.loader.resolving import resolve
+from conformance.engine.loading.resolving import resolve
 
 FEW = ["--level=quick", "--world-sizes=2", "-k", "classic or every_option"]
 

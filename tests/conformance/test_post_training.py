@@ -7,11 +7,10 @@ import torch
 import torch.nn.functional as F
 
 import conformance
-from conformance import operations
-from conformance.cases.problem import Unsupported
 from conformance.core.errors import DeclarationError
 from conformance.core.settings import Settings
-from conformance.plans import planning
+from conformance.losses import operations, planning
+from conformance.losses.cases.problem import Unsupported
 from tests.losses.faulty import FAULTS
 from tests.losses.post_training import looking_ahead, sampled
 

@@ -11,10 +11,10 @@ from torch import nn
 
 import conformance
 from conformance.core.settings import Settings
-from conformance.plans import planning
+from conformance.losses import planning
 from conformance.report.report import load
-from conformance.trainers import batches
-from conformance.trainers.model import TinyModel
+from conformance.training import batches
+from conformance.training.model import TinyModel
 from tests.steps import correct, faulty
 from tests.steps.correct import Step, declared
 

@@ -13,7 +13,7 @@ from torch.distributed.tensor import Replicate, Shard
 
 import conformance
 import impls
-from conformance.plans import planning
+from conformance.losses import planning
 from tests.conftest import ROOT
 from tests.docs import api, mylib
 

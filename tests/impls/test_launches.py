@@ -7,7 +7,7 @@ from torch.distributed.tensor import DTensor, Shard
 from torch.profiler import profile
 
 import impls
-from conformance.bench.launches import of_torch
+from conformance.losses.bench.launches import of_torch
 from tests.impls import rehearsal
 
 TOKENS, WIDTH = 1024, 300

@@ -8,8 +8,8 @@ import pytest
 import torch
 
 import impls
-from conformance.bench import tile_trials, tuning
 from conformance.core.errors import UsageError
+from conformance.losses.bench import tile_trials, tuning
 from impls.kernels import tiles
 from impls.kernels.tiles import Tile
 from tests.impls import rehearsal, sass

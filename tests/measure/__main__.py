@@ -8,8 +8,8 @@ import time
 from collections import Counter, defaultdict
 
 import conformance
-from conformance.cases import table as table_of_cases
 from conformance.core.severities import SEVERITIES
+from conformance.losses.cases import table as table_of_cases
 from tests.losses.blind import ALLOWED, BASES, ROUNDS
 from tests.losses.correct import CORRECT
 from tests.losses.faulty import FAULTS

@@ -4,9 +4,9 @@ from dataclasses import replace
 
 from conformance.core.ids import CaseId
 from conformance.core.settings import Settings
-from conformance.engine import Engine
-from conformance.loader.resolving import resolve
-from conformance.plans import planning
+from conformance.engine.execution import Engine
+from conformance.engine.loading.resolving import resolve
+from conformance.losses import planning
 
 # Most faults show on two ranks, so those go first.
 WORLDS = (2, 1, 4, 3)

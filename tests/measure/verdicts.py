@@ -5,9 +5,9 @@ from collections import Counter
 
 from conformance.core import severities
 from conformance.core.settings import Settings
-from conformance.engine import Engine
-from conformance.loader.resolving import resolve
-from conformance.plans import planning
+from conformance.engine.execution import Engine
+from conformance.engine.loading.resolving import resolve
+from conformance.losses import planning
 from conformance.report import consensus
 from tests.losses.faulty.causes import TRUE_CAUSES
 from tests.losses.faulty.registry import CLASSES

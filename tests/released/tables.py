@@ -10,13 +10,12 @@ import sys
 import torch
 
 import conformance
-from conformance import operations
-from conformance.cases.problem import Unsupported
-from conformance.checks import CHECKS
-from conformance.checks.bad_target import bad_id
 from conformance.core.settings import LEVELS, Settings
-from conformance.plans import planning
-from conformance.trainers import batches
+from conformance.losses import operations, planning
+from conformance.losses.cases.problem import Unsupported
+from conformance.losses.checks import CHECKS
+from conformance.losses.checks.bad_target import bad_id
+from conformance.training import batches
 
 WORLDS = (1, 2, 3, 4, 8)
 # Everything that could be declared, so that no case loses an option.

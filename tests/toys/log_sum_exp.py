@@ -2,14 +2,14 @@
 
 import torch
 
-from conformance import heads, options
-from conformance.cases import drawing, table
-from conformance.cases.problem import edition
-from conformance.cases.tensors import Inputs
-from conformance.operations import OPERATIONS
-from conformance.operations.base import Operation
-from conformance.tolerances import expected
-from conformance.tolerances.softmax import Softmax
+from conformance.losses import heads, options
+from conformance.losses.cases import drawing, table
+from conformance.losses.cases.problem import edition
+from conformance.losses.cases.tensors import Inputs
+from conformance.losses.operations import OPERATIONS
+from conformance.losses.operations.base import Operation
+from conformance.losses.tolerances import expected
+from conformance.losses.tolerances.softmax import Softmax
 
 
 class LogSumExp(Operation):

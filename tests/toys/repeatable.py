@@ -2,11 +2,11 @@
 
 import torch
 
-from conformance.calls.caller import ONCE, Scenario
-from conformance.cases.problem import edition, family
-from conformance.checks import CHECKS
-from conformance.checks.base import Probe
-from conformance.judge.finding import PASSED, failed
+from conformance.engine.finding import PASSED, failed
+from conformance.losses.calls.caller import ONCE, Scenario
+from conformance.losses.cases.problem import edition, family
+from conformance.losses.checks import CHECKS
+from conformance.losses.checks.base import Probe
 
 
 def call_again(caller):

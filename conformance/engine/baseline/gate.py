@@ -1,0 +1,207 @@
+"""Comparison of a run's results with a baseline, which decides the failures that gate."""
+
+import difflib
+import math
+import re
+from collections.abc import Sequence
+from dataclasses import replace
+
+from conformance.core import severities
+from conformance.core.declaration import DTYPES
+from conformance.core.errors import UsageError, suggest
+from conformance.core.ids import TRAINER
+from conformance.core.settings import MAX_WORLD_SIZE, Settings
+from conformance.engine.baseline import patterns
+from conformance.engine.baseline.document import Baseline, Known, Ran, find_line, fold
+from conformance.engine.loading.resolving import Implementation
+from conformance.losses import planning
+from conformance.losses.cases.problem import Problem
+from conformance.report.model import CaseRun, Result
+from conformance.training.families import FIRST_EDITION
+
+USED_TO_RUN = "a check that used to run is unsupported"
+
+
+def apply(baseline: Baseline, run: CaseRun) -> CaseRun:
+    """Return ``run`` with its statuses adjusted by the baseline: known failures xfailed, stale entries xpassed."""
+    name = fold(run.implementation)
+    entries = [entry for entry in baseline.known if entry.implementation == name and entry.covers(run.case)]
+    ran, edition = baseline.ran.get(name, Ran()), baseline.edition_of(name)
+    if run.case.startswith(TRAINER):  # no older baseline can have gated a trainer, so none excuses one
+        edition = max(edition, FIRST_EDITION)
+    results = []
+    for result in run.results:
+        entry = next((entry for entry in entries if entry.check == result.check), None)
+        results.append(
+            _judge(result, entry, ran, baseline.path) if result.edition <= edition else _excuse(result, entry)
+        )
+    notes = list(run.notes)
+    # An entry with a similar name may be a typo, or belong to another run. So only add a note, and only on a failure.
+    if any(result.status == "failed" for result in results):
+        unrecorded = {
+            entry.implementation: entry for entry in baseline.known if entry.implementation not in baseline.ran
+        }
+        for close in difflib.get_close_matches(name, unrecorded.keys() - {name}, cutoff=0.75):
+            line = find_line(baseline.text, r"\s*implementation", unrecorded[close].line)
+            notes.append(f"{baseline.path}, line {line}, names {close!r}; did you mean {run.implementation!r}?")
+    return replace(run, results=tuple(results), notes=tuple(notes))
+
+
+def problems(baseline: Baseline | None, implementation: Implementation, settings: Settings) -> list[Problem]:
+    """Return the implementation's problems, and any that the baseline records and its declaration has since lost.
+
+    The latter are unsupported when they run, which ``apply`` makes a failure.
+    """
+    planned = planning.problems(implementation.adapter, settings)
+    ran = baseline.ran.get(fold(implementation.name)) if baseline else None
+    if ran is None:
+        return planned
+    ids = {problem.id for problem in planned}
+    others = [p for p in planning.of_any_declaration(implementation.adapter, settings) if p.id not in ids]
+    return planned + [problem for problem in others if ran.spans(str(problem.id))]
+
+
+def lost_checks(baseline: Baseline, implementation: Implementation) -> list[str]:
+    """Return a message for each check that the baseline records, and that none of the implementation's cases has."""
+    ran, adapter = baseline.ran.get(fold(implementation.name), Ran()), implementation.adapter
+    lost = set(ran.checks)
+    if not lost:
+        return []
+    for problem in planning.problems(adapter, Settings(ran.level, (2,))):
+        lost -= set(planning.checks(problem, adapter))
+    return [
+        f"{baseline.path} says that {check} used to run on {implementation.name}, whose declaration now leaves it "
+        "out. If that is meant, delete it from the checks of the [ran] table"
+        for check in sorted(lost)
+    ]
+
+
+def differs(result: Result, entry: Known) -> str | None:
+    """Say how a failure is of another kind than the entry excuses, or graver. Return None if it is neither."""
+    if entry.kinds is not None and not set(result.kinds) <= set(entry.kinds):
+        return f"only of the kind {' or '.join(entry.kinds)}, and this one is {' and '.join(result.kinds)}"
+    if entry.severity is not None and severities.order(result.severity) < severities.order(entry.severity):
+        return f"only of severity {entry.severity}, and this one is {result.severity}"
+    return None
+
+
+def exceeds(result: Result, entry: Known) -> bool:
+    """Return whether a failure is worse than the entry's ceiling allows.
+
+    A failure with no numeric error, such as a crash, exceeds every finite ceiling except 0. A ceiling of 0 excuses only
+    such failures.
+    """
+    if entry.ceiling == 0:
+        return result.share is not None
+    return entry.ceiling is not None and (math.inf if result.share is None else result.share) > entry.ceiling
+
+
+def _excuse(result: Result, entry: Known | None) -> Result:
+    """Return ``result`` adjusted so that it cannot fail the run, since its case or check is newer than the baseline."""
+    if result.status != "failed":
+        return replace(result, newer=True)
+    return (
+        _known(result, entry)
+        if entry and not (exceeds(result, entry) or differs(result, entry))
+        else replace(result, status="xfailed", newer=True)
+    )
+
+
+def _known(result: Result, entry: Known) -> Result:
+    return replace(result, status="xfailed", message=f"{result.message}\nknown: {entry.reason}")
+
+
+def _judge(result: Result, entry: Known | None, ran: Ran, path: str) -> Result:
+    """Return ``result`` with its status and message adjusted by ``entry``, the baseline's known failure for it, if any.
+
+    A failure within the entry's limits is excused, a worse one still fails, and a pass becomes "xpassed".
+    """
+    if entry and result.status == "failed" and exceeds(result, entry):
+        limit = (
+            f"only up to {entry.ceiling:g} x the tolerance"
+            if entry.ceiling
+            else "only one with no wrong value (ceiling = 0)"
+        )
+        message = f"{path}, line {entry.line}, knows of a failure here, but {limit}"
+        return replace(result, message=f"{result.message}\n{message}", cause=f"past the ceiling at line {entry.line}")
+    if entry and result.status == "failed" and (how := differs(result, entry)):
+        message = f"{result.message}\n{path}, line {entry.line}, knows of a failure here, but {how}"
+        return replace(result, message=message, cause=f"not the failure that line {entry.line} knows")
+    if entry and result.status == "failed":
+        return _known(result, entry)
+    if entry and result.status == "passed":
+        message = f"it passes, but {path}, line {entry.line}, expects it to fail: {entry.reason}"
+        return replace(
+            result,
+            status="xpassed",
+            message=f"{message}\n--update-baseline records this",
+            cause=f"the entry at line {entry.line} is stale",
+        )
+    if result.status == "unsupported" and result.check in ran.checks and ran.has(result.case):
+        message = f"{path} says that this used to run, and it is now unsupported: {result.message}"
+        return replace(
+            result, status="failed", message=message, cause=USED_TO_RUN, severity="refuses", kinds=("other",)
+        )
+    return result
+
+
+def check_fit(baseline: Baseline, implementations: Sequence[Implementation], updating: bool) -> None:
+    """Raise ``UsageError`` if the baseline cannot protect these implementations.
+
+    That is so if two names differ only in case or spacing, if the file records only other implementations (unless
+    ``updating``), or if a pattern can match no case.
+    """
+    names: dict[str, str] = {}
+    for each in implementations:
+        if (other := names.setdefault(fold(each.name), each.name)) != each.name:
+            raise UsageError(f"a baseline cannot tell {other!r} from {each.name!r}: give one of them another name")
+    if baseline.names and baseline.names.isdisjoint(names) and not updating:
+        name = implementations[0].name
+        hint = suggest(name, baseline.names)
+        raise UsageError(
+            f"{baseline.path} records nothing of {name!r}{hint if hint.endswith('?') else hint + '.'} "
+            "If it was renamed, rename it there too; if it is new, --update-baseline adds it"
+        )
+    _check_patterns(baseline, implementations)
+
+
+def gone(baseline: Baseline, implementations: Sequence[Implementation]) -> tuple[list[str], list[str]]:
+    """Find the implementations that the baseline records but this run lacks, if it was given whole files or modules.
+
+    Returns two lists of messages: errors, for adapters that have vanished from one of those files, and notes, for
+    adapters whose file the baseline does not record.
+    """
+    sources = {fold(each.source) for each in implementations if each.source and each.was_named_whole}
+    present, problems, left_out = {fold(each.name) for each in implementations}, [], []
+    for name, ran in baseline.ran.items() if sources else ():
+        if name not in present and ran.source in sources:
+            problems.append(
+                f"{baseline.path} records {name!r}, which is gone from {ran.source}. If it was removed on purpose, "
+                "delete its [ran] table and its entries"
+            )
+        elif name not in present and ran.source is None:
+            left_out.append(f"{name}, which {baseline.path} records and this run does not have")
+    return problems, left_out
+
+
+def _check_patterns(baseline: Baseline, implementations: Sequence[Implementation]) -> None:
+    """Refuse a pattern that no case could ever match, at any level or world size."""
+    for implementation in implementations:
+        entries = [entry for entry in baseline.known if entry.implementation == fold(implementation.name)]
+        written = [(entry, pattern) for entry in entries for pattern in entry.cases + entry.exceptions]
+        named = {int(size) for _, pattern in written for size in re.findall(r"(?:w|of)(\d+)", pattern)}
+        worlds = tuple({1, 2, 3, 4, 8} | {size for size in named if 0 < size <= MAX_WORLD_SIZE})
+        cases = planning.problems(implementation.adapter, Settings("full", worlds)) if written else []
+        # Any family can run in any dtype, if the adapter takes only that dtype, so accept all such ids.
+        every = {replace(case.id, dtype=dtype) for case in cases for dtype in DTYPES}
+        ids = list(map(str, every))
+        for entry, pattern in written:
+            if "file" in pattern or any(patterns.matches([pattern], case) for case in ids):
+                continue
+            words = {word for case in every for word in case.parts}
+            typo = next((word for word in re.findall(r"\w+", pattern) if not any(word in each for each in words)), None)
+            hint = suggest(typo, words) if typo else f"; ids look like {min(ids)}, and * matches any part"
+            line = find_line(baseline.text, f".*{re.escape(pattern)}", entry.line)
+            raise UsageError(
+                f"{baseline.path}, line {line}: {pattern!r} matches no case of {implementation.name}{hint}"
+            )

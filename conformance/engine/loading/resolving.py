@@ -1,0 +1,195 @@
+"""Resolution of what a user asks to check (files, modules, listed names or adapter objects) into implementations."""
+
+import os
+import pickle
+import sys
+from collections import Counter
+from collections.abc import Callable, Iterable, Mapping
+from dataclasses import dataclass, field, replace
+from types import FunctionType
+
+from conformance import adapters
+from conformance.core import pickling
+from conformance.core.declaration import Adapter, Trainer
+from conformance.core.errors import BrokenPlugin, NoAdapter, UsageError
+from conformance.core.settings import DEFAULT_TIMEOUT
+from conformance.engine.loading import drift, reading
+from conformance.engine.loading.references import Reference
+from conformance.ranks.processes import child
+from conformance.ranks.processes.timeouts import import_timeout
+
+Requested = str | os.PathLike[str] | Adapter
+
+
+@dataclass(frozen=True)
+class Implementation:
+    """One loss to check: its adapter, its name in reports, and the reference by which the ranks load it."""
+
+    name: str
+    spec: str  # what names it on a command line
+    adapter: Adapter  # if it comes from a user's file, this has the declaration but not the code
+    reference: Reference
+    strict: bool = False
+    version: str | None = None  # of its library, if it is listed
+    env: Mapping[str, str] = field(default_factory=dict)  # environment variables that importing its module set
+    notes: tuple[str, ...] = ()
+    reading: str | None = None  # if it is a plain function, a sentence on what it was taken to compute
+    source: str | None = None  # the name of the user's file or module that holds it, without folders or ".py"
+    was_named_whole: bool = False  # whether that was requested with all of its adapters
+
+    def environment(self, on_cpu: bool) -> dict[str, str]:
+        """Return the environment variables to set on the ranks."""
+        return {**self.env, **self.adapter.env, **(self.adapter.cpu_env if on_cpu else {})}
+
+    def is_interpreted(self, on_cpu: bool) -> bool:
+        """Return whether its Triton kernels run in the interpreter, thousands of times slower than compiled."""
+        return self.environment(on_cpu).get("TRITON_INTERPRET") == "1"
+
+
+def resolve(
+    requests: Iterable[Requested],
+    problems: list[str] | None = None,
+    timeout: float = DEFAULT_TIMEOUT,
+    infer: Callable[[str], Implementation] | None = None,
+) -> list[Implementation]:
+    """Return the requested implementations, with unique names. With no request, return the losses in ``impls``.
+
+    If ``problems`` is given, a broken adapter that another package registered adds a message to it instead of raising.
+    If ``infer`` is given, it is called for each spec that names a plain function rather than an adapter.
+    """
+    found: dict[object, Implementation] = {}
+    timeout = import_timeout(timeout)
+    for requested in list(requests) or ["impls"]:
+        try:
+            named = isinstance(requested, str | os.PathLike)
+            each = _from_spec(os.fspath(requested), timeout) if named else [_from_object(requested, timeout)]  # type: ignore[arg-type]
+        except NoAdapter:
+            if infer is None:
+                raise
+            each = [infer(str(requested))]
+        except BrokenPlugin as error:
+            if problems is None:
+                raise
+            problems.append(str(error))
+            continue
+        for one in each:
+            found.setdefault((one.reference.file or one.spec, one.reference.attribute or one.adapter), one)
+    # Results are told apart by name, so no two may share one.
+    unique = list(found.values())
+    for rename in (
+        lambda each, _: each.reference.attribute or each.name,
+        lambda each, _: each.spec,
+        lambda each, n: f"{each.name}#{n}",
+    ):
+        counts = Counter(each.name for each in unique)
+        unique = [
+            replace(each, name=rename(each, n)) if counts[each.name] > 1 else each for n, each in enumerate(unique, 1)
+        ]
+    return unique
+
+
+def refuse_trainers(implementations: Iterable[Implementation], command: str) -> None:
+    """Raise ``UsageError`` if any of these is a training step, which ``command`` does not take."""
+    for each in implementations:
+        if isinstance(each.adapter, Trainer):
+            raise UsageError(f"{command} takes a loss, and {each.name} is a training step: use `conformance check`")
+
+
+def _from_spec(spec: str, timeout: float) -> list[Implementation]:
+    return [_from_listed(entry.require(), timeout) for entry in adapters.lookup(spec)] or _from_module(spec, timeout)
+
+
+def _from_listed(entry: adapters.Listed, timeout: float) -> Implementation:
+    try:
+        found, *others = _from_module(entry.target, timeout)
+        if others:
+            raise UsageError(f"{entry.target} has several adapters; name one, as module:adapter")
+    except UsageError as error:
+        if entry.foreign:
+            raise BrokenPlugin(f"{entry.name}, from the package {entry.distribution}, is broken: {error}") from None
+        raise UsageError(str(error)) from None  # not `NoAdapter`, or its name would be taken for a plain function's
+    version = f"{entry.distribution} {entry.version}"
+    return replace(
+        found,
+        name=entry.name,
+        spec=entry.name,
+        strict=entry.strict,
+        version=version,
+        source=entry.name,
+        was_named_whole=False,
+    )
+
+
+def _from_module(spec: str, timeout: float) -> list[Implementation]:
+    source = reading.split_spec(spec)[0]
+    if source.startswith(("conformance.adapters.", "conformance.losses.bench.")):  # safe here: they import no library
+        declared = [replace(found, env={}) for found in reading.adapters_in(spec)]
+    else:
+        declared = pickle.loads(child.run(f"cannot import {source}", timeout, reading.declarations_in, spec))
+    return [
+        Implementation(
+            found.reference.attribute if found.adapter.name == "<lambda>" else found.adapter.name,
+            f"{source}:{found.reference.attribute}",
+            found.adapter,
+            found.reference,
+            env=found.env,
+            source=os.path.basename(source).removesuffix(".py").rpartition(".")[2],
+            was_named_whole=source == spec,
+        )
+        for found in declared
+    ]
+
+
+def _from_object(requested: object, timeout: float) -> Implementation:
+    """Build an implementation from an adapter object that was passed to ``conformance.check``."""
+    if not isinstance(requested, Adapter):
+        raise UsageError(
+            f"{requested!r} is not an adapter: decorate it with @conformance.adapter, or name it as 'module:function'"
+        )
+    module = sys.modules.get(getattr(requested.function, "__module__", None) or "")
+    file = getattr(module, "__file__", None)
+    attribute = next((name for name, value in vars(module).items() if value is requested), "") if module else ""
+    spec = f"{os.path.relpath(file)}:{attribute}" if file and attribute else f"FILE.py:{requested.name}"
+    # Importing a main script would run it again.
+    importable = module.__name__ if module and file and module.__name__ != "__main__" else None
+    reference = Reference(importable, file, attribute)
+    if not (importable and attribute):
+        reference = Reference(importable, file, pickled=_pickled(requested, requested.name))
+    reference = _with_monkeypatches(requested, reference, timeout)
+    changed = ", ".join(f"{owner}.{name}" for owner, name, _ in reference.changes)
+    notes = (f"the ranks were given the caller's {changed}, which a fresh import does not give",) if changed else ()
+    return Implementation(requested.name, spec, requested, reference, notes=notes)
+
+
+def _with_monkeypatches(requested: Adapter, reference: Reference, timeout: float) -> Reference:
+    """Return ``reference`` with the user's monkeypatches added, so that the ranks run the code that is in memory.
+
+    Raises ``UsageError`` if a difference from a fresh import cannot be sent, as when the adapter's file was edited.
+    """
+    held = drift.names_in_reach(requested)
+    digests = {name: digest for name, (_, digest) in held.items()}
+    doing = f"cannot import {requested.name} afresh, as the ranks must"
+    while names := child.run(doing, timeout, drift.differing, reference, digests):
+        sent = {(owner, name) for owner, name, _ in reference.changes}
+        if stuck := [name for name in names if name in sent or not name[0]]:
+            raise UsageError(
+                f"{'.'.join(filter(None, stuck[0]))} of {requested.name} differs from a fresh import, which is what "
+                "the ranks would run: was its file edited since it was imported? Reload it, or name the file"
+            )
+        changes = [(name[0], name[1], _pickled(held[name][0], f"the changed {'.'.join(name)}")) for name in names]
+        reference = replace(reference, changes=(*reference.changes, *changes))
+    return reference
+
+
+def _pickled(value: object, name: str) -> bytes:
+    if isinstance(value, FunctionType) and hasattr(value, "__wrapped__"):
+        # A wrapper has the name of the function it wraps, and would be pickled by that name. A copy goes by value.
+        original, value = (
+            value,
+            FunctionType(value.__code__, value.__globals__, None, value.__defaults__, value.__closure__),
+        )
+        value.__kwdefaults__ = original.__kwdefaults__
+    try:
+        return pickling.dumps(value)
+    except Exception as error:
+        raise UsageError(f"cannot send {name} to the ranks ({error}): define it in a module") from None

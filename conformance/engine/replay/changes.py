@@ -1,0 +1,93 @@
+"""A problem expressed as changes to one in the table, in plain data that a command line or a script can hold."""
+
+import json
+from dataclasses import fields, is_dataclass
+from typing import Any
+
+from conformance.core.errors import UsageError, suggest
+from conformance.core.ids import Grouping
+from conformance.losses.cases.problem import Problem
+
+_FIXED = ("name", "layout", "head", "edition", "file", "repeats_smaller_world", "tags")
+# Commands saved by earlier releases may have a "details" object. This maps each of its keys to the field it sets.
+_DETAILS = {
+    **{key: f"teacher.{key}" for key in ("masked", "ties", "k", "unsorted")},
+    **{"teacher": "teacher.rows", "teacher_offset": "teacher.offset", "teacher_scale": "teacher.scale"},
+    **{"teacher_learns": "teacher.requires_grad", "hidden": "hidden.width", "states": "hidden.pattern"},
+    **{"weights": "values.class_weights", "labels": "values.soft_labels"},
+    **{key: f"values.{key}" for key in ("biases", "temperatures")},
+    **{"mesh": "mesh.shape"} | {key: f"mesh.{key}" for key in ("replicated", "partial", "averaged", "order")},
+    **{key: f"batch.{key}" for key in ("mask", "documents", "micro_batches")},
+    **{"backend": "compilation.backend", "dynamic": "compilation.dynamic", "bad_id": "bad_id"},
+}
+_TAGS = ("watched", "switches")  # accepted in "details" but ignored: they only repeat the family's tags
+
+
+def between(original: Problem, changed: Problem) -> dict[str, Any]:
+    """Return the fields of ``changed`` that differ from ``original``, as JSON values by names like "teacher.rows"."""
+    old = _flat(original)
+    return {name: _plain(new) for name, new in _flat(changed).items() if new != old[name]}
+
+
+def applied(original: Problem, changes: dict[str, Any]) -> Problem:
+    """Return ``original`` with ``changes`` applied. Raises ``UsageError`` for an unknown field or a wrong type."""
+    known, changes = _flat(original), dict(changes)
+    if "details" in changes:
+        changes = _from_details(changes.pop("details")) | changes
+    for name in changes.keys() - known:
+        raise UsageError(f"a case has no field {name!r}{suggest(name, known)}")
+    return original.with_fields({name: _typed(name, known[name], new) for name, new in changes.items()})
+
+
+def _flat(problem: Problem) -> dict[str, Any]:
+    """Return the problem's fields that ``--change`` may set, by name. Fields of nested dataclasses get dotted names."""
+    flat: dict[str, Any] = {}
+    for name in (each.name for each in fields(Problem) if each.name not in _FIXED):
+        value = getattr(problem, name)
+        if is_dataclass(value) and not isinstance(value, Grouping):
+            flat |= {f"{name}.{inner.name}": getattr(value, inner.name) for inner in fields(value)}
+        else:
+            flat[name] = value
+    return flat
+
+
+def _from_details(details: object) -> dict[str, Any]:
+    """Convert the "details" object in an earlier release's ``--change`` to values by ``Problem`` field name.
+
+    A known key that ``details`` lacks gives its field's default. Raises ``UsageError`` for an unknown key.
+    """
+    if not isinstance(details, dict):
+        raise UsageError(f'"details" must be a JSON object, got {details!r}')
+    for key in details.keys() - {*_DETAILS, *_TAGS}:
+        raise UsageError(f'"details" has no key {key!r}{suggest(key, _DETAILS)}')
+    defaults = _flat(Problem("defaults"))
+    return {name: details.get(key, defaults[name]) for key, name in _DETAILS.items()}
+
+
+def parse(text: str | None) -> dict[str, Any]:
+    """Parse the JSON object given to ``--change``. None means no changes."""
+    try:
+        changes = json.loads(text or "{}")
+    except (ValueError, RecursionError) as error:
+        raise UsageError(f"--change is not JSON: {error}") from None
+    if not isinstance(changes, dict):
+        raise UsageError('--change takes a JSON object, such as {"width": 3}')
+    return changes
+
+
+def _plain(value: Any) -> Any:
+    """Convert a field's value for JSON: a tuple or frozenset to a list, and a ``Grouping`` to its text."""
+    if isinstance(value, tuple | frozenset):
+        return list(value) if isinstance(value, tuple) else sorted(value)
+    return str(value) if isinstance(value, Grouping) else value
+
+
+def _typed(name: str, old: Any, new: Any) -> Any:
+    """Convert the JSON value ``new`` to the type of the field's present value ``old``, or raise ``UsageError``."""
+    if isinstance(old, tuple | frozenset | None) and isinstance(new, list):
+        return frozenset(new) if isinstance(old, frozenset) else tuple(new)
+    if isinstance(old, Grouping) and (grouping := Grouping.read(str(new))):
+        return grouping
+    if None in (old, new) or type(old) is type(new) or (isinstance(old, float) and isinstance(new, int)):
+        return new
+    raise UsageError(f"{name} is {_plain(old)!r} in this case, and cannot be {new!r}")

@@ -1,0 +1,235 @@
+"""Problems (table entries, independent of any adapter) and families (a problem over all dtypes and world sizes)."""
+
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+from conformance.core.declaration import DTYPES
+from conformance.core.ids import TRAINER, CaseId, Grouping, prefix
+from conformance.losses.cases.choices import (
+    BatchContents,
+    Compilation,
+    HiddenStates,
+    MeshPlacement,
+    Tag,
+    Teacher,
+    TrainingStep,
+    Values,
+)
+
+NON_CONTIGUOUS = ("transposed", "class_major", "sliced", "stepped", "shifted", "broadcast", "row_broadcast")
+UNDATED = 0
+EVERY_DTYPE = " ".join(DTYPES)
+
+
+class Unsupported(Exception):
+    """The adapter doesn't declare something that the problem needs."""
+
+
+class Undeclared(Unsupported):
+    """The problem needs ``features`` that are missing from the adapter's declaration."""
+
+    def __init__(self, *features: str) -> None:
+        self.features = tuple(sorted(features))
+        super().__init__(f"does not declare {', '.join(self.features)}")
+
+
+@dataclass(frozen=True)
+class FileBlock:
+    """Rows ``start:stop`` of a user's file."""
+
+    path: str
+    start: int
+    stop: int
+    ignored: int  # how many of them have the target -100
+
+
+@dataclass(frozen=True)
+class Problem:
+    """One table entry: the sizes, values and manner of a call, before they are fitted to an adapter."""
+
+    name: str
+    layout: str = "vocab"
+    grouping: Grouping = Grouping(1, 1)
+    dtype: str = "fp32"
+    head: str = "logits"
+    edition: int = UNDATED  # the edition of the suite that added it; see `edition`
+
+    # Sizes
+    tokens: tuple[int, ...] = (5, 7)
+    width: int = 11  # classes per rank, unless `classes` gives the whole vocabulary
+    classes: int | None = None
+    split: str = "even"  # or ragged, empty_first, empty_last
+    padding: str | None = None  # few, shard, aligned
+    copies: int = 1  # the ranks repeat the first token axis, to reach sizes that the reference cannot
+
+    # Values
+    rows: str = "normal"  # see patterns.ROWS
+    scale: float = 1.0  # inf: as large as the dtype allows
+    offset: int = 0  # the sign of the dtype's large offset
+    targets: str = "random"  # see patterns.TARGETS, or "soft"
+    ignored: str | float | None = None  # see patterns.ignored
+    int32: bool = False
+    upstream: str = "random"  # see patterns.UPSTREAM
+    non_finite: tuple[str, ...] | None = None  # see non_finite.plant
+    dtypes: Mapping[str, str] = field(default_factory=dict)  # of the inputs whose dtype is not the problem's
+    file: FileBlock | None = None
+    values: Values = Values()
+    teacher: Teacher = Teacher()
+    hidden: HiddenStates = HiddenStates()
+    mesh: MeshPlacement = MeshPlacement()
+    batch: BatchContents = BatchContents()
+    step: TrainingStep | None = None  # set if the problem is a trainer's
+    bad_id: str | None = None  # the kind of class id out of range that a check plants; see bad_target.bad_id
+
+    # The call
+    options: Mapping[str, float | int | bool] = field(default_factory=dict)  # True stands for a tensor
+    optional: bool = False  # drop the features that the adapter doesn't declare, except those in `needs`
+    needs: frozenset[str] = frozenset()
+    reduction: str = "none"
+    only_output: str | None = None  # back-propagate through this returned value alone
+    mode: str = "train"  # or no_grad, inference, autocast, and frozen for all inputs
+    frozen: frozenset[str] = frozenset()
+    memory: str = "plain"  # see calling.memory
+    target_memory: str = "plain"
+    upstream_memory: str = "plain"
+    compilation: Compilation = Compilation()
+
+    probe: str | None = None  # the name of the check that this problem was made for
+    repeats_smaller_world: bool = (
+        False  # the run has this problem at a smaller world size too, so a slow check may leave it out
+    )
+    time_limit: int = 1  # as a multiple of the run's time-out
+    tags: frozenset[Tag] = frozenset()
+
+    def with_fields(self, values: Mapping[str, Any]) -> "Problem":
+        """Return a copy with these fields changed. A name may reach into a part, as "teacher.rows" does."""
+        problem = self
+        for name, value in values.items():
+            part, _, inner = name.partition(".")
+            problem = replace(problem, **{part: replace(getattr(problem, part), **{inner: value}) if inner else value})
+        return problem
+
+    @property
+    def id(self) -> CaseId:
+        return CaseId(TRAINER if self.step else prefix(self.layout, self.head), self.grouping, self.dtype, self.name)
+
+    @property
+    def micro_batches(self) -> int:
+        """The number of calls over which each rank's rows are split."""
+        return (self.batch.micro_batches if "num_tokens" in self.options else None) or 1
+
+    @property
+    def differentiates(self) -> bool:
+        return self.mode not in ("no_grad", "inference", "frozen")
+
+    @property
+    def exotic(self) -> str | None:
+        """A description of what is unusual about the input if a loss may refuse it, otherwise None."""
+        if {self.memory, self.target_memory, self.upstream_memory}.intersection(NON_CONTIGUOUS):
+            return "a non-contiguous tensor"
+        if self.int32:
+            return "int32 targets"
+        if 0 in self.tokens:
+            return "an input with no tokens"
+        if self.dtypes and self.mode != "autocast":
+            return "inputs of different dtypes"
+        if self.padding and "class_weight" in self.options:
+            return "class weights that don't cover the padding"
+        if self.mode == "inference":  # in which gloo refuses some collectives
+            return "inference mode"
+        if self.teacher.padding or self.teacher.ragged:
+            return "a top k that is padded with the id -1"
+        if self.mesh.replicated:
+            return "logits that are replicated on a mesh dimension"
+        if self.mesh.averaged:
+            return "logits that are a mean over a mesh dimension"
+        if self.mesh.order == "tp_first":
+            return "a mesh whose first dimension shards the classes"
+        return None if len(self.tokens) == 2 else f"{len(self.tokens) + 1}-D input"
+
+    @property
+    def traits(self) -> tuple[str, ...]:
+        """Phrases that describe this problem. A report uses them to say what the failing cases have in common."""
+        if self.step:
+            split = [f"{dim} > 1" for dim, size in (self.mesh.shape or {}).items() if size > 1]
+            counts = ["uneven counts"] * (self.step.mask != "even") + ["micro-batches"] * (self.step.micro_batches > 1)
+            return self.dtype, *split, *counts, *[self.step.label] * (self.step.label not in ("even", "prompts"))
+        flags = {
+            "several ranks": self.grouping.size > 1,
+            "a subgroup": not self.grouping.whole,
+            "16-bit input": self.dtype in ("bf16", "fp16"),
+            "uneven shards": self.split != "even",
+            "padding": self.padding is not None,
+            "-inf columns": self.rows.startswith("masked"),
+            "a large scale or offset": self.scale > 10 or self.offset != 0,
+            "ignored tokens": self.ignored is not None,
+            "a NaN or an infinity": self.non_finite is not None,
+            "soft labels": self.targets == "soft",
+            f"reduction={self.reduction}": self.reduction != "none",
+            self.mode: self.mode != "train",
+            **{f"frozen_{name}": True for name in sorted(self.frozen)},
+            str(self.exotic): self.exotic is not None,
+        }
+        options = [name for name in self.options if name != "ignore_index"]
+        return (self.dtype, *options, *(trait for trait, holds in flags.items() if holds))
+
+
+@dataclass(frozen=True)
+class Family:
+    """A named problem, with the dtypes, layouts, heads and world sizes at which it runs."""
+
+    problem: Problem
+    dtypes: dict[str, list[str]]  # by level
+    layouts: tuple[str, ...] | None  # None for all
+    least_ranks: int
+    subgroups: bool  # whether it also runs on every subgroup size that divides the world
+    head: str | None = None  # None for all
+    one_world: str | None = None  # up to this level, it runs at only one of a run's world sizes
+
+
+def family(
+    name: str,
+    quick: str = "fp32",
+    standard: str = EVERY_DTYPE,
+    full: str = EVERY_DTYPE,
+    *,
+    layouts: tuple[str, ...] | None = None,
+    head: str | None = None,
+    least_ranks: int = 1,
+    subgroups: bool = False,
+    one_world: str | None = None,
+    tags: Iterable[Tag] = (),
+    **fields: Any,
+) -> Family:
+    """Define a family. ``quick``, ``standard`` and ``full`` list its dtypes at each level, separated by spaces.
+
+    An empty list leaves the family out of that level. ``fields`` go to ``Problem``. The name is part of case ids, which
+    users keep in baselines, so a released family must never change.
+    """
+    dtypes = {"quick": quick.split(), "standard": standard.split(), "full": full.split()}
+    return Family(
+        Problem(name, tags=frozenset(tags), **fields), dtypes, layouts, least_ranks, subgroups, head, one_world
+    )
+
+
+def edition(number: int, *families: Family) -> list[Family]:
+    """Mark ``families`` as added in edition ``number`` of the suite. Every family needs one, and it never changes."""
+    return [replace(each, problem=replace(each.problem, edition=number)) for each in families]
+
+
+def also_at_quick(families: Iterable[Family], **dtypes: str) -> list[Family]:
+    """Return copies of the named families that run at level quick, in the given dtype and at one world size.
+
+    The originals keep their levels, since a baseline records what each level ran. The copies need an ``edition``.
+    """
+    by_name = {each.problem.name: each for each in families}
+    return [
+        replace(
+            by_name[name],
+            problem=replace(by_name[name].problem, name=f"{name}_quick", tags=frozenset(), edition=UNDATED),
+            dtypes={level: [dtype] for level in by_name[name].dtypes},
+            one_world="full",
+        )
+        for name, dtype in dtypes.items()
+    ]

@@ -1,0 +1,54 @@
+"""The rule that a loss must not hide a NaN or an infinity that the reference has. See also ``Expected.relaxed``."""
+
+from collections.abc import Sequence
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from conformance.engine.finding import Finding, failed
+from conformance.losses.cases.case import Case
+from conformance.losses.cases.tensors import Axis, Spec
+from conformance.losses.judge import describe
+from conformance.losses.judge.compare import Comparison
+
+
+def swallowed(case: Case, whole: Tensor, kept: Tensor, comparisons: Sequence[Comparison]) -> Finding | None:
+    """Return a failure if a token's row is finite on every rank but not in the reference ``whole``; else None.
+
+    ``comparisons`` are the ranks' parts of that one tensor.
+    """
+    spec = comparisons[0].spec
+    if not is_judged_by_rows(spec):
+        return None
+    shows = torch.zeros_like(whole, dtype=torch.bool)
+    for part in comparisons:
+        shows[part.region] |= ~part.got.isfinite()
+    if not (missing := spoiled_rows(spec, whole, kept) & ~_by_row(spec, shows)).any():
+        return None
+    token = tuple(int(i) for i in np.unravel_index(int(missing.byte().argmax()), missing.shape))
+    words = f"the {spec.label}{describe.place(case, spec, token)} is finite on every rank, where PyTorch's is not"
+    return failed(
+        f"a NaN or an infinity is swallowed in the {spec.label}",
+        f"{words}: a loss scaler would not see it",
+        "unguarded",
+    )
+
+
+def is_judged_by_rows(spec: Spec) -> bool:
+    """Return whether a NaN may show anywhere in its row. In other results it is judged element by element."""
+    return not spec.returned or Axis.CLASSES in spec.axes
+
+
+def spoiled_rows(spec: Spec, whole: Tensor, kept: Tensor) -> Tensor:
+    """Return a mask of the rows that must show a NaN or an infinity, as those of the reference ``whole`` do.
+
+    A tensor with no token axes counts as one row. Only the ``kept`` tokens' gradients count, since a loss may skip the
+    others, and so never multiply their 0 by a NaN.
+    """
+    rows = _by_row(spec, ~whole.isfinite())
+    return rows if spec.returned else rows & (kept if spec.has_tokens else kept.any())
+
+
+def _by_row(spec: Spec, mask: Tensor) -> Tensor:
+    return mask.any(-1) if spec.has_tokens else mask.any()

@@ -1,0 +1,30 @@
+"""The sequence layout: each rank holds a range of the first token axis, with every class."""
+
+from conformance.core.declaration import Adapter
+from conformance.losses.cases.case import Case, Partition
+from conformance.losses.cases.problem import Problem
+from conformance.losses.layouts import splitting
+from conformance.losses.layouts.base import ALL, Holding, Layout
+
+
+class Sequence(Layout):
+    name = "sequence"
+    splits_classes = False
+
+    def without(self, adapter: Adapter) -> frozenset[str]:
+        return frozenset({"bias"})
+
+    def partition(self, problem: Problem, adapter: Adapter) -> Partition:
+        # The classes are not split here. Their shard sizes only serve the patterns of rows and targets.
+        ranks = problem.grouping.size
+        classes = splitting.classes(
+            problem, adapter, 1 if problem.file or problem.copies > 1 else ranks, None, even=True
+        )
+        return splitting.tokens(problem, classes, [ranks], adapter.split)
+
+    def holding(self, case: Case, rank: int) -> Holding:
+        (sizes,) = case.partition.token_sizes
+        positions = splitting.part(sizes, rank)
+        return Holding(
+            (positions, *(ALL,) * (len(case.tokens) - 1)), ALL, (positions.start, positions.stop, sum(sizes))
+        )

@@ -1,0 +1,567 @@
+"""The cross-entropy operation: ``F.cross_entropy``, the target's log-probability, the entropy and the softmax."""
+
+import functools
+import math
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+import torch
+import torch.nn.functional as F
+from torch import Tensor
+
+from conformance.core.declaration import Adapter
+from conformance.losses import heads, options
+from conformance.losses.cases import covering, drawing, logits_file, patterns, table
+from conformance.losses.cases.case import Case
+from conformance.losses.cases.choices import Tag, Values
+from conformance.losses.cases.hypotheses import FaultHypothesis, other_conventions
+from conformance.losses.cases.patterns import Array, RowSource
+from conformance.losses.cases.problem import Family, Problem, Undeclared, Unsupported, also_at_quick, edition, family
+from conformance.losses.cases.table import CAP, EVERYTHING, SMOOTH, SOME_MEAN, WATCHED, WEIGH
+from conformance.losses.cases.tensors import PER_LOGIT, PER_TOKEN, TORCH_DTYPES, Axis, Inputs, Spec
+from conformance.losses.operations import means, sampled
+from conformance.losses.operations.base import (
+    Answer,
+    Judging,
+    Operation,
+    bad_token,
+    plain_options,
+    upstream_of_one_copy,
+)
+from conformance.losses.options import candidates
+from conformance.losses.tolerances import expected, rounding
+from conformance.losses.tolerances.expected import Expected
+from conformance.losses.tolerances.softmax import Logits, Softmax, magnitude
+
+CLASS_WEIGHT = Spec("class_weight", (Axis.WHOLE,), keyword=True)
+# On [B, V, S] logits PyTorch adds up a row one class at a time, which from about this width on is less exact.
+_WIDE = 500
+
+IGNORE_INDICES = edition(
+    1,
+    family("ignored_sum", ignored="some", reduction="sum", options={"ignore_index": -1}),
+    family("ignored_class_0", ignored="some", reduction="mean", options={"ignore_index": 0}),
+    family("ignored_class_7", "", ignored="some", options={"ignore_index": 7}),
+    family("ignored_past_the_end", "", ignored="some", options={"ignore_index": 10**6}),
+)
+
+OWN_OPTIONS = edition(
+    1,
+    family("smoothing", "fp32 bf16", options=SMOOTH, scale=3.0),
+    family("smoothing_underflow", options=SMOOTH, rows="flat_tail"),
+    family("smoothing_1000", "", options=SMOOTH, scale=1000.0),
+    family("smoothing_heavy", "", options={"label_smoothing": 0.9}, targets="edges"),
+    family("smoothing_ignored", options=SMOOTH, ignored="some", reduction="mean"),
+    table.real("vocab_32000_smoothing", 32000, "fp32 fp16", options=SMOOTH),
+    family("class_weight", options=WEIGH, tags=WATCHED),
+    family("class_weight_mean", "", options=WEIGH, reduction="mean"),
+    family("class_weight_ignored", options=WEIGH, ignored="some", reduction="mean"),
+    family("class_weight_smoothing", options=WEIGH | SMOOTH),
+    family("token_temperature", options={"temperature": True}, scale=3.0, tags=WATCHED),
+    family("softcap", options=CAP, scale=30.0),
+    family("softcap_far_down", options=CAP, offset=-1),
+    family("z_loss", options={"z_loss": 0.01}, scale=3.0),
+    family("z_loss_ignored", options={"z_loss": 0.01}, ignored="some"),
+    family("bias", options={"bias": True}),
+    family("padded_smoothing", padding="few", options=SMOOTH),
+    family("padded_softcap", padding="few", options=CAP, offset=-1),
+    family("entropy_alone", only_output="entropy", scale=2.0),
+    family("log_probs_alone", only_output="log_probs"),
+)
+
+CLASS_WEIGHTS: dict[str, Callable[[Array], Array]] = {
+    "unit": np.ones_like,
+    "normalised": lambda weight: weight / weight.sum() / 16,  # so that a mean's divisor is below 1
+    "wide": lambda weight: weight**6,
+    "mostly_zero": lambda weight: weight * (np.arange(len(weight)) % 3 == 0),
+}
+SOFT_LABELS = ("unnormalised", "one_hot", "teacher")
+_TWO = "", "fp32 bf16"
+_SOFT: dict[str, Any] = {"targets": "soft", "layouts": ("mesh",)}
+_WIDER = dict.fromkeys(("class_weight", "temperature", "bias"), "fp32")
+_TENSORS: dict[str, Any] = {"options": SMOOTH | dict.fromkeys(_WIDER, True), "optional": True, **SOME_MEAN}
+
+EXTREMES = edition(
+    2,
+    family("smoothing_1", *_TWO, options={"label_smoothing": 1.0}, scale=3.0),
+    family("smoothing_slight", "", "fp32", options={"label_smoothing": 1e-4}, scale=30.0),
+    family("smoothing_two_classes", "", "fp32", options=SMOOTH, width=2),
+    family("softcap_small", *_TWO, options={"softcap": 0.5}, scale=3.0),
+    family("softcap_large", *_TWO, options={"softcap": 1000.0}, scale=300.0),
+    family("softcap_saturated", "", "fp32 fp16", options=CAP, scale=3000.0),
+    family("z_loss_1", *_TWO, options={"z_loss": 1.0}, reduction="mean"),
+    family("z_loss_slight", "", "fp32", options={"z_loss": 1e-6}, scale=1000.0),
+    family("z_loss_far_down", "", "fp32 bf16", options={"z_loss": 1e-4}, offset=-1),
+    family("token_temperature_wide", *_TWO, options={"temperature": True}, values=Values(temperatures="wide")),
+    family("bias_wide", *_TWO, options={"bias": True}, values=Values(biases="wide")),
+    family("ignored_class_255", "", "fp32", ignored="some", reduction="mean", width=130, options={"ignore_index": 255}),
+    *(family(f"class_weight_{kind}", *_TWO, options=WEIGH, values=Values(class_weights=kind), reduction="mean")
+      for kind in CLASS_WEIGHTS),
+    family("class_weight_sum", "", "fp32", options=WEIGH, reduction="sum"),
+    family("class_weight_mostly_zero_smoothing", "", "fp32", options=WEIGH | SMOOTH, reduction="mean",
+           values=Values(class_weights="mostly_zero")),
+    family("class_weight_padded", "", "fp32", options=WEIGH, padding="few", reduction="mean"),
+    family("class_weight_padded_smoothing", "fp32", "fp32 bf16", options=WEIGH | SMOOTH, padding="few",
+           one_world="quick"),
+    *(family(f"soft_labels_{kind}", "fp32" * (kind == "unnormalised"), "fp32 bf16",
+             values=Values(soft_labels=kind), **_SOFT) for kind in SOFT_LABELS),
+    *(family(f"soft_labels_unnormalised_{reduction}", "", "fp32", values=Values(soft_labels="unnormalised"),
+             reduction=reduction, options=EVERYTHING | WEIGH, optional=True, **_SOFT) for reduction in ("mean", "sum")),
+    family("soft_labels_long", "", "fp32", tokens=(3, 701), width=3, reduction="mean", **_SOFT),
+    family("soft_labels_wide", "", "fp32", tokens=(2, 4), width=8300, values=Values(soft_labels="teacher"), **_SOFT),
+    family("soft_labels_classes_second", "", "fp32", options={"dim": 1}, reduction="mean", **_SOFT),
+    family("soft_labels_fp32", "", "bf16", "bf16 fp16", dtypes={"target": "fp32"}, mode="autocast", **_SOFT),
+    family("options_in_fp32", "", "bf16 fp16", "bf16 fp16", dtypes=_WIDER, **_TENSORS),
+    family("options_in_fp32_autocast", "", "bf16 fp16", "bf16 fp16", dtypes=_WIDER, mode="autocast", **_TENSORS),
+    family("frozen_bias", *_TWO, options={"bias": True}, frozen=frozenset({"bias"})),
+    family("only_the_bias_learns", *_TWO, options={"bias": True}, frozen=frozenset({"logits", "hidden", "weight"})),
+    table.spoiled("nan_bias", "bias edges nan", options={"bias": True}),
+    table.spoiled("nan_class_weight", "class_weight edges nan", options=WEIGH),
+    table.spoiled("nan_soft_label", "target edges nan", **_SOFT),
+    table.spoiled("minus_inf_smoothing", "logits edges -inf", options=SMOOTH, head="logits"),
+)  # fmt: skip
+
+EXTREMES_AT_QUICK = edition(
+    3,
+    *also_at_quick(EXTREMES, softcap_saturated="fp32", token_temperature_wide="fp32"),
+    family("precision_token_temperature", "bf16", "bf16", "bf16", scale=8.0, options={"temperature": True},
+           dtypes={"temperature": "fp32"}, tags={Tag.PRECISION}, one_world="full"),
+)  # fmt: skip
+
+
+def _crossed() -> list[Family]:
+    """Build families that combine option values with modes, frozen inputs and kinds of shard.
+
+    Any change to the choices below would change every released crossed_NNN case.
+    """
+    options: dict[str, list[Any]] = {
+        "label_smoothing": [None, None, 0.1, 0.7],
+        "temperature": [None, None, 0.3, 4.0, True],
+        "softcap": [None, None, 2.0, 30.0],
+        "z_loss": [None, None, 1e-4, 0.1],
+        "bias": [None, True],
+        "class_weight": [None, True],
+    }
+    factors: dict[str, list[Any]] = options | {
+        "dtype": ["fp32", "fp32", "bf16", "fp16"],
+        "mode": ["train", "train", "train", "autocast", "no_grad", "frozen"],
+        "frozen": [(), (), ("hidden",), ("weight",), ("bias",)],
+        "reduction": ["none", "mean", "sum"],
+        "ignored": [None, "some", "prompt", "tail"],
+        "upstream": ["random", "unit", "mask"],
+        "split": ["even", "even", "ragged", "empty_last"],
+        "padding": [None, None, "few"],
+        "memory": ["plain", "plain", "leaf", "transposed"],
+    }
+
+    def allowed(row: dict[str, Any]) -> bool:
+        return not (row["padding"] and row["split"] == "empty_last")
+
+    crossed = []
+    for index, row in enumerate(covering.pairwise(factors, allowed) + covering.scattered(factors, allowed, 70)):
+        dtype, chosen = row.pop("dtype"), {name: value for name in options if (value := row.pop(name))}
+        row |= {"frozen": frozenset(row["frozen"]), "options": chosen, "tags": WATCHED if index % 3 == 0 else ()}
+        crossed.append(family(f"crossed_{index:03}", "", dtype, dtype, optional=True, scale=3.0, **row))
+    return edition(2, *crossed)
+
+
+class CrossEntropy(Operation):
+    name = "cross_entropy"
+    families = (
+        *table.FAMILIES,
+        *IGNORE_INDICES,
+        *OWN_OPTIONS,
+        *EXTREMES,
+        *_crossed(),
+        *EXTREMES_AT_QUICK,
+        *sampled.FAMILIES,
+    )
+    conventions: Mapping[str, tuple[str, ...]] = {
+        "smoothing": ("uniform", "others"),
+        "all_ignored": ("nan", "zero"),
+        "ignore_index": ("any", "-100"),
+    }
+    returns = ("loss", "log_probs", "entropy", "softmax")
+    ignoring = "ignore_index"
+    takes_files = True
+    own_options: Mapping[str, tuple[float | bool, ...]] = {
+        "label_smoothing": (0.1, 1e-4, 0.5, 0.9),
+        "class_weight": (True,),
+        "z_loss": (0.01, 1e-4, 1.0),
+        "ignore_index": (-1, 0, 255),
+    }
+    fuzzed_fields: Mapping[str, tuple[Any, ...]] = {
+        "values.class_weights": (None, *CLASS_WEIGHTS),
+        "values.soft_labels": ("sparse", *SOFT_LABELS),
+        "values.candidates": candidates.KINDS,
+        "values.candidate_count": (6, 1, 2, 33, 200),
+    }
+
+    @property
+    def features(self) -> frozenset[str]:  # type: ignore[override]
+        transforms = {options.feature(name, value) for name in options.OPTIONS for value in (1, True)}
+        return frozenset({"ignore_index", "label_smoothing", "class_weight", "z_loss", *transforms})
+
+    def arguments(self, head: str, conventions: Mapping[str, str]) -> list[Spec]:
+        return [*heads.HEADS[head].factors(conventions), Spec("target", PER_TOKEN)]
+
+    def keywords(self, case: Case) -> list[Spec]:
+        """Describe the tensors that are passed by keyword, in the order in which they are drawn."""
+        transforms = [option.spec for option in options.in_use(case.problem) if option.spec]
+        specs = sorted([CLASS_WEIGHT, *transforms], key=lambda spec: not spec.differentiable)
+        return [spec for spec in specs if case.problem.options.get(spec.name) is True]
+
+    def specs(self, case: Case) -> dict[str, Spec]:
+        soft = {"target": Spec("target", PER_LOGIT)} if case.problem.targets == "soft" else {}
+        return super().specs(case) | soft
+
+    def results(self, case: Case) -> list[Spec]:
+        known = [
+            *super().results(case),
+            Spec("log_probs", PER_TOKEN, differentiable=True, returned=True),
+            Spec("entropy", PER_TOKEN, differentiable=True, returned=True),
+            Spec("softmax", PER_LOGIT, returned=True),
+        ]
+        return [spec for name in case.returns for spec in known if spec.name == name]
+
+    def fit(self, problem: Problem, adapter: Adapter) -> Problem:
+        if problem.file and problem.file.ignored and "ignore_index" in adapter.supports:
+            problem = replace(problem, ignored="file")
+        if problem.ignored:
+            problem = replace(problem, options={**problem.options, "ignore_index": _ignore_index(problem)})
+        any_index = "ignore_index" not in adapter.supports or adapter.conventions["ignore_index"] == "any"
+        if _ignore_index(problem) != -100 and not any_index:
+            raise Undeclared("an ignore_index other than -100")
+        if problem.targets == "soft" and "soft_labels" in adapter.supports and "log_probs" in adapter.returns:
+            raise Unsupported("returns log_probs, which soft labels don't define")
+        return replace(problem, needs=problem.needs | {"soft_labels"}) if problem.targets == "soft" else problem
+
+    def check_sizes(self, case: Case) -> None:
+        to_others = case.problem.options.get("label_smoothing") and case.conventions["smoothing"] == "others"
+        if to_others and (case.partition.classes == 1 or _smoothing(case) > 1):
+            raise Unsupported(
+                "smooths over the other classes, and at this label_smoothing the target would weigh less than each"
+            )
+
+    def is_well_defined(self, problem: Problem) -> bool:
+        # Smoothing makes the loss infinite on -inf columns, and libraries differ on whether a soft cap makes them
+        # finite.
+        masked = problem.rows.startswith("masked") or "inf" in str(problem.non_finite)
+        if masked and (problem.targets == "soft" or {"label_smoothing", "softcap"} & set(problem.options)):
+            return False
+        # Smoothing is infinite with candidates too, and a loss need not read the other classes, NaN or not.
+        if "candidates" in problem.options and ("label_smoothing" in problem.options or problem.non_finite):
+            return False
+        if problem.targets == "soft" and (problem.ignored or problem.padding):
+            return False
+        return super().is_well_defined(problem) and (problem.width > 1 or "label_smoothing" not in problem.options)
+
+    def notes(self, problem: Problem, adapter: Adapter) -> tuple[str, ...]:
+        if problem.file and problem.file.ignored and not problem.ignored:
+            return ("the file's ignored tokens got their likeliest class, as ignore_index is not declared",)
+        return ()
+
+    def reads_ids(self, returns: Sequence[str]) -> bool:
+        return not {"loss", "log_probs"}.isdisjoint(returns)
+
+    def draw(self, case: Case, row_source: RowSource, bad_id: int | None) -> Inputs:
+        problem, head = case.problem, heads.of(case)
+        if problem.file:
+            rows, labels = logits_file.read(case)
+            factors = [drawing.padded(case, rows)]
+        else:
+            factors, rows = head.draw(case, row_source)
+            labels = _labels(problem, row_source, rows)
+        specs = self.specs(case)
+        arrays = dict(zip(specs, factors, strict=False))
+        for spec in self.keywords(case):
+            if spec is CLASS_WEIGHT:
+                arrays[spec.name] = _class_weight(problem, row_source)
+            elif spec.name == "candidates":
+                arrays[spec.name] = _candidates(case, row_source, rows, labels, bad_id)
+            else:
+                arrays[spec.name] = options.OPTIONS[spec.name].draw(case, row_source.rng)
+        if "bias" in arrays and head.is_fused:  # a matrix product cannot make -inf columns, so the bias does
+            arrays["bias"][: row_source.classes][np.isinf(rows[:1]).any(0)] = -math.inf
+        tensors = {name: drawing.as_tensor(case, specs[name], array) for name, array in arrays.items()}
+
+        ids, kept = None, torch.ones(case.tokens, dtype=torch.bool)
+        if problem.targets == "soft":
+            tensors["target"] = drawing.as_tensor(case, specs["target"], labels)
+        else:
+            if bad_id is not None:
+                labels[bad_token(case)] = bad_id
+            ids = torch.from_numpy(labels.reshape(case.tokens))
+            tensors["target"], kept = (
+                ids.to(torch.int32 if problem.int32 else torch.int64),
+                ids != _ignore_index(problem),
+            )
+        return Inputs(
+            tensors, plain_options(case), drawing.upstream(case, row_source.rng, self.results(case), kept), kept, ids
+        )
+
+    def expect(self, case: Case, inputs: Inputs, judging: Judging) -> dict[str, Expected]:
+        head = heads.of(case)
+        names = [spec.name for spec in head.factors(case.conventions)]
+        factors = [inputs.tensors[name] for name in names]
+        raw = head.logits(factors)
+        exact, own = judging.answers(case, functools.partial(_solve, case, inputs), raw)
+        shares, roundoff = means.shares(case, inputs), means.roundoff(case, judging.strict)
+        shares_a_count = (case.problem.layout, case.problem.reduction) == ("batch", "mean") and shares is None
+        if (
+            own is not exact
+            and case.narrow_dtype
+            and shares_a_count
+            and "loss" in inputs.upstream
+            and _divisor(case, inputs)
+        ):
+            own = exact.farther(own, _sum_over_the_count(case, inputs, raw, judging))
+        if own is not exact and case.partition.classes >= _WIDE:
+            own = exact.farther(own, _solve(case, inputs, raw.to(judging.device, torch.float32), classes_second=True))
+        logits = options.carried(case, inputs, raw, head.logits_error(case, factors, raw), judging.strict)
+        tolerances = _Tolerances(case, inputs, logits, shares, roundoff)
+
+        found = {}
+        for name in case.returns:
+            pair = exact.results[name], own.results[name]
+            if name == "loss" and case.problem.reduction != "none":
+                tokens = expected.per_token(case, exact.token_losses, own.token_losses, tolerances.results[name])
+                found[name] = expected.reduced(case, *pair, tokens, _divisor(case, inputs), shares, roundoff)
+            else:
+                judged = inputs.kept if name in ("log_probs", "entropy") else None
+                found[name] = expected.per_token(case, *pair, tolerances.results[name], judged)
+        tolerance = tolerances.gradient()
+        found |= zip(names, head.gradients(case, factors, exact.gradient, own.gradient, tolerance), strict=True)
+        for spec in (spec for spec in self.keywords(case) if spec.differentiable):
+            allowed = tolerance + expected.twice_error(own.gradient, exact.gradient)
+            of_classes = options.OPTIONS[spec.name].gradient(case, exact.gradient, allowed)
+            found[spec.name] = of_classes.allowing_non_finite(expected.overflows(own.gradient, exact.gradient).any(0))
+        if inputs.kept.any() and _divisor(case, inputs) == 0:  # all class weights 0: PyTorch's gradient is 0 / 0
+            found |= {name: found[name].allowing_non_finite(torch.tensor(True)) for name in found.keys() - case.returns}
+        return found
+
+    def hypotheses(self, case: Case, inputs: Inputs) -> Iterable[FaultHypothesis]:
+        if case.problem.options.get("label_smoothing"):
+            yield from other_conventions(case, self.conventions, "smoothing", "it smooths by the other convention")
+        if "candidates" in case.problem.options:
+            yield from sampled.hypotheses(case)
+        if case.problem.reduction != "mean" or not inputs.kept.numel():
+            return
+        if not (divisor := float(_divisor(case, inputs))):
+            words = "its mean over no tokens follows the other convention"
+            yield from other_conventions(case, self.conventions, "all_ignored", words)
+            return
+        counts = {
+            "all tokens, ignored ones too": inputs.kept.numel(),
+            "the number of tokens, not their class weights": int(inputs.kept.sum()),
+        }
+        for words, count in counts.items():
+            if count != divisor and means.shares(case, inputs) is None:
+                yield FaultHypothesis(
+                    f"the mean is over the wrong count: it divides by {words}", case, factor=count / divisor
+                )
+
+
+def _ignore_index(problem: Problem) -> int:
+    return int(problem.options.get("ignore_index", -100))
+
+
+def _labels(problem: Problem, row_source: RowSource, rows: Array) -> Array:
+    if problem.targets == "soft":
+        return patterns.soft_labels(row_source, problem.values.soft_labels)
+    ids = patterns.targets(row_source, problem.targets, rows)
+    if problem.ignored:
+        ids[patterns.ignored(problem.ignored, row_source.rng, row_source.count)] = _ignore_index(problem)
+    return ids
+
+
+def _candidates(case: Case, row_source: RowSource, rows: Array, labels: Array, bad_id: int | None) -> Array:
+    """Draw each token's candidates, among which is its target, unless that is ``bad_id``.
+
+    Nothing was sampled for a prompt, so every second ignored token has none, unless the softmax there is judged.
+    """
+    is_kept = labels != _ignore_index(case.problem)
+    has_set = is_kept | ((~is_kept).cumsum() % 2 == 0) | ("softmax" in case.returns)
+    ids = candidates.draw(case, row_source, rows, labels, has_set)
+    if bad_id is not None and bad_id >= 0:
+        # Half of its slots get other classes, so a list of one slot is left empty.
+        others = np.setdiff1d(np.arange(row_source.classes), [bad_id])[: ids.shape[1] // 2]
+        ids[bad_token(case)] = np.pad(others, (0, ids.shape[1] - len(others)), constant_values=candidates.PADDING)
+    return ids
+
+
+def _class_weight(problem: Problem, row_source: RowSource) -> Array:
+    weight = row_source.rng.uniform(0.2, 3, row_source.classes)
+    weight[3::17] = 0
+    return CLASS_WEIGHTS[kind](weight) if (kind := problem.values.class_weights) else weight
+
+
+# The reference
+
+
+def _smoothing(case: Case) -> float:
+    """Return the ``label_smoothing`` at which PyTorch has the same target distribution as the case's convention."""
+    amount, classes = float(case.problem.options.get("label_smoothing", 0.0)), case.partition.classes
+    return amount * classes / (classes - 1) if amount and case.conventions["smoothing"] == "others" else amount
+
+
+def _divisor(case: Case, inputs: Inputs) -> Tensor:
+    """Return a mean's denominator: the count of kept tokens, or the sum of their class weights. It is 1 if no mean."""
+    if case.problem.reduction != "mean":
+        return torch.ones((), dtype=torch.float64)
+    if "class_weight" in inputs.tensors and inputs.ids is not None:
+        return inputs.tensors["class_weight"].double()[inputs.ids[inputs.kept]].sum()
+    return inputs.kept.sum().double()
+
+
+def _solve(case: Case, inputs: Inputs, raw: Tensor, classes_second: bool = False) -> Answer:
+    """Compute the results and the gradient with plain torch, from the untransformed ``[tokens, columns]`` logits.
+
+    In fp64 this is the reference. In the case's dtype, it shows how much error PyTorch itself has.
+    """
+    with torch.enable_grad():
+        leaf = raw.detach().requires_grad_()
+        results, token_losses = _results(case, inputs, options.applied(case, inputs, leaf), classes_second)
+        upstream = {n: g.to(raw).reshape(results[n].shape) for n, g in upstream_of_one_copy(case, inputs).items()}
+        (gradient,) = torch.autograd.grad([results[name] for name in upstream], leaf, list(upstream.values()))
+    if "softmax" in results:
+        results["softmax"] = F.pad(results["softmax"], (0, raw.shape[1] - case.partition.classes))
+    if _divisor(case, inputs) == 0:
+        gradient = torch.zeros_like(gradient)
+        if case.conventions["all_ignored"] == "zero":
+            results["loss"] = torch.zeros(())
+    whole = {name: value.detach().cpu().double() for name, value in results.items()}
+    return Answer(whole, token_losses.detach().cpu().double(), gradient.cpu().double())
+
+
+def _sum_over_the_count(case: Case, inputs: Inputs, raw: Tensor, judging: Judging) -> Answer:
+    """Compute a mean as a rank must whose count is shared: PyTorch's sum in the case's dtype, over that count.
+
+    This rounds the upstream gradient in other places than PyTorch's own mean does.
+    """
+    mesh, dtype = case.partition.mesh, TORCH_DTYPES[case.narrow_dtype or case.problem.dtype]
+    ranks, count = mesh["dp"] * mesh["sp"] if case.conventions["combine"] == "mean" else 1, _divisor(case, inputs)
+    upstream = inputs.upstream | {"loss": (inputs.upstream["loss"].to(dtype) * ranks / float(count)).double() / ranks}
+    as_a_sum = replace(case, problem=replace(case.problem, reduction="sum"))
+    own = _solve(as_a_sum, replace(inputs, upstream=upstream), raw.to(judging.device, dtype))
+    mean = own.results["loss"] / count
+    return replace(own, results=own.results | {"loss": mean})
+
+
+def _results(case: Case, inputs: Inputs, logits: Tensor, classes_second: bool) -> tuple[dict[str, Tensor], Tensor]:
+    """Return the results by name and the ``[tokens]`` losses, from transformed ``[tokens, classes]`` logits."""
+    kept, reduction = inputs.kept.reshape(-1).to(logits.device), case.problem.reduction
+    if inputs.ids is None:
+        target = inputs.tensors["target"].to(logits).reshape(logits.shape)
+    else:
+        target = torch.where(kept, inputs.ids.reshape(-1).to(logits.device), -100)
+    weight = inputs.tensors["class_weight"].to(logits) if "class_weight" in inputs.tensors else None
+
+    def cross_entropy(weight: Tensor | None, **keywords: Any) -> Tensor:
+        if not classes_second:
+            return F.cross_entropy(logits, target, weight, **keywords)
+        value = F.cross_entropy(logits.unsqueeze(-1), target.unsqueeze(-1), weight, **keywords)
+        return value.squeeze(-1)
+
+    def loss(reduction: str) -> Tensor:
+        value = cross_entropy(weight, reduction=reduction, label_smoothing=_smoothing(case))
+        if z_loss := inputs.options.get("z_loss"):
+            z = torch.where(kept, z_loss * logits.logsumexp(1) ** 2, 0)
+            value = value + (z if reduction == "none" else z.sum() / _divisor(case, inputs).item())
+        return value
+
+    token_losses, results = loss("none"), {}
+    if "loss" in case.returns:
+        results["loss"] = token_losses if reduction == "none" else loss(reduction)
+        if (weighted := means.weighted(case, inputs, token_losses)) is not None:
+            results["loss"] = weighted
+    if "log_probs" in case.returns:
+        results["log_probs"] = -cross_entropy(None, reduction="none")
+    if "entropy" in case.returns:
+        log_p = logits.log_softmax(1)
+        results["entropy"] = -(log_p.exp() * log_p.masked_fill(log_p.exp() == 0, 0)).sum(1)
+    if "softmax" in case.returns:
+        results["softmax"] = logits.softmax(1)
+    return results, token_losses
+
+
+# The tolerance
+
+
+class _Tolerances:
+    """The tolerances of each result before any reduction (``results``), and of the logits' gradient."""
+
+    def __init__(self, case: Case, inputs: Inputs, logits: Logits, shares: Tensor | None, roundoff: float) -> None:
+        """``shares`` and ``roundoff`` describe a mean whose tokens weigh differently: see ``means``."""
+        self.results: dict[str, Tensor] = {}
+        self._case, self._logits, self._softmax = case, logits, Softmax(case, logits)
+        self._kept, self._padding = inputs.kept.reshape(-1, 1), case.partition.columns - case.partition.classes
+        self._upstream = {name: g.abs().reshape(-1, 1) for name, g in upstream_of_one_copy(case, inputs).items()}
+        self._error, self._size = torch.zeros_like(logits.z), torch.zeros_like(logits.z)
+
+        if inputs.ids is None:
+            labels = inputs.tensors["target"].double().reshape(logits.z.shape)
+        else:
+            labels = torch.zeros_like(logits.z).scatter_(1, inputs.ids.reshape(-1, 1) * self._kept, self._kept.double())
+        if "loss" in case.returns:
+            eps, weight = (
+                _smoothing(case),
+                inputs.tensors.get("class_weight", labels.new_ones(())).double().nan_to_num(0),
+            )
+            hard = labels * (weight * (1 - eps))
+            spread = self._kept * weight * eps / case.partition.classes if eps else None
+            if inputs.ids is None:
+                hard, spread = torch.zeros_like(hard), hard if spread is None else hard + spread
+            if shares is not None and "loss" in self._upstream:
+                self._upstream["loss"] = self._upstream["loss"] * shares[:, None]
+            divisor = float(_divisor(case, inputs)) if shares is None else 1
+            self._cross_entropy("loss", hard, spread, inputs.options.get("z_loss", 0), divisor)
+            self._error += roundoff * self._size
+        if "log_probs" in case.returns:
+            self._cross_entropy("log_probs", labels, None, 0, 1)
+        if "entropy" in case.returns:
+            self._entropy()
+        if "softmax" in case.returns:
+            self.results["softmax"] = F.pad(self._softmax.p_error, (0, self._padding))
+
+    def gradient(self) -> Tensor:
+        """Return the ``[tokens, columns]`` tolerance of the gradient with respect to the untransformed logits."""
+        tolerance = self._logits.gradient_tolerance(self._error, self._size) + self._softmax.floor * self._kept.double()
+        return F.pad(tolerance, (0, self._padding))
+
+    def _cross_entropy(self, name: str, hard: Tensor, spread: Tensor | None, z_loss: float, divisor: float) -> None:
+        """Record the tolerance of the cross-entropy result ``name``, and add its part of the gradient's error.
+
+        The target weights are ``hard + spread``, each ``[tokens, classes]``. ``hard`` is on the target class only.
+        ``spread`` (smoothing or soft labels) covers the row, so it adds the error of a sum over the row.
+        """
+        s, u, z = self._softmax, rounding.unit(self._case), self._logits.z
+        q = hard if spread is None else hard + spread
+        mass = q.sum(1, keepdim=True)
+        tolerance = mass * s.lse_error + (q * (4 * u * s.depth + self._logits.error)).sum(1, keepdim=True)
+        p_factor, p_factor_error = mass, torch.zeros_like(mass)
+        if spread is not None:
+            tolerance += 4 * u * (spread * magnitude(z)).sum(1, keepdim=True)
+            p_factor_error = 4 * u * mass * z.shape[1] / 16
+        if z_loss:
+            tolerance += z_loss * (2 * s.lse.abs() + s.lse_error) * s.lse_error * self._kept
+            p_factor = p_factor + 2 * z_loss * s.lse.abs() * self._kept
+            p_factor_error = p_factor_error + 2 * z_loss * s.lse_error * self._kept
+        self.results[name] = tolerance.masked_fill(~self._kept, 0)[:, 0]  # an ignored token's row may be NaN
+        if name in self._upstream and divisor:
+            g = self._upstream[name] / divisor
+            self._error += g * (p_factor * s.p_error + p_factor_error * (s.p + s.p_shift) + 4 * u * q)
+            self._size += g * (p_factor * s.p + q)
+
+    def _entropy(self) -> None:
+        """Record the tolerance of the entropy, and add its part of the gradient's error."""
+        # Allow both formulas: lse - sum(p * z) cancels at the logits' size; -sum(p * log p) carries each p's error.
+        s = self._softmax
+        entropy, largest_p = (s.p * s.depth).sum(1, keepdim=True), s.p + s.p_shift
+        tolerance = s.lse_error + (s.p_loss * s.depth + largest_p * s.log_p_error).sum(1, keepdim=True)
+        self.results["entropy"] = tolerance[:, 0]
+        if (g := self._upstream.get("entropy")) is not None:
+            self._error += g * (s.p_loss * (s.depth + entropy) + largest_p * (s.log_p_error + tolerance) + s.floor)
+            self._size += g * s.p * (s.depth + entropy)

@@ -1,0 +1,558 @@
+"""The distillation operation: a divergence between student and teacher, over all classes or the teacher's top k."""
+
+import functools
+import math
+from collections.abc import Iterable, Mapping
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+import torch
+import torch.nn.functional as F
+from torch import Tensor
+
+from conformance.core.declaration import Adapter
+from conformance.losses import heads, options
+from conformance.losses.cases import covering, drawing, table, teachers
+from conformance.losses.cases.case import Case
+from conformance.losses.cases.choices import HiddenStates, Teacher
+from conformance.losses.cases.hypotheses import FaultHypothesis, other_conventions
+from conformance.losses.cases.patterns import Array, RowSource
+from conformance.losses.cases.problem import Family, Problem, Unsupported, also_at_quick, edition, family
+from conformance.losses.cases.table import SOME_MEAN, WATCHED
+from conformance.losses.cases.tensors import PER_TOKEN, Inputs, Spec
+from conformance.losses.operations import means
+from conformance.losses.operations.base import Answer, Judging, Operation, plain_options, upstream_of_one_copy
+from conformance.losses.tolerances import divergence, expected, rounding
+from conformance.losses.tolerances.divergence import Side
+from conformance.losses.tolerances.expected import Expected
+
+MASK = Spec("mask", PER_TOKEN, keyword=True)
+ALL_CLASSES = 10**9  # a top_k larger than any vocabulary
+TEACHER_ROWS = ("flat", "edge_peak", "flat_tail", "ties", "distant_maxima", "rising", "trained")
+_TWO = "fp32 bf16"
+_WARM, _TOP = {"temperature": 2.0, "beta": 0.2}, {"top_k": 5}
+
+
+def _shared() -> Iterable[Family]:
+    """Yield the families of the shared table that apply to distillation.
+
+    Where a family puts its targets at the shard edges or in one shard, the teacher's likeliest classes go there.
+    """
+    target_only = (
+        "winning_targets",
+        "losing_targets",
+        "same_targets",
+        "zero_targets",
+        "frequent_targets",
+        "ascending_targets",
+    )
+    for each in table.FAMILIES:
+        problem = each.problem
+        has_other_options = any(name != "temperature" or value is True for name, value in problem.options.items())
+        if (
+            (problem.optional or not has_other_options)
+            and problem.needs <= {"uneven", "padded"}
+            and problem.name not in target_only
+        ):
+            # Not for a linear head: a matrix product cannot make -inf, and would overflow at the largest scale.
+            plain = problem.rows.startswith("masked") or math.isinf(problem.scale)
+            yield replace(each, head="logits") if plain else each
+
+
+def _with_teacher(name: str, teacher_rows: str, quick: str = "", standard: str = _TWO, **fields: Any) -> Family:
+    return family(f"teacher_{name}", quick, standard, teacher=Teacher(teacher_rows), **fields)
+
+
+def _top_k(name: str, k: int, quick: str = "", standard: str = _TWO, **fields: Any) -> Family:
+    chosen = {"top_k": k} | fields.pop("options", {})
+    return family(f"top_k_{name}", quick, standard, options=chosen, needs=frozenset({"top_k"}), optional=True, **fields)
+
+
+TEACHERS = [
+    *(_with_teacher(kind, kind, "fp32") for kind in teachers.ALIKE),
+    *(_with_teacher(f"{kind}_at_30", kind, scale=30.0) for kind in teachers.ALIKE),
+    _with_teacher("close_far_up", "close", offset=1),
+    _with_teacher("close_and_trained", "close", rows="trained", reduction="mean"),
+    *(_with_teacher(kind, kind, "fp32" * (kind in ("flat", "flat_tail", "distant_maxima"))) for kind in TEACHER_ROWS),
+    *(_with_teacher(f"and_student_{kind}", kind, rows=kind) for kind in ("flat_tail", "edge_peak", "distant_maxima")),
+    _with_teacher("rising_wide", "rising", "", "fp32", tokens=(2, 4), width=4500),
+    family("teacher_far_up", "fp32", _TWO, teacher=Teacher(offset=1)),
+    family("teacher_far_down", "", _TWO, teacher=Teacher(offset=-1), offset=1),
+    family("teacher_sharper", "", _TWO, teacher=Teacher(scale=30.0)),
+    family("teacher_flatter", "", _TWO, teacher=Teacher(scale=0.1), scale=30.0),
+    *(family(f"masked_{side}{part}", "fp32" * (not part), _TWO, rows=rows, teacher=Teacher(masked=side), head="logits")
+      for side in teachers.MASKS for part, rows in (("", "masked_columns"), ("_shard", "masked_shard"))),
+    family("teacher_requires_grad", "fp32", "fp32", teacher=Teacher(requires_grad=True)),
+    family("teacher_in_fp32", "", "bf16", "bf16 fp16", dtypes={"teacher": "fp32"}, head="logits"),
+    table.spoiled("nan_teacher", "teacher edges nan", "fp32", head="logits"),
+    table.spoiled("nan_teacher_ignored", "teacher ignored nan", head="logits", **SOME_MEAN),
+    *(family(f"beta_{name}", "fp32" * (name == "low"), _TWO, options={"beta": beta}, scale=3.0,
+             tags=WATCHED if name == "low" else ())
+      for name, beta in (("low", 0.1), ("high", 0.9), ("slight", 0.001))),
+    family("temperature_2", "", _TWO, options={"temperature": 2.0}, reduction="mean", scale=3.0),
+]  # fmt: skip
+
+TOP_K = [
+    _top_k("5", 5, _TWO, scale=2.0, tags=WATCHED),
+    _top_k("1", 1, "fp32"),
+    _top_k("all", ALL_CLASSES, "fp32"),
+    _top_k("past_a_shard", 15, "fp32"),
+    *(_top_k(place, 4, "fp32", targets=place) for place in ("edges", "first_shard", "last_shard")),
+    _top_k("ties", 5, "fp32", teacher=Teacher(ties=True), head="logits"),
+    _top_k("ties_at_1", 1, teacher=Teacher(ties=True), head="logits"),
+    *(_top_k(kind, 5, teacher=Teacher(rows=kind)) for kind in (*teachers.ALIKE, "flat", "trained", "flat_tail")),
+    _top_k("both_trained", 5, teacher=Teacher(rows="close"), rows="trained"),
+    _top_k("scale_30", 5, scale=30.0),
+    _top_k("far_down", 5, offset=-1),
+    _top_k("masked", 5, rows="masked_shard", head="logits"),
+    _top_k("options", 5, "fp32", options=_WARM, split="ragged", **SOME_MEAN, tags=WATCHED),
+    _top_k("padded", 5, padding="few", targets="edges"),
+    _top_k("empty_shard", 5, split="empty_first", least_ranks=2),
+    _top_k("64", 64, tokens=(2, 4), classes=32000, scale=3.0),
+    _top_k("1100", 1100, "", "fp32", tokens=(2, 2), width=2100, scale=3.0),
+]
+
+
+def _crossed() -> list[Family]:
+    """Build families that cover every pair of the choices below. A change would alter every released one."""
+    keywords: dict[str, list[Any]] = {"temperature": [None, 0.5, 4.0], "beta": [None, 0.8], "top_k": [None, None, 3]}
+    factors: dict[str, list[Any]] = keywords | {
+        "dtype": ["fp32", "fp32", "bf16", "fp16"],
+        "teacher": ["normal", "close", "trained"],
+        "mode": ["train", "train", "autocast", "no_grad"],
+        "frozen": [(), (), ("hidden",), ("weight",)],
+        "reduction": ["none", "mean", "sum"],
+        "ignored": [None, "some", "tail"],
+        "split": ["even", "ragged"],
+        "padding": [None, "few"],
+        "memory": ["plain", "leaf", "transposed"],
+    }
+    crossed = []
+    for index, row in enumerate(covering.pairwise(factors, lambda row: True)):
+        dtype, chosen = row.pop("dtype"), {name: value for name in keywords if (value := row.pop(name))}
+        row |= {"frozen": frozenset(row["frozen"]), "options": chosen, "teacher": Teacher(row["teacher"])}
+        row |= {"tags": WATCHED if index % 3 == 0 else ()}
+        crossed.append(family(f"crossed_{index:03}", "", dtype, dtype, optional=True, scale=3.0, **row))
+    return crossed
+
+
+_CAPPED: dict[str, Any] = {"needs": frozenset({"softcap"}), "optional": True}
+SOFT_CAPS = [
+    family("softcap", _TWO, options={"softcap": 8.0}, scale=10.0, tags=WATCHED),
+    family("softcap_options", "fp32", _TWO, options=_WARM | {"softcap": 3.0}, scale=10.0, split="ragged", **SOME_MEAN,
+           **_CAPPED),
+    family("softcap_padded", "fp32", _TWO, options={"softcap": 30.0}, padding="few", offset=-1),
+    family("softcap_close", "", _TWO, options={"softcap": 30.0}, scale=30.0, teacher=Teacher("close")),
+    family("softcap_small", "", _TWO, options={"softcap": 0.5}, scale=3.0),
+    family("softcap_large", "", _TWO, options={"softcap": 1000.0}, scale=300.0),
+    family("softcap_saturated", "", "fp32 fp16", options={"softcap": 30.0}, scale=3000.0),
+    family("softcap_wide", "", _TWO, options={"softcap": 8.0}, scale=10.0, tokens=(2, 4), width=4099),
+]  # fmt: skip
+
+EVERY_KIND = [
+    # A teacher has no distribution at padding. The masked tokens' gradient must be 0 all the same.
+    table.spoiled("blank_teacher", "teacher blank -inf", "fp32", head="logits", one_world="quick", **SOME_MEAN),
+    family("teacher_all_options", "fp32", _TWO, options={"temperature": 3.0, "beta": 0.8}, teacher=Teacher(scale=10.0),
+           optional=True, one_world="quick", **SOME_MEAN),
+    family("beta_nearly_1", "fp32", _TWO, options={"beta": 0.999}, scale=3.0, one_world="quick"),
+    _with_teacher("equal_at_first", "equal_at_first", "fp32", head="logits", reduction="mean", one_world="quick"),
+    _with_teacher("wide_tail", "flat_tail", "fp32", tokens=(1, 4), width=8192, one_world="quick"),
+    family("teacher_requires_grad_options", "bf16", _TWO, teacher=Teacher(requires_grad=True), options=_WARM,
+           padding="few", optional=True, one_world="quick", **SOME_MEAN),
+    # The teacher has fewer than k classes with any probability.
+    _top_k("past_the_mask", 15, "fp32", rows="masked_shard", head="logits", one_world="quick"),
+    *also_at_quick(TEACHERS, teacher_far_down="fp32", beta_slight="fp32", teacher_in_fp32="bf16",
+                   teacher_close_at_30="fp32", masked_teacher_shard="fp32", nan_teacher_ignored="fp32",
+                   teacher_rising_wide="fp32"),
+    *also_at_quick(TOP_K, top_k_64="fp32", top_k_trained="fp32", top_k_far_down="fp32", top_k_padded="fp32",
+                   top_k_masked="fp32", top_k_scale_30="fp32", top_k_1100="fp32", top_k_empty_shard="fp32",
+                   top_k_equal="fp32"),
+]  # fmt: skip
+
+FAMILIES = [*_shared(), *edition(2, *TEACHERS, *TOP_K, *_crossed()), *edition(3, *SOFT_CAPS, *EVERY_KIND)]
+FAMILIES += edition(
+    4, family("top_k_small_tail", "fp32", "fp32 bf16", options=_TOP, teacher=Teacher(has_a_sure_student=True))
+)
+
+
+class Distillation(Operation):
+    name = "distillation"
+    layouts: tuple[str, ...] = ("vocab", "sequence", "batch")
+    families = tuple(each for each in FAMILIES if not each.problem.int32)
+    features = frozenset({"temperature", "mask", "beta", "top_k", "softcap"})
+    conventions: Mapping[str, tuple[str, ...]] = {
+        "divergence": ("forward_kl", "reverse_kl", "jsd", "soft_cross_entropy"),
+        "teacher": ("logits", "log_probs", "probs"),
+        "temperature_scale": ("none", "squared"),
+        "teacher_temperature": ("here", "done"),
+        "top_k": ("raw", "renormalised", "tail"),
+        "class_sum": ("whole", "partial"),
+        "all_ignored": ("nan", "zero"),
+    }
+    ignoring = "mask"
+    own_options: Mapping[str, tuple[float | bool, ...]] = {"beta": (0.1, 0.5, 0.9), "top_k": (1, 3, 20, ALL_CLASSES)}
+    fuzzed_fields: Mapping[str, tuple[Any, ...]] = {
+        "teacher.rows": ("normal", *teachers.ALIKE, *TEACHER_ROWS),
+        "teacher.offset": (None, 1, -1),
+        "teacher.scale": (None, 0.1, 30.0),
+    }
+
+    def arguments(self, head: str, conventions: Mapping[str, str]) -> list[Spec]:
+        factors = heads.HEADS[head].factors(conventions)
+        if len(factors) == 1:
+            return [replace(factors[0], name="student"), Spec("teacher", factors[0].axes)]
+        return [*factors, *(Spec(f"teacher_{spec.name}", spec.axes) for spec in factors)]
+
+    def keywords(self, case: Case) -> list[Spec]:
+        return [MASK] if case.problem.ignored else []
+
+    def results(self, case: Case) -> list[Spec]:
+        return [replace(spec, partial=case.conventions["class_sum"] == "partial") for spec in super().results(case)]
+
+    def specs(self, case: Case) -> dict[str, Spec]:
+        specs = super().specs(case)
+        requiring_grad = self._teacher_names(case) if case.problem.teacher.requires_grad else ()
+        return specs | {name: replace(specs[name], differentiable=True, constant=True) for name in requiring_grad}
+
+    def fit(self, problem: Problem, adapter: Adapter) -> Problem:
+        if problem.optional and "softcap" not in problem.needs:  # only a family that is made for the cap gets it
+            problem = replace(problem, options={n: value for n, value in problem.options.items() if n != "softcap"})
+        is_normalised = adapter.conventions["teacher"] != "logits" and not heads.HEADS[problem.head].is_fused
+        if "softcap" in problem.options and "softcap" in adapter.supports and is_normalised:
+            raise Unsupported("takes the teacher as probabilities or log-probabilities, to which softcap cannot apply")
+        # A z_loss marks the shared problems that ask for every option. Add distillation's options to the small ones.
+        if (
+            problem.optional
+            and "z_loss" in problem.options
+            and problem.options["z_loss"]
+            and math.prod(problem.tokens) < 100
+        ):
+            return replace(problem, options={**problem.options, "beta": 0.3, **({} if problem.non_finite else _TOP)})
+        return problem
+
+    def is_well_defined(self, problem: Problem) -> bool:
+        cut = "top_k" in problem.options and (problem.non_finite is not None or problem.rows == "lowest_columns")
+        product = heads.HEADS[problem.head].is_fused and problem.rows.startswith("masked")
+        # A soft cap creates ties in the top k, and libraries differ on whether it makes an infinite logit finite.
+        is_finite = problem.non_finite is None and not problem.rows.startswith("masked")
+        capped = "softcap" in problem.options and ("top_k" in problem.options or not is_finite)
+        return super().is_well_defined(problem) and not (
+            cut or product or capped or "-inf" in (problem.non_finite or ())
+        )
+
+    def k(self, case: Case) -> int | None:
+        """Return the number of top classes, at most the vocabulary size, or None if there is no top k."""
+        k = case.problem.options.get("top_k")
+        return None if k is None else min(int(k), case.partition.classes)
+
+    def draw(self, case: Case, row_source: RowSource, bad_id: int | None) -> Inputs:
+        arrays, specs = self._draw_arrays(case, row_source, bad_id), self.specs(case)
+        tensors = {
+            name: drawing.as_tensor(case, specs[name], array) for name, array in zip(specs, arrays, strict=False)
+        }
+        kept = torch.from_numpy(teachers.kept(case, row_source)).view(case.tokens)
+        tensors |= {"mask": kept} if case.problem.ignored else {}
+        keywords = plain_options(case) | ({"top_k": self.k(case)} if "top_k" in case.problem.options else {})
+        return Inputs(tensors, keywords, drawing.upstream(case, row_source.rng, self.results(case), kept), kept)
+
+    def expect(self, case: Case, inputs: Inputs, judging: Judging) -> dict[str, Expected]:
+        head = heads.of(case)
+        names = list(self.specs(case))[: len(head.factors(case.conventions))]
+        factors = [inputs.tensors[name] for name in names]
+        raw, given = head.logits(factors), self._teacher_input(case, inputs)
+        ids = self._top_k_ids(case, inputs, given)
+        exact, own = judging.answers(case, functools.partial(self._solve, case, inputs, ids, False), raw, given)
+        if own is not exact:  # allow the worse of two torch formulas: exp(log_softmax), and softmax
+            other = judging.answers(case, functools.partial(self._solve, case, inputs, ids, True), raw, given)[1]
+            own = exact.farther(own, other)
+
+        usable = raw.nan_to_num(0, 0, -math.inf)  # a NaN outside the top k need not reach the result
+        logits = options.carried(case, inputs, usable, head.logits_error(case, factors, raw), judging.strict)
+        values, flow = self._tolerances(case, inputs, ids, Side.from_logits(case, logits), judging)
+        scale, divisor, kept = _scale(case, inputs), _divisor(case, inputs), inputs.kept.reshape(-1)
+        shares, roundoff = means.shares(case, inputs), means.roundoff(case, judging.strict)
+        weight = (upstream_of_one_copy(case, inputs)["loss"].abs() * inputs.kept).reshape(-1, 1) * scale
+        weight = weight / divisor.clamp(min=1) if shares is None else weight * shares[:, None]
+        error = flow.error + roundoff * flow.size if roundoff else flow.error
+        tolerance = logits.gradient_tolerance(weight * error, weight * flow.size)
+        tolerance = F.pad(tolerance + rounding.flushed(case) * (1 + weight), (0, raw.shape[1] - tolerance.shape[1]))
+
+        loss = expected.per_token(case, exact.token_losses, own.token_losses, torch.where(kept, values * scale, 0))
+        if case.problem.reduction != "none":
+            loss = expected.reduced(case, exact.results["loss"], own.results["loss"], loss, divisor, shares, roundoff)
+        found = dict(zip(names, head.gradients(case, factors, exact.gradient, own.gradient, tolerance), strict=True))
+        found = self._relax_expected(case, inputs, found | {"loss": loss}, exact, given)
+        zeros = {
+            name: torch.zeros_like(inputs.tensors[name], dtype=torch.float64) for name in self._teacher_names(case)
+        }
+        return found | {name: Expected(each, each) for name, each in zeros.items()}
+
+    def hypotheses(self, case: Case, inputs: Inputs) -> Iterable[FaultHypothesis]:
+        problem, choices = case.problem, self.conventions
+        if problem.teacher.masked:  # another divergence may be infinite here, with no gradient to compare
+            return
+        yield from other_conventions(case, choices, "divergence", "it computes the divergence {!r}")
+        if case.grouping.size > 1:
+            yield from other_conventions(case, choices, "class_sum", "each rank returns the {} loss")
+        if self.k(case):
+            yield from other_conventions(case, choices, "top_k", "its top k follow the convention {!r}")
+        if problem.options.get("temperature", 1) != 1:
+            words = "it scales by the temperature as in the convention {!r}"
+            yield from other_conventions(case, choices, "temperature_scale", words)
+            words = "the teacher's temperature is applied as in the convention {!r}"
+            yield from other_conventions(case, choices, "teacher_temperature", words)
+        if beta := inputs.options.get("beta"):
+            flipped = {"beta": 1 - beta}
+            yield FaultHypothesis(
+                "it takes beta for the student's weight", case, inputs=lambda x: replace(x, options=x.options | flipped)
+            )
+        if self._teacher_format(case) == "probs":
+            yield from other_conventions(case, {"teacher": ("logits",)}, "teacher", "it takes the teacher for {}")
+        is_plain_mean = problem.reduction == "mean" and means.shares(case, inputs) is None
+        if is_plain_mean and 0 < (count := int(inputs.kept.sum())) < inputs.kept.numel():
+            yield FaultHypothesis(
+                "the mean is over all tokens, masked ones too", case, factor=inputs.kept.numel() / count
+            )
+
+    def _student(self, case: Case, inputs: Inputs) -> Tensor:
+        """Compute the student's ``[tokens, columns]`` logits in fp64."""
+        return heads.of(case).logits([inputs.tensors[name] for name, spec in self.specs(case).items() if spec.factor])
+
+    # The teacher. A subclass whose teacher arrives in another form overrides these methods.
+
+    def _teacher_names(self, case: Case) -> list[str]:
+        """Return the names of the teacher's floating-point inputs."""
+        return [spec.name for spec in self.arguments(case.problem.head, case.conventions) if not spec.factor]
+
+    def _teacher_format(self, case: Case) -> str:
+        """Return the form in which the loss gets the teacher: "logits", "log_probs" or "probs"."""
+        return "logits" if heads.of(case).is_fused else case.conventions["teacher"]
+
+    def _scales_teacher(self, case: Case) -> bool:
+        """Return whether the loss must divide the teacher's logits by the temperature."""
+        return case.conventions["teacher_temperature"] == "here"
+
+    def _draw_arrays(self, case: Case, row_source: RowSource, bad_id: int | None) -> list[Array]:
+        """Draw the positional inputs, the student's and then the teacher's, with the token axes flattened."""
+        head, k, form = heads.of(case), self.k(case), self._teacher_format(case)
+        student, rows, teacher, teacher_rows = drawn(case, row_source)
+        if head.is_fused and not k:
+            return [*student, *teacher]
+        rows, teacher_rows = teachers.masked(
+            case, rows, teachers.favouring(row_source, case.problem.targets, teacher_rows)
+        )
+        if k and case.problem.teacher.ties:
+            rows, teacher_rows = teachers.tied(case, rows, teacher_rows, k)
+        elif k:
+            teacher_rows = teachers.with_a_clear_top(case, teacher_rows, k)
+        student = student if head.is_fused else head.factored(case, rows)
+        if form == "logits":
+            return [*student, *head.factored(case, teacher_rows)]
+        logs = teachers.log_probs(
+            teacher_rows, 1 if self._scales_teacher(case) else case.problem.options.get("temperature", 1)
+        )
+        logs = np.pad(logs, ((0, 0), (0, case.partition.columns - row_source.classes)), constant_values=-math.inf)
+        return [*student, teachers.probs(case, logs) if form == "probs" else logs]
+
+    def _teacher_input(self, case: Case, inputs: Inputs) -> Tensor:
+        """Return the teacher's ``[tokens, columns]`` values in fp64, in the form in which the loss gets them."""
+        return heads.of(case).logits([inputs.tensors[name] for name in self._teacher_names(case)])
+
+    def _top_k_ids(self, case: Case, inputs: Inputs, given: Tensor) -> Tensor | None:
+        """Return the ``[tokens, k]`` ids of the teacher's top k, or None if the divergence is over all classes."""
+        return given[:, : case.partition.classes].topk(k).indices if (k := self.k(case)) else None
+
+    def _logits(self, case: Case, given: Tensor) -> Tensor:
+        """Convert the teacher's values to logits, by taking the log if they are probabilities."""
+        return given.log() if self._teacher_format(case) == "probs" else given
+
+    def _teacher(self, case: Case, inputs: Inputs, given: Tensor, ids: Tensor | None) -> tuple[Tensor, Tensor | None]:
+        """Return the teacher's log-probabilities in the divergence, and its softmax (None if there is a top k)."""
+        z = options.applied(
+            case if self._scales_teacher(case) else _without_temperature(case), inputs, self._logits(case, given)
+        )
+        return _compared_log_probs(case, z, ids), (z.softmax(1) if ids is None else None)
+
+    def _teacher_side(self, case: Case, inputs: Inputs, ids: Tensor | None, judging: Judging) -> Side:
+        """Return the teacher's log-probabilities in the divergence, with their allowed errors."""
+        head, factors = heads.of(case), [inputs.tensors[name] for name in self._teacher_names(case)]
+        z, tempered = (
+            self._logits(case, self._teacher_input(case, inputs)),
+            case if self._scales_teacher(case) else _without_temperature(case),
+        )
+        logits = options.carried(tempered, inputs, z, head.logits_error(case, factors, z), judging.strict)
+        normalised = self._teacher_format(case) != "logits" and tempered.problem.options.get("temperature", 1) == 1
+        return _compared_side(case, Side.from_logits(case, logits, normalised), ids)
+
+    # The reference and its tolerance
+
+    def _solve(
+        self, case: Case, inputs: Inputs, ids: Tensor | None, by_softmax: bool, raw: Tensor, given: Tensor
+    ) -> Answer:
+        """Compute the loss and gradient with plain torch, from the student's logits ``raw`` and the teacher ``given``.
+
+        With ``by_softmax``, a forward KL or soft cross-entropy over all classes takes the teacher's probabilities from
+        ``softmax`` instead of ``exp(log_softmax)``. The two round differently.
+        """
+        kept, reduction = inputs.kept.reshape(-1).to(raw.device), case.problem.reduction
+        ids = None if ids is None else ids.to(raw.device)
+        teacher, softmax = self._teacher(case, inputs, given, ids)
+        with torch.enable_grad():
+            leaf = raw.detach().requires_grad_()
+            student = _compared_log_probs(case, options.applied(case, inputs, leaf), ids)
+            terms = _terms(case.conventions["divergence"], teacher, student, inputs.options.get("beta", 0.5))
+            if (
+                by_softmax
+                and softmax is not None
+                and case.conventions["divergence"] in ("forward_kl", "soft_cross_entropy")
+            ):
+                own = torch.xlogy(softmax, softmax) if case.conventions["divergence"] == "forward_kl" else 0
+                terms = own - softmax * student.masked_fill(softmax == 0, 0)
+            losses = torch.where(kept, terms.sum(1) * _scale(case, inputs), 0)
+            loss = losses if reduction == "none" else losses.sum() / max(float(_divisor(case, inputs)), 1)
+            if (weighted := means.weighted(case, inputs, losses)) is not None:
+                loss = weighted
+            upstream = upstream_of_one_copy(case, inputs)["loss"].to(loss).reshape(loss.shape)
+            (gradient,) = torch.autograd.grad(loss, leaf, upstream)
+        whole = [each.detach().cpu().double() for each in (loss, losses, gradient)]
+        return Answer({"loss": whole[0]}, *whole[1:])
+
+    def _tolerances(
+        self, case: Case, inputs: Inputs, ids: Tensor | None, student: Side, judging: Judging
+    ) -> tuple[Tensor, divergence.Flow]:
+        """Return the ``[tokens]`` tolerance of the divergence, and the magnitude and error of its gradient.
+
+        The gradient is with respect to the student's transformed logits.
+        """
+        teacher, cut = self._teacher_side(case, inputs, ids, judging), _compared_side(case, student, ids)
+        if ids is not None and case.conventions["top_k"] == "tail" and case.problem.teacher.has_a_sure_student:
+            cut = student.with_summed_rest(case, ids, _tail_log_prob(student.log, ids))
+        values, flow = divergence.of_terms(
+            case, case.conventions["divergence"], teacher, cut, inputs.options.get("beta", 0.5)
+        )
+        if ids is not None and case.conventions["top_k"] == "tail":
+            flow = flow.from_the_rest(case, ids, student, cut)
+        elif ids is not None:
+            flow = (flow.through(case, cut) if case.conventions["top_k"] == "renormalised" else flow).scattered(
+                ids, student.log
+            )
+        return values, flow.through(case, student)
+
+    def _relax_expected(
+        self, case: Case, inputs: Inputs, found: dict[str, Expected], exact: Answer, given: Tensor
+    ) -> dict[str, Expected]:
+        """Relax the expectations ``found`` wherever correct losses may differ from each other."""
+        problem = case.problem
+        if not _divisor(case, inputs) and case.conventions["all_ignored"] == "nan":
+            return {
+                name: replace(each, lenient=torch.ones_like(each.value, dtype=torch.bool))
+                for name, each in found.items()
+            }
+        if problem.teacher.masked:  # a token whose loss is infinite has no gradient
+            finite = exact.token_losses.isfinite().view(*case.tokens, 1).expand(found["student"].value.shape)
+            found["student"] = replace(found["student"], judged=finite)
+            found["loss"] = replace(found["loss"], lenient=~found["loss"].value.isfinite())
+        if problem.non_finite and self.k(case) and case.conventions["top_k"] == "renormalised":
+            # The other classes don't count, but a loss may take the softmax over all classes first.
+            spoiled = ~self._student(case, inputs).isfinite().all(-1).view(case.tokens)
+            found["loss"] = replace(found["loss"], lenient=spoiled if problem.reduction == "none" else spoiled.any())
+        if problem.teacher.ties and (k := self.k(case)):
+            level = given == given[:, : case.partition.classes].topk(k).values[:, -1:]
+            found["student"] = replace(found["student"], interchangeable=level.view(found["student"].value.shape))
+        return found
+
+
+def drawn(case: Case, row_source: RowSource) -> tuple[list[Array], Array, list[Array], Array]:
+    """Draw a distillation's random inputs, as (student inputs, student logits, teacher inputs, teacher logits).
+
+    The inputs are the arrays from which the head makes the logits, which are ``[tokens, classes]``.
+    """
+    head, problem, asked = heads.of(case), case.problem, case.problem.teacher
+    student, rows = head.draw(case, row_source)
+    if asked.rows == "equal_at_first":  # tokens whose divergence is 0 still count in a mean
+        teacher_rows = np.where(np.arange(len(rows))[:, None] < len(rows) // 2, rows, drawing.rows(case, row_source))
+        return student, rows, head.factored(case, teacher_rows), teacher_rows
+    if asked.rows in teachers.ALIKE:
+        near = 0 if asked.rows == "equal" else 0.03 if case.narrow_dtype else 0.001
+        teacher = [*student[:-1], student[-1] + near * row_source.rng.standard_normal(student[-1].shape)]
+        return (
+            student,
+            rows,
+            teacher,
+            head.logits(list(map(torch.from_numpy, teacher))).numpy()[:, : row_source.classes],
+        )
+    offset = problem.offset if asked.offset is None else asked.offset
+    wider = HiddenStates(problem.hidden.width + 8)
+    problem = replace(problem, rows=asked.rows, offset=offset, hidden=wider)
+    row_source = replace(row_source, scale=row_source.scale if asked.scale is None else asked.scale)
+    teacher, teacher_rows = head.draw(replace(case, problem=problem), row_source)
+    if asked.has_a_sure_student:
+        rows = teachers.sure_student(rows, teacher_rows)
+        student = head.factored(case, rows)
+    return student, rows, teacher, teacher_rows
+
+
+def _without_temperature(case: Case) -> Case:
+    others = {name: value for name, value in case.problem.options.items() if name != "temperature"}
+    return replace(case, problem=replace(case.problem, options=others))
+
+
+def _scale(case: Case, inputs: Inputs) -> float:
+    """Return the factor on the loss: the squared temperature under ``temperature_scale="squared"``, otherwise 1."""
+    return inputs.options.get("temperature", 1.0) ** 2 if case.conventions["temperature_scale"] == "squared" else 1.0
+
+
+def _divisor(case: Case, inputs: Inputs) -> Tensor:
+    return inputs.kept.sum().double() if case.problem.reduction == "mean" else torch.ones((), dtype=torch.float64)
+
+
+def _compared_log_probs(case: Case, logits: Tensor, ids: Tensor | None) -> Tensor:
+    """Return the log-probabilities over which the divergence is summed.
+
+    They are ``[tokens, classes]`` without ``ids``, else ``[tokens, k]``, plus one tail column under ``top_k="tail"``.
+    """
+    if ids is not None and case.conventions["top_k"] == "renormalised":
+        return logits.gather(1, ids).log_softmax(1)
+    logs = logits.log_softmax(1)
+    if ids is None:
+        return logs
+    return torch.cat(
+        [logs.gather(1, ids), *([_tail_log_prob(logs, ids)] if case.conventions["top_k"] == "tail" else [])], 1
+    )
+
+
+def _tail_log_prob(logs: Tensor, ids: Tensor) -> Tensor:
+    """Return the ``[tokens, 1]`` log of the total probability of the classes outside ``ids``."""
+    others = logs.scatter(1, ids, -math.inf)
+    none = (others == -math.inf).all(1, keepdim=True)
+    return others.masked_fill(none, 0).logsumexp(1, keepdim=True).masked_fill(none, -math.inf)
+
+
+def _compared_side(case: Case, side: Side, ids: Tensor | None) -> Side:
+    """Select from ``side`` the classes over which the divergence is summed, as ``_compared_log_probs`` does."""
+    if ids is None or case.conventions["top_k"] == "raw":
+        return side if ids is None else side.at(ids)
+    chosen = side.at(ids)
+    return (
+        chosen.with_rest(case, _tail_log_prob(side.log, ids))
+        if case.conventions["top_k"] == "tail"
+        else chosen.renormalised(case)
+    )
+
+
+def _terms(kind: str, teacher: Tensor, student: Tensor, beta: float) -> Tensor:
+    """Return each class's term of the divergence ``kind``, from the teacher's and the student's log-probabilities.
+
+    A class whose weight is 0 adds 0, and has no gradient.
+    """
+
+    def weighted(weights: Tensor, other: Tensor, own_log: bool = True) -> Tensor:
+        dead = weights == -math.inf
+        return weights.exp() * (weights.masked_fill(dead, 0) * own_log - other.masked_fill(dead, 0))
+
+    if kind == "jsd":
+        neither = (teacher == -math.inf) & (student == -math.inf)
+        mixture = torch.logaddexp(teacher.masked_fill(neither, 0) + math.log(beta), student + math.log1p(-beta))
+        return beta * weighted(teacher, mixture) + (1 - beta) * weighted(student, mixture)
+    return weighted(student, teacher) if kind == "reverse_kl" else weighted(teacher, student, kind == "forward_kl")

@@ -1,0 +1,36 @@
+"""Means in which tokens weigh differently: a mean over sequences, and the wrong means that fault hypotheses try."""
+
+import torch
+from torch import Tensor
+
+from conformance.losses import layouts
+from conformance.losses.cases.case import Case
+from conformance.losses.cases.tensors import Inputs
+from conformance.losses.layouts import sequence_means
+from conformance.losses.tolerances import rounding
+
+
+def shares(case: Case, inputs: Inputs) -> Tensor | None:
+    """Return each token's weight in the mean, fp64 ``[tokens]``, or None if the mean is a plain one over tokens."""
+    if inputs.shares is not None:
+        return inputs.shares.expand(case.tokens).reshape(-1)
+    sequences = layouts.of(case).sequences(case)
+    return None if sequences is None else sequence_means.shares(sequences, inputs.kept).reshape(-1)
+
+
+def weighted(case: Case, inputs: Inputs, losses: Tensor) -> Tensor | None:
+    """Reduce ``losses[tokens]`` as ``shares`` says, in their own dtype, or return None for a plain mean."""
+    if inputs.shares is not None:
+        return (losses * inputs.shares.reshape(-1).to(losses)).sum()
+    if (sequences := layouts.of(case).sequences(case)) is None or not inputs.kept.any():
+        return None
+    lengths = sequence_means.lengths(sequences, inputs.kept).to(losses.device)
+    sums = torch.zeros_like(lengths, dtype=torch.float64).index_add(
+        0, sequences.reshape(-1).to(lengths), losses.double()
+    )
+    return (sums.to(losses) / lengths.clamp(min=1)).sum() / int(lengths.count_nonzero())
+
+
+def roundoff(case: Case, strict: bool) -> float:
+    """Return the relative error that the two divisions of a mean over sequences may add in 16 bits, in any order."""
+    return 0.0 if strict or layouts.of(case).sequences(case) is None else 3 * rounding.narrow_unit(case)

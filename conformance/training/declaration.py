@@ -1,0 +1,95 @@
+"""``conformance.trainer``: declaring a whole training step."""
+
+import inspect
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from contextlib import AbstractContextManager
+from typing import TYPE_CHECKING, Any
+
+from conformance.core import keywords, registry
+from conformance.core.declaration import MESH_DIMS, Shard, Trainer
+from conformance.core.errors import DeclarationError, suggest
+
+if TYPE_CHECKING:
+    import torch
+
+_DTYPES = ("fp32", "bf16")
+
+
+def trainer(
+    *misplaced: object,
+    mesh_dims: Iterable[str] = ("dp",),
+    supports: Iterable[str] = (),
+    model: Callable[[int], Any] | None = None,
+    batch: Callable[..., Any] | None = None,
+    reference: str | Callable[[Any, Any], Any] = "next_token",
+    dtypes: Iterable["torch.dtype | str"] | None = None,
+    devices: Iterable["torch.device | str"] | None = None,
+    world_sizes: Iterable[int] | None = None,
+    setup: Callable[[Shard], Any] | None = None,
+    context: Callable[[Shard], AbstractContextManager[Any]] | None = None,
+    env: Mapping[str, str] | None = None,
+    cpu_env: Mapping[str, str] | None = None,
+    imports: str | Sequence[str] = (),
+    note: str | None = None,
+    name: str | None = None,
+    **unknown: object,
+) -> Callable[[Callable[..., Any]], Trainer]:
+    """Declare a function ``(model, batch, shard)`` that runs one optimizer step, so that its gradients can be checked.
+
+    The function gets a fresh model and the whole global batch, the same on every rank. It returns the loss as it would
+    be logged, or None. ``docs/check-training/trainers.md`` has the rest.
+
+    Args:
+        mesh_dims: Which of "dp", "sp" and "tp" the step can shard. With none, it runs on one rank.
+        supports: ``{"accumulation"}`` if the function also takes ``micro_batches``.
+        model: ``model(vocab_size)`` builds your own model, whose output is logits or has ``.logits``.
+        batch: A function from the suite's batch to your own. It also gets the model if it has a parameter ``model``.
+        reference: "next_token" for the mean cross-entropy, a function ``(model, batch)`` that gives the loss in one
+            process, or "self" for this same step on one rank with one micro-batch.
+        dtypes: ``{"bf16"}`` if the step always computes in 16 bits. The other keywords are as for ``adapter``.
+    """
+    if misplaced:
+        raise DeclarationError('trainer takes keywords only, in parentheses: @conformance.trainer(mesh_dims={"dp"})')
+    for keyword in unknown:
+        known = set(inspect.signature(trainer).parameters) - {"misplaced", "unknown"}
+        raise DeclarationError(f"trainer has no keyword {keyword!r}{suggest(keyword, known)}")
+    for keyword, hook, takes in (("model", model, "vocab_size"), ("batch", batch, "batch")):
+        is_a_model = hasattr(hook, "named_parameters") and not isinstance(hook, type)
+        if hook is not None and (is_a_model or not callable(hook)):
+            raise DeclarationError(f"{keyword} must be a function {keyword}({takes}), got a {type(hook).__name__}")
+    if not callable(reference):
+        keywords.one_of("reference", reference, ("next_token", "self"))
+    dims = frozenset(keywords.some_of("mesh_dims", mesh_dims, MESH_DIMS, may_be_empty=True))
+    features = frozenset(keywords.some_of("supports", supports, ("accumulation",), may_be_empty=True))
+    if reference == "self" and not dims and not features:
+        raise DeclarationError(
+            "reference='self' compares a split step with an unsplit one, so it needs mesh_dims or "
+            "supports={'accumulation'}"
+        )
+    fields = keywords.shared(
+        _DTYPES, dtypes, devices, world_sizes if dims else [1], setup, context, env, cpu_env, imports, note, name
+    )
+
+    def declare(function: Callable[..., Any]) -> Trainer:
+        declared = Trainer(
+            function,
+            keywords.name_of(function, name, "trainer"),
+            layout="batch",
+            operation="training_step",
+            supports=features,
+            reductions=frozenset({"mean"}),
+            returns=("loss",),
+            conventions={},
+            mesh_dims=dims,
+            groups="any",
+            split=None,
+            model=model,
+            batch=batch,
+            reference=reference,
+            **fields,
+        )
+        keywords.check_call(declared, ["model", "batch", "shard"], ["micro_batches"] if features else [])
+        registry.announce(declared)
+        return declared
+
+    return declare
