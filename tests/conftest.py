@@ -6,7 +6,7 @@ import pytest
 import torch
 
 from conformance import cli
-from tests.ranks import Ranks
+from tests.rank_pool import Ranks
 
 ROOT = Path(__file__).parent.parent
 

@@ -40,7 +40,7 @@ def project(tmp_path, monkeypatch, command):
     (tmp_path / "my_adapters.py").write_text(f"import mylib\n{ADAPTERS}")
     torch.save({"logits": torch.randn(3, 8), "target": torch.arange(3)}, tmp_path / "logits.pt")
     for name in ("old.json", "new.json"):
-        shutil.copy(ROOT / "tests/conformance/fixtures/report-1.json", tmp_path / name)
+        shutil.copy(ROOT / "tests/released/fixtures/report-1.json", tmp_path / name)
     (tmp_path / "xent-baseline.toml").write_text("format = 1\n")
     monkeypatch.chdir(tmp_path)
     every = planning.problems

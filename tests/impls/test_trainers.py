@@ -16,7 +16,7 @@ import impls
 from tests.conftest import ROOT
 from tests.impls import peak_memory
 from tests.impls.tiny_models import LORAS, ROWS, model_of, no_warning_from_fuse_head, with_lora
-from tests.ranks import Ranks
+from tests.rank_pool import Ranks
 
 pytestmark = pytest.mark.slow
 

@@ -10,7 +10,7 @@ import torch
 import impls
 from tests.impls.test_lazy_logits import FUSED, REAL, Toy, step
 from tests.impls.tiny_models import LORAS, ROW_IDS, ROW_LABELS, model_of, no_warning_from_fuse_head, with_lora
-from tests.ranks import Ranks
+from tests.rank_pool import Ranks
 
 
 @pytest.mark.parametrize("name", ["cap", "two caps"])

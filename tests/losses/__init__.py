@@ -1,1 +1,0 @@
-"""Losses of known quality, on which the suite itself is tested."""

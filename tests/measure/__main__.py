@@ -10,16 +10,16 @@ from collections import Counter, defaultdict
 import conformance
 from conformance.core.severities import SEVERITIES
 from conformance.losses.cases import table as table_of_cases
-from tests.losses.blind import ALLOWED, BASES, ROUNDS
-from tests.losses.correct import CORRECT
-from tests.losses.faulty import FAULTS
-from tests.losses.faulty.causes import NOT_WRONG
-from tests.losses.faulty.registry import ONLY_WITH
+from tests.corpus.losses.blind import ALLOWED, BASES, ROUNDS
+from tests.corpus.losses.correct import CORRECT
+from tests.corpus.losses.faulty import FAULTS
+from tests.corpus.losses.faulty.causes import NOT_WRONG
+from tests.corpus.losses.faulty.registry import ONLY_WITH
+from tests.corpus.steps.blind import correct as correct_steps
+from tests.corpus.steps.blind import faults as faulty_steps
 from tests.measure import verdicts
 from tests.measure.mutants import EXPLAINED, mutants
 from tests.measure.running import first_failure, over_seeds, staged_failures, telling_failure
-from tests.steps.blind import correct as correct_steps
-from tests.steps.blind import faults as faulty_steps
 
 SEEDS = 50
 NUMERIC = ("loss", "gradient")

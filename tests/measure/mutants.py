@@ -6,7 +6,7 @@ import functools
 import inspect
 
 import conformance
-from tests.losses.reference import vocab
+from tests.corpus.losses.reference import vocab
 
 SWAPS = {
     ast.Add: ast.Sub, ast.Sub: ast.Add, ast.Mult: ast.Div, ast.Div: ast.Mult,

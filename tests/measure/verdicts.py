@@ -9,10 +9,10 @@ from conformance.engine.execution import Engine
 from conformance.engine.loading.resolving import resolve
 from conformance.losses import planning
 from conformance.report import consensus
-from tests.losses.faulty.causes import TRUE_CAUSES
-from tests.losses.faulty.registry import CLASSES
-from tests.losses.imprecise import NarrowSoftmax
-from tests.losses.reference.vocab import Vocab
+from tests.corpus.losses.faulty.causes import TRUE_CAUSES
+from tests.corpus.losses.faulty.registry import CLASSES
+from tests.corpus.losses.imprecise import NarrowSoftmax
+from tests.corpus.losses.reference.vocab import Vocab
 from tests.measure.running import staged_failures
 
 MOST_ELEMENTS = 7000  # of a case's logits on each rank; the larger cases only cost time here

@@ -1,0 +1,1 @@
+"""Losses of known quality, on which the suite itself is tested."""

@@ -1,0 +1,12 @@
+"""The training steps of other libraries that ``conformance list`` names."""
+
+import pytest
+
+
+@pytest.mark.slow
+def test_the_installed_trainer_of_transformers_conforms(command):
+    pytest.importorskip("transformers")
+    pytest.importorskip("accelerate")
+    code, output = command("check", "hf-trainer", "--level=quick", "--world-sizes=1,2")
+    assert code == 0, output
+    assert "passed at world size 1, 2" in output
