@@ -21,7 +21,7 @@ class Tag(enum.StrEnum):
 class Values:
     """How the tensor options of a cross-entropy are drawn."""
 
-    class_weights: str | None = None  # a key of cross_entropy.CLASS_WEIGHTS
+    class_weights: str | None = None  # a key of cross_entropy_families.CLASS_WEIGHTS
     soft_labels: str = "sparse"  # see patterns.soft_labels
     biases: str | None = None  # "wide" for a hundred times the usual size
     temperatures: str | None = None  # "wide" for per-token temperatures over several decades

@@ -18,7 +18,7 @@ from conformance.losses.cases.patterns import Array, RowSource
 from conformance.losses.cases.problem import Family, Problem, edition, family
 from conformance.losses.cases.table import SOME_MEAN
 from conformance.losses.cases.tensors import Axis, Inputs, Spec
-from conformance.losses.operations import distillation
+from conformance.losses.operations import distillation, distillation_families
 from conformance.losses.operations.base import Answer, Judging, bad_token
 from conformance.losses.operations.distillation import Distillation
 from conformance.losses.tolerances.divergence import Side
@@ -31,7 +31,7 @@ LOG_PROBS, IDS = (
 )
 # In a ragged top k, both models give this class a probability of 0, so that the reference can take it for the padding.
 _MASKED_CLASS = 1
-_CAPPED = {each.problem.name for each in distillation.SOFT_CAPS}
+_CAPPED = {each.problem.name for each in distillation_families.SOFT_CAPS}
 
 
 def _rename_teacher_input(entry: Family) -> Family:
@@ -48,7 +48,7 @@ class TopKDistillation(Distillation):
     families = (
         *(
             _rename_teacher_input(each)
-            for each in distillation.FAMILIES
+            for each in distillation_families.FAMILIES
             if each.problem.name not in _CAPPED and not each.problem.teacher.ties
         ),
         *edition(2, family("unsorted_ids", "fp32", "fp32 bf16", teacher=Teacher(unsorted=True))),
