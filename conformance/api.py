@@ -3,14 +3,13 @@
 import os
 from collections.abc import Iterable
 
-from conformance.core import severities
-from conformance.core.declaration import Adapter
+from conformance.core.declaration import Declaration
 from conformance.core.errors import UsageError
-from conformance.core.settings import DEFAULT_TIMEOUT, Settings, parse_world_sizes
+from conformance.core.settings import DEFAULT_TIMEOUT, Settings
 from conformance.ranks.processes import zygote
 from conformance.report.report import Report
 
-Requested = str | os.PathLike[str] | Adapter
+Requested = str | os.PathLike[str] | Declaration
 
 
 def check(
@@ -30,38 +29,43 @@ def check(
     update_baseline: bool = False,
     fail_on: str | Iterable[str] | None = None,
 ) -> Report:
-    """Check implementations, and return the report. With none given, check the losses in ``impls``.
+    """Check losses or training steps, and return the report. With none given, check the losses in ``impls``.
 
-    Each is an adapter object, or a name or path as ``conformance check`` takes it, and the keywords are that command's
-    flags. A failed check does not raise: it makes the report's ``ok`` false. ``UsageError`` is raised only if the run
-    cannot start or continue. The ranks import each adapter afresh. If you pass an adapter object and have monkeypatched
-    a function or constant that it uses, the ranks get your version too.
+    A failed check does not raise: it makes the report's ``ok`` false. ``UsageError`` is raised only if the run cannot
+    start or go on. The ranks import each function afresh, with any monkeypatches that you have made to what it uses.
+
+    Args:
+        implementations: Decorated functions, or names and paths as ``conformance check`` takes them.
+        level: How many cases to run: "quick", "standard" or "full".
+        world_sizes: The numbers of ranks; by default 1 to 4, and 8 too at level "full".
+        backend: "nccl", "gloo" or "ucc". "auto" is NCCL if there is a GPU for each rank, and otherwise gloo.
+        k: Run only the cases whose id matches this, such as "bf16 and not smoothing".
+        exit_first: End each implementation's run at its first failure.
+        seed: The random seed of the inputs.
+        timeout: The seconds allowed for one forward and backward.
+        logits: A file of your own logits and targets, from which to add cases.
+        strict: Do not widen the tolerance by the error that PyTorch itself makes in that dtype.
+        device: "cpu" or "cuda". With "cuda", ranks share GPUs over gloo if there are too few.
+        require_gpus: Refuse to run with fewer GPUs than this.
+        baseline: A TOML file of known failures, which then do not fail the run.
+        update_baseline: Rewrite that file to match this run.
+        fail_on: The severities that fail the run, such as "wrong,refuses"; by default all.
     """
-    settings = Settings(
-        level=level,
-        world_sizes=parse_world_sizes(world_sizes),
-        backend=backend,
-        select=k,
-        exit_first=exit_first,
-        seed=seed,
-        timeout=timeout,
-        logits=None if logits is None else os.fspath(logits),
-        strict=strict,
-        device=device,
-        require_gpus=require_gpus,
-        baseline=None if baseline is None else os.fspath(baseline),
-        update_baseline=update_baseline,
-        fail_on=severities.parse(fail_on),
-    )
+    settings = Settings.parse(
+        level=level, world_sizes=world_sizes, backend=backend, select=k, exit_first=exit_first, seed=seed,
+        timeout=timeout, logits=logits, strict=strict, device=device, require_gpus=require_gpus, baseline=baseline,
+        update_baseline=update_baseline, fail_on=fail_on,
+    )  # fmt: skip
     requested: list[Requested] = []
-    for each in implementations:
-        requested += each if isinstance(each, Iterable) and not isinstance(each, str) else [each]
+    for given in implementations:
+        requested += given if isinstance(given, Iterable) and not isinstance(given, str) else [given]
     if implementations and not requested:
         raise UsageError("the list of implementations is empty")
     zygote.get()  # start the fork server now, so that it imports torch while this process does
 
-    from conformance.engine import execution, preparation
+    from conformance import wings
+    from conformance.engine import execution
 
     report = Report()
-    execution.run(preparation.plan(requested, settings), report)
+    execution.run(wings.plan(requested, settings), report)
     return report

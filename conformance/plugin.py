@@ -10,9 +10,9 @@ from typing import Any
 
 import pytest
 
-from conformance.core import severities
+from conformance.core.flags import FLAGS
 from conformance.core.ids import CaseId
-from conformance.core.settings import BACKENDS, DEFAULT_TIMEOUT, DEVICES, LEVELS, Settings, parse_world_sizes
+from conformance.core.settings import Settings
 from conformance.core.wording import printable
 from conformance.engine import coverage
 from conformance.report import consensus
@@ -25,43 +25,9 @@ _SHARED = pytest.StashKey[dict[str, Any]]()
 
 def pytest_addoption(parser: pytest.Parser) -> None:
     add = parser.getgroup("xent", "sharded cross-entropy checks (pytest --pyargs conformance.suite)").addoption
-    add(
-        "--xent-impl",
-        action="append",
-        metavar="IMPL",
-        help="an implementation to check; repeat for more (default: the losses in impls)",
-    )
-    add("--xent-level", choices=LEVELS, help="how thorough a set of cases to run (default: standard)")
-    add("--xent-world-sizes", metavar="1,2,4", help="numbers of ranks; default: 1,2,3,4, and 8 at level full")
-    add(
-        "--xent-backend",
-        choices=BACKENDS,
-        default="auto",
-        help="process group back end; auto is NCCL if there is a GPU for each rank, and otherwise gloo",
-    )
-    add(
-        "--xent-device",
-        choices=DEVICES,
-        default="auto",
-        help="where the tensors live; with cuda, ranks share GPUs over gloo if there are too few",
-    )
-    add("--xent-require-gpus", type=int, default=0, metavar="N", help="exit 2 unless at least N GPUs are available")
-    add(
-        "--xent-fail-on",
-        metavar="wrong,refuses",
-        help=f"the severities that fail: {', '.join(severities.SEVERITIES)} (default: all)",
-    )
-    add("--xent-baseline", metavar="FILE", help="a TOML file of known failures")
-    add("--xent-seed", type=int, default=0, metavar="N", help="random seed of the inputs (default: 0)")
-    add(
-        "--xent-timeout",
-        type=float,
-        default=DEFAULT_TIMEOUT,
-        metavar="SECONDS",
-        help="time limit for one forward and backward",
-    )
-    add("--xent-logits", metavar="FILE", help="add cases from a .pt, .safetensors or .npz file")
-    add("--xent-strict", action="store_true", help="do not widen the tolerance by PyTorch's own error in that dtype")
+    add("--xent-impl", action="append", metavar="IMPL", help="a loss or trainer to check; may repeat (default: impls)")
+    for name, keywords in FLAGS.items():
+        add(f"--xent-{name.replace('_', '-')}", **keywords)
 
 
 def pytest_configure(config: pytest.Config) -> None:
@@ -92,20 +58,7 @@ def pool_of(nodeid: str) -> str:
 
 def settings(config: pytest.Config) -> Settings:
     """Build the run's settings from the ``--xent-*`` options."""
-    option = config.option
-    return Settings(
-        level=option.xent_level or "standard",
-        world_sizes=parse_world_sizes(option.xent_world_sizes),
-        backend=option.xent_backend,
-        seed=option.xent_seed,
-        timeout=option.xent_timeout,
-        logits=option.xent_logits,
-        strict=option.xent_strict,
-        device=option.xent_device,
-        require_gpus=option.xent_require_gpus,
-        baseline=option.xent_baseline,
-        fail_on=severities.parse(option.xent_fail_on),
-    )
+    return Settings.parse(**{name: getattr(config.option, f"xent_{name}") for name in FLAGS})
 
 
 def shared(config: pytest.Config) -> dict[str, Any]:
@@ -166,9 +119,8 @@ class _Verdict:
         if asked and (report.runs or option.xent_impl or option.xent_logits or nothing_ran):
             report.runs = consensus.settle(report.runs)
             coverage.conclude(report, asked)
-            report.complete = not (session.shouldstop or session.exitstatus == pytest.ExitCode.INTERRUPTED) or bool(
-                report.failures
-            )
+            was_stopped = session.shouldstop or session.exitstatus == pytest.ExitCode.INTERRUPTED
+            report.complete = bool(report.failures) or not was_stopped
         elif option.xent_impl and not asked and not report.problems:
             report.problems.append("--xent-impl was given, but no case ran: add --pyargs conformance.suite")
         passing = session.exitstatus == pytest.ExitCode.OK or nothing_ran

@@ -9,12 +9,12 @@ from dataclasses import replace
 
 import pytest
 
-from conformance import plugin
+from conformance import plugin, wings
 from conformance.core.errors import UsageError
 from conformance.core.wording import printable
 from conformance.engine import execution, preparation
-from conformance.engine.loading.resolving import Implementation
-from conformance.losses.cases.problem import Problem
+from conformance.engine.problems import BaseProblem
+from conformance.engine.subject import AnySubject
 from conformance.report import summary
 
 _PLAN = pytest.StashKey[preparation.Plan]()
@@ -23,13 +23,13 @@ _PLAN = pytest.StashKey[preparation.Plan]()
 def pytest_generate_tests(metafunc: pytest.Metafunc) -> None:
     config, shared = metafunc.config, plugin.shared(metafunc.config)
     try:
-        plan = config.stash[_PLAN] = preparation.plan(config.option.xent_impl or [], plugin.settings(config))
+        plan = config.stash[_PLAN] = wings.plan(config.option.xent_impl or [], plugin.settings(config))
     except UsageError as error:
         shared["xent_problems"] = [str(error)]
         raise pytest.Collector.CollectError(f"conformance: {error}") from None
     shared["xent_asked"] = pickle.dumps(replace(plan.asked, select=config.option.keyword or None))
     shared.setdefault("xent_problems", []).extend(plan.problems)
-    pairs = [pytest.param(each, case, id=f"{each.name}-{case.id}") for each, cases in plan.work for case in cases]
+    pairs = [pytest.param(one, case, id=f"{one.name}-{case.id}") for one, cases in plan.work.items() for case in cases]
     metafunc.parametrize(("implementation", "case"), pairs)
 
 
@@ -42,7 +42,7 @@ def xent_engine(pytestconfig: pytest.Config) -> Iterator[execution.Engine]:
 
 
 def test_conforms(
-    implementation: Implementation, case: Problem, xent_engine: execution.Engine, request: pytest.FixtureRequest
+    implementation: AnySubject, case: BaseProblem, xent_engine: execution.Engine, request: pytest.FixtureRequest
 ) -> None:
     try:
         run = request.node.stash[plugin.RUN] = xent_engine.run(implementation, case)

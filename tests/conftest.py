@@ -16,6 +16,16 @@ def pytest_runtest_setup(item):
         pytest.skip("needs a CUDA device")
 
 
+@pytest.fixture(autouse=True)
+def one_thread(monkeypatch):
+    """The inputs here are small, and torch's threads would spin waiting for a core that another test worker has."""
+    monkeypatch.setenv("OMP_NUM_THREADS", "1")  # for the processes that a test starts
+    threads = torch.get_num_threads()
+    torch.set_num_threads(1)
+    yield
+    torch.set_num_threads(threads)
+
+
 @pytest.fixture(scope="session")
 def on_ranks():
     """``on_ranks(world, function)`` gives each rank's result of ``function(rank)``."""

@@ -9,7 +9,8 @@ from typing import Any
 
 from torch import Tensor
 
-from conformance.core.declaration import REDUCTIONS, Shard
+from conformance.core.declaration import Shard
+from conformance.losses.declaration import REDUCTIONS
 from conformance.losses.decorator import adapter
 
 _SPEC = importlib.util.find_spec("cut_cross_entropy")

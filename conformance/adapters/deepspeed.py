@@ -5,7 +5,8 @@ from typing import Any
 from torch import Tensor
 
 from conformance.adapters import UP_TO_FP32
-from conformance.core.declaration import REDUCTIONS, Shard
+from conformance.core.declaration import Shard
+from conformance.losses.declaration import REDUCTIONS
 from conformance.losses.decorator import adapter
 
 SHARED: dict[str, Any] = {"reductions": REDUCTIONS, "dtypes": UP_TO_FP32, "imports": "deepspeed.sequence.cross_entropy"}

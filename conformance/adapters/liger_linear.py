@@ -10,7 +10,8 @@ import torch
 from torch import Tensor
 
 from conformance.adapters import UP_TO_FP32
-from conformance.core.declaration import REDUCTIONS, Shard
+from conformance.core.declaration import Shard
+from conformance.losses.declaration import REDUCTIONS
 from conformance.losses.decorator import adapter
 
 SCALED, FUNCTIONAL = "liger_kernel.ops.fused_linear_scaled_cross_entropy", "liger_kernel.transformers.functional"

@@ -11,7 +11,8 @@ from torch.distributed import tensor as dtensor
 from torch.distributed.device_mesh import DeviceMesh
 from torch.distributed.tensor import parallel
 
-from conformance.core.declaration import REDUCTIONS, Shard
+from conformance.core.declaration import Shard
+from conformance.losses.declaration import REDUCTIONS
 from conformance.losses.decorator import adapter
 
 

@@ -7,7 +7,8 @@ from typing import Any
 from torch import Tensor
 
 from conformance.adapters.isolated import import_alone
-from conformance.core.declaration import REDUCTIONS, Shard
+from conformance.core.declaration import Shard
+from conformance.losses.declaration import REDUCTIONS
 from conformance.losses.decorator import adapter
 
 MODULE = "optimum.fx.parallelization.parallel_layers.loss"

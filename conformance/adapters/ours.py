@@ -8,7 +8,8 @@ import torch
 from torch import Tensor
 
 import impls
-from conformance.core.declaration import MESH_DIMS, REDUCTIONS, Adapter, Shard
+from conformance.core.declaration import Shard
+from conformance.losses.declaration import MESH_DIMS, REDUCTIONS, Adapter
 from conformance.losses.decorator import adapter
 from impls.kernels import backends, native_backend, tiles
 

@@ -8,7 +8,8 @@ from torch import Tensor
 
 from conformance.adapters import UP_TO_FP32, megatron_group, without_cuda
 from conformance.adapters.isolated import ALONE, loaded_alone
-from conformance.core.declaration import MESH_DIMS, Shard
+from conformance.core.declaration import Shard
+from conformance.losses.declaration import MESH_DIMS
 from conformance.losses.decorator import adapter
 
 MODULE = "skyrl.backends.skyrl_train.distributed.megatron.model_utils"

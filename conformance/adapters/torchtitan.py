@@ -3,7 +3,8 @@
 from torch import Tensor
 
 from conformance.adapters import UP_TO_FP32
-from conformance.core.declaration import MESH_DIMS, Shard
+from conformance.core.declaration import Shard
+from conformance.losses.declaration import MESH_DIMS
 from conformance.losses.decorator import adapter
 
 

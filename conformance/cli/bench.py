@@ -7,12 +7,17 @@ import os
 import re
 from argparse import Namespace
 from pathlib import Path
+from typing import TYPE_CHECKING
 
+from conformance.cli.commands import settings_from
 from conformance.core.declaration import DTYPES
 from conformance.core.errors import UsageError, suggest
-from conformance.core.settings import Settings, parse_world_sizes
+from conformance.core.settings import Settings
 from conformance.losses.bench.model import Row, Work
 from conformance.report import files, outputs, terminal
+
+if TYPE_CHECKING:
+    from conformance.losses.bench.sweep import Entrant
 
 VOCABULARIES = "32000,50257,128256,262144"
 TUNE_SECONDS = 300.0
@@ -23,8 +28,7 @@ def bench(arguments: Namespace) -> int:
 
     Raises ``UsageError`` if a named implementation could not be measured on any workload.
     """
-    named = {name: getattr(arguments, name) for name in ("backend", "device", "require_gpus", "timeout")}
-    settings = Settings(world_sizes=parse_world_sizes(arguments.world_sizes), **named)
+    settings = settings_from(arguments)
     if arguments.tune is not None:
         return _tune(arguments, settings)
     if arguments.tune_seconds is not None:
@@ -52,7 +56,7 @@ def bench(arguments: Namespace) -> int:
     worlds = settings.world_sizes or [size for size in (1, 2) if size <= (gpus or os.cpu_count() or 1)]
     tokens = tokens or ([1024, 8192] if gpus else [16, 128])
     shapes = shapes or [(count, vocab) for vocab in vocabularies for count in tokens]
-    entrants = sweep.entrants(arguments.implementations, not arguments.no_peers, bool(sampled))
+    entrants = entrants_of(arguments.implementations, not arguments.no_peers, bool(sampled))
     for each in (e for e in entrants if sampled and not e.peer and e.computes != workload.SAMPLED):
         raise UsageError(f"--candidates is for losses that declare candidates, and {each.implementation.name} does not")
     kinds = sorted({(entrant.computes, entrant.fused) for entrant in entrants if not entrant.peer})
@@ -71,8 +75,9 @@ def bench(arguments: Namespace) -> int:
     ]
 
     out, rows = terminal.console(), list[Row]()
-    versions = {e.implementation.name: e.implementation.version for e in entrants if e.implementation.version}
-    method = environment.machine() | {"libraries": versions, "repeats": arguments.repeats, "threads": arguments.threads}
+    timed = [entrant.implementation for entrant in entrants]
+    method = environment.machine() | {"libraries": environment.libraries(timed)}
+    method |= {"repeats": arguments.repeats, "threads": arguments.threads}
 
     def save(is_last: bool) -> None:
         """Write the figures so far, so that a killed run keeps them. A pipe is written only once, at the end."""
@@ -96,6 +101,20 @@ def bench(arguments: Namespace) -> int:
     if never := {row.implementation for row in ours} - {row.implementation for row in ours if row.total}:
         raise UsageError(f"nothing was measured for {', '.join(sorted(never))}")
     return 0
+
+
+def entrants_of(requests: list[str], with_peers: bool, with_candidates: bool = False) -> "list[Entrant]":
+    """Load the losses to time, by default our vocab-parallel one. The peers are PyTorch's and installed libraries'."""
+    from conformance import adapters, wings
+    from conformance.losses.bench import sweep
+    from conformance.losses.subject import LossSubject
+
+    named = wings.load(requests or ["impls-log-probs" if with_candidates else "impls-vocab"], Settings(), infer=False)
+    installed = [entry.name for entry in adapters.listed() if entry.version and not entry.name.startswith("impls")]
+    peers = [*sweep.own_peers(with_candidates, with_liger="liger" in installed), *installed]
+    others = wings.load(peers, Settings(), problems=[], infer=False) if with_peers else []
+    losses = [other for other in others if isinstance(other, LossSubject)]
+    return sweep.entrants(wings.only_losses(named, "bench"), losses, with_candidates)
 
 
 def _tune(arguments: Namespace, settings: Settings) -> int:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import functools
 import json
 import os
 import shlex
@@ -12,152 +13,138 @@ from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
 from conformance.cli.exit_codes import exit_code
-from conformance.core import severities
 from conformance.core.errors import UsageError
-from conformance.core.ids import CaseId
-from conformance.core.settings import Settings, parse_world_sizes
+from conformance.core.flags import FLAGS
+from conformance.core.ids import CaseId, Grouping
+from conformance.core.settings import Settings
+from conformance.engine.problems import BaseProblem, Failure
+from conformance.engine.replay import changes
 from conformance.ranks.processes import zygote
 from conformance.report import files, outputs, summary, terminal
 from conformance.report.report import FORMS, Report
 
 if TYPE_CHECKING:
-    from conformance.engine.loading.resolving import Implementation
     from conformance.engine.preparation import Plan
-    from conformance.engine.replay.shrink import Failure
-    from conformance.losses.cases.problem import Problem
+    from conformance.engine.subject import AnySubject
     from conformance.ranks.processes.pool import Host
 
 INTERRUPTED = "the run was interrupted"
+
+
+def settings_from(arguments: Namespace, **more: Any) -> Settings:
+    """Build the settings from whichever of the shared flags this subcommand has, and from ``more``."""
+    return Settings.parse(**{name: getattr(arguments, name, None) for name in FLAGS} | more)
 
 
 def check(arguments: Namespace) -> int:
     """Run ``conformance check``, and return its exit code."""
 
     def settings() -> Settings:
-        return replace(
-            shared_settings(arguments),
-            level=arguments.level,
-            world_sizes=parse_world_sizes(arguments.world_sizes),
-            select=arguments.k,
-            exit_first=arguments.exitfirst,
-            baseline=arguments.baseline,
-            update_baseline=arguments.update_baseline,
-        )
+        own = {"select": arguments.k, "exit_first": arguments.exitfirst, "update_baseline": arguments.update_baseline}
+        return settings_from(arguments, **own)
 
     def plan(settings: Settings, local: bool) -> Plan:
-        from conformance.engine import preparation
+        from conformance import wings
 
-        return preparation.plan(arguments.implementations, settings, local)
+        return wings.plan(arguments.implementations, settings, local)
 
     return _run_and_report(arguments, settings, plan)
 
 
 def replay(arguments: Namespace) -> int:
     """Run ``conformance replay``: one case, then any shrinking, script or test. Return the exit code."""
-    reproducing, originals = arguments.shrink or arguments.script or arguments.test, list["Problem"]()
+    reproducing = arguments.shrink or arguments.script or arguments.test
 
     def settings() -> Settings:
-        from conformance.engine.replay import changes
-
         if arguments.script:
             outputs.check(arguments.script, outputs.SCRIPT)
         if arguments.test:
             if not arguments.test.endswith(".py"):
                 raise UsageError(f"pytest would not run {arguments.test}: give the test a name such as test_bug.py")
             outputs.check(arguments.test, outputs.TEST)
-        shared, ranks = shared_settings(arguments), changes.parse(arguments.change).get("grouping")
-        grouping = CaseId.parse(arguments.case).grouping
-        return replace(
-            shared,
-            world_sizes=((grouping.read(str(ranks)) or grouping).world,),
-            replaying=True,
-            change=arguments.change,
-        )
+        changed_ranks = Grouping.read(str(changes.parse(arguments.change).get("grouping")))
+        grouping = changed_ranks or CaseId.parse(arguments.case).grouping
+        return settings_from(arguments, world_sizes=grouping.world, replaying=True, change=arguments.change)
 
     def plan(settings: Settings, local: bool) -> Plan:
-        from conformance.engine import preparation
-        from conformance.engine.replay import changes
-        from conformance.losses import planning
+        from conformance import wings
+        from conformance.engine.preparation import Plan
 
-        named = preparation.resolve([arguments.implementation], settings, local=local)
-        chosen = [each for each in named if each.adapter.case_prefix == CaseId.parse(arguments.case).layout] or named
+        named, prefix = (
+            wings.load([arguments.implementation], settings, infer=local),
+            CaseId.parse(arguments.case).prefix,
+        )
+        chosen = [subject for subject in named if subject.declaration.case_prefix == prefix] or named
         if reproducing and len(chosen) > 1:
-            raise UsageError(f"--shrink, --script and --test take one adapter, such as {chosen[0].spec}")
-        originals.extend(planning.find(each.adapter, arguments.case, settings.logits) for each in chosen)
-        changed = [changes.applied(problem, changes.parse(arguments.change)) for problem in originals]
-        return preparation.Plan(settings, [(each, [problem]) for each, problem in zip(chosen, changed, strict=True)])
+            example = chosen[0].implementation.spec
+            raise UsageError(f"--shrink, --script and --test take one adapter, such as {example}")
+        change = changes.parse(arguments.change)
+        return Plan(
+            settings, {one: [changes.applied(one.find(arguments.case, settings.logits), change)] for one in chosen}
+        )
 
-    def reproduce(planned: Plan, report: Report) -> None:
-        from conformance.engine.execution import Engine
-        from conformance.engine.replay import shrink
-        from conformance.losses.reproduction import take_home
+    return _run_and_report(arguments, settings, plan, functools.partial(_reproduce, arguments) if reproducing else None)
 
-        if not report.failures:
-            print("the case does not fail, so there is nothing to reproduce")
-            return
-        ((implementation, (problem,)),) = planned.work
-        failure = shrink.Failure(problem, planned.settings.seed, report.runs[0])
-        if arguments.shrink:
-            with Engine(planned.settings) as engine:
-                failure = shrink.shrink(engine, implementation, failure)
-        hand_over(implementation, originals[0], failure, planned.settings, arguments.shrink, arguments.script)
-        if arguments.test:
-            try:
-                test = take_home.render(implementation, failure, planned.settings, arguments.test)
-                outputs.write(arguments.test, test, outputs.TEST)
-                said = f"wrote a test, which was seen to fail; run it with: pytest {shlex.quote(arguments.test)}"
-            except UsageError as why:
-                said = str(why)
-            terminal.say(terminal.console(), said)
 
-    return _run_and_report(arguments, settings, plan, reproduce if reproducing else None)
+def _reproduce(arguments: Namespace, plan: Plan, report: Report) -> None:
+    """After a replayed case has failed, shrink it and write it as a script or a test, as the flags ask."""
+    from conformance.engine.execution import Engine
+    from conformance.engine.replay.shrink import shrink
+
+    if not report.failures:
+        print("the case does not fail, so there is nothing to reproduce")
+        return
+    ((subject, (problem,)),), settings = plan.work.items(), plan.settings
+    failure = Failure(problem, settings.seed, report.runs[0])
+    if arguments.shrink:
+        with Engine(settings) as engine:
+            failure = shrink(engine, subject, failure)
+    original = subject.find(arguments.case, settings.logits)
+    hand_over(subject, original, failure, settings, shrunk=arguments.shrink, script_path=arguments.script)
+    if arguments.test:
+        try:
+            outputs.write(arguments.test, subject.standalone_test(failure, settings, arguments.test), outputs.TEST)
+            said = f"wrote a test, which was seen to fail; run it with: pytest {shlex.quote(arguments.test)}"
+        except UsageError as why:
+            said = f"no test was written: {why}. --script writes any failure, and needs this package"
+        terminal.say(terminal.console(), said)
 
 
 def hand_over(
-    implementation: Implementation,
-    original: Problem,
-    failure: Failure,
+    subject: AnySubject,
+    original: BaseProblem,
+    failure: Failure[Any],
     settings: Settings,
+    *,
     shrunk: bool,
-    path: str | None,
+    script_path: str | None,
 ) -> None:
-    """Report a failure from shrinking or fuzzing. ``original`` is the table's problem that it derives from.
+    """Report a failure that shrinking or fuzzing derived from ``original``, a problem in the suite's table.
 
-    If ``shrunk``, print its sizes, messages and replay command. If ``path`` is given, write its script there.
+    If ``shrunk``, print its sizes, messages and replay command. If ``script_path`` is given, write its script there.
     """
     from conformance.engine.replay import script
-    from conformance.losses import planning
 
-    out, flags = terminal.console(), settings.replay_flags(with_logits=original.file is not None)
-    case = planning.fit(failure.problem, implementation.adapter)
+    out, world = terminal.console(), failure.problem.grouping.world
     if shrunk:
-        sizes = f"{case.grouping.world} rank(s), tokens {list(case.tokens)}, {case.partition.columns} classes"
-        terminal.say(out, f"\nshrunk to {sizes}", "bold")
+        terminal.say(
+            out, f"\nshrunk to {world} rank(s), {subject.describe_sizes(subject.fit(failure.problem))}", "bold"
+        )
         for result in summary.gravest_first(failure.run.failures):
             terminal.say(out, summary.block(result))
-        terminal.say(out, replay_command(implementation, original, failure, settings))
-    if path:
+        terminal.say(out, replay_command(subject, original, failure, settings))
+    if script_path:
+        flags = settings.replay_flags(with_logits=original.is_from_file)
         flags = [os.path.abspath(flag) if flag == settings.logits else flag for flag in flags]
-        outputs.write(path, script.render(implementation, original, failure, flags), outputs.SCRIPT)
-        terminal.say(
-            out, f"wrote a script; run it with: torchrun --standalone --nproc-per-node {case.grouping.world} {path}"
-        )
+        outputs.write(script_path, script.render(subject, original, failure, flags), outputs.SCRIPT)
+        terminal.say(out, f"wrote a script; run it with: torchrun --standalone --nproc-per-node {world} {script_path}")
 
 
-def replay_command(implementation: Implementation, original: Problem, found: Failure, settings: Settings) -> str:
+def replay_command(subject: AnySubject, original: BaseProblem, found: Failure[Any], settings: Settings) -> str:
     """Return the shell command that replays ``found``, as a ``--change`` to the problem ``original``."""
-    from conformance.engine.replay import changes
-
-    flags = [*settings.replay_flags(with_logits=original.file is not None), "--seed", str(found.seed)]
-    change = json.dumps(changes.between(original, found.problem))
-    return shlex.join(["conformance", "replay", implementation.spec, str(original.id), *flags, "--change", change])
-
-
-def shared_settings(arguments: Namespace) -> Settings:
-    """Build the settings from the flags that ``check``, ``replay`` and ``fuzz`` have in common."""
-    shared = ("backend", "device", "require_gpus", "seed", "timeout", "logits", "strict")
-    given: dict[str, Any] = {name: getattr(arguments, name, None) for name in shared}
-    return Settings(**given, fail_on=severities.parse(getattr(arguments, "fail_on", None)))
+    words = ["conformance", "replay", subject.implementation.spec, str(original.id)]
+    words += [*settings.replay_flags(with_logits=original.is_from_file), "--seed", str(found.seed)]
+    return shlex.join([*words, "--change", json.dumps(changes.between(original, found.problem))])
 
 
 def _run_and_report(
@@ -223,7 +210,7 @@ def _run(planned: Plan, report: Report, host: Host | None) -> None:
     from conformance.engine import execution
 
     try:
-        with terminal.progress(terminal.console(), sum(len(cases) for _, cases in planned.work)) as advance:
+        with terminal.progress(terminal.console(), sum(map(len, planned.work.values()))) as advance:
             execution.run(planned, report, advance, host)
     except KeyboardInterrupt:
         report.problems.append(INTERRUPTED)

@@ -6,11 +6,9 @@ import os
 import re
 from argparse import Namespace
 from collections.abc import Iterator
-from dataclasses import replace
 
-from conformance.cli.commands import hand_over, replay_command, shared_settings
+from conformance.cli.commands import hand_over, replay_command, settings_from
 from conformance.core.errors import UsageError
-from conformance.core.settings import parse_world_sizes
 from conformance.ranks.processes import zygote
 from conformance.report import files, outputs, terminal
 
@@ -19,43 +17,40 @@ def fuzz(arguments: Namespace) -> int:
     """Fuzz each implementation, and write a script for each failure. Return 1 if any was found, and otherwise 0."""
     if not 0 < arguments.minutes < math.inf:
         raise UsageError(f"--minutes must be a positive number, got {arguments.minutes:g}")
-    settings = replace(shared_settings(arguments), world_sizes=parse_world_sizes(arguments.world_sizes))
+    settings = settings_from(arguments)
     files.check_writable(os.path.join(arguments.scripts, "script.py"))
     zygote.get()
 
+    from conformance import wings
     from conformance.engine.execution import Engine
-    from conformance.engine.loading.resolving import refuse_trainers
-    from conformance.engine.preparation import resolve
-    from conformance.losses.fuzz.search import Search
+    from conformance.losses.fuzz.search import Search, share_in_passes
 
-    implementations, out = resolve(arguments.implementations, settings), terminal.console()
-    refuse_trainers(implementations, "fuzz")
+    losses, out = wings.only_losses(wings.load(arguments.implementations, settings), "fuzz"), terminal.console()
     failures, unchecked, numbers = 0, [], itertools.count(1)
-    for each in implementations:
+    for loss in losses:
         # World size 1 goes last, since most faults need several ranks.
-        worlds = sorted((w for w in settings.worlds if w in (each.adapter.world_sizes or [w])), key=lambda w: w == 1)
-        paths = _script_paths(arguments.scripts, each.name, numbers)
+        worlds = sorted(filter(loss.declaration.runs_at, settings.worlds), key=lambda world: world == 1)
+        paths = _script_paths(arguments.scripts, loss.name, numbers)
         with Engine(settings) as engine:
-            search = Search(engine, each)
-            for failure in search.failures(worlds, settings.seed, 60 * arguments.minutes / len(implementations)):
+            search = Search(engine, loss)
+            for failure in search.failures(worlds, settings.seed, 60 * arguments.minutes / len(losses)):
                 failures += 1
-                hand_over(each, search.plain(failure.problem.grouping.world), failure, settings, True, next(paths))
-        terminal.say(out, f"\n{each.name}: {search.judged:,} cases were judged", "bold")
-        if (closest := search.closest) and (
-            passed := [r for r in closest.run.results if r.status == "passed" and r.share]
-        ):
-            plain = search.plain(closest.problem.grouping.world)
-            terminal.say(out, f"  largest error in a pass: {max(r.share or 0 for r in passed):.2f} of the tolerance")
-            terminal.say(out, f"  to see that pass: {replay_command(each, plain, closest, settings)}", "dim")
-        unchecked += [] if search.judged else [each.name]
-    if unchecked and not failures:
+                plain = search.plain(failure.problem.grouping.world)
+                hand_over(loss, plain, failure, settings, shrunk=True, script_path=next(paths))
+        terminal.say(out, f"\n{loss.name}: {search.judged:,} cases were judged", "bold")
+        if search.closest and share_in_passes(search.closest.run):
+            plain = search.plain(search.closest.problem.grouping.world)
+            terminal.say(out, f"  largest error in a pass: {share_in_passes(search.closest.run):.2f} of the tolerance")
+            terminal.say(out, f"  to see that pass: {replay_command(loss, plain, search.closest, settings)}", "dim")
+        if not search.judged:
+            unchecked.append(loss.name)
+    if failures:
+        terminal.say(out, f"\n{failures} FAILURE(S) FOUND", "bold red")
+        return 1
+    if unchecked:
         raise UsageError(f"no case of {', '.join(unchecked)} was judged")
-    terminal.say(
-        out,
-        f"\n{failures} FAILURE(S) FOUND" if failures else "\nNO FAILURE FOUND",
-        "bold red" if failures else "bold green",
-    )
-    return 1 if failures else 0
+    terminal.say(out, "\nNO FAILURE FOUND", "bold green")
+    return 0
 
 
 def _script_paths(folder: str, name: str, numbers: Iterator[int]) -> Iterator[str]:

@@ -1,16 +1,15 @@
 """The command's subcommands, flags and help texts."""
 
 import argparse
+from collections.abc import Sequence
 
 from conformance.cli import commands, tools
 from conformance.cli.bench import TUNE_SECONDS, VOCABULARIES
 from conformance.cli.bench import bench as run_bench
 from conformance.cli.fuzz import fuzz as run_fuzz
-from conformance.core.settings import BACKENDS, DEFAULT_TIMEOUT, DEVICES, LEVELS
-from conformance.core.severities import SEVERITIES
+from conformance.core.flags import FLAGS
 
 IMPL_HELP = "package.module:name, path/file.py:name, path/file.py, or a name from `conformance list`"
-TIMEOUT_HELP = "time limit for one forward and backward (default: 60)"
 
 
 def reports() -> argparse.ArgumentParser:
@@ -21,55 +20,33 @@ def reports() -> argparse.ArgumentParser:
     return flags
 
 
+def _shared(*settings: str, parents: Sequence[argparse.ArgumentParser] = ()) -> argparse.ArgumentParser:
+    """Build a parent parser with the flags for these settings, which the pytest plugin has too."""
+    flags = argparse.ArgumentParser(add_help=False, parents=parents)
+    for name in settings:
+        flags.add_argument(f"--{name.replace('_', '-')}", **FLAGS[name])
+    return flags
+
+
 def parser() -> argparse.ArgumentParser:
     root = argparse.ArgumentParser(
         prog="conformance",
-        description="Check a sharded cross-entropy against F.cross_entropy, across world sizes.",
+        description="Check a sharded loss or a whole training step against plain torch, across world sizes.",
         epilog="Exit 0: it conforms. Exit 1: a check failed. Exit 2: it could not run.",
     )
     choices = root.add_subparsers(required=True, metavar="COMMAND")
+    hardware = _shared("backend", "device", "require_gpus", "timeout")
+    judging = _shared("seed", "strict", parents=[hardware])
+    running = _shared("logits", "fail_on", parents=[judging, reports()])
+    running.add_argument("-v", "--verbose", action="store_true", help="show each table, even if nothing failed")
 
-    hardware = argparse.ArgumentParser(add_help=False)
-    add = hardware.add_argument
-    add(
-        "--backend",
-        choices=BACKENDS,
-        default="auto",
-        help="process group back end; auto is NCCL if there is a GPU for each rank, and otherwise gloo",
-    )
-    add(
-        "--device",
-        choices=DEVICES,
-        default="auto",
-        help="where the tensors live; with cuda, ranks share GPUs over gloo if there are too few",
-    )
-    add("--require-gpus", type=int, default=0, metavar="N", help="exit 2 unless at least N GPUs are available")
-
-    judging = argparse.ArgumentParser(add_help=False, parents=[hardware])
-    add = judging.add_argument
-    add("--seed", type=int, default=0, metavar="N", help="random seed of the inputs (default: 0)")
-    add("--timeout", type=float, default=DEFAULT_TIMEOUT, metavar="SECONDS", help=TIMEOUT_HELP)
-    add("--strict", action="store_true", help="do not widen the tolerance by PyTorch's own error in that dtype")
-
-    running = argparse.ArgumentParser(add_help=False, parents=[judging, reports()])
-    add = running.add_argument
-    add("--logits", metavar="FILE", help="add cases from a .pt, .safetensors or .npz file with logits and targets")
-    add(
-        "--fail-on",
-        metavar="wrong,refuses",
-        help=f"the severities that make the run fail, among {', '.join(SEVERITIES)} (default: all)",
-    )
-    add("-v", "--verbose", action="store_true", help="show each implementation's table, even if nothing failed")
-
-    check = choices.add_parser("check", parents=[running], help="check implementations")
+    checking = _shared("level", "world_sizes", "baseline", parents=[running])
+    check = choices.add_parser("check", parents=[checking], help="check losses and training steps")
     check.set_defaults(command=commands.check)
     add = check.add_argument
     add("implementations", nargs="*", metavar="IMPL", help=f"{IMPL_HELP} (default: the losses in impls)")
-    add("--level", choices=LEVELS, default="standard", help="how thorough a set of cases to run (default: standard)")
-    add("--world-sizes", metavar="1,2,4", help="numbers of ranks; default: 1,2,3,4, and 8 at level full")
     add("-k", metavar="EXPR", help="only cases whose id matches, such as 'bf16 and not smoothing'")
     add("-x", "--exitfirst", action="store_true", help="end each implementation's run at its first failure")
-    add("--baseline", metavar="FILE", help="a TOML file of known failures")
     add("--update-baseline", action="store_true", help="rewrite the baseline to match this run's results")
 
     replay = choices.add_parser("replay", parents=[running], help="run one case again")
@@ -104,7 +81,6 @@ def parser() -> argparse.ArgumentParser:
     init.add_argument(
         "-o", "--output", metavar="FILE", help="the file to write, or - to only print (default: FUNCTION_adapter.py)"
     )
-    init.add_argument("--timeout", type=float, default=DEFAULT_TIMEOUT, metavar="SECONDS", help=TIMEOUT_HELP)
 
     compare = choices.add_parser("compare", help="show what changed between two JSON reports")
     compare.set_defaults(command=tools.compare)
@@ -130,7 +106,6 @@ def parser() -> argparse.ArgumentParser:
     add("--world-sizes", metavar="1,2,4", help="numbers of ranks; default: 1,2")
     add("--repeats", type=int, default=7, metavar="N", help="timed calls of each implementation (default: 7)")
     add("--threads", type=int, default=1, metavar="N", help="CPU threads for each rank (default: 1)")
-    add("--timeout", type=float, default=DEFAULT_TIMEOUT, metavar="SECONDS", help=TIMEOUT_HELP)
     add("--no-peers", action="store_true", help="measure only the named implementations")
     add("--json", metavar="FILE", help="write the figures as JSON")
     add("--plot", metavar="FILE.svg", help="write a plot")

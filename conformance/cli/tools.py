@@ -5,7 +5,7 @@ from argparse import Namespace
 from pathlib import Path
 
 from conformance import adapters
-from conformance.core.settings import Settings
+from conformance.cli.commands import settings_from
 from conformance.core.wording import printable
 from conformance.ranks.processes import zygote
 from conformance.report import differences, json_format, outputs, terminal
@@ -21,12 +21,7 @@ def list_names(arguments: Namespace) -> int:
 
 def init(arguments: Namespace) -> int:
     """Infer an adapter for a function, print its source, and write it to a new file unless the output is "-"."""
-    settings = Settings(
-        backend=arguments.backend,
-        device=arguments.device,
-        require_gpus=arguments.require_gpus,
-        timeout=arguments.timeout,
-    )
+    settings = settings_from(arguments)
     name = arguments.function.removesuffix(".apply").rpartition(":")[2].rpartition(".")[2]
     path = None if arguments.output == "-" else Path(arguments.output or f"{name}_adapter.py")
     if path:

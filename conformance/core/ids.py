@@ -1,25 +1,16 @@
-"""Building and parsing case ids, such as ``vocab-w2of4-bf16-edge_targets``. No other module parses them."""
+"""Case ids, such as ``vocab-w2of4-bf16-edge_targets``, and the ways to arrange ranks that they name."""
 
+import itertools
+import math
 import re
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import Self
 
 from conformance.core.errors import UsageError
 
 _RANKS = r"w(?P<size>\d{1,9})(?:of(?P<world>\d{1,9})(?P<strided>s?))?"
-_ID = rf"(?P<layout>\w+)-(?P<ranks>{_RANKS})-(?P<dtype>\w+)-(?P<family>\w+)"
-TRAINER = "trainer"  # the first word of the ids of a training step's cases
-
-
-def prefix(layout: str, head: str) -> str:
-    """Return the first word of a case id, such as "vocab" or "batch_linear". "vocab_linear" is just "linear"."""
-    return layout if head == "logits" or layout == head else head if layout == "vocab" else f"{layout}_{head}"
-
-
-def layout_and_head(word: str) -> tuple[str, str]:
-    """Split the first word of a case id into its layout and head: the inverse of ``prefix``."""
-    layout, _, head = ("vocab_linear" if word == "linear" else word).partition("_")
-    return layout, head or "logits"
+_ID = rf"(?P<prefix>\w+)-(?P<ranks>{_RANKS})-(?P<dtype>\w+)-(?P<family>\w+)"
 
 
 @dataclass(frozen=True)
@@ -60,9 +51,26 @@ class Grouping:
         return f"w{self.size}" if self.whole else f"w{self.size}of{self.world}{'s' if self.strided else ''}"
 
 
+def groupings(world: int) -> Iterator[Grouping]:
+    """Yield each division of ``world`` ranks into equal groups, consecutive or strided, the whole world first."""
+    yield Grouping(world, world)
+    for size in range(world - 1, 0, -1):
+        if world % size == 0:
+            yield Grouping(world, size)
+            if size > 1:
+                yield Grouping(world, size, strided=True)
+
+
+def meshes(ranks: int, dims: Sequence[str]) -> list[dict[str, int]]:
+    """Return the shape of every device mesh of ``ranks`` ranks over ``dims``. In the first, all lie along the last."""
+    divisors = [size for size in range(1, ranks + 1) if ranks % size == 0]
+    shapes = itertools.product(divisors, repeat=len(dims))
+    return [dict(zip(dims, shape, strict=True)) for shape in shapes if math.prod(shape) == ranks]
+
+
 @dataclass(frozen=True)
 class CaseId:
-    layout: str  # with the head, as `prefix` gives it
+    prefix: str  # a loss's layout and head, or "trainer"
     grouping: Grouping
     dtype: str
     family: str
@@ -72,7 +80,7 @@ class CaseId:
         found = re.fullmatch(_ID, text.strip())
         if found is None or (grouping := Grouping.read(found["ranks"])) is None:
             raise UsageError(f"{text!r} is not a case id; they look like vocab-w2-bf16-edge_targets")
-        return cls(found["layout"], grouping, found["dtype"], found["family"])
+        return cls(found["prefix"], grouping, found["dtype"], found["family"])
 
     @classmethod
     def ending(cls, text: str) -> tuple[str, Self] | None:
@@ -82,7 +90,7 @@ class CaseId:
 
     @property
     def parts(self) -> tuple[str, str, str, str]:
-        return self.layout, str(self.grouping), self.dtype, self.family
+        return self.prefix, str(self.grouping), self.dtype, self.family
 
     def __str__(self) -> str:
         return "-".join(self.parts)

@@ -4,15 +4,16 @@ import inspect
 from collections.abc import Callable, Iterable, Mapping
 from typing import Any
 
-from conformance.core.declaration import DTYPES, Adapter
+from conformance.core.declaration import DTYPES, Declaration
 from conformance.core.errors import DeclarationError, suggest
 
 
 def shared(
+    *,
     known_dtypes: Iterable[str],
     dtypes: object,
     devices: object,
-    sizes: object,
+    world_sizes: object,
     setup: object,
     context: object,
     env: object,
@@ -34,7 +35,7 @@ def shared(
     return {
         "dtypes": frozenset(known_dtypes if dtypes is None else some_of("dtypes", dtypes, known_dtypes, dtype_name)),
         "devices": frozenset(some_of("devices", ("cpu", "cuda") if devices is None else devices, ("cpu", "cuda"))),
-        "world_sizes": None if sizes is None else world_sizes(sizes),
+        "world_sizes": None if world_sizes is None else positive_sizes(world_sizes),
         "setup": setup,
         "context": context,
         "env": environment("env", env),
@@ -44,6 +45,13 @@ def shared(
     }
 
 
+def refuse_unknown(decorator: Callable[..., Any], unknown: Iterable[str]) -> None:
+    """Raise for the first of these keywords, which ``decorator`` does not take, and suggest one that it does."""
+    for keyword in unknown:
+        known = set(inspect.signature(decorator).parameters) - {"misplaced", "unknown"}
+        raise DeclarationError(f"{decorator.__name__} has no keyword {keyword!r}{suggest(keyword, known)}")
+
+
 def name_of(function: object, name: str | None, decorator: str) -> str:
     """Return the name in reports of what ``decorator`` was put on, which must be callable."""
     if not callable(function):
@@ -51,7 +59,7 @@ def name_of(function: object, name: str | None, decorator: str) -> str:
     return name or getattr(function, "__name__", type(function).__name__)
 
 
-def check_call(declared: Adapter, positional: list[str], names: list[str]) -> None:
+def check_call(declared: Declaration, positional: list[str], names: list[str]) -> None:
     """Raise if the function cannot take these arguments and keywords, so that it fails once and not in every case."""
     try:
         signature = inspect.signature(declared.function, follow_wrapped=False)
@@ -91,7 +99,7 @@ def dtype_name(dtype: object) -> str:
     return {long: short for short, long in DTYPES.items()}.get(name, name)
 
 
-def world_sizes(given: object) -> frozenset[int]:
+def positive_sizes(given: object) -> frozenset[int]:
     sizes: list[Any] = list(given) if isinstance(given, Iterable) else [given]
     if not sizes or not all(type(size) is int and size > 0 for size in sizes):
         raise DeclarationError(f"world_sizes must be positive integers, got {given!r}")

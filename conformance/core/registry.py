@@ -1,24 +1,24 @@
-"""Collecting the adapters that a module declares while it is imported."""
+"""Collecting the adapters and trainers that a module declares while it is imported."""
 
 import contextlib
 import inspect
 import traceback
 from collections.abc import Iterator
 
-from conformance.core.declaration import Adapter
+from conformance.core.declaration import Declaration
 
-_listeners: list[list[tuple[Adapter, str | None]]] = []
+_listeners: list[list[tuple[Declaration, str | None]]] = []
 
 
-def announce(declared: Adapter) -> None:
-    """Add a new adapter to the list of every ``listening`` block that is open."""
+def announce(declared: Declaration) -> None:
+    """Add a new declaration to the list of every ``listening`` block that is open."""
     for heard in _listeners:
         heard.append((declared, _module_being_imported()))
 
 
 @contextlib.contextmanager
-def listening() -> Iterator[list[tuple[Adapter, str | None]]]:
-    """Yield a list that collects each adapter declared in the block, with the name of the module that declared it."""
+def listening() -> Iterator[list[tuple[Declaration, str | None]]]:
+    """Yield a list that collects each declaration made in the block, with the name of the module that declared it."""
     _listeners.append([])
     try:
         yield _listeners[-1]

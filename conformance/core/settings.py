@@ -4,10 +4,11 @@ import math
 import os
 from collections.abc import Iterable
 from dataclasses import dataclass
+from typing import Any, Self
 
+from conformance.core import severities
 from conformance.core.errors import UsageError, suggest
 from conformance.core.selection import compile_expression
-from conformance.core.severities import SEVERITIES
 
 # The version of the set of cases and checks. It goes up with each release that adds any; see docs/reference/gating.md.
 EDITION = 4
@@ -33,9 +34,16 @@ class Settings:
     require_gpus: int = 0
     baseline: str | None = None
     update_baseline: bool = False
-    fail_on: frozenset[str] = frozenset(SEVERITIES)  # the severities that make the run fail
+    fail_on: frozenset[str] = frozenset(severities.SEVERITIES)  # the severities that make the run fail
     replaying: bool = False  # whether one case is run by its id, so that no gradient need be judged
     change: str | None = None  # changes to the replayed case, as JSON
+
+    @classmethod
+    def parse(cls, **given: Any) -> Self:
+        """Build the settings from values as users give them, such as ``world_sizes="1,2"``. None means the default."""
+        parsers = {"world_sizes": _world_sizes, "fail_on": severities.parse, "logits": os.fspath, "baseline": os.fspath}
+        values = {name: value for name, value in given.items() if value is not None}
+        return cls(**values | {name: parsers[name](values[name]) for name in parsers.keys() & values})  # type: ignore[operator]
 
     def __post_init__(self) -> None:
         for name, choices in (("level", LEVELS), ("backend", BACKENDS), ("device", DEVICES)):
@@ -78,10 +86,8 @@ class Settings:
         return self.world_sizes or ((1, 2, 3, 4, 8) if self.level == "full" else (1, 2, 3, 4))
 
 
-def parse_world_sizes(given: str | int | Iterable[int] | None) -> tuple[int, ...] | None:
-    """Turn ``"1,2,4"``, ``4`` or ``[1, 2, 4]`` into a tuple without repeats. None stays None."""
-    if given is None:
-        return None
+def _world_sizes(given: str | int | Iterable[int]) -> tuple[int, ...]:
+    """Turn ``"1,2,4"``, ``4`` or ``[1, 2, 4]`` into a tuple without repeats."""
     if isinstance(given, str):
         try:
             given = [int(word) for word in given.replace(",", " ").split()]

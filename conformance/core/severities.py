@@ -14,10 +14,8 @@ def order(severity: str | None) -> int:
     return SEVERITIES.index(severity) if severity in SEVERITIES else 0
 
 
-def parse(given: str | Iterable[str] | None) -> frozenset[str]:
-    """Parse ``"wrong,refuses"`` or a list of such words. None and "all" stand for every severity."""
-    if given is None:
-        return frozenset(SEVERITIES)
+def parse(given: str | Iterable[str]) -> frozenset[str]:
+    """Parse ``"wrong,refuses"`` or a list of such words. "all" stands for every severity."""
     words = given.replace(",", " ").split() if isinstance(given, str) else list(given)
     chosen = {str(word).strip().lower().replace("-", "_") for word in words}
     if not chosen:

@@ -9,6 +9,13 @@ def distinguishable(a: float, b: float) -> tuple[str, str]:
     return f"{a:.{digits}g}", f"{b:.{digits}g}"
 
 
+def kind_of(value: object) -> str:
+    """Describe a value's type for a message, such as "a tuple of 2"."""
+    if isinstance(value, tuple | list):
+        return f"a {type(value).__name__} of {len(value)}"
+    return "None" if value is None else f"a {type(value).__name__}"
+
+
 def printable(text: str) -> str:
     """Replace control and invalid characters by "?", so that a loss's text cannot control a terminal or break XML."""
     return re.sub("[\x00-\x08\x0b-\x1f\x7f-\x9f\ud800-\udfff\ufffe\uffff]", "?", text)

@@ -15,8 +15,7 @@ class Requirement:
     named: bool  # whether the user named it, so that it must be checked; -k may leave out a default one
     world_sizes: tuple[int, ...]  # the requested world sizes that the adapter declares
     features: tuple[str, ...]
-    meaningless: tuple[str, ...]  # declared features that no case can use
-    kind: str  # its operation and layout, as a phrase for messages
+    unusable: dict[str, str]  # declared features that no case can use, each with words for which cases lack it
     file_cases: tuple[str, ...]  # ids of the cases made from the --logits file
     checks: tuple[str, ...]  # those that must have been judged at least once
     empty_cases: tuple[str, ...]  # ids of the cases with no tokens, which say nothing of a loss's values
@@ -47,15 +46,14 @@ def conclude(report: Results, asked: Asked) -> None:
         report.readings += [subject.reading] if subject.reading else []
     if not report.runs and not problems and asked.subjects:
         problems.append("no case was selected, so nothing was checked")
-    on_file = [
-        r for s in asked.subjects for r in report.results if r.implementation == s.name and r.case in s.file_cases
-    ]
+    file_cases = {(subject.name, case) for subject in asked.subjects for case in subject.file_cases}
+    on_file = [result for result in report.results if (result.implementation, result.case) in file_cases]
     if asked.logits is not None and not _judged(on_file) and not report.failures:
         problems.append(f"nothing was checked on {asked.logits}{_why(on_file, 'no selected case uses it')}")
     report.problems += problems
-    report.left_out += (
-        [*asked.left_out] + left_out + (["the cases beyond level quick"] if asked.level == "quick" else [])
-    )
+    report.left_out += [*asked.left_out, *left_out]
+    if asked.level == "quick":
+        report.left_out.append("the cases beyond level quick")
     report.complete = True
 
 
@@ -64,21 +62,21 @@ def _missing(subject: Requirement, runs: list[CaseRun], asked: Asked) -> list[st
     if not subject.world_sizes:
         sizes = ", ".join(map(str, asked.world_sizes))
         return [f"nothing was judged at a world size that was asked for ({sizes}): its world_sizes has none of them"]
-    problems = []
-    if subject.meaningless:
-        problems.append(f"it declares {', '.join(subject.meaningless)}, which no case of {subject.kind} can use")
+    problems = [f"it declares {feature}, which {no_case} can use" for feature, no_case in subject.unusable.items()]
     # Count a result only if its group size or its total number of ranks is a requested, declared world size.
     counted = [r for run in runs for r in run.results if not {run.ranks, r.world_size}.isdisjoint(subject.world_sizes)]
     with_tokens = [result for result in counted if result.case not in subject.empty_cases]
-    if missing := [check for check in subject.checks if check not in _judged(with_tokens)]:
+    missing = [check for check in subject.checks if check not in _judged(with_tokens)]
+    if missing:
         return [f"no {' or '.join(missing)} was judged{_why_not(counted, with_tokens)}", *problems]
     # The hangs or crashes that made the runner give up are in the baseline, or the run would have failed. The cases
     # skipped after them are not, so they count as missing.
     given_up = {r.message for run in runs for r in run.results if r.cause == GIVEN_UP and not r.newer}
     problems += [f"some cases were {why}" for why in sorted(given_up)]
-    for world in subject.world_sizes if asked.explicit_world_sizes else ():
+    for world in subject.world_sizes:
         there = [result for run in runs if run.ranks == world for result in run.results]
-        if not _judged(there) and (skipped := [result for result in there if result.status == "skipped"]):
+        skipped = [result for result in there if result.status == "skipped"]
+        if asked.explicit_world_sizes and skipped and not _judged(there):
             problems.append(f"world size {world} was asked for and did not run{_why(skipped)}")
     return problems
 
@@ -93,7 +91,7 @@ def _left_out(subject: Requirement, runs: list[CaseRun], asked: Asked) -> list[s
     not_run = sum(all(result.status == "skipped" for result in run.results) for run in runs)
     left_out += [f"{not_run} skipped case(s)"] if not_run else []
     used = {feature for run in runs if _judged(run.results) for feature in run.features}
-    unused = [feature for feature in subject.features if feature not in used and feature not in subject.meaningless]
+    unused = [feature for feature in subject.features if feature not in used and feature not in subject.unusable]
     return left_out + ([", ".join(unused)] if unused and asked.level and not asked.select else [])
 
 
@@ -104,10 +102,9 @@ def _judged(results: Sequence[Result]) -> set[str]:
 def _why_not(counted: Sequence[Result], with_tokens: Sequence[Result]) -> str:
     if any(result.check == "completes" and result.status == "xfailed" for result in with_tokens):
         return ": the calls that would have been judged fail, as the baseline expects"
-    return _why(
-        with_tokens,
-        "the selected cases have no tokens" if counted and not with_tokens else "no selected case has that check",
-    )
+    if counted and not with_tokens:
+        return ": the selected cases have no tokens"
+    return _why(with_tokens, "no selected case has that check")
 
 
 def _why(results: Sequence[Result], otherwise: str = "") -> str:

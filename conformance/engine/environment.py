@@ -11,10 +11,11 @@ import torch
 import torch.distributed as dist
 
 from conformance.core.settings import Settings
+from conformance.engine.loading.resolving import AnyImplementation
 from conformance.ranks.processes.placement import gpu_count
 
 
-def describe(settings: Settings) -> dict[str, Any]:
+def describe(settings: Settings, implementations: list[AnyImplementation]) -> dict[str, Any]:
     return machine() | {
         "level": settings.level,
         "seed": settings.seed,
@@ -23,7 +24,12 @@ def describe(settings: Settings) -> dict[str, Any]:
         "select": settings.select,
         "strict": settings.strict,
         "logits": settings.logits,
+        "libraries": libraries(implementations),
     }
+
+
+def libraries(implementations: list[AnyImplementation]) -> dict[str, str]:
+    return {one.name: one.version for one in implementations if one.version}
 
 
 def machine() -> dict[str, Any]:

@@ -20,7 +20,7 @@ class Finding:
     cause: str | None = None  # shared by failures that are likely one fault
     share: float | None = None
     worst: dict[str, Any] | None = None
-    edition: int = 1  # of the rule that it applies, if that is newer than its check
+    edition: int = 1  # of the suite that added the rule which it applies, if that is newer than its check
     note: str | None = None  # for the report, whatever the status
     host_syncs: tuple[HostSync, ...] | None = None
     explained: bool = False  # whether its numbers fit a known cause
@@ -31,6 +31,14 @@ class Finding:
     def with_line(self, line: str) -> Self:
         """Return a copy whose message ends with ``line``."""
         return replace(self, message=f"{self.message}\n{line}")
+
+    def during(self, circumstance: str, against: str = "") -> Self:
+        """Return a copy whose message and cause say when it happened, as in "in a second backward".
+
+        ``against`` names what the values were compared with, if that was not the reference.
+        """
+        prefix = f"{circumstance}, against {against}" if against else circumstance
+        return replace(self, message=f"{prefix}: {self.message}", cause=f"{self.cause} {circumstance}")
 
     def because(self, cause: str, advice: str = "", fact: str = "") -> Self:
         """Return a copy with a likely cause. The message gives ``fact``, if that says more, and then ``advice``."""

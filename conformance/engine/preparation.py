@@ -1,118 +1,90 @@
-"""Preparing a run: find the implementations, list their cases, and refuse what cannot run before any rank starts."""
+"""Preparing a run: list each implementation's cases, and refuse what cannot run before any rank starts."""
 
-import functools
 import os
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 
-from conformance.core.declaration import Trainer
 from conformance.core.errors import UsageError
 from conformance.core.settings import Settings
 from conformance.engine import coverage, terms
 from conformance.engine.baseline import document, gate
 from conformance.engine.baseline.document import Baseline
-from conformance.engine.loading import resolving
-from conformance.engine.loading.resolving import Implementation, Requested
-from conformance.losses import planning
-from conformance.losses.cases.problem import Problem
-from conformance.losses.checks import CHECKS
-from conformance.losses.inference import search
-from conformance.ranks.processes import placement
+from conformance.engine.problems import BaseProblem
+from conformance.engine.subject import AnySubject
 from conformance.report import files
 
 
 @dataclass(frozen=True)
 class Plan:
-    """What a run will do: each implementation with its table problems. The field ``problems`` holds error messages."""
+    """What a run will do: which implementations it checks, and the problems (test inputs) that each one gets."""
 
     settings: Settings
-    work: list[tuple[Implementation, list[Problem]]]
-    named: bool = True  # whether the implementations were named, and are not the default ones
+    work: dict[AnySubject, list[BaseProblem]]
+    named: bool = True  # whether the user named the implementations, which are otherwise the losses in `impls`
     baseline: Baseline | None = None
-    problems: list[str] = field(default_factory=list)
-    left_out: tuple[str, ...] = ()  # what the verdict must name, besides what the cases show
+    problems: list[str] = field(default_factory=list)  # messages about what was asked for and cannot be checked
+    left_out: tuple[str, ...] = ()  # what the verdict must name as unchecked, besides what the cases show
 
     @property
     def asked(self) -> coverage.Asked:
-        """What the run must cover, for ``coverage.conclude``."""
-        settings = self.settings
-        subjects = tuple(self._subject(implementation, problems) for implementation, problems in self.work)
-        level = None if settings.replaying else settings.level
-        explicit_world_sizes = settings.world_sizes is not None
+        """What the run must have judged by its end, in order to pass."""
         return coverage.Asked(
-            subjects, settings.worlds, explicit_world_sizes, level, settings.select, settings.logits, self.left_out
+            subjects=tuple(map(self._requirement, self.work)),
+            world_sizes=self.settings.worlds,
+            explicit_world_sizes=self.settings.world_sizes is not None,
+            level=None if self.settings.replaying else self.settings.level,
+            select=self.settings.select,
+            logits=self.settings.logits,
+            left_out=self.left_out,
         )
 
-    def _subject(self, implementation: Implementation, problems: list[Problem]) -> coverage.Requirement:
-        adapter, replaying = implementation.adapter, self.settings.replaying
-        declared = [size for size in self.settings.worlds if replaying or size in (adapter.world_sizes or [size])]
+    def _requirement(self, subject: AnySubject) -> coverage.Requirement:
+        declaration, replaying = subject.declaration, self.settings.replaying
+        recorded = self.baseline.ran_of(subject.name).checks if self.baseline else ()
         return coverage.Requirement(
-            implementation.name,
-            self.named,
-            tuple(declared),
-            tuple(sorted(adapter.supports)),
-            () if replaying else planning.unusable(adapter),
-            f"{adapter.operation} in the {adapter.case_prefix} layout",
-            tuple(str(problem.id) for problem in problems if problem.file),
-            self._required_checks(implementation),
-            tuple(str(problem.id) for problem in problems if 0 in problem.tokens and not replaying),
-            implementation.reading,
+            name=subject.name,
+            named=self.named,
+            world_sizes=tuple(size for size in self.settings.worlds if replaying or declaration.runs_at(size)),
+            features=tuple(sorted(declaration.supports)),
+            unusable={} if replaying else subject.unusable_features(),
+            file_cases=tuple(str(problem.id) for problem in self.work[subject] if problem.is_from_file),
+            checks=subject.required_checks(replaying, recorded),
+            empty_cases=tuple(str(problem.id) for problem in self.work[subject] if problem.is_empty and not replaying),
+            reading=subject.implementation.reading,
         )
 
-    def _required_checks(self, implementation: Implementation) -> tuple[str, ...]:
-        """Return the checks that must be judged. A trainer need not return its loss, unless it used to."""
-        if not isinstance(implementation.adapter, Trainer):
-            return ("loss",) if self.settings.replaying else ("loss", "gradient")
-        ran = self.baseline.ran.get(document.fold(implementation.name)) if self.baseline else None
-        return ("loss", "gradient") if ran and "loss" in ran.checks else ("gradient",)
 
-
-def resolve(
-    subjects: Sequence[Requested], settings: Settings, problems: list[str] | None = None, local: bool = True
-) -> list[Implementation]:
-    """Load the requested implementations, inferring an adapter for a plain function if ``local``.
-
-    Inference calls the function on ranks that the suite starts itself, so it is not available under a launcher.
-    """
-    infer = functools.partial(search.as_implementation, settings=settings) if local else None
-    return resolving.resolve(subjects, problems, settings.timeout, infer)
-
-
-def plan(subjects: Sequence[Requested], settings: Settings, local: bool = True) -> Plan:
-    """Build the plan of a run, raising ``UsageError`` for whatever can be refused before any case runs.
-
-    ``local`` is false if a launcher such as ``torchrun`` has started the ranks.
-    """
-    baseline, problems = read_baseline(settings), list[str]()
-    if local:
-        placement.check_available(settings)
-    implementations = resolve(subjects, settings, problems, local)
-    if not local:
-        _refuse_clashing_neighbours(implementations)
-    work = [(each, gate.problems(baseline, each, settings)) for each in implementations]
-    if work and not any(cases for _, cases in work):
-        raise UsageError(f"-k {settings.select!r} selects no case, so nothing would be checked")
-    left_out = terms.unmatched((each.adapter for each in implementations), settings)
-    if baseline is not None and implementations:
-        gate.check_fit(baseline, implementations, settings.update_baseline)
-        gone, unseen = gate.gone(baseline, implementations)
-        problems, left_out = problems + gone, unseen + left_out
-        problems += [message for each in implementations for message in gate.lost_checks(baseline, each)]
-    return Plan(settings, work, bool(subjects), baseline, problems, tuple(left_out))
-
-
-def read_baseline(settings: Settings) -> Baseline | None:
+def read_baseline(settings: Settings, wings: Sequence[type[AnySubject]]) -> Baseline | None:
+    """Read the run's baseline file, if it has one. Its entries may name the checks of any of ``wings``."""
     if settings.baseline is None:
         return None
     if settings.update_baseline:
         files.check_writable(settings.baseline)
-    return document.read(settings.baseline, CHECKS, may_be_missing=settings.update_baseline)
+    checks = dict.fromkeys(name for wing in wings for name in wing.checks)
+    return document.read(settings.baseline, checks, may_be_missing=settings.update_baseline)
 
 
-def _refuse_clashing_neighbours(implementations: list[Implementation]) -> None:
-    """Raise if two implementations' folders have a module of the same name: a launcher's ranks import only one."""
+def plan(
+    subjects: list[AnySubject], settings: Settings, baseline: Baseline | None, wings: Sequence[type[AnySubject]]
+) -> Plan:
+    """List the cases of each subject. Raises ``UsageError`` if ``-k`` or the baseline does not fit them."""
+    work = {subject: gate.problems(baseline, subject, settings) for subject in subjects}
+    if work and not any(work.values()):
+        raise UsageError(f"-k {settings.select!r} selects no case, so nothing would be checked")
+    problems, left_out = list[str](), terms.unmatched(subjects, settings, wings)
+    if baseline is not None and subjects:
+        gate.check_fit(baseline, subjects, settings.update_baseline)
+        problems, unseen = gate.gone(baseline, [subject.implementation for subject in subjects])
+        left_out = unseen + left_out
+        for subject in subjects:
+            problems += gate.lost_checks(baseline, subject)
+    return Plan(settings, work, baseline=baseline, problems=problems, left_out=tuple(left_out))
+
+
+def refuse_clashing_neighbours(subjects: list[AnySubject]) -> None:
+    """Raise if two implementations' folders have a module of the same name: torchrun's ranks can import only one."""
     homes: dict[str, str] = {}
-    for root in dict.fromkeys(filter(None, (each.reference.root for each in implementations))):
+    for root in dict.fromkeys(filter(None, (subject.implementation.reference.root for subject in subjects))):
         for entry in os.listdir(root):
             is_module = entry.endswith(".py") or os.path.exists(os.path.join(root, entry, "__init__.py"))
             if is_module and homes.setdefault(entry, root) != root:

@@ -84,18 +84,9 @@ def _report(content: dict[str, Any]) -> Results:
     details = {(record["implementation"], record["case"]): record for record in content.get("cases", ())}
     runs = []
     for (implementation, case), found in results.items():
-        record = {
-            "ranks": found[0].world_size,
-            "dtype": "",
-            "scale": 1,
-            "traits": (),
-            "replay": "",
-            "notes": (),
-        }
-        record |= details.get(
-            (implementation, case), {"implementation": implementation, "case": case, "collectives": None}
-        )
-        record["scale"] = float(record["scale"])
+        record = {"implementation": implementation, "case": case, "ranks": found[0].world_size}
+        record |= details.get((implementation, case), {})
+        record["scale"] = float(record.get("scale", 1))
         record |= {key: tuple(record.get(key, ())) for key in ("traits", "notes", "features", "undeclared")}
         if (syncs := record.get("host_syncs")) is not None:
             record["host_syncs"] = tuple(HostSync(**own(HostSync, sync)) for sync in syncs)

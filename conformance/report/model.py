@@ -78,19 +78,19 @@ class StepErrors:
     parameters: dict[str, float]  # the largest error over its tolerance; empty if the gradients were not judged
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, kw_only=True)
 class CaseRun:
     """The results of all checks of one implementation on one case."""
 
     implementation: str
     case: str
     ranks: int  # the number started, which exceeds the loss's world size if it runs on subgroups
-    dtype: str
-    scale: float
-    traits: tuple[str, ...]
-    replay: str
-    collectives: dict[str, dict[str, int]] | None  # count and bytes, each by phase
-    notes: tuple[str, ...]
+    dtype: str = ""
+    scale: float = 1.0  # of a loss's logits
+    traits: tuple[str, ...] = ()
+    replay: str = ""  # the command that runs this case again
+    collectives: dict[str, dict[str, int]] | None = None  # count and bytes, each by phase
+    notes: tuple[str, ...] = ()
     results: tuple[Result, ...]
     host_syncs: tuple[HostSync, ...] | None = None  # None where the call was not watched
     features: tuple[str, ...] = ()  # the features in the adapter's `supports` that the case used

@@ -41,19 +41,13 @@ _BENCHMARK_FORMS = (
     r'<svg xmlns="[^"]*" width="\d+" height="\d+" font-family="sans-serif" font-size="12">\n<rect [^\n]*fill="#fff"/>\n'
     r"(<text [^\n]*: forward and backward</text>\n|</svg>\n\Z)",
 )
-_LITERAL = r"[^\n]*\n( [^\n#]*\n)*"  # the rest of a line, and the indented lines that continue it
-_SCRIPT_FORM = (
-    r'"""Reproduces a failure\. It exits 1 while the fault is there[^"]* THIS_FILE\n"""\n\n'
-    rf"import os\nimport sys\nfrom math [^\n]*\n\n# [^\n]*\nFOUND = {_LITERAL}INPUT = {_LITERAL}\n"
-    rf"os\.environ\.update{_LITERAL}(sys\.path\.append[^\n]*\n)?\nfrom conformance[^\n]*\n\nsys\.exit{_LITERAL}\)\n\Z"
-)
 
 JSON_REPORT = Kind("report", "|".join(_REPORT_FORMS))
 MARKUP_REPORT = Kind("report", JSON_REPORT.form, _MARKUP)
 JSON_BENCHMARK = Kind("benchmark", "|".join(_BENCHMARK_FORMS))
 PLOT = Kind("benchmark", JSON_BENCHMARK.form, _MARKUP)
 TILES = Kind("table of tiles", r'\{\n  "tuned_on": "[^\n]*",\n  "tiles": \{\n')
-SCRIPT = Kind("script", _SCRIPT_FORM, _PYTHON)
+SCRIPT = Kind("script", comment=_PYTHON)
 TEST = Kind("test", comment=_PYTHON)
 ADAPTER = Kind("adapter")  # made to be edited, so it is the user's from the start
 

@@ -5,7 +5,6 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 
 from conformance.core import severities
-from conformance.core.ids import TRAINER
 from conformance.report.model import CORE_CHECKS, JUDGED, CaseRun, Result, Results
 
 CAUSES_SHOWN = 12
@@ -122,8 +121,7 @@ def _summary(name: str, runs: list[CaseRun]) -> Summary:
         statuses[result.check, result.world_size][status(result)] += 1
         ran[result.world_size] |= {f"{result.backend}, {result.device}"} if result.backend else set()
     columns = {size: " and ".join(sorted(ran[size])) or "not run" for size in sorted(ran)}
-    core = CORE_CHECKS if not runs[0].case.startswith(TRAINER) else ()
-    checks = _in_order([*core, *(check for check, _ in statuses)])
+    checks = _in_order([check for check, _ in statuses])
     rows = {check: [_cell(statuses[check, size]) for size in columns] for check in checks}
 
     sizes: dict[str, list[str]] = defaultdict(list)

@@ -1,5 +1,5 @@
-"""Checking a whole training step, by the gradients of the parameters.
+"""Checking a whole training step, by the gradients of the model's parameters.
 
-``families`` lists the cases, and a ``Recipe`` describes the model and the batch of one. The ranks run ``scenarios``.
-In the runner, the ``Examiner`` gets the reference, has ``verdicts`` judge the step, and asks ``causes`` why it failed.
+``planning`` lists the cases. The ranks run the step in ``stepping``, and rank 0 the reference in ``reference``. In the
+runner, the ``examiner`` gathers both, ``checks`` judges them, and ``causes`` says why a gradient is wrong.
 """

@@ -8,8 +8,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from conformance.losses.cases.case import Case
-from conformance.losses.cases.choices import TrainingStep
+from conformance.training.cases import StepCase, TrainingStep
 
 IGNORED = -100
 # Each mask, and what it means for a report.
@@ -46,10 +45,11 @@ class Recipe:
     seed: int
 
     @classmethod
-    def of(cls, case: Case, seed: int) -> Self:
-        step, (rows, positions), mesh = case.problem.step, case.tokens, case.partition.mesh
-        assert step is not None
-        return cls(step, rows, positions, case.partition.columns, mesh["dp"], mesh["sp"], case.problem.dtype, seed)
+    def of(cls, case: StepCase, seed: int) -> Self:
+        sizes = {"rows": case.rows, "positions": case.positions, "vocab_size": case.vocab_size}
+        return cls(
+            case.problem.step, **sizes, dp=case.mesh["dp"], sp=case.mesh["sp"], dtype=case.problem.dtype, seed=seed
+        )
 
 
 def draw(recipe: Recipe) -> dict[str, Tensor]:

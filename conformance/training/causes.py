@@ -2,7 +2,7 @@
 
 import itertools
 import math
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, replace
 from fractions import Fraction
 
@@ -10,9 +10,9 @@ from conformance.engine.finding import Finding
 from conformance.training import batches
 from conformance.training.batches import IGNORED, Recipe
 from conformance.training.capture import Gradients, listing
-from conformance.training.checks import Results
 from conformance.training.expected import Expected, dense, largest
 from conformance.training.hypotheses import Fault
+from conformance.training.stepping import Results
 
 _WORDS = {2: "two", 3: "three", 4: "four", 6: "six"}
 _AVERAGING = {
@@ -31,21 +31,24 @@ class Cause:
 
 
 @dataclass(frozen=True)
-class Failure:
-    """A training step with a wrong gradient, and the evidence from which its cause is sought.
+class Controls:
+    """What simpler reruns of a failing training step showed. An answer is None if that run could not be made."""
 
-    The ``is_right_*`` fields come from control runs: the same step with equal token counts everywhere, and with one
-    micro-batch. Each is None if its result is not known.
-    """
+    mesh: Mapping[str, int]  # of the failing step and of the reruns
+    is_right_when_even: bool | None  # with as many tokens in each rank and micro-batch as in any other
+    is_right_in_one_micro_batch: bool | None
+    predictions: Callable[[], list[tuple[Fault, Gradients]]]  # each known fault's gradients, which cost a run
+
+
+@dataclass(frozen=True)
+class Failure:
+    """A training step with a wrong gradient, and the evidence from which its cause is sought."""
 
     results: Results
     expected: Expected
     recipe: Recipe
-    sizes: dict[str, int]  # of dp, sp, tp and micro_batches
-    counts_tokens: bool  # whether the reference is the mean over the drawn batch's tokens
-    is_right_when_even: bool | None  # the same split, with as many tokens in each part as in any other
-    is_right_in_one_micro_batch: bool | None
-    predictions: Callable[[], list[tuple[Fault, Gradients]]]  # which costs a run on the ranks
+    controls: Controls
+    counts_tokens: bool  # whether the reference is the mean over the tokens of the suite's own batch
 
     @property
     def got(self) -> Gradients:
@@ -59,7 +62,7 @@ def explain(finding: Finding, failure: Failure, replicas_agree: bool) -> Finding
     """
     rules = [_untied, _missing, _not_finite, *([] if replicas_agree else [_unsynced])]
     # Where few parts have tokens, a mean of means is also the right gradient times a number.
-    rules += [_predicted, _scaled] if failure.is_right_when_even else [_scaled, _predicted]
+    rules += [_predicted, _scaled] if failure.controls.is_right_when_even else [_scaled, _predicted]
     rules += [_partly_scaled, _from_controls]
     if cause := next(filter(None, (rule(failure) for rule in rules)), None):
         return finding.because(cause.key, cause.advice, cause.fact)
@@ -96,7 +99,7 @@ def _missing(failure: Failure) -> Cause | None:
 
 def _not_finite(failure: Failure) -> Cause | None:
     """Return a cause if the gradient has a NaN or an infinity, but is right with equal token counts; else None."""
-    if math.isfinite(_relative_error(failure)) or not failure.is_right_when_even:
+    if math.isfinite(_relative_error(failure)) or not failure.controls.is_right_when_even:
         return None
     if failure.recipe.step.mask in ("prompts", "short_rows"):
         return Cause("the gradient is not finite once tokens are masked")
@@ -124,14 +127,19 @@ def _scaled(failure: Failure) -> Cause | None:
     if (factor := _factor(failure, failure.expected.gradients, list(failure.got))) is None:
         return None
     # A size of the mesh cannot be the fault if the same split is right with even counts.
-    for value, cause in (*(() if failure.is_right_when_even else _size_factors(failure)), *_count_factors(failure)):
+    for value, cause in (
+        *(() if failure.controls.is_right_when_even else _size_factors(failure)),
+        *_count_factors(failure),
+    ):
         if _is_close(factor, value, failure):
             return Cause(f"every gradient is {cause.key}", f"every gradient is {cause.fact}", cause.advice)
     fact = f"every gradient is {_times(factor)}"
     # Tied parameters appear under each name, and count once.
     squares = {float(dense(each).square().sum()) for each in failure.got.values()}
     if 0 < factor < 1 and _is_close(norm := math.sqrt(sum(squares)), limit := float(f"{norm:.1g}"), failure):
-        advice = "the suite judges the gradient before any clipping, so turn that off for the check"
+        advice = (
+            "the suite sees the gradient after clipping, and its reference does not clip: turn that off for the check"
+        )
         return Cause("the gradient is clipped", f"{fact}, and their norm is {limit:g}, as after clipping", advice)
     count = int((batches.draw(failure.recipe)["labels"][:, 1:] != IGNORED).sum())
     is_whole = abs(count / factor - round(count / factor)) < 0.005 and count / factor < 10 * count
@@ -164,13 +172,13 @@ def _predicted(failure: Failure) -> Cause | None:
     if unrelated ones match equally.
     """
     fitting = []
-    for fault, gradients in failure.predictions():
+    for fault, gradients in failure.controls.predictions():
         # A fault that needs micro-batches cannot be the one that the run with one also has, and the reverse.
-        if failure.is_right_in_one_micro_batch not in (None, fault.needs_micro_batches):
+        if failure.controls.is_right_in_one_micro_batch not in (None, fault.needs_micro_batches):
             continue
         # The fault must differ from a multiple of the right answer, unless the even control rules a plain factor out.
         is_a_multiple = _factor(failure, failure.expected.gradients, list(gradients), gradients) is not None
-        if is_a_multiple and not (failure.is_right_when_even and fault.needs_uneven_counts):
+        if is_a_multiple and not (failure.controls.is_right_when_even and fault.needs_uneven_counts):
             continue
         if (factor := _factor(failure, gradients, list(failure.got))) is not None:
             fitting.append((fault, factor))
@@ -190,28 +198,26 @@ def _from_controls(failure: Failure) -> Cause | None:
     """
     if failure.recipe.step.tied or failure.recipe.step.frozen or failure.recipe.step.long_rows:
         return None  # the even control differs from these in more than its counts
-    if failure.is_right_when_even:
+    if failure.controls.is_right_when_even:
         key = "right when no token is masked unevenly, and wrong when the parts' counts differ"
         return Cause(
             key, _with_micro_batches(failure, key), "look for a mean or a count that each part takes by itself"
         )
-    if failure.is_right_in_one_micro_batch:
+    if failure.controls.is_right_in_one_micro_batch:
         return Cause("right with one micro-batch, and wrong with several", _with_micro_batches(failure, "wrong"))
     return None
 
 
 def _with_micro_batches(failure: Failure, words: str) -> str:
     """Reword the cause ``words`` to add that the step is right with one micro-batch, if it is."""
-    if not failure.is_right_in_one_micro_batch:
+    if not failure.controls.is_right_in_one_micro_batch:
         return words
-    count = failure.sizes["micro_batches"]
+    count = failure.recipe.step.micro_batches
     words = words.replace("a mean of means over the micro-batches", "a mean of means")
     ending = f"with {_WORDS.get(count, count)}"
-    return (
-        f"right with one micro-batch, {words} {ending}"
-        if "," not in words
-        else f"right with one micro-batch; {ending}, {words}"
-    )
+    if "," in words:
+        return f"right with one micro-batch; {ending}, {words}"
+    return f"right with one micro-batch, {words} {ending}"
 
 
 def _count_factors(failure: Failure) -> Iterator[tuple[float, Cause]]:
@@ -242,15 +248,16 @@ def _size_factors(failure: Failure) -> Iterator[tuple[float, Cause]]:
     The factors are the dp, sp and tp sizes and the number of micro-batches, their products, and the inverses of all
     these. If the step is right with one micro-batch, only the number of micro-batches is used.
     """
-    sizes = {name: size for name, size in failure.sizes.items() if size > 1}
-    if failure.is_right_in_one_micro_batch:
+    sizes = {**failure.controls.mesh, "micro_batches": failure.recipe.step.micro_batches}
+    sizes = {name: size for name, size in sizes.items() if size > 1}
+    if failure.controls.is_right_in_one_micro_batch:
         sizes = {"micro_batches": sizes["micro_batches"]}
     for count in range(1, len(sizes) + 1):
         by_size: dict[int, list[str]] = {}
         for names in itertools.combinations(sizes, count):
             by_size.setdefault(math.prod(sizes[name] for name in names), []).append(" x ".join(names))
         for size, alike in by_size.items():
-            if failure.is_right_in_one_micro_batch is False:  # so the micro-batches alone are not at fault
+            if failure.controls.is_right_in_one_micro_batch is False:  # so the micro-batches alone are not at fault
                 alike = [name for name in alike if name != "micro_batches"] or alike
             named = f"{' and '.join(alike)} {'is' if len(alike) == 1 else 'are each'} {size}"
             for value, how in ((1 / size, "divided"), (size, "multiplied")):

@@ -1,18 +1,35 @@
 """``conformance.trainer``: declaring a whole training step."""
 
-import inspect
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import AbstractContextManager
+from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
 from conformance.core import keywords, registry
-from conformance.core.declaration import MESH_DIMS, Shard, Trainer
-from conformance.core.errors import DeclarationError, suggest
+from conformance.core.declaration import Declaration, Shard
+from conformance.core.errors import DeclarationError
 
 if TYPE_CHECKING:
     import torch
 
-_DTYPES = ("fp32", "bf16")
+CASE_PREFIX = "trainer"
+MESH_DIMS = ("dp", "sp", "tp")
+DTYPES = ("fp32", "bf16")
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class Trainer(Declaration):
+    """What ``@trainer`` returns. Calling it calls your ``function``, and each keyword of ``trainer`` is a field."""
+
+    CODE = (*Declaration.CODE, "model", "batch", "reference")
+
+    model: Callable[[int], Any] | None
+    batch: Callable[..., Any] | None
+    reference: str | Callable[[Any, Any], Any]
+
+    @property
+    def case_prefix(self) -> str:
+        return CASE_PREFIX
 
 
 def trainer(
@@ -37,7 +54,7 @@ def trainer(
     """Declare a function ``(model, batch, shard)`` that runs one optimizer step, so that its gradients can be checked.
 
     The function gets a fresh model and the whole global batch, the same on every rank. It returns the loss as it would
-    be logged, or None. ``docs/check-training/trainers.md`` has the rest.
+    be logged, or None. The keywords that are not listed here are those of ``adapter``.
 
     Args:
         mesh_dims: Which of "dp", "sp" and "tp" the step can shard. With none, it runs on one rank.
@@ -46,13 +63,11 @@ def trainer(
         batch: A function from the suite's batch to your own. It also gets the model if it has a parameter ``model``.
         reference: "next_token" for the mean cross-entropy, a function ``(model, batch)`` that gives the loss in one
             process, or "self" for this same step on one rank with one micro-batch.
-        dtypes: ``{"bf16"}`` if the step always computes in 16 bits. The other keywords are as for ``adapter``.
+        dtypes: ``{"bf16"}`` if the step always computes or reduces in 16 bits. By default it runs in fp32 and bf16.
     """
     if misplaced:
         raise DeclarationError('trainer takes keywords only, in parentheses: @conformance.trainer(mesh_dims={"dp"})')
-    for keyword in unknown:
-        known = set(inspect.signature(trainer).parameters) - {"misplaced", "unknown"}
-        raise DeclarationError(f"trainer has no keyword {keyword!r}{suggest(keyword, known)}")
+    keywords.refuse_unknown(trainer, unknown)
     for keyword, hook, takes in (("model", model, "vocab_size"), ("batch", batch, "batch")):
         is_a_model = hasattr(hook, "named_parameters") and not isinstance(hook, type)
         if hook is not None and (is_a_model or not callable(hook)):
@@ -67,27 +82,13 @@ def trainer(
             "supports={'accumulation'}"
         )
     fields = keywords.shared(
-        _DTYPES, dtypes, devices, world_sizes if dims else [1], setup, context, env, cpu_env, imports, note, name
-    )
+        known_dtypes=DTYPES, dtypes=dtypes, devices=devices, world_sizes=world_sizes if dims else [1], setup=setup,
+        context=context, env=env, cpu_env=cpu_env, imports=imports, note=note, name=name,
+    )  # fmt: skip
+    fields |= {"supports": features, "mesh_dims": dims, "model": model, "batch": batch, "reference": reference}
 
     def declare(function: Callable[..., Any]) -> Trainer:
-        declared = Trainer(
-            function,
-            keywords.name_of(function, name, "trainer"),
-            layout="batch",
-            operation="training_step",
-            supports=features,
-            reductions=frozenset({"mean"}),
-            returns=("loss",),
-            conventions={},
-            mesh_dims=dims,
-            groups="any",
-            split=None,
-            model=model,
-            batch=batch,
-            reference=reference,
-            **fields,
-        )
+        declared = Trainer(function=function, name=keywords.name_of(function, name, "trainer"), **fields)
         keywords.check_call(declared, ["model", "batch", "shard"], ["micro_batches"] if features else [])
         registry.announce(declared)
         return declared

@@ -13,10 +13,10 @@ import torch
 from torch import Tensor, nn
 
 from conformance.core import torch_internals
-from conformance.core.declaration import Trainer
 from conformance.ranks.instruments import frames
 from conformance.training import batches
 from conformance.training.batches import Recipe
+from conformance.training.declaration import Trainer
 from conformance.training.model import TinyModel
 
 UNSEEDED = (

@@ -9,13 +9,12 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from conformance.core.declaration import Trainer
-from conformance.losses.calls.caller import Caller, Scenario
 from conformance.training import hypotheses, inputs
 from conformance.training.batches import IGNORED, Recipe
 from conformance.training.capture import Gradients
+from conformance.training.declaration import Trainer
 from conformance.training.inputs import Inputs, Unusable
-from conformance.training.stepping import StepResult, keeping_global_state
+from conformance.training.stepping import StepContext, StepResult, StepScenario, keeping_global_state
 
 
 @dataclass(frozen=True)
@@ -27,31 +26,30 @@ class Runs:
     repeats: tuple[StepResult, StepResult]  # two runs that differ only in the state of the random generators
 
 
-def scenario(recipe: Recipe) -> Scenario:
+def scenario(recipe: Recipe) -> StepScenario:
     """Return a task for the ranks in which rank 0 computes the reference loss and gradients in one process.
 
-    Rank 0 leaves a ``Runs`` in ``caller.extra``, or a message if the trainer's model, batch or reference fails.
+    Rank 0 leaves a ``Runs`` in ``context.extra``, or a message if the trainer's model, batch or reference fails.
     """
-    return Scenario("reference", functools.partial(_on_rank_0, work=_runs, recipe=recipe))
+    return StepScenario("reference", functools.partial(_on_rank_0, work=_runs, recipe=recipe))
 
 
-def hypothesis_scenario(recipe: Recipe) -> Scenario:
+def hypothesis_scenario(recipe: Recipe) -> StepScenario:
     """Return a task for the ranks in which rank 0 computes the gradients that each known fault of a step would give.
 
-    Rank 0 leaves a list of (fault, gradients) in ``caller.extra``, or a message if it cannot.
+    Rank 0 leaves a list of (fault, gradients) in ``context.extra``, or a message if it cannot.
     """
-    return Scenario("hypotheses", functools.partial(_on_rank_0, work=_predictions, recipe=recipe))
+    return StepScenario("hypotheses", functools.partial(_on_rank_0, work=_predictions, recipe=recipe))
 
 
-def _on_rank_0(caller: Caller, work: Callable[[Trainer, Recipe, torch.device], Any], recipe: Recipe) -> None:
-    assert isinstance(caller.adapter, Trainer)
-    if caller.shard.rank == 0:
+def _on_rank_0(context: StepContext, work: Callable[[Trainer, Recipe, torch.device], Any], recipe: Recipe) -> None:
+    if context.shard.rank == 0:
         # Traced, so that a reference which issues a collective is stopped at once.
-        with keeping_global_state(caller.shard.device), caller.rank.tracer.phase("suite"):
+        with keeping_global_state(context.shard.device), context.rank.tracer.phase("suite"):
             try:
-                caller.extra = work(caller.adapter, recipe, caller.shard.device)
+                context.extra = work(context.declaration, recipe, context.shard.device)
             except Unusable as error:
-                caller.extra = str(error)
+                context.extra = str(error)
 
 
 def _runs(trainer: Trainer, recipe: Recipe, device: torch.device) -> Runs:

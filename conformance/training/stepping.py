@@ -10,18 +10,20 @@ from dataclasses import dataclass, field
 from types import FrameType
 from typing import Any
 
+import numpy as np
 import torch
 from torch import Tensor, nn
 from torch.distributed.tensor import DTensor
 
-from conformance.core.declaration import Trainer
-from conformance.losses.calls.caller import Caller, Scenario
-from conformance.losses.layouts.base import kind_of
+from conformance.core.wording import kind_of
+from conformance.engine.scenarios import BaseScenario, RankContext
 from conformance.ranks.instruments import frames, global_state
 from conformance.ranks.instruments.observation import IN_THE_STEP
 from conformance.training import inputs
 from conformance.training.batches import Recipe
 from conformance.training.capture import Capture, Gradients, Mismatch
+from conformance.training.cases import StepCase
+from conformance.training.declaration import Trainer
 
 ROUNDOFFS = {"fp32": 2.0**-24, "bf16": 2.0**-8}
 _KEY = "the last step"  # in the rank's cache, from one scenario to the next
@@ -47,7 +49,23 @@ class StepResult:
     is_random: bool = False  # whether the model's forward drew random numbers; looked for only with `other_seed`
 
 
-def scenarios(recipe: Recipe, micro_batches: int, other_seed: bool = False, nudged: bool = False) -> list[Scenario]:
+Results = dict[int, StepResult]  # by rank
+
+
+class StepContext(RankContext[Trainer, StepCase]):
+    def held_part(self, rank_in_group: int) -> tuple[tuple[int, int, int], Tensor | None]:
+        mesh = self.case.mesh
+        place = dict(zip(mesh, map(int, np.unravel_index(rank_in_group, tuple(mesh.values()))), strict=True))
+        classes = self.case.vocab_size // mesh["tp"]
+        positions = torch.arange(self.case.positions).chunk(mesh["sp"])[place["sp"]].clone()
+        return (place["tp"] * classes, (place["tp"] + 1) * classes, self.case.vocab_size), positions
+
+
+class StepScenario(BaseScenario):
+    context_type = StepContext
+
+
+def scenarios(recipe: Recipe, micro_batches: int, other_seed: bool = False, nudged: bool = False) -> list[StepScenario]:
     """Return two tasks for the ranks: run one training step, then gather its gradients into a ``StepResult``.
 
     They are separate so that the suite's gather cannot pair up with a collective of a rank that is still in the step.
@@ -55,7 +73,7 @@ def scenarios(recipe: Recipe, micro_batches: int, other_seed: bool = False, nudg
     one rounding error.
     """
     step = functools.partial(_step, recipe=recipe, micro_batches=micro_batches, other_seed=other_seed, nudged=nudged)
-    return [Scenario("step", step), Scenario("gather", _gather, needs_the_same_ranks=True)]
+    return [StepScenario("step", step), StepScenario("gather", _gather, needs_the_same_ranks=True)]
 
 
 @contextlib.contextmanager
@@ -65,11 +83,10 @@ def keeping_global_state(device: torch.device) -> Iterator[None]:
         yield
 
 
-def _step(caller: Caller, recipe: Recipe, micro_batches: int, other_seed: bool, nudged: bool) -> None:
+def _step(context: StepContext, recipe: Recipe, micro_batches: int, other_seed: bool, nudged: bool) -> None:
     """Build the model and batch, run the trainer's step, and keep the loss and gradients for ``_gather``."""
-    trainer, rank, device = caller.adapter, caller.rank, caller.shard.device
-    assert isinstance(trainer, Trainer)
-    result = caller.extra = StepResult()
+    trainer, rank, device = context.declaration, context.rank, context.shard.device
+    result = context.extra = StepResult()
     rank.kept[_KEY] = result, {}, {}
     with keeping_global_state(device):
         try:
@@ -95,7 +112,7 @@ def _step(caller: Caller, recipe: Recipe, micro_batches: int, other_seed: bool, 
             capture.watching_optimizers(),
             inputs.precision(recipe, device),
         ):
-            returned = trainer.function(given.model, given.batch, caller.shard, **keywords)
+            returned = trainer.function(given.model, given.batch, context.shard, **keywords)
     result.never_waited = rank.tracer.pending.abandoned(functional=False)
     has_gradients = isinstance(returned, tuple) and len(returned) == 2 and isinstance(returned[1], Mapping)
     loss, own = returned if has_gradients else (returned, None)
@@ -120,11 +137,11 @@ def _step(caller: Caller, recipe: Recipe, micro_batches: int, other_seed: bool, 
         _fill_in(result, tensors, parameters)
 
 
-def _gather(caller: Caller) -> None:
-    """Gather the last training step's DTensor loss and gradients, and put CPU copies in ``caller.extra``'s result."""
-    result, tensors, parameters = caller.rank.kept.pop(_KEY)
-    caller.rank.phase, caller.extra = "the gathering of its DTensor gradients", result
-    with caller.rank.tracer.phase("suite"):
+def _gather(context: StepContext) -> None:
+    """Gather the last training step's DTensor loss and gradients, and put CPU copies in ``context.extra``'s result."""
+    result, tensors, parameters = context.rank.kept.pop(_KEY)
+    context.rank.phase, context.extra = "the gathering of its DTensor gradients", result
+    with context.rank.tracer.phase("suite"):
         _fill_in(result, tensors, parameters)
 
 
@@ -132,7 +149,8 @@ def _gather(caller: Caller) -> None:
 def _fill_in(result: StepResult, tensors: Gradients, parameters: dict[str, Tensor]) -> None:
     """Put whole CPU copies of ``tensors`` in ``result``: the gradients by name, and the loss under the name ""."""
     for name, tensor in tensors.items():
-        if tensor is None and isinstance(parameter := parameters.get(name), DTensor):
+        parameter = parameters.get(name)
+        if tensor is None and isinstance(parameter, DTensor):
             parameter.full_tensor()  # which other ranks, if they have a gradient, are about to gather
         whole = tensor.full_tensor() if isinstance(tensor, DTensor) else tensor
         whole = None if whole is None else whole.detach().to("cpu", copy=True)
@@ -146,7 +164,7 @@ def _fill_in(result: StepResult, tensors: Gradients, parameters: dict[str, Tenso
 def _nudge(model: nn.Module, size: float) -> None:
     """Perturb each floating-point weight in place, by a random relative amount of at most ``size``."""
     with torch.no_grad():
-        for parameter in (each for each in model.parameters() if each.is_floating_point()):
+        for parameter in filter(torch.is_floating_point, model.parameters()):
             parameter.add_(parameter * torch.empty_like(parameter).uniform_(-size, size))
 
 

@@ -84,7 +84,7 @@ def test_exit_first_goes_on_to_the_next_implementation():
         ("check impls-vocab --world-sizes 1 -k bias", "does not declare bias"),
         ("replay impls-vocab vocab-w2-fp32-clasic", "did you mean 'classic'"),
         ("replay impls-vocab vocab-w3of4-fp32-classic", "must divide"),
-        ("replay impls-vocab mesh-w2-fp32-classic", "has the vocab layout"),
+        ("replay impls-vocab mesh-w2-fp32-classic", "cases of impls-vocab start with vocab"),
     ],
 )
 def test_what_cannot_run_exits_2_and_says_why(command, words, message):

@@ -12,13 +12,14 @@ from pathlib import Path
 
 import pytest
 
+import conformance
 from conformance import adapters
 from conformance.cli.parser import parser
 from conformance.core.settings import Settings
-from conformance.losses import planning
-from conformance.losses.cases.problem import Unsupported
+from conformance.engine.problems import Unsupported
 from impls.kernels.options import DIVERGENCES
 from impls.kernels.top_k_interface import KINDS
+from tests.subjects import planned
 
 SCRIPT = Path(__file__).parents[2] / ".ci" / "gpu"
 gpu = types.ModuleType("gpu")
@@ -67,9 +68,9 @@ def restarts_of(adapter, arguments):
     """Count the cases that pass a bad class id."""
     select = f"({arguments.k or 'w'}) and (bad_target or compiled)"
     count = 0
-    for problem in planning.problems(adapter, Settings("quick", (int(arguments.world_sizes),), select=select)):
+    for problem in planned(adapter).problems(Settings("quick", (int(arguments.world_sizes),), select=select)):
         try:
-            planning.fit(problem, adapter)
+            planned(adapter).fit(problem)
         except Unsupported:
             continue
         count += 1
@@ -114,7 +115,7 @@ def test_every_divergence_is_checked_plain_fused_and_on_a_top_k(backend):
             each.conventions["divergence"],
         )
         for each in map(adapter_of, checked_by(jobs_for(1), backend))
-        if each.operation.endswith("distillation")
+        if isinstance(each, conformance.Adapter) and each.operation.endswith("distillation")
     }
     assert checked == set(itertools.product(["logits", "linear", *KINDS], DIVERGENCES))
 

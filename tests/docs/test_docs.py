@@ -13,7 +13,7 @@ from torch.distributed.tensor import Replicate, Shard
 
 import conformance
 import impls
-from conformance.losses import planning
+from conformance.engine.subject import Subject
 from tests.conftest import ROOT
 from tests.docs import api, mylib
 
@@ -43,8 +43,8 @@ def project(tmp_path, monkeypatch, command):
         shutil.copy(ROOT / "tests/released/fixtures/report-1.json", tmp_path / name)
     (tmp_path / "xent-baseline.toml").write_text("format = 1\n")
     monkeypatch.chdir(tmp_path)
-    every = planning.problems
-    monkeypatch.setattr(planning, "problems", lambda *given: [p for p in every(*given) if p.grouping.size == 2][:2])
+    every = Subject.problems
+    monkeypatch.setattr(Subject, "problems", lambda *given: [p for p in every(*given) if p.grouping.size == 2][:2])
 
 
 @pytest.mark.slow
@@ -74,7 +74,7 @@ def test_python(text, project):
     made = {name: value for name, value in names.items() if value is not before.get(name)}
     assert made
     for name, value in made.items():
-        if isinstance(value, conformance.Adapter):
+        if isinstance(value, conformance.Adapter | conformance.Trainer):
             assert (report := conformance.check(value, level="quick")).ok, str(report)
         elif name.startswith("test_"):
             value()

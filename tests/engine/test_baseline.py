@@ -10,7 +10,7 @@ import torch
 
 import conformance
 from conformance.engine.baseline import document, patterns, update
-from conformance.losses import planning
+from conformance.engine.subject import Subject
 from conformance.losses.checks import CHECKS
 from conformance.training.model import TinyModel
 from tests.corpus.losses.faulty import FAULTS
@@ -58,9 +58,9 @@ def run(adapter, path, **keywords):
 @pytest.fixture
 def small_table(monkeypatch):
     """For runs with no selection: they leave out the probes that take most of the time."""
-    every = planning.problems
+    every = Subject.problems
     monkeypatch.setattr(
-        planning, "problems", lambda *given: [p for p in every(*given) if p.probe not in ("compiled", "training")]
+        Subject, "problems", lambda *given: [p for p in every(*given) if p.probe not in ("compiled", "training")]
     )
 
 
@@ -139,7 +139,6 @@ ENTRY = (
     "data",
     [
         ENTRY.encode("utf-8-sig"),
-        ENTRY.encode("utf-16"),
         ENTRY.replace(" =", "\N{NO-BREAK SPACE}=").encode(),
         ENTRY.replace("\n", " \r\n").encode(),
         ENTRY.upper().replace("WHY", "Why").encode(),
@@ -154,6 +153,15 @@ def test_the_file_works_as_people_save_it(tmp_path, data):
         version("mutation", "smoothing"), tmp_path / "known.toml", update_baseline=True, k="fp32-smoothing_ignored"
     ).ok
     assert (b"\r\n" in data) == (b"\r\n" in (tmp_path / "known.toml").read_bytes())
+
+
+@pytest.mark.parametrize(("encoding", "line"), [("utf-16", 1), ("cp1252", 7)])
+def test_another_encoding_is_refused_by_name_and_the_file_is_kept(tmp_path, encoding, line):
+    data = ENTRY.replace("Why", "Café").encode(encoding)
+    (tmp_path / "known.toml").write_bytes(data)
+    with pytest.raises(conformance.UsageError, match=f"line {line}: this is not UTF-8"):
+        run(version(), tmp_path / "known.toml", update_baseline=True)
+    assert (tmp_path / "known.toml").read_bytes() == data
 
 
 @pytest.mark.parametrize(

@@ -7,15 +7,15 @@ import pytest
 
 import conformance
 from conformance import adapters
-from conformance.engine.loading.resolving import resolve
+from tests.subjects import loaded
 
 FEW = ["--level=quick", "--world-sizes=2", "-k", "classic or every_option"]
 
 
 @pytest.mark.parametrize("entry", adapters.BUILT_IN, ids=lambda entry: entry.name)
 def test_a_listed_adapter_loads_without_its_library_and_has_its_layout(entry):
-    (implementation,) = resolve([entry.target])
-    assert implementation.adapter.case_prefix == entry.layout
+    subject = loaded(entry.target)
+    assert subject.declaration.case_prefix == entry.layout
 
 
 @pytest.mark.slow

@@ -69,3 +69,19 @@ def test_the_script_takes_the_suites_own_steps(command, tmp_path, source, case, 
     with pytest.raises(SystemExit, match="1"):
         runpy.run_path(script_for(command, tmp_path, source, case))
     assert "DOES NOT CONFORM" in capsys.readouterr().out
+
+
+@pytest.mark.slow
+def test_a_script_of_the_last_release_still_reproduces_its_failure(python):
+    script = (ROOT / "tests/released/fixtures/script-3.txt").read_text().replace("tests.losses", "tests.corpus.losses")
+    done = python("-c", script)
+    assert (done.returncode, "FAILED loss" in done.stdout) == (1, True), done.stdout + done.stderr
+
+
+def test_a_shrunk_training_step_replays_from_its_printed_change(command):
+    change = '{"grouping": "w1", "step.micro_batches": 2, "mesh.shape": {"dp": 1}}'
+    step = "tests/corpus/steps/faulty.py:takes_a_mean_of_micro_batch_means"
+    code, output = command("replay", step, "trainer-w2-fp32-dp2_micro3_prompts", "--change", change)
+    assert (code, "a mean of means with two" in output) == (1, True), output
+    code, output = command("replay", step, "trainer-w2-fp32-dp2_prompts", "--change", '{"grouping": "w1"}')
+    assert (code, "does not have 1 ranks" in output) == (2, True), output

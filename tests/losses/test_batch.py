@@ -5,14 +5,15 @@ import torch
 
 import conformance
 from conformance.core.settings import Settings
+from conformance.engine.problems import Unsupported
 from conformance.losses import layouts, operations, planning
-from conformance.losses.cases.problem import Unsupported
 from tests.corpus.losses.faulty import FAULTS
 from tests.corpus.losses.stepping import EVERY_CONVENTION, gathered_batch, neighbours
+from tests.subjects import planned
 
 
 def cases(adapter, world):
-    for problem in planning.problems(adapter, Settings("standard", (world,), select="fp32-dp")):
+    for problem in planned(adapter).problems(Settings("standard", (world,), select="fp32-dp")):
         try:
             yield planning.fit(problem, adapter)
         except Unsupported:
@@ -20,7 +21,7 @@ def cases(adapter, world):
 
 
 def test_zigzag_splits_each_document_on_its_own():
-    case = planning.fit(planning.find(gathered_batch, "batch-w2-fp32-dp1_sp2_tp1_documents_ragged"), gathered_batch)
+    case = planning.fit(planned(gathered_batch).find("batch-w2-fp32-dp1_sp2_tp1_documents_ragged"), gathered_batch)
     assert case.partition.documents == (0, 4, 16, 24)
     assert layouts.of(case).holding(case, 0).steps.tolist() == [0, 3, 4, 5, 6, 13, 14, 15, 16, 17, 22, 23]
 

@@ -13,6 +13,7 @@ import torch.nn.functional as F
 import conformance
 from conformance import adapters
 from conformance.adapters import ours
+from conformance.cli.bench import entrants_of
 from conformance.core import torch_internals
 from conformance.core.settings import Settings
 from conformance.losses import operations
@@ -39,7 +40,7 @@ def test_every_layout_is_measured_in_one_run(command, tmp_path):
         (row["implementation"], row["world_size"]): row
         for row in json.loads((tmp_path / "b.json").read_text())["results"]
     }
-    assert len(rows) == 2 * (len(adapters.lookup("impls")) + 3)
+    assert len(rows) == 2 * (sum(entry.default for entry in adapters.BUILT_IN) + 3)
     assert all(0 < row["total"]["low"] <= row["total"]["median"] <= row["total"]["high"] for row in rows.values())
     assert [rows[name, 2]["collectives"]["count"]["forward"] for name in ("impls-vocab", "loss_parallel")] == [1, 3]
     assert rows["impls-vocab", 2]["input_bytes"] == 34 * 501 * 4
@@ -208,7 +209,7 @@ nan_weight_feature = spoiling(1, (3, 70), torch.nan)
 
 @pytest.mark.parametrize("world", [pytest.param(1, marks=pytest.mark.slow), 2])
 def test_one_wrong_element_in_any_copy_of_a_feature_is_found(every_weight_is_large, world):
-    entrants = sweep.entrants(["impls-linear", "impls-ppo", "impls-linear-distillation", __name__], with_peers=False)
+    entrants = entrants_of(["impls-linear", "impls-ppo", "impls-linear-distillation", __name__], with_peers=False)
     works = [Work(34, 101, "fp32", world, 200), Work(34, 101, "bf16", world, 200, "forward_kl")]
     rows = [row for found in sweep.Sweep(entrants, Settings(device="cpu"), 1, 1).run(works) for row in found]
     assert [row.implementation for row in rows if row.total] == [

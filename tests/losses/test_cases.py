@@ -10,22 +10,22 @@ from conformance.core.errors import UsageError
 from conformance.core.selection import compile_expression
 from conformance.core.settings import Settings
 from conformance.engine.execution import Engine
-from conformance.engine.loading.resolving import resolve
+from conformance.engine.problems import Unsupported
 from conformance.losses import layouts, operations, planning
 from conformance.losses.cases.covering import pairwise
-from conformance.losses.cases.problem import Unsupported
 from conformance.losses.cases.tensors import PER_LOGIT, Spec
 from conformance.losses.judge.compare import compare
 from conformance.losses.operations.base import Judging
 from conformance.losses.tolerances.expected import Expected
 from conformance.ranks.processes import placement
 from tests.corpus.losses.faulty import FAULTS
+from tests.subjects import loaded, planned
 
 ADAPTERS = [ours.vocab, ours.sequence, ours.mesh, ours.linear, ours.ppo]
 
 
 def fitted(adapter, **settings):
-    for case in planning.problems(adapter, Settings(**settings)):
+    for case in planned(adapter).problems(Settings(**settings)):
         try:
             yield planning.fit(case, adapter)
         except Unsupported:
@@ -34,11 +34,11 @@ def fitted(adapter, **settings):
 
 @pytest.mark.parametrize("adapter", ADAPTERS, ids=lambda adapter: adapter.name)
 def test_ids_are_unique_and_lead_back_to_their_case(adapter):
-    cases = planning.problems(adapter, Settings(level="full"))
+    cases = planned(adapter).problems(Settings(level="full"))
     assert len({case.id for case in cases}) == len(cases)
-    assert all(planning.find(adapter, str(case.id)) == case for case in cases[::17])
+    assert all(planned(adapter).find(str(case.id)) == case for case in cases[::17])
     by_level = [
-        {case.id for case in planning.problems(adapter, Settings(level=level))}
+        {case.id for case in planned(adapter).problems(Settings(level=level))}
         for level in ("quick", "standard", "full")
     ]
     assert by_level[0] < by_level[1] < by_level[2]
@@ -105,10 +105,10 @@ def test_an_infinity_is_right_only_if_the_tolerance_reaches_past_the_dtype_on_it
 
 @pytest.mark.parametrize(("name", "failed"), [(None, set()), ("only_2048_tokens_get_a_gradient", {"gradient"})])
 def test_a_case_of_many_copies_judges_every_copy(name, failed):
-    (implementation,) = resolve([FAULTS[name][0] if name else "impls-vocab"])
-    case = replace(planning.find(implementation.adapter, "vocab-w2-bf16-past_2_31"), width=8, copies=300)
+    subject = loaded(FAULTS[name][0] if name else "impls-vocab")
+    case = replace(subject.find("vocab-w2-bf16-past_2_31"), width=8, copies=300)
     with Engine(Settings()) as runner:
-        results = runner.run(implementation, case).results
+        results = runner.run(subject, case).results
     assert {result.check for result in results if result.status != "passed"} == failed
 
 

@@ -81,7 +81,7 @@ def test_a_correct_loss_passes_in_other_conventions(adapter):
 
 
 def test_a_top_k_of_all_classes_has_no_tail(command):
-    change = '{"dtype":"fp64","tokens":[1,10],"width":3,"details":{"teacher":"trained","k":20}}'
+    change = '{"dtype":"fp64","tokens":[1,10],"width":3,"teacher.rows":"trained","teacher.k":20}'
     assert command("replay", "impls-top-k", "vocab-w2-fp32-fuzz", "--change", change)[0] == 0
 
 

@@ -1,4 +1,4 @@
-"""A check and an operation are each one file. Each test runs alone, since importing that file registers it."""
+"""A check of a loss and an operation are each one file. Each test runs alone, as importing that file registers it."""
 
 import textwrap
 

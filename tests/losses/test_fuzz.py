@@ -5,10 +5,11 @@ from dataclasses import replace
 
 import pytest
 
+from conformance.engine.problems import Unsupported
 from conformance.losses import planning
-from conformance.losses.cases.problem import Unsupported
 from tests.conftest import ROOT
 from tests.corpus.losses.correct import two_collectives
+from tests.subjects import planned
 
 
 @pytest.mark.slow
@@ -37,7 +38,7 @@ def test_a_search_that_judges_nothing_is_no_pass(command, tmp_path, flags):
 
 @pytest.mark.parametrize(("classes", "amount"), [(1, 0.1), (4, 0.9), (50, 1.0)])
 def test_more_smoothing_over_the_others_than_pytorch_can_express_is_unsupported(classes, amount):
-    plain = planning.find(two_collectives, "vocab-w1-fp32-fuzz")
+    plain = planned(two_collectives).find("vocab-w1-fp32-fuzz")
     problem = replace(plain, width=classes, reduction="mean", options={"label_smoothing": amount})
     with pytest.raises(Unsupported, match="smooths over the other classes"):
         planning.fit(problem, two_collectives)
@@ -46,7 +47,7 @@ def test_more_smoothing_over_the_others_than_pytorch_can_express_is_unsupported(
 
 FP16 = {"dtype": "fp16", "tokens": [1, 1], "width": 1}
 ZERO_WEIGHT = {"tokens": [1, 2], "width": 64, "rows": "trained", "ignored": "all_but_the_last", "reduction": "mean"}
-ZERO_WEIGHT |= {"options": {"class_weight": True}, "details": {"mesh": {"dp": 1, "sp": 2, "tp": 1}}}
+ZERO_WEIGHT |= {"options": {"class_weight": True}, "mesh.shape": {"dp": 1, "sp": 2, "tp": 1}}
 
 
 @pytest.mark.slow

@@ -7,11 +7,11 @@ import pytest
 import conformance
 from conformance.core.settings import Settings
 from conformance.engine.replay import changes
-from conformance.losses import planning
 from conformance.losses.cases.choices import Teacher
 from tests.corpus.losses.faulty import FAULTS
 from tests.corpus.losses.stepping import CROSSINGS
 from tests.measure.running import first_failure
+from tests.subjects import planned
 
 
 def declared(*layout, **declaration):
@@ -19,7 +19,7 @@ def declared(*layout, **declaration):
 
 
 def ids(adapter):
-    return [str(problem.id) for problem in planning.problems(adapter, Settings("quick", (2,)))]
+    return [str(problem.id) for problem in planned(adapter).problems(Settings("quick", (2,)))]
 
 
 def test_the_linear_layout_is_the_vocab_layout_with_a_linear_head():
@@ -89,8 +89,8 @@ def test_the_other_faults_fail_at_level_quick(name, family):
     assert first_failure(*FAULTS[name], "quick", worlds=(2,), wanted=lambda case: case.name == family)
 
 
-def test_a_stored_change_with_details_means_what_it_did():
-    original = planning.find(declared(operation="top_k_distillation"), "vocab-w2-fp32-teacher_far_up")
-    changed = changes.applied(original, {"width": 3, "details": {"teacher": "trained", "k": 20}})
-    assert changed.teacher == Teacher(rows="trained", k=20)
+def test_a_change_to_a_nested_field_survives_json():
+    original = planned(declared(operation="top_k_distillation")).find("vocab-w2-fp32-teacher_far_up")
+    changed = changes.applied(original, {"width": 3, "teacher.rows": "trained", "teacher.k": 20})
+    assert changed.teacher == Teacher(rows="trained", k=20, offset=1)
     assert changes.applied(original, json.loads(json.dumps(changes.between(original, changed)))) == changed

@@ -92,7 +92,7 @@ EXTRAS = {
     "flags": argparse.Namespace(lr=0.1),
     "mask": np.ones(3),
     "seen": {1},
-    "names": np.array(["a"], object),
+    "score": np.float32(0.5),
 }
 SAVED = {
     "labels.safetensors": lambda path: save_file({"logits": LOGITS, "labels": TARGET, "mask": TARGET > 0}, path),
@@ -106,12 +106,13 @@ SAVED = {
     "ragged.pt": lambda path: torch.save([list(each.flatten(0, 1).split([2, 4])) for each in (LOGITS, TARGET)], path),
     "named.pt": lambda path: torch.save(Pair(LOGITS, TARGET), path),
     "swapped.pt": lambda path: torch.save(Swapped(TARGET, LOGITS), path),
-    "older.pt": lambda path: torch.save(CLEAN | EXTRAS, path, _use_new_zipfile_serialization=False),
-    "extras.npz": lambda path: np.savez(path, logits=LOGITS.numpy(), labels=TARGET.numpy(), names=EXTRAS["names"]),
+    "older.pt": lambda path: torch.save(CLEAN, path, _use_new_zipfile_serialization=False),
+    "extras.pt": lambda path: torch.save(CLEAN | EXTRAS, path),
+    "numpy.pt": lambda path: torch.save((LOGITS.numpy(), TARGET.numpy()), path),
+    "extras.npz": lambda path: np.savez(
+        path, logits=LOGITS.numpy(), labels=TARGET.numpy(), names=np.array(["a"], object)
+    ),
 }
-for number in range(1, pickle.HIGHEST_PROTOCOL + 1):
-    SAVED[f"{number}.pt"] = lambda path, n=number: torch.save(CLEAN | EXTRAS, path, pickle_protocol=n)
-    SAVED[f"{number}.pkl"] = lambda path, n=number: path.write_bytes(pickle.dumps((LOGITS, TARGET.numpy()), n))
 
 
 @pytest.mark.parametrize("name", SAVED)
@@ -120,6 +121,26 @@ def test_each_way_of_saving_gives_the_clean_files_tensors(tmp_path, name):
     logits, target = logits_file.load(str(tmp_path / name))
     assert torch.equal(logits, LOGITS.flatten(0, 1))
     assert torch.equal(target, TARGET.flatten())
+
+
+@pytest.mark.parametrize(
+    "save",
+    [
+        lambda path: torch.save(CLEAN, path, pickle_protocol=5),
+        lambda path: path.write_bytes(pickle.dumps(CLEAN)),
+        lambda path: torch.save(CLEAN | {"names": np.array(["a"], object)}, path),
+    ],
+)
+def test_what_torch_will_not_load_safely_is_refused_with_how_to_save_it(tmp_path, save):
+    save(tmp_path / "odd.pt")
+    with pytest.raises(conformance.UsageError, match="Save just the tensors"):
+        logits_file.load(str(tmp_path / "odd.pt"))
+
+
+def test_a_models_own_output_is_read(tmp_path):
+    outputs = pytest.importorskip("transformers.modeling_outputs")
+    torch.save({"outputs": outputs.CausalLMOutputWithPast(logits=LOGITS), "labels": TARGET}, tmp_path / "real.pt")
+    assert torch.equal(logits_file.load(str(tmp_path / "real.pt"))[0], LOGITS.flatten(0, 1))
 
 
 def test_a_list_of_bf16_tensors_with_nan_at_an_ignored_token_is_read_and_described(tmp_path):
@@ -132,7 +153,7 @@ def test_a_list_of_bf16_tensors_with_nan_at_an_ignored_token_is_read_and_describ
 
 def test_a_damaged_file_never_gives_a_traceback(tmp_path):
     rng, outcomes = np.random.default_rng(0), collections.Counter()
-    for name in ("older.pt", "4.pkl", "5.pt", "labels.safetensors"):
+    for name in ("older.pt", "extras.pt", "numpy.pt", "labels.safetensors"):
         SAVED[name](tmp_path / name)
         for index in range(100):
             data = bytearray((tmp_path / name).read_bytes())

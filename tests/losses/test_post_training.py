@@ -9,14 +9,15 @@ import torch.nn.functional as F
 import conformance
 from conformance.core.errors import DeclarationError
 from conformance.core.settings import Settings
+from conformance.engine.problems import Unsupported
 from conformance.losses import operations, planning
-from conformance.losses.cases.problem import Unsupported
 from tests.corpus.losses.faulty import FAULTS
 from tests.corpus.losses.post_training import looking_ahead, sampled
+from tests.subjects import planned
 
 
 def drawn(adapter, k):
-    for problem in planning.problems(adapter, Settings("quick", (2,), select=k)):
+    for problem in planned(adapter).problems(Settings("quick", (2,), select=k)):
         with contextlib.suppress(Unsupported):
             case = planning.fit(problem, adapter)
             yield case, operations.of(case).make(case, 0)

@@ -5,8 +5,7 @@ from dataclasses import replace
 from conformance.core.ids import CaseId
 from conformance.core.settings import Settings
 from conformance.engine.execution import Engine
-from conformance.engine.loading.resolving import resolve
-from conformance.losses import planning
+from tests.subjects import loaded, planned
 
 # Most faults show on two ranks, so those go first.
 WORLDS = (2, 1, 4, 3)
@@ -15,10 +14,10 @@ WORLDS = (2, 1, 4, 3)
 def failures(adapter, level, worlds=WORLDS, wanted=lambda problem: True, **settings):
     """Each failing problem with its failed results, one at a time."""
     settings = Settings(level=level, world_sizes=worlds, **settings)
-    (implementation,) = resolve([adapter])
+    subject = loaded(adapter)
     with Engine(settings) as engine:
-        for problem in filter(wanted, planning.problems(implementation.adapter, settings)):
-            run = engine.run(implementation, problem)
+        for problem in filter(wanted, subject.problems(settings)):
+            run = engine.run(subject, problem)
             if run.failed:
                 yield problem, [result for result in run.results if result.status == "failed"]
 
@@ -26,11 +25,11 @@ def failures(adapter, level, worlds=WORLDS, wanted=lambda problem: True, **setti
 def over_seeds(adapter, seeds):
     """Each result of level quick on two ranks. A case's seeds follow one another, so that it compiles once."""
     settings = Settings(level="quick", world_sizes=(2,))
-    (implementation,) = resolve([adapter])
+    subject = loaded(adapter)
     with Engine(settings) as engine:
-        for problem in planning.problems(implementation.adapter, settings):
+        for problem in subject.problems(settings):
             for seed in seeds:
-                for result in engine.run(implementation, problem, seed).results:
+                for result in engine.run(subject, problem, seed).results:
                     yield replace(result, case=f"{result.case} --seed {seed}")
 
 
@@ -51,8 +50,8 @@ def staged_failures(adapter, level="standard", **settings):
     stages += [(level, (4, 1, 3), lambda problem: True)]
     seen = set()
     for each, worlds, wanted in stages:
-        planned = planning.problems(adapter, Settings(level=each, world_sizes=worlds, **settings))
-        chosen = {problem.id for problem in planned if wanted(problem)} - seen
+        problems = planned(adapter).problems(Settings(level=each, world_sizes=worlds, **settings))
+        chosen = {problem.id for problem in problems if wanted(problem)} - seen
         seen |= chosen
         for _, failed in failures(adapter, each, worlds, among(chosen), **settings):
             yield from failed

@@ -6,14 +6,13 @@ from collections import Counter
 from conformance.core import severities
 from conformance.core.settings import Settings
 from conformance.engine.execution import Engine
-from conformance.engine.loading.resolving import resolve
-from conformance.losses import planning
 from conformance.report import consensus
 from tests.corpus.losses.faulty.causes import TRUE_CAUSES
 from tests.corpus.losses.faulty.registry import CLASSES
 from tests.corpus.losses.imprecise import NarrowSoftmax
 from tests.corpus.losses.reference.vocab import Vocab
 from tests.measure.running import staged_failures
+from tests.subjects import loaded
 
 MOST_ELEMENTS = 7000  # of a case's logits on each rank; the larger cases only cost time here
 MOST_FAILURES = 15  # failing cases of one loss in each dtype
@@ -22,13 +21,13 @@ MOST_FAILURES = 15  # failing cases of one loss in each dtype
 def numeric_failures(adapter):
     """The failures of ``loss`` and ``gradient`` at level quick on two ranks, with their dtypes and settled causes."""
     settings, runs, failing = Settings(level="quick", world_sizes=(2,)), [], Counter()
-    (implementation,) = resolve([adapter])
+    subject = loaded(adapter)
     with Engine(settings) as engine:
-        for problem in planning.problems(implementation.adapter, settings):
+        for problem in subject.problems(settings):
             size = (problem.classes or problem.width) * max(problem.tokens or [1])
             if problem.probe or size > MOST_ELEMENTS or failing[problem.dtype] >= MOST_FAILURES:
                 continue
-            runs.append(engine.run(implementation, problem.with_fields({"tags": frozenset()})))
+            runs.append(engine.run(subject, problem.with_fields({"tags": frozenset()})))
             failing[problem.dtype] += runs[-1].failed
     settled = consensus.settle(runs)
     return [(run.dtype, each) for run in settled for each in run.failures if each.check in ("loss", "gradient")]

@@ -11,11 +11,11 @@ import torch
 
 import conformance
 from conformance.core.settings import LEVELS, Settings
-from conformance.losses import operations, planning
-from conformance.losses.cases.problem import Unsupported
-from conformance.losses.checks import CHECKS
+from conformance.engine.problems import Unsupported
+from conformance.losses import operations
 from conformance.losses.checks.bad_target import bad_id
 from conformance.training import batches
+from tests.subjects import planned
 
 WORLDS = (1, 2, 3, 4, 8)
 # Everything that could be declared, so that no case loses an option.
@@ -38,7 +38,7 @@ DECLARATIONS = {
 }
 _ON_A_BATCH = {"layout": "batch", "supports": _DISTILLING["supports"] | {"num_tokens"}, **_MESH}
 _SEQUENCES = {"shift": "here", "mean_over": "sequences"}
-DECLARATIONS |= {  # what can be declared since edition 3
+DECLARATIONS |= {  # these have cases of edition 3 only
     "candidates": {"supports": _LOSS | {"candidates"}, "returns": ("loss", "log_probs", "entropy")},
     "linear_candidates": {"layout": "linear", "supports": _LOSS | {"bias", "candidates"}},
     "ahead": DECLARATIONS["batch"] | {"supports": _STEP["supports"] | {"ahead", "candidates"}},
@@ -63,16 +63,17 @@ def declared(name):
 
 
 def problems(adapter, level, edition, worlds=WORLDS):
-    found = planning.problems(adapter, Settings(level=level, world_sizes=worlds))
+    found = planned(adapter).problems(Settings(level=level, world_sizes=worlds))
     return sorted((problem for problem in found if problem.edition == edition), key=lambda problem: str(problem.id))
 
 
 def ids(name, edition):
     """Yield each case's level and id, and the released checks that judge it."""
     adapter, newest_check = declared(name), max(edition, 2)  # editions 1 and 2 were pinned together
+    subject = planned(adapter)
     for level in LEVELS:
         for problem in problems(adapter, level, edition):
-            every = (CHECKS[check] for check in planning.checks(problem, adapter))
+            every = subject.checks_of(problem)
             checks = [f"{check.name}@{check.edition}" for check in every if check.edition <= newest_check]
             yield f"{level} {problem.id} {' '.join(checks)}"
 
@@ -93,10 +94,10 @@ def digest(parts):
 
 def _values(problem, adapter):
     try:
-        case = planning.fit(problem, adapter)
+        case = planned(adapter).fit(problem)
     except Unsupported:
         return
-    values = _of_a_step(case) if problem.step else _of_a_loss(case)
+    values = _of_a_step(case) if isinstance(adapter, conformance.Trainer) else _of_a_loss(case)
     for name, value in sorted(values.items()):
         if not torch.is_tensor(value):
             yield f"{name} {value!r}"
@@ -110,7 +111,7 @@ def _values(problem, adapter):
 def _of_a_step(case):
     recipe, step = batches.Recipe.of(case, 0), case.problem.step
     model = recipe.vocab_size, step.tied, step.frozen
-    return batches.draw(recipe) | {"split": (dict(case.partition.mesh), step.micro_batches), "model": model}
+    return batches.draw(recipe) | {"split": (dict(case.mesh), step.micro_batches), "model": model}
 
 
 def _of_a_loss(case):

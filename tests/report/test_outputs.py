@@ -84,10 +84,9 @@ def test_a_refused_file_leaves_no_stale_report_beside_it(command, tmp_path):
 
 @pytest.mark.slow
 def test_a_script_is_replaced_until_it_is_edited(command, tmp_path):
-    path = Path(shutil.copy(FIXTURES / "script-3.txt", tmp_path / "bug.py"))
-    released = path.read_text()
+    path = tmp_path / "bug.py"
     assert [command(*FAILING, "--script", path)[0] for _ in range(2)] == [1, 1]
-    for edited in (path.read_text().replace("'--seed', '0'", "'--seed', '1'"), released + "print('mine')\n"):
+    for edited in (path.read_text().replace("'--seed', '0'", "'--seed', '1'"), path.read_text() + "print('mine')\n"):
         path.write_text(edited)
         assert (command(*FAILING, "--script", path)[0], path.read_text()) == (2, edited)
 
@@ -95,9 +94,7 @@ def test_a_script_is_replaced_until_it_is_edited(command, tmp_path):
 @pytest.mark.slow
 def test_a_file_that_appears_during_the_run_is_kept(command, tmp_path):
     path, adapter = tmp_path / "out.json", tmp_path / "mine.py"
-    adapter.write_text(
-        f"from pathlib import Path\nfrom tests.corpus.losses.gathered import gathered\nPath({str(path)!r}).write_text('mine')"
-    )
+    adapter.write_text(f"from tests.corpus.losses.gathered import gathered\nopen({str(path)!r}, 'w').write('mine')")
     code, output = command("check", f"{adapter}:gathered", "-k", "w1-fp32-classic", "--json", path)
     assert (code, "left alone" in output, path.read_text()) == (2, True, "mine")
 

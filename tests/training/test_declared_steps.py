@@ -11,12 +11,12 @@ from torch import nn
 
 import conformance
 from conformance.core.settings import Settings
-from conformance.losses import planning
 from conformance.report.report import load
 from conformance.training import batches
 from conformance.training.model import TinyModel
 from tests.corpus.steps import correct, faulty
 from tests.corpus.steps.correct import Step, declared
+from tests.subjects import planned
 
 CORRECT, FAULTY = "tests/corpus/steps/correct.py", "tests/corpus/steps/faulty.py"
 ONE_CASE = {"level": "quick", "world_sizes": 2, "k": "fp32-dp2_prompts"}
@@ -134,8 +134,8 @@ def test_a_wrong_declaration_is_refused_where_it_is_written(keywords, words):
 @pytest.mark.parametrize("seed", range(3))
 def test_every_batch_keeps_its_promises(seed):
     step = declared(Step, mesh_dims={"dp", "sp", "tp"})
-    for problem in planning.problems(step, Settings(level="quick", world_sizes=(1, 3, 4))):
-        recipe = batches.Recipe.of(planning.fit(problem, step), seed)
+    for problem in planned(step).problems(Settings(level="quick", world_sizes=(1, 3, 4))):
+        recipe = batches.Recipe.of(planned(step).fit(problem), seed)
         batch, parts = batches.draw(recipe), recipe.dp * recipe.step.micro_batches
         labelled = batch["labels"] != -100
         assert recipe.rows % (2 * parts) == recipe.positions % (2 * recipe.sp) == 0

@@ -1,12 +1,11 @@
 """Parsing of baseline files. Letter case, spacing, a BOM and CRLF are tolerated, and errors name their line."""
 
-import codecs
-import contextlib
 import re
-import tomllib
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass, field
 from typing import Any
+
+import tomlkit
 
 from conformance.core.errors import UsageError, suggest
 from conformance.core.ids import CaseId
@@ -19,6 +18,7 @@ from conformance.report.model import KINDS
 FORMAT = 1
 MAX_BYTES = 2**24
 RAN_LISTS = ("checks", "ranks", "dtypes", "families", "unsupported")
+_KNOWN_HEADING = re.compile(r"\s*\[\[\s*known\s*\]\]", re.IGNORECASE)
 _RAN_HEADING = re.compile(r"""\s*\[\s*ran\s*\.\s*["']?(.*?)["']?\s*\]""", re.IGNORECASE)
 
 
@@ -68,6 +68,7 @@ class Baseline:
     """A parsed baseline file, with its text, so that an update can keep the comments."""
 
     path: str
+    checks: tuple[str, ...]  # the names that an entry's `check` may have
     text: str = ""  # with \n for line ends
     newline: str = "\n"
     known: tuple[Known, ...] = ()
@@ -78,12 +79,16 @@ class Baseline:
     def names(self) -> set[str]:
         return {entry.implementation for entry in self.known} | set(self.ran)
 
+    def ran_of(self, name: str) -> Ran:
+        """Return the file's ``[ran]`` table of the implementation ``name``, which is empty if it has none."""
+        return self.ran.get(fold(name), Ran())
+
     def edition_of(self, name: str) -> int:
         """Return the newest edition whose cases and checks gate the implementation ``name``.
 
         The first release stated no edition, and recorded what ran. With neither, nothing is known to be newer.
         """
-        ran = self.ran.get(fold(name), Ran())
+        ran = self.ran_of(name)
         return ran.edition or self.edition or (1 if ran.families else EDITION)
 
 
@@ -98,23 +103,21 @@ def read(path: str, checks: Collection[str], may_be_missing: bool = False) -> Ba
     With ``may_be_missing``, a missing or blank file gives an empty baseline. Other faults raise ``UsageError``.
     """
     try:
-        data = files.read(path, "baseline", MAX_BYTES)
-        text = data.decode("utf-16" if data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)) else "utf-8-sig")
+        text = files.read(path, "baseline", MAX_BYTES).decode("utf-8-sig")
     except FileNotFoundError:
         if may_be_missing:
-            return Baseline(path, edition=EDITION)
+            return Baseline(path, tuple(checks), edition=EDITION)
         raise UsageError(f"the baseline {path} does not exist; --update-baseline makes it") from None
     except OSError as error:
         raise UsageError(f"cannot read the baseline {path}: {error.strerror}") from None
     except UnicodeDecodeError as error:
-        line = data.count(b"\n", 0, error.start) + 1
+        line = error.object.count(b"\n", 0, error.start) + 1
         raise UsageError(f"{path}, line {line}: this is not UTF-8; save the file with that encoding") from None
     if may_be_missing and not text.strip():
-        return Baseline(path, edition=EDITION)
+        return Baseline(path, tuple(checks), edition=EDITION)
     newline = "\r\n" if "\r\n" in text else "\n"
-    return _Reader(path, re.sub(r"\r\n?", "\n", text).replace("\N{NO-BREAK SPACE}", " "), tuple(checks)).baseline(
-        newline
-    )
+    plain = re.sub(r"\r\n?", "\n", text).replace("\N{NO-BREAK SPACE}", " ")
+    return _Reader(path, plain, tuple(checks)).baseline(newline)
 
 
 class _Reader:
@@ -134,39 +137,32 @@ class _Reader:
             raise self._error(self._line("known"), "each known failure starts with [[known]], in double brackets")
         if not isinstance(ran, dict) or not all(isinstance(table, dict) for table in ran.values()):
             raise self._error(self._line("ran"), "what ran is recorded in tables named [ran.IMPLEMENTATION]")
-        starts = [
-            n for n, line in enumerate(self._text.split("\n"), 1) if re.match(r"\s*\[\[\s*known\s*\]\]", line, re.I)
-        ]
+        starts = [number for number, line in enumerate(self._text.split("\n"), 1) if _KNOWN_HEADING.match(line)]
         starts += [self._line("known")] * len(entries)  # for entries written inline
         known = tuple(self._known(entry, start) for entry, start in zip(entries, starts, strict=False))
         records: dict[str, Ran] = {}
         for name, table in ran.items():
             if fold(name) in records:
-                raise self._error(
-                    self._line(f"ran.*(?-i:{re.escape(name)})"), f"{name!r} is there in two spellings; keep one"
-                )
+                line = self._line(f"ran.*(?-i:{re.escape(name)})")
+                raise self._error(line, f"{name!r} is there in two spellings; keep one")
             records[fold(name)] = self._ran(name, table)
-        return Baseline(self._path, self._text, newline, known, records, self._edition(top, 1))
+        edition = self._edition(top, 1)
+        return Baseline(self._path, self._checks, self._text, newline, known=known, ran=records, edition=edition)
 
     def _edition(self, table: dict[str, Any], start: int) -> int | None:
         if "edition" not in table:
             return None
-        if not (given := str(table["edition"]).strip()).isdecimal() or not 1 <= int(given) <= EDITION:
+        given = str(table["edition"]).strip()
+        if not given.isdecimal() or not 1 <= int(given) <= EDITION:
             words = f"edition {table['edition']!r} is not one that this release has; it has 1 to {EDITION}"
             raise self._error(self._line("edition", start), words)
         return int(given)
 
     def _parse(self) -> dict[str, Any]:
         try:
-            with contextlib.suppress(tomllib.TOMLDecodeError):
-                return tomllib.loads(self._text)
+            return tomlkit.parse(self._text).unwrap()
         except RecursionError:
             raise UsageError(f"{self._path} is not a baseline: it is nested too deeply") from None
-        # tomlkit also reads TOML 1.1, and knows the line of an error. A valid file doesn't need it installed.
-        import tomlkit
-
-        try:
-            return tomlkit.parse(self._text).unwrap()
         except tomlkit.exceptions.TOMLKitError as error:
             raise self._error(getattr(error, "line", 1), f"this is not valid TOML: {error}") from None
 
@@ -176,7 +172,8 @@ class _Reader:
         for key in ("implementation", "check", "reason"):
             if not isinstance(entry[key], str) or not entry[key].strip():
                 raise self._error(self._line(key, start), f"{key} must be some text in quotes")
-        if not (cases := self._strings(entry, "cases", start)):
+        cases = self._strings(entry, "cases", start)
+        if not cases:
             raise self._error(self._line("cases", start), "cases is empty")
         check = self._word(entry["check"], "check", self._checks, start)
         ceiling = entry.get("ceiling")
@@ -185,8 +182,10 @@ class _Reader:
         exceptions = self._strings(entry, "except", start)
         kinds = tuple(self._word(kind, "kind", KINDS, start) for kind in self._strings(entry, "kinds", start))
         severity = self._word(str(entry["severity"]), "severity", SEVERITIES, start) if "severity" in entry else None
-        name, reason = fold(entry["implementation"]), entry["reason"].strip()
-        return Known(name, check, cases, exceptions, reason, start, ceiling, kinds or None, severity)
+        return Known(
+            fold(entry["implementation"]), check, cases=cases, exceptions=exceptions, reason=entry["reason"].strip(),
+            line=start, ceiling=ceiling, kinds=kinds or None, severity=severity,
+        )  # fmt: skip
 
     def _ran(self, name: str, table: dict[str, Any]) -> Ran:
         start = self._ran_lines.get(fold(name)) or self._line("ran")
@@ -209,25 +208,21 @@ class _Reader:
             if fold(key) not in allowed:
                 raise self._error(self._line(re.escape(key), start), f"unknown key {key!r}{suggest(key, allowed)}")
             if fold(key) in folded:
-                raise self._error(
-                    self._line(f"(?-i:{re.escape(key)})", start), f"{key!r} is there in two spellings; keep one"
-                )
+                line = self._line(f"(?-i:{re.escape(key)})", start)
+                raise self._error(line, f"{key!r} is there in two spellings; keep one")
             folded[fold(key)] = value
         for key in needed:
             if key not in folded:
-                raise self._error(
-                    start,
-                    f"the file needs the line format = {FORMAT}" if key == "format" else f"this entry has no {key}",
-                )
+                words = f"the file needs the line format = {FORMAT}" if key == "format" else f"this entry has no {key}"
+                raise self._error(start, words)
         return folded
 
     def _word(self, given: str, kind: str, choices: tuple[str, ...], start: int) -> str:
         """Return ``given`` normalised to one of ``choices``, or raise with a suggestion."""
         word = re.sub(r"[-\s]+", "_", fold(given))
         if word not in choices:
-            raise self._error(
-                self._line(f".*[\"']{re.escape(given)}", start), f"unknown {kind} {given!r}{suggest(word, choices)}"
-            )
+            line = self._line(f".*[\"']{re.escape(given)}", start)
+            raise self._error(line, f"unknown {kind} {given!r}{suggest(word, choices)}")
         return word
 
     def _strings(self, table: dict[str, Any], key: str, start: int) -> tuple[str, ...]:

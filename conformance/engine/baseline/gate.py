@@ -9,32 +9,30 @@ from dataclasses import replace
 from conformance.core import severities
 from conformance.core.declaration import DTYPES
 from conformance.core.errors import UsageError, suggest
-from conformance.core.ids import TRAINER
 from conformance.core.settings import MAX_WORLD_SIZE, Settings
 from conformance.engine.baseline import patterns
 from conformance.engine.baseline.document import Baseline, Known, Ran, find_line, fold
-from conformance.engine.loading.resolving import Implementation
-from conformance.losses import planning
-from conformance.losses.cases.problem import Problem
+from conformance.engine.loading.resolving import AnyImplementation
+from conformance.engine.problems import BaseProblem
+from conformance.engine.subject import AnySubject
 from conformance.report.model import CaseRun, Result
-from conformance.training.families import FIRST_EDITION
 
 USED_TO_RUN = "a check that used to run is unsupported"
 
 
-def apply(baseline: Baseline, run: CaseRun) -> CaseRun:
+def apply(baseline: Baseline, subject: AnySubject, run: CaseRun) -> CaseRun:
     """Return ``run`` with its statuses adjusted by the baseline: known failures xfailed, stale entries xpassed."""
-    name = fold(run.implementation)
+    name = fold(subject.name)
     entries = [entry for entry in baseline.known if entry.implementation == name and entry.covers(run.case)]
-    ran, edition = baseline.ran.get(name, Ran()), baseline.edition_of(name)
-    if run.case.startswith(TRAINER):  # no older baseline can have gated a trainer, so none excuses one
-        edition = max(edition, FIRST_EDITION)
+    # A baseline from before the wing existed never gated this implementation, so it excuses none of its first cases.
+    edition = max(baseline.edition_of(name), subject.first_edition)
     results = []
     for result in run.results:
         entry = next((entry for entry in entries if entry.check == result.check), None)
-        results.append(
-            _judge(result, entry, ran, baseline.path) if result.edition <= edition else _excuse(result, entry)
-        )
+        if result.edition > edition:
+            results.append(_excuse(result, entry))
+        else:
+            results.append(_judge(result, entry, baseline.ran_of(name), baseline.path))
     notes = list(run.notes)
     # An entry with a similar name may be a typo, or belong to another run. So only add a note, and only on a failure.
     if any(result.status == "failed" for result in results):
@@ -47,30 +45,29 @@ def apply(baseline: Baseline, run: CaseRun) -> CaseRun:
     return replace(run, results=tuple(results), notes=tuple(notes))
 
 
-def problems(baseline: Baseline | None, implementation: Implementation, settings: Settings) -> list[Problem]:
+def problems(baseline: Baseline | None, subject: AnySubject, settings: Settings) -> list[BaseProblem]:
     """Return the implementation's problems, and any that the baseline records and its declaration has since lost.
 
     The latter are unsupported when they run, which ``apply`` makes a failure.
     """
-    planned = planning.problems(implementation.adapter, settings)
-    ran = baseline.ran.get(fold(implementation.name)) if baseline else None
-    if ran is None:
+    planned = subject.problems(settings)
+    if baseline is None or fold(subject.name) not in baseline.ran:
         return planned
-    ids = {problem.id for problem in planned}
-    others = [p for p in planning.of_any_declaration(implementation.adapter, settings) if p.id not in ids]
-    return planned + [problem for problem in others if ran.spans(str(problem.id))]
+    ids, ran = {problem.id for problem in planned}, baseline.ran_of(subject.name)
+    possible = subject.problems_of_any_declaration(settings)
+    return planned + [problem for problem in possible if problem.id not in ids and ran.spans(str(problem.id))]
 
 
-def lost_checks(baseline: Baseline, implementation: Implementation) -> list[str]:
+def lost_checks(baseline: Baseline, subject: AnySubject) -> list[str]:
     """Return a message for each check that the baseline records, and that none of the implementation's cases has."""
-    ran, adapter = baseline.ran.get(fold(implementation.name), Ran()), implementation.adapter
+    ran = baseline.ran_of(subject.name)
     lost = set(ran.checks)
     if not lost:
         return []
-    for problem in planning.problems(adapter, Settings(ran.level, (2,))):
-        lost -= set(planning.checks(problem, adapter))
+    for problem in subject.problems(Settings(level=ran.level, world_sizes=(2,))):
+        lost -= {check.name for check in subject.checks_of(problem)}
     return [
-        f"{baseline.path} says that {check} used to run on {implementation.name}, whose declaration now leaves it "
+        f"{baseline.path} says that {check} used to run on {subject.name}, whose declaration now leaves it "
         "out. If that is meant, delete it from the checks of the [ran] table"
         for check in sorted(lost)
     ]
@@ -100,11 +97,9 @@ def _excuse(result: Result, entry: Known | None) -> Result:
     """Return ``result`` adjusted so that it cannot fail the run, since its case or check is newer than the baseline."""
     if result.status != "failed":
         return replace(result, newer=True)
-    return (
-        _known(result, entry)
-        if entry and not (exceeds(result, entry) or differs(result, entry))
-        else replace(result, status="xfailed", newer=True)
-    )
+    if entry and not exceeds(result, entry) and not differs(result, entry):
+        return _known(result, entry)
+    return replace(result, status="xfailed", newer=True)
 
 
 def _known(result: Result, entry: Known) -> Result:
@@ -116,92 +111,86 @@ def _judge(result: Result, entry: Known | None, ran: Ran, path: str) -> Result:
 
     A failure within the entry's limits is excused, a worse one still fails, and a pass becomes "xpassed".
     """
-    if entry and result.status == "failed" and exceeds(result, entry):
-        limit = (
-            f"only up to {entry.ceiling:g} x the tolerance"
-            if entry.ceiling
-            else "only one with no wrong value (ceiling = 0)"
-        )
-        message = f"{path}, line {entry.line}, knows of a failure here, but {limit}"
-        return replace(result, message=f"{result.message}\n{message}", cause=f"past the ceiling at line {entry.line}")
-    if entry and result.status == "failed" and (how := differs(result, entry)):
-        message = f"{result.message}\n{path}, line {entry.line}, knows of a failure here, but {how}"
-        return replace(result, message=message, cause=f"not the failure that line {entry.line} knows")
     if entry and result.status == "failed":
-        return _known(result, entry)
+        if exceeds(result, entry):
+            limit: str | None = f"only up to {entry.ceiling:g} x the tolerance"
+            limit = limit if entry.ceiling else "only one with no wrong value (ceiling = 0)"
+            cause = f"past the ceiling at line {entry.line}"
+        else:
+            limit, cause = differs(result, entry), f"not the failure that line {entry.line} knows"
+        if limit is None:
+            return _known(result, entry)
+        message = f"{result.message}\n{path}, line {entry.line}, knows of a failure here, but {limit}"
+        return replace(result, message=message, cause=cause)
     if entry and result.status == "passed":
         message = f"it passes, but {path}, line {entry.line}, expects it to fail: {entry.reason}"
-        return replace(
-            result,
-            status="xpassed",
-            message=f"{message}\n--update-baseline records this",
-            cause=f"the entry at line {entry.line} is stale",
-        )
+        cause = f"the entry at line {entry.line} is stale"
+        return replace(result, status="xpassed", message=f"{message}\n--update-baseline records this", cause=cause)
     if result.status == "unsupported" and result.check in ran.checks and ran.has(result.case):
         message = f"{path} says that this used to run, and it is now unsupported: {result.message}"
-        return replace(
-            result, status="failed", message=message, cause=USED_TO_RUN, severity="refuses", kinds=("other",)
-        )
+        result = replace(result, status="failed", message=message, cause=USED_TO_RUN)
+        return replace(result, severity="refuses", kinds=("other",))
     return result
 
 
-def check_fit(baseline: Baseline, implementations: Sequence[Implementation], updating: bool) -> None:
+def check_fit(baseline: Baseline, subjects: Sequence[AnySubject], updating: bool) -> None:
     """Raise ``UsageError`` if the baseline cannot protect these implementations.
 
     That is so if two names differ only in case or spacing, if the file records only other implementations (unless
     ``updating``), or if a pattern can match no case.
     """
     names: dict[str, str] = {}
-    for each in implementations:
-        if (other := names.setdefault(fold(each.name), each.name)) != each.name:
-            raise UsageError(f"a baseline cannot tell {other!r} from {each.name!r}: give one of them another name")
+    for subject in subjects:
+        other = names.setdefault(fold(subject.name), subject.name)
+        if other != subject.name:
+            raise UsageError(f"a baseline cannot tell {other!r} from {subject.name!r}: give one of them another name")
     if baseline.names and baseline.names.isdisjoint(names) and not updating:
-        name = implementations[0].name
+        name = subjects[0].name
         hint = suggest(name, baseline.names)
         raise UsageError(
             f"{baseline.path} records nothing of {name!r}{hint if hint.endswith('?') else hint + '.'} "
             "If it was renamed, rename it there too; if it is new, --update-baseline adds it"
         )
-    _check_patterns(baseline, implementations)
+    for subject in subjects:
+        _check_patterns(baseline, subject)
 
 
-def gone(baseline: Baseline, implementations: Sequence[Implementation]) -> tuple[list[str], list[str]]:
+def gone(baseline: Baseline, implementations: Sequence[AnyImplementation]) -> tuple[list[str], list[str]]:
     """Find the implementations that the baseline records but this run lacks, if it was given whole files or modules.
 
     Returns two lists of messages: errors, for adapters that have vanished from one of those files, and notes, for
     adapters whose file the baseline does not record.
     """
-    sources = {fold(each.source) for each in implementations if each.source and each.was_named_whole}
-    present, problems, left_out = {fold(each.name) for each in implementations}, [], []
-    for name, ran in baseline.ran.items() if sources else ():
+    sources = {fold(one.source) for one in implementations if one.source and one.was_named_whole}
+    present, problems, left_out = {fold(one.name) for one in implementations}, [], []
+    for name, ran in baseline.ran.items():
         if name not in present and ran.source in sources:
             problems.append(
                 f"{baseline.path} records {name!r}, which is gone from {ran.source}. If it was removed on purpose, "
                 "delete its [ran] table and its entries"
             )
-        elif name not in present and ran.source is None:
+        elif name not in present and sources and ran.source is None:
             left_out.append(f"{name}, which {baseline.path} records and this run does not have")
     return problems, left_out
 
 
-def _check_patterns(baseline: Baseline, implementations: Sequence[Implementation]) -> None:
-    """Refuse a pattern that no case could ever match, at any level or world size."""
-    for implementation in implementations:
-        entries = [entry for entry in baseline.known if entry.implementation == fold(implementation.name)]
-        written = [(entry, pattern) for entry in entries for pattern in entry.cases + entry.exceptions]
-        named = {int(size) for _, pattern in written for size in re.findall(r"(?:w|of)(\d+)", pattern)}
-        worlds = tuple({1, 2, 3, 4, 8} | {size for size in named if 0 < size <= MAX_WORLD_SIZE})
-        cases = planning.problems(implementation.adapter, Settings("full", worlds)) if written else []
-        # Any family can run in any dtype, if the adapter takes only that dtype, so accept all such ids.
-        every = {replace(case.id, dtype=dtype) for case in cases for dtype in DTYPES}
-        ids = list(map(str, every))
-        for entry, pattern in written:
-            if "file" in pattern or any(patterns.matches([pattern], case) for case in ids):
-                continue
-            words = {word for case in every for word in case.parts}
-            typo = next((word for word in re.findall(r"\w+", pattern) if not any(word in each for each in words)), None)
-            hint = suggest(typo, words) if typo else f"; ids look like {min(ids)}, and * matches any part"
-            line = find_line(baseline.text, f".*{re.escape(pattern)}", entry.line)
-            raise UsageError(
-                f"{baseline.path}, line {line}: {pattern!r} matches no case of {implementation.name}{hint}"
-            )
+def _check_patterns(baseline: Baseline, subject: AnySubject) -> None:
+    """Refuse a pattern in the baseline that no case of this implementation could match, at any level or world size."""
+    entries = [entry for entry in baseline.known if entry.implementation == fold(subject.name)]
+    written = [(entry, pattern) for entry in entries for pattern in entry.cases + entry.exceptions]
+    if not written:
+        return
+    named = {int(size) for _, pattern in written for size in re.findall(r"(?:w|of)(\d+)", pattern)}
+    worlds = tuple({1, 2, 3, 4, 8} | {size for size in named if 0 < size <= MAX_WORLD_SIZE})
+    # Any family can run in any dtype, if the implementation takes only that dtype, so accept all such ids.
+    possible = subject.problems(Settings(level="full", world_sizes=worlds))
+    every = {replace(problem.id, dtype=dtype) for problem in possible for dtype in DTYPES}
+    ids = list(map(str, every))
+    for entry, pattern in written:
+        if "file" in pattern or any(patterns.matches([pattern], case) for case in ids):
+            continue
+        parts = {part for case in every for part in case.parts}
+        typo = next((word for word in re.findall(r"\w+", pattern) if not any(word in part for part in parts)), None)
+        hint = suggest(typo, parts) if typo else f"; ids look like {min(ids)}, and * matches any part"
+        line = find_line(baseline.text, f".*{re.escape(pattern)}", entry.line)
+        raise UsageError(f"{baseline.path}, line {line}: {pattern!r} matches no case of {subject.name}{hint}")

@@ -18,7 +18,7 @@ from conformance.core.settings import EDITION, LEVELS, Settings
 from conformance.engine.baseline import gate, patterns
 from conformance.engine.baseline.document import FORMAT, RAN_LISTS, Baseline, Known, Ran, fold
 from conformance.engine.baseline.gate import differs, exceeds
-from conformance.engine.loading.resolving import Implementation
+from conformance.engine.subject import AnySubject
 from conformance.report import files
 from conformance.report.model import JUDGED, KINDS, Result, Results
 
@@ -35,17 +35,15 @@ HEADROOM = 3  # a ceiling is this many times the largest error seen, to allow fo
 _MAGNITUDES = (30, 3000, sys.float_info.max)
 
 
-def update(baseline: Baseline, implementations: Sequence[Implementation], report: Results, settings: Settings) -> None:
+def update(baseline: Baseline, subjects: Sequence[AnySubject], report: Results, settings: Settings) -> None:
     """Rewrite the baseline file to match ``report``, which must hold results with no baseline applied."""
     document = tomlkit.parse(baseline.text or HEADER)
     editions = {name: baseline.edition_of(name) for name in baseline.names}
-    for implementation in implementations:
-        results = [result for result in report.results if result.implementation == implementation.name]
-        updater = _Updater(baseline, document, implementation, results, settings)
+    for subject in subjects:
+        results = [result for result in report.results if result.implementation == subject.name]
+        updater = _Updater(baseline, document, subject, results, settings)
         updater.run()
-        editions[fold(implementation.name)] = (
-            EDITION if updater.saw_everything else baseline.edition_of(implementation.name)
-        )
+        editions[fold(subject.name)] = EDITION if updater.saw_everything else baseline.edition_of(subject.name)
     _record_editions(baseline, document, editions)
     # Removing a table through tomlkit would take the next entry's comments with it.
     text = re.sub(
@@ -89,7 +87,7 @@ def _record_editions(baseline: Baseline, document: Any, editions: dict[str, int]
     if newest != (baseline.edition or 1):
         document[_key(document, "edition")] = newest
     for name, edition in editions.items():
-        if (None if edition == newest else edition) != baseline.ran.get(name, Ran()).edition:
+        if (None if edition == newest else edition) != baseline.ran_of(name).edition:
             table = _get(_get(document, "ran", tomlkit.table(is_super_table=True)), name, tomlkit.table())
             table.pop(_key(table, "edition"), None)
             table.update({} if edition == newest else {"edition": edition})
@@ -99,27 +97,20 @@ class _Updater:
     """An update of one implementation's entries in the TOML document."""
 
     def __init__(
-        self,
-        baseline: Baseline,
-        document: Any,
-        implementation: Implementation,
-        results: list[Result],
-        settings: Settings,
+        self, baseline: Baseline, document: Any, subject: AnySubject, results: list[Result], settings: Settings
     ) -> None:
         self._baseline, self._document, self._results = baseline, document, results
-        self._name, self._ran = implementation.name, baseline.ran.get(fold(implementation.name))
-        self._source = implementation.source
+        self._name, self._ran = subject.name, baseline.ran.get(fold(subject.name))
+        self._source = subject.implementation.source
         self._level = max(settings.level, self._ran.level if self._ran else "quick", key=LEVELS.index)
 
         # Find the cases that the file may cover but this run left out or skipped. What it says of them must be kept.
-        before = (
-            {grouping.world for grouping in map(Grouping.read, self._ran.ranks) if grouping}
-            if self._ran
-            else {1, 2, 3, 4}
-        )
+        before = {1, 2, 3, 4}
+        if self._ran:
+            before = {grouping.world for grouping in map(Grouping.read, self._ran.ranks) if grouping}
         worlds = tuple(before | set(settings.worlds))
         whole = replace(settings, level=self._level, world_sizes=worlds, select=None)
-        everything = {str(problem.id) for problem in gate.problems(baseline, implementation, whole)}
+        everything = {str(problem.id) for problem in gate.problems(baseline, subject, whole)}
         self._outside = everything - {r.case for r in results if r.status != "skipped"}
         same_worlds = self._ran is None or before <= set(settings.worlds)
         self.saw_everything = same_worlds and settings.level == self._level and not settings.select

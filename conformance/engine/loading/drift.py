@@ -12,7 +12,7 @@ from collections.abc import Iterator
 from types import CodeType, FunctionType, ModuleType
 from typing import Any
 
-from conformance.core.declaration import Adapter
+from conformance.core.declaration import Declaration
 from conformance.engine.loading.references import Reference
 
 Name = tuple[str, str]  # a module, and a dotted name in it
@@ -22,14 +22,14 @@ _PLAIN = (bool, int, float, str, type(None))
 _MOST_NAMES = 5000
 
 
-def names_in_reach(adapter: Adapter) -> dict[Name, tuple[Any, str]]:
+def names_in_reach(adapter: Declaration) -> dict[Name, tuple[Any, str]]:
     """Find the functions, classes and plain constants that the adapter's code refers to, directly or not.
 
     Returns (value, digest) for each (module, dotted name). Globals that the code itself assigns are left out.
     """
     walk = _Walk()
-    for field in ("function", "setup", "context", "model", "batch", "reference"):  # the last three are a trainer's
-        walk.enter(getattr(adapter, field, None))
+    for field in adapter.CODE:
+        walk.enter(getattr(adapter, field))
     found = {name: entry for name, entry in walk.found.items() if name not in walk.assigned}
     return found | {("", "the adapter"): (adapter.function, _digest(adapter.function) or "")}
 
@@ -61,7 +61,7 @@ class _Walk:
         if id(value) in self._seen or len(self.found) > _MOST_NAMES:
             return
         self._seen.add(id(value))
-        if isinstance(value, Adapter):
+        if isinstance(value, Declaration):
             self.enter(value.function)
         elif isinstance(value, functools.partial):
             for part in (value.func, *value.args, *value.keywords.values()):
@@ -126,7 +126,7 @@ def _digest(value: Any) -> str | None:
     """Return a string that identifies a value across processes, or None if such values are not compared."""
     if isinstance(value, staticmethod | classmethod):
         return _digest(value.__func__)
-    if isinstance(value, Adapter):
+    if isinstance(value, Declaration):
         return _digest(value.function)
     if isinstance(value, FunctionType):
         defaults = _digest([*(value.__defaults__ or ()), *(value.__kwdefaults__ or {}).values()])

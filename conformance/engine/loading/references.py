@@ -13,7 +13,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from types import CodeType, ModuleType
 
-from conformance.core.declaration import Adapter
+from conformance.core.declaration import Declaration
 from conformance.core.errors import UsageError
 
 
@@ -29,7 +29,7 @@ class Reference:
     changes: tuple[tuple[str, str, bytes], ...] = ()  # the user's monkeypatches: (module, dotted name, pickled value)
     source: str | None = None  # the code of a generated module, which has no file
 
-    def load(self) -> Adapter:
+    def load(self) -> Declaration:
         """Import the adapter, apply ``changes``, and return the adapter. Call only on a rank or in a child process."""
         if self.source is not None:
             return self._from_source(self.source)
@@ -45,7 +45,7 @@ class Reference:
             setattr(holder, name, pickle.loads(value))
         return getattr(module, self.attribute) if self.pickled is None else pickle.loads(self.pickled)
 
-    def _from_source(self, source: str) -> Adapter:
+    def _from_source(self, source: str) -> Declaration:
         distrust_stale_bytecode()
         if self.root and self.root not in sys.path:
             sys.path.insert(0, self.root)

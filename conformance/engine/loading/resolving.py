@@ -4,30 +4,32 @@ import os
 import pickle
 import sys
 from collections import Counter
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from types import FunctionType
+from typing import Any, Generic
 
-from conformance import adapters
 from conformance.core import pickling
-from conformance.core.declaration import Adapter, Trainer
+from conformance.core.declaration import D, Declaration
 from conformance.core.errors import BrokenPlugin, NoAdapter, UsageError
 from conformance.core.settings import DEFAULT_TIMEOUT
 from conformance.engine.loading import drift, reading
+from conformance.engine.loading.names import Listed
 from conformance.engine.loading.references import Reference
 from conformance.ranks.processes import child
 from conformance.ranks.processes.timeouts import import_timeout
 
-Requested = str | os.PathLike[str] | Adapter
+Requested = str | os.PathLike[str] | Declaration
+DEFAULTS = "impls"  # the name that stands for all default implementations
 
 
 @dataclass(frozen=True)
-class Implementation:
-    """One loss to check: its adapter, its name in reports, and the reference by which the ranks load it."""
+class Implementation(Generic[D]):
+    """One loss or training step to check: its declaration, its name in reports, and how the ranks load it."""
 
     name: str
     spec: str  # what names it on a command line
-    adapter: Adapter  # if it comes from a user's file, this has the declaration but not the code
+    declaration: D  # if it comes from a user's file, the user's functions are left out of it
     reference: Reference
     strict: bool = False
     version: str | None = None  # of its library, if it is listed
@@ -39,67 +41,67 @@ class Implementation:
 
     def environment(self, on_cpu: bool) -> dict[str, str]:
         """Return the environment variables to set on the ranks."""
-        return {**self.env, **self.adapter.env, **(self.adapter.cpu_env if on_cpu else {})}
+        return {**self.env, **self.declaration.env, **(self.declaration.cpu_env if on_cpu else {})}
 
     def is_interpreted(self, on_cpu: bool) -> bool:
         """Return whether its Triton kernels run in the interpreter, thousands of times slower than compiled."""
         return self.environment(on_cpu).get("TRITON_INTERPRET") == "1"
 
 
+AnyImplementation = Implementation[Any]
+
+
 def resolve(
     requests: Iterable[Requested],
+    listed: Sequence[Listed],
+    *,
     problems: list[str] | None = None,
     timeout: float = DEFAULT_TIMEOUT,
-    infer: Callable[[str], Implementation] | None = None,
-) -> list[Implementation]:
-    """Return the requested implementations, with unique names. With no request, return the losses in ``impls``.
+    infer: Callable[[str], AnyImplementation] | None = None,
+) -> list[AnyImplementation]:
+    """Return the requested implementations, with unique names. With no request, return the default ones in ``listed``.
 
-    If ``problems`` is given, a broken adapter that another package registered adds a message to it instead of raising.
-    If ``infer`` is given, it is called for each spec that names a plain function rather than an adapter.
+    If ``problems`` is given, a broken name that another package listed adds a message to it instead of raising. If
+    ``infer`` is given, it is called for each request that names a plain function, with no declaration.
     """
-    found: dict[object, Implementation] = {}
-    timeout = import_timeout(timeout)
-    for requested in list(requests) or ["impls"]:
+    found: dict[object, AnyImplementation] = {}
+    for requested in list(requests) or [DEFAULTS]:
         try:
-            named = isinstance(requested, str | os.PathLike)
-            each = _from_spec(os.fspath(requested), timeout) if named else [_from_object(requested, timeout)]  # type: ignore[arg-type]
+            loaded = _load(requested, listed, import_timeout(timeout))
         except NoAdapter:
             if infer is None:
                 raise
-            each = [infer(str(requested))]
+            loaded = [infer(str(requested))]
         except BrokenPlugin as error:
             if problems is None:
                 raise
             problems.append(str(error))
             continue
-        for one in each:
-            found.setdefault((one.reference.file or one.spec, one.reference.attribute or one.adapter), one)
+        for one in loaded:
+            found.setdefault((one.reference.file or one.spec, one.reference.attribute or one.declaration), one)
     # Results are told apart by name, so no two may share one.
     unique = list(found.values())
     for rename in (
-        lambda each, _: each.reference.attribute or each.name,
-        lambda each, _: each.spec,
-        lambda each, n: f"{each.name}#{n}",
+        lambda one, number: one.reference.attribute or one.name,
+        lambda one, number: one.spec,
+        lambda one, number: f"{one.name}#{number}",
     ):
-        counts = Counter(each.name for each in unique)
-        unique = [
-            replace(each, name=rename(each, n)) if counts[each.name] > 1 else each for n, each in enumerate(unique, 1)
-        ]
+        counts = Counter(one.name for one in unique)
+        unique = [replace(one, name=rename(one, n)) if counts[one.name] > 1 else one for n, one in enumerate(unique, 1)]
     return unique
 
 
-def refuse_trainers(implementations: Iterable[Implementation], command: str) -> None:
-    """Raise ``UsageError`` if any of these is a training step, which ``command`` does not take."""
-    for each in implementations:
-        if isinstance(each.adapter, Trainer):
-            raise UsageError(f"{command} takes a loss, and {each.name} is a training step: use `conformance check`")
+def _load(requested: Requested, listed: Sequence[Listed], timeout: float) -> list[AnyImplementation]:
+    if not isinstance(requested, str | os.PathLike):
+        return [_from_object(requested, timeout)]
+    spec = os.fspath(requested)
+    entries = [entry for entry in listed if spec == entry.name or (spec == DEFAULTS and entry.default)]
+    if entries:
+        return [_from_listed(entry.require(), timeout) for entry in entries]
+    return _from_module(spec, timeout, [DEFAULTS, *(entry.name for entry in listed)])
 
 
-def _from_spec(spec: str, timeout: float) -> list[Implementation]:
-    return [_from_listed(entry.require(), timeout) for entry in adapters.lookup(spec)] or _from_module(spec, timeout)
-
-
-def _from_listed(entry: adapters.Listed, timeout: float) -> Implementation:
+def _from_listed(entry: Listed, timeout: float) -> AnyImplementation:
     try:
         found, *others = _from_module(entry.target, timeout)
         if others:
@@ -108,30 +110,25 @@ def _from_listed(entry: adapters.Listed, timeout: float) -> Implementation:
         if entry.foreign:
             raise BrokenPlugin(f"{entry.name}, from the package {entry.distribution}, is broken: {error}") from None
         raise UsageError(str(error)) from None  # not `NoAdapter`, or its name would be taken for a plain function's
-    version = f"{entry.distribution} {entry.version}"
-    return replace(
-        found,
-        name=entry.name,
-        spec=entry.name,
-        strict=entry.strict,
-        version=version,
-        source=entry.name,
-        was_named_whole=False,
-    )
+    found = replace(found, name=entry.name, spec=entry.name, source=entry.name, was_named_whole=False)
+    return replace(found, strict=entry.strict, version=f"{entry.distribution} {entry.version}")
 
 
-def _from_module(spec: str, timeout: float) -> list[Implementation]:
+def _from_module(spec: str, timeout: float, names: Sequence[str] = ()) -> list[AnyImplementation]:
+    """Load the declarations that ``spec`` names in a file or module. If there is none, suggest one of ``names``."""
     source = reading.split_spec(spec)[0]
-    if source.startswith(("conformance.adapters.", "conformance.losses.bench.")):  # safe here: they import no library
-        declared = [replace(found, env={}) for found in reading.adapters_in(spec)]
+    if source.startswith("conformance."):  # safe in this process: our own adapters import their library only on a rank
+        declared = [replace(found, env={}) for found in reading.declarations_in(spec)]
     else:
-        declared = pickle.loads(child.run(f"cannot import {source}", timeout, reading.declarations_in, spec))
+        declared = pickle.loads(
+            child.run(f"cannot import {source}", timeout, reading.pickled_declarations, spec, names)
+        )
     return [
         Implementation(
-            found.reference.attribute if found.adapter.name == "<lambda>" else found.adapter.name,
-            f"{source}:{found.reference.attribute}",
-            found.adapter,
-            found.reference,
+            name=found.reference.attribute if found.declaration.name == "<lambda>" else found.declaration.name,
+            spec=f"{source}:{found.reference.attribute}",
+            declaration=found.declaration,
+            reference=found.reference,
             env=found.env,
             source=os.path.basename(source).removesuffix(".py").rpartition(".")[2],
             was_named_whole=source == spec,
@@ -140,9 +137,9 @@ def _from_module(spec: str, timeout: float) -> list[Implementation]:
     ]
 
 
-def _from_object(requested: object, timeout: float) -> Implementation:
+def _from_object(requested: object, timeout: float) -> AnyImplementation:
     """Build an implementation from an adapter object that was passed to ``conformance.check``."""
-    if not isinstance(requested, Adapter):
+    if not isinstance(requested, Declaration):
         raise UsageError(
             f"{requested!r} is not an adapter: decorate it with @conformance.adapter, or name it as 'module:function'"
         )
@@ -161,7 +158,7 @@ def _from_object(requested: object, timeout: float) -> Implementation:
     return Implementation(requested.name, spec, requested, reference, notes=notes)
 
 
-def _with_monkeypatches(requested: Adapter, reference: Reference, timeout: float) -> Reference:
+def _with_monkeypatches(requested: Declaration, reference: Reference, timeout: float) -> Reference:
     """Return ``reference`` with the user's monkeypatches added, so that the ranks run the code that is in memory.
 
     Raises ``UsageError`` if a difference from a fresh import cannot be sent, as when the adapter's file was edited.
@@ -171,7 +168,8 @@ def _with_monkeypatches(requested: Adapter, reference: Reference, timeout: float
     doing = f"cannot import {requested.name} afresh, as the ranks must"
     while names := child.run(doing, timeout, drift.differing, reference, digests):
         sent = {(owner, name) for owner, name, _ in reference.changes}
-        if stuck := [name for name in names if name in sent or not name[0]]:
+        stuck = [name for name in names if name in sent or not name[0]]
+        if stuck:
             raise UsageError(
                 f"{'.'.join(filter(None, stuck[0]))} of {requested.name} differs from a fresh import, which is what "
                 "the ranks would run: was its file edited since it was imported? Reload it, or name the file"
@@ -184,10 +182,8 @@ def _with_monkeypatches(requested: Adapter, reference: Reference, timeout: float
 def _pickled(value: object, name: str) -> bytes:
     if isinstance(value, FunctionType) and hasattr(value, "__wrapped__"):
         # A wrapper has the name of the function it wraps, and would be pickled by that name. A copy goes by value.
-        original, value = (
-            value,
-            FunctionType(value.__code__, value.__globals__, None, value.__defaults__, value.__closure__),
-        )
+        original = value
+        value = FunctionType(value.__code__, value.__globals__, None, value.__defaults__, value.__closure__)
         value.__kwdefaults__ = original.__kwdefaults__
     try:
         return pickling.dumps(value)

@@ -6,62 +6,35 @@ from typing import Any
 
 from conformance.core.errors import UsageError, suggest
 from conformance.core.ids import Grouping
-from conformance.losses.cases.problem import Problem
+from conformance.engine.problems import BaseProblem
 
 _FIXED = ("name", "layout", "head", "edition", "file", "repeats_smaller_world", "tags")
-# Commands saved by earlier releases may have a "details" object. This maps each of its keys to the field it sets.
-_DETAILS = {
-    **{key: f"teacher.{key}" for key in ("masked", "ties", "k", "unsorted")},
-    **{"teacher": "teacher.rows", "teacher_offset": "teacher.offset", "teacher_scale": "teacher.scale"},
-    **{"teacher_learns": "teacher.requires_grad", "hidden": "hidden.width", "states": "hidden.pattern"},
-    **{"weights": "values.class_weights", "labels": "values.soft_labels"},
-    **{key: f"values.{key}" for key in ("biases", "temperatures")},
-    **{"mesh": "mesh.shape"} | {key: f"mesh.{key}" for key in ("replicated", "partial", "averaged", "order")},
-    **{key: f"batch.{key}" for key in ("mask", "documents", "micro_batches")},
-    **{"backend": "compilation.backend", "dynamic": "compilation.dynamic", "bad_id": "bad_id"},
-}
-_TAGS = ("watched", "switches")  # accepted in "details" but ignored: they only repeat the family's tags
 
 
-def between(original: Problem, changed: Problem) -> dict[str, Any]:
+def between(original: BaseProblem, changed: BaseProblem) -> dict[str, Any]:
     """Return the fields of ``changed`` that differ from ``original``, as JSON values by names like "teacher.rows"."""
     old = _flat(original)
     return {name: _plain(new) for name, new in _flat(changed).items() if new != old[name]}
 
 
-def applied(original: Problem, changes: dict[str, Any]) -> Problem:
+def applied(original: BaseProblem, changes: dict[str, Any]) -> BaseProblem:
     """Return ``original`` with ``changes`` applied. Raises ``UsageError`` for an unknown field or a wrong type."""
-    known, changes = _flat(original), dict(changes)
-    if "details" in changes:
-        changes = _from_details(changes.pop("details")) | changes
+    known = _flat(original)
     for name in changes.keys() - known:
         raise UsageError(f"a case has no field {name!r}{suggest(name, known)}")
     return original.with_fields({name: _typed(name, known[name], new) for name, new in changes.items()})
 
 
-def _flat(problem: Problem) -> dict[str, Any]:
+def _flat(problem: BaseProblem) -> dict[str, Any]:
     """Return the problem's fields that ``--change`` may set, by name. Fields of nested dataclasses get dotted names."""
     flat: dict[str, Any] = {}
-    for name in (each.name for each in fields(Problem) if each.name not in _FIXED):
+    for name in (field.name for field in fields(problem) if field.name not in _FIXED):
         value = getattr(problem, name)
         if is_dataclass(value) and not isinstance(value, Grouping):
             flat |= {f"{name}.{inner.name}": getattr(value, inner.name) for inner in fields(value)}
         else:
             flat[name] = value
     return flat
-
-
-def _from_details(details: object) -> dict[str, Any]:
-    """Convert the "details" object in an earlier release's ``--change`` to values by ``Problem`` field name.
-
-    A known key that ``details`` lacks gives its field's default. Raises ``UsageError`` for an unknown key.
-    """
-    if not isinstance(details, dict):
-        raise UsageError(f'"details" must be a JSON object, got {details!r}')
-    for key in details.keys() - {*_DETAILS, *_TAGS}:
-        raise UsageError(f'"details" has no key {key!r}{suggest(key, _DETAILS)}')
-    defaults = _flat(Problem("defaults"))
-    return {name: details.get(key, defaults[name]) for key, name in _DETAILS.items()}
 
 
 def parse(text: str | None) -> dict[str, Any]:

@@ -3,7 +3,6 @@
 import torch
 from torch import Tensor
 
-from conformance.adapters import UP_TO_FP32
 from conformance.core.declaration import Shard
 from conformance.losses.decorator import adapter
 
@@ -12,7 +11,7 @@ from conformance.losses.decorator import adapter
     "linear",
     operation="distillation",
     reductions={"mean"},
-    dtypes=UP_TO_FP32,
+    dtypes=("fp32", "bf16", "fp16"),
     world_sizes={1},
     imports="liger_kernel.chunked_loss",
     name="liger-chunked-kl",
@@ -31,7 +30,7 @@ def chunked_kl(
 @adapter(
     "linear",
     returns=("log_probs", "entropy"),
-    dtypes=UP_TO_FP32,
+    dtypes=("fp32", "bf16", "fp16"),
     world_sizes={1},
     imports="liger_kernel.ops.fused_linear_scaled_cross_entropy",
     name="liger-chunked-entropy",

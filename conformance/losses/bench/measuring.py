@@ -12,11 +12,11 @@ from typing import Any
 import torch
 
 from conformance.engine.loading.references import Reference
+from conformance.engine.scenarios import RankLog, perform
 from conformance.losses import heads
 from conformance.losses.bench import clocks, launches, tensors
 from conformance.losses.bench.clocks import Lap
-from conformance.losses.calls import caller
-from conformance.losses.calls.caller import Caller, CallLog, Scenario
+from conformance.losses.calls.caller import Caller, Scenario
 from conformance.losses.calls.invocation import Invocation
 from conformance.losses.cases.case import Case
 from conformance.ranks.processes.rank import Rank
@@ -29,7 +29,7 @@ def _once(rank_caller: Caller) -> None:
     with rank_caller.rank.faults.blame_suite("making a benchmark's inputs"):
         inputs = tensors.for_the_ranks(rank_caller.case, rank_caller.inputs(), rank_caller.shard.device)
         invocation = tensors.FoldingInvocation(rank_caller.case, inputs, rank_caller.shard, guarded=False)
-    rank_caller.rank.answer = lambda: CallLog([invocation.seen()])
+    rank_caller.rank.answer = lambda: RankLog([invocation.seen()])
     rank_caller.forward(invocation)
     rank_caller.backward(invocation)
 
@@ -40,14 +40,14 @@ VERIFY = Scenario("verify", _once, variant=0)
 def verify(rank: Rank, reference: Reference, case: Case, threads: int) -> None:
     """Run one forward and backward for the runner to judge. This also compiles and warms up the implementation."""
     torch.set_num_threads(threads)
-    caller.perform(rank, reference, case, 0, VERIFY, has_dry_run=False)
+    perform(rank, reference, case, VERIFY)
 
 
 class _TimedLoss:
     """One implementation, loaded on this rank with its inputs, ready to be called repeatedly."""
 
     def __init__(self, rank: Rank, reference: Reference, case: Case) -> None:
-        self._caller = Caller(rank, caller.load(rank, reference, case), case, seed=0)
+        self._caller = Caller(rank, reference, case)
         self._inputs = tensors.for_the_ranks(case, self._caller.inputs(), rank.device)
 
     def fresh(self) -> Invocation:
@@ -78,7 +78,7 @@ class _TimedLoss:
 
     def measure(self, invocation: Invocation, meter: Callable[[Callable[[], object], torch.device], Any]) -> list[Any]:
         """Return what ``meter`` measures for [forward, backward], leaving out the suite's own work between them."""
-        with self._caller.context():
+        with self._caller.declared_context():
             returned: list[Any] = []
             forward = meter(lambda: returned.append(invocation.call(self._caller.function)), self._caller.shard.device)
             invocation.receive(returned[0])

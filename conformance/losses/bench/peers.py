@@ -13,7 +13,8 @@ import torch.distributed as dist
 import torch.nn.functional as F
 from torch import Tensor
 
-from conformance.core.declaration import Adapter, Shard
+from conformance.core.declaration import Shard
+from conformance.losses.declaration import Adapter
 from conformance.losses.decorator import adapter
 
 

@@ -12,8 +12,8 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from conformance.core.declaration import Adapter
 from conformance.losses.bench.peers import eager_and_compiled
+from conformance.losses.declaration import Adapter
 from conformance.losses.decorator import adapter
 
 

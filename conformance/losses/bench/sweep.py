@@ -6,19 +6,21 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
-from conformance import adapters
 from conformance.core.errors import UsageError
-from conformance.core.ids import TRAINER, Grouping
+from conformance.core.ids import Grouping
 from conformance.core.settings import Settings
-from conformance.engine.loading.resolving import Implementation, refuse_trainers, resolve
+from conformance.engine.examiner import plain_torch
+from conformance.engine.failures import unfinished
+from conformance.engine.loading.resolving import Implementation
+from conformance.engine.problems import Unsupported
 from conformance.losses.bench import liger_peers, measuring, peers, sampled_peers, tensors, workload
 from conformance.losses.bench.model import Row, Timing, Work
 from conformance.losses.cases.case import Case
-from conformance.losses.cases.problem import Unsupported
 from conformance.losses.checks import CHECKS
+from conformance.losses.declaration import Adapter
 from conformance.losses.heads import HEADS
-from conformance.losses.judge.evidence import Evidence, plain_torch
-from conformance.losses.judge.rules import unfinished
+from conformance.losses.judge.evidence import Evidence
+from conformance.losses.subject import LossSubject
 from conformance.ranks.instruments.observation import Outcome
 from conformance.ranks.processes import placement, wire
 from conformance.ranks.processes.local import LocalPool
@@ -29,32 +31,31 @@ from conformance.ranks.processes.placement import HardwareMissing, Placement
 class Entrant:
     """An implementation in the benchmark. A ``peer`` was added for comparison, rather than named by the user."""
 
-    implementation: Implementation
+    implementation: Implementation[Adapter]
     peer: bool
     computes: str  # see ``workload.computes``
 
     @property
     def fused(self) -> bool:
-        return HEADS[self.implementation.adapter.head].is_fused
+        return HEADS[self.implementation.declaration.head].is_fused
 
 
-def entrants(named: Sequence[str], with_peers: bool, with_candidates: bool = False) -> list[Entrant]:
-    """Return the named implementations, or if none is named our vocab-parallel loss, or its log-probs.
+def own_peers(with_candidates: bool, with_liger: bool) -> list[str]:
+    """Name the peers that are written here for the benchmark, such as plain and compiled ``F.cross_entropy``."""
+    modules = [sampled_peers] if with_candidates else [peers, *([liger_peers] if with_liger else [])]
+    return [f"{module.__name__}:{name}" for module in modules for name in module.NAMES]
 
-    With ``with_peers``, PyTorch's losses and those of every installed library follow.
-    """
-    chosen = resolve(named or ["impls-log-probs" if with_candidates else "impls-vocab"])
-    refuse_trainers(chosen, "bench")
-    installed = [
-        e.name for e in adapters.listed() if e.version and not e.name.startswith("impls") and e.layout != TRAINER
+
+def entrants(named: Sequence[LossSubject], others: Sequence[LossSubject], with_candidates: bool) -> list[Entrant]:
+    """Return the losses that the user named, and then as their peers those of ``others`` that are not among them."""
+    taken = {loss.implementation.reference for loss in named}
+    everyone = [*named, *(loss for loss in others if loss.implementation.reference not in taken)]
+    return [
+        Entrant(
+            loss.implementation, peer=loss not in named, computes=workload.computes(loss.declaration, with_candidates)
+        )
+        for loss in everyone
     ]
-    modules = [peers, *([liger_peers] if "liger" in installed else [])]
-    modules = [sampled_peers] if with_candidates else modules
-    own = [f"{module.__name__}:{name}" for module in modules for name in module.NAMES]
-    others = resolve([*own, *installed], []) if with_peers else []
-    taken = {each.reference for each in chosen}
-    everyone = [*((each, False) for each in chosen), *((each, True) for each in others if each.reference not in taken)]
-    return [Entrant(each, peer, workload.computes(each.adapter, with_candidates)) for each, peer in everyone]
 
 
 class Sweep:
@@ -112,7 +113,7 @@ class Sweep:
         return list(rows.values())
 
     def _case(self, work: Work, entrant: Entrant, where: Placement) -> Case:
-        adapter = entrant.implementation.adapter
+        adapter = entrant.implementation.declaration
         if where.device_type not in adapter.devices:
             raise Unsupported(f"does not run on {where.device_type}")
         if entrant.implementation.is_interpreted(on_cpu=not where.gpus):
@@ -126,7 +127,7 @@ class Sweep:
             environment: dict[str, str] = {}
             for each in (entrant.implementation for entrant in self._everyone):
                 if not each.is_interpreted(on_cpu=not where.gpus):  # or all would run in the interpreter
-                    environment |= {**each.env, **each.adapter.env}
+                    environment |= {**each.env, **each.declaration.env}
             self._pool, self._where = LocalPool(where, environment), where
         outcome = self._pool.run(
             wire.Task(function, arguments), Grouping(where.world, where.world), self._settings.timeout * (calls + 4)

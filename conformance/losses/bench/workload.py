@@ -4,14 +4,13 @@ The tokens are copies of a few distinct ones, and so are a large weight's featur
 every element of a result that would otherwise be far too large for it. The repetition does not affect speed.
 """
 
-from conformance.core.declaration import Adapter
 from conformance.core.ids import Grouping
-from conformance.core.settings import EDITION
 from conformance.losses import layouts, planning
 from conformance.losses.bench.model import Work
 from conformance.losses.cases.case import Case
 from conformance.losses.cases.choices import HiddenStates, MeshPlacement, Values
 from conformance.losses.cases.problem import Problem
+from conformance.losses.declaration import Adapter
 from conformance.losses.heads import HEADS
 from conformance.losses.operations import OPERATIONS
 
@@ -51,11 +50,10 @@ def case_for(work: Work, adapter: Adapter) -> Case:
     options |= {"candidates": True} if work.candidates else {}
     problem = Problem(
         "bench",
-        layouts.of_adapter(adapter).name,
-        Grouping(ranks, ranks),
-        work.dtype,
+        grouping=Grouping(ranks, ranks),
+        dtype=work.dtype,
+        layout=layouts.of_adapter(adapter).name,
         head=adapter.head,
-        edition=EDITION,
         tokens=(1, distinct) if adapter.layout == "batch" else (distinct, 1),
         ignored=work.ignored or None,
         options=options,

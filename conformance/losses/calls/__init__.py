@@ -1,1 +1,1 @@
-"""Running scenarios: the only code that calls an adapter on a rank, and the runner's side that drives it."""
+"""The only code that calls a loss on a rank: placing its inputs in memory, and recording what each call did."""

@@ -10,12 +10,13 @@ from torch import Tensor
 
 from conformance.core import torch_internals
 from conformance.core.declaration import Shard
+from conformance.core.wording import kind_of
 from conformance.losses import layouts, operations
 from conformance.losses.calls import copies
 from conformance.losses.calls.memory import InputBuffer
 from conformance.losses.cases.case import Case
 from conformance.losses.cases.tensors import PER_LOGIT, Inputs, Spec
-from conformance.losses.layouts.base import Malformed, indices, kind_of, whole_shape
+from conformance.losses.layouts.base import Malformed, indices, whole_shape
 
 
 @dataclass(frozen=True)

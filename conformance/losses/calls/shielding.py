@@ -17,13 +17,11 @@ from torch.distributed.tensor import DTensor
 
 from conformance.core import torch_internals
 from conformance.losses import operations
-from conformance.losses.calls.caller import Caller, Scenario
+from conformance.losses.calls.caller import Caller, Outcomes, Scenario
 from conformance.losses.calls.invocation import Invocation
 from conformance.losses.calls.memory import InputBuffer
 from conformance.losses.cases.case import Case
 from conformance.ranks.instruments.observation import Outcome
-
-Outcomes = dict[Scenario, Outcome]
 
 # A copy of any other form would have other strides or alignment, and could hide a fault that depends on them.
 _COPIED_ALIKE = {"plain", "leaf", "transposed", "class_major"}

@@ -5,7 +5,7 @@ import math
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 
-from conformance.core.ids import Grouping
+from conformance.engine.problems import BaseCase
 from conformance.losses.cases.problem import Problem
 
 
@@ -44,10 +44,9 @@ class Partition:
 
 
 @dataclass(frozen=True)
-class Case:
-    """A problem fitted to one adapter: everything, apart from the seed, that determines the inputs."""
+class Case(BaseCase[Problem]):
+    """A problem fitted to one adapter: with the sizes of its shards, and only the options that are declared."""
 
-    problem: Problem  # without the options that the adapter doesn't declare
     partition: Partition
     operation: str
     returns: tuple[str, ...]
@@ -57,8 +56,12 @@ class Case:
     narrow_softmax: bool = False  # whether the tolerance allows a softmax in `narrow_dtype`, to grade a failure
 
     @property
-    def grouping(self) -> Grouping:
-        return self.problem.grouping
+    def mesh(self) -> Mapping[str, int]:
+        return self.partition.mesh
+
+    @property
+    def column_major(self) -> bool:
+        return self.partition.column_major
 
     @property
     def tokens(self) -> tuple[int, ...]:

@@ -81,22 +81,3 @@ class Compilation:
 
     backend: str = "aot_eager"
     dynamic: bool = False
-
-
-@dataclass(frozen=True)
-class TrainingStep:
-    """The batch and the model of a trainer's case."""
-
-    mask: str  # which tokens have a label: a key of trainers.batches.MASKS
-    micro_batches: int = 1
-    tied: bool = False  # whether the head shares the embedding's weight
-    frozen: bool = False  # whether the first trainable parameter is frozen
-    long_rows: bool = False
-    nonzero_weights: bool = False  # whether the trainable weights that start at 0, as LoRA's B does, get small values
-
-    @property
-    def label(self) -> str:
-        """The last part of the case's id."""
-        if self.nonzero_weights:
-            return f"{self.mask}_nonzero_weights"
-        return "tied" if self.tied else "frozen" if self.frozen else "long_rows" if self.long_rows else self.mask

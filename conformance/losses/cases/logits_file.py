@@ -3,20 +3,22 @@
 import contextlib
 import functools
 import os
+import pickle
 import zipfile
+from collections import OrderedDict
 from collections.abc import Iterator, Mapping, Sequence
-from typing import NoReturn
+from typing import Any, NoReturn, TypeGuard
 
 import numpy as np
 import torch
+from safetensors.torch import load_file
 from torch import Tensor
 
 from conformance.core.declaration import DTYPES
 from conformance.core.errors import UsageError
-from conformance.losses.cases import unpickling
 from conformance.losses.cases.case import Case
 from conformance.losses.cases.patterns import Array
-from conformance.losses.cases.problem import Family, FileBlock, family
+from conformance.losses.cases.problem import Family, FileBlock, edition, family
 
 MAX_BYTES = 2**30
 BLOCK_ELEMENTS = 2**22  # per case, which limits the oracle's memory
@@ -35,7 +37,8 @@ def families(path: str) -> Iterator[Family]:
         stop = min(start + block_rows, count)
         block = FileBlock(os.path.abspath(path), start, stop, int((target[start:stop] == IGNORE_INDEX).sum()))
         name = f"file_{start}" if start else "file"
-        yield family(name, dtypes, dtypes, dtypes, file=block, tokens=(stop - start, 1), classes=classes, edition=1)
+        sizes: dict[str, Any] = {"tokens": (stop - start, 1), "classes": classes}
+        yield from edition(1, family(name, dtypes, dtypes, dtypes, file=block, **sizes), slow_network=False)
 
 
 def describe(path: str) -> str:
@@ -86,18 +89,17 @@ def _load(path: str, modified: int, size: int) -> tuple[Tensor, Tensor]:
 
 def _unpack(path: str, size: int) -> object:
     extension = os.path.splitext(path)[1].lower()
-    if extension not in (".pt", ".pth", ".bin", ".pkl", ".npz", ".safetensors"):
+    if extension not in (".pt", ".pth", ".bin", ".npz", ".safetensors"):
         raise UsageError("must be a .pt, .safetensors or .npz file")
     _check_size(size)
     if extension == ".safetensors":
-        from safetensors.torch import load_file
-
         return load_file(path)
-    if zipped := zipfile.is_zipfile(path):
+    zipped = zipfile.is_zipfile(path)
+    if zipped:
         with zipfile.ZipFile(path) as archive:
             _check_size(sum(member.file_size for member in archive.infolist()))
     if extension != ".npz":
-        return unpickling.load(path)
+        return _torch_load(path, zipped)
     if not zipped:
         raise UsageError("is cut short, or is not an .npz archive")
     with np.load(path, allow_pickle=False) as arrays:
@@ -106,8 +108,33 @@ def _unpack(path: str, size: int) -> object:
         return {key: arrays[key] if key in ("logits", *TARGET_KEYS) else None for key in arrays}
 
 
+class _AsDict:
+    """Stands in for a class that a file names, such as a model's output or a named tuple, so that none is imported."""
+
+    def __new__(cls, *fields: object) -> Any:
+        return OrderedDict(enumerate(fields))
+
+
+def _torch_load(path: str, zipped: bool) -> object:
+    """Read what ``torch.save`` wrote. An object of any class but torch's and numpy's arrays becomes a dict."""
+    numbers = {type(np.dtype(code)) for code in "?" + np.typecodes["AllInteger"] + np.typecodes["Float"]}
+    allowed: list[Any] = [np.ndarray, np.dtype, np.empty(0).__reduce__()[0], np.float64().__reduce__()[0], *numbers]
+    try:
+        with torch.serialization.safe_globals(allowed):
+            others = torch.serialization.get_unsafe_globals_in_checkpoint(path) if zipped else []
+            with torch.serialization.safe_globals([(_AsDict, name) for name in others]):
+                return torch.load(path, map_location="cpu", weights_only=True)
+    except pickle.UnpicklingError as error:
+        raise UsageError(
+            "is damaged, or holds something that torch.load(weights_only=True) refuses. Save just the tensors, with "
+            "torch.save({'logits': logits, 'target': target}, path) and its default pickle protocol"
+        ) from error
+
+
 def _pair(content: object) -> tuple[object, object]:
     """Extract ``(logits, target)`` from a dict or a pair. The logits may be nested inside a model's output."""
+    if isinstance(content, Mapping) and list(content) == [0, 1]:  # the fields of a named tuple
+        content = list(content.values())
     if isinstance(content, tuple | list):
         if len(content) == 2 and _looks_swapped(*content):  # as a named tuple's fields may be
             content = content[::-1]
@@ -135,19 +162,19 @@ def _missing(key: str, content: Mapping[object, object]) -> NoReturn:
     raise UsageError(f"has no key {key}; it has {', '.join(map(repr, content)) or 'none'}")
 
 
+def _is_dense(value: object) -> TypeGuard[Tensor]:
+    return isinstance(value, Tensor) and value.layout == torch.strided and not value.is_meta
+
+
 def _tensor(name: str, value: object) -> Tensor:
-    if (
-        isinstance(value, list | tuple)
-        and value
-        and all(isinstance(each, Tensor) and each.layout == torch.strided for each in value)
-    ):
+    if isinstance(value, list | tuple) and value and all(map(_is_dense, value)):
         value = _joined(name, value)
     elif isinstance(value, list):
         with contextlib.suppress(ValueError, TypeError):
             value = np.array(value)
     if isinstance(value, np.ndarray) and value.dtype.kind in "biuf":
         value = torch.from_numpy(value.astype(value.dtype.newbyteorder("=")))
-    if not isinstance(value, Tensor) or value.layout != torch.strided or value.is_meta:
+    if not _is_dense(value):
         raise UsageError(f"must hold a dense tensor as the {name}")
     return value.detach()
 

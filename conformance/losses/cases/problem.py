@@ -5,7 +5,9 @@ from dataclasses import dataclass, field, replace
 from typing import Any
 
 from conformance.core.declaration import DTYPES
-from conformance.core.ids import TRAINER, CaseId, Grouping, prefix
+from conformance.core.ids import CaseId
+from conformance.core.settings import LEVELS
+from conformance.engine.problems import UNDATED, BaseFamily, BaseProblem
 from conformance.losses.cases.choices import (
     BatchContents,
     Compilation,
@@ -13,25 +15,12 @@ from conformance.losses.cases.choices import (
     MeshPlacement,
     Tag,
     Teacher,
-    TrainingStep,
     Values,
 )
+from conformance.losses.declaration import case_prefix
 
 NON_CONTIGUOUS = ("transposed", "class_major", "sliced", "stepped", "shifted", "broadcast", "row_broadcast")
-UNDATED = 0
 EVERY_DTYPE = " ".join(DTYPES)
-
-
-class Unsupported(Exception):
-    """The adapter doesn't declare something that the problem needs."""
-
-
-class Undeclared(Unsupported):
-    """The problem needs ``features`` that are missing from the adapter's declaration."""
-
-    def __init__(self, *features: str) -> None:
-        self.features = tuple(sorted(features))
-        super().__init__(f"does not declare {', '.join(self.features)}")
 
 
 @dataclass(frozen=True)
@@ -45,15 +34,11 @@ class FileBlock:
 
 
 @dataclass(frozen=True)
-class Problem:
-    """One table entry: the sizes, values and manner of a call, before they are fitted to an adapter."""
+class Problem(BaseProblem):
+    """One row of the table of a loss's test inputs: the sizes, the values and the manner of a call."""
 
-    name: str
     layout: str = "vocab"
-    grouping: Grouping = Grouping(1, 1)
-    dtype: str = "fp32"
     head: str = "logits"
-    edition: int = UNDATED  # the edition of the suite that added it; see `edition`
 
     # Sizes
     tokens: tuple[int, ...] = (5, 7)
@@ -79,7 +64,6 @@ class Problem:
     hidden: HiddenStates = HiddenStates()
     mesh: MeshPlacement = MeshPlacement()
     batch: BatchContents = BatchContents()
-    step: TrainingStep | None = None  # set if the problem is a trainer's
     bad_id: str | None = None  # the kind of class id out of range that a check plants; see bad_target.bad_id
 
     # The call
@@ -90,29 +74,30 @@ class Problem:
     only_output: str | None = None  # back-propagate through this returned value alone
     mode: str = "train"  # or no_grad, inference, autocast, and frozen for all inputs
     frozen: frozenset[str] = frozenset()
-    memory: str = "plain"  # see calling.memory
+    memory: str = "plain"  # see calls.memory.InputBuffer
     target_memory: str = "plain"
     upstream_memory: str = "plain"
     compilation: Compilation = Compilation()
 
     probe: str | None = None  # the name of the check that this problem was made for
-    repeats_smaller_world: bool = (
-        False  # the run has this problem at a smaller world size too, so a slow check may leave it out
-    )
-    time_limit: int = 1  # as a multiple of the run's time-out
+    too_long_to_interpret: bool = False  # whether it is skipped if the loss's kernels run in Triton's interpreter
     tags: frozenset[Tag] = frozenset()
-
-    def with_fields(self, values: Mapping[str, Any]) -> "Problem":
-        """Return a copy with these fields changed. A name may reach into a part, as "teacher.rows" does."""
-        problem = self
-        for name, value in values.items():
-            part, _, inner = name.partition(".")
-            problem = replace(problem, **{part: replace(getattr(problem, part), **{inner: value}) if inner else value})
-        return problem
 
     @property
     def id(self) -> CaseId:
-        return CaseId(TRAINER if self.step else prefix(self.layout, self.head), self.grouping, self.dtype, self.name)
+        return CaseId(case_prefix(self.layout, self.head), self.grouping, self.dtype, self.name)
+
+    @property
+    def report_fields(self) -> dict[str, Any]:
+        return {"scale": self.scale}
+
+    @property
+    def is_empty(self) -> bool:
+        return 0 in self.tokens
+
+    @property
+    def is_from_file(self) -> bool:
+        return self.file is not None
 
     @property
     def micro_batches(self) -> int:
@@ -130,7 +115,7 @@ class Problem:
             return "a non-contiguous tensor"
         if self.int32:
             return "int32 targets"
-        if 0 in self.tokens:
+        if self.is_empty:
             return "an input with no tokens"
         if self.dtypes and self.mode != "autocast":
             return "inputs of different dtypes"
@@ -150,11 +135,6 @@ class Problem:
 
     @property
     def traits(self) -> tuple[str, ...]:
-        """Phrases that describe this problem. A report uses them to say what the failing cases have in common."""
-        if self.step:
-            split = [f"{dim} > 1" for dim, size in (self.mesh.shape or {}).items() if size > 1]
-            counts = ["uneven counts"] * (self.step.mask != "even") + ["micro-batches"] * (self.step.micro_batches > 1)
-            return self.dtype, *split, *counts, *[self.step.label] * (self.step.label not in ("even", "prompts"))
         flags = {
             "several ranks": self.grouping.size > 1,
             "a subgroup": not self.grouping.whole,
@@ -176,16 +156,13 @@ class Problem:
 
 
 @dataclass(frozen=True)
-class Family:
-    """A named problem, with the dtypes, layouts, heads and world sizes at which it runs."""
+class Family(BaseFamily[Problem]):
+    """A named problem of a loss, with the dtypes, layouts, heads and numbers of ranks at which it runs."""
 
-    problem: Problem
-    dtypes: dict[str, list[str]]  # by level
-    layouts: tuple[str, ...] | None  # None for all
-    least_ranks: int
-    subgroups: bool  # whether it also runs on every subgroup size that divides the world
+    layouts: tuple[str, ...] | None = None  # None for all
     head: str | None = None  # None for all
-    one_world: str | None = None  # up to this level, it runs at only one of a run's world sizes
+    least_ranks: int = 1
+    subgroups: bool = False  # whether it also runs on every subgroup size that divides the world
 
 
 def family(
@@ -208,14 +185,13 @@ def family(
     users keep in baselines, so a released family must never change.
     """
     dtypes = {"quick": quick.split(), "standard": standard.split(), "full": full.split()}
-    return Family(
-        Problem(name, tags=frozenset(tags), **fields), dtypes, layouts, least_ranks, subgroups, head, one_world
-    )
+    problem = Problem(name, tags=frozenset(tags), **fields)
+    return Family(problem, dtypes, one_world, layouts=layouts, head=head, least_ranks=least_ranks, subgroups=subgroups)
 
 
-def edition(number: int, *families: Family) -> list[Family]:
-    """Mark ``families`` as added in edition ``number`` of the suite. Every family needs one, and it never changes."""
-    return [replace(each, problem=replace(each.problem, edition=number)) for each in families]
+def edition(number: int, *families: Family, **fields: Any) -> list[Family]:
+    """Mark ``families`` as added in edition ``number`` of the suite, which never changes. All get these ``fields``."""
+    return [replace(entry, problem=replace(entry.problem, edition=number, **fields)) for entry in families]
 
 
 def also_at_quick(families: Iterable[Family], **dtypes: str) -> list[Family]:
@@ -223,13 +199,11 @@ def also_at_quick(families: Iterable[Family], **dtypes: str) -> list[Family]:
 
     The originals keep their levels, since a baseline records what each level ran. The copies need an ``edition``.
     """
-    by_name = {each.problem.name: each for each in families}
-    return [
-        replace(
-            by_name[name],
-            problem=replace(by_name[name].problem, name=f"{name}_quick", tags=frozenset(), edition=UNDATED),
-            dtypes={level: [dtype] for level in by_name[name].dtypes},
-            one_world="full",
+    by_name, copies = {entry.problem.name: entry for entry in families}, []
+    for name, dtype in dtypes.items():
+        problem = replace(
+            by_name[name].problem, name=f"{name}_quick", tags=frozenset(), edition=UNDATED, slow_network=True
         )
-        for name, dtype in dtypes.items()
-    ]
+        by_level = {level: [dtype] for level in LEVELS}
+        copies.append(replace(by_name[name], problem=problem, dtypes=by_level, one_world="full"))
+    return copies

@@ -270,7 +270,7 @@ TRAINING_VALUES = [
 ]  # fmt: skip
 
 _RELEASED = [
-    *edition(1, *SCALES, *ROWS, *TARGETS, *SIZES, *MEMORY, *MODES, *OPTIONS, *SHARDS, *_mixed()),
+    *edition(1, *SCALES, *ROWS, *TARGETS, *SIZES, *MEMORY, *MODES, *OPTIONS, *SHARDS, *_mixed(), slow_network=False),
     *edition(2, *NON_FINITE, *REAL_SIZES, *TRAINING_VALUES),
     # This one runs at no level: `conformance fuzz` makes its problems by changing it.
     *edition(2, family("fuzz", "", "", "", subgroups=True)),
@@ -278,21 +278,23 @@ _RELEASED = [
 
 # Level quick has one case of each kind, for every operation and layout.
 _ONCE: dict[str, Any] = {"optional": True, "one_world": "quick"}
+_MANY_TOKENS: dict[str, Any] = {"too_long_to_interpret": True, "time_limit": 5}
 _SHAPES: list[tuple[str, str, tuple[int, int], dict[str, Any]]] = [
     ("square", "fp32", (11, 11), {}),
     ("one_row", "fp64", (1, 7), {}),
     ("one_position", "fp32", (5, 1), {}),
     ("transposed", "fp32", (5, 7), {"memory": "transposed", "target_memory": "transposed"}),
-    ("past_8192", "fp32", (2, 4150), {"width": 2, "time_limit": 5}),
+    ("past_8192", "fp32", (2, 4150), {"width": 2, **_MANY_TOKENS}),
 ]
 EVERY_KIND = [
     # Each token has its own temperature, mask and upstream gradient, so a chunk that reads another's is wrong.
     family("long_per_token", "fp32", "fp32 bf16", tokens=(2, 1100), width=3, ignored="turns", scale=2.0,
-           options={"temperature": True}, time_limit=5, **_ONCE),
+           options={"temperature": True}, **_MANY_TOKENS, **_ONCE),
     # A count in the input's dtype overflows, and makes the mean 0. PyTorch's own sum overflows too, so its mean is not
     # finite and excuses no wrong number. Its gradient is 0, and would excuse any, so there is no backward.
     family("count_overflow", "fp16", "fp16", "fp16", tokens=(2, 33000), width=2, scale=4.0, ignored="only_the_last",
-           reduction="mean", mode="no_grad", time_limit=10, optional=True, one_world="full"),
+           reduction="mean", mode="no_grad", time_limit=10, too_long_to_interpret=True, optional=True,
+           one_world="full"),
     family("count_of_257", "fp32", "fp32 bf16", tokens=(2, 129), width=2, ignored="only_the_last", reduction="mean",
            **_ONCE),
     # Class ids past what 16 bits hold.

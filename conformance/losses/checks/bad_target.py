@@ -9,14 +9,15 @@ from dataclasses import replace
 
 import numpy as np
 
-from conformance.core.declaration import Adapter
+from conformance.engine import failures
 from conformance.engine.finding import PASSED, Finding, failed
 from conformance.losses import layouts, operations
 from conformance.losses.calls.caller import Caller, Scenario
 from conformance.losses.cases.case import Case
-from conformance.losses.cases.problem import Family, Problem, Unsupported, edition, family
+from conformance.losses.cases.problem import Family, edition, family
 from conformance.losses.cases.tensors import Spec
-from conformance.losses.checks.base import Probe
+from conformance.losses.checks.registry import check
+from conformance.losses.declaration import Adapter
 from conformance.losses.judge import describe, rules
 from conformance.losses.judge.evidence import Evidence
 from conformance.losses.layouts.base import local_token
@@ -36,6 +37,7 @@ FAMILIES = edition(
     _probe("2_32", "wraps", "", "fp32"),
     _probe("in_padding", "end", "fp32", "fp32", padding="few"),
     _probe("minus_100", "minus_100", "", "fp32", ignored="some", options={"ignore_index": -1}),
+    slow_network=False,
 )
 (UNDECLARED,) = edition(2, _probe("undeclared_ignore", "minus_100", "fp32", "fp32", "fp32"))
 # A lookup that finds nothing may take slot 0, or the padding that it clamped to class 0; and -1 matches the padding.
@@ -70,30 +72,29 @@ def call_with_a_bad_id(caller: Caller) -> None:
 BAD = Scenario("bad", call_with_a_bad_id, may_raise=True, asserts=True)
 
 
-class BadTarget(Probe):
-    name, edition = "bad_target", 1
-    order = 1  # run late, since a device assert forces a restart of the ranks
+def _families(adapter: Adapter) -> Sequence[Family]:
+    operation = operations.OPERATIONS[adapter.operation]
+    if not operation.reads_ids(operation.returns):
+        return []
+    if operation.ignoring != "ignore_index":
+        return [entry for entry in FAMILIES if not entry.problem.ignored]
+    return [*FAMILIES, *SAMPLED, *([] if "ignore_index" in adapter.supports else [UNDECLARED])]
 
-    def families(self, adapter: Adapter) -> Sequence[Family]:
-        operation = operations.OPERATIONS[adapter.operation]
-        if operation.ignoring != "ignore_index":
-            return [each for each in FAMILIES if operation.reads_ids(operation.returns) and not each.problem.ignored]
-        return [*FAMILIES, *SAMPLED, *([] if "ignore_index" in adapter.supports else [UNDECLARED])]
 
-    def fit(self, problem: Problem, adapter: Adapter) -> None:
-        if not operations.OPERATIONS[adapter.operation].reads_ids(adapter.returns):
-            raise Unsupported("returns nothing that depends on the target")
+def _refusal(adapter: Adapter) -> str | None:
+    reads_ids = operations.OPERATIONS[adapter.operation].reads_ids(adapter.returns)
+    return None if reads_ids else "returns nothing that depends on the target"
 
-    def scenarios(self, case: Case) -> Sequence[Scenario]:
-        return (BAD,)
 
-    def judge(self, evidence: Evidence) -> Finding | None:
-        if BAD not in evidence.outcomes:
-            return None
-        finding = judge_bad_id(evidence, BAD)
-        if finding.status == "failed" and evidence.case.problem.name == UNDECLARED.problem.name and _ignores(evidence):
-            return replace(PASSED, note=SEEMS_TO_IGNORE)
-        return finding
+# Its cases run late, since a device assert forces a restart of the ranks.
+@check(edition=1, order=1, families=_families, scenarios=lambda case: [BAD], refusal=_refusal)
+def bad_target(evidence: Evidence) -> Finding | None:
+    if BAD not in evidence.outcomes:
+        return None
+    finding = judge_bad_id(evidence, BAD)
+    if finding.status == "failed" and evidence.case.problem.name == UNDECLARED.problem.name and _ignores(evidence):
+        return replace(PASSED, note=SEEMS_TO_IGNORE)
+    return finding
 
 
 def judge_bad_id(evidence: Evidence, scenario: Scenario) -> Finding:
@@ -104,19 +105,20 @@ def judge_bad_id(evidence: Evidence, scenario: Scenario) -> Finding:
         bad = f"the target {bad_id(case)}, which is not among its candidates,"
     if outcome.lost:
         cause, message = f"a bad class id ends in a {outcome.lost.kind}", f"with {bad}: {outcome.lost.message}"
-        return replace(rules.unfinished(outcome), cause=cause, message=message)
+        return replace(failures.unfinished(outcome), cause=cause, message=message)
     results = {rank: call.results for rank, call in evidence.calls(scenario).items() if call.results}
     for spec, ranks, at in results_with_the_token(case):
         if not results.keys() >= set(ranks):
             continue
-        if not math.isnan(value := sum(float(results[rank][spec.name][at]) for rank in ranks)):
+        value = sum(float(results[rank][spec.name][at]) for rank in ranks)
+        if not math.isnan(value):
             where = describe.place(case, spec, _token(case)) if spec.has_tokens else ""
             words = f"{bad}{where} gives the {spec.name} {value:.6g}, where it should raise or give NaN"
             return failed("a bad class id passes silently", f"rank {ranks[0]}: {words}", "unguarded")
     # A rank that doesn't hold the token cannot know of the bad id, so it may be left waiting if another rank raised.
     for rank in outcome.stranded:
         if not outcome.errors or holds_the_token(case, rank):
-            return failed("only some ranks raise", f"with {bad}: {rules.unfinished(outcome).message}", kind="hang")
+            return failed("only some ranks raise", f"with {bad}: {failures.unfinished(outcome).message}", kind="hang")
     return PASSED
 
 

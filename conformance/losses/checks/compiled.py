@@ -1,13 +1,11 @@
 """The ``compiled`` check: what passes in eager mode passes under ``torch.compile``, bad class ids included."""
 
-from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
 
 import torch
 
 from conformance.core import severities, torch_internals
-from conformance.core.declaration import Adapter
 from conformance.engine.finding import PASSED, Finding
 from conformance.losses import operations
 from conformance.losses.calls.caller import ONCE, OTHER, Caller, Scenario
@@ -16,13 +14,7 @@ from conformance.losses.cases.choices import Compilation
 from conformance.losses.cases.problem import Family, edition, family
 from conformance.losses.cases.table import EVERYTHING, WEIGH
 from conformance.losses.checks import bad_target
-from conformance.losses.checks.agreement import Agreement
-from conformance.losses.checks.base import Check, Probe
-from conformance.losses.checks.collectives import Collectives
-from conformance.losses.checks.completes import Completes
-from conformance.losses.checks.gradient import Gradient
-from conformance.losses.checks.loss import Loss
-from conformance.losses.checks.non_mutation import NonMutation
+from conformance.losses.checks.registry import CHECKS, check
 from conformance.losses.judge import rules
 from conformance.losses.judge.evidence import Evidence
 from conformance.losses.operations import sampled
@@ -68,8 +60,8 @@ def _compile(caller: Caller) -> None:
     if caller.rank.kept.get("compiled for") != caller.case:
         graphs: list[None] = []
         backend = torch_internals.counting_backend(asked.backend, lambda: graphs.append(None))
-        compiled = torch.compile(lambda *a, **k: function(*a, **k), backend=backend, dynamic=asked.dynamic)
-        caller.rank.kept |= {"compiled for": caller.case, "compiled": (compiled, graphs)}
+        wrapped = torch.compile(lambda *a, **k: function(*a, **k), backend=backend, dynamic=asked.dynamic)
+        caller.rank.kept |= {"compiled for": caller.case, "compiled": (wrapped, graphs)}
     caller.function, caller.extra = caller.rank.kept["compiled"]
 
 
@@ -93,45 +85,41 @@ FIRST, SECOND = Scenario("compiled", _first, isolated=True), Scenario("compiled 
 BAD = Scenario("compiled, with a bad id", _bad, isolated=True, asserts=True)
 # In eager mode a bad id may well raise or crash, and that is for `bad_target` to judge.
 EAGER_BAD = replace(bad_target.BAD, isolated=True)
-_SAME_VERDICTS: tuple[Check, ...] = (Completes(), Loss(), Gradient(), NonMutation(), Agreement(), Collectives())
+_REPEATED = ("completes", "loss", "gradient", "non_mutation", "agreement", "collectives")  # on the compiled calls
 
 
-class Compiled(Probe):
-    name, edition = "compiled", 2
-    order = 2
-
-    def families(self, adapter: Adapter) -> Sequence[Family]:
-        return FAMILIES
-
-    def scenarios(self, case: Case) -> Sequence[Scenario]:
-        reads_ids = operations.of(case).reads_ids(case.returns)
-        return OTHER, FIRST, SECOND, *([BAD, EAGER_BAD] if reads_ids else [])
-
-    def judge(self, evidence: Evidence) -> Finding | None:
-        outcomes = evidence.outcomes
-        if FIRST not in outcomes:
-            return None
-        for error in outcomes[FIRST].errors.values() if not outcomes[FIRST].lost else ():
-            if "InvalidCxxCompiler" in error.summary:
-                return Finding("skipped", "Inductor needs a C++ compiler")
-            return Finding("unsupported", f"cannot be compiled: {error.summary.splitlines()[0]}")
-        if outcomes[FIRST].finished and not any(log.extra for log in outcomes[FIRST].payloads.values()):
-            return Finding("unsupported", "torch.compile captured no graph, so the whole loss ran eagerly")
-        eager = evidence.with_outcomes({scenario: outcomes[scenario] for scenario in (ONCE, OTHER)})
-        compiled = evidence.with_outcomes(
-            {a: outcomes[b] for a, b in ((ONCE, FIRST), (OTHER, SECOND)) if b in outcomes}
-        )
-        pairs = [(check.judge(eager), check.judge(compiled)) for check in _SAME_VERDICTS]
-        if BAD in outcomes and EAGER_BAD in outcomes:
-            pairs.append((bad_target.judge_bad_id(evidence, EAGER_BAD), bad_target.judge_bad_id(evidence, BAD)))
-        worse = [found for before, after in pairs if before and after and (found := _worse(before, after))]
-        circumstance = f"when compiled by {evidence.case.problem.compilation.backend}"
-        return rules.during(circumstance, found) if (found := rules.worst(worse)) else PASSED
+def _scenarios(case: Case) -> list[Scenario]:
+    reads_ids = operations.of(case).reads_ids(case.returns)
+    return [OTHER, FIRST, SECOND, *([BAD, EAGER_BAD] if reads_ids else [])]
 
 
-def _worse(eager: Finding, compiled: Finding) -> Finding | None:
-    """Return the compiled call's failure if the eager call passed, or failed in a less grave way."""
-    if compiled.status != "failed" or eager.status == "passed":
-        return compiled if compiled.status == "failed" else None
-    is_graver = eager.status == "failed" and severities.order(compiled.severity) < severities.order(eager.severity)
-    return replace(compiled, edition=3) if is_graver else None
+@check(edition=2, order=2, families=lambda adapter: FAMILIES, scenarios=_scenarios)
+def compiled(evidence: Evidence) -> Finding | None:
+    outcomes = evidence.outcomes
+    if FIRST not in outcomes:
+        return None
+    errors = list(outcomes[FIRST].errors.values())
+    if errors and not outcomes[FIRST].lost:
+        if "InvalidCxxCompiler" in errors[0].summary:
+            return Finding("skipped", "Inductor needs a C++ compiler")
+        return Finding("unsupported", f"cannot be compiled: {errors[0].summary.splitlines()[0]}")
+    if outcomes[FIRST].finished and not any(log.extra for log in outcomes[FIRST].payloads.values()):
+        return Finding("unsupported", "torch.compile captured no graph, so the whole loss ran eagerly")
+    eager = evidence.with_outcomes({ONCE: outcomes[ONCE], OTHER: outcomes[OTHER]})
+    second = {OTHER: outcomes[SECOND]} if SECOND in outcomes else {}
+    when_compiled = evidence.with_outcomes({ONCE: outcomes[FIRST], **second})
+    pairs = [(CHECKS[name].judge(eager), CHECKS[name].judge(when_compiled)) for name in _REPEATED]
+    if BAD in outcomes and EAGER_BAD in outcomes:
+        pairs.append((bad_target.judge_bad_id(evidence, EAGER_BAD), bad_target.judge_bad_id(evidence, BAD)))
+    worst = rules.worst(_if_worse(before, after) for before, after in pairs if before and after)
+    return worst.during(f"when compiled by {evidence.case.problem.compilation.backend}") if worst else PASSED
+
+
+def _if_worse(eager: Finding, when_compiled: Finding) -> Finding | None:
+    """Return the compiled call's failure if the eager call passed, or failed in a less grave way; else None."""
+    if when_compiled.status != "failed":
+        return None
+    if eager.status == "passed":
+        return when_compiled
+    is_graver = eager.status == "failed" and severities.order(when_compiled.severity) < severities.order(eager.severity)
+    return replace(when_compiled, edition=3) if is_graver else None

@@ -5,17 +5,17 @@ No tensor left on the host may meet the inputs or enter a collective, and no ten
 
 import contextlib
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from dataclasses import replace
 
-from conformance.core.declaration import Adapter
+from conformance.engine import failures
 from conformance.engine.finding import PASSED, Finding, failed
 from conformance.losses.calls.caller import ONCE, Caller, Scenario
 from conformance.losses.calls.invocation import Invocation
-from conformance.losses.cases.case import Case
 from conformance.losses.cases.choices import Tag
 from conformance.losses.cases.problem import Problem
-from conformance.losses.checks.base import Check
+from conformance.losses.checks.registry import check
+from conformance.losses.declaration import Adapter
 from conformance.losses.judge import rules
 from conformance.losses.judge.evidence import Evidence
 from conformance.ranks.instruments.observation import Outcome
@@ -50,56 +50,54 @@ def _watched(caller: Caller) -> None:
 WATCHED = Scenario("watched", _watched, isolated=True, dry_run=True)
 
 
-class Device(Check):
-    name, edition = "device", 2
-    order = -1
+def _applies(problem: Problem, adapter: Adapter) -> bool:
+    if not problem.grouping.whole or "cuda" not in adapter.devices:
+        return False
+    if problem.repeats_smaller_world and Tag.DEVICE_EVERY_WORLD not in problem.tags:
+        return False
+    return Tag.DEVICE_EVERY_DTYPE in problem.tags or (
+        Tag.DEVICE in problem.tags and problem.dtype == adapter.first_dtype
+    )
 
-    def applies(self, problem: Problem, adapter: Adapter) -> bool:
-        in_this_dtype = Tag.DEVICE in problem.tags and problem.dtype == adapter.first_dtype
-        chosen = in_this_dtype or Tag.DEVICE_EVERY_DTYPE in problem.tags
-        chosen = chosen and (not problem.repeats_smaller_world or Tag.DEVICE_EVERY_WORLD in problem.tags)
-        return chosen and problem.grouping.whole and "cuda" in adapter.devices
 
-    def scenarios(self, case: Case) -> Sequence[Scenario]:
-        return (WATCHED,)
+@check(edition=2, order=-1, applies=_applies, scenarios=lambda case: [WATCHED])
+def device(evidence: Evidence) -> Finding | None:
+    if WATCHED not in evidence.outcomes:
+        return None
+    outcome = evidence.outcomes[WATCHED]
+    finding = _judge_placement(evidence, outcome) or _judge_values(evidence, outcome)
+    return finding and replace(finding, host_syncs=_host_syncs(outcome))
 
-    def judge(self, evidence: Evidence) -> Finding | None:
-        outcome = evidence.outcomes.get(WATCHED)
-        finding = outcome and self._finding(evidence, outcome)
-        return replace(finding, host_syncs=_host_syncs(outcome)) if outcome and finding else None
 
-    def _finding(self, evidence: Evidence, outcome: Outcome) -> Finding | None:
-        device_faults = [
-            (rank, device_fault)
-            for rank, log in outcome.payloads.items()
-            if log.extra
-            for device_fault in log.extra.device_faults
-        ]
-        if device_faults and not (evidence.judging.device != "cpu" and outcome.finished):  # trust a real GPU's success
-            rank, device_fault = min(device_faults, key=lambda found: found[1].branch is not None)
-            what = f"{device_fault.what}, at {device_fault.where}"
-            message = f"{what}; it is on the host since {device_fault.origin}" if device_fault.origin else what
-            if device_fault.branch:
-                return Finding(
-                    "skipped", f"{device_fault.branch}() branches on the device, so a CPU cannot tell: {message}"
-                )
-            return failed(what, f"rank {rank} would raise on a GPU: {message}", "refuses")
-        if not evidence.outcomes[ONCE].finished:
-            return None
-        if not outcome.finished:
-            reason = rules.unfinished(outcome).message.splitlines()[0]
-            return Finding("skipped", f"the call failed only while devices were being tracked: {reason}")
-        # The watched call came first and may have taken a branch meant for GPUs, so its values are judged too. That is
-        # skipped in 16 bits, where this eager call may round more than the loss's compiled code does.
-        for judge in () if evidence.case.narrow_dtype else (rules.of_results, rules.of_gradients):
-            found = judge(evidence, evidence.calls(WATCHED), 0)
-            if (
-                found
-                and found.status == "failed"
-                and (judge(evidence, evidence.calls(ONCE), 0) or found).status == "passed"
-            ):
-                return rules.during("in a first call, with is_cpu false", found)
+def _judge_placement(evidence: Evidence, outcome: Outcome) -> Finding | None:
+    """Return a finding for an operation of the watched call that would raise on a GPU, or None if there was none."""
+    faults = [(rank, fault) for rank, log in outcome.payloads.items() if log.extra for fault in log.extra.device_faults]
+    if not faults or (evidence.judging.device != "cpu" and outcome.finished):  # trust a real GPU's success
+        return None
+    rank, fault = min(faults, key=lambda found: found[1].branch is not None)
+    what = f"{fault.what}, at {fault.where}"
+    message = f"{what}; it is on the host since {fault.origin}" if fault.origin else what
+    if fault.branch:
+        return Finding("skipped", f"{fault.branch}() branches on the device, so a CPU cannot tell: {message}")
+    return failed(what, f"rank {rank} would raise on a GPU: {message}", "refuses")
+
+
+def _judge_values(evidence: Evidence, outcome: Outcome) -> Finding | None:
+    """Fail if the watched call, which may take a branch meant for GPUs, is wrong where the plain call is right."""
+    if not evidence.outcomes[ONCE].finished:
+        return None
+    if not outcome.finished:
+        reason = failures.unfinished(outcome).message.splitlines()[0]
+        return Finding("skipped", f"the call failed only while devices were being tracked: {reason}")
+    if evidence.case.narrow_dtype:  # in 16 bits, this eager call may round more than the loss's compiled code does
         return PASSED
+    for judge in (rules.of_results, rules.of_gradients):
+        watched = judge(evidence, evidence.calls(WATCHED), 0)
+        if watched and watched.status == "failed":
+            plain = judge(evidence, evidence.calls(ONCE), 0)
+            if plain and plain.status == "passed":
+                return watched.during("in a first call, with is_cpu false")
+    return PASSED
 
 
 def _host_syncs(outcome: Outcome) -> tuple[HostSync, ...] | None:

@@ -1,17 +1,17 @@
 """The ``reuse`` check: two calls in flight don't disturb each other; a second backward repeats the first or raises."""
 
 import functools
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from typing import Any
 
-from conformance.core.declaration import Adapter
+from conformance.engine import failures
 from conformance.engine.finding import PASSED, Finding
 from conformance.losses.calls.caller import ONCE, OTHER, Caller, Scenario
 from conformance.losses.cases.case import Case
 from conformance.losses.cases.choices import Tag
-from conformance.losses.cases.problem import Family, edition, family
+from conformance.losses.cases.problem import edition, family
 from conformance.losses.cases.table import EVERYTHING, SOME_MEAN, WEIGH
-from conformance.losses.checks.base import Probe
+from conformance.losses.checks.registry import check
 from conformance.losses.judge import rules
 from conformance.losses.judge.evidence import Evidence
 from conformance.losses.operations import sampled
@@ -20,6 +20,7 @@ FAMILIES = edition(
     1,
     family("reuse", "fp32 bf16", probe="reuse"),
     family("reuse_options", probe="reuse", options=EVERYTHING | WEIGH, ignored="some", reduction="mean", optional=True),
+    slow_network=False,
 )
 FAMILIES += edition(  # code that expects no backward is likely to reuse its buffers
     2,
@@ -77,7 +78,7 @@ def _varied(case: Case) -> list[tuple[str, int]]:
 def _between_other_calls(function: Callable[..., Any], name: str, *arguments: Any, **options: Any) -> Any:
     """Call ``function`` as asked, between two calls on the same tensors in which the option ``name`` is halved."""
     other = options | {name: options[name] // 2 if name == "ahead" else options[name] / 2}
-    return [function(*arguments, **each) for each in (other, options, other)][1]
+    return [function(*arguments, **keywords) for keywords in (other, options, other)][1]
 
 
 def _other_options(caller: Caller) -> None:
@@ -93,41 +94,36 @@ INTERLEAVED = Scenario("interleaved", _interleaved, may_raise=True)
 TWICE = Scenario("twice", _twice, may_raise=True)
 
 
-class Reuse(Probe):
-    name, edition = "reuse", 1
+def _scenarios(case: Case) -> list[Scenario]:
+    if Tag.OTHER_OPTIONS in case.problem.tags:  # first, so that no cache has seen the second set of inputs
+        return [OTHER_OPTIONS, OTHER]
+    return [REFILLED] if Tag.REFILL in case.problem.tags else [OTHER, INTERLEAVED, TWICE]
 
-    def families(self, adapter: Adapter) -> Sequence[Family]:
-        return FAMILIES
 
-    def scenarios(self, case: Case) -> Sequence[Scenario]:
-        if Tag.OTHER_OPTIONS in case.problem.tags:  # first, so that no cache has seen the second set of inputs
-            return OTHER_OPTIONS, OTHER
-        return (REFILLED,) if Tag.REFILL in case.problem.tags else (OTHER, INTERLEAVED, TWICE)
-
-    def judge(self, evidence: Evidence) -> Finding | None:
-        if REFILLED in evidence.outcomes:
-            return _judge_refilled(evidence)
-        if OTHER_OPTIONS in evidence.outcomes:
-            return _judge_other_options(evidence)
-        if (together := evidence.outcomes.get(INTERLEAVED)) is None:
-            return None
-        if not together.finished:
-            return rules.during("with two calls in flight", rules.unfinished(together))
-        for index, variant in enumerate((0, 1, 0, 1)):
-            calls, alone = evidence.calls(INTERLEAVED, index), evidence.plain_calls[variant]
-            if difference := rules.differs_from_single_call(evidence, calls, alone, variant):
-                return rules.during("with two calls in flight", difference, "each call alone")
-        if (twice := evidence.outcomes.get(TWICE)) is None:
-            return None
-        if twice.refused and all(error.phase == "backward" for error in twice.errors.values()):
-            return Finding("passed", "a second backward raises")
-        if not twice.finished:
-            return rules.during("in a second backward", rules.unfinished(twice))
-        if difference := rules.differs_from_single_call(
-            evidence, evidence.calls(TWICE, 1), evidence.calls(TWICE, 0), 0
-        ):
-            return rules.during("in a second backward", difference, "the first")
-        return PASSED
+@check(edition=1, families=lambda adapter: FAMILIES, scenarios=_scenarios)
+def reuse(evidence: Evidence) -> Finding | None:
+    if REFILLED in evidence.outcomes:
+        return _judge_refilled(evidence)
+    if OTHER_OPTIONS in evidence.outcomes:
+        return _judge_other_options(evidence)
+    together, twice = evidence.outcomes.get(INTERLEAVED), evidence.outcomes.get(TWICE)
+    if together is None:
+        return None
+    if not together.finished:
+        return failures.unfinished(together).during("with two calls in flight")
+    for index, variant in enumerate((0, 1, 0, 1)):
+        calls, alone = evidence.calls(INTERLEAVED, index), evidence.plain_calls[variant]
+        difference = rules.differs_from_single_call(evidence, calls, alone, variant)
+        if difference:
+            return difference.during("with two calls in flight", against="each call alone")
+    if twice is None:
+        return None
+    if twice.refused and all(error.phase == "backward" for error in twice.errors.values()):
+        return Finding("passed", "a second backward raises")
+    if not twice.finished:
+        return failures.unfinished(twice).during("in a second backward")
+    difference = rules.differs_from_single_call(evidence, evidence.calls(TWICE, 1), evidence.calls(TWICE, 0), 0)
+    return difference.during("in a second backward", against="the first") if difference else PASSED
 
 
 def _judge_other_options(evidence: Evidence) -> Finding | None:
@@ -136,11 +132,12 @@ def _judge_other_options(evidence: Evidence) -> Finding | None:
     if any(call.mutations for call in evidence.calls(ONCE).values()):
         return None  # the first call spoils the next one's input, which is for `non_mutation` to say
     if not outcome.finished:
-        return rules.during("between calls with other options", rules.unfinished(outcome))
+        return failures.unfinished(outcome).during("between calls with other options")
     for index, (name, variant) in enumerate(_varied(evidence.case)):
         calls, alone = evidence.calls(OTHER_OPTIONS, index), evidence.plain_calls.get(variant, {})
-        if difference := rules.differs_from_single_call(evidence, calls, alone, variant):
-            return rules.during(f"between calls with another {name}", difference, "a single call")
+        difference = rules.differs_from_single_call(evidence, calls, alone, variant)
+        if difference:
+            return difference.during(f"between calls with another {name}", against="a single call")
     return PASSED
 
 
@@ -153,8 +150,9 @@ def _judge_refilled(evidence: Evidence) -> Finding:
     if outcome.errors and not outcome.lost and all(error.phase == "backward" for error in outcome.errors.values()):
         return Finding("passed", f"it raises {circumstance}")
     if not outcome.finished:
-        return rules.during(circumstance, rules.unfinished(outcome))
-    if difference := rules.differs_from_single_call(evidence, evidence.calls(REFILLED), evidence.calls(ONCE), 0):
+        return failures.unfinished(outcome).during(circumstance)
+    difference = rules.differs_from_single_call(evidence, evidence.calls(REFILLED), evidence.calls(ONCE), 0)
+    if difference:
         advice = "keep such tensors with save_for_backward, which detects this, and not as attributes of ctx"
-        return rules.during(circumstance, difference, "a single call").with_line(advice)
+        return difference.during(circumstance, against="a single call").with_line(advice)
     return PASSED

@@ -4,7 +4,6 @@ import functools
 import gc
 import itertools
 import weakref
-from collections.abc import Callable, Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -13,15 +12,15 @@ from torch import Tensor
 from torch.utils.checkpoint import checkpoint, set_checkpoint_early_stop
 
 from conformance.core import torch_internals
-from conformance.core.declaration import Adapter
+from conformance.engine import failures
 from conformance.engine.finding import PASSED, Finding, failed
 from conformance.losses.calls.caller import OTHER, Caller, Scenario
 from conformance.losses.calls.invocation import Call, Invocation
 from conformance.losses.cases.case import Case
 from conformance.losses.cases.choices import Tag
-from conformance.losses.cases.problem import Family, also_at_quick, edition, family
+from conformance.losses.cases.problem import also_at_quick, edition, family
 from conformance.losses.cases.table import EVERYTHING, WEIGH
-from conformance.losses.checks.base import Probe
+from conformance.losses.checks.registry import check
 from conformance.losses.judge import rules
 from conformance.losses.judge.evidence import Evidence
 from conformance.losses.operations import sampled
@@ -74,11 +73,11 @@ def _checkpointed(reentrant: bool, caller: Caller) -> None:
         def part_of_a_model(*given: Any) -> Any:
             # As in a model, inputs with a gradient are made inside the checkpoint. So a loss that overwrites them does
             # not spoil the recomputation.
-            made = [each.clone() if flag else each for each, flag in zip(given, needs_grad, strict=True)]
+            made = [value.clone() if flag else value for value, flag in zip(given, needs_grad, strict=True)]
             return function(*made[: len(arguments)], **dict(zip(keywords, made[len(arguments) :], strict=True)))
 
         given = [*arguments, *keywords.values()]
-        needs_grad = [isinstance(each, Tensor) and each.requires_grad for each in given]
+        needs_grad = [isinstance(value, Tensor) and value.requires_grad for value in given]
         with set_checkpoint_early_stop(False):  # an early stop could skip a collective's wait
             return checkpoint(part_of_a_model, *given, use_reentrant=reentrant)
 
@@ -96,14 +95,14 @@ def _kept_memory(caller: Caller) -> None:
     gc.freeze()  # so that only what is made from here on is searched
     for _ in range(MEMORY_STEPS):
         invocation = Invocation(caller.case, inputs, caller.shard, guarded=False)
-        given.update(filter(None, (torch_internals.storage_of(each.leaf) for each in invocation.placed.values())))
+        given.update(filter(None, (torch_internals.storage_of(placed.leaf) for placed in invocation.placed.values())))
         with torch.no_grad():
             caller.forward(invocation)
         caller.forward(invocation)
         caller.backward(invocation)
         del invocation
         gc.collect()
-        found = (torch_internals.storage_of(each) for each in gc.get_objects() if issubclass(type(each), Tensor))
+        found = (torch_internals.storage_of(item) for item in gc.get_objects() if issubclass(type(item), Tensor))
         caller.extra.append(sum(storage.nbytes() for storage in {*given, *found} if storage is not None))
 
 
@@ -119,54 +118,46 @@ def _switches(caller: Caller) -> None:
         caller.extra += moved
 
 
-def _scenario(name: str, run: Callable[[Caller], None]) -> Scenario:
-    return Scenario(name, run, may_raise=True)
-
-
-IN_A_LOOP = _scenario("in a training loop", _loop)
+IN_A_LOOP = Scenario("in a training loop", _loop, may_raise=True)
 CHECKPOINTED = [
-    _scenario(f"under {kind} checkpointing", functools.partial(_checkpointed, reentrant))
-    for kind, reentrant in (("non-reentrant", False), ("reentrant", True))
+    Scenario("under non-reentrant checkpointing", functools.partial(_checkpointed, False), may_raise=True),
+    Scenario("under reentrant checkpointing", functools.partial(_checkpointed, True), may_raise=True),
 ]
-MEMORY = _scenario("in steps with an evaluation between them", _kept_memory)
-SWITCHES = _scenario("under a trainer's own settings", _switches)
+MEMORY = Scenario("in steps with an evaluation between them", _kept_memory, may_raise=True)
+SWITCHES = Scenario("under a trainer's own settings", _switches, may_raise=True)
 
 
-class Training(Probe):
-    name, edition = "training", 2
+def _scenarios(case: Case) -> list[Scenario]:
+    return [OTHER, IN_A_LOOP, *CHECKPOINTED, MEMORY, *([SWITCHES] if Tag.SWITCHES in case.problem.tags else [])]
 
-    def families(self, adapter: Adapter) -> Sequence[Family]:
-        return FAMILIES
 
-    def scenarios(self, case: Case) -> Sequence[Scenario]:
-        return OTHER, IN_A_LOOP, *CHECKPOINTED, MEMORY, *([SWITCHES] if Tag.SWITCHES in case.problem.tags else [])
+@check(edition=2, families=lambda adapter: FAMILIES, scenarios=_scenarios)
+def training(evidence: Evidence) -> Finding | None:
+    """Fail if the loss's values differ between a loop and single calls, or it leaks memory or changes settings.
 
-    def judge(self, evidence: Evidence) -> Finding | None:
-        """Fail if the loss's values differ between a loop and single calls, or it leaks memory or changes settings.
-
-        The loss is compared with itself, so that an error in a single call is not blamed on the loop. Returns None if a
-        scenario did not run.
-        """
-        for scenario in self.scenarios(evidence.case)[1:]:
-            if scenario not in evidence.outcomes:
-                return None
-            if not evidence.outcomes[scenario].finished:
-                return rules.during(scenario.name, rules.unfinished(evidence.outcomes[scenario]))
-            for circumstance, calls, variant in _calls(evidence, scenario):
-                if difference := rules.differs_from_single_call(
-                    evidence, calls, evidence.plain_calls[variant], variant
-                ):
-                    return rules.during(circumstance, difference, "a single call")
-        for rank, log in evidence.outcomes[MEMORY].payloads.items():
-            # The first step may fill a cache, and a back end may hold the last collective's tensors for a while.
-            if (growth := min(b - a for a, b in itertools.pairwise(log.extra))) > 0:
-                words = f"rank {rank} keeps {growth:,} more bytes of tensors alive with each of {MEMORY_STEPS} steps"
-                return failed("it keeps memory from step to step", words, "side_effect")
-        for rank, log in evidence.outcomes[SWITCHES].payloads.items() if SWITCHES in evidence.outcomes else ():
+    The loss is compared with itself, so that an error in a single call is not blamed on the loop.
+    """
+    for scenario in _scenarios(evidence.case)[1:]:
+        if scenario not in evidence.outcomes:
+            return None
+        if not evidence.outcomes[scenario].finished:
+            return failures.unfinished(evidence.outcomes[scenario]).during(scenario.name)
+        for circumstance, calls, variant in _calls(evidence, scenario):
+            difference = rules.differs_from_single_call(evidence, calls, evidence.plain_calls[variant], variant)
+            if difference:
+                return difference.during(circumstance, against="a single call")
+    for rank, log in evidence.outcomes[MEMORY].payloads.items():
+        # The first step may fill a cache, and a back end may hold the last collective's tensors for a while.
+        growth = min(after - before for before, after in itertools.pairwise(log.extra))
+        if growth > 0:
+            words = f"rank {rank} keeps {growth:,} more bytes of tensors alive with each of {MEMORY_STEPS} steps"
+            return failed("it keeps memory from step to step", words, "side_effect")
+    if SWITCHES in evidence.outcomes:
+        for rank, log in evidence.outcomes[SWITCHES].payloads.items():
             if log.extra:
                 words = f"on rank {rank}, the loss left a global setting changed: {log.extra[0]}"
                 return failed("it changes a trainer's settings", words, "side_effect")
-        return PASSED
+    return PASSED
 
 
 def _calls(evidence: Evidence, scenario: Scenario) -> list[tuple[str, dict[int, Call], int]]:
@@ -176,7 +167,7 @@ def _calls(evidence: Evidence, scenario: Scenario) -> list[tuple[str, dict[int, 
     calls = [evidence.calls(scenario, index) for index in range(len(LOOP))]
     alone = evidence.plain_calls[LOOP[-1][0]]
     calls[-1] = {rank: _added(call, calls[-2][rank], alone[rank]) for rank, call in calls[-1].items()}
-    return [(words, each, variant) for (variant, _, words), each in zip(LOOP, calls, strict=True)]
+    return [(words, by_rank, variant) for (variant, _, words), by_rank in zip(LOOP, calls, strict=True)]
 
 
 def _added(total: Call, before: Call, alone: Call) -> Call:

@@ -12,12 +12,12 @@ from hypothesis.errors import HypothesisException
 
 from conformance.core.ids import CaseId, Grouping
 from conformance.engine.execution import Engine
-from conformance.engine.loading.resolving import Implementation
-from conformance.engine.replay.shrink import Failure
-from conformance.losses import layouts, planning
+from conformance.engine.problems import Failure
+from conformance.losses import layouts
 from conformance.losses.cases.problem import Problem
 from conformance.losses.fuzz import strategies
 from conformance.losses.operations import OPERATIONS
+from conformance.losses.subject import LossSubject
 from conformance.report.model import JUDGED, CaseRun, Result
 
 EXAMPLES_IN_A_ROUND = 200  # at one world size, so on one pool of ranks
@@ -37,23 +37,23 @@ class Search:
     """The state of fuzzing one implementation."""
 
     engine: Engine
-    implementation: Implementation
+    subject: LossSubject
     judged: int = 0  # the number of cases whose gradient was judged
-    closest: Failure | None = None  # the case whose passing checks came closest to the tolerance
+    closest: Failure[Problem] | None = None  # the case whose passing checks came closest to the tolerance
     _known: set[tuple[str, str | None]] = field(default_factory=set)
 
     def plain(self, world: int) -> Problem:
         """Return the base problem at this world size, which every drawn problem is a change of."""
-        adapter = self.implementation.adapter
-        return planning.find(adapter, str(CaseId(adapter.case_prefix, Grouping(world, world), "fp32", "fuzz")))
+        prefix = self.subject.declaration.case_prefix
+        return self.subject.find(str(CaseId(prefix, Grouping(world, world), "fp32", "fuzz")))
 
-    def failures(self, worlds: list[int], seed: int, seconds: float) -> Iterator[Failure]:
+    def failures(self, worlds: list[int], seed: int, seconds: float) -> Iterator[Failure[Problem]]:
         """Search for ``seconds``, and yield one shrunk failure for each new (check, cause).
 
         Shrinking the last failure may run a little past the time limit.
         """
         for world in worlds[:1]:  # start the ranks before the clock starts
-            self.engine.run(self.implementation, self.plain(world), seed)
+            self.engine.run(self.subject, self.plain(world), seed)
         deadline = time.monotonic() + seconds
         for round_, world in enumerate(itertools.cycle(worlds)):
             if (left := deadline - time.monotonic()) <= 0:
@@ -63,9 +63,9 @@ class Search:
                 self._known |= set(map(_kind, failure.run.failures))
                 yield failure
 
-    def _round(self, world: int, seed: int, limit: float) -> Failure | None:
+    def _round(self, world: int, seed: int, limit: float) -> Failure[Problem] | None:
         """Draw problems at one world size until the monotonic time ``limit``. Return a new failure, shrunk, or None."""
-        adapter, found = self.implementation.adapter, list[Failure]()
+        adapter, found = self.subject.declaration, list[Failure[Problem]]()
 
         @hypothesis.seed(seed)
         @hypothesis.settings(
@@ -90,7 +90,7 @@ class Search:
                 limit = limit if found else time.monotonic() + SECONDS_TO_SHRINK
                 found.append(Failure(problem, input_seed, replace(run, results=tuple(fresh))))
                 raise _Found
-            hypothesis.target(_share(run))
+            hypothesis.target(share_in_passes(run))
 
         with contextlib.suppress(_Found, _OutOfTime, HypothesisException):
             attempt()
@@ -98,9 +98,9 @@ class Search:
 
     def _run(self, problem: Problem, seed: int) -> CaseRun:
         self.engine.start_over()
-        run = self.engine.run(self.implementation, problem, seed)
+        run = self.engine.run(self.subject, problem, seed)
         self.judged += any(result.check == "gradient" and result.status in JUDGED for result in run.results)
-        if self.closest is None or _share(run) > _share(self.closest.run):
+        if self.closest is None or share_in_passes(run) > share_in_passes(self.closest.run):
             self.closest = Failure(problem, seed, run)
         return run
 
@@ -109,6 +109,6 @@ def _kind(result: Result) -> tuple[str, str | None]:
     return result.check, result.cause
 
 
-def _share(run: CaseRun) -> float:
+def share_in_passes(run: CaseRun) -> float:
     """Return the largest error of the run's passing checks, as a fraction of the tolerance."""
     return max((result.share or 0.0 for result in run.results if result.status == "passed"), default=0.0)

@@ -7,11 +7,12 @@ from typing import Any
 
 from hypothesis import strategies as st
 
-from conformance.core.declaration import DTYPES, REDUCTIONS, Adapter
-from conformance.core.ids import Grouping
+from conformance.core.declaration import DTYPES
+from conformance.core.ids import Grouping, groupings
 from conformance.losses import layouts, options, planning
 from conformance.losses.cases import patterns
 from conformance.losses.cases.problem import Problem
+from conformance.losses.declaration import REDUCTIONS, Adapter
 from conformance.losses.heads import HEADS
 from conformance.losses.operations import OPERATIONS
 
@@ -44,7 +45,7 @@ def problems(draw: st.DrawFn, adapter: Adapter, plain: Problem) -> Problem:
     operation, layout, head = OPERATIONS[adapter.operation], layouts.of_adapter(adapter), HEADS[adapter.head]
     world = plain.grouping.world
     declared = adapter.supports & planning.meaningful(adapter)
-    subgroups = [] if adapter.setup else list(planning.groupings(world))[1:]  # a setup needs new ranks per group
+    subgroups = [] if adapter.setup else list(groupings(world))[1:]  # a setup needs new ranks per group
     grouping: Grouping = draw(st.sampled_from([plain.grouping] * 4 * len(subgroups) + [plain.grouping, *subgroups]))
 
     tokens = [draw(_sizes(1100)) for _ in range(draw(_seldom(2, [1, 3])))]

@@ -29,6 +29,7 @@ FAMILIES = edition(
            time_limit=5),
     family("long_accumulation", "bf16", "bf16", tokens=(2, 32768), width=4, rows="repeated", targets="same",
            upstream="tiny", time_limit=10),
+    slow_network=False,
 )  # fmt: skip
 _ALL: dict[str, Any] = {"options": EVERYTHING, "optional": True, "ignored": "some"}
 FAMILIES += edition(

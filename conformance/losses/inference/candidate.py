@@ -14,10 +14,10 @@ from typing import Any
 
 import torch
 
-from conformance.adapters.isolated import import_alone
-from conformance.core.declaration import Adapter
 from conformance.core.errors import UsageError, suggest
+from conformance.core.isolated import import_alone
 from conformance.engine.loading import reading, references
+from conformance.losses.declaration import Adapter
 
 # Maps a pattern for a whole parameter name to its hint: the role that such a parameter usually has. First match wins.
 _HINTS = {
@@ -56,6 +56,7 @@ _HINTS = {
 }
 # Libraries whose losses take their group from global state.
 GLOBAL_GROUPS = ("megatron.core", "fairscale", "deepspeed")
+_IMPORT_ALONE = "from conformance.adapters.isolated import import_alone"
 
 
 @dataclass(frozen=True)
@@ -162,7 +163,7 @@ def _open(source: str, name: str) -> tuple[Any, str | None, tuple[str, ...], boo
             raise UsageError(
                 f"cannot import {dotted}, even without its package: {type(error).__name__}: {error}"
             ) from None
-        lines = f"from {import_alone.__module__} import import_alone", f'{name} = import_alone("{dotted}").{name}'
+        lines = _IMPORT_ALONE, f'{name} = import_alone("{dotted}").{name}'
         return module, reference.root, lines, True
     if all(map(str.isidentifier, dotted.split("."))) and (reference.file is None or dotted.endswith(Path(source).stem)):
         return module, reference.root, (f"from {dotted} import {name}",), False

@@ -7,8 +7,9 @@ So does one that breaks. An option is left out only if the function refuses it o
 from dataclasses import replace
 from typing import Any
 
-from conformance.core.declaration import DTYPES, REDUCTIONS
+from conformance.core.declaration import DTYPES
 from conformance.losses.cases.choices import BatchContents
+from conformance.losses.declaration import REDUCTIONS
 from conformance.losses.inference import meanings
 from conformance.losses.inference.reading import OFF, Reading
 from conformance.losses.inference.sharding import one_line

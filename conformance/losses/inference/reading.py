@@ -8,7 +8,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any, Self
 
-from conformance.core.ids import layout_and_head
+from conformance.losses.declaration import layout_and_head
 from conformance.losses.inference.candidate import Candidate, Parameter
 from conformance.losses.operations import OPERATIONS
 

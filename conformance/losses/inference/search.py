@@ -8,6 +8,7 @@ from dataclasses import dataclass, replace
 from conformance.core.errors import UsageError
 from conformance.core.settings import Settings
 from conformance.engine.loading.resolving import Implementation
+from conformance.losses.declaration import Adapter
 from conformance.losses.inference import calls, candidate, features, meanings, sharding
 from conformance.losses.inference.reading import Reading
 from conformance.losses.inference.trial import TOKENS, Fit, Trial, implementation
@@ -83,7 +84,7 @@ def _refuse_another_objective(nearest: Reading, ran: bool) -> None:
         )
 
 
-def as_implementation(spec: str, settings: Settings) -> Implementation:
+def as_implementation(spec: str, settings: Settings) -> Implementation[Adapter]:
     """Infer an adapter for ``spec`` and return it ready to check. Raises ``UsageError`` if no call worked."""
     found = infer(spec, settings)
     if not found.ran:

@@ -10,8 +10,8 @@ import re
 from collections.abc import Iterator
 from dataclasses import replace
 
-from conformance.core.declaration import MESH_DIMS
 from conformance.losses.cases.choices import MeshPlacement
+from conformance.losses.declaration import MESH_DIMS
 from conformance.losses.inference.calls import GROUPS
 from conformance.losses.inference.reading import Reading
 from conformance.losses.inference.trial import Fit, Trial

@@ -3,26 +3,31 @@
 import dataclasses
 import math
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Any
 
 import torch
 from torch import Tensor
 from torch.distributed.tensor import DTensor
 
-from conformance.core.ids import Grouping, layout_and_head
+from conformance.core.ids import Grouping
 from conformance.core.settings import Settings
+from conformance.engine import failures
+from conformance.engine.examiner import plain_torch
+from conformance.engine.loading.reading import only_on_the_ranks
 from conformance.engine.loading.references import Reference
 from conformance.engine.loading.resolving import Implementation
 from conformance.engine.observer import Observer
+from conformance.engine.problems import Unsupported
 from conformance.losses import planning
 from conformance.losses.calls.caller import ONCE, Caller, Scenario
 from conformance.losses.cases.case import Case
-from conformance.losses.cases.problem import Problem, Unsupported
+from conformance.losses.cases.problem import Problem
+from conformance.losses.declaration import Adapter, layout_and_head
 from conformance.losses.decorator import adapter
 from conformance.losses.inference.reading import Reading
 from conformance.losses.judge import rules
-from conformance.losses.judge.evidence import Evidence, plain_torch
+from conformance.losses.judge.evidence import Evidence
 from conformance.ranks.instruments.observation import Outcome, Raised
 from conformance.ranks.processes.local import LocalHost
 
@@ -105,23 +110,18 @@ def _look(caller: Caller) -> None:
 LOOK = Scenario("look", _look)
 
 
-def implementation(reading: Reading, spec: str = "", notes: tuple[str, ...] = ()) -> Implementation:
+def implementation(reading: Reading, spec: str = "", notes: tuple[str, ...] = ()) -> Implementation[Adapter]:
     """Build an ``Implementation`` from a reading. Only the ranks compile and run its generated source."""
-    declared = adapter(**reading.declaration, setup=_only_on_the_ranks if reading.setup else None)(_only_on_the_ranks)
+    declared = adapter(**reading.declaration, setup=only_on_the_ranks if reading.setup else None)(only_on_the_ranks)
     reference = Reference(None, None, reading.name, reading.candidate.root, source=reading.source())
     return Implementation(reading.candidate.name, spec, declared, reference, notes=notes)
-
-
-def _only_on_the_ranks(*arguments: Any, **keywords: Any) -> None:
-    raise RuntimeError("a reading's code is loaded only on the ranks")
 
 
 class Trial:
     """A pool of ranks on which readings are tried, one call at a time."""
 
     def __init__(self, settings: Settings) -> None:
-        self._host = LocalHost(settings)
-        self._observer = Observer(self._host, settings.timeout)
+        self._observer = Observer(LocalHost(settings), settings.timeout)
         self._lost = 0
 
     def close(self) -> None:
@@ -149,7 +149,7 @@ class Trial:
                 )
             if values.status != "passed":
                 return Fit(reading, _distance(evidence), values.message, values.explained, communicates=communicates)
-            gradient = rules.of_gradients(evidence, calls, 0) or rules.unfinished(outcome)
+            gradient = rules.of_gradients(evidence, calls, 0) or failures.unfinished(outcome)
         return Fit(reading, 0, gradient.message, gradient.explained, False, gradient.status == "passed", communicates)
 
     def _observe(
@@ -160,21 +160,19 @@ class Trial:
             return "no more calls were tried, after repeated hangs or crashes"
         tried = implementation(reading)
         layout, head = layout_and_head(reading.layout)
-        problem = Problem(
-            "trial", layout, Grouping(ranks, ranks), head=head, edition=1, tokens=TOKENS, width=WIDTH, scale=2.0
-        )
+        problem = Problem("trial", Grouping(ranks, ranks), layout=layout, head=head, tokens=TOKENS, width=WIDTH)
         try:
-            case = planning.fit(replace(problem, **fields), tried.adapter)
+            case = planning.fit(problem.with_fields({"scale": 2.0, "slow_network": False} | fields), tried.declaration)
         except Unsupported as reason:
             return str(reason)
-        where = self._host.place(ranks, tried.adapter.devices, False)
+        where = self._observer.host.place(ranks, tried.declaration.devices, may_assert=False)
         *_, outcome = self._observer.observe(tried, case, [scenario], 0, where).values()
         self._lost += 0 if outcome.lost is None else MOST_LOST // 2 if outcome.lost.kind == "hang" else 1
         return case, outcome
 
 
 def _why(outcome: Outcome) -> str:
-    return rules.unfinished(outcome).message.splitlines()[0]
+    return failures.unfinished(outcome).message.splitlines()[0]
 
 
 def _distance(evidence: Evidence) -> float:

@@ -1,14 +1,14 @@
 """Describing a numeric failure: its worst element, and where the wrong elements lie."""
 
 import itertools
-import math
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import Any
 
 import torch
 from torch import Tensor
 
-from conformance.core.wording import distinguishable
+from conformance.engine.failures import wrong_value
 from conformance.engine.finding import Finding
 from conformance.losses import layouts
 from conformance.losses.cases.case import Case
@@ -27,25 +27,16 @@ def verdict(evidence: Evidence, comparisons: Sequence[Comparison], variant: int 
         return Finding("passed", share=worst.share)
     case, at = evidence.case, worst.local_index
     got, value, tolerance = (float(tensor[at]) for tensor in (worst.got, worst.value, worst.tolerance))
-    label = worst.spec.label
-    excess = f" ({worst.share:.3g} x the tolerance)" if math.isfinite(worst.share) else ""
-    shown = distinguishable(got, value)
-    lines = [f"rank {worst.rank}, {label}{place(case, worst.spec, worst.index)}: got {shown[0]}, expected {shown[1]}"]
-    lines[0] += excess
-
-    shares = whole_shares(evidence, comparisons, worst, variant)
-    if shares.numel() > 1:
-        wrong = shares > 1
-        pattern = _pattern(case, worst.spec, wrong, evidence.inputs(worst.group, variant))
-        lines.append(f"{int(wrong.sum()):,} of {wrong.numel():,} elements are wrong{pattern}")
-    kind = "wrong values" if math.isfinite(got) else "NaN" if math.isnan(got) else "infinite values"
-    record: dict[str, Any] = {"tensor": worst.spec.name, "rank": worst.rank, "index": list(worst.index)}
+    record = {"tensor": worst.spec.name, "rank": worst.rank, "index": list(worst.index)}
     record |= {"got": got, "expected": value, "bound": tolerance}
-    if shares.numel() > 1:
-        record["map"] = _map(case, worst.spec, shares > 1)
-    return Finding(
-        "failed", "\n".join(lines), f"{kind} in the {label}", worst.share, record, kinds=grading.kinds(comparisons)
-    )
+    element = f"{worst.spec.label}{place(case, worst.spec, worst.index)}"
+    finding = replace(wrong_value(worst.spec.label, element, worst.share, record), kinds=grading.kinds(comparisons))
+    wrong = whole_shares(evidence, comparisons, worst, variant) > 1
+    if wrong.numel() <= 1:
+        return finding
+    pattern = _pattern(case, worst.spec, wrong, evidence.inputs(worst.group, variant))
+    finding = finding.with_line(f"{int(wrong.sum()):,} of {wrong.numel():,} elements are wrong{pattern}")
+    return replace(finding, worst=record | {"map": _map(case, worst.spec, wrong)})
 
 
 def whole_shares(evidence: Evidence, comparisons: Sequence[Comparison], worst: Comparison, variant: int) -> Tensor:

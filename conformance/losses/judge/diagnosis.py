@@ -11,9 +11,9 @@ from dataclasses import replace
 import torch
 
 from conformance.core.errors import SuiteFault
+from conformance.engine.problems import Unsupported
 from conformance.losses import heads, layouts, operations
 from conformance.losses.cases.hypotheses import FaultHypothesis
-from conformance.losses.cases.problem import Unsupported
 from conformance.losses.cases.tensors import PER_LOGIT
 from conformance.losses.judge.compare import Comparison
 from conformance.losses.judge.evidence import Evidence, TensorsByRank

@@ -1,8 +1,6 @@
 """The data from which the checks judge one case."""
 
-import contextlib
 import functools
-import threading
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field, replace
 
@@ -132,25 +130,3 @@ class Evidence:
         for rank, part in enumerate(parts):
             whole[layouts.of(self.case).region(self.case, spec, rank)] = part.double()
         return whole
-
-
-_torch_settings = threading.RLock()
-
-
-@contextlib.contextmanager
-def plain_torch() -> Iterator[None]:
-    """Run the block with one thread, fp32 and the CPU as defaults, and neither autocast nor inference mode.
-
-    The user's settings must not affect the reference, and extra threads would compete with the ranks for cores.
-    """
-    with _torch_settings:  # these settings are process-wide, and several runs may share the process
-        threads, dtype = torch.get_num_threads(), torch.get_default_dtype()
-        torch.set_num_threads(1)
-        torch.set_default_dtype(torch.float32)
-        on_cpu = contextlib.nullcontext() if torch.get_default_device().type == "cpu" else torch.device("cpu")
-        try:
-            with torch.inference_mode(False), torch.autocast("cpu", enabled=False), on_cpu:
-                yield
-        finally:
-            torch.set_num_threads(threads)
-            torch.set_default_dtype(dtype)

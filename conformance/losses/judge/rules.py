@@ -2,7 +2,7 @@
 
 import itertools
 import math
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable
 from dataclasses import replace
 
 from conformance.core import severities
@@ -11,7 +11,6 @@ from conformance.losses.calls.invocation import Call
 from conformance.losses.judge import describe, diagnosis, grading, spoiled
 from conformance.losses.judge.compare import Comparison, same
 from conformance.losses.judge.evidence import Evidence, TensorsByRank
-from conformance.ranks.instruments.observation import Outcome, Violation
 
 IMPRECISE = "this is within what a softmax in the input's 16 bits can err by; computing it in fp32 avoids that"
 
@@ -79,49 +78,6 @@ def differs_from_single_call(
         if comparisons and (finding := describe.verdict(evidence, comparisons, variant)).status == "failed":
             return finding
     return None
-
-
-def unfinished(outcome: Outcome) -> Finding:
-    """Build the failure for a scenario that did not finish, from its root cause and not its effects on other ranks."""
-    if outcome.lost:
-        return failed(outcome.lost.cause, outcome.lost.message, kind="hang" if outcome.lost.kind == "hang" else "crash")
-    for rank, error in outcome.errors.items():
-        who = "every rank" if len(outcome.errors) == len(outcome.observations) > 1 else f"rank {rank}"
-        lines = [f"{who} raised in {error.phase}: {error.summary}", error.traceback]
-        lines += [f"rank {leaking} {leak}" for leaking, leak in outcome.leaks.items()]
-        if outcome.stranded:
-            lines.insert(1, f"rank {outcome.stranded[0]} would hang, waiting for it in a collective")
-            return failed(f"{error.kind} at {error.where}", "\n".join(lines), kind="hang")
-        return failed(f"{error.kind} at {error.where}", "\n".join(lines), "refuses", "exception")
-    violation = outcome.traffic.violations[-1]
-    return failed(violation.cause, f"the ranks would hang or exchange garbage: {violation.message}", kind="hang")
-
-
-def leaked(outcomes: Iterable[Outcome]) -> Finding | None:
-    """Return a failure for the first rank that left global state changed, or None."""
-    for outcome in outcomes:
-        for rank, leak in outcome.leaks.items():
-            return failed(leak, f"rank {rank} {leak}", "side_effect")
-    return None
-
-
-def of_violations(violations: Sequence[Violation]) -> Finding:
-    """Build the failure for collectives that break a rule: from the oldest rule, with the gravest severity of any."""
-    first = min(violations, key=lambda violation: (violation.edition, violation.is_refused))
-    is_loud = all(violation.is_refused for violation in violations)
-    return Finding(
-        "failed", first.message, first.cause, edition=first.edition, severity="refuses" if is_loud else "wrong"
-    )
-
-
-def during(circumstance: str, finding: Finding, against: str = "") -> Finding:
-    """Add a circumstance, such as "in a second backward", to a finding's message and cause.
-
-    ``against`` names what the values were compared with, if that was not the reference.
-    """
-    prefix = f"{circumstance}, against {against}" if against else circumstance
-    message, cause = f"{prefix}: {finding.message}", f"{finding.cause} {circumstance}"
-    return replace(finding, message=message, cause=cause)
 
 
 def worst(findings: Iterable[Finding | None]) -> Finding | None:

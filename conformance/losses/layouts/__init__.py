@@ -1,8 +1,7 @@
 """Layouts, which say which part of each tensor each rank holds, one in each file."""
 
-from conformance.core import ids
-from conformance.core.declaration import Adapter
 from conformance.losses.cases.case import Case
+from conformance.losses.declaration import Adapter, layout_and_head
 from conformance.losses.layouts.base import Layout
 from conformance.losses.layouts.batch import Batch
 from conformance.losses.layouts.mesh import Mesh
@@ -17,4 +16,4 @@ def of(case: Case) -> Layout:
 
 
 def of_adapter(adapter: Adapter) -> Layout:
-    return LAYOUTS[ids.layout_and_head(adapter.layout)[0]]
+    return LAYOUTS[layout_and_head(adapter.layout)[0]]

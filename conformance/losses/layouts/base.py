@@ -10,11 +10,13 @@ import torch
 from torch import Tensor
 from torch.distributed.tensor import DTensor
 
-from conformance.core.declaration import Adapter, Shard
+from conformance.core.declaration import Shard
+from conformance.core.wording import kind_of
 from conformance.losses.cases.case import Case, Partition
 from conformance.losses.cases.hypotheses import FaultHypothesis
 from conformance.losses.cases.problem import Family, Problem
 from conformance.losses.cases.tensors import Axis, Inputs, Spec
+from conformance.losses.declaration import Adapter
 
 Index = slice | Tensor
 Region = tuple[Index, ...]  # at most one axis is indexed by a tensor
@@ -189,13 +191,6 @@ def whole_shape(case: Case, spec: Spec) -> tuple[int, ...]:
 def indices(index: Index, length: int) -> Tensor:
     """Return the indices that ``index`` selects on an axis of this ``length``, as a tensor."""
     return index if isinstance(index, Tensor) else torch.arange(length)[index]
-
-
-def kind_of(value: object) -> str:
-    """Describe a value's type for a message, such as "a tuple of 2"."""
-    if isinstance(value, tuple | list):
-        return f"a {type(value).__name__} of {len(value)}"
-    return "None" if value is None else f"a {type(value).__name__}"
 
 
 def local_token(case: Case, token: tuple[int, ...], region: Region) -> tuple[int, ...] | None:

@@ -14,11 +14,13 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from conformance.core.declaration import MESH_DIMS, Adapter, Shard
+from conformance.core.declaration import Shard
+from conformance.engine.problems import Undeclared, Unsupported
 from conformance.losses.cases.case import Case, Partition
 from conformance.losses.cases.hypotheses import FaultHypothesis
-from conformance.losses.cases.problem import Family, Problem, Undeclared, Unsupported
+from conformance.losses.cases.problem import Family, Problem
 from conformance.losses.cases.tensors import PER_TOKEN, Axis, Inputs, Spec
+from conformance.losses.declaration import MESH_DIMS, Adapter
 from conformance.losses.layouts import batch_families, batch_faults, sequence_means, splitting
 from conformance.losses.layouts.base import ALL, Holding, Layout, Piece, Region, indices
 from conformance.losses.layouts.batch_families import DOCUMENTS, MASKS, ZIGZAG_DOCUMENTS

@@ -10,14 +10,16 @@ import torch
 from torch import Tensor
 from torch.distributed import tensor as dtensor
 
-from conformance.core.declaration import MESH_DIMS, Adapter, Shard, chunk_sizes
+from conformance.core.declaration import Shard
+from conformance.core.wording import kind_of
 from conformance.losses.cases.case import Case, Partition
 from conformance.losses.cases.choices import MeshPlacement
 from conformance.losses.cases.problem import Family, Problem, edition, family
 from conformance.losses.cases.table import SMOOTH, WATCHED, WEIGH
 from conformance.losses.cases.tensors import PER_LOGIT, Spec
+from conformance.losses.declaration import MESH_DIMS, Adapter, chunk_sizes
 from conformance.losses.layouts import splitting
-from conformance.losses.layouts.base import ALL, Holding, Layout, Malformed, Region, kind_of, whole_shape
+from conformance.losses.layouts.base import ALL, Holding, Layout, Malformed, Region, whole_shape
 
 TOKEN_DIMS = ("dp", "sp")
 ORDERS = ("tp_first", "column_major")  # "column_major" differs only if two dimensions have several ranks
@@ -31,6 +33,7 @@ FAMILIES = edition(
     family("soft_labels_1000", "", targets="soft", scale=1000.0),
     family("classes_second", options={"dim": 1}),
     family("classes_first", options={"dim": 0}, reduction="mean"),
+    slow_network=False,
 )  # fmt: skip
 
 
@@ -91,6 +94,7 @@ class Mesh(Layout):
                 1,
                 family(name, mesh=MeshPlacement(shape), targets="edges"),
                 family(f"{name}_mean", mesh=MeshPlacement(shape), ignored="some", reduction="mean", optional=True),
+                slow_network=False,
             )
             yield from edition(2, *_other_placements(name, shape))
 

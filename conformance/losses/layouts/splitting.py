@@ -1,15 +1,16 @@
 """Functions that choose shard sizes along the classes and the tokens, and the shape of a mesh."""
 
 import itertools
-import math
 import zlib
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
 
-from conformance.core.declaration import MESH_DIMS, Adapter, SplitRule, chunk_sizes
 from conformance.core.errors import DeclarationError
+from conformance.core.ids import meshes
+from conformance.engine.problems import Undeclared, Unsupported
 from conformance.losses.cases.case import Partition
-from conformance.losses.cases.problem import Problem, Undeclared, Unsupported
+from conformance.losses.cases.problem import Problem
+from conformance.losses.declaration import MESH_DIMS, Adapter, SplitRule, chunk_sizes
 
 _RAGGED = (5, -4, 0, 2, -7)
 
@@ -65,10 +66,7 @@ def tokens(problem: Problem, partition: Partition, parts: Sequence[int], rule: S
 
 def mesh_shapes(ranks: int, dims: Iterable[str]) -> list[dict[str, int]]:
     """Return every way to arrange ``ranks`` ranks over ``dims``. The first puts them all on the last dimension."""
-    names = [name for name in MESH_DIMS if name in dims]
-    divisors = [size for size in range(1, ranks + 1) if ranks % size == 0]
-    shapes = itertools.product(divisors, repeat=len(names))
-    return [dict(zip(names, shape, strict=True)) for shape in shapes if math.prod(shape) == ranks]
+    return meshes(ranks, [name for name in MESH_DIMS if name in dims])
 
 
 def mesh_shape(problem: Problem, usable: frozenset[str]) -> dict[str, int]:

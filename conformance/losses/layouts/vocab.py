@@ -1,8 +1,8 @@
 """The vocab layout: each rank holds a range of the classes, for every token."""
 
-from conformance.core.declaration import Adapter
 from conformance.losses.cases.case import Case, Partition
 from conformance.losses.cases.problem import Problem
+from conformance.losses.declaration import Adapter
 from conformance.losses.layouts import splitting
 from conformance.losses.layouts.base import ALL, Holding, Layout
 

@@ -9,7 +9,6 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from conformance.core.declaration import Adapter
 from conformance.losses import heads, layouts
 from conformance.losses.cases import drawing
 from conformance.losses.cases.case import Case
@@ -17,6 +16,7 @@ from conformance.losses.cases.hypotheses import FaultHypothesis
 from conformance.losses.cases.patterns import RowSource
 from conformance.losses.cases.problem import Family, Problem
 from conformance.losses.cases.tensors import PER_TOKEN, TORCH_DTYPES, Inputs, Spec
+from conformance.losses.declaration import Adapter
 from conformance.losses.tolerances.expected import Expected
 
 

@@ -11,14 +11,15 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from conformance.core.declaration import Adapter
+from conformance.engine.problems import Undeclared, Unsupported
 from conformance.losses import heads, options
 from conformance.losses.cases import drawing, logits_file, patterns
 from conformance.losses.cases.case import Case
 from conformance.losses.cases.hypotheses import FaultHypothesis, other_conventions
 from conformance.losses.cases.patterns import Array, RowSource
-from conformance.losses.cases.problem import Problem, Undeclared, Unsupported
+from conformance.losses.cases.problem import Problem
 from conformance.losses.cases.tensors import PER_LOGIT, PER_TOKEN, TORCH_DTYPES, Axis, Inputs, Spec
+from conformance.losses.declaration import Adapter
 from conformance.losses.operations import means, sampled
 from conformance.losses.operations.base import (
     Answer,

@@ -18,6 +18,7 @@ IGNORE_INDICES = edition(
     family("ignored_class_0", ignored="some", reduction="mean", options={"ignore_index": 0}),
     family("ignored_class_7", "", ignored="some", options={"ignore_index": 7}),
     family("ignored_past_the_end", "", ignored="some", options={"ignore_index": 10**6}),
+    slow_network=False,
 )
 
 OWN_OPTIONS = edition(
@@ -42,6 +43,7 @@ OWN_OPTIONS = edition(
     family("padded_softcap", padding="few", options=CAP, offset=-1),
     family("entropy_alone", only_output="entropy", scale=2.0),
     family("log_probs_alone", only_output="log_probs"),
+    slow_network=False,
 )
 
 CLASS_WEIGHTS: dict[str, Callable[[Array], Array]] = {

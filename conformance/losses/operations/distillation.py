@@ -11,15 +11,16 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from conformance.core.declaration import Adapter
+from conformance.engine.problems import Unsupported
 from conformance.losses import heads, options
 from conformance.losses.cases import drawing, teachers
 from conformance.losses.cases.case import Case
 from conformance.losses.cases.choices import HiddenStates
 from conformance.losses.cases.hypotheses import FaultHypothesis, other_conventions
 from conformance.losses.cases.patterns import Array, RowSource
-from conformance.losses.cases.problem import Problem, Unsupported
+from conformance.losses.cases.problem import Problem
 from conformance.losses.cases.tensors import PER_TOKEN, Inputs, Spec
+from conformance.losses.declaration import Adapter
 from conformance.losses.operations import means
 from conformance.losses.operations.base import Answer, Judging, Operation, plain_options, upstream_of_one_copy
 from conformance.losses.operations.distillation_families import ALL_CLASSES, FAMILIES, TEACHER_ROWS, TOP_5

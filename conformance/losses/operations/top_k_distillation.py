@@ -9,7 +9,6 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from conformance.core.declaration import Adapter
 from conformance.losses import heads
 from conformance.losses.cases import teachers
 from conformance.losses.cases.case import Case
@@ -18,6 +17,7 @@ from conformance.losses.cases.patterns import Array, RowSource
 from conformance.losses.cases.problem import Family, Problem, edition, family
 from conformance.losses.cases.table import SOME_MEAN
 from conformance.losses.cases.tensors import Axis, Inputs, Spec
+from conformance.losses.declaration import Adapter
 from conformance.losses.operations import distillation, distillation_families
 from conformance.losses.operations.base import Answer, Judging, bad_token
 from conformance.losses.operations.distillation import Distillation

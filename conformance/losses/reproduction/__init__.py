@@ -1,1 +1,1 @@
-"""Small reproductions of a failure, for a bug report."""
+"""Small reproductions of a loss's failure, for a bug report: the smallest input, and a test that stands alone."""

@@ -19,16 +19,19 @@ from torch import Tensor
 from conformance.core.errors import UsageError
 from conformance.core.settings import Settings
 from conformance.core.wording import printable
+from conformance.engine.examiner import plain_torch
 from conformance.engine.loading.resolving import Implementation
-from conformance.engine.replay.shrink import Failure
+from conformance.engine.problems import Failure
 from conformance.losses import layouts, operations, planning
 from conformance.losses.cases import non_finite
 from conformance.losses.cases.case import Case
+from conformance.losses.cases.problem import Problem
 from conformance.losses.cases.tensors import TORCH_DTYPES, Inputs
 from conformance.losses.checks import bad_target
+from conformance.losses.declaration import Adapter
 from conformance.losses.judge import spoiled
 from conformance.losses.judge.compare import compare
-from conformance.losses.judge.evidence import Evidence, plain_torch
+from conformance.losses.judge.evidence import Evidence
 from conformance.losses.layouts.base import local_token
 from conformance.losses.operations.base import Judging
 from conformance.losses.reproduction import inlining
@@ -41,23 +44,22 @@ _CHECKS = ("loss", "gradient", "agreement", "non_mutation", "bad_target", "compl
 _WITHOUT_THE_SUITE = "import sys, pytest; sys.modules['conformance'] = None; sys.exit(pytest.main(sys.argv[1:]))"
 
 
-def render(implementation: Implementation, failure: Failure, settings: Settings, path: str) -> str:
+def render(implementation: Implementation[Adapter], failure: Failure[Problem], settings: Settings, path: str) -> str:
     """Return the source of a pytest file that reproduces the gravest failed check without the ``conformance`` package.
 
     A draft is first run in the folder of ``path``, to confirm that it fails; the caller saves the file. Raises
     ``UsageError``, with the reason, if the failure cannot be written as such a test.
     """
-    case = planning.fit(failure.problem, implementation.adapter)
+    case = planning.fit(failure.problem, implementation.declaration)
     result = summary.gravest_first(failure.run.failures)[0]
-    try:
-        _check_writable(case, result)
-        with plain_torch():
-            text = _source(implementation, case, failure.seed, result, settings, Path(path).absolute().parent)
-        if (count := text.count("\n")) > MOST_LINES:
-            raise UsageError(f"it would take {count} lines, and may have {MOST_LINES}; try --shrink")
-        _check_that_it_fails(text, result, Path(path).absolute().parent, settings.timeout)
-    except UsageError as why:
-        raise UsageError(f"no test was written: {why}. --script writes any failure, and needs this package") from None
+    folder = Path(path).absolute().parent
+    _check_writable(case, result)
+    with plain_torch():
+        text = _source(implementation, case, failure.seed, result, settings, folder)
+    lines = text.count("\n")
+    if lines > MOST_LINES:
+        raise UsageError(f"it would take {lines} lines, and may have {MOST_LINES}; try --shrink")
+    _check_that_it_fails(text, result, folder, settings.timeout)
     return text
 
 
@@ -65,7 +67,6 @@ def _check_writable(case: Case, result: Result) -> None:
     """Raise ``UsageError`` if this failure cannot be written as a short test without the ``conformance`` package."""
     problem = case.problem
     for is_so, why in (
-        (problem.step, "a trainer's case needs the suite's model and its capture of the gradients"),
         (result.check not in _CHECKS, f"the check {result.check} needs the suite's own scenarios or instruments"),
         (problem.layout == "mesh", "the mesh layout needs the suite to place its DTensors"),
         (problem.micro_batches > 1, "the case has several calls, one for each micro-batch"),
@@ -76,7 +77,7 @@ def _check_writable(case: Case, result: Result) -> None:
 
 
 def _source(
-    implementation: Implementation, case: Case, seed: int, result: Result, settings: Settings, folder: Path
+    implementation: Implementation[Adapter], case: Case, seed: int, result: Result, settings: Settings, folder: Path
 ) -> str:
     """Return the source of the stand-alone test, with every rank's inputs and the expected values as literals."""
     operation, problem = operations.of(case), case.problem
@@ -123,12 +124,12 @@ def _source(
         and all(bad_target.holds_the_token(case, rank) for rank in range(len(ranks))),
         replicas=_replicas(case) if result.check == "agreement" else None,
         env=implementation.environment(on_cpu=result.device == "cpu"),
-        adapter=implementation.adapter,
+        adapter=implementation.declaration,
         **_code(implementation, folder),
     )
 
 
-def _code(implementation: Implementation, folder: Path) -> dict[str, Any]:
+def _code(implementation: Implementation[Adapter], folder: Path) -> dict[str, Any]:
     """Return the template variables that tell the generated test how to load the loss.
 
     A user's adapter is imported, so that the test sees later fixes to it. The source of a built-in or inferred adapter
@@ -254,12 +255,8 @@ def _check_that_it_fails(text: str, result: Result, folder: Path, timeout: float
         raise UsageError("the fault does not show in a plain call, without the suite's memory layouts and instruments")
     errors = [line for line in re.findall(r"(?m)^E {3}(\S.*)", done.stdout) if re.match(r"[\w.]+(: |$)", line)]
     raised = re.search(r"raised in \w+: (\w+)", result.message)
-    wanted = (
-        "AssertionError"
-        if result.check != "completes"
-        else raised[1]
-        if raised and result.kinds == ("exception",)
-        else ""
-    )
+    wanted = "AssertionError"
+    if result.check == "completes":
+        wanted = raised[1] if raised and result.kinds == ("exception",) else ""
     if not errors or wanted not in errors[-1] or re.match("ModuleNotFound|ImportError", errors[-1]):
         raise UsageError(f"without this package the test fails for another reason ({(errors or ['?'])[-1][:200]})")

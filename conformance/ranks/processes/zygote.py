@@ -29,7 +29,6 @@ _PRELOADED = (
     "torch.distributed.tensor",
     "torch._dynamo",
     "conformance.losses.checks",
-    "conformance.engine.loading.resolving",
 )
 _LOOPBACK = "lo" if sys.platform == "linux" else "lo0"
 _RANK_ENVIRONMENT = {
