@@ -8,7 +8,7 @@ import torch
 from torch import nn
 
 import impls
-from tests.impls.test_trainers import each_way_in, with_options
+from tests.impls.test_trainer_recipes import each_way_in, with_options
 from tests.impls.tiny_models import IDS, LABELS, LORAS, model_of, with_lora
 
 pytestmark = [pytest.mark.slow, pytest.mark.filterwarnings("ignore:fuse_head")]
