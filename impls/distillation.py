@@ -7,8 +7,9 @@ import torch
 from torch import Tensor
 from torch.distributed import ProcessGroup
 
-from impls._core import batches, dtensors, first_order, groups, prologue, token_shards
+from impls._core import dtensors, first_order, groups, prologue, token_shards
 from impls._core.arguments import Keywords, check_float, constant
+from impls._core.batches import Batch
 from impls._core.groups import all_gather
 from impls._core.step_shards import StepShard
 from impls._core.validation import Facts
@@ -62,18 +63,28 @@ def vocab_parallel_distillation(
     """
     head = prologue.logits_head("student", student, group, vocab_start, vocab_size)
     teacher = dtensors.logits_shard("teacher", teacher, head.group, head.vocab_start, None)[0]
-    keywords = Keywords(temperature, softcap, validate, backend, MASKED, reduction, divergence=divergence, beta=beta)
-    batch = batches.describe(sp_group, dp_group, num_tokens, combine)
-    target, options, _, shard = prologue.prepare(
-        head, "mask", mask, keywords, lambda _: _check_teacher(teacher, head.rows), batch
+    keywords = Keywords(
+        divergence=divergence,
+        beta=beta,
+        ignore_index=MASKED,
+        reduction=reduction,
+        temperature=temperature,
+        softcap=softcap,
+        validate=validate,
+        backend=backend,
     )
+    batch = Batch(sp_group=sp_group, dp_group=dp_group, num_tokens=num_tokens, combine=combine)
+    call = prologue.prepare(
+        head, "mask", mask, keywords, batch=batch, check=lambda _: _check_teacher(teacher, head.rows)
+    )
+    target, options = call.target, call.options
 
     both = head.rows.detach(), teacher.detach()
     results = pairs.finish_pair(all_gather(pairs.summarize_pair(*both, target, options), head.groups), target, options)
     if options.divergence == JSD:
         messages = all_gather(pairs.mixture(*both, results, options), head.groups)
         results = pairs.with_mixture(results, messages, groups.rank_and_size(head.groups)[1])
-    return _Divergence.apply(head.rows, constant(teacher), target, results, shard, options)
+    return _Divergence.apply(head.rows, constant(teacher), target, results, call.shard, options)
 
 
 def _check_teacher(teacher: Tensor, student: Tensor) -> Facts:

@@ -5,11 +5,9 @@ from types import EllipsisType
 from torch import Tensor
 from torch.distributed import ProcessGroup
 
-from impls._core import batches, dtensors, fused, prologue
-from impls._core.arguments import Keywords, check_float
-from impls._core.linear_autograd import check_linear
-from impls._core.linear_schedule import Chunking
-from impls._core.validation import Facts
+from impls._core import dtensors, fused, prologue
+from impls._core.arguments import Keywords, LinearInputs
+from impls._core.batches import Batch
 from impls.kernels.options import MASKED
 
 
@@ -55,33 +53,25 @@ def linear_distillation(
     The other arguments are those of ``vocab_parallel_distillation`` and ``linear_cross_entropy``. With ``sp_group``
     or ``dp_group``, the weight's gradient is that of this rank's tokens, and the trainer combines the ranks'.
     """
-    chunking = Chunking(chunk_size, recompute, skip_ignored)
-    head = prologue.linear_head(hidden, weight, bias, group, vocab_start, vocab_size, chunking)
-    teacher = (
+    head = prologue.linear_head(hidden, weight, bias, group=group, start=vocab_start, total=vocab_size)
+    head.teacher = LinearInputs(
         dtensors.replicated(teacher_hidden),
-        dtensors.weight_shard(
-            "teacher_weight", teacher_weight, teacher_hidden, head.group, head.vocab_start, None
-        ).local,
+        dtensors.weight_shard("teacher_weight", teacher_weight, teacher_hidden, head.group, head.vocab_start, None)[0],
         dtensors.bias_shard(teacher_bias, teacher_weight),
     )
     ignore_index, mask = (None, None) if mask is None else (MASKED, dtensors.replicated(mask))
     keywords = Keywords(
-        temperature, softcap, validate, backend, ignore_index, reduction, divergence=divergence, beta=beta
+        chunk_size=chunk_size,
+        recompute=recompute,
+        skip_ignored=skip_ignored,
+        divergence=divergence,
+        beta=beta,
+        ignore_index=ignore_index,
+        reduction=reduction,
+        temperature=temperature,
+        softcap=softcap,
+        validate=validate,
+        backend=backend,
     )
-    batch = batches.describe(sp_group, dp_group, num_tokens, combine)
-    call = prologue.prepare(
-        head, "mask", mask, keywords, lambda target: _check_teacher(*teacher, target, len(head.weight)), batch
-    )
-    return fused.divergence(head, teacher, call)
-
-
-def _check_teacher(hidden: Tensor, weight: Tensor, bias: Tensor | None, target: Tensor, classes: int) -> Facts:
-    check_float("teacher_hidden", hidden, target.device)
-    if hidden.ndim == 0 or hidden.shape[:-1] != target.shape:
-        raise ValueError(
-            f"teacher_hidden must have the student's tokens, {list(target.shape)}, got {list(hidden.shape)}"
-        )
-    check_linear(hidden, weight, bias, target, None, "teacher_")
-    if len(weight) != classes:
-        raise ValueError(f"teacher_weight must have the student's {classes} classes on this rank, got {len(weight)}")
-    return {}
+    batch = Batch(sp_group=sp_group, dp_group=dp_group, num_tokens=num_tokens, combine=combine)
+    return fused.divergence(head, prologue.prepare(head, "mask", mask, keywords, batch=batch))

@@ -7,7 +7,6 @@ from torch.distributed import ProcessGroup
 
 from impls._core import dtensors, fused, prologue
 from impls._core.arguments import Keywords
-from impls._core.linear_schedule import Chunking
 
 
 def linear_cross_entropy(
@@ -57,9 +56,19 @@ def linear_cross_entropy(
 
     The other arguments, the result and the errors are those of ``vocab_parallel_cross_entropy``.
     """
-    chunking = Chunking(chunk_size, recompute, skip_ignored)
-    head = prologue.linear_head(hidden, weight, bias, group, vocab_start, vocab_size, chunking)
+    head = prologue.linear_head(hidden, weight, bias, group=group, start=vocab_start, total=vocab_size)
     keywords = Keywords(
-        temperature, softcap, validate, backend, ignore_index, reduction, label_smoothing, class_weight, z_loss
+        chunk_size=chunk_size,
+        recompute=recompute,
+        skip_ignored=skip_ignored,
+        label_smoothing=label_smoothing,
+        class_weight=class_weight,
+        ignore_index=ignore_index,
+        reduction=reduction,
+        temperature=temperature,
+        softcap=softcap,
+        z_loss=z_loss,
+        validate=validate,
+        backend=backend,
     )
     return fused.cross_entropy(head, prologue.prepare(head, "target", dtensors.replicated(target), keywords))

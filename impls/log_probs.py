@@ -1,25 +1,15 @@
 """The targets' log-probabilities and the entropy, as policy-gradient training needs them."""
 
 from types import EllipsisType
-from typing import Any
 
-import torch
 from torch import Tensor
 from torch.distributed import ProcessGroup
 
 from impls._core import candidates as sampled
-from impls._core import (
-    dtensors,
-    first_order,
-    ignored,
-    linear_autograd,
-    prologue,
-)
+from impls._core import dtensors, fused, prologue
 from impls._core.arguments import Keywords
-from impls._core.groups import Groups
-from impls._core.linear_schedule import Chunking, Schedule
 from impls._core.logits_autograd import LogProbs, token_results
-from impls.kernels.options import MASKED, Options
+from impls.kernels.options import MASKED
 
 
 def vocab_parallel_log_probs(
@@ -52,7 +42,14 @@ def vocab_parallel_log_probs(
         for fp64 logits, and fp32 otherwise. Both are 0 for an ignored token. A ``-inf`` column adds no entropy.
     """
     head = prologue.logits_head("logits", logits, group, vocab_start, vocab_size)
-    keywords = Keywords(temperature, softcap, validate, backend, ignore_index, with_entropy=bool(return_entropy))
+    keywords = Keywords(
+        with_entropy=bool(return_entropy),
+        ignore_index=ignore_index,
+        temperature=temperature,
+        softcap=softcap,
+        validate=validate,
+        backend=backend,
+    )
     both = _of_logits(head, "target", dtensors.replicated(target), dtensors.replicated(candidates), keywords)
     return both if return_entropy else both[0]
 
@@ -77,7 +74,14 @@ def vocab_parallel_entropy(
     ``vocab_parallel_log_probs``.
     """
     head = prologue.logits_head("logits", logits, group, vocab_start, vocab_size)
-    keywords = Keywords(temperature, softcap, validate, backend, MASKED, with_entropy=True)
+    keywords = Keywords(
+        with_entropy=True,
+        ignore_index=MASKED,
+        temperature=temperature,
+        softcap=softcap,
+        validate=validate,
+        backend=backend,
+    )
     return _of_logits(head, "mask", mask, dtensors.replicated(candidates), keywords)[1]
 
 
@@ -106,21 +110,20 @@ def linear_log_probs(
     With ``candidates``, a token takes k dot products and never a row of logits, so there are no chunks. The other
     arguments are those of ``linear_cross_entropy``, DTensors included.
     """
-    chunking = Chunking(chunk_size, True, skip_ignored)
-    head = prologue.linear_head(hidden, weight, bias, group, vocab_start, vocab_size, chunking)
-    keywords = Keywords(temperature, softcap, validate, backend, ignore_index, with_entropy=bool(return_entropy))
-    ids = dtensors.replicated(candidates)
-    call = prologue.prepare(head, "target", dtensors.replicated(target), keywords, lambda own: sampled.check(ids, own))
-    target, options, schedule, _ = call
-    assert schedule is not None
-
-    def of_tokens(hidden: Tensor, target: Tensor, options: Options) -> tuple[Tensor, Tensor]:
-        return _LinearLogProbs.apply(hidden, head.weight, head.bias, target, head.groups, schedule, options)
-
-    if ids is None:
-        both = ignored.without_ignored(of_tokens, [head.rows], target, schedule.skips, options)
-    else:
-        both = sampled.log_probs(head, call, ids)
+    head = prologue.linear_head(hidden, weight, bias, group=group, start=vocab_start, total=vocab_size)
+    keywords = Keywords(
+        chunk_size=chunk_size,
+        skip_ignored=skip_ignored,
+        with_entropy=bool(return_entropy),
+        ignore_index=ignore_index,
+        temperature=temperature,
+        softcap=softcap,
+        validate=validate,
+        backend=backend,
+    )
+    candidates = dtensors.replicated(candidates)
+    call = prologue.prepare(head, "target", dtensors.replicated(target), keywords, candidates=candidates)
+    both = fused.log_probs(head, call) if candidates is None else sampled.log_probs(head, call, candidates)
     return both if return_entropy else both[0]
 
 
@@ -128,25 +131,8 @@ def _of_logits(
     head: prologue.Head, name: str, tokens: Tensor | None, candidates: Tensor | None, keywords: Keywords
 ) -> tuple[Tensor, Tensor]:
     """Compute the log-probs and the entropy from this rank's logits. ``tokens`` is the "target" or the "mask"."""
-    call = prologue.prepare(head, name, tokens, keywords, lambda target: sampled.check(candidates, target))
+    call = prologue.prepare(head, name, tokens, keywords, candidates=candidates)
     if candidates is not None:
         return sampled.log_probs(head, call, candidates, has_target=name == "target")
     results = token_results(head.rows, None, call.target, head.groups, call.options)
     return LogProbs.apply(head.rows, results, call.options)
-
-
-class _LinearLogProbs(torch.autograd.Function):
-    @staticmethod
-    def forward(
-        ctx: Any,
-        hidden: Tensor,
-        weight: Tensor,
-        bias: Tensor | None,
-        target: Tensor,
-        groups: Groups,
-        schedule: Schedule,
-        options: Options,
-    ) -> tuple[Tensor, Tensor]:
-        return linear_autograd.log_probs_forward(ctx, (hidden, weight, bias), target, groups, schedule, options)
-
-    backward = staticmethod(first_order.backward(linear_autograd.log_probs_backward))

@@ -76,15 +76,14 @@ def mesh_cross_entropy(
     class_groups, token_groups, start, counts = _roles(mesh, plan.logits, dim, logits.shape[dim])
     is_soft = labels == "soft"
     keywords = Keywords(
-        temperature,
-        softcap,
-        False,
-        backend,
-        None if is_soft else ignore_index,
-        reduction,
-        label_smoothing,
-        class_weight,
-        z_loss,
+        label_smoothing=label_smoothing,
+        class_weight=class_weight,
+        ignore_index=None if is_soft else ignore_index,
+        reduction=reduction,
+        temperature=temperature,
+        softcap=softcap,
+        z_loss=z_loss,
+        backend=backend,
         soft=is_soft,
         with_softmax=bool(return_softmax),
     )

@@ -5,11 +5,10 @@ from types import EllipsisType
 from torch import Tensor
 from torch.distributed import ProcessGroup
 
-from impls._core import batches, dtensors, fused, prologue
+from impls._core import dtensors, fused, prologue
 from impls._core.arguments import Keywords
-from impls._core.linear_schedule import Chunking
+from impls._core.batches import Batch
 from impls._core.logits_autograd import Loss, token_results
-from impls._core.validation import Facts
 
 
 def next_token_cross_entropy(
@@ -74,10 +73,28 @@ def next_token_cross_entropy(
     """
     head = prologue.logits_head("logits", logits, group, vocab_start, vocab_size)
     keywords = Keywords(
-        temperature, softcap, validate, backend, ignore_index, reduction, label_smoothing, class_weight, z_loss
+        label_smoothing=label_smoothing,
+        class_weight=class_weight,
+        ignore_index=ignore_index,
+        reduction=reduction,
+        temperature=temperature,
+        softcap=softcap,
+        z_loss=z_loss,
+        validate=validate,
+        backend=backend,
     )
-    batch = batches.describe(sp_group, dp_group, num_tokens, combine, shift, order, cu_seqlens, ahead, mean_over)
-    call = prologue.prepare(head, "labels", dtensors.replicated(labels), keywords, _check_labels, batch)
+    batch = Batch(
+        sp_group=sp_group,
+        dp_group=dp_group,
+        num_tokens=num_tokens,
+        combine=combine,
+        shift=shift,
+        order=order,
+        cu_seqlens=cu_seqlens,
+        ahead=ahead,
+        mean_over=mean_over,
+    )
+    call = prologue.prepare(head, "labels", dtensors.replicated(labels), keywords, batch=batch)
     results = token_results(head.rows, None, call.target, head.groups, call.options)
     return Loss.apply(head.rows, None, call.target, results, call.shard, inplace_backward, call.options)
 
@@ -119,17 +136,31 @@ def linear_next_token_cross_entropy(
     ``dp_group`` and ``sp_group`` together, as it does for any parameter. The other arguments are those of that
     function and of ``linear_cross_entropy``, DTensors included.
     """
-    chunking = Chunking(chunk_size, recompute, skip_ignored)
-    head = prologue.linear_head(hidden, weight, bias, group, vocab_start, vocab_size, chunking)
+    head = prologue.linear_head(hidden, weight, bias, group=group, start=vocab_start, total=vocab_size)
     keywords = Keywords(
-        temperature, softcap, validate, backend, ignore_index, reduction, label_smoothing, class_weight, z_loss
+        chunk_size=chunk_size,
+        recompute=recompute,
+        skip_ignored=skip_ignored,
+        label_smoothing=label_smoothing,
+        class_weight=class_weight,
+        ignore_index=ignore_index,
+        reduction=reduction,
+        temperature=temperature,
+        softcap=softcap,
+        z_loss=z_loss,
+        validate=validate,
+        backend=backend,
     )
-    batch = batches.describe(sp_group, dp_group, num_tokens, combine, shift, order, cu_seqlens, ahead, mean_over)
-    call = prologue.prepare(head, "labels", dtensors.replicated(labels), keywords, _check_labels, batch)
+    batch = Batch(
+        sp_group=sp_group,
+        dp_group=dp_group,
+        num_tokens=num_tokens,
+        combine=combine,
+        shift=shift,
+        order=order,
+        cu_seqlens=cu_seqlens,
+        ahead=ahead,
+        mean_over=mean_over,
+    )
+    call = prologue.prepare(head, "labels", dtensors.replicated(labels), keywords, batch=batch)
     return fused.cross_entropy(head, call)
-
-
-def _check_labels(labels: Tensor) -> Facts:
-    if labels.ndim == 0:
-        raise ValueError("labels must have an axis of positions, which comes last, but is a scalar")
-    return {}

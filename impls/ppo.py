@@ -7,9 +7,8 @@ from torch import Tensor
 from torch.distributed import ProcessGroup
 
 from impls import log_probs
-from impls._core import first_order, groups, linear_autograd, prologue
+from impls._core import groups, linear_chunks, prologue
 from impls._core.arguments import FLOATS, Keywords, check_integer
-from impls._core.linear_schedule import Chunking
 
 
 class FusedLinearForPPOFunction(torch.autograd.Function):
@@ -32,18 +31,24 @@ class FusedLinearForPPOFunction(torch.autograd.Function):
         vocab_size: int | None = None,
         backend: str = "auto",
     ) -> tuple[Tensor, Tensor]:
-        ranks, chunking = groups.resolve(group), Chunking(chunk_size, True, False)
-        head = prologue.Head("hidden", hidden_states, ranks, vocab_start, vocab_size, vocab_weights, None, chunking)
-        keywords = Keywords(temperature, backend=backend, with_entropy=True)
-        target, options, schedule, _ = prologue.prepare(head, "target", input_ids, keywords)
-        assert schedule is not None
-        if isinstance(temperature, Tensor) and temperature.requires_grad:  # the prologue misses this: grad mode is off
+        head = prologue.Head(
+            name="hidden",
+            rows=hidden_states,
+            groups=groups.resolve(group),
+            vocab_start=vocab_start,
+            vocab_size=vocab_size,
+            is_fused=True,
+            weight=vocab_weights,
+        )
+        keywords = Keywords(chunk_size=chunk_size, with_entropy=True, temperature=temperature, backend=backend)
+        call = prologue.prepare(head, "target", input_ids, keywords)
+        # Gradients are off inside forward, so `prepare` cannot see which inputs require one.
+        if isinstance(temperature, Tensor) and temperature.requires_grad:
             raise ValueError("temperature requires a gradient, but the loss gives it none: detach it")
-        schedule = schedule._replace(reduces_hidden=ctx.needs_input_grad[0])  # and this
-        factors = hidden_states, vocab_weights, None
-        return linear_autograd.log_probs_forward(ctx, factors, target, ranks, schedule, options)
+        call = call._replace(schedule=call.schedule._replace(reduces_hidden=ctx.needs_input_grad[0]))
+        return linear_chunks.log_probs_forward(ctx, hidden_states, vocab_weights, None, call)
 
-    backward = staticmethod(first_order.backward(linear_autograd.log_probs_backward))
+    backward = staticmethod(linear_chunks.log_probs_backward)
 
 
 class FusedLinearForPPO(torch.nn.Module):

@@ -53,7 +53,15 @@ def reduce_tokens(
             f"the last axis of values must be the positions, but they are {list(values.shape)}: squeeze it"
         )
     keywords = Keywords(ignore_index=MASKED, reduction="mean")
-    batch = batches.describe(sp_group, dp_group, count, combine, False, order, cu_seqlens, mean_over=mean_over)
+    batch = batches.Batch(
+        sp_group=sp_group,
+        dp_group=dp_group,
+        num_tokens=count,
+        combine=combine,
+        order=order,
+        cu_seqlens=cu_seqlens,
+        mean_over=mean_over,
+    )
     batches.check(batch, (), target, keywords, "count")
     options = checked(values.unsqueeze(-1), 1, keywords)
     if batch.dp or batch.sp:

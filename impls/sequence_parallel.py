@@ -64,11 +64,20 @@ def vocab_sequence_parallel_cross_entropy(
         shape = [logits.shape[0] if seq_len is None else "any", *logits.shape[1:]]
         return {"the logits' shape": shape, "seq_len": seq_len, "combine": combine}
 
-    head = prologue.Head("logits", logits, vocab_size=vocab_size)
+    head = prologue.Head(name="logits", rows=logits, vocab_size=vocab_size)
     keywords = Keywords(
-        temperature, softcap, validate, backend, ignore_index, reduction, label_smoothing, class_weight, z_loss
+        label_smoothing=label_smoothing,
+        class_weight=class_weight,
+        ignore_index=ignore_index,
+        reduction=reduction,
+        temperature=temperature,
+        softcap=softcap,
+        z_loss=z_loss,
+        validate=validate,
+        backend=backend,
     )
-    target, options, _, _ = prologue.prepare(head, "target", target, keywords, check_sequence, peers=ranks)
+    call = prologue.prepare(head, "target", target, keywords, check=check_sequence, peers=ranks)
+    target, options = call.target, call.options
 
     # A bad class id must not raise yet: only this rank knows of it, and the others would wait in the all-reduce.
     results = token_results(logits, None, target, (), options._replace(raises=False))

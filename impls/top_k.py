@@ -1,5 +1,6 @@
 """Distillation from a teacher that is given as the log-probabilities and ids of its k likeliest classes."""
 
+import functools
 from types import EllipsisType
 from typing import Any
 
@@ -7,8 +8,9 @@ import torch
 from torch import Tensor
 from torch.distributed import ProcessGroup
 
-from impls._core import batches, first_order, groups, prologue, token_shards
+from impls._core import first_order, groups, prologue, token_shards
 from impls._core.arguments import Keywords, check_float, check_ids
+from impls._core.batches import Batch
 from impls._core.step_shards import StepShard
 from impls._core.validation import Facts
 from impls.kernels import checksums, top_k_ops
@@ -58,16 +60,20 @@ def vocab_parallel_top_k_distillation(
     The other arguments and the result are those of ``vocab_parallel_distillation``.
     """
     head = prologue.logits_head("student", student, group, vocab_start, vocab_size)
-    keywords = Keywords(temperature, softcap, validate, backend, MASKED, reduction, divergence=divergence, beta=beta)
-    batch = batches.describe(sp_group, dp_group, num_tokens, combine)
-    target, options, _, shard = prologue.prepare(
-        head,
-        "mask",
-        mask,
-        keywords,
-        lambda target: _check_teacher(teacher_log_probs, teacher_ids, top_k, target),
-        batch,
+    keywords = Keywords(
+        divergence=divergence,
+        beta=beta,
+        ignore_index=MASKED,
+        reduction=reduction,
+        temperature=temperature,
+        softcap=softcap,
+        validate=validate,
+        backend=backend,
     )
+    batch = Batch(sp_group=sp_group, dp_group=dp_group, num_tokens=num_tokens, combine=combine)
+    check = functools.partial(_check_teacher, teacher_log_probs, teacher_ids, top_k)
+    call = prologue.prepare(head, "mask", mask, keywords, batch=batch, check=check)
+    target, options, shard = call.target, call.options, call.shard
 
     teacher = teacher_log_probs.detach()
     message, columns, extreme_ids, checksum = top_k_ops.top_k_message(

@@ -57,13 +57,22 @@ def vocab_parallel_cross_entropy(
         or leave a gap, a class id is out of range, or the ranks differ in a target or an option, every rank raises
         ``ValueError`` on a CPU. On a GPU it is a device assert, as in ``F.cross_entropy``.
     """
-    head = prologue.Head("logits", logits, groups.resolve(group), vocab_start, vocab_size)
+    head = prologue.Head(
+        name="logits", rows=logits, groups=groups.resolve(group), vocab_start=vocab_start, vocab_size=vocab_size
+    )
     keywords = Keywords(
-        temperature, softcap, validate, backend, ignore_index, reduction, label_smoothing, class_weight, z_loss
+        label_smoothing=label_smoothing,
+        class_weight=class_weight,
+        ignore_index=ignore_index,
+        reduction=reduction,
+        temperature=temperature,
+        softcap=softcap,
+        z_loss=z_loss,
+        validate=validate,
+        backend=backend,
     )
-    target, options, _, _ = prologue.prepare(
-        head, "target", target, keywords, lambda _: {"the logits' dtype": logits.dtype}
-    )
+    call = prologue.prepare(head, "target", target, keywords, check=lambda _: {"the logits' dtype": logits.dtype})
+    target, options = call.target, call.options
     if not head.groups and not inplace_backward and one_call.fits(logits, target, options):
         return one_call.loss(logits, target, options)
     results = token_results(logits, None, target, head.groups, options)

@@ -112,13 +112,8 @@ class VocabParallelCrossEntropyLoss(torch.nn.Module):
             "z_loss": z_loss,
             "backend": backend,
         }
-        checked(
-            torch.empty(0, dtype=torch.float64, device="cpu"),
-            None,
-            Keywords(reduction=reduction, **shared),
-            0,
-            vocab_size,
-        )
+        no_logits = torch.empty(0, dtype=torch.float64, device="cpu")
+        checked(no_logits, None, Keywords(reduction=reduction, **shared), vocab_size=vocab_size)
         self.options: dict[str, Any] = shared | {
             "vocab_start": vocab_start,
             "vocab_size": vocab_size,

@@ -2,7 +2,8 @@
 
 import math
 import numbers
-from typing import NamedTuple
+from dataclasses import dataclass, replace
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
@@ -15,8 +16,9 @@ REDUCTIONS = ("none", "mean", "sum")
 BACKENDS = ("auto", "triton", "native", "torch")
 
 
-class Keywords(NamedTuple):
-    """A loss's options as the caller passed them, not yet checked. Those that every loss has come first."""
+@dataclass(kw_only=True)
+class Keywords:
+    """A loss's options as the caller passed them, not yet checked. The public losses document them."""
 
     temperature: float | Tensor = 1.0
     softcap: float | None = None
@@ -32,6 +34,20 @@ class Keywords(NamedTuple):
     soft: bool = False  # the target holds probabilities
     with_entropy: bool = False
     with_softmax: bool = False
+    chunk_size: int | None = None
+    recompute: bool = False
+    skip_ignored: bool | None = None
+
+    def _replace(self, **changes: Any) -> "Keywords":
+        return replace(self, **changes)
+
+
+class LinearInputs(NamedTuple):
+    """The arguments of the ``F.linear`` that would give this rank's logits."""
+
+    hidden: Tensor  # [..., D]
+    weight: Tensor  # [width, D]
+    bias: Tensor | None  # [width]
 
 
 def checked(
@@ -151,6 +167,55 @@ def check_rows(name: str, rows: Tensor, target: Tensor, target_name: str = "targ
     check_float(name, rows)
     check_ids(target_name, target, rows.device)
     _check_tokens(name, rows, target_name, target)
+
+
+def check_linear(hidden: Tensor, weight: Tensor, bias: Tensor | None, whose: str = "") -> None:
+    """Raise unless ``weight[width, D]`` and ``bias[width]`` fit ``hidden[..., D]``. ``whose`` prefixes their names."""
+    check_float(f"{whose}weight", weight, hidden.device)
+    if weight.ndim != 2 or weight.shape[1] != hidden.shape[-1]:
+        raise ValueError(
+            f"{whose}weight must have shape [classes, {hidden.shape[-1]}] for hidden states {list(hidden.shape)}, "
+            f"got {list(weight.shape)}"
+        )
+    if product_dtype(weight) != product_dtype(hidden):
+        raise TypeError(
+            f"{whose}hidden has dtype {hidden.dtype} and {whose}weight {weight.dtype}; outside autocast they must match"
+        )
+    if bias is not None:
+        check_float(f"{whose}bias", bias, hidden.device)
+        if bias.shape != weight.shape[:1]:
+            raise ValueError(
+                f"{whose}bias must have shape [{len(weight)}], as the weight's rows, got {list(bias.shape)}"
+            )
+
+
+def product_dtype(tensor: Tensor) -> torch.dtype:
+    """Return the dtype in which ``F.linear`` would multiply this tensor, under the current autocast."""
+    device = tensor.device.type
+    casts = device != "meta" and torch.is_autocast_enabled(device) and tensor.dtype != torch.float64
+    return torch.get_autocast_dtype(device) if casts else tensor.dtype
+
+
+def check_linear_teacher(teacher: LinearInputs, target: Tensor, width: int) -> None:
+    """Raise unless a teacher's head has the tokens of ``target``, and the student's ``width`` classes."""
+    hidden, weight, bias = teacher
+    check_float("teacher_hidden", hidden, target.device)
+    if hidden.ndim == 0 or hidden.shape[:-1] != target.shape:
+        raise ValueError(
+            f"teacher_hidden must have the student's tokens, {list(target.shape)}, got {list(hidden.shape)}"
+        )
+    check_linear(hidden, weight, bias, "teacher_")
+    if len(weight) != width:
+        raise ValueError(f"teacher_weight must have the student's {width} classes on this rank, got {len(weight)}")
+
+
+def check_candidates(candidates: Tensor, target: Tensor) -> None:
+    check_ids("candidates", candidates, target.device)
+    if candidates.ndim == 0 or candidates.shape[:-1] != target.shape or candidates.shape[-1] == 0:
+        raise ValueError(
+            f"candidates must have the tokens' shape, {list(target.shape)}, and then an axis of k, at least 1; "
+            f"got {list(candidates.shape)}"
+        )
 
 
 def mask_as_ids(name: str, rows: Tensor, mask: Tensor | None) -> Tensor:

@@ -1,7 +1,7 @@
 """A training step's batch, whose rows are split over ``dp_group`` and whose positions are split over ``sp_group``."""
 
 import itertools
-from collections.abc import Callable
+from dataclasses import dataclass
 from typing import NamedTuple
 
 import torch
@@ -26,19 +26,23 @@ class Divisor(NamedTuple):
     value: Tensor | int
 
 
-class Batch(NamedTuple):
+@dataclass(kw_only=True)
+class Batch:
     """The keywords that say how the batch is split and counted. ``next_token_cross_entropy`` documents each."""
 
-    sp: Groups
-    dp: Groups
-    num_tokens: Tensor | int | None
+    sp_group: ProcessGroup | None
+    dp_group: ProcessGroup | None
+    num_tokens: Divisor | Tensor | int | None
     combine: str | None
-    shift: bool
-    order: str
-    cu_seqlens: Tensor | None
-    ahead: int
-    mean_over: str
-    checks_count: bool  # whether ``num_tokens`` must cover the call's own count
+    shift: bool = False
+    order: str = "contiguous"
+    cu_seqlens: Tensor | None = None
+    ahead: int = 1
+    mean_over: str = "tokens"
+
+    def __post_init__(self) -> None:
+        self.sp, self.dp = groups.resolve(self.sp_group), groups.resolve(self.dp_group)  # empty for None or one rank
+        self.count = self.num_tokens.value if isinstance(self.num_tokens, Divisor) else self.num_tokens
 
     @property
     def is_zigzag(self) -> bool:
@@ -51,24 +55,6 @@ class Batch(NamedTuple):
 
     def is_by_sequence(self, reduction: str) -> bool:
         return self.mean_over == "sequences" and reduction == "mean"
-
-
-def describe(
-    sp_group: ProcessGroup | None,
-    dp_group: ProcessGroup | None,
-    num_tokens: Divisor | Tensor | int | None,
-    combine: str | None,
-    shift: bool = False,
-    order: str = "contiguous",
-    cu_seqlens: Tensor | None = None,
-    ahead: int = 1,
-    mean_over: str = "tokens",
-) -> Batch:
-    """Build a ``Batch`` from the caller's keywords. A group that is None, or has one rank, shards nothing."""
-    sp, dp = groups.resolve(sp_group), groups.resolve(dp_group)
-    count = num_tokens.value if isinstance(num_tokens, Divisor) else num_tokens
-    checks_count = num_tokens is not None and not isinstance(num_tokens, Divisor)
-    return Batch(sp, dp, count, combine, shift, order, cu_seqlens, ahead, mean_over, checks_count)
 
 
 def check(batch: Batch, tp: Groups, labels: Tensor, keywords: Keywords, count_name: str = "num_tokens") -> None:
@@ -106,15 +92,15 @@ def check(batch: Batch, tp: Groups, labels: Tensor, keywords: Keywords, count_na
             raise ValueError(
                 f"cu_seqlens must be 1-D, with 2 boundaries or more, got shape {list(batch.cu_seqlens.shape)}"
             )
-    if batch.num_tokens is not None and keywords.reduction != "mean":
+    if batch.count is not None and keywords.reduction != "mean":
         raise ValueError(f"num_tokens is the divisor of a mean, but the reduction is {keywords.reduction!r}")
-    if not isinstance(batch.num_tokens, Tensor):
-        check_integer(count_name, batch.num_tokens, least=0)
-    elif batch.num_tokens.numel() != 1:
-        raise ValueError(f"{count_name} must be one number, got shape {list(batch.num_tokens.shape)}")
+    if not isinstance(batch.count, Tensor):
+        check_integer(count_name, batch.count, least=0)
+    elif batch.count.numel() != 1:
+        raise ValueError(f"{count_name} must be one number, got shape {list(batch.count.shape)}")
 
     named = {"group": tp, "sp_group": batch.sp, "dp_group": batch.dp}
-    members = [(name, set(get_process_group_ranks(each[0]))) for name, each in named.items() if each]
+    members = [(name, set(get_process_group_ranks(group[0]))) for name, group in named.items() if group]
     for (name, ranks), (other, others) in itertools.combinations(members, 2):
         if len(ranks & others) > 1:
             raise ValueError(
@@ -124,23 +110,17 @@ def check(batch: Batch, tp: Groups, labels: Tensor, keywords: Keywords, count_na
 
 def facts(batch: Batch, tp: Groups, name: str, target: Tensor) -> list[tuple[Facts, Groups]]:
     """List the values that ``validate=True`` compares, each with the groups over which it must match."""
-    everywhere = {"num_tokens": batch.num_tokens} | batch.settings
+    everywhere = {"num_tokens": batch.count} | batch.settings
     in_a_row = {"the labels' shape": list(target.shape), "cu_seqlens": batch.cu_seqlens} if name == "labels" else {}
     return [(everywhere, [*batch.dp, *batch.sp, *tp]), (in_a_row, [*batch.sp, *tp])]
 
 
-def document_check(batch: Batch, labels: Tensor) -> Callable[[Tensor], Tensor] | None:
-    """Return a function that adds a check of ``cu_seqlens`` to ``validate=True``, or None if nothing reads it.
-
-    The function takes the bytes that this rank is about to all-gather. It returns a copy of them, or an encoded error
-    if ``cu_seqlens`` does not fit the row's length over all ranks.
-    """
-
-    def amend(message: Tensor) -> Tensor:
-        ranks = groups.rank_and_size(batch.sp)[1]
-        return documents.with_document_error(message, batch.cu_seqlens, labels.shape[-1], ranks, batch.is_zigzag)
-
-    return amend if batch.shift or (batch.mean_over == "sequences" and batch.cu_seqlens is not None) else None
+def with_document_error(message: Tensor, batch: Batch, labels: Tensor) -> Tensor:
+    """Return the message of ``validate=True``, or an encoded error if ``cu_seqlens`` is read and doesn't fit a row."""
+    if not batch.shift and (batch.mean_over != "sequences" or batch.cu_seqlens is None):
+        return message
+    ranks = groups.rank_and_size(batch.sp)[1]
+    return documents.with_document_error(message, batch.cu_seqlens, labels.shape[-1], ranks, batch.is_zigzag)
 
 
 def shift_and_count(
@@ -152,35 +132,43 @@ def shift_and_count(
     one; and the options. If the plan has an all-reduce, ``raises`` is off in those options, so that no rank raises
     while the others wait for it.
     """
-    target, count, in_these_rows = labels, _as_tensor(batch.num_tokens, labels), None
+    target, count = labels, _as_tensor(batch.count, labels)
+    row_count = None  # the tokens or sequences with a loss in this rank's rows, over all of sp_group, if that is known
     if count is not None and options.settings:
         options = agreement.with_constant(options, count, labels.device)
     is_global = batch.combine in ("same", None)  # None is accepted only where there is no gradient to combine
     needs_other_ranks = options.reduction != "none" and (is_global or (options.reduction == "mean" and count is None))
     # Other ranks would wait in a collective for one that raised now, so then the error is raised after it.
-    of_rows = options._replace(raises=not tp and not (batch.dp and needs_other_ranks))
+    sp_options = options._replace(raises=not tp and not (batch.dp and needs_other_ranks))
     if batch.shift:
         if batch.is_zigzag and labels.shape[-1] % 2 and not options.checks_on_host:  # or else all ranks raise below
             raise ValueError(f"in zigzag order a rank holds two equal pieces, but has {labels.shape[-1]} positions")
-        target, in_these_rows = shifting.next_labels(
-            target, batch.cu_seqlens, batch.sp, batch.is_zigzag, batch.ahead, of_rows
+        target, row_count = shifting.next_labels(
+            target, batch.cu_seqlens, batch.sp, batch.is_zigzag, batch.ahead, sp_options
         )
     if batch.is_by_sequence(options.reduction):
-        target, weights, in_these_rows = sequences.weigh(target, batch.cu_seqlens, batch.sp, batch.is_zigzag, of_rows)
+        target, weights, row_count = sequences.weigh(target, batch.cu_seqlens, batch.sp, batch.is_zigzag, sp_options)
         options = checksums.including(options, weights)._replace(token_weight=weights)
     if options.class_weight is not None:  # then the mean's divisor is no count
-        in_these_rows = None
-    knows_the_count = in_these_rows is not None and not batch.dp and batch.sp
+        row_count = None
+    knows_the_count = row_count is not None and not batch.dp and batch.sp
     if needs_other_ranks and not is_global and knows_the_count:
-        count, needs_other_ranks = in_these_rows, False
+        count, needs_other_ranks = row_count, False
 
     token_groups = [*batch.dp, *batch.sp]
     if options.reduction == "none" or (not token_groups and count is None):
         return target, None, options
-    multiplier = groups.rank_and_size(token_groups)[1] if batch.combine == "mean" else 1
-    token_groups = token_groups if needs_other_ranks else []
-    shard = StepShard(token_groups, tp, width, is_global, multiplier, count, batch.checks_count, in_these_rows)
-    return target, shard, options._replace(raises=False) if token_groups else options
+    shard = StepShard(
+        token_groups=token_groups if needs_other_ranks else [],
+        class_groups=tp,
+        width=width,
+        is_global=is_global,
+        multiplier=groups.rank_and_size(token_groups)[1] if batch.combine == "mean" else 1,
+        num_tokens=count,
+        checks_count=batch.count is not None and not isinstance(batch.num_tokens, Divisor),
+        in_these_rows=row_count,
+    )
+    return target, shard, options._replace(raises=False) if shard.token_groups else options
 
 
 def _as_tensor(count: Tensor | int | None, like: Tensor) -> Tensor | None:

@@ -8,38 +8,24 @@ from torch import Tensor
 
 from impls import kernels
 from impls._core import first_order
-from impls._core.arguments import check_ids
+from impls._core.first_order import Gradients
 from impls._core.groups import Groups, all_gather
-from impls._core.linear_autograd import Gradients, finished_gradients
-from impls._core.linear_chunks import flat
+from impls._core.linear_chunks import finish_gradients, flat
 from impls._core.linear_schedule import first_all_gather
 from impls._core.logits_autograd import LogProbs
 from impls._core.prologue import Call, Head
-from impls._core.validation import Facts
 from impls.kernels import candidate_ops, torch_backend
 from impls.kernels.candidate_interface import IGNORED
 from impls.kernels.options import Options
 from impls.kernels.sparse_interface import NOTHING
 
 
-def check(candidates: Tensor | None, target: Tensor) -> Facts:
-    """Raise unless ``candidates`` is None or has class ids for each token. Return what must match across ranks."""
-    if candidates is not None:
-        check_ids("candidates", candidates, target.device)
-        if candidates.ndim == 0 or candidates.shape[:-1] != target.shape or candidates.shape[-1] == 0:
-            raise ValueError(
-                f"candidates must have the tokens' shape, {list(target.shape)}, and then an axis of k, at least 1; "
-                f"got {list(candidates.shape)}"
-            )
-    return {"candidates": candidates}
-
-
 def log_probs(head: Head, call: Call, candidates: Tensor, has_target: bool = True) -> tuple[Tensor, Tensor]:
     """Compute the targets' log-probs and the entropy, each ``[...]``, of a softmax over ``candidates[..., k]``."""
-    options, is_fused = call.options, head.chunking is not None
-    width = head.weight.shape[0] if is_fused else head.rows.shape[-1]
+    options = call.options
+    width = head.weight.shape[0] if head.is_fused else head.rows.shape[-1]
     columns, slots, header = candidate_ops.locate(candidates, call.target, has_target, width, options)
-    if is_fused:
+    if head.is_fused:
         logits = _Products.apply(head.rows, head.weight, head.bias, columns, head.groups, options)
     else:
         logits = _Gathered.apply(head.rows, columns, options)
@@ -53,10 +39,10 @@ def log_probs(head: Head, call: Call, candidates: Tensor, has_target: bool = Tru
     logits = logits.masked_fill(columns == NOTHING, -math.inf)
 
     message = candidate_ops.candidate_message(logits.detach(), slots, header, of_rows)
-    if call.schedule is None:
-        messages = all_gather(message, head.groups)
-    else:
+    if head.is_fused:
         messages = first_all_gather(message, call.target.numel(), call.schedule, head.groups, options)
+    else:
+        messages = all_gather(message, head.groups)
     if options.checks_on_host:
         messages = candidate_ops.check_candidates(messages, candidates, call.target, has_target, slots, options)
     of_the_shard = candidate_ops.of_slots(of_rows)._replace(vocab_size=options.vocab_size)
@@ -96,4 +82,4 @@ class _Products(torch.autograd.Function):
     def backward(ctx: Any, saved: tuple[Any, ...], dlogits: Tensor) -> Gradients:
         hidden, weight, _, columns = saved
         sums = candidate_ops.product_gradients(flat(hidden), weight, columns, dlogits, ctx.needs, ctx.backend)
-        return *finished_gradients(sums, saved[:3], ctx.needs, ctx.groups), None, None, None
+        return *finish_gradients(ctx, saved[:3], sums), None, None, None

@@ -1,21 +1,24 @@
-"""How a fused loss splits its tokens into chunks, and the check that all ranks split them in the same way.
+"""What the ranks of a fused loss must do alike, its ``Schedule``, and the check that they do.
 
-The number and the sizes of a fused loss's collectives follow from its ``Schedule``. So the first all-gather is padded
-to a size that no schedule changes, and carries each rank's schedule, and a sketch of its hidden states, beside its
-statistics.
+The number and the sizes of a fused loss's collectives follow from its schedule. So the first all-gather is padded to a
+size that no schedule changes, and carries each rank's schedule. It also carries a *sketch* of the hidden states: two
+numbers for each token, which must be close on all ranks. They need not be equal, since each rank computed its own.
 """
 
+import math
 from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
+from torch.fx.experimental.proxy_tensor import get_proxy_mode
 
-from impls._core import agreement, ignored
+from impls._core.arguments import Keywords, LinearInputs, product_dtype
 from impls._core.groups import Groups, all_gather
-from impls.kernels import headers
+from impls.kernels import headers, torch_backend, torch_internals
 from impls.kernels.interface import HEADER, LOWEST_ID, STATISTICS
-from impls.kernels.library import Op
+from impls.kernels.library import Op, check_memory
 from impls.kernels.options import Options
+from impls.kernels.pair_interface import REVERSE_KL
 
 # Limits on the default chunk, in tokens. Each chunk reads the weight and its gradient once, and a GPU needs a large
 # chunk to amortise that. A CPU gains nothing from more than the smallest.
@@ -31,20 +34,58 @@ _COMPARED = (
 )
 _SWITCHES = 3  # the first three are True or False
 
-
-class Chunking(NamedTuple):
-    """A fused loss's keywords about chunks, as the caller passed them."""
-
-    chunk_size: int | None
-    recompute: bool
-    skip_ignored: bool | None
+_SKETCHED_FEATURES = 64  # at least this many are read, at even distances
+_CLOSE = 2**-5  # of a hidden state's norm: several roundings in bf16
 
 
 class Schedule(NamedTuple):
-    chunk_size: int
-    skips: bool  # whether ignored tokens are left out of the products
-    single_pass: bool  # whether forward makes the gradients too, with an all-gather for each chunk
-    reduces_hidden: bool  # whether the hidden states get a gradient, which backward all-reduces
+    """How a fused loss will run. It holds only what a custom op can take."""
+
+    chunk_size: int = 0  # in tokens
+    skips_ignored: bool = False  # whether ignored tokens are left out of the matrix products
+    single_pass: bool = False  # whether forward makes the gradients too, with an all-gather for each chunk
+    reduces_hidden: bool = False  # whether the hidden states get a gradient, which backward all-reduces
+    dtype: torch.dtype = torch.float32  # in which ``F.linear`` would multiply
+    teacher_dtype: torch.dtype = torch.float32  # the same for a teacher's head
+    gradient_scale: float = 1.0  # a single pass multiplies its gradients by this, and backward divides them again
+    group_name: str | None = None  # of the group over which a single pass all-gathers
+
+
+def plan(
+    hidden: Tensor,
+    target: Tensor,
+    keywords: Keywords,
+    options: Options,
+    *,
+    groups: Groups,
+    teacher: LinearInputs | None,
+    weighted: bool,
+) -> Schedule:
+    """Choose a fused loss's schedule. ``weighted`` says whether the mean gives each token a weight of its own.
+
+    All ranks must choose alike, so nothing here may depend on the weight: not on its width, nor on whether it trains.
+    """
+    if not isinstance(keywords.recompute, bool):
+        raise TypeError(f"recompute must be True or False, got {keywords.recompute!r}")
+    dtype, chunk_size = product_dtype(hidden), keywords.chunk_size
+    single_pass = torch.is_grad_enabled() and not keywords.recompute and options.reduction != "none"
+    gradient_scale = 1.0
+    if single_pass and dtype == torch.float16:
+        # A single pass rounds the logits' gradient before the loss scale is known. To avoid underflow, it lifts that
+        # gradient's maximum, 1 / temperature, to 2^15. So it cannot be used with options that change the maximum.
+        has_known_maximum = options.class_weight is None and not options.z_loss and options.divergence != REVERSE_KL
+        single_pass = has_known_maximum and not weighted and options.token_temperature is None
+        gradient_scale = 2.0**15 * options.temperature
+    return Schedule(
+        chunk_size=default_chunk_size(target.numel(), target.is_cpu) if chunk_size is None else int(chunk_size),
+        skips_ignored=_skips_ignored(target, keywords.skip_ignored, options),
+        single_pass=single_pass,
+        reduces_hidden=torch.is_grad_enabled() and hidden.requires_grad,
+        dtype=dtype,
+        teacher_dtype=dtype if teacher is None else product_dtype(teacher.hidden),
+        gradient_scale=gradient_scale,
+        group_name=groups[0].group_name if groups and single_pass else None,
+    )
 
 
 def default_chunk_size(tokens: int, on_cpu: bool) -> int:
@@ -58,18 +99,15 @@ def default_chunk_size(tokens: int, on_cpu: bool) -> int:
     return min(max(quarter, SMALLEST_CHUNK), LARGEST_CPU_CHUNK if on_cpu else LARGEST_GPU_CHUNK)
 
 
-def schedule_for(hidden: Tensor, target: Tensor, chunking: Chunking, single_pass: bool, options: Options) -> Schedule:
-    """Build a fused loss's plan for chunking its tokens, with defaults for the arguments that are None.
-
-    No default may depend on the weight, whose width can differ by rank.
-    """
-    given = chunking.chunk_size
-    return Schedule(
-        chunk_size=default_chunk_size(target.numel(), target.is_cpu) if given is None else int(given),
-        skips=ignored.can_skip(target, chunking.skip_ignored, options),
-        single_pass=single_pass,
-        reduces_hidden=torch.is_grad_enabled() and hidden.requires_grad,
-    )
+def _skips_ignored(target: Tensor, skip_ignored: bool | None, options: Options) -> bool:
+    """Return whether to drop ignored tokens. That reads the target on the host, which no trace or CUDA graph can do."""
+    if not (skip_ignored is None or isinstance(skip_ignored, bool)):
+        raise TypeError(f"skip_ignored must be True, False or None, got {skip_ignored!r}")
+    if not options.ignores or not (target.is_cpu if skip_ignored is None else skip_ignored):
+        return False
+    if torch.compiler.is_compiling() or get_proxy_mode() is not None or not torch_internals.is_plain(target):
+        return False
+    return not (target.device.type == "cuda" and torch.cuda.is_current_stream_capturing())
 
 
 def facts(hidden: Tensor, schedule: Schedule) -> dict[str, Any]:
@@ -77,10 +115,43 @@ def facts(hidden: Tensor, schedule: Schedule) -> dict[str, Any]:
     return {
         "hidden's shape": list(hidden.shape),
         "hidden.requires_grad": schedule.reduces_hidden,
-        "skip_ignored": schedule.skips,
+        "skip_ignored": schedule.skips_ignored,
         "recompute": not schedule.single_pass,
         "chunk_size": schedule.chunk_size if schedule.single_pass else None,
     }
+
+
+def with_hidden_states(options: Options, hidden: Tensor, target: Tensor) -> Options:
+    """Return options under which the ranks compare one more model's hidden states, ``[..., D]``."""
+    added, earlier = hidden_sketch(hidden.detach(), target, options).unsqueeze(1), options.hidden_sketch
+    return options._replace(hidden_sketch=added if earlier is None else torch.cat([earlier, added], 1))
+
+
+@Op
+def hidden_sketch(hidden: Tensor, target: Tensor, options: Options) -> Tensor:
+    """Reduce ``hidden[..., D]`` to fp64 ``[tokens, 2]``: a norm and a fixed projection, or NaN for an ignored token."""
+    check_memory("the hidden states", hidden)
+    features = hidden[..., :: max(1, hidden.shape[-1] // _SKETCHED_FEATURES)].float()
+    direction = torch.arange(features.shape[-1], dtype=torch.float32, device=hidden.device).cos()
+    both = torch.stack([torch.linalg.vector_norm(features, dim=-1), (features * direction).sum(-1)], -1)
+    return both.reshape(-1, 2).double().where(torch_backend.kept_tokens(target, options).unsqueeze(-1), math.nan)
+
+
+@hidden_sketch.register_fake
+def _(hidden: Tensor, target: Tensor, options: Options) -> Tensor:
+    return hidden.new_empty(target.numel(), 2, dtype=torch.float64)
+
+
+def groups_of(schedule: Schedule) -> Groups:
+    """Look up a single pass's process group by its name, since a custom op cannot take the group itself."""
+    return [] if schedule.group_name is None else [torch_internals.group_named(schedule.group_name)]
+
+
+def all_gather_chunk(message: Tensor, tokens: slice, kept_tokens: int, schedule: Schedule, options: Options) -> Tensor:
+    """In a single pass, all-gather the softmax statistics of the chunk ``tokens``, and return all ranks' end to end."""
+    if tokens.start == 0:
+        return first_all_gather(message, kept_tokens, schedule, groups_of(schedule), options)
+    return all_gather(message, groups_of(schedule))
 
 
 def first_all_gather(message: Tensor, kept_tokens: int, schedule: Schedule, groups: Groups, options: Options) -> Tensor:
@@ -93,7 +164,7 @@ def first_all_gather(message: Tensor, kept_tokens: int, schedule: Schedule, grou
     sketch = options.hidden_sketch
     assert sketch is not None
     chunk_size = schedule.chunk_size if schedule.single_pass else 0  # otherwise no collective depends on it
-    switches = schedule.skips, not schedule.single_pass, schedule.reduces_hidden
+    switches = schedule.skips_ignored, not schedule.single_pass, schedule.reduces_hidden
     padded = with_schedule(message, [*[int(switch) for switch in switches], chunk_size, kept_tokens], sketch)
     gathered = all_gather(padded, groups).view(-1, padded.shape[0])
     return without_schedules(gathered, sketch.numel(), message.numel(), options)
@@ -133,7 +204,8 @@ def without_schedules(gathered: Tensor, sketch_size: int, length: int, options: 
         matches = (schedules == schedules[0]).all()
         headers.assert_on_device(matches, f"these must match across ranks: {'; '.join(_COMPARED)}")
     messages = padded[:, :length].clone(memory_format=torch.contiguous_format)
-    is_close = agreement.hidden_states_match(sketches.unflatten(1, (sketch_size // 2, 2)))
+    sketches = sketches.unflatten(1, (sketch_size // 2, 2))
+    is_close = ~((sketches - sketches[0]).abs() > _CLOSE * sketches[0, ..., :1]).any()  # NaN is close to anything
     if options.raises:
         headers.require(is_close, headers.OTHER_HIDDEN_STATES, options)
     else:  # a class id out of range marks the results as invalid

@@ -46,10 +46,8 @@ def first_labels(
     """
     local_length = labels.shape[-1]
     boundaries = documents.boundaries(cu_seqlens, ranks * local_length, labels.device)
-    positions = _global_positions(local_length, boundaries, rank, ranks, zigzag)
-    is_predicted = (labels != options.ignore_index) & (
-        positions - boundaries[documents.containing(positions, boundaries)] >= ahead
-    )
+    positions, document = _global_positions(local_length, boundaries, rank, ranks, zigzag)
+    is_predicted = (labels != options.ignore_index) & (positions - boundaries[document] >= ahead)
     sent = torch.arange(ahead if ranks > 1 else 0, device=labels.device)
     if zigzag:
         own_start = boundaries[:-1] // ranks
@@ -65,8 +63,8 @@ def first_labels(
 def _(
     labels: Tensor, cu_seqlens: Tensor | None, rank: int, ranks: int, zigzag: bool, ahead: int, *others: object
 ) -> Tensor:
-    each_row = _pieces(cu_seqlens, zigzag) * ahead if ranks > 1 else 0
-    return labels.new_empty(documents.padded_size(_LABELS + labels.new_empty(labels.shape[:-1]).numel() * each_row))
+    per_row = _pieces(cu_seqlens, zigzag) * ahead if ranks > 1 else 0
+    return labels.new_empty(documents.padded_size(_LABELS + labels.new_empty(labels.shape[:-1]).numel() * per_row))
 
 
 @Op
@@ -86,7 +84,7 @@ def shifted(
     """
     ranks, local_length, pieces = len(messages), labels.shape[-1], _pieces(cu_seqlens, zigzag)
     boundaries = documents.boundaries(cu_seqlens, ranks * local_length, labels.device)
-    positions = _global_positions(local_length, boundaries, rank, ranks, zigzag)
+    positions, document = _global_positions(local_length, boundaries, rank, ranks, zigzag)
     target = labels.roll(-ahead, -1)
     if ranks > 1:
         owner, piece, offset = _piece_at(positions + ahead, boundaries, local_length, ranks, zigzag)
@@ -94,8 +92,7 @@ def shifted(
         firsts = sent.reshape(ranks, *labels.shape[:-1], pieces * ahead).movedim(0, -2).flatten(-2)
         index = ((owner * pieces + piece) * ahead + offset).clamp(0, ranks * pieces * ahead - 1)
         target = torch.where(offset < ahead, firsts.index_select(-1, index), target)
-    remaining = boundaries[documents.containing(positions, boundaries) + 1] - positions
-    target = target.masked_fill(remaining <= ahead, options.ignore_index)
+    target = target.masked_fill(boundaries[document + 1] - positions <= ahead, options.ignore_index)
     target = documents.checked(target, messages[:, :ROW_FACTS], cu_seqlens, zigzag, options)
     return target.contiguous(), messages[:, _PREDICTED].sum()
 
@@ -116,14 +113,15 @@ def _document_at(positions: Tensor, boundaries: Tensor, ranks: int) -> tuple[Ten
     return document, boundaries[document], (boundaries[document + 1] - boundaries[document]) // (2 * ranks)
 
 
-def _global_positions(local_length: int, boundaries: Tensor, rank: int, ranks: int, zigzag: bool) -> Tensor:
-    """Map local positions to global ones. In zigzag order rank r has pieces r and 2P - 1 - r of each document."""
-    local = torch.arange(local_length, device=boundaries.device)
+def _global_positions(length: int, boundaries: Tensor, rank: int, ranks: int, zigzag: bool) -> tuple[Tensor, Tensor]:
+    """Return where this rank's ``length`` positions lie in the whole row, and the index of each one's document."""
+    local = torch.arange(length, device=boundaries.device)
     if not zigzag:
-        return rank * local_length + local
-    _, start, size = _document_at(local * ranks, boundaries, ranks)
-    within = local - start // ranks
-    return start + within + size * torch.where(within < size, rank, 2 * ranks - 2 - rank)
+        positions = rank * length + local
+        return positions, documents.containing(positions, boundaries)
+    document, start, size = _document_at(local * ranks, boundaries, ranks)
+    within = local - start // ranks  # of a document's 2P pieces, rank r has r and 2P - 1 - r
+    return start + within + size * torch.where(within < size, rank, 2 * ranks - 2 - rank), document
 
 
 def _piece_at(

@@ -3,7 +3,6 @@
 import itertools
 import json
 import zlib
-from collections.abc import Callable
 from typing import Any
 
 import torch
@@ -25,30 +24,19 @@ _SHARED = (
 )
 
 
-def check_ranks_agree(
-    parts: list[tuple[Facts, Groups]],
-    options: Options,
-    groups: Groups,
-    target: Tensor,
-    amend: Callable[[Tensor], Tensor] | None,
-) -> Tensor:
-    """Raise on every rank of ``groups`` if an option or a listed value differs, or if any rank reports an error.
+def encode_facts(parts: list[tuple[Facts, Groups]], options: Options, device: torch.device) -> tuple[Tensor, list[int]]:
+    """Return this rank's message for the all-gather, and for each listed value over how many ranks it must match.
 
-    Each part lists values by name, with the groups over which they must match: the last few of ``groups``. Every rank
-    checks every part, so none goes on to wait for one that has raised. ``amend`` may replace this rank's message with
-    an ``error_message``. Returns a copy of ``target`` for the loss to use, so that a compiler can neither drop nor
-    delay this.
+    Each part lists values by name, with the groups over which they must match: the last few of those that all-gather.
+    The options follow them, and must match everywhere.
     """
-    if not groups:
-        return target
     facts = {name: value for part, _ in parts for name, value in part.items()}
-    blocks = [rank_and_size(own_groups)[1] for part, own_groups in parts for _ in part]
-    message = _message(facts, options, target.device)
-    return validated(all_gather(message if amend is None else amend(message), groups), target, blocks)
+    facts |= {name: getattr(options, name) for name in _SHARED} | {"divergence": DIVERGENCES[options.divergence]}
+    return _describe(facts, device), [rank_and_size(groups)[1] for part, groups in parts for _ in part]
 
 
 def raise_on_all_ranks(error: Exception, groups: Groups, like: object) -> None:
-    """Send this rank's error into the all-gather of ``check_ranks_agree``, so that every rank raises it."""
+    """Send this rank's error into the all-gather of ``validate=True``, so that every rank raises it."""
     # While compiling, the error stops the trace. Without fullgraph, the call is then made again eagerly.
     if groups and isinstance(like, Tensor) and not torch.compiler.is_compiling():
         _raise_unless_alike(all_gather(error_message(error, like.device), groups), [])
@@ -57,11 +45,6 @@ def raise_on_all_ranks(error: Exception, groups: Groups, like: object) -> None:
 def error_message(error: Exception, device: torch.device) -> Tensor:
     """Encode ``error`` as the uint8 tensor that ``validate=True`` all-gathers, so that every rank raises it."""
     return _encode({"error": str(error)[:300], "type": type(error).__name__}, device)
-
-
-def _message(facts: Facts, options: Options, device: torch.device) -> Tensor:
-    shared = {name: getattr(options, name) for name in _SHARED} | {"divergence": DIVERGENCES[options.divergence]}
-    return _describe(facts | shared, device)
 
 
 def _describe(facts: Facts, device: torch.device) -> Tensor:
@@ -78,7 +61,7 @@ def _describe(facts: Facts, device: torch.device) -> Tensor:
         if isinstance(value, (int, float, torch.SymInt, torch.SymFloat)):
             numbers.append(value)
             return f"{{numbers[{len(numbers) - 1}]}}"
-        return "[" + ", ".join([field(each) for each in value]) + "]" if isinstance(value, list) else str(value)
+        return "[" + ", ".join([field(item) for item in value]) + "]" if isinstance(value, list) else str(value)
 
     for name, value in facts.items():
         lines.append(f"{name}={field(value)}")
@@ -101,7 +84,9 @@ def _(template: str, numbers: list[Number], tensors: list[Tensor], device: torch
 def validated(messages: Tensor, target: Tensor, blocks: list[int]) -> Tensor:
     """Raise if the ranks' arguments differ or a rank reported an error, or else return a copy of ``target``.
 
-    ``messages`` is all ranks' encoded arguments. Argument i must match within each run of ``blocks[i]`` ranks.
+    ``messages`` is all ranks' encoded arguments. Argument i must match within each run of ``blocks[i]`` ranks. Every
+    rank checks all of them, so none goes on to wait for one that has raised. The loss uses the copy, so that a compiler
+    can neither drop nor delay this.
     """
     _raise_unless_alike(messages, blocks)
     return target.clone(memory_format=torch.contiguous_format)

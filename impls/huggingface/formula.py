@@ -11,7 +11,7 @@ import torch.nn.functional as F
 from torch import Tensor
 from torch.distributed.tensor import DTensor, Placement, Replicate, Shard
 
-from impls._core.linear_autograd import product_dtype
+from impls._core.arguments import product_dtype
 
 
 @dataclass(frozen=True)

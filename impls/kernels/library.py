@@ -9,13 +9,14 @@ from torch import Tensor
 from torch.compiler import is_dynamo_compiling
 
 from impls.kernels import torch_internals
+from impls.kernels.options import Options
 
 
 class Op:
     """Register a function that changes none of its arguments as the custom op ``impls::<its name>``.
 
-    If the last parameter is a named tuple, its fields become the op's last arguments, and the body and the fake get the
-    tuple back. So no op has to change for a new option.
+    An op takes only tensors and simple values. So a parameter that is a named tuple becomes one argument for each of
+    its fields, and the body and the fake get the tuple back. No op has to change for a new option.
 
     The body may read a tensor through its address. Tensor subclasses, lazy views and compiled calls therefore go
     through the dispatcher, which gives the body plain tensors or raises. Other calls run the body directly, since the
@@ -25,13 +26,18 @@ class Op:
     def __init__(self, body: Callable[..., Any]) -> None:
         self.body, self.__doc__ = body, body.__doc__
         signature = inspect.signature(body)
-        *parameters, last = signature.parameters.values()
-        self._bundle = last.annotation if hasattr(last.annotation, "_fields") else None
-        fields = {last.name: last.annotation} if self._bundle is None else inspect.get_annotations(self._bundle)
-        parameters += [last.replace(name=name, annotation=kind) for name, kind in fields.items()]
-        self._tensors = [at for at, each in enumerate(parameters) if each.annotation in (Tensor, Tensor | None)]
-        self._lists = [at for at, each in enumerate(parameters) if each.annotation == list[Tensor | None]]
-        self._leading = len(signature.parameters) - 1
+        self._tuples: list[Any] = []  # for each of the body's parameters, its class of named tuple, or None
+        parameters = []
+        for parameter in signature.parameters.values():
+            if hasattr(parameter.annotation, "_fields"):
+                self._tuples.append(parameter.annotation)
+                for field, kind in inspect.get_annotations(parameter.annotation).items():
+                    parameters.append(parameter.replace(name=f"{parameter.name}_{field}", annotation=kind))
+            else:
+                self._tuples.append(None)
+                parameters.append(parameter)
+        kinds = [parameter.annotation for parameter in parameters]
+        self._tensors = [index for index, kind in enumerate(kinds) if kind in (Tensor, Tensor | None)]
         flat_body: Any = self._taking_fields(body)
         flat_body.__signature__ = signature.replace(parameters=parameters)
         self.op = torch.library.custom_op(f"impls::{body.__name__}", flat_body, mutates_args=())
@@ -41,20 +47,25 @@ class Op:
         return fake
 
     def __call__(self, *arguments: Any) -> Any:
-        flat = arguments if self._bundle is None else (*arguments[:-1], *arguments[-1])
+        flat: list[Any] = []
+        for argument, named_tuple in zip(arguments, self._tuples, strict=True):
+            flat.extend([argument] if named_tuple is None else argument)
         if is_dynamo_compiling() or not torch_internals.are_plain(map(flat.__getitem__, self._tensors)):
-            return self.op(*flat)
-        if self._lists and not all(torch_internals.are_plain(flat[at]) for at in self._lists):
             return self.op(*flat)
         return self.body(*arguments)
 
     def _taking_fields(self, function: Callable[..., Any]) -> Callable[..., Any]:
         def call(*flat: Any) -> Any:
-            if self._bundle is None:
-                return function(*flat)
-            # The dispatcher turns a zero tensor into an expanded one.
-            fields = [each.contiguous() if isinstance(each, Tensor) else each for each in flat[self._leading :]]
-            return function(*flat[: self._leading], self._bundle(*fields))
+            values, arguments = iter(flat), []
+            for named_tuple in self._tuples:
+                if named_tuple is None:
+                    arguments.append(next(values))
+                    continue
+                fields = [next(values) for _ in named_tuple._fields]
+                if named_tuple is Options:  # the dispatcher turns a zero tensor into an expanded one
+                    fields = [field.contiguous() if isinstance(field, Tensor) else field for field in fields]
+                arguments.append(named_tuple(*fields))
+            return function(*arguments)
 
         return call
 

@@ -9,7 +9,8 @@ from torch.utils.checkpoint import checkpoint
 import impls
 from impls import kernels
 from impls._core import linear_chunks, token_shards
-from impls._core.arguments import Keywords, checked
+from impls._core.arguments import Keywords, LinearInputs, checked
+from impls._core.linear_schedule import Schedule
 from tests.impls import calls
 
 
@@ -69,18 +70,16 @@ def test_opcheck():
     message = kernels.summarize(logits, None, target, options)
     results = kernels.finish(message, target, options)
     upstream = torch.rand(6), torch.rand(6), torch.rand(()).double()
+    linear, schedule = LinearInputs(hidden, weight, None), Schedule(chunk_size=4, dtype=dtype)
     for op, arguments in [
         (kernels.summarize, (logits, None, target)),
         (kernels.finish, (message, target)),
         (kernels.total, (results, None, dtype)),
         (kernels.gradient, (logits, None, results, *upstream)),
         (token_shards.rank_payload, (results, target, 0, 2, 0, 6, 12, True)),
-        (linear_chunks.linear_message, (hidden, weight, None, target, dtype, 4)),
-        (linear_chunks.linear_gradients, (hidden, weight, None, dtype, needs, 4, results, *upstream)),
-        (
-            linear_chunks.linear_single_pass,
-            (hidden, weight, None, dtype, needs, target, 4, False, None, 1.0),
-        ),
+        (linear_chunks.linear_message, (*linear, target, *schedule)),
+        (linear_chunks.linear_gradients, (*linear, results, *upstream, needs, *schedule)),
+        (linear_chunks.linear_single_pass, (*linear, target, needs, *schedule._replace(single_pass=True))),
     ]:
         verdicts = torch.library.opcheck(op.op, (*arguments, *options))
         assert set(verdicts.values()) == {"SUCCESS"}
