@@ -40,18 +40,18 @@ def linear_distillation(
 ) -> Tensor:
     """Compute ``vocab_parallel_distillation`` of two linear heads' logits, ``chunk_size`` tokens at a time.
 
-    A mean or sum takes four matrix products: forward makes the gradients too, and with a group it has an all-gather
-    for each chunk, or two for the JSD. Per-token losses and ``recompute=True`` take six products and one all-gather,
-    or eight and two for the JSD, since backward makes the chunks again. Either way backward has one all-reduce, of the
-    hidden gradient.
+    A mean or sum takes four matrix products, and an all-gather for each chunk, or two for the JSD. Per-token losses and
+    ``recompute=True`` take six products and one all-gather, or eight and two for the JSD. Either way backward
+    all-reduces the hidden gradient.
 
     Args:
-        hidden, weight, bias: the student's, as in ``linear_cross_entropy``, DTensors included.
+        hidden, weight, bias, group, chunk_size, recompute, skip_ignored: the student's head and its chunks, as in
+            ``linear_cross_entropy``.
         teacher_hidden, teacher_weight, teacher_bias: the teacher's, with the same tokens and classes. Its hidden size
             and its dtype may differ from the student's. They get no gradient.
 
-    The other arguments are those of ``vocab_parallel_distillation`` and ``linear_cross_entropy``. With ``sp_group``
-    or ``dp_group``, the weight's gradient is that of this rank's tokens, and the trainer combines the ranks'.
+    ``next_token_cross_entropy`` explains ``num_tokens`` and ``combine``, ``vocab_parallel_distillation`` its own
+    options, and ``vocab_parallel_cross_entropy`` the rest. The weight's gradient covers this rank's tokens alone.
     """
     head = prologue.linear_head(hidden, weight, bias, group=group, start=vocab_start, total=vocab_size)
     head.teacher = LinearInputs(

@@ -33,26 +33,23 @@ def linear_cross_entropy(
 ) -> Tensor:
     """Compute ``F.cross_entropy(F.linear(hidden, weight, bias), target)``, ``chunk_size`` tokens at a time.
 
-    A mean or sum takes three matrix products: forward makes the gradients too, and with a group it has an
-    all-gather for each chunk. Per-token losses take four: backward makes the chunks again, and forward has
-    one all-gather. Either way backward has one all-reduce, of the hidden gradient. The products of a frozen
-    input are skipped, and an ignored token's hidden state reaches nothing, even if it is NaN.
+    A mean or sum takes three matrix products, and an all-gather for each chunk: forward makes the gradients too.
+    Per-token losses take four, and one all-gather: backward makes the chunks again. Either way backward all-reduces
+    the hidden gradient. A frozen input's products are skipped, and an ignored token's hidden state may be NaN.
 
     Args:
         hidden: ``[..., D]``, the same on every rank; or a DTensor, which is gathered if it is sharded by sequence.
         weight: ``[width, D]``, this rank's classes. Under autocast its dtype may differ from ``hidden``'s. A DTensor
             as ``ColwiseParallel`` makes it, even or not, needs no ``group`` or ``vocab_start``.
-        target: ``[...]``, global class ids, the same on every rank.
         group: the ranks that share the vocabulary, or None if the weight is whole. In a job of several ranks it
             may be left out only if the weight is a DTensor.
         bias: ``[width]``.
         chunk_size: by default 512 on a CPU, and elsewhere a quarter of the tokens, from 512 to 4096. With an
-            all-gather for each chunk, it must be the same on every rank.
+            all-gather for each chunk, it must match on all ranks.
         recompute: take four products and one all-gather for a mean or sum too, and hold no gradient between
-            forward and backward. It must be the same on every rank.
-        skip_ignored: leave ignored tokens out of the products. Counting them is a host sync, so the default is
-            to do it only on a CPU. It is never done while compiling, or capturing a CUDA graph. It must be the
-            same on every rank.
+            forward and backward. It must match on all ranks.
+        skip_ignored: leave ignored tokens out of the products. That takes a host sync, so by default only a CPU does
+            it, and compiled code or a CUDA graph never does. It must match on all ranks.
 
     The other arguments, the result and the errors are those of ``vocab_parallel_cross_entropy``.
     """

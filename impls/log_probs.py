@@ -27,7 +27,7 @@ def vocab_parallel_log_probs(
     validate: bool = False,
     backend: str = "auto",
 ) -> Tensor | tuple[Tensor, Tensor]:
-    """Compute the targets' log-probabilities, and on request the entropy, from this rank's logits ``[..., width]``.
+    """Compute the targets' log-probabilities from this rank's logits ``[..., width]``.
 
     One all-gather forward, and no collective backward. The logits may be a DTensor that shards the classes. The other
     arguments and the errors are those of ``vocab_parallel_cross_entropy``.
@@ -38,8 +38,9 @@ def vocab_parallel_log_probs(
             logit is read. A token's target must be among them; those of an ignored token may be anything.
 
     Returns:
-        The log-probabilities, or the pair ``(log_probs, entropy)``, each shaped as the target and differentiable: fp64
-        for fp64 logits, and fp32 otherwise. Both are 0 for an ignored token. A ``-inf`` column adds no entropy.
+        The log-probabilities, or with ``return_entropy`` the pair ``(log_probs, entropy)``, each shaped as the target
+        and differentiable: fp64 for fp64 logits, and fp32 otherwise. Both are 0 for an ignored token. A ``-inf`` column
+        adds no entropy.
     """
     head = prologue.logits_head("logits", logits, group, vocab_start, vocab_size)
     keywords = Keywords(
@@ -69,9 +70,8 @@ def vocab_parallel_entropy(
 ) -> Tensor:
     """Compute each token's entropy, ``[...]``, from this rank's columns of the logits, ``[..., width]``.
 
-    The distribution is ``softmax(logits / temperature)`` over the whole vocabulary, or over ``candidates``. The entropy
-    is 0 where the bool ``mask[...]`` is false. The other arguments are those of
-    ``vocab_parallel_log_probs``.
+    It is 0 where the bool ``mask[...]`` is false. ``vocab_parallel_log_probs`` explains ``candidates``, and
+    ``vocab_parallel_cross_entropy`` the rest.
     """
     head = prologue.logits_head("logits", logits, group, vocab_start, vocab_size)
     keywords = Keywords(
@@ -106,9 +106,10 @@ def linear_log_probs(
 ) -> Tensor | tuple[Tensor, Tensor]:
     """Compute ``vocab_parallel_log_probs`` of ``F.linear(hidden, weight, bias)``, ``chunk_size`` tokens at a time.
 
-    Backward makes the chunks again. Forward has one all-gather, and backward one all-reduce of the hidden gradient.
-    With ``candidates``, a token takes k dot products and never a row of logits, so there are no chunks. The other
-    arguments are those of ``linear_cross_entropy``, DTensors included.
+    Forward has one all-gather. Backward makes the chunks again, and all-reduces the hidden gradient. With
+    ``candidates``, a token takes only k dot products, so there are no chunks. ``linear_cross_entropy`` explains the
+    head and its chunks, ``vocab_parallel_log_probs`` the candidates and the entropy, and
+    ``vocab_parallel_cross_entropy`` the rest.
     """
     head = prologue.linear_head(hidden, weight, bias, group=group, start=vocab_start, total=vocab_size)
     keywords = Keywords(

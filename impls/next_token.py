@@ -40,9 +40,9 @@ def next_token_cross_entropy(
 ) -> Tensor:
     """Compute the cross-entropy of each position's logits against the next position's label, on whichever rank.
 
-    The logits are never gathered, sliced or copied. Forward has an all-gather of a few labels over ``sp_group``, one of
-    a few numbers per token over ``group``, and an all-reduce of a few numbers if a count or the global loss is still
-    needed. Backward has no collective, and nothing makes the host wait for a GPU.
+    The logits are never gathered, sliced or copied. Forward all-gathers a few labels over ``sp_group`` and a few
+    numbers per token over ``group``, and all-reduces a few more if it needs a count or the global loss. Backward has no
+    collective, and the host never waits for a GPU.
 
     Args:
         logits: ``[B, S, width]``, this rank's rows, positions and classes; or a DTensor that shards the classes.
@@ -132,9 +132,9 @@ def linear_next_token_cross_entropy(
 ) -> Tensor:
     """Compute ``next_token_cross_entropy`` of ``F.linear(hidden, weight, bias)``, without making the full logits.
 
-    ``hidden`` is ``[B, S, D]``. The weight's gradient is that of this rank's tokens: the trainer puts those of
-    ``dp_group`` and ``sp_group`` together, as it does for any parameter. The other arguments are those of that
-    function and of ``linear_cross_entropy``, DTensors included.
+    ``hidden`` is ``[B, S, D]``. The weight's gradient covers this rank's tokens: the trainer combines it over
+    ``dp_group`` and ``sp_group``, like any other. ``linear_cross_entropy`` explains the head and its chunks,
+    ``next_token_cross_entropy`` the labels and the batch, and ``vocab_parallel_cross_entropy`` the rest.
     """
     head = prologue.linear_head(hidden, weight, bias, group=group, start=vocab_start, total=vocab_size)
     keywords = Keywords(

@@ -11,7 +11,7 @@ LABELS = ("hard", "keepdim", "soft")
 
 
 class CrossEntropyPlacements(NamedTuple):
-    """The placements of a cross-entropy's four tensors. Each has one entry for each mesh dimension."""
+    """The placements of ``mesh_cross_entropy``'s ``logits``, ``target``, ``loss`` and ``softmax``, on its mesh."""
 
     logits: tuple[Placement, ...]
     target: tuple[Placement, ...]

@@ -12,10 +12,9 @@ from impls._core.arguments import FLOATS, Keywords, check_integer
 
 
 class FusedLinearForPPOFunction(torch.autograd.Function):
-    """Compute ``(log_probs, entropy)`` as an autograd function; ``FusedLinearForPPO`` is the module form.
+    """``FusedLinearForPPO`` as an autograd function; that class explains the arguments.
 
-    Call ``apply(hidden_states, vocab_weights, input_ids, temperature=1.0, chunk_size=512)`` with plain tensors of the
-    shapes ``[..., D]``, ``[width, D]`` and ``[...]``. Both results are ``[...]``, in fp32, or fp64 for fp64 input.
+    Call ``apply(hidden_states, vocab_weights, input_ids, temperature=1.0, chunk_size=512)``, with plain tensors.
     """
 
     @staticmethod
@@ -54,14 +53,13 @@ class FusedLinearForPPOFunction(torch.autograd.Function):
 class FusedLinearForPPO(torch.nn.Module):
     """Compute the targets' log-probabilities and the entropy of ``hidden_states @ vocab_weights.T / temperature``.
 
-    Only ``chunk_size`` rows of logits exist at a time, and backward recomputes them. With a ``group``, the
-    weight holds this rank's classes: forward then has one all-gather, and backward one all-reduce of the
-    hidden gradient. With no ``group`` the weight is whole, as in verl. A ``chunk_size`` of
-    None is the default of ``linear_cross_entropy``.
+    Only ``chunk_size`` rows of logits exist at a time, and backward recomputes them; None is the default of
+    ``linear_cross_entropy``. With a ``group``, the weight holds this rank's classes: forward has one all-gather, and
+    backward one all-reduce. With none the weight is whole, as in verl.
 
-    With an ``ignore_index``, such tokens get 0 for both and no gradient. The results are fp32 for 16-bit input, since
-    a log-probability rounded to bf16 moves a PPO ratio by a few percent; ``result_dtype`` asks for another dtype.
-    The other keywords are those of ``linear_log_probs``.
+    Tokens at ``ignore_index`` get 0 for both and no gradient. The results are fp32 for 16-bit input, since bf16 would
+    move a PPO ratio by a few percent; ``result_dtype`` asks for another dtype. ``vocab_parallel_cross_entropy``
+    explains ``vocab_start``, ``vocab_size`` and ``backend``.
     """
 
     def __init__(
@@ -87,9 +85,9 @@ class FusedLinearForPPO(torch.nn.Module):
     def forward(
         self, hidden_states: Tensor, vocab_weights: Tensor, input_ids: Tensor, temperature: float | Tensor = 1.0
     ) -> tuple[Tensor, Tensor]:
-        """Return ``(log_probs, entropy)``, each ``[...]``, for inputs ``[..., D]``, ``[width, D]`` and ``[...]``.
+        """Return ``(log_probs, entropy)``, each ``[...]``, of the targets ``input_ids[...]``.
 
-        ``temperature`` is a number, or a tensor with one for each token.
+        ``hidden_states`` is ``[..., D]``, ``vocab_weights`` ``[width, D]``, and ``temperature`` a number or ``[...]``.
         """
         chosen, entropy = log_probs.linear_log_probs(
             hidden_states,

@@ -57,7 +57,8 @@ def vocab_parallel_top_k_distillation(
         softcap: then maps the student's logits to ``softcap * tanh(x / softcap)``. Log-probabilities cannot be capped
             afterwards, so make the teacher's from its capped logits.
 
-    The other arguments and the result are those of ``vocab_parallel_distillation``.
+    ``next_token_cross_entropy`` explains ``num_tokens`` and ``combine``, ``vocab_parallel_distillation`` its own
+    options, and ``vocab_parallel_cross_entropy`` the rest.
     """
     head = prologue.logits_head("student", student, group, vocab_start, vocab_size)
     keywords = Keywords(

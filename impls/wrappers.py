@@ -25,7 +25,7 @@ def sharded_cross_entropy(
     vocab_start: int | None = None,
     vocab_size: int | None = None,
 ) -> Tensor:
-    """Compute each token's loss ``[...]`` from this rank's logits ``[..., width]``, sharded over the group.
+    """Compute each token's loss: ``vocab_parallel_cross_entropy(sharded_logits, target, group=process_group)``.
 
     Uneven shards need each rank's ``vocab_start``, and padded ones the true ``vocab_size``.
     """
@@ -38,7 +38,7 @@ def sharded_cross_entropy(
 def sharded_cross_entropy_wrapper_fn(
     process_group: ProcessGroup | None, *, vocab_start: int | None = None, vocab_size: int | None = None
 ) -> Callable[..., Tensor]:
-    """Return a replacement for ``F.cross_entropy`` whose input has its classes last, sharded over the group.
+    """Return a replacement for ``F.cross_entropy`` whose input has its classes last, sharded over ``process_group``.
 
     Uneven shards need each rank's ``vocab_start``, and padded ones the true ``vocab_size``.
     """

@@ -26,6 +26,7 @@ def causal_lm_loss(
 
     It is the mean over the shifted labels, or their sum over ``num_items_in_batch``. ``shift_labels`` are shifted
     already, and replace the labels. The logits are ``[B, S, V]``, and may be a DTensor that shards the classes.
+    Labels at ``ignore_index`` have no loss, and columns past ``vocab_size`` are padding.
 
     As a model's ``loss_function`` it ignores the keywords that transformers' loss ignores, and ``CausalLMLoss`` sets
     options. Called directly, it takes any keyword of ``next_token_cross_entropy``, and ``num_tokens`` replaces
