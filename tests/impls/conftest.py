@@ -1,6 +1,16 @@
 import pytest
+import torch
 import torch.distributed as dist
 from torch.distributed.device_mesh import init_device_mesh
+
+
+@pytest.fixture(autouse=True)
+def one_thread():
+    """The inputs here are small, and torch's threads would spin waiting for a core that another test worker has."""
+    threads = torch.get_num_threads()
+    torch.set_num_threads(1)
+    yield
+    torch.set_num_threads(threads)
 
 
 @pytest.fixture

@@ -25,6 +25,7 @@ def each_instruction_set(request, monkeypatch):
     if request.param > native_backend.instruction_set():
         pytest.skip("this CPU lacks it")
     monkeypatch.setattr(native_backend, "instruction_set", lambda: request.param)
+    monkeypatch.setattr(torch, "get_num_threads", lambda: 2)  # the C kernels' own threads; torch stays on one
 
 
 def test_it_agrees_with_torch_ops(each_instruction_set):
