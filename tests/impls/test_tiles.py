@@ -115,7 +115,7 @@ def call_every_loss(dtype, teachers_dtype):
 def test_a_tile_is_launched_with_every_kernel_that_the_losses_would_use_it_in(table_file):
     tile = Tile(8192, 16, 3)
     tiles.write(table_file, dict.fromkeys(DEFAULTS, tile), "a test")
-    with rehearsal.as_if_on_a_gpu(), rehearsal.recording_launches() as launches:
+    with rehearsal.as_if_on_a_gpu(), rehearsal.recording_launches(computes=False) as launches:
         for dtypes in itertools.product((torch.float32, torch.bfloat16, torch.float16), repeat=2):
             call_every_loss(*dtypes)
         used = row_kernels(launches, tile)

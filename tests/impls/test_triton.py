@@ -104,7 +104,7 @@ def launches(dtype, width, step=1, tokens=4096, capability=90, **options):
     """The specialisations of a forward and a backward on such logits."""
     logits = torch.zeros(tokens, width * step, dtype=dtype)[:, ::step].requires_grad_()
     options = {"backend": "triton", "group": None} | options
-    with rehearsal.as_if_on_a_gpu(), rehearsal.recording_launches(capability) as seen:
+    with rehearsal.as_if_on_a_gpu(), rehearsal.recording_launches(capability, computes=False) as seen:
         loss = impls.vocab_parallel_cross_entropy(logits, torch.zeros(tokens).long(), **options)
         loss.sum().backward()
     return seen
