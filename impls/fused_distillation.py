@@ -5,11 +5,9 @@ from types import EllipsisType
 from torch import Tensor
 from torch.distributed import ProcessGroup
 
-from impls._core import batches, dtensors, fused, prologue
-from impls._core.arguments import Keywords, check_float
-from impls._core.linear_autograd import check_linear
-from impls._core.linear_schedule import Chunking
-from impls._core.validation import Facts
+from impls._core import dtensors, fused, prologue
+from impls._core.arguments import Keywords, LinearInputs
+from impls._core.batches import Batch
 from impls.kernels.options import MASKED
 
 
@@ -42,46 +40,38 @@ def linear_distillation(
 ) -> Tensor:
     """Compute ``vocab_parallel_distillation`` of two linear heads' logits, ``chunk_size`` tokens at a time.
 
-    A mean or sum takes four matrix products: forward makes the gradients too, and with a group it has an all-gather
-    for each chunk, or two for the JSD. Per-token losses and ``recompute=True`` take six products and one all-gather,
-    or eight and two for the JSD, since backward makes the chunks again. Either way backward has one all-reduce, of the
-    hidden gradient.
+    A mean or sum takes four matrix products, and an all-gather for each chunk, or two for the JSD. Per-token losses and
+    ``recompute=True`` take six products and one all-gather, or eight and two for the JSD. Either way backward
+    all-reduces the hidden gradient.
 
     Args:
-        hidden, weight, bias: the student's, as in ``linear_cross_entropy``, DTensors included.
+        hidden, weight, bias, group, chunk_size, recompute, skip_ignored: the student's head and its chunks, as in
+            ``linear_cross_entropy``.
         teacher_hidden, teacher_weight, teacher_bias: the teacher's, with the same tokens and classes. Its hidden size
             and its dtype may differ from the student's. They get no gradient.
 
-    The other arguments are those of ``vocab_parallel_distillation`` and ``linear_cross_entropy``. With ``sp_group``
-    or ``dp_group``, the weight's gradient is that of this rank's tokens, and the trainer combines the ranks'.
+    ``next_token_cross_entropy`` explains ``num_tokens`` and ``combine``, ``vocab_parallel_distillation`` its own
+    options, and ``vocab_parallel_cross_entropy`` the rest. The weight's gradient covers this rank's tokens alone.
     """
-    chunking = Chunking(chunk_size, recompute, skip_ignored)
-    head = prologue.linear_head(hidden, weight, bias, group, vocab_start, vocab_size, chunking)
-    teacher = (
+    head = prologue.linear_head(hidden, weight, bias, group=group, start=vocab_start, total=vocab_size)
+    head.teacher = LinearInputs(
         dtensors.replicated(teacher_hidden),
-        dtensors.weight_shard(
-            "teacher_weight", teacher_weight, teacher_hidden, head.group, head.vocab_start, None
-        ).local,
+        dtensors.weight_shard("teacher_weight", teacher_weight, teacher_hidden, head.group, head.vocab_start, None)[0],
         dtensors.bias_shard(teacher_bias, teacher_weight),
     )
     ignore_index, mask = (None, None) if mask is None else (MASKED, dtensors.replicated(mask))
     keywords = Keywords(
-        temperature, softcap, validate, backend, ignore_index, reduction, divergence=divergence, beta=beta
+        chunk_size=chunk_size,
+        recompute=recompute,
+        skip_ignored=skip_ignored,
+        divergence=divergence,
+        beta=beta,
+        ignore_index=ignore_index,
+        reduction=reduction,
+        temperature=temperature,
+        softcap=softcap,
+        validate=validate,
+        backend=backend,
     )
-    batch = batches.describe(sp_group, dp_group, num_tokens, combine)
-    call = prologue.prepare(
-        head, "mask", mask, keywords, lambda target: _check_teacher(*teacher, target, len(head.weight)), batch
-    )
-    return fused.divergence(head, teacher, call)
-
-
-def _check_teacher(hidden: Tensor, weight: Tensor, bias: Tensor | None, target: Tensor, classes: int) -> Facts:
-    check_float("teacher_hidden", hidden, target.device)
-    if hidden.ndim == 0 or hidden.shape[:-1] != target.shape:
-        raise ValueError(
-            f"teacher_hidden must have the student's tokens, {list(target.shape)}, got {list(hidden.shape)}"
-        )
-    check_linear(hidden, weight, bias, target, None, "teacher_")
-    if len(weight) != classes:
-        raise ValueError(f"teacher_weight must have the student's {classes} classes on this rank, got {len(weight)}")
-    return {}
+    batch = Batch(sp_group=sp_group, dp_group=dp_group, num_tokens=num_tokens, combine=combine)
+    return fused.divergence(head, prologue.prepare(head, "mask", mask, keywords, batch=batch))

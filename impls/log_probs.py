@@ -1,25 +1,15 @@
 """The targets' log-probabilities and the entropy, as policy-gradient training needs them."""
 
 from types import EllipsisType
-from typing import Any
 
-import torch
 from torch import Tensor
 from torch.distributed import ProcessGroup
 
 from impls._core import candidates as sampled
-from impls._core import (
-    dtensors,
-    first_order,
-    ignored,
-    linear_autograd,
-    prologue,
-)
+from impls._core import dtensors, fused, prologue
 from impls._core.arguments import Keywords
-from impls._core.groups import Groups
-from impls._core.linear_schedule import Chunking, Schedule
 from impls._core.logits_autograd import LogProbs, token_results
-from impls.kernels.options import MASKED, Options
+from impls.kernels.options import MASKED
 
 
 def vocab_parallel_log_probs(
@@ -37,7 +27,7 @@ def vocab_parallel_log_probs(
     validate: bool = False,
     backend: str = "auto",
 ) -> Tensor | tuple[Tensor, Tensor]:
-    """Compute the targets' log-probabilities, and on request the entropy, from this rank's logits ``[..., width]``.
+    """Compute the targets' log-probabilities from this rank's logits ``[..., width]``.
 
     One all-gather forward, and no collective backward. The logits may be a DTensor that shards the classes. The other
     arguments and the errors are those of ``vocab_parallel_cross_entropy``.
@@ -48,11 +38,19 @@ def vocab_parallel_log_probs(
             logit is read. A token's target must be among them; those of an ignored token may be anything.
 
     Returns:
-        The log-probabilities, or the pair ``(log_probs, entropy)``, each shaped as the target and differentiable: fp64
-        for fp64 logits, and fp32 otherwise. Both are 0 for an ignored token. A ``-inf`` column adds no entropy.
+        The log-probabilities, or with ``return_entropy`` the pair ``(log_probs, entropy)``, each shaped as the target
+        and differentiable: fp64 for fp64 logits, and fp32 otherwise. Both are 0 for an ignored token. A ``-inf`` column
+        adds no entropy.
     """
     head = prologue.logits_head("logits", logits, group, vocab_start, vocab_size)
-    keywords = Keywords(temperature, softcap, validate, backend, ignore_index, with_entropy=bool(return_entropy))
+    keywords = Keywords(
+        with_entropy=bool(return_entropy),
+        ignore_index=ignore_index,
+        temperature=temperature,
+        softcap=softcap,
+        validate=validate,
+        backend=backend,
+    )
     both = _of_logits(head, "target", dtensors.replicated(target), dtensors.replicated(candidates), keywords)
     return both if return_entropy else both[0]
 
@@ -72,12 +70,18 @@ def vocab_parallel_entropy(
 ) -> Tensor:
     """Compute each token's entropy, ``[...]``, from this rank's columns of the logits, ``[..., width]``.
 
-    The distribution is ``softmax(logits / temperature)`` over the whole vocabulary, or over ``candidates``. The entropy
-    is 0 where the bool ``mask[...]`` is false. The other arguments are those of
-    ``vocab_parallel_log_probs``.
+    It is 0 where the bool ``mask[...]`` is false. ``vocab_parallel_log_probs`` explains ``candidates``, and
+    ``vocab_parallel_cross_entropy`` the rest.
     """
     head = prologue.logits_head("logits", logits, group, vocab_start, vocab_size)
-    keywords = Keywords(temperature, softcap, validate, backend, MASKED, with_entropy=True)
+    keywords = Keywords(
+        with_entropy=True,
+        ignore_index=MASKED,
+        temperature=temperature,
+        softcap=softcap,
+        validate=validate,
+        backend=backend,
+    )
     return _of_logits(head, "mask", mask, dtensors.replicated(candidates), keywords)[1]
 
 
@@ -102,25 +106,25 @@ def linear_log_probs(
 ) -> Tensor | tuple[Tensor, Tensor]:
     """Compute ``vocab_parallel_log_probs`` of ``F.linear(hidden, weight, bias)``, ``chunk_size`` tokens at a time.
 
-    Backward makes the chunks again. Forward has one all-gather, and backward one all-reduce of the hidden gradient.
-    With ``candidates``, a token takes k dot products and never a row of logits, so there are no chunks. The other
-    arguments are those of ``linear_cross_entropy``, DTensors included.
+    Forward has one all-gather. Backward makes the chunks again, and all-reduces the hidden gradient. With
+    ``candidates``, a token takes only k dot products, so there are no chunks. ``linear_cross_entropy`` explains the
+    head and its chunks, ``vocab_parallel_log_probs`` the candidates and the entropy, and
+    ``vocab_parallel_cross_entropy`` the rest.
     """
-    chunking = Chunking(chunk_size, True, skip_ignored)
-    head = prologue.linear_head(hidden, weight, bias, group, vocab_start, vocab_size, chunking)
-    keywords = Keywords(temperature, softcap, validate, backend, ignore_index, with_entropy=bool(return_entropy))
-    ids = dtensors.replicated(candidates)
-    call = prologue.prepare(head, "target", dtensors.replicated(target), keywords, lambda own: sampled.check(ids, own))
-    target, options, schedule, _ = call
-    assert schedule is not None
-
-    def of_tokens(hidden: Tensor, target: Tensor, options: Options) -> tuple[Tensor, Tensor]:
-        return _LinearLogProbs.apply(hidden, head.weight, head.bias, target, head.groups, schedule, options)
-
-    if ids is None:
-        both = ignored.without_ignored(of_tokens, [head.rows], target, schedule.skips, options)
-    else:
-        both = sampled.log_probs(head, call, ids)
+    head = prologue.linear_head(hidden, weight, bias, group=group, start=vocab_start, total=vocab_size)
+    keywords = Keywords(
+        chunk_size=chunk_size,
+        skip_ignored=skip_ignored,
+        with_entropy=bool(return_entropy),
+        ignore_index=ignore_index,
+        temperature=temperature,
+        softcap=softcap,
+        validate=validate,
+        backend=backend,
+    )
+    candidates = dtensors.replicated(candidates)
+    call = prologue.prepare(head, "target", dtensors.replicated(target), keywords, candidates=candidates)
+    both = fused.log_probs(head, call) if candidates is None else sampled.log_probs(head, call, candidates)
     return both if return_entropy else both[0]
 
 
@@ -128,25 +132,8 @@ def _of_logits(
     head: prologue.Head, name: str, tokens: Tensor | None, candidates: Tensor | None, keywords: Keywords
 ) -> tuple[Tensor, Tensor]:
     """Compute the log-probs and the entropy from this rank's logits. ``tokens`` is the "target" or the "mask"."""
-    call = prologue.prepare(head, name, tokens, keywords, lambda target: sampled.check(candidates, target))
+    call = prologue.prepare(head, name, tokens, keywords, candidates=candidates)
     if candidates is not None:
         return sampled.log_probs(head, call, candidates, has_target=name == "target")
     results = token_results(head.rows, None, call.target, head.groups, call.options)
     return LogProbs.apply(head.rows, results, call.options)
-
-
-class _LinearLogProbs(torch.autograd.Function):
-    @staticmethod
-    def forward(
-        ctx: Any,
-        hidden: Tensor,
-        weight: Tensor,
-        bias: Tensor | None,
-        target: Tensor,
-        groups: Groups,
-        schedule: Schedule,
-        options: Options,
-    ) -> tuple[Tensor, Tensor]:
-        return linear_autograd.log_probs_forward(ctx, (hidden, weight, bias), target, groups, schedule, options)
-
-    backward = staticmethod(first_order.backward(linear_autograd.log_probs_backward))

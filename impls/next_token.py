@@ -5,11 +5,10 @@ from types import EllipsisType
 from torch import Tensor
 from torch.distributed import ProcessGroup
 
-from impls._core import batches, dtensors, fused, prologue
+from impls._core import dtensors, fused, prologue
 from impls._core.arguments import Keywords
-from impls._core.linear_schedule import Chunking
+from impls._core.batches import Batch
 from impls._core.logits_autograd import Loss, token_results
-from impls._core.validation import Facts
 
 
 def next_token_cross_entropy(
@@ -41,9 +40,9 @@ def next_token_cross_entropy(
 ) -> Tensor:
     """Compute the cross-entropy of each position's logits against the next position's label, on whichever rank.
 
-    The logits are never gathered, sliced or copied. Forward has an all-gather of a few labels over ``sp_group``, one of
-    a few numbers per token over ``group``, and an all-reduce of a few numbers if a count or the global loss is still
-    needed. Backward has no collective, and nothing makes the host wait for a GPU.
+    The logits are never gathered, sliced or copied. Forward all-gathers a few labels over ``sp_group`` and a few
+    numbers per token over ``group``, and all-reduces a few more if it needs a count or the global loss. Backward has no
+    collective, and the host never waits for a GPU.
 
     Args:
         logits: ``[B, S, width]``, this rank's rows, positions and classes; or a DTensor that shards the classes.
@@ -74,10 +73,28 @@ def next_token_cross_entropy(
     """
     head = prologue.logits_head("logits", logits, group, vocab_start, vocab_size)
     keywords = Keywords(
-        temperature, softcap, validate, backend, ignore_index, reduction, label_smoothing, class_weight, z_loss
+        label_smoothing=label_smoothing,
+        class_weight=class_weight,
+        ignore_index=ignore_index,
+        reduction=reduction,
+        temperature=temperature,
+        softcap=softcap,
+        z_loss=z_loss,
+        validate=validate,
+        backend=backend,
     )
-    batch = batches.describe(sp_group, dp_group, num_tokens, combine, shift, order, cu_seqlens, ahead, mean_over)
-    call = prologue.prepare(head, "labels", dtensors.replicated(labels), keywords, _check_labels, batch)
+    batch = Batch(
+        sp_group=sp_group,
+        dp_group=dp_group,
+        num_tokens=num_tokens,
+        combine=combine,
+        shift=shift,
+        order=order,
+        cu_seqlens=cu_seqlens,
+        ahead=ahead,
+        mean_over=mean_over,
+    )
+    call = prologue.prepare(head, "labels", dtensors.replicated(labels), keywords, batch=batch)
     results = token_results(head.rows, None, call.target, head.groups, call.options)
     return Loss.apply(head.rows, None, call.target, results, call.shard, inplace_backward, call.options)
 
@@ -115,21 +132,35 @@ def linear_next_token_cross_entropy(
 ) -> Tensor:
     """Compute ``next_token_cross_entropy`` of ``F.linear(hidden, weight, bias)``, without making the full logits.
 
-    ``hidden`` is ``[B, S, D]``. The weight's gradient is that of this rank's tokens: the trainer puts those of
-    ``dp_group`` and ``sp_group`` together, as it does for any parameter. The other arguments are those of that
-    function and of ``linear_cross_entropy``, DTensors included.
+    ``hidden`` is ``[B, S, D]``. The weight's gradient covers this rank's tokens: the trainer combines it over
+    ``dp_group`` and ``sp_group``, like any other. ``linear_cross_entropy`` explains the head and its chunks,
+    ``next_token_cross_entropy`` the labels and the batch, and ``vocab_parallel_cross_entropy`` the rest.
     """
-    chunking = Chunking(chunk_size, recompute, skip_ignored)
-    head = prologue.linear_head(hidden, weight, bias, group, vocab_start, vocab_size, chunking)
+    head = prologue.linear_head(hidden, weight, bias, group=group, start=vocab_start, total=vocab_size)
     keywords = Keywords(
-        temperature, softcap, validate, backend, ignore_index, reduction, label_smoothing, class_weight, z_loss
+        chunk_size=chunk_size,
+        recompute=recompute,
+        skip_ignored=skip_ignored,
+        label_smoothing=label_smoothing,
+        class_weight=class_weight,
+        ignore_index=ignore_index,
+        reduction=reduction,
+        temperature=temperature,
+        softcap=softcap,
+        z_loss=z_loss,
+        validate=validate,
+        backend=backend,
     )
-    batch = batches.describe(sp_group, dp_group, num_tokens, combine, shift, order, cu_seqlens, ahead, mean_over)
-    call = prologue.prepare(head, "labels", dtensors.replicated(labels), keywords, _check_labels, batch)
+    batch = Batch(
+        sp_group=sp_group,
+        dp_group=dp_group,
+        num_tokens=num_tokens,
+        combine=combine,
+        shift=shift,
+        order=order,
+        cu_seqlens=cu_seqlens,
+        ahead=ahead,
+        mean_over=mean_over,
+    )
+    call = prologue.prepare(head, "labels", dtensors.replicated(labels), keywords, batch=batch)
     return fused.cross_entropy(head, call)
-
-
-def _check_labels(labels: Tensor) -> Facts:
-    if labels.ndim == 0:
-        raise ValueError("labels must have an axis of positions, which comes last, but is a scalar")
-    return {}

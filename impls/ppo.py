@@ -7,16 +7,14 @@ from torch import Tensor
 from torch.distributed import ProcessGroup
 
 from impls import log_probs
-from impls._core import first_order, groups, linear_autograd, prologue
+from impls._core import groups, linear_chunks, prologue
 from impls._core.arguments import FLOATS, Keywords, check_integer
-from impls._core.linear_schedule import Chunking
 
 
 class FusedLinearForPPOFunction(torch.autograd.Function):
-    """Compute ``(log_probs, entropy)`` as an autograd function; ``FusedLinearForPPO`` is the module form.
+    """``FusedLinearForPPO`` as an autograd function; that class explains the arguments.
 
-    Call ``apply(hidden_states, vocab_weights, input_ids, temperature=1.0, chunk_size=512)`` with plain tensors of the
-    shapes ``[..., D]``, ``[width, D]`` and ``[...]``. Both results are ``[...]``, in fp32, or fp64 for fp64 input.
+    Call ``apply(hidden_states, vocab_weights, input_ids, temperature=1.0, chunk_size=512)``, with plain tensors.
     """
 
     @staticmethod
@@ -32,31 +30,36 @@ class FusedLinearForPPOFunction(torch.autograd.Function):
         vocab_size: int | None = None,
         backend: str = "auto",
     ) -> tuple[Tensor, Tensor]:
-        ranks, chunking = groups.resolve(group), Chunking(chunk_size, True, False)
-        head = prologue.Head("hidden", hidden_states, ranks, vocab_start, vocab_size, vocab_weights, None, chunking)
-        keywords = Keywords(temperature, backend=backend, with_entropy=True)
-        target, options, schedule, _ = prologue.prepare(head, "target", input_ids, keywords)
-        assert schedule is not None
-        if isinstance(temperature, Tensor) and temperature.requires_grad:  # the prologue misses this: grad mode is off
+        head = prologue.Head(
+            name="hidden",
+            rows=hidden_states,
+            groups=groups.resolve(group),
+            vocab_start=vocab_start,
+            vocab_size=vocab_size,
+            is_fused=True,
+            weight=vocab_weights,
+        )
+        keywords = Keywords(chunk_size=chunk_size, with_entropy=True, temperature=temperature, backend=backend)
+        call = prologue.prepare(head, "target", input_ids, keywords)
+        # Gradients are off inside forward, so `prepare` cannot see which inputs require one.
+        if isinstance(temperature, Tensor) and temperature.requires_grad:
             raise ValueError("temperature requires a gradient, but the loss gives it none: detach it")
-        schedule = schedule._replace(reduces_hidden=ctx.needs_input_grad[0])  # and this
-        factors = hidden_states, vocab_weights, None
-        return linear_autograd.log_probs_forward(ctx, factors, target, ranks, schedule, options)
+        call = call._replace(schedule=call.schedule._replace(reduces_hidden=ctx.needs_input_grad[0]))
+        return linear_chunks.log_probs_forward(ctx, hidden_states, vocab_weights, None, call)
 
-    backward = staticmethod(first_order.backward(linear_autograd.log_probs_backward))
+    backward = staticmethod(linear_chunks.log_probs_backward)
 
 
 class FusedLinearForPPO(torch.nn.Module):
     """Compute the targets' log-probabilities and the entropy of ``hidden_states @ vocab_weights.T / temperature``.
 
-    Only ``chunk_size`` rows of logits exist at a time, and backward recomputes them. With a ``group``, the
-    weight holds this rank's classes: forward then has one all-gather, and backward one all-reduce of the
-    hidden gradient. With no ``group`` the weight is whole, as in verl. A ``chunk_size`` of
-    None is the default of ``linear_cross_entropy``.
+    Only ``chunk_size`` rows of logits exist at a time, and backward recomputes them; None is the default of
+    ``linear_cross_entropy``. With a ``group``, the weight holds this rank's classes: forward has one all-gather, and
+    backward one all-reduce. With none the weight is whole, as in verl.
 
-    With an ``ignore_index``, such tokens get 0 for both and no gradient. The results are fp32 for 16-bit input, since
-    a log-probability rounded to bf16 moves a PPO ratio by a few percent; ``result_dtype`` asks for another dtype.
-    The other keywords are those of ``linear_log_probs``.
+    Tokens at ``ignore_index`` get 0 for both and no gradient. The results are fp32 for 16-bit input, since bf16 would
+    move a PPO ratio by a few percent; ``result_dtype`` asks for another dtype. ``vocab_parallel_cross_entropy``
+    explains ``vocab_start``, ``vocab_size`` and ``backend``.
     """
 
     def __init__(
@@ -82,9 +85,9 @@ class FusedLinearForPPO(torch.nn.Module):
     def forward(
         self, hidden_states: Tensor, vocab_weights: Tensor, input_ids: Tensor, temperature: float | Tensor = 1.0
     ) -> tuple[Tensor, Tensor]:
-        """Return ``(log_probs, entropy)``, each ``[...]``, for inputs ``[..., D]``, ``[width, D]`` and ``[...]``.
+        """Return ``(log_probs, entropy)``, each ``[...]``, of the targets ``input_ids[...]``.
 
-        ``temperature`` is a number, or a tensor with one for each token.
+        ``hidden_states`` is ``[..., D]``, ``vocab_weights`` ``[width, D]``, and ``temperature`` a number or ``[...]``.
         """
         chosen, entropy = log_probs.linear_log_probs(
             hidden_states,
