@@ -4,16 +4,6 @@ import torch.distributed as dist
 from torch.distributed.device_mesh import init_device_mesh
 
 
-@pytest.fixture(autouse=True)
-def one_thread(monkeypatch):
-    """The inputs here are small, and torch's threads would spin waiting for a core that another test worker has."""
-    monkeypatch.setenv("OMP_NUM_THREADS", "1")  # for the processes that a test starts
-    threads = torch.get_num_threads()
-    torch.set_num_threads(1)
-    yield
-    torch.set_num_threads(threads)
-
-
 @pytest.fixture
 def fake_group():
     """Rank 0 of ``world`` ranks, whose collectives send nothing: its group, and a mesh of one dimension."""

@@ -145,7 +145,7 @@ def launcher(
     tokens, width = shape
     target, one = torch.arange(tokens, device=device), torch.ones((), device=device)
     given = next((options for end, options in OPTIONS.items() if kernel.endswith(end)), {})
-    options = checked(student, width, Keywords(backend="triton", softcap=use.softcap)._replace(**given))
+    options = checked(student, width, replace(Keywords(backend="triton", softcap=use.softcap), **given))
     is_pair = kernel.startswith("pair")
     soft_labels = None if use.soft_labels is None else teacher.to(use.soft_labels).softmax(-1)
     rows = Rows(student, teacher if is_pair else soft_labels, None, target[:, None] if use.leaves_out else None)

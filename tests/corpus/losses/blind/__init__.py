@@ -1,7 +1,6 @@
 """Rounds of faulty losses that a model wrote from the docs alone, with no sight of the cases or tests.
 
-In each round, ``correct`` has the losses that the faults override. In the first two, ``show`` proves each fault with
-plain torch: ``python -m tests.corpus.losses.blind.round_1.show``. In the others, a comment gives an input.
+In each round, ``correct`` has the losses that the faults override.
 """
 
 import importlib
