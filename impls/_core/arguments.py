@@ -2,8 +2,8 @@
 
 import math
 import numbers
-from dataclasses import dataclass, replace
-from typing import Any, NamedTuple
+from dataclasses import dataclass
+from typing import NamedTuple
 
 import torch
 from torch import Tensor
@@ -37,9 +37,6 @@ class Keywords:
     chunk_size: int | None = None
     recompute: bool = False
     skip_ignored: bool | None = None
-
-    def _replace(self, **changes: Any) -> "Keywords":
-        return replace(self, **changes)
 
 
 class LinearInputs(NamedTuple):

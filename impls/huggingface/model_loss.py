@@ -36,7 +36,7 @@ def why_not_called() -> str:
     cause, trainer = "the model had labels but never called its loss_function", callers.trainer_name()
     if trainer == "SFTTrainer":
         return (
-            f"{cause}. SFTTrainer has a loss of its own: docs/use-our-losses/training.md has a subclass that calls "
+            f"{cause}. SFTTrainer has a loss of its own: docs/use-our-losses/huggingface.md has a subclass that calls "
             "the model's"
         )
     return f"{cause}. The loss comes from other code" + (f", under {trainer}" if trainer else "")

@@ -27,9 +27,9 @@ def snippets(language):
             yield f"{page.stem}-{number}", text
 
 
-# The others are recipes for a trainer, which tests/impls/test_trainers.py runs.
+# The others are recipes for a trainer, which tests/impls/test_trainer_recipes.py runs.
 PLAIN_SNIPPETS = [
-    (name, text) for name, text in snippets("python") if "trainer.train()" not in text or "training" not in name
+    (name, text) for name, text in snippets("python") if "trainer.train()" not in text or "huggingface" not in name
 ]
 
 

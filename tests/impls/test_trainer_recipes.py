@@ -22,7 +22,7 @@ pytestmark = pytest.mark.slow
 
 RECIPES = dict(
     re.findall(
-        r"(?ms)^\*\*(?:trl's )?`?(\w+).*?```python\n(.*?)```", (ROOT / "docs/use-our-losses/training.md").read_text()
+        r"(?ms)^\*\*(?:trl's )?`?(\w+).*?```python\n(.*?)```", (ROOT / "docs/use-our-losses/huggingface.md").read_text()
     )
 )
 SETTINGS = {"max_steps": 2, "optim": "sgd", "learning_rate": 0.1, "max_grad_norm": 0.0, "lr_scheduler_type": "constant"}
@@ -97,7 +97,7 @@ def compare(recipe, make_model, settings, **names):
 
 def test_the_docs_have_these_recipes_and_no_other():
     assert list(RECIPES) == ["Trainer", "LoRA", "FSDP2", "SFTTrainer"]
-    assert (ROOT / "docs/use-our-losses/training.md").read_text().count("trainer.train()") == len(RECIPES)
+    assert (ROOT / "docs/use-our-losses/huggingface.md").read_text().count("trainer.train()") == len(RECIPES)
 
 
 @pytest.mark.parametrize("accumulation", [1, 2])

@@ -6,6 +6,7 @@ import math
 import os
 import timeit
 from collections.abc import Callable, Iterable
+from dataclasses import replace
 from typing import Any, NamedTuple
 
 import torch
