@@ -37,25 +37,25 @@ class Diagnosis:
 
 @dataclass(frozen=True)
 class Result:
-    """One check of one implementation on one case."""
+    """The verdict of one check on one case of one implementation."""
 
-    implementation: str
-    case: str
-    world_size: int  # of the group that the loss was given
-    check: str
-    status: Status
-    message: str = ""
-    backend: str | None = None  # None if the case did not run
-    device: str | None = None
-    cause: str | None = None  # shared by failures that are likely one fault
-    share: float | None = None  # the largest error divided by its tolerance; above 1 fails
-    worst: dict[str, Any] | None = None  # of a numeric failure: tensor, rank, index, got, expected, bound
-    edition: int = 1  # the suite's edition that added the case, the check or the broken rule
-    newer: bool = False  # whether that edition is newer than the baseline's, so that the result does not gate
-    severity: Severity | None = None  # of a failure
-    kinds: tuple[str, ...] = ()  # of a failure: what it was, among KINDS, which a baseline's entry must all excuse
-    tolerated: bool = False  # whether it failed with a severity that --fail-on leaves out, and so does not gate
-    diagnosis: Diagnosis | None = field(default=None, repr=False, compare=False)  # only until the run is over
+    implementation: str  # its name in reports
+    case: str  # the case's id, such as "vocab-w2-fp32-classic"
+    world_size: int  # the size of the process group that it was given
+    check: str  # the check's name, such as "gradient"
+    status: Status  # "passed", "failed", "unsupported" or "skipped"; with a baseline, also "xfailed" or "xpassed"
+    message: str = ""  # what went wrong, or why the case did not run
+    backend: str | None = None  # such as "nccl"; None if the case did not run
+    device: str | None = None  # "cpu" or "cuda"; None if the case did not run
+    cause: str | None = None  # a short text, the same for failures that are likely one fault
+    share: float | None = None  # the largest error divided by its tolerance, so above 1 fails
+    worst: dict[str, Any] | None = None  # the worst wrong element: its tensor, rank, index, got, expected and bound
+    edition: int = 1  # the edition of the suite that added the case, the check or the broken rule
+    newer: bool = False  # whether that edition is newer than the baseline's, so that a failure does not gate
+    severity: Severity | None = None  # of a failure: "wrong", "refuses", "side_effect", "unguarded" or "imprecise"
+    kinds: tuple[str, ...] = ()  # of a failure: any of "value", "non_finite", "exception", "crash", "hang" and "other"
+    tolerated: bool = False  # whether it failed with a severity that `fail_on` leaves out, and so does not gate
+    diagnosis: Diagnosis | None = field(default=None, repr=False, compare=False)  # internal: the causes that fit it
 
 
 @dataclass(frozen=True)
@@ -120,16 +120,17 @@ class CaseRun:
 class Results:
     """Everything that a run found. ``Report`` adds the output formats."""
 
-    environment: dict[str, Any] = field(default_factory=dict)
-    runs: list[CaseRun] = field(default_factory=list)
-    problems: list[str] = field(default_factory=list)  # why something asked for was not checked
-    complete: bool = False
-    left_out: list[str] = field(default_factory=list)  # what was deliberately not run, as by -k or the level
-    baseline_changes: list[str] = field(default_factory=list)  # what --update-baseline changed
+    environment: dict[str, Any] = field(default_factory=dict)  # the versions, hardware, level and seed
+    runs: list[CaseRun] = field(default_factory=list)  # each case's results, with what the JSON has under "cases"
+    problems: list[str] = field(default_factory=list)  # why something that was asked for was not checked
+    complete: bool = False  # whether the run reached its end
+    left_out: list[str] = field(default_factory=list)  # what was not run on purpose, as by `k` or the level
+    baseline_changes: list[str] = field(default_factory=list)  # what `update_baseline` changed
     readings: list[str] = field(default_factory=list)  # what each plain function was taken to compute
 
     @property
     def results(self) -> list[Result]:
+        """The result of every check on every case."""
         return [result for run in self.runs for result in run.results]
 
     @property
@@ -144,24 +145,26 @@ class Results:
 
     @property
     def implementations(self) -> list[str]:
+        """The names of the losses and trainers that were checked."""
         return list(dict.fromkeys(run.implementation for run in self.runs))
 
     @property
     def notes(self) -> list[str]:
+        """Remarks that fail nothing, such as what stood in for a GPU's feature."""
         return list(dict.fromkeys(f"{run.implementation}: {note}" for run in self.runs for note in run.notes))
 
     @property
     def exit_code(self) -> int:
-        """Return 0 if everything conforms, 1 if a check failed, and otherwise 2 if something could not run."""
+        """0 if everything conforms, 1 if a check failed, and otherwise 2 if something could not run."""
         return 1 if self.failures else 2 if self.problems or not self.complete or not self.runs else 0
 
     @property
     def ok(self) -> bool:
+        """Whether the exit code is 0. ``bool(report)`` is the same."""
         return self.exit_code == 0
 
     def __bool__(self) -> bool:
-        """Return ``ok``, so that ``assert conformance.check(...)`` fails when the run does."""
-        return self.ok
+        return self.ok  # so that `assert conformance.check(...)` fails when the run does
 
     def __repr__(self) -> str:
         return f"<Report: {len(self.results)} results, {len(self.failures)} failed, exit code {self.exit_code}>"

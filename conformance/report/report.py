@@ -11,7 +11,7 @@ FORMS = ("json", "junit", "markdown", "html")
 
 
 class Report(Results):
-    """What a run found. ``ok`` and ``exit_code`` give the verdict, and ``str`` the text that the command prints."""
+    """What a run found. ``str(report)`` is the text that the command prints."""
 
     def __str__(self) -> str:
         from conformance.report import terminal
@@ -19,6 +19,7 @@ class Report(Results):
         return terminal.as_text(self)
 
     def to_dict(self) -> dict[str, Any]:
+        """Return the content of the JSON report."""
         return json_format.to_dict(self)
 
     def write(self, path: str | os.PathLike[str], form: str = "json") -> None:

@@ -1,6 +1,7 @@
 """The docs' snippets run, their links lead somewhere, and the API reference is current."""
 
 import doctest
+import inspect
 import re
 import shlex
 import shutil
@@ -114,3 +115,15 @@ def test_links(page):
 
 def test_the_api_reference_is_current():
     assert Path(api.PAGE).read_text() == api.render(), f"run {sys.executable} -m tests.docs.api"
+
+
+@pytest.mark.parametrize("record", api.RECORDS)
+def test_the_api_reference_explains_each_field(record):
+    assert [name for name, meaning in api.fields_of(record).items() if not meaning] == []
+
+
+@pytest.mark.parametrize("function", [conformance.adapter, conformance.trainer, conformance.check])
+def test_the_api_reference_explains_each_keyword(function):
+    explained = function.__doc__ + (conformance.adapter.__doc__ if function is conformance.trainer else "")
+    keywords = inspect.signature(function).parameters.keys() - {"unknown", "misplaced"}
+    assert [keyword for keyword in keywords if f"  {keyword}: " not in explained] == []
