@@ -62,7 +62,7 @@ def vocab_parallel_distillation(
     The other arguments, the result and the errors are those of ``vocab_parallel_cross_entropy``.
     """
     head = prologue.logits_head("student", student, group, vocab_start, vocab_size)
-    teacher = dtensors.logits_shard("teacher", teacher, head.group, head.vocab_start, None)[0]
+    teacher = dtensors.class_shard("teacher", teacher, head.group, head.vocab_start, None)[0]
     keywords = Keywords(
         divergence=divergence,
         beta=beta,

@@ -10,7 +10,7 @@ from impls._core import validation
 from impls.kernels import headers
 from impls.kernels.headers import BAD_DOCUMENTS, OTHER_DOCUMENTS, OTHER_SETTINGS, UNEQUAL_LENGTHS
 from impls.kernels.interface import HEADER, SETTINGS
-from impls.kernels.library import Op
+from impls.kernels.library import shape_preserving_op
 from impls.kernels.options import Options
 
 ROW_FACTS = 4
@@ -81,7 +81,7 @@ def checked(target: Tensor, facts: Tensor, cu_seqlens: Tensor | None, zigzag: bo
     return target.where(same_settings & same_constants, OTHER_SETTINGS).where(same_length, UNEQUAL_LENGTHS)
 
 
-@Op
+@shape_preserving_op
 def with_document_error(
     message: Tensor, cu_seqlens: Tensor | None, local_length: int, ranks: int, zigzag: bool
 ) -> Tensor:
@@ -95,11 +95,6 @@ def with_document_error(
     except ValueError as error:
         return validation.error_message(error, message.device)
     return message.clone()
-
-
-@with_document_error.register_fake
-def _(message: Tensor, *others: object) -> Tensor:
-    return torch.empty_like(message)
 
 
 def _check_facts(facts: list[list[int]], options: Options) -> None:

@@ -1,6 +1,6 @@
 """Unwrapping the DTensors that tensor parallelism makes of logits, heads and hidden states."""
 
-from typing import NamedTuple, cast, overload
+from typing import NamedTuple, overload
 
 import torch
 from torch import Tensor
@@ -8,7 +8,7 @@ from torch.distributed import ProcessGroup, get_process_group_ranks
 from torch.distributed.fsdp import FSDPModule
 from torch.distributed.tensor import DTensor, Replicate, Shard
 
-from impls._core import first_order
+from impls._core.first_order import no_double_backward
 from impls._core.groups import GroupArgument
 from impls.kernels import torch_internals
 from impls.kernels.torch_internals import StridedShard
@@ -25,11 +25,6 @@ class Classes(NamedTuple):
     total: int | None
 
 
-def logits_shard(name: str, logits: Tensor, group: GroupArgument, start: int | None, total: int | None) -> Classes:
-    """Return this rank's logits ``[..., width]``, and where they lie among the classes."""
-    return _class_shard(name, logits, -1, group, start, total)
-
-
 def weight_shard(
     name: str, weight: Tensor, hidden: Tensor, group: GroupArgument, start: int | None, total: int | None
 ) -> Classes:
@@ -38,7 +33,7 @@ def weight_shard(
     FSDP2's shard of a weight is placed as a tensor-parallel one is, but its ranks hold different tokens. So a DTensor's
     own group is taken only if it cannot be FSDP2's, or if ``hidden`` is a DTensor on the same mesh.
     """
-    classes = _class_shard(name, weight, 0, group, start, total)
+    classes = class_shard(name, weight, group, start, total, axis=0)
     if not isinstance(weight, DTensor):
         return classes
     is_vouched_for = isinstance(group, ProcessGroup) or (
@@ -69,8 +64,8 @@ def _has_used_fsdp() -> bool:
     return len(FSDPModule.__subclasses__()) > 0
 
 
-def _class_shard(
-    name: str, tensor: Tensor, axis: int, group: GroupArgument, start: int | None, total: int | None
+def class_shard(
+    name: str, tensor: Tensor, group: GroupArgument, start: int | None, total: int | None, axis: int = -1
 ) -> Classes:
     """Return this rank's shard of a tensor whose classes are on ``axis``, and where that shard lies.
 
@@ -96,7 +91,7 @@ def _class_shard(
         raise ValueError(f"{name} is a DTensor that is not sharded over the group that was passed: leave group out")
     if start is not None and start != own_start:
         raise ValueError(f"{name} is a DTensor whose shard starts at {own_start}, not {start}: leave vocab_start out")
-    return Classes(_first_order(tensor).to_local(), own_group, own_start, classes if total is None else total)
+    return Classes(no_double_backward(tensor).to_local(), own_group, own_start, classes if total is None else total)
 
 
 def _splits_classes(tensor: DTensor, dim: int, axis: int) -> bool:
@@ -110,7 +105,7 @@ def bias_shard(bias: Tensor | None, weight: Tensor) -> Tensor | None:
     """Return this rank's part of a DTensor bias, sharded as the weight is. Any other bias is returned as it is."""
     if not isinstance(bias, DTensor) or not isinstance(weight, DTensor):
         return bias
-    return _first_order(bias).redistribute(weight.device_mesh, weight.placements).to_local()
+    return no_double_backward(bias).redistribute(weight.device_mesh, weight.placements).to_local()
 
 
 @overload
@@ -121,12 +116,4 @@ def replicated(tensor: Tensor | None) -> Tensor | None:
     """Return a DTensor's full value as a plain tensor, gathering it if it is sharded, or a plain tensor as it is."""
     if not isinstance(tensor, DTensor):
         return tensor
-    return _first_order(tensor).redistribute(placements=[Replicate()] * tensor.device_mesh.ndim).to_local()
-
-
-def _first_order(tensor: DTensor) -> DTensor:
-    """Return ``tensor`` with a guard that raises on a second derivative.
-
-    The loss's own guard is not enough, since ``to_local`` may cut the graph before it.
-    """
-    return cast(DTensor, first_order.no_double_backward(tensor))
+    return no_double_backward(tensor).redistribute(placements=[Replicate()] * tensor.device_mesh.ndim).to_local()

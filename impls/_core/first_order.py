@@ -1,12 +1,13 @@
 """Guards that raise on a second derivative, which the losses do not implement."""
 
 from collections.abc import Callable
-from typing import Any
+from typing import Any, TypeVar
 
 import torch
 from torch import Tensor
 
 Gradients = tuple[Tensor | None, ...]
+_Tensor = TypeVar("_Tensor", bound=Tensor)
 
 
 def backward(body: Callable[..., Gradients]) -> Callable[..., Gradients]:
@@ -27,8 +28,11 @@ def backward(body: Callable[..., Gradients]) -> Callable[..., Gradients]:
     return guarded
 
 
-def no_double_backward(tensor: Tensor) -> Tensor:
-    """Return the same values, in a tensor whose gradient raises if it is differentiated again."""
+def no_double_backward(tensor: _Tensor) -> _Tensor:
+    """Return the same values, in a tensor whose gradient raises if it is differentiated again.
+
+    A DTensor needs this before ``to_local``, whose backward may cut the graph, and so hide the loss's own guard.
+    """
     return _NoDoubleBackward.apply(tensor) if tensor.requires_grad and not torch.compiler.is_compiling() else tensor
 
 

@@ -51,7 +51,7 @@ def logits_head(name: str, logits: Tensor, group: GroupArgument, start: int | No
 
     A DTensor is unwrapped, and supplies its own group, first class (``start``) and number of classes (``total``).
     """
-    logits, group, start, total = dtensors.logits_shard(name, logits, group, start, total)
+    logits, group, start, total = dtensors.class_shard(name, logits, group, start, total)
     return Head(name=name, rows=logits, groups=groups.resolve(group), vocab_start=start, vocab_size=total, group=group)
 
 

@@ -12,7 +12,7 @@ from impls._core.groups import Groups, all_gather, rank_and_size
 from impls._core.slots import SLOT, SUMS, write_sums
 from impls.kernels import headers, torch_internals
 from impls.kernels.interface import HEADER, INVALID, SETTINGS, TOKENS, WEIGHT
-from impls.kernels.library import Op
+from impls.kernels.library import Op, shape_preserving_op
 from impls.kernels.options import Options, for_tokens
 
 _ROUNDING = 1e-5  # by which ``num_tokens`` may fall short, if it is a sum of weights in fp32
@@ -76,7 +76,7 @@ def _(results: Tensor, rank: int, ranks: int, *others: object) -> Tensor:
     return results.new_empty(ranks, SLOT)
 
 
-@Op
+@shape_preserving_op
 def checked_sums(
     slots: Tensor,
     target: Tensor,
@@ -110,11 +110,6 @@ def checked_sums(
     return slots.clone()
 
 
-@checked_sums.register_fake
-def _(slots: Tensor, *others: object) -> Tensor:
-    return torch.empty_like(slots)
-
-
 @Op
 def step_total(
     summed: Tensor,
@@ -141,17 +136,12 @@ def step_total(
 
 @step_total.register_fake
 def _(
-    summed: Tensor,
-    counted: Tensor,
-    num_tokens: Tensor | None,
-    multiplier: int,
-    dtype: torch.dtype,
-    options: Options,
+    summed: Tensor, counted: Tensor, num_tokens: Tensor | None, multiplier: int, dtype: torch.dtype, *others: object
 ) -> tuple[Tensor, Tensor]:
     return summed.new_empty((), dtype=dtype), summed.new_empty(())
 
 
-@Op
+@shape_preserving_op
 def checked_count(
     num_tokens: Tensor, results: Tensor, counted: Tensor, in_these_rows: Tensor | None, options: Options
 ) -> Tensor:
@@ -171,8 +161,3 @@ def checked_count(
     elif not is_enough:
         raise ValueError(f"{message}: it is {num_tokens.item():g}, and this call has at least {least.item():g}")
     return num_tokens.clone()
-
-
-@checked_count.register_fake
-def _(num_tokens: Tensor, *others: object) -> Tensor:
-    return torch.empty_like(num_tokens)

@@ -10,6 +10,5 @@ leaves an option out. ``assigning`` sets one when a ``CausalLMLoss`` is assigned
 
 from impls.huggingface.assigning import CausalLMLoss, causal_lm_loss
 from impls.huggingface.fusing import fuse_head, unfuse_head
-from impls.huggingface.head import FusedHead
 
-__all__ = ["CausalLMLoss", "FusedHead", "causal_lm_loss", "fuse_head", "unfuse_head"]
+__all__ = ["CausalLMLoss", "causal_lm_loss", "fuse_head", "unfuse_head"]

@@ -19,7 +19,7 @@ from impls.kernels.interface import (
     Upstream,
     spreads,
 )
-from impls.kernels.library import Op, check_memory
+from impls.kernels.library import Op, check_memory, shape_preserving_op
 from impls.kernels.options import Options
 
 
@@ -138,7 +138,7 @@ def _(values: Tensor, factor: Tensor, dtype: torch.dtype) -> Tensor:
     return values.new_empty(values.shape, dtype=dtype)
 
 
-@Op
+@shape_preserving_op
 def gradient(
     logits: Tensor,
     soft_labels: Tensor | None,
@@ -154,11 +154,6 @@ def gradient(
     upstream = None if grad_loss is None else Upstream(grad_loss, grad_entropy, factor)
     write_gradient(logits, soft_labels, results, upstream, options, out)
     return out
-
-
-@gradient.register_fake
-def _(logits: Tensor, *others: object) -> Tensor:
-    return logits.new_empty(logits.shape)
 
 
 def gradient_in_place(logits: Tensor, results: Tensor, upstream: Upstream, options: Options) -> Tensor:

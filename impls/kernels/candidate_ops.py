@@ -14,7 +14,7 @@ from impls import kernels
 from impls.kernels import backends, checksums, headers, native_backend
 from impls.kernels.candidate_interface import IGNORED, PADDING
 from impls.kernels.interface import HEADER, LOWEST_ID, working_dtype
-from impls.kernels.library import Op, check_memory
+from impls.kernels.library import Op, check_memory, shape_preserving_op
 from impls.kernels.options import Options, class_ids
 from impls.kernels.sparse_interface import NOTHING
 from impls.kernels.torch_candidates import find_target
@@ -66,7 +66,7 @@ def _(logits: Tensor, slots: Tensor, *others: object) -> Tensor:
     return kernels.empty_message(slots)
 
 
-@Op
+@shape_preserving_op
 def check_candidates(
     messages: Tensor, candidates: Tensor, target: Tensor, has_target: bool, slots: Tensor, options: Options
 ) -> Tensor:
@@ -77,11 +77,6 @@ def check_candidates(
         raise ValueError(f"candidates and target must be the same on every rank of group. {headers.WRONG_GROUP}")
     headers.check(gathered, None, options, headers.CANDIDATES)
     return messages.clone()
-
-
-@check_candidates.register_fake
-def _(messages: Tensor, *others: object) -> Tensor:
-    return torch.empty_like(messages)
 
 
 def _raise_if_malformed(ids: Tensor, target: Tensor, has_target: bool, kept: Tensor) -> None:

@@ -70,6 +70,13 @@ class Op:
         return call
 
 
+def shape_preserving_op(body: Callable[..., Tensor]) -> Op:
+    """Register an ``Op`` whose result is a new contiguous tensor with its first argument's shape, dtype and device."""
+    op = Op(body)
+    op.register_fake(lambda first, *others: first.new_empty(first.shape))
+    return op
+
+
 def check_memory(name: str, tensor: Tensor) -> None:
     """Raise if a tensor's storage is too small for its shape, as it is after FSDP or offloading has freed it."""
     reach = tensor.numel()

@@ -7,7 +7,7 @@ from impls import kernels
 from impls.kernels import backends, headers, native_backend
 from impls.kernels import pair_interface as at
 from impls.kernels.interface import HEADER, Rows, Upstream
-from impls.kernels.library import Op, check_memory
+from impls.kernels.library import Op, check_memory, shape_preserving_op
 from impls.kernels.options import Options
 
 
@@ -84,7 +84,7 @@ def write_mixture(student: Tensor, teacher: Tensor, results: Tensor, options: Op
     backends.load_pairs(options.backend, student.device).mixture(rows, results, options, out)
 
 
-@Op
+@shape_preserving_op
 def with_mixture(results: Tensor, messages: Tensor, ranks: int) -> Tensor:
     """Return a copy of ``results`` with every rank's part of the JSD, and of a sum for its gradient, added in.
 
@@ -96,12 +96,7 @@ def with_mixture(results: Tensor, messages: Tensor, ranks: int) -> Tensor:
     return results
 
 
-@with_mixture.register_fake
-def _(results: Tensor, messages: Tensor, ranks: int) -> Tensor:
-    return results.new_empty(results.shape)
-
-
-@Op
+@shape_preserving_op
 def pair_gradient(
     student: Tensor, teacher: Tensor, results: Tensor, grad_loss: Tensor, factor: Tensor | None, options: Options
 ) -> Tensor:
@@ -110,11 +105,6 @@ def pair_gradient(
     native_backend.prefer_huge_pages(out)
     write_gradient(student, teacher, results, Upstream(grad_loss, None, factor), options, out)
     return out
-
-
-@pair_gradient.register_fake
-def _(student: Tensor, *others: object) -> Tensor:
-    return student.new_empty(student.shape)
 
 
 def write_gradient(

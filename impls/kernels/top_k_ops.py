@@ -6,7 +6,7 @@ from torch import Tensor
 from impls import kernels
 from impls.kernels import backends, checksums, headers
 from impls.kernels import interface as at
-from impls.kernels.library import Op, check_memory
+from impls.kernels.library import Op, check_memory, shape_preserving_op
 from impls.kernels.options import MASKED, Options, class_ids
 from impls.kernels.pair_interface import REVERSE_KL
 from impls.kernels.top_k_interface import KINDS, RENORMALISED, TAIL, Teacher
@@ -85,7 +85,7 @@ def _(messages: Tensor, log_probs: Tensor, target: Tensor, *others: object) -> t
     return kernels.empty_results(target), messages.new_empty(target.numel(), log_probs.shape[-1])
 
 
-@Op
+@shape_preserving_op
 def top_k_gradient(
     student: Tensor,
     results: Tensor,
@@ -102,8 +102,3 @@ def top_k_gradient(
         backend = backends.load_top_k(options.backend, student.device)
         backend.put(columns, top_k_dlogits, results, upstream, out.view(-1, out.shape[-1]))
     return out
-
-
-@top_k_gradient.register_fake
-def _(student: Tensor, *others: object) -> Tensor:
-    return student.new_empty(student.shape)
