@@ -52,10 +52,10 @@ def vocab_parallel_distillation(
             is shifted: the student, the teacher and the mask are this rank's own.
         num_tokens, combine: the mean's divisor, and how the trainer combines the ranks' gradients, as in
             ``next_token_cross_entropy``.
-        divergence: "forward_kl" is KL(teacher, student); "reverse_kl", "jsd" or "soft_cross_entropy". A class whose
-            probability is 0 on the weighting side adds 0.
+        divergence: "forward_kl" is KL(teacher, student); "reverse_kl", "jsd" or "soft_cross_entropy". A class adds 0 if
+            the probability that weights it is 0.
         beta: the teacher's weight in the JSD's mixture.
-        temperature: divides both sides. The loss is not multiplied by its square.
+        temperature: divides both logits. The loss is not multiplied by its square.
         softcap: then maps both models' logits to ``softcap * tanh(x / softcap)``. The teacher must then be logits.
         mask: ``[...]``, bool, the same on every rank of ``group``. A false token has no loss and is not counted.
 

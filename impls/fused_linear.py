@@ -34,13 +34,13 @@ def linear_cross_entropy(
     """Compute ``F.cross_entropy(F.linear(hidden, weight, bias), target)``, ``chunk_size`` tokens at a time.
 
     A mean or sum takes three matrix products, and an all-gather for each chunk: forward makes the gradients too.
-    Per-token losses take four, and one all-gather: backward makes the chunks again. Either way backward all-reduces
-    the hidden gradient. A frozen input's products are skipped, and an ignored token's hidden state may be NaN.
+    Per-token losses take four, and one all-gather: backward recomputes the logits. Either way backward all-reduces the
+    hidden gradient. A frozen input's products are skipped, and an ignored token's hidden state may be NaN.
 
     Args:
         hidden: ``[..., D]``, the same on every rank; or a DTensor, which is gathered if it is sharded by sequence.
         weight: ``[width, D]``, this rank's classes. Under autocast its dtype may differ from ``hidden``'s. A DTensor
-            as ``ColwiseParallel`` makes it, even or not, needs no ``group`` or ``vocab_start``.
+            as ``ColwiseParallel`` makes it, evenly sharded or not, needs no ``group`` or ``vocab_start``.
         group: the ranks that share the vocabulary, or None if the weight is whole. In a job of several ranks it
             may be left out only if the weight is a DTensor.
         bias: ``[width]``.

@@ -106,7 +106,7 @@ def linear_log_probs(
 ) -> Tensor | tuple[Tensor, Tensor]:
     """Compute ``vocab_parallel_log_probs`` of ``F.linear(hidden, weight, bias)``, ``chunk_size`` tokens at a time.
 
-    Forward has one all-gather. Backward makes the chunks again, and all-reduces the hidden gradient. With
+    Forward has one all-gather. Backward recomputes the logits, and all-reduces the hidden gradient. With
     ``candidates``, a token takes only k dot products, so there are no chunks. ``linear_cross_entropy`` explains the
     head and its chunks, ``vocab_parallel_log_probs`` the candidates and the entropy, and
     ``vocab_parallel_cross_entropy`` the rest.

@@ -56,7 +56,7 @@ def mesh_cross_entropy(
     ranks that hold a token learn that its class id is bad.
 
     Returns:
-        The loss, shaped as hard labels are, or a replicated scalar; or the pair ``(loss, softmax)``.
+        The loss, shaped as class ids are, or a replicated scalar; or the pair ``(loss, softmax)``.
     """
     if not isinstance(logits, DTensor):
         raise TypeError(f"logits must be a DTensor, got {type(logits).__name__}; see vocab_parallel_cross_entropy")

@@ -38,7 +38,7 @@ def next_token_cross_entropy(
     validate: bool = False,
     backend: str = "auto",
 ) -> Tensor:
-    """Compute the cross-entropy of each position's logits against the next position's label, on whichever rank.
+    """Compute the cross-entropy of each position's logits against the next position's label, even across ranks.
 
     The logits are never gathered, sliced or copied. Forward all-gathers a few labels over ``sp_group`` and a few
     numbers per token over ``group``, and all-reduces a few more if it needs a count or the global loss. Backward has no
@@ -50,7 +50,7 @@ def next_token_cross_entropy(
             of a document, has no loss.
         group, sp_group, dp_group: the ranks that share the classes, the positions and the rows. None means not sharded.
             The ranks of ``sp_group`` hold the same rows, and equally many positions.
-        order: "contiguous", or "zigzag": of 2P pieces, rank r holds r and 2P - 1 - r.
+        order: "contiguous", or "zigzag": rank r of P holds pieces r and 2P-1-r, out of 2P.
         cu_seqlens: the boundaries of packed documents along the whole row, from 0 to its length, the same for every
             row. In zigzag order each document is split on its own.
         num_tokens: the mean's divisor, in place of this call's count: the tokens, or with ``mean_over`` the
@@ -61,7 +61,7 @@ def next_token_cross_entropy(
             which multiplies that share, and so its gradient, by the number of those ranks.
         shift: False if ``labels`` are shifted already.
         ahead: how far ahead a position predicts, as the heads of multi-token prediction do: position s gets the label
-            at ``s + ahead``, and the last ``ahead`` positions of a row or document have no loss. It may exceed a shard.
+            at ``s + ahead``, and the last ``ahead`` positions of a row or document have no loss. It may exceed ``S``.
         mean_over: for a mean. "tokens"; or "sequences" for each row's or packed document's own mean, and then the mean
             over those that have a token with a loss. That adds an all-reduce of their lengths over ``sp_group``.
 

@@ -64,7 +64,7 @@ def infer_cross_entropy_placements(
 
 
 def _axis(placement: Any, ndim: int, class_axis: int | None) -> int | None:
-    """Return the tensor axis that this placement splits into contiguous ranges, or None if it splits none so."""
+    """Return the tensor axis that this placement splits into contiguous ranges, or None if there is none."""
     if not isinstance(placement, Placement):
         raise TypeError(f"expected a placement, such as Shard(0) or Replicate(), got {placement!r}")
     if placement.is_replicate() or placement.is_partial():
@@ -75,7 +75,7 @@ def _axis(placement: Any, ndim: int, class_axis: int | None) -> int | None:
     if isinstance(placement, Shard) and not isinstance(placement, StridedShard):
         return axis % ndim
     if axis % ndim == class_axis:
-        raise ValueError(f"the class axis must be split into plain ranges, got {placement!r}")
+        raise ValueError(f"the class axis must be split into plain ranges, as Shard does, got {placement!r}")
     return None
 
 
@@ -84,7 +84,9 @@ def _from_outputs(
 ) -> list[int | None]:
     """Return the logits' axis that each mesh dimension must shard to give these output placements, or None."""
     if loss is not None and softmax is not None and len(loss) != len(softmax):
-        raise ValueError(f"the loss has {len(loss)} placements and the softmax {len(softmax)}")
+        raise ValueError(
+            f"loss and softmax need one placement per mesh dimension, but have {len(loss)} and {len(softmax)}"
+        )
     axes: list[int | None] = []
     for index in range(len(loss or softmax or ())):
         by_softmax = None if softmax is None else _axis(softmax[index], ndim, dim)

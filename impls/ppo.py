@@ -53,9 +53,9 @@ class FusedLinearForPPOFunction(torch.autograd.Function):
 class FusedLinearForPPO(torch.nn.Module):
     """Compute the targets' log-probabilities and the entropy of ``hidden_states @ vocab_weights.T / temperature``.
 
-    Only ``chunk_size`` rows of logits exist at a time, and backward recomputes them; None is the default of
+    Only ``chunk_size`` rows of logits exist at a time, and backward recomputes them; None takes the default of
     ``linear_cross_entropy``. With a ``group``, the weight holds this rank's classes: forward has one all-gather, and
-    backward one all-reduce. With none the weight is whole, as in verl.
+    backward one all-reduce. Without one the weight is whole, as in verl.
 
     Tokens at ``ignore_index`` get 0 for both and no gradient. The results are fp32 for 16-bit input, since bf16 would
     move a PPO ratio by a few percent; ``result_dtype`` asks for another dtype. ``vocab_parallel_cross_entropy``

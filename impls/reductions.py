@@ -30,7 +30,7 @@ def reduce_tokens(
 ) -> Tensor:
     """Take the mean that one device would take of per-token values, such as a clipped PPO objective or a KL.
 
-    Forward has at most an all-reduce of the sequences' lengths over ``sp_group``, and one of a few numbers a rank.
+    Forward has at most an all-reduce of the sequences' lengths over ``sp_group``, and one of a few numbers per rank.
     Backward has no collective, and nothing makes the host wait for a GPU.
 
     Args:
@@ -50,7 +50,7 @@ def reduce_tokens(
     target = _as_ids(values, mask)
     if mean_over == "sequences" and values.ndim > 2 and values.shape[-1] == 1:
         raise ValueError(
-            f"the last axis of values must be the positions, but they are {list(values.shape)}: squeeze it"
+            f"the last axis of values must be the positions, but it has size 1 in {list(values.shape)}: squeeze it"
         )
     keywords = Keywords(ignore_index=MASKED, reduction="mean")
     batch = batches.Batch(
@@ -71,7 +71,7 @@ def reduce_tokens(
 
 
 def _as_ids(values: Tensor, mask: Tensor | None) -> Tensor:
-    """Check the two tensors, and encode the mask as the class ids of a loss with one class."""
+    """Check the two tensors, and encode the mask as an int64 target: 0 where a token counts, else ``MASKED``."""
     check_float("values", values)
     if values.ndim == 0:
         raise ValueError("values must have an axis of positions, which comes last, but is a scalar")
@@ -86,7 +86,7 @@ def _as_ids(values: Tensor, mask: Tensor | None) -> Tensor:
 
 @Op
 def weighted_values(values: Tensor, target: Tensor, options: Options) -> Tensor:
-    """Return each token's term of the sum and its weight, fp64 ``[tokens, 2]``. Bad input is as in ``finish``."""
+    """Return each token's weighted value and its weight, fp64 ``[tokens, 2]``. A bad mask raises, or gives NaN."""
     is_bad = target.flatten() < MASKED
     if options.raises:  # then any other fault has been reported already
         headers.require(~is_bad.any(), headers.FAULTS[headers.BAD_MASK], options)

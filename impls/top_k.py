@@ -50,10 +50,10 @@ def vocab_parallel_top_k_distillation(
         teacher_log_probs: ``[..., k]``, the same on every rank.
         teacher_ids: ``[..., k]``, their global class ids, which differ from each other, in any order. An id of
             -1 with a log-probability of ``-inf`` is padding.
-        top_k: "raw" adds the divergence's terms of those k classes. "renormalised" takes both sides over the k
-            alone. With "tail", one more class holds the rest.
-        temperature: divides the student's logits; and the teacher's if "renormalised". Otherwise that would take the
-            other classes, so the teacher's log-probabilities must have been made at this temperature.
+        top_k: "raw" sums the divergence over those k classes. "renormalised" first normalises both models over them.
+            "tail" adds one class for the remaining probability.
+        temperature: divides the student's logits, and with "renormalised" the teacher's too. Otherwise the teacher
+            cannot be rescaled, so its log-probabilities must already be at this temperature.
         softcap: then maps the student's logits to ``softcap * tanh(x / softcap)``. Log-probabilities cannot be capped
             afterwards, so make the teacher's from its capped logits.
 

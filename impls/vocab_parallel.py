@@ -46,11 +46,11 @@ def vocab_parallel_cross_entropy(
         vocab_size: the true number of classes, if the last columns are padding.
         temperature: divides the logits; a number, or a tensor shaped as ``target``.
         softcap: then applies ``softcap * tanh(x / softcap)``.
-        z_loss: adds ``z_loss * logsumexp(x)^2`` for each kept token.
+        z_loss: adds ``z_loss * logsumexp(x)^2`` to each token's loss.
         inplace_backward: lets backward write the gradient over the logits.
         validate: names the argument that differs between ranks, compares their shapes, and raises on a GPU too. It
             costs one more collective and a host sync.
-        backend: "triton", "native" or "torch". "auto" takes the first on CUDA and the second on a CPU, if there.
+        backend: "triton", "native" (C) or "torch". "auto" takes Triton on CUDA and C on a CPU, if available.
 
     Returns:
         The loss, with the same bits on every rank: fp64 for fp64 logits, and fp32 otherwise. If shards overlap

@@ -13,9 +13,9 @@ from impls.kernels.options import Options
 
 
 def compared(options: Options, target: Tensor, temperature: float | Tensor, settings: Mapping[str, object]) -> Options:
-    """Return options under which the ranks compare their arguments. ``settings`` are those that ``Options`` lacks.
+    """Add to ``options`` the values that the ranks will compare by checksum, and return the new options.
 
-    ``temperature`` is as the caller passed it, since a 0-d tensor is an option, and any other belongs to the tokens.
+    ``settings`` are the call's other keywords, by name. Of ``temperature``, only a 0-d tensor is added here.
     """
     words, integers = [], []
     for name, value in settings.items():
@@ -36,6 +36,6 @@ def compared(options: Options, target: Tensor, temperature: float | Tensor, sett
 
 
 def with_constant(options: Options, number: Tensor, device: torch.device) -> Options:
-    """Return options under which the ranks compare this 0-d tensor too, which may be on the host."""
+    """Return ``options`` with the 0-d ``number``, which may be on the CPU, added to what the ranks compare."""
     added = torch.zeros(1, dtype=torch.float64, device=device) + number
     return options._replace(constants=added if options.constants is None else torch.cat([options.constants, added]))

@@ -1,4 +1,4 @@
-"""The checks of a loss's arguments that need no other rank."""
+"""The checks of a loss's arguments that need no other rank. ``width`` is the number of classes on this rank."""
 
 import math
 import numbers
@@ -71,7 +71,8 @@ def checked(
         raise ValueError(f"divergence must be one of {', '.join(map(repr, DIVERGENCES))}, got {keywords.divergence!r}")
     if keywords.divergence == "jsd" and not 2.0**-126 <= _number("beta", keywords.beta) < 1:
         raise ValueError(
-            f"beta must be above 0 and below 1, got {keywords.beta}: at either end the JSD is 0, so ask for a KL"
+            f"beta must be above 0 and below 1, got {keywords.beta}: at 0 or 1 the JSD is always 0. "
+            "Use divergence='forward_kl' or 'reverse_kl'"
         )
     check_integer("ignore_index", keywords.ignore_index)
     check_integer("vocab_size", vocab_size, least=1)
@@ -182,7 +183,7 @@ def check_linear(hidden: Tensor, weight: Tensor, bias: Tensor | None, whose: str
         check_float(f"{whose}bias", bias, hidden.device)
         if bias.shape != weight.shape[:1]:
             raise ValueError(
-                f"{whose}bias must have shape [{len(weight)}], as the weight's rows, got {list(bias.shape)}"
+                f"{whose}bias must have shape [{len(weight)}], one for each row of the weight, got {list(bias.shape)}"
             )
 
 
@@ -194,12 +195,12 @@ def product_dtype(tensor: Tensor) -> torch.dtype:
 
 
 def check_linear_teacher(teacher: LinearInputs, target: Tensor, width: int) -> None:
-    """Raise unless a teacher's head has the tokens of ``target``, and the student's ``width`` classes."""
+    """Raise unless the teacher has a hidden state for each token of ``target``, and a weight of ``width`` rows."""
     hidden, weight, bias = teacher
     check_float("teacher_hidden", hidden, target.device)
     if hidden.ndim == 0 or hidden.shape[:-1] != target.shape:
         raise ValueError(
-            f"teacher_hidden must have the student's tokens, {list(target.shape)}, got {list(hidden.shape)}"
+            f"teacher_hidden must have the student's leading axes, {list(target.shape)}, got {list(hidden.shape)}"
         )
     check_linear(hidden, weight, bias, "teacher_")
     if len(weight) != width:

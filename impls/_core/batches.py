@@ -21,7 +21,7 @@ MEANS = ("tokens", "sequences")
 
 
 class Divisor(NamedTuple):
-    """A ``num_tokens`` that is another library's divisor, and so may be below the call's own count."""
+    """Wraps a ``num_tokens`` that another library chose, which is allowed to be below the call's own token count."""
 
     value: Tensor | int
 
@@ -50,7 +50,7 @@ class Batch:
 
     @property
     def settings(self) -> Facts:
-        """The keywords that all ranks must pass alike, but for the tensors."""
+        """The keywords, other than tensors, that must be equal on all ranks, by name."""
         return {name: getattr(self, name) for name in ("combine", "order", "shift", "ahead", "mean_over")}
 
     def is_by_sequence(self, reduction: str) -> bool:
@@ -58,7 +58,7 @@ class Batch:
 
 
 def check(batch: Batch, tp: Groups, labels: Tensor, keywords: Keywords, count_name: str = "num_tokens") -> None:
-    """Raise if a batch keyword is invalid, or if two of the three groups are not separate mesh dimensions."""
+    """Raise if a batch keyword is invalid, or two of ``tp``, ``sp_group`` and ``dp_group`` share several ranks."""
     if batch.shift and keywords.ignore_index is None:
         raise TypeError("ignore_index must be an integer, got None: the shift needs it for each row's last position")
     if batch.ahead is None:
@@ -66,7 +66,7 @@ def check(batch: Batch, tp: Groups, labels: Tensor, keywords: Keywords, count_na
     check_integer("ahead", batch.ahead, least=1)
     if batch.ahead != 1 and not batch.shift:
         raise ValueError(
-            f"ahead={batch.ahead} needs labels that are not shifted yet, so not shift=False or shift_labels"
+            f"ahead={batch.ahead} needs labels that are not shifted yet: leave out shift=False and shift_labels"
         )
     if batch.mean_over not in MEANS:
         raise ValueError(f"mean_over must be 'tokens' or 'sequences', got {batch.mean_over!r}")
@@ -116,7 +116,7 @@ def facts(batch: Batch, tp: Groups, name: str, target: Tensor) -> list[tuple[Fac
 
 
 def with_document_error(message: Tensor, batch: Batch, labels: Tensor) -> Tensor:
-    """Return the message of ``validate=True``, or an encoded error if ``cu_seqlens`` is read and doesn't fit a row."""
+    """Return ``message``, the bytes that ``validate=True`` all-gathers, or an encoded error for bad ``cu_seqlens``."""
     if not batch.shift and (batch.mean_over != "sequences" or batch.cu_seqlens is None):
         return message
     ranks = groups.rank_and_size(batch.sp)[1]
@@ -142,7 +142,9 @@ def shift_and_count(
     sp_options = options._replace(raises=not tp and not (batch.dp and needs_other_ranks))
     if batch.shift:
         if batch.is_zigzag and labels.shape[-1] % 2 and not options.checks_on_host:  # or else all ranks raise below
-            raise ValueError(f"in zigzag order a rank holds two equal pieces, but has {labels.shape[-1]} positions")
+            raise ValueError(
+                f"in zigzag order a rank holds two equal pieces, but its length, {labels.shape[-1]}, is odd"
+            )
         target, row_count = shifting.next_labels(
             target, batch.cu_seqlens, batch.sp, batch.is_zigzag, batch.ahead, sp_options
         )

@@ -1,4 +1,4 @@
-"""Log-probabilities and entropy over the classes that sampling kept. ``kernels/candidate_ops.py`` has the steps."""
+"""Log-probabilities and entropy over each token's *candidates*: the k classes that top-k or top-p sampling kept."""
 
 import math
 from typing import Any
@@ -51,7 +51,7 @@ def log_probs(head: Head, call: Call, candidates: Tensor, has_target: bool = Tru
 
 
 class _Gathered(torch.autograd.Function):
-    """Read the logits at ``columns``. Backward needs only their shape, so they may be freed or overwritten."""
+    """Gather ``logits[..., width]`` at ``columns[tokens, k]``. They are not saved, so they may be freed or changed."""
 
     @staticmethod
     def forward(ctx: Any, logits: Tensor, columns: Tensor, options: Options) -> Tensor:
@@ -67,7 +67,7 @@ class _Gathered(torch.autograd.Function):
 
 
 class _Products(torch.autograd.Function):
-    """Compute a linear head's logits at ``columns``. Backward all-reduces the hidden states' gradient."""
+    """Compute a linear head's logits at ``columns[tokens, k]`` alone. Backward all-reduces the hidden gradient."""
 
     @staticmethod
     def forward(

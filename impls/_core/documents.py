@@ -38,7 +38,7 @@ def containing(positions: Tensor, edges: Tensor) -> Tensor:
 def row_facts(target: Tensor, length: int, cu_seqlens: Tensor | None, ranks: int, options: Options) -> Tensor:
     """Return int64 ``[ROW_FACTS]``, which the ranks of ``sp_group`` compare: ``length``, and three checksums.
 
-    Those are of the options, of the constants, and of the rows' shape with the documents' boundaries.
+    They cover the plain options, the tensor options such as ``class_weight``, and the rows' shape and boundaries.
     """
     facts = target.new_full([ROW_FACTS], length)
     if ranks > 1:
@@ -51,15 +51,15 @@ def row_facts(target: Tensor, length: int, cu_seqlens: Tensor | None, ranks: int
 
 
 def padded_size(size: int) -> int:
-    """Round up a message's size, so that ranks that differ in ``cu_seqlens`` or ``ahead`` can still compare them."""
+    """Round up a collective's size, so that a small difference in ``cu_seqlens`` or ``ahead`` does not change it."""
     return (size + _PADDING - 1) // _PADDING * _PADDING
 
 
 def checked(target: Tensor, facts: Tensor, cu_seqlens: Tensor | None, zigzag: bool, options: Options) -> Tensor:
     """Return ``target[..., S]``, if the ranks' ``row_facts`` match and ``cu_seqlens`` fits their whole row.
 
-    ``facts`` is ``[ranks, ROW_FACTS]``. If not, that is an error if ``options.raises``. Otherwise this returns class
-    ids that are an error later.
+    ``facts`` is ``[ranks, ROW_FACTS]``. On a mismatch this raises if ``options.raises``. Otherwise it returns
+    out-of-range class ids that encode the cause, which all ranks report after a later collective.
     """
     ranks = len(facts)
     if cu_seqlens is None and ranks == 1:

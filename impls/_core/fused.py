@@ -1,7 +1,7 @@
-"""Running a fused loss once ``prologue.prepare`` has checked its arguments.
+"""The losses that are fused with a linear head, after ``prologue.prepare`` has checked their arguments.
 
-Each loss here leaves the ignored tokens out, picks the autograd function that its schedule asks for, and puts per-token
-results back in their places. Those functions are in one file for each way of never holding the whole logits.
+Each leaves the ignored tokens out, runs the autograd function that ``call.schedule`` asks for, and puts per-token
+results back in their places.
 """
 
 import torch
@@ -44,7 +44,7 @@ def divergence(head: Head, call: Call) -> Tensor:
 def _without_ignored(hidden: Tensor, call: Call) -> tuple[Tensor, Call, Tensor | None]:
     """Keep the ignored tokens from affecting any gradient: drop them if the schedule says so, or else zero them.
 
-    Returns the hidden states and the call of the tokens that remain, and their flat indices, or None if all remain.
+    Returns ``hidden`` and ``call`` for the tokens that remain, and those tokens' flat indices, or None if all do.
     """
     target, options = call.target, call.options
     if not call.schedule.skips_ignored:

@@ -34,7 +34,7 @@ def resolve(group: GroupArgument) -> Groups:
 
 
 def of_a_wrapper(group: ProcessGroup | None, name: str) -> ProcessGroup | None:
-    """Return the group of a loss that has another library's signature. With several ranks, None is an error.
+    """Return ``group``, for a loss with another library's signature. Raise if it is None in a job of several ranks.
 
     Some libraries read None as the default group and others as "not sharded", and the logits cannot show which.
     """

@@ -75,14 +75,14 @@ def log_probs_backward(ctx: Any, saved: tuple[Any, ...], grad_log_probs: Tensor,
 
 
 class LogProbs(torch.autograd.Function):
-    """Compute the targets' log-probs and the entropy. ``FusedLinearForPPOFunction`` is made of the same two halves."""
+    """Compute the targets' log-probs and the entropy. ``FusedLinearForPPOFunction`` shares both methods."""
 
     forward = staticmethod(log_probs_forward)
     backward = staticmethod(log_probs_backward)
 
 
 def begin_forward(ctx: Any, hidden: Tensor, weight: Tensor, bias: Tensor | None, call: Call) -> LinearInputs:
-    """Note in ``ctx`` what every fused backward needs, and return the inputs as the loops take them."""
+    """Store in ``ctx`` what every chunked backward needs, and return the inputs with ``hidden`` flattened to 2-D."""
     ctx.needs, ctx.groups, ctx.schedule = list(ctx.needs_input_grad[:3]), call.groups, call.schedule
     return LinearInputs(flat(hidden), weight, bias)
 
@@ -93,7 +93,7 @@ def flat(values: Tensor) -> Tensor:
 
 
 def _token_results(ctx: Any, inputs: LinearInputs, call: Call) -> Tensor:
-    """Return ``[..., RESULTS]``, with one all-gather, and note in ``ctx`` the options for recomputing the logits."""
+    """Return each token's ``results``, with one all-gather, and store the options in ``ctx`` for backward."""
     ctx.options = call.options
     message = linear_message(inputs, call.target.flatten(), call.schedule, call.options)
     messages = first_all_gather(message, call.target.numel(), call.schedule, call.groups, call.options)
@@ -121,7 +121,7 @@ def finish_gradients(ctx: Any, inputs: tuple[Any, ...], gradients: list[Tensor])
 
 
 def scale_gradients(ctx: Any, saved: tuple[Any, ...], grad_loss: Tensor) -> Gradients:
-    """Do what ``finish_gradients`` does for the gradients that a single pass saved, and scale them by ``grad_loss``."""
+    """Scale the gradients that ``SinglePass`` saved by ``grad_loss``, and finish them as ``finish_gradients`` does."""
     hidden, weight, bias, mean_factor, *gradients = saved
     factor = torch.where(mean_factor == 0, 0, grad_loss * mean_factor / ctx.schedule.gradient_scale)
     may_overwrite = not torch.compiler.is_compiling() and torch_internals.is_last_backward()
@@ -167,7 +167,7 @@ def _(inputs: LinearInputs, target: Tensor, needs: list[bool], schedule: Schedul
 
 
 def upstream_of_a_sum(results: Tensor, schedule: Schedule) -> Upstream:
-    """Return the upstream gradient that a single pass assumes for every token: 1, times the schedule's scale."""
+    """Return the upstream gradient that ``SinglePass`` assumes for every token: ``schedule.gradient_scale``."""
     one = results.new_ones((), dtype=working_dtype(schedule.dtype))
     return Upstream(one, factor=results.new_full((), schedule.gradient_scale))
 

@@ -1,8 +1,9 @@
-"""What the ranks of a fused loss must do alike, its ``Schedule``, and the check that they do.
+"""The ``Schedule`` of a loss that is fused with a linear head, and the check that all ranks have the same one.
 
 The number and the sizes of a fused loss's collectives follow from its schedule. So the first all-gather is padded to a
 size that no schedule changes, and carries each rank's schedule. It also carries a *sketch* of the hidden states: two
-numbers for each token, which must be close on all ranks. They need not be equal, since each rank computed its own.
+numbers for each token, which must be close on all ranks. They need not be equal, since each rank computed its own. A
+*single pass* computes the gradients in forward. A *message* is the flat buffer that a rank all-gathers.
 """
 
 import math
@@ -91,9 +92,9 @@ def plan(
 def default_chunk_size(tokens: int, on_cpu: bool) -> int:
     """Return the default tokens per chunk: 512 on a CPU, and otherwise a quarter of them, from 512 to 4096.
 
-    It must not depend on a rank's number of classes. For each logit, a chunk holds at most 5/3 of the bytes that
-    unfused logits and their gradient do: in 16-bit distillation, 4 + 4 + 2 against 2 + 2 + 2. So from 2048 tokens on,
-    its buffers are under half of those.
+    It must not depend on a rank's number of classes. A chunk takes at most 5/3 of the bytes per logit that unfused
+    logits and their gradient do (10 against 6, in 16-bit distillation). So from 2048 tokens on, where a chunk has a
+    quarter of the tokens, it takes under half their memory.
     """
     quarter = (tokens + 255) // 256 * 64  # rounded up to whole tiles of a product
     return min(max(quarter, SMALLEST_CHUNK), LARGEST_CPU_CHUNK if on_cpu else LARGEST_GPU_CHUNK)
@@ -122,7 +123,7 @@ def facts(hidden: Tensor, schedule: Schedule) -> dict[str, Any]:
 
 
 def with_hidden_states(options: Options, hidden: Tensor, target: Tensor) -> Options:
-    """Return options under which the ranks compare one more model's hidden states, ``[..., D]``."""
+    """Return ``options`` with a sketch of one model's ``hidden[..., D]`` added, for the ranks to compare."""
     added, earlier = hidden_sketch(hidden.detach(), target, options).unsqueeze(1), options.hidden_sketch
     return options._replace(hidden_sketch=added if earlier is None else torch.cat([earlier, added], 1))
 
@@ -155,7 +156,7 @@ def all_gather_chunk(message: Tensor, tokens: slice, kept_tokens: int, schedule:
 
 
 def first_all_gather(message: Tensor, kept_tokens: int, schedule: Schedule, groups: Groups, options: Options) -> Tensor:
-    """All-gather a fused loss's first ``message``, a header and softmax statistics, and return all ranks' end to end.
+    """All-gather a fused loss's first ``message`` of softmax statistics, and return all ranks' concatenated.
 
     It is an error on every rank if their schedules or their hidden states differ.
     """

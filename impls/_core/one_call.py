@@ -1,7 +1,7 @@
-"""The cross-entropy of whole logits on a CPU, in one C call forward and one backward.
+"""The cross-entropy of unsharded logits on a CPU, in one C call forward and one backward.
 
 It gives the same bits as ``logits_autograd.Loss``. On small logits, the Python between separate kernels would be most
-of the time, so this path does without the custom ops, and keeps the mean's factor beside the tokens' results.
+of the time, so this path does without the custom ops, and saves all that backward needs in one buffer.
 """
 
 from typing import Any

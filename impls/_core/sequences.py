@@ -36,7 +36,7 @@ def weigh(target: Tensor, cu_seqlens: Tensor | None, sp: Groups, zigzag: bool, o
 def own_lengths(
     target: Tensor, cu_seqlens: Tensor | None, rank: int, ranks: int, zigzag: bool, options: Options
 ) -> Tensor:
-    """Return a slot for each rank's ``row_facts``, then this rank's count of kept tokens in each sequence."""
+    """Return the buffer to all-reduce: this rank's ``documents.row_facts``, then its tokens in each sequence."""
     before = F.pad(torch_backend.kept_tokens(target, options).view(target.shape).cumsum(-1), (1, 0))
     counts = before.index_select(-1, _local_boundaries(target, cu_seqlens, rank, ranks, zigzag)).diff()
     message = target.new_zeros(_message_size(target, cu_seqlens, ranks))
@@ -59,7 +59,7 @@ def _message_size(target: Tensor, cu_seqlens: Tensor | None, ranks: int) -> int:
 def token_weights(
     target: Tensor, summed: Tensor, cu_seqlens: Tensor | None, rank: int, ranks: int, zigzag: bool, options: Options
 ) -> list[Tensor]:
-    """Return the results of ``weigh``, from the sum of all ranks' ``own_lengths``."""
+    """Return the three tensors that ``weigh`` does, from the sum of all ranks' ``own_lengths``."""
     shape, facts = (*target.shape[:-1], documents.count(cu_seqlens)), summed[: ranks * ROW_FACTS].view(ranks, ROW_FACTS)
     lengths = summed[ranks * ROW_FACTS :][: math.prod(shape)].view(shape)
     starts = _local_boundaries(target, cu_seqlens, rank, ranks, zigzag)

@@ -41,8 +41,9 @@ def first_labels(
 ) -> Tensor:
     """Build the flat tensor that this rank all-gathers so that the ranks can shift their labels.
 
-    It holds this rank's ``row_facts``, its number of labels that some position predicts, and then the first
-    labels of each contiguous piece of the sequence that it holds, ``[..., pieces, ahead]`` flattened.
+    It holds this rank's length and checksums (``documents.row_facts``), its number of labels that some position
+    predicts, and then the first labels of each contiguous piece of the sequence that it holds, ``[..., pieces, ahead]``
+    flattened.
     """
     local_length = labels.shape[-1]
     boundaries = documents.boundaries(cu_seqlens, ranks * local_length, labels.device)

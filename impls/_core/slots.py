@@ -1,4 +1,4 @@
-"""A rank's slot in an all-reduce over ranks that hold different tokens: its summed loss and weight, and its header.
+"""A rank's *slot* in the all-reduce of a loss: its summed loss, its summed weight, and a summary of its arguments.
 
 Each rank fills its own slot and leaves the others 0, so the all-reduce rounds nothing. The weight travels too: a mean
 of the ranks' means is wrong when they keep different numbers of tokens.
@@ -14,9 +14,9 @@ SLOT = SUMS + HEADER
 
 
 def write_sums(results: Tensor, counts: bool, slot: Tensor) -> None:
-    """Sum the losses and weights that start the rows of ``results[..., n]``.
+    """Write into ``slot`` the sums of the tokens' losses and weights, the first two columns of ``results[..., n]``.
 
-    If ``counts`` is false, another rank holds the same tokens, and this one only passes on that its input is bad.
+    If ``counts`` is false, another rank holds the same tokens, so this one writes 0, unless a sum marks bad input.
     """
     sums = torch.sum(results.view(-1, results.shape[-1])[:, :SUMS], 0, out=slot[:SUMS])
     if not counts:

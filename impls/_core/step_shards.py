@@ -1,4 +1,8 @@
-"""The mean or sum of a training step, whose tokens are spread over the ranks of ``dp_group`` and ``sp_group``."""
+"""The mean or sum of a training step, whose tokens are spread over the ranks of ``dp_group`` and ``sp_group``.
+
+Each rank fills one row of the tensor that is all-reduced, its *slot*: its summed loss, its summed weight in the mean,
+and a *header* that describes its arguments for the other ranks to check.
+"""
 
 import math
 from typing import NamedTuple
@@ -145,9 +149,9 @@ def _(
 def checked_count(
     num_tokens: Tensor, results: Tensor, counted: Tensor, in_these_rows: Tensor | None, options: Options
 ) -> Tensor:
-    """Return a copy of ``num_tokens``, or refuse it if it is below what this call alone is known to count for.
+    """Return a copy of ``num_tokens``, or raise if it is less than the count of this call alone.
 
-    ``results`` are this rank's tokens', and ``counted`` those or all ranks' sums. Each row has a weight at ``WEIGHT``.
+    ``results`` has a row for each of this rank's tokens. ``counted`` is the same tensor, or all ranks' slots.
     """
     # With class weights the divisor may be the tokens' number or their summed weight, so the bound is above neither.
     weights = counted[..., WEIGHT] if options.class_weight is None else results[..., WEIGHT].clamp(max=1)

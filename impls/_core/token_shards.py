@@ -18,7 +18,7 @@ from impls.kernels.options import Options
 
 
 class TokenShard(NamedTuple):
-    """This rank's positions ``start:start + local_length`` in a sequence of ``length``. On a mesh, all three are 0."""
+    """The groups that split the tokens, and this rank's range of a sequence of ``length`` (all 0 on a device mesh)."""
 
     groups: Groups
     start: int = 0
@@ -97,8 +97,8 @@ def rank_payload(
 ) -> Tensor:
     """Build this rank's flat buffer for the all-reduce of the losses, which is 0 outside its own part.
 
-    It has one slot for each rank: ``slots.py`` says what it holds. With the reduction "none", the whole sequence's
-    losses, ``[length, ...]``, follow.
+    Each rank has SLOT numbers: its summed loss, its summed weight, and a summary of its arguments. With the reduction
+    "none", the whole sequence's losses, ``[length, ...]``, follow.
     """
     payload = results.new_zeros(_payload_size(target, ranks, length, options))
     slot = payload[rank * SLOT :][:SLOT]

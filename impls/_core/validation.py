@@ -25,10 +25,10 @@ _SHARED = (
 
 
 def encode_facts(parts: list[tuple[Facts, Groups]], options: Options, device: torch.device) -> tuple[Tensor, list[int]]:
-    """Return this rank's message for the all-gather, and for each listed value over how many ranks it must match.
+    """Return this rank's arguments encoded for the all-gather, and for each value how many ranks must share it.
 
-    Each part lists values by name, with the groups over which they must match: the last few of those that all-gather.
-    The options follow them, and must match everywhere.
+    Each part has values by name, and the groups over which they must match. Those must be the last of the groups that
+    all-gather. The values in ``options`` are appended, and must match on all ranks.
     """
     facts = {name: value for part, _ in parts for name, value in part.items()}
     facts |= {name: getattr(options, name) for name in _SHARED} | {"divergence": DIVERGENCES[options.divergence]}

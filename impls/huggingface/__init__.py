@@ -1,8 +1,8 @@
 """The losses inside a Hugging Face causal language model. Neither transformers nor peft is ever imported.
 
-``fusing`` adds hooks to the model. While the model has labels, its head (``head``) returns a stand-in for the logits
+``fusing`` adds hooks to the model. While the model has labels, its head (``head``) returns a placeholder for the logits
 (``lazy_logits``), which records how to compute them (``formula``) in place of their values. The loss (``loss``)
-computes that formula fused, and any other code that reads the stand-in gets the real logits.
+computes that formula fused, and any other code that reads the placeholder gets the real logits.
 
 Fused or not, the model's ``loss_function`` is a ``ModelLoss`` (``model_loss``), whose hooks refuse a training step that
 leaves an option out. ``assigning`` sets one when a ``CausalLMLoss`` is assigned.

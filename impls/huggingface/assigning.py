@@ -1,7 +1,8 @@
 """``CausalLMLoss`` and ``causal_lm_loss``, which learn of their model when they are assigned as its ``loss_function``.
 
-They are modules because torch reports the assignment of a module, and of nothing else. A plain function could not know
-that it was set on a wrapper, that a trainer never calls it, or which of its keywords came from the model's call.
+Each is an ``nn.Module`` because torch has a hook for the assignment of a module, but none for that of a function. A
+plain function could not know that it was set on a wrapper, that a trainer never calls it, or which of its keywords came
+from the model's call.
 """
 
 import functools

@@ -1,4 +1,4 @@
-"""``fuse_head``: the hooks around a model's forward pass, and the ``loss_function`` between them."""
+"""``fuse_head``, which makes a transformers model compute its loss from the hidden states, with no full logits."""
 
 import functools
 import inspect
@@ -34,10 +34,10 @@ _HOOKS_SKIPPED = (
 def fuse_head(model: Model, **keywords: Any) -> Model:
     """Make ``model(..., labels=...)`` compute its loss from the hidden states, without the whole logits.
 
-    The result is the model's own. A scale, a soft cap, a cut of the vocabulary's padding and a LoRA on the head are
+    The loss's value is unchanged. A scale, a soft cap, a cut of the vocabulary's padding and a LoRA on the head are
     fused too. Any other use of the logits, by the model or by a hook, gets real ones. A training step warns once if
-    that happens. Training on another loss is an error if an option would change this one, and otherwise warns once.
-    The keywords of a model's call set no option.
+    that happens. Training on another loss is an error if that would drop an option, and otherwise warns once. The
+    keywords of a model's call set no option.
 
     In a training step ``outputs.logits`` is None. After ``model.eval()``, or with gradients off, the logits are
     computed when they are first read. Without ``labels=`` the model is as before. Its parameters, their names and

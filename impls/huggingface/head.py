@@ -1,4 +1,4 @@
-"""The head of a fused model: an ``nn.Linear`` that can return a stand-in for its product."""
+"""The head of a fused model: an ``nn.Linear`` that can return a placeholder, and leave the logits uncomputed."""
 
 from types import MethodType
 from typing import Any

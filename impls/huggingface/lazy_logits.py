@@ -1,4 +1,4 @@
-"""Stand-ins for logits that have not been computed. Whatever a formula cannot record is done on the real logits."""
+"""Placeholders for logits that have not been computed. An operation that a fused loss cannot apply computes them."""
 
 import functools
 from collections.abc import Callable
@@ -100,7 +100,7 @@ class StandIn:
         return _call(name, function, arguments, keywords or {})
 
     def __getattr__(self, name: str) -> Any:
-        """Give the attributes that the stand-in's class lacks, such as those that tensor parallelism's hooks use."""
+        """Give the attributes that the placeholder's class lacks, such as those that tensor parallelism's hooks use."""
         if name.startswith("_") or name == "deferred":
             raise AttributeError(name)
         kind = DTensor if self.deferred.formula.is_dtensor else Tensor

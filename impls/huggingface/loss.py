@@ -106,7 +106,7 @@ def fused_causal_lm_loss(
 
 
 def _count(num_items_in_batch: Tensor | int | None, options: dict[str, Any]) -> dict[str, Any]:
-    """Return ``options`` with ``num_tokens``: the caller's own, or else ``num_items_in_batch`` where that is right."""
+    """Return ``options`` with ``num_items_in_batch`` as its default ``num_tokens``, or raise if that would be wrong."""
     _check_combine(num_items_in_batch, options)
     if options.get("num_tokens") is not None or num_items_in_batch is None:
         return options
@@ -131,8 +131,8 @@ def _check_combine(num_items_in_batch: Tensor | int | None, options: dict[str, A
         if options[name].size() > 1 and options.get("combine") != fitting and callers.trainer_name():
             raise ValueError(
                 f"{callers.trainer_name()} counts the tokens and scales the loss for the ranks itself, so with {name} "
-                f"and combine={options.get('combine')!r} the loss or its gradient would be off by their number. "
-                f"Leave out {name} and combine"
+                f"and combine={options.get('combine')!r} the loss or its gradient would be off by a factor of the "
+                f"number of ranks. Leave out {name} and combine"
             )
 
 

@@ -1,4 +1,4 @@
-"""A model's ``loss_function`` that knows its model, so that no option is left out or picked up unnoticed."""
+"""A transformers model's ``loss_function``, with hooks that raise if training bypasses the loss's options."""
 
 import inspect
 import weakref
@@ -15,14 +15,14 @@ from impls.kernels import torch_internals
 
 NO_LABELS = (
     "a call of the model had no `labels=`, and its loss was computed elsewhere. Trainer does this when it has a "
-    "label_smoothing_factor or a compute_loss_func: in place of the first, pass label_smoothing= as an option"
+    "label_smoothing_factor or a compute_loss_func: for smoothing, give label_smoothing= to fuse_head or CausalLMLoss"
 )
-_BODY_ALONE = "the model's body was called without the model, and the loss was computed elsewhere"
+_BODY_ALONE = "the base model, which has no head, was called directly, and the loss was computed elsewhere"
 _LOSS_UNUSED = "the gradient came from the model's logits, and none came from the loss that the model returned"
 
 
 def path_to_language_model(model: nn.Module) -> str:
-    """Find the transformers model. A wrapper may hand on its attributes, so look at the classes."""
+    """Return the submodule path of the transformers model. This tests classes, since wrappers forward attributes."""
     for path, module in model.named_modules() if isinstance(model, nn.Module) else ():
         if hasattr(type(module), "loss_function") and hasattr(type(module), "get_output_embeddings"):
             return path
@@ -109,7 +109,7 @@ class ModelLoss:
         shift_labels: Tensor | None = None,
         **keywords: Any,
     ) -> Tensor:
-        """Return the causal LM loss. ``keywords`` are the others of the model's call, of which only two are read."""
+        """Return the causal LM loss. Of ``keywords``, it reads ``num_tokens``, ``cu_seqlens`` and ``cu_seq_lens_q``."""
         options: dict[str, Any] = {"vocab_size": vocab_size} | self.options
         options |= {name: keywords[name] for name in loss_options.OF_THE_BATCH if name in keywords}
         options |= {} if ignore_index is None else {"ignore_index": ignore_index}
@@ -140,7 +140,7 @@ class ModelLoss:
         return bool(self.changing) and not torch.compiler.is_compiling() and loss.requires_grad
 
     def end(self, model: nn.Module, arguments: object, output: Any) -> Any:
-        """After the model's forward, refuse a call that has left the options out, and return the ``output``.
+        """After the model's forward, raise if it bypassed this loss and its options, or else return ``output``.
 
         A call without labels may be for the logits alone, or its caller may yet pass them to this loss. So that one is
         refused only if it reaches backward, and not after ``model.eval()``, where a gradient may be a saliency map.
@@ -157,7 +157,7 @@ class ModelLoss:
         return output
 
     def after_the_body(self, body: nn.Module, arguments: object, output: Any) -> None:
-        """Watch a call that goes around the model's own hooks, as that of a trainer with a fused loss of its own."""
+        """If the base model was called directly, as for a trainer's own loss, check in backward that this loss ran."""
         if self.inputs is None and not self.was_replaced and body.training and torch.is_grad_enabled():
             self._await_logits(output, _BODY_ALONE)
 

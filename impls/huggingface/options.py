@@ -1,4 +1,4 @@
-"""The options of the losses in a model: which there are, and which of them change what."""
+"""The option names that ``fuse_head`` and ``CausalLMLoss`` accept, and which of them change the loss's value."""
 
 import difflib
 import inspect
@@ -43,7 +43,7 @@ def changing_the_loss(options: Mapping[str, Any]) -> list[str]:
 
 @torch_internals.run_while_tracing
 def nearly_spelt_by(name: str) -> str:
-    """Return the option that ``name`` nearly spells, or "" if there is none.
+    """Return the option of which ``name`` looks like a misspelling, or "" if there is none.
 
     ``cu_seqlens`` is never suggested, since attention has keywords of its own that resemble it.
     """

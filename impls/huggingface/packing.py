@@ -1,6 +1,6 @@
-"""The documents of a batch that transformers has packed, for the options that depend on them.
+"""Finding ``cu_seqlens`` for a batch that transformers has packed. Only ``ahead`` and ``mean_over`` need it.
 
-Its collators mask each document's first label, which is enough for a shift of 1 and a mean over tokens.
+Transformers' collators mask each document's first label, which is enough for a shift of 1 and a mean over tokens.
 """
 
 from collections.abc import Mapping
@@ -60,7 +60,7 @@ def _is_token(position_ids: Tensor, attention_mask: Any) -> Tensor:
 
 
 def _since_the_last_token(position_ids: Tensor, is_token: Tensor) -> tuple[Tensor, Tensor]:
-    """Return how far each position id is past the last token's, and how many columns back that token lies.
+    """Return how far each position id is past the previous token's, and how many columns back that token lies.
 
     Padding has arbitrary ids, so it is skipped. The distance is 0 at padding and at a row's first token.
     """
@@ -71,7 +71,7 @@ def _since_the_last_token(position_ids: Tensor, is_token: Tensor) -> tuple[Tenso
 
 
 def _boundaries(restarts: Tensor) -> Tensor:
-    """Turn ``restarts[B, S]`` into ``cu_seqlens``, with no host sync: the unused boundaries make empty documents."""
+    """Turn ``restarts[B, S]``, true where a document starts, into ``cu_seqlens``, padded to avoid a host sync."""
     is_alike = (restarts == restarts[:1]).all()
     require(
         is_alike,

@@ -25,7 +25,7 @@ class _OnTheFactors:
 
 
 def follow(model: nn.Module, head: nn.Module) -> None:
-    """Make ZeRO-3's hooks pass stand-ins on, from the head's layers up to the model. Without ZeRO-3, do nothing."""
+    """Make ZeRO-3's hooks on the model's modules leave a fused head's logits uncomputed. Without ZeRO-3, do nothing."""
     if not isinstance(vars(head).get("pre_bwd_fn"), type):  # there is none, or it is wrapped already
         return
     for module in model.modules():

@@ -1,7 +1,9 @@
 """The cross-entropy kernels as custom ops, for logits of any shape and strides on any back end.
 
-``interface.py`` defines the arithmetic and the terms: header, statistics, message and results. ``target`` is int64,
-with one class id for each token. Each ``write_`` function does an op's work into a buffer that its caller provides.
+``interface.py`` defines the arithmetic. A rank all-gathers a *message*: a *header* that describes its arguments, then
+each token's softmax *statistics*. Merged, they give each token's *results*: its loss and what backward needs.
+``target`` is int64, with one class id for each token. Each ``write_`` function does an op's work into a buffer that its
+caller provides.
 """
 
 import torch
@@ -157,7 +159,7 @@ def gradient(
 
 
 def gradient_in_place(logits: Tensor, results: Tensor, upstream: Upstream, options: Options) -> Tensor:
-    """Write the logits' gradient over the logits, or into a new tensor if they are compiled or overlap in memory."""
+    """Write the logits' gradient over the logits, or into a new tensor if compiling or if their memory overlaps."""
     tensors = (logits, results, *upstream, options.class_weight)
     if torch.compiler.is_compiling() or not torch_internals.are_plain(tensors) or not _can_overwrite(logits):
         return gradient(logits, None, results, *upstream, options)

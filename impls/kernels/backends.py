@@ -1,4 +1,4 @@
-"""Choosing a back end."""
+"""Choosing and importing the back end that runs the kernels: Triton, C ("native"), or plain torch ops."""
 
 import functools
 import importlib.util
@@ -66,7 +66,7 @@ def load_pairs(name: str, device: torch.device) -> PairBackend:
 
 
 def load_sparse(name: str, device: torch.device) -> SparseBackend:
-    """Return the back end's module of kernels for a linear head with candidates."""
+    """Return the back end's module of kernels that compute only k of a linear head's logits for each token."""
     backend = load(name, device)
     if backend is native_backend or backend is torch_backend:
         return native_sparse if backend is native_backend else torch_sparse
@@ -76,7 +76,7 @@ def load_sparse(name: str, device: torch.device) -> SparseBackend:
 
 
 def load_candidates(name: str, device: torch.device) -> CandidateBackend:
-    """Return the back end's module of kernels for a token's candidates. The native back end uses torch ops here."""
+    """Return the back end's kernels for a softmax over k classes per token. The native back end uses torch ops."""
     if load(name, device) in (native_backend, torch_backend):
         return torch_candidates
     from impls.kernels import triton_candidates

@@ -1,4 +1,4 @@
-"""The kernels that each back end adds for a softmax over each token's k candidates.
+"""Each back end's kernels for a softmax over a token's *candidates*: the k classes that sampling kept.
 
 A candidate's *column* is its place in this rank's shard, or ``NOTHING`` if the rank does not need it: it is padding,
 another shard's, or an ignored token's. A token's *slot* is its target's place among its k candidates.
@@ -29,8 +29,8 @@ class CandidateBackend(Protocol):
     ) -> Located:
         """Find the candidates ``ids[tokens, k]`` in this shard of ``width`` classes.
 
-        A token's reported id is its lowest if that is below the padding; -1 if an id is repeated, or its target is not
-        among them; and else its highest. Without ``has_target``, the first class stands for the target.
+        ``reported`` has one id per token, for the caller's range check: the lowest if that is below -1; -1 if an id is
+        repeated or the target is missing; else the highest. Without ``has_target``, the first candidate serves as one.
         """
 
     def gather(self, logits: Tensor, columns: Tensor, out: Tensor) -> None:

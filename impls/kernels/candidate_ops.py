@@ -1,10 +1,11 @@
-"""Custom ops for a softmax over each token's k candidates.
+"""Custom ops for a softmax over each token's *candidates*: the k classes that sampling kept.
 
     forward    locate -> gathered or products -> candidate_message -> all-gather -> finish
     backward   gradient -> scattered or product_gradients
 
 Only ``[tokens, k]`` logits exist. They are -inf at padding and at other shards' classes, and the cross-entropy's own
-kernels take them as a narrow shard, in which a token's target is its slot (see ``candidate_interface.py``).
+kernels take them as a narrow shard, in which a token's target is its *slot*, its index among the k. A candidate's
+*column* is its index in this rank's shard, or ``NOTHING`` if this rank does not need it.
 """
 
 import torch
@@ -48,7 +49,7 @@ def _empty_header(like: Tensor) -> Tensor:
 
 
 def of_slots(options: Options) -> Options:
-    """Return the options with which the row kernels take ``[tokens, k]`` logits and slots."""
+    """Return ``options`` for running the cross-entropy's kernels on ``[tokens, k]`` logits, with slots as targets."""
     return options._replace(vocab_start=0, vocab_size=0, ignores=True, ignore_index=IGNORED)
 
 
@@ -70,7 +71,7 @@ def _(logits: Tensor, slots: Tensor, *others: object) -> Tensor:
 def check_candidates(
     messages: Tensor, candidates: Tensor, target: Tensor, has_target: bool, slots: Tensor, options: Options
 ) -> Tensor:
-    """Raise what the headers in all ranks' ``messages`` show, naming the token if it can. Return a copy of them."""
+    """Return a copy of all ranks' gathered ``messages``, or raise if they show bad input, naming the token if known."""
     gathered = messages.view(-1, kernels.message_size(slots))[:, :HEADER].tolist()
     if any(header[LOWEST_ID] == -1 for header in gathered):
         _raise_if_malformed(class_ids(candidates).view(len(slots), -1), target, has_target, slots != IGNORED)
@@ -98,7 +99,7 @@ def _raise_if_malformed(ids: Tensor, target: Tensor, has_target: bool, kept: Ten
 
 @Op
 def gathered(logits: Tensor, columns: Tensor, options: Options) -> Tensor:
-    """Read ``logits[..., width]`` at ``columns[tokens, k]``, in the working dtype. ``NOTHING`` gives 0."""
+    """Read ``logits[..., width]`` at ``columns[tokens, k]``, as fp32 or fp64. ``NOTHING`` gives 0."""
     out = logits.new_empty(columns.shape, dtype=working_dtype(logits.dtype))
     if not logits.numel():
         return out.zero_()
@@ -150,7 +151,7 @@ def product_gradients(
 ) -> list[Tensor]:
     """Backpropagate ``dlogits[tokens, k]`` through ``products``, to the hidden states, the weight and the bias.
 
-    The weight's gradient has the weight's dtype, and the others the working dtype. One not in ``needs`` has size 0.
+    The weight's gradient has the weight's dtype, and the others fp32 or fp64. One not in ``needs`` has size 0.
     """
     check_memory("the hidden states", hidden)
     check_memory("the weight", weight)

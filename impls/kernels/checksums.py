@@ -1,6 +1,6 @@
 """The checksums by which ranks find out that they were called with different arguments.
 
-They ride in each rank's header, and so in a collective that is sent anyway. Every back end computes the same three:
+They travel in the *header* of the buffer that each rank all-gathers anyway. Every back end computes the same three:
 
     SETTINGS     the options that are numbers or words
     CONSTANTS    the tensors that do not belong to a token: the class weights, ``num_tokens`` and a 0-d temperature
@@ -66,7 +66,7 @@ def total(added: Tensor, seed: Tensor | int = 0) -> Tensor:
 
 
 def of_reported_ids(options: Options, of_each_token: Tensor) -> Options:
-    """Return the options of a header in which one id and one checksum stand for each token's k ids."""
+    """Return ``options`` for a loss with k ids per token, whose ranks compare one id and one checksum per token."""
     return including(options, of_each_token)._replace(ignores=True, ignore_index=NO_ID)
 
 

@@ -72,7 +72,7 @@ CANDIDATES = Words("candidates", "the padding, -1")
 
 
 def require_valid(valid: Valid, messages: Tensor, ranks: int, options: Options, words: Words = TARGET) -> None:
-    """Report bad input, unless a kernel found the headers that start each of the ranks' ``messages`` ``valid``."""
+    """Raise or device-assert if ``options.raises`` and a kernel did not find the headers in ``messages`` ``valid``."""
     if valid is not True and options.raises:
         if options.checks_on_host:
             check(messages.view(ranks, -1)[:, :HEADER].tolist(), None, options, words)
@@ -89,7 +89,7 @@ def require(condition: Tensor, message: str, options: Options) -> None:
 
 
 def assert_on_device(valid: Valid, message: str = _ANY_CAUSE) -> None:
-    """End the process's work on a GPU unless ``valid``, as ``F.cross_entropy`` does, without waiting for the GPU."""
+    """Trigger a device-side assert unless ``valid``, as ``F.cross_entropy`` does, with no host sync."""
     torch_internals.assert_async(torch.as_tensor(valid), message[:_LONGEST_ASSERT])
 
 
@@ -131,7 +131,7 @@ def check(headers: list[list[float]], length: int | None, options: Options, word
 
 
 def check_settings(settings: Sequence[float], constants: Sequence[float], options: Options) -> None:
-    """Raise unless the ranks agree in all that does not belong to a token, going by each rank's two checksums."""
+    """Raise unless all ranks have the same checksums of their plain options and of their tensor options."""
     if rank := _first_to_differ(settings):
         raise ValueError(
             f"the options must match across ranks, but one differs between ranks 0 and {rank}. "

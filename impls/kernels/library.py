@@ -84,4 +84,7 @@ def check_memory(name: str, tensor: Tensor) -> None:
         reach = 1 + sum((size - 1) * stride for size, stride in zip(tensor.shape, tensor.stride(), strict=True))
     needed, held = (tensor.storage_offset() + reach) * tensor.itemsize, tensor.untyped_storage().nbytes()
     if reach and held < needed:
-        raise RuntimeError(f"the storage of {name} was freed or shrunk: it has {held} bytes, and needs {needed}")
+        raise RuntimeError(
+            f"the storage of {name} was freed or shrunk: it has {held} bytes, and needs {needed}. "
+            "Did FSDP or offloading free it?"
+        )

@@ -44,7 +44,7 @@ def library() -> ctypes.CDLL | None:
     except OSError:  # built for another system
         return None
     if loaded is not None and not _is_current(loaded):
-        warnings.warn("the native kernels were built from other sources: install the package again", stacklevel=1)
+        warnings.warn("impls' C kernels are out of date, so they are not used: install the package again", stacklevel=1)
         return None
     return loaded
 
@@ -96,13 +96,13 @@ def total(parts: Tensor, length: int | None, options: Options, loss: Tensor, fac
 def forward(rows: Rows, target: Tensor, width: int, options: Options, factor_and_results: Tensor, loss: Tensor) -> bool:
     """Write the cross-entropy of unsharded logits into the fp32 ``loss``. Return whether the input is valid.
 
-    ``factor_and_results`` gets what the sum was multiplied by, and then each token's results.
+    ``factor_and_results`` gets the factor on the sum (1 / count for a mean), then what backward needs of each token.
     """
     factor, reduction = factor_and_results.data_ptr(), _REDUCTIONS[options.reduction]
     own = target.data_ptr(), width, factor + _FP64_BYTES, reduction, loss.data_ptr(), factor
     valid = loaded().impls_forward(_FORWARD.pack(*_options(options), *_rows(rows), *own))
     if valid < 0:
-        raise MemoryError(f"no memory for the statistics of {target.numel()} tokens")
+        raise MemoryError(f"out of memory for the softmax statistics of {target.numel()} tokens")
     return bool(valid)
 
 

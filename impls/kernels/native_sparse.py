@@ -1,4 +1,4 @@
-"""The kernels of ``sparse_interface.py`` in ``native.c``. They sum in fp32, so fp64 input uses torch ops."""
+"""The C kernels for k of a linear head's logits per token. They sum in fp32, so fp64 input uses torch ops."""
 
 import struct
 

@@ -4,7 +4,7 @@
     backward   weighted_rows, for the hidden states, the weight and the bias
 
 No kernel adds to memory that another thread writes, so the results are the same bits in every run. Sums are in the
-working dtype. An index of -1 stands for nothing, and its row is never read.
+*working dtype*: fp32, or fp64 for fp64 input. An index of -1 stands for nothing, and its row is never read.
 """
 
 from typing import Protocol

@@ -4,9 +4,10 @@
     backward   gradient -> put
 
 The student's row is reduced to its *chosen* logits, those at the teacher's k ids, and one sum of exponentials from the
-cross-entropy's ``statistics``. That sum is over all classes for "raw". For "tail" it is over the other classes, so that
-a small tail is not computed as a difference from 1. The divergence of those few numbers is taken in fp64. In backward,
-the cross-entropy's ``gradient`` fills the other classes, and ``put`` writes the chosen ones.
+cross-entropy's ``statistics``. That sum is over all classes for ``top_k="raw"``. For ``top_k="tail"``, which lumps the
+other classes into one, it is over those, so that a small tail is not computed as a difference from 1. The divergence of
+those few numbers is taken in fp64. In backward, the cross-entropy's ``gradient`` fills the other classes, and ``put``
+writes the chosen ones.
 """
 
 from typing import NamedTuple, Protocol

@@ -207,8 +207,8 @@ def _coefficients(results: Tensor, upstream: Upstream | None) -> Tensor:
 def check_headers(headers: Tensor, length: int | None, options: Options) -> tuple[Tensor, Tensor]:
     """Return 0-d tensors that say whether all ranks' arguments are valid, and how many classes there are.
 
-    ``headers[ranks, HEADER]`` has each rank's header. Their checksums must match, and their ranges must
-    cover ``0:length``, or the classes if ``length`` is None. There is no host sync.
+    ``headers[ranks, HEADER]`` summarises each rank's arguments. Their checksums must match, and their ranges must cover
+    ``0:length``, or the classes if ``length`` is None. There is no host sync.
     """
     start, size, lowest, highest, temperature = headers[:, : at.SETTINGS].unbind(1)
     compared = headers[:, at.SETTINGS : at.HEADER if length is None else at.TOKENS]

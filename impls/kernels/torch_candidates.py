@@ -1,4 +1,4 @@
-"""The kernels of ``candidate_interface.py`` as torch ops: the reference. The native back end uses them too."""
+"""The reference kernels, in torch ops, for a softmax over k classes per token. The native back end uses them too."""
 
 import torch
 from torch import Tensor

@@ -54,7 +54,7 @@ def bare_apply(function: type[torch.autograd.Function]) -> Callable[..., Tensor]
 
 
 def run_while_tracing(function: _Function) -> _Function:
-    """Mark a function for the compiler to call, not trace, as ``assume_constant_result`` does without Dynamo."""
+    """Make the compiler call ``function``, not trace it: ``assume_constant_result``, without importing Dynamo."""
     function._dynamo_marked_constant = True  # type: ignore[attr-defined]
     return function
 

@@ -1,4 +1,4 @@
-"""The distillation kernels as torch ops, which are the reference. They compute in fp64, and so need no series."""
+"""The distillation kernels as torch ops, which are the reference. They compute in fp64, so cancellation is harmless."""
 
 import math
 from collections.abc import Iterator

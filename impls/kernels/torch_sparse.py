@@ -1,4 +1,4 @@
-"""The kernels of ``sparse_interface.py`` as torch ops: the reference. They gather a block of rows at a time."""
+"""The reference kernels, in torch ops, for k of a head's logits per token. They gather a block of rows at a time."""
 
 from collections.abc import Iterator
 

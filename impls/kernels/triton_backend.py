@@ -59,9 +59,9 @@ def finish(messages: Tensor, ranks: int, target: Tensor, options: Options, out: 
 
 
 def launch_finish(kernel: Any, messages: Tensor, ranks: int, target: Tensor, options: Options, out: Tensor) -> Tensor:
-    """Launch a kernel that merges the ranks' messages, and return whether their headers are valid.
+    """Launch a kernel that merges all ranks' softmax statistics, and return whether their arguments are valid.
 
-    It gets a program even if there are no tokens, to check the headers.
+    It gets a program even if there are no tokens, for that check.
     """
     is_valid = out.new_empty((), dtype=torch.int32)
     own: Arguments = {"out": out, "messages": messages, "ranks": ranks, "stride": messages.numel() // ranks}
@@ -123,7 +123,7 @@ def by_name(options: Options, target: Tensor | None, stand_in: Tensor) -> Argume
 
 
 def _compared(options: Options, stand_in: Tensor) -> Arguments:
-    """Return the kernel arguments from which a header's checksums are made. ``stand_in`` is as in ``by_name``."""
+    """Return the kernel arguments for the checksums that the ranks compare. ``stand_in`` is as in ``by_name``."""
     of_settings, of_shape = checksums.on_the_host(options) if options.settings else (0, 0)
     return {
         "of_settings": of_settings,

@@ -8,8 +8,8 @@ A VECTOR other than 0 is the number of elements in 16 bytes, and comes with one 
 before and after the body, are taken together as one small block.
 
 Running sums are kept for each of LANES *lanes*. For narrow rows a lane is a row. For a wide row it is a thread: each
-thread keeps the peak and the sums of the elements that it loaded itself, so the loop over a row has no barrier and no
-shuffle, and the threads are joined once, after it.
+thread keeps the maximum and the sums of the elements that it loaded itself, so the loop over a row has no barrier and
+no shuffle, and the threads are joined once, after it.
 """
 
 # Triton reads annotations as its own types, and has none for a tensor.

@@ -1,4 +1,4 @@
-"""The kernels of ``candidate_interface.py`` in Triton. They walk along a token's k classes as the top-k kernels do."""
+"""The Triton kernels for a softmax over k classes per token, which ``candidate_interface.py`` specifies."""
 
 # Triton reads annotations as its own types, and has none for a tensor.
 # ruff: noqa: ANN001, ANN201

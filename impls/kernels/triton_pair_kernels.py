@@ -1,4 +1,4 @@
-"""The Triton kernels of ``pair_interface.py``. ``triton_blocks.py`` has the way in which they walk along their rows.
+"""The Triton distillation kernels. ``pair_interface.py`` has the arithmetic, and ``triton_blocks.py`` the row loop.
 
 The parts of a row that was split are merged in fp64, as the ranks' are.
 """

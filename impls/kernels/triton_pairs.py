@@ -1,4 +1,4 @@
-"""Launching the Triton kernels of ``pair_interface.py``. Nothing here waits for the device."""
+"""Launching the Triton distillation kernels of ``pair_interface.py``. Nothing here waits for the device."""
 
 import torch
 from torch import Tensor

@@ -2,7 +2,7 @@
 
 ``interface.py`` has the arithmetic, and ``triton_blocks.py`` the way in which a program walks along its rows.
 
-KIND names the work on each element. "plain" has no option, and "entropy", "softcap" and "smoothing" are compiled with
+KIND is a kernel's compiled variant. "plain" has no option, and "entropy", "softcap" and "smoothing" are compiled with
 that one alone, which lets them keep up with a GPU's memory. Under "general" each option is a branch that all threads
 take alike, so a new option adds no specialisation, and costs the other kinds nothing.
 """

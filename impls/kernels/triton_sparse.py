@@ -1,4 +1,4 @@
-"""The kernels of ``sparse_interface.py`` in Triton. Nothing here waits for the device.
+"""The Triton kernels for k of a linear head's logits per token (``sparse_interface.py``). There is no host sync.
 
 A program holds a ``[ROWS, ENTRIES, FEATURES]`` block of running sums, and joins them once, after its loop.
 """

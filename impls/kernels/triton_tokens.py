@@ -1,7 +1,6 @@
 """The Triton kernels that have a few numbers for each token, in fp64. ``interface.py`` has the arithmetic.
 
-An option is an argument, not a constant, and an absent tensor is a flag beside any other pointer, so each of
-these is compiled once.
+Each is compiled once: its options are run-time arguments, and an absent tensor is a dummy pointer with a flag.
 """
 
 # Triton reads annotations as its own types, and has none for a tensor.
@@ -37,7 +36,7 @@ def _constants() -> str:
 
 
 class _Kernel(triton.JITFunction):
-    """A kernel that is compiled again when one of those constants changes. Triton's own cache key leaves them out."""
+    """A kernel that is compiled again when ``_constants()`` changes, which Triton's own cache key leaves out."""
 
     @property
     def cache_key(self) -> str:

@@ -1,4 +1,4 @@
-"""Launching the Triton kernels of ``top_k_interface.py``. Nothing here waits for the device."""
+"""Launching the Triton top-k distillation kernels of ``top_k_interface.py``. Nothing here waits for the device."""
 
 from typing import Any
 

@@ -1,4 +1,4 @@
-"""The Triton kernels of ``top_k_interface.py``. A program takes TOKENS tokens, and their k classes CLASSES at a time.
+"""The Triton top-k distillation kernels. A program takes TOKENS tokens, and their k classes CLASSES at a time.
 
 The lanes are joined after each loop. Triton 3.6 and older fail an assertion on a loop that reduces what it loads.
 """

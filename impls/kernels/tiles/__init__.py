@@ -1,4 +1,4 @@
-"""The tiles of the Triton kernels: one table for each GPU architecture, such as ``sm90.json``, and ``default.json``.
+"""The Triton kernels' launch shapes, or *tiles*: ``default.json``, and a table for each tuned GPU (``sm90.json``).
 
 ``conformance bench --tune`` writes a table, and ``IMPLS_TILES`` may name one that is kept elsewhere. Nothing is tuned
 at run time. A tile sets the order in which a row is summed, so ranks that hold the same logits must use the same tile
@@ -58,7 +58,9 @@ def table(device: torch.device) -> dict[str, Tile]:
     if os.environ.get(VARIABLE) or own.exists():
         tuned = read(own)
         if unknown := tuned.keys() - tiles.keys():
-            raise ValueError(f"{own} has a tile for {min(unknown)!r}, which is no kernel: they are {', '.join(tiles)}")
+            raise ValueError(
+                f"{own} has a tile for {min(unknown)!r}, which is no kernel's name. Use {', '.join(tiles)}"
+            )
         tiles |= tuned
     return tiles
 
