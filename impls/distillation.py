@@ -52,17 +52,17 @@ def vocab_parallel_distillation(
             is shifted: the student, the teacher and the mask are this rank's own.
         num_tokens, combine: the mean's divisor, and how the trainer combines the ranks' gradients, as in
             ``next_token_cross_entropy``.
-        divergence: "forward_kl" is KL(teacher, student); "reverse_kl", "jsd" or "soft_cross_entropy". A class whose
-            probability is 0 on the weighting side adds 0.
+        divergence: "forward_kl" is KL(teacher, student); "reverse_kl", "jsd" or "soft_cross_entropy". A class adds 0 if
+            the probability that weights it is 0.
         beta: the teacher's weight in the JSD's mixture.
-        temperature: divides both sides. The loss is not multiplied by its square.
+        temperature: divides both logits. The loss is not multiplied by its square.
         softcap: then maps both models' logits to ``softcap * tanh(x / softcap)``. The teacher must then be logits.
         mask: ``[...]``, bool, the same on every rank of ``group``. A false token has no loss and is not counted.
 
     The other arguments, the result and the errors are those of ``vocab_parallel_cross_entropy``.
     """
     head = prologue.logits_head("student", student, group, vocab_start, vocab_size)
-    teacher = dtensors.logits_shard("teacher", teacher, head.group, head.vocab_start, None)[0]
+    teacher = dtensors.class_shard("teacher", teacher, head.group, head.vocab_start, None)[0]
     keywords = Keywords(
         divergence=divergence,
         beta=beta,

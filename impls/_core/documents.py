@@ -10,7 +10,7 @@ from impls._core import validation
 from impls.kernels import headers
 from impls.kernels.headers import BAD_DOCUMENTS, OTHER_DOCUMENTS, OTHER_SETTINGS, UNEQUAL_LENGTHS
 from impls.kernels.interface import HEADER, SETTINGS
-from impls.kernels.library import Op
+from impls.kernels.library import shape_preserving_op
 from impls.kernels.options import Options
 
 ROW_FACTS = 4
@@ -38,7 +38,7 @@ def containing(positions: Tensor, edges: Tensor) -> Tensor:
 def row_facts(target: Tensor, length: int, cu_seqlens: Tensor | None, ranks: int, options: Options) -> Tensor:
     """Return int64 ``[ROW_FACTS]``, which the ranks of ``sp_group`` compare: ``length``, and three checksums.
 
-    Those are of the options, of the constants, and of the rows' shape with the documents' boundaries.
+    They cover the plain options, the tensor options such as ``class_weight``, and the rows' shape and boundaries.
     """
     facts = target.new_full([ROW_FACTS], length)
     if ranks > 1:
@@ -51,15 +51,15 @@ def row_facts(target: Tensor, length: int, cu_seqlens: Tensor | None, ranks: int
 
 
 def padded_size(size: int) -> int:
-    """Round up a message's size, so that ranks that differ in ``cu_seqlens`` or ``ahead`` can still compare them."""
+    """Round up a collective's size, so that a small difference in ``cu_seqlens`` or ``ahead`` does not change it."""
     return (size + _PADDING - 1) // _PADDING * _PADDING
 
 
 def checked(target: Tensor, facts: Tensor, cu_seqlens: Tensor | None, zigzag: bool, options: Options) -> Tensor:
     """Return ``target[..., S]``, if the ranks' ``row_facts`` match and ``cu_seqlens`` fits their whole row.
 
-    ``facts`` is ``[ranks, ROW_FACTS]``. If not, that is an error if ``options.raises``. Otherwise this returns class
-    ids that are an error later.
+    ``facts`` is ``[ranks, ROW_FACTS]``. On a mismatch this raises if ``options.raises``. Otherwise it returns
+    out-of-range class ids that encode the cause, which all ranks report after a later collective.
     """
     ranks = len(facts)
     if cu_seqlens is None and ranks == 1:
@@ -81,7 +81,7 @@ def checked(target: Tensor, facts: Tensor, cu_seqlens: Tensor | None, zigzag: bo
     return target.where(same_settings & same_constants, OTHER_SETTINGS).where(same_length, UNEQUAL_LENGTHS)
 
 
-@Op
+@shape_preserving_op
 def with_document_error(
     message: Tensor, cu_seqlens: Tensor | None, local_length: int, ranks: int, zigzag: bool
 ) -> Tensor:
@@ -95,11 +95,6 @@ def with_document_error(
     except ValueError as error:
         return validation.error_message(error, message.device)
     return message.clone()
-
-
-@with_document_error.register_fake
-def _(message: Tensor, *others: object) -> Tensor:
-    return torch.empty_like(message)
 
 
 def _check_facts(facts: list[list[int]], options: Options) -> None:

@@ -1,4 +1,8 @@
-"""The mean or sum of a training step, whose tokens are spread over the ranks of ``dp_group`` and ``sp_group``."""
+"""The mean or sum of a training step, whose tokens are spread over the ranks of ``dp_group`` and ``sp_group``.
+
+Each rank fills one row of the tensor that is all-reduced, its *slot*: its summed loss, its summed weight in the mean,
+and a *header* that describes its arguments for the other ranks to check.
+"""
 
 import math
 from typing import NamedTuple
@@ -12,7 +16,7 @@ from impls._core.groups import Groups, all_gather, rank_and_size
 from impls._core.slots import SLOT, SUMS, write_sums
 from impls.kernels import headers, torch_internals
 from impls.kernels.interface import HEADER, INVALID, SETTINGS, TOKENS, WEIGHT
-from impls.kernels.library import Op
+from impls.kernels.library import Op, shape_preserving_op
 from impls.kernels.options import Options, for_tokens
 
 _ROUNDING = 1e-5  # by which ``num_tokens`` may fall short, if it is a sum of weights in fp32
@@ -76,7 +80,7 @@ def _(results: Tensor, rank: int, ranks: int, *others: object) -> Tensor:
     return results.new_empty(ranks, SLOT)
 
 
-@Op
+@shape_preserving_op
 def checked_sums(
     slots: Tensor,
     target: Tensor,
@@ -110,11 +114,6 @@ def checked_sums(
     return slots.clone()
 
 
-@checked_sums.register_fake
-def _(slots: Tensor, *others: object) -> Tensor:
-    return torch.empty_like(slots)
-
-
 @Op
 def step_total(
     summed: Tensor,
@@ -141,23 +140,18 @@ def step_total(
 
 @step_total.register_fake
 def _(
-    summed: Tensor,
-    counted: Tensor,
-    num_tokens: Tensor | None,
-    multiplier: int,
-    dtype: torch.dtype,
-    options: Options,
+    summed: Tensor, counted: Tensor, num_tokens: Tensor | None, multiplier: int, dtype: torch.dtype, *others: object
 ) -> tuple[Tensor, Tensor]:
     return summed.new_empty((), dtype=dtype), summed.new_empty(())
 
 
-@Op
+@shape_preserving_op
 def checked_count(
     num_tokens: Tensor, results: Tensor, counted: Tensor, in_these_rows: Tensor | None, options: Options
 ) -> Tensor:
-    """Return a copy of ``num_tokens``, or refuse it if it is below what this call alone is known to count for.
+    """Return a copy of ``num_tokens``, or raise if it is less than the count of this call alone.
 
-    ``results`` are this rank's tokens', and ``counted`` those or all ranks' sums. Each row has a weight at ``WEIGHT``.
+    ``results`` has a row for each of this rank's tokens. ``counted`` is the same tensor, or all ranks' slots.
     """
     # With class weights the divisor may be the tokens' number or their summed weight, so the bound is above neither.
     weights = counted[..., WEIGHT] if options.class_weight is None else results[..., WEIGHT].clamp(max=1)
@@ -171,8 +165,3 @@ def checked_count(
     elif not is_enough:
         raise ValueError(f"{message}: it is {num_tokens.item():g}, and this call has at least {least.item():g}")
     return num_tokens.clone()
-
-
-@checked_count.register_fake
-def _(num_tokens: Tensor, *others: object) -> Tensor:
-    return torch.empty_like(num_tokens)
