@@ -13,7 +13,9 @@ _listeners: list[list[tuple[Declaration, str | None]]] = []
 def announce(declared: Declaration) -> None:
     """Add a new declaration to the list of every ``listening`` block that is open."""
     for heard in _listeners:
-        heard.append((declared, _module_being_imported()))
+        frames = (frame for frame, _ in traceback.walk_stack(inspect.currentframe()))
+        importing = (frame.f_globals.get("__name__") for frame in frames if frame.f_code.co_name == "<module>")
+        heard.append((declared, next(importing, None)))
 
 
 @contextlib.contextmanager
@@ -24,8 +26,3 @@ def listening() -> Iterator[list[tuple[Declaration, str | None]]]:
         yield _listeners[-1]
     finally:
         _listeners.pop()
-
-
-def _module_being_imported() -> str | None:
-    frames = (frame for frame, _ in traceback.walk_stack(inspect.currentframe()) if frame.f_code.co_name == "<module>")
-    return next((frame.f_globals.get("__name__") for frame in frames), None)

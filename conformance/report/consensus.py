@@ -18,18 +18,11 @@ def settle(runs: list[CaseRun]) -> list[CaseRun]:
     cause yields to any other with a positive count.
     """
     votes = Counter[tuple[str, str, str]]()
-    for result in (result for run in runs for result in run.results if result.diagnosis):
-        assert result.diagnosis
-        votes.update((result.implementation, result.check, each.cause) for each in result.diagnosis.fitting)
-        votes.subtract((result.implementation, result.check, cause) for cause in result.diagnosis.refuted)
-    return [
-        replace(run, results=tuple(_settled(result, votes) for result in run.results)) if _has_a_cause(run) else run
-        for run in runs
-    ]
-
-
-def _has_a_cause(run: CaseRun) -> bool:
-    return any(result.diagnosis and result.diagnosis.fitting for result in run.results)
+    for result in (result for run in runs for result in run.results):
+        if result.diagnosis:
+            votes.update((result.implementation, result.check, fit.cause) for fit in result.diagnosis.fitting)
+            votes.subtract((result.implementation, result.check, cause) for cause in result.diagnosis.refuted)
+    return [replace(run, results=tuple(_settled(result, votes) for result in run.results)) for run in runs]
 
 
 def _settled(result: Result, votes: Counter[tuple[str, str, str]]) -> Result:

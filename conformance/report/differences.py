@@ -13,13 +13,9 @@ SHOWN = 8
 
 def describe(old: Results, new: Results) -> str:
     """Return the text that lists changes in environment, statuses, errors, collectives and host syncs."""
-    names = set(old.implementations), set(new.implementations)
-    # With one implementation on each side, compare them even if the name changed.
-    pairs = (
-        [(*names[0], *names[1])]
-        if len(names[0]) == len(names[1]) == 1
-        else [(n, n) for n in sorted(names[0] | names[1])]
-    )
+    pairs = [(name, name) for name in sorted({*old.implementations, *new.implementations})]
+    if len(old.implementations) == len(new.implementations) == 1:  # compare the two even if the name changed
+        pairs = [(old.implementations[0], new.implementations[0])]
     lines = [
         f"{key}: {old.environment.get(key)} -> {new.environment.get(key)}"
         for key in sorted(old.environment.keys() & new.environment.keys())
@@ -53,12 +49,9 @@ def _shares(old: dict[tuple[str, str], Result], new: dict[tuple[str, str], Resul
     moved = []
     for key in old.keys() & new.keys():
         a, b = old[key].share, new[key].share
-        if (
-            a is not None
-            and b is not None
-            and old[key].status == new[key].status
-            and max(a, b) > max(FLOOR, FACTOR * min(a, b))
-        ):
+        if a is None or b is None or old[key].status != new[key].status:
+            continue
+        if max(a, b) > max(FLOOR, FACTOR * min(a, b)):
             moved.append((-abs(b - a), f"{key[1]}: error over the tolerance {a:.3g} -> {b:.3g} in {key[0]}"))
     lines = [line for _, line in sorted(moved)]
     return lines[:SHOWN] + ([f"and {len(lines) - SHOWN} smaller changes in error"] if len(lines) > SHOWN else [])
@@ -68,18 +61,13 @@ def _collectives(old: dict[str, CaseRun], new: dict[str, CaseRun]) -> list[str]:
     moves: dict[str, list[str]] = defaultdict(list)
     for case, run in new.items():
         before, after = old[case].collectives if case in old else None, run.collectives
-        for phase in after["count"] if before and after else ():
-            assert before is not None
-            assert after is not None
-            (count, sent), (new_count, new_sent) = (
-                (side["count"][phase], side["bytes"][phase]) for side in (before, after)
-            )
+        if not before or not after:
+            continue
+        for phase, new_count in after["count"].items():
+            count, sent, new_sent = before["count"][phase], before["bytes"][phase], after["bytes"][phase]
             if (count, sent) != (new_count, new_sent):
-                change = (
-                    f"{count} -> {new_count}"
-                    if count != new_count
-                    else f"{'more' if new_sent > sent else 'fewer'} bytes"
-                )
+                volume = "more bytes" if new_sent > sent else "fewer bytes"
+                change = volume if count == new_count else f"{count} -> {new_count}"
                 moves[f"collectives in {phase}: {change}"].append(f"{case} ({sent:,} -> {new_sent:,} bytes)")
     return [f"{move} in {_some(cases)}" for move, cases in moves.items()]
 

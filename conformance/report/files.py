@@ -31,7 +31,8 @@ def check_writable(path: str | os.PathLike[str]) -> None:
 
 def is_regular(path: str | os.PathLike[str]) -> bool:
     """Return whether writing to ``path`` would replace a file, as opposed to making one or adding to a stream."""
-    return os.path.isfile(path) and not _is_descriptor(path)
+    streams = "/dev/stdout", "/dev/stderr", "/dev/fd/", "/proc/self/fd/"  # which the shell may have sent to a file
+    return os.path.isfile(path) and not os.path.abspath(path).startswith(streams)
 
 
 def write(path: str | os.PathLike[str], text: str) -> None:
@@ -55,8 +56,3 @@ def write(path: str | os.PathLike[str], text: str) -> None:
             draft.replace(file)
     except OSError as error:
         raise UsageError(f"cannot write {path}: {error.strerror}") from None
-
-
-def _is_descriptor(path: str | os.PathLike[str]) -> bool:
-    """Return whether ``path`` names an open stream, such as /dev/stdout, which the shell may have sent to a file."""
-    return os.path.abspath(path).startswith(("/dev/stdout", "/dev/stderr", "/dev/fd/", "/proc/self/fd/"))

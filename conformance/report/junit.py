@@ -27,13 +27,9 @@ def dumps(report: Results) -> str:
             SubElement(root, "testsuite", name="conformance"), "testcase", classname="conformance", name="run"
         )
         SubElement(test, "error", message=printable("; ".join(problems)))
+    counted = {"tests": "testcase", "failures": "failure", "errors": "error", "skipped": "skipped"}
     for node in (root, *root):
-        for attribute, tag in (
-            ("tests", "testcase"),
-            ("failures", "failure"),
-            ("errors", "error"),
-            ("skipped", "skipped"),
-        ):
+        for attribute, tag in counted.items():
             node.set(attribute, str(len(list(node.iter(tag)))))
     indent(root)
     return f'<?xml version="1.0" encoding="utf-8"?>\n{tostring(root, "unicode")}\n'

@@ -196,13 +196,10 @@ def _largest_share(runs: list[CaseRun]) -> tuple[str, str] | None:
 
 
 def _collectives(runs: list[CaseRun]) -> tuple[str, str] | None:
-    traced = [
-        (run.results[0].world_size, any(run.collectives["count"].values()), run) for run in runs if run.collectives
-    ]
-    *_, run = max(traced, key=lambda each: each[:2], default=[None])
-    if run is None or run.collectives is None:
+    traced = [(run, run.collectives["count"], run.collectives["bytes"]) for run in runs if run.collectives]
+    if not traced:
         return None
-    count, sent = run.collectives["count"], run.collectives["bytes"]
+    run, count, sent = max(traced, key=lambda entry: (entry[0].results[0].world_size, any(entry[1].values())))
     said = {phase: f"{number} {'in ' * phase.startswith('the ')}{phase}" for phase, number in count.items()}
     phases = ", ".join(f"{said[phase]} ({sent[phase]:,} bytes)" for phase in count)
     short = " and ".join(said.values())

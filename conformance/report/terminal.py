@@ -2,7 +2,6 @@
 
 import contextlib
 import io
-from collections import Counter
 from collections.abc import Callable, Iterator
 
 from rich import box
@@ -49,14 +48,12 @@ def progress(out: Console, total: int) -> Iterator[Callable[[CaseRun], None]]:
         TimeElapsedColumn(),
     )
     with Progress(*columns, TextColumn("{task.fields[failed]}", style="red"), console=out, transient=True) as bar:
-        task, failed = (
-            bar.add_task("starting the ranks", total=total, failed=""),
-            Counter[str](),
-        )
+        task, failed = bar.add_task("starting the ranks", total=total, failed=""), 0
 
         def advance(run: CaseRun) -> None:
-            failed[run.implementation] += run.failed
-            count = f"{failed.total()} failed" if failed.total() else ""
+            nonlocal failed
+            failed += run.failed
+            count = f"{failed} failed" if failed else ""
             bar.update(task, advance=1, description=f"{run.implementation}, {run.ranks} rank(s)", failed=count)
 
         yield advance

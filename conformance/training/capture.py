@@ -1,7 +1,7 @@
 """Capturing the gradients that a trainer hands to its optimizer, by the names of the model's parameters."""
 
-import contextlib
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Mapping
+from contextlib import AbstractContextManager
 from typing import Any
 
 import torch
@@ -37,11 +37,9 @@ class Capture:
         self._handed: Gradients = {}
         self._strangers: list[torch.Size] = []  # of the tensors that an optimizer holds and the model does not
 
-    @contextlib.contextmanager
-    def watching_optimizers(self) -> Iterator[None]:
-        """Copy the model's gradients whenever any torch optimizer is about to step inside the block."""
-        with register_optimizer_step_pre_hook(self._before_step):
-            yield
+    def watching_optimizers(self) -> AbstractContextManager[Any]:
+        """Copy the model's gradients whenever any torch optimizer is about to step, until the context is left."""
+        return register_optimizer_step_pre_hook(self._before_step)
 
     def parameters(self) -> dict[str, Tensor]:
         """Return the model's current parameters by their original names, even if the trainer wrapped or replaced them.

@@ -7,6 +7,7 @@ from dataclasses import dataclass, replace
 from fractions import Fraction
 
 from conformance.engine.finding import Finding
+from conformance.report.model import Explanation
 from conformance.training import batches
 from conformance.training.batches import IGNORED, Recipe
 from conformance.training.capture import Gradients, listing
@@ -19,15 +20,6 @@ _AVERAGING = {
     False: "DDP and FSDP average over the ranks, so multiply a loss that is divided by the global count by that size",
     True: "the ranks' gradients add up where they should average, or the loss is multiplied by that size twice",
 }
-
-
-@dataclass(frozen=True)
-class Cause:
-    """An explanation of a wrong gradient, worded for the report."""
-
-    key: str  # the same for every case with this fault
-    fact: str = ""  # the key with this case's numbers, if it has any
-    advice: str = ""
 
 
 @dataclass(frozen=True)
@@ -64,50 +56,50 @@ def explain(finding: Finding, failure: Failure, replicas_agree: bool) -> Finding
     # Where few parts have tokens, a mean of means is also the right gradient times a number.
     rules += [_predicted, _scaled] if failure.controls.is_right_when_even else [_scaled, _predicted]
     rules += [_partly_scaled, _from_controls]
-    if cause := next(filter(None, (rule(failure) for rule in rules)), None):
-        return finding.because(cause.key, cause.advice, cause.fact)
+    if found := next(filter(None, (rule(failure) for rule in rules)), None):
+        return finding.because(found.cause, found.advice, found.fact)
     if failure.recipe.dtype == "fp32" and _relative_error(failure) < 2**-5:
         hint = "errors this small can come from 16-bit arithmetic: if the trainer uses any, declare dtypes={'bf16'}"
         return finding.with_line(hint)
     return finding
 
 
-def _untied(failure: Failure) -> Cause | None:
+def _untied(failure: Failure) -> Explanation | None:
     """Return a cause if a tied weight became two parameters whose gradients add up to the right one, or else None."""
     for first, second in failure.results[0].untied:
         together = dense(failure.got[first]) + dense(failure.got[second])
         if failure.expected.errors({first: together})[first] <= 1:
             fact = f"{first} and {second} were tied, and are now two parameters that each get a part of the gradient"
-            return Cause("tied weights were untied", fact, "tie them again after sharding")
+            return Explanation("tied weights were untied", fact, "tie them again after sharding")
     return None
 
 
-def _missing(failure: Failure) -> Cause | None:
+def _missing(failure: Failure) -> Explanation | None:
     """Return a cause if all the wrong parameters are in no optimizer, have no gradient, or are frozen yet have one.
 
     Otherwise return None.
     """
     wrong = _wrong(failure)
     if wrong and all(name in failure.results[0].not_handed for name in wrong):
-        return Cause("the optimizer lacks some parameters", f"no optimizer holds {listing(wrong)}")
+        return Explanation("the optimizer lacks some parameters", f"no optimizer holds {listing(wrong)}")
     if wrong and all(failure.got[name] is None for name in wrong):
-        return Cause("some parameters get no gradient", f"no gradient reaches {listing(wrong)}")
+        return Explanation("some parameters get no gradient", f"no gradient reaches {listing(wrong)}")
     if wrong and failure.recipe.step.frozen and all(failure.expected.gradients[name] is None for name in wrong):
-        return Cause("a frozen parameter is trained", f"{listing(wrong)} was frozen, and has a gradient")
+        return Explanation("a frozen parameter is trained", f"{listing(wrong)} was frozen, and has a gradient")
     return None
 
 
-def _not_finite(failure: Failure) -> Cause | None:
+def _not_finite(failure: Failure) -> Explanation | None:
     """Return a cause if the gradient has a NaN or an infinity, but is right with equal token counts; else None."""
     if math.isfinite(_relative_error(failure)) or not failure.controls.is_right_when_even:
         return None
     if failure.recipe.step.mask in ("prompts", "short_rows"):
-        return Cause("the gradient is not finite once tokens are masked")
+        return Explanation("the gradient is not finite once tokens are masked")
     key = "the gradient is not finite when some rows or positions have nothing to learn"
-    return Cause(key, advice="a count of 0 may be divided by")
+    return Explanation(key, advice="a count of 0 may be divided by")
 
 
-def _unsynced(failure: Failure) -> Cause:
+def _unsynced(failure: Failure) -> Explanation:
     """Return the cause for ranks whose gradients differ, saying whether their mean or sum would be right."""
     ranks = len(failure.results)
     total = {name: sum(dense(each.gradients[name]) for each in failure.results.values()) for name in failure.got}
@@ -115,11 +107,12 @@ def _unsynced(failure: Failure) -> Cause:
         errors = failure.expected.errors(total, factor=factor)  # type: ignore[arg-type]
         if all(errors[name] <= 1 for name in _wrong(failure, every_rank=True)):
             fact = f"the replicas differ, and the {how} of their gradients is right"
-            return Cause("the replicas differ", fact, "the gradients are not synced over all ranks before the step")
-    return Cause("the replicas differ")
+            advice = "the gradients are not synced over all ranks before the step"
+            return Explanation("the replicas differ", fact, advice)
+    return Explanation("the replicas differ")
 
 
-def _scaled(failure: Failure) -> Cause | None:
+def _scaled(failure: Failure) -> Explanation | None:
     """Return a cause if every gradient is the reference's times one common factor, and otherwise None.
 
     Where it can, the cause names the factor: a mesh size, the micro-batches, a wrong sign or token count, or clipping.
@@ -127,12 +120,10 @@ def _scaled(failure: Failure) -> Cause | None:
     if (factor := _factor(failure, failure.expected.gradients, list(failure.got))) is None:
         return None
     # A size of the mesh cannot be the fault if the same split is right with even counts.
-    for value, cause in (
-        *(() if failure.controls.is_right_when_even else _size_factors(failure)),
-        *_count_factors(failure),
-    ):
+    size_factors = [] if failure.controls.is_right_when_even else list(_size_factors(failure))
+    for value, found in size_factors + list(_count_factors(failure)):
         if _is_close(factor, value, failure):
-            return Cause(f"every gradient is {cause.key}", f"every gradient is {cause.fact}", cause.advice)
+            return Explanation(f"every gradient is {found.cause}", f"every gradient is {found.fact}", found.advice)
     fact = f"every gradient is {_times(factor)}"
     # Tied parameters appear under each name, and count once.
     squares = {float(dense(each).square().sum()) for each in failure.got.values()}
@@ -140,32 +131,32 @@ def _scaled(failure: Failure) -> Cause | None:
         advice = (
             "the suite sees the gradient after clipping, and its reference does not clip: turn that off for the check"
         )
-        return Cause("the gradient is clipped", f"{fact}, and their norm is {limit:g}, as after clipping", advice)
+        return Explanation("the gradient is clipped", f"{fact}, and their norm is {limit:g}, as after clipping", advice)
     count = int((batches.draw(failure.recipe)["labels"][:, 1:] != IGNORED).sum())
     is_whole = abs(count / factor - round(count / factor)) < 0.005 and count / factor < 10 * count
     if failure.counts_tokens and failure.recipe.dtype == "fp32" and factor > 0 and is_whole:
         words = f"{fact}, as if the sum were divided by {count / factor:,.0f} tokens, not {count:,}"
-        return Cause("the sum is divided by a wrong count of tokens", words)
+        return Explanation("the sum is divided by a wrong count of tokens", words)
     if controls := _from_controls(failure):
         return replace(controls, fact=f"{fact} here; it is {controls.fact}")
-    return Cause("every gradient is off by one factor", fact)
+    return Explanation("every gradient is off by one factor", fact)
 
 
-def _partly_scaled(failure: Failure) -> Cause | None:
+def _partly_scaled(failure: Failure) -> Explanation | None:
     """Return a cause if the wrong parameters' gradients are all off by a mesh size or the number of micro-batches.
 
     Products and inverses of those numbers count too. Otherwise return None.
     """
     wrong = _wrong(failure)
     if wrong and (factor := _factor(failure, failure.expected.gradients, wrong)) is not None:
-        for value, cause in _size_factors(failure):
+        for value, found in _size_factors(failure):
             if _is_close(factor, value, failure):
-                fact = f"the gradient of {listing(wrong)} is {cause.fact}; the others are right"
-                return Cause(f"some gradients are {cause.key}", fact)
+                fact = f"the gradient of {listing(wrong)} is {found.fact}; the others are right"
+                return Explanation(f"some gradients are {found.cause}", fact)
     return None
 
 
-def _predicted(failure: Failure) -> Cause | None:
+def _predicted(failure: Failure) -> Explanation | None:
     """Return the known fault, such as a mean of means, whose simulated gradients match the step's wrong ones.
 
     The match may be up to a factor of mesh sizes or the number of micro-batches. Returns None if no fault matches, or
@@ -182,16 +173,16 @@ def _predicted(failure: Failure) -> Cause | None:
             continue
         if (factor := _factor(failure, gradients, list(failure.got))) is not None:
             fitting.append((fault, factor))
-    for value, scaling in ((1.0, Cause("")), *_size_factors(failure)):
+    for value, scaling in ((1.0, Explanation("")), *_size_factors(failure)):
         if faults := list(dict.fromkeys(fault for fault, factor in fitting if _is_close(factor, value, failure))):
             if len(faults) > 1 and not all(fault.needs_uneven_counts for fault in faults):
                 return None  # this batch cannot tell them apart
-            words = ", ".join(filter(None, (faults[0].cause if len(faults) == 1 else "a mean of means", scaling.key)))
-            return Cause(words, _with_micro_batches(failure, words), faults[0].advice)
+            words = ", ".join(filter(None, (faults[0].cause if len(faults) == 1 else "a mean of means", scaling.cause)))
+            return Explanation(words, _with_micro_batches(failure, words), faults[0].advice)
     return None
 
 
-def _from_controls(failure: Failure) -> Cause | None:
+def _from_controls(failure: Failure) -> Explanation | None:
     """Return a cause that says only which simpler run was right: equal token counts, or one micro-batch.
 
     Returns None if neither was, or if the case has tied weights, a frozen parameter or long rows.
@@ -200,11 +191,10 @@ def _from_controls(failure: Failure) -> Cause | None:
         return None  # the even control differs from these in more than its counts
     if failure.controls.is_right_when_even:
         key = "right when no token is masked unevenly, and wrong when the parts' counts differ"
-        return Cause(
-            key, _with_micro_batches(failure, key), "look for a mean or a count that each part takes by itself"
-        )
+        advice = "look for a mean or a count that each part takes by itself"
+        return Explanation(key, _with_micro_batches(failure, key), advice)
     if failure.controls.is_right_in_one_micro_batch:
-        return Cause("right with one micro-batch, and wrong with several", _with_micro_batches(failure, "wrong"))
+        return Explanation("right with one micro-batch, and wrong with several", _with_micro_batches(failure, "wrong"))
     return None
 
 
@@ -220,9 +210,9 @@ def _with_micro_batches(failure: Failure, words: str) -> str:
     return f"right with one micro-batch, {words} {ending}"
 
 
-def _count_factors(failure: Failure) -> Iterator[tuple[float, Cause]]:
+def _count_factors(failure: Failure) -> Iterator[tuple[float, Explanation]]:
     """Yield (gradient / right gradient, cause) for a wrong sign, and for each usual wrong denominator of the mean."""
-    yield -1, Cause("the negative of the right one", "the negative of the right one")
+    yield -1, Explanation("the negative of the right one", "the negative of the right one")
     if not failure.counts_tokens:
         return
     drawn = batches.draw(failure.recipe)
@@ -239,10 +229,10 @@ def _count_factors(failure: Failure) -> Iterator[tuple[float, Cause]]:
     ):
         # In a batch with no padding or prompts several of these counts are equal, and then none is named.
         if divisor == 1 or (attended.sum() < attended.numel() and labelled.sum() < attended.sum()):
-            yield count / int(divisor), Cause(words, f"{_times(count / int(divisor))}, as if {words}")
+            yield count / int(divisor), Explanation(words, f"{_times(count / int(divisor))}, as if {words}")
 
 
-def _size_factors(failure: Failure) -> Iterator[tuple[float, Cause]]:
+def _size_factors(failure: Failure) -> Iterator[tuple[float, Explanation]]:
     """Yield (factor, cause) for each way that wrong averaging over ranks or micro-batches could scale a gradient.
 
     The factors are the dp, sp and tp sizes and the number of micro-batches, their products, and the inverses of all
@@ -262,7 +252,7 @@ def _size_factors(failure: Failure) -> Iterator[tuple[float, Cause]]:
             named = f"{' and '.join(alike)} {'is' if len(alike) == 1 else 'are each'} {size}"
             for value, how in ((1 / size, "divided"), (size, "multiplied")):
                 advice = _AVERAGING[value > 1] if alike in (["dp"], ["dp x sp"]) else ""
-                yield value, Cause(f"{how} by {' or '.join(alike)}", f"{_times(value)}, and {named}", advice)
+                yield value, Explanation(f"{how} by {' or '.join(alike)}", f"{_times(value)}, and {named}", advice)
 
 
 def _factor(failure: Failure, base: Gradients, names: list[str], got: Gradients | None = None) -> float | None:

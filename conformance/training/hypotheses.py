@@ -66,11 +66,9 @@ def of_next_token(
     by_row = mean_of_means(torch.arange(recipe.rows, device=labels.device)[:, None].expand_as(kept))
     yield Fault("a mean over rows of each row's own mean", _ONE_COUNT, needs_uneven_counts=True), by_row
 
-    yield Fault("the labels are not shifted", "logits[:, s] predict labels[:, s + 1]"), mean(labels)
-    yield (
-        Fault("the labels are not shifted", "logits[:, s] predict labels[:, s + 1]"),
-        mean(labels.masked_fill(position == length - 1, IGNORED)),
-    )
+    unshifted = Fault("the labels are not shifted", "logits[:, s] predict labels[:, s + 1]")
+    yield unshifted, mean(labels)
+    yield unshifted, mean(labels.masked_fill(position == length - 1, IGNORED))
     yield Fault("the labels are shifted twice", "the suite's labels are not shifted"), mean(shifted(labels, 2))
     yield Fault("a row's last position is trained on the row's first label"), mean(labels.roll(-1, 1))
     ids = drawn["input_ids"]

@@ -105,9 +105,9 @@ def read(path: str, checks: Collection[str], may_be_missing: bool = False) -> Ba
     try:
         text = files.read(path, "baseline", MAX_BYTES).decode("utf-8-sig")
     except FileNotFoundError:
-        if may_be_missing:
-            return Baseline(path, tuple(checks), edition=EDITION)
-        raise UsageError(f"the baseline {path} does not exist; --update-baseline makes it") from None
+        if not may_be_missing:
+            raise UsageError(f"the baseline {path} does not exist; --update-baseline makes it") from None
+        text = ""
     except OSError as error:
         raise UsageError(f"cannot read the baseline {path}: {error.strerror}") from None
     except UnicodeDecodeError as error:

@@ -17,7 +17,6 @@ from conformance.core.ids import CaseId, Grouping
 from conformance.core.settings import EDITION, LEVELS, Settings
 from conformance.engine.baseline import gate, patterns
 from conformance.engine.baseline.document import FORMAT, RAN_LISTS, Baseline, Known, Ran, fold
-from conformance.engine.baseline.gate import differs, exceeds
 from conformance.engine.subject import AnySubject
 from conformance.report import files
 from conformance.report.model import JUDGED, KINDS, Result, Results
@@ -124,11 +123,12 @@ class _Updater:
                 continue
             covered = [r for r in self._results if r.check == entry.check and entry.covers(r.case)]
             explained |= {(result.check, result.case) for result in covered}
-            self._move_ceiling(_get(self._document, "known")[index], entry, covered)
-            self._widen(_get(self._document, "known")[index], entry, covered)
+            table, failures = _get(self._document, "known")[index], [r for r in covered if r.status == "failed"]
+            self._move_ceiling(table, entry, failures)
+            self._widen(table, entry, failures)
             if any(result.status == "passed" for result in covered):
-                still = {r.case for r in covered if r.status == "failed"} | set(filter(entry.covers, self._outside))
-                self._narrow(_get(self._document, "known")[index], entry.check, still)
+                still = {failure.case for failure in failures} | set(filter(entry.covers, self._outside))
+                self._narrow(table, entry.check, still)
 
         fresh: dict[tuple[Any, ...], list[Result]] = defaultdict(list)
         for result in self._results:
@@ -146,24 +146,21 @@ class _Updater:
             entries.append(table)
         self._record_what_ran()
 
-    def _move_ceiling(self, table: Any, entry: Known, covered: list[Result]) -> None:
+    def _move_ceiling(self, table: Any, entry: Known, failures: list[Result]) -> None:
         """Raise the entry's ceiling if a failure exceeds it. Add or lower one only after a run of all cases."""
-        failures = [result for result in covered if result.status == "failed"]
         ceiling, present = _ceiling(failures), math.inf if entry.ceiling is None else entry.ceiling
-        if any(exceeds(failure, entry) for failure in failures):
+        if any(gate.exceeds(failure, entry) for failure in failures):
             table[_key(table, "ceiling")] = ceiling or math.inf
         elif ceiling is not None and self.saw_everything and ceiling * HEADROOM < present:
             table[_key(table, "ceiling")] = ceiling
 
-    def _widen(self, table: Any, entry: Known, covered: list[Result]) -> None:
+    def _widen(self, table: Any, entry: Known, failures: list[Result]) -> None:
         """Let the entry excuse the kinds and the severity of the failures that it now covers."""
-        if others := [result for result in covered if result.status == "failed" and differs(result, entry)]:
-            if entry.kinds is not None:
-                table[_key(table, "kinds")] = _kinds(others, entry.kinds)
-            if entry.severity is not None:
-                table[_key(table, "severity")] = min(
-                    (entry.severity, *(r.severity for r in others)), key=severities.order
-                )
+        others = [failure for failure in failures if gate.differs(failure, entry)]
+        if others and entry.kinds is not None:
+            table[_key(table, "kinds")] = _kinds(others, entry.kinds)
+        if others and entry.severity is not None:
+            table[_key(table, "severity")] = min(entry.severity, *(r.severity for r in others), key=severities.order)
 
     def _narrow(self, table: Any, check: str, cases: set[str]) -> None:
         """Restrict an entry to ``cases``, or mark it for removal if there are none."""
@@ -187,9 +184,8 @@ class _Updater:
     def _record_what_ran(self) -> None:
         old = self._ran or Ran()
         judged = [result for result in self._results if result.status in JUDGED]
-        _, ranks, dtypes, families = (
-            zip(*(CaseId.parse(result.case).parts for result in judged), strict=True) if judged else [()] * 4
-        )
+        ids = [CaseId.parse(result.case) for result in judged]
+        ranks, dtypes, families = [str(i.grouping) for i in ids], [i.dtype for i in ids], [i.family for i in ids]
         seen = {"checks": [r.check for r in judged], "ranks": ranks, "dtypes": dtypes, "families": families}
         merged: dict[str, Any] = {key: tuple(dict.fromkeys((*getattr(old, key), *seen[key]))) for key in seen}
         new = Ran(self._level, **merged)

@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 
 from conformance.core import torch_internals
-from conformance.core.torch_internals import Arguments
+from conformance.core.torch_internals import Arguments, map_leaves
 from conformance.ranks.instruments import collectives
 
 Delivery = Callable[[], None]  # writes a collective's results, once its work has been waited for
@@ -52,15 +52,11 @@ def needs_staging(tensor: Tensor) -> bool:
 
 def premultiplied(terms: Any, factor: float | Tensor, in_place: bool) -> Any:
     """Multiply a tensor, or nested lists of them, by ``factor``, so that a SUM of them equals the PREMUL_SUM."""
-    if not isinstance(terms, Tensor):
-        return [premultiplied(each, factor, in_place) for each in terms]
-    return terms.data.mul_(factor) if in_place else terms.detach() * factor
+    return map_leaves(lambda term: term.data.mul_(factor) if in_place else term.detach() * factor, terms)
 
 
 def _through_the_host(op: Any, arguments: Arguments) -> tuple[Any, Delivery | None]:
     def on_host(value: Any) -> Any:
-        if isinstance(value, list):
-            return [on_host(each) for each in value]
         return value.detach().to("cpu", copy=True) if isinstance(value, Tensor) else value
 
     def deliver() -> None:
@@ -68,7 +64,7 @@ def _through_the_host(op: Any, arguments: Arguments) -> tuple[Any, Delivery | No
         for tensor, copy in zip(*pairs, strict=True):
             tensor.data.copy_(copy)
 
-    name, staged = torch_internals.op_name(op), {key: on_host(value) for key, value in arguments.items()}
+    name, staged = torch_internals.op_name(op), map_leaves(on_host, arguments)
     written, result = collectives.FORMS[name].written, op(**staged)
     if name in collectives.POINT_TO_POINT:  # waiting here would deadlock a ring
         return result, deliver
@@ -82,12 +78,7 @@ def _is_fp8(value: Any) -> bool:
 
 
 def _as_bytes(op: Any, arguments: Arguments) -> tuple[Any, Delivery | None]:
-    def viewed(value: Any) -> Any:
-        if isinstance(value, list):
-            return [viewed(each) for each in value]
-        return value.detach().view(torch.uint8) if _is_fp8(value) else value
-
-    as_bytes = {name: viewed(value) for name, value in arguments.items()}
+    as_bytes = map_leaves(lambda value: value.detach().view(torch.uint8) if _is_fp8(value) else value, arguments)
     return op(**as_bytes), None  # this call is intercepted too, and bridged again if needed
 
 

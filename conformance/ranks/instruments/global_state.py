@@ -16,30 +16,30 @@ class Switch(NamedTuple):
     write: Callable[[Any], object]
     positions: tuple[Any, ...] = (False, True)
 
+    def get(self) -> Any:
+        try:
+            return self.read()
+        except RuntimeError:  # torch has two interfaces to the precision of fp32, and the other one disagrees
+            return None
+
     def put(self, position: Any) -> None:
         """Set the setting to this value, unless it already has it."""
-        if self.read() != position:
+        if self.get() != position:
             self.write(position)
 
 
-def _matmul_flag(name: str) -> Switch:
-    flags = torch.backends.cuda.matmul
-    return Switch(functools.partial(getattr, flags, name), functools.partial(setattr, flags, name))
+def attribute(owner: object, name: str, positions: tuple[Any, ...] = (False, True)) -> Switch:
+    return Switch(functools.partial(getattr, owner, name), functools.partial(setattr, owner, name), positions)
 
 
-def _matmul_precision() -> str | None:
-    try:
-        return torch.get_float32_matmul_precision()
-    except RuntimeError:  # it was last set through another of torch's interfaces
-        return None
-
+_MATMUL = torch.backends.cuda.matmul
 
 SWITCHES = {
     "the precision of fp32 products": Switch(
-        _matmul_precision, torch.set_float32_matmul_precision, ("highest", "high", "medium")
+        torch.get_float32_matmul_precision, torch.set_float32_matmul_precision, ("highest", "high", "medium")
     ),
-    "reduced precision in bf16 products": _matmul_flag("allow_bf16_reduced_precision_reduction"),
-    "reduced precision in fp16 products": _matmul_flag("allow_fp16_reduced_precision_reduction"),
+    "reduced precision in bf16 products": attribute(_MATMUL, "allow_bf16_reduced_precision_reduction"),
+    "reduced precision in fp16 products": attribute(_MATMUL, "allow_fp16_reduced_precision_reduction"),
     "the flushing of subnormals": Switch(lambda: torch.tensor(1e-40).mul(1).item() == 0, torch.set_flush_denormal),
     # These two change what a correct loss may do, so they stay off.
     "anomaly detection": Switch(torch.is_anomaly_enabled, torch.set_anomaly_enabled, (False,)),
@@ -56,13 +56,13 @@ def switched(position: int) -> Iterator[list[str]]:
 
     Yields a list that, once the block has ended, names the settings which the block changed.
     """
-    before, moved = {name: switch.read() for name, switch in SWITCHES.items()}, list[str]()
+    before, moved = {name: switch.get() for name, switch in SWITCHES.items()}, list[str]()
     try:
         for switch in SWITCHES.values():
             switch.put(switch.positions[position % len(switch.positions)])
-        given = {name: switch.read() for name, switch in SWITCHES.items()}
+        given = {name: switch.get() for name, switch in SWITCHES.items()}
         yield moved
-        moved += [name for name, switch in SWITCHES.items() if switch.read() != given[name]]
+        moved += [name for name, switch in SWITCHES.items() if switch.get() != given[name]]
     finally:
         for name, switch in SWITCHES.items():
             switch.put(switch.positions[0] if before[name] is None else before[name])

@@ -5,39 +5,26 @@ There are two sets, and torch refuses to read an old switch that disagrees with 
 """
 
 import contextlib
-import functools
 import operator
 from collections.abc import Iterator
-from typing import Any
 
 import torch
 
-from conformance.ranks.instruments.global_state import Switch
+from conformance.ranks.instruments.global_state import Switch, attribute
 
 _BELOW_THE_ROOT = ("cuda.matmul", "cudnn", "cudnn.conv", "cudnn.rnn", "mkldnn.matmul", "mkldnn.conv", "mkldnn.rnn")
-
-
-def _attribute(owner: object, name: str, off: object) -> Switch:
-    return Switch(functools.partial(getattr, owner, name), functools.partial(setattr, owner, name), (off,))
 
 
 def _switches() -> list[Switch]:
     """List the switches in the order in which to write them: each may overwrite later ones. Position 0 is off."""
     old = [
         Switch(torch.get_float32_matmul_precision, torch.set_float32_matmul_precision, ("highest",)),
-        _attribute(torch.backends.cudnn, "allow_tf32", False),
+        attribute(torch.backends.cudnn, "allow_tf32", (False,)),
     ]
     if not hasattr(torch.backends, "fp32_precision"):
         return old
     owners = [torch.backends, *operator.attrgetter(*_BELOW_THE_ROOT)(torch.backends)]
-    return old + [_attribute(owner, "fp32_precision", "none") for owner in owners]
-
-
-def _read(switch: Switch) -> Any:
-    try:
-        return switch.read()
-    except RuntimeError:  # it disagrees with a new switch
-        return None
+    return old + [attribute(owner, "fp32_precision", ("none",)) for owner in owners]
 
 
 def turn_off() -> None:
@@ -48,12 +35,12 @@ def turn_off() -> None:
 @contextlib.contextmanager
 def restored() -> Iterator[None]:
     """Put every switch back after the block."""
-    before = [(switch, _read(switch)) for switch in _switches()]
+    before = [(switch, switch.get()) for switch in _switches()]
     try:
         yield
     finally:
-        if any(_read(switch) != position for switch, position in before):
+        if any(switch.get() != position for switch, position in before):
             turn_off()
             for switch, position in before:  # writing only what differs lets the others follow their parents
-                if position is not None and _read(switch) != position:
-                    switch.write(position)
+                if position is not None:
+                    switch.put(position)

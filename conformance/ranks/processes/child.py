@@ -3,7 +3,7 @@
 import contextlib
 import os
 from collections.abc import Callable
-from multiprocessing.connection import Pipe
+from multiprocessing.connection import Connection, Pipe
 from typing import Any
 
 from conformance.core.errors import UsageError
@@ -38,7 +38,7 @@ def run(doing: str, timeout: float, function: Callable[..., Any], *arguments: An
     return value
 
 
-def serve(channel: wire.Channel, task: wire.Task) -> None:
+def serve(channel: Connection, task: wire.Task) -> None:
     """Run the task in the forked process, and send back ``(result, None)`` or ``(None, exception)``."""
     try:
         wire.send(channel, (task.function(*task.arguments), None))

@@ -6,6 +6,7 @@ import faulthandler
 import os
 import signal
 from collections.abc import Callable, Iterator, Mapping
+from multiprocessing.connection import Connection
 from typing import Any
 
 import numpy as np
@@ -31,7 +32,7 @@ def stack_file(directory: str, rank: int) -> str:
     return os.path.join(directory, f"stack-{rank}")
 
 
-def main(channel: wire.Channel, start: wire.Start) -> None:
+def main(channel: Connection, start: wire.Start) -> None:
     """Join the default process group, tell the runner whether that worked, and then serve its tasks."""
     with open(stack_file(start.directory, start.rank), "w") as stacks:
         faulthandler.enable(stacks)
@@ -80,7 +81,7 @@ class Rank:
     tracer: Tracer
     watch: DeviceWatch
 
-    def __init__(self, channel: wire.Channel, device: torch.device) -> None:
+    def __init__(self, channel: Connection, device: torch.device) -> None:
         self.device, self.faults = device, Faults()
         self.kept: dict[object, Any] = {}  # a cache that tasks share, until the teardown
         self.teardown = contextlib.ExitStack()

@@ -1,20 +1,14 @@
 """Messages between the runner and its ranks."""
 
-from __future__ import annotations
-
 import io
 import pickle
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any, Protocol
+from multiprocessing.connection import Connection
+from typing import Any
 
 import numpy as np
 import torch
-
-
-class Channel(Protocol):
-    def send_bytes(self, buf: bytes, /) -> None: ...
-    def recv_bytes(self) -> bytes: ...
 
 
 @dataclass(frozen=True)
@@ -54,11 +48,11 @@ def _tensor(data: np.ndarray[Any, Any], dtype: torch.dtype, shape: tuple[int, ..
     return torch.from_numpy(data).view(dtype).view(shape) if data.size else torch.empty(shape, dtype=dtype)
 
 
-def send(channel: Channel, message: object) -> None:
+def send(channel: Connection, message: object) -> None:
     buffer = io.BytesIO()
     _Pickler(buffer, pickle.HIGHEST_PROTOCOL).dump(message)
     channel.send_bytes(buffer.getvalue())
 
 
-def receive(channel: Channel) -> Any:
+def receive(channel: Connection) -> Any:
     return pickle.loads(channel.recv_bytes())

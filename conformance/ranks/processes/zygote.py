@@ -50,6 +50,7 @@ class Zygote:
     def __init__(self, extra: Mapping[str, str]) -> None:
         self.extra, self._asking = dict(extra), threading.Lock()
         self.directory = tempfile.mkdtemp(prefix="xent-")
+        self._log = os.path.join(self.directory, "zygote.log")
         self._socket, theirs = socket.socketpair()
         self._connection = Connection(os.dup(self._socket.fileno()))
         program = (
@@ -96,10 +97,6 @@ class Zygote:
                 self._process.kill()
             self._process.wait()
         shutil.rmtree(self.directory, ignore_errors=True)
-
-    @property
-    def _log(self) -> str:
-        return os.path.join(self.directory, "zygote.log")
 
     def _environment(self) -> dict[str, str]:
         inherited = {name: value for name, value in os.environ.items() if name != "NVIDIA_TF32_OVERRIDE"}
