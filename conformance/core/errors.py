@@ -13,7 +13,7 @@ class DeclarationError(UsageError):
 
 
 class NoAdapter(UsageError):
-    """What was named is callable, but has no declaration."""
+    """The user named a plain function, with no ``@adapter``. The caller may then try to infer how to call it."""
 
 
 class SuiteFault(UsageError):
@@ -24,7 +24,7 @@ class SuiteFault(UsageError):
 
 
 class BrokenPlugin(UsageError):
-    """A name that another package added does not load. The other implementations can still run."""
+    """An implementation that another package registered does not load. The other implementations can still run."""
 
 
 def suggest(word: object, choices: Iterable[str]) -> str:

@@ -1,4 +1,4 @@
-"""Case ids, such as ``vocab-w2of4-bf16-edge_targets``, and the ways to arrange ranks that they name."""
+"""Ids of test cases, such as ``vocab-w2of4-bf16-edge_targets``, and the groups of ranks that their "w2of4" names."""
 
 import itertools
 import math
@@ -62,7 +62,7 @@ def groupings(world: int) -> Iterator[Grouping]:
 
 
 def meshes(ranks: int, dims: Sequence[str]) -> list[dict[str, int]]:
-    """Return the shape of every device mesh of ``ranks`` ranks over ``dims``. In the first, all lie along the last."""
+    """Return the shape of every device mesh of ``ranks`` ranks over ``dims``, starting with (1, ..., ``ranks``)."""
     divisors = [size for size in range(1, ranks + 1) if ranks % size == 0]
     shapes = itertools.product(divisors, repeat=len(dims))
     return [dict(zip(dims, shape, strict=True)) for shape in shapes if math.prod(shape) == ranks]
@@ -70,10 +70,10 @@ def meshes(ranks: int, dims: Sequence[str]) -> list[dict[str, int]]:
 
 @dataclass(frozen=True)
 class CaseId:
-    prefix: str  # a loss's layout and head, or "trainer"
+    prefix: str  # how a loss's input is sharded and whether it includes the LM head, or "trainer"
     grouping: Grouping
     dtype: str
-    family: str
+    family: str  # the kind of input, such as "edge_targets"
 
     @classmethod
     def parse(cls, text: str) -> Self:

@@ -1,4 +1,4 @@
-"""Reading the keywords of a declaration. Each function returns the value in its standard form, or raises."""
+"""Validating and normalising the keywords of ``@adapter`` and ``@trainer``. Bad values raise ``DeclarationError``."""
 
 import inspect
 from collections.abc import Callable, Iterable, Mapping
@@ -22,10 +22,7 @@ def shared(
     note: object,
     name: object,
 ) -> dict[str, Any]:
-    """Validate the keywords common to ``@adapter`` and ``@trainer``, and return them as the declaration's fields.
-
-    ``name`` is validated but not returned. Raises ``DeclarationError`` for a bad value.
-    """
+    """Validate the keywords common to ``@adapter`` and ``@trainer``, and return all but ``name``, normalised."""
     for keyword, hook in (("setup", setup), ("context", context)):
         if hook is not None and not callable(hook):
             raise DeclarationError(f"{keyword} must be a function of the shard, got {hook!r}")
@@ -53,14 +50,14 @@ def refuse_unknown(decorator: Callable[..., Any], unknown: Iterable[str]) -> Non
 
 
 def name_of(function: object, name: str | None, decorator: str) -> str:
-    """Return the name in reports of what ``decorator`` was put on, which must be callable."""
+    """Return ``name``, or else the decorated ``function``'s own name. Raises if ``function`` is not callable."""
     if not callable(function):
         raise DeclarationError(f"{decorator} decorates a function, got {function!r}")
     return name or getattr(function, "__name__", type(function).__name__)
 
 
 def check_call(declared: Declaration, positional: list[str], names: list[str]) -> None:
-    """Raise if the function cannot take these arguments and keywords, so that it fails once and not in every case."""
+    """Raise now, and not in every test, if the user's function cannot take ``positional`` and keywords ``names``."""
     try:
         signature = inspect.signature(declared.function, follow_wrapped=False)
     except (TypeError, ValueError):  # a built-in function, whose signature cannot be read
@@ -107,7 +104,7 @@ def positive_sizes(given: object) -> frozenset[int]:
 
 
 def conventions(given: object, choices: Mapping[str, tuple[str, ...]]) -> dict[str, str]:
-    """Return a value for every convention in ``choices``: the one given, or else its first choice."""
+    """Validate the ``conventions=`` dict, and fill in each key of ``choices`` that it lacks with the first choice."""
     if not isinstance(given, Mapping):
         raise DeclarationError(f"conventions must be a dict, such as {{'smoothing': 'others'}}, got {given!r}")
     chosen = {key: values[0] for key, values in choices.items()}

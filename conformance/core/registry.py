@@ -1,4 +1,4 @@
-"""Collecting the adapters and trainers that a module declares while it is imported."""
+"""Collecting what ``@adapter`` and ``@trainer`` declare while a module is imported."""
 
 import contextlib
 import inspect

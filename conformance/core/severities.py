@@ -10,7 +10,7 @@ SEVERITIES: tuple[Severity, ...] = ("wrong", "refuses", "side_effect", "unguarde
 
 
 def order(severity: str | None) -> int:
-    """Return a sort key that puts the gravest first. A failure in an older report has no severity, and comes first."""
+    """Return a sort key that puts the gravest first. None, as in the reports of old releases, counts as gravest."""
     return SEVERITIES.index(severity) if severity in SEVERITIES else 0
 
 

@@ -1,6 +1,6 @@
 """Everything that the suite needs of torch beyond its public API, with the differences between releases.
 
-``instruments.self_test`` runs when ranks start, so that a release which moved one is not mistaken for a faulty loss.
+Each rank first runs ``instruments.self_test``, so that a change in these private APIs is not blamed on the loss.
 """
 
 import contextlib

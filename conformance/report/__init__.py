@@ -1,1 +1,1 @@
-"""Results, and the forms in which they are shown and stored."""
+"""A run's results, and its reports: for the terminal, and as JSON, JUnit XML, Markdown and HTML."""

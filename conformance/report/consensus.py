@@ -1,7 +1,7 @@
 """Keeping a failure's likely cause only if the implementation's other failures bear it out.
 
-One small case can fit a wrong explanation by chance. Across a run, the true one fits most of the failures on which it
-can be tried, and a false one fits few.
+One small test case can fit a wrong explanation by chance. Across a run, the true explanation fits most of the failures
+on which it can be tried, and a false one fits few.
 """
 
 from collections import Counter
@@ -14,8 +14,8 @@ def settle(runs: list[CaseRun]) -> list[CaseRun]:
     """Return ``runs`` with each failure's likely cause chosen by a vote among failures of the same loss and check.
 
     A cause gains a vote for each failure that it explains, and loses one for each that rules it out. A failure keeps
-    the cause with the most votes among those that explain it, or none if that count is not positive. A vague
-    cause yields to any other with a positive count.
+    the cause with the most votes among those that explain it, or none if that count is not positive. A cause that
+    only describes the error (``is_vague``) yields to any other with a positive count.
     """
     votes = Counter[tuple[str, str, str]]()
     for result in (result for run in runs for result in run.results):

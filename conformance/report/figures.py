@@ -31,7 +31,7 @@ def levels() -> Iterator[tuple[str, float]]:
 
 
 def points(runs: Sequence[CaseRun]) -> Iterator[Point]:
-    """Yield a point for each case: its largest error / tolerance, in the column of its scale, coloured by dtype."""
+    """Yield a point for each case's largest error / tolerance, in a column by logit scale, and coloured by dtype."""
     for run in runs:
         shares = [result.share for result in run.results if result.share is not None]
         if shares and run.dtype in COLOURS:
@@ -42,7 +42,7 @@ def points(runs: Sequence[CaseRun]) -> Iterator[Point]:
 
 
 def stretches(grid: dict[str, Any]) -> Iterator[tuple[int, int, int]]:
-    """Yield (row, first column, length) for each run of wrong cells in a failure's map."""
+    """Yield (row, first column, length) for each run of wrong elements in ``grid``, a bitmap with rows in hex."""
     for row, packed in enumerate(grid["rows"]):
         for found in re.finditer("1+", f"{int(packed, 16):0{grid['columns']}b}"):
             yield row, found.start(), len(found[0])

@@ -38,7 +38,7 @@ def is_regular(path: str | os.PathLike[str]) -> bool:
 def write(path: str | os.PathLike[str], text: str) -> None:
     """Write ``text``, creating folders as needed. A regular file is replaced atomically, and keeps its permissions.
 
-    This replaces any file. An output goes through ``outputs.write``.
+    This overwrites whatever file is there. To spare the user's own files, call ``outputs.write`` instead.
     """
     data = text.encode(errors="replace")
     try:

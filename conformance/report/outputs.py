@@ -1,7 +1,7 @@
-"""Writing an output without replacing a file that the suite did not write.
+"""Writing an output, such as a report or a script, without replacing a file that the suite did not write.
 
 An output may replace an empty file, or an earlier output of its kind. Where the format has comments, the output ends
-with a checksum, so that it is the user's once it has been edited. A file with no checksum is known by its form.
+with a checksum, and is not replaced once it has been edited. An output with no checksum is recognised by how it starts.
 """
 
 import hashlib
@@ -22,7 +22,7 @@ _PYTHON = "# {}\n"
 
 @dataclass(frozen=True)
 class Kind:
-    """A kind of output."""
+    """A kind of output, such as a report, and how to recognise an earlier one."""
 
     name: str
     form: str | None = None  # a pattern for the start of such a file that has no checksum
@@ -63,7 +63,7 @@ def check(path: str | os.PathLike[str], kind: Kind) -> None:
 
 
 def write(path: str | os.PathLike[str], text: str, kind: Kind) -> None:
-    """Write an output. The path is checked again, since a file may have appeared there during the run."""
+    """Write ``text``, with a checksum if ``kind`` has one. Calls ``check`` again, as a file may have appeared since."""
     check(path, kind)
     files.write(path, text + _seal(text, kind.name, kind.comment) if kind.comment else text)
 

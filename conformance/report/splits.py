@@ -1,4 +1,4 @@
-"""A trainer's results as one table: a row for each split, with a cell for each kind of batch and each parameter."""
+"""The HTML report's table of a trainer's results by split, that is, by device mesh and number of micro-batches."""
 
 import re
 from collections import defaultdict
@@ -33,10 +33,7 @@ class Table:
 
 
 def table(runs: Sequence[CaseRun]) -> Table | None:
-    """Tabulate a trainer's results, with a row for each device mesh and number of micro-batches.
-
-    There is a column for each kind of batch and each model parameter. Returns None if no run is of a training step.
-    """
+    """Tabulate one implementation's results. Return None if it is a loss, and not a training step."""
     by_batch: dict[str, dict[str, list[tuple[str, str]]]] = defaultdict(lambda: defaultdict(list))
     by_parameter: dict[str, dict[str, list[tuple[float, str]]]] = defaultdict(lambda: defaultdict(list))
     for run in runs:

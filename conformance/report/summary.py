@@ -13,7 +13,7 @@ _LEFT_OUT_SHOWN = 4
 
 @dataclass(frozen=True)
 class Cause:
-    """Failures that are likely one fault."""
+    """A group of failures that are likely one fault, and the text that reports show for the group."""
 
     example: Result  # the failure with the simplest case
     block: str
@@ -78,7 +78,7 @@ def setting(report: Results) -> str:
 
 
 def verdict(report: Results) -> str:
-    """Return the report's last line: the verdict, its counts, how plain functions were read, and what was left out."""
+    """Return the last line: the verdict, counts, what undecorated functions were taken to compute, and omissions."""
     known = any(result.status == "xfailed" and not result.newer for result in report.results)
     newer = any(result.newer and result.status == "xfailed" for result in report.results)
     kinds = ("KNOWN", known), ("NEW", newer), ("TOLERATED", report.tolerated)
@@ -157,7 +157,7 @@ def _causes(runs: list[CaseRun], checks: list[str]) -> list[Cause]:
 
 
 def _cause(members: list[tuple[CaseRun, Result]], runs: list[CaseRun]) -> Cause:
-    """Summarise a group of failures by its simplest case, the traits that all of them share, and the worst one."""
+    """Summarise a group of failures by its simplest case, what its inputs have in common, and its largest error."""
     run, example = min(members, key=lambda member: _simplicity(member[0]))
     if len(members) == 1:
         return Cause(example, block(example, run.replay))
@@ -177,7 +177,7 @@ def _cause(members: list[tuple[CaseRun, Result]], runs: list[CaseRun]) -> Cause:
 
 
 def _simplicity(run: CaseRun) -> tuple[int, bool, int]:
-    """Return a sort key: fewest traits, then fewest ranks. One rank goes last, as it shows no shard boundary."""
+    """Return a sort key: fewest unusual inputs, then fewest ranks. One rank goes last, as it has no shard boundary."""
     return len(set(run.traits) - {"several ranks"}), run.ranks == 1, run.ranks
 
 

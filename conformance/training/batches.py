@@ -1,4 +1,4 @@
-"""The global batch of a trainer's case. Its masks give the ranks and micro-batches different numbers of tokens."""
+"""The global batch on which a training step is tested. Its masks give ranks and micro-batches unequal token counts."""
 
 import zlib
 from dataclasses import dataclass

@@ -144,7 +144,7 @@ class Capture:
 
 
 def listing(names: Iterable[str], most: int = 4) -> str:
-    """Join the first few names, and count the rest."""
+    """Join the first ``most`` names and count the rest, as in "a, b and 3 more"."""
     every = list(names)
     return ", ".join(every[:most]) + (f" and {len(every) - most} more" if len(every) > most else "")
 

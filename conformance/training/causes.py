@@ -1,4 +1,4 @@
-"""Why a step's gradient is wrong. A cause is named only if the numbers prove it, and the control runs agree."""
+"""Why a training step's gradient is wrong. A cause is named only if it fits the numbers and two simpler reruns."""
 
 import itertools
 import math
@@ -24,7 +24,7 @@ _AVERAGING = {
 
 @dataclass(frozen=True)
 class Controls:
-    """What simpler reruns of a failing training step showed. An answer is None if that run could not be made."""
+    """What two simpler reruns of a failing training step showed. An ``is_right_*`` is None if that one did not run."""
 
     mesh: Mapping[str, int]  # of the failing step and of the reruns
     is_right_when_even: bool | None  # with as many tokens in each rank and micro-batch as in any other

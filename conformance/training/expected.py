@@ -1,8 +1,8 @@
 """The right loss and gradients of a step, and their tolerances.
 
-A model is arbitrary, so its rounding errors are measured: the reference is also run in the case's own precision, or
-with ``reference="self"`` on weights that differ by one rounding. With ``e`` the largest difference that this makes in
-a parameter's gradient ``g``, and ``u`` the roundoff, each element of ``g`` may err by
+The user may bring any model, so rounding errors are measured: the fp64 reference is rerun in the dtype under test. With
+``reference="self"``, the trainer is rerun on weights that differ by one rounding. With ``e`` the largest change that
+the rerun makes in a parameter's gradient ``g``, and ``u`` the roundoff, each element of ``g`` may err by
 
     fp32:  16 e + 256 u max|g| + 16 u (the largest element of any gradient)        u = 2^-24
     bf16:   3 e +   4 u max|g| +  u/16 (the same)                                  u = 2^-8
@@ -25,7 +25,7 @@ LOOSEST = 0.2  # of the largest gradient. A case whose tolerance is looser is no
 
 
 class NoReference(Exception):
-    """The reference gives nothing to judge this case by. The message says why."""
+    """The reference gradient is unfit for comparison, for example because it is 0. The message says why."""
 
 
 class Unrepeatable(NoReference):

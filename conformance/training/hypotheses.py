@@ -122,7 +122,7 @@ def _left_out(rows: dict[str, Tensor], recipe: Recipe) -> Iterator[tuple[Fault, 
 
 
 def _dealings(recipe: Recipe, rows: int | None = None) -> Iterator[dict[str, Tensor]]:
-    """Yield each row's dp rank and micro-batch, for the three usual ways to deal rows out."""
+    """Yield the dp rank and micro-batch of each row of the batch, for the three usual ways to distribute the rows."""
     row, dp, micro = torch.arange(rows or recipe.rows), recipe.dp, recipe.step.micro_batches
     block = row // (len(row) // (dp * micro))
     yield {"dp": block // micro, "micro": block % micro}  # a block for each rank, which it then splits

@@ -1,4 +1,4 @@
-"""On a rank: building a case's model and batch, identically on every rank and for the reference."""
+"""Building the model and batch on which a training step is tested, identically on every rank and for the reference."""
 
 import contextlib
 import inspect
@@ -102,7 +102,7 @@ def blaming(what: str) -> Iterator[None]:
 
 @torch.no_grad()
 def _replace_zeros(parameters: list[nn.Parameter], seed: int) -> None:
-    """Give each weight that is 0 a random value, as a few steps of training would: too small to set off clipping."""
+    """Give each weight that is 0 a random value, as training would, but too small to trigger gradient clipping."""
     generator = torch.Generator().manual_seed(seed % 2**63)
     for parameter in parameters:
         values = 0.02 * torch.randn(parameter.shape, generator=generator)

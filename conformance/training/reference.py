@@ -1,4 +1,4 @@
-"""On rank 0: the loss and gradients of one process, in fp64 and again in the case's own precision."""
+"""A training step's reference loss and gradients, computed unsharded on rank 0: in fp64, and in the tested dtype."""
 
 import functools
 from collections.abc import Callable, Mapping
@@ -110,7 +110,8 @@ def _logits_and_labels(given: Inputs) -> tuple[Tensor, Tensor]:
         found = f"shape {list(logits.shape)}" if isinstance(logits, Tensor) else f"a {type(logits).__name__}"
         raise Unusable(f"its model(input_ids) must give logits [B, S, V], or an object with .logits, but gave {found}")
     if logits.shape[-1] <= (largest := int(batch["labels"].max())):
-        raise Unusable(f"its model has {logits.shape[-1]} classes, and the batch has class {largest}: use vocab_size")
+        advice = "size the model by the vocab_size that the model function is given"
+        raise Unusable(f"its model has {logits.shape[-1]} classes, and the batch has class {largest}: {advice}")
     return logits, batch["labels"]
 
 

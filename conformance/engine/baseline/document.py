@@ -1,4 +1,8 @@
-"""Parsing of baseline files. Letter case, spacing, a BOM and CRLF are tolerated, and errors name their line."""
+"""Parsing of baselines: TOML files that list known failures, and which test cases have run.
+
+Letter case, spacing, a BOM and CRLF are tolerated, and errors name their line. An edition is a version of the suite's
+set of cases and checks. Those that are newer than a baseline's edition cannot fail a run.
+"""
 
 import re
 from collections.abc import Collection, Mapping
@@ -84,9 +88,9 @@ class Baseline:
         return self.ran.get(fold(name), Ran())
 
     def edition_of(self, name: str) -> int:
-        """Return the newest edition whose cases and checks gate the implementation ``name``.
+        """Return the newest edition whose cases and checks can fail a run of the implementation ``name``.
 
-        The first release stated no edition, and recorded what ran. With neither, nothing is known to be newer.
+        If the file states none, that is 1 if it records cases that ran, as the first release did, and else the latest.
         """
         ran = self.ran_of(name)
         return ran.edition or self.edition or (1 if ran.families else EDITION)
@@ -174,7 +178,9 @@ class _Reader:
                 raise self._error(self._line(key, start), f"{key} must be some text in quotes")
         cases = self._strings(entry, "cases", start)
         if not cases:
-            raise self._error(self._line("cases", start), "cases is empty")
+            raise self._error(
+                self._line("cases", start), "cases is empty: list case ids or patterns, or delete the entry"
+            )
         check = self._word(entry["check"], "check", self._checks, start)
         ceiling = entry.get("ceiling")
         if ceiling is not None and not (type(ceiling) in (int, float) and ceiling >= 0):
@@ -229,7 +235,7 @@ class _Reader:
         given = table.get(key, [])
         items = given if isinstance(given, list) else [given]
         if not all(isinstance(item, str) for item in items):
-            raise self._error(self._line(key, start), f"{key} must be text in quotes, or a list of such")
+            raise self._error(self._line(key, start), f"{key} must be text in quotes, or a list of quoted texts")
         if any(patterns.alternatives(item) > patterns.MOST_ALTERNATIVES for item in items):
             words = f"a pattern's braces make more than {patterns.MOST_ALTERNATIVES:,} combinations; split it"
             raise self._error(self._line(key, start), words)

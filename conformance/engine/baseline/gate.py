@@ -1,4 +1,4 @@
-"""Comparison of a run's results with a baseline, which decides the failures that gate."""
+"""Comparing results with a baseline, the TOML file of known failures, to decide which of them fail the run."""
 
 import difflib
 import math
@@ -24,7 +24,7 @@ def apply(baseline: Baseline, subject: AnySubject, run: CaseRun) -> CaseRun:
     """Return ``run`` with its statuses adjusted by the baseline: known failures xfailed, stale entries xpassed."""
     name = fold(subject.name)
     entries = [entry for entry in baseline.known if entry.implementation == name and entry.covers(run.case)]
-    # A baseline from before the wing existed never gated this implementation, so it excuses none of its first cases.
+    # A baseline from before the suite could check this kind of implementation excuses none of its first cases.
     edition = max(baseline.edition_of(name), subject.first_edition)
     results = []
     for result in run.results:
@@ -46,9 +46,9 @@ def apply(baseline: Baseline, subject: AnySubject, run: CaseRun) -> CaseRun:
 
 
 def problems(baseline: Baseline | None, subject: AnySubject, settings: Settings) -> list[BaseProblem]:
-    """Return the implementation's problems, and any that the baseline records and its declaration has since lost.
+    """Return the test cases to run: those that the implementation declares, and those that the baseline says once ran.
 
-    The latter are unsupported when they run, which ``apply`` makes a failure.
+    A case that is no longer declared gets the status "unsupported", which ``apply`` turns into a failure.
     """
     planned = subject.problems(settings)
     if baseline is None or fold(subject.name) not in baseline.ran:
@@ -83,7 +83,7 @@ def differs(result: Result, entry: Known) -> str | None:
 
 
 def exceeds(result: Result, entry: Known) -> bool:
-    """Return whether a failure is worse than the entry's ceiling allows.
+    """Return whether a failure exceeds the entry's ceiling: the largest error / tolerance that the entry excuses.
 
     A failure with no numeric error, such as a crash, exceeds every finite ceiling except 0. A ceiling of 0 excuses only
     such failures.
@@ -134,7 +134,7 @@ def _judge(result: Result, entry: Known | None, ran: Ran, path: str) -> Result:
 
 
 def check_fit(baseline: Baseline, subjects: Sequence[AnySubject], updating: bool) -> None:
-    """Raise ``UsageError`` if the baseline cannot protect these implementations.
+    """Raise ``UsageError`` if the baseline cannot be applied to these implementations.
 
     That is so if two names differ only in case or spacing, if the file records only other implementations (unless
     ``updating``), or if a pattern can match no case.

@@ -1,4 +1,4 @@
-"""Patterns over case ids: shell wildcards, and ``{a,b}`` for either alternative."""
+"""Patterns over case ids, which read prefix-ranks-dtype-family: shell wildcards, and ``{a,b}`` for either a or b."""
 
 import fnmatch
 import functools
@@ -48,7 +48,7 @@ def describe(wanted: Collection[str], avoided: Collection[str], any_ranks: bool)
 def cover(wanted: Collection[str], avoided: Collection[str], any_ranks: bool) -> list[str]:
     """Return patterns that match every id in ``wanted`` and none in ``avoided``.
 
-    Each pattern is a box of ranks x dtypes x families, chosen greedily to hold the most ids not yet matched.
+    Each pattern is a box: all combinations of some ranks, dtypes and families, chosen greedily to hold most new ids.
     """
     left, bad = {_parts(case) for case in wanted}, {_parts(case) for case in avoided}
     spelled = []

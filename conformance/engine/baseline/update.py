@@ -1,4 +1,7 @@
-"""``--update-baseline``: rewrites a baseline to match a run, and keeps its comments, reasons and other entries."""
+"""``--update-baseline``: rewrites the TOML file of known failures to match a run, and keeps its comments and reasons.
+
+An entry's ceiling is the largest error / tolerance that it excuses. An edition is a version of the suite's cases.
+"""
 
 import bisect
 import math
@@ -155,7 +158,7 @@ class _Updater:
             table[_key(table, "ceiling")] = ceiling
 
     def _widen(self, table: Any, entry: Known, failures: list[Result]) -> None:
-        """Let the entry excuse the kinds and the severity of the failures that it now covers."""
+        """Extend the entry's ``kinds`` and ``severity``, if it has them, so that it excuses all of ``failures``."""
         others = [failure for failure in failures if gate.differs(failure, entry)]
         if others and entry.kinds is not None:
             table[_key(table, "kinds")] = _kinds(others, entry.kinds)

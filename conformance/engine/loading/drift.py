@@ -1,6 +1,6 @@
 """Detection of differences, such as monkeypatches, between the code in the user's process and a fresh import.
 
-The ranks import the adapter afresh, so without this they could run other code than the user has in memory.
+The ranks import the user's adapter afresh, so they could otherwise run other code than the user has in memory.
 """
 
 import contextlib
@@ -35,7 +35,7 @@ def names_in_reach(adapter: Declaration) -> dict[Name, tuple[Any, str]]:
 
 
 def differing(reference: Reference, held: dict[Name, str]) -> list[Name]:
-    """Import the adapter afresh, and return the names whose digests differ from those in ``held``.
+    """Import the adapter afresh, and return the names whose digests differ from ``held``, the user's process's.
 
     Call this only in a child process.
     """
@@ -111,7 +111,7 @@ def _entered(module: str | None) -> bool:
 
 
 def _is_the_users(module: str) -> bool:
-    """Return whether the module is the user's own. An installed library's variables are state, and not compared."""
+    """Return whether the module is the user's own, and not an installed library, whose variables are not compared."""
     return _entered(module) and "-packages" not in str(getattr(sys.modules.get(module), "__file__", ""))
 
 

@@ -1,4 +1,4 @@
-"""An implementation that can be checked by name, as ``conformance list`` shows it."""
+"""The entries of ``conformance list``: implementations that can be checked by a short name, such as "megatron"."""
 
 import contextlib
 import importlib.util

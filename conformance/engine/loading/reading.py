@@ -1,4 +1,4 @@
-"""Reading of the adapter declarations in a module. For a user's module, this runs in a child process."""
+"""Finding the ``@adapter`` and ``@trainer`` declarations in a module. A user's module is read in a child process."""
 
 import os
 import sys
@@ -37,7 +37,7 @@ def split_spec(spec: str) -> tuple[str, str]:
 def declarations_in(spec: str, names: Sequence[str] = ()) -> list[Found]:
     """Import the module in ``spec``, and return the declaration that ``spec`` names, or all of them if it names none.
 
-    ``names`` are those of ``conformance list``, one of which the user may have misspelt if there is no such module.
+    If there is no such module, the error suggests the nearest of ``names``, which ``conformance list`` shows.
     """
     (source, attribute), before = split_spec(spec), dict(os.environ)
     with registry.listening() as made:
@@ -68,7 +68,7 @@ def declarations_in(spec: str, names: Sequence[str] = ()) -> list[Found]:
 
 
 def pickled_declarations(spec: str, names: Sequence[str]) -> bytes:
-    """Return the result of ``declarations_in`` for the runner, which must never import the user's module.
+    """Pickle the result of ``declarations_in`` for the suite's main process, which must never import the user's module.
 
     Functions that only the ranks call are left out. Any other, such as an adapter's ``split``, is pickled by value.
     """
@@ -96,8 +96,8 @@ def reference_to(source: str) -> Reference:
 def open_module(source: str, names: Sequence[str] | None = None) -> tuple[ModuleType, Reference]:
     """Import a dotted name or a path, and return the module and its reference.
 
-    Raises ``UsageError`` if that fails. If the user gave no ":attribute", ``names`` has those of ``conformance list``,
-    of which ``source`` may be a misspelling.
+    Raises ``UsageError`` if that fails. ``names`` is None if the user wrote "source:attribute". Otherwise it has the
+    names in ``conformance list``, and the error suggests the nearest if there is no such module.
     """
     reference = reference_to(source)
     try:
@@ -118,4 +118,4 @@ def open_module(source: str, names: Sequence[str] | None = None) -> tuple[Module
 
 
 def only_on_the_ranks(*arguments: Any, **keywords: Any) -> NoReturn:
-    raise RuntimeError("the runner called a user's function, which only the ranks may load and call")
+    raise RuntimeError("a bug in the suite: its main process called a user's function, which only the ranks may call")

@@ -1,4 +1,4 @@
-"""References: picklable descriptions from which another process loads an adapter."""
+"""References: picklable descriptions from which another process loads a user's ``@adapter`` or ``@trainer``."""
 
 import contextlib
 import hashlib
@@ -76,7 +76,7 @@ class Reference:
 
 
 def to_file(path: str) -> Reference:
-    """Return a reference that imports a file as Python or pytest would: by its own name, beside its neighbours.
+    """Return a reference that imports a file as Python or pytest would: by its own name, with its folder on the path.
 
     If that name is taken or cannot be imported, the module gets a unique name instead.
     """

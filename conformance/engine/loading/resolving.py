@@ -61,8 +61,8 @@ def resolve(
 ) -> list[AnyImplementation]:
     """Return the requested implementations, with unique names. With no request, return the default ones in ``listed``.
 
-    If ``problems`` is given, a broken name that another package listed adds a message to it instead of raising. If
-    ``infer`` is given, it is called for each request that names a plain function, with no declaration.
+    If another package's entry in ``listed`` fails to load, its error is appended to ``problems``, or raised if that is
+    None. ``infer``, if given, builds the implementation for a request that names a function with no ``@adapter``.
     """
     found: dict[object, AnyImplementation] = {}
     for requested in list(requests) or [DEFAULTS]:
@@ -115,7 +115,7 @@ def _from_listed(entry: Listed, timeout: float) -> AnyImplementation:
 
 
 def _from_module(spec: str, timeout: float, names: Sequence[str] = ()) -> list[AnyImplementation]:
-    """Load the declarations that ``spec`` names in a file or module. If there is none, suggest one of ``names``."""
+    """Load ``spec``, a file or module with an optional ":name". If it is missing, suggest the nearest of ``names``."""
     source = reading.split_spec(spec)[0]
     if source.startswith("conformance."):  # safe in this process: our own adapters import their library only on a rank
         declared = [replace(found, env={}) for found in reading.declarations_in(spec)]
@@ -165,7 +165,7 @@ def _with_monkeypatches(requested: Declaration, reference: Reference, timeout: f
     """
     held = drift.names_in_reach(requested)
     digests = {name: digest for name, (_, digest) in held.items()}
-    doing = f"cannot import {requested.name} afresh, as the ranks must"
+    doing = f"cannot import {requested.name} in a new process, as each rank must"
     while names := child.run(doing, timeout, drift.differing, reference, digests):
         sent = {(owner, name) for owner, name, _ in reference.changes}
         stuck = [name for name in names if name in sent or not name[0]]

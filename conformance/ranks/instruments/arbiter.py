@@ -13,7 +13,7 @@ from conformance.ranks.instruments.observation import IN_THE_STEP, Collective, T
 
 
 class Arbiter:
-    """The runner's record of the collectives in one task, which decides when each waiting rank may go on."""
+    """The main process's record of the collectives in one call on all ranks. It decides when each rank may go on."""
 
     def __init__(self, grouping: Grouping) -> None:
         self.waiting: dict[int, Collective] = {}

@@ -1,7 +1,7 @@
-"""Whether a test of the device, such as ``x.is_cuda``, decided that a CPU run met a device error.
+"""Whether a device error that a CPU run predicts for a GPU is a false alarm, caused by a test such as ``x.is_cuda``.
 
-Such a test comes out as on a CPU even while devices are tracked, so a GPU may run other code. That excuses the error
-only if the test leads a GPU around the failing expression, or lets it have the offending tensor in another place.
+The suite simulates devices on a CPU, but such a test still takes the CPU's branch, so a GPU may run other code. That
+excuses the error only if a GPU would skip the failing expression, or have the offending tensor on another device.
 """
 
 import ast
@@ -25,7 +25,7 @@ Position = tuple[int, int]  # a line and a column
 def decided(frame: FrameType, is_offender: Callable[[object], bool]) -> bool:
     """Return whether a test of the device in the frame's function may keep a GPU from the error that it has just met.
 
-    ``is_offender`` says whether a value is the tensor that is in the wrong place, or comes from the same source.
+    ``is_offender`` says whether a value is the tensor that is on the wrong device, or comes from the same source.
     """
     function, at = _function(frame.f_code), inspect.getframeinfo(frame, 0).positions
     if function is None or at is None or at.lineno is None or at.end_lineno is None:
@@ -49,7 +49,7 @@ class _Error:
                 self._flags[ast.unparse(target)] = self._on_a_gpu(value)
 
     def is_bypassed(self) -> bool:
-        """Return whether a GPU may take another arm than the one with the error, or leave before it gets there."""
+        """Return whether a GPU run may skip the failing expression, by another branch or by an early exit."""
         for branch, arm, is_taken in self._arms():
             if any(_start(part) <= self._start and self._end <= _end(part) for part in arm):
                 if is_taken is not True:
@@ -59,7 +59,7 @@ class _Error:
         return False
 
     def is_moved(self) -> bool:
-        """Return whether a GPU may give the failing expression a tensor from another place than the offender's."""
+        """Return whether a GPU run may have the offending tensor on another device by the time of the error."""
         for _, arm, is_taken in self._arms():
             for target, value in _assignments([node for part in arm for node in ast.walk(part)]):
                 if is_taken is not False and self._holds_the_offender(target) and _may_be_elsewhere(value, target):
@@ -71,7 +71,7 @@ class _Error:
         return any(self._chooses_a_place(node) for node in operands)
 
     def _chooses_a_place(self, node: Node, target: ast.expr | None = None) -> bool:
-        """Return whether a test of the device decides where the value of ``node`` is. ``target`` is assigned it."""
+        """Return whether a test of the device decides the device of ``node``, the value assigned to ``target``."""
         if isinstance(node, ast.IfExp) and self._depends(node.test):
             holders = [name for name in (target, node.body, node.orelse) if name and self._holds_the_offender(name)]
             for value, truth in ((node.body, True), (node.orelse, False)):
@@ -113,7 +113,7 @@ class _Error:
 
 
 def _may_be_elsewhere(value: ast.expr, holder: ast.expr) -> bool:
-    """Return whether ``value`` may be in another place than the tensor ``holder``, for which it stands on a GPU."""
+    """Return whether ``value``, which a GPU run uses in place of the tensor ``holder``, may be on another device."""
     text, name = ast.unparse(value), ast.unparse(holder)
     has_a_call = any(isinstance(node, ast.Call) for node in ast.walk(value))
     is_made_from_it = (re.match if has_a_call else re.search)(rf"\b{re.escape(name)}\b", text)

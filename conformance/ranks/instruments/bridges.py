@@ -16,7 +16,7 @@ Delivery = Callable[[], None]  # writes a collective's results, once its work ha
 
 @dataclass(frozen=True)
 class Bridge:
-    """One emulation. ``run(op, arguments)`` returns the op's result, and a ``Delivery`` if one is still due."""
+    """One emulation. ``run(op, arguments)`` returns the op's result, and a ``Delivery`` if it is unfinished."""
 
     label: str
     run: Callable[[Any, Arguments], tuple[Any, Delivery | None]]

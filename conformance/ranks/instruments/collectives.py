@@ -77,9 +77,9 @@ def payload(op: str, arguments: Arguments) -> list[Tensor]:
 
 
 def describe(op: str, arguments: Arguments, reduction: str | None, phase: str, objection: str | None) -> Collective:
-    """Build the ``Collective`` that a rank announces for this call of a c10d op.
+    """Describe a call of a c10d op, for comparison with the other ranks' calls, with any rule of NCCL that it breaks.
 
-    ``objection`` is a reason for NCCL to refuse the call that the tracer has already found, or None.
+    ``objection`` is a reason for NCCL to refuse the call that the caller has already found, or None.
     """
     form, group = FORMS[op], torch_internals.group_of(arguments["process_group"])
     members = tuple(dist.get_process_group_ranks(group))

@@ -1,7 +1,7 @@
 """Following where each tensor would be if the inputs were on a GPU, while all of them are on the CPU.
 
-Each storage is on the device, on the host, or of unknown place; only the first two can conflict. A function mode sees
-which device the code asks for, and a dispatch mode sees which tensors meet. On a real GPU the places are the real ones.
+A storage's place is the GPU, the host, or unknown; only the first two conflict. A ``TorchFunctionMode`` sees which
+device the code asks for, and a ``TorchDispatchMode`` sees which tensors an op mixes. On a real GPU, places are real.
 """
 
 import contextlib
@@ -128,7 +128,7 @@ class DeviceWatch:
                     self._mark(result, Place.HOST, self._origin(operands[0]))
 
     def _stray(self, what: str, tensor: Tensor) -> None:
-        """Record a device error, with the first function on the stack, if any, whose test of the device decided it."""
+        """Record an error that CUDA would raise, and any caller whose test, such as ``is_cuda``, may avoid it."""
         storage, origin = torch_internals.storage_of(tensor), self._origin(tensor)
 
         def is_offender(value: object) -> bool:
@@ -211,8 +211,8 @@ class DeviceWatch:
     def _named(self, device: Any) -> Place | None:
         """Return the place that a ``device`` argument would mean on a GPU machine, or None if that is unknown.
 
-        In a CPU run every device is "cpu", so the answer depends on where the argument came from. One taken from an
-        input or the shard means the GPU. A literal "cpu" means the host, unless the source around it chooses a device.
+        In a CPU run every device is "cpu", so the answer depends on where the argument came from. An input's device or
+        ``shard.device`` means the GPU. A literal "cpu" means the host, unless the source around it chooses a device.
         """
         if self._real:
             return Place.HOST if str(device).startswith("cpu") else Place.DEVICE

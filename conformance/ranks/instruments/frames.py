@@ -1,4 +1,4 @@
-"""Telling an implementation's stack frames from the suite's and torch's."""
+"""Telling the stack frames of the implementation under test from the suite's and torch's."""
 
 import functools
 import inspect

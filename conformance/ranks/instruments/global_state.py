@@ -10,7 +10,7 @@ import torch.distributed as dist
 
 
 class Switch(NamedTuple):
-    """A global setting of torch that the trainer owns: how to read and write it, and the values to test it with."""
+    """A global setting of torch: how to read and write it, and in ``positions`` the values that the suite gives it."""
 
     read: Callable[[], Any]
     write: Callable[[Any], object]

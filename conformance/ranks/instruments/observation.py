@@ -1,4 +1,4 @@
-"""What the ranks saw, as plain data."""
+"""What the ranks report to the runner, the suite's main process, about a task: one function that every rank calls."""
 
 from dataclasses import dataclass, field
 from typing import Any, Literal
@@ -59,12 +59,12 @@ class DeviceUse:
 
 @dataclass(frozen=True)
 class Observation:
-    """One rank's answer to one task."""
+    """One rank's result of one task, and anything that went wrong in it."""
 
-    payload: Any = None  # the task's result; a scenario gives its log even if it raised
+    payload: Any = None  # the task's result, or its log so far if it raised
     raised: Raised | None = None
     leak: str | None = None  # global state left changed
-    notes: tuple[str, ...] = ()  # the bridges that were used
+    notes: tuple[str, ...] = ()  # for the report: what was emulated, such as collectives that gloo lacks
     cuda_context_lost: bool = False  # whether the rank's CUDA context is unusable, as after a device assert
     suite_fault: str | None = None
 
@@ -108,7 +108,7 @@ class Collective:
 
 @dataclass(frozen=True)
 class Traffic:
-    """The collectives of one scenario. ``counts`` and ``bytes`` are by phase, and the largest of any rank."""
+    """The collectives of one task. ``counts`` and ``bytes`` are by phase, and the largest of any rank."""
 
     violations: tuple[Violation, ...] = ()
     counts: dict[str, int] = field(default_factory=dict)
@@ -117,7 +117,7 @@ class Traffic:
 
 @dataclass(frozen=True)
 class Outcome:
-    """The result of one task, usually a scenario, on all ranks."""
+    """The result of one task on all ranks."""
 
     observations: dict[int, Observation]  # by global rank
     lost: Lost | None = None

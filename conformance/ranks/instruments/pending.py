@@ -44,9 +44,7 @@ class Pending:
         self._deliveries[work] = deliver
 
     def hold_back(self, work: dist.Work, written: list[Tensor], before: list[Tensor]) -> None:
-        """Simulate a slow network: give the ``written`` tensors their values from ``before`` until ``work`` is waited
-        for.
-        """
+        """Simulate a slow network: the ``written`` tensors keep their values ``before`` until ``work`` is awaited."""
         work.wait()
         results = [tensor.data.clone() for tensor in written]
         _overwrite(written, before)
@@ -55,7 +53,7 @@ class Pending:
     def abandoned(self, functional: bool = True) -> list[str]:
         """Return the "file:line" that started each collective which was never waited for, and clear the record.
 
-        Unless ``functional``, those of functional collectives are left out.
+        With ``functional=False``, leave out the collectives of ``torch.distributed._functional_collectives``.
         """
         lines = [*self._works.values(), *(self._results.values() if functional else ())]
         for table in (self._works, self._deliveries, self._results):

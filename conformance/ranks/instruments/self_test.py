@@ -1,4 +1,4 @@
-"""A test of the instruments on a known call, which each rank runs before it observes any loss."""
+"""A test that collectives and host syncs are detected on this torch, which each rank runs before it tests any loss."""
 
 import torch
 import torch.distributed as dist

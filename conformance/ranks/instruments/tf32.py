@@ -1,7 +1,7 @@
 """Torch's switches for TF32 and other reduced precisions of fp32, in cuBLAS, cuDNN and oneDNN.
 
-There are two sets, and torch refuses to read an old switch that disagrees with a new one. The new ones came in torch
-2.9. They form a tree, in which "none" means the parent's value.
+Torch 2.9 added ``fp32_precision`` switches, which form a tree in which "none" means the parent's value. Torch refuses
+to read an older switch, such as ``allow_tf32``, that disagrees with them.
 """
 
 import contextlib
@@ -16,7 +16,7 @@ _BELOW_THE_ROOT = ("cuda.matmul", "cudnn", "cudnn.conv", "cudnn.rnn", "mkldnn.ma
 
 
 def _switches() -> list[Switch]:
-    """List the switches in the order in which to write them: each may overwrite later ones. Position 0 is off."""
+    """List the switches in the order of writing, as each may overwrite later ones. ``positions[0]`` turns one off."""
     old = [
         Switch(torch.get_float32_matmul_precision, torch.set_float32_matmul_precision, ("highest",)),
         attribute(torch.backends.cudnn, "allow_tf32", (False,)),

@@ -1,4 +1,4 @@
-"""Intercepting each collective of a rank before it is sent."""
+"""Intercepting each collective of a rank, so that the runner (the suite's main process) approves it before it runs."""
 
 import contextlib
 import dataclasses
@@ -49,7 +49,7 @@ class Stranded(RuntimeError):
 
 
 class Tracer:
-    """Hooks that announce each collective to the runner, bridge those that gloo lacks, and track the waits.
+    """Hooks that announce each collective to the runner, emulate ("bridge") those that gloo lacks, and track the waits.
 
     ``ask(collective)`` blocks until the runner answers. If it returns False, ``Stranded`` is raised in the loss.
     """
@@ -160,7 +160,7 @@ class Tracer:
         return call
 
     def _end_coalescing(self, method: Any) -> Any:
-        """Wrap the call that launches the coalesced collectives, whose one work stands for them all."""
+        """Wrap ``_end_coalescing``, to delay the results of all coalesced collectives until its ``Work`` is awaited."""
 
         def call(*values: Any, **keywords: Any) -> Any:
             held, self._coalesced = self._coalesced, None
@@ -172,7 +172,7 @@ class Tracer:
         return call
 
     def _get_future(self, method: Any) -> Any:
-        """Wrap ``Work.get_future``, which delivers held-back results that its callbacks read on other streams."""
+        """Wrap ``Work.get_future`` to finish copying delayed results, which its callbacks may read on other streams."""
 
         def call(work: dist.Work) -> Any:
             future = method(work)
@@ -183,7 +183,7 @@ class Tracer:
         return call
 
     def _delays(self) -> bool:
-        """Return whether results are held back now. In a CUDA graph's capture they can't be, as nothing may wait."""
+        """Return whether async results appear only at their wait. Never in CUDA graph capture, which forbids syncs."""
         return self.slow_network and not (self._device.type == "cuda" and torch.cuda.is_current_stream_capturing())
 
     def _hold_back(self, work: dist.Work, held: list[tuple[Tensor, Tensor]]) -> None:

@@ -1,1 +1,1 @@
-"""The processes that run cases: starting, reusing and ending the ranks of real process groups."""
+"""The processes that run the tests: starting, reusing and ending the ranks of real process groups."""

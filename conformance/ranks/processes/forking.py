@@ -16,7 +16,7 @@ from conformance.ranks.processes import child, descendants, rank, wire
 
 
 def serve(descriptor: str, directory: str, *modules: str) -> NoReturn:
-    """Import ``modules``, then answer the runner's "fork" and "stop" requests on the socket ``descriptor``.
+    """Import ``modules``, then answer the main process's "fork" and "stop" requests on the socket ``descriptor``.
 
     When the socket closes, kill all descendants, remove ``directory`` and exit.
     """
@@ -69,7 +69,7 @@ def _work(channel: Connection) -> None:
 
 
 def _become_rank(channel: int, output: int, environment: dict[str, str], path: list[str], cwd: str) -> Connection:
-    """Give a forked child its own process group, output and environment; return its channel to the runner."""
+    """Give a forked child its own process group, output and environment; return its channel to the main process."""
     os.setpgid(0, 0)
     descendants.adopt_orphans()
     os.dup2(output, 1)

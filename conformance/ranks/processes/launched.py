@@ -1,7 +1,7 @@
 """Ranks that ``torchrun`` started, on any number of machines. The suite can neither start nor restart them.
 
-Every process serves as a rank in its main thread. Rank 0 also hosts the runner, in another thread. The runner has two
-connections to each rank: one for tasks, and one to a watcher thread that answers even while the rank hangs.
+Every process serves as a rank in its main thread. Another thread of rank 0 is the runner, which hands out the tests.
+It has two connections to each rank: one for tasks, and one to a watcher thread that answers even while the rank hangs.
 """
 
 import contextlib
@@ -90,7 +90,9 @@ class LaunchedRanks(Pool):
 
     def open(self, placement: Placement, environment: Mapping[str, str]) -> Pool:
         if self._broken:
-            raise UsageError("the run ends here: a launcher's ranks cannot be restarted after that failure")
+            raise UsageError(
+                "the run ends here: a failure left the ranks unusable, and a launcher's cannot be restarted"
+            )
         if unset := [f"{name}={value}" for name, value in environment.items() if os.environ.get(name) != value]:
             raise UsageError(f"under a launcher, set {' '.join(unset)} yourself before the launcher starts")
         return self

@@ -60,7 +60,7 @@ class LocalHost:
 
 
 class LocalPool(Pool):
-    """A ``Pool`` of ranks forked from the zygote, with a lease on their GPUs if they use any."""
+    """Ranks forked from the zygote, a process that has already imported torch, with a lock on any GPUs they use."""
 
     def __init__(self, where: Placement, environment: Mapping[str, str]) -> None:
         self.channels = []

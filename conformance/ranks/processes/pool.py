@@ -1,4 +1,4 @@
-"""A pool of ranks that is reused between cases, and the loop that runs one task on it under a time-out."""
+"""A reusable pool of ranks, and the loop in which the runner, the suite's main process, runs one task on them."""
 
 import contextlib
 import time
@@ -37,11 +37,7 @@ class Pool(ABC):
 
     @abstractmethod
     def close(self, gently: bool) -> str | None:
-        """Stop using this pool of ranks.
-
-        If ``gently``, first run the teardown of the adapter's ``setup`` on every rank. Returns a message if that
-        teardown failed, and otherwise None.
-        """
+        """Stop using these ranks. If ``gently``, first call ``tear_down`` and return its result; else return None."""
 
     def tear_down(self) -> str | None:
         """Run the teardown of the adapter's ``setup`` on every rank. Return how it failed, or None if it did not."""

@@ -1,4 +1,4 @@
-"""The main loop of a rank: join the process group, then run the runner's tasks until told to exit."""
+"""The main loop of a rank: join the process group, then run the tasks that the runner (the main process) sends."""
 
 import contextlib
 import datetime
@@ -140,7 +140,7 @@ class Rank:
     def guarding_global_state(self, group: dist.ProcessGroup) -> Iterator[None]:
         """Record any global state that the block leaves changed, to be reported as the task's ``leak``.
 
-        TF32's switches, which a trainer may set, are put back instead, so that they cost no later case its precision.
+        TF32 settings, which a trainer may change, are restored and not reported, so that later tests keep full fp32.
         """
         before = global_state.read(group, self.device)
         try:

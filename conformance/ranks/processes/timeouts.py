@@ -1,4 +1,4 @@
-"""How long to wait for an implementation, and when to stop trying."""
+"""How long to wait for the implementation under test, and after how many hangs or crashes to stop testing it."""
 
 from collections import Counter
 
@@ -27,7 +27,7 @@ class Timeouts:
         self._given_up: dict[int, str] = {}
 
     def allowed(self, first_call: bool) -> float:
-        """Return the seconds allowed for a scenario.
+        """Return the seconds allowed for one task on the ranks.
 
         The first call on new ranks may compile kernels, so it gets extra time: twice the slowest first call so far, or
         ``WARM_UP_TIMEOUTS`` more time-outs if none has been timed.
@@ -42,7 +42,7 @@ class Timeouts:
             self._warm_up = max(self._warm_up or 0, 0 if lost else seconds)
 
     def record(self, world: int, kind: LostKind | None) -> None:
-        """Record how a case lost its ranks (None if it did not), and give up on ``world`` after too many losses."""
+        """Record a case's hang or crash (None if it had neither), and give up on this world size after too many."""
         if kind is None:
             self._in_a_row.clear()
             return

@@ -1,4 +1,4 @@
-"""Messages between the runner and its ranks."""
+"""Messages between the suite's main process and its ranks."""
 
 import io
 import pickle
@@ -26,7 +26,7 @@ class Start:
 class Task:
     """A request to call ``function(rank, *arguments)`` and send back the result. The function must be importable.
 
-    A process started by ``alone.run`` is not a rank, and calls ``function(*arguments)``.
+    A process started by ``child.run`` is not a rank, and calls ``function(*arguments)``.
     """
 
     function: Callable[..., Any]

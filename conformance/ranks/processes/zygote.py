@@ -45,7 +45,7 @@ _RANK_ENVIRONMENT = {
 
 
 class Zygote:
-    """The runner's handle on a zygote process. The constructor starts it, and does not wait for its imports."""
+    """The main process's handle on a zygote process. The constructor starts it, and does not wait for its imports."""
 
     def __init__(self, extra: Mapping[str, str]) -> None:
         self.extra, self._asking = dict(extra), threading.Lock()
