@@ -1,7 +1,7 @@
 """Keeping a failure's likely cause only if the implementation's other failures bear it out.
 
-One small case can fit a wrong explanation by chance. Across a run, the true one fits most of the failures on which it
-can be tried, and a false one fits few.
+One small test case can fit a wrong explanation by chance. Across a run, the true explanation fits most of the failures
+on which it can be tried, and a false one fits few.
 """
 
 from collections import Counter
@@ -14,22 +14,15 @@ def settle(runs: list[CaseRun]) -> list[CaseRun]:
     """Return ``runs`` with each failure's likely cause chosen by a vote among failures of the same loss and check.
 
     A cause gains a vote for each failure that it explains, and loses one for each that rules it out. A failure keeps
-    the cause with the most votes among those that explain it, or none if that count is not positive. A vague
-    cause yields to any other with a positive count.
+    the cause with the most votes among those that explain it, or none if that count is not positive. A cause that
+    only describes the error (``is_vague``) yields to any other with a positive count.
     """
     votes = Counter[tuple[str, str, str]]()
-    for result in (result for run in runs for result in run.results if result.diagnosis):
-        assert result.diagnosis
-        votes.update((result.implementation, result.check, each.cause) for each in result.diagnosis.fitting)
-        votes.subtract((result.implementation, result.check, cause) for cause in result.diagnosis.refuted)
-    return [
-        replace(run, results=tuple(_settled(result, votes) for result in run.results)) if _has_a_cause(run) else run
-        for run in runs
-    ]
-
-
-def _has_a_cause(run: CaseRun) -> bool:
-    return any(result.diagnosis and result.diagnosis.fitting for result in run.results)
+    for result in (result for run in runs for result in run.results):
+        if result.diagnosis:
+            votes.update((result.implementation, result.check, fit.cause) for fit in result.diagnosis.fitting)
+            votes.subtract((result.implementation, result.check, cause) for cause in result.diagnosis.refuted)
+    return [replace(run, results=tuple(_settled(result, votes) for result in run.results)) for run in runs]
 
 
 def _settled(result: Result, votes: Counter[tuple[str, str, str]]) -> Result:

@@ -66,11 +66,9 @@ def of_next_token(
     by_row = mean_of_means(torch.arange(recipe.rows, device=labels.device)[:, None].expand_as(kept))
     yield Fault("a mean over rows of each row's own mean", _ONE_COUNT, needs_uneven_counts=True), by_row
 
-    yield Fault("the labels are not shifted", "logits[:, s] predict labels[:, s + 1]"), mean(labels)
-    yield (
-        Fault("the labels are not shifted", "logits[:, s] predict labels[:, s + 1]"),
-        mean(labels.masked_fill(position == length - 1, IGNORED)),
-    )
+    unshifted = Fault("the labels are not shifted", "logits[:, s] predict labels[:, s + 1]")
+    yield unshifted, mean(labels)
+    yield unshifted, mean(labels.masked_fill(position == length - 1, IGNORED))
     yield Fault("the labels are shifted twice", "the suite's labels are not shifted"), mean(shifted(labels, 2))
     yield Fault("a row's last position is trained on the row's first label"), mean(labels.roll(-1, 1))
     ids = drawn["input_ids"]
@@ -124,7 +122,7 @@ def _left_out(rows: dict[str, Tensor], recipe: Recipe) -> Iterator[tuple[Fault, 
 
 
 def _dealings(recipe: Recipe, rows: int | None = None) -> Iterator[dict[str, Tensor]]:
-    """Yield each row's dp rank and micro-batch, for the three usual ways to deal rows out."""
+    """Yield the dp rank and micro-batch of each row of the batch, for the three usual ways to distribute the rows."""
     row, dp, micro = torch.arange(rows or recipe.rows), recipe.dp, recipe.step.micro_batches
     block = row // (len(row) // (dp * micro))
     yield {"dp": block // micro, "micro": block % micro}  # a block for each rank, which it then splits
