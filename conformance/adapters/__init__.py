@@ -6,6 +6,16 @@ from conformance.engine.loading.names import Listed
 
 ENTRY_POINTS = "conformance.adapters"
 UP_TO_FP32 = ("fp32", "bf16", "fp16")  # for a library that computes in fp32 by design
+_DISTRIBUTIONS = {  # of the libraries that pip knows by another name than their module here
+    "automodel": "nemo-automodel",
+    "fla": "fla-core",
+    "liger": "liger-kernel",
+    "loss_parallel": "torch",
+    "megatron": "megatron-core",
+    "modelopt": "nvidia-modelopt",
+    "swift": "ms-swift",
+    "unsloth": "unsloth-zoo",
+}
 
 
 def _ours(layout: str, stem: str, default: bool = True) -> list[Listed]:
@@ -19,9 +29,18 @@ def _ours(layout: str, stem: str, default: bool = True) -> list[Listed]:
     ]
 
 
-def _library(name: str, layout: str, module: str, distribution: str, install: str = "", **flags: bool) -> Listed:
-    target = f"{__name__}.{module}:{name.replace('-', '_')}"
-    return Listed(name, layout, target, distribution, f"pip install {install or distribution}", **flags)
+def _library(library: str, layout: str, names: str, install: str = "", untried: bool = False) -> list[Listed]:
+    """Return the ``conformance list`` entries for the space-separated ``names`` of adapters in the module ``library``.
+
+    ``install`` is what follows ``pip install``, if that is more than the library's distribution.
+    """
+    module = f"{__name__}.trainers.{library}" if layout == "trainer" else f"{__name__}.{library}"
+    distribution = _DISTRIBUTIONS.get(library, library.replace("_", "-"))
+    command = f"pip install {install or distribution}"
+    return [
+        Listed(name, layout, f"{module}:{name.replace('-', '_')}", distribution, command, untried=untried)
+        for name in names.split()
+    ]
 
 
 BUILT_IN = [
@@ -56,84 +75,56 @@ BUILT_IN = [
         Listed(f"impls-step-{name}", "trainer", f"{__name__}.our_steps:{name.replace('-', '_')}")
         for name in ("ddp", "fused-ddp", "fsdp2", "fsdp2-tp-cp")
     ),
-    _library("loss_parallel", "vocab", "loss_parallel", "torch"),
-    _library("megatron", "vocab", "megatron", "megatron-core"),
-    _library("megatron-fused", "vocab", "megatron", "megatron-core"),
-    _library("deepspeed-sequence", "sequence", "deepspeed", "deepspeed"),
-    _library("deepspeed-vocab", "vocab", "deepspeed", "deepspeed"),
-    _library("optimum", "vocab", "optimum", "optimum"),
-    _library("verl", "linear", "verl", "verl"),
-    _library("torchtitan", "mesh", "torchtitan", "torchtitan"),
-    _library("fairscale", "vocab", "fairscale", "fairscale"),
-    _library("colossalai", "vocab", "colossalai", "colossalai"),
-    _library("nanotron", "vocab", "nanotron", "nanotron"),
-    _library("liger", "vocab", "liger", "liger-kernel"),
-    _library("flash-attn", "vocab", "flash_attn", "flash-attn", "--no-build-isolation flash-attn"),
+    *_library("loss_parallel", "vocab", "loss_parallel"),
+    *_library("megatron", "vocab", "megatron megatron-fused"),
+    *_library("deepspeed", "sequence", "deepspeed-sequence"),
+    *_library("deepspeed", "vocab", "deepspeed-vocab"),
+    *_library("optimum", "vocab", "optimum"),
+    *_library("verl", "linear", "verl"),
+    *_library("torchtitan", "mesh", "torchtitan"),
+    *_library("fairscale", "vocab", "fairscale"),
+    *_library("colossalai", "vocab", "colossalai"),
+    *_library("nanotron", "vocab", "nanotron"),
+    *_library("liger", "vocab", "liger"),
+    *_library("flash_attn", "vocab", "flash-attn", install="--no-build-isolation flash-attn"),
     # The package named apex on PyPI is another project.
-    _library(
-        "apex", "vocab", "apex", "apex", "--no-build-isolation git+https://github.com/NVIDIA/apex@16fadfe", untried=True
+    *_library(
+        "apex", "vocab", "apex", install="--no-build-isolation git+https://github.com/NVIDIA/apex@16fadfe", untried=True
     ),
-    _library(
-        "transformer-engine", "vocab", "transformer_engine", "transformer-engine", "'transformer-engine[pytorch]'"
-    ),
-    _library("cut-cross-entropy", "linear", "cut_cross_entropy", "cut-cross-entropy"),
-    _library("cut-cross-entropy-exact", "linear", "cut_cross_entropy", "cut-cross-entropy"),
-    _library("modelopt", "vocab", "modelopt", "nvidia-modelopt", "nvidia-modelopt megatron-core"),
-    _library("modelopt-reverse", "vocab", "modelopt", "nvidia-modelopt", "nvidia-modelopt megatron-core"),
-    _library("modelopt-top-k", "vocab", "modelopt", "nvidia-modelopt", "nvidia-modelopt megatron-core"),
-    _library("automodel", "vocab", "automodel", "nemo-automodel"),
-    _library("megatron-top-k", "vocab", "megatron_top_k", "megatron-core"),
-    _library("megatron-top-k-tail", "vocab", "megatron_top_k", "megatron-core"),
-    _library("megatron-roll", "batch", "megatron_roll", "megatron-core"),
-    _library("swift", "vocab", "swift", "ms-swift", "ms-swift megatron-core"),
-    _library("swift-kl", "vocab", "swift", "ms-swift", "ms-swift megatron-core"),
-    _library("verl-entropy", "vocab", "verl", "verl", "verl megatron-core"),
-    _library("skyrl", "batch", "skyrl", "skyrl", "skyrl megatron-core"),
-    _library("skyrl-packed", "batch", "skyrl", "skyrl", "skyrl megatron-core"),
-    _library("skyrl-entropy", "vocab", "skyrl", "skyrl", "skyrl megatron-core"),
-    _library("skyrl-soft", "vocab", "skyrl_soft", "skyrl"),
-    _library("skyrl-soft-top-k", "vocab", "skyrl_soft", "skyrl"),
-    _library("areal", "vocab", "areal", "areal"),
-    _library("transformers", "batch", "transformers", "transformers"),
-    _library("megatron-mtp", "batch", "megatron_mtp", "megatron-core"),
-    _library("skyrl-support", "vocab", "skyrl_support", "skyrl"),
-    _library("skyrl-support-linear", "linear", "skyrl_support", "skyrl"),
-    _library("verl-token-mean", "batch", "verl_means", "verl"),
-    _library("verl-sequence-mean", "batch", "verl_means", "verl"),
-    _library("openrlhf-token-mean", "batch", "openrlhf", "openrlhf"),
-    _library("openrlhf-sequence-mean", "batch", "openrlhf", "openrlhf"),
-    _library("openrlhf-lm", "batch", "openrlhf", "openrlhf"),
-    _library("veomni", "batch", "veomni", "veomni"),
-    _library("rlinf", "vocab", "rlinf", "rlinf", "rlinf megatron-core"),
-    _library("rlinf-loss", "vocab", "rlinf", "rlinf", "rlinf megatron-core"),
-    _library("trl-selective", "vocab", "trl", "trl"),
-    _library("trl-jsd", "vocab", "trl", "trl"),
-    _library("trl-chunked", "linear", "trl_chunked", "trl"),
-    _library("trl-chunked-support", "linear", "trl_chunked", "trl"),
-    _library("trl-chunked-kl", "linear", "trl_chunked", "trl"),
-    _library("trl-chunked-reverse", "linear", "trl_chunked", "trl"),
-    _library("trl-chunked-jsd", "linear", "trl_chunked", "trl"),
-    _library("liger-linear-tp", "linear", "liger_linear", "liger-kernel"),
-    _library("liger-linear", "linear", "liger_linear", "liger-kernel"),
-    _library("liger-linear-jsd", "linear", "liger_linear", "liger-kernel"),
-    _library("fla", "vocab", "fla", "fla-core"),
-    _library("fla-linear", "linear", "fla", "fla-core"),
-    _library("unsloth", "batch_linear", "unsloth", "unsloth-zoo"),
-    *(
-        Listed(
-            name, "trainer", f"{__name__}.trainers.{library}:{name.replace('-', '_')}", library, f"pip install {pip}"
-        )
-        for library, pip, trainers in (
-            ("transformers", "transformers accelerate", "hf-trainer hf-trainer-fsdp2"),
-            ("transformers", "transformers accelerate", "hf-trainer-local-count hf-trainer-moe"),
-            ("trl", "trl", "trl-sft trl-sft-moe trl-dpo trl-grpo trl-grpo-grpo trl-grpo-dr-grpo trl-grpo-bnpo"),
-            ("accelerate", "accelerate", "accelerate accelerate-token-count"),
-            ("lightning", "lightning", "lightning"),
-            ("deepspeed", "deepspeed", "deepspeed-zero1 deepspeed-zero2 deepspeed-zero3"),
-            ("deepspeed", "deepspeed transformers", "deepspeed-ulysses-zero2 deepspeed-ulysses-zero3"),
-        )
-        for name in trainers.split()
-    ),
+    *_library("transformer_engine", "vocab", "transformer-engine", install="'transformer-engine[pytorch]'"),
+    *_library("cut_cross_entropy", "linear", "cut-cross-entropy cut-cross-entropy-exact"),
+    *_library("modelopt", "vocab", "modelopt modelopt-reverse modelopt-top-k", install="nvidia-modelopt megatron-core"),
+    *_library("automodel", "vocab", "automodel"),
+    *_library("megatron", "vocab", "megatron-top-k megatron-top-k-tail"),
+    *_library("megatron", "batch", "megatron-roll"),
+    *_library("swift", "vocab", "swift swift-kl", install="ms-swift megatron-core"),
+    *_library("verl", "vocab", "verl-entropy", install="verl megatron-core"),
+    *_library("skyrl", "batch", "skyrl skyrl-packed", install="skyrl megatron-core"),
+    *_library("skyrl", "vocab", "skyrl-entropy", install="skyrl megatron-core"),
+    *_library("skyrl", "vocab", "skyrl-soft skyrl-soft-top-k"),
+    *_library("areal", "vocab", "areal"),
+    *_library("transformers", "batch", "transformers"),
+    *_library("megatron", "batch", "megatron-mtp"),
+    *_library("skyrl", "vocab", "skyrl-support"),
+    *_library("skyrl", "linear", "skyrl-support-linear"),
+    *_library("verl", "batch", "verl-token-mean verl-sequence-mean"),
+    *_library("openrlhf", "batch", "openrlhf-token-mean openrlhf-sequence-mean openrlhf-lm"),
+    *_library("veomni", "batch", "veomni"),
+    *_library("rlinf", "vocab", "rlinf rlinf-loss", install="rlinf megatron-core"),
+    *_library("trl", "vocab", "trl-selective trl-jsd"),
+    *_library("trl", "linear", "trl-chunked trl-chunked-support trl-chunked-kl trl-chunked-reverse trl-chunked-jsd"),
+    *_library("liger", "linear", "liger-linear-tp liger-linear liger-linear-jsd"),
+    *_library("fla", "vocab", "fla"),
+    *_library("fla", "linear", "fla-linear"),
+    *_library("unsloth", "batch_linear", "unsloth"),
+    *_library("transformers", "trainer", "hf-trainer hf-trainer-fsdp2", install="transformers accelerate"),
+    *_library("transformers", "trainer", "hf-trainer-local-count hf-trainer-moe", install="transformers accelerate"),
+    *_library("trl", "trainer", "trl-sft trl-sft-moe trl-dpo trl-grpo trl-grpo-grpo trl-grpo-dr-grpo trl-grpo-bnpo"),
+    *_library("accelerate", "trainer", "accelerate accelerate-token-count"),
+    *_library("lightning", "trainer", "lightning"),
+    *_library("deepspeed", "trainer", "deepspeed-zero1 deepspeed-zero2 deepspeed-zero3"),
+    *_library("deepspeed", "trainer", "deepspeed-ulysses-zero2", install="deepspeed transformers"),
+    *_library("deepspeed", "trainer", "deepspeed-ulysses-zero3", install="deepspeed transformers"),
 ]
 
 

@@ -2,7 +2,6 @@
 
 import contextlib
 import sys
-from collections.abc import Iterator
 from types import SimpleNamespace
 
 from torch import Tensor
@@ -15,11 +14,10 @@ from conformance.losses.decorator import adapter
 MODULE = "areal.utils.functional.vocab_parallel"
 
 
-@contextlib.contextmanager
-def _import_module(shard: Shard) -> Iterator[None]:
+def _import_module(shard: Shard) -> contextlib.AbstractContextManager[None]:
     sys.modules.setdefault("areal.infra.platforms", SimpleNamespace(is_npu_available=False))  # type: ignore[arg-type]
     import_alone(MODULE)
-    yield
+    return contextlib.nullcontext()
 
 
 @adapter(

@@ -1,7 +1,5 @@
 """PyTorch's ``loss_parallel``: ``F.cross_entropy`` on a DTensor whose class axis is sharded."""
 
-import contextlib
-from collections.abc import Iterator
 from typing import Any
 
 import torch
@@ -16,18 +14,12 @@ from conformance.losses.declaration import REDUCTIONS
 from conformance.losses.decorator import adapter
 
 
-@contextlib.contextmanager
-def _enabled(shard: Shard) -> Iterator[None]:
-    with parallel.loss_parallel():
-        yield
-
-
 @adapter(
     "vocab",
     supports={"ignore_index", "class_weight", "uneven"},
     reductions=REDUCTIONS,
     split="chunk",
-    context=_enabled,
+    context=lambda shard: parallel.loss_parallel(),
 )
 def loss_parallel(
     logits: Tensor,

@@ -6,7 +6,7 @@ from typing import Any
 
 from torch import Tensor
 
-from conformance.adapters import UP_TO_FP32, megatron_group
+from conformance.adapters import UP_TO_FP32, stand_ins
 from conformance.adapters.isolated import ALONE, loaded_alone
 from conformance.core.declaration import Shard
 from conformance.losses.decorator import adapter
@@ -16,9 +16,9 @@ UNUSED = ("modelopt.torch.distill", "modelopt.torch.distill.config", "modelopt.t
 SHARED: dict[str, Any] = {
     "operation": "distillation",
     "dtypes": UP_TO_FP32,
-    "context": loaded_alone(MODULE, UNUSED, megatron_group.lent),
+    "context": loaded_alone(MODULE, UNUSED, stand_ins.megatron_group),
     "imports": "megatron.core",
-    "note": f"{megatron_group.NOTE}, and {ALONE}",
+    "note": f"{stand_ins.GROUP_NOTE}, and {ALONE}",
 }
 
 

@@ -5,7 +5,6 @@ from collections.abc import Callable
 from typing import Any
 
 import torch
-import torch.distributed as dist
 from torch import Tensor, nn
 from torch.distributed.device_mesh import DeviceMesh
 from torch.distributed.fsdp import fully_shard
@@ -13,10 +12,9 @@ from torch.distributed.tensor import Replicate
 from torch.distributed.tensor.parallel import ColwiseParallel, RowwiseParallel, parallelize_module
 
 import impls
+from conformance.adapters.trainers.batches import Batch, count_tokens, mean_over_ranks
 from conformance.core.declaration import Shard
 from conformance.training.declaration import trainer
-
-Batch = dict[str, Tensor]
 
 
 @trainer(mesh_dims={"dp", "sp"}, supports={"accumulation"})
@@ -48,8 +46,7 @@ def fsdp2_tp_cp(model: Any, batch: Batch, shard: Shard, micro_batches: int = 1) 
     """FSDP2 over dp and sp together, around a model whose MLP, embedding and head are split over tp."""
     mesh, is_tied = _data_and_tensor_mesh(shard), model.head.weight is model.embed.weight
     plan = {"up": ColwiseParallel(), "down": RowwiseParallel(), "head": ColwiseParallel()}
-    whole = Replicate()
-    parallelize_module(model, mesh["tp"], plan | {"embed": RowwiseParallel(input_layouts=whole)})
+    parallelize_module(model, mesh["tp"], plan | {"embed": RowwiseParallel(input_layouts=Replicate())})
     if is_tied:  # sharding has made two parameters of it
         model.head.weight = model.embed.weight
     fully_shard(model, mesh=mesh["data"])
@@ -88,7 +85,7 @@ def _step(
     dp, sp, tp = (shard.mesh[dim] for dim in ("dp", "sp", "tp"))
     ids, labels = (batch[key].chunk(dp.size())[dp.get_local_rank()][:, shard.steps] for key in ("input_ids", "labels"))
     options = {"group": tp.get_group(), "sp_group": sp.get_group(), "dp_group": dp.get_group(), "combine": "mean"}
-    options |= {"num_tokens": (batch["labels"][:, 1:] != -100).sum(), "vocab_start": shard.start}
+    options |= {"num_tokens": count_tokens(batch), "vocab_start": shard.start}
     optimizer, logged = torch.optim.SGD(model.parameters(), lr=0.1), torch.zeros((), device=shard.device)
     for index, rows in enumerate(zip(ids.chunk(micro_batches), labels.chunk(micro_batches), strict=True)):
         with no_sync() if index < micro_batches - 1 else contextlib.nullcontext():
@@ -96,5 +93,4 @@ def _step(
             loss.backward()
         logged += loss.detach()
     optimizer.step()
-    dist.all_reduce(logged, group=shard.group)
-    return logged / shard.world_size
+    return mean_over_ranks(logged, shard)

@@ -9,7 +9,7 @@ from torch import Tensor
 
 import impls
 from conformance.core.declaration import Shard
-from conformance.losses.declaration import MESH_DIMS, REDUCTIONS, Adapter
+from conformance.losses.declaration import MESH_DIMS, REDUCTIONS
 from conformance.losses.decorator import adapter
 from impls.kernels import backends, native_backend, tiles
 
@@ -20,6 +20,7 @@ SUPPORTS = {
     *("token_temperature", "uneven", "padded"),
 }
 _OF_LOG_PROBS = {"ignore_index", "temperature", "token_temperature", "softcap", "candidates", "uneven", "padded"}
+_WITH_ENTROPY: dict[str, Any] = {"returns": ("log_probs", "entropy")}
 _EVERYTHING: dict[str, Any] = {"supports": SUPPORTS, "reductions": REDUCTIONS}
 
 Loss = tuple[Callable[..., Any], dict[str, Any]]  # a function that takes a back end, and its declaration's keywords
@@ -35,22 +36,8 @@ def _note(backend: str) -> str | None:
     return f"the back end on CPUs is {on_cpus}{on_gpus}"
 
 
-def _on_each_backend(name: str) -> list[Adapter]:
-    function, declaration = LOSSES[name]
-    return [
-        adapter(
-            cpu_env={"TRITON_INTERPRET": "1"} if backend == "triton" else None,
-            devices={"cpu"} if backend == "native" else None,
-            note=_note(backend),
-            name=f"impls_{name}_{backend}",
-            **declaration,
-        )(functools.partial(function, backend=backend))
-        for backend in ("auto", "torch", "triton", "native")
-    ]
-
-
 def _vocab(logits: Tensor, target: Tensor, shard: Shard, **options: Any) -> Tensor:
-    return impls.vocab_parallel_cross_entropy(logits, target, group=shard.group, vocab_start=shard.start, **options)
+    return impls.vocab_parallel_cross_entropy(logits, target, **_placed(shard), **options)
 
 
 def _sequence(logits: Tensor, target: Tensor, shard: Shard, **options: Any) -> Tensor:
@@ -65,7 +52,7 @@ def _mesh(logits: Any, target: Tensor, shard: Shard, **options: Any) -> Any:
 
 def _linear(hidden: Tensor, weight: Tensor, target: Tensor, shard: Shard, **options: Any) -> Tensor:
     return impls.linear_cross_entropy(
-        hidden, weight, target, group=shard.group, vocab_start=shard.start, chunk_size=_chunk_size(target), **options
+        hidden, weight, target, chunk_size=_chunk_size(target), **_placed(shard), **options
     )
 
 
@@ -198,24 +185,10 @@ LOSSES: dict[str, Loss] = {
     "linear": (_linear, _EVERYTHING | {"layout": "linear", "supports": SUPPORTS | {"bias"}}),
     "ppo": (
         _ppo,
-        {
-            "layout": "linear",
-            "supports": {"temperature", "token_temperature", "uneven", "padded"},
-            "returns": ("log_probs", "entropy"),
-        },
+        _WITH_ENTROPY | {"layout": "linear", "supports": {"temperature", "token_temperature", "uneven", "padded"}},
     ),
-    "log_probs": (
-        _log_probs,
-        {
-            "layout": "vocab",
-            "supports": _OF_LOG_PROBS,
-            "returns": ("log_probs", "entropy"),
-        },
-    ),
-    "linear_log_probs": (
-        _linear_log_probs,
-        {"layout": "linear", "supports": _OF_LOG_PROBS | {"bias"}, "returns": ("log_probs", "entropy")},
-    ),
+    "log_probs": (_log_probs, _WITH_ENTROPY | {"layout": "vocab", "supports": _OF_LOG_PROBS}),
+    "linear_log_probs": (_linear_log_probs, _WITH_ENTROPY | {"layout": "linear", "supports": _OF_LOG_PROBS | {"bias"}}),
     "entropy": (_entropy, {"supports": _OF_LOG_PROBS, "returns": ("entropy",)}),
     "module": (_module, _EVERYTHING | {"supports": SUPPORTS - {"token_temperature"}}),
     "distillation": distilling("vocab", "forward_kl"),
@@ -235,10 +208,16 @@ LOSSES: dict[str, Loss] = {
     "batch_top_k": distilling("vocab", "forward_kl", "tail", combine="sum"),
 }
 
-for _name in LOSSES:
-    globals().update(
-        zip((_name, f"{_name}_torch", f"{_name}_triton", f"{_name}_native"), _on_each_backend(_name), strict=True)
-    )
+# Each loss becomes four adapters in this module, such as `vocab`, `vocab_torch`, `vocab_triton` and `vocab_native`.
+for _name, (_function, _declaration) in LOSSES.items():
+    for _backend in ("auto", "torch", "triton", "native"):
+        globals()[f"{_name}_{_backend}".removesuffix("_auto")] = adapter(
+            cpu_env={"TRITON_INTERPRET": "1"} if _backend == "triton" else None,
+            devices={"cpu"} if _backend == "native" else None,
+            note=_note(_backend),
+            name=f"impls_{_name}_{_backend}",
+            **_declaration,
+        )(functools.partial(_function, backend=_backend))
 
 
 # The stand-ins for other libraries' functions, which take no back end.

@@ -5,7 +5,7 @@ from typing import Any
 
 from torch import Tensor
 
-from conformance.adapters import UP_TO_FP32, megatron_group
+from conformance.adapters import UP_TO_FP32, stand_ins
 from conformance.adapters.isolated import ALONE, loaded_alone
 from conformance.core.declaration import Shard
 from conformance.losses.decorator import adapter
@@ -13,9 +13,9 @@ from conformance.losses.decorator import adapter
 MODULE = "rlinf.utils.distributed"
 SHARED: dict[str, Any] = {
     "dtypes": UP_TO_FP32,
-    "context": loaded_alone(MODULE, stubbed=["rlinf.scheduler"], within=megatron_group.lent),
+    "context": loaded_alone(MODULE, stubbed=["rlinf.scheduler"], within=stand_ins.megatron_group),
     "imports": "megatron.core",
-    "note": f"{megatron_group.NOTE}, {ALONE}, and its scheduler, which the loss does not use, is stubbed",
+    "note": f"{stand_ins.GROUP_NOTE}, {ALONE}, and its scheduler, which the loss does not use, is stubbed",
 }
 
 

@@ -5,16 +5,16 @@ from typing import Any
 
 from torch import Tensor
 
-from conformance.adapters import UP_TO_FP32, megatron_group
+from conformance.adapters import UP_TO_FP32, stand_ins
 from conformance.adapters.isolated import ALONE, loaded_alone
 from conformance.core.declaration import Shard
 from conformance.losses.decorator import adapter
 
 MODULE = "swift.megatron.trainers.vocab_parallel_utils"
 SHARED: dict[str, Any] = {
-    "context": loaded_alone(MODULE, within=megatron_group.lent),
+    "context": loaded_alone(MODULE, within=stand_ins.megatron_group),
     "imports": "megatron.core",
-    "note": f"{megatron_group.NOTE}, and {ALONE}",
+    "note": f"{stand_ins.GROUP_NOTE}, and {ALONE}",
 }
 
 

@@ -1,23 +1,17 @@
 """Unsloth's next-token loss, which is fused with the head and is not sharded."""
 
-import contextlib
 import sys
 from typing import Any
 
 from torch import Tensor
 
 from conformance.adapters import UP_TO_FP32
-from conformance.adapters.isolated import ALONE, import_alone
+from conformance.adapters.isolated import ALONE, loaded_alone
 from conformance.core.declaration import Shard
 from conformance.losses.decorator import adapter
 
 MODULE = "unsloth_zoo.fused_losses.cross_entropy_loss"
-
-
-def _loaded(shard: Shard) -> contextlib.AbstractContextManager[None]:
-    import_alone("unsloth_zoo.temporary_patches.common")  # whose package would patch transformers
-    import_alone(MODULE)
-    return contextlib.nullcontext()
+PATCHES = "unsloth_zoo.temporary_patches.common"  # loaded alone too, since its package would patch transformers
 
 
 @adapter(
@@ -28,7 +22,7 @@ def _loaded(shard: Shard) -> contextlib.AbstractContextManager[None]:
     conventions={"shift": "here", "all_ignored": "zero"},
     dtypes=UP_TO_FP32,
     world_sizes={1},
-    context=_loaded,
+    context=loaded_alone(PATCHES, within=loaded_alone(MODULE)),
     cpu_env={"UNSLOTH_FORCE_CPU": "1", "TORCHDYNAMO_DISABLE": "1"},
     note=f"bridge: {ALONE}; on a CPU, UNSLOTH_FORCE_CPU is set, and its compiled helpers run eagerly",
 )

@@ -106,15 +106,21 @@ def bench(arguments: Namespace) -> int:
 def entrants_of(requests: list[str], with_peers: bool, with_candidates: bool = False) -> "list[Entrant]":
     """Load the losses to time, by default our vocab-parallel one. The peers are PyTorch's and installed libraries'."""
     from conformance import adapters, wings
-    from conformance.losses.bench import sweep
+    from conformance.losses.bench import sweep, workload
     from conformance.losses.subject import LossSubject
 
-    named = wings.load(requests or ["impls-log-probs" if with_candidates else "impls-vocab"], Settings(), infer=False)
+    requests = requests or ["impls-log-probs" if with_candidates else "impls-vocab"]
+    named = wings.only_losses(wings.load(requests, Settings(), infer=False), "bench")
     installed = [entry.name for entry in adapters.listed() if entry.version and not entry.name.startswith("impls")]
-    peers = [*sweep.own_peers(with_candidates, with_liger="liger" in installed), *installed]
-    others = wings.load(peers, Settings(), problems=[], infer=False) if with_peers else []
-    losses = [other for other in others if isinstance(other, LossSubject)]
-    return sweep.entrants(wings.only_losses(named, "bench"), losses, with_candidates)
+    modules = ["sampled_peers"] if with_candidates else ["peers", *(["liger_peers"] if "liger" in installed else [])]
+    peers = [f"conformance.losses.bench.{module}" for module in modules] + installed
+    loaded = wings.load(peers, Settings(), problems=[], infer=False) if with_peers else []
+    taken = {loss.implementation.reference for loss in named}
+    others = [loss for loss in loaded if isinstance(loss, LossSubject) and loss.implementation.reference not in taken]
+    return [
+        sweep.Entrant(loss.implementation, loss not in named, workload.computes(loss.declaration, with_candidates))
+        for loss in named + others
+    ]
 
 
 def _tune(arguments: Namespace, settings: Settings) -> int:

@@ -1,12 +1,10 @@
 """The command's subcommands, flags and help texts."""
 
 import argparse
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
-from conformance.cli import commands, tools
+from conformance.cli import bench, commands, fuzz, tools
 from conformance.cli.bench import TUNE_SECONDS, VOCABULARIES
-from conformance.cli.bench import bench as run_bench
-from conformance.cli.fuzz import fuzz as run_fuzz
 from conformance.core.flags import FLAGS
 
 IMPL_HELP = "package.module:name, path/file.py:name, path/file.py, or a name from `conformance list`"
@@ -40,18 +38,21 @@ def parser() -> argparse.ArgumentParser:
     running = _shared("logits", "fail_on", parents=[judging, reports()])
     running.add_argument("-v", "--verbose", action="store_true", help="show each table, even if nothing failed")
 
+    def command(
+        name: str, run: Callable[[argparse.Namespace], int], summary: str, *parents: argparse.ArgumentParser
+    ) -> argparse.ArgumentParser:
+        subparser = choices.add_parser(name, parents=parents, help=summary)
+        subparser.set_defaults(command=run)
+        return subparser
+
     checking = _shared("level", "world_sizes", "baseline", parents=[running])
-    check = choices.add_parser("check", parents=[checking], help="check losses and training steps")
-    check.set_defaults(command=commands.check)
-    add = check.add_argument
+    add = command("check", commands.check, "check losses and training steps", checking).add_argument
     add("implementations", nargs="*", metavar="IMPL", help=f"{IMPL_HELP} (default: the losses in impls)")
     add("-k", metavar="EXPR", help="only cases whose id matches, such as 'bf16 and not smoothing'")
     add("-x", "--exitfirst", action="store_true", help="end each implementation's run at its first failure")
     add("--update-baseline", action="store_true", help="rewrite the baseline to match this run's results")
 
-    replay = choices.add_parser("replay", parents=[running], help="run one case again")
-    replay.set_defaults(command=commands.replay)
-    add = replay.add_argument
+    add = command("replay", commands.replay, "run one case again", running).add_argument
     add("implementation", metavar="IMPL", help=IMPL_HELP)
     add("case", metavar="CASE_ID", help="a case id from a report, such as vocab-w2-fp32-edge_targets")
     add("--change", metavar="JSON", help="fields of the case to override, as --shrink and fuzz print them")
@@ -59,9 +60,7 @@ def parser() -> argparse.ArgumentParser:
     add("--script", metavar="FILE", help="write the failure as a script, for python or torchrun")
     add("--test", metavar="FILE", help="write the failure as a short pytest file that does not need this package")
 
-    fuzz = choices.add_parser("fuzz", parents=[judging], help="search for failures with randomly drawn cases")
-    fuzz.set_defaults(command=run_fuzz)
-    add = fuzz.add_argument
+    add = command("fuzz", fuzz.fuzz, "search for failures with randomly drawn cases", judging).add_argument
     add("implementations", nargs="+", metavar="IMPL", help=IMPL_HELP)
     add("--minutes", type=float, default=5, metavar="N", help="total time for the search (default: 5)")
     add("--world-sizes", metavar="1,2,4", help="numbers of ranks; default: 1,2,3,4")
@@ -72,26 +71,18 @@ def parser() -> argparse.ArgumentParser:
         help="where to write a script for each failure (default: %(default)s)",
     )
 
-    listing = choices.add_parser("list", help="list the implementations that can be checked by name")
-    listing.set_defaults(command=tools.list_names)
+    command("list", tools.list_names, "list the implementations that can be checked by name")
 
-    init = choices.add_parser("init", parents=[hardware], help="write an adapter for a function, by trying it")
-    init.set_defaults(command=tools.init)
-    init.add_argument("function", metavar="package.module:function")
-    init.add_argument(
-        "-o", "--output", metavar="FILE", help="the file to write, or - to only print (default: FUNCTION_adapter.py)"
-    )
+    add = command("init", tools.init, "write an adapter for a function, by trying it", hardware).add_argument
+    add("function", metavar="package.module:function")
+    add("-o", "--output", metavar="FILE", help="the file to write, or - to only print (default: FUNCTION_adapter.py)")
 
-    compare = choices.add_parser("compare", help="show what changed between two JSON reports")
-    compare.set_defaults(command=tools.compare)
-    compare.add_argument("old", metavar="OLD.json")
-    compare.add_argument("new", metavar="NEW.json")
+    add = command("compare", tools.compare, "show what changed between two JSON reports").add_argument
+    add("old", metavar="OLD.json")
+    add("new", metavar="NEW.json")
 
-    bench = choices.add_parser(
-        "bench", parents=[hardware], help="time implementations against PyTorch and installed libraries"
-    )
-    bench.set_defaults(command=run_bench)
-    add = bench.add_argument
+    timing = command("bench", bench.bench, "time implementations against PyTorch and installed libraries", hardware)
+    add = timing.add_argument
     add("implementations", nargs="*", metavar="IMPL", help=f"{IMPL_HELP} (default: impls-vocab)")
     add("--tokens", metavar="N,N", help="numbers of tokens; default: 1024,8192 on GPUs, and 16,128 on CPUs")
     add("--vocab", metavar="N,N", help=f"vocabulary sizes, before sharding (default: {VOCABULARIES})")
@@ -109,7 +100,7 @@ def parser() -> argparse.ArgumentParser:
     add("--no-peers", action="store_true", help="measure only the named implementations")
     add("--json", metavar="FILE", help="write the figures as JSON")
     add("--plot", metavar="FILE.svg", help="write a plot")
-    add = bench.add_argument_group("tuning the Triton kernels of impls, in place of a benchmark").add_argument
+    add = timing.add_argument_group("tuning the Triton kernels of impls, in place of a benchmark").add_argument
     where = "write the fastest tiles to FILE; by default to impls itself, as the table for this kind of GPU"
     add("--tune", nargs="?", const="", metavar="FILE", help=where)
     add("--tune-seconds", type=float, metavar="SECONDS", help=f"time limit for --tune (default: {TUNE_SECONDS:g})")

@@ -22,25 +22,29 @@ _SHARED: dict[str, Any] = {"supports": {"accumulation"}, "env": tiny_models.OFFL
 
 
 @trainer(model=tiny_models.llama, note=NOTE, **_SHARED)
-def hf_trainer(model: nn.Module, batch: Batch, shard: Shard, micro_batches: int = 1) -> float:
-    return _step(model, batch, shard, micro_batches)
+def hf_trainer(model: nn.Module, batch: Batch, shard: Shard, micro_batches: int = 1, **options: Any) -> float:
+    """Run one step of transformers' ``Trainer``, with ``options`` as extra arguments, and return the logged loss."""
+    from transformers import Trainer, TrainingArguments
+
+    rows = batches.in_turn(batches.rows(batch), shard.world_size, micro_batches)
+    with one_step(len(rows), shard, micro_batches) as settings:
+        return train_in_order(Trainer(model, TrainingArguments(**settings, **options), train_dataset=rows))
 
 
 @trainer(model=tiny_models.llama, note=NOTE, **_SHARED)
 def hf_trainer_local_count(model: nn.Module, batch: Batch, shard: Shard, micro_batches: int = 1) -> float:
-    return _step(model, batch, shard, micro_batches, average_tokens_across_devices=False)
+    return hf_trainer(model, batch, shard, micro_batches, average_tokens_across_devices=False)
 
 
 @trainer(
     model=tiny_models.mixtral, batch=batches.repeated_pair, reference="self", note=f"{NOTE}; {MOE_NOTE}", **_SHARED
 )
 def hf_trainer_moe(model: nn.Module, batch: Batch, shard: Shard, micro_batches: int = 1) -> float:
-    return _step(model, batch, shard, micro_batches)
+    return hf_trainer(model, batch, shard, micro_batches)
 
 
-@contextlib.contextmanager
-def _fsdp_on_cpus(shard: Shard) -> Iterator[None]:
-    """On a CPU, make accelerate choose FSDP when it is given the plugin, as it does on a GPU."""
+def _fsdp_on_cpus(shard: Shard) -> contextlib.AbstractContextManager[Any]:
+    """Return a context in which, on a CPU, accelerate chooses FSDP when it is given the plugin, as it does on a GPU."""
     from accelerate.state import AcceleratorState, DistributedType
 
     initialize = AcceleratorState.__init__
@@ -50,10 +54,9 @@ def _fsdp_on_cpus(shard: Shard) -> Iterator[None]:
         if fsdp_plugin is not None:
             state.distributed_type, state.fsdp_plugin = DistributedType.FSDP, fsdp_plugin
 
-    with contextlib.ExitStack() as patches:
-        if shard.device.type == "cpu":
-            patches.enter_context(mock.patch.object(AcceleratorState, "__init__", with_fsdp))
-        yield
+    if shard.device.type != "cpu":
+        return contextlib.nullcontext()
+    return mock.patch.object(AcceleratorState, "__init__", with_fsdp)
 
 
 @trainer(
@@ -63,19 +66,10 @@ def _fsdp_on_cpus(shard: Shard) -> Iterator[None]:
 )
 def hf_trainer_fsdp2(model: nn.Module, batch: Batch, shard: Shard, micro_batches: int = 1) -> float:
     with _fsdp_on_cpus(shard):
-        loss = _step(model, batch, shard, micro_batches, fsdp=True)
+        loss = hf_trainer(model, batch, shard, micro_batches, fsdp=True)
     if not isinstance(model, FSDPModule):
         raise RuntimeError("with fsdp=True, this version of Trainer did not shard the model with FSDP2")
     return loss
-
-
-def _step(model: nn.Module, batch: Batch, shard: Shard, micro_batches: int, **options: Any) -> float:
-    """Run one step of transformers' ``Trainer``, with ``options`` as extra arguments, and return the logged loss."""
-    from transformers import Trainer, TrainingArguments
-
-    rows = batches.in_turn(batches.rows(batch), shard.world_size, micro_batches)
-    with one_step(len(rows), shard, micro_batches) as settings:
-        return train_in_order(Trainer(model, TrainingArguments(**settings, **options), train_dataset=rows))
 
 
 @contextlib.contextmanager

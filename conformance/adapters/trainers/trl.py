@@ -18,7 +18,15 @@ _SHARED: dict[str, Any] = {"supports": {"accumulation"}, "env": tiny_models.OFFL
 
 @trainer(model=tiny_models.llama, imports="trl.trainer.sft_trainer", note=_SFT_NOTE, **_SHARED)
 def trl_sft(model: Any, batch: Batch, shard: Shard, micro_batches: int = 1) -> float:
-    return _sft_step(model, batch, shard, micro_batches)
+    from trl import SFTConfig, SFTTrainer
+
+    rows = [
+        {key: row[key][row["attention_mask"] == 1].tolist() for key in ("input_ids", "labels")}
+        for row in batches.in_turn(batches.rows(batch), shard.world_size, micro_batches)
+    ]
+    with one_step(len(rows), shard, micro_batches) as settings:
+        arguments = SFTConfig(**settings, bf16=False, max_length=None)
+        return train_in_order(SFTTrainer(model, args=arguments, **_data(model, rows)))
 
 
 @trainer(
@@ -30,19 +38,7 @@ def trl_sft(model: Any, batch: Batch, shard: Shard, micro_batches: int = 1) -> f
     **_SHARED,
 )
 def trl_sft_moe(model: Any, batch: Batch, shard: Shard, micro_batches: int = 1) -> float:
-    return _sft_step(model, batch, shard, micro_batches)
-
-
-def _sft_step(model: Any, batch: Batch, shard: Shard, micro_batches: int) -> float:
-    from trl import SFTConfig, SFTTrainer
-
-    rows = [
-        {key: row[key][row["attention_mask"] == 1].tolist() for key in ("input_ids", "labels")}
-        for row in batches.in_turn(batches.rows(batch), shard.world_size, micro_batches)
-    ]
-    with one_step(len(rows), shard, micro_batches) as settings:
-        arguments = SFTConfig(**settings, bf16=False, max_length=None)
-        return train_in_order(SFTTrainer(model, args=arguments, **_data(model, rows)))
+    return trl_sft(model, batch, shard, micro_batches)
 
 
 @trainer(model=tiny_models.llama, reference="self", imports="trl.trainer.dpo_trainer", note=_NOTE, **_SHARED)

@@ -40,6 +40,3 @@ def chunked_entropy(hidden: Tensor, weight: Tensor, target: Tensor, shard: Shard
 
     losses, entropy = Fused.apply(hidden.flatten(0, 1), weight, target.flatten(), return_entropy=True)
     return -losses.view(target.shape), entropy.view(target.shape)
-
-
-NAMES = ["chunked_kl", "chunked_entropy"]

@@ -133,12 +133,6 @@ kl_div, kl_div_compiled = eager_and_compiled(_distilling, "F.kl_div", _kl_div)
 log_softmax, log_softmax_compiled = eager_and_compiled(_with_entropy, "F.log_softmax", _log_probs_and_entropy)
 unfused, unfused_compiled = eager_and_compiled(_unfused, "F.linear+F.cross_entropy", _head_and_cross_entropy)
 unfused_kl, unfused_kl_compiled = eager_and_compiled(_unfused_distilling, "F.linear+F.kl_div", _heads_and_kl_div)
-linear = _linear("F.linear_cross_entropy", chunked=False)
-linear_chunked = _linear("F.linear_cross_entropy-chunked", chunked=True)
-
-NAMES = [
-    "eager",
-    "compiled",
-    *(f"{name}{form}" for name in ("kl_div", "log_softmax", "unfused", "unfused_kl") for form in ("", "_compiled")),
-    *(["linear", "linear_chunked"] if hasattr(F, "linear_cross_entropy") else []),
-]
+if hasattr(F, "linear_cross_entropy"):
+    linear = _linear("F.linear_cross_entropy", chunked=False)
+    linear_chunked = _linear("F.linear_cross_entropy-chunked", chunked=True)

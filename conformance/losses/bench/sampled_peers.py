@@ -55,10 +55,6 @@ def _declare(layout: str, name: str, function: Callable[..., Tensor]) -> Adapter
 
 _OF_LOGITS, _OF_A_HEAD = functools.partial(_declare, "vocab"), functools.partial(_declare, "linear")
 masked, masked_compiled = eager_and_compiled(_OF_LOGITS, "masked_fill", _masked)
-gathered, gathered_compiled = eager_and_compiled(_OF_LOGITS, "gather", _gathered)
 masked_head, masked_head_compiled = eager_and_compiled(_OF_A_HEAD, "F.linear+masked_fill", _masked_head)
+gathered, gathered_compiled = eager_and_compiled(_OF_LOGITS, "gather", _gathered)
 gathered_head, gathered_head_compiled = eager_and_compiled(_OF_A_HEAD, "F.embedding+matmul", _gathered_head)
-
-NAMES = [
-    f"{name}{head}{form}" for name in ("masked", "gathered") for head in ("", "_head") for form in ("", "_compiled")
-]

@@ -13,14 +13,13 @@ from conformance.engine.examiner import plain_torch
 from conformance.engine.failures import unfinished
 from conformance.engine.loading.resolving import Implementation
 from conformance.engine.problems import Unsupported
-from conformance.losses.bench import liger_peers, measuring, peers, sampled_peers, tensors, workload
+from conformance.losses.bench import measuring, tensors, workload
 from conformance.losses.bench.model import Row, Timing, Work
 from conformance.losses.cases.case import Case
 from conformance.losses.checks import CHECKS
 from conformance.losses.declaration import Adapter
 from conformance.losses.heads import HEADS
 from conformance.losses.judge.evidence import Evidence
-from conformance.losses.subject import LossSubject
 from conformance.ranks.instruments.observation import Outcome
 from conformance.ranks.processes import placement, wire
 from conformance.ranks.processes.local import LocalPool
@@ -40,24 +39,6 @@ class Entrant:
         return HEADS[self.implementation.declaration.head].is_fused
 
 
-def own_peers(with_candidates: bool, with_liger: bool) -> list[str]:
-    """Name the peers that are written here for the benchmark, such as plain and compiled ``F.cross_entropy``."""
-    modules = [sampled_peers] if with_candidates else [peers, *([liger_peers] if with_liger else [])]
-    return [f"{module.__name__}:{name}" for module in modules for name in module.NAMES]
-
-
-def entrants(named: Sequence[LossSubject], others: Sequence[LossSubject], with_candidates: bool) -> list[Entrant]:
-    """Return the losses that the user named, and then as their peers those of ``others`` that are not among them."""
-    taken = {loss.implementation.reference for loss in named}
-    everyone = [*named, *(loss for loss in others if loss.implementation.reference not in taken)]
-    return [
-        Entrant(
-            loss.implementation, peer=loss not in named, computes=workload.computes(loss.declaration, with_candidates)
-        )
-        for loss in everyone
-    ]
-
-
 class Sweep:
     """A benchmark run. It reuses one pool of ranks until the placement changes or a call fails."""
 
@@ -71,14 +52,11 @@ class Sweep:
         """Yield the rows of each workload in turn. Workloads with a width go to the fused linear losses only."""
         try:
             for work in works:
-                yield self._rows(
-                    work,
-                    [e for e in self._everyone if (e.fused, e.computes) == (bool(work.width), work.computes)],
-                )
+                yield self._rows(work)
         finally:
             self._drop_pool()
 
-    def _rows(self, work: Work, taking_part: list[Entrant]) -> list[Row]:
+    def _rows(self, work: Work) -> list[Row]:
         """Verify each entrant on one workload, time those that are right, and return a row for each entrant."""
         try:
             backend, gpus = placement.choose(work.world_size, self._settings, {"cpu", "cuda"})
@@ -86,7 +64,9 @@ class Sweep:
             raise UsageError(f"cannot measure {work}: {reason}") from None
         where = Placement(backend, work.world_size, gpus)
         rows, verified, known = {}, {}, list[Evidence]()
-        for entrant in taking_part:
+        for entrant in self._everyone:
+            if (entrant.fused, entrant.computes) != (bool(work.width), work.computes):
+                continue
             each = entrant.implementation
             row = Row(each.name, work, "measured", peer=entrant.peer, backend=backend, device=where.device_type)
             try:

@@ -66,16 +66,14 @@ def tune(device: torch.device, out: Path | None, seconds: float, say: Callable[[
     best = {name: choose(name, default, times, say) for name, default in defaults.items()}
     if untried := [name for name, tile in best.items() if tile is None]:
         raise UsageError(f"{seconds:g} seconds were too few to compare two tiles of {untried[0]}: allow 100 or more")
-    where = "a CPU, as a rehearsal: not for use" if is_rehearsal else _gpu(device)
+    where = "a CPU, as a rehearsal: not for use"
+    if not is_rehearsal:
+        versions = machine()
+        where = f"{torch.cuda.get_device_name(device)}, torch {versions['torch']}, Triton {versions['triton']}"
     outputs.check(out, outputs.TILES)  # a file may have appeared during the sweep
     tiles.write(out, {name: tile for name, tile in best.items() if tile}, where)
     say(f"timed {len(times)} of {len(planned)} tiles on {where}; wrote {out}")
     return out
-
-
-def _gpu(device: torch.device) -> str:
-    versions = machine()
-    return f"{torch.cuda.get_device_name(device)}, torch {versions['torch']}, Triton {versions['triton']}"
 
 
 def _trials(defaults: dict[str, Tile], device: torch.device, most: int | None) -> list[Trial]:

@@ -64,9 +64,8 @@ def _assignments(candidate: Candidate) -> Iterator[tuple[float, Reading]]:
             )
             cost += sum(free.index(each) for each in chosen) / 10
             named = {each.name: name for each, name in zip(chosen, tensors, strict=True)}
-            yield from (
-                (cost + more, each) for more, each in _completed(Reading(candidate, operation, layout, named, {}))
-            )
+            for more, reading in _completed(Reading(candidate, operation, layout, named, {})):
+                yield cost + more, reading
 
 
 def _completed(reading: Reading) -> Iterator[tuple[float, Reading]]:
@@ -79,12 +78,9 @@ def _completed(reading: Reading) -> Iterator[tuple[float, Reading]]:
     needs_whole_batch = any(each.hint in ("num_tokens", "cu_seqlens") for each in others)
     entropy_or_loss = reading.operation == "cross_entropy"
     layout = "batch" if needs_whole_batch and entropy_or_loss and reading.layout == "vocab" else reading.layout
-    usable = {
-        "reduction",
-        *OPERATIONS[reading.operation].features,
-        *(("num_tokens", "cu_seqlens") * (layout == "batch")),
-    }
-    usable -= {"bias"} if layout == "batch" else set()
+    usable = {"reduction", *OPERATIONS[reading.operation].features}
+    if layout == "batch":
+        usable = (usable | {"num_tokens", "cu_seqlens"}) - {"bias"}
     supports = frozenset[str]()
     for each in others:
         hint = "class_weight" if each.hint == "weight" and each.default == "None" else each.hint
@@ -93,10 +89,8 @@ def _completed(reading: Reading) -> Iterator[tuple[float, Reading]]:
         elif hint in OPTIONS and hint in usable and hint not in options.values():
             options[each.name] = hint
         elif not entropy_or_loss and hint in ("mask", "target") and "mask" not in supports:
-            tensors[each.name], supports = (
-                "mask" if hint == "mask" else "torch.where(mask, 0, -100)",
-                frozenset({"mask"}),
-            )
+            tensors[each.name] = "mask" if hint == "mask" else "torch.where(mask, 0, -100)"
+            supports = frozenset({"mask"})
         elif hint == "mask" and each.default is None and "target" in tensors.values():
             tensors = {
                 name: "target.masked_fill(target == -100, 0)" if t == "target" else t for name, t in tensors.items()
@@ -143,10 +137,8 @@ def _variants(reading: Reading) -> Iterator[tuple[float, Reading]]:
         formed = replace(reading, form=form, values={**reading.values, **(halves if "chunks" in form else {})})
         yield cost, formed
         if reading.layout == "linear":
-            yield (
-                cost + 0.7,
-                replace(formed, tensors={name: t + ".T" * ("weight" in t) for name, t in reading.tensors.items()}),
-            )
+            transposed = {name: f"{text}.T" for name, text in reading.tensors.items() if "weight" in text}
+            yield cost + 0.7, replace(formed, tensors={**reading.tensors, **transposed})
     if (reading.operation, reading.layout) == ("cross_entropy", "vocab"):
         expects_dtensors = any(
             "mesh" in each.name or "DTensor" in each.annotation for each in reading.candidate.parameters

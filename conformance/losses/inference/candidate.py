@@ -105,12 +105,12 @@ def read(spec: str) -> Candidate:
     references.distrust_stale_bytecode()
     found, root, importing, alone = _open(source, attribute.partition(".")[0])
     for name in (attribute := attribute.removesuffix(".apply")).split("."):
-        if hasattr(found, name) and not callable(getattr(found, name)):
-            raise UsageError(f"{spec} is not an adapter or a function, but a {type(getattr(found, name)).__name__}")
         if not hasattr(found, name):
             public = [key for key, value in vars(found).items() if callable(value) and not key.startswith("_")]
             raise UsageError(f"{source} has no function {name!r}{suggest(name, public)}")
         found = getattr(found, name)
+        if not callable(found):
+            raise UsageError(f"{spec} is not an adapter or a function, but a {type(found).__name__}")
     if isinstance(found, Adapter):
         raise UsageError(f"{spec} is an adapter already: conformance check takes it as it is")
 
@@ -120,8 +120,8 @@ def read(spec: str) -> Candidate:
     has_ctx = applied and found.setup_context is torch.autograd.Function.setup_context
     is_constructed = inspect.isclass(found) and not applied
     call = _parameters(called, by_keyword=not applied)[has_ctx or is_constructed :]
-    if not call:
-        call = tuple(Parameter(name, None, None, by_keyword=False) for name in "ab") if _is_opaque(called) else ()
+    if not call and _is_opaque(called):
+        call = tuple(Parameter(name, None, None, by_keyword=False) for name in "ab")
     if not call:
         raise UsageError(f"{attribute} has no parameters, so it cannot be given logits")
     text = ""

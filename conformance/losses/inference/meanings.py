@@ -52,14 +52,11 @@ def of_a_call(trial: Trial, call: Reading, returned: list[Returned]) -> tuple[Fi
             fit is main or fit.fits or (looks_like_a_result and (part.requires_grad or call.candidate.mentions_entropy))
         ):
             outputs += fit.reading.outputs
-            main = main if fit.reading.reductions == ("none",) or fit is main else _reduced_as(main, fit)
+            if fit is not main and fit.reading.reductions != ("none",):
+                main = replace(main, reading=replace(main.reading, reductions=fit.reading.reductions))
         else:
             unexplained.append(part.source)
     return trial.fit(replace(main.reading, outputs=tuple(outputs))), unexplained
-
-
-def _reduced_as(main: Fit, other: Fit) -> Fit:
-    return replace(main, reading=replace(main.reading, reductions=other.reading.reductions))
 
 
 def _goes_with(one: Reading, main: Reading) -> bool:
@@ -96,7 +93,7 @@ def _shapes(call: Reading, part: Returned) -> Iterator[tuple[bool, str]]:
 
     The source is an expression that turns the returned tensor into a scalar, or into [batch, positions].
     """
-    first = OPERATIONS[call.operation].arguments(call.head, {"hidden_grad": "summed"})[0].name
+    first = call.inputs[0]
     can_shift = call.operation == "cross_entropy" and call.layout in ("vocab", "batch") and len(call.tensors) > 1
     shifts, (rows, positions), source, shape = (False, True) if can_shift else (False,), TOKENS, part.source, part.shape
     if math.prod(shape) == 1:

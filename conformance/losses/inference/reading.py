@@ -68,12 +68,13 @@ class Reading:
     conventions: Mapping[str, str] = field(default_factory=dict)
     declares: Mapping[str, Any] = field(default_factory=dict)  # any other keyword of the decorator
     unchecked: tuple[str, ...] = ()  # the options, reductions and outputs of the function that the adapter leaves out
+    setup: str | None = None  # the library whose global group it uses
 
     @property
-    def head(self) -> str:
-        return layout_and_head(self.layout)[1]
-
-    setup: str | None = None  # the library whose global group it uses
+    def inputs(self) -> list[str]:
+        """The names of the adapter's tensor arguments, such as ["logits", "target"]."""
+        head = layout_and_head(self.layout)[1]
+        return [spec.name for spec in OPERATIONS[self.operation].arguments(head, {"hidden_grad": "summed"})]
 
     def following(self, **conventions: str) -> Self:
         """Return a copy with these conventions added."""
@@ -116,9 +117,8 @@ class Reading:
 
         ``notes`` become comments above the adapter. ``root``, if given, is put first on ``sys.path``.
         """
-        inputs = [spec.name for spec in OPERATIONS[self.operation].arguments(self.head, {"hidden_grad": "summed"})]
         declaration = [f"{key}={_literal(value)}" for key, value in self.declaration.items()]
-        body, setup = self._body(inputs[0]), _SETUPS.get(self.setup or "")
+        body, setup = self._body(self.inputs[0]), _SETUPS.get(self.setup or "")
         imports = [f"import {name}" for name in ("torch",) if f"{name}." in body]
         imports += ["from torch.distributed.tensor import DTensor, Replicate"] * ("DTensor." in body)
         imports += ["import conformance"]
@@ -133,7 +133,7 @@ class Reading:
             "\n".join([
                 *comments,
                 _call("@conformance.adapter", declaration + ["setup=setup"] * bool(setup)),
-                _call(f"def {self.name}", [*inputs, "shard", *self._keywords()], ":"),
+                _call(f"def {self.name}", [*self.inputs, "shard", *self._keywords()], ":"),
                 textwrap.indent(body, "    "),
             ]),
         ]  # fmt: skip

@@ -53,11 +53,8 @@ def infer(spec: str, settings: Settings) -> Inferred:
             refusals += notes
         else:
             _refuse_another_objective(likeliest[0][1], ran=False)
-            return Inferred(
-                likeliest[0][1],
-                (f"No reading of it ran, so this is a guess from its parameter names: {refusals[-1]}",),
-                False,
-            )
+            note = f"No reading of it ran, so this is a guess from its parameter names: {refusals[-1]}"
+            return Inferred(likeliest[0][1], (note,), ran=False)
         if not fit.fits:
             _refuse_another_objective(fit.reading, ran=True)
         reading = features.on_one_rank(trial, fit.reading, notes) if fit.fits else fit.reading
@@ -117,7 +114,9 @@ def _first_that_fits(trial: Trial, likeliest: list[tuple[float, Reading]]) -> tu
             continue
         fit, unexplained = meanings.of_a_call(trial, call, returned)
         if fit is None or math.isinf(fit.distance):
-            refusals.insert(0, _wrong_shape(call, returned[0].shape))
+            shapes = f"a tensor of shape {list(returned[0].shape)} for tokens of shape {list(TOKENS)}"
+            wanted = "a scalar loss or to one value for each token"
+            refusals.insert(0, f"{call.candidate.name} returned {shapes}, which could not be matched to {wanted}")
             continue
         # A costlier reading has to fit, or come much nearer.
         if best is None or (fit.rank < best.rank and (fit.fits or fit.distance < best.distance / 10)):
@@ -125,14 +124,11 @@ def _first_that_fits(trial: Trial, likeliest: list[tuple[float, Reading]]) -> tu
         limit = min(limit, cost + (-1 if fit.gradient_fits else 0.3 if fit.fits else PATIENCE))
     if best is None:
         return None, refusals[:1]
-    notes = (
-        [f"{'Its values fit, but' if best.fits else 'The difference'}: {sharding.one_line(best.message)}"]
-        if best.message
-        else []
-    )
-    notes += (
-        [f"Not checked: {', '.join(leftover)}, not recognised as a loss, log-probs or entropy."] if leftover else []
-    )
+    notes = []
+    if best.message:
+        notes.append(f"{'Its values fit, but' if best.fits else 'The difference'}: {sharding.one_line(best.message)}")
+    if leftover:
+        notes.append(f"Not checked: {', '.join(leftover)}, not recognised as a loss, log-probs or entropy.")
     notes += [_OPPOSITE_SIGN] if _has_the_opposite_sign(best.reading) else []
     return replace(best, reading=best.reading.leaving_out(*leftover)), notes
 
@@ -142,13 +138,6 @@ def _has_the_opposite_sign(reading: Reading) -> bool:
     named = [meaning for meaning, pattern in _NAMED.items() if re.search(pattern, reading.candidate.name.lower())]
     returned = [output.meaning for output in reading.outputs]
     return reading.operation == "cross_entropy" and len(named) == 1 and sorted(named + returned) == sorted(_NAMED)
-
-
-def _wrong_shape(call: Reading, shape: tuple[int, ...]) -> str:
-    return (
-        f"{call.candidate.name} returned a tensor of shape {list(shape)} for tokens of shape {list(TOKENS)}, "
-        "which could not be matched to a scalar loss or to one value for each token"
-    )
 
 
 def _describe(reading: Reading) -> str:

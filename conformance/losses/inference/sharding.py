@@ -55,14 +55,11 @@ def find(trial: Trial, reading: Reading, notes: list[str]) -> Reading:
         notes.append(
             f"On 2 ranks{'' if best.fits else ' nothing fits. The nearest reading gives'}: {one_line(best.message)}"
         )
-    if (
-        best.communicates
-        and not reading.setup
-        and reading.layout != "mesh"
-        and not any("group" in v for v in best.reading.values.values())
-    ):
+    if reading.layout == "mesh":
+        return _mesh_dims(trial, best.reading, notes)
+    if best.communicates and not reading.setup and not any("group" in value for value in best.reading.values.values()):
         notes.append("It takes no group and uses the default one, so the cases on subgroups will fail.")
-    return _mesh_dims(trial, best.reading, notes) if reading.layout == "mesh" else best.reading
+    return best.reading
 
 
 def one_line(message: str) -> str:
