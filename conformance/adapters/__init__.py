@@ -1,4 +1,4 @@
-"""The implementations that have a name. Listing them imports none of their libraries."""
+"""The losses and trainers that ``conformance check NAME`` knows. Listing them imports none of their libraries."""
 
 from importlib import metadata
 

@@ -12,9 +12,9 @@ ALONE = "its loss module is loaded without the package around it"
 
 
 def loaded_alone(name: str, stubbed: Sequence[str] = (), within: Context = contextlib.nullcontext) -> Context:
-    """Return an adapter ``context`` that calls ``import_alone`` and then enters ``within``.
+    """Return a value for ``@adapter(context=...)`` that calls ``import_alone`` and then enters ``within(shard)``.
 
-    This is a ``context`` because a ``setup`` would need new processes for each process group.
+    ``@adapter(setup=...)`` could import the module too, but would need new processes for each process group.
     """
 
     def context(shard: Shard) -> contextlib.AbstractContextManager[Any]:

@@ -43,7 +43,7 @@ def fsdp2(model: nn.Module, batch: Batch, shard: Shard, micro_batches: int = 1) 
 
 @trainer(mesh_dims={"dp", "sp", "tp"}, supports={"accumulation"})
 def fsdp2_tp_cp(model: Any, batch: Batch, shard: Shard, micro_batches: int = 1) -> Tensor:
-    """FSDP2 over dp and sp together, around a model whose MLP, embedding and head are split over tp."""
+    """Run FSDP2 over the data- and sequence-parallel ranks, with a tensor-parallel MLP, embedding and head."""
     mesh, is_tied = _data_and_tensor_mesh(shard), model.head.weight is model.embed.weight
     plan = {"up": ColwiseParallel(), "down": RowwiseParallel(), "head": ColwiseParallel()}
     parallelize_module(model, mesh["tp"], plan | {"embed": RowwiseParallel(input_layouts=Replicate())})
@@ -57,7 +57,7 @@ _meshes: dict[DeviceMesh, DeviceMesh] = {}
 
 
 def _data_and_tensor_mesh(shard: Shard) -> DeviceMesh:
-    """Return the shard's mesh with dp and sp as one dimension. It is kept, since making one makes process groups."""
+    """Return the shard's mesh with dp and sp as one dimension. It is cached, as each new mesh makes process groups."""
     assert shard.mesh is not None
     if shard.mesh not in _meshes:
         ranks = shard.mesh.mesh.flatten(0, 1)

@@ -1,4 +1,4 @@
-"""The losses in ``impls``, on each of their back ends."""
+"""Adapters for the losses in ``impls``, on each of their back ends: automatic, torch ops, native C and Triton."""
 
 import functools
 from collections.abc import Callable
@@ -118,7 +118,7 @@ def _distillation(loss: Callable[..., Tensor], in_batch: bool, *arguments: Any, 
 
 
 def distilling(layout: str, divergence: str, top_k: str | None = None, combine: str | None = None) -> Loss:
-    """Declare a distillation loss of logits ("vocab") or a fused one ("linear"); with ``combine``, on a batch."""
+    """Return a distillation loss of logits ("vocab") or hidden states ("linear"); ``combine`` shards the batch too."""
     supports = {"temperature", "mask", "uneven", "padded", *(["beta"] if divergence == "jsd" else [])}
     supports |= set() if top_k else {"softcap"}  # the suite poses no cap for a teacher that arrives as log-probs
     chosen = {"divergence": divergence} | ({"top_k": top_k} if top_k else {})
@@ -133,6 +133,7 @@ def distilling(layout: str, divergence: str, top_k: str | None = None, combine: 
 
 
 def stepping(order: str, combine: str, head: str = "logits", mean_over: str = "tokens") -> Loss:
+    """Return a next-token loss that shifts the labels itself, over a batch sharded by rows, positions and classes."""
     chosen: dict[str, Any] = {"order": order, "combine": combine, "mean_over": mean_over}
     supports = SUPPORTS | {"packed", "num_tokens", "ahead", *(["bias"] if head == "linear" else [])}
     supports -= {"class_weight"} if mean_over == "sequences" else set()
@@ -144,7 +145,7 @@ def stepping(order: str, combine: str, head: str = "logits", mean_over: str = "t
 
 
 def reducing(order: str, combine: str, mean_over: str) -> Loss:
-    """Declare ``reduce_tokens`` of the targets' negative log-probs, which is a policy's loss with advantages of 1."""
+    """Return ``impls.reduce_tokens`` of the targets' negative log-probs: a policy's loss with advantages of 1."""
     chosen: dict[str, Any] = {"order": order, "combine": combine, "mean_over": mean_over}
     declaration = {"layout": "batch", "mesh_dims": MESH_DIMS, "reductions": {"mean"}, "conventions": chosen}
     supports = _OF_LOG_PROBS | {"packed", "num_tokens"}

@@ -1,4 +1,4 @@
-"""Contexts for adapters, which patch what a library expects to find: Megatron's global group, or a GPU."""
+"""Values for ``@adapter(context=...)`` that patch in what a library expects: Megatron's global group, or a GPU."""
 
 import contextlib
 from collections.abc import Iterator

@@ -49,7 +49,7 @@ def _rows(tensor: Tensor) -> Tensor:
 
 
 def _cap(softcap: float | None, temperature: float) -> float | None:
-    """Return the cap that gives the suite's logits. TRL caps before it divides by the temperature."""
+    """Convert a soft cap on the logits after the temperature to TRL's, which applies before the temperature."""
     return None if softcap is None else softcap * temperature
 
 

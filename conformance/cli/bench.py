@@ -1,4 +1,4 @@
-"""``conformance bench``."""
+"""``conformance bench``: times losses beside their peers, the other implementations that compute the same thing."""
 
 import contextlib
 import itertools
@@ -99,12 +99,12 @@ def bench(arguments: Namespace) -> int:
     if any(row.status in ("wrong", "failed") for row in ours):
         return 1
     if never := {row.implementation for row in ours} - {row.implementation for row in ours if row.total}:
-        raise UsageError(f"nothing was measured for {', '.join(sorted(never))}")
+        raise UsageError(f"nothing was measured for {', '.join(sorted(never))}; the reasons are printed above")
     return 0
 
 
 def entrants_of(requests: list[str], with_peers: bool, with_candidates: bool = False) -> "list[Entrant]":
-    """Load the losses to time, by default our vocab-parallel one. The peers are PyTorch's and installed libraries'."""
+    """Load the requested losses, by default one of ``impls``. ``with_peers`` adds PyTorch's and other libraries'."""
     from conformance import adapters, wings
     from conformance.losses.bench import sweep, workload
     from conformance.losses.subject import LossSubject

@@ -1,4 +1,4 @@
-"""``conformance fuzz``."""
+"""``conformance fuzz``: checks losses on randomly drawn cases for a given time, and shrinks each failure."""
 
 import itertools
 import math
@@ -48,13 +48,15 @@ def fuzz(arguments: Namespace) -> int:
         terminal.say(out, f"\n{failures} FAILURE(S) FOUND", "bold red")
         return 1
     if unchecked:
-        raise UsageError(f"no case of {', '.join(unchecked)} was judged")
+        raise UsageError(
+            f"no case of {', '.join(unchecked)} ran far enough to check a gradient: try `conformance check`"
+        )
     terminal.say(out, "\nNO FAILURE FOUND", "bold green")
     return 0
 
 
 def _script_paths(folder: str, name: str, numbers: Iterator[int]) -> Iterator[str]:
-    """Yield a numbered path for each script of the implementation ``name``, passing over the user's own files."""
+    """Yield a numbered path for each script of the loss ``name``, skipping files that the suite didn't write."""
     for number in numbers:
         path = os.path.join(folder, re.sub(r"\W", "_", f"{name}_{number}") + ".py")
         if outputs.may_replace(path, outputs.SCRIPT):

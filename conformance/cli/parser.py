@@ -19,7 +19,7 @@ def reports() -> argparse.ArgumentParser:
 
 
 def _shared(*settings: str, parents: Sequence[argparse.ArgumentParser] = ()) -> argparse.ArgumentParser:
-    """Build a parent parser with the flags for these settings, which the pytest plugin has too."""
+    """Build a parent parser with the named flags of ``FLAGS``, the table that the pytest plugin uses too."""
     flags = argparse.ArgumentParser(add_help=False, parents=parents)
     for name in settings:
         flags.add_argument(f"--{name.replace('_', '-')}", **FLAGS[name])

@@ -24,7 +24,7 @@ def rows(batch: Batch) -> list[Batch]:
 def in_turn(items: Sequence[Row], ranks: int, micro_batches: int) -> list[Row]:
     """Reorder ``items`` so that a loader which deals micro-batches round-robin gives each rank a contiguous block.
 
-    The suite's label masks assume such blocks: only then does ``first_rank_idle`` leave a rank with no labels.
+    The suite's batches assume such blocks: one that is meant to leave rank 0 with no labels masks the first rows.
     """
     order = torch.arange(len(items)).view(ranks, micro_batches, -1).transpose(0, 1)
     return [items[index] for index in order.flatten().tolist()]

@@ -37,7 +37,7 @@ def lightning(model: nn.Module, batch: Batch, shard: Shard, micro_batches: int =
             return torch.optim.AdamW(self.parameters())
 
     class OneRankOnEachNode(TorchElasticEnvironment):  # type: ignore[misc]
-        """Lightning gives a node's ranks a GPU each, by their order. Ours may share one, and start at any."""
+        """Makes each rank a node, so that it can use any GPU. Within a node, Lightning gives the i-th rank GPU i."""
 
         def local_rank(self) -> int:
             return 0

@@ -1,1 +1,1 @@
-"""``conformance bench``: measures the time and memory of adapters, side by side in one run."""
+"""``conformance bench``: measures the time and memory of losses, side by side in one run."""

@@ -1,4 +1,4 @@
-"""Counting what a call launches, beside its collectives."""
+"""Counting of the kernels that a call launches, other than those of its collectives."""
 
 from collections.abc import Callable, Iterable, Iterator
 from typing import Any

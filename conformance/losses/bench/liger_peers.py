@@ -1,4 +1,4 @@
-"""Liger Kernel's chunked losses as adapters. They need no Triton kernel, and so can be timed on a CPU too."""
+"""Liger Kernel's chunked losses, for the benchmark to compare with. They need no Triton, and so run on a CPU too."""
 
 import torch
 from torch import Tensor

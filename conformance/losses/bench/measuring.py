@@ -38,7 +38,7 @@ VERIFY = Scenario("verify", _once, variant=0)
 
 
 def verify(rank: Rank, reference: Reference, case: Case, threads: int) -> None:
-    """Run one forward and backward for the runner to judge. This also compiles and warms up the implementation."""
+    """Run one forward and backward, whose results the main process checks. This also compiles and warms up the loss."""
     torch.set_num_threads(threads)
     perform(rank, reference, case, VERIFY)
 
@@ -59,7 +59,7 @@ class _TimedLoss:
 
         "inputs" is the bytes of the differentiable inputs. "moved" is the bytes of two reads of the logits and a write
         of their gradient. "flops" counts a fused loss's matmuls: three for a trained weight, and one for a frozen one.
-        With candidates, only their logits are read or computed.
+        If the softmax is over a few sampled classes per token ("candidates"), only their logits count.
         """
         first, placed = next(iter(invocation.placed.values())).tensor, invocation.placed
         part = float(self._inputs.kept.float().mean())  # an ignored token need not be read
@@ -94,7 +94,7 @@ def measure(rank: Rank, entries: dict[str, tuple[Reference, Case]], repeats: int
     """Measure each implementation's sizes, peak memory, launches and times, and return them by its name.
 
     "seconds" has [forward, backward] for each round. On a GPU, so do "host" (the time to queue the kernels) and
-    "kernels" (the time to run them). The yardstick named ``LIMIT`` is timed in the same ways.
+    "kernels" (the time to run them). The entry ``LIMIT`` has the same times for a plain copy or matmul.
     """
     torch.set_num_threads(threads)
     losses = {name: _TimedLoss(rank, *entry) for name, entry in entries.items()}

@@ -6,7 +6,7 @@ from typing import Any
 
 @dataclass(frozen=True)
 class Work:
-    """One point of a sweep. ``vocab`` is the whole vocabulary; ``width`` is the hidden size of linear losses."""
+    """One workload to time. ``vocab`` is the whole vocabulary; ``width`` is the hidden size of linear losses."""
 
     tokens: int
     vocab: int

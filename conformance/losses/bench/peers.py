@@ -1,4 +1,4 @@
-"""PyTorch's own losses as adapters, for the benchmark to compare with.
+"""PyTorch's own losses, for the benchmark to compare with. It loads every adapter in this module.
 
 They cannot take a sharded vocabulary. Those that run on several ranks split the tokens instead, which gives each rank
 as many logits as a vocab-parallel rank has, and one all-reduce combines the results.

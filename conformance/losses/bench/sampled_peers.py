@@ -1,6 +1,6 @@
-"""The two ways to take log-probs over candidates in plain PyTorch, for the benchmark to compare with.
+"""Log-probs over each token's few sampled classes ("candidates") in plain PyTorch, for the benchmark to compare with.
 
-One masks whole logits, as trainers mostly do. The other gathers the candidates' logits, or their rows of the weight.
+One way masks all logits, as most trainers do. The other gathers the candidates' logits, or their rows of the weight.
 """
 
 import functools

@@ -40,7 +40,7 @@ class Entrant:
 
 
 class Sweep:
-    """A benchmark run. It reuses one pool of ranks until the placement changes or a call fails."""
+    """A benchmark run. It reuses its ranks until their number, back end or GPUs change, or a call fails."""
 
     def __init__(self, everyone: list[Entrant], settings: Settings, repeats: int, threads: int) -> None:
         placement.check_available(settings)
@@ -153,7 +153,7 @@ def _measured(row: Row, ranks: list[dict[str, Any]]) -> Row:
         return max(rank[name][key] for rank in ranks)
 
     def rates(clock: str) -> tuple[float, float]:
-        """Return the rates of the loss and of the yardstick: FLOP/s for a fused loss, and otherwise bytes/s."""
+        """Return the FLOP/s of a fused loss and of a plain matmul, or the bytes/s of another loss and of a clone."""
         if row.work.width:  # a fused loss is limited by its matmuls, not by memory
             own, limit, parts = largest("flops"), ranks[0][measuring.LIMIT]["flops"], slice(None)
         else:

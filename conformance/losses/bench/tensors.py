@@ -43,7 +43,7 @@ def for_the_reference(case: Case, group: int, variant: int) -> Inputs:
 
 
 class FoldingInvocation(Invocation):
-    """A call that returns each widened gradient as ``[2, ..., distinct features]``: the min and max over copies."""
+    """A call that reduces each gradient with repeated features to their min and max, ``[2, ..., distinct]``."""
 
     def _to_cpu(self, name: str, tensor: Tensor) -> Tensor:
         case, spec = self._case, self._specs[name]
@@ -79,7 +79,7 @@ def _with_shared_weights(case: Case, drawn: Inputs) -> dict[str, Tensor]:
 
 
 def _copies(case: Case, narrow: Tensor) -> Tensor:
-    """Count how often each of the features of ``[..., distinct]`` occurs once it is widened."""
+    """Count how often each feature of ``narrow[..., distinct]`` occurs at the full hidden size."""
     distinct = narrow.shape[-1]
     return torch.bincount(torch.arange(distinct + case.problem.hidden.repeated_features) % distinct)
 

@@ -1,4 +1,7 @@
-"""Running one Triton kernel of ``impls`` with one tile, in a process that ``tuning.py`` has started."""
+"""Running one Triton kernel of ``impls`` with one tile, in a process that ``tuning.py`` has started.
+
+A tile is a launch configuration: block size, warps and stages. The table maps each kernel's name to its tile.
+"""
 
 import functools
 import itertools
@@ -35,7 +38,7 @@ DTYPES = (torch.float32, torch.bfloat16, torch.float16)  # fp64 logits take no t
 
 
 class Use(NamedTuple):
-    """What selects one of the compiled kernels that share an entry of the table. The defaults are what is timed."""
+    """The dtypes and options of one compiled variant of a kernel. All share one tile; the default variant is timed."""
 
     logits: torch.dtype = torch.bfloat16
     gradient: torch.dtype = torch.bfloat16
@@ -65,7 +68,7 @@ def start(device: torch.device) -> None:
 
 
 def uses(kernel: str) -> list[Use]:
-    """List the uses of an entry of the table. The widest come first, since they need the most shared memory."""
+    """List the kernel's compiled variants. The widest dtypes come first, since they need the most shared memory."""
     is_pair = kernel.startswith("pair")
     dtypes = [(dtype, dtype) for dtype in DTYPES]
     if "gradient" in kernel:
@@ -105,7 +108,7 @@ def build_one(trial: Trial, use: Use = TIMED) -> str | None:
 
 
 def measure(trial: Trial) -> float:
-    """Return the geometric mean of the kernel's times over the shapes, or NaN if its result is not the default's."""
+    """Return the kernel's geometric mean time over the shapes, or NaN if the default tile gives another result."""
     from triton.testing import do_bench
 
     times = []

@@ -1,8 +1,8 @@
 """``conformance bench --tune``: times the Triton kernels of ``impls`` with each tile, and records the fastest.
 
-Compiling a kernel takes far longer than timing it. So several processes first fill Triton's cache, and then one
-process, with the GPU to itself, times the tiles that were compiled in time. Only one of the kernels that share a tile
-is timed, so the fastest tile is then launched with all the others.
+A tile is a launch configuration: block size, warps and stages. Compiling takes far longer than timing. So several
+processes first fill Triton's cache, and then one, with the GPU to itself, times the tiles that were compiled in time.
+A kernel is timed in one dtype and set of options only, so its fastest tile is then launched with all the others.
 """
 
 import contextlib
@@ -34,7 +34,7 @@ MOST_COMPILERS = 12  # each holds a CUDA context
 
 
 def tune(device: torch.device, out: Path | None, seconds: float, say: Callable[[str], None]) -> Path:
-    """Sweep the tiles for about ``seconds`` at most, and write the table to ``out``, or where ``impls`` looks for it.
+    """Time tiles for up to about ``seconds``, and write each kernel's best to ``out``, or where ``impls`` looks.
 
     On a CPU this is a rehearsal in Triton's interpreter, whose times say nothing of a GPU.
     """
@@ -65,7 +65,9 @@ def tune(device: torch.device, out: Path | None, seconds: float, say: Callable[[
     times = launchable(times, lambda trials: _in_processes(tile_trials.build, trials, compilers, began + seconds), say)
     best = {name: choose(name, default, times, say) for name, default in defaults.items()}
     if untried := [name for name, tile in best.items() if tile is None]:
-        raise UsageError(f"{seconds:g} seconds were too few to compare two tiles of {untried[0]}: allow 100 or more")
+        raise UsageError(
+            f"{seconds:g} seconds were too few to compare two tiles of {untried[0]}: set --tune-seconds to 100 or more"
+        )
     where = "a CPU, as a rehearsal: not for use"
     if not is_rehearsal:
         versions = machine()
@@ -126,9 +128,9 @@ def launchable(
     build: Callable[[list[Trial]], Iterable[tuple[Trial, str | None]]],
     say: Callable[[str], None],
 ) -> dict[Trial, float]:
-    """Return ``times`` with infinity for each tile that would be chosen, unless all of its kernels were seen to launch.
+    """Return ``times`` with infinity for each winning tile that does not launch in all dtypes and options, or in time.
 
-    ``build`` yields the fault, or None, of as many trials as it has time for.
+    ``build`` launches as many trials as it has time for, and yields each with its error message, or None.
     """
     times, proven = dict(times), set[Trial]()
     defaults = {trial.kernel: trial.default for trial in times}
@@ -149,9 +151,9 @@ def launchable(
 
 
 def choose(kernel: str, default: Tile, times: dict[Trial, float], say: Callable[[str], None]) -> Tile | None:
-    """Return the kernel's fastest launch configuration in ``times``, or ``default`` unless that wins by ``MARGIN``.
+    """Return the kernel's fastest launch configuration in ``times``, if it beats ``default`` by ``MARGIN``.
 
-    Returns None unless the default and at least one other were timed.
+    Otherwise returns ``default``; or None, unless the default and at least one other were timed.
     """
     own = {trial.tile: taken for trial, taken in times.items() if trial.kernel == kernel}
     if default not in own or len(own) < 2:

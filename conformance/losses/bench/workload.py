@@ -1,4 +1,4 @@
-"""Conversion of a benchmark's workload into a case.
+"""Conversion of a benchmark's workload into a test case, so that the suite can check a loss before timing it.
 
 The tokens are copies of a few distinct ones, and so are a large weight's features. The fp64 reference can then judge
 every element of a result that would otherwise be far too large for it. The repetition does not affect speed.
@@ -26,7 +26,7 @@ def computes(adapter: Adapter, with_candidates: bool = False) -> str:
     """Return a label for what the adapter computes. Only adapters with the same label are timed side by side.
 
     A fused loss's entropy does not change its label, since it costs next to nothing; nor does any entropy over
-    candidates.
+    a few sampled classes per token ("candidates").
     """
     if with_candidates and "candidates" in adapter.supports:
         return SAMPLED

@@ -1,1 +1,1 @@
-"""``conformance fuzz``: a search for failures among randomly drawn problems, beyond the fixed table."""
+"""``conformance fuzz``: a search for failures among randomly drawn inputs, beyond the suite's fixed cases."""

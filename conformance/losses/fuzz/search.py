@@ -43,12 +43,12 @@ class Search:
     _known: set[tuple[str, str | None]] = field(default_factory=set)
 
     def plain(self, world: int) -> Problem:
-        """Return the base problem at this world size, which every drawn problem is a change of."""
+        """Return the default test input at this world size. Each drawn one is a copy of it with some fields changed."""
         prefix = self.subject.declaration.case_prefix
         return self.subject.find(str(CaseId(prefix, Grouping(world, world), "fp32", "fuzz")))
 
     def failures(self, worlds: list[int], seed: int, seconds: float) -> Iterator[Failure[Problem]]:
-        """Search for ``seconds``, and yield one shrunk failure for each new (check, cause).
+        """Search for ``seconds``, and yield one shrunk failure for each new pair of failed check and likely cause.
 
         Shrinking the last failure may run a little past the time limit.
         """

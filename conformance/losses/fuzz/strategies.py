@@ -1,4 +1,4 @@
-"""Hypothesis strategies that draw problems from what an adapter declares. The simplest choice always comes first."""
+"""Hypothesis strategies that draw a ``Problem``, the description of a test input. The simplest choice comes first."""
 
 import math
 from collections.abc import Sequence
@@ -41,7 +41,7 @@ def _sizes(largest: int) -> st.SearchStrategy[int]:
 
 @st.composite
 def problems(draw: st.DrawFn, adapter: Adapter, plain: Problem) -> Problem:
-    """Draw a problem for the adapter. Its name and world size are taken from the base problem ``plain``."""
+    """Draw a problem that the adapter supports. Its name and world size are taken from the base problem ``plain``."""
     operation, layout, head = OPERATIONS[adapter.operation], layouts.of_adapter(adapter), HEADS[adapter.head]
     world = plain.grouping.world
     declared = adapter.supports & planning.meaningful(adapter)

@@ -1,1 +1,1 @@
-"""Inference of an adapter for a plain function, by calling the function on real ranks and judging its values."""
+"""Inference of an adapter for a plain function, by calling it on real ranks and comparing with a reference."""

@@ -1,4 +1,7 @@
-"""The ways to call a function that its signature allows, ordered from the most likely to the least."""
+"""The ways to call a function that its signature allows, ordered from the most likely to the least.
+
+Each is a ``Reading``: a guess at what to pass for each parameter. A parameter's hint is the role its name suggests.
+"""
 
 import heapq
 import itertools
@@ -109,7 +112,7 @@ def _completed(reading: Reading) -> Iterator[tuple[float, Reading]]:
 
 
 def guessed_tensors(reading: Reading) -> list[str]:
-    """Return the required parameters that may be tensors, and that ``reading`` fills with a guess that is none."""
+    """Return the names of the required parameters that look like tensors, but get no tensor from ``reading``."""
     guessed = (each for each in reading.candidate.call if each.default is None and each.name in reading.values)
     return [each.name for each in guessed if each.hint in _TENSORS or "Tensor" in each.annotation]
 

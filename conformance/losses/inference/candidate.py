@@ -112,7 +112,7 @@ def read(spec: str) -> Candidate:
         if not callable(found):
             raise UsageError(f"{spec} is not an adapter or a function, but a {type(found).__name__}")
     if isinstance(found, Adapter):
-        raise UsageError(f"{spec} is an adapter already: conformance check takes it as it is")
+        raise UsageError(f"{spec} is an adapter already: run `conformance check {spec}`")
 
     applied = inspect.isclass(found) and issubclass(found, torch.autograd.Function)
     is_module = isinstance(found, torch.nn.Module) or (inspect.isclass(found) and hasattr(found, "forward"))

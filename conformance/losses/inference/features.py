@@ -1,7 +1,7 @@
 """Trials that find which options, reductions, dtypes and shard sizes a function supports.
 
-An option in the function's signature stays declared even if it gives wrong values, so that the check reports the fault.
-So does one that breaks. An option is left out only if the function refuses it on purpose.
+Each takes a ``Reading``, the guess at how to call the function, and adds what it finds. An option that gives wrong
+values or crashes stays declared, so that the check reports it. Only one that is refused on purpose is left out.
 """
 
 from dataclasses import replace
@@ -94,7 +94,7 @@ def _with_its_own_reduction(trial: Trial, reading: Reading, notes: list[str]) ->
 
 
 def _with_ignored_tokens(trial: Trial, reading: Reading, notes: list[str]) -> Reading:
-    """Leave out the per-token result if it lacks the ignored tokens, so that the adapter could not shape it."""
+    """Leave out reduction="none" if its result omits the ignored tokens, and so cannot take the shape of the target."""
     ignores = OPERATIONS[reading.operation].ignoring in reading.declaration.get("supports", ())
     others = tuple(each for each in reading.reductions if each != "none")
     if not (ignores and others and "none" in reading.reductions):
@@ -121,7 +121,7 @@ def _reduced(reading: Reading, reduction: str) -> Reading:
 
 
 def _options(trial: Trial, reading: Reading, notes: list[str]) -> Reading:
-    """Try each option under each of its conventions. Keep the convention that fits, and drop those refused."""
+    """Try each option in each meaning that libraries give it, and keep the right one. Drop a refused option."""
     choices = OPERATIONS[reading.operation].conventions
     for name, option in reading.options.items():
         if option not in _PROBES:

@@ -1,4 +1,7 @@
-"""What the tensors that a function returns may mean (loss, log-probs or entropy), and which meaning fits."""
+"""What the tensors that a function returns may mean (loss, log-probs or entropy), and which meaning fits.
+
+A ``Reading`` is a guess at how to call the function and what it returns. Its ``Fit`` says how near the reference it is.
+"""
 
 import itertools
 import math

@@ -1,4 +1,7 @@
-"""The search for an adapter: find a call that gives right values on one rank, then its options and its sharding."""
+"""The search for an adapter: find a call that gives right values on one rank, then its options and its sharding.
+
+A ``Reading`` is a guess at how to call the user's function and what it returns. It fits if its values are right.
+"""
 
 import contextlib
 import math
@@ -43,7 +46,7 @@ def infer(spec: str, settings: Settings) -> Inferred:
     """Find how to call the function that ``spec`` names, by trying it on one rank and then on two."""
     function = child.run(f"cannot import {spec}", import_timeout(settings.timeout), candidate.read, spec)
     if not (likeliest := calls.likeliest(function)):
-        raise UsageError(f"{function.name} has no parameter that could take logits")
+        raise UsageError(f"{function.name} has no parameter that could take logits: write an adapter that calls it")
     with contextlib.closing(Trial(settings)) as trial:
         refusals = []
         for setup in (None, *function.global_groups):
@@ -152,7 +155,7 @@ def _describe(reading: Reading) -> str:
 
 
 def _taken_for(reading: Reading) -> str:
-    """Say for the verdict line what the function was taken to compute, and what of it is not checked."""
+    """Return a sentence for the report's last line: what the function seems to compute, and what is not checked."""
     choices = OPERATIONS[reading.operation].conventions
     what = " and ".join(_COMPUTED[output.meaning] for output in reading.outputs)
     if "divergence" in choices:

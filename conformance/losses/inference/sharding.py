@@ -1,7 +1,7 @@
 """Trials on two ranks that find which axis a function shards.
 
-Only conventions that cannot hide a fault are tried. A missing collective gives partial results on each rank, or results
-that are off by a factor of the world size, so such results are reported in a note and never declared.
+A ``Reading`` is a guess at how to call the function. None assumes that each rank returns a partial result, or one that
+is off by a factor of the world size: a missing collective looks the same, so such results are only reported in a note.
 """
 
 import itertools
@@ -68,7 +68,7 @@ def one_line(message: str) -> str:
 
 
 def _score(fit: Fit) -> tuple[bool, bool, bool]:
-    """Return a sort key, lowest best: right values, then errors that a fault hypothesis explains, then any result."""
+    """Return a sort key, lowest best: right values, then errors that match a known bug, then any result."""
     return not fit.fits, not fit.explained, math.isinf(fit.distance)
 
 

@@ -1,4 +1,4 @@
-"""Trials of a reading: run it on real ranks with a tiny input, and compare with the suite's fp64 reference."""
+"""Trials of a ``Reading``, a guess at how to call a function: run it on tiny inputs, and compare with fp64 torch."""
 
 import dataclasses
 import math
@@ -135,7 +135,7 @@ class Trial:
         return outcome.payloads[0].extra or "the result has no float tensor" if outcome.finished else _why(outcome)
 
     def fit(self, reading: Reading, ranks: int = 1, **fields: Any) -> Fit:
-        """Run forward and backward on ``ranks`` ranks and judge both. ``fields`` override those of the problem."""
+        """Run forward and backward on ``ranks`` ranks and judge both. ``fields`` change the test's ``Problem``."""
         if isinstance(seen := self._observe(reading, ONCE, ranks, fields), str):
             return Fit(reading, message=seen, raised=True)
         case, outcome = seen
@@ -155,7 +155,7 @@ class Trial:
     def _observe(
         self, reading: Reading, scenario: Scenario, ranks: int, fields: dict[str, Any]
     ) -> tuple[Case, Outcome] | str:
-        """Run one scenario. Return the case and its outcome, or the reason why it could not be run."""
+        """Make the calls of ``scenario`` on the ranks. Return the case and what the ranks did, or why nothing ran."""
         if self._lost >= MOST_LOST:
             return "no more calls were tried, after repeated hangs or crashes"
         tried = implementation(reading)

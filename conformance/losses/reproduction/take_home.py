@@ -58,7 +58,7 @@ def render(implementation: Implementation[Adapter], failure: Failure[Problem], s
         text = _source(implementation, case, failure.seed, result, settings, folder)
     lines = text.count("\n")
     if lines > MOST_LINES:
-        raise UsageError(f"it would take {lines} lines, and may have {MOST_LINES}; try --shrink")
+        raise UsageError(f"the test would take {lines} lines, and the limit is {MOST_LINES}; try --shrink")
     _check_that_it_fails(text, result, folder, settings.timeout)
     return text
 
@@ -67,7 +67,7 @@ def _check_writable(case: Case, result: Result) -> None:
     """Raise ``UsageError`` if this failure cannot be written as a short test without the ``conformance`` package."""
     problem = case.problem
     for is_so, why in (
-        (result.check not in _CHECKS, f"the check {result.check} needs the suite's own scenarios or instruments"),
+        (result.check not in _CHECKS, f"the check {result.check} needs the suite to make or watch the calls"),
         (problem.layout == "mesh", "the mesh layout needs the suite to place its DTensors"),
         (problem.micro_batches > 1, "the case has several calls, one for each micro-batch"),
         (problem.copies * case.partition.count * case.partition.columns > MOST_ELEMENTS, "its input is too large"),
@@ -137,7 +137,7 @@ def _code(implementation: Implementation[Adapter], folder: Path) -> dict[str, An
     """
     reference = implementation.reference
     if reference.pickled is not None:
-        raise UsageError(f"it cannot import {implementation.name}: define it at the top of a module")
+        raise UsageError(f"the test could not import {implementation.name}: define it at the top of a module")
     code = {"root": reference.root and os.path.relpath(reference.root, folder), "inlined": None}
     if reference.source is None and not str(reference.module).startswith("conformance."):
         return code | {"module": reference.module, "attribute": reference.attribute}
@@ -250,9 +250,9 @@ def _check_that_it_fails(text: str, result: Result, folder: Path, timeout: float
         try:
             done = subprocess.run(command, env=variables, capture_output=True, text=True, timeout=60 + 5 * timeout)
         except subprocess.TimeoutExpired:
-            raise UsageError("without the suite's watch on the ranks, the test hangs") from None
+            raise UsageError("the test hangs, since only the suite can detect ranks that wait for each other") from None
     if done.returncode == 0:
-        raise UsageError("the fault does not show in a plain call, without the suite's memory layouts and instruments")
+        raise UsageError("the test passes: the fault shows only with the suite's own memory layouts and tracing")
     errors = [line for line in re.findall(r"(?m)^E {3}(\S.*)", done.stdout) if re.match(r"[\w.]+(: |$)", line)]
     raised = re.search(r"raised in \w+: (\w+)", result.message)
     wanted = "AssertionError"
