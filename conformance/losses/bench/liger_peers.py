@@ -1,4 +1,4 @@
-"""Liger Kernel's chunked losses as adapters. They need no Triton kernel, and so can be timed on a CPU too."""
+"""Liger Kernel's chunked losses, for the benchmark to compare with. They need no Triton, and so run on a CPU too."""
 
 import torch
 from torch import Tensor
@@ -40,6 +40,3 @@ def chunked_entropy(hidden: Tensor, weight: Tensor, target: Tensor, shard: Shard
 
     losses, entropy = Fused.apply(hidden.flatten(0, 1), weight, target.flatten(), return_entropy=True)
     return -losses.view(target.shape), entropy.view(target.shape)
-
-
-NAMES = ["chunked_kl", "chunked_entropy"]

@@ -13,14 +13,13 @@ from conformance.engine.examiner import plain_torch
 from conformance.engine.failures import unfinished
 from conformance.engine.loading.resolving import Implementation
 from conformance.engine.problems import Unsupported
-from conformance.losses.bench import liger_peers, measuring, peers, sampled_peers, tensors, workload
+from conformance.losses.bench import measuring, tensors, workload
 from conformance.losses.bench.model import Row, Timing, Work
 from conformance.losses.cases.case import Case
 from conformance.losses.checks import CHECKS
 from conformance.losses.declaration import Adapter
 from conformance.losses.heads import HEADS
 from conformance.losses.judge.evidence import Evidence
-from conformance.losses.subject import LossSubject
 from conformance.ranks.instruments.observation import Outcome
 from conformance.ranks.processes import placement, wire
 from conformance.ranks.processes.local import LocalPool
@@ -40,26 +39,8 @@ class Entrant:
         return HEADS[self.implementation.declaration.head].is_fused
 
 
-def own_peers(with_candidates: bool, with_liger: bool) -> list[str]:
-    """Name the peers that are written here for the benchmark, such as plain and compiled ``F.cross_entropy``."""
-    modules = [sampled_peers] if with_candidates else [peers, *([liger_peers] if with_liger else [])]
-    return [f"{module.__name__}:{name}" for module in modules for name in module.NAMES]
-
-
-def entrants(named: Sequence[LossSubject], others: Sequence[LossSubject], with_candidates: bool) -> list[Entrant]:
-    """Return the losses that the user named, and then as their peers those of ``others`` that are not among them."""
-    taken = {loss.implementation.reference for loss in named}
-    everyone = [*named, *(loss for loss in others if loss.implementation.reference not in taken)]
-    return [
-        Entrant(
-            loss.implementation, peer=loss not in named, computes=workload.computes(loss.declaration, with_candidates)
-        )
-        for loss in everyone
-    ]
-
-
 class Sweep:
-    """A benchmark run. It reuses one pool of ranks until the placement changes or a call fails."""
+    """A benchmark run. It reuses its ranks until their number, back end or GPUs change, or a call fails."""
 
     def __init__(self, everyone: list[Entrant], settings: Settings, repeats: int, threads: int) -> None:
         placement.check_available(settings)
@@ -71,14 +52,11 @@ class Sweep:
         """Yield the rows of each workload in turn. Workloads with a width go to the fused linear losses only."""
         try:
             for work in works:
-                yield self._rows(
-                    work,
-                    [e for e in self._everyone if (e.fused, e.computes) == (bool(work.width), work.computes)],
-                )
+                yield self._rows(work)
         finally:
             self._drop_pool()
 
-    def _rows(self, work: Work, taking_part: list[Entrant]) -> list[Row]:
+    def _rows(self, work: Work) -> list[Row]:
         """Verify each entrant on one workload, time those that are right, and return a row for each entrant."""
         try:
             backend, gpus = placement.choose(work.world_size, self._settings, {"cpu", "cuda"})
@@ -86,7 +64,9 @@ class Sweep:
             raise UsageError(f"cannot measure {work}: {reason}") from None
         where = Placement(backend, work.world_size, gpus)
         rows, verified, known = {}, {}, list[Evidence]()
-        for entrant in taking_part:
+        for entrant in self._everyone:
+            if (entrant.fused, entrant.computes) != (bool(work.width), work.computes):
+                continue
             each = entrant.implementation
             row = Row(each.name, work, "measured", peer=entrant.peer, backend=backend, device=where.device_type)
             try:
@@ -173,7 +153,7 @@ def _measured(row: Row, ranks: list[dict[str, Any]]) -> Row:
         return max(rank[name][key] for rank in ranks)
 
     def rates(clock: str) -> tuple[float, float]:
-        """Return the rates of the loss and of the yardstick: FLOP/s for a fused loss, and otherwise bytes/s."""
+        """Return the FLOP/s of a fused loss and of a plain matmul, or the bytes/s of another loss and of a clone."""
         if row.work.width:  # a fused loss is limited by its matmuls, not by memory
             own, limit, parts = largest("flops"), ranks[0][measuring.LIMIT]["flops"], slice(None)
         else:

@@ -1,7 +1,7 @@
 """Trials on two ranks that find which axis a function shards.
 
-Only conventions that cannot hide a fault are tried. A missing collective gives partial results on each rank, or results
-that are off by a factor of the world size, so such results are reported in a note and never declared.
+A ``Reading`` is a guess at how to call the function. None assumes that each rank returns a partial result, or one that
+is off by a factor of the world size: a missing collective looks the same, so such results are only reported in a note.
 """
 
 import itertools
@@ -55,14 +55,11 @@ def find(trial: Trial, reading: Reading, notes: list[str]) -> Reading:
         notes.append(
             f"On 2 ranks{'' if best.fits else ' nothing fits. The nearest reading gives'}: {one_line(best.message)}"
         )
-    if (
-        best.communicates
-        and not reading.setup
-        and reading.layout != "mesh"
-        and not any("group" in v for v in best.reading.values.values())
-    ):
+    if reading.layout == "mesh":
+        return _mesh_dims(trial, best.reading, notes)
+    if best.communicates and not reading.setup and not any("group" in value for value in best.reading.values.values()):
         notes.append("It takes no group and uses the default one, so the cases on subgroups will fail.")
-    return _mesh_dims(trial, best.reading, notes) if reading.layout == "mesh" else best.reading
+    return best.reading
 
 
 def one_line(message: str) -> str:
@@ -71,7 +68,7 @@ def one_line(message: str) -> str:
 
 
 def _score(fit: Fit) -> tuple[bool, bool, bool]:
-    """Return a sort key, lowest best: right values, then errors that a fault hypothesis explains, then any result."""
+    """Return a sort key, lowest best: right values, then errors that match a known bug, then any result."""
     return not fit.fits, not fit.explained, math.isinf(fit.distance)
 
 
