@@ -1,6 +1,7 @@
 """The forward and backward calls of a loss on one rank, from which a check builds its scenarios."""
 
 import contextlib
+import functools
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from typing import Any
@@ -112,10 +113,6 @@ class Scenario(BaseScenario):
     isolated: bool = False  # whether all checks but its own ignore the outcome
 
 
-def _other(caller: Caller) -> None:
-    caller.call(variant=1)
-
-
 Outcomes = dict[Scenario, Outcome]
 ONCE = Scenario("once", Caller.call, variant=0)  # the plain call that every case runs
-OTHER = Scenario("other", _other, variant=1)
+OTHER = Scenario("other", functools.partial(Caller.call, variant=1), variant=1)

@@ -3,7 +3,7 @@
 import itertools
 import math
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 from conformance.engine.problems import BaseCase
 from conformance.losses.cases.problem import Problem
@@ -66,3 +66,7 @@ class Case(BaseCase[Problem]):
     @property
     def tokens(self) -> tuple[int, ...]:
         return self.partition.tokens
+
+    def without_option(self, name: str) -> "Case":
+        others = {key: value for key, value in self.problem.options.items() if key != name}
+        return replace(self, problem=replace(self.problem, options=others))

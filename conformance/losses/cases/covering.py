@@ -5,7 +5,7 @@ Written here because its rows are released case ids, which must not move with a 
 
 import itertools
 import random
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any
 
 _CANDIDATES = 30
@@ -18,18 +18,11 @@ def pairwise(factors: Mapping[str, Sequence[Any]], allowed: Callable[[dict[str, 
     Each round draws a fixed number of rows that ``allowed`` accepts, and keeps the one that covers the most new pairs.
     The search ends after ten rounds in all have added nothing. The result is deterministic.
     """
-    stream = random.Random(0)  # only `random()` is promised to stay the same across Python versions
-
-    def draw() -> dict[str, Any]:
-        while True:
-            row = {name: levels[int(stream.random() * len(levels))] for name, levels in factors.items()}
-            if allowed(row):
-                return row
-
+    stream = _random_rows(factors, seed=0)
     covered: set[object] = set()
     rows, fruitless_rounds = [], 0
     while fruitless_rounds < 10:
-        row = max((draw() for _ in range(_CANDIDATES)), key=lambda row: len(_pairs(row) - covered))
+        row = max(itertools.islice(filter(allowed, stream), _CANDIDATES), key=lambda row: len(_pairs(row) - covered))
         if _pairs(row) <= covered:
             fruitless_rounds += 1
         else:
@@ -46,6 +39,10 @@ def scattered(
     factors: Mapping[str, Sequence[Any]], allowed: Callable[[dict[str, Any]], bool], count: int
 ) -> list[dict[str, Any]]:
     """Return ``count`` allowed rows from a fixed random stream, for faults that need three or more choices at once."""
-    stream = random.Random(1)
-    rows = iter(lambda: {name: levels[int(stream.random() * len(levels))] for name, levels in factors.items()}, None)
-    return list(itertools.islice(filter(allowed, rows), count))
+    return list(itertools.islice(filter(allowed, _random_rows(factors, seed=1)), count))
+
+
+def _random_rows(factors: Mapping[str, Sequence[Any]], seed: int) -> Iterator[dict[str, Any]]:
+    stream = random.Random(seed)  # only `random()` is promised to stay the same across Python versions
+    while True:
+        yield {name: levels[int(stream.random() * len(levels))] for name, levels in factors.items()}

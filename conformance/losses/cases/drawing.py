@@ -1,5 +1,6 @@
 """What every operation draws from a case's seed: rows of logits, and upstream gradients."""
 
+import itertools
 import math
 import zlib
 from collections.abc import Iterable
@@ -11,7 +12,7 @@ from torch import Tensor
 from conformance.losses.cases import patterns
 from conformance.losses.cases.case import Case
 from conformance.losses.cases.patterns import Array, RowSource
-from conformance.losses.cases.tensors import TORCH_DTYPES, Spec, rounded
+from conformance.losses.cases.tensors import Spec, rounded
 
 # Offsets that overflow or underflow exp, yet are small enough that logits a few units apart stay distinct.
 OFFSETS = {"fp16": 1000.0, "bf16": 120.0, "fp32": 1e4, "fp64": 1e9}
@@ -23,18 +24,9 @@ def row_source(case: Case, seed: int, group: int, variant: int, scale: float) ->
     rng = np.random.default_rng(
         [0 if problem.rows == "classic" else seed, zlib.crc32(problem.name.encode()), group, variant]
     )
-    return patterns.row_source(rng, partition.count, partition.class_edges, partition.classes, scale, group)
-
-
-def largest_scale(case: Case) -> float:
-    """Return the largest scale at which logits, which reach 6 times the scale, have finite differences.
-
-    Except in fp16, sums of those differences over all classes or all tokens stay finite too.
-    """
-    dtype = case.problem.dtype
-    # fp16 has too little range to leave room for sums, and any correct loss sums it in fp32.
-    terms = 1 if dtype == "fp16" else max(case.partition.classes, case.partition.count)
-    return torch.finfo(TORCH_DTYPES[dtype]).max / (16 * terms)
+    ranges = [(start, min(stop, partition.classes)) for start, stop in itertools.pairwise(partition.class_edges)]
+    shards = [(start, stop) for start, stop in ranges if stop > start]
+    return RowSource(rng, count=partition.count, classes=partition.classes, shards=shards, scale=scale, group=group)
 
 
 def offset(case: Case) -> float:

@@ -14,6 +14,7 @@ import torch
 from numpy.typing import NDArray
 
 Array = NDArray[Any]
+LOWEST = float(np.finfo(np.float64).min)
 
 
 @dataclass(frozen=True)
@@ -31,8 +32,12 @@ class RowSource:
     scale: float
     group: int
 
+    @property
+    def shape(self) -> tuple[int, int]:
+        return self.count, self.classes
+
     def noise(self) -> Array:
-        return self.rng.standard_normal((self.count, self.classes))
+        return self.rng.standard_normal(self.shape)
 
     def cycle(self, values: Any) -> Array:
         """Return ``[count]`` values, one for each row, by repeating ``values``."""
@@ -49,14 +54,6 @@ class RowSource:
         return np.repeat(np.arange(len(self.shards)), [stop - start for start, stop in self.shards])
 
 
-def row_source(
-    rng: np.random.Generator, count: int, edges: list[int], classes: int, scale: float, group: int
-) -> RowSource:
-    """Build a ``RowSource`` from the shard boundaries ``edges``, dropping padding columns and empty shards."""
-    ranges = [(start, min(stop, classes)) for start, stop in itertools.pairwise(edges)]
-    return RowSource(rng, count, classes, [(start, stop) for start, stop in ranges if stop > start], scale, group)
-
-
 def _normal(source: RowSource) -> Array:
     return source.noise().clip(-6, 6) * source.scale
 
@@ -64,16 +61,12 @@ def _normal(source: RowSource) -> Array:
 def _classic(source: RowSource) -> Array:
     """Draw exactly the logits of the usual test of such losses: ``torch.randn`` with seed 1234 (plus the group)."""
     generator = torch.Generator().manual_seed(1234 + source.group)
-    return (
-        torch.randn(source.count, source.classes, generator=generator, dtype=torch.float32, device="cpu")
-        .double()
-        .numpy()
-        * source.scale
-    )
+    rows = torch.randn(source.shape, generator=generator, dtype=torch.float32, device="cpu")
+    return rows.double().numpy() * source.scale
 
 
 def _flat(source: RowSource) -> Array:
-    return np.zeros((source.count, source.classes)) + source.cycle([-20, 0, 7.5, -100, 100])[:, None]
+    return np.zeros(source.shape) + source.cycle([-20, 0, 7.5, -100, 100])[:, None]
 
 
 def _edge_peak(source: RowSource) -> Array:
@@ -83,7 +76,7 @@ def _edge_peak(source: RowSource) -> Array:
 
 
 def _flat_tail(source: RowSource) -> Array:
-    rows = np.zeros((source.count, source.classes)) - source.cycle([200, 12, 17, 5, 40, 95, 9])[:, None]
+    rows = np.zeros(source.shape) - source.cycle([200, 12, 17, 5, 40, 95, 9])[:, None]
     rows[np.arange(source.count), source.rng.integers(source.classes, size=source.count)] = 0
     return rows
 
@@ -114,10 +107,9 @@ def decades(count: int) -> Array:
 
 def _trained(source: RowSource) -> Array:
     """Draw rows like a trained model's: a peak over a long tail, from unsure rows to those whose loss rounds to 0."""
-    rows = -source.rng.gamma(4, 2, (source.count, source.classes))
-    rows[np.arange(source.count), source.rng.integers(source.classes, size=source.count)] = source.cycle(
-        [0, 5, 12, 18, 30]
-    )
+    rows = -source.rng.gamma(4, 2, source.shape)
+    peaks = source.rng.integers(source.classes, size=source.count)
+    rows[np.arange(source.count), peaks] = source.cycle([0, 5, 12, 18, 30])
     return rows
 
 
@@ -144,7 +136,7 @@ def _masked_shard(source: RowSource) -> Array:
 
 def _masked_blocks(source: RowSource) -> Array:
     """Draw rows with only three finite columns at one end of each shard, so that whole kernel blocks are -inf."""
-    hidden = np.ones((source.count, source.classes), dtype=bool)
+    hidden = np.ones(source.shape, dtype=bool)
     for start, stop in source.shards:
         hidden[0::2, max(start, stop - 3) : stop] = False
         hidden[1::2, start : start + 3] = False
@@ -164,15 +156,13 @@ ROWS: dict[str, Callable[[RowSource], Array]] = {
     "trained": _trained,
     "certain": _certain,
     "whole_numbers": lambda source: _normal(source).round(),
-    "zeros": lambda source: np.zeros((source.count, source.classes)),
+    "zeros": lambda source: np.zeros(source.shape),
     "decades": lambda source: source.noise() + decades(source.count)[:, None],
-    "masked_columns": lambda source: _with_mask(source, source.rng.random((source.count, source.classes)) < 0.4),
+    "masked_columns": lambda source: _with_mask(source, source.rng.random(source.shape) < 0.4),
     "masked_shard": _masked_shard,
     "masked_blocks": _masked_blocks,
     # Rounding to the case's dtype saturates, which makes this the dtype's lowest finite value.
-    "lowest_columns": lambda source: _with_mask(
-        source, source.rng.random((source.count, source.classes)) < 0.4, np.finfo(np.float64).min
-    ),
+    "lowest_columns": lambda source: _with_mask(source, source.rng.random(source.shape) < 0.4, LOWEST),
 }
 
 TARGETS: dict[str, Callable[[RowSource, Array], Array]] = {
@@ -191,9 +181,9 @@ TARGETS: dict[str, Callable[[RowSource, Array], Array]] = {
 
 def targets(source: RowSource, kind: str, rows: Array) -> Array:
     """Draw ``[count]`` class ids by ``TARGETS[kind]``, moving any on a masked column to a random unmasked one."""
-    chosen, lowest = TARGETS[kind](source, rows).astype(np.int64), np.finfo(np.float64).min
-    for row in np.flatnonzero(rows[np.arange(source.count), chosen] <= lowest):
-        chosen[row] = source.rng.choice(np.flatnonzero(rows[row] > lowest))
+    chosen = TARGETS[kind](source, rows).astype(np.int64)
+    for row in np.flatnonzero(rows[np.arange(source.count), chosen] <= LOWEST):
+        chosen[row] = source.rng.choice(np.flatnonzero(rows[row] > LOWEST))
     return chosen
 
 
@@ -202,9 +192,7 @@ def soft_labels(source: RowSource, kind: str) -> Array:
 
     ``kind`` is "sparse", "one_hot", "teacher" (dense) or "unnormalised" (sparse, with row sums from 0 to 2).
     """
-    labels = source.rng.random((source.count, source.classes)) * (
-        source.rng.random((source.count, source.classes)) < 0.5
-    )
+    labels = source.rng.random(source.shape) * (source.rng.random(source.shape) < 0.5)
     labels[np.arange(source.count), source.rng.integers(source.classes, size=source.count)] += 1
     if kind == "one_hot":
         labels = np.where(labels == labels.max(1, keepdims=True), 1.0, 0.0)
@@ -240,14 +228,14 @@ IGNORED: dict[str, Callable[[np.random.Generator, int], Array]] = {
 }
 
 
-def ignored(kind: str | float, rng: np.random.Generator, count: int) -> Array:
+def ignored(source: RowSource, kind: str | float | None) -> Array:
     """Return a ``[count]`` bool mask of the ignored tokens.
 
-    ``kind`` is a key of ``IGNORED``, or the fraction of leading tokens to ignore. A fraction always keeps one token.
+    ``kind`` is a key of ``IGNORED``, the fraction of leading tokens to ignore (which always keeps one), or None.
     """
-    return (
-        IGNORED[kind](rng, count) if isinstance(kind, str) else np.arange(count) < min(round(kind * count), count - 1)
-    )
+    if isinstance(kind, str):
+        return IGNORED[kind](source.rng, source.count)
+    return np.arange(source.count) < min(round((kind or 0) * source.count), source.count - 1)
 
 
 def _with_ends(values: Array, end: float) -> Array:

@@ -5,19 +5,12 @@ import math
 import numpy as np
 import torch
 
-from conformance.losses.cases import patterns
 from conformance.losses.cases.case import Case
-from conformance.losses.cases.patterns import Array, RowSource
+from conformance.losses.cases.patterns import LOWEST, Array, RowSource
 from conformance.losses.cases.tensors import TORCH_DTYPES
 
-LOWEST = float(np.finfo(np.float64).min)
 ALIKE = ("equal", "close")  # teachers derived from the student; any other kind is a key of patterns.ROWS
 MASKS = ("teacher", "student")  # the side that is masked, if it is not both
-
-
-def roundoff(case: Case) -> float:
-    """Return the machine epsilon of the narrowest dtype in use, but at least that of fp32."""
-    return max(torch.finfo(TORCH_DTYPES[case.narrow_dtype or case.problem.dtype]).eps, torch.finfo(torch.float32).eps)
 
 
 def masked(case: Case, student: Array, teacher: Array) -> tuple[Array, Array]:
@@ -29,15 +22,11 @@ def masked(case: Case, student: Array, teacher: Array) -> tuple[Array, Array]:
     hidden, side = student <= LOWEST, case.problem.teacher.masked
     if side is None:
         return student, np.where(hidden, student, teacher)
-    unmasked, hidden = (
-        np.where(hidden, teacher[::-1, ::-1], student),
-        hidden & (np.arange(len(student)) % 2 == 0)[:, None],
-    )
-    return (
-        (unmasked, np.where(hidden, -math.inf, teacher))
-        if side == "teacher"
-        else (np.where(hidden, -math.inf, unmasked), teacher)
-    )
+    unmasked = np.where(hidden, teacher[::-1, ::-1], student)
+    hidden[1::2] = False
+    if side == "teacher":
+        return unmasked, np.where(hidden, -math.inf, teacher)
+    return np.where(hidden, -math.inf, unmasked), teacher
 
 
 def favouring(row_source: RowSource, targets: str, rows: Array) -> Array:
@@ -67,7 +56,8 @@ def with_a_clear_top(case: Case, rows: Array, k: int) -> Array:
     np.put_along_axis(chosen, top(rows, k), True, axis=1)
     peak, temperature = rows.max(1, keepdims=True), float(case.problem.options.get("temperature", 1))
     depth = (4 if case.narrow_dtype == "fp16" else 30) * min(temperature, 1)
-    margin = 4 * roundoff(case) * (np.abs(peak) + (depth + math.log(rows.shape[1])) * max(temperature, 1))
+    eps = max(torch.finfo(TORCH_DTYPES[case.narrow_dtype or case.problem.dtype]).eps, torch.finfo(torch.float32).eps)
+    margin = 4 * eps * (np.abs(peak) + (depth + math.log(rows.shape[1])) * max(temperature, 1))
     return np.where(rows <= LOWEST, rows, np.where(chosen, np.maximum(rows, peak - depth), rows - margin))
 
 
@@ -109,13 +99,3 @@ def probs(case: Case, logs: Array) -> Array:
     info = torch.finfo(TORCH_DTYPES[case.problem.dtypes.get("teacher", case.problem.dtype)])
     least = info.smallest_normal * (info.eps if info.dtype == "float16" else 1)
     return np.where(logs <= LOWEST, 0, np.maximum(np.exp(logs), least))
-
-
-def kept(case: Case, row_source: RowSource) -> Array:
-    """Draw a ``[tokens]`` bool mask of the tokens that have a loss."""
-    ignored = case.problem.ignored
-    return (
-        ~patterns.ignored(ignored, row_source.rng, row_source.count)
-        if ignored
-        else np.ones(row_source.count, dtype=bool)
-    )

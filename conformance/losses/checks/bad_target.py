@@ -3,6 +3,7 @@
 No rank may return a number for that token, and no rank that holds the token may be left waiting in a collective.
 """
 
+import functools
 import math
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
@@ -147,10 +148,7 @@ def _token(case: Case) -> tuple[int, ...]:
 def _ignores(evidence: Evidence) -> bool:
     """Return whether the results match those of a loss that ignores the token with the bad id."""
     case = evidence.case
-
-    def with_the_token_ignored(group: int, variant: int) -> object:
-        return operations.of(case).make(case, evidence.seed, group, variant, bad_id(case))
-
-    ignoring = replace(evidence, source=with_the_token_ignored)  # type: ignore[arg-type]
+    with_the_token_ignored = functools.partial(operations.of(case).make, case, evidence.seed, bad_id=bad_id(case))
+    ignoring = replace(evidence, source=with_the_token_ignored)
     found = rules.against_the_reference(ignoring, evidence.results(evidence.calls(BAD)), 0)
     return found is not None and found.status == "passed"

@@ -1,5 +1,7 @@
 """The ``compiled`` check: what passes in eager mode passes under ``torch.compile``, bad class ids included."""
 
+import functools
+from collections.abc import Callable
 from dataclasses import replace
 from typing import Any
 
@@ -12,7 +14,7 @@ from conformance.losses.calls.caller import ONCE, OTHER, Caller, Scenario
 from conformance.losses.cases.case import Case
 from conformance.losses.cases.choices import Compilation
 from conformance.losses.cases.problem import Family, edition, family
-from conformance.losses.cases.table import EVERYTHING, WEIGH
+from conformance.losses.cases.table import EVERYTHING, SOME_MEAN, WEIGH
 from conformance.losses.checks import bad_target
 from conformance.losses.checks.registry import CHECKS, check
 from conformance.losses.judge import rules
@@ -30,7 +32,6 @@ def _family(
 
 
 _UNWEIGHTED: dict[str, Any] = {"options": EVERYTHING, "ignored": "some", "scale": 3.0}
-_MEAN: dict[str, Any] = {"reduction": "mean", "ignored": "some"}
 _OPTIONS: dict[str, Any] = _UNWEIGHTED | {"options": EVERYTHING | WEIGH}
 FAMILIES = edition(
     2,
@@ -46,13 +47,13 @@ FAMILIES += edition(
     3,
     _family("compiled_candidates", "", "fp32", **sampled.fields(options={"temperature": 0.7}, ignored="some")),
     _family(
-        "compiled_ahead", "", "fp32", options={"ahead": 3}, needs=frozenset({"ahead"}), layouts=("batch",), **_MEAN
+        "compiled_ahead", "", "fp32", options={"ahead": 3}, needs=frozenset({"ahead"}), layouts=("batch",), **SOME_MEAN
     ),
 )
 
 
-def _compile(caller: Caller) -> None:
-    """Make ``caller`` use the compiled adapter, which all the scenarios of a case share.
+def _compiled(run: Callable[[Caller], None], caller: Caller) -> None:
+    """Call ``run(caller)`` with the loss under ``torch.compile``. A case's scenarios all share one compiled function.
 
     ``caller.extra`` becomes a list with one entry for each graph that has been compiled.
     """
@@ -63,26 +64,13 @@ def _compile(caller: Caller) -> None:
         wrapped = torch.compile(lambda *a, **k: function(*a, **k), backend=backend, dynamic=asked.dynamic)
         caller.rank.kept |= {"compiled for": caller.case, "compiled": (wrapped, graphs)}
     caller.function, caller.extra = caller.rank.kept["compiled"]
+    run(caller)
 
 
-def _first(caller: Caller) -> None:
-    _compile(caller)
-    caller.call(0)
-
-
-def _second(caller: Caller) -> None:
-    """Call the compiled adapter on other inputs, to expose values that were baked into the graph."""
-    _compile(caller)
-    caller.call(1)
-
-
-def _bad(caller: Caller) -> None:
-    _compile(caller)
-    bad_target.call_with_a_bad_id(caller)
-
-
-FIRST, SECOND = Scenario("compiled", _first, isolated=True), Scenario("compiled again", _second, isolated=True)
-BAD = Scenario("compiled, with a bad id", _bad, isolated=True, asserts=True)
+FIRST = Scenario("compiled", functools.partial(_compiled, ONCE.run), isolated=True)
+# This one has other inputs, to expose values that were baked into the graph.
+SECOND = Scenario("compiled again", functools.partial(_compiled, OTHER.run), isolated=True)
+BAD = Scenario("compiled, with a bad id", functools.partial(_compiled, bad_target.BAD.run), isolated=True, asserts=True)
 # In eager mode a bad id may well raise or crash, and that is for `bad_target` to judge.
 EAGER_BAD = replace(bad_target.BAD, isolated=True)
 _REPEATED = ("completes", "loss", "gradient", "non_mutation", "agreement", "collectives")  # on the compiled calls

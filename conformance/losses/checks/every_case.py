@@ -14,7 +14,7 @@ from conformance.losses.cases import patterns
 from conformance.losses.cases.choices import Tag
 from conformance.losses.cases.tensors import PER_TOKEN, Spec
 from conformance.losses.checks.registry import check
-from conformance.losses.judge import describe, grading, rules
+from conformance.losses.judge import describe, rules
 from conformance.losses.judge.compare import same
 from conformance.losses.judge.evidence import Evidence, TensorsByRank
 
@@ -124,7 +124,7 @@ def _note_on_precision(evidence: Evidence) -> str | None:
     """Return a note if the results pass only because PyTorch's own 16-bit error is allowed, and otherwise None."""
     if evidence.judging.strict or not evidence.case.narrow_dtype:
         return None
-    calls, strict = evidence.plain_calls[0], grading.strictly(evidence)
+    calls, strict = evidence.plain_calls[0], replace(evidence, judging=replace(evidence.judging, strict=True))
     results = list(strict.compare(evidence.results(calls), 0))
     if all(part.share <= 1 for part in (*results, *strict.compare(evidence.gradients(calls), 0))):
         return None

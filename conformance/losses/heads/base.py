@@ -8,13 +8,14 @@ from abc import ABC, abstractmethod
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
+import torch
 from torch import Tensor
 
 from conformance.losses.cases.case import Case
 from conformance.losses.cases.hypotheses import FaultHypothesis
 from conformance.losses.cases.patterns import Array, RowSource
 from conformance.losses.cases.problem import Family, Problem
-from conformance.losses.cases.tensors import Spec
+from conformance.losses.cases.tensors import TORCH_DTYPES, Spec
 from conformance.losses.tolerances.expected import Expected
 
 
@@ -38,9 +39,15 @@ class Head(ABC):
     def factors(self, conventions: Mapping[str, str]) -> tuple[Spec, ...]:
         """Describe the inputs that make the logits, in the order in which the adapter takes them."""
 
-    @abstractmethod
     def largest_scale(self, case: Case) -> float:
-        """Return the largest scale of logits at which a correct loss still has a finite result."""
+        """Return the largest scale at which logits, which reach 6 times the scale, have finite differences.
+
+        Except in fp16, sums of those differences over all classes or all tokens stay finite too.
+        """
+        dtype = case.problem.dtype
+        # fp16 has too little range to leave room for sums, and any correct loss sums it in fp32.
+        terms = 1 if dtype == "fp16" else max(case.partition.classes, case.partition.count)
+        return torch.finfo(TORCH_DTYPES[dtype]).max / (16 * terms)
 
     @abstractmethod
     def draw(self, case: Case, row_source: RowSource) -> tuple[list[Array], Array]:

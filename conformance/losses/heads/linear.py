@@ -87,7 +87,7 @@ class Linear(Head):
 
     def largest_scale(self, case: Case) -> float:
         # The hidden gradient multiplies by the weight once more, and so does its tolerance.
-        return min(drawing.largest_scale(case) / 8, 1e100)
+        return min(super().largest_scale(case) / 8, 1e100)
 
     def draw(self, case: Case, row_source: RowSource) -> tuple[list[Array], Array]:
         problem, rng, width = case.problem, row_source.rng, case.problem.hidden.width

@@ -20,9 +20,6 @@ class Logits(Head):
     def factors(self, conventions: Mapping[str, str]) -> tuple[Spec, ...]:
         return (Spec("logits", PER_LOGIT, differentiable=True, factor=True),)
 
-    def largest_scale(self, case: Case) -> float:
-        return drawing.largest_scale(case)
-
     def draw(self, case: Case, row_source: RowSource) -> tuple[list[Array], Array]:
         rows = drawing.rows(case, row_source)
         return self.factored(case, rows), rows

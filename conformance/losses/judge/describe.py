@@ -20,7 +20,7 @@ from conformance.losses.judge.evidence import Evidence
 MAP_ROWS, MAP_COLUMNS = 48, 96
 
 
-def verdict(evidence: Evidence, comparisons: Sequence[Comparison], variant: int = 0) -> Finding:
+def verdict(evidence: Evidence, comparisons: Sequence[Comparison], variant: int) -> Finding:
     """Pass if every comparison is within the tolerance, and otherwise fail with a description of the worst element."""
     worst = max(comparisons, key=lambda comparison: comparison.share)
     if worst.share <= 1:
@@ -31,21 +31,15 @@ def verdict(evidence: Evidence, comparisons: Sequence[Comparison], variant: int 
     record |= {"got": got, "expected": value, "bound": tolerance}
     element = f"{worst.spec.label}{place(case, worst.spec, worst.index)}"
     finding = replace(wrong_value(worst.spec.label, element, worst.share, record), kinds=grading.kinds(comparisons))
-    wrong = whole_shares(evidence, comparisons, worst, variant) > 1
+    wrong = torch.zeros_like(evidence.expected(worst.group, variant)[worst.spec.name].value, dtype=torch.bool)
+    for part in comparisons:
+        if (part.spec, part.group) == (worst.spec, worst.group):
+            wrong[part.region] |= part.shares > 1
     if wrong.numel() <= 1:
         return finding
     pattern = _pattern(case, worst.spec, wrong, evidence.inputs(worst.group, variant))
     finding = finding.with_line(f"{int(wrong.sum()):,} of {wrong.numel():,} elements are wrong{pattern}")
     return replace(finding, worst=record | {"map": _map(case, worst.spec, wrong)})
-
-
-def whole_shares(evidence: Evidence, comparisons: Sequence[Comparison], worst: Comparison, variant: int) -> Tensor:
-    """Return each element's largest ratio of error to tolerance on any rank, for ``worst``'s unsharded tensor."""
-    whole = torch.zeros_like(evidence.expected(worst.group, variant)[worst.spec.name].value)
-    for part in comparisons:
-        if (part.spec, part.group) == (worst.spec, worst.group):
-            whole[part.region] = torch.maximum(whole[part.region], part.shares)
-    return whole
 
 
 def place(case: Case, spec: Spec, index: tuple[int, ...]) -> str:

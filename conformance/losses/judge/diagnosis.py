@@ -35,7 +35,8 @@ def diagnose(
     """
     wrong = [comparison for comparison in comparisons if comparison.share > 1]
     if _is_fp32_inside(evidence, wrong):
-        return Diagnosis(symptom, (Explanation("fp64 input gets only fp32 accuracy", advice=_LEAVE_FP64_OUT),), ())
+        advice = "if that is meant, leave fp64 out of dtypes"
+        return Diagnosis(symptom, (Explanation("fp64 input gets only fp32 accuracy", advice=advice),), ())
     worst = max(wrong, key=lambda comparison: comparison.share)
     if worst.share < (CLEARLY_WRONG if worst.got.numel() > 1 else CLEARLY_WRONG_NUMBER):
         return None
@@ -62,9 +63,6 @@ def diagnose(
             refuted.append(each.cause)
     found = [*fitting.values(), *filter(None, [_local_ids(evidence, wrong, variant)])]
     return Diagnosis(symptom, tuple(found), tuple(set(refuted) - fitting.keys()))
-
-
-_LEAVE_FP64_OUT = "if that is meant, leave fp64 out of dtypes"
 
 
 def _hypotheses(evidence: Evidence, wrong: Sequence[Comparison], variant: int) -> Iterator[FaultHypothesis]:

@@ -1,7 +1,6 @@
 """The severity of wrong values. ``imprecise`` is earned by a second tolerance, never by the size of the error."""
 
 from collections.abc import Iterable, Sequence
-from dataclasses import replace
 
 from torch import Tensor
 
@@ -39,11 +38,6 @@ def kinds(comparisons: Iterable[Comparison]) -> tuple[str, ...]:
     """
     finite = {bool(each) for part in comparisons for each in part.got[part.shares > 1].isfinite().unique()}
     return tuple(kind for kind, is_finite in (("value", True), ("non_finite", False)) if is_finite in finite)
-
-
-def strictly(evidence: Evidence) -> Evidence:
-    """Return a copy of ``evidence`` with ``--strict`` tolerances, which allow nothing for PyTorch's own error."""
-    return replace(evidence, judging=replace(evidence.judging, strict=True))
 
 
 def _hides_non_finite(evidence: Evidence, part: Comparison) -> Tensor:

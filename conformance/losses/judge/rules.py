@@ -1,6 +1,5 @@
 """Judgements that several checks share."""
 
-import itertools
 import math
 from collections.abc import Iterable
 from dataclasses import replace
@@ -9,7 +8,7 @@ from conformance.core import severities
 from conformance.engine.finding import Finding, failed
 from conformance.losses.calls.invocation import Call
 from conformance.losses.judge import describe, diagnosis, grading, spoiled
-from conformance.losses.judge.compare import Comparison, same
+from conformance.losses.judge.compare import same
 from conformance.losses.judge.evidence import Evidence, TensorsByRank
 
 IMPRECISE = "this is within what a softmax in the input's 16 bits can err by; computing it in fp32 avoids that"
@@ -41,21 +40,13 @@ def against_the_reference(evidence: Evidence, held: TensorsByRank, variant: int)
     if finding.status == "failed":
         finding = replace(finding, severity=grading.of_values(evidence, held, comparisons, variant))
     if evidence.case.problem.non_finite:
-        return worst([_swallowed(evidence, comparisons, variant), finding])
+        return worst([spoiled.swallowed(evidence, comparisons, variant), finding])
     if finding.status == "passed" or finding.severity != "wrong":
         return finding.with_line(IMPRECISE) if finding.severity == "imprecise" else finding
     found = diagnosis.diagnose(evidence, held, comparisons, variant, finding.cause or "")
     for named in found.fitting[:1] if found else ():
         finding = finding.because(named.cause, named.advice, named.fact)
     return replace(finding, diagnosis=found)
-
-
-def _swallowed(evidence: Evidence, comparisons: list[Comparison], variant: int) -> Finding | None:
-    for (group, name), parts in itertools.groupby(comparisons, lambda part: (part.group, part.spec.name)):
-        whole, kept = evidence.expected(group, variant)[name].value, evidence.inputs(group, variant).kept
-        if found := spoiled.swallowed(evidence.case, whole, kept, list(parts)):
-            return found
-    return None
 
 
 def differs_from_single_call(

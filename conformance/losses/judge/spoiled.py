@@ -1,5 +1,6 @@
 """The rule that a loss must not hide a NaN or an infinity that the reference has. See also ``Expected.relaxed``."""
 
+import itertools
 from collections.abc import Sequence
 
 import numpy as np
@@ -7,32 +8,28 @@ import torch
 from torch import Tensor
 
 from conformance.engine.finding import Finding, failed
-from conformance.losses.cases.case import Case
 from conformance.losses.cases.tensors import Axis, Spec
 from conformance.losses.judge import describe
 from conformance.losses.judge.compare import Comparison
+from conformance.losses.judge.evidence import Evidence
 
 
-def swallowed(case: Case, whole: Tensor, kept: Tensor, comparisons: Sequence[Comparison]) -> Finding | None:
-    """Return a failure if a token's row is finite on every rank but not in the reference ``whole``; else None.
-
-    ``comparisons`` are the ranks' parts of that one tensor.
-    """
-    spec = comparisons[0].spec
-    if not is_judged_by_rows(spec):
-        return None
-    shows = torch.zeros_like(whole, dtype=torch.bool)
-    for part in comparisons:
-        shows[part.region] |= ~part.got.isfinite()
-    if not (missing := spoiled_rows(spec, whole, kept) & ~_by_row(spec, shows)).any():
-        return None
-    token = tuple(int(i) for i in np.unravel_index(int(missing.byte().argmax()), missing.shape))
-    words = f"the {spec.label}{describe.place(case, spec, token)} is finite on every rank, where PyTorch's is not"
-    return failed(
-        f"a NaN or an infinity is swallowed in the {spec.label}",
-        f"{words}: a loss scaler would not see it",
-        "unguarded",
-    )
+def swallowed(evidence: Evidence, comparisons: Sequence[Comparison], variant: int) -> Finding | None:
+    """Return a failure if a token's row of some tensor is finite on every rank but not in the reference; else None."""
+    for (group, spec), parts in itertools.groupby(comparisons, lambda part: (part.group, part.spec)):
+        if not is_judged_by_rows(spec):
+            continue
+        whole, kept = evidence.expected(group, variant)[spec.name].value, evidence.inputs(group, variant).kept
+        shows = torch.zeros_like(whole, dtype=torch.bool)
+        for part in parts:
+            shows[part.region] |= ~part.got.isfinite()
+        missing = spoiled_rows(spec, whole, kept) & ~_by_row(spec, shows)
+        if missing.any():
+            token = tuple(int(i) for i in np.unravel_index(int(missing.byte().argmax()), missing.shape))
+            what = f"the {spec.label}{describe.place(evidence.case, spec, token)}"
+            message = f"{what} is finite on every rank, where PyTorch's is not: a loss scaler would not see it"
+            return failed(f"a NaN or an infinity is swallowed in the {spec.label}", message, "unguarded")
+    return None
 
 
 def is_judged_by_rows(spec: Spec) -> bool:

@@ -153,12 +153,3 @@ def plain_options(case: Case) -> dict[str, float | int | str]:
     if case.problem.reduction != "none":
         options["reduction"] = case.problem.reduction
     return options
-
-
-def upstream_of_one_copy(case: Case, inputs: Inputs) -> dict[str, Tensor]:
-    """Return the fp64 upstream gradients for the reference, which computes only one copy of the tokens.
-
-    A mean over ``Problem.copies`` copies divides the loss's upstream gradient by their number.
-    """
-    share = case.problem.copies if case.problem.reduction == "mean" else 1
-    return {name: value.double() / (share if name == "loss" else 1) for name, value in inputs.upstream.items()}

@@ -21,14 +21,7 @@ from conformance.losses.cases.problem import Problem
 from conformance.losses.cases.tensors import PER_LOGIT, PER_TOKEN, TORCH_DTYPES, Axis, Inputs, Spec
 from conformance.losses.declaration import Adapter
 from conformance.losses.operations import means, sampled
-from conformance.losses.operations.base import (
-    Answer,
-    Judging,
-    Operation,
-    bad_token,
-    plain_options,
-    upstream_of_one_copy,
-)
+from conformance.losses.operations.base import Answer, Judging, Operation, bad_token, plain_options
 from conformance.losses.operations.cross_entropy_families import CLASS_WEIGHTS, FAMILIES, SOFT_LABELS
 from conformance.losses.options import candidates
 from conformance.losses.tolerances import expected, rounding
@@ -159,10 +152,8 @@ class CrossEntropy(Operation):
             if bad_id is not None:
                 labels[bad_token(case)] = bad_id
             ids = torch.from_numpy(labels.reshape(case.tokens))
-            tensors["target"], kept = (
-                ids.to(torch.int32 if problem.int32 else torch.int64),
-                ids != _ignore_index(problem),
-            )
+            tensors["target"] = ids.to(torch.int32 if problem.int32 else torch.int64)
+            kept = ids != _ignore_index(problem)
         return Inputs(
             tensors, plain_options(case), drawing.upstream(case, row_source.rng, self.results(case), kept), kept, ids
         )
@@ -173,15 +164,10 @@ class CrossEntropy(Operation):
         factors = [inputs.tensors[name] for name in names]
         raw = head.logits(factors)
         exact, own = judging.answers(case, functools.partial(_solve, case, inputs), raw)
+        divisor = means.divisor(case, inputs)
         shares, roundoff = means.shares(case, inputs), means.roundoff(case, judging.strict)
         shares_a_count = (case.problem.layout, case.problem.reduction) == ("batch", "mean") and shares is None
-        if (
-            own is not exact
-            and case.narrow_dtype
-            and shares_a_count
-            and "loss" in inputs.upstream
-            and _divisor(case, inputs)
-        ):
+        if own is not exact and case.narrow_dtype and shares_a_count and "loss" in inputs.upstream and divisor:
             own = exact.farther(own, _sum_over_the_count(case, inputs, raw, judging))
         if own is not exact and case.partition.classes >= _WIDE:
             own = exact.farther(own, _solve(case, inputs, raw.to(judging.device, torch.float32), classes_second=True))
@@ -193,7 +179,7 @@ class CrossEntropy(Operation):
             pair = exact.results[name], own.results[name]
             if name == "loss" and case.problem.reduction != "none":
                 tokens = expected.per_token(case, exact.token_losses, own.token_losses, tolerances.results[name])
-                found[name] = expected.reduced(case, *pair, tokens, _divisor(case, inputs), shares, roundoff)
+                found[name] = expected.reduced(case, *pair, tokens, divisor, shares, roundoff)
             else:
                 judged = inputs.kept if name in ("log_probs", "entropy") else None
                 found[name] = expected.per_token(case, *pair, tolerances.results[name], judged)
@@ -203,7 +189,7 @@ class CrossEntropy(Operation):
             allowed = tolerance + expected.twice_error(own.gradient, exact.gradient)
             of_classes = options.OPTIONS[spec.name].gradient(case, exact.gradient, allowed)
             found[spec.name] = of_classes.allowing_non_finite(expected.overflows(own.gradient, exact.gradient).any(0))
-        if inputs.kept.any() and _divisor(case, inputs) == 0:  # all class weights 0: PyTorch's gradient is 0 / 0
+        if inputs.kept.any() and divisor == 0:  # all class weights 0: PyTorch's gradient is 0 / 0
             found |= {name: found[name].allowing_non_finite(torch.tensor(True)) for name in found.keys() - case.returns}
         return found
 
@@ -214,7 +200,7 @@ class CrossEntropy(Operation):
             yield from sampled.hypotheses(case)
         if case.problem.reduction != "mean" or not inputs.kept.numel():
             return
-        if not (divisor := float(_divisor(case, inputs))):
+        if not (divisor := float(means.divisor(case, inputs))):
             words = "its mean over no tokens follows the other convention"
             yield from other_conventions(case, self.conventions, "all_ignored", words)
             return
@@ -237,8 +223,7 @@ def _labels(problem: Problem, row_source: RowSource, rows: Array) -> Array:
     if problem.targets == "soft":
         return patterns.soft_labels(row_source, problem.values.soft_labels)
     ids = patterns.targets(row_source, problem.targets, rows)
-    if problem.ignored:
-        ids[patterns.ignored(problem.ignored, row_source.rng, row_source.count)] = _ignore_index(problem)
+    ids[patterns.ignored(row_source, problem.ignored)] = _ignore_index(problem)
     return ids
 
 
@@ -272,15 +257,6 @@ def _smoothing(case: Case) -> float:
     return amount * classes / (classes - 1) if amount and case.conventions["smoothing"] == "others" else amount
 
 
-def _divisor(case: Case, inputs: Inputs) -> Tensor:
-    """Return a mean's denominator: the count of kept tokens, or the sum of their class weights. It is 1 if no mean."""
-    if case.problem.reduction != "mean":
-        return torch.ones((), dtype=torch.float64)
-    if "class_weight" in inputs.tensors and inputs.ids is not None:
-        return inputs.tensors["class_weight"].double()[inputs.ids[inputs.kept]].sum()
-    return inputs.kept.sum().double()
-
-
 def _solve(case: Case, inputs: Inputs, raw: Tensor, classes_second: bool = False) -> Answer:
     """Compute the results and the gradient with plain torch, from the untransformed ``[tokens, columns]`` logits.
 
@@ -289,11 +265,11 @@ def _solve(case: Case, inputs: Inputs, raw: Tensor, classes_second: bool = False
     with torch.enable_grad():
         leaf = raw.detach().requires_grad_()
         results, token_losses = _results(case, inputs, options.applied(case, inputs, leaf), classes_second)
-        upstream = {n: g.to(raw).reshape(results[n].shape) for n, g in upstream_of_one_copy(case, inputs).items()}
+        upstream = {n: g.to(raw).reshape(results[n].shape) for n, g in means.upstream_of_one_copy(case, inputs).items()}
         (gradient,) = torch.autograd.grad([results[name] for name in upstream], leaf, list(upstream.values()))
     if "softmax" in results:
         results["softmax"] = F.pad(results["softmax"], (0, raw.shape[1] - case.partition.classes))
-    if _divisor(case, inputs) == 0:
+    if means.divisor(case, inputs) == 0:
         gradient = torch.zeros_like(gradient)
         if case.conventions["all_ignored"] == "zero":
             results["loss"] = torch.zeros(())
@@ -307,12 +283,11 @@ def _sum_over_the_count(case: Case, inputs: Inputs, raw: Tensor, judging: Judgin
     This rounds the upstream gradient in other places than PyTorch's own mean does.
     """
     mesh, dtype = case.partition.mesh, TORCH_DTYPES[case.narrow_dtype or case.problem.dtype]
-    ranks, count = mesh["dp"] * mesh["sp"] if case.conventions["combine"] == "mean" else 1, _divisor(case, inputs)
+    ranks, count = mesh["dp"] * mesh["sp"] if case.conventions["combine"] == "mean" else 1, means.divisor(case, inputs)
     upstream = inputs.upstream | {"loss": (inputs.upstream["loss"].to(dtype) * ranks / float(count)).double() / ranks}
     as_a_sum = replace(case, problem=replace(case.problem, reduction="sum"))
     own = _solve(as_a_sum, replace(inputs, upstream=upstream), raw.to(judging.device, dtype))
-    mean = own.results["loss"] / count
-    return replace(own, results=own.results | {"loss": mean})
+    return replace(own, results=own.results | {"loss": own.results["loss"] / count})
 
 
 def _results(case: Case, inputs: Inputs, logits: Tensor, classes_second: bool) -> tuple[dict[str, Tensor], Tensor]:
@@ -334,7 +309,7 @@ def _results(case: Case, inputs: Inputs, logits: Tensor, classes_second: bool) -
         value = cross_entropy(weight, reduction=reduction, label_smoothing=_smoothing(case))
         if z_loss := inputs.options.get("z_loss"):
             z = torch.where(kept, z_loss * logits.logsumexp(1) ** 2, 0)
-            value = value + (z if reduction == "none" else z.sum() / _divisor(case, inputs).item())
+            value = value + (z if reduction == "none" else z.sum() / means.divisor(case, inputs).item())
         return value
 
     token_losses, results = loss("none"), {}
@@ -363,7 +338,7 @@ class _Tolerances:
         self.results: dict[str, Tensor] = {}
         self._case, self._logits, self._softmax = case, logits, Softmax(case, logits)
         self._kept, self._padding = inputs.kept.reshape(-1, 1), case.partition.columns - case.partition.classes
-        self._upstream = {name: g.abs().reshape(-1, 1) for name, g in upstream_of_one_copy(case, inputs).items()}
+        self._upstream = {name: g.abs().reshape(-1, 1) for name, g in means.upstream_of_one_copy(case, inputs).items()}
         self._error, self._size = torch.zeros_like(logits.z), torch.zeros_like(logits.z)
 
         if inputs.ids is None:
@@ -371,17 +346,15 @@ class _Tolerances:
         else:
             labels = torch.zeros_like(logits.z).scatter_(1, inputs.ids.reshape(-1, 1) * self._kept, self._kept.double())
         if "loss" in case.returns:
-            eps, weight = (
-                _smoothing(case),
-                inputs.tensors.get("class_weight", labels.new_ones(())).double().nan_to_num(0),
-            )
+            eps = _smoothing(case)
+            weight = inputs.tensors.get("class_weight", labels.new_ones(())).double().nan_to_num(0)
             hard = labels * (weight * (1 - eps))
             spread = self._kept * weight * eps / case.partition.classes if eps else None
             if inputs.ids is None:
                 hard, spread = torch.zeros_like(hard), hard if spread is None else hard + spread
             if shares is not None and "loss" in self._upstream:
                 self._upstream["loss"] = self._upstream["loss"] * shares[:, None]
-            divisor = float(_divisor(case, inputs)) if shares is None else 1
+            divisor = float(means.divisor(case, inputs)) if shares is None else 1
             self._cross_entropy("loss", hard, spread, inputs.options.get("z_loss", 0), divisor)
             self._error += roundoff * self._size
         if "log_probs" in case.returns:

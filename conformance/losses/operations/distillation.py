@@ -13,7 +13,7 @@ from torch import Tensor
 
 from conformance.engine.problems import Unsupported
 from conformance.losses import heads, options
-from conformance.losses.cases import drawing, teachers
+from conformance.losses.cases import drawing, patterns, teachers
 from conformance.losses.cases.case import Case
 from conformance.losses.cases.choices import HiddenStates
 from conformance.losses.cases.hypotheses import FaultHypothesis, other_conventions
@@ -22,7 +22,7 @@ from conformance.losses.cases.problem import Problem
 from conformance.losses.cases.tensors import PER_TOKEN, Inputs, Spec
 from conformance.losses.declaration import Adapter
 from conformance.losses.operations import means
-from conformance.losses.operations.base import Answer, Judging, Operation, plain_options, upstream_of_one_copy
+from conformance.losses.operations.base import Answer, Judging, Operation, plain_options
 from conformance.losses.operations.distillation_families import ALL_CLASSES, FAMILIES, TEACHER_ROWS, TOP_5
 from conformance.losses.tolerances import divergence, expected, rounding
 from conformance.losses.tolerances.divergence import Side
@@ -77,12 +77,7 @@ class Distillation(Operation):
         if "softcap" in problem.options and "softcap" in adapter.supports and is_normalised:
             raise Unsupported("takes the teacher as probabilities or log-probabilities, to which softcap cannot apply")
         # A z_loss marks the shared problems that ask for every option. Add distillation's options to the small ones.
-        if (
-            problem.optional
-            and "z_loss" in problem.options
-            and problem.options["z_loss"]
-            and math.prod(problem.tokens) < 100
-        ):
+        if problem.optional and problem.options.get("z_loss") and math.prod(problem.tokens) < 100:
             return replace(problem, options={**problem.options, "beta": 0.3, **({} if problem.non_finite else TOP_5)})
         return problem
 
@@ -106,7 +101,7 @@ class Distillation(Operation):
         tensors = {
             name: drawing.as_tensor(case, specs[name], array) for name, array in zip(specs, arrays, strict=False)
         }
-        kept = torch.from_numpy(teachers.kept(case, row_source)).view(case.tokens)
+        kept = torch.from_numpy(~patterns.ignored(row_source, case.problem.ignored)).view(case.tokens)
         tensors |= {"mask": kept} if case.problem.ignored else {}
         keywords = plain_options(case) | ({"top_k": self.k(case)} if "top_k" in case.problem.options else {})
         return Inputs(tensors, keywords, drawing.upstream(case, row_source.rng, self.results(case), kept), kept)
@@ -125,9 +120,9 @@ class Distillation(Operation):
         usable = raw.nan_to_num(0, 0, -math.inf)  # a NaN outside the top k need not reach the result
         logits = options.carried(case, inputs, usable, head.logits_error(case, factors, raw), judging.strict)
         values, flow = self._tolerances(case, inputs, ids, Side.from_logits(case, logits), judging)
-        scale, divisor, kept = _scale(case, inputs), _divisor(case, inputs), inputs.kept.reshape(-1)
+        scale, divisor, kept = _scale(case, inputs), means.divisor(case, inputs), inputs.kept.reshape(-1)
         shares, roundoff = means.shares(case, inputs), means.roundoff(case, judging.strict)
-        weight = (upstream_of_one_copy(case, inputs)["loss"].abs() * inputs.kept).reshape(-1, 1) * scale
+        weight = (means.upstream_of_one_copy(case, inputs)["loss"].abs() * inputs.kept).reshape(-1, 1) * scale
         weight = weight / divisor.clamp(min=1) if shares is None else weight * shares[:, None]
         error = flow.error + roundoff * flow.size if roundoff else flow.error
         tolerance = logits.gradient_tolerance(weight * error, weight * flow.size)
@@ -138,10 +133,10 @@ class Distillation(Operation):
             loss = expected.reduced(case, exact.results["loss"], own.results["loss"], loss, divisor, shares, roundoff)
         found = dict(zip(names, head.gradients(case, factors, exact.gradient, own.gradient, tolerance), strict=True))
         found = self._relax_expected(case, inputs, found | {"loss": loss}, exact, given)
-        zeros = {
-            name: torch.zeros_like(inputs.tensors[name], dtype=torch.float64) for name in self._teacher_names(case)
-        }
-        return found | {name: Expected(each, each) for name, each in zeros.items()}
+        for name in self._teacher_names(case):
+            zeros = torch.zeros_like(inputs.tensors[name], dtype=torch.float64)
+            found[name] = Expected(zeros, zeros)
+        return found
 
     def hypotheses(self, case: Case, inputs: Inputs) -> Iterable[FaultHypothesis]:
         problem, choices = case.problem, self.conventions
@@ -188,6 +183,10 @@ class Distillation(Operation):
         """Return whether the loss must divide the teacher's logits by the temperature."""
         return case.conventions["teacher_temperature"] == "here"
 
+    def _teacher_case(self, case: Case) -> Case:
+        """Return ``case`` with only the options that the loss must apply to the teacher."""
+        return case if self._scales_teacher(case) else case.without_option("temperature")
+
     def _draw_arrays(self, case: Case, row_source: RowSource, bad_id: int | None) -> list[Array]:
         """Draw the positional inputs, the student's and then the teacher's, with the token axes flattened."""
         head, k, form = heads.of(case), self.k(case), self._teacher_format(case)
@@ -224,18 +223,13 @@ class Distillation(Operation):
 
     def _teacher(self, case: Case, inputs: Inputs, given: Tensor, ids: Tensor | None) -> tuple[Tensor, Tensor | None]:
         """Return the teacher's log-probabilities in the divergence, and its softmax (None if there is a top k)."""
-        z = options.applied(
-            case if self._scales_teacher(case) else _without_temperature(case), inputs, self._logits(case, given)
-        )
+        z = options.applied(self._teacher_case(case), inputs, self._logits(case, given))
         return _compared_log_probs(case, z, ids), (z.softmax(1) if ids is None else None)
 
     def _teacher_side(self, case: Case, inputs: Inputs, ids: Tensor | None, judging: Judging) -> Side:
         """Return the teacher's log-probabilities in the divergence, with their allowed errors."""
         head, factors = heads.of(case), [inputs.tensors[name] for name in self._teacher_names(case)]
-        z, tempered = (
-            self._logits(case, self._teacher_input(case, inputs)),
-            case if self._scales_teacher(case) else _without_temperature(case),
-        )
+        z, tempered = self._logits(case, self._teacher_input(case, inputs)), self._teacher_case(case)
         logits = options.carried(tempered, inputs, z, head.logits_error(case, factors, z), judging.strict)
         normalised = self._teacher_format(case) != "logits" and tempered.problem.options.get("temperature", 1) == 1
         return _compared_side(case, Side.from_logits(case, logits, normalised), ids)
@@ -253,22 +247,19 @@ class Distillation(Operation):
         kept, reduction = inputs.kept.reshape(-1).to(raw.device), case.problem.reduction
         ids = None if ids is None else ids.to(raw.device)
         teacher, softmax = self._teacher(case, inputs, given, ids)
+        kind = case.conventions["divergence"]
         with torch.enable_grad():
             leaf = raw.detach().requires_grad_()
             student = _compared_log_probs(case, options.applied(case, inputs, leaf), ids)
-            terms = _terms(case.conventions["divergence"], teacher, student, inputs.options.get("beta", 0.5))
-            if (
-                by_softmax
-                and softmax is not None
-                and case.conventions["divergence"] in ("forward_kl", "soft_cross_entropy")
-            ):
-                own = torch.xlogy(softmax, softmax) if case.conventions["divergence"] == "forward_kl" else 0
+            terms = _terms(kind, teacher, student, inputs.options.get("beta", 0.5))
+            if by_softmax and softmax is not None and kind in ("forward_kl", "soft_cross_entropy"):
+                own = torch.xlogy(softmax, softmax) if kind == "forward_kl" else 0
                 terms = own - softmax * student.masked_fill(softmax == 0, 0)
             losses = torch.where(kept, terms.sum(1) * _scale(case, inputs), 0)
-            loss = losses if reduction == "none" else losses.sum() / max(float(_divisor(case, inputs)), 1)
+            loss = losses if reduction == "none" else losses.sum() / max(float(means.divisor(case, inputs)), 1)
             if (weighted := means.weighted(case, inputs, losses)) is not None:
                 loss = weighted
-            upstream = upstream_of_one_copy(case, inputs)["loss"].to(loss).reshape(loss.shape)
+            upstream = means.upstream_of_one_copy(case, inputs)["loss"].to(loss).reshape(loss.shape)
             (gradient,) = torch.autograd.grad(loss, leaf, upstream)
         whole = [each.detach().cpu().double() for each in (loss, losses, gradient)]
         return Answer({"loss": whole[0]}, *whole[1:])
@@ -299,11 +290,8 @@ class Distillation(Operation):
     ) -> dict[str, Expected]:
         """Relax the expectations ``found`` wherever correct losses may differ from each other."""
         problem = case.problem
-        if not _divisor(case, inputs) and case.conventions["all_ignored"] == "nan":
-            return {
-                name: replace(each, lenient=torch.ones_like(each.value, dtype=torch.bool))
-                for name, each in found.items()
-            }
+        if not means.divisor(case, inputs) and case.conventions["all_ignored"] == "nan":
+            return {name: entry.allowing_non_finite(torch.tensor(True)) for name, entry in found.items()}
         if problem.teacher.masked:  # a token whose loss is infinite has no gradient
             finite = exact.token_losses.isfinite().view(*case.tokens, 1).expand(found["student"].value.shape)
             found["student"] = replace(found["student"], judged=finite)
@@ -331,12 +319,8 @@ def drawn(case: Case, row_source: RowSource) -> tuple[list[Array], Array, list[A
     if asked.rows in teachers.ALIKE:
         near = 0 if asked.rows == "equal" else 0.03 if case.narrow_dtype else 0.001
         teacher = [*student[:-1], student[-1] + near * row_source.rng.standard_normal(student[-1].shape)]
-        return (
-            student,
-            rows,
-            teacher,
-            head.logits(list(map(torch.from_numpy, teacher))).numpy()[:, : row_source.classes],
-        )
+        teacher_rows = head.logits(list(map(torch.from_numpy, teacher))).numpy()[:, : row_source.classes]
+        return student, rows, teacher, teacher_rows
     offset = problem.offset if asked.offset is None else asked.offset
     wider = HiddenStates(problem.hidden.width + 8)
     problem = replace(problem, rows=asked.rows, offset=offset, hidden=wider)
@@ -348,18 +332,9 @@ def drawn(case: Case, row_source: RowSource) -> tuple[list[Array], Array, list[A
     return student, rows, teacher, teacher_rows
 
 
-def _without_temperature(case: Case) -> Case:
-    others = {name: value for name, value in case.problem.options.items() if name != "temperature"}
-    return replace(case, problem=replace(case.problem, options=others))
-
-
 def _scale(case: Case, inputs: Inputs) -> float:
     """Return the factor on the loss: the squared temperature under ``temperature_scale="squared"``, otherwise 1."""
     return inputs.options.get("temperature", 1.0) ** 2 if case.conventions["temperature_scale"] == "squared" else 1.0
-
-
-def _divisor(case: Case, inputs: Inputs) -> Tensor:
-    return inputs.kept.sum().double() if case.problem.reduction == "mean" else torch.ones((), dtype=torch.float64)
 
 
 def _compared_log_probs(case: Case, logits: Tensor, ids: Tensor | None) -> Tensor:
@@ -386,14 +361,11 @@ def _tail_log_prob(logs: Tensor, ids: Tensor) -> Tensor:
 
 def _compared_side(case: Case, side: Side, ids: Tensor | None) -> Side:
     """Select from ``side`` the classes over which the divergence is summed, as ``_compared_log_probs`` does."""
-    if ids is None or case.conventions["top_k"] == "raw":
-        return side if ids is None else side.at(ids)
-    chosen = side.at(ids)
-    return (
-        chosen.with_rest(case, _tail_log_prob(side.log, ids))
-        if case.conventions["top_k"] == "tail"
-        else chosen.renormalised(case)
-    )
+    if ids is None:
+        return side
+    if case.conventions["top_k"] == "tail":
+        return side.at(ids).with_rest(case, _tail_log_prob(side.log, ids))
+    return side.at(ids) if case.conventions["top_k"] == "raw" else side.at(ids).renormalised(case)
 
 
 def _terms(kind: str, teacher: Tensor, student: Tensor, beta: float) -> Tensor:

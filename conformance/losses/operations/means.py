@@ -10,6 +10,24 @@ from conformance.losses.layouts import sequence_means
 from conformance.losses.tolerances import rounding
 
 
+def divisor(case: Case, inputs: Inputs) -> Tensor:
+    """Return a mean's denominator: the count of kept tokens, or the sum of their class weights. It is 1 if no mean."""
+    if case.problem.reduction != "mean":
+        return torch.ones((), dtype=torch.float64)
+    if "class_weight" in inputs.tensors and inputs.ids is not None:
+        return inputs.tensors["class_weight"].double()[inputs.ids[inputs.kept]].sum()
+    return inputs.kept.sum().double()
+
+
+def upstream_of_one_copy(case: Case, inputs: Inputs) -> dict[str, Tensor]:
+    """Return the fp64 upstream gradients for the reference, which computes only one copy of the tokens.
+
+    A mean over ``Problem.copies`` copies divides the loss's upstream gradient by their number.
+    """
+    share = case.problem.copies if case.problem.reduction == "mean" else 1
+    return {name: value.double() / (share if name == "loss" else 1) for name, value in inputs.upstream.items()}
+
+
 def shares(case: Case, inputs: Inputs) -> Tensor | None:
     """Return each token's weight in the mean, fp64 ``[tokens]``, or None if the mean is a plain one over tokens."""
     if inputs.shares is not None:

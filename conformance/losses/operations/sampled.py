@@ -93,8 +93,7 @@ FAMILIES = edition(
 
 def hypotheses(case: Case) -> Iterator[FaultHypothesis]:
     """Yield the hypotheses that the loss takes its softmax over other classes than the candidates."""
-    options = {name: value for name, value in case.problem.options.items() if name != "candidates"}
-    whole = replace(case, problem=replace(case.problem, options=options))
+    whole = case.without_option("candidates")
     yield FaultHypothesis("the softmax is over the whole vocabulary, not over the candidates", whole)
     for words, stand_in in (("class 0", 0), ("the last class", case.partition.classes - 1)):
 
