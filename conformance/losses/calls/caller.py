@@ -1,4 +1,4 @@
-"""The forward and backward calls of a loss on one rank, from which a check builds its scenarios."""
+"""Calling a loss on one rank. A check scripts such calls as a ``Scenario``; an ``Invocation`` is a single call."""
 
 import contextlib
 import functools
@@ -60,7 +60,7 @@ class Caller(RankContext[Adapter, Case]):
         return made
 
     def record(self, invocation: Invocation) -> None:
-        """Log a snapshot of the invocation's results so far, just before its own entry, so that it can be run again."""
+        """Log what the invocation has given so far as an earlier call, so that running it again adds a second entry."""
         self._calls.insert(self._calls.index(invocation), invocation.seen())
 
     def forward(self, *invocations: Invocation) -> None:
@@ -104,7 +104,7 @@ class Caller(RankContext[Adapter, Case]):
 
 @dataclass(frozen=True)
 class Scenario(BaseScenario):
-    """A script of calls to a loss, which every rank runs as ``run(caller)``, and which checks may judge its outcome."""
+    """A script of calls to a loss, which every rank runs as ``run(caller)``. Its flags say which checks judge it."""
 
     context_type = Caller
 

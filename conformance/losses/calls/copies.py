@@ -1,6 +1,6 @@
-"""Very large problems, made by repeating a small one ``problem.copies`` times along the first token axis.
+"""Very large test inputs, made by repeating a small one ``problem.copies`` times along the first token axis.
 
-The ranks work at full size, while the reference is computed for one copy only.
+The ranks work at full size, while the reference is computed for one copy only. A *region* indexes a rank's part.
 """
 
 import torch

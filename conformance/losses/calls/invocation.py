@@ -1,4 +1,4 @@
-"""One call of an adapter on one rank: its arguments, its forward and backward, and what they did."""
+"""One call of a loss on one rank: its arguments, its forward and backward, and what they did."""
 
 import contextlib
 from collections.abc import Callable
@@ -89,7 +89,7 @@ class Invocation:
             return self._layout.call(case, function, wrapped, shard, self._inputs.options)
 
     def receive(self, returned: Any) -> None:
-        """Unpack what the adapter returned into ``self.returned``, or record why its type or shape is wrong."""
+        """Unpack what the loss returned into ``self.returned``, or record why its type or shape is wrong."""
         try:
             self.returned = self._unpack(returned)
         except Malformed as error:
@@ -139,7 +139,7 @@ class Invocation:
                 self._mutations[name] = Mutation(name, phase, change)
 
     def seen(self) -> Call:
-        """Return a snapshot of all that has been recorded."""
+        """Return a snapshot of the results, gradients and changed inputs that have been recorded so far."""
         return Call(self._results, self._gradients, tuple(self._mutations.values()), self._malformed)
 
     def _mode(self) -> contextlib.AbstractContextManager[Any]:

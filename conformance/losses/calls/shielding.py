@@ -1,4 +1,4 @@
-"""Running a case again on copies of the inputs that the loss overwrites, to learn what only follows from that.
+"""Running a test case again on copies of the inputs that the loss overwrites, to see if that is why it fails.
 
 Nothing else may differ from the first run, or another fault could vanish too. So the other inputs are passed as they
 are, and a copy keeps its address from call to call, as its input does.
@@ -45,10 +45,10 @@ def could_tell(case: Case, outcomes: Iterable[Outcome]) -> bool:
 def rerun(
     case: Case, scenarios: list[Scenario], outcomes: Outcomes, run: Callable[[list[Scenario]], Outcomes]
 ) -> Outcomes:
-    """Have ``run`` repeat the scenarios on copies of the overwritten inputs, and return their outcomes.
+    """Have ``run`` repeat the ``scenarios`` (scripts of calls) on copies of the inputs that ``outcomes`` saw changed.
 
-    A run on copies may get further, and overwrite another input. It is then repeated with that one copied too. Returns
-    {} if there is no input to copy.
+    Returns the new outcomes, or {} if there is no input to copy. A run on copies may get further, and overwrite another
+    input. It is then repeated with that one copied too.
     """
     copied, on_copies = frozenset[str](), Outcomes()
     while more := _overwritten(case, list(outcomes.values()), copied):

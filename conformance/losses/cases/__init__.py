@@ -1,1 +1,1 @@
-"""Problems and cases as plain data, and the code that draws their input tensors from a seed."""
+"""The test cases of a loss as plain data, and the code that draws their input tensors from a seed."""

@@ -1,4 +1,4 @@
-"""A case: a problem as it was fitted to one adapter, with the partition of its tensors over the ranks."""
+"""A test case: one row of the table of inputs (a ``Problem``), fitted to what the loss under test declares."""
 
 import itertools
 import math
@@ -45,7 +45,7 @@ class Partition:
 
 @dataclass(frozen=True)
 class Case(BaseCase[Problem]):
-    """A problem fitted to one adapter: with the sizes of its shards, and only the options that are declared."""
+    """A problem with the sizes of its shards, and with only those options that the loss under test supports."""
 
     partition: Partition
     operation: str

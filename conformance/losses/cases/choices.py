@@ -1,4 +1,4 @@
-"""The parts of a problem that only one operation, head, layout or check reads. Defaults give the simplest input."""
+"""Groups of settings of a test case, each of which only some losses or checks read. Defaults are the simplest."""
 
 import enum
 from collections.abc import Mapping
@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 
 class Tag(enum.StrEnum):
-    """A mark on a family, by which a check selects the cases for its slower scenarios."""
+    """A mark on a family (a named test case, in all its dtypes), by which a check picks cases for its slower tests."""
 
     DEVICE = enum.auto()  # the `device` check traces the family in the adapter's first dtype
     DEVICE_EVERY_DTYPE = enum.auto()  # the `device` check traces the family in every dtype

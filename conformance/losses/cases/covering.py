@@ -1,6 +1,6 @@
-"""A covering design: few rows, in which every pair of choices occurs.
+"""Pairwise testing: a few combinations of settings ("rows"), among which every pair of values occurs.
 
-Written here because its rows are released case ids, which must not move with a library's version.
+Written here because its rows are released test cases, which must not change with a library's version.
 """
 
 import itertools
@@ -12,8 +12,7 @@ _CANDIDATES = 30
 
 
 def pairwise(factors: Mapping[str, Sequence[Any]], allowed: Callable[[dict[str, Any]], bool]) -> list[dict[str, Any]]:
-    """Return a few combinations of ``factors`` (name -> possible values) that aim to cover every allowed pair of
-    values.
+    """Return a few combinations of ``factors`` (name -> possible values), aiming to cover each allowed pair of values.
 
     Each round draws a fixed number of rows that ``allowed`` accepts, and keeps the one that covers the most new pairs.
     The search ends after ten rounds in all have added nothing. The result is deterministic.

@@ -1,4 +1,4 @@
-"""What every operation draws from a case's seed: rows of logits, and upstream gradients."""
+"""The random inputs that every kind of loss draws from a test case's seed: logits, and upstream gradients."""
 
 import itertools
 import math
@@ -19,7 +19,7 @@ OFFSETS = {"fp16": 1000.0, "bf16": 120.0, "fp32": 1e4, "fp64": 1e9}
 
 
 def row_source(case: Case, seed: int, group: int, variant: int, scale: float) -> RowSource:
-    """Create the seeded source of a case's rows. Each ``group`` of ranks and each ``variant`` gets different values."""
+    """Create the seeded source of a case's logits. Each ``group`` of ranks and ``variant`` number gets other values."""
     problem, partition = case.problem, case.partition
     rng = np.random.default_rng(
         [0 if problem.rows == "classic" else seed, zlib.crc32(problem.name.encode()), group, variant]

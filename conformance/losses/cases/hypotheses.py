@@ -26,7 +26,7 @@ class FaultHypothesis:
 def other_conventions(
     case: Case, choices: Mapping[str, tuple[str, ...]], key: str, cause: str
 ) -> Iterator[FaultHypothesis]:
-    """Yield a hypothesis for each value in ``choices[key]`` other than the convention that the adapter declares.
+    """Yield a hypothesis for each value in ``choices[key]`` but the one that the loss declares in ``conventions[key]``.
 
     A ``{}`` in ``cause`` is replaced by that value.
     """

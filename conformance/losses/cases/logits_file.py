@@ -27,7 +27,7 @@ TARGET_KEYS = ("target", "targets", "labels")
 
 
 def families(path: str) -> Iterator[Family]:
-    """Yield a family for each block of the file's rows, to run in the file's dtype, fp32 and bf16."""
+    """Yield a test case for each block of the file's tokens, to run in the file's dtype, in fp32 and in bf16."""
     logits, target = load(path)
     file_dtype = next(short for short, long in DTYPES.items() if logits.dtype == getattr(torch, long))
     dtypes = " ".join(dict.fromkeys([file_dtype, "fp32", "bf16"]))

@@ -56,7 +56,7 @@ def plant(case: Case, specs: dict[str, Spec], clean: Inputs) -> Planted:
 
 
 def _tokens(kept: Tensor, place: str) -> Tensor:
-    """Return a bool mask of the tokens to corrupt: the ignored ones, one kept token, or every second kept token."""
+    """Return a bool mask of the tokens to corrupt: the ignored ones, one of the others, or every second of those."""
     if place == "ignored":
         return ~kept
     among_kept = kept.reshape(-1).cumsum(0).reshape(kept.shape)

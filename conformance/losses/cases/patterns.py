@@ -19,10 +19,9 @@ LOWEST = float(np.finfo(np.float64).min)
 
 @dataclass(frozen=True)
 class RowSource:
-    """The generator and sizes for drawing ``[count, classes]`` logits, without padding.
+    """The generator and sizes for drawing ``[count, classes]`` logits: a row for each token, without padding.
 
-    ``shards`` holds the ``(start, stop)`` columns of each non-empty shard. ``group`` is the index of the group of
-    ranks.
+    ``shards`` has the ``(start, stop)`` columns of each non-empty shard. ``group`` numbers the group of ranks.
     """
 
     rng: np.random.Generator
@@ -59,7 +58,7 @@ def _normal(source: RowSource) -> Array:
 
 
 def _classic(source: RowSource) -> Array:
-    """Draw exactly the logits of the usual test of such losses: ``torch.randn`` with seed 1234 (plus the group)."""
+    """Draw the logits that libraries' own tests commonly use: ``torch.randn`` with seed 1234 (plus ``group``)."""
     generator = torch.Generator().manual_seed(1234 + source.group)
     rows = torch.randn(source.shape, generator=generator, dtype=torch.float32, device="cpu")
     return rows.double().numpy() * source.scale
@@ -127,7 +126,7 @@ def _with_mask(source: RowSource, hidden: Array, fill: float = -math.inf) -> Arr
 
 
 def _masked_shard(source: RowSource) -> Array:
-    """Draw rows in which one shard is -inf, or in every third row all shards but one. A lone shard is halved."""
+    """Draw rows with one shard at -inf, or in every third row all but one. A single shard counts as two halves."""
     part = source.owner if len(source.shards) > 1 else np.arange(source.classes) * 2 // source.classes
     chosen = source.cycle(range(part.max() + 1))[:, None]
     all_others = (np.arange(source.count) % 3 == 2)[:, None]

@@ -1,4 +1,4 @@
-"""Problems (table entries, independent of any adapter) and families (a problem over all dtypes and world sizes)."""
+"""A *problem* is a test input that is not yet fitted to a loss. A *family* repeats it over dtypes and world sizes."""
 
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field, replace
@@ -25,7 +25,7 @@ EVERY_DTYPE = " ".join(DTYPES)
 
 @dataclass(frozen=True)
 class FileBlock:
-    """Rows ``start:stop`` of a user's file."""
+    """The tokens ``start:stop`` of a user's ``--logits`` file."""
 
     path: str
     start: int
@@ -35,7 +35,7 @@ class FileBlock:
 
 @dataclass(frozen=True)
 class Problem(BaseProblem):
-    """One row of the table of a loss's test inputs: the sizes, the values and the manner of a call."""
+    """One row of the table of test inputs: their sizes, their values, and how the loss is called on them."""
 
     layout: str = "vocab"
     head: str = "logits"
@@ -190,14 +190,15 @@ def family(
 
 
 def edition(number: int, *families: Family, **fields: Any) -> list[Family]:
-    """Mark ``families`` as added in edition ``number`` of the suite, which never changes. All get these ``fields``."""
+    """Return copies of ``families`` marked as added in release ``number`` of the suite, with ``fields`` set on each."""
     return [replace(entry, problem=replace(entry.problem, edition=number, **fields)) for entry in families]
 
 
 def also_at_quick(families: Iterable[Family], **dtypes: str) -> list[Family]:
-    """Return copies of the named families that run at level quick, in the given dtype and at one world size.
+    """Return a copy, named ``<name>_quick``, of each family given as ``name=dtype``, which runs even at level quick.
 
-    The originals keep their levels, since a baseline records what each level ran. The copies need an ``edition``.
+    It runs in that dtype at one world size, and still needs an ``edition``. The originals keep their levels, since a
+    user's baseline of known failures records what each level ran.
     """
     by_name, copies = {entry.problem.name: entry for entry in families}, []
     for name, dtype in dtypes.items():

@@ -1,6 +1,6 @@
-"""The families that any operation can take. Operations, layouts and checks add their own.
+"""The test cases for every kind of loss. A *family* is a named case, with its dtypes at levels quick, standard, full.
 
-A problem's name is part of case ids, which users keep in baselines: add rows in a new edition, and never change one.
+A name is part of case ids, which users keep in baselines: add rows in a new ``edition``, and never change one.
 """
 
 import math

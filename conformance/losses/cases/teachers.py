@@ -14,10 +14,10 @@ MASKS = ("teacher", "student")  # the side that is masked, if it is not both
 
 
 def masked(case: Case, student: Array, teacher: Array) -> tuple[Array, Array]:
-    """Return ``(student, teacher)`` with the student's masked columns applied as ``problem.teacher.masked`` asks.
+    """Return ``(student, teacher)`` logits in which the columns that are masked in ``student`` are masked in both.
 
-    By default both are masked. If only one side is, then only in every second row, so that the other rows have a finite
-    loss.
+    If ``problem.teacher.masked`` names one side, only that side is masked, and only in every second row, so that the
+    other rows have a finite loss.
     """
     hidden, side = student <= LOWEST, case.problem.teacher.masked
     if side is None:
@@ -48,7 +48,7 @@ def top(rows: Array, k: int) -> Array:
 
 
 def with_a_clear_top(case: Case, rows: Array, k: int) -> Array:
-    """Separate each row's top k from the other classes.
+    """Return the logits ``rows`` with a gap between each row's top k and its other classes.
 
     Then no rounding or underflow, of the logits or their probabilities, changes which classes are the top k.
     """
@@ -64,7 +64,7 @@ def with_a_clear_top(case: Case, rows: Array, k: int) -> Array:
 def sure_student(student: Array, teacher: Array) -> Array:
     """Return the ``student``'s logits with the teacher's likeliest class raised by 15 to 70, from row to row.
 
-    The student's tail then runs from about 1e-6 to 1e-30, which fp32 holds, but not as 1 minus the top k.
+    The other classes then share a probability of about 1e-6 to 1e-30, which fp32 holds, but not as 1 minus the top k.
     """
     raised = student.copy()
     raised[np.arange(len(student)), teacher.argmax(1)] += np.linspace(70, 15, len(student))

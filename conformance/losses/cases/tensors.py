@@ -26,7 +26,7 @@ PER_LOGIT = (Axis.TOKENS, Axis.CLASSES)
 
 @dataclass(frozen=True)
 class Spec:
-    """The description of one input or result, from which the suite derives how to split, monitor and judge it."""
+    """The name and axes of one input or result of a loss, and how the suite must split, pass and compare it."""
 
     name: str
     axes: tuple[Axis, ...]

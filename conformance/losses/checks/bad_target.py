@@ -1,4 +1,4 @@
-"""The ``bad_target`` check: a class id out of range, or not among its candidates, must raise or give NaN.
+"""The ``bad_target`` check: a target out of range, or not among the classes that sampling kept, must raise or give NaN.
 
 No rank may return a number for that token, and no rank that holds the token may be left waiting in a collective.
 """
@@ -99,7 +99,7 @@ def bad_target(evidence: Evidence) -> Finding | None:
 
 
 def judge_bad_id(evidence: Evidence, scenario: Scenario) -> Finding:
-    """Judge a scenario that passed a bad class id: fail on lost ranks, on a number for that token, or on a hang."""
+    """Judge ``scenario``'s call with a bad class id: fail on a crash, a hang, or a number for that token."""
     case, outcome = evidence.case, evidence.outcomes[scenario]
     bad = f"class id {bad_id(case)} of {case.partition.classes} classes"
     if "candidates" in case.problem.options:

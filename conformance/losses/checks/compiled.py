@@ -25,7 +25,7 @@ from conformance.losses.operations import sampled
 def _family(
     name: str, quick: str, standard: str, backend: str = "aot_eager", dynamic: bool = False, **fields: Any
 ) -> Family:
-    """Build a family of this check. Compiling takes seconds, so below level full it runs at one world size only."""
+    """Define a test case of this check. Compiling takes seconds, so below level full it runs at one world size only."""
     fields |= {"compilation": Compilation(backend, dynamic), "bad_id": "end"}
     limits: dict[str, Any] = {"one_world": "standard", "time_limit": 10, "optional": True, "targets": "edges"}
     return family(name, quick, standard, standard, probe="compiled", **limits | fields)
@@ -53,7 +53,7 @@ FAMILIES += edition(
 
 
 def _compiled(run: Callable[[Caller], None], caller: Caller) -> None:
-    """Call ``run(caller)`` with the loss under ``torch.compile``. A case's scenarios all share one compiled function.
+    """Call ``run(caller)`` with the loss under ``torch.compile``. All the calls of a case share one compiled function.
 
     ``caller.extra`` becomes a list with one entry for each graph that has been compiled.
     """

@@ -23,7 +23,7 @@ from conformance.report.model import HostSync
 
 
 def _watched(caller: Caller) -> None:
-    """Run one call under the device watch, and leave the resulting ``DeviceUse`` in ``caller.extra``."""
+    """Run one call while tracking which tensors would be on a GPU, and leave what was seen in ``caller.extra``."""
     watch = caller.rank.watch
 
     @contextlib.contextmanager
@@ -70,7 +70,7 @@ def device(evidence: Evidence) -> Finding | None:
 
 
 def _judge_placement(evidence: Evidence, outcome: Outcome) -> Finding | None:
-    """Return a finding for an operation of the watched call that would raise on a GPU, or None if there was none."""
+    """Return a finding for an op of the tracked call that would raise on a GPU, or None if there was none."""
     faults = [(rank, fault) for rank, log in outcome.payloads.items() if log.extra for fault in log.extra.device_faults]
     if not faults or (evidence.judging.device != "cpu" and outcome.finished):  # trust a real GPU's success
         return None
@@ -83,7 +83,7 @@ def _judge_placement(evidence: Evidence, outcome: Outcome) -> Finding | None:
 
 
 def _judge_values(evidence: Evidence, outcome: Outcome) -> Finding | None:
-    """Fail if the watched call, which may take a branch meant for GPUs, is wrong where the plain call is right."""
+    """Fail if the tracked call, which may take a branch meant for GPUs, is wrong where an untracked call is right."""
     if not evidence.outcomes[ONCE].finished:
         return None
     if not outcome.finished:

@@ -34,15 +34,15 @@ def check(
     applies: Callable[[Problem, Adapter], bool] = lambda problem, adapter: True,
     refusal: Callable[[Adapter], str | None] = lambda adapter: None,
 ) -> Callable[[Judge], Judge]:
-    """Register a function as a check under its own name. It returns a case's finding, or None if it cannot judge it.
+    """Register a function as a check under its own name. It returns its verdict on a test case, or None if it has none.
 
     Args:
-        edition: The edition of the suite that added it, which never changes.
+        edition: The release of the suite that added the check, which never changes.
         order: Cases run in increasing order of this, summed over their checks.
-        families: Gives the problems that it adds to a run. It then judges only those whose ``probe`` is its name.
-        scenarios: Gives the calls that it needs on the ranks, besides the one plain call that every case has.
-        applies: Says whether it judges a problem, if it has no families of its own.
-        refusal: Says why its problems cannot test an adapter, which makes them "unsupported".
+        families: Gives the test cases that the check adds. It then judges only those whose ``probe`` is its name.
+        scenarios: Gives the scripts of calls that it needs on the ranks, besides the one call that every case has.
+        applies: Says whether it judges a case, if it adds none of its own.
+        refusal: Says why its cases cannot test a declared loss (``Adapter``), which makes them "unsupported".
     """
 
     def register(judge: Judge) -> Judge:

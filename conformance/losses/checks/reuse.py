@@ -70,7 +70,7 @@ def _refilled(caller: Caller) -> None:
 
 
 def _varied(case: Case) -> list[tuple[str, int]]:
-    """List the case's options that get another value, each with its variant of the inputs. Those take turns."""
+    """List the case's options that are to be varied, each with the set of inputs to use for it: 1 and 0 in turn."""
     names = [name for name in _VARIED if name in case.problem.options]
     return [(name, (index + 1) % 2) for index, name in enumerate(names)]
 
@@ -127,7 +127,7 @@ def reuse(evidence: Evidence) -> Finding | None:
 
 
 def _judge_other_options(evidence: Evidence) -> Finding | None:
-    """Judge calls that shared their tensors with calls with other options, as the heads of one model share labels."""
+    """Fail if a result changes when other calls use the same tensors with other options, as one model's heads do."""
     outcome = evidence.outcomes[OTHER_OPTIONS]
     if any(call.mutations for call in evidence.calls(ONCE).values()):
         return None  # the first call spoils the next one's input, which is for `non_mutation` to say

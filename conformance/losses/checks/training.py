@@ -171,10 +171,9 @@ def _calls(evidence: Evidence, scenario: Scenario) -> list[tuple[str, dict[int, 
 
 
 def _added(total: Call, before: Call, alone: Call) -> Call:
-    """Return ``total`` with its accumulated gradients reduced to what its own backward added to those of ``before``.
+    """Return the call ``total`` with the gradients of the earlier call ``before`` subtracted from its accumulated ones.
 
-    Where that differs from the single call ``alone`` by no more than the rounding of the addition, ``alone``'s value is
-    used.
+    Where the difference is within the addition's rounding of the gradient of the single call ``alone``, that is used.
     """
     added: dict[str, Tensor | None] = {}
     for name, now in (total.gradients or {}).items():

@@ -1,4 +1,4 @@
-"""Where the logits come from, one head to a file: they are given, or are the product of hidden states and a weight."""
+"""Heads, one in each file, which say whether a loss is given logits or computes them as ``hidden @ weight.T``."""
 
 from conformance.losses.cases.case import Case
 from conformance.losses.heads.base import Head

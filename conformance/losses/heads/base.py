@@ -1,7 +1,7 @@
-"""The base class of heads, which say how the logits are computed from the adapter's inputs.
+"""The base class of heads, which say how the logits are computed from the loss's inputs.
 
 Those inputs are the head's *factors*: the logits themselves, or hidden states and a weight. A head knows nothing of
-ranks: the layout splits each factor by its axes.
+sharding. ``columns`` is the vocabulary size with any padding, and ``classes`` the size without it.
 """
 
 from abc import ABC, abstractmethod
@@ -37,7 +37,7 @@ class Head(ABC):
 
     @abstractmethod
     def factors(self, conventions: Mapping[str, str]) -> tuple[Spec, ...]:
-        """Describe the inputs that make the logits, in the order in which the adapter takes them."""
+        """Describe the inputs that make the logits, in the order in which the loss takes them."""
 
     def largest_scale(self, case: Case) -> float:
         """Return the largest scale at which logits, which reach 6 times the scale, have finite differences.
@@ -59,7 +59,7 @@ class Head(ABC):
 
     @abstractmethod
     def logits(self, factors: Sequence[Tensor]) -> Tensor:
-        """Compute the ``[tokens, columns]`` logits in fp64, from the very values that the implementation got."""
+        """Compute the ``[tokens, columns]`` logits in fp64, from the very values that the loss under test got."""
 
     @abstractmethod
     def logits_error(self, case: Case, factors: Sequence[Tensor], logits: Tensor) -> Tensor:
@@ -71,10 +71,9 @@ class Head(ABC):
     ) -> list[Expected]:
         """Return each factor's expected gradient, from the ``[tokens, columns]`` gradient of the logits.
 
-        ``exact`` is that gradient in fp64, ``own`` is PyTorch's in the case's dtype, and ``tolerance`` is its
-        tolerance.
+        ``exact`` is that gradient in fp64, ``own`` is PyTorch's in the case's dtype, and ``tolerance`` its tolerance.
         """
 
     def hypotheses(self, case: Case) -> Iterable[FaultHypothesis]:
-        """Yield the usual faults of such a head, for the report to try as causes."""
+        """Yield guesses at what a wrong loss with this head computes, to be tested as causes of a failure."""
         return ()

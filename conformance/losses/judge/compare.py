@@ -47,11 +47,10 @@ class Comparison:
 def compare(
     case: Case, spec: Spec, rank: int, group: int, region: Region, terms: list[Tensor], expected: Expected
 ) -> Comparison:
-    """Compare the sum of ``terms`` with ``region`` of the expected tensor.
+    """Compare the sum of ``terms``, one tensor for each contributing rank, with ``expected.value[region]``.
 
-    ``terms`` has one tensor for each rank that contributes to the sum. Each has the shape of the region. If the problem
-    is repeated (``copies > 1``), a tensor with token axes has a leading axis of 2: its minimum and maximum over the
-    copies.
+    Each term has the shape of that region. But if the case repeats its tokens (``Problem.copies > 1``), a term with
+    token axes has a further leading axis of 2: its minimum and maximum over the repeats.
     """
     value, tolerance = expected.value[region], expected.tolerance[region]
     got, limit = sum((term.double() for term in terms[1:]), terms[0].double()), math.inf

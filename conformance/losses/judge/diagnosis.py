@@ -1,7 +1,7 @@
 """Finding the likely cause of wrong values, by testing fault hypotheses: guesses at what the loss computed instead.
 
-A hypothesis counts only where the right answer is off by far more than rounding. ``report/consensus.py`` then holds it
-against the run's other failures.
+Guesses are tested only where the loss is off by far more than rounding. ``report/consensus.py`` then checks a guess
+that fits against the run's other failures.
 """
 
 import math
@@ -30,8 +30,8 @@ def diagnose(
     """Test known faults against a loss's wrong values, and return which of them reproduce the values and which do not.
 
     ``held`` has each rank's results or gradients, ``comparisons`` their errors against the reference, and ``variant``
-    selects the set of inputs. ``symptom`` is reported if no cause is kept. Returns None if the error is too near the
-    tolerance to diagnose.
+    selects the set of inputs. ``symptom`` is what the report says if it names no cause. Returns None if the error is
+    too near the tolerance to diagnose.
     """
     wrong = [comparison for comparison in comparisons if comparison.share > 1]
     if _is_fp32_inside(evidence, wrong):

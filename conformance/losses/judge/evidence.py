@@ -1,4 +1,4 @@
-"""The data from which the checks judge one case."""
+"""The data from which the checks judge one test case: what the ranks returned, and what they should have."""
 
 import functools
 from collections.abc import Callable, Iterator
@@ -25,10 +25,9 @@ TensorsByRank = dict[int, dict[str, Tensor]]  # by global rank, then by name
 
 @dataclass(frozen=True)
 class Evidence:
-    """A case and the outcomes of its scenarios, with its inputs and reference values computed on demand.
+    """A test case and what the ranks saw in each *scenario* (a script of calls), with its reference computed on demand.
 
-    In the methods, ``group`` is the index of a group of ranks, and ``variant`` selects one of the case's sets of
-    inputs.
+    In the methods, ``group`` numbers a group of ranks, and ``variant`` one of the case's random sets of inputs.
     """
 
     case: Case
@@ -50,12 +49,12 @@ class Evidence:
 
     @property
     def shared_outcomes(self) -> dict[Scenario, Outcome]:
-        """The outcomes that any check may judge: those of the scenarios that are not ``isolated``."""
+        """The outcomes that any check may judge: all but those of ``isolated`` scenarios, which belong to one check."""
         return {scenario: outcome for scenario, outcome in self.outcomes.items() if not scenario.isolated}
 
     @property
     def plain_calls(self) -> dict[int, dict[int, Call]]:
-        """The calls of the scenarios that are one plain call, by variant of the inputs and then by global rank."""
+        """The calls that are just one forward and backward, by variant of the inputs and then by global rank."""
         return {scenario.variant: self.calls(scenario) for scenario in self.outcomes if scenario.variant is not None}
 
     def inputs(self, group: int, variant: int = 0) -> Inputs:
@@ -112,7 +111,7 @@ class Evidence:
         return held if len(held) == self.case.grouping.world else {}
 
     def compare(self, held: TensorsByRank, variant: int) -> Iterator[Comparison]:
-        """Compare each tensor in ``held`` with its part of the reference, summed over ranks if the layout says so."""
+        """Compare the ranks' tensors ``held`` with their parts of the reference, after adding up any partial sums."""
         case, layout = self.case, layouts.of(self.case)
         for group, members in enumerate(case.grouping.members):
             for spec in (self.specs[name] for name in held.get(members[0], ())):

@@ -1,4 +1,4 @@
-"""The severity of wrong values. ``imprecise`` is earned by a second tolerance, never by the size of the error."""
+"""The severity of wrong values. They are ``imprecise`` if a 16-bit softmax explains them, never for being close."""
 
 from collections.abc import Iterable, Sequence
 
@@ -13,9 +13,9 @@ from conformance.losses.judge.evidence import Evidence, TensorsByRank
 def of_values(evidence: Evidence, held: TensorsByRank, comparisons: Sequence[Comparison], variant: int) -> Severity:
     """Return how grave a numeric failure is: the gravest severity of any element that is outside its tolerance.
 
-    ``comparisons`` compare the ranks' tensors ``held`` with the reference. A gradient for a constant input is a
-    "side_effect". A finite value that hides a non-finite input is "unguarded". Other errors are "imprecise" if a 16-bit
-    softmax would account for them, and otherwise "wrong".
+    ``comparisons`` compare the ranks' tensors ``held`` with the reference. A gradient for an input that must get none,
+    such as a teacher, is a "side_effect". A finite value that hides a non-finite input is "unguarded". Other errors are
+    "imprecise" if a 16-bit softmax would account for them, and otherwise "wrong".
     """
     found = set[Severity]()
     numeric = [_numerically_wrong(evidence, part).any() for part in comparisons]
@@ -46,5 +46,5 @@ def _hides_non_finite(evidence: Evidence, part: Comparison) -> Tensor:
 
 
 def _numerically_wrong(evidence: Evidence, part: Comparison) -> Tensor:
-    """Mask the elements outside their tolerance, except hidden non-finite values and constants' gradients."""
+    """Return a mask of the elements outside their tolerance, but for hidden NaNs and a teacher's stray gradient."""
     return (part.shares > 1) & ~_hides_non_finite(evidence, part) & (not part.spec.constant)

@@ -1,4 +1,4 @@
-"""Judgements that several checks share."""
+"""Verdicts that several checks share. ``calls`` are by global rank, and ``variant`` numbers their set of inputs."""
 
 import math
 from collections.abc import Iterable
@@ -32,7 +32,7 @@ def of_gradients(evidence: Evidence, calls: dict[int, Call], variant: int) -> Fi
 
 
 def against_the_reference(evidence: Evidence, held: TensorsByRank, variant: int) -> Finding | None:
-    """Judge the tensors in ``held`` against the reference, adding a likely cause if one fits. None if it is empty."""
+    """Judge the ranks' tensors ``held`` against the reference, with a likely cause if one fits. None if it is empty."""
     if not held:
         return None
     comparisons = list(evidence.compare(held, variant))

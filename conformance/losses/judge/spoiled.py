@@ -33,7 +33,7 @@ def swallowed(evidence: Evidence, comparisons: Sequence[Comparison], variant: in
 
 
 def is_judged_by_rows(spec: Spec) -> bool:
-    """Return whether a NaN may show anywhere in its row. In other results it is judged element by element."""
+    """Return whether a NaN may show anywhere in its token's row, as in a gradient, and not just at the same element."""
     return not spec.returned or Axis.CLASSES in spec.axes
 
 

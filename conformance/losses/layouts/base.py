@@ -1,4 +1,4 @@
-"""The base class of layouts, and the types that describe a rank's part of a tensor."""
+"""The base class of *layouts*, the ways to shard a loss's tensors. An *adapter* is a loss and what it declares."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Mapping
@@ -24,7 +24,7 @@ ALL = slice(None)
 
 
 class Malformed(Exception):
-    """What the adapter returned is not of the kind or shape that it declares."""
+    """The loss returned an object of another type or shape than it declares."""
 
 
 @dataclass(frozen=True)
@@ -41,7 +41,7 @@ class Holding:
 class Piece:
     """A set of ranks whose tensors are summed before they are compared with the reference.
 
-    The sum must equal ``factor`` times the first rank's region of the unsharded tensor.
+    The sum must equal ``factor`` times the part of the unsharded reference that the first of those ranks holds.
     """
 
     ranks: tuple[int, ...]
@@ -51,8 +51,7 @@ class Piece:
 class Layout(ABC):
     """A way to split the tensors over the ranks, and to put the ranks' results together again.
 
-    The default methods assume plain tensors, and a loss that every rank gets whole. Ranks are numbered within the
-    group.
+    The defaults assume plain tensors, and a loss that every rank gets whole. Ranks are numbered within their group.
     """
 
     name: str
@@ -64,17 +63,17 @@ class Layout(ABC):
     # Fitting
 
     def without(self, adapter: Adapter) -> frozenset[str]:
-        """Return the words of ``supports`` that mean nothing in this layout, for the adapter's operation and head."""
+        """Return the features (values for ``supports``) that mean nothing for this adapter's loss in this layout."""
         return frozenset()
 
     def refusal(self, adapter: Adapter) -> str | None:
         """Return the reason why this layout cannot serve the adapter's declaration, or None if it can."""
         if adapter.conventions["mean_over"] != "tokens":
-            return f"a mean over sequences needs the batch layout: the tokens of the {self.name} layout have no rows"
+            return "a mean over sequences needs the batch layout: declare layout='batch', or mean_over='tokens'"
         return None
 
     def families(self, ranks: int) -> Iterable[Family]:
-        """Return the families that only this layout has, for ``ranks`` ranks."""
+        """Return the test cases that only this layout has, for ``ranks`` ranks."""
         return ()
 
     def fuzzed_fields(self, adapter: Adapter, ranks: int) -> dict[str, tuple[Any, ...]]:
@@ -85,7 +84,7 @@ class Layout(ABC):
         return {}
 
     def can_run(self, problem: Problem) -> bool:
-        """Return whether this layout can run the problem. If not, the problem is left out of the plan."""
+        """Return whether this layout can run the test input ``problem``. If not, a run leaves it out without a word."""
         return True
 
     def needs(self, problem: Problem) -> Problem:
@@ -99,7 +98,7 @@ class Layout(ABC):
     # Who holds what
 
     def extra_inputs(self, case: Case) -> list[Spec]:
-        """Describe the inputs that this layout adds to the operation's."""
+        """Describe the inputs that the loss gets only in this layout, such as ``cu_seqlens``."""
         return []
 
     def can_have_loss(self, case: Case) -> Tensor:
@@ -111,7 +110,7 @@ class Layout(ABC):
         return None
 
     def arrange(self, case: Case, inputs: Inputs, rng: np.random.Generator) -> Inputs:
-        """Return the operation's unsharded inputs as this layout passes them, with its ``extra_inputs`` added."""
+        """Return the unsharded ``inputs`` as this layout passes them, with its ``extra_inputs`` added."""
         return inputs
 
     @abstractmethod
@@ -137,7 +136,7 @@ class Layout(ABC):
         return [] if spec.partial or Axis.CLASSES in spec.axes else [list(range(case.grouping.size))]
 
     def factors(self, case: Case, what: str) -> Iterable[FaultHypothesis]:
-        """Yield the hypotheses that ``what``, such as "gradient of the logits", is off by a number of ranks."""
+        """Yield the guesses that ``what``, such as "gradient of the logits", is scaled by a number of ranks."""
         size, kind = case.grouping.size, "gradient" if what.startswith("gradient") else "value"
         for factor, how, times in ((1 / size, "multiplied", f"{size} x"), (size, "divided", f"1/{size} of")):
             cause = f"the {kind} is scaled by the world size: it is the right one {how} by it"
@@ -145,7 +144,7 @@ class Layout(ABC):
             yield from [FaultHypothesis(cause, case, factor=factor, fact=fact)] if size > 1 else []
 
     def hypotheses(self, case: Case, inputs: Inputs) -> Iterable[FaultHypothesis]:
-        """Yield this layout's usual faults, for the report to try as causes of a failure."""
+        """Yield guesses at what a wrong loss in this layout computes, to be tested as causes of a failure."""
         return ()
 
     # On a rank
@@ -155,7 +154,7 @@ class Layout(ABC):
         return -1
 
     def local(self, case: Case, spec: Spec, rank: int, part: Tensor) -> Tensor:
-        """Return the rank's local tensor, given ``part``, the values of its region."""
+        """Return the rank's local tensor, given ``part``: the unsharded tensor indexed by the rank's ``region``."""
         return part
 
     def wrap(self, case: Case, spec: Spec, local: Tensor, shard: Shard) -> Tensor:

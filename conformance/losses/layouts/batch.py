@@ -134,9 +134,9 @@ class Batch(Layout):
         return replace(inputs, tensors=tensors, upstream=upstream, kept=kept)
 
     def _with_labels(self, case: Case, inputs: Inputs, kept: Tensor, rng: np.random.Generator) -> Inputs:
-        """Build the ``[B, S]`` labels that the adapter receives.
+        """Return ``inputs`` with the ``[B, S]`` labels that the loss receives, which are ignored outside ``kept``.
 
-        With shift="here" they are moved to the right, so that the adapter's own shift recovers the drawn targets.
+        If the loss shifts its labels (shift="here"), they are moved right, so that its shift gives the drawn targets.
         """
         assert inputs.ids is not None
         ignore, target = inputs.options.get("ignore_index", -100), inputs.tensors["target"]
@@ -198,7 +198,7 @@ class Batch(Layout):
         shard: Shard,
         options: Mapping[str, Any],
     ) -> Any:
-        """Call the adapter once for each micro-batch of rows, and join the results."""
+        """Call the loss ``function`` once for each micro-batch of rows, and join the results."""
         call, count = super().call, case.problem.micro_batches
         if count == 1:
             return call(case, function, tensors, shard, options)
@@ -233,7 +233,7 @@ class Batch(Layout):
             yield from batch_faults.counts(case, inputs, self._owners(case))
 
     def _owners(self, case: Case) -> Tensor:
-        """Return who holds each of the ``[B, S]`` tokens, as ``token_shard * micro_batches + micro_batch``."""
+        """Return who holds each of the ``[B, S]`` tokens, as ``(dp_rank * sp + sp_rank) * micro_batches + call``."""
         owners, count = torch.zeros(case.tokens, dtype=torch.int64), case.problem.micro_batches
         for number, (rank, *_) in enumerate(_group_ranks(case, "dp", "sp")):
             rows, positions = self.holding(case, rank).tokens

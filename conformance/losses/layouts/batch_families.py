@@ -1,4 +1,4 @@
-"""The families that only the batch layout has: a set for each shape of the mesh."""
+"""Test cases for a loss over a split batch, by mesh shape. A *family* is a named case, run in several dtypes."""
 
 import functools
 from collections.abc import Iterator
@@ -34,7 +34,7 @@ def families(ranks: int) -> Iterator[Family]:
 
 
 def _released(name: str, shape: dict[str, int]) -> Iterator[Family]:
-    """Yield this layout's families for the mesh ``shape``. Their names start with ``name``."""
+    """Yield the basic families for the mesh ``shape`` (masks, documents, micro-batches), named ``name`` + suffix."""
 
     def batch_family(suffix: str, quick: bool, reduction: str = "mean", dtypes: str = "fp32", probe: str | None = None,
              **contents: Any) -> Family:  # fmt: skip
@@ -157,7 +157,7 @@ def _looking_ahead(name: str, shape: dict[str, int]) -> Iterator[Family]:
 
 
 def features(batch: BatchContents) -> frozenset[str]:
-    """Return the words of ``supports`` that such a batch calls for."""
+    """Return the features that a loss must declare in ``supports`` to be given such a batch."""
     return frozenset(
         word for word, asked in (("packed", batch.documents), ("num_tokens", batch.micro_batches)) if asked
     )

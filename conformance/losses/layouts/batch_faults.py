@@ -1,4 +1,4 @@
-"""The usual faults of a loss on a batch, as hypotheses: a wrong factor, shift or count."""
+"""Hypotheses (guesses) at what a wrong loss over a split batch computes: a wrong factor, label shift or count."""
 
 import functools
 from collections.abc import Iterator
@@ -39,7 +39,7 @@ def factors(case: Case, what: str) -> Iterator[FaultHypothesis]:
 
 
 def shares(case: Case) -> Iterator[FaultHypothesis]:
-    """Yield the hypotheses that each rank returns a part of a loss of which it should return the whole."""
+    """Yield the hypotheses that each rank returns only a part of the loss, so that the ranks' sum or mean is right."""
     for how, trainer in (("sum", "sums the ranks' gradients; DDP does not"), ("mean", "averages the ranks' gradients")):
         if case.conventions["combine"] == "same" and case.partition.mesh["dp"] * case.partition.mesh["sp"] > 1:
             advice = f"declare conventions={{'combine': {how!r}}} only if your trainer {trainer}"
@@ -56,10 +56,10 @@ def past_the_end(case: Case, distance: int) -> Tensor:
 def shifts(
     case: Case, inputs: Inputs, sequences: Tensor | None, edges: Tensor, following: Tensor
 ) -> Iterator[FaultHypothesis]:
-    """Yield the fault hypotheses in which the labels are shifted wrongly.
+    """Yield the hypotheses that the labels are shifted wrongly.
 
-    ``edges[S]`` marks the positions whose label lies in another piece of the row, and ``following[S]`` is where a shift
-    within the rank's own positions would look for it. ``sequences`` is set for a mean over sequences.
+    ``edges[S]`` marks the positions whose label lies across a shard's edge, and ``following[S]`` is where a shift
+    within the rank's own positions would look for it. ``sequences[B, S]`` numbers the sequences, for a mean over them.
     """
     ignore, positions = inputs.options.get("ignore_index", -100), torch.arange(case.tokens[1])
     if "candidates" in inputs.tensors:  # another label would not be among them
@@ -113,7 +113,7 @@ def shifts(
 def counts(case: Case, inputs: Inputs, owners: Tensor) -> Iterator[FaultHypothesis]:
     """Yield the hypotheses that a mean divides by the wrong count of tokens.
 
-    ``owners[B, S]`` says who holds each token, as ``token_shard * micro_batches + micro_batch``.
+    ``owners[B, S]`` says who holds each token, as ``(dp_rank * sp + sp_rank) * micro_batches + micro_batch``.
     """
     for words, part in _parts(case, owners):
         if (number := len(part.unique())) > 1:

@@ -51,7 +51,7 @@ def coordinates(case: Case, rank: int) -> dict[str, int]:
 
 
 def _other_placements(name: str, shape: dict[str, int]) -> Iterator[Family]:
-    """Yield families for this mesh shape with replicated or partial logits, or reordered dimensions or ranks."""
+    """Yield test cases for this mesh shape with replicated or partial logits, or reordered dimensions or ranks."""
     spread = [dim for dim, size in shape.items() if size > 1]
     for dim in spread:
         quick = "fp32" if len(spread) == 1 and dim != "sp" else ""

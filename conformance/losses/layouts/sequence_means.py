@@ -1,4 +1,4 @@
-"""The arithmetic of a mean over sequences. ``sequences[B, S]`` numbers the sequence that each token belongs to."""
+"""A mean over sequences: ``sequences[B, S]`` numbers each token's sequence, and ``kept`` marks those with a loss."""
 
 import torch
 from torch import Tensor
@@ -23,6 +23,6 @@ def count(sequences: Tensor, kept: Tensor) -> Tensor:
 
 
 def shares(sequences: Tensor, kept: Tensor, divisor: Tensor | int | None = None) -> Tensor:
-    """Return each token's weight in the sum of the sequences' own means over ``divisor``, by default their count."""
+    """Return each token's weight in ``sum(mean of each sequence) / divisor``. By default that is the sequence count."""
     divisor = max(int(count(sequences, kept) if divisor is None else divisor), 1)
     return kept.double() / lengths(sequences, kept)[sequences].clamp(min=1) / divisor

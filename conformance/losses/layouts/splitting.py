@@ -1,4 +1,4 @@
-"""Functions that choose shard sizes along the classes and the tokens, and the shape of a mesh."""
+"""Choosing shard sizes and a mesh shape for a test input (``problem``) and a loss's declaration (``adapter``)."""
 
 import itertools
 import zlib
@@ -24,8 +24,8 @@ def part(sizes: Sequence[int], index: int) -> slice:
 def classes(problem: Problem, adapter: Adapter, parts: int, rule: SplitRule | None, even: bool = False) -> Partition:
     """Split the classes into ``parts`` shards, with the problem's padding. The tokens are left unsplit.
 
-    ``rule`` is the adapter's way to split uneven sizes, or None if it takes any. ``even`` forces equal shards, even if
-    the problem asks for uneven ones.
+    ``rule(total, parts)`` gives the uneven sizes that the loss expects, or is None if it takes any. ``even`` forces
+    equal shards, even if the problem asks for uneven ones.
     """
     if problem.file:
         return _file_classes(problem, adapter, parts, rule)
@@ -103,7 +103,7 @@ def _file_classes(problem: Problem, adapter: Adapter, parts: int, rule: SplitRul
 
 
 def _uneven(total: int, parts: int, split: str, rule: SplitRule | None) -> tuple[int, ...]:
-    """Return ``parts`` unequal sizes. Ragged ones add up to about ``total``; the other splits leave a shard empty."""
+    """Return ``parts`` unequal sizes. With ``split="ragged"`` they sum to about ``total``; else a shard is empty."""
     if rule is not None:
         # The rule picks the sizes, so pick a total that it cannot split evenly, or that is too small to fill every
         # shard.
@@ -119,5 +119,6 @@ def _apply(rule: SplitRule, total: int, parts: int) -> tuple[int, ...]:
     """Return ``rule(total, parts)``, or raise ``DeclarationError`` if those sizes are not a valid split."""
     sizes = tuple(rule(total, parts))
     if len(sizes) != parts or sum(sizes) != total or min(sizes) < 0:
-        raise DeclarationError(f"split({total}, {parts}) must give {parts} sizes that sum to {total}, got {sizes}")
+        call = f"the adapter's split({total}, {parts})"
+        raise DeclarationError(f"{call} must give {parts} sizes that sum to {total}, got {sizes}")
     return sizes

@@ -1,4 +1,4 @@
-"""The base class of operations, and helpers that all operations share."""
+"""The base class of *operations*, the kinds of loss (such as cross-entropy), and the helpers that they share."""
 
 import math
 from abc import ABC, abstractmethod
@@ -66,7 +66,7 @@ class Answer:
 
 
 class Operation(ABC):
-    """A kind of loss: its tensors, its families, its fp64 reference and its tolerance."""
+    """A kind of loss: its tensors, its test cases (``families``), its fp64 reference and its tolerance."""
 
     name: str
     layouts: tuple[str, ...] | None = None  # None for all
@@ -82,14 +82,14 @@ class Operation(ABC):
 
     @abstractmethod
     def arguments(self, head: str, conventions: Mapping[str, str]) -> list[Spec]:
-        """Describe the positional inputs, in the order in which the adapter takes them."""
+        """Describe the positional inputs, in the order in which the loss takes them."""
 
     def keywords(self, case: Case) -> list[Spec]:
         """Describe the tensors that are passed by keyword."""
         return []
 
     def results(self, case: Case) -> list[Spec]:
-        """Describe the values that the adapter returns, in order."""
+        """Describe the values that the loss returns, in order."""
         axes = PER_TOKEN if case.problem.reduction == "none" else ()
         return [Spec("loss", axes, differentiable=True, returned=True)]
 
@@ -98,14 +98,14 @@ class Operation(ABC):
         return problem
 
     def check_sizes(self, case: Case) -> None:  # noqa: B027
-        """Raise ``Unsupported`` if the operation has no reference at the sizes that the layout chose."""
+        """Raise ``Unsupported`` if the right answer is not defined at the case's sizes, such as for a single class."""
 
     def is_well_defined(self, problem: Problem) -> bool:
         """Return whether all correct losses agree on this problem's result. Only `conformance fuzz` calls this."""
         return not (problem.non_finite and "ignored" in problem.non_finite and not problem.ignored)
 
     def notes(self, problem: Problem, adapter: Adapter) -> tuple[str, ...]:
-        """Return remarks for the report on how the problem was changed to fit the adapter."""
+        """Return remarks for the report on how the inputs were changed to suit what the loss declares."""
         return ()
 
     def reads_ids(self, returns: Sequence[str]) -> bool:
@@ -121,7 +121,7 @@ class Operation(ABC):
         """Compute the expected value and tolerance of each result and each input's gradient, keyed by spec name."""
 
     def hypotheses(self, case: Case, inputs: Inputs) -> Iterable[FaultHypothesis]:
-        """Yield this operation's usual faults, for the report to try as causes of a failure."""
+        """Yield guesses at what a wrong loss of this kind computes, to be tested as causes of a failure."""
         return ()
 
     def specs(self, case: Case) -> dict[str, Spec]:
@@ -130,9 +130,9 @@ class Operation(ABC):
         return {spec.name: spec for spec in (*inputs, *layouts.of(case).extra_inputs(case), *self.results(case))}
 
     def make(self, case: Case, seed: int, group: int = 0, variant: int = 0, bad_id: int | None = None) -> Inputs:
-        """Draw the case's inputs from ``seed``, and let the layout arrange them.
+        """Draw the case's unsharded inputs from ``seed``, with any masks and tensors that its layout of shards adds.
 
-        Each ``group`` of ranks and each ``variant`` gets different values. See ``draw`` for ``bad_id``.
+        Each ``group`` of ranks and each ``variant`` number gets different values. See ``draw`` for ``bad_id``.
         """
         scale = case.problem.scale if math.isfinite(case.problem.scale) else heads.of(case).largest_scale(case)
         row_source = drawing.row_source(case, seed, group, variant, scale)
@@ -146,7 +146,7 @@ def bad_token(case: Case) -> int:
 
 
 def plain_options(case: Case) -> dict[str, float | int | str]:
-    """Return the keyword arguments for the adapter that are not tensors."""
+    """Return the loss's keyword arguments that are not tensors."""
     options: dict[str, float | int | str] = {n: value for n, value in case.problem.options.items() if value is not True}
     if case.partition.vocab_size:
         options["vocab_size"] = case.partition.vocab_size

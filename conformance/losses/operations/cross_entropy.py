@@ -228,9 +228,9 @@ def _labels(problem: Problem, row_source: RowSource, rows: Array) -> Array:
 
 
 def _candidates(case: Case, row_source: RowSource, rows: Array, labels: Array, bad_id: int | None) -> Array:
-    """Draw each token's candidates, among which is its target, unless that is ``bad_id``.
+    """Draw the ``[tokens, k]`` ids of the classes that sampling kept. They include the target, unless it is ``bad_id``.
 
-    Nothing was sampled for a prompt, so every second ignored token has none, unless the softmax there is judged.
+    Nothing was sampled for a prompt, so every second ignored token has none, unless the loss returns its softmax.
     """
     is_kept = labels != _ignore_index(case.problem)
     has_set = is_kept | ((~is_kept).cumsum() % 2 == 0) | ("softmax" in case.returns)
@@ -252,7 +252,7 @@ def _class_weight(problem: Problem, row_source: RowSource) -> Array:
 
 
 def _smoothing(case: Case) -> float:
-    """Return the ``label_smoothing`` at which PyTorch has the same target distribution as the case's convention."""
+    """Return the ``label_smoothing`` at which PyTorch has the target distribution that the loss declares."""
     amount, classes = float(case.problem.options.get("label_smoothing", 0.0)), case.partition.classes
     return amount * classes / (classes - 1) if amount and case.conventions["smoothing"] == "others" else amount
 
@@ -278,7 +278,7 @@ def _solve(case: Case, inputs: Inputs, raw: Tensor, classes_second: bool = False
 
 
 def _sum_over_the_count(case: Case, inputs: Inputs, raw: Tensor, judging: Judging) -> Answer:
-    """Compute a mean as a rank must whose count is shared: PyTorch's sum in the case's dtype, over that count.
+    """Compute the mean as a data-parallel rank does: PyTorch's sum in the case's dtype, over all ranks' token count.
 
     This rounds the upstream gradient in other places than PyTorch's own mean does.
     """
@@ -334,7 +334,7 @@ class _Tolerances:
     """The tolerances of each result before any reduction (``results``), and of the logits' gradient."""
 
     def __init__(self, case: Case, inputs: Inputs, logits: Logits, shares: Tensor | None, roundoff: float) -> None:
-        """``shares`` and ``roundoff`` describe a mean whose tokens weigh differently: see ``means``."""
+        """``shares`` is each token's weight in the mean (None if all are equal), ``roundoff`` its relative error."""
         self.results: dict[str, Tensor] = {}
         self._case, self._logits, self._softmax = case, logits, Softmax(case, logits)
         self._kept, self._padding = inputs.kept.reshape(-1, 1), case.partition.columns - case.partition.classes

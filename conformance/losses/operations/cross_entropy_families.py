@@ -1,4 +1,4 @@
-"""The families of cases that a cross-entropy has, beside those that every operation shares."""
+"""The test cases that only a cross-entropy has. A *family* is a named case, run in several dtypes and world sizes."""
 
 from collections.abc import Callable
 from typing import Any

@@ -222,12 +222,12 @@ class Distillation(Operation):
         return given.log() if self._teacher_format(case) == "probs" else given
 
     def _teacher(self, case: Case, inputs: Inputs, given: Tensor, ids: Tensor | None) -> tuple[Tensor, Tensor | None]:
-        """Return the teacher's log-probabilities in the divergence, and its softmax (None if there is a top k)."""
+        """Return the teacher's log-probabilities at the compared classes, and its softmax (None with a top k)."""
         z = options.applied(self._teacher_case(case), inputs, self._logits(case, given))
         return _compared_log_probs(case, z, ids), (z.softmax(1) if ids is None else None)
 
     def _teacher_side(self, case: Case, inputs: Inputs, ids: Tensor | None, judging: Judging) -> Side:
-        """Return the teacher's log-probabilities in the divergence, with their allowed errors."""
+        """Return the teacher's log-probabilities at the compared classes, with the errors that a loss may have."""
         head, factors = heads.of(case), [inputs.tensors[name] for name in self._teacher_names(case)]
         z, tempered = self._logits(case, self._teacher_input(case, inputs)), self._teacher_case(case)
         logits = options.carried(tempered, inputs, z, head.logits_error(case, factors, z), judging.strict)
@@ -288,7 +288,7 @@ class Distillation(Operation):
     def _relax_expected(
         self, case: Case, inputs: Inputs, found: dict[str, Expected], exact: Answer, given: Tensor
     ) -> dict[str, Expected]:
-        """Relax the expectations ``found`` wherever correct losses may differ from each other."""
+        """Return ``found``, the expected tensors by name, loosened wherever correct losses may differ."""
         problem = case.problem
         if not means.divisor(case, inputs) and case.conventions["all_ignored"] == "nan":
             return {name: entry.allowing_non_finite(torch.tensor(True)) for name, entry in found.items()}
@@ -309,7 +309,7 @@ class Distillation(Operation):
 def drawn(case: Case, row_source: RowSource) -> tuple[list[Array], Array, list[Array], Array]:
     """Draw a distillation's random inputs, as (student inputs, student logits, teacher inputs, teacher logits).
 
-    The inputs are the arrays from which the head makes the logits, which are ``[tokens, classes]``.
+    The logits are ``[tokens, classes]``. The inputs are ``[padded logits]``, or ``[hidden, weight]`` for a fused loss.
     """
     head, problem, asked = heads.of(case), case.problem, case.problem.teacher
     student, rows = head.draw(case, row_source)

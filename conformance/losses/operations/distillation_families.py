@@ -1,4 +1,4 @@
-"""The families of cases that a distillation has: those of the shared table that apply, and its own."""
+"""The test cases of a distillation loss. A *family* is a named case, run in several dtypes and world sizes."""
 
 import math
 from collections.abc import Iterable

@@ -1,4 +1,4 @@
-"""Means in which tokens weigh differently: a mean over sequences, and the wrong means that fault hypotheses try."""
+"""How a loss averages its tokens: by their count, by class weights, or sequence by sequence."""
 
 import torch
 from torch import Tensor
@@ -11,7 +11,7 @@ from conformance.losses.tolerances import rounding
 
 
 def divisor(case: Case, inputs: Inputs) -> Tensor:
-    """Return a mean's denominator: the count of kept tokens, or the sum of their class weights. It is 1 if no mean."""
+    """Return a mean's denominator: the count of tokens with a loss, or their summed class weights. 1 if not a mean."""
     if case.problem.reduction != "mean":
         return torch.ones((), dtype=torch.float64)
     if "class_weight" in inputs.tensors and inputs.ids is not None:
@@ -20,9 +20,9 @@ def divisor(case: Case, inputs: Inputs) -> Tensor:
 
 
 def upstream_of_one_copy(case: Case, inputs: Inputs) -> dict[str, Tensor]:
-    """Return the fp64 upstream gradients for the reference, which computes only one copy of the tokens.
+    """Return the fp64 upstream gradients for the reference, which computes the tokens once however often they repeat.
 
-    A mean over ``Problem.copies`` copies divides the loss's upstream gradient by their number.
+    If the ranks take a mean over ``Problem.copies`` repeats, the loss's upstream gradient is divided by that number.
     """
     share = case.problem.copies if case.problem.reduction == "mean" else 1
     return {name: value.double() / (share if name == "loss" else 1) for name, value in inputs.upstream.items()}
@@ -37,7 +37,7 @@ def shares(case: Case, inputs: Inputs) -> Tensor | None:
 
 
 def weighted(case: Case, inputs: Inputs, losses: Tensor) -> Tensor | None:
-    """Reduce ``losses[tokens]`` as ``shares`` says, in their own dtype, or return None for a plain mean."""
+    """Return the sum of ``losses[tokens]`` weighted as by ``shares``, in their own dtype, or None for a plain mean."""
     if inputs.shares is not None:
         return (losses * inputs.shares.reshape(-1).to(losses)).sum()
     if (sequences := layouts.of(case).sequences(case)) is None or not inputs.kept.any():

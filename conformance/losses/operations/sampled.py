@@ -1,4 +1,4 @@
-"""The cases and the usual faults of a softmax over the classes that sampling kept."""
+"""Test cases and usual faults of a softmax over the *candidates*: the classes that top-k or top-p sampling kept."""
 
 from collections.abc import Iterator
 from dataclasses import replace
@@ -21,7 +21,7 @@ _AWKWARD: dict[str, Any] = {"split": "ragged", "padding": "few", "ignored": "som
 
 
 def fields(kind: str = "top_p", k: int = 6, **given: Any) -> dict[str, Any]:
-    """Return the fields of a family that has ``k`` candidates of this ``kind``, and whatever else is declared."""
+    """Return keywords for ``family`` that give each token ``k`` candidates of this ``kind``. ``given`` adds others."""
     own = {"options": {"candidates": True} | given.pop("options", {}), "scale": 2.0, "optional": True}
     own |= {"needs": given.pop("needs", frozenset()) | {"candidates"}}
     return own | {"values": Values(candidates=kind, candidate_count=k)} | given

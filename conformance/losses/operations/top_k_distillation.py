@@ -35,7 +35,7 @@ _CAPPED = {each.problem.name for each in distillation_families.SOFT_CAPS}
 
 
 def _rename_teacher_input(entry: Family) -> Family:
-    """Return the family with its references to the input "teacher" renamed to "teacher_log_probs"."""
+    """Return the test case ``entry`` with its references to the input "teacher" renamed to "teacher_log_probs"."""
     problem = entry.problem
     dtypes = {LOG_PROBS.name: problem.dtypes["teacher"]} if problem.dtypes else {}
     spoiled = problem.non_finite and tuple(LOG_PROBS.name if word == "teacher" else word for word in problem.non_finite)
@@ -69,9 +69,7 @@ class TopKDistillation(Distillation):
         return [*(spec for spec in super().arguments(head, conventions) if spec.factor), LOG_PROBS, IDS]
 
     def fit(self, problem: Problem, adapter: Adapter) -> Problem:
-        """Move ``top_k`` from the options to ``teacher.k``: here k is the width of the teacher's tensors, not a
-        keyword.
-        """
+        """Move ``top_k`` from the options to ``teacher.k``: here it is the teacher's tensors' width, not a keyword."""
         problem = super().fit(problem, adapter)
         keywords = dict(problem.options)
         k = keywords.pop("top_k", 4)
@@ -140,10 +138,10 @@ class TopKDistillation(Distillation):
     def _relax_expected(
         self, case: Case, inputs: Inputs, found: dict[str, Expected], exact: Answer, given: Tensor
     ) -> dict[str, Expected]:
-        """Also accept non-finite results if no token has a real tail (see ``_both_tails_empty``).
+        """Also accept non-finite results if the ids are padded, or no token has any probability outside its top k.
 
-        A loss that treats the teacher's rounding remainder as a tail finds the divergence infinite, which is not a
-        fault. Nor is it one to take the padding's -1 for a bad class id, and give NaN.
+        There, a loss that takes the teacher's rounding remainder for such a probability finds the divergence infinite,
+        which is not a fault. Nor is it one to take the padding's -1 for a bad class id, and give NaN.
         """
         found = super()._relax_expected(case, inputs, found, exact, given)
         has_no_tails = case.conventions["top_k"] == "tail" and self._both_tails_empty(case, inputs).all()

@@ -22,7 +22,7 @@ def in_use(problem: Problem) -> list[Option]:
 
 
 def feature(name: str, value: object) -> str:
-    """Return the word that an adapter needs in ``supports`` for this option. A ``value`` of True means a tensor."""
+    """Return what a loss must declare in ``supports`` to get this option. A ``value`` of True means a tensor."""
     return (OPTIONS[name].tensor_feature or name) if name in OPTIONS and value is True else name
 
 

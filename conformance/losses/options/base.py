@@ -1,4 +1,4 @@
-"""The base class of options."""
+"""The base class of options: keywords of a loss, such as ``temperature``, that transform the logits."""
 
 from abc import ABC, abstractmethod
 from typing import Any
@@ -39,7 +39,6 @@ class Option(ABC):
     def gradient(self, case: Case, to_logits: Tensor, tolerance: Tensor) -> Expected:
         """Return the expected gradient of the option's tensor.
 
-        ``to_logits`` is the ``[tokens, columns]`` gradient of the untransformed logits, and ``tolerance`` is its
-        tolerance.
+        ``to_logits`` is the ``[tokens, columns]`` gradient of the untransformed logits, within ``tolerance``.
         """
         raise NotImplementedError(f"{self.name} has no gradient")

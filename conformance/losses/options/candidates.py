@@ -31,7 +31,7 @@ class Candidates(Option):
 
 
 def _left_out(z: Tensor, candidates: Tensor) -> Tensor:
-    """Mask the ``[tokens, columns]`` logits that are no candidates. An ignored token with none keeps its whole row."""
+    """Return a ``[tokens, columns]`` mask of the logits that are not candidates. A token with none loses no logit."""
     ids, columns = candidates.reshape(-1, candidates.shape[-1]).to(z.device), z.shape[1]
     left_out = torch.ones(len(ids), columns + 1, dtype=torch.bool, device=z.device)
     left_out.scatter_(1, ids.masked_fill(ids == PADDING, columns), False)
@@ -39,9 +39,9 @@ def _left_out(z: Tensor, candidates: Tensor) -> Tensor:
 
 
 def draw(case: Case, source: RowSource, rows: Array, targets: Array, has_set: Array) -> Array:
-    """Draw ``[tokens, k]`` distinct class ids for the logits ``rows``, in no order, with any padding last.
+    """Draw ``[tokens, k]`` distinct class ids for the logits ``rows``, in no order, with any padding (-1) last.
 
-    A token's target is among them, if it is a class. A token has none where ``has_set`` is false.
+    They include the token's target, if that is a valid class. A token gets only padding where ``has_set`` is false.
     """
     kind, k = case.problem.values.candidates, case.problem.values.candidate_count
     count, classes = rows.shape

@@ -93,9 +93,9 @@ class Flow:
         return Flow(*(torch.zeros_like(like).scatter(1, ids, each) for each in (self.size, self.error)))
 
     def from_the_rest(self, case: Case, ids: Tensor, student: Side, with_rest: Side) -> "Flow":
-        """Back-propagate from the top k and the tail class, ``[tokens, k + 1]``, to all classes' log-probabilities.
+        """Back-propagate from the top k and the tail, ``[tokens, k + 1]``, to the log-probabilities of all classes.
 
-        ``student`` covers all classes; ``with_rest`` is the student's top k and tail.
+        The tail is one class for all those outside ``ids``. ``student`` has all classes; ``with_rest``, top k and tail.
         """
         size, error = self.size[:, -1:], self.error[:, -1:]
         log_rest, slack = with_rest.log[:, -1:], with_rest.slack[:, -1:]

@@ -50,7 +50,7 @@ class Expected:
         return replace(self, lenient=where if self.lenient is None else self.lenient | where)
 
     def arranged_as(self, got: Tensor) -> "Expected":
-        """Return a copy whose interchangeable elements are permuted, in each row, to rank as those of ``got`` do."""
+        """Return a copy in which each row's ``interchangeable`` elements (tied classes) are ordered as in ``got``."""
         assert self.interchangeable is not None
         places, sources = (
             each.nan_to_num().masked_fill(~self.interchangeable, math.inf).argsort(stable=True)
@@ -91,9 +91,9 @@ def reduced(
 ) -> Expected:
     """Build the expectation for a mean or sum of the per-token losses ``tokens``.
 
-    ``exact`` and ``own`` are the reduced loss of one copy of the tokens, in fp64 and from PyTorch in the case's dtype.
-    ``divisor`` is the mean's denominator, or 1 for a sum. If the tokens weigh differently, ``shares[tokens]`` takes its
-    place, and may have a relative error of ``roundoff``.
+    ``exact`` and ``own`` are the reduced loss in fp64 and from PyTorch in the case's dtype, before the tokens are
+    repeated ``Problem.copies`` times. ``divisor`` is the mean's denominator, or 1 for a sum. If the tokens weigh
+    differently, their weights ``shares[tokens]`` take its place, and may have a relative error of ``roundoff``.
     """
     copies = case.problem.copies
     summing = 4 * rounding.unit(case) * max(1, math.sqrt(tokens.value.numel() * copies) / 8) * tokens.value.abs()

@@ -21,7 +21,7 @@ def narrow_unit(case: Case) -> float:
 
 
 def softmax_unit(case: Case) -> float:
-    """Return the 16-bit roundoff that is allowed to each op of a softmax, which is 0 except in grading a failure."""
+    """Return the roundoff of each op of a 16-bit softmax, which is allowed only in rating a failure, and else 0."""
     return narrow_unit(case) if case.narrow_softmax else 0.0
 
 

@@ -18,8 +18,7 @@ class Logits:
     """The logits after some transforms (bias, temperature, soft cap), with the error that a correct loss may have.
 
     ``z`` is ``[tokens, classes]``, without padding, and ``error`` is its absolute error. ``slope`` is the derivative of
-    ``z`` with respect to the untransformed logits, and ``slope_error`` is its absolute error. All three broadcast to
-    ``z``.
+    ``z`` by the untransformed logits, and ``slope_error`` is its absolute error. All three broadcast to ``z``.
     """
 
     z: Tensor
