@@ -1,9 +1,9 @@
-"""A case: a problem as it was fitted to one adapter, with the partition of its tensors over the ranks."""
+"""A test case: one row of the table of inputs (a ``Problem``), fitted to what the loss under test declares."""
 
 import itertools
 import math
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 from conformance.engine.problems import BaseCase
 from conformance.losses.cases.problem import Problem
@@ -45,7 +45,7 @@ class Partition:
 
 @dataclass(frozen=True)
 class Case(BaseCase[Problem]):
-    """A problem fitted to one adapter: with the sizes of its shards, and only the options that are declared."""
+    """A problem with the sizes of its shards, and with only those options that the loss under test supports."""
 
     partition: Partition
     operation: str
@@ -66,3 +66,7 @@ class Case(BaseCase[Problem]):
     @property
     def tokens(self) -> tuple[int, ...]:
         return self.partition.tokens
+
+    def without_option(self, name: str) -> "Case":
+        others = {key: value for key, value in self.problem.options.items() if key != name}
+        return replace(self, problem=replace(self.problem, options=others))

@@ -5,39 +5,28 @@ import math
 import numpy as np
 import torch
 
-from conformance.losses.cases import patterns
 from conformance.losses.cases.case import Case
-from conformance.losses.cases.patterns import Array, RowSource
+from conformance.losses.cases.patterns import LOWEST, Array, RowSource
 from conformance.losses.cases.tensors import TORCH_DTYPES
 
-LOWEST = float(np.finfo(np.float64).min)
 ALIKE = ("equal", "close")  # teachers derived from the student; any other kind is a key of patterns.ROWS
 MASKS = ("teacher", "student")  # the side that is masked, if it is not both
 
 
-def roundoff(case: Case) -> float:
-    """Return the machine epsilon of the narrowest dtype in use, but at least that of fp32."""
-    return max(torch.finfo(TORCH_DTYPES[case.narrow_dtype or case.problem.dtype]).eps, torch.finfo(torch.float32).eps)
-
-
 def masked(case: Case, student: Array, teacher: Array) -> tuple[Array, Array]:
-    """Return ``(student, teacher)`` with the student's masked columns applied as ``problem.teacher.masked`` asks.
+    """Return ``(student, teacher)`` logits in which the columns that are masked in ``student`` are masked in both.
 
-    By default both are masked. If only one side is, then only in every second row, so that the other rows have a finite
-    loss.
+    If ``problem.teacher.masked`` names one side, only that side is masked, and only in every second row, so that the
+    other rows have a finite loss.
     """
     hidden, side = student <= LOWEST, case.problem.teacher.masked
     if side is None:
         return student, np.where(hidden, student, teacher)
-    unmasked, hidden = (
-        np.where(hidden, teacher[::-1, ::-1], student),
-        hidden & (np.arange(len(student)) % 2 == 0)[:, None],
-    )
-    return (
-        (unmasked, np.where(hidden, -math.inf, teacher))
-        if side == "teacher"
-        else (np.where(hidden, -math.inf, unmasked), teacher)
-    )
+    unmasked = np.where(hidden, teacher[::-1, ::-1], student)
+    hidden[1::2] = False
+    if side == "teacher":
+        return unmasked, np.where(hidden, -math.inf, teacher)
+    return np.where(hidden, -math.inf, unmasked), teacher
 
 
 def favouring(row_source: RowSource, targets: str, rows: Array) -> Array:
@@ -59,7 +48,7 @@ def top(rows: Array, k: int) -> Array:
 
 
 def with_a_clear_top(case: Case, rows: Array, k: int) -> Array:
-    """Separate each row's top k from the other classes.
+    """Return the logits ``rows`` with a gap between each row's top k and its other classes.
 
     Then no rounding or underflow, of the logits or their probabilities, changes which classes are the top k.
     """
@@ -67,14 +56,15 @@ def with_a_clear_top(case: Case, rows: Array, k: int) -> Array:
     np.put_along_axis(chosen, top(rows, k), True, axis=1)
     peak, temperature = rows.max(1, keepdims=True), float(case.problem.options.get("temperature", 1))
     depth = (4 if case.narrow_dtype == "fp16" else 30) * min(temperature, 1)
-    margin = 4 * roundoff(case) * (np.abs(peak) + (depth + math.log(rows.shape[1])) * max(temperature, 1))
+    eps = max(torch.finfo(TORCH_DTYPES[case.narrow_dtype or case.problem.dtype]).eps, torch.finfo(torch.float32).eps)
+    margin = 4 * eps * (np.abs(peak) + (depth + math.log(rows.shape[1])) * max(temperature, 1))
     return np.where(rows <= LOWEST, rows, np.where(chosen, np.maximum(rows, peak - depth), rows - margin))
 
 
 def sure_student(student: Array, teacher: Array) -> Array:
     """Return the ``student``'s logits with the teacher's likeliest class raised by 15 to 70, from row to row.
 
-    The student's tail then runs from about 1e-6 to 1e-30, which fp32 holds, but not as 1 minus the top k.
+    The other classes then share a probability of about 1e-6 to 1e-30, which fp32 holds, but not as 1 minus the top k.
     """
     raised = student.copy()
     raised[np.arange(len(student)), teacher.argmax(1)] += np.linspace(70, 15, len(student))
@@ -109,13 +99,3 @@ def probs(case: Case, logs: Array) -> Array:
     info = torch.finfo(TORCH_DTYPES[case.problem.dtypes.get("teacher", case.problem.dtype)])
     least = info.smallest_normal * (info.eps if info.dtype == "float16" else 1)
     return np.where(logs <= LOWEST, 0, np.maximum(np.exp(logs), least))
-
-
-def kept(case: Case, row_source: RowSource) -> Array:
-    """Draw a ``[tokens]`` bool mask of the tokens that have a loss."""
-    ignored = case.problem.ignored
-    return (
-        ~patterns.ignored(ignored, row_source.rng, row_source.count)
-        if ignored
-        else np.ones(row_source.count, dtype=bool)
-    )

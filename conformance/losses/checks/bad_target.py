@@ -1,8 +1,9 @@
-"""The ``bad_target`` check: a class id out of range, or not among its candidates, must raise or give NaN.
+"""The ``bad_target`` check: a target out of range, or not among the classes that sampling kept, must raise or give NaN.
 
 No rank may return a number for that token, and no rank that holds the token may be left waiting in a collective.
 """
 
+import functools
 import math
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
@@ -98,7 +99,7 @@ def bad_target(evidence: Evidence) -> Finding | None:
 
 
 def judge_bad_id(evidence: Evidence, scenario: Scenario) -> Finding:
-    """Judge a scenario that passed a bad class id: fail on lost ranks, on a number for that token, or on a hang."""
+    """Judge ``scenario``'s call with a bad class id: fail on a crash, a hang, or a number for that token."""
     case, outcome = evidence.case, evidence.outcomes[scenario]
     bad = f"class id {bad_id(case)} of {case.partition.classes} classes"
     if "candidates" in case.problem.options:
@@ -147,10 +148,7 @@ def _token(case: Case) -> tuple[int, ...]:
 def _ignores(evidence: Evidence) -> bool:
     """Return whether the results match those of a loss that ignores the token with the bad id."""
     case = evidence.case
-
-    def with_the_token_ignored(group: int, variant: int) -> object:
-        return operations.of(case).make(case, evidence.seed, group, variant, bad_id(case))
-
-    ignoring = replace(evidence, source=with_the_token_ignored)  # type: ignore[arg-type]
+    with_the_token_ignored = functools.partial(operations.of(case).make, case, evidence.seed, bad_id=bad_id(case))
+    ignoring = replace(evidence, source=with_the_token_ignored)
     found = rules.against_the_reference(ignoring, evidence.results(evidence.calls(BAD)), 0)
     return found is not None and found.status == "passed"

@@ -1,20 +1,21 @@
-"""The base class of heads, which say how the logits are computed from the adapter's inputs.
+"""The base class of heads, which say how the logits are computed from the loss's inputs.
 
 Those inputs are the head's *factors*: the logits themselves, or hidden states and a weight. A head knows nothing of
-ranks: the layout splits each factor by its axes.
+sharding. ``columns`` is the vocabulary size with any padding, and ``classes`` the size without it.
 """
 
 from abc import ABC, abstractmethod
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
+import torch
 from torch import Tensor
 
 from conformance.losses.cases.case import Case
 from conformance.losses.cases.hypotheses import FaultHypothesis
 from conformance.losses.cases.patterns import Array, RowSource
 from conformance.losses.cases.problem import Family, Problem
-from conformance.losses.cases.tensors import Spec
+from conformance.losses.cases.tensors import TORCH_DTYPES, Spec
 from conformance.losses.tolerances.expected import Expected
 
 
@@ -36,11 +37,17 @@ class Head(ABC):
 
     @abstractmethod
     def factors(self, conventions: Mapping[str, str]) -> tuple[Spec, ...]:
-        """Describe the inputs that make the logits, in the order in which the adapter takes them."""
+        """Describe the inputs that make the logits, in the order in which the loss takes them."""
 
-    @abstractmethod
     def largest_scale(self, case: Case) -> float:
-        """Return the largest scale of logits at which a correct loss still has a finite result."""
+        """Return the largest scale at which logits, which reach 6 times the scale, have finite differences.
+
+        Except in fp16, sums of those differences over all classes or all tokens stay finite too.
+        """
+        dtype = case.problem.dtype
+        # fp16 has too little range to leave room for sums, and any correct loss sums it in fp32.
+        terms = 1 if dtype == "fp16" else max(case.partition.classes, case.partition.count)
+        return torch.finfo(TORCH_DTYPES[dtype]).max / (16 * terms)
 
     @abstractmethod
     def draw(self, case: Case, row_source: RowSource) -> tuple[list[Array], Array]:
@@ -52,7 +59,7 @@ class Head(ABC):
 
     @abstractmethod
     def logits(self, factors: Sequence[Tensor]) -> Tensor:
-        """Compute the ``[tokens, columns]`` logits in fp64, from the very values that the implementation got."""
+        """Compute the ``[tokens, columns]`` logits in fp64, from the very values that the loss under test got."""
 
     @abstractmethod
     def logits_error(self, case: Case, factors: Sequence[Tensor], logits: Tensor) -> Tensor:
@@ -64,10 +71,9 @@ class Head(ABC):
     ) -> list[Expected]:
         """Return each factor's expected gradient, from the ``[tokens, columns]`` gradient of the logits.
 
-        ``exact`` is that gradient in fp64, ``own`` is PyTorch's in the case's dtype, and ``tolerance`` is its
-        tolerance.
+        ``exact`` is that gradient in fp64, ``own`` is PyTorch's in the case's dtype, and ``tolerance`` its tolerance.
         """
 
     def hypotheses(self, case: Case) -> Iterable[FaultHypothesis]:
-        """Yield the usual faults of such a head, for the report to try as causes."""
+        """Yield guesses at what a wrong loss with this head computes, to be tested as causes of a failure."""
         return ()

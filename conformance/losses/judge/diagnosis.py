@@ -1,7 +1,7 @@
 """Finding the likely cause of wrong values, by testing fault hypotheses: guesses at what the loss computed instead.
 
-A hypothesis counts only where the right answer is off by far more than rounding. ``report/consensus.py`` then holds it
-against the run's other failures.
+Guesses are tested only where the loss is off by far more than rounding. ``report/consensus.py`` then checks a guess
+that fits against the run's other failures.
 """
 
 import math
@@ -30,12 +30,13 @@ def diagnose(
     """Test known faults against a loss's wrong values, and return which of them reproduce the values and which do not.
 
     ``held`` has each rank's results or gradients, ``comparisons`` their errors against the reference, and ``variant``
-    selects the set of inputs. ``symptom`` is reported if no cause is kept. Returns None if the error is too near the
-    tolerance to diagnose.
+    selects the set of inputs. ``symptom`` is what the report says if it names no cause. Returns None if the error is
+    too near the tolerance to diagnose.
     """
     wrong = [comparison for comparison in comparisons if comparison.share > 1]
     if _is_fp32_inside(evidence, wrong):
-        return Diagnosis(symptom, (Explanation("fp64 input gets only fp32 accuracy", advice=_LEAVE_FP64_OUT),), ())
+        advice = "if that is meant, leave fp64 out of dtypes"
+        return Diagnosis(symptom, (Explanation("fp64 input gets only fp32 accuracy", advice=advice),), ())
     worst = max(wrong, key=lambda comparison: comparison.share)
     if worst.share < (CLEARLY_WRONG if worst.got.numel() > 1 else CLEARLY_WRONG_NUMBER):
         return None
@@ -62,9 +63,6 @@ def diagnose(
             refuted.append(each.cause)
     found = [*fitting.values(), *filter(None, [_local_ids(evidence, wrong, variant)])]
     return Diagnosis(symptom, tuple(found), tuple(set(refuted) - fitting.keys()))
-
-
-_LEAVE_FP64_OUT = "if that is meant, leave fp64 out of dtypes"
 
 
 def _hypotheses(evidence: Evidence, wrong: Sequence[Comparison], variant: int) -> Iterator[FaultHypothesis]:

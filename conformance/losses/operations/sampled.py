@@ -1,4 +1,4 @@
-"""The cases and the usual faults of a softmax over the classes that sampling kept."""
+"""Test cases and usual faults of a softmax over the *candidates*: the classes that top-k or top-p sampling kept."""
 
 from collections.abc import Iterator
 from dataclasses import replace
@@ -21,7 +21,7 @@ _AWKWARD: dict[str, Any] = {"split": "ragged", "padding": "few", "ignored": "som
 
 
 def fields(kind: str = "top_p", k: int = 6, **given: Any) -> dict[str, Any]:
-    """Return the fields of a family that has ``k`` candidates of this ``kind``, and whatever else is declared."""
+    """Return keywords for ``family`` that give each token ``k`` candidates of this ``kind``. ``given`` adds others."""
     own = {"options": {"candidates": True} | given.pop("options", {}), "scale": 2.0, "optional": True}
     own |= {"needs": given.pop("needs", frozenset()) | {"candidates"}}
     return own | {"values": Values(candidates=kind, candidate_count=k)} | given
@@ -93,8 +93,7 @@ FAMILIES = edition(
 
 def hypotheses(case: Case) -> Iterator[FaultHypothesis]:
     """Yield the hypotheses that the loss takes its softmax over other classes than the candidates."""
-    options = {name: value for name, value in case.problem.options.items() if name != "candidates"}
-    whole = replace(case, problem=replace(case.problem, options=options))
+    whole = case.without_option("candidates")
     yield FaultHypothesis("the softmax is over the whole vocabulary, not over the candidates", whole)
     for words, stand_in in (("class 0", 0), ("the last class", case.partition.classes - 1)):
 
