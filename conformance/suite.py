@@ -28,7 +28,7 @@ def pytest_generate_tests(metafunc: pytest.Metafunc) -> None:
         shared["xent_problems"] = [str(error)]
         raise pytest.Collector.CollectError(f"conformance: {error}") from None
     shared["xent_asked"] = pickle.dumps(replace(plan.asked, select=config.option.keyword or None))
-    shared.setdefault("xent_problems", []).extend(plan.problems)
+    shared.setdefault("xent_problems", []).extend(plan.errors)
     pairs = [pytest.param(one, case, id=f"{one.name}-{case.id}") for one, cases in plan.work.items() for case in cases]
     metafunc.parametrize(("implementation", "case"), pairs)
 
@@ -38,7 +38,7 @@ def xent_engine(pytestconfig: pytest.Config) -> Iterator[execution.Engine]:
     plan = pytestconfig.stash[_PLAN]
     with execution.Engine(plan.settings, plan.baseline) as running:
         yield running
-    plugin.shared(pytestconfig)["xent_problems"] += running.problems
+    plugin.shared(pytestconfig)["xent_problems"] += running.errors
 
 
 def test_conforms(

@@ -2,7 +2,6 @@
 
 import functools
 from collections.abc import Sequence
-from dataclasses import replace
 
 from conformance import adapters
 from conformance.core.errors import UsageError
@@ -55,5 +54,4 @@ def plan(requests: Sequence[Requested], settings: Settings, local: bool = True) 
     subjects = load(requests, settings, broken, infer=local)
     if not local:
         preparation.refuse_clashing_neighbours(subjects)
-    planned = preparation.plan(subjects, settings, baseline, WINGS)
-    return replace(planned, named=bool(requests), problems=broken + planned.problems)
+    return preparation.plan(subjects, settings, baseline, WINGS, named=bool(requests), errors=broken)

@@ -70,18 +70,15 @@ def replay(arguments: Namespace) -> int:
         from conformance import wings
         from conformance.engine.preparation import Plan
 
-        named, prefix = (
-            wings.load([arguments.implementation], settings, infer=local),
-            CaseId.parse(arguments.case).prefix,
-        )
+        named = wings.load([arguments.implementation], settings, infer=local)
+        prefix = CaseId.parse(arguments.case).prefix
         chosen = [subject for subject in named if subject.declaration.case_prefix == prefix] or named
         if reproducing and len(chosen) > 1:
             example = chosen[0].implementation.spec
             raise UsageError(f"--shrink, --script and --test take one adapter, such as {example}")
+        originals = {subject: subject.find(arguments.case, settings.logits) for subject in chosen}
         change = changes.parse(arguments.change)
-        return Plan(
-            settings, {one: [changes.applied(one.find(arguments.case, settings.logits), change)] for one in chosen}
-        )
+        return Plan(settings, {subject: [changes.applied(problem, change)] for subject, problem in originals.items()})
 
     return _run_and_report(arguments, settings, plan, functools.partial(_reproduce, arguments) if reproducing else None)
 
@@ -94,8 +91,8 @@ def _reproduce(arguments: Namespace, plan: Plan, report: Report) -> None:
     if not report.failures:
         print("the case does not fail, so there is nothing to reproduce")
         return
-    ((subject, (problem,)),), settings = plan.work.items(), plan.settings
-    failure = Failure(problem, settings.seed, report.runs[0])
+    settings, subject = plan.settings, next(iter(plan.work))
+    failure = Failure(plan.work[subject][0], settings.seed, report.runs[0])
     if arguments.shrink:
         with Engine(settings) as engine:
             failure = shrink(engine, subject, failure)
@@ -127,9 +124,8 @@ def hand_over(
 
     out, world = terminal.console(), failure.problem.grouping.world
     if shrunk:
-        terminal.say(
-            out, f"\nshrunk to {world} rank(s), {subject.describe_sizes(subject.fit(failure.problem))}", "bold"
-        )
+        sizes = subject.describe_sizes(subject.fit(failure.problem))
+        terminal.say(out, f"\nshrunk to {world} rank(s), {sizes}", "bold")
         for result in summary.gravest_first(failure.run.failures):
             terminal.say(out, summary.block(result))
         terminal.say(out, replay_command(subject, original, failure, settings))
@@ -142,9 +138,8 @@ def hand_over(
 
 def replay_command(subject: AnySubject, original: BaseProblem, found: Failure[Any], settings: Settings) -> str:
     """Return the shell command that replays ``found``, as a ``--change`` to the problem ``original``."""
-    words = ["conformance", "replay", subject.implementation.spec, str(original.id)]
-    words += [*settings.replay_flags(with_logits=original.is_from_file), "--seed", str(found.seed)]
-    return shlex.join([*words, "--change", json.dumps(changes.between(original, found.problem))])
+    changed = replace(settings, seed=found.seed, change=json.dumps(changes.between(original, found.problem)))
+    return changed.replay_command(subject.implementation.spec, str(original.id), original.is_from_file)
 
 
 def _run_and_report(

@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from conformance.core.settings import BACKENDS, DEFAULT_TIMEOUT, DEVICES, LEVELS
+from conformance.core.settings import BACKENDS, DEVICES, LEVELS
 from conformance.core.severities import SEVERITIES
 
 # By the name of the setting. A flag that is not given is None, and the default in `Settings` holds.
@@ -13,7 +13,7 @@ FLAGS: dict[str, dict[str, Any]] = {
     "device": {"choices": DEVICES, "help": "where the tensors live; with cuda, ranks share GPUs if there are too few"},
     "require_gpus": {"type": int, "metavar": "N", "help": "exit 2 unless at least N GPUs are available"},
     "seed": {"type": int, "metavar": "N", "help": "random seed of the inputs (default: 0)"},
-    "timeout": {"type": float, "help": f"seconds allowed for one forward and backward (default: {DEFAULT_TIMEOUT:g})"},
+    "timeout": {"type": float, "metavar": "SECONDS", "help": "time limit for one forward and backward (default: 60)"},
     "strict": {"action": "store_true", "help": "do not widen the tolerance by PyTorch's own error in that dtype"},
     "logits": {"metavar": "FILE", "help": "add cases from a .pt, .safetensors or .npz file with logits and targets"},
     "fail_on": {"metavar": "wrong,refuses", "help": f"the severities that fail the run: {', '.join(SEVERITIES)} (all)"},

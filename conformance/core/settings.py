@@ -2,6 +2,7 @@
 
 import math
 import os
+import shlex
 from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import Any, Self
@@ -41,9 +42,12 @@ class Settings:
     @classmethod
     def parse(cls, **given: Any) -> Self:
         """Build the settings from values as users give them, such as ``world_sizes="1,2"``. None means the default."""
-        parsers = {"world_sizes": _world_sizes, "fail_on": severities.parse, "logits": os.fspath, "baseline": os.fspath}
         values = {name: value for name, value in given.items() if value is not None}
-        return cls(**values | {name: parsers[name](values[name]) for name in parsers.keys() & values})  # type: ignore[operator]
+        parsers: dict[str, Any] = {"world_sizes": _world_sizes, "fail_on": severities.parse}
+        for name, parser in (parsers | {"logits": os.fspath, "baseline": os.fspath}).items():
+            if name in values:
+                values[name] = parser(values[name])
+        return cls(**values)
 
     def __post_init__(self) -> None:
         for name, choices in (("level", LEVELS), ("backend", BACKENDS), ("device", DEVICES)):
@@ -71,6 +75,13 @@ class Settings:
         if self.logits is not None and not os.path.isfile(self.logits):
             why = "is not a file" if os.path.exists(self.logits) else "does not exist"
             raise UsageError(f"the logits file {self.logits} {why}")
+
+    def replay_command(self, implementation: str, case_id: str, with_logits: bool) -> str:
+        """Return the shell command that runs one case of an implementation again, as this run does."""
+        words = ["conformance", "replay", implementation, case_id]
+        words += ["--seed", str(self.seed)] if self.seed else []
+        words += ["--change", self.change] if self.change else []
+        return shlex.join(words + self.replay_flags(with_logits))
 
     def replay_flags(self, with_logits: bool) -> list[str]:
         """Return the flags, except the seed, with which ``conformance replay`` runs a case as this run does."""

@@ -1,4 +1,4 @@
-"""The base class of the object with which a wing runs a case on the ranks, and judges what they saw."""
+"""The base class of the objects that run a test case of a loss or a training step on the ranks, and judge it."""
 
 import contextlib
 import threading
@@ -16,8 +16,9 @@ from conformance.engine.loading.resolving import Implementation
 from conformance.engine.observer import Observer
 from conformance.engine.problems import C
 from conformance.ranks.instruments.observation import Outcome
-from conformance.ranks.processes.placement import Placement
+from conformance.ranks.processes.placement import HardwareMissing, Placement
 
+TOO_LARGE_TO_INTERPRET = "the case is too large for Triton's interpreter"
 _torch_settings = threading.RLock()
 
 
@@ -26,23 +27,30 @@ class Examined:
     """All that was learnt from one case, from which the engine builds its entry in the report."""
 
     findings: Mapping[str, Finding]  # by the name of the check
-    outcomes: Sequence[Outcome] = ()  # of the scenarios that ran; the report counts the first one's collectives
+    outcomes: Sequence[Outcome] = ()  # of the scenarios that ran
+    main: Outcome | None = None  # the one whose collectives the report counts
     features: frozenset[str] = frozenset()  # the words in the declaration's `supports` that the case used
     notes: tuple[str, ...] = ()
-    report_fields: Mapping[str, Any] = field(default_factory=dict)  # for fields of `CaseRun` that only this wing fills
+    report_fields: Mapping[str, Any] = field(
+        default_factory=dict
+    )  # for fields of `CaseRun` that only a loss or a step has
 
 
 class Examiner(ABC, Generic[D, C]):
-    """Runs the cases of one implementation on the ranks, and has its wing's checks judge them."""
+    """Runs the cases of one implementation on the ranks, and has the checks judge what the ranks saw."""
 
     phases: ClassVar[tuple[str, ...]]  # by which the report counts collectives, such as "forward" and "backward"
 
     def __init__(self, implementation: Implementation[D], observer: Observer, settings: Settings) -> None:
         self.implementation, self.observer, self.settings = implementation, observer, settings
 
-    def place(self, case: C) -> Placement:
+    def place(self, case: C, may_assert: bool = False) -> Placement:
         """Choose the case's back end and devices, or raise ``HardwareMissing`` if this machine cannot run it."""
-        return self.observer.host.place(case.grouping.world, self.implementation.declaration.devices, may_assert=False)
+        where = self.observer.host.place(case.grouping.world, self.implementation.declaration.devices, may_assert)
+        is_long = case.problem.long_skips_interpreter and case.token_count > 2048
+        if is_long and self.implementation.is_interpreted(on_cpu=not where.gpus):
+            raise HardwareMissing(TOO_LARGE_TO_INTERPRET)
+        return where
 
     @abstractmethod
     def observe(self, case: C, seed: int, where: Placement) -> Callable[[], Examined]:

@@ -32,7 +32,7 @@ def run(
     If this is interrupted, ``report`` keeps the results so far, and is not marked complete.
     """
     settings, subjects = plan.settings, {subject.name: subject for subject in plan.work}
-    report.problems += plan.problems
+    report.problems += plan.errors
     report.environment = environment.describe(settings, [subject.implementation for subject in plan.work])
     with Engine(settings, None if settings.update_baseline else plan.baseline, host) as engine:
         for subject, problems in plan.work.items():
@@ -42,7 +42,7 @@ def run(
                     advance(case_run)
                 if settings.exit_first and case_run.failed:
                     break
-    report.problems += engine.problems
+    report.problems += engine.errors
     report.runs = consensus.settle(report.runs)
     if settings.update_baseline and plan.baseline:
         path, checks = plan.baseline.path, plan.baseline.checks
@@ -69,9 +69,9 @@ class Engine:
         self._observer.close(gently=error_type is None)
 
     @property
-    def problems(self) -> list[str]:
+    def errors(self) -> list[str]:
         """Messages about what went wrong outside any case, such as a failed teardown."""
-        return self._observer.problems
+        return self._observer.errors
 
     def start_over(self) -> None:
         """Forget earlier hangs and crashes, after too many of which an implementation's other cases are skipped."""

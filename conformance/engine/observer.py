@@ -1,4 +1,4 @@
-"""The runner's side of running a case's scenarios. One pool of ranks is kept for as long as cases can share it."""
+"""In the main process: sending scripts of calls (scenarios) to the ranks, and collecting what happened there."""
 
 import contextlib
 import functools
@@ -21,12 +21,12 @@ S = TypeVar("S", bound=BaseScenario)
 
 
 class Observer:
-    """The owner of the current pool of ranks, which runs scenarios on it and replaces it when it breaks."""
+    """The owner of the current pool of ranks, which it keeps while cases can share it, and replaces when it breaks."""
 
     def __init__(self, host: Host, timeout: float) -> None:
         self.host = host
         self.timeouts: dict[str, Timeouts] = defaultdict(lambda: Timeouts(timeout))  # by implementation
-        self.problems: list[str] = []  # messages that belong to no case, and keep the run from passing
+        self.errors: list[str] = []  # messages that belong to no case, and keep the run from passing
         self.holds_gpus = False  # whether the last case ran on GPUs
         self._timeout = timeout
         self._pool: Pool | None = None
@@ -71,17 +71,17 @@ class Observer:
         """Return a context that yields a device of the ranks' type, on which the runner may compute."""
         return self.host.gpu(self._pool) if where.gpus else contextlib.nullcontext("cpu")
 
-    def add_problem(self, message: str) -> None:
+    def add_error(self, message: str) -> None:
         """Keep the run from passing, with a message for the report that is shown once however often it is added."""
-        if message not in self.problems:
-            self.problems.append(message)
+        if message not in self.errors:
+            self.errors.append(message)
 
     def close(self, gently: bool = True) -> None:
         """End the ranks. If ``gently``, first run the teardown of the user's ``setup``, and report it if that fails."""
         pool, self._pool = self._pool, None
         failure = pool.close(gently) if pool else None
         if failure:
-            self.add_problem(f"{self._pool_key[0]}: the teardown of its setup {failure}")
+            self.add_error(f"{self._pool_key[0]}: the teardown of its setup {failure}")
 
     def _run_scenarios(
         self,

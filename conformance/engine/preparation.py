@@ -22,7 +22,7 @@ class Plan:
     work: dict[AnySubject, list[BaseProblem]]
     named: bool = True  # whether the user named the implementations, which are otherwise the losses in `impls`
     baseline: Baseline | None = None
-    problems: list[str] = field(default_factory=list)  # messages about what was asked for and cannot be checked
+    errors: list[str] = field(default_factory=list)  # messages about what was asked for and cannot be checked
     left_out: tuple[str, ...] = ()  # what the verdict must name as unchecked, besides what the cases show
 
     @property
@@ -65,20 +65,25 @@ def read_baseline(settings: Settings, wings: Sequence[type[AnySubject]]) -> Base
 
 
 def plan(
-    subjects: list[AnySubject], settings: Settings, baseline: Baseline | None, wings: Sequence[type[AnySubject]]
+    subjects: list[AnySubject],
+    settings: Settings,
+    baseline: Baseline | None,
+    wings: Sequence[type[AnySubject]],
+    *,
+    named: bool,
+    errors: list[str],
 ) -> Plan:
-    """List the cases of each subject. Raises ``UsageError`` if ``-k`` or the baseline does not fit them."""
+    """List the cases of each implementation. Raises ``UsageError`` if ``-k`` or the baseline does not fit them."""
     work = {subject: gate.problems(baseline, subject, settings) for subject in subjects}
     if work and not any(work.values()):
         raise UsageError(f"-k {settings.select!r} selects no case, so nothing would be checked")
-    problems, left_out = list[str](), terms.unmatched(subjects, settings, wings)
+    left_out = terms.unmatched(subjects, settings, wings)
     if baseline is not None and subjects:
         gate.check_fit(baseline, subjects, settings.update_baseline)
-        problems, unseen = gate.gone(baseline, [subject.implementation for subject in subjects])
-        left_out = unseen + left_out
-        for subject in subjects:
-            problems += gate.lost_checks(baseline, subject)
-    return Plan(settings, work, baseline=baseline, problems=problems, left_out=tuple(left_out))
+        gone, unseen = gate.gone(baseline, [subject.implementation for subject in subjects])
+        lost = [message for subject in subjects for message in gate.lost_checks(baseline, subject)]
+        errors, left_out = errors + gone + lost, unseen + left_out
+    return Plan(settings, work, named=named, baseline=baseline, errors=errors, left_out=tuple(left_out))
 
 
 def refuse_clashing_neighbours(subjects: list[AnySubject]) -> None:

@@ -1,9 +1,13 @@
-"""What the engine knows of a wing's cases. Each wing adds fields of its own to these classes."""
+"""What the engine knows of test inputs. The code for losses and that for training each add fields to these classes.
+
+A *problem* is a test input, before any implementation is known. A *family* is one problem over dtypes and numbers of
+ranks. A *case* is a problem whose sizes and options were chosen for one implementation.
+"""
 
 from abc import ABC, abstractmethod
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
-from typing import Any, Generic, Self, TypeVar
+from typing import Any, ClassVar, Generic, Self, TypeVar
 
 from conformance.core.declaration import Declaration
 from conformance.core.ids import CaseId, Grouping
@@ -28,15 +32,16 @@ class Undeclared(Unsupported):
 class BaseProblem(ABC):
     """One row of a table of test inputs, in one dtype and on one number of ranks."""
 
+    FIXED: ClassVar[tuple[str, ...]] = ("name", "edition", "repeats_smaller_world")  # which --change may not set
+
     name: str  # the last part of its case id
     grouping: Grouping = Grouping(1, 1)
     dtype: str = "fp32"
-    edition: int = UNDATED  # of the suite, in which it was added; an older baseline excuses its failures
+    edition: int = UNDATED  # the release of the suite that added it; an older baseline excuses its failures
     time_limit: int = 1  # as a multiple of the run's time-out
     slow_network: bool = True  # whether an async collective's results appear only when it is waited for
-    repeats_smaller_world: bool = (
-        False  # whether the run has it on fewer ranks too, so that a slow check may pass it by
-    )
+    long_skips_interpreter: bool = False  # whether, with over 2,048 tokens, it is skipped in Triton's interpreter
+    repeats_smaller_world: bool = False  # whether the run has it on fewer ranks too, so that a slow check may skip it
 
     @property
     @abstractmethod
@@ -49,7 +54,7 @@ class BaseProblem(ABC):
 
     @property
     def report_fields(self) -> dict[str, Any]:
-        """Values for the fields of the report's entry (``CaseRun``) that only this wing fills."""
+        """Values for the fields of the report's entry (``CaseRun``) that only a loss or only a step has."""
         return {}
 
     @property
@@ -87,7 +92,7 @@ class BaseFamily(Generic[P]):
 
     problem: P
     dtypes: Mapping[str, list[str]]  # by level; with none, that level leaves the family out
-    one_world: str | None = None  # up to this level, it is costly enough to run at only one of a run's world sizes
+    one_world: str | None = None  # at this level and below it runs at only one world size, because it is slow
 
 
 @dataclass(frozen=True)
@@ -99,6 +104,10 @@ class BaseCase(ABC, Generic[P]):
     @property
     def grouping(self) -> Grouping:
         return self.problem.grouping
+
+    @property
+    @abstractmethod
+    def token_count(self) -> int: ...
 
     @property
     @abstractmethod

@@ -1,6 +1,5 @@
 """Turning the findings of one case into its entry in the report."""
 
-import shlex
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from typing import Any
@@ -34,9 +33,8 @@ class Record:
         notes += self.subject.implementation.notes
         notes += filter(None, [self.subject.declaration.note, *(found.note for found in examined.findings.values())])
         collectives = None
-        if examined.outcomes and examined.outcomes[0].finished:
-            traffic = examined.outcomes[0].traffic
-            totals = {"count": traffic.counts, "bytes": traffic.bytes}
+        if examined.main and examined.main.finished:
+            totals = {"count": examined.main.traffic.counts, "bytes": examined.main.traffic.bytes}
             collectives = {key: {phase: by_phase[phase] for phase in phases} for key, by_phase in totals.items()}
         entry = self._entry(case.problem, examined.findings, where)
         features = tuple(sorted(examined.features))
@@ -49,7 +47,9 @@ class Record:
             ranks=problem.grouping.world,
             dtype=problem.dtype,
             traits=problem.traits,
-            replay=self._replay_command(),
+            replay=self.settings.replay_command(
+                self.subject.implementation.spec, str(problem.id), problem.is_from_file
+            ),
             results=tuple(self._result(check, finding, where) for check, finding in findings.items()),
             **problem.report_fields,
         )
@@ -73,11 +73,3 @@ class Record:
             kinds=finding.kinds if has_failed else (),
             diagnosis=finding.diagnosis if has_failed else None,
         )
-
-    def _replay_command(self) -> str:
-        words = ["conformance", "replay", self.subject.implementation.spec, str(self.problem.id)]
-        if self.settings.seed:
-            words += ["--seed", str(self.settings.seed)]
-        if self.settings.change:
-            words += ["--change", self.settings.change]
-        return shlex.join(words + self.settings.replay_flags(with_logits=self.problem.is_from_file))

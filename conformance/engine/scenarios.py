@@ -47,7 +47,7 @@ class RankContext(ABC, Generic[D, C]):
 
     @abstractmethod
     def held_part(self, rank_in_group: int) -> tuple[tuple[int, int, int], Tensor | None]:
-        """Return which part of the input a rank holds, as ``(start, stop, total), steps`` for its ``Shard``."""
+        """Return ``(start, stop, total)`` of a rank's classes or positions, and any global index of its positions."""
 
     def declared_context(self) -> contextlib.AbstractContextManager[Any]:
         """Return the context manager that the user declared with ``context=``, or one that does nothing."""

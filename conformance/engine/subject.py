@@ -1,4 +1,8 @@
-"""The interface between the engine and a wing: the code for one kind of thing to check, losses or training."""
+"""What the engine needs from each kind of thing that it checks. The code for one kind, losses or training, is a *wing*.
+
+A *problem* is a test input, a *family* is that input over dtypes and numbers of ranks, and a *case* is a problem fitted
+to one implementation. Every wing has checks named "completes", "loss" and "gradient".
+"""
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Collection, Iterable, Mapping
@@ -23,7 +27,7 @@ class Check:
 
     name: str
     judge: Callable[[Any], Finding | None]  # takes the wing's evidence of one case; None if there is nothing to judge
-    edition: int  # of the suite; a baseline excuses a failure whose case or check is of a newer one than its own
+    edition: int  # the release of the suite that added it; a baseline of an older release does not fail on it
     order: int = 0  # cases run in increasing order of this, summed over their checks
 
 
@@ -35,7 +39,7 @@ class Subject(ABC, Generic[D, P, C]):
 
     declaration_type: ClassVar[type[Declaration]]
     checks: ClassVar[Mapping[str, Check]]  # all of the wing's, by name
-    first_edition: ClassVar[int] = 1  # in which the wing was added; its cases of that edition gate under any baseline
+    first_edition: ClassVar[int] = 1  # the release that added the wing, whose first cases gate under any baseline
 
     def __init__(self, implementation: Implementation[D]) -> None:
         self.implementation, self.declaration = implementation, implementation.declaration
@@ -75,7 +79,7 @@ class Subject(ABC, Generic[D, P, C]):
         """Return the checks that a run must judge to pass. ``recorded`` are those that the baseline saw run."""
 
     def unusable_features(self) -> dict[str, str]:
-        """Return each word in the declaration's ``supports`` that is useless, with words for which cases lack it."""
+        """Map each word in ``supports`` that no case can use to a phrase such as "no case of distillation"."""
         return {}
 
     @abstractmethod
@@ -127,8 +131,6 @@ class Subject(ABC, Generic[D, P, C]):
             raise UsageError(f"{case_id}: the group size must divide a world size of 1 to {MAX_WORLD_SIZE}")
         if wanted.dtype not in DTYPES:
             raise UsageError(f"{case_id} has an unknown dtype{suggest(wanted.dtype, DTYPES)}")
-        if wanted.family.startswith("file") and logits is None:
-            raise UsageError(f"{case_id} came from a file of logits: pass that file again with --logits")
         by_name = {family.problem.name: family.problem for family in self.families(grouping, logits)}
         if wanted.family not in by_name:
             raise UsageError(f"there is no case {wanted.family!r} at {grouping}{suggest(wanted.family, by_name)}")

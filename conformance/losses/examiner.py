@@ -4,7 +4,7 @@ import functools
 from collections.abc import Callable
 from dataclasses import replace
 
-from conformance.engine.examiner import Examined, Examiner, plain_torch
+from conformance.engine.examiner import TOO_LARGE_TO_INTERPRET, Examined, Examiner, plain_torch
 from conformance.engine.finding import Finding
 from conformance.losses import planning
 from conformance.losses.calls import shielding
@@ -24,14 +24,13 @@ _HIDDEN = "this shows when the loss is given copies of the inputs that it overwr
 class LossExaminer(Examiner[Adapter, Case]):
     phases = ("forward", "backward")
 
-    def place(self, case: Case) -> Placement:
-        problem, devices = case.problem, self.implementation.declaration.devices
+    def place(self, case: Case, may_assert: bool = False) -> Placement:
         may_assert = any(scenario.asserts and not scenario.isolated for scenario in self._scenarios(case))
-        where = self.observer.host.place(case.grouping.world, devices, may_assert)
-        if problem.copies > 1:
-            placement.check_memory(problem.copies * case.partition.count * max(case.partition.class_sizes), where)
-        if (problem.copies > 1 or problem.too_long_to_interpret) and self.implementation.is_interpreted(not where.gpus):
-            raise HardwareMissing("the case is too large for Triton's interpreter")
+        where, copies = super().place(case, may_assert), case.problem.copies
+        if copies > 1:
+            placement.check_memory(copies * case.partition.count * max(case.partition.class_sizes), where)
+            if self.implementation.is_interpreted(on_cpu=not where.gpus):
+                raise HardwareMissing(TOO_LARGE_TO_INTERPRET)
         return where
 
     def observe(self, case: Case, seed: int, where: Placement) -> Callable[[], Examined]:
@@ -51,15 +50,14 @@ class LossExaminer(Examiner[Adapter, Case]):
     def _judge(self, case: Case, outcomes: Outcomes, on_copies: Outcomes, seed: int, where: Placement) -> Examined:
         """Apply each check to the ``outcomes``, and to those of any rerun on copies of overwritten inputs."""
         adapter = self.implementation.declaration
-        findings = {}
+        checks = checks_of(case.problem, adapter)
         with self.observer.device(where) as device, plain_torch():
             judging = Judging(strict=self.settings.strict or self.implementation.strict, device=device)
             evidence = Evidence(case, outcomes, seed, judging)
-            for check in checks_of(case.problem, adapter):
-                findings[check.name] = check.judge(evidence)
-                if on_copies:
-                    shielded = check.judge(evidence.with_outcomes(on_copies))
-                    findings[check.name] = _regraded(findings[check.name], shielded)
+            findings = {check.name: check.judge(evidence) for check in checks}
+            if on_copies:
+                shielded = evidence.with_outcomes(on_copies)
+                findings = {check.name: _regraded(findings[check.name], check.judge(shielded)) for check in checks}
         ending = findings["completes"]
         if ending and ending.status == "unsupported":  # every rank refused an input that a loss may refuse
             findings = {
@@ -69,7 +67,8 @@ class LossExaminer(Examiner[Adapter, Case]):
         syncs = next((finding.host_syncs for finding in made.values() if finding.host_syncs is not None), None)
         return Examined(
             findings=made,
-            outcomes=[outcomes[ONCE], *outcomes.values()],
+            outcomes=list(outcomes.values()),
+            main=outcomes[ONCE],
             features=planning.features(case.problem, adapter),
             notes=case.notes,
             report_fields={"host_syncs": syncs},

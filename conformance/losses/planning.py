@@ -9,7 +9,7 @@ from conformance.losses import layouts, options
 from conformance.losses.cases import logits_file
 from conformance.losses.cases.case import Case
 from conformance.losses.cases.problem import Family, Problem
-from conformance.losses.checks import CHECKS, checks_of
+from conformance.losses.checks import checks_of, probes
 from conformance.losses.declaration import Adapter
 from conformance.losses.heads import HEADS
 from conformance.losses.operations import OPERATIONS
@@ -21,9 +21,7 @@ def families(adapter: Adapter, grouping: Grouping, logits: str | None) -> Iterat
     ``logits`` is the path of any ``--logits`` file, whose families come last.
     """
     operation, layout, head = OPERATIONS[adapter.operation], layouts.of_adapter(adapter), HEADS[adapter.head]
-    candidates = [*operation.families, *head.families, *layout.families(grouping.size)]
-    for check in CHECKS.values():
-        candidates += check.families(adapter)
+    candidates = [*operation.families, *head.families, *layout.families(grouping.size), *probes(adapter)]
     if logits is not None and operation.takes_files and layout.takes_files and not head.is_fused:
         candidates += logits_file.families(logits)
     # Checks and layouts have families for sampled candidates, which only some operations have.

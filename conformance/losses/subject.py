@@ -6,7 +6,8 @@ from collections.abc import Callable, Collection, Iterable
 from dataclasses import replace
 from typing import Any
 
-from conformance.core.ids import Grouping
+from conformance.core.errors import UsageError
+from conformance.core.ids import CaseId, Grouping
 from conformance.core.settings import Settings
 from conformance.engine.observer import Observer
 from conformance.engine.problems import Failure, Unsupported
@@ -14,7 +15,7 @@ from conformance.engine.subject import Check, Subject
 from conformance.losses import layouts, operations, planning
 from conformance.losses.cases.case import Case
 from conformance.losses.cases.problem import Family, Problem
-from conformance.losses.checks import CHECKS, checks_of
+from conformance.losses.checks import CHECKS, checks_of, probes
 from conformance.losses.declaration import Adapter, case_prefix
 from conformance.losses.decorator import adapter
 from conformance.losses.examiner import LossExaminer
@@ -35,9 +36,14 @@ class LossSubject(Subject[Adapter, Problem, Case]):
         some_loss = adapter()(lambda logits, target, shard: None)
         families = [family for table in (OPERATIONS, HEADS) for part in table.values() for family in part.families]
         families += [family for layout in LAYOUTS.values() for family in layout.families(2)]
-        families += [family for check in CHECKS.values() for family in check.families(some_loss)]
+        families += probes(some_loss)
         prefixes = {case_prefix(layout, head) for layout in LAYOUTS for head in HEADS}
         return {family.problem.name for family in families} | prefixes | {"file_0"}
+
+    def find(self, case_id: str, logits: str | None = None) -> Problem:
+        if CaseId.parse(case_id).family.startswith("file") and logits is None:
+            raise UsageError(f"{case_id} came from a file of logits: pass that file again with --logits")
+        return super().find(case_id, logits)
 
     def families(self, grouping: Grouping, logits: str | None) -> Iterable[Family]:
         return planning.families(self.declaration, grouping, logits)

@@ -3,6 +3,7 @@
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 
+from conformance.core.errors import UsageError
 from conformance.core.ids import CaseId
 from conformance.engine.problems import BaseCase, BaseProblem
 from conformance.training.declaration import CASE_PREFIX
@@ -31,6 +32,10 @@ class TrainingStep:
 class StepMesh:
     shape: Mapping[str, int] = field(default_factory=dict)  # size by dimension name; one that is left out has size 1
 
+    def __post_init__(self) -> None:
+        if self.shape is None:  # as --change may ask
+            raise UsageError('a trainer\'s case needs a mesh.shape, such as {"dp": 2}')
+
 
 @dataclass(frozen=True)
 class StepProblem(BaseProblem):
@@ -38,6 +43,7 @@ class StepProblem(BaseProblem):
 
     step: TrainingStep = TrainingStep("even")
     mesh: StepMesh = StepMesh()
+    long_skips_interpreter: bool = True
 
     @property
     def id(self) -> CaseId:
@@ -63,6 +69,10 @@ class StepCase(BaseCase[StepProblem]):
     rows: int
     positions: int
     vocab_size: int
+
+    @property
+    def token_count(self) -> int:
+        return self.rows * self.positions
 
     @property
     def mesh(self) -> Mapping[str, int]:

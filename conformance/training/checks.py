@@ -37,21 +37,17 @@ class Evidence:
 
     @functools.cached_property
     def errors(self) -> dict[str, float]:
-        """Each parameter's largest gradient error on any rank, over its tolerance. Empty if there are no gradients."""
-        if not self.results or lacks_gradients(self.results):
-            return {}
-        by_rank = [self.expected.errors(result.gradients) for result in self.results.values()]
-        return {name: max(errors[name] for errors in by_rank) for name in self.expected.tolerances}
+        return gradient_errors(self.results, self.expected)
 
 
 Judge = Callable[[Evidence], Finding | None]
 CHECKS: dict[str, Check] = {}
 
 
-def check(*, edition: int) -> Callable[[Judge], Judge]:
+def check(*, edition: int = 1) -> Callable[[Judge], Judge]:
     """Register a function as a check under its own name. It returns a case's finding, or None if it cannot judge it.
 
-    ``edition`` is that of the suite which added it, or 1 if every case of a training step has always had it.
+    A new check gives as ``edition`` the release of the suite that adds it, so that older baselines do not gate on it.
     """
 
     def register(judge: Judge) -> Judge:
@@ -61,7 +57,7 @@ def check(*, edition: int) -> Callable[[Judge], Judge]:
     return register
 
 
-@check(edition=1)
+@check()
 def completes(evidence: Evidence) -> Finding:
     """Every rank finishes the step with no exception, crash or hang, and leaves torch's global state as it was."""
     finding, mask = ending(evidence.outcomes), evidence.recipe.step.mask
@@ -70,7 +66,7 @@ def completes(evidence: Evidence) -> Finding:
     return finding
 
 
-@check(edition=1)
+@check()
 def loss(evidence: Evidence) -> Finding | None:
     """The loss is right on each rank that returns one."""
     for rank, result in evidence.results.items():
@@ -100,7 +96,7 @@ def loss(evidence: Evidence) -> Finding | None:
     return finding
 
 
-@check(edition=1)
+@check()
 def gradient(evidence: Evidence) -> Finding | None:
     """Every element of every parameter's gradient is within the tolerance, on every rank."""
     results, expected, errors = evidence.results, evidence.expected, evidence.errors
@@ -123,12 +119,11 @@ def gradient(evidence: Evidence) -> Finding | None:
     finding = finding.with_line(f"{len(wrong)} of {len(trained)} parameters are wrong: {listing(wrong)}")
     counts_tokens = evidence.trainer.reference == "next_token" and evidence.trainer.batch is None
     failure = causes.Failure(results, expected, evidence.recipe, evidence.run_controls(), counts_tokens)
-    return causes.explain(
-        finding, failure, replicas_agree=(agreement(evidence) or PASSED).cause != "the replicas differ"
-    )
+    disagreement = agreement(evidence) or PASSED
+    return causes.explain(finding, failure, replicas_agree=disagreement.cause != "the replicas differ")
 
 
-@check(edition=1)
+@check()
 def agreement(evidence: Evidence) -> Finding | None:
     """Every rank holds the same whole gradients, within the tolerance, and all or none of them step their optimizer."""
     results, expected = evidence.results, evidence.expected
@@ -158,7 +153,7 @@ def agreement(evidence: Evidence) -> Finding | None:
     return PASSED
 
 
-@check(edition=1)
+@check()
 def collectives(evidence: Evidence) -> Finding | None:
     """The ranks' collectives match, and NCCL accepts them.
 
@@ -188,6 +183,14 @@ def ending(outcomes: list[Outcome]) -> Finding:
     for place, ranks in ranks_by_place.items():
         finding = finding.with_line(f"rank {', '.join(ranks)} {place}")
     return finding
+
+
+def gradient_errors(results: Results, expected: Expected) -> dict[str, float]:
+    """Return each parameter's largest gradient error on any rank, over its tolerance; {} if there are no gradients."""
+    if not results or lacks_gradients(results):
+        return {}
+    by_rank = [expected.errors(result.gradients) for result in results.values()]
+    return {name: max(errors[name] for errors in by_rank) for name in expected.tolerances}
 
 
 def lacks_gradients(results: Results) -> Finding | None:

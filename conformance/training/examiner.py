@@ -53,7 +53,7 @@ class StepExaminer(Examiner[Trainer, StepCase]):
         super().__init__(implementation, observer, settings)
         self._cases_at, self._is_own_reference = cases_at, implementation.declaration.reference == "self"
         self._references: dict[Recipe, Expected | Examined] = {}  # the latter says why there is none
-        self._world = 0  # for whose cases the references are kept
+        self._world = 0  # the world size whose references are cached
         self._is_right: dict[tuple[object, ...], bool | None] = {}  # by the mesh, the recipe and the micro-batches
 
     def observe(self, case: StepCase, seed: int, where: Placement) -> Callable[[], Examined]:
@@ -61,7 +61,8 @@ class StepExaminer(Examiner[Trainer, StepCase]):
         examined, errors = self._examine(_Ranks(self.observer, case, where), Recipe.of(case, seed))
         step = case.problem.step
         table = StepErrors(dict(case.mesh), micro_batches=step.micro_batches, batch=step.label, parameters=errors)
-        return lambda: replace(examined, features=case.problem.features, report_fields={"step": table})
+        main = examined.outcomes[0] if examined.outcomes else None
+        return lambda: replace(examined, main=main, features=case.problem.features, report_fields={"step": table})
 
     def _examine(self, ranks: _Ranks, recipe: Recipe) -> tuple[Examined, dict[str, float]]:
         """Run and judge one case. Also return each parameter's largest gradient error, divided by its tolerance."""
@@ -113,9 +114,8 @@ class StepExaminer(Examiner[Trainer, StepCase]):
             right = self._reference(ranks, recipe) if self.observer.can_run else None
             if isinstance(right, Expected):
                 _, results = self._step(ranks, recipe, micro_batches)
-                if results and not _why_unusable(results, right.checksum) and not checks.lacks_gradients(results):
-                    errors = [right.errors(result.gradients) for result in results.values()]
-                    self._is_right[key] = all(max(by_name.values()) <= 1 for by_name in errors)
+                errors = {} if _why_unusable(results, right.checksum) else checks.gradient_errors(results, right)
+                self._is_right[key] = max(errors.values()) <= 1 if errors else None
         return self._is_right[key]
 
     def _predictions(self, ranks: _Ranks, recipe: Recipe) -> list[tuple[Fault, Gradients]]:
@@ -195,7 +195,7 @@ class StepExaminer(Examiner[Trainer, StepCase]):
 
     def _cannot_check(self, why: str) -> Examined:
         """Return findings that skip every check because of ``why``, and record ``why`` so that the run cannot pass."""
-        self.observer.add_problem(f"{self.implementation.name}: {why.splitlines()[0]}")
+        self.observer.add_error(f"{self.implementation.name}: {why.splitlines()[0]}")
         return Examined(dict.fromkeys(CHECKS, Finding("skipped", why)))
 
     def _step(
@@ -210,7 +210,7 @@ class StepExaminer(Examiner[Trainer, StepCase]):
             return outcomes, results
         for leak in outcomes[-1].leaks.values():  # which --fail-on or a baseline may excuse
             why = f"its DTensor gradients could not be judged, since the step {leak}"
-            self.observer.add_problem(f"{self.implementation.name}: {why}")
+            self.observer.add_error(f"{self.implementation.name}: {why}")
         return outcomes, {}
 
     def _run(self, ranks: _Ranks, scenarios: list[StepScenario], recipe: Recipe) -> list[Outcome]:

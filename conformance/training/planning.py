@@ -83,7 +83,7 @@ def name(shape: Mapping[str, int], step: TrainingStep) -> str:
 
 def fit(problem: StepProblem, trainer: Trainer) -> StepCase:
     """Choose the sizes of the problem's batch and vocabulary, or raise ``Unsupported``."""
-    step, mesh = problem.step, {dim: problem.mesh.shape.get(dim, 1) for dim in MESH_DIMS}
+    step, mesh = problem.step, dict.fromkeys(MESH_DIMS, 1) | dict(problem.mesh.shape)
     if step.mask not in MASKS or step.micro_batches < 1 or BATCH_ROWS % step.micro_batches:
         raise Unsupported(f"a step needs a mask among {', '.join(MASKS)}, and micro-batches that divide {BATCH_ROWS}")
     if math.prod(mesh.values()) != problem.grouping.world:

@@ -36,10 +36,8 @@ class StepSubject(Subject[Trainer, StepProblem, StepCase]):
 
     def widest_declarations(self) -> list[Trainer]:
         wide = replace(self.declaration, mesh_dims=frozenset(MESH_DIMS), reference="next_token")
-        return [
-            replace(wide, model=None),
-            replace(wide, model=TinyModel),
-        ]  # some cases need, or rule out, its own model
+        # Some cases need the suite's model, and others the trainer's own.
+        return [replace(wide, model=None), replace(wide, model=TinyModel)]
 
     def fit(self, problem: StepProblem) -> StepCase:
         return planning.fit(problem, self.declaration)

@@ -1,7 +1,7 @@
 """The losses that are fused with a linear head, after ``prologue.prepare`` has checked their arguments.
 
 Each leaves the ignored tokens out, runs the autograd function that ``call.schedule`` asks for, and puts per-token
-results back in their places.
+results back in their places. Those functions are in ``linear_chunks.py`` and ``distillation_chunks.py``.
 """
 
 import torch

@@ -30,7 +30,7 @@ class Head:
     vocab_start: int | None = None
     vocab_size: int | None = None
     group: GroupArgument = None  # as passed, or the DTensor's own; a teacher's DTensor must be sharded over it
-    is_fused: bool = False  # only then are the next three read
+    is_fused: bool = False  # whether `rows` are hidden states; only then are the next three fields read
     weight: Any = None  # [width, D]
     bias: Tensor | None = None
     teacher: LinearInputs | None = None

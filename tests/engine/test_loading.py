@@ -14,6 +14,7 @@ import conformance
 from conformance.engine.loading import resolving
 from tests.corpus.losses.faulty import FAULTS
 from tests.corpus.losses.gathered import gathered
+from tests.subjects import loaded
 
 ONE_CASE = {"k": "w2-fp32-flat and not tail", "world_sizes": [2]}
 LOSS = """
@@ -160,3 +161,12 @@ def test_a_child_that_leaves_the_process_group_is_ended(tmp_path):
     assert conformance.check(loss, **ONE_CASE).ok
     assert len(pids := os.listdir(tmp_path)) == 2
     assert not [pid for pid in pids if Path("/proc", pid).exists()]
+
+
+def test_a_file_whose_name_starts_as_the_suites_is_not_imported_by_the_runner(tmp_path, monkeypatch):
+    (tmp_path / "conformance.d").mkdir()
+    source = "import conformance\nmine = conformance.adapter()(lambda logits, target, shard: None)"
+    (tmp_path / "conformance.d/only_in_a_child.py").write_text(source)
+    monkeypatch.chdir(tmp_path)
+    assert loaded("conformance.d/only_in_a_child.py").name == "mine"
+    assert "only_in_a_child" not in sys.modules

@@ -104,6 +104,7 @@ SAVED = {
     "output_pair.pt": lambda path: torch.save([Output(logits=LOGITS), TARGET], path),
     "lists.pt": lambda path: torch.save({"logits": list(LOGITS), "labels": list(TARGET)}, path),
     "ragged.pt": lambda path: torch.save([list(each.flatten(0, 1).split([2, 4])) for each in (LOGITS, TARGET)], path),
+    "object.pt": lambda path: torch.save(argparse.Namespace(**CLEAN), path),
     "named.pt": lambda path: torch.save(Pair(LOGITS, TARGET), path),
     "swapped.pt": lambda path: torch.save(Swapped(TARGET, LOGITS), path),
     "older.pt": lambda path: torch.save(CLEAN, path, _use_new_zipfile_serialization=False),
@@ -135,6 +136,13 @@ def test_what_torch_will_not_load_safely_is_refused_with_how_to_save_it(tmp_path
     save(tmp_path / "odd.pt")
     with pytest.raises(conformance.UsageError, match="Save just the tensors"):
         logits_file.load(str(tmp_path / "odd.pt"))
+
+
+def test_reading_leaves_the_callers_safe_globals(file):
+    with torch.serialization.safe_globals([np.ndarray]):
+        before = set(torch.serialization.get_safe_globals())
+        logits_file.load(str(file))
+        assert set(torch.serialization.get_safe_globals()) == before
 
 
 def test_a_models_own_output_is_read(tmp_path):

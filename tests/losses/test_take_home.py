@@ -43,6 +43,12 @@ FAULTS = {
         ("target.flatten()", "target.flatten().clamp(min=0)"),
         "vocab-w2-fp32-bad_target_negative",
     ),
+    "loss: a module that the ranks import": (
+        'supports={"label_smoothing"}, imports="colorsys"',
+        GATHERED.replace("  # gathered", '; __import__("sys").modules["colorsys"]'),
+        (", **options)", ")"),
+        "vocab-w2-fp32-smoothing",
+    ),
     "loss: a swallowed NaN": (
         "",
         GATHERED,

@@ -200,3 +200,10 @@ def test_the_fault_that_the_blind_round_got_past_is_caught():
         "tests/corpus/steps/blind/faults.py:dr_grpo_divides_by_local_length", k="fp32 and short_rows", world_sizes=2
     )
     assert "gradient" in {each.check for each in report.failures}
+
+
+def test_long_rows_are_skipped_in_tritons_interpreter():
+    report = conformance.check(declared(Step, env={"TRITON_INTERPRET": "1"}), world_sizes=1, k="fp32-long_rows")
+    assert {(result.status, result.message) for result in report.results} == {
+        ("skipped", "the case is too large for Triton's interpreter")
+    }

@@ -117,7 +117,7 @@ def _from_listed(entry: Listed, timeout: float) -> AnyImplementation:
 def _from_module(spec: str, timeout: float, names: Sequence[str] = ()) -> list[AnyImplementation]:
     """Load ``spec``, a file or module with an optional ":name". If it is missing, suggest the nearest of ``names``."""
     source = reading.split_spec(spec)[0]
-    if source.startswith("conformance."):  # safe in this process: our own adapters import their library only on a rank
+    if source.startswith("conformance.") and reading.reference_to(source).file is None:  # ours import no library here
         declared = [replace(found, env={}) for found in reading.declarations_in(spec)]
     else:
         declared = pickle.loads(
@@ -141,7 +141,8 @@ def _from_object(requested: object, timeout: float) -> AnyImplementation:
     """Build an implementation from an adapter object that was passed to ``conformance.check``."""
     if not isinstance(requested, Declaration):
         raise UsageError(
-            f"{requested!r} is not an adapter: decorate it with @conformance.adapter, or name it as 'module:function'"
+            f"{requested!r} is not an adapter: decorate it with @conformance.adapter or @conformance.trainer, or name "
+            "it as 'module:function'"
         )
     module = sys.modules.get(getattr(requested.function, "__module__", None) or "")
     file = getattr(module, "__file__", None)

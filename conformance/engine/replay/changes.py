@@ -8,8 +8,6 @@ from conformance.core.errors import UsageError, suggest
 from conformance.core.ids import Grouping
 from conformance.engine.problems import BaseProblem
 
-_FIXED = ("name", "layout", "head", "edition", "file", "repeats_smaller_world", "tags")
-
 
 def between(original: BaseProblem, changed: BaseProblem) -> dict[str, Any]:
     """Return the fields of ``changed`` that differ from ``original``, as JSON values by names like "teacher.rows"."""
@@ -28,7 +26,7 @@ def applied(original: BaseProblem, changes: dict[str, Any]) -> BaseProblem:
 def _flat(problem: BaseProblem) -> dict[str, Any]:
     """Return the problem's fields that ``--change`` may set, by name. Fields of nested dataclasses get dotted names."""
     flat: dict[str, Any] = {}
-    for name in (field.name for field in fields(problem) if field.name not in _FIXED):
+    for name in (field.name for field in fields(problem) if field.name not in problem.FIXED):
         value = getattr(problem, name)
         if is_dataclass(value) and not isinstance(value, Grouping):
             flat |= {f"{name}.{inner.name}": getattr(value, inner.name) for inner in fields(value)}

@@ -56,6 +56,10 @@ class Case(BaseCase[Problem]):
     narrow_softmax: bool = False  # whether the tolerance allows a softmax in `narrow_dtype`, to grade a failure
 
     @property
+    def token_count(self) -> int:
+        return self.partition.count
+
+    @property
     def mesh(self) -> Mapping[str, int]:
         return self.partition.mesh
 

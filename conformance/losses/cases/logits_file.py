@@ -119,8 +119,9 @@ def _torch_load(path: str, zipped: bool) -> object:
     """Read what ``torch.save`` wrote. An object of any class but torch's and numpy's arrays becomes a dict."""
     numbers = {type(np.dtype(code)) for code in "?" + np.typecodes["AllInteger"] + np.typecodes["Float"]}
     allowed: list[Any] = [np.ndarray, np.dtype, np.empty(0).__reduce__()[0], np.float64().__reduce__()[0], *numbers]
+    already = torch.serialization.get_safe_globals()  # the caller's, which leaving the block would take away
     try:
-        with torch.serialization.safe_globals(allowed):
+        with torch.serialization.safe_globals([name for name in allowed if name not in already]):
             others = torch.serialization.get_unsafe_globals_in_checkpoint(path) if zipped else []
             with torch.serialization.safe_globals([(_AsDict, name) for name in others]):
                 return torch.load(path, map_location="cpu", weights_only=True)
@@ -133,6 +134,8 @@ def _torch_load(path: str, zipped: bool) -> object:
 
 def _pair(content: object) -> tuple[object, object]:
     """Extract ``(logits, target)`` from a dict or a pair. The logits may be nested inside a model's output."""
+    if isinstance(content, OrderedDict):  # torch.load has put an object's attributes beside its items
+        content = vars(content) | content
     if isinstance(content, Mapping) and list(content) == [0, 1]:  # the fields of a named tuple
         content = list(content.values())
     if isinstance(content, tuple | list):

@@ -37,6 +37,8 @@ class FileBlock:
 class Problem(BaseProblem):
     """One row of the table of test inputs: their sizes, their values, and how the loss is called on them."""
 
+    FIXED = (*BaseProblem.FIXED, "layout", "head", "file", "tags")
+
     layout: str = "vocab"
     head: str = "logits"
 
@@ -80,7 +82,6 @@ class Problem(BaseProblem):
     compilation: Compilation = Compilation()
 
     probe: str | None = None  # the name of the check that this problem was made for
-    too_long_to_interpret: bool = False  # whether it is skipped if the loss's kernels run in Triton's interpreter
     tags: frozenset[Tag] = frozenset()
 
     @property
@@ -202,9 +203,8 @@ def also_at_quick(families: Iterable[Family], **dtypes: str) -> list[Family]:
     """
     by_name, copies = {entry.problem.name: entry for entry in families}, []
     for name, dtype in dtypes.items():
-        problem = replace(
-            by_name[name].problem, name=f"{name}_quick", tags=frozenset(), edition=UNDATED, slow_network=True
-        )
+        problem = replace(by_name[name].problem, name=f"{name}_quick", tags=frozenset(), edition=UNDATED)
+        problem = replace(problem, slow_network=True)  # as every new case has, whatever the original was released with
         by_level = {level: [dtype] for level in LEVELS}
         copies.append(replace(by_name[name], problem=problem, dtypes=by_level, one_world="full"))
     return copies

@@ -278,7 +278,7 @@ _RELEASED = [
 
 # Level quick has one case of each kind, for every operation and layout.
 _ONCE: dict[str, Any] = {"optional": True, "one_world": "quick"}
-_MANY_TOKENS: dict[str, Any] = {"too_long_to_interpret": True, "time_limit": 5}
+_MANY_TOKENS: dict[str, Any] = {"long_skips_interpreter": True, "time_limit": 5}
 _SHAPES: list[tuple[str, str, tuple[int, int], dict[str, Any]]] = [
     ("square", "fp32", (11, 11), {}),
     ("one_row", "fp64", (1, 7), {}),
@@ -293,7 +293,7 @@ EVERY_KIND = [
     # A count in the input's dtype overflows, and makes the mean 0. PyTorch's own sum overflows too, so its mean is not
     # finite and excuses no wrong number. Its gradient is 0, and would excuse any, so there is no backward.
     family("count_overflow", "fp16", "fp16", "fp16", tokens=(2, 33000), width=2, scale=4.0, ignored="only_the_last",
-           reduction="mean", mode="no_grad", time_limit=10, too_long_to_interpret=True, optional=True,
+           reduction="mean", mode="no_grad", time_limit=10, long_skips_interpreter=True, optional=True,
            one_world="full"),
     family("count_of_257", "fp32", "fp32 bf16", tokens=(2, 129), width=2, ignored="only_the_last", reduction="mean",
            **_ONCE),

@@ -38,7 +38,7 @@ def of_a_call(trial: Trial, call: Reading, returned: list[Returned]) -> tuple[Fi
     if not each:
         return None, []
     main = min(each.values(), key=lambda fit: fit.distance)
-    outputs, unexplained = list[Output](), []
+    outputs, unexplained, reductions = list[Output](), [], main.reading.reductions
     for part in returned:
         fit = each.get(part)
         taken = {output.meaning for output in (*outputs, *main.reading.outputs)}
@@ -56,10 +56,10 @@ def of_a_call(trial: Trial, call: Reading, returned: list[Returned]) -> tuple[Fi
         ):
             outputs += fit.reading.outputs
             if fit is not main and fit.reading.reductions != ("none",):
-                main = replace(main, reading=replace(main.reading, reductions=fit.reading.reductions))
+                reductions = fit.reading.reductions
         else:
             unexplained.append(part.source)
-    return trial.fit(replace(main.reading, outputs=tuple(outputs))), unexplained
+    return trial.fit(replace(main.reading, outputs=tuple(outputs), reductions=reductions)), unexplained
 
 
 def _goes_with(one: Reading, main: Reading) -> bool:

@@ -82,7 +82,7 @@ def _every_kind(name: str, shape: dict[str, int], released: list[Family]) -> Ite
     Also yield copies of some ``released`` families of this mesh, to run at level quick.
     """
     of_kind = functools.partial(_on_a_mesh, name, shape)
-    yield of_kind("long", standard="fp32 bf16", tokens=(4, 1100), time_limit=5, too_long_to_interpret=True)
+    yield of_kind("long", standard="fp32 bf16", tokens=(4, 1100), time_limit=5, long_skips_interpreter=True)
     yield of_kind("options", standard="fp32 bf16", options=EVERYTHING | WEIGH)
     yield of_kind("evaluation", mode="no_grad")
     yield of_kind("nothing_to_learn", ignored="all")
@@ -91,12 +91,12 @@ def _every_kind(name: str, shape: dict[str, int], released: list[Family]) -> Ite
     yield of_kind("micro_batches_nothing_to_learn", ignored="all", batch=BatchContents(micro_batches=2))
     yield of_kind("micro_batches_count_overflow", "fp16", "fp16", tokens=(2, 33000), width=2, scale=4.0, mode="no_grad",
                   batch=BatchContents(micro_batches=1), time_limit=10, one_world="full",
-                  too_long_to_interpret=True)  # fmt: skip
+                  long_skips_interpreter=True)  # fmt: skip
     for mode in ("train", "no_grad"):  # with an odd number of rows and of positions
         together = BatchContents("prompts", "ragged", 3)
         yield of_kind(f"{mode}_all_together", tokens=(3, 7), mode=mode, batch=together, options={"temperature": 0.7})
     yield of_kind("many_documents", "bf16", "fp32 bf16", tokens=(1, 4300), batch=BatchContents(documents="many"),
-                  time_limit=5, too_long_to_interpret=True)  # fmt: skip
+                  time_limit=5, long_skips_interpreter=True)  # fmt: skip
     yield of_kind("one_row", tokens=(1, 12), batch=BatchContents(documents="short"), reduction="sum")
     yield of_kind("documents_ignore_index", batch=BatchContents("prompts", "ragged"), options={"ignore_index": -1})
     if shape["sp"] > 1:

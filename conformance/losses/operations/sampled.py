@@ -79,13 +79,13 @@ FAMILIES = edition(
     _family("1100", tokens=(2, 2), width=2100, kind="top_k", k=1100),
     _family("wide_ids", tokens=(2, 2), classes=70000, kind="random", k=64, targets="edges"),
     _family("long", tokens=(2, 2100), width=3, k=3, ignored="prompt", options={"temperature": True}, time_limit=5,
-            too_long_to_interpret=True),
+            long_skips_interpreter=True),
     *(_family(f"frozen_{name}", head="linear", frozen=frozenset({name})) for name in ("hidden", "weight")),
     _family("hidden_1000", head="linear", tokens=(3, 5), hidden=HiddenStates(1000)),
     _family("wide_weight", "", "bf16 fp16", head="linear", mode="autocast", dtypes={"weight": "fp32"}),
     # Every token adds to the same few rows of the weight's gradient.
     _family("accumulation", "bf16", head="linear", tokens=(2, 1024), width=4, rows="repeated", targets="same",
-            upstream="unit", kind="top_k", k=3, time_limit=5),
+            upstream="unit", kind="top_k", k=3, time_limit=5, long_skips_interpreter=True),
     _spoiled("nan_at_the_target", "logits target nan", head="logits"),
     _spoiled("nan_ignored", "logits ignored nan", ignored="some"),
 )  # fmt: skip

@@ -256,7 +256,9 @@ def _check_that_it_fails(text: str, result: Result, folder: Path, timeout: float
     errors = [line for line in re.findall(r"(?m)^E {3}(\S.*)", done.stdout) if re.match(r"[\w.]+(: |$)", line)]
     raised = re.search(r"raised in \w+: (\w+)", result.message)
     wanted = "AssertionError"
-    if result.check == "completes":
+    if result.check == "completes" and result.kinds == ("crash",):
+        wanted = "ProcessExitedException"
+    elif result.check == "completes":
         wanted = raised[1] if raised and result.kinds == ("exception",) else ""
     if not errors or wanted not in errors[-1] or re.match("ModuleNotFound|ImportError", errors[-1]):
         raise UsageError(f"without this package the test fails for another reason ({(errors or ['?'])[-1][:200]})")
