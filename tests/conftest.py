@@ -26,9 +26,12 @@ def one_thread(monkeypatch):
     torch.set_num_threads(threads)
 
 
-@pytest.fixture(scope="session")
+@pytest.fixture(scope="module")
 def on_ranks():
-    """``on_ranks(world, function)`` gives each rank's result of ``function(rank)``."""
+    """``on_ranks(world, function)`` gives each rank's result of ``function(rank)``.
+
+    The ranks end with the module, since each group that a test leaves behind keeps a thread of gloo's polling.
+    """
     pools = {}
 
     def run(world, function):

@@ -53,6 +53,7 @@ class Ranks:
 def _serve(rank, world, folder, pipe):
     os.environ["GLOO_SOCKET_IFNAME"] = "lo"
     torch.set_num_threads(1)
+    os.sched_setscheduler(0, os.SCHED_BATCH, os.sched_param(0))  # or gloo's threads preempt their rank, and then spin
     timeout = datetime.timedelta(seconds=60)
     dist.init_process_group("gloo", f"file://{folder}/store", timeout, world, rank)
     while True:
