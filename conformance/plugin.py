@@ -97,7 +97,8 @@ class _Verdict:
 
     @pytest.hookimpl(tryfirst=True)
     def pytest_runtest_logreport(self, report: pytest.TestReport) -> None:
-        if pickled := getattr(report, "xent_run", None):
+        pickled = getattr(report, "xent_run", None)
+        if pickled:
             run: CaseRun = pickle.loads(pickled)
             self._report.runs.append(run)
             for plugin in self._config.pluginmanager.get_plugins():
@@ -132,7 +133,7 @@ class _Verdict:
         """Show the suite's failures grouped by cause, instead of in pytest's list of failed tests."""
         failed = terminalreporter.stats.get("failed", [])
         everything = list(failed)
-        failed[:] = [each for each in failed if not hasattr(each, "xent_run")]
+        failed[:] = [report for report in failed if not hasattr(report, "xent_run")]
         try:
             yield
         finally:

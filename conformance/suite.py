@@ -53,6 +53,7 @@ def test_conforms(
     if run.failed:
         blocks = [summary.block(result, run.replay) for result in summary.gravest_first(run.failures)]
         pytest.fail(printable("\n".join([*blocks, *run.notes])), pytrace=False)
-    if excuse := run.excuse:
+    excuse = run.excuse
+    if excuse:
         end = pytest.xfail if excuse.status == "xfailed" or excuse.tolerated else pytest.skip
         end(printable(f"{summary.status(excuse)}: {excuse.message}"))

@@ -98,7 +98,8 @@ def bench(arguments: Namespace) -> int:
     ours = [row for row in rows if not row.peer]
     if any(row.status in ("wrong", "failed") for row in ours):
         return 1
-    if never := {row.implementation for row in ours} - {row.implementation for row in ours if row.total}:
+    never = {row.implementation for row in ours} - {row.implementation for row in ours if row.total}
+    if never:
         raise UsageError(f"nothing was measured for {', '.join(sorted(never))}; the reasons are printed above")
     return 0
 

@@ -217,7 +217,7 @@ def _report_paths(arguments: Namespace) -> dict[str, str]:
     """Return the path of each requested report format. Under a launcher, only rank 0 has any."""
     if "TORCHELASTIC_RUN_ID" in os.environ and os.environ["RANK"] != "0":
         return {}
-    return {form: path for form in FORMS if (path := getattr(arguments, form))}
+    return {form: getattr(arguments, form) for form in FORMS if getattr(arguments, form)}
 
 
 @contextlib.contextmanager

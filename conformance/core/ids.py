@@ -78,7 +78,8 @@ class CaseId:
     @classmethod
     def parse(cls, text: str) -> Self:
         found = re.fullmatch(_ID, text.strip())
-        if found is None or (grouping := Grouping.read(found["ranks"])) is None:
+        grouping = Grouping.read(found["ranks"]) if found else None
+        if found is None or grouping is None:
             raise UsageError(f"{text!r} is not a case id; they look like vocab-w2-bf16-edge_targets")
         return cls(found["prefix"], grouping, found["dtype"], found["family"])
 

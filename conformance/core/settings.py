@@ -51,7 +51,8 @@ class Settings:
 
     def __post_init__(self) -> None:
         for name, choices in (("level", LEVELS), ("backend", BACKENDS), ("device", DEVICES)):
-            if (value := getattr(self, name)) not in choices:
+            value = getattr(self, name)
+            if value not in choices:
                 raise UsageError(f"unknown {name} {value!r}{suggest(value, choices)}")
         if self.world_sizes == ():
             raise UsageError("no world size was given")

@@ -56,7 +56,8 @@ def explain(finding: Finding, failure: Failure, replicas_agree: bool) -> Finding
     # Where few parts have tokens, a mean of means is also the right gradient times a number.
     rules += [_predicted, _scaled] if failure.controls.is_right_when_even else [_scaled, _predicted]
     rules += [_partly_scaled, _from_controls]
-    if found := next(filter(None, (rule(failure) for rule in rules)), None):
+    found = next(filter(None, (rule(failure) for rule in rules)), None)
+    if found:
         return finding.because(found.cause, found.advice, found.fact)
     if failure.recipe.dtype == "fp32" and _relative_error(failure) < 2**-5:
         hint = "errors this small can come from 16-bit arithmetic: if the trainer uses any, declare dtypes={'bf16'}"
@@ -102,7 +103,7 @@ def _not_finite(failure: Failure) -> Explanation | None:
 def _unsynced(failure: Failure) -> Explanation:
     """Return the cause for ranks whose gradients differ, saying whether their mean or sum would be right."""
     ranks = len(failure.results)
-    total = {name: sum(dense(each.gradients[name]) for each in failure.results.values()) for name in failure.got}
+    total = {name: sum(dense(result.gradients[name]) for result in failure.results.values()) for name in failure.got}
     for how, factor in (("mean", ranks), ("sum", 1)):
         errors = failure.expected.errors(total, factor=factor)  # type: ignore[arg-type]
         if all(errors[name] <= 1 for name in _wrong(failure, every_rank=True)):
@@ -117,7 +118,8 @@ def _scaled(failure: Failure) -> Explanation | None:
 
     Where it can, the cause names the factor: a mesh size, the micro-batches, a wrong sign or token count, or clipping.
     """
-    if (factor := _factor(failure, failure.expected.gradients, list(failure.got))) is None:
+    factor = _factor(failure, failure.expected.gradients, list(failure.got))
+    if factor is None:
         return None
     # A size of the mesh cannot be the fault if the same split is right with even counts.
     size_factors = [] if failure.controls.is_right_when_even else list(_size_factors(failure))
@@ -126,8 +128,10 @@ def _scaled(failure: Failure) -> Explanation | None:
             return Explanation(f"every gradient is {found.cause}", f"every gradient is {found.fact}", found.advice)
     fact = f"every gradient is {_times(factor)}"
     # Tied parameters appear under each name, and count once.
-    squares = {float(dense(each).square().sum()) for each in failure.got.values()}
-    if 0 < factor < 1 and _is_close(norm := math.sqrt(sum(squares)), limit := float(f"{norm:.1g}"), failure):
+    squares = {float(dense(values).square().sum()) for values in failure.got.values()}
+    norm = math.sqrt(sum(squares))
+    limit = float(f"{norm:.1g}")
+    if 0 < factor < 1 and _is_close(norm, limit, failure):
         advice = (
             "the suite sees the gradient after clipping, and its reference does not clip: turn that off for the check"
         )
@@ -137,7 +141,8 @@ def _scaled(failure: Failure) -> Explanation | None:
     if failure.counts_tokens and failure.recipe.dtype == "fp32" and factor > 0 and is_whole:
         words = f"{fact}, as if the sum were divided by {count / factor:,.0f} tokens, not {count:,}"
         return Explanation("the sum is divided by a wrong count of tokens", words)
-    if controls := _from_controls(failure):
+    controls = _from_controls(failure)
+    if controls:
         return replace(controls, fact=f"{fact} here; it is {controls.fact}")
     return Explanation("every gradient is off by one factor", fact)
 
@@ -148,7 +153,8 @@ def _partly_scaled(failure: Failure) -> Explanation | None:
     Products and inverses of those numbers count too. Otherwise return None.
     """
     wrong = _wrong(failure)
-    if wrong and (factor := _factor(failure, failure.expected.gradients, wrong)) is not None:
+    factor = _factor(failure, failure.expected.gradients, wrong) if wrong else None
+    if factor is not None:
         for value, found in _size_factors(failure):
             if _is_close(factor, value, failure):
                 fact = f"the gradient of {listing(wrong)} is {found.fact}; the others are right"
@@ -171,10 +177,12 @@ def _predicted(failure: Failure) -> Explanation | None:
         is_a_multiple = _factor(failure, failure.expected.gradients, list(gradients), gradients) is not None
         if is_a_multiple and not (failure.controls.is_right_when_even and fault.needs_uneven_counts):
             continue
-        if (factor := _factor(failure, gradients, list(failure.got))) is not None:
+        factor = _factor(failure, gradients, list(failure.got))
+        if factor is not None:
             fitting.append((fault, factor))
     for value, scaling in ((1.0, Explanation("")), *_size_factors(failure)):
-        if faults := list(dict.fromkeys(fault for fault, factor in fitting if _is_close(factor, value, failure))):
+        faults = list(dict.fromkeys(fault for fault, factor in fitting if _is_close(factor, value, failure)))
+        if faults:
             if len(faults) > 1 and not all(fault.needs_uneven_counts for fault in faults):
                 return None  # this batch cannot tell them apart
             words = ", ".join(filter(None, (faults[0].cause if len(faults) == 1 else "a mean of means", scaling.cause)))
@@ -291,12 +299,12 @@ def _times(factor: float) -> str:
 def _wrong(failure: Failure, every_rank: bool = False) -> list[str]:
     """Return the parameters whose gradient is wrong on rank 0, or with ``every_rank`` on any."""
     results = failure.results.values() if every_rank else [failure.results[0]]
-    errors = [failure.expected.errors(each.gradients) for each in results]
-    return [name for name in failure.got if any(each[name] > 1 for each in errors)]
+    errors = [failure.expected.errors(result.gradients) for result in results]
+    return [name for name in failure.got if any(by_name[name] > 1 for by_name in errors)]
 
 
 def _relative_error(failure: Failure) -> float:
     """Return the largest absolute error of a gradient on any rank, divided by the reference's largest magnitude."""
     right = failure.expected.gradients
-    gaps = (dense(each.gradients[name]) - dense(right[name]) for each in failure.results.values() for name in right)
-    return max(map(largest, gaps)) / max(largest(dense(each)) for each in right.values())
+    gaps = (dense(result.gradients[name]) - dense(right[name]) for result in failure.results.values() for name in right)
+    return max(map(largest, gaps)) / max(largest(dense(values)) for values in right.values())

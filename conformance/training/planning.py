@@ -5,6 +5,7 @@ from collections.abc import Iterator, Mapping
 from dataclasses import replace
 from typing import NamedTuple
 
+from conformance.core.errors import suggest
 from conformance.core.ids import Grouping, meshes
 from conformance.engine.problems import BaseFamily, Undeclared, Unsupported
 from conformance.training.batches import MASKS
@@ -84,8 +85,10 @@ def name(shape: Mapping[str, int], step: TrainingStep) -> str:
 def fit(problem: StepProblem, trainer: Trainer) -> StepCase:
     """Choose the sizes of the problem's batch and vocabulary, or raise ``Unsupported``."""
     step, mesh = problem.step, dict.fromkeys(MESH_DIMS, 1) | dict(problem.mesh.shape)
-    if step.mask not in MASKS or step.micro_batches < 1 or BATCH_ROWS % step.micro_batches:
-        raise Unsupported(f"a step needs a mask among {', '.join(MASKS)}, and micro-batches that divide {BATCH_ROWS}")
+    if step.mask not in MASKS:
+        raise Unsupported(f"--change has an unknown step.mask (which tokens have labels){suggest(step.mask, MASKS)}")
+    if step.micro_batches < 1 or BATCH_ROWS % step.micro_batches:
+        raise Unsupported(f"step.micro_batches in --change must divide the {BATCH_ROWS} rows of each dp rank")
     if math.prod(mesh.values()) != problem.grouping.world:
         raise Unsupported(f"the mesh {mesh} does not have {problem.grouping.world} ranks")
     problem.check_declared(trainer)

@@ -109,7 +109,8 @@ def _logits_and_labels(given: Inputs) -> tuple[Tensor, Tensor]:
     if not isinstance(logits, Tensor) or logits.shape[:-1] != batch["labels"].shape:
         found = f"shape {list(logits.shape)}" if isinstance(logits, Tensor) else f"a {type(logits).__name__}"
         raise Unusable(f"its model(input_ids) must give logits [B, S, V], or an object with .logits, but gave {found}")
-    if logits.shape[-1] <= (largest := int(batch["labels"].max())):
+    largest = int(batch["labels"].max())
+    if logits.shape[-1] <= largest:
         advice = "size the model by the vocab_size that the model function is given"
         raise Unusable(f"its model has {logits.shape[-1]} classes, and the batch has class {largest}: {advice}")
     return logits, batch["labels"]
@@ -119,4 +120,6 @@ def _gradients(model: nn.Module, loss: Tensor) -> Gradients:
     model.zero_grad()
     loss.backward(retain_graph=True)
     named = model.named_parameters(remove_duplicate=False)
-    return {name: None if each.grad is None else each.grad.to_dense().to("cpu", copy=True) for name, each in named}
+    return {
+        name: None if weight.grad is None else weight.grad.to_dense().to("cpu", copy=True) for name, weight in named
+    }

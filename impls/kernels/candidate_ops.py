@@ -26,8 +26,9 @@ from impls.kernels.torch_top_k import has_repeats
 def locate(candidates: Tensor, target: Tensor, has_target: bool, width: int, options: Options) -> list[Tensor]:
     """Find ``candidates[..., k]`` in this shard of ``width`` classes.
 
-    Returns their columns ``[tokens, k]``, each token's slot ``[tokens]``, and this rank's header, by which the ranks
-    find out whether the candidates are valid and the same on all of them.
+    Returns their columns ``[tokens, k]``; each token's slot ``[tokens]``, which is ``NOTHING`` if another rank holds
+    the target and ``IGNORED`` for an ignored token; and this rank's header, by which the ranks find out whether the
+    candidates are valid and the same on all. Without ``has_target``, the first candidate serves as the target.
     """
     check_memory("candidates", candidates)
     ids, header = class_ids(candidates).view(-1, candidates.shape[-1]), _empty_header(target)

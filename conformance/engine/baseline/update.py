@@ -141,7 +141,8 @@ class _Updater:
         for (check, *_), failures in fresh.items():
             table = tomlkit.table().add("implementation", self._name).add("check", check)
             self._set_cases(table, check, {failure.case for failure in failures})
-            if (ceiling := _ceiling(failures)) is not None:
+            ceiling = _ceiling(failures)
+            if ceiling is not None:
                 table["ceiling"] = ceiling
             table["kinds"], table["severity"] = _kinds(failures), failures[0].severity
             table["reason"] = "".join(filter(str.isprintable, failures[0].message.splitlines()[0]))

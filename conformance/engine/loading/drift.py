@@ -86,13 +86,15 @@ class _Walk:
             return
         codes = list(_nested(function.__code__))
         names = {name for code in codes for name in code.co_names}
-        stores = (each for code in codes for each in dis.get_instructions(code) if each.opname == "STORE_GLOBAL")
-        self.assigned |= {(home, each.argval) for each in stores}
+        stores = (op for code in codes for op in dis.get_instructions(code) if op.opname == "STORE_GLOBAL")
+        self.assigned |= {(home, op.argval) for op in stores}
         scopes = [(home, function.__globals__), *((n, vars(sys.modules[n])) for n in names if n in sys.modules)]
         visited = set()
         while scopes:
             module, scope = scopes.pop()
-            for name in names & scope.keys() if module not in visited else ():
+            if module in visited:
+                continue
+            for name in names & scope.keys():
                 if isinstance(scope[name], ModuleType):
                     scopes.append((scope[name].__name__, vars(scope[name])))
                 elif not name.startswith("__") and (_is_the_users(module) or callable(scope[name])):
@@ -100,7 +102,8 @@ class _Walk:
             visited.add(module)
 
     def _note(self, name: Name, value: Any) -> None:
-        if (digest := _digest(value)) is not None:
+        digest = _digest(value)
+        if digest is not None:
             self.found[name] = value, digest
         self.enter(value)
 

@@ -189,4 +189,4 @@ def _pickled(value: object, name: str) -> bytes:
     try:
         return pickling.dumps(value)
     except Exception as error:
-        raise UsageError(f"cannot send {name} to the ranks ({error}): define it in a module") from None
+        raise UsageError(f"cannot pickle {name} for the ranks ({error}): define it in an importable module") from None

@@ -57,8 +57,8 @@ def _typed(name: str, old: Any, new: Any) -> Any:
     """Convert the JSON value ``new`` to the type of the field's present value ``old``, or raise ``UsageError``."""
     if isinstance(old, tuple | frozenset | None) and isinstance(new, list):
         return frozenset(new) if isinstance(old, frozenset) else tuple(new)
-    if isinstance(old, Grouping) and (grouping := Grouping.read(str(new))):
-        return grouping
+    if isinstance(old, Grouping) and Grouping.read(str(new)):
+        return Grouping.read(str(new))
     if None in (old, new) or type(old) is type(new) or (isinstance(old, float) and isinstance(new, int)):
         return new
     raise UsageError(f"{name} is {_plain(old)!r} in this case, and cannot be {new!r}")

@@ -184,12 +184,12 @@ def _tensor(name: str, value: object) -> Tensor:
 
 def _joined(name: str, parts: Sequence[Tensor]) -> Tensor:
     """Join a list of batches or sequences: along a new first axis, or as flat tokens if their lengths differ."""
-    _check_size(sum(each.numel() * each.element_size() for each in parts))
-    if len({each.shape for each in parts}) == 1:
+    _check_size(sum(part.numel() * part.element_size() for part in parts))
+    if len({part.shape for part in parts}) == 1:
         return torch.stack(list(parts))
-    if name == "logits" and len({each.shape[-1:] for each in parts}) > 1:
+    if name == "logits" and len({part.shape[-1:] for part in parts}) > 1:
         raise UsageError("has a list of logits that differ in their number of classes")
-    return torch.cat([each.reshape(-1, *each.shape[-1:] if name == "logits" else ()) for each in parts])
+    return torch.cat([part.reshape(-1, *part.shape[-1:] if name == "logits" else ()) for part in parts])
 
 
 def _check_size(size: int) -> None:
@@ -211,7 +211,8 @@ def _validate(logits: Tensor, target: Tensor) -> tuple[Tensor, Tensor]:
         )
     if logits.numel() == 0:
         raise UsageError(f"has no logits: their shape is {list(logits.shape)}")
-    if target.is_floating_point() and len(non_integers := target[~target.isfinite() | (target != target.round())]):
+    non_integers = target[~target.isfinite() | (target != target.round())]
+    if len(non_integers):
         raise UsageError(f"has the target {float(non_integers[0]):g}, which is no whole number; it must hold class ids")
     if target.is_floating_point() and target.numel() and target.max() > 2 / torch.finfo(target.dtype).eps:
         raise UsageError(f"has a target of dtype {target.dtype}, which cannot hold class ids that large exactly")
@@ -219,11 +220,13 @@ def _validate(logits: Tensor, target: Tensor) -> tuple[Tensor, Tensor]:
     kept, classes = target != IGNORE_INDEX, logits.shape[1]
     if not kept.any():
         raise UsageError(f"has only ignored targets ({IGNORE_INDEX}), so there is nothing to check")
-    if len(bad := target[kept & ((target < 0) | (target >= classes))]):
+    bad = target[kept & ((target < 0) | (target >= classes))]
+    if len(bad):
         raise UsageError(f"has the class id {int(bad[0])}, which is out of range for {classes:,} classes")
     picked = logits.gather(1, target.clamp(min=0)[:, None])[:, 0]
     unusable = ~logits.amax(1).isfinite()
-    if len(rows := (kept & (unusable | ~picked.isfinite())).nonzero()):
+    rows = (kept & (unusable | ~picked.isfinite())).nonzero()
+    if len(rows):
         raise UsageError(f"has no finite loss at token {int(rows[0])}: it holds NaN or +inf, or -inf at its target")
     # Padding often holds NaN. The table has cases of its own for that, so here such a row becomes zeros.
     return logits.masked_fill(unusable[:, None], 0) if unusable.any() else logits, target

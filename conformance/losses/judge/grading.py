@@ -1,4 +1,4 @@
-"""The severity of wrong values. They are ``imprecise`` if a 16-bit softmax explains them, never for being close."""
+"""The severity of wrong values. They are ``imprecise`` only if a 16-bit softmax explains them, however small."""
 
 from collections.abc import Iterable, Sequence
 

@@ -113,7 +113,10 @@ class LaunchedRanks(Pool):
         return outcome
 
     def close(self, gently: bool) -> str | None:
-        """Run the adapter's teardown if ``gently`` and the ranks are usable; keep them for the next implementation."""
+        """Leave the ranks running, since torchrun's cannot be restarted.
+
+        If ``gently`` and they are usable, run the teardown of the user's ``setup=``, and return how it failed, or None.
+        """
         return self.tear_down() if gently and not self._broken else None
 
     def wait(self, channels: list[Connection], deadline: float) -> list[Connection]:
