@@ -278,7 +278,7 @@ def test_a_newer_check_gates_only_once_an_update_has_taken_it_in(tmp_path, small
 @pytest.mark.parametrize(
     ("text", "words"),
     [
-        ("format = 1\nknown = " + "[" * 5000 + "]" * 5000, "nested too deeply"),
+        ("format = 1\nknown = " + "[" * 5000 + "]" * 5000, "nested (too deeply|more than 100 levels)"),
         (ENTRY.replace("*-fp32-*", "{a,*}" * 24), "line 6: a pattern's braces make more than"),
         ("format = 1\nedition = 99", "line 2: edition 99 is not one that this release has"),
         (ENTRY + 'ceiling = "5"', "line 8: ceiling must be a positive number"),
