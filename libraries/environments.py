@@ -131,12 +131,12 @@ ENVIRONMENTS = [
 # For benchmarks, which need their peers in one process: the losses that run at their own speed on a CPU.
 _TIMED_NAMES = ("megatron", "deepspeed", "optimum", "verl", "torchtitan", "fairscale", "colossalai", "nanotron")
 _TIMED_NAMES += ("modelopt", "automodel", "swift", "skyrl", "areal")
-_TIMED = [each for each in ENVIRONMENTS if each.name in _TIMED_NAMES]
+_TIMED = [environment for environment in ENVIRONMENTS if environment.name in _TIMED_NAMES]
 PEERS = Environment(
     "peers",
     (),
-    " ".join(each.bare for each in _TIMED),
-    " ".join(each.needs for each in _TIMED),
+    " ".join(environment.bare for environment in _TIMED),
+    " ".join(environment.needs for environment in _TIMED),
     "--ignore-requires-python --no-build-isolation",
 )
 

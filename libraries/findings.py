@@ -3,8 +3,10 @@
 import math
 from collections.abc import Callable
 from dataclasses import dataclass
+from typing import TypeVar
 
 from conformance.report.model import CaseRun, Result
+from conformance.report.report import Report
 
 WRONG, CHOICE = "Wrong answer", "Design choice"  # the kinds of a trainer's finding
 NUMERIC = ("loss", "gradient")
@@ -27,6 +29,7 @@ class Finding:
     claims: Callable[[CaseRun, Result], bool]
     libraries: tuple[str, ...] = ()
     remark: str = ""
+    shown: str = ""
 
 
 @dataclass(frozen=True)
@@ -34,12 +37,16 @@ class LossFinding:
     """A fault of a loss. It is as grave as the failures that it claims."""
 
     script: str  # in confirm/
-    short_title: str  # for the README
+    short_title: str  # for the table by library
     title: str
     example: str  # the script's input; | is the shard boundary
     claims: Callable[[CaseRun, Result], bool]
     libraries: tuple[str, ...] = ()  # to which its claim is limited
     remark: str = ""
+    shown: str = ""  # what the script prints, unless that is the function's result
+
+
+AnyFinding = TypeVar("AnyFinding", Finding, LossFinding)
 
 
 def _nan_from_masking(run: CaseRun, result: Result) -> bool:
@@ -93,13 +100,13 @@ FINDINGS = [
         lambda run, r: "stepped_targets" in run.case and r.check in NUMERIC, ("flash-attn",)),
     LossFinding("all_ignored", "NaN when all tokens are ignored",
         "A mean over only ignored tokens has a NaN gradient",
-        "`[0 | 1]`, target -100; the gradient",
-        lambda run, r: "ignored_all" in run.case and r.check == "gradient", ("colossalai",)),
+        "`[0 | 1]`, target -100",
+        lambda run, r: "ignored_all" in run.case and r.check == "gradient", ("colossalai",), shown="the gradient"),
     LossFinding("ignored_class", "a class as `ignore_index`",
         "If `ignore_index` is a class, ignored tokens get a gradient",
-        "rows `[0 | 1]` and `[2 | 0]`, targets 0 and 1, `ignore_index=1`, summed; the gradient",
+        "rows `[0 | 1]` and `[2 | 0]`, targets 0 and 1, `ignore_index=1`, summed",
         lambda run, r: "ignored_class_0" in run.case and r.check == "gradient" and "all at ignored" in r.message,
-        ("colossalai",), "It sets their softmax to 0, and still subtracts 1 at their target."),
+        ("colossalai",), "It sets their softmax to 0, and still subtracts 1 at their target.", shown="the gradient"),
     LossFinding("mean_of_nonzero", "the mean's count",
         "The mean leaves out tokens whose loss rounds to 0",
         "rows `[0 | 1]` and `[0 | 30]`, targets 0 and 1",
@@ -107,30 +114,31 @@ FINDINGS = [
         "It counts the losses that are not 0, in place of the tokens that are not ignored."),
     LossFinding("second_backward", "a second backward",
         "A second backward gives another gradient",
-        "`[0 | 1]`, target 0, `retain_graph=True`; the second gradient",
+        "`[0 | 1]`, target 0, `retain_graph=True`",
         lambda run, r: r.check == "reuse" and "second backward" in r.message, ("liger",),
-        "Its docstring says that backward consumes its buffer, but nothing raises."),
+        "Its docstring says that backward consumes its buffer, but nothing raises.", shown="the second gradient"),
     LossFinding("scaled_twice", "a second backward",
         "A second backward multiplies by the upstream gradient again",
-        "`[0 | 1]`, target 0 or the teacher `[0 | -20]`, twice the loss, `retain_graph=True`; the second gradient",
+        "`[0 | 1]`, target 0 or the teacher `[0 | -20]`, twice the loss, `retain_graph=True`",
         lambda run, r: r.check == "reuse" and "second backward" in r.message,
         ("liger-linear", "liger-linear-jsd", "fla-linear"),
-        "Forward computes the gradient, and backward scales it in place. Nothing raises."),
+        "Forward computes the gradient, and backward scales it in place. Nothing raises.", shown="the second gradient"),
     LossFinding("weight_gradient_sum", "weight gradient summed in 16 bits",
         "The weight gradient is summed in bf16",
-        "512 chunks that each add 0.5; the weight gradient",
-        lambda run, r: "accumulation" in run.case and r.check == "gradient", ("verl", "liger-linear-tp")),
+        "512 chunks that each add 0.5",
+        lambda run, r: "accumulation" in run.case and r.check == "gradient", ("verl", "liger-linear-tp"),
+        shown="the weight gradient"),
     LossFinding("masked_entropy", "`-inf` in the entropy",
         "One `-inf` logit makes the entropy NaN",
         "`[0, 1 | 2, -inf]`",
         _nan_from_masking, ENTROPIES, "They multiply its probability, which is 0, by `-inf`."),
     LossFinding("entropy_gradient", "the entropy's gradient",
         "The entropy's gradient is wrong",
-        "`[0, 1 | 2, 3]`; the gradient of the entropy",
+        "`[0, 1 | 2, 3]`",
         lambda run, r: r.check == "gradient", ("rlinf",),
         "Backward turns the saved softmax into the log-probability's gradient in place, and then uses it as the "
         "softmax. It also subtracts logits that are shifted by their maximum from a mean of logits that are not. This "
-        "matters where the entropy is part of the loss."),
+        "matters where the entropy is part of the loss.", shown="the gradient of the entropy"),
     LossFinding("filler_label", "NaN from a position with no label",
         "A position with no label can make the loss of multi-token prediction NaN",
         "two positions of `[-inf, 0, 1]`, labels 1",
@@ -139,12 +147,11 @@ FINDINGS = [
         "`-inf`, or if the logits there are not finite."),
     LossFinding("local_ratio", "multi-token prediction's weights depend on the split",
         "A token's weight in multi-token prediction depends on the split",
-        "two ranks with a row of 4 positions of `[0, 0]`, labels 0, masks `[1, 1, 1, 1]` and `[1, 1, 0, 0]`; the "
-        "gradient at the first position",
+        "two ranks with a row of 4 positions of `[0, 0]`, labels 0, masks `[1, 1, 1, 1]` and `[1, 1, 0, 0]`",
         lambda run, r: "several ranks" in run.traits and r.check in NUMERIC, ("megatron-mtp",),
         "With `calculate_per_token_loss` it multiplies by the main head's count over this head's, so that a later "
         "division by the main head's global count gives a mean. But both counts are the rank's own. The error is "
-        "small where each rank has many tokens in few runs."),
+        "small where each rank has many tokens in few runs.", shown="the gradient at the first position"),
     LossFinding("ring_means", "ring attention's mean of means",
         "Under ring attention, the ranks' means are averaged",
         "4 positions of `[0, 0]` on 2 ranks, labels `[-100, -100, -100, 0]`",
@@ -162,20 +169,21 @@ FINDINGS = [
         "It shifts the labels after it has split them. None of OpenRLHF's trainers calls this loss."),
     LossFinding("last_bits", "ranks differ in the last bits",
         "The ranks' results differ in their last bits",
-        "`[0, 1 | 2, x]` for 100 values of x from 0 to 2, target 0; how many log-probabilities differ",
+        "`[0, 1 | 2, x]` for 100 values of x from 0 to 2, target 0",
         lambda run, r: r.check == "agreement" and "different values" in str(r.cause), SKYRL_SUPPORT,
         "To attach a gradient, each rank adds its own part to the total and subtracts it again, which rounds. Every "
-        "rank's value is within the tolerance."),
+        "rank's value is within the tolerance.", shown="the count of log-probabilities that differ"),
     LossFinding("no_tokens", "no gradient for no tokens",
         "With no tokens, the weight gets no gradient",
-        "no hidden states, and a weight of 2 classes on each rank; the weight gradient",
+        "no hidden states, and a weight of 2 classes on each rank",
         lambda run, r: "no_tokens" in run.case and r.cause == "no gradient", ("skyrl-support-linear",),
-        "It returns a new empty tensor."),
+        "It returns a new empty tensor.", shown="the weight gradient"),
     LossFinding("lowest_entropy", "`finfo.min` in the entropy",
         "A logit masked with the lowest finite value makes the entropy's gradient NaN",
-        "bf16 `[0, 1 | 2, finfo.min]`; the gradient of twice the entropy",
+        "bf16 `[0, 1 | 2, finfo.min]`",
         lambda run, r: "lowest_columns" in run.case and r.check == "gradient" and "NaN" in str(r.cause), ("swift",),
-        "Its log-probability times an upstream gradient above 1 overflows, and is then multiplied by 0."),
+        "Its log-probability times an upstream gradient above 1 overflows, and is then multiplied by 0.",
+        shown="the gradient of twice the entropy"),
     LossFinding("masked_edge", "`-inf` at a shard's edge",
         "A `-inf` logit at a shard's edge makes a top-k loss NaN",
         "student `[0, 1 | -inf, 3]`, a teacher that is sure of class 0",
@@ -198,30 +206,32 @@ FINDINGS = [
         _nan_from_masking, DIVERGENCES + MEGATRON_TOP_K, "A top k meets this only if it holds such a class."),
     LossFinding("gradient_times_ranks", "top-k gradient times the ranks",
         "The gradient is multiplied by the number of ranks",
-        "student `[0 | 1]`, teacher `[0 | -20]`; the gradient",
+        "student `[0 | 1]`, teacher `[0 | -20]`",
         lambda run, r: r.check == "gradient"
         and ("scaled by the world size" in str(r.cause) or _times(r.world_size, r)),
         ("modelopt-top-k",),
         "Every rank computes the whole loss, and the backward of its all-gather adds up their gradients. The same "
-        "library's `LogitsKLLoss` has no such factor."),
+        "library's `LogitsKLLoss` has no such factor.", shown="the gradient"),
     LossFinding("gradient_times_steps", "gradient times the context-parallel size",
         "The gradient is multiplied by the size of the context-parallel group",
-        "4 steps of `[0, 0]` in zigzag order on 2 ranks, targets 0, summed; the gradient at one step",
+        "4 steps of `[0, 0]` in zigzag order on 2 ranks, targets 0, summed",
         lambda run, r: r.check == "gradient"
         and (r.cause == "it is multiplied by the size of sp" or _times(2, r)),
         ("skyrl",),
         "The backward of its all-gather adds up the ranks' gradients. That would suit a trainer that averages "
-        "them, but the packed form, which the same trainer calls, has no such factor."),
+        "them, but the packed form, which the same trainer calls, has no such factor.",
+        shown="the gradient at one step"),
     LossFinding("compiled_gradient", "compiled gradient times the ranks",
         "Under `torch.compile`, a gradient is multiplied by the number of ranks",
-        "`[0 | 1]`, and for the KL the teacher `[0 | -20]`; the gradient with `aot_eager`",
+        "`[0 | 1]`, and for the KL the teacher `[0 | -20]`",
         lambda run, r: r.check == "compiled" and "gradient" in str(r.cause), ("swift", "swift-kl"),
-        "Autograd doesn't see its in-place all-reduce in eager mode, and differentiates it once it is traced."),
+        "Autograd doesn't see its in-place all-reduce in eager mode, and differentiates it once it is traced.",
+        shown="the gradient with `aot_eager`"),
     LossFinding("nan_teacher", "a NaN teacher",
         "A NaN in the teacher leaves the gradient finite",
-        "student `[0, 1 | 2, 3]`, teacher `[3, 1 | 0, nan]`; the gradient",
+        "student `[0, 1 | 2, 3]`, teacher `[3, 1 | 0, nan]`",
         lambda run, r: "nan_teacher" in run.case and "swallowed" in str(r.cause), ("automodel",),
-        "The loss is NaN, but a loss scaler looks only at the gradient."),
+        "The loss is NaN, but a loss scaler looks only at the gradient.", shown="the gradient"),
     LossFinding("nan_masked", "a masked NaN",
         "A NaN or a row of `-inf` at a masked token reaches the loss",
         "student `[0 | 1]` and teacher `[1 | 0]`, then a masked token with a NaN in the student, a NaN in the teacher, "
@@ -231,11 +241,11 @@ FINDINGS = [
         ("skyrl-soft", "skyrl-soft-top-k"), "It masks by multiplying."),
     LossFinding("blank_masked", "a blank teacher at masked tokens",
         "A teacher of only `-inf` at a masked token makes its gradient NaN",
-        "student `[0 | 1]` twice, teacher `[1 | 0]` and `[-inf | -inf]`, the second token masked; the loss, and that "
-        "token's gradient",
+        "student `[0 | 1]` twice, teacher `[1 | 0]` and `[-inf | -inf]`, the second token masked",
         lambda run, r: "blank_teacher" in run.case and r.check in NUMERIC and "NaN" in str(r.cause),
         ("skyrl-soft", "skyrl-soft-top-k", "trl-jsd"),
-        "The teacher's softmax is NaN there, and is multiplied by 0. In SkyRL that reaches the loss too."),
+        "The teacher's softmax is NaN there, and is multiplied by 0. In SkyRL that reaches the loss too.",
+        shown="the loss, and that token's gradient"),
     LossFinding("autocast_product", "bf16 loss under autocast",
         "Under autocast, a loss of fp32 logits is rounded to bf16",
         "fp32 student `[0, 1 | 2, 3]`, teacher `[3, 1 | 0, 1]`",
@@ -247,9 +257,9 @@ FINDINGS = [
         lambda run, r: r.check == "bad_target", MEGATRON_TOP_K, "No rank owns the id, so its term is dropped."),
     LossFinding("backward_rounds", "backward rounds the logits",
         "Backward rounds the caller's logits",
-        "bf16 `[100 | 0.2]`; the logits after backward",
+        "bf16 `[100 | 0.2]`",
         lambda run, r: r.cause == "backward changes the logits", ("verl-entropy",),
-        "It subtracts from them in place, and adds again to restore them."),
+        "It subtracts from them in place, and adds again to restore them.", shown="the logits after backward"),
     LossFinding("reads_past_the_weight", "bad class ids",
         "A class id out of range reads the memory beyond the weight",
         "fp16 hidden `[1]`, weight `[0], [0]` with a 7 after it in memory, target 2",
@@ -261,8 +271,8 @@ FINDINGS = [
         "The cap is applied after the padding is set to `-inf`. It shows when the logits are near minus the cap."),
     LossFinding("weight_gradient_blocks", "weight gradient summed in 16 bits",
         "The weight gradient is summed over blocks of tokens in 16 bits",
-        "fp16; a block that adds 2048, then 16 that each add 0.5; the weight gradient",
-        lambda run, r: "accumulation" in run.case and r.check == "gradient", CUT),
+        "fp16; a block that adds 2048, then 16 that each add 0.5",
+        lambda run, r: "accumulation" in run.case and r.check == "gradient", CUT, shown="the weight gradient"),
     LossFinding("narrow_product", "16-bit products",
         "The target's logit is summed from 16-bit products",
         "fp16 hidden `[3]`, weight `[33.34]`, target 0",
@@ -270,22 +280,23 @@ FINDINGS = [
         "The log-sum-exp has fp32 products, so the two don't cancel."),
     LossFinding("overwrites", "overwrites the logits",
         "Forward overwrites the logits",
-        "fp32 `[0, 1 | 2, 3]`; the logits afterwards",
+        "fp32 `[0, 1 | 2, 3]`",
         lambda run, r: r.cause in ("forward changes the logits", "forward changes the student")
         or (run.implementation in MEGATRON_TOP_K and "a leaf Variable" in r.message),
         remark="This saves a copy, and is plainly meant in their source. "
-        "It harms a caller who reads the logits again. Megatron's top-k loss raises if they are a leaf."),
+        "It harms a caller who reads the logits again. Megatron's top-k loss raises if they are a leaf.",
+        shown="the logits afterwards"),
     LossFinding("bf16_gradient", "the fused gradient is always bf16",
         "The gradient is rounded to bf16, whatever the input's dtype",
-        "fp32 `[0, 0 | 0, 1]`, target 0; the gradient",
+        "fp32 `[0, 0 | 0, 1]`, target 0",
         lambda run, r: r.check == "gradient" and run.dtype != "bf16", ("megatron-fused",),
-        "The cast is explicit, and costs nothing in bf16 training."),
+        "The cast is explicit, and costs nothing in bf16 training.", shown="the gradient"),
     LossFinding("narrow_softmax", "16-bit softmax",
         "16-bit input gets a 16-bit softmax",
-        "bf16 `[-7 | 0]`, target 1; the gradient",
+        "bf16 `[-7 | 0]`, target 1",
         _narrow, ("loss_parallel", "optimum", "fairscale", "colossalai", "nanotron", "skyrl-support"),
         "They keep intermediate results in the input's dtype, so they err more than `F.cross_entropy` does in it. "
-        "Casting the logits to fp32 first avoids this."),
+        "Casting the logits to fp32 first avoids this.", shown="the gradient"),
     LossFinding("narrow_sum", "16-bit entropy or KL",
         "16-bit input gets a 16-bit entropy or divergence",
         "bf16 `[0 | -7]`, and for the KL the teacher `[0 | -20]`",
@@ -294,8 +305,9 @@ FINDINGS = [
         "fp32 first avoids this."),
     LossFinding("narrow_dot", "16-bit products",
         "Every logit is summed from 16-bit products",
-        "bf16 hidden `[3, 1]`, weight `[43.25, -130], [0, 0]`, target 0; the log-probability",
-        _narrow, ("skyrl-support-linear",), "It multiplies and then sums, where a matrix product would round once."),
+        "bf16 hidden `[3, 1]`, weight `[43.25, -130], [0, 0]`, target 0",
+        _narrow, ("skyrl-support-linear",), "It multiplies and then sums, where a matrix product would round once.",
+        shown="the log-probability"),
     LossFinding("local_top_k", "a top k for each rank",
         "Each rank takes its own top k",
         "student `[0, 1 | 2, 3]`, teacher `[3, 1 | 0, 2]`, k of 2",
@@ -303,23 +315,23 @@ FINDINGS = [
         "Its docstring says so. The loss then depends on the number of ranks."),
     LossFinding("teacher_gradient", "the teacher gets a gradient",
         "A teacher that requires a gradient gets one",
-        "student `[0, 1 | 2, 3]`, teacher `[3, 1 | 0, 2]`; the teacher's gradient",
+        "student `[0, 1 | 2, 3]`, teacher `[3, 1 | 0, 2]`",
         lambda run, r: "teacher_requires_grad" in run.case and "gradient of the teacher" in str(r.cause),
-        remark="They leave it to the caller to detach the teacher."),
-    LossFinding("weight_with_ignored", "class weights with ignored tokens",
+        remark="They leave it to the caller to detach the teacher.", shown="the teacher's gradient"),
+    LossFinding("weight_with_ignored", "refuses class weights with ignored tokens",
         "Class weights with an ignored token raise in backward",
         "rows `[0 | 1]` and `[2 | 0]`, targets 0 and -100, weights of 1",
         lambda run, r: {"class_weight", "ignored tokens"} <= set(run.traits) and "out of bounds" in r.message,
         ("loss_parallel",)),
-    LossFinding("all_ignored_raises", "all tokens ignored",
+    LossFinding("all_ignored_raises", "refuses a batch of ignored tokens",
         "A mean over only ignored tokens raises in backward",
-        "one token, target -100; the gradient",
-        lambda run, r: r.check == "completes" and "ZeroDivisionError" in r.message, CUT),
-    LossFinding("autocast_backward", "an fp32 weight under autocast",
+        "one token, target -100",
+        lambda run, r: r.check == "completes" and "ZeroDivisionError" in r.message, CUT, shown="the gradient"),
+    LossFinding("autocast_backward", "refuses an fp32 weight under autocast",
         "An fp32 weight under autocast raises in backward",
         "bf16 hidden states, an fp32 weight",
         lambda run, r: "autocast" in run.case and "same dtype" in r.message, ("verl",)),
-    LossFinding("mixed_dtypes", "an fp32 weight under autocast",
+    LossFinding("mixed_dtypes", "refuses an fp32 weight under autocast",
         "An fp32 weight under autocast is refused",
         "bf16 hidden states, an fp32 weight",
         lambda run, r: "autocast" in run.case and "same floating-point dtype" in r.message, ("liger-linear-tp",),
@@ -338,5 +350,26 @@ FINDINGS = [
 
 
 def explain(run: CaseRun, result: Result) -> LossFinding | None:
-    eligible = (each for each in FINDINGS if not each.libraries or run.implementation in each.libraries)
-    return next((each for each in eligible if each.claims(run, result)), None)
+    """The first finding that claims the failure."""
+    for finding in FINDINGS:
+        if (not finding.libraries or run.implementation in finding.libraries) and finding.claims(run, result):
+            return finding
+    return None
+
+
+def claim_failures(
+    name: str, report: Report, explain: Callable[[CaseRun, Result], AnyFinding | None]
+) -> tuple[list[AnyFinding], list[str]]:
+    """The findings that claim the report's failures, and a complaint for whatever keeps it from being published."""
+    findings = []
+    complaints = list(report.problems)
+    if not report.complete:
+        complaints.append(f"{name}: the check did not finish")
+    for run in report.runs:
+        for result in run.failures:
+            finding = explain(run, result)
+            if finding is None:
+                complaints.append(f"{name}: nothing explains {result.check} in {run.case}")
+            elif finding not in findings:
+                findings.append(finding)
+    return findings, complaints

@@ -5,7 +5,8 @@ from libraries.environments import Environment
 from libraries.findings import CHOICE, NUMERIC, WRONG, Finding
 from libraries.trainers.environments import CURRENT, OLD_TRANSFORMERS
 
-TWO_ROWS = "two rows with 1 and 7 labels, {}. The table shows the weight of one token of each row"
+TWO_ROWS = "two rows with 1 and 7 labels, {}"
+TOKEN_WEIGHTS = "the weight of a token in each"
 
 
 def _uneven(run: CaseRun, result: Result) -> bool:
@@ -33,29 +34,30 @@ _MICRO_BATCH_MEANS = Finding(
     _across_micro_batches,
     ("hf-trainer",),
     "This is the well-known accumulation bug. The current version divides by the count over the whole step.",
+    shown=TOKEN_WEIGHTS,
 )
 _AUXILIARY_LOSS = Finding(
     "auxiliary_loss",
     "`Trainer` multiplies a router's auxiliary loss by the micro-batches and the ranks",
     WRONG,
-    "a Mixtral with `router_aux_loss_coef=0.02`, and the same row in 3 micro-batches on each of 2 ranks; the weights "
-    "of the cross-entropy and of the auxiliary loss",
+    "a Mixtral with `router_aux_loss_coef=0.02`, and the same row in 3 micro-batches on each of 2 ranks",
     lambda run, result: result.check in NUMERIC,
     ("hf-trainer-moe",),
     "The model divides its cross-entropy by the step's count, and adds the auxiliary loss whole. `Trainer` then sums "
     "over the micro-batches, and multiplies by the ranks to undo DDP's mean. The logged loss has the same error. trl's "
     "`SFTTrainer` scales the two terms apart.",
+    shown="the weights of the cross-entropy and the auxiliary loss",
 )
 _ULYSSES_STAGES = Finding(
     "ulysses_stages",
     "Under Ulysses, ZeRO-3 averages the ranks' gradients where ZeRO-2 sums them",
     WRONG,
-    "2 ranks, each with its summed loss over the global count. "
-    "The table shows the mean loss's weight at [stage 2, stage 3]",
+    "2 ranks, each with its summed loss over the global count",
     lambda run, result: result.check == "gradient" and "divided by sp" in str(result.cause),
     ("deepspeed-ulysses-zero3",),
     "No one loss is right at both stages: multiplied by the ranks, it is right at stage 3 and too large at stage 2. "
     "transformers 5.27 makes up for it, in `deepspeed_sp_compute_loss`, at stage 3 before DeepSpeed 0.20.2.",
+    shown="the mean loss's weight at stages 2 and 3",
 )
 _RANK_MEANS = Finding(
     "rank_means",
@@ -66,6 +68,7 @@ _RANK_MEANS = Finding(
     ("hf-trainer-local-count",),
     "`average_tokens_across_devices=False` asks for this, and is not the default. Version 4.45.2 has no such argument, "
     "and leaves the ranks to DDP's mean.",
+    shown=TOKEN_WEIGHTS,
 )
 _LOOP_MEANS = Finding(
     "loop_means",
@@ -77,16 +80,17 @@ _LOOP_MEANS = Finding(
     "Neither library sees the labels, so the count is the user's to supply. accelerate's guide warns of this for "
     "losses over tokens, and gives the scaling that `accelerate-token-count` uses. A micro-batch with no label "
     "also makes the logged mean NaN.",
+    shown=TOKEN_WEIGHTS,
 )
 _BNPO_MEANS = Finding(
     "bnpo_means",
     'GRPO with `loss_type="bnpo"` averages the means of its micro-batches and ranks',
     CHOICE,
-    "completions of 1 and 7 tokens, in two micro-batches. "
-    "The table shows the weight of one token of each, over its advantage",
+    "completions of 1 and 7 tokens, in two micro-batches",
     _across_either,
     ("trl-grpo-bnpo",),
     "`GRPOConfig` says that this type normalizes over the local batch only. It is not the default.",
+    shown=f"{TOKEN_WEIGHTS}, over its advantage",
 )
 
 FINDINGS = [_AUXILIARY_LOSS, _ULYSSES_STAGES, _MICRO_BATCH_MEANS, _RANK_MEANS, _LOOP_MEANS, _BNPO_MEANS]
@@ -98,7 +102,6 @@ def explain(environment: Environment, run: CaseRun, result: Result) -> Finding |
         eligible = [_MICRO_BATCH_MEANS, _RANK_MEANS]
     else:
         assert environment is CURRENT
-        eligible = [
-            each for each in FINDINGS if run.implementation in each.libraries and each is not _MICRO_BATCH_MEANS
-        ]
-    return next((each for each in eligible if each.claims(run, result)), None)
+        eligible = [finding for finding in FINDINGS if finding is not _MICRO_BATCH_MEANS]
+        eligible = [finding for finding in eligible if run.implementation in finding.libraries]
+    return next((finding for finding in eligible if finding.claims(run, result)), None)
