@@ -1,6 +1,5 @@
 """What the page on libraries and the page on real trainers share."""
 
-import os
 import re
 import textwrap
 from collections import Counter, defaultdict
@@ -23,9 +22,9 @@ NOTES_WITH_A_FIGURE = {
 
 
 def setting(report: Report) -> str:
-    """What a page's figures were measured on. The machine that writes the page is the one that ran the checks."""
-    versions = report.environment
-    return f"on {os.cpu_count()} vCPUs, with torch {versions['torch']} and Python {versions['python']}"
+    """What a page's figures were measured on."""
+    machine = report.environment
+    return f"on {machine['cores']} vCPUs, with torch {machine['torch']} and Python {machine['python']}"
 
 
 def distribution_and_version(report: Report) -> tuple[str, str]:
