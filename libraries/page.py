@@ -24,6 +24,7 @@ Numbers = dict[LossFinding, int]
 def render(reports: dict[str, Report], confirmed: dict[LossFinding, dict[str, Outcome]]) -> str:
     severities = _severities(list(reports.values()))
     numbers = {finding: number for number, finding in enumerate(severities, 1)}
+    ((usual_sizes, _),) = Counter(map(prose.world_sizes, reports.values())).most_common(1)
     blocks = [
         "# Libraries",
         "<!-- Written by `python -m libraries`. -->",
@@ -51,11 +52,11 @@ def render(reports: dict[str, Report], confirmed: dict[LossFinding, dict[str, Ou
     blocks += [
         "## What each name runs",
         prose.wrap(
-            'Findings in bold are `wrong`. "Shifts" marks a function that shifts the labels itself. Those that compute '
-            "in fp32 by design are not checked in fp64, and those that only reduce each token's loss are checked in "
-            "fp32 alone."
+            f"Each ran on {usual_sizes} ranks, or on the number in brackets. Findings in bold are `wrong`. "
+            '"Shifts" marks a function that shifts the labels itself. Those that compute in fp32 by design are not '
+            "checked in fp64, and those that only reduce each token's loss are checked in fp32 alone."
         ),
-        _name_table(reports, numbers),
+        _name_table(reports, numbers, usual_sizes),
         prose.wrap(
             "The adapter `apex` was written from the source of NVIDIA's Apex and has not been run. Apex installs only "
             "from its git repository; `apex` on PyPI is another project."
@@ -82,15 +83,17 @@ def _library_table(reports: dict[str, Report], numbers: Numbers) -> str:
     return prose.table(["Library", HEADINGS["wrong"], "Less grave"], rows)
 
 
-def _name_table(reports: dict[str, Report], numbers: Numbers) -> str:
+def _name_table(reports: dict[str, Report], numbers: Numbers, usual_sizes: str) -> str:
     rows = []
     for name in sorted(reports):
         found = _severities([reports[name]])
         cells = []
         for finding in sorted(found, key=numbers.__getitem__):
             cells.append(f"**{numbers[finding]}**" if found[finding] == "wrong" else str(numbers[finding]))
-        rows.append([f"`{name}`", FUNCTIONS[name], prose.world_sizes(reports[name]), ", ".join(cells) or "none"])
-    return prose.table(["Name", "Function", "Ranks", "Findings"], rows)
+        sizes = prose.world_sizes(reports[name])
+        label = f"`{name}`" if sizes == usual_sizes else f"`{name}` ({sizes})"
+        rows.append([label, FUNCTIONS[name], ", ".join(cells) or "none"])
+    return prose.table(["Name", "Function", "Findings"], rows)
 
 
 def _paragraph(finding: LossFinding, outcomes: dict[str, Outcome]) -> str:

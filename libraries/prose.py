@@ -10,10 +10,12 @@ from conformance.report.report import Report
 from libraries.running import Outcome
 
 FLAGS = "--level quick --backend gloo"
+CLAUSE_END = re.compile(r"; |, (?:and )?(?=its (?:loss module|scheduler|compiled) |DeepSpeed, )")
+LABEL = re.compile(r"^(bridge( on a CPU)?:|on a CPU,?) ")  # which the list's introduction makes needless
 # Notes that differ only in a figure: the pattern of one, and the words that introduce them all.
 NOTES_WITH_A_FIGURE = {
     r"it is not shift-invariant: its results move by more than 0\.001 once the logits are shifted by (\S+) or more": (
-        "Results move by more than 0.001 once the logits are shifted by"
+        "Some are not shift-invariant: results move by more than 0.001 from a shift of"
     ),
     r"in bf16 it is only as exact as .* can be off by (\S+)\. --strict gates on that": (
         "In bf16 some are only as exact as PyTorch's own 16-bit ops, which passes without `--strict`. They err by up to"
@@ -87,7 +89,7 @@ def _clauses(report: Report) -> list[str]:
     for run in report.runs:
         for note in run.notes:
             if "declare" not in note:
-                clauses += [re.sub(r"^(bridge( on a CPU)?:|on a CPU,?) ", "", clause) for clause in note.split("; ")]
+                clauses += [LABEL.sub("", clause) for clause in CLAUSE_END.split(note)]
     skipped = Counter(result.message for result in report.results if result.status == "skipped")
     clauses += [f"{count} results skipped, as {why}" for why, count in skipped.items()]
     if any(what.startswith("what -k") for what in report.left_out):
@@ -96,15 +98,15 @@ def _clauses(report: Report) -> list[str]:
 
 
 def _shortened(names: list[str], everyone: Iterable[str]) -> list[str]:
-    """The quoted names, with ``stem*`` for several that are all those which begin with that stem."""
+    """The quoted names, with ``stem*`` for three or more that are all those which begin with that stem."""
     quoted = [f"`{name}`" for name in everyone]
     shortened = []
     for name in names:
         parts = name.strip("`").split("-")
         for length in range(1, len(parts) + 1):
             stem = "-".join(parts[:length])
-            family = [other for other in quoted if other.startswith(f"`{stem}")]
-            if len(family) > 1 and set(family) <= set(names):
+            family = [other for other in quoted if other.startswith((f"`{stem}`", f"`{stem}-"))]
+            if len(family) > 2 and set(family) <= set(names):
                 shortened.append(f"`{stem}*`")
                 break
         else:
@@ -131,7 +133,9 @@ def bullets(items: Iterable[str]) -> str:
 
 
 def wrap(text: str, indent: str = "") -> str:
-    """Fill the lines. None ends inside a code span, or begins with "1.", which would start a list."""
-    glued = re.sub(r"`[^`]*`| 1\. ", lambda match: match[0][:-1].replace(" ", "\0") + match[0][-1], text)
+    """Fill the lines. None ends inside a code span or a vector, or begins with "1.", which would start a list."""
+    glued = re.sub(
+        r"`[^`]*`|\[[-\d., naif]*\]| 1\. ", lambda match: match[0][:-1].replace(" ", "\0") + match[0][-1], text
+    )
     filled = textwrap.fill(glued, 120, subsequent_indent=indent, break_long_words=False, break_on_hyphens=False)
     return filled.replace("\0", " ")
