@@ -10,7 +10,7 @@ from conformance.report.report import Report
 from libraries.running import Outcome
 
 FLAGS = "--level quick --backend gloo"
-CLAUSE_END = re.compile(r"; |, (?:and )?(?=its (?:loss module|scheduler|compiled) |DeepSpeed, )")
+CLAUSE_END = re.compile(r"; |, (?:and )?(?=its (?:loss module|scheduler|compiled)|DeepSpeed, )")
 LABEL = re.compile(r"^(bridge( on a CPU)?:|on a CPU,?) ")  # which the list's introduction makes needless
 # Notes that differ only in a figure: the pattern of one, and the words that introduce them all.
 NOTES_WITH_A_FIGURE = {
