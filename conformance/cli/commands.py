@@ -171,7 +171,7 @@ def _run_and_report(
         _run(planned, report, host)
         code = _conclude(report, paths, arguments)
         if settings.update_baseline:
-            state = "is up to date" if existed else "was created"
+            state = "now matches this run" if existed else "was created"
             heading = f"{settings.baseline} {state if report.complete else 'was left as it was'}"
             terminal.say(terminal.console(), "\n  ".join([heading, *report.baseline_changes]))
         if afterwards and host is None:

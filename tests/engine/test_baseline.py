@@ -155,9 +155,9 @@ def test_the_file_works_as_people_save_it(tmp_path, data):
     assert (b"\r\n" in data) == (b"\r\n" in (tmp_path / "known.toml").read_bytes())
 
 
-@pytest.mark.parametrize(("encoding", "line"), [("utf-16", 1), ("cp1252", 7)])
+@pytest.mark.parametrize(("encoding", "line"), [("utf-16", 1), ("utf-16-le", 1), ("cp1252", 7)])
 def test_another_encoding_is_refused_by_name_and_the_file_is_kept(tmp_path, encoding, line):
-    data = ENTRY.replace("Why", "Café").encode(encoding)
+    data = ENTRY.replace("Why", "Café" if encoding == "cp1252" else "Why").encode(encoding)
     (tmp_path / "known.toml").write_bytes(data)
     with pytest.raises(conformance.UsageError, match=f"line {line}: this is not UTF-8"):
         run(version(), tmp_path / "known.toml", update_baseline=True)

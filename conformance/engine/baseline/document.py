@@ -117,6 +117,8 @@ def read(path: str, checks: Collection[str], may_be_missing: bool = False) -> Ba
     except UnicodeDecodeError as error:
         line = error.object.count(b"\n", 0, error.start) + 1
         raise UsageError(f"{path}, line {line}: this is not UTF-8; save the file with that encoding") from None
+    if "\0" in text:  # as in UTF-16 with no byte-order mark
+        raise UsageError(f"{path}, line 1: this is not UTF-8; save the file with that encoding")
     if may_be_missing and not text.strip():
         return Baseline(path, tuple(checks), edition=EDITION)
     newline = "\r\n" if "\r\n" in text else "\n"

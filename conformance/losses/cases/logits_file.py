@@ -127,8 +127,8 @@ def _torch_load(path: str, zipped: bool) -> object:
                 return torch.load(path, map_location="cpu", weights_only=True)
     except pickle.UnpicklingError as error:
         raise UsageError(
-            "is damaged, or holds something that torch.load(weights_only=True) refuses. Save just the tensors, with "
-            "torch.save({'logits': logits, 'target': target}, path) and its default pickle protocol"
+            "was written by pickle itself or with a pickle_protocol above 2, holds a numpy array of objects, or is "
+            "damaged. Save just the tensors, with torch.save({'logits': logits, 'target': target}, path)"
         ) from error
 
 
@@ -162,7 +162,8 @@ def _looks_swapped(first: object, second: object) -> bool:
 
 
 def _missing(key: str, content: Mapping[object, object]) -> NoReturn:
-    raise UsageError(f"has no key {key}; it has {', '.join(map(repr, content)) or 'none'}")
+    names = [repr(name) for name in content if isinstance(name, str)]
+    raise UsageError(f"has no key {key}; it has {', '.join(names) or 'none'}")
 
 
 def _is_dense(value: object) -> TypeGuard[Tensor]:
