@@ -26,6 +26,13 @@ BATCH = """
     dist.all_reduce(count := (target != -100).sum(), group=shard.group)
     return total / count * shard.world_size
 """
+CRASHES_ONLY_IN_THE_SUITE = """
+    import os, sys
+    if "conformance.ranks" in sys.modules:
+        os.abort()
+    raise KeyError
+"""
+SMALL = '{"tokens": [1, 2], "width": 2}'
 ON_A_BATCH = '"batch", mesh_dims={"dp"}, reductions={"mean"}, conventions={"combine": "mean"}'
 # The declaration, the right body, an edit that breaks it, and a case that shows that.
 FAULTS = {
@@ -88,7 +95,7 @@ def test_a_bad_id_must_show_on_every_rank_and_a_valid_one_on_none(command, pytho
     declaration, body, edit, case = FAULTS["bad_target"]
     adapter, test = tmp_path / "my_loss.py", tmp_path / "test_bug.py"
     adapter.write_text(ADAPTER.format(declaration=declaration, body=body.replace(*edit)))
-    command("replay", adapter, case, "--change", '{"tokens": [1, 2], "width": 2}', "--test", test)
+    command("replay", adapter, case, "--change", SMALL, "--test", test)
     only_rank_0_raises = body.replace("target.flatten()", "target.flatten().clamp(min=0 if shard.rank else -1)")
     for faulty, words in ((only_rank_0_raises, "must raise or give NaN"), ("    raise KeyError", "KeyError")):
         adapter.write_text(ADAPTER.format(declaration=declaration, body=faulty))
@@ -112,6 +119,13 @@ def test_what_cannot_be_written_says_why_and_writes_nothing(name, case, words, c
     code, output = command("replay", name, case, "--test", tmp_path / "test_bug.py")
     assert (code, words in output) == (1, True), output
     assert not list(tmp_path.iterdir())
+
+
+def test_an_exception_does_not_pass_for_a_crash(command, tmp_path):
+    adapter, test = tmp_path / "my_loss.py", tmp_path / "test_bug.py"
+    adapter.write_text(ADAPTER.format(declaration="", body=CRASHES_ONLY_IN_THE_SUITE))
+    code, output = command("replay", adapter, "vocab-w1-fp32-ties", "--change", SMALL, "--test", test)
+    assert (code, "fails for another reason" in output, test.exists()) == (1, True, False), output
 
 
 def test_another_file_is_never_overwritten(command, tmp_path):
