@@ -12,6 +12,7 @@ from torch.profiler import profile
 import impls
 from tests.impls.candidate_cases import agree_on_random_candidates, drawn, masked
 from tests.impls.rehearsal import as_if_on_a_gpu, ends_in_a_device_assert
+from tests.marks import slow
 
 
 def of_logits(logits, target, **options):
@@ -34,7 +35,7 @@ def test_the_softmax_is_over_the_candidates_alone(on_ranks, loss):
     assert on_ranks(2, run) == pytest.approx([-0.3133] * 2, abs=1e-4)
 
 
-@pytest.mark.parametrize("backend", ["auto", "torch"])
+@pytest.mark.parametrize("backend", ["auto", slow("torch")])
 def test_it_is_masking_whole_logits(backend):
     agree_on_random_candidates(backend, 80)
 

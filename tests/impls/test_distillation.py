@@ -21,6 +21,7 @@ from tests.impls.pair_cases import (
     keep_small_divergences,
 )
 from tests.impls.rehearsal import as_if_on_a_gpu, ends_in_a_device_assert
+from tests.marks import slow
 
 STUDENT, TEACHER = torch.tensor([0.0, 1, 2, 3]), torch.tensor([3.0, 1, 0, 2])
 
@@ -42,7 +43,7 @@ def test_random_pairs_agree_with_plain_torch(backend):
     agree_on_random_pairs(backend, 60)
 
 
-@pytest.mark.parametrize("backend", ["native", "torch"])
+@pytest.mark.parametrize("backend", ["native", slow("torch")])
 def test_random_pairs_with_a_soft_cap_agree_with_plain_torch(backend):
     agree_on_random_pairs(backend, 60, softcap=3.0)
 
@@ -65,6 +66,7 @@ def test_known_values_with_a_soft_cap_on_two_ranks(on_ranks):
 
 
 @pytest.mark.parametrize("isa", range(native_backend.instruction_set()))
+@pytest.mark.slow
 def test_so_they_do_on_narrower_instruction_sets(isa, monkeypatch):
     monkeypatch.setattr(native_backend, "instruction_set", lambda: isa)
     agree_on_random_pairs("native", 40, seed=1)

@@ -15,6 +15,7 @@ from torch.distributed.tensor import DTensor, Replicate
 from torch.distributed.tensor.parallel import ColwiseParallel, parallelize_module
 
 import impls
+from tests.marks import slow
 
 IDS = torch.randint(9, (2, 6), generator=torch.Generator().manual_seed(0))
 LABELS = IDS.masked_fill(torch.arange(6) < torch.tensor([[1], [3]]), -100)
@@ -348,7 +349,7 @@ def shard(model, plan, mesh):
     return fully_shard(model, mesh=mesh, reshard_after_forward=True)
 
 
-@pytest.mark.parametrize("plan", ["root", "tail", "tail, freed", "head, freed", "columns, gathered"])
+@pytest.mark.parametrize("plan", ["root", "tail", *map(slow, ["tail, freed", "head, freed", "columns, gathered"])])
 def test_a_sharded_head_trains_and_evaluates_fused_before_or_after(on_ranks, plan):
     def run(rank):
         mesh = init_device_mesh("cpu", (2,))

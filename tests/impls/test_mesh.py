@@ -11,6 +11,7 @@ from torch.distributed.tensor.placement_types import _StridedShard
 
 import impls
 from impls import infer_cross_entropy_placements as infer
+from tests.marks import slow
 
 R = Replicate()
 
@@ -62,7 +63,7 @@ def test_placements_that_cannot_be_are_named(arguments, words):
         infer(3, **arguments)
 
 
-@pytest.mark.parametrize("shape", [(4,), (2, 2)])
+@pytest.mark.parametrize("shape", [slow((4,)), (2, 2)])
 def test_any_placement_of_logits_and_target_matches_one_device(on_ranks, shape):
     def run(rank):
         mesh, rng = mesh_of(*shape), random.Random(0)

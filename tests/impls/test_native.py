@@ -32,6 +32,7 @@ def test_it_agrees_with_torch_ops(each_instruction_set):
     agree_on_random_rows("native", 150)
 
 
+@pytest.mark.slow
 def test_its_sparse_products_are_those_of_whole_logits(each_instruction_set):
     agree_on_random_candidates("native", 30)
 

@@ -15,6 +15,7 @@ import impls
 from impls._core import shifting
 from impls._core.arguments import Keywords, checked
 from tests.impls.rehearsal import as_if_on_a_gpu, ends_in_a_device_assert
+from tests.marks import slow_after, slow_but
 
 ROWS, STEPS, CLASSES, BOUNDS = 4, 16, 7, [0, 8, 8, 16]
 SHAPES = [(2, 2, 1), (2, 1, 2), (1, 2, 2)]
@@ -52,7 +53,7 @@ def test_the_token_at_the_edge_is_not_lost(on_ranks):
     assert on_ranks(2, run) == pytest.approx([1.8296] * 2, abs=1e-4)
 
 
-@pytest.mark.parametrize("shape", SHAPES, ids=str)
+@pytest.mark.parametrize("shape", slow_but(SHAPES, [(2, 2, 1)]), ids=str)
 def test_both_forms_give_the_one_device_step_under_every_choice(on_ranks, shape):
     def run(rank):
         mesh, (hidden, weight, labels) = init_device_mesh("cpu", shape), whole_step()
@@ -83,12 +84,15 @@ def test_both_forms_give_the_one_device_step_under_every_choice(on_ranks, shape)
 
 @pytest.mark.parametrize(
     ("shape", "keywords", "right"),
-    [
-        ((2, 2, 1), {}, (1, 1)),
-        ((2, 2, 1), {"combine": "mean", "num_tokens": 99}, (1, 0)),
-        ((1, 2, 2), {"combine": "mean"}, (2, 0)),
-        ((2, 1, 2), {"combine": "sum", "reduction": "sum"}, (1, 0)),
-    ],
+    slow_after(
+        2,
+        [
+            ((2, 2, 1), {}, (1, 1)),
+            ((2, 2, 1), {"combine": "mean", "num_tokens": 99}, (1, 0)),
+            ((1, 2, 2), {"combine": "mean"}, (2, 0)),
+            ((2, 1, 2), {"combine": "sum", "reduction": "sum"}, (1, 0)),
+        ],
+    ),
 )
 def test_the_all_gathers_and_all_reduces_are_as_few_as_can_be(on_ranks, shape, keywords, right):
     def run(rank):

@@ -12,6 +12,7 @@ from torch.distributed.device_mesh import init_device_mesh
 import impls
 from tests.impls.rehearsal import ends_in_a_device_assert
 from tests.impls.test_next_token import BOUNDS, place, whole_step
+from tests.marks import slow
 
 VALUES, MASK = torch.tensor([[1.0, 2, 3], [6, math.nan, math.inf]]), torch.tensor([[1, 1, 1], [1, 0, 0]])
 
@@ -35,7 +36,7 @@ def test_the_two_means_and_a_masked_nan(dtype, mean_over, right, weights):
     torch.testing.assert_close(torch.autograd.grad(mean, values)[0], torch.tensor(weights)[:, None] * MASK)
 
 
-@pytest.mark.parametrize("shape", [(2, 2, 1), (1, 4, 1), (4, 1, 1)], ids=str)
+@pytest.mark.parametrize("shape", [(2, 2, 1), slow((1, 4, 1)), slow((4, 1, 1))], ids=str)
 def test_it_is_the_one_device_mean_under_every_choice(on_ranks, shape):
     def run(rank):
         mesh, (hidden, _, labels) = init_device_mesh("cpu", shape), whole_step()

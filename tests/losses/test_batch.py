@@ -9,6 +9,7 @@ from conformance.engine.problems import Unsupported
 from conformance.losses import layouts, operations, planning
 from tests.corpus.losses.faulty import FAULTS
 from tests.corpus.losses.stepping import EVERY_CONVENTION, gathered_batch, neighbours
+from tests.marks import slow_after
 from tests.subjects import planned
 
 
@@ -45,17 +46,20 @@ def test_eight_ranks_split_all_three_dimensions():
 
 @pytest.mark.parametrize(
     ("name", "k", "words"),
-    [
-        ("batch_labels_are_not_shifted", "dp1_sp2_tp1_prompts", "the labels are not shifted"),
-        ("batch_labels_are_shifted_twice", "dp1_sp2_tp1_prompts", "the labels are shifted twice"),
-        ("batch_boundary_token_is_lost", "dp1_sp2_tp1_prompts", "the token at each edge between shards is lost"),
-        ("batch_mean_of_means", "dp2_sp1_tp1_prompts", "a mean of means over ranks"),
-        ("batch_counts_tp_copies", "dp1_sp1_tp2_prompts", "divided by the size of tp"),
-        ("batch_mean_of_micro_batch_means", "dp2_sp1_tp1_long", "a mean of means over micro-batches"),
-        ("batch_does_not_undo_the_averaging", "dp2_sp1_tp1_prompts", "dp, which is 2; DDP and FSDP average"),
-        ("batch_gradient_is_doubled_by_its_all_reduce", "dp2_sp1_tp1_prompts", "is 2 x the right one"),
-        ("batch_returns_its_share_for_the_whole", "dp2_sp1_tp1_prompts", "declare conventions={'combine': 'sum'}"),
-    ],
+    slow_after(
+        2,
+        [
+            ("batch_labels_are_not_shifted", "dp1_sp2_tp1_prompts", "the labels are not shifted"),
+            ("batch_labels_are_shifted_twice", "dp1_sp2_tp1_prompts", "the labels are shifted twice"),
+            ("batch_boundary_token_is_lost", "dp1_sp2_tp1_prompts", "the token at each edge between shards is lost"),
+            ("batch_mean_of_means", "dp2_sp1_tp1_prompts", "a mean of means over ranks"),
+            ("batch_counts_tp_copies", "dp1_sp1_tp2_prompts", "divided by the size of tp"),
+            ("batch_mean_of_micro_batch_means", "dp2_sp1_tp1_long", "a mean of means over micro-batches"),
+            ("batch_does_not_undo_the_averaging", "dp2_sp1_tp1_prompts", "dp, which is 2; DDP and FSDP average"),
+            ("batch_gradient_is_doubled_by_its_all_reduce", "dp2_sp1_tp1_prompts", "is 2 x the right one"),
+            ("batch_returns_its_share_for_the_whole", "dp2_sp1_tp1_prompts", "declare conventions={'combine': 'sum'}"),
+        ],
+    ),
 )
 def test_a_cause_is_named(name, k, words):
     assert words in str(conformance.check(FAULTS[name][0], level="quick", world_sizes=[2], k=k))

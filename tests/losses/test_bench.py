@@ -20,6 +20,7 @@ from conformance.losses import operations
 from conformance.losses.bench import clocks, measuring, output, sweep, tensors, tuning, workload
 from conformance.losses.bench.model import Row, Work
 from conformance.report import terminal
+from tests.marks import slow_after
 
 FAULTY = "tests.corpus.losses.faulty"
 SMALL = ["--tokens=34", "--vocab=1001", "--width=8", "--repeats=2", "--no-peers", "--device=cpu"]
@@ -91,12 +92,15 @@ def test_ignored_tokens_and_distillation_have_peers(command, tmp_path):
 
 @pytest.mark.parametrize(
     ("name", "words"),
-    [
-        ("no_log_sum", "wrong: rank 0, loss"),
-        ("small_gradients_dropped", ", gradient of the logits"),
-        ("linear_weight_gradient_of_the_last_chunk", ", gradient of the weight"),
-        ("ranks_differ_in_the_reduction", "failed: the ranks would hang"),
-    ],
+    slow_after(
+        1,
+        [
+            ("no_log_sum", "wrong: rank 0, loss"),
+            ("small_gradients_dropped", ", gradient of the logits"),
+            ("linear_weight_gradient_of_the_last_chunk", ", gradient of the weight"),
+            ("ranks_differ_in_the_reduction", "failed: the ranks would hang"),
+        ],
+    ),
 )
 def test_a_wrong_loss_gets_no_time_and_stops_no_other(command, tmp_path, name, words):
     code, said = command(

@@ -19,6 +19,7 @@ from conformance.losses.operations.base import Judging
 from conformance.losses.tolerances.expected import Expected
 from conformance.ranks.processes import placement
 from tests.corpus.losses.faulty import FAULTS
+from tests.marks import slow
 from tests.subjects import loaded, planned
 
 ADAPTERS = [ours.vocab, ours.sequence, ours.mesh, ours.linear, ours.ppo]
@@ -32,7 +33,7 @@ def fitted(adapter, **settings):
             continue
 
 
-@pytest.mark.parametrize("adapter", ADAPTERS, ids=lambda adapter: adapter.name)
+@pytest.mark.parametrize("adapter", [ADAPTERS[0], *map(slow, ADAPTERS[1:])], ids=lambda adapter: adapter.name)
 def test_ids_are_unique_and_lead_back_to_their_case(adapter):
     cases = planned(adapter).problems(Settings(level="full"))
     assert len({case.id for case in cases}) == len(cases)
@@ -76,6 +77,7 @@ def test_seeds_and_groups_get_values_of_their_own():
     assert [torch.equal(made[0], other) for other in made[1:]] == [True, False, False]
 
 
+@pytest.mark.slow
 def test_no_bound_accepts_nan_or_a_result_of_the_wrong_sign():
     # Left out: cases whose right gradient is 0, as it is under a saturated soft cap.
     for case in fitted(

@@ -4,6 +4,7 @@ import torch
 import conformance
 from tests.corpus.losses.gathered import gathered
 from tests.corpus.losses.on_the_host import BREAKS, RUNS, UNDECIDED
+from tests.marks import slow_but
 
 ONE_CASE = {"level": "quick", "world_sizes": [2], "k": "fp32-unit_scale", "device": "cpu"}
 
@@ -12,13 +13,13 @@ def statuses(report):
     return {result.check: result.status for result in report.results}
 
 
-@pytest.mark.parametrize("name", BREAKS)
+@pytest.mark.parametrize("name", slow_but(BREAKS, list(BREAKS)[::5]))
 def test_a_loss_that_would_break_on_a_gpu_fails_only_device(name):
     report = conformance.check(BREAKS[name], **ONE_CASE)
     assert {check: status for check, status in statuses(report).items() if status != "passed"} == {"device": "failed"}
 
 
-@pytest.mark.parametrize("name", RUNS)
+@pytest.mark.parametrize("name", slow_but(RUNS, list(RUNS)[::5]))
 def test_its_correct_look_alike_passes(name):
     report = conformance.check(RUNS[name], **ONE_CASE)
     assert set(statuses(report).values()) == {"passed"}, str(report)

@@ -16,6 +16,7 @@ from conformance.losses.operations.base import Judging
 from tests.corpus.losses.distilling import EVERY_CONVENTION
 from tests.corpus.losses.faulty import FAULTS
 from tests.corpus.losses.reference.distillation import Distillation, Fused, TopK
+from tests.marks import slow
 
 STUDENT, TEACHER = torch.tensor([[[0.0, 1, 2, 3]]]), torch.tensor([[[3.0, 1, 0, 2]]])
 
@@ -86,7 +87,7 @@ def test_a_top_k_of_all_classes_has_no_tail(command):
 
 
 @pytest.mark.parametrize("kind", [TopK, Distillation, Fused])
-@pytest.mark.parametrize("floor", [0, 1e-8, 1e-20])
+@pytest.mark.parametrize("floor", [0, 1e-8, slow(1e-20)])
 def test_a_students_tail_may_not_be_floored(kind, floor):
     class Floored(kind):
         def students_rest(self, others):

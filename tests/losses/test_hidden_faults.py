@@ -5,10 +5,7 @@ import torch
 
 import conformance
 from tests.corpus.losses.gathered import gathered
-
-
-def slow(*values):
-    return pytest.param(*values, marks=pytest.mark.slow)
+from tests.marks import slow
 
 
 def caching_labels(key, side_effect):

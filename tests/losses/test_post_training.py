@@ -13,6 +13,7 @@ from conformance.engine.problems import Unsupported
 from conformance.losses import operations, planning
 from tests.corpus.losses.faulty import FAULTS
 from tests.corpus.losses.post_training import looking_ahead, sampled
+from tests.marks import slow_after
 from tests.subjects import planned
 
 
@@ -51,17 +52,24 @@ def test_each_label_lies_ahead_within_its_document():
 
 @pytest.mark.parametrize(
     ("name", "k", "words"),
-    [
-        ("candidates_are_ignored", "fp32-candidates_top", "the softmax is over the whole vocabulary"),
-        ("candidates_padding_is_clamped", "fp32-candidates_top_p", "is taken for class 0"),
-        ("candidates_need_not_hold_the_target", "no_candidate", "which is not among its candidates"),
-        ("ahead_is_ignored", "dp1_sp2_tp1_ahead_3", "shifted by 1, whatever ahead is"),
-        ("ahead_has_the_first_heads_count", "dp1_sp2_tp1_ahead_3", "the first head's count"),
-        ("sequence_length_is_that_of_one_shard", "dp1_sp2_tp1_empty_rows", "length is taken from one shard"),
-        ("sequence_mean_is_over_tokens", "dp2_sp1_tp1_empty_rows", "conventions={'mean_over': 'tokens'}"),
-        ("sequence_mean_counts_empty_sequences", "dp2_sp1_tp1_empty_rows", "counts the sequences that have no loss"),
-        ("sequence_mean_ignores_packing", "dp1_sp2_tp1_long_documents", "a packed row for one sequence"),
-    ],
+    slow_after(
+        2,
+        [
+            ("candidates_are_ignored", "fp32-candidates_top", "the softmax is over the whole vocabulary"),
+            ("candidates_padding_is_clamped", "fp32-candidates_top_p", "is taken for class 0"),
+            ("candidates_need_not_hold_the_target", "no_candidate", "which is not among its candidates"),
+            ("ahead_is_ignored", "dp1_sp2_tp1_ahead_3", "shifted by 1, whatever ahead is"),
+            ("ahead_has_the_first_heads_count", "dp1_sp2_tp1_ahead_3", "the first head's count"),
+            ("sequence_length_is_that_of_one_shard", "dp1_sp2_tp1_empty_rows", "length is taken from one shard"),
+            ("sequence_mean_is_over_tokens", "dp2_sp1_tp1_empty_rows", "conventions={'mean_over': 'tokens'}"),
+            (
+                "sequence_mean_counts_empty_sequences",
+                "dp2_sp1_tp1_empty_rows",
+                "counts the sequences that have no loss",
+            ),
+            ("sequence_mean_ignores_packing", "dp1_sp2_tp1_long_documents", "a packed row for one sequence"),
+        ],
+    ),
 )
 def test_a_cause_is_named(name, k, words):
     assert words in str(conformance.check(FAULTS[name][0], level="quick", world_sizes=[2], k=k))

@@ -9,6 +9,7 @@ from tests.corpus.losses.correct import CORRECT
 from tests.corpus.losses.faulty import FAULTS
 from tests.corpus.losses.gathered import gathered
 from tests.corpus.losses.reference.vocab import Vocab
+from tests.marks import slow_after
 from tests.measure.mutants import EXPLAINED, mutants
 from tests.measure.running import first_failure, twins
 
@@ -125,6 +126,7 @@ def test_a_correct_loss_passes(adapter):
     assert sum(result.check == "gradient" and result.status == "passed" for result in report.results) > 30
 
 
+@pytest.mark.slow
 def test_every_explained_survivor_is_still_a_mutant():
     assert set(EXPLAINED) < set(mutants())
 
@@ -180,13 +182,16 @@ def test_a_loss_of_one_dtype_and_one_reduction_still_meets_the_classic_case():
 
 @pytest.mark.parametrize(
     ("returned", "words"),
-    [
-        (lambda loss: None, "returned None as the loss"),
-        (lambda loss: (loss, loss), "returned a tuple of 2 as the loss"),
-        (lambda loss: loss.sum().item(), "returned a float"),
-        (lambda loss: loss.long(), "as torch.int64"),
-        (lambda loss: loss.flatten(), "shape [35], expected [5, 7]"),
-    ],
+    slow_after(
+        1,
+        [
+            (lambda loss: None, "returned None as the loss"),
+            (lambda loss: (loss, loss), "returned a tuple of 2 as the loss"),
+            (lambda loss: loss.sum().item(), "returned a float"),
+            (lambda loss: loss.long(), "as torch.int64"),
+            (lambda loss: loss.flatten(), "shape [35], expected [5, 7]"),
+        ],
+    ),
 )
 def test_a_wrong_type_or_shape_is_named(returned, words):
     adapter = conformance.adapter()(lambda logits, target, shard: returned(gathered(logits, target, shard)))

@@ -8,6 +8,7 @@ import torch.distributed._functional_collectives as funcol
 import conformance
 from conformance.ranks.instruments import bridges
 from tests.corpus.losses.gathered import gathered
+from tests.marks import slow_after
 
 
 def after(action, **declaration):
@@ -52,21 +53,30 @@ def on_different_groups(shard):
 
 @pytest.mark.parametrize(
     ("action", "words"),
-    [
-        (in_a_custom_op, "differ in reduction"),
-        (on_different_groups, "differ in group"),
-        (lambda shard: dist.broadcast(torch.ones(1), shard.rank), "differ in root"),
-        (lambda shard: shard.rank and dist.barrier(), "differ in op"),
-        (lambda shard: dist.all_reduce(torch.ones(2, 2).T), "not contiguous"),
-        (lambda shard: dist.all_reduce(torch.ones(1).int(), dist.ReduceOp.BOR), "bitwise"),
-        (lambda shard: funcol.all_reduce(torch.ones(1), ["sum", "max"][shard.rank], shard.group) + 1, "in reduction"),
-        (lambda shard: dist.all_gather_coalesced([[torch.ones(1)] for _ in "ab"], [torch.ones(1)]), "only gloo has"),
-        (lambda shard: dist.recv(torch.ones(1)) if shard.rank else dist.send(torch.ones(1), 1), "only gloo has"),
-        (lambda shard: dist.monitored_barrier(), "only gloo has"),
-        (lambda shard: dist.reduce_scatter_tensor(torch.ones(2, 2).T, torch.ones(4, 2)), "silently misorders"),
-        (lambda shard: dist.all_reduce_coalesced([torch.ones(2, 4)[:, ::2]]), "gaps or overlaps"),
-        (lambda shard: dist.all_reduce_coalesced([torch.ones(2, 2).transpose(0, shard.rank)]), "in memory order"),
-    ],
+    slow_after(
+        5,
+        [
+            (in_a_custom_op, "differ in reduction"),
+            (on_different_groups, "differ in group"),
+            (lambda shard: dist.broadcast(torch.ones(1), shard.rank), "differ in root"),
+            (lambda shard: shard.rank and dist.barrier(), "differ in op"),
+            (lambda shard: dist.all_reduce(torch.ones(2, 2).T), "not contiguous"),
+            (lambda shard: dist.all_reduce(torch.ones(1).int(), dist.ReduceOp.BOR), "bitwise"),
+            (
+                lambda shard: funcol.all_reduce(torch.ones(1), ["sum", "max"][shard.rank], shard.group) + 1,
+                "in reduction",
+            ),
+            (
+                lambda shard: dist.all_gather_coalesced([[torch.ones(1)] for _ in "ab"], [torch.ones(1)]),
+                "only gloo has",
+            ),
+            (lambda shard: dist.recv(torch.ones(1)) if shard.rank else dist.send(torch.ones(1), 1), "only gloo has"),
+            (lambda shard: dist.monitored_barrier(), "only gloo has"),
+            (lambda shard: dist.reduce_scatter_tensor(torch.ones(2, 2).T, torch.ones(4, 2)), "silently misorders"),
+            (lambda shard: dist.all_reduce_coalesced([torch.ones(2, 4)[:, ::2]]), "gaps or overlaps"),
+            (lambda shard: dist.all_reduce_coalesced([torch.ones(2, 2).transpose(0, shard.rank)]), "in memory order"),
+        ],
+    ),
 )
 def test_what_nccl_would_not_take_fails_on_gloo(action, words):
     assert any(words in result.message for result in after(action).failures if result.check == "collectives")

@@ -5,6 +5,7 @@ Add a row when an edition is released, and never edit one. ``tables.py`` shows w
 
 import pytest
 
+from tests.marks import slow
 from tests.released import tables
 
 # By declaration and edition: how many ids it has over the three levels, their digest, and that of their inputs.
@@ -50,9 +51,7 @@ RELEASED = {
 }
 
 
-@pytest.mark.parametrize(
-    ("name", "edition"), [pytest.param(*key, marks=() if key[0] == "vocab" else pytest.mark.slow) for key in RELEASED]
-)
+@pytest.mark.parametrize(("name", "edition"), [key if key == ("vocab", 3) else slow(*key) for key in RELEASED])
 def test_its_ids_and_their_checks_stay(name, edition):
     lines = list(tables.ids(name, edition))
     assert (len(lines), tables.digest(lines)) == RELEASED[name, edition][:2]

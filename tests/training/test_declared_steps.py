@@ -16,6 +16,7 @@ from conformance.training import batches
 from conformance.training.model import TinyModel
 from tests.corpus.steps import correct, faulty
 from tests.corpus.steps.correct import Step, declared
+from tests.marks import slow, slow_but
 from tests.subjects import planned
 
 CORRECT, FAULTY = "tests/corpus/steps/correct.py", "tests/corpus/steps/faulty.py"
@@ -23,13 +24,9 @@ ONE_CASE = {"level": "quick", "world_sizes": 2, "k": "fp32-dp2_prompts"}
 ALWAYS = ("forgets_that_ddp_averages", "takes_a_mean_of_micro_batch_means", "leaves_when_it_has_nothing_to_learn")
 
 
-def some_slow(names, always):
-    return [pytest.param(name, marks=() if name in always else pytest.mark.slow) for name in names]
-
-
 @pytest.mark.parametrize(
     "name",
-    some_slow([name for name, each in vars(correct).items() if isinstance(each, conformance.Trainer)], ["plain"]),
+    slow_but([name for name, each in vars(correct).items() if isinstance(each, conformance.Trainer)], ["plain"]),
 )
 def test_a_correct_step_conforms(name):
     every = name in ("plain", "against_itself", "on_one_rank")
@@ -38,7 +35,7 @@ def test_a_correct_step_conforms(name):
     assert report.ok, str(report)
 
 
-@pytest.mark.parametrize("name", some_slow(faulty.SHOWN, ALWAYS))
+@pytest.mark.parametrize("name", slow_but(faulty.SHOWN, ALWAYS))
 def test_a_faulty_step_fails_and_is_described(name, command, tmp_path):
     shown = faulty.SHOWN[name]
     code, output = command("replay", f"{FAULTY}:{name}", shown.case, "--json", tmp_path / "report.json")
@@ -107,7 +104,7 @@ UNCHECKABLE = {
 }
 
 
-@pytest.mark.parametrize("words", some_slow(UNCHECKABLE, ["draws random numbers in its forward"]))
+@pytest.mark.parametrize("words", slow_but(UNCHECKABLE, ["draws random numbers in its forward"]))
 def test_what_cannot_be_judged_exits_2_and_does_not_blame_the_split(words):
     report = conformance.check(UNCHECKABLE[words], **ONE_CASE)
     assert report.exit_code == 2, str(report)
@@ -131,7 +128,7 @@ def test_a_wrong_declaration_is_refused_where_it_is_written(keywords, words):
         conformance.trainer(**keywords)(lambda model, batch, shard: None)
 
 
-@pytest.mark.parametrize("seed", range(3))
+@pytest.mark.parametrize("seed", [0, slow(1), slow(2)])
 def test_every_batch_keeps_its_promises(seed):
     step = declared(Step, mesh_dims={"dp", "sp", "tp"})
     for problem in planned(step).problems(Settings(level="quick", world_sizes=(1, 3, 4))):

@@ -9,12 +9,9 @@ from torch.distributed.fsdp import fully_shard
 import conformance
 from conformance.training.model import WIDTH, TinyModel
 from tests.corpus.steps.correct import Step, declared
+from tests.marks import slow
 
 TWO = {"level": "quick", "world_sizes": 2}
-
-
-def slow(*values):
-    return pytest.param(*values, marks=pytest.mark.slow)
 
 
 def failures(report):
