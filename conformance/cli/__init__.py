@@ -8,7 +8,7 @@ import sys
 from collections.abc import Sequence
 from typing import Any, NoReturn
 
-from conformance.cli import commands
+from conformance.cli import reporting
 from conformance.cli.exit_codes import exit_code
 from conformance.cli.parser import parser, reports
 
@@ -38,7 +38,7 @@ def _parse(words: list[str]) -> argparse.Namespace:
     except SystemExit as stop:
         if stop.code and words[:1] in (["check"], ["replay"]):
             with contextlib.suppress(argparse.ArgumentError):
-                commands.void_reports(reports().parse_known_args(words)[0], "the command line was refused")
+                reporting.void(reports().parse_known_args(words)[0], "the command line was refused")
         raise
 
 

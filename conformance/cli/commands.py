@@ -2,16 +2,16 @@
 
 from __future__ import annotations
 
-import contextlib
 import functools
 import json
 import os
 import shlex
 from argparse import Namespace
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
+from conformance.cli import reporting
 from conformance.cli.exit_codes import exit_code
 from conformance.core.errors import UsageError
 from conformance.core.flags import FLAGS
@@ -20,15 +20,13 @@ from conformance.core.settings import Settings
 from conformance.engine.problems import BaseProblem, Failure
 from conformance.engine.replay import changes
 from conformance.ranks.processes import zygote
-from conformance.report import files, outputs, summary, terminal
-from conformance.report.report import FORMS, Report
+from conformance.report import outputs, summary, terminal
+from conformance.report.report import Report
 
 if TYPE_CHECKING:
     from conformance.engine.preparation import Plan
     from conformance.engine.subject import AnySubject
     from conformance.ranks.processes.pool import Host
-
-INTERRUPTED = "the run was interrupted"
 
 
 def settings_from(arguments: Namespace, **more: Any) -> Settings:
@@ -153,23 +151,18 @@ def _run_and_report(
     Under torchrun, the launcher's processes are the ranks. ``afterwards`` is called only without a launcher.
     """
     launcher = "TORCHELASTIC_RUN_ID" in os.environ
-    paths = _report_paths(arguments)
-    void_reports(arguments, "the run did not finish")
-    others = (getattr(arguments, name, None) for name in ("baseline", "logits", "script", "test"))
-    outputs.check_distinct(*paths.values(), *others)
-    for path in paths.values():
-        outputs.check(path, outputs.JSON_REPORT)
+    paths = reporting.prepare(arguments)
 
     def run(host: Host | None) -> int:
         report = Report()
-        with _reporting_usage_errors(paths):
+        with reporting.usage_errors_to(paths):
             zygote.get()  # start the fork server now, so that it imports torch while this process does
             try:
                 planned = plan(settings, host is None)
             except KeyboardInterrupt:
-                return _conclude(Report(problems=[INTERRUPTED]), paths, arguments)
+                return reporting.conclude(Report(problems=[reporting.INTERRUPTED]), paths, arguments)
         _run(planned, report, host)
-        code = _conclude(report, paths, arguments)
+        code = reporting.conclude(report, paths, arguments)
         if settings.update_baseline:
             state = "now matches this run" if existed else "was created"
             heading = f"{settings.baseline} {state if report.complete else 'was left as it was'}"
@@ -178,7 +171,7 @@ def _run_and_report(
             afterwards(planned, report)
         return code
 
-    with _reporting_usage_errors(paths):
+    with reporting.usage_errors_to(paths):
         settings = settings_of()
         existed = os.path.exists(settings.baseline or "")
         if launcher:
@@ -192,15 +185,6 @@ def _run_and_report(
     return run(None)
 
 
-def void_reports(arguments: Namespace, why: str) -> None:
-    """Replace earlier reports with one that says ``why``, so that an old report cannot pass for a new one."""
-    paths = _report_paths(arguments)
-    earlier = {form: path for form, path in paths.items() if files.is_regular(path) and os.path.getsize(path)}
-    for form, path in earlier.items():
-        with contextlib.suppress(UsageError):  # the user's own file, which the run then refuses
-            Report(problems=[why]).write(path, form)
-
-
 def _run(planned: Plan, report: Report, host: Host | None) -> None:
     from conformance.engine import execution
 
@@ -208,37 +192,6 @@ def _run(planned: Plan, report: Report, host: Host | None) -> None:
         with terminal.progress(terminal.console(), sum(map(len, planned.work.values()))) as advance:
             execution.run(planned, report, advance, host)
     except KeyboardInterrupt:
-        report.problems.append(INTERRUPTED)
+        report.problems.append(reporting.INTERRUPTED)
     except UsageError as error:
         report.problems.append(str(error))
-
-
-def _report_paths(arguments: Namespace) -> dict[str, str]:
-    """Return the path of each requested report format. Under a launcher, only rank 0 has any."""
-    if "TORCHELASTIC_RUN_ID" in os.environ and os.environ["RANK"] != "0":
-        return {}
-    return {form: getattr(arguments, form) for form in FORMS if getattr(arguments, form)}
-
-
-@contextlib.contextmanager
-def _reporting_usage_errors(paths: dict[str, str]) -> Iterator[None]:
-    """Write any ``UsageError`` from the block to the report files, then raise it again."""
-    try:
-        yield
-    except UsageError as error:
-        _write(Report(problems=[str(error)]), paths)
-        raise
-
-
-def _write(report: Report, paths: dict[str, str]) -> None:
-    for form, path in paths.items():
-        try:
-            report.write(path, form)
-        except UsageError as error:
-            report.problems.append(str(error))
-
-
-def _conclude(report: Report, paths: dict[str, str], arguments: Namespace) -> int:
-    _write(report, paths)
-    terminal.show(report, terminal.console(), arguments.verbose)
-    return report.exit_code

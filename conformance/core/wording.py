@@ -1,6 +1,7 @@
 """Formatting numbers and text for messages."""
 
 import re
+from collections.abc import Iterable
 
 
 def distinguishable(a: float, b: float) -> tuple[str, str]:
@@ -14,6 +15,12 @@ def kind_of(value: object) -> str:
     if isinstance(value, tuple | list):
         return f"a {type(value).__name__} of {len(value)}"
     return "None" if value is None else f"a {type(value).__name__}"
+
+
+def listing(names: Iterable[str], most: int = 4) -> str:
+    """Join the first ``most`` names and count the rest, as in "a, b and 3 more"."""
+    every = list(names)
+    return ", ".join(every[:most]) + (f" and {len(every) - most} more" if len(every) > most else "")
 
 
 def printable(text: str) -> str:

@@ -4,7 +4,7 @@ from dataclasses import dataclass, replace
 from typing import Any, Self
 
 from conformance.core.severities import Severity
-from conformance.report.model import Diagnosis, Explanation, HostSync, Status
+from conformance.report.model import Diagnosis, Explanation, HostSync, Result, Status
 
 
 @dataclass(frozen=True)
@@ -43,6 +43,27 @@ class Finding:
     def because(self, cause: str, advice: str = "", fact: str = "") -> Self:
         """Return a copy with a likely cause. The message gives ``fact``, if that says more, and then ``advice``."""
         return replace(self.with_line(Explanation(cause, fact, advice).line), cause=cause, explained=True)
+
+    def as_result(
+        self, implementation: str, case: str, world_size: int, check: str, backend: str | None, device: str | None
+    ) -> Result:
+        has_failed = self.status == "failed"
+        return Result(
+            implementation=implementation,
+            case=case,
+            world_size=world_size,
+            check=check,
+            status=self.status,
+            message=self.message,
+            backend=backend,
+            device=device,
+            cause=self.cause,
+            share=self.share,
+            worst=self.worst,
+            severity=self.severity if has_failed else None,
+            kinds=self.kinds if has_failed else (),
+            diagnosis=self.diagnosis if has_failed else None,
+        )
 
 
 PASSED = Finding("passed")

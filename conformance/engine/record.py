@@ -55,21 +55,7 @@ class Record:
         )
 
     def _result(self, check: str, finding: Finding, where: Placement | None) -> Result:
-        has_failed = finding.status == "failed"
-        return Result(
-            implementation=self.subject.name,
-            case=str(self.problem.id),
-            world_size=self.problem.grouping.size,
-            check=check,
-            status=finding.status,
-            message=finding.message,
-            backend=where.backend if where else None,
-            device=where.device_type if where else None,
-            cause=finding.cause,
-            share=finding.share,
-            worst=finding.worst,
-            edition=max(self.problem.edition, self.subject.checks[check].edition, finding.edition),
-            severity=finding.severity if has_failed else None,
-            kinds=finding.kinds if has_failed else (),
-            diagnosis=finding.diagnosis if has_failed else None,
-        )
+        backend, device = (where.backend, where.device_type) if where else (None, None)
+        size, edition = self.problem.grouping.size, max(self.problem.edition, self.subject.checks[check].edition)
+        result = finding.as_result(self.subject.name, str(self.problem.id), size, check, backend, device)
+        return replace(result, edition=max(edition, finding.edition))

@@ -1,6 +1,6 @@
 """Capturing the gradients that a trainer hands to its optimizer, by the names of the model's parameters."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Mapping
 from contextlib import AbstractContextManager
 from typing import Any
 
@@ -8,6 +8,8 @@ import torch
 from torch import Tensor, nn
 from torch.distributed.tensor import DTensor
 from torch.optim.optimizer import Optimizer, register_optimizer_step_pre_hook
+
+from conformance.core.wording import listing
 
 Gradients = dict[str, Tensor | None]
 # What wrappers insert into the names of parameters.
@@ -141,12 +143,6 @@ class Capture:
         own = set(map(id, now.values()))
         self._strangers += [each.shape for key, each in held.items() if key not in own and each.numel()]
         self.stepped = True
-
-
-def listing(names: Iterable[str], most: int = 4) -> str:
-    """Join the first ``most`` names and count the rest, as in "a, b and 3 more"."""
-    every = list(names)
-    return ", ".join(every[:most]) + (f" and {len(every) - most} more" if len(every) > most else "")
 
 
 def _plain(name: str) -> str:

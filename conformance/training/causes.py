@@ -6,11 +6,12 @@ from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, replace
 from fractions import Fraction
 
+from conformance.core.wording import listing
 from conformance.engine.finding import Finding
 from conformance.report.model import Explanation
 from conformance.training import batches
 from conformance.training.batches import IGNORED, Recipe
-from conformance.training.capture import Gradients, listing
+from conformance.training.capture import Gradients
 from conformance.training.expected import Expected, dense, largest
 from conformance.training.hypotheses import Fault
 from conformance.training.stepping import Results

@@ -9,13 +9,13 @@ from dataclasses import dataclass, field, replace
 import numpy as np
 import torch
 
+from conformance.core.wording import listing
 from conformance.engine import failures
 from conformance.engine.finding import PASSED, Finding, failed
 from conformance.engine.subject import Check
 from conformance.ranks.instruments.observation import Outcome
 from conformance.training import causes
 from conformance.training.batches import MASKS, Recipe
-from conformance.training.capture import listing
 from conformance.training.declaration import Trainer
 from conformance.training.expected import Expected, dense, largest
 from conformance.training.stepping import Results, StepResult
