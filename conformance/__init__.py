@@ -3,7 +3,7 @@
 The pytest plugin imports this package in every pytest run, so torch is imported only when a check needs it.
 """
 
-from conformance.api import check
+from conformance.api import check, parity
 from conformance.core.declaration import Shard
 from conformance.core.errors import DeclarationError, UsageError
 from conformance.losses.declaration import Adapter
@@ -22,5 +22,6 @@ __all__ = [
     "UsageError",
     "adapter",
     "check",
+    "parity",
     "trainer",
 ]

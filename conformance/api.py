@@ -1,6 +1,7 @@
-"""The Python entry point, ``conformance.check``."""
+"""The Python entry points, ``conformance.check`` and ``conformance.parity``."""
 
 import os
+import sys
 from collections.abc import Iterable
 
 from conformance.core.declaration import Declaration
@@ -8,6 +9,7 @@ from conformance.core.errors import UsageError
 from conformance.core.settings import DEFAULT_TIMEOUT, Settings
 from conformance.ranks.processes import zygote
 from conformance.report.report import Report
+from conformance.training.parity import request
 
 Requested = str | os.PathLike[str] | Declaration
 
@@ -68,4 +70,39 @@ def check(
 
     report = Report()
     execution.run(wings.plan(requested, settings), report)
+    return report
+
+
+def parity(
+    reference: str | os.PathLike[str],
+    candidate: str,
+    *,
+    steps: int | None = None,
+    logged: str | Iterable[str] = (),
+    timeout: float = request.DEFAULT_TIMEOUT,
+    fail_on: str | Iterable[str] | None = None,
+) -> Report:
+    """Say whether two commands train the same model, and return the report. Progress goes to standard error.
+
+    The commands run on altered weights, so have them write any checkpoints to ``$XENT_RUN_DIR``. What cannot be judged
+    makes the report's ``ok`` false, and stands in its ``problems``. ``UsageError`` is raised only for a bad argument or
+    a damaged recording.
+
+    Args:
+        reference: The command that you trust, as a line for the shell, or the folder that `conformance record` wrote.
+        candidate: The command to judge.
+        steps: How many optimizer steps to judge; by default 5, or as many as a recording has.
+        logged: Regular expressions with one group each. The numbers that they match in the two outputs are compared.
+        timeout: The seconds allowed for each step, and for starting and finishing.
+        fail_on: The severities that fail the run, such as "wrong,refuses"; by default all.
+    """
+    asked = request.Request.parse(steps, logged, timeout, fail_on)
+    print(request.ALTERED_WEIGHTS, file=sys.stderr)
+
+    from conformance.report import terminal
+    from conformance.training.parity import procedure
+
+    report = Report()
+    with terminal.steps_progress(terminal.console(sys.stderr)) as progress:
+        procedure.compare(reference, candidate, asked, report, progress)
     return report

@@ -36,7 +36,7 @@ def _parse(words: list[str]) -> argparse.Namespace:
     try:
         return parser().parse_args(words)
     except SystemExit as stop:
-        if stop.code and words[:1] in (["check"], ["replay"]):
+        if stop.code and words[:1] in (["check"], ["replay"], ["parity"]):
             with contextlib.suppress(argparse.ArgumentError):
                 reporting.void(reports().parse_known_args(words)[0], "the command line was refused")
         raise

@@ -3,9 +3,10 @@
 import argparse
 from collections.abc import Callable, Sequence
 
-from conformance.cli import bench, commands, fuzz, tools
+from conformance.cli import bench, commands, fuzz, parity, tools
 from conformance.cli.bench import TUNE_SECONDS, VOCABULARIES
 from conformance.core.flags import FLAGS
+from conformance.training.parity.request import DEFAULT_STEPS, DEFAULT_TIMEOUT
 
 IMPL_HELP = "package.module:name, path/file.py:name, path/file.py, or a name from `conformance list`"
 
@@ -29,14 +30,15 @@ def _shared(*settings: str, parents: Sequence[argparse.ArgumentParser] = ()) -> 
 def parser() -> argparse.ArgumentParser:
     root = argparse.ArgumentParser(
         prog="conformance",
-        description="Check a sharded loss or a whole training step against plain torch, across world sizes.",
+        description="Check whether two commands train the same model, or a sharded loss or a step against plain torch.",
         epilog="Exit 0: it conforms. Exit 1: a check failed. Exit 2: it could not run.",
     )
     choices = root.add_subparsers(required=True, metavar="COMMAND")
     hardware = _shared("backend", "device", "require_gpus", "timeout")
     judging = _shared("seed", "strict", parents=[hardware])
-    running = _shared("logits", "fail_on", parents=[judging, reports()])
-    running.add_argument("-v", "--verbose", action="store_true", help="show each table, even if nothing failed")
+    reported = _shared("fail_on", parents=[reports()])
+    reported.add_argument("-v", "--verbose", action="store_true", help="show each table, even if nothing failed")
+    running = _shared("logits", parents=[judging, reported])
 
     def command(
         name: str, run: Callable[[argparse.Namespace], int], summary: str, *parents: argparse.ArgumentParser
@@ -44,6 +46,26 @@ def parser() -> argparse.ArgumentParser:
         subparser = choices.add_parser(name, parents=parents, help=summary)
         subparser.set_defaults(command=run)
         return subparser
+
+    recorded = argparse.ArgumentParser(add_help=False)
+    steps = f"how many optimizer steps to judge (default: {DEFAULT_STEPS}, or as many as a recording has)"
+    recorded.add_argument("--steps", type=int, metavar="N", help=steps)
+    limit = "time limit for each step, and for starting and finishing (default: %(default)g)"
+    recorded.add_argument("--timeout", type=float, default=DEFAULT_TIMEOUT, metavar="SECONDS", help=limit)
+
+    add = command(
+        "parity", parity.parity, "say whether two commands train the same model", recorded, reported
+    ).add_argument
+    add("reference", metavar="REFERENCE", help="the command that you trust, as one quoted line, or a recording of it")
+    add("candidate", metavar="CANDIDATE", help="the command to judge, as one quoted line")
+    logged = "also compare the numbers that this pattern's one group matches in the two outputs; may be repeated"
+    add("--logged", action="append", default=[], metavar="REGEX", help=logged)
+
+    add = command(
+        "record", parity.record, "keep a command's first steps, as a reference for parity", recorded
+    ).add_argument
+    add("folder", metavar="FOLDER", help="a new or empty folder")
+    add("reference", metavar="COMMAND", help="the command that you trust, as one quoted line")
 
     checking = _shared("level", "world_sizes", "baseline", parents=[running])
     add = command("check", commands.check, "check losses and training steps", checking).add_argument

@@ -27,6 +27,7 @@ class Finding:
     severity: Severity = "wrong"  # if it is a failure. When in doubt, the graver one.
     kinds: tuple[str, ...] = ("other",)  # if it is a failure; see report.model.KINDS
     diagnosis: Diagnosis | None = None
+    module: str | None = None  # of the model, where the fault was located
 
     def with_line(self, line: str) -> Self:
         """Return a copy whose message ends with ``line``."""
@@ -62,6 +63,7 @@ class Finding:
             worst=self.worst,
             severity=self.severity if has_failed else None,
             kinds=self.kinds if has_failed else (),
+            module=self.module,
             diagnosis=self.diagnosis if has_failed else None,
         )
 

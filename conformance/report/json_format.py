@@ -15,7 +15,7 @@ SCHEMA = 1
 MAX_BYTES = 2**30
 # Keys that the first release lacked. Each is written only if it differs from the default given here.
 _LATER = {"edition": 1, "newer": False, "host_syncs": None, "features": (), "undeclared": (), "step": None}
-_LATER |= {"severity": None, "kinds": (), "tolerated": False}
+_LATER |= {"severity": None, "kinds": (), "tolerated": False, "module": None, "layers": None}
 
 
 def to_dict(report: Results) -> dict[str, Any]:
@@ -93,6 +93,8 @@ def _report(content: dict[str, Any]) -> Results:
         if step := record.get("step"):
             errors = {name: float(ratio) for name, ratio in step["parameters"].items()}
             record["step"] = StepErrors(**own(StepErrors, step | {"parameters": errors}))
+        if layers := record.get("layers"):
+            record["layers"] = {check: {name: float(x) for name, x in row.items()} for check, row in layers.items()}
         runs.append(CaseRun(**own(CaseRun, record), results=tuple(found)))
     lists = {key: list(content.get(key, ())) for key in ("problems", "left_out", "readings")}
     return Results(dict(content["environment"]), runs, complete=content.get("complete", True), **lists)

@@ -56,6 +56,7 @@ class Result:
     kinds: tuple[str, ...] = ()  # of a failure: any of "value", "non_finite", "exception", "crash", "hang" and "other"
     tolerated: bool = False  # whether it failed with a severity that `fail_on` leaves out, and so does not gate
     diagnosis: Diagnosis | None = field(default=None, repr=False, compare=False)  # internal: the causes that fit it
+    module: str | None = None  # where `parity` located the fault, by the model's own name, such as "layers.2.mlp"
 
 
 @dataclass(frozen=True)
@@ -96,6 +97,7 @@ class CaseRun:
     features: tuple[str, ...] = ()  # the features in the adapter's `supports` that the case used
     undeclared: tuple[str, ...] = ()  # features that the case needs and the adapter does not declare
     step: StepErrors | None = None  # for a trainer
+    layers: dict[str, dict[str, float]] | None = None  # for `parity`: by check, each parameter's error / tolerance
 
     @property
     def failures(self) -> list[Result]:
@@ -126,7 +128,9 @@ class Results:
     complete: bool = False  # whether the run reached its end
     left_out: list[str] = field(default_factory=list)  # what was not run on purpose, as by `k` or the level
     baseline_changes: list[str] = field(default_factory=list)  # what `update_baseline` changed
-    readings: list[str] = field(default_factory=list)  # what each plain function was taken to compute
+    readings: list[str] = field(
+        default_factory=list
+    )  # what each plain function was taken to compute, or parity compared
 
     @property
     def results(self) -> list[Result]:

@@ -3,6 +3,7 @@
 import contextlib
 import io
 from collections.abc import Callable, Iterator
+from typing import IO
 
 from rich import box
 from rich.console import Console
@@ -17,7 +18,7 @@ from conformance.report.model import CORE_CHECKS, CaseRun, Results
 _COLOURS = {"passed": "green", "failed": "bold red", "xpassed": "bold red", "xfailed": "yellow", "tolerated": "yellow"}
 
 
-def console(stream: io.StringIO | None = None) -> Console:
+def console(stream: IO[str] | None = None) -> Console:
     """Create a console that writes to ``stream`` or stdout, and interprets no markup."""
     made = Console(file=stream, markup=False, highlight=False, emoji=False, force_terminal=False if stream else None)
     if not made.is_terminal:
@@ -57,6 +58,20 @@ def progress(out: Console, total: int) -> Iterator[Callable[[CaseRun], None]]:
             bar.update(task, advance=1, description=f"{run.implementation}, {run.ranks} rank(s)", failed=count)
 
         yield advance
+
+
+@contextlib.contextmanager
+def steps_progress(out: Console) -> Iterator[Callable[[str, int], None]]:
+    """Yield a callback for a run's name and the steps that it has taken. A terminal gets a spinner, and a log lines."""
+
+    def words(name: str, steps: int) -> str:
+        return f"{name}: step {steps}" if steps else f"{name}: starting"
+
+    if not out.is_interactive:
+        yield lambda name, steps: say(out, words(name, steps))
+        return
+    with out.status("starting") as status:
+        yield lambda name, steps: status.update(Text(words(name, steps)))
 
 
 def show(report: Results, out: Console, verbose: bool = False) -> None:

@@ -10,10 +10,9 @@ from torch.distributed.tensor import DTensor
 from torch.optim.optimizer import Optimizer, register_optimizer_step_pre_hook
 
 from conformance.core.wording import listing
+from conformance.training.recorder.names import plain
 
 Gradients = dict[str, Tensor | None]
-# What wrappers insert into the names of parameters.
-_WRAPPERS = {"module", "_orig_mod", "_checkpoint_wrapped_module", "_fsdp_wrapped_module", "_forward_module"}
 _RETURN_THEM = "If the trainer keeps flat or hidden parameters, return (loss, {name: whole gradient})"
 
 
@@ -48,9 +47,9 @@ class Capture:
 
         A name that no longer leads to a tensor is left out.
         """
-        by_name = {_plain(name): each for name, each in self._model.named_parameters(remove_duplicate=False)}
+        by_name = {plain(name): each for name, each in self._model.named_parameters(remove_duplicate=False)}
         found = {
-            name: by_name.get(_plain(name), getattr(owner, name.rpartition(".")[2], None))
+            name: by_name.get(plain(name), getattr(owner, name.rpartition(".")[2], None))
             for name, owner in self._owners.items()
         }
         return {name: each for name, each in found.items() if isinstance(each, Tensor)}
@@ -97,10 +96,10 @@ class Capture:
         A tied parameter's gradient may be given under any one of its names. Raises ``Mismatch`` for an unknown name or
         a value that is neither a tensor nor None.
         """
-        by_plain_name = {_plain(name): name for name in self._shapes}
+        by_plain_name = {plain(name): name for name in self._shapes}
         found: Gradients = {}
         for key, gradient in returned.items():
-            if (name := key if key in self._shapes else by_plain_name.get(_plain(str(key)))) is None:
+            if (name := key if key in self._shapes else by_plain_name.get(plain(str(key)))) is None:
                 raise Mismatch(f"it returned a gradient for {key!r}, but the model has {listing(self._shapes)}")
             if not isinstance(gradient, Tensor | None):
                 raise Mismatch(f"it returned a {type(gradient).__name__} as the gradient of {key}, not a tensor")
@@ -143,11 +142,6 @@ class Capture:
         own = set(map(id, now.values()))
         self._strangers += [each.shape for key, each in held.items() if key not in own and each.numel()]
         self.stepped = True
-
-
-def _plain(name: str) -> str:
-    """Remove from a parameter's name the parts that DDP, FSDP, checkpointing and ``torch.compile`` insert."""
-    return ".".join(part for part in name.split(".") if part not in _WRAPPERS)
 
 
 def _is_nonzero(gradient: Tensor | None) -> bool:

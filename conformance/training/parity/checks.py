@@ -1,0 +1,168 @@
+"""The checks of two commands. Each is one function, and raises ``Undecided`` where it can neither pass nor fail."""
+
+from collections.abc import Callable
+from dataclasses import replace
+
+from conformance.core.wording import listing
+from conformance.engine.finding import PASSED, Finding, failed
+from conformance.report.model import Explanation
+from conformance.training.parity import causes, gaps, locating
+from conformance.training.parity.commands import Run
+from conformance.training.parity.evidence import Evidence, weights_after
+from conformance.training.parity.locating import Place, percent
+from conformance.training.parity.noise import LOOSEST
+from conformance.training.parity.request import Undecided
+from conformance.training.parity.rows import SAME_DATA
+from conformance.training.recorder.steps import Step
+
+
+def completes(candidate: Run, reference: Run) -> Finding:
+    """The candidate ends well, and each of its ranks takes as many steps as the reference."""
+    if candidate.failure:
+        message = f"after {candidate.length}, the command {candidate.failure}\n{candidate.last_words}"
+        return failed("the command does not end well", message, candidate.severity, "crash")
+    uneven = next((step for step in candidate.steps if step.absent), None)
+    if uneven:
+        message = f"rank {uneven.ranks[0].rank} takes step {uneven.number}, and rank {uneven.absent[0]} does not"
+        return failed("only some ranks step the optimizer", message)
+    if (len(candidate.steps), candidate.is_cut) != (len(reference.steps), reference.is_cut):
+        message = f"it takes {candidate.length}, and the reference {reference.length}\n{candidate.last_words}"
+        return failed("another number of steps", message)
+    return PASSED
+
+
+def gradient(evidence: Evidence) -> Finding:
+    """Each parameter's gradient, as its optimizer uses it, is the reference's. None is left over from the last step."""
+    shares, wrong = evidence.gradient_shares, evidence.wrong
+    name = max(shares, key=shares.__getitem__)
+    if evidence.tolerance.total > LOOSEST and evidence.whole.relative <= 2 * evidence.tolerance.total:
+        raise Undecided(
+            f"one rounding in {evidence.noise.precision} changes this model's gradient so much that the tolerance is "
+            f"{percent(evidence.tolerance.total)} of it, and a fault could pass. Compare the two in a finer precision"
+        )
+    if not wrong:
+        leftover = causes.leftover(evidence)
+        if leftover:
+            return _explained(failed(leftover.cause, "the gradient is the reference's, but wrong in both"), leftover)
+        return _dropout_lost(evidence) or Finding("passed", share=shares[name])
+    place = None if evidence.data else locating.locate(evidence)
+    _refuse_false_blame(evidence, place)
+    rank = evidence.gradients[name].worst.rank
+    lines = [
+        f"the gradient is off by {percent(evidence.whole.relative)} of its norm. {len(wrong)} of {len(shares)} "
+        f"parameters are wrong, most of all {name} on rank {rank} ({shares[name]:.2g} x the tolerance)",
+        *([place.text] if place else []),
+        *_caveats(evidence),
+    ]
+    module = place.module if place else None
+    finding = failed(f"a wrong gradient{f' from {module}' if module else ''}", "\n".join(lines), kind="value")
+    return _explained(replace(finding, share=shares[name], module=module), causes.of_gradient(evidence))
+
+
+def update(evidence: Evidence) -> Finding:
+    """Given the reference's gradient, each parameter changes as the reference's does, up to the next step."""
+    shares = evidence.update_shares
+    wrong = [name for name, share in shares.items() if share > 1]
+    if not wrong:
+        for name in (name for name, share in shares.items() if share and evidence.tolerance.update(name) > LOOSEST):
+            raise Undecided(f"one rounding of its gradient changes the update of {name} too much to judge it")
+        return Finding("passed", share=max(shares.values(), default=0.0))
+    name = max(wrong, key=lambda name: evidence.updates[name].change.relative)
+    gap = evidence.updates[name].change
+    how = (
+        f"is off by {percent(gap.relative)}"
+        if gap.size
+        else f"has the norm {gap.error():.2g}, and the reference's is 0"
+    )
+    message = (
+        f"given the same gradient, the update of {name} on rank {gap.rank} {how}\n"
+        f"{len(wrong)} of {len(shares)} parameters are wrong: {listing(wrong)}"
+    )
+    module = name.rpartition(".")[0] or None if len(wrong) < len(shares) else None
+    finding = replace(failed("a wrong update", message, kind="value"), share=max(shares.values()), module=module)
+    return _explained(finding, causes.of_update(evidence, name))
+
+
+def agreement(evidence: Evidence) -> Finding:
+    """Ranks that hold the same parameter hold the same values: at the start, and after the step."""
+    return replicas_differ(evidence.candidate, evidence.number) or PASSED
+
+
+STEP_CHECKS: tuple[Callable[[Evidence], Finding], ...] = (gradient, update, agreement)
+
+
+def replicas_differ(run: list[Step], number: int) -> Finding | None:
+    step = run[number - 1]
+    moments = {"after the step": {name: weights_after(run, number, name) for name in step.parameters}}
+    if number == 1:
+        moments = {"at the start": {name: step.tensor(name, "own") for name in step.parameters}} | moments
+    for moment, tensors in moments.items():
+        differing = {name: gaps.disagreement(tensor) for name, tensor in tensors.items() if tensor}
+        found = {name: difference for name, difference in differing.items() if difference}
+        for name, (first, second, gap) in found.items():
+            who = f"rank {first} holds two copies" if first == second else f"ranks {first} and {second} hold copies"
+            message = (
+                f"{moment}, {who} of {name} that differ by {gap.error():.2g}, where its norm is {gap.size:.2g}\n"
+                f"{len(found)} of {len(tensors)} parameters differ: {listing(found)}"
+            )
+            return failed(f"the replicas differ {moment}", message, kind="value")
+    return None
+
+
+def other_data(evidence: Evidence) -> str | None:
+    """Return why a step cannot be judged if its gradient differs and the candidate read other data by then."""
+    first = next((step for step in evidence.run[: evidence.number] if step.data and step.wrong), evidence)
+    if not (isinstance(evidence.data, str) and evidence.wrong) and not isinstance(first.data, str):
+        return None
+    if first.got.overflows != first.right.overflows:
+        return (
+            f"before step {first.number}, the loss scaler skips {first.got.overflows} step(s) in the candidate and "
+            f"{first.right.overflows} in the reference, so that they read other data. Start from a lower scale"
+        )
+    return f"the candidate reads other data than the reference, first in step {first.number}: {first.data}. {SAME_DATA}"
+
+
+def _refuse_false_blame(evidence: Evidence, place: Place | None) -> None:
+    """Raise ``Undecided`` if a wrong gradient may come from something that is no fault."""
+    got, right = evidence.got, evidence.right
+    if why := other_data(evidence):
+        raise Undecided(why)
+    random_in = {where for rank in (*got.ranks, *right.ranks) for where in rank.random_in}
+    is_random = "forward" in random_in and not locating.is_forward_right(evidence)
+    if not evidence.data and (is_random or ("loss" in random_in and place and place.phase == "loss")):
+        raise Undecided(
+            f"the {'model' if is_random else 'loss'} draws random numbers, other than in torch's dropout, and the two "
+            "commands may draw different ones. Switch that off, or draw them once for the global batch"
+        )
+    if got.probe != right.probe:
+        raise Undecided(
+            "only one of the commands calls backward on a loss that is a single number, so the clip cannot be tested "
+            "alike in both"
+        )
+
+
+def _caveats(evidence: Evidence) -> list[str]:
+    """Return what could not be made equal in the two runs, and so might be behind a wrong gradient."""
+    caveats = []
+    if not any(rank.passes for rank in evidence.got.ranks):
+        caveats.append("no module was seen to get a batch, so check that both commands read the same data")
+    unmatched = [name for rank in evidence.got.ranks for name in rank.unmatched]
+    if unmatched:
+        caveats.append(f"the reference has no {listing(unmatched)}, which kept the candidate's own values")
+    return caveats
+
+
+def _dropout_lost(evidence: Evidence) -> Finding | None:
+    """Fail if the rates of dropout were equal at first and are not now, as after an ``eval()`` with no ``train()``."""
+    first, ours, theirs = evidence.run[0], evidence.got.dropout, evidence.right.dropout
+    if first.got.dropout != first.right.dropout or ours == theirs:
+        return None
+    message = (
+        f"the gradient is right with dropout switched off, but the candidate's dropout is now {ours or 'off'}, and the "
+        f"reference's {theirs or 'off'}. They were equal in step 1: look for an eval() with no train() after it"
+    )
+    return failed("dropout differs", message)
+
+
+def _explained(finding: Finding, cause: Explanation | None) -> Finding:
+    return finding.because(cause.cause, cause.advice, cause.fact) if cause else finding

@@ -1,0 +1,114 @@
+"""One step of the reference and of the candidate, with all that the checks compute from them, each once."""
+
+import math
+from dataclasses import dataclass
+from functools import cached_property
+
+from conformance.report.model import Explanation
+from conformance.training.parity import gaps, traces
+from conformance.training.parity.gaps import Gap, GradientGap, UpdateGap
+from conformance.training.parity.noise import Noise, Tolerance
+from conformance.training.parity.rows import Rows
+from conformance.training.parity.traces import Trace
+from conformance.training.recorder.steps import Sharded, Step
+
+
+@dataclass
+class Evidence:
+    number: int
+    reference: list[Step]
+    candidate: list[Step]
+    noise: Noise
+    rows: Rows
+    run: list["Evidence"]  # of every step that is judged, this one too
+
+    @property
+    def right(self) -> Step:
+        return self.reference[self.number - 1]
+
+    @property
+    def got(self) -> Step:
+        return self.candidate[self.number - 1]
+
+    @cached_property
+    def trace(self) -> Trace:
+        return traces.compare(self.got, self.right, self.rows)
+
+    @cached_property
+    def tolerance(self) -> Tolerance:
+        return Tolerance(self.noise, self.trace)
+
+    @cached_property
+    def data(self) -> Explanation | str | None:
+        """The fault in the candidate's rows, or a text if it read other data."""
+        return self.rows.compare(self.got, self.right)
+
+    # Gradients
+
+    @cached_property
+    def gradients(self) -> dict[str, GradientGap]:
+        return gaps.of_gradients(self.got, self.right)
+
+    @cached_property
+    def whole(self) -> Gap:
+        """The gap of all gradients together."""
+        return gaps.total(gap.worst for gap in self.gradients.values())
+
+    @cached_property
+    def allowed(self) -> dict[str, float]:
+        """The norm that each gradient's error may have."""
+        shapes = {name: held[0].shape for name, held in (self.got.parameters | self.right.parameters).items()}
+        return {
+            name: self.tolerance.gradient(name, math.prod(shapes[name]), gap.worst.size, self.whole.size)
+            for name, gap in self.gradients.items()
+        }
+
+    def share(self, name: str, factor: float = 1.0) -> float:
+        """Return a gradient's error over its tolerance, if the right one were ``factor`` times the reference's."""
+        return gaps.ratio(self.gradients[name].error(factor), abs(factor) * self.allowed[name])
+
+    @cached_property
+    def gradient_shares(self) -> dict[str, float]:
+        """Each gradient's error over its tolerance. If each is right but their common scale is not, all are wrong."""
+        shares = {name: self.share(name) for name in self.gradients}
+        of_scale = abs(self.whole.factor - 1) / self.tolerance.factor
+        return dict.fromkeys(shares, of_scale) if max(shares.values(), default=0) <= 1 < of_scale else shares
+
+    @property
+    def wrong(self) -> list[str]:
+        return [name for name, share in self.gradient_shares.items() if share > 1]
+
+    @property
+    def unclipped(self) -> "Evidence | None":
+        """The step whose gradient was made too small to be clipped."""
+        return next((step for step in self.run if step.right.probe < 1), None)
+
+    # Updates
+
+    @cached_property
+    def updates(self) -> dict[str, UpdateGap]:
+        """The gap of each parameter that either run changes, unless only the reference's optimizer got a gradient."""
+        found = {}
+        for name in self.right.parameters.keys() & self.got.parameters.keys():
+            ours, theirs = (weights_after(run, self.number, name) for run in (self.candidate, self.reference))
+            own_start, start = self.got.tensor(name, "start"), self.right.tensor(name, "start")
+            if not (ours and theirs and own_start and start and theirs.is_whole):
+                continue
+            is_unchanged = ours.contents <= own_start.contents and theirs.contents <= start.contents
+            is_handed = self.got.has_gradient(name) or not self.gradient_shares.get(name, 0) > 1
+            if is_handed and (self.right.has_gradient(name) or not is_unchanged):
+                found[name] = gaps.of_update(ours, theirs, start, self.right.optimizer_precision(name))
+        return {name: found[name] for name in self.right.parameters if name in found}
+
+    @cached_property
+    def update_shares(self) -> dict[str, float]:
+        return {
+            name: gaps.ratio(gap.excess, self.tolerance.update(name) * gap.change.size)
+            for name, gap in self.updates.items()
+        }
+
+
+def weights_after(run: list[Step], number: int, name: str) -> Sharded | None:
+    """Return the weights that a step led to: those with which the next began, even in another job, or else its last."""
+    following = run[number].tensor(name, "own") if number < len(run) and not run[number].absent else None
+    return following or run[number - 1].tensor(name, "end")

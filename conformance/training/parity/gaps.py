@@ -1,0 +1,150 @@
+"""How far one run's gradients and updates are from another's. Tensors are read one at a time, and in chunks."""
+
+import math
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass, replace
+
+import torch
+from torch import Tensor
+
+from conformance.training.recorder.plan import ROUNDOFFS
+from conformance.training.recorder.steps import Sharded, Step
+
+_CHUNK = 2**16
+_ULPS = 1.5  # by which two correct optimizers may differ in a weight, since each rounds it twice
+_OF_FP32_UPDATE = 1e-4  # and by which their updates may: Adam's 1 - 0.999^t loses four digits in fp32
+
+
+@dataclass(frozen=True)
+class Gap:
+    """Sums over a right tensor ``r`` and the difference ``d`` of another from it."""
+
+    rr: float = 0.0
+    dr: float = 0.0
+    dd: float = 0.0
+    rank: int = 0  # which holds the other; of a sum, the one with the largest difference
+
+    def __add__(self, other: "Gap") -> "Gap":
+        rank = self.rank if self.error() >= other.error() else other.rank
+        return Gap(self.rr + other.rr, self.dr + other.dr, self.dd + other.dd, rank)
+
+    @property
+    def size(self) -> float:
+        """The norm of the right tensor."""
+        return math.sqrt(self.rr)
+
+    @property
+    def factor(self) -> float:
+        """The multiple of the right tensor that is nearest to the other."""
+        return 1 + self.dr / self.rr if self.rr else 1.0
+
+    def error(self, factor: float = 1.0) -> float:
+        """Return the norm of the other tensor minus ``factor`` times the right one. With a NaN it is infinite."""
+        square = self.dd - 2 * (factor - 1) * self.dr + (factor - 1) ** 2 * self.rr
+        return math.sqrt(max(square, 0)) if math.isfinite(square) else math.inf
+
+    @property
+    def relative(self) -> float:
+        return ratio(self.error(), self.size)
+
+
+@dataclass(frozen=True)
+class GradientGap:
+    copies: list[list[Gap]]  # for each region of the parameter, of each copy that differs from the others
+
+    @property
+    def worst(self) -> Gap:
+        """The gap of the whole gradient, with each region taken from its worst copy."""
+        return total(max(gaps, key=Gap.error) for gaps in self.copies)
+
+    def error(self, factor: float = 1.0) -> float:
+        return math.hypot(*(max(gap.error(factor) for gap in gaps) for gaps in self.copies))
+
+
+@dataclass(frozen=True)
+class UpdateGap:
+    change: Gap  # of the weights in this step
+    excess: float  # the norm of what rounding does not explain
+
+
+def ratio(error: float, size: float) -> float:
+    return error / size if size else math.inf if error else 0.0
+
+
+def total(gaps: Iterable[Gap]) -> Gap:
+    return sum(gaps, Gap())
+
+
+def between(got: Tensor, right: Tensor, got_scale: float = 1.0, right_scale: float = 1.0) -> Gap:
+    found = Gap()
+    for ours, theirs in _chunks(got, right):
+        found += _sums(ours.mul_(got_scale).sub_(theirs.mul_(right_scale)), theirs)
+    return found
+
+
+def norm(tensor: Tensor) -> float:
+    return float(torch.linalg.vector_norm(tensor, dtype=torch.promote_types(tensor.dtype, torch.float32)))
+
+
+def of_gradients(got: Step, right: Step) -> dict[str, GradientGap]:
+    """Compare the gradient of each parameter that either run steps, in the script's own units. A missing one is 0."""
+    found = {}
+    for name in dict.fromkeys([*right.parameters, *got.parameters]):
+        ours, theirs = got.tensor(name, "gradient"), right.tensor(name, "gradient")
+        held = ours or theirs
+        if held is None:
+            continue
+        regions = []
+        for copies in held.regions:
+            expected = theirs.read(copies[0].region) if theirs else None
+            gaps = []
+            for copy in {copy.content: copy for copy in reversed(copies)}.values():
+                values = held.values(copy)
+                zeros = torch.zeros(()).expand_as(values)
+                pair = values if ours else zeros, zeros if expected is None else expected
+                gaps.append(replace(between(*pair, 1 / got.probe, 1 / right.probe), rank=copy.rank))
+            regions.append(gaps)
+        found[name] = GradientGap(regions)
+    return found
+
+
+def of_update(got: Sharded, right: Sharded, start: Sharded, precision: str) -> UpdateGap:
+    """Compare two runs' weights after a step from the weights ``start``, taken by an optimizer in ``precision``."""
+    of_change = _OF_FP32_UPDATE if precision == "fp32" else 4 * ROUNDOFFS[precision]
+    known = {copies[0].content for copies in right.regions}
+    change, excess = Gap(), 0.0
+    for copies in got.regions:
+        worst = (0.0, Gap())
+        for copy in {copy.content: copy for copy in reversed(copies) if copy.content not in known}.values():
+            expected = right.read(copy.region)
+            of_weight, gap, square = _ULPS * torch.finfo(expected.dtype).eps, Gap(), 0.0
+            for ours, theirs, before in _chunks(got.values(copy), expected, start.read(copy.region)):
+                difference, step = ours.sub_(theirs), theirs - before
+                gap += _sums(difference, step)
+                slack = torch.maximum(theirs.abs_(), before.abs_()).mul_(of_weight).add_(step.abs_(), alpha=of_change)
+                beyond = difference.abs_().sub_(slack).clamp_(min=0).nan_to_num_(math.inf, math.inf)
+                square += float(beyond @ beyond)
+            worst = max(worst, (square, replace(gap, rank=copy.rank)), key=lambda pair: (pair[0], pair[1].rr))
+        excess, change = excess + worst[0], change + worst[1]
+    return UpdateGap(change, math.sqrt(excess))
+
+
+def disagreement(tensor: Sharded) -> tuple[int, int, Gap] | None:
+    """Return two ranks whose copies of a tensor differ by more than a rounding, and their gap, if there are any."""
+    for first, *others in tensor.regions:
+        for other in (copy for copy in others if copy.content != first.content):
+            values = tensor.values(first)
+            gap = between(tensor.values(other), values)
+            if gap.relative > torch.finfo(values.dtype).eps / 8:
+                return first.rank, other.rank, gap
+    return None
+
+
+def _sums(difference: Tensor, right: Tensor) -> Gap:
+    return Gap(float(right @ right), float(difference @ right), float(difference @ difference))
+
+
+def _chunks(*tensors: Tensor) -> Iterator[list[Tensor]]:
+    """Yield the tensors' values side by side, as new fp64 vectors that fit a cache."""
+    for parts in zip(*(tensor.reshape(-1).split(_CHUNK) for tensor in tensors), strict=True):
+        yield [part.to(torch.float64, copy=True) for part in parts]

@@ -1,0 +1,168 @@
+"""Where in the model a wrong gradient comes from: by the activations if they can be matched, else by the parameters."""
+
+import itertools
+from dataclasses import dataclass, replace
+
+from conformance.core.wording import listing
+from conformance.training.parity import gaps
+from conformance.training.parity.evidence import Evidence
+from conformance.training.parity.gaps import Gap
+
+
+@dataclass(frozen=True)
+class Place:
+    text: str
+    module: str | None = None
+    phase: str = ""  # "forward", "loss" or "backward", where the activations show which
+
+
+def locate(evidence: Evidence) -> Place | None:
+    """Locate a step's wrong gradient. A clip spreads a fault over all parameters, so the unclipped step may help."""
+    place, unclipped = _in_step(evidence), evidence.unclipped
+    if (place is None or not (place.module or place.phase)) and unclipped and unclipped.wrong and not unclipped.data:
+        other = _in_step(unclipped)
+        if other and other.module:
+            return replace(other, text=f"in step {unclipped.number}, {other.text}")
+    return place
+
+
+def is_forward_right(evidence: Evidence) -> bool:
+    """Return whether the last activation that can be compared is well within its tolerance."""
+    points = list(evidence.trace.forward)
+    return bool(points) and evidence.trace.forward[points[-1]].relative <= evidence.tolerance.forward(points[-1]) / 2
+
+
+def _in_step(evidence: Evidence) -> Place | None:
+    trace = evidence.trace
+    if not trace.forward:
+        return _by_parameters(evidence)
+    if not is_forward_right(evidence):
+        return _in_forward(evidence)
+    last = list(trace.forward)[-1]
+    forward = "forward is right" if last == trace.output else f"forward is right up to {_words(last)}"
+    place = _in_backward(evidence)
+    is_seen_inside = any(_module(point) for point in trace.backward)
+    if place is None:
+        place = _only_parameters(evidence) if is_seen_inside else _by_parameters(evidence)
+    return replace(place, text=f"{forward}. {place.text[0].upper()}{place.text[1:]}") if place else Place(forward)
+
+
+def _in_forward(evidence: Evidence) -> Place | None:
+    found, points = evidence.trace.forward, list(evidence.trace.forward)
+    first = next((point for point in points if found[point].relative > evidence.tolerance.forward(point)), None)
+    if first is None:
+        return None
+    how = f"{_words(first)}, by {percent(found[first].relative)}"
+    if first == points[0]:
+        return Place(f"forward differs already at {how}", _module(first) or None, "forward")
+    right = points[points.index(first) - 1]
+    text = f"forward is right up to {_words(right)}, and first differs at {how}"
+    return Place(text, _between(evidence, right, first, wrong=first), "forward")
+
+
+def _in_backward(evidence: Evidence) -> Place | None:
+    found, points = evidence.trace.backward, list(evidence.trace.backward)
+    wrong = [point for point in points if found[point].relative > evidence.tolerance.backward(point)]
+    if not wrong:
+        return None
+    if wrong[-1] == points[-1]:
+        return Place(f"the gradient is wrong from the loss on, already at {_words(wrong[-1])}", None, "loss")
+    right = points[points.index(wrong[-1]) + 1]
+    text = f"in backward, all is right from the loss down to {_words(right)}, and wrong from {_words(wrong[-1])} on"
+    text += _multiple(evidence, found[wrong[-1]], evidence.tolerance.backward(wrong[-1]))
+    return Place(text, _between(evidence, wrong[-1], right, wrong=wrong[-1]), "backward")
+
+
+def _only_parameters(evidence: Evidence) -> Place:
+    """Describe wrong gradients of parameters, where those of all activations are right."""
+    text, wrong = "backward is right too, up to how much each row counts", _in_order(evidence, evidence.wrong)
+    if len(wrong) == len(evidence.gradients):
+        return Place(text)
+    shared = _common(*map(_owner, wrong))
+    module = shared if shared in {*_called(evidence), *map(_owner, wrong)} and shared else _owner(wrong[-1])
+    return Place(
+        f"{text}. Only the gradient of {listing(wrong)} is wrong{_of_parameters(evidence, wrong)}", module or None
+    )
+
+
+def _by_parameters(evidence: Evidence) -> Place | None:
+    order = _in_order(evidence, [name for name, gap in evidence.gradients.items() if gap.worst.size])
+    wrong = [name for name in order if name in evidence.wrong]
+    if not wrong or wrong[-1] == order[-1]:
+        return None
+    right = order[order.index(wrong[-1]) + 1]
+    text = f"the gradients are right from {order[-1]} down to {right}, and the first wrong one is that of {wrong[-1]}"
+    return Place(text + _of_parameters(evidence, wrong[-1:]), _owner(wrong[-1]) or None)
+
+
+def _of_parameters(evidence: Evidence, names: list[str]) -> str:
+    gap = gaps.total(evidence.gradients[name].worst for name in names)
+    return _multiple(evidence, gap, gaps.ratio(sum(evidence.allowed[name] for name in names), gap.size))
+
+
+def _multiple(evidence: Evidence, gap: Gap, tolerance: float) -> str:
+    """Return a line that says so if a wrong gradient is a multiple of the right one, and otherwise ""."""
+    if not gap.size or gap.error(gap.factor) > min(tolerance * abs(gap.factor) * gap.size, gap.error() / 4):
+        return ""
+    return f"\nthere the gradient is {times(evidence, gap.factor)}"
+
+
+def times(evidence: Evidence, factor: float) -> str:
+    """Word a factor of the reference's gradient, with the counts of ranks and micro-batches that would give it."""
+    ranks, batches = len(evidence.got.ranks), max(len(rank.passes) for rank in evidence.got.ranks)
+    counts = {f"{ranks} ranks": ranks, f"{batches} micro-batches": batches}
+    counts[f"{ranks} ranks x {batches} micro-batches"] = ranks * batches if min(ranks, batches) > 1 else 1
+    fitting = [
+        words
+        for words, count in counts.items()
+        if count > 1 and min(abs(factor * count - 1), abs(factor / count - 1)) <= evidence.tolerance.factor
+    ]
+    return f"{factor:.4g} times the reference's" + (
+        f", and the candidate has {' and '.join(fitting)}" if fitting else ""
+    )
+
+
+def percent(fraction: float) -> str:
+    return f"{100 * fraction:.2g}%" if fraction < 0.995 else f"{100 * fraction:,.0f}%"
+
+
+def _between(evidence: Evidence, earlier: str, later: str, wrong: str) -> str | None:
+    """Return the innermost module whose code runs between two points, or else the module of the ``wrong`` one."""
+    after = _module(earlier) if _side(earlier) == "input" else _owner(_module(earlier))
+    before = _module(later) if _side(later) == "output" else _owner(_module(later))
+    shared = _common(after, before)
+    return (shared if shared and shared in _called(evidence) else _module(wrong)) or None
+
+
+def _in_order(evidence: Evidence, names: list[str]) -> list[str]:
+    """Sort parameters by when the reference's forward first calls their modules, if it is known for all."""
+    called = {module: index for index, module in enumerate(_called(evidence))}
+    if all(_owner(name) in called for name in names):
+        return sorted(names, key=lambda name: called[_owner(name)])
+    return names
+
+
+def _called(evidence: Evidence) -> list[str]:
+    points = (point for rank in evidence.right.ranks for record in rank.passes for point in record.points)
+    return list(dict.fromkeys(map(_module, points)))
+
+
+def _module(point: str) -> str:
+    return point.rsplit(" ", 2)[0]
+
+
+def _side(point: str) -> str:
+    return point.rsplit(" ", 2)[1]
+
+
+def _words(point: str) -> str:
+    return f"the {_side(point)} of {_module(point) or 'the model'}"
+
+
+def _owner(name: str) -> str:
+    return name.rpartition(".")[0]
+
+
+def _common(*modules: str) -> str:
+    levels = zip(*(module.split(".") for module in modules), strict=False)
+    return ".".join(parts[0] for parts in itertools.takewhile(lambda parts: len(set(parts)) == 1, levels))

@@ -1,0 +1,142 @@
+"""Comparing two commands, from the first run to the report.
+
+1. The reference runs, and is recorded.
+2. It runs again in lockstep with that recording, on rounded weights, which gives the tolerance.
+3. The candidate runs in lockstep with the recording, and each of its steps is judged.
+"""
+
+import os
+import tempfile
+from collections import Counter
+from dataclasses import replace
+from pathlib import Path
+
+from conformance.core.errors import UsageError
+from conformance.core.wording import listing
+from conformance.engine import environment
+from conformance.report.model import Results
+from conformance.training.parity import commands, logged, recordings, reference, verdict
+from conformance.training.parity.commands import Progress, Run, Runner
+from conformance.training.parity.evidence import Evidence
+from conformance.training.parity.noise import Noise
+from conformance.training.parity.reference import Reference
+from conformance.training.parity.request import DEFAULT_STEPS, Request, Undecided, checked_command
+from conformance.training.parity.rows import Rows
+from conformance.training.recorder.plan import ROUNDOFFS, one_rounding
+
+_LARGEST_KINK = 0.2  # of the gradient's norm
+
+
+def record(folder: Path, command: str, request: Request, progress: Progress) -> Run:
+    """Record ``command`` into ``folder``, whole or not at all. Raises ``UsageError`` if it is no fit reference."""
+    checked_command(command, "command")
+    with recordings.scratch_beside(folder) as scratch:
+        made = reference.record(Runner(scratch, request.timeout, progress), command, request.steps or DEFAULT_STEPS)
+        recordings.save(made, folder)
+    return made.run
+
+
+def compare(given: str | os.PathLike[str], command: str, request: Request, report: Results, progress: Progress) -> None:
+    """Judge the candidate ``command`` against another command or a recording, and fill in ``report``."""
+    if os.path.isdir(command):
+        raise UsageError(f"{command} is a folder. Only the reference, which comes first, can be a recording")
+    checked_command(command, "candidate")
+    is_stored = (
+        isinstance(given, os.PathLike)
+        or os.path.isdir(given)
+        or (checked_command(given, "reference").endswith("/") and " " not in given)
+    )
+    right = _stored(Path(given), request) if is_stored else None
+    with tempfile.TemporaryDirectory(prefix="conformance-") as scratch:
+        runner = Runner(Path(scratch).absolute(), request.timeout, progress)
+        try:
+            right = right or reference.record(runner, str(given), request.steps or DEFAULT_STEPS)
+            for pattern in request.logged:
+                logged.numbers(pattern, right.run.output, "reference")
+            _judge(runner, right, command, request, report, request.command_line(os.fspath(given), command))
+        except Undecided as why:
+            report.problems.append(str(why))
+    report.environment = (
+        environment.machine() | {"tf32": None, "reference": os.fspath(given), "candidate": command} | report.environment
+    )
+    report.complete = True
+
+
+def _stored(folder: Path, request: Request) -> Reference:
+    stored = recordings.load(folder)
+    if stored.run.is_cut and (request.steps or 0) > len(stored.run.steps):
+        raise UsageError(
+            f"{folder} has only {len(stored.run.steps)} steps: record it again with --steps {request.steps}"
+        )
+    if request.steps == 1 and stored.run.steps[0].probe > 1:
+        raise UsageError(f"one step of {folder} would hide a constant factor behind the clip: judge at least 2")
+    return stored
+
+
+def _judge(runner: Runner, right: Reference, command: str, request: Request, report: Results, replay: str) -> None:
+    count = min(len(right.run.steps), request.steps or len(right.run.steps))
+    plan = replace(reference.following(right.run), steps=count)
+    candidate = runner.run("candidate", command, plan)
+    noise = right.noise
+    if not candidate.failure:
+        reference.require_steps(candidate, "candidate")
+        if ROUNDOFFS[_main_precision(candidate)] > noise.roundoff:
+            noise = reference.measure_noise(runner, "candidate", candidate, plan)
+    steps = _evidence(right.run, candidate, noise)
+    _require_parameters(steps)
+    for sign in (1, -1):
+        kinks = _may_be_kinks(steps)
+        if not kinks or candidate.failure:
+            break
+        rounded = runner.run(
+            "candidate, on rounded weights", command, replace(plan, weight_rounding=sign * one_rounding("fp32"))
+        )
+        for other in _evidence(right.run, rounded, noise):
+            if other.number in kinks and not other.wrong:
+                steps[other.number - 1].gradient_shares = other.gradient_shares
+        commands.discard(rounded)
+    verdict.fill(report, verdict.Comparison(right.run, candidate, count, noise, steps), request, replay)
+
+
+def _evidence(right: Run, candidate: Run, noise: Noise) -> list[Evidence]:
+    """Return the evidence of each step, up to the first that one of the candidate's ranks did not take."""
+    rows, found = Rows(right.steps, candidate.steps), list[Evidence]()
+    for step in candidate.steps:
+        if step.absent:
+            break
+        found.append(Evidence(step.number, right.steps, candidate.steps, noise, rows, found))
+    return found
+
+
+def _main_precision(run: Run) -> str:
+    """Return the precision of most of a run's modules. A few that are coarser than the reference's are a fault."""
+    calls = sum((Counter(rank.precisions) for step in run.steps for rank in step.ranks), Counter[str]())
+    coarsest = max(calls, key=ROUNDOFFS.__getitem__, default="fp32")
+    return coarsest if 3 * calls[coarsest] >= calls.total() else calls.most_common(1)[0][0]
+
+
+def _require_parameters(steps: list[Evidence]) -> None:
+    for step in steps:
+        trained = [name for name in step.right.parameters if step.right.has_gradient(name)]
+        held = {name: step.got.tensor(name, "start") for name in trained}
+        lacking = [name for name, weights in held.items() if not (weights and weights.is_whole)]
+        if lacking:
+            raise Undecided(
+                f"the reference trains {listing(lacking)}, and the candidate has no parameter of that name and shape. "
+                "Both must keep the same names, also in a pipeline's stages, and a shard must be a DTensor"
+            )
+
+
+def _may_be_kinks(steps: list[Evidence]) -> list[int]:
+    """Return the few steps of an fp32 run, if any, whose small error may be a ReLU or a router that fell the other way.
+
+    Such a step is right if weights that differ by one rounding give the reference's gradient. Of two opposite changes,
+    one moves the kink back. In 16 bits there are so many kinks that the measured noise includes them.
+    """
+    wrong = [step for step in steps if step.wrong]
+    if not wrong or steps[0].noise.precision != "fp32" or 2 * len(wrong) > len(steps) + 1:
+        return []
+    is_factor = (step.whole.error(step.whole.factor) < step.whole.error() / 4 for step in wrong)
+    if any(is_factor) or any(step.data or step.whole.relative > _LARGEST_KINK for step in wrong):
+        return []
+    return [step.number for step in wrong]

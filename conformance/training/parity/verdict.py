@@ -1,0 +1,130 @@
+"""Running the checks on a comparison, and turning their findings into a report."""
+
+import re
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, replace
+from functools import partial
+
+from conformance.engine.finding import Finding
+from conformance.report.model import CaseRun, Results
+from conformance.training.parity import checks, logged
+from conformance.training.parity.commands import Run
+from conformance.training.parity.evidence import Evidence
+from conformance.training.parity.noise import Noise
+from conformance.training.parity.request import Request, Undecided
+
+NAME = "candidate"  # in reports, where a loss's name would stand
+
+
+@dataclass(frozen=True)
+class Comparison:
+    reference: Run
+    candidate: Run
+    count: int  # of the steps that were asked for and that the reference has
+    noise: Noise
+    steps: list[Evidence]
+
+
+def fill(report: Results, comparison: Comparison, request: Request, replay: str) -> None:
+    candidate, steps = comparison.candidate, comparison.steps
+    first = candidate.steps[0].ranks[0] if candidate.steps else None
+
+    def add(case: str, judges: list[tuple[str, Callable[[], Finding]]], evidence: Evidence | None = None) -> None:
+        where = evidence.got.ranks[0] if evidence else first
+        ranks, backend, device = (where.ranks, where.backend, where.device) if where else (1, None, None)
+        results = []
+        for check, judge in judges:
+            try:
+                finding = judge()
+            except Undecided as why:
+                finding = Finding("skipped", "it cannot be judged")
+                report.problems += [] if str(why) in report.problems else [str(why)]
+            result = finding.as_result(NAME, case, ranks, check, backend, device)
+            results.append(
+                replace(result, tolerated=result.status == "failed" and result.severity not in request.fail_on)
+            )
+        layers = {"gradient": evidence.gradient_shares, "update": evidence.update_shares} if evidence else {}
+        notes = () if evidence else tuple(_notes(comparison))
+        judged = {result.check for result in results if result.status != "skipped"}
+        report.runs.append(
+            CaseRun(
+                implementation=NAME,
+                case=case,
+                ranks=ranks,
+                dtype=comparison.noise.precision,
+                replay=replay,
+                notes=notes,
+                results=tuple(results),
+                layers={check: shares for check, shares in layers.items() if check in judged} or None,
+            )
+        )
+
+    add("whole run", [("completes", partial(_completes, comparison))])
+    for evidence in steps:
+        add(
+            f"step {evidence.number}",
+            [(check.__name__, partial(check, evidence)) for check in checks.STEP_CHECKS],
+            evidence,
+        )
+    for number, pattern in enumerate(request.logged if not candidate.failure else (), 1):
+        add(f"output {number}", [("logged", partial(_logged, comparison, pattern))])
+    if candidate.failure and not report.failures:
+        report.problems.append(f"the candidate {candidate.failure}, so its run was not judged to the end")
+    if steps:
+        report.environment["torch"] = steps[0].got.ranks[0].torch
+        trained = len({name for evidence in steps for name in evidence.gradients})
+        report.readings.append(
+            f"Compared {len(steps)} step(s) of {trained} parameters, in {comparison.noise.precision}"
+        )
+
+
+def _completes(comparison: Comparison) -> Finding:
+    reference, count = comparison.reference, comparison.count
+    shortened = replace(
+        reference, steps=reference.steps[:count], is_cut=reference.is_cut or count < len(reference.steps)
+    )
+    finding = checks.completes(comparison.candidate, shortened)
+    if finding.status == "failed" and not comparison.candidate.failure:
+        _require_same_data(comparison)
+    return finding
+
+
+def _logged(comparison: Comparison, pattern: re.Pattern[str]) -> Finding:
+    reference, candidate = comparison.reference, comparison.candidate
+    finding = logged.logged(
+        pattern, candidate.output, reference.output, comparison.noise, comparison.count < len(reference.steps)
+    )
+    if finding.status == "failed":
+        _require_same_data(comparison)
+    return finding
+
+
+def _require_same_data(comparison: Comparison) -> None:
+    """Raise ``Undecided`` if the candidate read other data, from which any other difference may follow."""
+    first = next((step for step in comparison.steps if step.data and step.wrong), None)
+    if first and (why := checks.other_data(first)):
+        raise Undecided(why)
+
+
+def _notes(comparison: Comparison) -> Iterator[str]:
+    """Yield what was run, and what the recorder changed in it."""
+    runs = {"reference": comparison.reference, "candidate": comparison.candidate}
+    for who, run in runs.items():
+        yield f"the {who} is: {run.command}"
+    rates = {who: sorted({rate for step in run.steps for rate in step.dropout}) for who, run in runs.items()}
+    if rates["reference"] != rates["candidate"] and comparison.steps:
+        yield f"dropout was switched off in both, and its rates differ: {rates['reference']} and {rates['candidate']}"
+    elif rates["reference"]:
+        yield "dropout was switched off in both"
+    probes = [(step.number, step.right.probe) for step in comparison.steps if step.right.probe != 1]
+    if probes:
+        scaled = " and ".join(
+            f"{f'{probe:g}' if probe > 1 else f'1/{1 / probe:g}'} in step {number}" for number, probe in probes
+        )
+        yield f"to test the clip, the loss's gradient was multiplied by {scaled}"
+    if comparison.steps and not any(probe > 1 for _, probe in probes):
+        yield "no step had a large gradient, so a clip may never have taken effect"
+    if any(rank.has_scaler for run in runs.values() for step in run.steps for rank in step.ranks):
+        yield "a loss scaler with the default scale of 2^16 started from 2^12, so that both skip the same steps"
+    if comparison.noise.outputs[0] is comparison.candidate.output:
+        yield f"the candidate computes in {comparison.noise.precision}, and is held only to that precision"

@@ -1,0 +1,134 @@
+"""Recording weights and gradients, and then replacing them with those of the run that this one follows.
+
+Two free runs cannot be compared sharply: Adam's first step is the sign of the gradient, and errors compound. In
+lockstep each step starts from the same weights, and each optimizer gets the same gradient, so each is judged alone.
+"""
+
+import math
+import shutil
+from dataclasses import dataclass, replace
+
+import torch
+from torch import Tensor
+from torch.utils.weak import WeakIdKeyDictionary
+
+from . import models, shards, steps, store
+from .models import Model, Parameter
+from .plan import Plan, Refusal, one_rounding
+from .records import ParameterRecord, Piece
+from .steps import Sharded
+
+_OFF_ZERO = 0.02  # the largest value that a parameter which starts at 0 is given
+
+
+@dataclass
+class _Replaced:
+    """A parameter's values before the recorder replaced them."""
+
+    model: object  # its outermost module then. A wrapper that comes later, such as DDP, may overwrite it on purpose.
+    initial: Piece
+    own: Piece
+    given: str | None  # the digest of the replacement, by which a later change by the script is known
+
+
+class Lockstep:
+    def __init__(self, plan: Plan) -> None:
+        self.plan = plan
+        self.store = store.Store(plan.folder, plan.follow)
+        self.followed = steps.read(plan.follow) if plan.follow else []
+        self._replaced = WeakIdKeyDictionary()
+
+    def weights(self, tensor: Tensor) -> Piece:
+        """Save a parameter's present values. A run on rounded weights needs only their digest."""
+        values = shards.local(tensor)
+        return shards.placed(tensor, store.digest(values) if self.plan.weight_rounding else self.store.save(values))
+
+    def meet(self, model: Model, number: int) -> None:
+        """Give the followed run's weights to a model that runs before step ``number`` begins, as in an evaluation."""
+        for parameter in (parameter for parameter in model.parameters if parameter.names):
+            self._replace(model, parameter, number, "initial" if number == 1 else "start")
+
+    def enrol(self, model: Model, parameter: Parameter, number: int) -> ParameterRecord:
+        """Give a parameter the weights for step ``number``, and return its record. A second call changes nothing."""
+        before, start = self._replace(model, parameter, number, "start")
+        pieces = ({"initial": before.initial} if number == 1 else {}) | {"own": before.own, "start": start}
+        return ParameterRecord(parameter.names, list(parameter.tensor.shape), model.prefix, pieces)
+
+    def _replace(self, model: Model, parameter: Parameter, number: int, kind: str) -> tuple[_Replaced, Piece]:
+        tensor, name = parameter.tensor, parameter.names[0]
+        found = start = self.weights(tensor)
+        before = self._replaced.get(tensor)
+        if before is None or before.model != model.top:
+            before = self._replaced[tensor] = _Replaced(model.top, found, found, None)
+        elif before.given != found.digest:
+            before.own = found
+        source = self._followed(number, name, kind)
+        if source and not any(copy.pieces == [replace(found, ranks=copy.pieces[0].ranks)] for copy in source.copies):
+            shards.assign(tensor, source)
+            start = self.weights(tensor)
+        elif self.plan.follow is None and (number, kind) == (1, "start") and model.is_trained and _hides(tensor):
+            values = shards.local(tensor)
+            values.copy_(_OFF_ZERO * shards.noise(values.shape, f"{name} {found.region}"))
+            start = self.weights(tensor)
+        before.given = start.digest
+        if self.plan.weight_rounding:
+            shards.jitter(tensor, f"{name} {number}", self.plan.weight_rounding)
+            before.given = store.digest(shards.local(tensor))
+        if before.given != found.digest:
+            models.reshard(model)
+            torch.clear_autocast_cache()
+        return before, start
+
+    def hand_over(self, tensor: Tensor, record: ParameterRecord, number: int, probe: float, scale: float) -> None:
+        """Record a parameter's gradient, and replace it with the one that its optimizer is to use.
+
+        The gradient is ``probe`` times too large, and the optimizer will divide it by the loss scale ``scale``.
+        """
+        self._replaced.pop(tensor, None)
+        followed = self.followed[number - 1] if self.followed else None
+        source = followed and followed.has_gradient(record.name) and followed.tensor(record.name, "gradient")
+        if self.plan.weight_rounding and (exact := self._followed(number, record.name, "start")):
+            shards.assign(tensor, exact)
+        if tensor.grad is None:
+            record.pieces["gradient"] = shards.placed(tensor, None)
+            return
+        piece = shards.placed(tensor.grad, self.store.save(shards.local(tensor.grad)))
+        piece.weight /= scale
+        record.pieces["gradient"] = piece
+        if source:
+            shards.assign(tensor.grad, source, scale)
+        elif probe != 1:
+            # Undo the probe. But a small gradient has not been clipped, so it grows no further than to a norm of 1.
+            norm = float(torch.linalg.vector_norm(shards.local(tensor.grad), dtype=torch.float32)) / scale
+            piece.rescale = min(1 / probe, 2.0 ** max(0, -math.frexp(norm)[1]))
+            tensor.grad.mul_(piece.rescale)
+        if self.plan.weight_rounding and followed:
+            rounding = one_rounding(followed.optimizer_precision(record.name))
+            shards.jitter(tensor.grad, f"{record.name} {number} gradient", rounding)
+
+    def stepped(self, tensor: Tensor, record: ParameterRecord, number: int) -> None:
+        """Record the weights that an optimizer has just made."""
+        record.pieces["stepped"] = record.pieces["end"] = shards.placed(tensor, self.store.save(shards.local(tensor)))
+        if self.plan.weight_rounding:  # for an evaluation that follows
+            shards.jitter(tensor, f"{record.name} {number + 1}", self.plan.weight_rounding)
+
+    def check_room(self, found: list[Model]) -> None:
+        """Refuse a run whose weights and gradients would not fit the disk. A first run leaves room for a second."""
+        sizes = [(one.tensor.numel() * one.tensor.element_size(), one.tensor) for m in found for one in m.parameters]
+        trained = sum(size for size, tensor in sizes if tensor.requires_grad)
+        needed = sum(size for size, _ in sizes) + 2 * self.plan.steps * trained * (1 if self.plan.follow else 2)
+        free = shutil.disk_usage(self.plan.folder).free
+        if needed > free:
+            raise Refusal(
+                f"{self.plan.steps} steps of this model need {needed / 1e9:,.3g} GB in {self.plan.folder}, which has "
+                f"{free / 1e9:,.3g} GB free. Use fewer --steps or a smaller model, or a larger disk: temporary "
+                "recordings go to $TMPDIR"
+            )
+
+    def _followed(self, number: int, name: str, kind: str) -> Sharded | None:
+        return self.followed[number - 1].tensor(name, kind) if number <= len(self.followed) else None
+
+
+def _hides(tensor: Tensor) -> bool:
+    """Return whether a parameter is trained and all 0, as LoRA's B is at first, which makes other gradients 0."""
+    return tensor.requires_grad and not shards.local(tensor).any()

@@ -1,0 +1,218 @@
+"""Finding a script's models and their parameters, and naming them.
+
+A model is an outermost module of which the script calls a part, or of which an optimizer holds a parameter. The first
+one's parameters keep their names. Another model's get its class's name as a prefix, unless it is trained too and no
+names clash, as with two pipeline stages. A run that follows another takes that run's names instead.
+"""
+
+import itertools
+import weakref
+from collections import defaultdict
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+
+from torch import Tensor, nn
+from torch.optim import Optimizer
+from torch.utils.weak import WeakIdKeyDictionary
+
+from . import shards
+from .names import Renaming, Shapes, best_renaming, plain
+from .records import ParameterRecord
+from .steps import Step
+
+_LOOSE = "optimizer."  # the prefix of tensors that an optimizer holds and no module does
+
+
+@dataclass(eq=False)
+class Parameter:
+    tensor: Tensor
+    paths: list[str]  # its names within its model; several if it is tied
+    names: list[str] = field(default_factory=list)  # in the recording; none if the followed run has no such parameter
+
+
+@dataclass(eq=False)
+class Model:
+    top: weakref.ref[nn.Module] | None  # None for tensors that are in no module
+    is_trained: bool
+    found_at: int  # on the clock that numbers new modules
+    parameters: list[Parameter]
+    prefix: str = ""
+    claims: set[str] = field(default_factory=set)  # the names that no other model of this process can have
+
+    def modules(self) -> list[nn.Module]:
+        top = self.top() if self.top else None
+        return [] if top is None else list(top.modules())
+
+
+class Models:
+    """The models of this process."""
+
+    def __init__(self) -> None:
+        self.found: list[Model] = []
+        self.module_names = WeakIdKeyDictionary()
+        self._clock = itertools.count()
+        self._modules = weakref.WeakValueDictionary[int, nn.Module]()  # all that exist, by when they were made
+        self._optimizers = weakref.WeakValueDictionary[int, Optimizer]()
+        self._called = WeakIdKeyDictionary()  # the modules that the script has called, with all that they contain
+        self._followed: dict[str, ParameterRecord] | None = None  # by each of its names
+
+    def follow(self, steps: list[Step]) -> None:
+        firsts = (held[0] for step in steps for held in step.parameters.values())
+        self._followed = {name: parameter for parameter in firsts for name in parameter.names}
+
+    def note_module(self, module: nn.Module) -> None:
+        self._modules[next(self._clock)] = module
+
+    def note_optimizer(self, optimizer: Optimizer) -> None:
+        self._optimizers[next(self._clock)] = optimizer
+
+    def note_call(self, module: nn.Module) -> bool:
+        """Note that the script calls ``module``. Return whether that is the first call of it."""
+        if module in self._called:
+            return False
+        self._called.update(dict.fromkeys(module.modules()))
+        return True
+
+    @property
+    def has_calls(self) -> bool:
+        return bool(self._called)
+
+    def unused(self, model: Model) -> list[Parameter]:
+        """Return the model's parameters whose modules the script has never called."""
+        top = model.top() if model.top else None
+        if top is None:
+            return []
+        called = {plain(path) for path, module in top.named_modules(remove_duplicate=False) if module in self._called}
+        return [one for one in model.parameters if called.isdisjoint(path.rpartition(".")[0] for path in one.paths)]
+
+    def held(self) -> dict[int, Tensor]:
+        """Return the tensors that any optimizer holds, by id."""
+        groups = [group for optimizer in self._optimizers.values() for group in optimizer.param_groups]
+        return {id(tensor): tensor for group in groups for tensor in group["params"]}
+
+    def is_outdated(self) -> bool:
+        """Return whether an optimizer holds a tensor that is in no model which is known to be trained."""
+        trained = {id(one.tensor) for model in self.found if model.is_trained for one in model.parameters}
+        return any(key not in trained and shards.is_readable(tensor) for key, tensor in self.held().items())
+
+    def survey(self, afresh: bool) -> list[Model]:
+        """Look for models, and return those that are new. With ``afresh``, first forget the known ones."""
+        held = self.held()
+
+        def is_trained(top: nn.Module) -> bool:
+            _reshard(list(top.modules()) if afresh else [])
+            return any(id(tensor) in held if held else tensor.requires_grad for tensor in top.parameters())
+
+        def is_current(model: Model) -> bool:
+            return model.is_trained or (
+                bool(model.modules()) and not any(id(p.tensor) in held for p in model.parameters)
+            )
+
+        self.found = [] if afresh else list(filter(is_current, self.found))
+        before = list(self.found)
+        tops = [(made_at, top, is_trained(top)) for made_at, top in self._tops()]
+        tops.sort(key=lambda entry: (not entry[2], -len(list(entry[1].parameters())), entry[0]))
+        for made_at, top, trained in tops:
+            if (trained and held) or any(module in self._called for module in top.modules()):
+                self._add_top(top, made_at, trained)
+        taken = self._taken()
+        loose = [tensor for key, tensor in held.items() if key not in taken and shards.is_readable(tensor)]
+        if loose:
+            first = sum(len(model.parameters) for model in self.found if model.top is None)
+            parameters = [Parameter(tensor, [f"{_LOOSE}{index}"]) for index, tensor in enumerate(loose, first)]
+            self._add(Model(None, True, next(self._clock), parameters), "")
+        return [model for model in self.found if model not in before]
+
+    def _tops(self) -> Iterator[tuple[int, nn.Module]]:
+        """Yield each module that is in no other, with the time at which its oldest part was made."""
+        made_at = {id(module): time for time, module in self._modules.items()}
+        modules = list(self._modules.values())
+        children = {id(child) for module in modules for child in module.children()}
+        for top in (module for module in modules if id(module) not in children):
+            yield min(made_at.get(id(module), made_at[id(top)]) for module in top.modules()), top
+
+    def _taken(self) -> set[int]:
+        return {id(parameter.tensor) for model in self.found for parameter in model.parameters}
+
+    def _add_top(self, top: nn.Module, made_at: int, is_trained: bool) -> None:
+        """Add the model of those parameters of ``top`` that are in no known model, if there are any."""
+        taken = self._taken()
+        if any(id(tensor) not in taken for tensor in top.parameters()):
+            _reshard(list(top.modules()))
+        parameters: dict[int, Parameter] = {}
+        for path, tensor in top.named_parameters(remove_duplicate=False):
+            if id(tensor) not in taken and shards.is_readable(tensor):
+                parameters.setdefault(id(tensor), Parameter(tensor, [])).paths.append(plain(path))
+        if not parameters:
+            return
+        model = Model(weakref.ref(top), is_trained, next(self._clock), list(parameters.values()))
+
+        def is_replaced(old: Model) -> bool:  # as when a script builds its model anew and loads a checkpoint
+            is_later = made_at > old.found_at or (old.top is not None and old.top() is top)
+            return is_later and old.is_trained == is_trained and _shapes(old) == _shapes(model)
+
+        self.found = [old for old in self.found if not is_replaced(old)]
+        inner = [module for path, module in top.named_modules() if not plain(path)][-1]
+        renaming = self._add(model, type(inner).__name__)
+        for path, module in top.named_modules():
+            name = renaming(plain(path)) if renaming else None
+            if name is not None:
+                self.module_names[module] = name
+
+    def _add(self, model: Model, class_name: str) -> Renaming | None:
+        """Name the model's parameters, add it, and return what turns its own names into those of the recording."""
+        renaming = self._own_renaming(model, class_name) if self._followed is None else self._match(model)
+        self.found.append(model)
+        if renaming is None:
+            return None
+        model.prefix = renaming.new
+        for parameter in model.parameters:
+            names = [name for path in parameter.paths if (name := renaming(path))]
+            model.claims.update(names)
+            if self._followed is None:
+                parameter.names = names
+                continue
+            theirs = next((self._followed[name] for name in names if name in self._followed), None)
+            if theirs and theirs.shape == list(parameter.tensor.shape):
+                parameter.names, model.prefix = theirs.names, theirs.model
+        return renaming
+
+    def _own_renaming(self, model: Model, class_name: str) -> Renaming:
+        claimed = {name for other in self.found for name in other.claims}
+        if not self.found or (model.is_trained and claimed.isdisjoint(_shapes(model))):
+            return Renaming("", "")
+        prefixes = {other.prefix for other in self.found}
+        numbered = (f"{class_name}{number if number > 1 else ''}." for number in itertools.count(1))
+        return Renaming("", next(prefix for prefix in numbered if prefix not in prefixes))
+
+    def _match(self, model: Model) -> Renaming | None:
+        """Match a model with parameters of the followed run that are still free.
+
+        A model that is not trained, such as a copy for evaluation, cannot be another part of a model that is here.
+        """
+        assert self._followed is not None
+        claims = defaultdict[str, set[str]](set)
+        for other in self.found:
+            claims[other.prefix] |= other.claims
+        claimed = set().union(*claims.values())
+        free = {
+            name: theirs.shape
+            for name, theirs in self._followed.items()
+            if name not in claimed and (model.is_trained or not claims[theirs.model])
+        }
+        return best_renaming(_shapes(model), free)
+
+
+def reshard(model: Model) -> None:
+    """Make FSDP2 drop any whole weights that it has gathered, so that it gathers them again from the shards."""
+    _reshard(model.modules())
+
+
+def _reshard(modules: list[nn.Module]) -> None:
+    for module in modules:
+        if hasattr(type(module), "_get_fsdp_state"):
+            module.reshard()  # type: ignore[operator]
+
+
+def _shapes(model: Model) -> Shapes:
+    return {path: list(parameter.tensor.shape) for parameter in model.parameters for path in parameter.paths}

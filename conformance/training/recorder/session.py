@@ -1,0 +1,267 @@
+"""The recorder in one process: when a step begins and ends, and what is written down then.
+
+A step begins with the first forward that records a graph, and takes in every optimizer that steps before the next one.
+"""
+
+import multiprocessing.util
+import os
+from dataclasses import dataclass, field
+from typing import Any
+
+import torch
+import torch.distributed as dist
+from torch import Tensor, nn
+from torch.optim import Optimizer
+
+from . import dropout, optimizers, precision, records, shards
+from .forwards import Forwards
+from .leftovers import Leftovers
+from .lockstep import Lockstep
+from .models import Model, Models, Parameter
+from .plan import ENOUGH, LARGE, REJECTS_LARGE, Plan, Refusal, notify, stop
+from .records import ParameterRecord, RankRecord
+
+# A clip that takes effect hides a constant factor, and one that does not hides a wrong norm. So the loss's gradient is
+# made this much larger in the first step, and this much smaller in the second.
+_PROBE = 2.0**10
+_PROBE_IN_FP16 = 2.0**3  # with no loss scaler, since the range is narrow
+_MOST_REJECTIONS = 3
+
+
+@dataclass
+class _OpenStep:
+    record: RankRecord
+    is_judged: bool  # false for the step after the last, which runs only to show that there is one
+    forwards: Forwards = field(default_factory=Forwards)
+    enrolled: dict[int, tuple[Parameter, ParameterRecord]] = field(default_factory=dict)  # by the tensor's id
+    unscaled: set[int] = field(default_factory=set)  # the ids of the optimizers whose gradients a scaler has unscaled
+    backwards: int = 0
+    cleared_at: set[int] = field(default_factory=set)  # the counts of backwards at which zero_grad was called
+    optimizer_steps: int = 0
+
+
+class Session:
+    def __init__(self, plan: Plan, models: Models) -> None:
+        self.plan, self.models = plan, models
+        self.lockstep, self._leftovers = Lockstep(plan), Leftovers()
+        self.step: _OpenStep | None = None
+        self._first = records.last_step(plan.folder) + 1  # as an earlier job of the command may have taken some
+        self._is_settled = False  # until the first backward, a script may still wrap, shard or load its models
+        if plan.follow:
+            models.follow(self.lockstep.followed)
+
+    # Forward
+
+    def before_outermost_call(self, caller: Any, batch: Tensor | None, trains: bool) -> Forwards:
+        """Get the weights ready for a call of a module, or of a compiled function, and return what watches it."""
+        is_new = isinstance(caller, nn.Module) and self.models.note_call(caller)
+        step = self.step
+        if trains and (step is None or step.optimizer_steps):
+            step = self._begin(survey=is_new)
+        elif step and not step.optimizer_steps:
+            if is_new or (trains and not self._is_settled and step.forwards.opens_pass(caller, batch)):
+                self._enrol(step, self.models.survey(afresh=not self._is_settled))
+        elif is_new:
+            for model in self.models.survey(afresh=not self._is_settled):
+                self.lockstep.meet(model, step.record.number + 1 if step else self._first)
+        forwards = step.forwards if step and not step.optimizer_steps else Forwards()
+        forwards.entering_outermost(caller, batch, trains)
+        return forwards
+
+    def note_dropout(self, rate: float) -> None:
+        if self.step and not self.step.optimizer_steps and rate not in self.step.record.dropout:
+            self.step.record.dropout.append(rate)
+
+    def _begin(self, survey: bool = False) -> _OpenStep:
+        last = self.step
+        if last:
+            self._end(last, [*last.enrolled.values()])
+        number = last.record.number + 1 if last else self._first
+        backend = str(dist.get_backend()) if dist.is_initialized() else "no group"
+        record = RankRecord(number, shards.rank(), shards.ranks(), backend, str(torch.__version__), last is None)
+        self.step = step = _OpenStep(record, is_judged=number <= self.plan.steps)
+        if survey or last is None or self.models.is_outdated():
+            self.models.survey(afresh=last is None)
+        if number == 1:
+            self.lockstep.check_room(self.models.found)
+        self._enrol(step, self.models.found)
+        return step
+
+    def _enrol(self, step: _OpenStep, found: list[Model]) -> None:
+        known = {id(parameter) for model in self.models.found for parameter in model.parameters}
+        step.enrolled = {key: pair for key, pair in step.enrolled.items() if id(pair[0]) in known}
+        for model in found:
+            for rate in dropout.switch_off_in(model.modules()):
+                self.note_dropout(rate)
+            for parameter in model.parameters:
+                if step.is_judged and parameter.names:
+                    record = self.lockstep.enrol(model, parameter, step.record.number)
+                    step.enrolled[id(parameter.tensor)] = parameter, record
+
+    # Backward
+
+    def before_backward(self) -> float:
+        """Return what to multiply the loss's gradient by, if this backward starts from a loss."""
+        step = self.step
+        if step is None or (step.optimizer_steps and not (self.models.has_calls or step.forwards.passes)):
+            step = self._begin_late()
+        self._is_settled = True
+        step.forwards.starting_backward()
+        step.backwards += 1
+        self._leftovers.before_backward()
+        if step.backwards == 1:
+            step.record.probe = self._probe(step)
+            if step.record.probe > 1:
+                notify(self.plan, LARGE)
+        return (1.0 if step.record.has_scaler else step.record.probe) * (1 + self.plan.loss_rounding)
+
+    def after_backward(self, was_probed: bool) -> None:
+        assert self.step
+        step = self.step
+        step.record.is_probed |= was_probed
+        self._leftovers.after_backward()
+        if step.backwards == 1 and step.forwards.has_compiled_code:
+            gradients = (one.tensor.grad for one, _ in step.enrolled.values())
+            narrow = precision.of_gradients(shards.local(gradient) for gradient in gradients if gradient is not None)
+            step.forwards.precisions.update([narrow] if narrow else [])
+
+    def _begin_late(self) -> _OpenStep:
+        """Begin a step whose forward called no module, and so has run on the script's own weights."""
+        step = self._begin()
+        if self.plan.follow and step.record.number == 1:
+            for _, record in step.enrolled.values():
+                theirs = self.lockstep.followed[0].tensor(record.name, "own")
+                own = record.pieces["own"]
+                if theirs and not theirs.read(own.region).equal(self.lockstep.store.load(str(own.digest))):
+                    raise Refusal("it calls no nn.Module, so its initial weights cannot be replaced: seed them")
+        return step
+
+    def _probe(self, step: _OpenStep) -> float:
+        number = step.record.number
+        if not step.is_judged:
+            return 1.0
+        if self.plan.follow:
+            return self.lockstep.followed[number - 1].ranks[0].probe
+        size = _PROBE_IN_FP16 if "fp16" in step.forwards.precisions and not step.record.has_scaler else _PROBE
+        return {1: size if self.plan.tests_clip else 1 / size, 2: 1 / size}.get(number, 1.0)
+
+    def note_zero_grad(self) -> None:
+        """Stop a first run that keeps throwing the large gradient away, as a script that skips spikes does."""
+        step = self.step
+        if step and step.record.probe > 1 and not step.optimizer_steps and not self.plan.follow:
+            step.cleared_at.add(step.backwards)
+            if len(step.cleared_at) - step.record.overflows >= _MOST_REJECTIONS:
+                stop(self.plan, REJECTS_LARGE)
+
+    # A loss scaler. Its gradients are probed once they are unscaled, where there is no fp16 to overflow.
+
+    def note_scaler(self) -> None:
+        if self.step:
+            self.step.record.has_scaler = True
+
+    def after_unscaling(self, optimizer: Optimizer) -> None:
+        step, tensors = self.step, optimizers.tensors_of(optimizer)
+        if step and step.record.has_scaler:
+            for tensor in tensors:
+                if tensor.grad is not None and id(tensor) not in step.unscaled:
+                    tensor.grad.mul_(step.record.probe)
+            step.unscaled.update(map(id, tensors))
+
+    def note_overflow_unless_stepped(self) -> None:
+        if self.step and not self.step.optimizer_steps:
+            self.step.record.overflows += 1
+            self.step.forwards.passes.clear()
+            self.step.unscaled.clear()
+
+    # The optimizer
+
+    def before_optimizer(self, optimizer: Optimizer) -> list[tuple[Tensor, ParameterRecord]] | None:
+        """Record and replace the gradients. Return None if this is no real step, as ``get_state_dict`` takes one."""
+        step, tensors = self.step, optimizers.tensors_of(optimizer)
+        taken = (step.enrolled[id(tensor)][1] for tensor in tensors if step and id(tensor) in step.enrolled)
+        is_again = any(record.settings for record in taken)
+        if step is None or is_again or not step.backwards:
+            if not any(tensor.grad is not None and shards.local(tensor.grad).any() for tensor in tensors):
+                return None
+            if step is None or is_again:
+                step = self._begin_late()
+        if not step.is_judged:
+            stop(self.plan, ENOUGH, ranks=step.record.ranks)
+        self._is_settled = True
+        if self.models.is_outdated():
+            self._enrol(step, self.models.survey(afresh=False))
+        self.after_unscaling(optimizer)  # which a fused optimizer does by itself
+        scale, stepping = getattr(optimizer, "grad_scale", None), []
+        for tensor, settings in optimizers.settings_of(optimizer):
+            if id(tensor) in step.enrolled:
+                record = step.enrolled[id(tensor)][1]
+                record.settings, record.has_leftover = settings, self._leftovers.take(tensor)
+                self.lockstep.hand_over(tensor, record, step.record.number, step.record.probe, float(scale or 1))
+                step.record.device = tensor.device.type
+                stepping.append((tensor, record))
+            elif tensor.grad is not None:
+                raise Refusal(self._why_unknown(tensor))
+        return stepping
+
+    def after_optimizer(self, stepping: list[tuple[Tensor, ParameterRecord]], watch: optimizers.Watch) -> None:
+        assert self.step
+        step = self.step
+        gradients = [(tensor, record.pieces["gradient"]) for tensor, record in stepping]
+        if watch.reduced >= sum(tensor.numel() for tensor, piece in gradients if piece.digest) > 0:
+            for _, piece in gradients:  # the optimizer averages the ranks' gradients itself
+                piece.ranks, piece.weight = list(range(step.record.ranks)), piece.weight / step.record.ranks
+        for tensor, record in stepping:
+            record.settings = (record.settings or {}) | {"precision": watch.precision}
+            self.lockstep.stepped(tensor, record, step.record.number)
+        if not step.optimizer_steps:
+            self._complete(step)
+        step.optimizer_steps += 1
+        step.record.write(self.plan.folder)
+
+    def _complete(self, step: _OpenStep) -> None:
+        """Fill in the record when the step's first optimizer has stepped, and claim its file."""
+        record, forwards = step.record, step.forwards
+        record.precisions, record.random_in = dict(forwards.precisions), sorted(forwards.random_in)
+        record.passes = [one.save(self.lockstep.store) for one in forwards.passes if one.is_trained_on]
+        record.parameters = [parameter for _, parameter in step.enrolled.values()]
+        for model in self.models.found:
+            record.unmatched += [parameter.paths[0] for parameter in model.parameters if not parameter.names]
+            for parameter in self.models.unused(model):
+                if id(parameter.tensor) in step.enrolled and parameter.tensor.grad is None:
+                    step.enrolled[id(parameter.tensor)][1].is_used = False
+        claim = record.path(self.plan.folder).with_suffix(".claim")
+        try:
+            os.close(os.open(claim, os.O_CREAT | os.O_EXCL))
+        except FileExistsError:
+            raise Refusal(f"two of its processes take step {record.number} as rank {record.rank}") from None
+        if record.is_first_of_job:  # unlike atexit, this also runs in a forked process
+            multiprocessing.util.Finalize(None, self._at_exit, exitpriority=0)
+
+    def _why_unknown(self, tensor: Tensor) -> str:
+        path = next((p.paths[0] for m in self.models.found for p in m.parameters if p.tensor is tensor), None)
+        if path is None:
+            return f"it trains a {type(tensor).__name__} of {tensor.dtype}, whose values cannot be recorded"
+        return (
+            f"it trains {path}, of shape {list(tensor.shape)}, and the reference has no parameter of that name and "
+            "shape. Both must keep the same names, and a shard must be a DTensor, not a plain tensor or a flat buffer"
+        )
+
+    # The end of a step
+
+    def _end(self, step: _OpenStep, parameters: list[tuple[Parameter, ParameterRecord]]) -> None:
+        """Record the weights again, since a script may change or broadcast them after its optimizer has returned."""
+        if step.optimizer_steps and not self.plan.weight_rounding:
+            for parameter, record in parameters:
+                if shards.is_readable(parameter.tensor) and list(parameter.tensor.shape) == record.shape:
+                    record.pieces["end"] = self.lockstep.weights(parameter.tensor)
+            step.record.write(self.plan.folder)
+
+    def _at_exit(self) -> None:
+        """Record only what other ranks have stepped. A script that has finished may merge or convert its weights."""
+        step, self.step = self.step, None
+        if step:
+            pairs = step.enrolled.values()
+            self._end(
+                step, [(one, record) for one, record in pairs if one.tensor.requires_grad and not record.settings]
+            )
+        self.models.found = []

@@ -1,0 +1,76 @@
+"""Tensors on disk: a safetensors file for each, named by a digest of its values.
+
+So a frozen weight, or one that several ranks or runs share, is written once, and equal tensors need not be read to be
+compared. The format is written here by hand because the script's environment may lack safetensors and numpy.
+"""
+
+import ctypes
+import hashlib
+import json
+from pathlib import Path
+
+import torch
+from torch import Tensor
+
+from .plan import write_whole
+
+FOLDER = "tensors"
+DTYPES = {
+    torch.float64: "F64",
+    torch.float32: "F32",
+    torch.float16: "F16",
+    torch.bfloat16: "BF16",
+    torch.int64: "I64",
+}
+_BLOCK = 509  # in 8-byte words; a prime, so that no permutation of a matrix's rows or columns stays within blocks
+_HASHED_WHOLE = 2**16  # bytes
+
+
+def digest(tensor: Tensor) -> str:
+    """Return a digest of a tensor's dtype, shape and bits. Of a large one it hashes block sums, at memory speed."""
+    data = tensor.contiguous().reshape(-1).view(torch.uint8)
+    hashed = hashlib.blake2b(f"{DTYPES[tensor.dtype]} {list(tensor.shape)}".encode(), digest_size=12)
+    summed = len(data) - len(data) % (8 * _BLOCK) if len(data) > _HASHED_WHOLE else 0
+    parts = [data[summed:].cpu()]
+    if summed:
+        aligned = data.clone() if data.storage_offset() % 8 else data
+        parts.append(aligned[:summed].view(torch.int64).view(-1, _BLOCK).sum(1).cpu())
+    for part in parts:
+        hashed.update(_memory(part))
+    return hashed.hexdigest()
+
+
+class Store:
+    """The tensors of one run. Those that it has in common with the run that it follows stay in that run's folder."""
+
+    def __init__(self, folder: str | Path, followed: str | Path | None = None) -> None:
+        self._folders = [Path(each, FOLDER) for each in (folder, followed) if each]
+
+    def save(self, tensor: Tensor) -> str:
+        """Write the tensor unless it is there already, and return its digest."""
+        name = digest(tensor)
+        if not self.path(name).exists():
+            values = tensor.contiguous().cpu()
+            entry = {"dtype": DTYPES[values.dtype], "shape": list(values.shape), "data_offsets": [0, values.nbytes]}
+            header = json.dumps({"values": entry}).encode()
+            header += b" " * (-len(header) % 8)
+            write_whole(self.path(name), len(header).to_bytes(8, "little"), header, _memory(values))
+        return name
+
+    def load(self, name: str) -> Tensor:
+        """Map a tensor into memory. Only the part that is then used is read, and changes do not reach the file."""
+        path = self.path(name)
+        data = torch.from_file(str(path), shared=False, size=path.stat().st_size, dtype=torch.uint8, device="cpu")
+        start = 8 + int.from_bytes(_memory(data[:8]), "little")
+        entry = json.loads(bytes(_memory(data[8:start])))["values"]
+        dtype = {word: dtype for dtype, word in DTYPES.items()}[entry["dtype"]]
+        return data[start:].view(dtype).view(entry["shape"])
+
+    def path(self, name: str) -> Path:
+        paths = [folder / f"{name}.safetensors" for folder in self._folders]
+        return next((path for path in paths if path.exists()), paths[0])
+
+
+def _memory(tensor: Tensor) -> memoryview:
+    """Return the bytes of a contiguous CPU tensor, without a copy. They last as long as the tensor's storage."""
+    return memoryview((ctypes.c_char * tensor.nbytes).from_address(tensor.data_ptr()) if tensor.nbytes else b"")
