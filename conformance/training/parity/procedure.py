@@ -5,11 +5,15 @@
 3. The candidate runs in lockstep with the recording, and each of its steps is judged.
 """
 
+import contextlib
 import os
 import tempfile
 from collections import Counter
+from collections.abc import Iterator
 from dataclasses import replace
 from pathlib import Path
+
+import torch
 
 from conformance.core.errors import UsageError
 from conformance.core.wording import listing
@@ -27,6 +31,18 @@ from conformance.training.recorder.plan import ROUNDOFFS, one_rounding
 _LARGEST_KINK = 0.2  # of the gradient's norm
 
 
+@contextlib.contextmanager
+def _one_thread() -> Iterator[None]:
+    """The judge works on chunks that fit a cache. More threads would only spin, waiting for a busy core."""
+    threads = torch.get_num_threads()
+    torch.set_num_threads(1)
+    try:
+        yield
+    finally:
+        torch.set_num_threads(threads)
+
+
+@_one_thread()
 def record(folder: Path, command: str, request: Request, progress: Progress) -> Run:
     """Record ``command`` into ``folder``, whole or not at all. Raises ``UsageError`` if it is no fit reference."""
     checked_command(command, "command")
@@ -36,6 +52,7 @@ def record(folder: Path, command: str, request: Request, progress: Progress) -> 
     return made.run
 
 
+@_one_thread()
 def compare(given: str | os.PathLike[str], command: str, request: Request, report: Results, progress: Progress) -> None:
     """Judge the candidate ``command`` against another command or a recording, and fill in ``report``."""
     if os.path.isdir(command):

@@ -16,6 +16,7 @@ from collections.abc import Callable, Iterator
 from typing import Any
 
 import torch
+import torch._guards
 from torch import Tensor, nn
 from torch.optim import Optimizer
 
@@ -172,7 +173,8 @@ class Hooks:
         """Stand in for ``backward`` and ``grad``. A call that is a part of a forward or of a backward is left alone."""
         call = inspect.signature(original).bind(*args, **kwargs)
         given = call.arguments
-        if self._is_paused or given.get("create_graph") or _infers_shapes() or _is_in_function():
+        is_traced = torch._guards.TracingContext.try_get() is not None  # a factor would be compiled in
+        if self._is_paused or is_traced or given.get("create_graph") or _infers_shapes() or _is_in_function():
             with self._paused():
                 return original(*args, **kwargs)
         with self._recording():

@@ -79,12 +79,15 @@ class Lockstep:
             torch.clear_autocast_cache()
         return before, start
 
+    def close_step(self) -> None:
+        """Forget the replaced values: from now on, the weights that the script goes on with are its own."""
+        self._replaced.clear()
+
     def hand_over(self, tensor: Tensor, record: ParameterRecord, number: int, probe: float, scale: float) -> None:
         """Record a parameter's gradient, and replace it with the one that its optimizer is to use.
 
         The gradient is ``probe`` times too large, and the optimizer will divide it by the loss scale ``scale``.
         """
-        self._replaced.pop(tensor, None)
         followed = self.followed[number - 1] if self.followed else None
         source = followed and followed.has_gradient(record.name) and followed.tensor(record.name, "gradient")
         if self.plan.weight_rounding and (exact := self._followed(number, record.name, "start")):

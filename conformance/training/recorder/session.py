@@ -215,6 +215,7 @@ class Session:
             self.lockstep.stepped(tensor, record, step.record.number)
         if not step.optimizer_steps:
             self._complete(step)
+            self.lockstep.close_step()
         step.optimizer_steps += 1
         step.record.write(self.plan.folder)
 

@@ -1,0 +1,6 @@
+"""Whole training scripts, for ``conformance parity``. They import only torch.
+
+    python -m tests.corpus.runs NAME [OPTION=VALUE ...]
+
+``NAME`` is a class in ``correct`` or ``faulty``. Each overrides a little of ``script.Script``, which is the reference.
+"""
