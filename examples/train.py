@@ -1,7 +1,7 @@
 """An ordinary training script, with one bug planted behind a flag. It knows nothing of `conformance`.
 
-    python examples/train.py
-    torchrun --nproc-per-node 2 examples/train.py --accumulate 2
+python examples/train.py
+torchrun --nproc-per-node 2 examples/train.py --accumulate 2
 """
 
 import argparse

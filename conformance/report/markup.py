@@ -8,13 +8,14 @@ import jinja2
 from markupsafe import Markup
 
 from conformance.core.wording import printable
-from conformance.report import figures, splits, summary
+from conformance.report import figures, layers, splits, summary
 from conformance.report.model import CORE_CHECKS, Results
 
 
 def html(report: Results) -> str:
     """Render the report as one self-contained HTML page, with no scripts and nothing to fetch."""
-    return render("page.html", **_context(report), figures=figures, splits=splits, last_core=CORE_CHECKS[-1])
+    drawn = {"figures": figures, "splits": splits, "layers": layers}
+    return render("page.html", **_context(report), **drawn, last_core=CORE_CHECKS[-1])
 
 
 def markdown(report: Results) -> str:

@@ -7,7 +7,7 @@ from conformance.core.severities import Severity
 
 Status = Literal["passed", "failed", "unsupported", "skipped", "xfailed", "xpassed"]
 JUDGED: tuple[Status, ...] = ("passed", "failed", "xfailed", "xpassed")
-CORE_CHECKS = ("completes", "loss", "gradient", "non_mutation", "agreement")
+CORE_CHECKS = ("completes", "loss", "gradient", "update", "non_mutation", "agreement")
 KINDS = ("value", "non_finite", "exception", "crash", "hang", "other")
 GIVEN_UP = "given up on"  # the cause of results that were skipped after repeated hangs or crashes
 
@@ -128,9 +128,7 @@ class Results:
     complete: bool = False  # whether the run reached its end
     left_out: list[str] = field(default_factory=list)  # what was not run on purpose, as by `k` or the level
     baseline_changes: list[str] = field(default_factory=list)  # what `update_baseline` changed
-    readings: list[str] = field(
-        default_factory=list
-    )  # what each plain function was taken to compute, or parity compared
+    readings: list[str] = field(default_factory=list)  # what a plain function was taken for, or what was compared
 
     @property
     def results(self) -> list[Result]:

@@ -141,10 +141,10 @@ def _changed_afterwards(evidence: Evidence, name: str) -> Explanation | None:
     got, right = evidence.got, evidence.right
     ours, theirs, start = got.tensor(name, "stepped"), right.tensor(name, "stepped"), right.tensor(name, "start")
     after = weights_after(evidence.candidate, evidence.number, name)
-    if not (ours and theirs and start and after) or after.contents <= ours.contents:
+    if not (ours and theirs and start and after) or after.contents <= ours.contents or gaps.disagreement(after):
         return None
     gap = gaps.of_update(ours, theirs, start, right.optimizer_precision(name))
-    if gap.excess > evidence.tolerance.update(name) * gap.change.size:
+    if evidence.tolerance.update_share(name, gap) > 1:
         return None
     following = evidence.candidate[evidence.number : evidence.number + 1]
     if following and following[0].ranks[0].is_first_of_job:

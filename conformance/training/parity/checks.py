@@ -9,7 +9,7 @@ from conformance.report.model import Explanation
 from conformance.training.parity import causes, gaps, locating
 from conformance.training.parity.commands import Run
 from conformance.training.parity.evidence import Evidence, weights_after
-from conformance.training.parity.locating import Place, percent
+from conformance.training.parity.locating import how_wrong, percent
 from conformance.training.parity.noise import LOOSEST
 from conformance.training.parity.request import Undecided
 from conformance.training.parity.rows import SAME_DATA
@@ -45,11 +45,11 @@ def gradient(evidence: Evidence) -> Finding:
         if leftover:
             return _explained(failed(leftover.cause, "the gradient is the reference's, but wrong in both"), leftover)
         return _dropout_lost(evidence) or Finding("passed", share=shares[name])
+    refuse_false_blame(evidence)
     place = None if evidence.data else locating.locate(evidence)
-    _refuse_false_blame(evidence, place)
     rank = evidence.gradients[name].worst.rank
     lines = [
-        f"the gradient is off by {percent(evidence.whole.relative)} of its norm. {len(wrong)} of {len(shares)} "
+        f"the gradient {how_wrong(evidence.whole)}. {len(wrong)} of {len(shares)} "
         f"parameters are wrong, most of all {name} on rank {rank} ({shares[name]:.2g} x the tolerance)",
         *([place.text] if place else []),
         *_caveats(evidence),
@@ -64,18 +64,17 @@ def update(evidence: Evidence) -> Finding:
     shares = evidence.update_shares
     wrong = [name for name, share in shares.items() if share > 1]
     if not wrong:
-        for name in (name for name, share in shares.items() if share and evidence.tolerance.update(name) > LOOSEST):
-            raise Undecided(f"one rounding of its gradient changes the update of {name} too much to judge it")
+        for name, gap in evidence.updates.items():
+            if gap.excess > LOOSEST * gap.change.size:
+                raise Undecided(
+                    f"the update of {name} {how_wrong(gap.change)}, but one rounding of its gradient can do as much, "
+                    "so it cannot be judged"
+                )
         return Finding("passed", share=max(shares.values(), default=0.0))
-    name = max(wrong, key=lambda name: evidence.updates[name].change.relative)
+    name = max(wrong, key=lambda name: evidence.updates[name].excess)
     gap = evidence.updates[name].change
-    how = (
-        f"is off by {percent(gap.relative)}"
-        if gap.size
-        else f"has the norm {gap.error():.2g}, and the reference's is 0"
-    )
     message = (
-        f"given the same gradient, the update of {name} on rank {gap.rank} {how}\n"
+        f"given the same gradient, the update of {name} on rank {gap.rank} {how_wrong(gap)}\n"
         f"{len(wrong)} of {len(shares)} parameters are wrong: {listing(wrong)}"
     )
     module = name.rpartition(".")[0] or None if len(wrong) < len(shares) else None
@@ -109,26 +108,15 @@ def replicas_differ(run: list[Step], number: int) -> Finding | None:
     return None
 
 
-def other_data(evidence: Evidence) -> str | None:
-    """Return why a step cannot be judged if its gradient differs and the candidate read other data by then."""
-    first = next((step for step in evidence.run[: evidence.number] if step.data and step.wrong), evidence)
-    if not (isinstance(evidence.data, str) and evidence.wrong) and not isinstance(first.data, str):
-        return None
-    if first.got.overflows != first.right.overflows:
-        return (
-            f"before step {first.number}, the loss scaler skips {first.got.overflows} step(s) in the candidate and "
-            f"{first.right.overflows} in the reference, so that they read other data. Start from a lower scale"
-        )
-    return f"the candidate reads other data than the reference, first in step {first.number}: {first.data}. {SAME_DATA}"
-
-
-def _refuse_false_blame(evidence: Evidence, place: Place | None) -> None:
+def refuse_false_blame(evidence: Evidence) -> None:
     """Raise ``Undecided`` if a wrong gradient may come from something that is no fault."""
+    for step in evidence.run[: evidence.number]:
+        if isinstance(step.data, str) and step.wrong:
+            raise Undecided(_other_data(step))
     got, right = evidence.got, evidence.right
-    if why := other_data(evidence):
-        raise Undecided(why)
     random_in = {where for rank in (*got.ranks, *right.ranks) for where in rank.random_in}
     is_random = "forward" in random_in and not locating.is_forward_right(evidence)
+    place = locating.locate(evidence)
     if not evidence.data and (is_random or ("loss" in random_in and place and place.phase == "loss")):
         raise Undecided(
             f"the {'model' if is_random else 'loss'} draws random numbers, other than in torch's dropout, and the two "
@@ -139,6 +127,15 @@ def _refuse_false_blame(evidence: Evidence, place: Place | None) -> None:
             "only one of the commands calls backward on a loss that is a single number, so the clip cannot be tested "
             "alike in both"
         )
+
+
+def _other_data(step: Evidence) -> str:
+    if step.got.overflows != step.right.overflows:
+        return (
+            f"before step {step.number}, the loss scaler skips {step.got.overflows} step(s) in the candidate and "
+            f"{step.right.overflows} in the reference, so that they read other data. Start from a lower scale"
+        )
+    return f"the candidate reads other data than the reference, first in step {step.number}: {step.data}. {SAME_DATA}"
 
 
 def _caveats(evidence: Evidence) -> list[str]:

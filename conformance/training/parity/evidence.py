@@ -102,10 +102,7 @@ class Evidence:
 
     @cached_property
     def update_shares(self) -> dict[str, float]:
-        return {
-            name: gaps.ratio(gap.excess, self.tolerance.update(name) * gap.change.size)
-            for name, gap in self.updates.items()
-        }
+        return {name: self.tolerance.update_share(name, gap) for name, gap in self.updates.items()}
 
 
 def weights_after(run: list[Step], number: int, name: str) -> Sharded | None:

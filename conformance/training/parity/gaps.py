@@ -65,6 +65,7 @@ class GradientGap:
 class UpdateGap:
     change: Gap  # of the weights in this step
     excess: float  # the norm of what rounding does not explain
+    excess_factor: float  # by how much the change's scale is off, beyond rounding
 
 
 def ratio(error: float, size: float) -> float:
@@ -126,7 +127,7 @@ def of_update(got: Sharded, right: Sharded, start: Sharded, precision: str) -> U
                 square += float(beyond @ beyond)
             worst = max(worst, (square, replace(gap, rank=copy.rank)), key=lambda pair: (pair[0], pair[1].rr))
         excess, change = excess + worst[0], change + worst[1]
-    return UpdateGap(change, math.sqrt(excess))
+    return UpdateGap(change, math.sqrt(excess), max(0.0, abs(change.factor - 1) - of_change) if excess else 0.0)
 
 
 def disagreement(tensor: Sharded) -> tuple[int, int, Gap] | None:

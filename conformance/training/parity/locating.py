@@ -1,6 +1,7 @@
 """Where in the model a wrong gradient comes from: by the activations if they can be matched, else by the parameters."""
 
 import itertools
+import math
 from dataclasses import dataclass, replace
 
 from conformance.core.wording import listing
@@ -52,7 +53,7 @@ def _in_forward(evidence: Evidence) -> Place | None:
     first = next((point for point in points if found[point].relative > evidence.tolerance.forward(point)), None)
     if first is None:
         return None
-    how = f"{_words(first)}, by {percent(found[first].relative)}"
+    how = f"{_words(first)}, which {how_wrong(found[first])}"
     if first == points[0]:
         return Place(f"forward differs already at {how}", _module(first) or None, "forward")
     right = points[points.index(first) - 1]
@@ -75,14 +76,17 @@ def _in_backward(evidence: Evidence) -> Place | None:
 
 def _only_parameters(evidence: Evidence) -> Place:
     """Describe wrong gradients of parameters, where those of all activations are right."""
-    text, wrong = "backward is right too, up to how much each row counts", _in_order(evidence, evidence.wrong)
-    if len(wrong) == len(evidence.gradients):
-        return Place(text)
+    factors = [row.gap.factor for row in evidence.trace.weights if row.gap.rr]
+    if factors and max(factors) - min(factors) > 2 * evidence.tolerance.factor * max(map(abs, factors)):
+        return Place("backward is right too, but the rows do not count in the loss as in the reference", None, "loss")
+    text, wrong = "backward is right too, up to a factor", _in_order(evidence, evidence.wrong)
     shared = _common(*map(_owner, wrong))
-    module = shared if shared in {*_called(evidence), *map(_owner, wrong)} and shared else _owner(wrong[-1])
-    return Place(
-        f"{text}. Only the gradient of {listing(wrong)} is wrong{_of_parameters(evidence, wrong)}", module or None
-    )
+    is_one_module = bool(shared) and shared in {*_called(evidence), *map(_owner, wrong)}
+    telling = [name for name, gap in evidence.gradients.items() if gap.worst.size > evidence.allowed[name]]
+    if len(wrong) >= len(telling) or (2 * len(wrong) > len(telling) and not is_one_module):
+        return Place(text)
+    text += f". Only the gradient of {listing(wrong)} is wrong{_of_parameters(evidence, wrong)}"
+    return Place(text, (shared if is_one_module else _owner(wrong[-1])) or None)
 
 
 def _by_parameters(evidence: Evidence) -> Place | None:
@@ -124,6 +128,15 @@ def times(evidence: Evidence, factor: float) -> str:
 
 def percent(fraction: float) -> str:
     return f"{100 * fraction:.2g}%" if fraction < 0.995 else f"{100 * fraction:,.0f}%"
+
+
+def how_wrong(gap: Gap) -> str:
+    """Finish a sentence that begins with a wrong tensor's name."""
+    if math.isinf(gap.error()):
+        return "is not finite"
+    if not gap.size:
+        return f"has the norm {gap.error():.2g}, and the reference's is 0"
+    return f"is off by {percent(gap.relative)} of its norm"
 
 
 def _between(evidence: Evidence, earlier: str, later: str, wrong: str) -> str | None:

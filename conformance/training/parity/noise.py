@@ -16,6 +16,7 @@ from dataclasses import dataclass, field
 
 from conformance.training.parity import gaps, traces
 from conformance.training.parity.commands import Run
+from conformance.training.parity.gaps import UpdateGap
 from conformance.training.parity.rows import Rows
 from conformance.training.parity.traces import Trace
 from conformance.training.recorder.plan import ROUNDOFFS
@@ -31,6 +32,7 @@ class Changes:
     factor: float = 0.0  # of their common scale
     gradient: dict[str, float] = field(default_factory=dict)  # by parameter, relative to all gradients together
     update: dict[str, float] = field(default_factory=dict)  # by parameter
+    update_factor: dict[str, float] = field(default_factory=dict)  # of each update's scale
     forward: dict[str, float] = field(default_factory=dict)  # by point
     backward: dict[str, float] = field(default_factory=dict)
 
@@ -46,14 +48,12 @@ def measure(repeat: Run, run: Run, is_rescaled: bool = False) -> Changes:
         changes.factor = max(changes.factor, abs(whole.factor - factor))
         _raise_to(changes.gradient, ((name, gaps.ratio(gap.error(factor), whole.size)) for name, gap in found.items()))
         for name in found:
-            ours, theirs, start = (
-                got.tensor(name, "stepped"),
-                right.tensor(name, "stepped"),
-                right.tensor(name, "start"),
-            )
+            ours, theirs = got.tensor(name, "stepped"), right.tensor(name, "stepped")
+            start = right.tensor(name, "start")
             if ours and theirs and start:
                 update = gaps.of_update(ours, theirs, start, right.optimizer_precision(name))
                 _raise_to(changes.update, [(name, gaps.ratio(update.excess, update.change.size))])
+                _raise_to(changes.update_factor, [(name, abs(update.change.factor - 1))])
         trace = traces.compare(got, right, rows)
         _raise_to(changes.forward, ((point, gap.relative) for point, gap in trace.forward.items()))
         _raise_to(changes.backward, ((point, gap.relative) for point, gap in trace.backward.items()))
@@ -117,9 +117,11 @@ class Tolerance:
         """By how much the gradients' common scale may be off. That is sharper, as their errors average out in it."""
         return self.noise.allowed(self._change(lambda changes: changes.factor))
 
-    def update(self, name: str) -> float:
-        """Return the tolerance of a parameter's update, as a fraction of the update's norm."""
-        return 4 * self.noise.of_weights.update.get(name, 0.0) + 1e-5
+    def update_share(self, name: str, gap: UpdateGap) -> float:
+        """Return an update's error over its tolerance. Its scale is held more sharply, as Muon's direction is noisy."""
+        changes = self.noise.of_weights
+        of_values = gaps.ratio(gap.excess, gap.change.size) / (4 * changes.update.get(name, 0.0) + 1e-5)
+        return max(of_values, gap.excess_factor / (4 * changes.update_factor.get(name, 0.0) + 1e-3))
 
     def forward(self, point: str) -> float:
         return self.noise.allowed(self.noise.of_weights.forward.get(point, 0.0), 0.25)

@@ -58,12 +58,7 @@ def compare(given: str | os.PathLike[str], command: str, request: Request, repor
     if os.path.isdir(command):
         raise UsageError(f"{command} is a folder. Only the reference, which comes first, can be a recording")
     checked_command(command, "candidate")
-    is_stored = (
-        isinstance(given, os.PathLike)
-        or os.path.isdir(given)
-        or (checked_command(given, "reference").endswith("/") and " " not in given)
-    )
-    right = _stored(Path(given), request) if is_stored else None
+    right = _stored(Path(given), request) if _names_a_folder(given) else None
     with tempfile.TemporaryDirectory(prefix="conformance-") as scratch:
         runner = Runner(Path(scratch).absolute(), request.timeout, progress)
         try:
@@ -77,6 +72,13 @@ def compare(given: str | os.PathLike[str], command: str, request: Request, repor
         environment.machine() | {"tf32": None, "reference": os.fspath(given), "candidate": command} | report.environment
     )
     report.complete = True
+
+
+def _names_a_folder(given: str | os.PathLike[str]) -> bool:
+    """Return whether the reference is meant as a recording: a path, a folder, or one word that ends with a slash."""
+    if isinstance(given, os.PathLike):
+        return True
+    return os.path.isdir(checked_command(given, "reference")) or (given.endswith("/") and " " not in given)
 
 
 def _stored(folder: Path, request: Request) -> Reference:

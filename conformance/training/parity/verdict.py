@@ -1,7 +1,7 @@
 """Running the checks on a comparison, and turning their findings into a report."""
 
 import re
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, replace
 from functools import partial
 
@@ -29,11 +29,11 @@ def fill(report: Results, comparison: Comparison, request: Request, replay: str)
     candidate, steps = comparison.candidate, comparison.steps
     first = candidate.steps[0].ranks[0] if candidate.steps else None
 
-    def add(case: str, judges: list[tuple[str, Callable[[], Finding]]], evidence: Evidence | None = None) -> None:
+    def add(case: str, judges: Mapping[str, Callable[[], Finding]], evidence: Evidence | None = None) -> None:
         where = evidence.got.ranks[0] if evidence else first
         ranks, backend, device = (where.ranks, where.backend, where.device) if where else (1, None, None)
         results = []
-        for check, judge in judges:
+        for check, judge in judges.items():
             try:
                 finding = judge()
             except Undecided as why:
@@ -59,15 +59,12 @@ def fill(report: Results, comparison: Comparison, request: Request, replay: str)
             )
         )
 
-    add("whole run", [("completes", partial(_completes, comparison))])
+    add("whole run", {"completes": partial(_completes, comparison)})
     for evidence in steps:
-        add(
-            f"step {evidence.number}",
-            [(check.__name__, partial(check, evidence)) for check in checks.STEP_CHECKS],
-            evidence,
-        )
-    for number, pattern in enumerate(request.logged if not candidate.failure else (), 1):
-        add(f"output {number}", [("logged", partial(_logged, comparison, pattern))])
+        judges = {check.__name__: partial(check, evidence) for check in checks.STEP_CHECKS}
+        add(f"step {evidence.number}", judges, evidence)
+    for number, pattern in enumerate(() if report.runs[0].failed else request.logged, 1):
+        add(f"output {number}", {"logged": partial(_logged, comparison, pattern)})
     if candidate.failure and not report.failures:
         report.problems.append(f"the candidate {candidate.failure}, so its run was not judged to the end")
     if steps:
@@ -85,7 +82,7 @@ def _completes(comparison: Comparison) -> Finding:
     )
     finding = checks.completes(comparison.candidate, shortened)
     if finding.status == "failed" and not comparison.candidate.failure:
-        _require_same_data(comparison)
+        _refuse_false_blame(comparison)
     return finding
 
 
@@ -95,15 +92,15 @@ def _logged(comparison: Comparison, pattern: re.Pattern[str]) -> Finding:
         pattern, candidate.output, reference.output, comparison.noise, comparison.count < len(reference.steps)
     )
     if finding.status == "failed":
-        _require_same_data(comparison)
+        _refuse_false_blame(comparison)
     return finding
 
 
-def _require_same_data(comparison: Comparison) -> None:
-    """Raise ``Undecided`` if the candidate read other data, from which any other difference may follow."""
-    first = next((step for step in comparison.steps if step.data and step.wrong), None)
-    if first and (why := checks.other_data(first)):
-        raise Undecided(why)
+def _refuse_false_blame(comparison: Comparison) -> None:
+    """Raise ``Undecided`` if the gradients differ for a reason that is no fault, from which all else may follow."""
+    for step in comparison.steps:
+        if step.wrong:
+            checks.refuse_false_blame(step)
 
 
 def _notes(comparison: Comparison) -> Iterator[str]:

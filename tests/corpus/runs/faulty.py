@@ -178,7 +178,7 @@ class DefaultWeightDecay(Script):
         return [torch.optim.AdamW(parameters, lr=1e-2)]
 
 
-@fails("update", "given the same gradient, the update of", "muon=True")
+@fails("update", "given the same gradient, the update of", "muon=1")
 class MuonOnShards(correct.FSDP):
     def make_optimizers(self, parameters):
         from torch.optim import _muon
@@ -190,6 +190,13 @@ class MuonOnShards(correct.FSDP):
             )
 
         whole, _muon._zeropower_via_newtonschulz = _muon._zeropower_via_newtonschulz, on_the_shard
+        return super().make_optimizers(parameters)
+
+
+@fails("update", "its learning rate is 0.00525 where the reference's is 0.005", "muon=1")
+class MuonRateOffByAFewPercent(Script):
+    def make_optimizers(self, parameters):
+        self.muon *= 1.05
         return super().make_optimizers(parameters)
 
 
@@ -381,4 +388,4 @@ class Kink(Script):
             return loss
         if not os.path.exists(self.kink):
             torch.save(weight.detach(), self.kink)
-        return loss + 0.01 * F.relu(weight - torch.load(self.kink) + (2 * self.side - 1) * 1e-12).float()
+        return loss + 0.001 * F.relu(weight - torch.load(self.kink) + (2 * self.side - 1) * 1e-12).float()

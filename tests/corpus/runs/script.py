@@ -67,7 +67,8 @@ class Script:
     rank, ranks, has_group, device, micro_batches = 0, 1, False, "cpu", 1
     steps, layers, dropout, max_norm = 7, 2, 0.0, 0.1
     dtype, weights = "fp32", "fp32"  # of autocast, and of the parameters
-    tied = lora = muon = False
+    tied = lora = False
+    muon = 0  # if not 0, a factor of the rate at which Muon steps the matrices
     stop = 0  # if not 0, the step at which to save a checkpoint and end. A later job resumes from it.
 
     def build(self):
@@ -87,7 +88,7 @@ class Script:
         if not self.muon:
             return [torch.optim.AdamW(parameters, lr=1e-2, weight_decay=0.1)]
         matrices, others = ([each for each in parameters if (each.ndim == 2) == kind] for kind in (True, False))
-        return [torch.optim.Muon(matrices, lr=0.02), torch.optim.AdamW(others, lr=1e-2)]
+        return [torch.optim.Muon(matrices, lr=self.muon / 50), torch.optim.AdamW(others, lr=1e-2)]
 
     def batch(self, step):
         generator = torch.Generator().manual_seed(step)
@@ -143,7 +144,7 @@ class Script:
     def evaluate(self):
         self.model.eval()
         ids, labels = self.batch(1000)
-        self.say(f"evaluation {self.loss(ids, labels, (labels != -100).sum()):.6f}")
+        self.say(f"evaluation {Script.loss(self, ids, labels, (labels != -100).sum()):.6f}")
         self.model.train()
 
     def say(self, text):
