@@ -69,7 +69,7 @@ def main() -> None:
         for rows in batch.chunk(ranks)[rank].chunk(arguments.accumulate):
             loss = F.cross_entropy(trained(rows[:, :-1]).flatten(0, 1), rows[:, 1:].flatten())
             (loss / arguments.accumulate).backward()  # right only because all rows have as many tokens
-        norm = nn.utils.clip_grad_norm_(model.parameters(), 1.0)
+        norm = nn.utils.clip_grad_norm_(model.parameters(), 2.0)
         optimizer.step()
         optimizer.zero_grad()
         if rank == 0:

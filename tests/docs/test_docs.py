@@ -43,6 +43,8 @@ def project(tmp_path, monkeypatch, command):
     for name in ("old.json", "new.json"):
         shutil.copy(ROOT / "tests/released/fixtures/report-1.json", tmp_path / name)
     (tmp_path / "xent-baseline.toml").write_text("format = 1\n")
+    for name in ("train.py", "text.txt"):
+        shutil.copy(ROOT / "examples" / name, tmp_path)
     monkeypatch.chdir(tmp_path)
     every = Subject.problems
     monkeypatch.setattr(Subject, "problems", lambda *given: [p for p in every(*given) if p.grouping.size == 2][:2])
@@ -84,14 +86,11 @@ def test_python(text, project):
 
 
 def commands():
-    """Each call of ``conformance``, but for those on libraries and benchmarks, which have commands of their own."""
+    """Each call of ``conformance``, but for benchmarks and whole runs, which have tests of their own."""
     lines = (line for _, text in snippets("sh") for line in text.replace("\\\n", " ").splitlines())
     found = (re.search(r"(?:^|&& |bin/)conformance (.*)", line) for line in lines)
-    return list(
-        dict.fromkeys(
-            shlex.join(shlex.split(each[1], comments=True)) for each in found if each and "bench" not in each[1]
-        )
-    )
+    calls = (each[1] for each in found if each and not each[1].startswith(("bench", "parity", "record")))
+    return list(dict.fromkeys(shlex.join(shlex.split(call, comments=True)) for call in calls))
 
 
 @pytest.mark.slow
@@ -99,6 +98,14 @@ def commands():
 def test_a_command(line, project, command):
     code, output = command(*shlex.split(line.replace("--minutes 30", "--minutes 0.1").replace("$(date +%j)", "7")))
     assert code == 0, output
+
+
+@pytest.mark.slow
+def test_the_commands_for_a_recording(project, command):
+    text = next(text for _, text in snippets("sh") if text.startswith("conformance record"))
+    for line in text.splitlines():
+        code, output = command(*shlex.split(line)[1:])
+        assert code == 0, output
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
@@ -122,7 +129,7 @@ def test_the_api_reference_explains_each_field(record):
     assert [name for name, meaning in api.fields_of(record).items() if not meaning] == []
 
 
-@pytest.mark.parametrize("function", [conformance.adapter, conformance.trainer, conformance.check])
+@pytest.mark.parametrize("function", [conformance.adapter, conformance.trainer, conformance.check, conformance.parity])
 def test_the_api_reference_explains_each_keyword(function):
     explained = function.__doc__ + (conformance.adapter.__doc__ if function is conformance.trainer else "")
     keywords = inspect.signature(function).parameters.keys() - {"unknown", "misplaced"}

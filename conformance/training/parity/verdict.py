@@ -10,6 +10,7 @@ from conformance.report.model import CaseRun, Results
 from conformance.training.parity import checks, logged
 from conformance.training.parity.commands import Run
 from conformance.training.parity.evidence import Evidence
+from conformance.training.parity.locating import percent
 from conformance.training.parity.noise import Noise
 from conformance.training.parity.request import Request, Undecided
 
@@ -70,8 +71,10 @@ def fill(report: Results, comparison: Comparison, request: Request, replay: str)
     if steps:
         report.environment["torch"] = steps[0].got.ranks[0].torch
         trained = len({name for evidence in steps for name in evidence.gradients})
+        within = percent(max(evidence.tolerance.total for evidence in steps))
         report.readings.append(
-            f"Compared {len(steps)} step(s) of {trained} parameters, in {comparison.noise.precision}"
+            f"Compared {len(steps)} step(s) of {trained} parameters in {comparison.noise.precision}, "
+            f"with a tolerance of {within} of the gradient"
         )
 
 

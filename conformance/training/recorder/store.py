@@ -22,19 +22,24 @@ DTYPES = {
     torch.bfloat16: "BF16",
     torch.int64: "I64",
 }
-_BLOCK = 509  # in 8-byte words; a prime, so that no permutation of a matrix's rows or columns stays within blocks
+_WIDTH = 509  # of a digest's table, in 8-byte words; a prime, so that it does not line up with the tensor's own rows
 _HASHED_WHOLE = 2**16  # bytes
 
 
 def digest(tensor: Tensor) -> str:
-    """Return a digest of a tensor's dtype, shape and bits. Of a large one it hashes block sums, at memory speed."""
+    """Return a digest of a tensor's dtype, shape and bits.
+
+    To hash every byte would take longer than a training step. So a large tensor's bits are laid out as a table, and
+    the sums of its rows and of its columns are hashed.
+    """
     data = tensor.contiguous().reshape(-1).view(torch.uint8)
     hashed = hashlib.blake2b(f"{DTYPES[tensor.dtype]} {list(tensor.shape)}".encode(), digest_size=12)
-    summed = len(data) - len(data) % (8 * _BLOCK) if len(data) > _HASHED_WHOLE else 0
+    summed = len(data) - len(data) % (8 * _WIDTH) if len(data) > _HASHED_WHOLE else 0
     parts = [data[summed:].cpu()]
     if summed:
         aligned = data.clone() if data.storage_offset() % 8 else data
-        parts.append(aligned[:summed].view(torch.int64).view(-1, _BLOCK).sum(1).cpu())
+        table = aligned[:summed].view(torch.int64).view(-1, _WIDTH)
+        parts += [table.sum(dim).cpu() for dim in (0, 1)]
     for part in parts:
         hashed.update(_memory(part))
     return hashed.hexdigest()

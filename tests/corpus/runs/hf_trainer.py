@@ -13,6 +13,7 @@ parser.add_argument("--accumulate", type=int, default=1)
 parser.add_argument("--steps", type=int, default=5)
 parser.add_argument("--words", type=int, default=24, help="in the longest row")
 parser.add_argument("--layers", type=int, help="make a random model of this depth, in place of the pretrained one")
+parser.add_argument("--width", type=int, default=768, help="of that model")
 parser.add_argument("--fuse", action="store_true")
 arguments = parser.parse_args()
 
@@ -20,7 +21,7 @@ NAME = "distilbert/distilgpt2"
 tokenizer = transformers.AutoTokenizer.from_pretrained(NAME)
 tokenizer.pad_token = tokenizer.eos_token
 if arguments.layers:
-    config = transformers.AutoConfig.from_pretrained(NAME, n_layer=arguments.layers)
+    config = transformers.AutoConfig.from_pretrained(NAME, n_layer=arguments.layers, n_embd=arguments.width)
     model = transformers.AutoModelForCausalLM.from_config(config)
 else:
     model = transformers.AutoModelForCausalLM.from_pretrained(NAME)
