@@ -41,9 +41,9 @@ class Model(nn.Module):
         return self.head(self.layers(self.embedding(ids)))
 
 
-def plant_bug(model: Model) -> None:
-    """Halve the gradient that leaves one MLP, as an all-reduce that averages in place of summing would."""
-    model.layers[2].mlp.register_full_backward_hook(lambda module, inputs, outputs: (inputs[0] / 2,))
+def plant_bug(model: Model, ranks: int) -> None:
+    """Shrink the gradient that leaves one MLP, as an all-reduce that averages in place of summing would."""
+    model.layers[2].mlp.register_full_backward_hook(lambda module, inputs, outputs: (inputs[0] / ranks,))
 
 
 def main() -> None:
@@ -56,7 +56,7 @@ def main() -> None:
 
     model = trained = Model()
     if arguments.bug:
-        plant_bug(model)
+        plant_bug(model, ranks)
     if ranks > 1:
         dist.init_process_group("gloo")
         trained = nn.parallel.DistributedDataParallel(model)
@@ -69,7 +69,7 @@ def main() -> None:
         for rows in batch.chunk(ranks)[rank].chunk(arguments.accumulate):
             loss = F.cross_entropy(trained(rows[:, :-1]).flatten(0, 1), rows[:, 1:].flatten())
             (loss / arguments.accumulate).backward()  # right only because all rows have as many tokens
-        norm = nn.utils.clip_grad_norm_(model.parameters(), 2.0)
+        norm = nn.utils.clip_grad_norm_(model.parameters(), 5.0)
         optimizer.step()
         optimizer.zero_grad()
         if rank == 0:

@@ -24,8 +24,8 @@ from conformance.training.batches import Recipe
 from conformance.training.capture import Capture, Gradients, Mismatch
 from conformance.training.cases import StepCase
 from conformance.training.declaration import Trainer
+from conformance.training.recorder.plan import ROUNDOFFS
 
-ROUNDOFFS = {"fp32": 2.0**-24, "bf16": 2.0**-8}
 _KEY = "the last step"  # in the rank's cache, from one scenario to the next
 
 

@@ -43,7 +43,7 @@ def bare(command):
 
 def recorded(command):
     with tempfile.TemporaryDirectory() as folder:
-        run = commands.Runner(Path(folder), 600, quiet).run("run", command, Plan("", 5))
+        run = commands.Runner(Path(folder), 600, quiet).run("run", command, Plan(5))
         assert len(run.steps) == 5, run.output
 
 

@@ -4,6 +4,8 @@ import math
 from collections import defaultdict
 from collections.abc import Callable, Hashable
 
+import torch
+
 from conformance.core.wording import listing
 from conformance.report.model import Explanation
 from conformance.training.parity import gaps, locating
@@ -70,7 +72,7 @@ def _clipped(evidence: Evidence) -> Explanation | None:
     cause = "the clip's norm or threshold differs"
     fact = f"{cause}: the gradient is right in step {small.number}, where it is too small to be clipped"
     ours, theirs = (norm * evidence.right.probe for norm in (evidence.whole.error(0), evidence.whole.size))
-    if not _scaled(evidence):
+    if not evidence.is_off_by_a_factor:
         return Explanation(
             cause, f"{fact}; here its parts are scaled by different factors", "take one norm over them all"
         )
@@ -116,10 +118,10 @@ def _mean_of_means(evidence: Evidence) -> Explanation | None:
 
 
 def _scaled(evidence: Evidence) -> Explanation | None:
-    factor = evidence.whole.factor
-    if not factor or any(evidence.share(name, factor) > 1 for name in evidence.gradients):
+    if not evidence.is_off_by_a_factor:
         return None
-    return Explanation("every gradient is off by one factor", f"every gradient is {locating.times(evidence, factor)}")
+    fact = f"every gradient is {locating.times(evidence, evidence.whole.factor)}"
+    return Explanation("every gradient is off by one factor", fact)
 
 
 def of_update(evidence: Evidence, name: str) -> Explanation | None:
@@ -128,9 +130,23 @@ def of_update(evidence: Evidence, name: str) -> Explanation | None:
     return next(filter(None, (rule(evidence, name) for rule in rules)), None)
 
 
+def unseen_decay(evidence: Evidence) -> Explanation | None:
+    """Return the cause if a weight decay differs at so low a rate, as in a warm-up, that the weights cannot show it."""
+    for name in evidence.updates:
+        ours, theirs = (step.settings(name) or {} for step in (evidence.got, evidence.right))
+        decay, right_decay = ours.get("weight_decay"), theirs.get("weight_decay")
+        start = evidence.got.tensor(name, "start")
+        if start is None or decay is None or right_decay is None or not _differs(decay, right_decay):
+            continue
+        if 0 < ours.get("lr", 0) * abs(decay - right_decay) < 4 * torch.finfo(start.dtype).eps:
+            fact = f"its weight_decay of {name} is {_shown(decay)} where the reference's is {_shown(right_decay)}"
+            return Explanation("the optimizer's settings differ", fact)
+    return None
+
+
 def _narrower_weights(evidence: Evidence, name: str) -> Explanation | None:
     starts = (step.tensor(name, "start") for step in (evidence.got, evidence.right))
-    ours, theirs = (start.values(start.copies[0]).dtype for start in starts if start)
+    ours, theirs = (start.dtype for start in starts if start)
     if ours == theirs:
         return None
     return Explanation("the weights have another dtype", f"it keeps {name} in {ours}, and the reference in {theirs}")

@@ -1,5 +1,6 @@
 """The checks of two commands. Each is one function, and raises ``Undecided`` where it can neither pass nor fail."""
 
+import math
 from collections.abc import Callable
 from dataclasses import replace
 
@@ -20,7 +21,7 @@ def completes(candidate: Run, reference: Run) -> Finding:
     """The candidate ends well, and each of its ranks takes as many steps as the reference."""
     if candidate.failure:
         message = f"after {candidate.length}, the command {candidate.failure}\n{candidate.last_words}"
-        return failed("the command does not end well", message, candidate.severity, "crash")
+        return failed("the command does not end well", message, candidate.severity, candidate.kind)
     uneven = next((step for step in candidate.steps if step.absent), None)
     if uneven:
         message = f"rank {uneven.ranks[0].rank} takes step {uneven.number}, and rank {uneven.absent[0]} does not"
@@ -44,8 +45,8 @@ def gradient(evidence: Evidence) -> Finding:
         leftover = causes.leftover(evidence)
         if leftover:
             return _explained(failed(leftover.cause, "the gradient is the reference's, but wrong in both"), leftover)
-        return _dropout_lost(evidence) or Finding("passed", share=shares[name])
-    refuse_false_blame(evidence)
+        return _dropout_differs(evidence) or Finding("passed", share=None if evidence.is_excused else shares[name])
+    require_comparable(evidence)
     place = None if evidence.data else locating.locate(evidence)
     rank = evidence.gradients[name].worst.rank
     lines = [
@@ -64,11 +65,13 @@ def update(evidence: Evidence) -> Finding:
     shares = evidence.update_shares
     wrong = [name for name, share in shares.items() if share > 1]
     if not wrong:
-        for name, gap in evidence.updates.items():
-            if gap.excess > LOOSEST * gap.change.size:
+        if decay := causes.unseen_decay(evidence):
+            return _explained(failed(decay.cause, "the update differs by less than a rounding in each step"), decay)
+        for name, noisy in evidence.updates.items():
+            if noisy.excess > LOOSEST * noisy.change.size:
                 raise Undecided(
-                    f"the update of {name} {how_wrong(gap.change)}, but one rounding of its gradient can do as much, "
-                    "so it cannot be judged"
+                    f"the update of {name} {how_wrong(noisy.change)}, but one rounding of its gradient can do as "
+                    "much, so it cannot be judged"
                 )
         return Finding("passed", share=max(shares.values(), default=0.0))
     name = max(wrong, key=lambda name: evidence.updates[name].excess)
@@ -77,20 +80,20 @@ def update(evidence: Evidence) -> Finding:
         f"given the same gradient, the update of {name} on rank {gap.rank} {how_wrong(gap)}\n"
         f"{len(wrong)} of {len(shares)} parameters are wrong: {listing(wrong)}"
     )
-    module = name.rpartition(".")[0] or None if len(wrong) < len(shares) else None
+    module = locating.owner_of(name) or None if len(wrong) < len(shares) else None
     finding = replace(failed("a wrong update", message, kind="value"), share=max(shares.values()), module=module)
     return _explained(finding, causes.of_update(evidence, name))
 
 
 def agreement(evidence: Evidence) -> Finding:
     """Ranks that hold the same parameter hold the same values: at the start, and after the step."""
-    return replicas_differ(evidence.candidate, evidence.number) or PASSED
+    return weights_disagree(evidence.candidate, evidence.number) or PASSED
 
 
 STEP_CHECKS: tuple[Callable[[Evidence], Finding], ...] = (gradient, update, agreement)
 
 
-def replicas_differ(run: list[Step], number: int) -> Finding | None:
+def weights_disagree(run: list[Step], number: int) -> Finding | None:
     step = run[number - 1]
     moments = {"after the step": {name: weights_after(run, number, name) for name in step.parameters}}
     if number == 1:
@@ -108,7 +111,7 @@ def replicas_differ(run: list[Step], number: int) -> Finding | None:
     return None
 
 
-def refuse_false_blame(evidence: Evidence) -> None:
+def require_comparable(evidence: Evidence) -> None:
     """Raise ``Undecided`` if a wrong gradient may come from something that is no fault."""
     for step in evidence.run[: evidence.number]:
         if isinstance(step.data, str) and step.wrong:
@@ -122,11 +125,26 @@ def refuse_false_blame(evidence: Evidence) -> None:
             f"the {'model' if is_random else 'loss'} draws random numbers, other than in torch's dropout, and the two "
             "commands may draw different ones. Switch that off, or draw them once for the global batch"
         )
+    if _is_probe_to_blame(evidence):
+        raise Undecided(
+            "the gradients differ only in the steps where the loss's gradient is scaled to test clipping. In one "
+            "command they are not proportional to it, as when a term is added to .grad by hand, or inside a backward"
+        )
     if got.probe != right.probe:
         raise Undecided(
-            "only one of the commands calls backward on a loss that is a single number, so the clip cannot be tested "
+            "only one of the commands calls backward on a loss that is a single number, so clipping cannot be tested "
             "alike in both"
         )
+
+
+def _is_probe_to_blame(evidence: Evidence) -> bool:
+    """Return whether only the scaled steps are wrong, in a way that no constant factor or clip explains."""
+    small, plain = evidence.unclipped, [step for step in evidence.run if step.right.probe == 1]
+    if not (small and small.wrong and plain) or small.data or any(step.wrong for step in plain):
+        return False
+    if small.is_off_by_a_factor:
+        return any(math.isclose(small.whole.factor, small.right.probe**power, rel_tol=0.05) for power in (1, -1))
+    return evidence.run[0] is not small and bool(evidence.run[0].wrong)
 
 
 def _other_data(step: Evidence) -> str:
@@ -149,16 +167,19 @@ def _caveats(evidence: Evidence) -> list[str]:
     return caveats
 
 
-def _dropout_lost(evidence: Evidence) -> Finding | None:
-    """Fail if the rates of dropout were equal at first and are not now, as after an ``eval()`` with no ``train()``."""
-    first, ours, theirs = evidence.run[0], evidence.got.dropout, evidence.right.dropout
-    if first.got.dropout != first.right.dropout or ours == theirs:
-        return None
-    message = (
-        f"the gradient is right with dropout switched off, but the candidate's dropout is now {ours or 'off'}, and the "
-        f"reference's {theirs or 'off'}. They were equal in step 1: look for an eval() with no train() after it"
-    )
-    return failed("dropout differs", message)
+def _dropout_differs(evidence: Evidence) -> Finding | None:
+    """Fail if one run lacks a rate of dropout that the other has. Compiled code may hide a rate, but not lose one."""
+    got, right, first = evidence.got, evidence.right, evidence.run[0]
+    for step, other, at_first in ((got, right, first.got), (right, got, first.right)):
+        is_compiled = any(rank.has_compiled_code for rank in step.ranks)
+        if any(rate in at_first.dropout or not is_compiled for rate in other.dropout if rate not in step.dropout):
+            message = (
+                "the gradient is right with dropout switched off, but the candidate's dropout is "
+                f"{got.dropout or 'off'}, and the reference's {right.dropout or 'off'}. If the rates should be equal, "
+                "look for a missing train()"
+            )
+            return failed("dropout differs", message)
+    return None
 
 
 def _explained(finding: Finding, cause: Explanation | None) -> Finding:

@@ -40,6 +40,7 @@ class Run:
     met_large_gradient: bool = False  # and did not hang
     failure: str = ""  # how it ended, if not well
     severity: Severity = "wrong"  # of that failure
+    kind: str = "crash"  # of that failure
 
     @property
     def last_words(self) -> str:
@@ -63,7 +64,7 @@ class Runner:
     progress: Progress
 
     def run(self, name: str, command: str, plan: Plan) -> Run:
-        """Run ``command``, with a new folder in place of the plan's. Raises ``Undecided`` if it cannot be recorded."""
+        """Run ``command``, with a new folder for its steps. Raises ``Undecided`` if it cannot be recorded."""
         home = Path(tempfile.mkdtemp(dir=self.scratch))
         folder, own, output = home / "recorded", home / "run", home / "output"
         for needed in (folder / records.FOLDER, folder / store.FOLDER, folder / NOTICES, own):
@@ -99,7 +100,8 @@ class Runner:
         taken = steps.read(folder, plan.follow)
         run = Run(command, folder, taken, output.read_text("utf-8", "replace"), is_cut=ENOUGH in notices)
         if has_hung:
-            return replace(run, failure=f"took no step for {self.timeout:g} s, and was ended; --timeout allows more")
+            failure = f"took no step for {self.timeout:g} s, and was ended; --timeout allows more"
+            return replace(run, failure=failure, kind="hang")
         return _with_exit_code(replace(run, met_large_gradient=LARGE in notices), json.loads(code))
 
     def _wait(self, name: str, process: subprocess.Popen[bytes], folder: Path) -> bool:

@@ -21,6 +21,7 @@ class Evidence:
     noise: Noise
     rows: Rows
     run: list["Evidence"]  # of every step that is judged, this one too
+    is_excused: bool = False  # whether its gradient is right on weights that differ by one rounding
 
     @property
     def right(self) -> Step:
@@ -42,6 +43,13 @@ class Evidence:
     def data(self) -> Explanation | str | None:
         """The fault in the candidate's rows, or a text if it read other data."""
         return self.rows.compare(self.got, self.right)
+
+    @property
+    def other_frozen_weights(self) -> list[str]:
+        """The parameters that are not trained, and to which the candidate itself gave other values."""
+        frozen = (name for name in self.right.parameters if not self.right.has_gradient(name))
+        pairs = {name: (self.got.tensor(name, "own"), self.right.tensor(name, "own")) for name in frozen}
+        return [name for name, (ours, theirs) in pairs.items() if ours and theirs and gaps.differ(ours, theirs)]
 
     # Gradients
 
@@ -76,7 +84,13 @@ class Evidence:
 
     @property
     def wrong(self) -> list[str]:
-        return [name for name, share in self.gradient_shares.items() if share > 1]
+        return [name for name, share in self.gradient_shares.items() if share > 1 and not self.is_excused]
+
+    @property
+    def is_off_by_a_factor(self) -> bool:
+        """Whether all gradients are one multiple of the reference's."""
+        factor = self.whole.factor
+        return bool(factor) and all(self.share(name, factor) <= 1 for name in self.gradients)
 
     @property
     def unclipped(self) -> "Evidence | None":

@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 
 from conformance.training.recorder.plan import ROUNDOFFS
-from conformance.training.recorder.steps import Sharded, Step
+from conformance.training.recorder.steps import Copy, Sharded, Step
 
 _CHUNK = 2**16
 _ULPS = 1.5  # by which two correct optimizers may differ in a weight, since each rounds it twice
@@ -83,10 +83,6 @@ def between(got: Tensor, right: Tensor, got_scale: float = 1.0, right_scale: flo
     return found
 
 
-def norm(tensor: Tensor) -> float:
-    return float(torch.linalg.vector_norm(tensor, dtype=torch.promote_types(tensor.dtype, torch.float32)))
-
-
 def of_gradients(got: Step, right: Step) -> dict[str, GradientGap]:
     """Compare the gradient of each parameter that either run steps, in the script's own units. A missing one is 0."""
     found = {}
@@ -99,7 +95,7 @@ def of_gradients(got: Step, right: Step) -> dict[str, GradientGap]:
         for copies in held.regions:
             expected = theirs.read(copies[0].region) if theirs else None
             gaps = []
-            for copy in {copy.content: copy for copy in reversed(copies)}.values():
+            for copy in _distinct(copies):
                 values = held.values(copy)
                 zeros = torch.zeros(()).expand_as(values)
                 pair = values if ours else zeros, zeros if expected is None else expected
@@ -116,7 +112,7 @@ def of_update(got: Sharded, right: Sharded, start: Sharded, precision: str) -> U
     change, excess = Gap(), 0.0
     for copies in got.regions:
         worst = (0.0, Gap())
-        for copy in {copy.content: copy for copy in reversed(copies) if copy.content not in known}.values():
+        for copy in (copy for copy in _distinct(copies) if copy.content not in known):
             expected = right.read(copy.region)
             of_weight, gap, square = _ULPS * torch.finfo(expected.dtype).eps, Gap(), 0.0
             for ours, theirs, before in _chunks(got.values(copy), expected, start.read(copy.region)):
@@ -130,6 +126,12 @@ def of_update(got: Sharded, right: Sharded, start: Sharded, precision: str) -> U
     return UpdateGap(change, math.sqrt(excess), max(0.0, abs(change.factor - 1) - of_change) if excess else 0.0)
 
 
+def differ(got: Sharded, right: Sharded) -> bool:
+    """Return whether two tensors differ by more than a cast to 16 bits would make them."""
+    unequal = (copy for copy in _distinct(got.copies) if copy.content not in right.contents)
+    return total(between(got.values(copy), right.read(copy.region)) for copy in unequal).relative > ROUNDOFFS["bf16"]
+
+
 def disagreement(tensor: Sharded) -> tuple[int, int, Gap] | None:
     """Return two ranks whose copies of a tensor differ by more than a rounding, and their gap, if there are any."""
     for first, *others in tensor.regions:
@@ -139,6 +141,11 @@ def disagreement(tensor: Sharded) -> tuple[int, int, Gap] | None:
             if gap.relative > torch.finfo(values.dtype).eps / 8:
                 return first.rank, other.rank, gap
     return None
+
+
+def _distinct(copies: list[Copy]) -> Iterable[Copy]:
+    """Return the first of each set of equal copies."""
+    return {copy.content: copy for copy in reversed(copies)}.values()
 
 
 def _sums(difference: Tensor, right: Tensor) -> Gap:

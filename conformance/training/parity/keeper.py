@@ -19,7 +19,7 @@ def main() -> None:
     descendants.adopt_orphans()
     with open(job["output"], "wb") as output:
         shell = subprocess.Popen(
-            [shutil.which("bash") or "sh", "-c", job["command"]],
+            ["bash", "-o", "pipefail", "-c", job["command"]],
             env=job["environment"],
             stdin=subprocess.DEVNULL,
             stdout=output,

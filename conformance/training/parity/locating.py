@@ -42,7 +42,7 @@ def _in_step(evidence: Evidence) -> Place | None:
     last = list(trace.forward)[-1]
     forward = "forward is right" if last == trace.output else f"forward is right up to {_words(last)}"
     place = _in_backward(evidence)
-    is_seen_inside = any(_module(point) for point in trace.backward)
+    is_seen_inside = any(module_of(point) for point in trace.backward)
     if place is None:
         place = _only_parameters(evidence) if is_seen_inside else _by_parameters(evidence)
     return replace(place, text=f"{forward}. {place.text[0].upper()}{place.text[1:]}") if place else Place(forward)
@@ -55,7 +55,7 @@ def _in_forward(evidence: Evidence) -> Place | None:
         return None
     how = f"{_words(first)}, which {how_wrong(found[first])}"
     if first == points[0]:
-        return Place(f"forward differs already at {how}", _module(first) or None, "forward")
+        return Place(f"forward differs already at {how}", module_of(first) or None, "forward")
     right = points[points.index(first) - 1]
     text = f"forward is right up to {_words(right)}, and first differs at {how}"
     return Place(text, _between(evidence, right, first, wrong=first), "forward")
@@ -80,13 +80,13 @@ def _only_parameters(evidence: Evidence) -> Place:
     if factors and max(factors) - min(factors) > 2 * evidence.tolerance.factor * max(map(abs, factors)):
         return Place("backward is right too, but the rows do not count in the loss as in the reference", None, "loss")
     text, wrong = "backward is right too, up to a factor", _in_order(evidence, evidence.wrong)
-    shared = _common(*map(_owner, wrong))
-    is_one_module = bool(shared) and shared in {*_called(evidence), *map(_owner, wrong)}
+    shared = _common(*map(owner_of, wrong))
+    is_one_module = bool(shared) and shared in {*_called(evidence), *map(owner_of, wrong)}
     telling = [name for name, gap in evidence.gradients.items() if gap.worst.size > evidence.allowed[name]]
     if len(wrong) >= len(telling) or (2 * len(wrong) > len(telling) and not is_one_module):
         return Place(text)
     text += f". Only the gradient of {listing(wrong)} is wrong{_of_parameters(evidence, wrong)}"
-    return Place(text, (shared if is_one_module else _owner(wrong[-1])) or None)
+    return Place(text, (shared if is_one_module else owner_of(wrong[-1])) or None)
 
 
 def _by_parameters(evidence: Evidence) -> Place | None:
@@ -96,7 +96,7 @@ def _by_parameters(evidence: Evidence) -> Place | None:
         return None
     right = order[order.index(wrong[-1]) + 1]
     text = f"the gradients are right from {order[-1]} down to {right}, and the first wrong one is that of {wrong[-1]}"
-    return Place(text + _of_parameters(evidence, wrong[-1:]), _owner(wrong[-1]) or None)
+    return Place(text + _of_parameters(evidence, wrong[-1:]), owner_of(wrong[-1]) or None)
 
 
 def _of_parameters(evidence: Evidence, names: list[str]) -> str:
@@ -141,26 +141,26 @@ def how_wrong(gap: Gap) -> str:
 
 def _between(evidence: Evidence, earlier: str, later: str, wrong: str) -> str | None:
     """Return the innermost module whose code runs between two points, or else the module of the ``wrong`` one."""
-    after = _module(earlier) if _side(earlier) == "input" else _owner(_module(earlier))
-    before = _module(later) if _side(later) == "output" else _owner(_module(later))
+    after = module_of(earlier) if _side(earlier) == "input" else owner_of(module_of(earlier))
+    before = module_of(later) if _side(later) == "output" else owner_of(module_of(later))
     shared = _common(after, before)
-    return (shared if shared and shared in _called(evidence) else _module(wrong)) or None
+    return (shared if shared and shared in _called(evidence) else module_of(wrong)) or None
 
 
 def _in_order(evidence: Evidence, names: list[str]) -> list[str]:
     """Sort parameters by when the reference's forward first calls their modules, if it is known for all."""
     called = {module: index for index, module in enumerate(_called(evidence))}
-    if all(_owner(name) in called for name in names):
-        return sorted(names, key=lambda name: called[_owner(name)])
+    if all(owner_of(name) in called for name in names):
+        return sorted(names, key=lambda name: called[owner_of(name)])
     return names
 
 
 def _called(evidence: Evidence) -> list[str]:
     points = (point for rank in evidence.right.ranks for record in rank.passes for point in record.points)
-    return list(dict.fromkeys(map(_module, points)))
+    return list(dict.fromkeys(map(module_of, points)))
 
 
-def _module(point: str) -> str:
+def module_of(point: str) -> str:
     return point.rsplit(" ", 2)[0]
 
 
@@ -169,10 +169,10 @@ def _side(point: str) -> str:
 
 
 def _words(point: str) -> str:
-    return f"the {_side(point)} of {_module(point) or 'the model'}"
+    return f"the {_side(point)} of {module_of(point) or 'the model'}"
 
 
-def _owner(name: str) -> str:
+def owner_of(name: str) -> str:
     return name.rpartition(".")[0]
 
 

@@ -30,9 +30,9 @@ def logged(pattern: re.Pattern[str], output: str, right_output: str, noise: Nois
             f"the numbers of {what} change by up to {change:.0%} between two runs, which is too much to judge"
         )
     shares = []
-    for got, right in zip(ours, theirs, strict=True):
+    for got, right, unit in zip(ours, theirs, _units(ours, theirs), strict=True):
         error = abs(float(got - right)) if got.is_finite() else math.inf
-        shares.append(error / (noise.allowed(change * _size(right), _size(right) / 8) + _unit(got, right)))
+        shares.append(error / (noise.allowed(change * _size(right), _size(right) / 8) + unit))
     wrong = [index for index, share in enumerate(shares) if share > 1]
     if not wrong:
         return Finding("passed", share=max(shares))
@@ -69,14 +69,22 @@ def _relative_change(pattern: re.Pattern[str], noise: Noise) -> float:
         raise Undecided(
             f"--logged {pattern.pattern} matches {len(exact)} number(s) in one run, and {len(rounded)} in a repeat"
         )
-    pairs = zip(exact, rounded, strict=True)
-    return max(gaps.ratio(max(abs(float(a - b)) - _unit(a, b), 0), max(_size(a), _size(b))) for a, b in pairs)
+    pairs = zip(exact, rounded, _units(exact, rounded), strict=True)
+    return max(gaps.ratio(max(abs(float(a - b)) - unit, 0), max(_size(a), _size(b))) for a, b, unit in pairs)
 
 
 def _size(number: Decimal) -> float:
     return abs(float(number))
 
 
-def _unit(*printed: Decimal) -> float:
-    """Return one unit of the last digit of the most coarsely printed number, and a hair more for binary fractions."""
-    return 1.000001 * max(10.0 ** int(number.as_tuple().exponent) for number in printed if number.is_finite())
+def _units(first: list[Decimal], second: list[Decimal]) -> list[float]:
+    """Return by how much printing may part each pair: half a unit of each last digit, and a hair more."""
+    return [0.5000001 * (ours + theirs) for ours, theirs in zip(_last_digits(first), _last_digits(second), strict=True)]
+
+
+def _last_digits(printed: list[Decimal]) -> list[float]:
+    """Return the unit of each number's last digit. Its neighbours show how many trailing zeros were left out."""
+    finite = [number.as_tuple() for number in printed if number.is_finite()]
+    finest = min((int(one.exponent) for one in finite), default=0)
+    digits = max((len(one.digits) for one in finite), default=1)
+    return [10.0 ** max(finest, number.adjusted() - digits + 1) for number in printed]

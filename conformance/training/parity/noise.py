@@ -6,8 +6,8 @@ change that a repeat made in that gradient in any step, as a fraction of that st
     fp32:               8 e G + 128 u g + 4 u G
     TF32, fp16, bf16:   3 e G +   4 u g + u G / 32
 
-The last term is for a gradient that is 0 but for cancellation, such as that of an attention key's bias. ``e`` counts
-more for a parameter of few elements, since it is then a rough estimate.
+The last term is for a gradient that is 0 but for cancellation, such as that of an attention key's bias. For any
+other it is at most ``g / 5``. ``e`` counts more for a parameter of few elements, since it is then a rough estimate.
 """
 
 import math
@@ -105,7 +105,10 @@ class Tolerance:
     def gradient(self, name: str, elements: int, size: float, whole: float) -> float:
         """Return the norm that the error of a gradient of norm ``size`` may have, where all have the norm ``whole``."""
         change = self._change(lambda changes: changes.gradient.get(name, 0.0)) * (1 + 2 / math.sqrt(elements or 1))
-        return self.noise.allowed(change * whole, size + whole / (32 if self.noise.precision == "fp32" else 128))
+        of_cancelling = self.noise.allowed(0.0, whole / (32 if self.noise.precision == "fp32" else 128))
+        if 8 * self.noise.of_weights.gradient.get(name, 0.0) * whole < size:  # small, but more than noise
+            of_cancelling = min(of_cancelling, LOOSEST * size)
+        return self.noise.allowed(change * whole, size) + of_cancelling
 
     @property
     def total(self) -> float:

@@ -9,8 +9,9 @@ import contextlib
 import os
 import tempfile
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 
 import torch
@@ -26,7 +27,7 @@ from conformance.training.parity.noise import Noise
 from conformance.training.parity.reference import Reference
 from conformance.training.parity.request import DEFAULT_STEPS, Request, Undecided, checked_command
 from conformance.training.parity.rows import Rows
-from conformance.training.recorder.plan import ROUNDOFFS, one_rounding
+from conformance.training.recorder.plan import ROUNDOFFS, SAME_NAMES, Plan, one_rounding
 
 _LARGEST_KINK = 0.2  # of the gradient's norm
 
@@ -46,7 +47,7 @@ def _one_thread() -> Iterator[None]:
 def record(folder: Path, command: str, request: Request, progress: Progress) -> Run:
     """Record ``command`` into ``folder``, whole or not at all. Raises ``UsageError`` if it is no fit reference."""
     checked_command(command, "command")
-    with recordings.scratch_beside(folder) as scratch:
+    with recordings.scratch_for(folder) as scratch:
         made = reference.record(Runner(scratch, request.timeout, progress), command, request.steps or DEFAULT_STEPS)
         recordings.save(made, folder)
     return made.run
@@ -103,18 +104,20 @@ def _judge(runner: Runner, right: Reference, command: str, request: Request, rep
             noise = reference.measure_noise(runner, "candidate", candidate, plan)
     steps = _evidence(right.run, candidate, noise)
     _require_parameters(steps)
-    for sign in (1, -1):
-        kinks = _may_be_kinks(steps)
-        if not kinks or candidate.failure:
-            break
-        rounded = runner.run(
-            "candidate, on rounded weights", command, replace(plan, weight_rounding=sign * one_rounding("fp32"))
-        )
-        for other in _evidence(right.run, rounded, noise):
-            if other.number in kinks and not other.wrong:
-                steps[other.number - 1].gradient_shares = other.gradient_shares
-        commands.discard(rounded)
-    verdict.fill(report, verdict.Comparison(right.run, candidate, count, noise, steps), request, replay)
+    if not candidate.failure:
+        _excuse_kinks(steps, partial(_judge_again, runner, right.run, command, plan, noise))
+    comparison = verdict.Comparison(right.run, candidate, count, noise, noise is not right.noise, steps)
+    verdict.fill(report, comparison, request, replay)
+
+
+def _judge_again(
+    runner: Runner, right: Run, command: str, plan: Plan, noise: Noise, rounding: float
+) -> dict[int, bool]:
+    """Run the candidate on weights that are changed by ``rounding``. Return whether each step's gradient is right."""
+    again = runner.run("candidate, once more", command, replace(plan, weight_rounding=rounding))
+    is_right = {step.number: not step.wrong for step in _evidence(right, again, noise)}
+    commands.discard(again)
+    return is_right
 
 
 def _evidence(right: Run, candidate: Run, noise: Noise) -> list[Evidence]:
@@ -142,20 +145,27 @@ def _require_parameters(steps: list[Evidence]) -> None:
         if lacking:
             raise Undecided(
                 f"the reference trains {listing(lacking)}, and the candidate has no parameter of that name and shape. "
-                "Both must keep the same names, also in a pipeline's stages, and a shard must be a DTensor"
+                + SAME_NAMES
             )
 
 
-def _may_be_kinks(steps: list[Evidence]) -> list[int]:
-    """Return the few steps of an fp32 run, if any, whose small error may be a ReLU or a router that fell the other way.
+def _excuse_kinks(steps: list[Evidence], judge_again: Callable[[float], dict[int, bool]]) -> None:
+    """Excuse the few steps of an fp32 run whose small error is a ReLU or a router that fell the other way.
 
-    Such a step is right if weights that differ by one rounding give the reference's gradient. Of two opposite changes,
-    one moves the kink back. In 16 bits there are so many kinks that the measured noise includes them.
+    Weights that differ by one rounding then give the reference's gradient, since one of two opposite changes moves the
+    kink back. The same weights give the same error again, which a race would not. In 16 bits there are so many kinks
+    that the measured noise includes them.
     """
     wrong = [step for step in steps if step.wrong]
     if not wrong or steps[0].noise.precision != "fp32" or 2 * len(wrong) > len(steps) + 1:
-        return []
+        return
     is_factor = (step.whole.error(step.whole.factor) < step.whole.error() / 4 for step in wrong)
     if any(is_factor) or any(step.data or step.whole.relative > _LARGEST_KINK for step in wrong):
-        return []
-    return [step.number for step in wrong]
+        return
+    left = {step.number for step in wrong}
+    for sign in (1, -1):
+        if left:
+            left -= {number for number, is_right in judge_again(sign * one_rounding("fp32")).items() if is_right}
+    if not left and judge_again(0.0) == {step.number: not step.wrong for step in steps}:
+        for step in wrong:
+            step.is_excused = True

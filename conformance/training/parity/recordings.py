@@ -4,9 +4,8 @@ import contextlib
 import hashlib
 import json
 import os
-import shutil
 import tempfile
-from collections.abc import Iterator
+from collections.abc import Container, Iterator
 from pathlib import Path
 from typing import Any
 
@@ -15,17 +14,16 @@ from conformance.training.parity.commands import Run
 from conformance.training.parity.noise import Changes, Noise
 from conformance.training.parity.reference import Reference
 from conformance.training.recorder import records, steps, store
-from conformance.training.recorder.plan import NOTICES
 
 FORMAT = 1
 INDEX = "recording.json"
 
 
 @contextlib.contextmanager
-def scratch_beside(folder: Path) -> Iterator[Path]:
+def scratch_for(folder: Path) -> Iterator[Path]:
     """Yield a temporary folder on the disk of ``folder``, which must be new or empty."""
     _require_free(folder)
-    parent = next(parent for parent in folder.resolve().parents if parent.exists())
+    parent = next(parent for parent in (folder.resolve(), *folder.resolve().parents) if parent.exists())
     with tempfile.TemporaryDirectory(prefix=".conformance-", dir=parent) as scratch:
         yield Path(scratch)
 
@@ -33,15 +31,15 @@ def scratch_beside(folder: Path) -> Iterator[Path]:
 def save(reference: Reference, folder: Path) -> None:
     """Turn the reference's temporary folder into a recording, and move it to ``folder``."""
     run = reference.run
-    shutil.rmtree(run.folder / NOTICES)
     for claim in (run.folder / records.FOLDER).glob("*.claim"):
         claim.unlink()
     content = {"command": run.command, "is_cut": run.is_cut, "noise": reference.noise, "steps": _checksums(run.folder)}
     content = json.loads(json.dumps(content, default=vars))
     (run.folder / INDEX).write_text(json.dumps({"format": FORMAT, "checksum": _checksum(content), **content}))
-    _require_free(folder)
-    folder.resolve().parent.mkdir(parents=True, exist_ok=True)
-    os.rename(run.folder, folder.resolve())
+    _require_free(folder, but=run.folder.parents)
+    folder.resolve().mkdir(parents=True, exist_ok=True)
+    for name in (store.FOLDER, records.FOLDER, INDEX):  # not the folder itself, which may be a mount point
+        os.rename(run.folder / name, folder / name)
 
 
 def load(folder: Path) -> Reference:
@@ -80,8 +78,8 @@ def _read(folder: Path, content: dict[str, Any]) -> Reference:
     return Reference(Run(content["command"], folder, taken, noise.outputs[0], content["is_cut"]), noise)
 
 
-def _require_free(folder: Path) -> None:
-    if folder.exists() and (not folder.is_dir() or any(folder.iterdir())):
+def _require_free(folder: Path, but: Container[Path] = ()) -> None:
+    if folder.exists() and (not folder.is_dir() or any(path not in but for path in folder.resolve().iterdir())):
         raise UsageError(f"{folder} was left alone, as it is not an empty folder: name a new one, or delete this one")
 
 

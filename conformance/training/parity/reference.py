@@ -3,12 +3,13 @@
 import math
 from dataclasses import dataclass, replace
 
-from conformance.training.parity import checks, commands, gaps, noise
+from conformance.training.parity import checks, commands, noise
 from conformance.training.parity.commands import Run, Runner
-from conformance.training.parity.locating import percent
+from conformance.training.parity.locating import module_of, percent
 from conformance.training.parity.noise import Changes, Noise
 from conformance.training.parity.request import Undecided
 from conformance.training.parity.rows import Rows
+from conformance.training.recorder import shards
 from conformance.training.recorder.plan import ROUNDOFFS, Plan, one_rounding
 
 _REPEATABLE_IN_FP32 = 1e-4  # a larger change than this is either randomness or an ill-conditioned model
@@ -22,7 +23,7 @@ class Reference:
 
 
 def record(runner: Runner, command: str, steps: int) -> Reference:
-    plan = Plan("", steps, tests_clip=steps > 1)
+    plan = Plan(steps, tests_clip=steps > 1)
     run = runner.run("reference", command, plan)
     if run.met_large_gradient and len(run.steps) < 2:
         # With one step, a clip that takes effect would hide a factor. And some scripts reject a large gradient.
@@ -36,7 +37,7 @@ def record(runner: Runner, command: str, steps: int) -> Reference:
 
 
 def following(reference: Run) -> Plan:
-    return Plan("", len(reference.steps), follow=str(reference.folder))
+    return Plan(len(reference.steps), follow=str(reference.folder))
 
 
 def require_steps(run: Run, who: str) -> None:
@@ -61,13 +62,13 @@ def _require_fit(run: Run) -> None:
         for name in step.parameters:
             gradient = step.tensor(name, "gradient")
             for copies in gradient.regions if gradient else ():
-                size = gaps.norm(gradient.values(copies[0]))  # type: ignore[union-attr]
+                size = shards.norm(gradient.values(copies[0]))  # type: ignore[union-attr]
                 has_gradient |= size > 0
                 if not math.isfinite(size):
                     raise Undecided(
                         f"the reference's gradient of {name} has a NaN or an infinity in step {step.number}"
                     )
-        if differing := checks.replicas_differ(run.steps, step.number):
+        if differing := checks.weights_disagree(run.steps, step.number):
             raise Undecided(
                 f"the reference's own ranks disagree in step {step.number}: {differing.message}\n"
                 "A shard must be a DTensor. To judge these ranks, make them the candidate, against one process"
@@ -83,7 +84,7 @@ def measure_noise(runner: Runner, who: str, run: Run, plan: Plan) -> Noise:
     """
     precision = max((step.coarsest_precision for step in run.steps), key=ROUNDOFFS.__getitem__)
     rounding = one_rounding(precision)
-    rounded = runner.run(f"{who}, on rounded weights", run.command, replace(plan, weight_rounding=rounding))
+    rounded = runner.run(f"{who}, measuring the tolerance", run.command, replace(plan, weight_rounding=rounding))
     of_weights, of_backward = _changes(rounded, run, who), None
     if max(of_weights.total, *of_weights.update.values()) > _REPEATABLE_IN_FP32 or precision != "fp32":
         is_narrow = precision != "fp32"
@@ -113,7 +114,7 @@ def _changes(repeat: Run, run: Run, who: str, is_rescaled: bool = False) -> Chan
 def _require_repeatable(changes: Changes, who: str, rounding: float) -> None:
     """Raise ``Undecided`` if a repeat on the same weights changed more than kernels that sum in any order would."""
     found = [
-        (change, rounding, f"the activation at {point.rsplit(' ', 2)[0] or 'the output'}")
+        (change, rounding, f"the activation at {module_of(point) or 'the output'}")
         for point, change in changes.forward.items()
     ]
     found += [(changes.total, 16 * rounding, "the gradient")]

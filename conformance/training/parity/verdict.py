@@ -5,12 +5,13 @@ from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, replace
 from functools import partial
 
+from conformance.core.wording import listing
 from conformance.engine.finding import Finding
 from conformance.report.model import CaseRun, Results
 from conformance.training.parity import checks, logged
 from conformance.training.parity.commands import Run
 from conformance.training.parity.evidence import Evidence
-from conformance.training.parity.locating import percent
+from conformance.training.parity.locating import how_wrong, percent
 from conformance.training.parity.noise import Noise
 from conformance.training.parity.request import Request, Undecided
 
@@ -23,6 +24,7 @@ class Comparison:
     candidate: Run
     count: int  # of the steps that were asked for and that the reference has
     noise: Noise
+    is_coarser: bool  # whether the candidate computes in a lower precision, so that the noise is its own
     steps: list[Evidence]
 
 
@@ -85,7 +87,7 @@ def _completes(comparison: Comparison) -> Finding:
     )
     finding = checks.completes(comparison.candidate, shortened)
     if finding.status == "failed" and not comparison.candidate.failure:
-        _refuse_false_blame(comparison)
+        _require_comparable(comparison)
     return finding
 
 
@@ -95,15 +97,15 @@ def _logged(comparison: Comparison, pattern: re.Pattern[str]) -> Finding:
         pattern, candidate.output, reference.output, comparison.noise, comparison.count < len(reference.steps)
     )
     if finding.status == "failed":
-        _refuse_false_blame(comparison)
+        _require_comparable(comparison)
     return finding
 
 
-def _refuse_false_blame(comparison: Comparison) -> None:
+def _require_comparable(comparison: Comparison) -> None:
     """Raise ``Undecided`` if the gradients differ for a reason that is no fault, from which all else may follow."""
     for step in comparison.steps:
         if step.wrong:
-            checks.refuse_false_blame(step)
+            checks.require_comparable(step)
 
 
 def _notes(comparison: Comparison) -> Iterator[str]:
@@ -111,20 +113,24 @@ def _notes(comparison: Comparison) -> Iterator[str]:
     runs = {"reference": comparison.reference, "candidate": comparison.candidate}
     for who, run in runs.items():
         yield f"the {who} is: {run.command}"
-    rates = {who: sorted({rate for step in run.steps for rate in step.dropout}) for who, run in runs.items()}
-    if rates["reference"] != rates["candidate"] and comparison.steps:
-        yield f"dropout was switched off in both, and its rates differ: {rates['reference']} and {rates['candidate']}"
-    elif rates["reference"]:
+    if any(step.dropout for run in runs.values() for step in run.steps):
         yield "dropout was switched off in both"
     probes = [(step.number, step.right.probe) for step in comparison.steps if step.right.probe != 1]
     if probes:
         scaled = " and ".join(
             f"{f'{probe:g}' if probe > 1 else f'1/{1 / probe:g}'} in step {number}" for number, probe in probes
         )
-        yield f"to test the clip, the loss's gradient was multiplied by {scaled}"
+        yield f"to test gradient clipping, the loss's gradient was multiplied by {scaled}"
     if comparison.steps and not any(probe > 1 for _, probe in probes):
-        yield "no step had a large gradient, so a clip may never have taken effect"
+        yield "no step had a large gradient, so gradient clipping may never have taken effect"
     if any(rank.has_scaler for run in runs.values() for step in run.steps for rank in step.ranks):
-        yield "a loss scaler with the default scale of 2^16 started from 2^12, so that both skip the same steps"
-    if comparison.noise.outputs[0] is comparison.candidate.output:
+        yield "a loss scaler whose scale is the default, 2^16, starts from 2^12 here, so that both skip the same steps"
+    for step in (step for step in comparison.steps if step.is_excused):
+        yield (
+            f"the gradient of step {step.number} {how_wrong(step.whole)}, but is right on weights that differ by one "
+            "rounding, as when a ReLU or a router falls the other way"
+        )
+    if comparison.steps and (frozen := comparison.steps[0].other_frozen_weights):
+        yield f"the candidate's own frozen weights differ, and were replaced by the reference's: {listing(frozen)}"
+    if comparison.is_coarser:
         yield f"the candidate computes in {comparison.noise.precision}, and is held only to that precision"

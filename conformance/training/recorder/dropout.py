@@ -21,9 +21,9 @@ def switch_off(seen: Callable[[float], None]) -> None:
     def without_dropout(original: Any) -> Any:
         def dropout(input: torch.Tensor, p: float = 0.5, training: bool = True, inplace: bool = False) -> torch.Tensor:
             note(p * training)
-            return input
+            return input.clone() if p and training and not inplace else input  # which the script may write to
 
-        return _standing_for(original, dropout)
+        return _in_place_of(original, dropout)
 
     attend: Any = F.scaled_dot_product_attention
 
@@ -36,7 +36,7 @@ def switch_off(seen: Callable[[float], None]) -> None:
 
     for name in _DROPOUTS:
         setattr(F, name, without_dropout(getattr(F, name)))
-    F.scaled_dot_product_attention = _standing_for(attend, attention)
+    F.scaled_dot_product_attention = _in_place_of(attend, attention)
 
 
 def switch_off_in(modules: Iterable[nn.Module]) -> set[float]:
@@ -51,7 +51,7 @@ def switch_off_in(modules: Iterable[nn.Module]) -> set[float]:
     return {float(rate) for rate in rates if rate}
 
 
-def _standing_for(original: Any, replacement: Any) -> Any:
+def _in_place_of(original: Any, replacement: Any) -> Any:
     functools.update_wrapper(replacement, original, assigned=("__doc__",))
     replacement.__prepare_scriptable__ = lambda: original  # which TorchScript compiles in its place
     return replacement

@@ -218,7 +218,8 @@ class Hooks:
             args = (_called_ahead(args[0]), *args[1:])
         with self._recording():
             stepping = self._session.before_optimizer(optimizer)
-        with self._paused(), optimizers.Watch() as watch:
+            watch = optimizers.Watch([tensor.grad for tensor, _ in stepping or () if tensor.grad is not None])
+        with self._paused(), watch:
             result = original(optimizer, *args, **kwargs)
         if stepping is not None:
             with self._recording():

@@ -43,7 +43,7 @@ class Lockstep:
         values = shards.local(tensor)
         return shards.placed(tensor, store.digest(values) if self.plan.weight_rounding else self.store.save(values))
 
-    def meet(self, model: Model, number: int) -> None:
+    def give_weights(self, model: Model, number: int) -> None:
         """Give the followed run's weights to a model that runs before step ``number`` begins, as in an evaluation."""
         for parameter in (parameter for parameter in model.parameters if parameter.names):
             self._replace(model, parameter, number, "initial" if number == 1 else "start")
@@ -66,7 +66,7 @@ class Lockstep:
         if source and not any(copy.pieces == [replace(found, ranks=copy.pieces[0].ranks)] for copy in source.copies):
             shards.assign(tensor, source)
             start = self.weights(tensor)
-        elif self.plan.follow is None and (number, kind) == (1, "start") and model.is_trained and _hides(tensor):
+        elif self.plan.follow is None and (number, kind) == (1, "start") and model.is_trained and _is_all_zero(tensor):
             values = shards.local(tensor)
             values.copy_(_OFF_ZERO * shards.noise(values.shape, f"{name} {found.region}"))
             start = self.weights(tensor)
@@ -102,7 +102,7 @@ class Lockstep:
             shards.assign(tensor.grad, source, scale)
         elif probe != 1:
             # Undo the probe. But a small gradient has not been clipped, so it grows no further than to a norm of 1.
-            norm = float(torch.linalg.vector_norm(shards.local(tensor.grad), dtype=torch.float32)) / scale
+            norm = shards.norm(shards.local(tensor.grad)) / scale
             piece.rescale = min(1 / probe, 2.0 ** max(0, -math.frexp(norm)[1]))
             tensor.grad.mul_(piece.rescale)
         if self.plan.weight_rounding and followed:
@@ -132,6 +132,6 @@ class Lockstep:
         return self.followed[number - 1].tensor(name, kind) if number <= len(self.followed) else None
 
 
-def _hides(tensor: Tensor) -> bool:
+def _is_all_zero(tensor: Tensor) -> bool:
     """Return whether a parameter is trained and all 0, as LoRA's B is at first, which makes other gradients 0."""
     return tensor.requires_grad and not shards.local(tensor).any()

@@ -1,6 +1,7 @@
 """What the recorder needs of an optimizer: where it uses the gradient, its settings, and what it does inside."""
 
 import inspect
+import math
 from collections.abc import Iterator
 from typing import Any
 
@@ -8,6 +9,7 @@ from torch import Tensor
 from torch.optim import Optimizer
 from torch.overrides import TorchFunctionMode
 
+from . import shards
 from .activations import tensors_in
 from .plan import ROUNDOFFS
 from .precision import NARROW
@@ -52,15 +54,30 @@ def _plain(value: Any) -> Any:
 
 
 class Watch(TorchFunctionMode):
-    """Notes what an optimizer's step does."""
+    """Notes what an optimizer's step does with these gradients."""
 
-    precision = "fp32"  # the coarsest of the tensors that it makes: Muon makes bf16 ones for fp32 weights
-    reduced = 0  # how many elements it reduces over ranks
+    def __init__(self, gradients: list[Tensor]) -> None:
+        super().__init__()
+        self.precision = "fp32"  # the coarsest of the tensors that it makes: Muon makes bf16 ones for fp32 weights
+        self._of_gradients = math.hypot(*map(_norm, gradients)) if shards.ranks() > 1 else 0.0
+        self._of_reduced = 0.0
+
+    @property
+    def has_averaged_gradients(self) -> bool:
+        """Whether what it reduced over ranks was the gradients, as their norm shows, and not weights or updates."""
+        sent = (self._of_reduced * divisor for divisor in (1, shards.ranks()))
+        return self._of_reduced > 0 and any(math.isclose(norm, self._of_gradients, rel_tol=0.01) for norm in sent)
 
     def __torch_function__(self, function: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
-        result = function(*args, **(kwargs or {}))
         if getattr(function, "__name__", "").startswith(("all_reduce", "reduce_scatter")):
-            self.reduced += max((tensor.numel() for tensor in tensors_in([args, kwargs])), default=0)
+            given = max(tensors_in([args, kwargs]), key=Tensor.numel, default=None)
+            if given is not None and given.is_floating_point() and given.numel() > 1:
+                self._of_reduced = math.hypot(self._of_reduced, _norm(given))
+        result = function(*args, **(kwargs or {}))
         if isinstance(result, Tensor) and result.dtype in NARROW:
             self.precision = max(self.precision, NARROW[result.dtype], key=ROUNDOFFS.__getitem__)
         return result
+
+
+def _norm(tensor: Tensor) -> float:
+    return shards.norm(shards.local(tensor))

@@ -2,7 +2,7 @@
 
 import json
 import os
-import threading
+import time
 from dataclasses import dataclass
 from pathlib import Path
 from typing import NoReturn
@@ -14,6 +14,7 @@ REJECTS_LARGE = "rejects-large"  # it keeps throwing that gradient away
 ENOUGH = "enough"  # it has reached a step beyond the last
 REFUSED = "refused"  # it cannot be recorded
 
+SAME_NAMES = "Both must keep the same names, also in a pipeline's stages, and each shard must be a DTensor"
 ROUNDOFFS = {"fp32": 2.0**-24, "tf32": 2.0**-11, "fp16": 2.0**-11, "bf16": 2.0**-8}
 
 
@@ -21,8 +22,8 @@ ROUNDOFFS = {"fp32": 2.0**-24, "tf32": 2.0**-11, "fp16": 2.0**-11, "bf16": 2.0**
 class Plan:
     """One run of a command."""
 
-    folder: str  # where to write the steps
-    steps: int  # how many
+    steps: int  # how many to record
+    folder: str = ""  # where to write them, which the runner fills in
     follow: str | None = None  # the folder of the run whose weights and gradients this one is given
     tests_clip: bool = True  # whether the first step's gradient is made large, so that a clip takes effect
     weight_rounding: float = 0.0  # change each weight by up to this fraction; the sign picks one of two opposite ways
@@ -49,8 +50,9 @@ def notify(plan: Plan, kind: str, text: str = "", ranks: int = 1) -> None:
 def stop(plan: Plan, kind: str, text: str = "", ranks: int = 1) -> NoReturn:
     """Leave a notice, and wait for the runner to end this process. To exit would look like a crash to other ranks."""
     notify(plan, kind, text, ranks)
-    while True:
-        threading.Event().wait()
+    while os.path.isdir(plan.folder):
+        time.sleep(1)
+    os._exit(1)  # the runner has gone, and could not end it
 
 
 def write_whole(path: Path, *parts: bytes | memoryview) -> None:

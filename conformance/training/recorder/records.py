@@ -75,6 +75,7 @@ class RankRecord:
     probe: float = 1.0  # what the loss's gradient is multiplied by in this step
     is_probed: bool = False  # whether that happened on this rank
     has_scaler: bool = False
+    has_compiled_code: bool = False
     overflows: int = 0  # the attempts at this step that a loss scaler skipped
     precisions: dict[str, int] = field(default_factory=dict)  # how many calls of modules ran in each
     dropout: list[float] = field(default_factory=list)  # the rates that were switched off

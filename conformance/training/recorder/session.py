@@ -18,7 +18,7 @@ from .forwards import Forwards
 from .leftovers import Leftovers
 from .lockstep import Lockstep
 from .models import Model, Models, Parameter
-from .plan import ENOUGH, LARGE, REJECTS_LARGE, Plan, Refusal, notify, stop
+from .plan import ENOUGH, LARGE, REJECTS_LARGE, SAME_NAMES, Plan, Refusal, notify, stop
 from .records import ParameterRecord, RankRecord
 
 # A clip that takes effect hides a constant factor, and one that does not hides a wrong norm. So the loss's gradient is
@@ -63,7 +63,7 @@ class Session:
                 self._enrol(step, self.models.survey(afresh=not self._is_settled))
         elif is_new:
             for model in self.models.survey(afresh=not self._is_settled):
-                self.lockstep.meet(model, step.record.number + 1 if step else self._first)
+                self.lockstep.give_weights(model, step.record.number + 1 if step else self._first)
         forwards = step.forwards if step and not step.optimizer_steps else Forwards()
         forwards.entering_outermost(caller, batch, trains)
         return forwards
@@ -206,11 +206,10 @@ class Session:
     def after_optimizer(self, stepping: list[tuple[Tensor, ParameterRecord]], watch: optimizers.Watch) -> None:
         assert self.step
         step = self.step
-        gradients = [(tensor, record.pieces["gradient"]) for tensor, record in stepping]
-        if watch.reduced >= sum(tensor.numel() for tensor, piece in gradients if piece.digest) > 0:
-            for _, piece in gradients:  # the optimizer averages the ranks' gradients itself
-                piece.ranks, piece.weight = list(range(step.record.ranks)), piece.weight / step.record.ranks
         for tensor, record in stepping:
+            if watch.has_averaged_gradients:
+                piece = record.pieces["gradient"]
+                piece.ranks, piece.weight = list(range(step.record.ranks)), piece.weight / step.record.ranks
             record.settings = (record.settings or {}) | {"precision": watch.precision}
             self.lockstep.stepped(tensor, record, step.record.number)
         if not step.optimizer_steps:
@@ -223,6 +222,7 @@ class Session:
         """Fill in the record when the step's first optimizer has stepped, and claim its file."""
         record, forwards = step.record, step.forwards
         record.precisions, record.random_in = dict(forwards.precisions), sorted(forwards.random_in)
+        record.has_compiled_code = forwards.has_compiled_code
         record.passes = [one.save(self.lockstep.store) for one in forwards.passes if one.is_trained_on]
         record.parameters = [parameter for _, parameter in step.enrolled.values()]
         for model in self.models.found:
@@ -244,7 +244,7 @@ class Session:
             return f"it trains a {type(tensor).__name__} of {tensor.dtype}, whose values cannot be recorded"
         return (
             f"it trains {path}, of shape {list(tensor.shape)}, and the reference has no parameter of that name and "
-            "shape. Both must keep the same names, and a shard must be a DTensor, not a plain tensor or a flat buffer"
+            f"shape. {SAME_NAMES}"
         )
 
     # The end of a step

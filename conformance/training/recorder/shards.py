@@ -45,6 +45,10 @@ def local(tensor: Any) -> Tensor:
     return tensor.to_dense() if tensor.is_sparse else tensor.data
 
 
+def norm(values: Tensor) -> float:
+    return float(torch.linalg.vector_norm(values, dtype=torch.promote_types(values.dtype, torch.float32)))
+
+
 def placed(tensor: Any, digest: str | None) -> Piece:
     """Describe this rank's part of ``tensor``, whose values have the given digest."""
     if not is_dtensor(tensor):

@@ -55,6 +55,10 @@ class Sharded:
         return {copy.content for copy in self.copies}
 
     @property
+    def dtype(self) -> torch.dtype:
+        return self.values(self.copies[0]).dtype
+
+    @property
     def is_whole(self) -> bool:
         return sum(math.prod(shape_of(copies[0].region)) for copies in self.regions) >= math.prod(self.shape)
 

@@ -220,23 +220,28 @@ class SyncsInASubclass(SyncsInAHook):
 
 
 class OwnOptimizer(Script):
-    """On several ranks, its optimizer averages the gradients as it goes."""
+    """On several ranks, its optimizer averages the gradients as it goes, or as a fault, the weights that it made."""
+
+    averages = "gradients"
 
     def wrap(self, model):
         return ByHand.wrap(self, model) if self.ranks > 1 else model
 
     def make_optimizers(self, parameters):
+        averages = self.averages if self.ranks > 1 else None
         script = self
 
-        class Plain(torch.optim.Optimizer):
+        class Signed(torch.optim.Optimizer):
             @torch.no_grad()
             def step(self):
                 for each in parameters:
-                    if script.ranks > 1:
+                    if averages == "gradients":
                         script.average([each])
-                    each -= self.param_groups[0]["lr"] * each.grad
+                    each -= self.param_groups[0]["lr"] * each.grad.sign()
+                    if averages == "weights":
+                        dist.all_reduce(each.div_(script.ranks))
 
-        return [Plain(parameters, {"lr": 0.1})]
+        return [Signed(parameters, {"lr": 0.1})]
 
     def clip(self):
         pass

@@ -1,16 +1,9 @@
-"""Scripts that train another model than ``Script``, or that cannot be compared with it.
+"""Scripts that train another model than ``Script``.
 
 ``FAULTS`` has the check that each fault must fail, with words of its message.
 """
 
-import os
-import random
-import subprocess
-import time
-
 import torch
-import torch.distributed as dist
-import torch.nn.functional as F
 from torch import nn
 
 from tests.corpus.runs import correct
@@ -129,11 +122,25 @@ class NotFinite(Script):
         return super().loss(ids, labels, count * 0)
 
 
-@fails("gradient", "look for an eval() with no train() after it", "dropout=0.1")
+@fails("gradient", "dropout is off, and the reference's [0.1]", "dropout=0.1")
 class StaysInEvalMode(Script):
     def backward(self, step):
         self.model.train(step < 2)
         super().backward(step)
+
+
+@fails("gradient", "dropout is off, and the reference's [0.1]", "dropout=0.1")
+class NeverInTrainMode(Script):
+    def backward(self, step):
+        self.model.eval()
+        super().backward(step)
+
+
+@fails("gradient", "Only the gradient of gate", "dtype=bf16 gate=1e-5")
+class TinyGradientLost(Script):
+    def wrap(self, model):
+        model.gate.register_hook(torch.zeros_like)
+        return model
 
 
 @fails("gradient", "first differs at the output of layers.1.mlp.2")
@@ -176,6 +183,12 @@ class ScheduleStepsTwice(Script):
 class DefaultWeightDecay(Script):
     def make_optimizers(self, parameters):
         return [torch.optim.AdamW(parameters, lr=1e-2)]
+
+
+@fails("update", "its weight_decay of embedding.weight is 0 where the reference's is 0.1", "rate=1e-6")
+class NoWeightDecayAtALowRate(Script):
+    def make_optimizers(self, parameters):
+        return [torch.optim.AdamW(parameters, lr=self.rate, weight_decay=0)]
 
 
 @fails("update", "given the same gradient, the update of", "muon=1")
@@ -307,85 +320,3 @@ class Planted(Script):
 class PlantedInAPipeline(correct.Pipeline):
     def wrap(self, model):
         return super().wrap(Planted.wrap(self, model))
-
-
-# What cannot be judged
-
-
-class OtherData(Script):
-    def batch(self, step):
-        return super().batch(step + 100 * (step >= 2))
-
-
-class UnseededData(Script):
-    def batch(self, step):
-        self.offset = getattr(self, "offset", random.randrange(10**9))
-        return super().batch(step + self.offset)
-
-
-class UnseededLoss(Script):
-    def loss(self, ids, labels, count):
-        return super().loss(ids, labels, count * random.uniform(0.5, 2))
-
-
-class SeededNoise(Script):
-    def wrap(self, model):
-        torch.manual_seed(0)
-        model.embedding.register_forward_hook(lambda module, inputs, output: output + 0.1 * torch.randn_like(output))
-        return model
-
-
-class Chaotic(Script):
-    def wrap(self, model):
-        model.norm.register_forward_hook(lambda module, inputs, output: torch.sin(1e6 * output))
-        return model
-
-
-class NoStep(Script):
-    def update(self):
-        pass
-
-
-class OtherWidth(Script):
-    def build(self):
-        model = super().build()
-        model.layers["1"].mlp = nn.Sequential(nn.Linear(16, 12), nn.GELU(), nn.Linear(12, 16))
-        return model
-
-
-class OneLayerLess(Script):
-    layers = 1
-
-
-class Hangs(correct.DDP):
-    """It writes down the ids of its processes, one of which has left their session, and then hangs."""
-
-    def backward(self, step):
-        if step == 1:
-            stray = subprocess.Popen(["sleep", "1000"], start_new_session=True)
-            with open(self.pids, "a") as file:
-                print(os.getpid(), stray.pid, file=file)
-            dist.barrier() if self.rank else time.sleep(1000)
-        super().backward(step)
-
-
-class Kink(Script):
-    """A ReLU whose input is 0 but for rounding, in one step. ``side`` says where a kernel's rounding puts it."""
-
-    side = 1
-
-    def build(self):
-        torch.manual_seed(0)
-        return super().build()
-
-    def backward(self, step):
-        self.step = step
-        super().backward(step)
-
-    def loss(self, ids, labels, count):
-        loss, weight = super().loss(ids, labels, count), self.model.head.weight[0].double().sum()
-        if not torch.is_grad_enabled() or self.step != 3:
-            return loss
-        if not os.path.exists(self.kink):
-            torch.save(weight.detach(), self.kink)
-        return loss + 0.001 * F.relu(weight - torch.load(self.kink) + (2 * self.side - 1) * 1e-12).float()

@@ -65,7 +65,8 @@ class Script:
     """Its weights are not seeded. Its rows are padded, and have prompts of different lengths."""
 
     rank, ranks, has_group, device, micro_batches = 0, 1, False, "cpu", 1
-    steps, layers, dropout, max_norm = 7, 2, 0.0, 0.1
+    steps, layers, dropout, max_norm, rate = 7, 2, 0.0, 0.1, 1e-2
+    gate = 0  # if not 0, the factor of one more parameter, whose gradient is then that small
     dtype, weights = "fp32", "fp32"  # of autocast, and of the parameters
     tied = lora = False
     muon = 0  # if not 0, a factor of the rate at which Muon steps the matrices
@@ -76,6 +77,9 @@ class Script:
         if self.tied:
             model.head.weight = model.embedding.weight
             nn.init.normal_(model.head.weight, std=0.2)
+        if self.gate:
+            model.gate = nn.Parameter(torch.ones(WIDTH))
+            model.norm.register_forward_hook(lambda module, inputs, output: output * (1 + self.gate * model.gate))
         if self.lora:
             for layer in model.requires_grad_(False).layers.values():
                 layer.attention.v = LoRA(layer.attention.v)
@@ -86,7 +90,7 @@ class Script:
 
     def make_optimizers(self, parameters):
         if not self.muon:
-            return [torch.optim.AdamW(parameters, lr=1e-2, weight_decay=0.1)]
+            return [torch.optim.AdamW(parameters, lr=self.rate, weight_decay=0.1)]
         matrices, others = ([each for each in parameters if (each.ndim == 2) == kind] for kind in (True, False))
         return [torch.optim.Muon(matrices, lr=self.muon / 50), torch.optim.AdamW(others, lr=1e-2)]
 

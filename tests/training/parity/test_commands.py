@@ -39,7 +39,7 @@ def test_the_readmes_example_gives_the_verdict_that_it_shows(command):
     assert code == 1, output
     for expected in shown.splitlines():  # the weights are not seeded, so the sizes of errors vary
         assert expected in output or "x the tolerance" in expected, output
-    assert "reference, on rounded weights: step 5\ncandidate: starting\n" in output
+    assert "reference, measuring the tolerance: step 5\ncandidate: starting\n" in output
     assert output.index("$XENT_RUN_DIR") < output.index("reference: starting")
 
 
@@ -80,6 +80,11 @@ def test_an_ended_recording_leaves_no_process_and_no_file(how, tmp_path):
         runner.send_signal(how)
     assert runner.returncode != 0
     wait_until(lambda: not alive(pids) and not list(home.iterdir()))
+
+
+def test_a_pipe_does_not_hide_a_crash_after_the_last_step(scripts):
+    crashes = f"({scripts.command('Script steps=2')}; exit 1) | cat"
+    assert failures(conformance.parity(scripts.recording("Script steps=2"), crashes), "completes")
 
 
 def test_each_run_gets_a_new_empty_folder(scripts, tmp_path):

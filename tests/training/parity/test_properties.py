@@ -2,11 +2,12 @@
 
 import itertools
 import random
+import re
 
 import pytest
 import torch
 
-from conformance.training.parity import gaps
+from conformance.training.parity import gaps, logged, noise
 from conformance.training.recorder import names, store
 from conformance.training.recorder.records import Piece
 from conformance.training.recorder.steps import Copy, Sharded
@@ -64,8 +65,8 @@ def test_a_digest_tells_a_large_tensor_from_its_near_copies(dtype):
 @pytest.mark.parametrize("seed", range(5))
 def test_a_gap_gives_the_error_from_any_multiple(seed):
     generator = torch.Generator().manual_seed(seed)
-    right, noise = torch.randn(2, 70_000 + seed, dtype=torch.float64, generator=generator)
-    got = 0.5 * right + 10.0**-seed * noise
+    right, error = torch.randn(2, 70_000 + seed, dtype=torch.float64, generator=generator)
+    got = 0.5 * right + 10.0**-seed * error
     gap = gaps.between(got, right)
     assert gap.factor == pytest.approx(0.5, abs=0.02 * 10.0**-seed)
     for factor in (0, 0.5, 1):
@@ -78,3 +79,24 @@ def test_a_stage_is_matched_under_any_prefix(ours, theirs):
     stage = {names.plain(f"module.{ours}layers.{index}._orig_mod.weight"): [4, 4] for index in (1, 2)}
     renaming = names.best_renaming(stage, whole)
     assert list(map(renaming, stage)) == [f"{theirs}layers.{index}.weight" for index in (1, 2)]
+
+
+def agree(ours, theirs):
+    exact = noise.Noise("fp32", noise.Changes(), None, [theirs, theirs])
+    return logged.logged(re.compile(r"(\S+)"), ours, theirs, exact, is_shorter=False).status == "passed"
+
+
+@pytest.mark.parametrize("seed", range(5))
+def test_numbers_agree_in_any_two_formats(seed):
+    rng = random.Random(seed)
+    numbers = [rng.uniform(-1, 1) * 10 ** rng.randint(-4, 4) for _ in range(6)] + [0.0, 0.5]
+    formats = ["{:.2f}".format, "{:.4g}".format, "{:.3e}".format, str, lambda number: str(round(number, 4))]
+    for first, second in itertools.product(formats, repeat=2):
+        assert agree(" ".join(first(number * (1 + 2e-7)) for number in numbers), " ".join(map(second, numbers)))
+
+
+@pytest.mark.parametrize(
+    ("ours", "theirs"), [("0", "0.87"), ("0.5 0.25", "0.54 0.25"), ("2.302", "2.304"), ("nan", "1"), ("inf 1", "1 1")]
+)
+def test_a_short_number_hides_no_difference(ours, theirs):
+    assert not agree(ours, theirs)

@@ -39,6 +39,8 @@ def test_a_correct_script_passes(name, options, scripts):
         ("OwnOptimizer", "OwnOptimizer ranks=2"),
         ("WithCritic", "WithCritic ranks=2"),
         ("SkipsSpikes", "SkipsSpikes micro_batches=2"),
+        ("WritesAfterDropout", "WritesAfterDropout"),
+        ("Script dtype=bf16 gate=1e-5", "DDP dtype=bf16 gate=1e-5"),
         ("FSDP", "TensorParallel"),
         ("Script ", "Script stop=2 && Script"),
         ("Script steps=1", "DDP steps=1"),
@@ -147,13 +149,38 @@ def test_dropout_is_switched_off_and_the_report_says_so(scripts):
 
 
 @pytest.mark.slow
-def test_a_relu_that_rounding_tips_the_other_way_is_no_fault(scripts, tmp_path, capsys):
+def test_a_relu_that_rounding_tips_the_other_way_is_no_fault(scripts, tmp_path):
     """On one side the reference's own repeat tips it too. On the other, a repeat of the candidate must tip it back."""
+    notes = []
     for side in (0, 1):
         script = f"Kink kink={tmp_path / str(side)}"
         report = scripts.compare(f"{script} side={side}", f"{script} side={1 - side}")
         assert report.ok, str(report)
-    assert "candidate, on rounded weights" in capsys.readouterr().err
+        notes += report.notes
+    assert any("the gradient of step 4 is off by" in note for note in notes)
+
+
+@pytest.mark.slow
+def test_a_fault_that_a_repeat_does_not_have_is_not_taken_for_rounding(scripts, tmp_path):
+    report = scripts.compare("Script ", f"Race lost={tmp_path / 'lost'}")
+    assert [result.case for result in report.failures] == ["step 4"]
+
+
+@pytest.mark.slow
+def test_an_optimizer_that_averages_weights_is_not_taken_to_average_gradients(scripts):
+    assert failures(scripts.compare("OwnOptimizer", "OwnOptimizer ranks=2 averages=weights"), "gradient")
+
+
+@pytest.mark.slow
+def test_a_gradient_that_does_not_scale_with_the_loss_is_not_blamed(scripts):
+    report = scripts.compare("Penalty", "Penalty by_hand=True")
+    assert report.exit_code == 2, str(report)
+    assert "not proportional" in report.problems[0]
+
+
+@pytest.mark.slow
+def test_frozen_weights_that_were_replaced_are_named(scripts):
+    assert any("frozen weights differ" in note for note in scripts.judge("Script", "lora=True").notes)
 
 
 @pytest.mark.parametrize(
