@@ -78,8 +78,8 @@ def _only_parameters(evidence: Evidence) -> Place:
     """Describe wrong gradients of parameters, where those of all activations are right."""
     factors = [row.gap.factor for row in evidence.trace.weights if row.gap.rr]
     if factors and max(factors) - min(factors) > 2 * evidence.tolerance.factor * max(map(abs, factors)):
-        return Place("backward is right too, but the rows do not count in the loss as in the reference", None, "loss")
-    text, wrong = "backward is right too, up to a factor", _in_order(evidence, evidence.wrong)
+        return Place("the rows do not count in the loss as they do in the reference", None, "loss")
+    text, wrong = "so are the activations' gradients, up to a factor", _in_order(evidence, evidence.wrong)
     shared = _common(*map(owner_of, wrong))
     is_one_module = bool(shared) and shared in {*_called(evidence), *map(owner_of, wrong)}
     telling = [name for name, gap in evidence.gradients.items() if gap.worst.size > evidence.allowed[name]]

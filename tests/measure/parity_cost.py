@@ -1,6 +1,6 @@
 """Print what `conformance parity` costs, on transformers' ``Trainer``; exit 1 if a figure falls short.
 
-python -m tests.measure.parity
+python -m tests.measure.parity_cost
 
 It downloads distilgpt2, and needs about 15 GB of temporary disk. Run it on an idle machine.
 """
