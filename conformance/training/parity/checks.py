@@ -73,11 +73,12 @@ def update(evidence: Evidence) -> Finding:
                     f"the update of {name} {how_wrong(noisy.change)}, but one rounding of its gradient can do as "
                     "much, so it cannot be judged"
                 )
-        return Finding("passed", share=max(shares.values(), default=0.0))
+        return _buffers_differ(evidence) or Finding("passed", share=max(shares.values(), default=0.0))
     name = max(wrong, key=lambda name: evidence.updates[name].excess)
     gap = evidence.updates[name].change
+    given = "given the same gradient" if evidence.right.settings(name) else "though no optimizer steps it"
     message = (
-        f"given the same gradient, the update of {name} on rank {gap.rank} {how_wrong(gap)}\n"
+        f"{given}, the update of {name} on rank {gap.rank} {how_wrong(gap)}\n"
         f"{len(wrong)} of {len(shares)} parameters are wrong: {listing(wrong)}"
     )
     module = locating.owner_of(name) or None if len(wrong) < len(shares) else None
@@ -170,6 +171,12 @@ def _caveats(evidence: Evidence) -> list[str]:
 def _dropout_differs(evidence: Evidence) -> Finding | None:
     """Fail if one run lacks a rate of dropout that the other has. Compiled code may hide a rate, but not lose one."""
     got, right, first = evidence.got, evidence.right, evidence.run[0]
+    if any(rank.redraws_dropout for rank in got.ranks) and not any(rank.redraws_dropout for rank in right.ranks):
+        message = (
+            "the gradient is right with dropout switched off. With it on, the candidate's backward would run the "
+            "forward again with other masks, since it does not restore the random state: see preserve_rng_state"
+        )
+        return failed("dropout is drawn again in the backward", message)
     for step, other, at_first in ((got, right, first.got), (right, got, first.right)):
         is_compiled = any(rank.has_compiled_code for rank in step.ranks)
         if any(rate in at_first.dropout or not is_compiled for rate in other.dropout if rate not in step.dropout):
@@ -180,6 +187,16 @@ def _dropout_differs(evidence: Evidence) -> Finding | None:
             )
             return failed("dropout differs", message)
     return None
+
+
+def _buffers_differ(evidence: Evidence) -> Finding | None:
+    """Fail if a buffer, such as a running mean, differs though the gradients have been right so far."""
+    found = gaps.of_buffers(evidence.got, evidence.right)
+    wrong = [name for name, gap in found.items() if gap.relative > evidence.tolerance.buffer(name)]
+    if not wrong or any(step.wrong for step in evidence.run[: evidence.number]):
+        return None
+    message = f"the buffer {wrong[0]} {how_wrong(found[wrong[0]])}\n{len(wrong)} buffer(s) are wrong: {listing(wrong)}"
+    return replace(failed("a buffer differs", message, kind="value"), module=locating.owner_of(wrong[0]) or None)
 
 
 def _explained(finding: Finding, cause: Explanation | None) -> Finding:

@@ -126,6 +126,18 @@ def of_update(got: Sharded, right: Sharded, start: Sharded, precision: str) -> U
     return UpdateGap(change, math.sqrt(excess), max(0.0, abs(change.factor - 1) - of_change) if excess else 0.0)
 
 
+def of_buffers(got: Step, right: Step) -> dict[str, Gap]:
+    """Compare the buffers that both runs have in one shape, each on the first rank that has it."""
+    ours, theirs = (
+        {name: digest for rank in step.ranks[::-1] for name, digest in rank.buffers.items()} for step in (got, right)
+    )
+    unequal = (name for name in theirs if ours.get(name, theirs[name]) != theirs[name])
+    pairs = ((name, got.store.load(ours[name]), right.store.load(theirs[name])) for name in unequal)
+    return {
+        name: between(own, other) for name, own, other in pairs if own.shape == other.shape and other.isfinite().all()
+    }
+
+
 def differ(got: Sharded, right: Sharded) -> bool:
     """Return whether two tensors differ by more than a cast to 16 bits would make them."""
     unequal = (copy for copy in _distinct(got.copies) if copy.content not in right.contents)

@@ -6,13 +6,14 @@ change that a repeat made in that gradient in any step, as a fraction of that st
     fp32:               8 e G + 128 u g + 4 u G
     TF32, fp16, bf16:   3 e G +   4 u g + u G / 32
 
-The last term is for a gradient that is 0 but for cancellation, such as that of an attention key's bias. For any
-other it is at most ``g / 5``. ``e`` counts more for a parameter of few elements, since it is then a rough estimate.
+The last term is for cancellation. It is at most ``g / 5`` if the repeat kept a quarter of that gradient's bits.
+Otherwise the gradient is nothing but noise, as for a bias before a BatchNorm, and the change of all gradients together
+is added. ``e`` counts more for a parameter of few elements, since it is then a rough estimate.
 """
 
 import math
 from collections.abc import Callable, Iterable
-from dataclasses import dataclass, field
+from dataclasses import asdict, dataclass, field, replace
 
 from conformance.training.parity import gaps, traces
 from conformance.training.parity.commands import Run
@@ -33,6 +34,7 @@ class Changes:
     gradient: dict[str, float] = field(default_factory=dict)  # by parameter, relative to all gradients together
     update: dict[str, float] = field(default_factory=dict)  # by parameter
     update_factor: dict[str, float] = field(default_factory=dict)  # of each update's scale
+    buffer: dict[str, float] = field(default_factory=dict)
     forward: dict[str, float] = field(default_factory=dict)  # by point
     backward: dict[str, float] = field(default_factory=dict)
 
@@ -54,6 +56,7 @@ def measure(repeat: Run, run: Run, is_rescaled: bool = False) -> Changes:
                 update = gaps.of_update(ours, theirs, start, right.optimizer_precision(name))
                 _raise_to(changes.update, [(name, gaps.ratio(update.excess, update.change.size))])
                 _raise_to(changes.update_factor, [(name, abs(update.change.factor - 1))])
+        _raise_to(changes.buffer, ((name, gap.relative) for name, gap in gaps.of_buffers(got, right).items()))
         trace = traces.compare(got, right, rows)
         _raise_to(changes.forward, ((point, gap.relative) for point, gap in trace.forward.items()))
         _raise_to(changes.backward, ((point, gap.relative) for point, gap in trace.backward.items()))
@@ -77,6 +80,16 @@ class Noise:
     @property
     def roundoff(self) -> float:
         return ROUNDOFFS[self.precision]
+
+    def with_at_least(self, other: "Noise") -> "Noise":
+        """Return this noise, raised to the other's wherever that is larger."""
+        ours, theirs = asdict(self.of_weights), asdict(other.of_weights)
+        for key, value in theirs.items():
+            if isinstance(value, dict):
+                _raise_to(ours[key], value.items())
+            else:
+                _raise_to(ours, [(key, value)])
+        return replace(self, of_weights=Changes(**ours))
 
     def allowed(self, change: float, size: float = 1.0) -> float:
         """Return the tolerance for a value of this ``size`` that rounding moves by ``change``."""
@@ -106,8 +119,10 @@ class Tolerance:
         """Return the norm that the error of a gradient of norm ``size`` may have, where all have the norm ``whole``."""
         change = self._change(lambda changes: changes.gradient.get(name, 0.0)) * (1 + 2 / math.sqrt(elements or 1))
         of_cancelling = self.noise.allowed(0.0, whole / (32 if self.noise.precision == "fp32" else 128))
-        if 8 * self.noise.of_weights.gradient.get(name, 0.0) * whole < size:  # small, but more than noise
+        if size * self.noise.roundoff**0.25 > self.noise.of_weights.gradient.get(name, 0.0) * whole:
             of_cancelling = min(of_cancelling, LOOSEST * size)
+        else:
+            of_cancelling += self.noise.of_weights.total * whole
         return self.noise.allowed(change * whole, size) + of_cancelling
 
     @property
@@ -125,6 +140,10 @@ class Tolerance:
         changes = self.noise.of_weights
         of_values = gaps.ratio(gap.excess, gap.change.size) / (4 * changes.update.get(name, 0.0) + 1e-5)
         return max(of_values, gap.excess_factor / (4 * changes.update_factor.get(name, 0.0) + 1e-3))
+
+    def buffer(self, name: str) -> float:
+        """Return a buffer's tolerance, as a fraction of its norm. Its errors add up, as it is not kept in lockstep."""
+        return self.noise.allowed(self.noise.of_weights.buffer.get(name, 0.0)) + 1e-3
 
     def forward(self, point: str) -> float:
         return self.noise.allowed(self.noise.of_weights.forward.get(point, 0.0), 0.25)

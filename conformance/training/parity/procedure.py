@@ -3,10 +3,12 @@
 1. The reference runs, and is recorded.
 2. It runs again in lockstep with that recording, on rounded weights, which gives the tolerance.
 3. The candidate runs in lockstep with the recording, and each of its steps is judged.
+4. If its errors may come from its own rounding, it runs again to show that.
 """
 
 import contextlib
 import os
+import statistics
 import tempfile
 from collections import Counter
 from collections.abc import Callable, Iterator
@@ -29,7 +31,7 @@ from conformance.training.parity.request import DEFAULT_STEPS, Request, Undecide
 from conformance.training.parity.rows import Rows
 from conformance.training.recorder.plan import ROUNDOFFS, SAME_NAMES, Plan, one_rounding
 
-_LARGEST_KINK = 0.2  # of the gradient's norm
+_LARGEST_KINK, _NOISIEST_KERNEL = 0.2, 1e-3  # of the gradient's norm
 
 
 @contextlib.contextmanager
@@ -97,14 +99,14 @@ def _judge(runner: Runner, right: Reference, command: str, request: Request, rep
     count = min(len(right.run.steps), request.steps or len(right.run.steps))
     plan = replace(reference.following(right.run), steps=count)
     candidate = runner.run("candidate", command, plan)
-    noise = right.noise
     if not candidate.failure:
         reference.require_steps(candidate, "candidate")
-        if ROUNDOFFS[_main_precision(candidate)] > noise.roundoff:
-            noise = reference.measure_noise(runner, "candidate", candidate, plan)
-    steps = _evidence(right.run, candidate, noise)
+    noise, steps = right.noise, _evidence(right.run, candidate, right.noise)
     _require_parameters(steps)
     if not candidate.failure:
+        if ROUNDOFFS[_main_precision(candidate)] > noise.roundoff or _may_be_noisier(steps):
+            noise = reference.measure_noise(runner, "candidate", candidate, plan).with_at_least(noise)
+            steps = _evidence(right.run, candidate, noise)
         _excuse_kinks(steps, partial(_judge_again, runner, right.run, command, plan, noise))
     comparison = verdict.Comparison(right.run, candidate, count, noise, noise is not right.noise, steps)
     verdict.fill(report, comparison, request, replay)
@@ -147,6 +149,12 @@ def _require_parameters(steps: list[Evidence]) -> None:
                 f"the reference trains {listing(lacking)}, and the candidate has no parameter of that name and shape. "
                 + SAME_NAMES
             )
+
+
+def _may_be_noisier(steps: list[Evidence]) -> bool:
+    """Return whether an fp32 run's errors are so small that they may come from kernels that sum in another order."""
+    errors = [step.whole.relative for step in steps if step.wrong]
+    return bool(errors) and steps[0].noise.precision == "fp32" and statistics.median_low(errors) <= _NOISIEST_KERNEL
 
 
 def _excuse_kinks(steps: list[Evidence], judge_again: Callable[[float], dict[int, bool]]) -> None:

@@ -14,7 +14,7 @@ DEFAULT_STEPS = 5
 DEFAULT_TIMEOUT = 600.0
 ALTERED_WEIGHTS = (
     "The commands run on altered weights and gradients, so any checkpoint that they write is unfit for use. "
-    "Have them write to $XENT_RUN_DIR, a new folder for each run."
+    "Have them write to $XENT_RUN_DIR, a new folder for each run, and put them in single quotes."
 )
 
 

@@ -13,7 +13,8 @@ from conformance.training.recorder.records import PassRecord
 from conformance.training.recorder.steps import Step
 
 SAME_DATA = (
-    "Give both the same global batch at each step: seed the shuffling, and have each rank take its part of that batch"
+    "Give both the same global batch at each step: in one order, prepared alike, and with each rank taking its part. "
+    "A distributed sampler shuffles in its own way unless it has shuffle=False"
 )
 
 

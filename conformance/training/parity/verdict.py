@@ -24,7 +24,7 @@ class Comparison:
     candidate: Run
     count: int  # of the steps that were asked for and that the reference has
     noise: Noise
-    is_coarser: bool  # whether the candidate computes in a lower precision, so that the noise is its own
+    has_own_noise: bool  # whether the noise was measured on the candidate too
     steps: list[Evidence]
 
 
@@ -132,5 +132,5 @@ def _notes(comparison: Comparison) -> Iterator[str]:
         )
     if comparison.steps and (frozen := comparison.steps[0].other_frozen_weights):
         yield f"the candidate's own frozen weights differ, and were replaced by the reference's: {listing(frozen)}"
-    if comparison.is_coarser:
-        yield f"the candidate computes in {comparison.noise.precision}, and is held only to that precision"
+    if comparison.has_own_noise:
+        yield f"the tolerance includes the noise of the candidate's own arithmetic, in {comparison.noise.precision}"

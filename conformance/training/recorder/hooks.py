@@ -61,6 +61,8 @@ class Hooks:
         for name in ("backward", "grad"):
             _replace(torch.autograd, name, self._backward, uncompiled=True)
         _replace(torch.amp.GradScaler, "__init__", self._made_scaler)
+        for package in (torch, torch.random):
+            _replace(package, "set_rng_state", self._set_random_state)
         _replace(torch, "compile", self._compile)
         dropout.switch_off(lambda rate: self._session.note_dropout(rate))
         os.register_at_fork(after_in_child=self._start_session)
@@ -200,6 +202,10 @@ class Hooks:
 
     def _zero_grad(self, original: Any, *args: Any, **kwargs: Any) -> Any:
         self._session.note_zero_grad()
+        return original(*args, **kwargs)
+
+    def _set_random_state(self, original: Any, *args: Any, **kwargs: Any) -> Any:
+        self._session.note_random_state_set()
         return original(*args, **kwargs)
 
     # Optimizers

@@ -1,8 +1,9 @@
 """Finding a script's models and their parameters, and naming them.
 
-A model is an outermost module of which the script calls a part, or of which an optimizer holds a parameter. The first
-one's parameters keep their names. Another model's get its class's name as a prefix, unless it is trained too and no
-names clash, as with two pipeline stages. A run that follows another takes that run's names instead.
+A model is an outermost module of which the script calls a part, or of which an optimizer holds a parameter, or a copy
+of such a one, as for a moving average. The first one's parameters keep their names. Another model's get its class's
+name as a prefix, unless it is trained too and no names clash, as with two pipeline stages. A run that follows another
+takes that run's names instead.
 """
 
 import itertools
@@ -11,6 +12,7 @@ from collections import defaultdict
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 
+import torch
 from torch import Tensor, nn
 from torch.optim import Optimizer
 from torch.utils.weak import WeakIdKeyDictionary
@@ -85,6 +87,13 @@ class Models:
         called = {plain(path) for path, module in top.named_modules(remove_duplicate=False) if module in self._called}
         return [one for one in model.parameters if called.isdisjoint(path.rpartition(".")[0] for path in one.paths)]
 
+    def buffers(self) -> Iterator[tuple[str, Tensor]]:
+        """Yield the buffers that a checkpoint would hold, of the modules that the script has called."""
+        for module, path in self.module_names.items():
+            for name, tensor in module.named_buffers(recurse=False) if module in self._called else ():
+                if name not in module._non_persistent_buffers_set and shards.is_readable(tensor):
+                    yield f"{path}.{name}".lstrip("."), tensor
+
     def held(self) -> dict[int, Tensor]:
         """Return the tensors that any optimizer holds, by id."""
         groups = [group for optimizer in self._optimizers.values() for group in optimizer.param_groups]
@@ -112,8 +121,9 @@ class Models:
         before = list(self.found)
         tops = [(made_at, top, is_trained(top)) for made_at, top in self._tops()]
         tops.sort(key=lambda entry: (not entry[2], -len(list(entry[1].parameters())), entry[0]))
+        layouts = [_layout(top) for _, top, trained in tops if trained and held]
         for made_at, top, trained in tops:
-            if (trained and held) or any(module in self._called for module in top.modules()):
+            if _layout(top) in layouts or any(module in self._called for module in top.modules()):
                 self._add_top(top, made_at, trained)
         taken = self._taken()
         loose = [tensor for key, tensor in held.items() if key not in taken and shards.is_readable(tensor)]
@@ -212,6 +222,10 @@ def _reshard(modules: list[nn.Module]) -> None:
     for module in modules:
         if hasattr(type(module), "_get_fsdp_state"):
             module.reshard()  # type: ignore[operator]
+
+
+def _layout(top: nn.Module) -> list[torch.Size]:
+    return [tensor.shape for tensor in top.parameters() if shards.is_readable(tensor)]
 
 
 def _shapes(model: Model) -> Shapes:

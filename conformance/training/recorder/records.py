@@ -79,10 +79,12 @@ class RankRecord:
     overflows: int = 0  # the attempts at this step that a loss scaler skipped
     precisions: dict[str, int] = field(default_factory=dict)  # how many calls of modules ran in each
     dropout: list[float] = field(default_factory=list)  # the rates that were switched off
+    redraws_dropout: bool = False  # whether a backward ran a dropout again without restoring the random state
     random_in: list[str] = field(default_factory=list)  # "forward" and "loss", if torch drew random numbers there
     unmatched: list[str] = field(default_factory=list)  # parameters that the followed run lacks; none has a gradient
     parameters: list[ParameterRecord] = field(default_factory=list)
     passes: list[PassRecord] = field(default_factory=list)
+    buffers: dict[str, str] = field(default_factory=dict)  # the digest of each, when the optimizer stepped
 
     def path(self, folder: str | Path) -> Path:
         return Path(folder, FOLDER, f"{self.number}-{self.rank}.json")
@@ -91,7 +93,7 @@ class RankRecord:
         """Return the digests of all the tensors that it refers to."""
         pieces = [piece.digest for parameter in self.parameters for piece in parameter.pieces.values()]
         sketches = [digest for one in self.passes for digest in (one.inputs, one.forward, one.backward)]
-        return list(filter(None, pieces + sketches))
+        return list(filter(None, [*pieces, *sketches, *self.buffers.values()]))
 
     def write(self, folder: str | Path) -> None:
         write_whole(self.path(folder), json.dumps(self, default=vars).encode())

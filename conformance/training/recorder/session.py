@@ -38,6 +38,7 @@ class _OpenStep:
     backwards: int = 0
     cleared_at: set[int] = field(default_factory=set)  # the counts of backwards at which zero_grad was called
     optimizer_steps: int = 0
+    would_redraw: bool = False  # during a backward, until it restores the random state
 
 
 class Session:
@@ -69,8 +70,14 @@ class Session:
         return forwards
 
     def note_dropout(self, rate: float) -> None:
-        if self.step and not self.step.optimizer_steps and rate not in self.step.record.dropout:
-            self.step.record.dropout.append(rate)
+        step = self.step
+        if step and not step.optimizer_steps:
+            step.record.dropout = sorted({*step.record.dropout, rate})
+            step.record.redraws_dropout |= step.would_redraw
+
+    def note_random_state_set(self) -> None:
+        if self.step:
+            self.step.would_redraw = False
 
     def _begin(self, survey: bool = False) -> _OpenStep:
         last = self.step
@@ -107,7 +114,7 @@ class Session:
             step = self._begin_late()
         self._is_settled = True
         step.forwards.starting_backward()
-        step.backwards += 1
+        step.backwards, step.would_redraw = step.backwards + 1, True
         self._leftovers.before_backward()
         if step.backwards == 1:
             step.record.probe = self._probe(step)
@@ -119,6 +126,7 @@ class Session:
         assert self.step
         step = self.step
         step.record.is_probed |= was_probed
+        step.would_redraw = False
         self._leftovers.after_backward()
         if step.backwards == 1 and step.forwards.has_compiled_code:
             gradients = (one.tensor.grad for one, _ in step.enrolled.values())
@@ -225,6 +233,7 @@ class Session:
         record.has_compiled_code = forwards.has_compiled_code
         record.passes = [one.save(self.lockstep.store) for one in forwards.passes if one.is_trained_on]
         record.parameters = [parameter for _, parameter in step.enrolled.values()]
+        record.buffers = {name: self.lockstep.store.save(shards.local(one)) for name, one in self.models.buffers()}
         for model in self.models.found:
             record.unmatched += [parameter.paths[0] for parameter in model.parameters if not parameter.names]
             for parameter in self.models.unused(model):

@@ -2,5 +2,5 @@
 
     python -m tests.corpus.runs NAME [OPTION=VALUE ...]
 
-``NAME`` is a class in ``correct``, ``faulty`` or ``unruly``. Each overrides a little of ``script.Script``.
+``NAME`` is a class in one of the modules here. Each overrides a little of ``script.Script``.
 """

@@ -291,12 +291,18 @@ class Closure(Script):
 class Checkpointing(DDP):
     """Selective checkpointing replays the matrix products that it saved, in their order."""
 
+    keeps_random_state = True
+
     def wrap(self, model):
         saved = [torch.ops.aten.mm.default, torch.ops.aten.addmm.default]
         contexts = functools.partial(checkpoint.create_selective_checkpoint_contexts, saved)
         for layer in model.layers.values():
             layer.forward = functools.partial(
-                checkpoint.checkpoint, layer.forward, use_reentrant=False, context_fn=contexts
+                checkpoint.checkpoint,
+                layer.forward,
+                use_reentrant=False,
+                context_fn=contexts,
+                preserve_rng_state=self.keeps_random_state,
             )
         return super().wrap(model)
 

@@ -136,6 +136,11 @@ class NeverInTrainMode(Script):
         super().backward(step)
 
 
+@fails("gradient", "would run the forward again with other masks", "dropout=0.1")
+class CheckpointRedrawsDropout(correct.Checkpointing):
+    keeps_random_state = False
+
+
 @fails("gradient", "Only the gradient of gate", "dtype=bf16 gate=1e-5")
 class TinyGradientLost(Script):
     def wrap(self, model):

@@ -41,6 +41,7 @@ def test_a_correct_script_passes(name, options, scripts):
         ("SkipsSpikes", "SkipsSpikes micro_batches=2"),
         ("WritesAfterDropout", "WritesAfterDropout"),
         ("Script dtype=bf16 gate=1e-5", "DDP dtype=bf16 gate=1e-5"),
+        ("Images size=32", "Images size=32 channels_last=True"),
         ("FSDP", "TensorParallel"),
         ("Script ", "Script stop=2 && Script"),
         ("Script steps=1", "DDP steps=1"),
@@ -77,6 +78,19 @@ def test_a_faulty_resume_fails(name, words, scripts):
     report = scripts.compare("Script ", f"Script stop=2 && {name}")
     assert words in failures(report, "update")[0].message, str(report)
     assert not failures(report, "gradient")
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    ("option", "words"),
+    [
+        ("momentum=0.9", "the buffer 1.running_mean is off"),
+        ("decay=0.9", "though no optimizer steps it, the update of"),
+    ],
+)
+def test_state_that_no_gradient_shows_is_compared_too(option, words, scripts):
+    report = scripts.compare("Images", f"Images {option}")
+    assert words in failures(report, "update")[0].message, str(report)
 
 
 @pytest.mark.slow
@@ -143,7 +157,7 @@ def test_an_unfit_reference_does_not_pass_even_itself(reference, words, scripts)
 
 @pytest.mark.slow
 def test_dropout_is_switched_off_and_the_report_says_so(scripts):
-    report = scripts.judge("DDP", "dropout=0.1")
+    report = scripts.judge("Checkpointing", "dropout=0.1")
     assert report.ok, str(report)
     assert "candidate: dropout was switched off in both" in report.notes
 
