@@ -98,7 +98,8 @@ class Session:
         known = {id(parameter) for model in self.models.found for parameter in model.parameters}
         step.enrolled = {key: pair for key, pair in step.enrolled.items() if id(pair[0]) in known}
         for model in found:
-            for rate in dropout.switch_off_in(model.modules()):
+            rates = dropout.switch_off_in(model.modules())
+            for rate in rates if model.is_trained else ():
                 self.note_dropout(rate)
             for parameter in model.parameters:
                 if step.is_judged and parameter.names:

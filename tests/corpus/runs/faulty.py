@@ -3,6 +3,8 @@
 ``FAULTS`` has the check that each fault must fail, with words of its message.
 """
 
+import copy
+
 import torch
 from torch import nn
 
@@ -131,6 +133,10 @@ class StaysInEvalMode(Script):
 
 @fails("gradient", "dropout is off, and the reference's [0.1]", "dropout=0.1")
 class NeverInTrainMode(Script):
+    def wrap(self, model):
+        self.copy = copy.deepcopy(model)  # which stays in train mode
+        return model
+
     def backward(self, step):
         self.model.eval()
         super().backward(step)
