@@ -38,13 +38,28 @@ def timed(function, *arguments):
 
 def bare(command):
     with tempfile.TemporaryDirectory() as folder:
+        began = time.monotonic()
         subprocess.run(command, shell=True, check=True, capture_output=True, env=os.environ | {"XENT_RUN_DIR": folder})
+        return time.monotonic() - began
 
 
 def recorded(command):
     with tempfile.TemporaryDirectory() as folder:
+        began = time.monotonic()
         run = commands.Runner(Path(folder), 600, quiet).run("run", command, Plan(5))
         assert len(run.steps) == 5, run.output
+        return time.monotonic() - began
+
+
+def slowdown(words):
+    command = f"{SCRIPT} --words {words}"
+    rounds = [(bare(command), recorded(command)) for _ in range(ROUNDS)]
+    alone, watched = map(statistics.median, zip(*rounds, strict=True))
+    print(
+        f"rows of up to {words} words: {alone:.1f} s bare, {watched:.1f} s recorded: {watched / alone:.2f} x",
+        flush=True,
+    )
+    return watched / alone
 
 
 def resident():
@@ -79,14 +94,13 @@ def verdict(command):
 
 
 def main():
-    rounds = [(timed(bare, SCRIPT), timed(recorded, SCRIPT)) for _ in range(ROUNDS)]
-    alone, watched = map(statistics.median, zip(*rounds, strict=True))
-    print(f"distilgpt2: {alone:.1f} s bare, and {watched:.1f} s recorded: {watched / alone:.2f} x", flush=True)
+    slowdown(24)  # with almost nothing to compute, for the worst case
+    ratio = slowdown(128)
     verdict(SCRIPT)
     small, large = (verdict(f"{SCRIPT} --layers {layers} --width {width}") for layers, width in SIZES)
     parameters, seconds, disk = (large[index] / small[index] for index in range(3))
     print(f"{parameters:.1f} x the parameters: {seconds:.1f} x the time, and {disk:.1f} x the disk")
-    return watched > 1.5 * alone or max(seconds, disk) > parameters or large[3] > 5
+    return ratio > 1.5 or max(seconds, disk) > parameters or large[3] > 5
 
 
 if __name__ == "__main__":

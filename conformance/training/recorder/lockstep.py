@@ -18,6 +18,7 @@ from .plan import Plan, Refusal, one_rounding
 from .records import ParameterRecord, Piece
 from .steps import Sharded
 
+Stepping = list[tuple[Tensor, ParameterRecord]]  # the parameters that an optimizer steps
 _OFF_ZERO = 0.02  # the largest value that a parameter which starts at 0 is given
 
 
@@ -83,37 +84,45 @@ class Lockstep:
         """Forget the replaced values: from now on, the weights that the script goes on with are its own."""
         self._replaced.clear()
 
-    def hand_over(self, tensor: Tensor, record: ParameterRecord, number: int, probe: float, scale: float) -> None:
-        """Record a parameter's gradient, and replace it with the one that its optimizer is to use.
+    def hand_over(self, stepping: Stepping, number: int, probe: float, scale: float) -> None:
+        """Record each parameter's gradient, and replace it with the one that its optimizer is to use.
 
-        The gradient is ``probe`` times too large, and the optimizer will divide it by the loss scale ``scale``.
+        The gradients are ``probe`` times too large, and the optimizer will divide them by the loss scale ``scale``.
         """
+        gradients = [shards.local(tensor.grad) for tensor, _ in stepping if tensor.grad is not None]
+        digests = iter(self.store.save_all(gradients))
+        for tensor, record in stepping:
+            piece = shards.placed(tensor, None) if tensor.grad is None else shards.placed(tensor.grad, next(digests))
+            record.pieces["gradient"] = replace(piece, weight=piece.weight / scale)
+            self._replace_gradient(tensor, record, number, probe, scale)
+
+    def _replace_gradient(
+        self, tensor: Tensor, record: ParameterRecord, number: int, probe: float, scale: float
+    ) -> None:
         followed = self.followed[number - 1] if self.followed else None
         source = followed and followed.has_gradient(record.name) and followed.tensor(record.name, "gradient")
         if self.plan.weight_rounding and (exact := self._followed(number, record.name, "start")):
             shards.assign(tensor, exact)
         if tensor.grad is None:
-            record.pieces["gradient"] = shards.placed(tensor, None)
             return
-        piece = shards.placed(tensor.grad, self.store.save(shards.local(tensor.grad)))
-        piece.weight /= scale
-        record.pieces["gradient"] = piece
         if source:
             shards.assign(tensor.grad, source, scale)
         elif probe != 1:
             # Undo the probe. But a small gradient has not been clipped, so it grows no further than to a norm of 1.
             norm = shards.norm(shards.local(tensor.grad)) / scale
-            piece.rescale = min(1 / probe, 2.0 ** max(0, -math.frexp(norm)[1]))
-            tensor.grad.mul_(piece.rescale)
+            record.pieces["gradient"].rescale = rescale = min(1 / probe, 2.0 ** max(0, -math.frexp(norm)[1]))
+            tensor.grad.mul_(rescale)
         if self.plan.weight_rounding and followed:
             rounding = one_rounding(followed.optimizer_precision(record.name))
             shards.jitter(tensor.grad, f"{record.name} {number} gradient", rounding)
 
-    def stepped(self, tensor: Tensor, record: ParameterRecord, number: int) -> None:
+    def stepped(self, stepping: Stepping, number: int) -> None:
         """Record the weights that an optimizer has just made."""
-        record.pieces["stepped"] = record.pieces["end"] = shards.placed(tensor, self.store.save(shards.local(tensor)))
-        if self.plan.weight_rounding:  # for an evaluation that follows
-            shards.jitter(tensor, f"{record.name} {number + 1}", self.plan.weight_rounding)
+        digests = self.store.save_all([shards.local(tensor) for tensor, _ in stepping])
+        for (tensor, record), digest in zip(stepping, digests, strict=True):
+            record.pieces["stepped"] = record.pieces["end"] = shards.placed(tensor, digest)
+            if self.plan.weight_rounding:  # for an evaluation that follows
+                shards.jitter(tensor, f"{record.name} {number + 1}", self.plan.weight_rounding)
 
     def check_room(self, found: list[Model]) -> None:
         """Refuse a run whose weights and gradients would not fit the disk. A first run leaves room for a second."""

@@ -57,7 +57,7 @@ def stop(plan: Plan, kind: str, text: str = "", ranks: int = 1) -> NoReturn:
 
 def write_whole(path: Path, *parts: bytes | memoryview) -> None:
     """Write a file under another name first, so that no reader sees a part of it."""
-    draft = path.with_name(f"{os.getpid()}.draft")
+    draft = path.with_name(f"{path.name}.{os.getpid()}.draft")
     try:
         with draft.open("wb") as file:
             file.writelines(parts)

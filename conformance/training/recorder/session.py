@@ -16,7 +16,7 @@ from torch.optim import Optimizer
 from . import dropout, optimizers, precision, records, shards
 from .forwards import Forwards
 from .leftovers import Leftovers
-from .lockstep import Lockstep
+from .lockstep import Lockstep, Stepping
 from .models import Model, Models, Parameter
 from .plan import ENOUGH, LARGE, REJECTS_LARGE, SAME_NAMES, Plan, Refusal, notify, stop
 from .records import ParameterRecord, RankRecord
@@ -184,7 +184,7 @@ class Session:
 
     # The optimizer
 
-    def before_optimizer(self, optimizer: Optimizer) -> list[tuple[Tensor, ParameterRecord]] | None:
+    def before_optimizer(self, optimizer: Optimizer) -> Stepping | None:
         """Record and replace the gradients. Return None if this is no real step, as ``get_state_dict`` takes one."""
         step, tensors = self.step, optimizers.tensors_of(optimizer)
         taken = (step.enrolled[id(tensor)][1] for tensor in tensors if step and id(tensor) in step.enrolled)
@@ -205,22 +205,22 @@ class Session:
             if id(tensor) in step.enrolled:
                 record = step.enrolled[id(tensor)][1]
                 record.settings, record.has_leftover = settings, self._leftovers.take(tensor)
-                self.lockstep.hand_over(tensor, record, step.record.number, step.record.probe, float(scale or 1))
                 step.record.device = tensor.device.type
                 stepping.append((tensor, record))
             elif tensor.grad is not None:
                 raise Refusal(self._why_unknown(tensor))
+        self.lockstep.hand_over(stepping, step.record.number, step.record.probe, float(scale or 1))
         return stepping
 
-    def after_optimizer(self, stepping: list[tuple[Tensor, ParameterRecord]], watch: optimizers.Watch) -> None:
+    def after_optimizer(self, stepping: Stepping, watch: optimizers.Watch) -> None:
         assert self.step
         step = self.step
-        for tensor, record in stepping:
+        for _, record in stepping:
             if watch.has_averaged_gradients:
                 piece = record.pieces["gradient"]
                 piece.ranks, piece.weight = list(range(step.record.ranks)), piece.weight / step.record.ranks
             record.settings = (record.settings or {}) | {"precision": watch.precision}
-            self.lockstep.stepped(tensor, record, step.record.number)
+        self.lockstep.stepped(stepping, step.record.number)
         if not step.optimizer_steps:
             self._complete(step)
             self.lockstep.close_step()

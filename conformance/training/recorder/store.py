@@ -7,6 +7,7 @@ compared. The format is written here by hand because the script's environment ma
 import ctypes
 import hashlib
 import json
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import torch
@@ -24,6 +25,7 @@ DTYPES = {
 }
 _WIDTH = 509  # of a digest's table, in 8-byte words; a prime, so that it does not line up with the tensor's own rows
 _HASHED_WHOLE = 2**16  # bytes
+_WRITERS = 4
 
 
 def digest(tensor: Tensor) -> str:
@@ -55,12 +57,22 @@ class Store:
         """Write the tensor unless it is there already, and return its digest."""
         name = digest(tensor)
         if not self.path(name).exists():
-            values = tensor.contiguous().cpu()
-            entry = {"dtype": DTYPES[values.dtype], "shape": list(values.shape), "data_offsets": [0, values.nbytes]}
-            header = json.dumps({"values": entry}).encode()
-            header += b" " * (-len(header) % 8)
-            write_whole(self.path(name), len(header).to_bytes(8, "little"), header, _memory(values))
+            self._write(name, tensor.contiguous().cpu())
         return name
+
+    def save_all(self, tensors: list[Tensor]) -> list[str]:
+        """Save several tensors at once, since most of the time goes into the kernel's copying on one core."""
+        names = [digest(tensor) for tensor in tensors]
+        new = {name: tensor for name, tensor in zip(names, tensors, strict=True) if not self.path(name).exists()}
+        with ThreadPoolExecutor(_WRITERS) as pool:  # a GPU's tensors are copied here, on the caller's stream
+            list(pool.map(self._write, new, (tensor.contiguous().cpu() for tensor in new.values())))
+        return names
+
+    def _write(self, name: str, values: Tensor) -> None:
+        entry = {"dtype": DTYPES[values.dtype], "shape": list(values.shape), "data_offsets": [0, values.nbytes]}
+        header = json.dumps({"values": entry}).encode()
+        header += b" " * (-len(header) % 8)
+        write_whole(self.path(name), len(header).to_bytes(8, "little"), header, _memory(values))
 
     def load(self, name: str) -> Tensor:
         """Map a tensor into memory. Only the part that is then used is read, and changes do not reach the file."""
