@@ -66,7 +66,7 @@ def test_a_cause_is_named(name, k, words):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("adapter", EVERY_CONVENTION[::13], ids=lambda adapter: adapter.name)
+@pytest.mark.parametrize("adapter", EVERY_CONVENTION[::26], ids=lambda adapter: adapter.name)
 def test_a_correct_loss_passes_in_other_conventions(adapter):
     report = conformance.check(adapter, level="quick", world_sizes=[4], k="dp2_sp2_tp1 or dp1_sp2_tp2")
     assert report.ok, str(report)

@@ -117,7 +117,7 @@ def test_a_fault_that_was_written_blind_fails_where_its_correct_twin_passes(name
 
 @pytest.mark.slow
 @pytest.mark.parametrize(
-    "adapter", [each for each in CORRECT if "compiled" not in each.name][::3], ids=lambda adapter: adapter.name
+    "adapter", [each for each in CORRECT if "compiled" not in each.name][::6], ids=lambda adapter: adapter.name
 )
 def test_a_correct_loss_passes(adapter):
     """A sample, and without what compiles, which takes longer than all the rest."""

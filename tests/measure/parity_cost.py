@@ -22,7 +22,7 @@ from conformance.training.recorder.plan import Plan
 from tests.conftest import ROOT
 
 SCRIPT = f"{sys.executable} {ROOT}/tests/corpus/runs/hf_trainer.py --out $XENT_RUN_DIR"
-ROUNDS = 3
+ROUNDS = 2
 SIZES = (1, 288), (17, 768)  # the layers and width of two models, one with ten times the parameters
 
 

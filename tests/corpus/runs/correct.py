@@ -372,7 +372,7 @@ class RebuildsItself(Script):
     """It resumes within one process: it makes a new model and optimizer, and loads their state."""
 
     def backward(self, step):
-        if step == 3:
+        if step == 2:
             self.old = self.model, self.schedule, *self.optimizers
             self.set_up()
             self.restore([owner.state_dict() for owner in self.old])

@@ -2,16 +2,12 @@
 
 import os
 import random
-import subprocess
-import time
 from pathlib import Path
 
 import torch
-import torch.distributed as dist
 import torch.nn.functional as F
 from torch import nn
 
-from tests.corpus.runs import correct
 from tests.corpus.runs.script import Script
 
 
@@ -58,18 +54,6 @@ class OtherWidth(Script):
 
 class OneLayerLess(Script):
     layers = 1
-
-
-class Hangs(correct.DDP):
-    """It writes down the ids of its processes, one of which has left their session, and then hangs."""
-
-    def backward(self, step):
-        if step == 1:
-            stray = subprocess.Popen(["sleep", "1000"], start_new_session=True)
-            with open(self.pids, "a") as file:
-                print(os.getpid(), stray.pid, file=file)
-            dist.barrier() if self.rank else time.sleep(1000)
-        super().backward(step)
 
 
 class Kink(Script):

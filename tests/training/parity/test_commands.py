@@ -18,6 +18,7 @@ from tests.conftest import ROOT
 from tests.training.parity.conftest import cold, failures
 
 CONFORMANCE = [sys.executable, "-m", "conformance"]
+STUBBORN = "trap '' INT TERM; setsid sleep 1000 & echo $$ $! > {pids}; sleep 1000"  # and one leaves its session
 
 
 def wait_until(condition):
@@ -49,23 +50,26 @@ def test_a_script_needs_only_torch_and_keeps_its_own_sitecustomize(scripts, tmp_
     (tmp_path / "sitecustomize.py").write_text(f"import sys\nsys.modules.update(dict.fromkeys({hidden}))\n")
     is_hidden = f"! {sys.executable} -c 'import rich'"
     candidate = f"export PYTHONPATH=$PYTHONPATH:{tmp_path} && {is_hidden} && {cold('FSDP')}"
-    report = conformance.parity(scripts.recording("Script "), candidate)
+    report = conformance.parity(scripts.recording("Script "), candidate, steps=2)
     assert report.ok, str(report)
 
 
 @pytest.mark.slow
 @pytest.mark.parametrize("name", ["Compiled", "CompiledLayers", "CompiledFunction"])
 def test_a_compiled_script_passes(name, scripts):
-    report = conformance.parity(scripts.recording("Script "), cold(name), steps=2)
+    start = cold if name == "Compiled" else scripts.command  # only a cold start has the recorder on before the compiler
+    report = conformance.parity(scripts.recording("Script layers=1"), start(f"{name} layers=1"), steps=2)
     assert report.ok, str(report)
 
 
 @pytest.mark.slow
 def test_a_hang_fails_and_leaves_no_process(scripts, tmp_path):
     pids = tmp_path / "pids"
-    report = conformance.parity(scripts.recording("Script "), cold(f"Hangs pids={pids}"), timeout=15)
-    assert "after 1 step(s), the command took no step for 15 s" in failures(report, "completes")[0].message
-    assert len(pids.read_text().split()) == 4
+    hangs = f"{scripts.command('Script steps=1')}; {STUBBORN.format(pids=pids)}"
+    (hang,) = failures(conformance.parity(scripts.recording("Script "), hangs, timeout=8), "completes")
+    assert "after 1 step(s), the command took no step for 8 s" in hang.message
+    assert hang.kinds == ("hang",)
+    assert len(pids.read_text().split()) == 2
     assert not alive(pids)
 
 
@@ -74,8 +78,7 @@ def test_a_hang_fails_and_leaves_no_process(scripts, tmp_path):
 def test_an_ended_recording_leaves_no_process_and_no_file(how, tmp_path):
     pids, home = tmp_path / "pids", tmp_path / "home"
     home.mkdir()
-    stubborn = f"trap '' INT TERM; setsid sleep 1000 & echo $$ $! > {pids}; sleep 1000"
-    with subprocess.Popen([*CONFORMANCE, "record", home / "golden", stubborn], cwd=ROOT) as runner:
+    with subprocess.Popen([*CONFORMANCE, "record", home / "golden", STUBBORN.format(pids=pids)], cwd=ROOT) as runner:
         wait_until(lambda: pids.exists() and pids.read_text())
         runner.send_signal(how)
     assert runner.returncode != 0

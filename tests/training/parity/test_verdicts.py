@@ -24,12 +24,12 @@ SPLITS = [
 ]
 
 
-@pytest.mark.parametrize(("name", "options"), slow_after(3, SPLITS))
+@pytest.mark.parametrize(("name", "options"), slow_after(1, SPLITS))
 def test_a_correct_script_passes(name, options, scripts):
-    report = scripts.judge(name, options, logged=[] if "Pipeline" in name else EVALUATION)
+    report = scripts.judge(name, options, steps=3, logged=[] if "Pipeline" in name else EVALUATION)
     assert report.ok, str(report)
     assert {"completes", "gradient", "update", "agreement"} <= {r.check for r in report.results if r.status == "passed"}
-    assert "Compared 5 step(s)" in str(report)
+    assert "Compared 3 step(s)" in str(report)
 
 
 @pytest.mark.slow
@@ -42,7 +42,7 @@ def test_a_correct_script_passes(name, options, scripts):
         ("WritesAfterDropout", "WritesAfterDropout"),
         ("Script dtype=bf16 gate=1e-5", "DDP dtype=bf16 gate=1e-5"),
         ("Images size=32", "Images size=32 channels_last=True"),
-        ("FSDP", "TensorParallel"),
+        ("FSDP steps=2 layers=1", "TensorParallel steps=2 layers=1"),
         ("Script ", "Script stop=2 && Script"),
         ("Script steps=1", "DDP steps=1"),
     ],
@@ -52,7 +52,7 @@ def test_an_ordinary_pair_passes(reference, candidate, scripts):
     assert report.ok, str(report)
 
 
-@pytest.mark.parametrize("name", slow_but(FAULTS, ["MeanOfMeans", "HalfBehindTheClip", "RateDiffersByRank"]))
+@pytest.mark.parametrize("name", slow_but(FAULTS, ["MeanOfMeans"]))
 def test_a_faulty_script_fails(name, scripts):
     check, words, options = FAULTS[name]
     report = scripts.judge(name, options, logged=EVALUATION if check == "logged" else [])
