@@ -15,6 +15,7 @@ from torch import Tensor
 from torch.utils.weak import WeakIdKeyDictionary
 
 from . import shards
+from .plan import ROUNDOFFS
 from .records import PassRecord
 from .store import Store
 
@@ -65,6 +66,7 @@ class Pass:
         self._forward: list[Tensor] = []
         self._backward: dict[int, Tensor] = {}
         self._calls = Counter[str]()
+        self._latest: Tensor | None = None  # watched in the present outermost call; in the end, the logits
         self._consumed = WeakIdKeyDictionary()  # the tensors that a finished module has read
         self._hooks = WeakIdKeyDictionary()  # by tensor: the ids of its hooks, in the order in which they run
         if batch.is_floating_point():
@@ -86,8 +88,11 @@ class Pass:
             self._consumed[given] = True
         self._watch(f"{name} output {self._calls[name]}", tensor, True)
 
-    def returned(self, result: object) -> None:
+    def returned(self, result: object, measures_noise: bool) -> None:
         """Watch the result of an outermost call, to learn whether a backward ever reaches it."""
+        logits, self._latest = self._latest, None
+        if measures_noise and logits is not None and logits.requires_grad:
+            logits.register_hook(_with_softmax_bias)
         for tensor in tensors_in(result):
             if tensor.grad_fn is not None:
                 self.awaits_backward = True
@@ -112,7 +117,7 @@ class Pass:
             return
         if tensor.shape[: len(self._lead)] != self._lead and tensor.shape[:-1] != (tokens,):
             return  # it has no row for each token
-        index = len(self._points)
+        index, self._latest = len(self._points), tensor
         self._points.append(point)
         self._widths.append(tensor.numel() // tokens)
         self._forward.append(_sketch(tensor, tokens))
@@ -135,6 +140,16 @@ class Pass:
         order = self._hooks[tensor] = [ours, *(key for key in hooks if key != ours and key not in placed), *placed]
         for key in order:
             hooks[key] = hooks.pop(key)
+
+
+def _with_softmax_bias(gradient: Tensor | None) -> Tensor | None:
+    """Return the logits' gradient with its probabilities a little too large, as a softmax in fp32 makes them.
+
+    A long sum loses its small terms, always in one direction, so a repeat on other weights would not show that error.
+    """
+    if gradient is None:
+        return None
+    return gradient.add(gradient.relu(), alpha=math.sqrt(gradient.shape[-1]) * ROUNDOFFS["fp32"])
 
 
 def _sketch(tensor: Tensor, rows: int) -> Tensor:

@@ -33,10 +33,10 @@ class Forwards:
         self._is_watching = trains and bool(self.passes)
         self._random_state = _random_state()
 
-    def leaving_outermost(self, result: object) -> None:
+    def leaving_outermost(self, result: object, measures_noise: bool) -> None:
         self._note_random("forward")
         if self._is_watching:
-            self.passes[-1].returned(result)
+            self.passes[-1].returned(result, measures_noise)
         self._is_watching = False
 
     def entering(self, name: str | None, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Tensor | None:

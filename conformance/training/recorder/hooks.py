@@ -125,7 +125,7 @@ class Hooks:
         with self._recording():
             self._forwards.leaving(module, new_name, given, result)
             if is_outermost:
-                self._forwards.leaving_outermost(result)
+                self._forwards.leaving_outermost(result, measures_noise=bool(self._plan.weight_rounding))
         return result
 
     # Compiled code runs as it would without the recorder, which sees only what goes in and comes out.

@@ -41,6 +41,7 @@ def test_a_correct_script_passes(name, options, scripts):
         ("SkipsSpikes", "SkipsSpikes micro_batches=2"),
         ("WritesAfterDropout", "WritesAfterDropout"),
         ("Script dtype=bf16 gate=1e-5", "DDP dtype=bf16 gate=1e-5"),
+        ("ManyClasses", "ManyClasses softmax=float64"),
         ("Images size=32", "Images size=32 channels_last=True"),
         ("FSDP steps=2 layers=1", "TensorParallel steps=2 layers=1"),
         ("Script ", "Script stop=2 && Script"),
