@@ -98,7 +98,7 @@ def main():
     ratio = slowdown(128)
     verdict(SCRIPT)
     small, large = (verdict(f"{SCRIPT} --layers {layers} --width {width}") for layers, width in SIZES)
-    parameters, seconds, disk = (large[index] / small[index] for index in range(3))
+    parameters, seconds, disk = (round(large[index] / small[index], 1) for index in range(3))
     print(f"{parameters:.1f} x the parameters: {seconds:.1f} x the time, and {disk:.1f} x the disk")
     return ratio > 1.5 or max(seconds, disk) > parameters or large[3] > 5
 
