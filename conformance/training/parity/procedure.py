@@ -32,6 +32,7 @@ from conformance.training.parity.rows import Rows
 from conformance.training.recorder.plan import ROUNDOFFS, SAME_NAMES, Plan, one_rounding
 
 _LARGEST_KINK, _NOISIEST_KERNEL = 0.2, 1e-3  # of the gradient's norm
+_NOISIEST_FORWARD = 32  # times the tolerance
 
 
 @contextlib.contextmanager
@@ -152,9 +153,16 @@ def _require_parameters(steps: list[Evidence]) -> None:
 
 
 def _may_be_noisier(steps: list[Evidence]) -> bool:
-    """Return whether an fp32 run's errors are so small that they may come from kernels that sum in another order."""
-    errors = [step.whole.relative for step in steps if step.wrong]
-    return bool(errors) and steps[0].noise.precision == "fp32" and statistics.median_low(errors) <= _NOISIEST_KERNEL
+    """Return whether an fp32 run's errors are so small that they may come from kernels that sum in another order.
+
+    Its activations must be close too, or a layer that rounds to 16 bits would make the noise that excuses it.
+    """
+    wrong = [step for step in steps if step.wrong]
+    if not wrong or steps[0].noise.precision != "fp32":
+        return False
+    forward = (gap.relative / wrong[0].tolerance.forward(point) for point, gap in wrong[0].trace.forward.items())
+    is_close = max(forward, default=0) <= _NOISIEST_FORWARD
+    return is_close and statistics.median_low(step.whole.relative for step in wrong) <= _NOISIEST_KERNEL
 
 
 def _excuse_kinks(steps: list[Evidence], judge_again: Callable[[float], dict[int, bool]]) -> None:
