@@ -10,7 +10,7 @@ from conformance.losses.declaration import Adapter
 from conformance.losses.decorator import adapter
 from conformance.report.model import Result
 from conformance.report.report import Report
-from conformance.training.declaration import Trainer, trainer
+from conformance.training.declared.declaration import Trainer, trainer
 
 __all__ = [
     "Adapter",

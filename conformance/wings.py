@@ -13,7 +13,7 @@ from conformance.engine.subject import AnySubject
 from conformance.losses.inference import search
 from conformance.losses.subject import LossSubject
 from conformance.ranks.processes import placement
-from conformance.training.subject import StepSubject
+from conformance.training.declared.subject import StepSubject
 
 WINGS: tuple[type[AnySubject], ...] = (LossSubject, StepSubject)
 

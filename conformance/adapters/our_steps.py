@@ -14,7 +14,7 @@ from torch.distributed.tensor.parallel import ColwiseParallel, RowwiseParallel, 
 import impls
 from conformance.adapters.trainers.batches import Batch, count_tokens, mean_over_ranks
 from conformance.core.declaration import Shard
-from conformance.training.declaration import trainer
+from conformance.training.declared.declaration import trainer
 
 
 @trainer(mesh_dims={"dp", "sp"}, supports={"accumulation"})

@@ -12,7 +12,7 @@ import conformance
 from conformance.engine.baseline import document, patterns, update
 from conformance.engine.subject import Subject
 from conformance.losses.checks import CHECKS
-from conformance.training.model import TinyModel
+from conformance.training.declared.model import TinyModel
 from tests.corpus.losses.faulty import FAULTS
 from tests.corpus.losses.gathered import gathered
 from tests.corpus.losses.reference.vocab import Vocab

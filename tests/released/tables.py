@@ -14,7 +14,7 @@ from conformance.core.settings import LEVELS, Settings
 from conformance.engine.problems import Unsupported
 from conformance.losses import operations
 from conformance.losses.checks.bad_target import bad_id
-from conformance.training import batches
+from conformance.training.declared import batches
 from tests.subjects import planned
 
 WORLDS = (1, 2, 3, 4, 8)

@@ -2,7 +2,7 @@
 
 from conformance.core.settings import EDITION
 from conformance.engine.finding import PASSED, failed
-from conformance.training.checks import check
+from conformance.training.declared.checks import check
 
 
 @check(edition=EDITION)

@@ -12,8 +12,8 @@ from torch import nn
 import conformance
 from conformance.core.settings import Settings
 from conformance.report.report import load
-from conformance.training import batches
-from conformance.training.model import TinyModel
+from conformance.training.declared import batches
+from conformance.training.declared.model import TinyModel
 from tests.corpus.steps import correct, faulty
 from tests.corpus.steps.correct import Step, declared
 from tests.marks import slow, slow_but

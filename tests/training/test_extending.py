@@ -10,7 +10,7 @@ import pytest
 
 import conformance
 from conformance.report.report import FORMS
-from conformance.training.checks import CHECKS
+from conformance.training.declared.checks import CHECKS
 from tests.corpus.steps.correct import Step, declared
 
 ONE_CASE = {"level": "quick", "world_sizes": 2, "k": "fp32-dp2_prompts"}

@@ -7,7 +7,7 @@ from torch import nn
 from torch.distributed.fsdp import fully_shard
 
 import conformance
-from conformance.training.model import WIDTH, TinyModel
+from conformance.training.declared.model import WIDTH, TinyModel
 from tests.corpus.steps.correct import Step, declared
 from tests.marks import slow
 

@@ -11,7 +11,7 @@ from torch.utils.data import DataLoader
 from conformance.adapters.trainers import batches
 from conformance.adapters.trainers.batches import Batch
 from conformance.core.declaration import Shard
-from conformance.training.declaration import trainer
+from conformance.training.declared.declaration import trainer
 
 
 @trainer(

@@ -16,7 +16,7 @@ from torch.utils.data import DataLoader
 from conformance.adapters.trainers import batches, tiny_models
 from conformance.adapters.trainers.batches import Batch
 from conformance.core.declaration import Shard
-from conformance.training.declaration import Trainer, trainer
+from conformance.training.declared.declaration import Trainer, trainer
 
 LossAndGradients = tuple[Tensor, dict[str, Tensor]]
 

@@ -14,7 +14,7 @@ from torch.utils.data import SequentialSampler
 from conformance.adapters.trainers import batches, tiny_models
 from conformance.adapters.trainers.batches import Batch
 from conformance.core.declaration import Shard
-from conformance.training.declaration import trainer
+from conformance.training.declared.declaration import trainer
 
 NOTE = "clipping is off, and the rows are not shuffled"
 MOE_NOTE = "every pair of rows has the same tokens, so that no split changes the router's statistics"

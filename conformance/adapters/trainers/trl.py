@@ -9,7 +9,7 @@ from conformance.adapters.trainers import batches, tiny_models
 from conformance.adapters.trainers.batches import IGNORED, Batch
 from conformance.adapters.trainers.transformers import MOE_NOTE, NOTE, one_step, train_in_order
 from conformance.core.declaration import Shard
-from conformance.training.declaration import Trainer, trainer
+from conformance.training.declared.declaration import Trainer, trainer
 
 _NOTE = f"{NOTE}; bf16 is off; on a CPU, trl's chunked log-probs run in torch and not in Triton"
 _SFT_NOTE = f"{_NOTE}; max_length is None, so that rows with no label are kept"

@@ -6,8 +6,8 @@ from dataclasses import replace
 from decimal import Decimal, InvalidOperation
 
 from conformance.engine.finding import Finding, failed
-from conformance.training.parity import gaps
-from conformance.training.parity.noise import LOOSEST, Noise
+from conformance.training.judge import gaps
+from conformance.training.judge.noise import LOOSEST, Noise
 from conformance.training.parity.request import Undecided
 
 

@@ -10,8 +10,8 @@ from pathlib import Path
 from typing import Any
 
 from conformance.core.errors import UsageError
+from conformance.training.judge.noise import Changes, Noise
 from conformance.training.parity.commands import Run
-from conformance.training.parity.noise import Changes, Noise
 from conformance.training.parity.reference import Reference
 from conformance.training.recorder import records, steps, store
 

@@ -3,12 +3,13 @@
 import math
 from dataclasses import dataclass, replace
 
-from conformance.training.parity import checks, commands, noise
+from conformance.training.judge import checks, noise
+from conformance.training.judge.locating import module_of, percent
+from conformance.training.judge.noise import Changes, Noise
+from conformance.training.judge.rows import Rows
+from conformance.training.parity import commands
 from conformance.training.parity.commands import Run, Runner
-from conformance.training.parity.locating import module_of, percent
-from conformance.training.parity.noise import Changes, Noise
 from conformance.training.parity.request import Undecided
-from conformance.training.parity.rows import Rows
 from conformance.training.recorder import shards
 from conformance.training.recorder.plan import ROUNDOFFS, Plan, one_rounding
 

@@ -8,11 +8,12 @@ from functools import partial
 from conformance.core.wording import listing
 from conformance.engine.finding import Finding
 from conformance.report.model import CaseRun, Results
-from conformance.training.parity import checks, logged
+from conformance.training.judge import checks
+from conformance.training.judge.evidence import Evidence
+from conformance.training.judge.locating import how_wrong, percent
+from conformance.training.judge.noise import Noise
+from conformance.training.parity import logged
 from conformance.training.parity.commands import Run
-from conformance.training.parity.evidence import Evidence
-from conformance.training.parity.locating import how_wrong, percent
-from conformance.training.parity.noise import Noise
 from conformance.training.parity.request import Request, Undecided
 
 NAME = "candidate"  # in reports, where a loss's name would stand

@@ -7,7 +7,8 @@ import re
 import pytest
 import torch
 
-from conformance.training.parity import gaps, logged, noise
+from conformance.training.judge import gaps, noise
+from conformance.training.parity import logged
 from conformance.training.recorder import names, store
 from conformance.training.recorder.records import Piece
 from conformance.training.recorder.steps import Copy, Sharded

@@ -19,11 +19,11 @@ from conformance.core.wording import kind_of
 from conformance.engine.scenarios import BaseScenario, RankContext
 from conformance.ranks.instruments import frames, global_state
 from conformance.ranks.instruments.observation import IN_THE_STEP
-from conformance.training import inputs
-from conformance.training.batches import Recipe
-from conformance.training.capture import Capture, Gradients, Mismatch
-from conformance.training.cases import StepCase
-from conformance.training.declaration import Trainer
+from conformance.training.declared import inputs
+from conformance.training.declared.batches import Recipe
+from conformance.training.declared.capture import Capture, Gradients, Mismatch
+from conformance.training.declared.cases import StepCase
+from conformance.training.declared.declaration import Trainer
 from conformance.training.recorder.plan import ROUNDOFFS
 
 _KEY = "the last step"  # in the rank's cache, from one scenario to the next

@@ -14,10 +14,10 @@ from torch import Tensor, nn
 
 from conformance.core import torch_internals
 from conformance.ranks.instruments import frames
-from conformance.training import batches
-from conformance.training.batches import Recipe
-from conformance.training.declaration import Trainer
-from conformance.training.model import TinyModel
+from conformance.training.declared import batches
+from conformance.training.declared.batches import Recipe
+from conformance.training.declared.declaration import Trainer
+from conformance.training.declared.model import TinyModel
 
 UNSEEDED = (
     "its model function gives other weights at each call: it must build a new model every time, from torch's global "

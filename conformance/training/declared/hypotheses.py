@@ -8,7 +8,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from conformance.training.batches import IGNORED, Recipe
+from conformance.training.declared.batches import IGNORED, Recipe
 
 _PARTS = {"micro": "the micro-batches", "dp": "the dp ranks", "sp": "the sp ranks"}
 _ONE_COUNT = "sum the token losses, and divide by the count over all ranks and micro-batches"

@@ -5,11 +5,11 @@ from dataclasses import dataclass
 from functools import cached_property
 
 from conformance.report.model import Explanation
-from conformance.training.parity import gaps, traces
-from conformance.training.parity.gaps import Gap, GradientGap, UpdateGap
-from conformance.training.parity.noise import Noise, Tolerance
-from conformance.training.parity.rows import Rows
-from conformance.training.parity.traces import Trace
+from conformance.training.judge import gaps, traces
+from conformance.training.judge.gaps import Gap, GradientGap, UpdateGap
+from conformance.training.judge.noise import Noise, Tolerance
+from conformance.training.judge.rows import Rows
+from conformance.training.judge.traces import Trace
 from conformance.training.recorder.steps import Sharded, Step
 
 

@@ -5,9 +5,9 @@ import math
 from dataclasses import dataclass, replace
 
 from conformance.core.wording import listing
-from conformance.training.parity import gaps
-from conformance.training.parity.evidence import Evidence
-from conformance.training.parity.gaps import Gap
+from conformance.training.judge import gaps
+from conformance.training.judge.evidence import Evidence
+from conformance.training.judge.gaps import Gap
 
 
 @dataclass(frozen=True)

@@ -16,10 +16,10 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 
-from conformance.training.capture import Gradients
+from conformance.training.declared.capture import Gradients
+from conformance.training.declared.reference import Runs
+from conformance.training.declared.stepping import StepResult
 from conformance.training.recorder.plan import ROUNDOFFS
-from conformance.training.reference import Runs
-from conformance.training.stepping import StepResult
 
 _MULTIPLES = {"fp32": (16, 256, 16), "bf16": (3, 4, 1 / 16)}
 LOOSEST = 0.2  # of the largest gradient. A case whose tolerance is looser is not judged, since it could hardly fail.

@@ -7,13 +7,13 @@ from dataclasses import replace
 from conformance.core.wording import listing
 from conformance.engine.finding import PASSED, Finding, failed
 from conformance.report.model import Explanation
-from conformance.training.parity import causes, gaps, locating
+from conformance.training.judge import causes, gaps, locating
+from conformance.training.judge.evidence import Evidence, weights_after
+from conformance.training.judge.locating import how_wrong, percent
+from conformance.training.judge.noise import LOOSEST
+from conformance.training.judge.rows import SAME_DATA
 from conformance.training.parity.commands import Run
-from conformance.training.parity.evidence import Evidence, weights_after
-from conformance.training.parity.locating import how_wrong, percent
-from conformance.training.parity.noise import LOOSEST
 from conformance.training.parity.request import Undecided
-from conformance.training.parity.rows import SAME_DATA
 from conformance.training.recorder.steps import Step
 
 

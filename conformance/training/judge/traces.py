@@ -7,8 +7,8 @@ from dataclasses import dataclass, field
 import torch
 from torch import Tensor
 
-from conformance.training.parity.gaps import Gap
-from conformance.training.parity.rows import MicroBatch, Rows
+from conformance.training.judge.gaps import Gap
+from conformance.training.judge.rows import MicroBatch, Rows
 from conformance.training.recorder.steps import Step
 
 

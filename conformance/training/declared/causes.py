@@ -9,12 +9,12 @@ from fractions import Fraction
 from conformance.core.wording import listing
 from conformance.engine.finding import Finding
 from conformance.report.model import Explanation
-from conformance.training import batches
-from conformance.training.batches import IGNORED, Recipe
-from conformance.training.capture import Gradients
-from conformance.training.expected import Expected, dense, largest
-from conformance.training.hypotheses import Fault
-from conformance.training.stepping import Results
+from conformance.training.declared import batches
+from conformance.training.declared.batches import IGNORED, Recipe
+from conformance.training.declared.capture import Gradients
+from conformance.training.declared.expected import Expected, dense, largest
+from conformance.training.declared.hypotheses import Fault
+from conformance.training.declared.stepping import Results
 
 _WORDS = {2: "two", 3: "three", 4: "four", 6: "six"}
 _AVERAGING = {

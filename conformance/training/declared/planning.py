@@ -8,9 +8,9 @@ from typing import NamedTuple
 from conformance.core.errors import suggest
 from conformance.core.ids import Grouping, meshes
 from conformance.engine.problems import BaseFamily, Undeclared, Unsupported
-from conformance.training.batches import MASKS
-from conformance.training.cases import StepCase, StepMesh, StepProblem, TrainingStep
-from conformance.training.declaration import DTYPES, MESH_DIMS, Trainer
+from conformance.training.declared.batches import MASKS
+from conformance.training.declared.cases import StepCase, StepMesh, StepProblem, TrainingStep
+from conformance.training.declared.declaration import DTYPES, MESH_DIMS, Trainer
 
 BATCH_ROWS = 12  # for each dp rank: 1, 2, 3 or 6 micro-batches then hold whole pairs of rows
 POSITIONS, LONG_POSITIONS, VOCAB_SIZE = 24, 520, 96

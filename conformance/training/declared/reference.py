@@ -9,12 +9,12 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from conformance.training import hypotheses, inputs
-from conformance.training.batches import IGNORED, Recipe
-from conformance.training.capture import Gradients
-from conformance.training.declaration import Trainer
-from conformance.training.inputs import Inputs, Unusable
-from conformance.training.stepping import StepContext, StepResult, StepScenario, keeping_global_state
+from conformance.training.declared import hypotheses, inputs
+from conformance.training.declared.batches import IGNORED, Recipe
+from conformance.training.declared.capture import Gradients
+from conformance.training.declared.declaration import Trainer
+from conformance.training.declared.inputs import Inputs, Unusable
+from conformance.training.declared.stepping import StepContext, StepResult, StepScenario, keeping_global_state
 
 
 @dataclass(frozen=True)

@@ -8,9 +8,9 @@ import torch
 
 from conformance.core.wording import listing
 from conformance.report.model import Explanation
-from conformance.training.parity import gaps, locating
-from conformance.training.parity.evidence import Evidence, weights_after
-from conformance.training.parity.traces import RowWeight
+from conformance.training.judge import gaps, locating
+from conformance.training.judge.evidence import Evidence, weights_after
+from conformance.training.judge.traces import RowWeight
 
 # The parts of a batch that may each take a mean by themselves.
 _PARTS: dict[str, Callable[[RowWeight], Hashable]] = {

@@ -14,11 +14,11 @@ from conformance.engine import failures
 from conformance.engine.finding import PASSED, Finding, failed
 from conformance.engine.subject import Check
 from conformance.ranks.instruments.observation import Outcome
-from conformance.training import causes
-from conformance.training.batches import MASKS, Recipe
-from conformance.training.declaration import Trainer
-from conformance.training.expected import Expected, dense, largest
-from conformance.training.stepping import Results, StepResult
+from conformance.training.declared import causes
+from conformance.training.declared.batches import MASKS, Recipe
+from conformance.training.declared.declaration import Trainer
+from conformance.training.declared.expected import Expected, dense, largest
+from conformance.training.declared.stepping import Results, StepResult
 
 _LOGGED_DIGITS = 4  # to which trainers round the loss that they log
 

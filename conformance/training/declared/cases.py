@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from conformance.core.errors import UsageError
 from conformance.core.ids import CaseId
 from conformance.engine.problems import BaseCase, BaseProblem
-from conformance.training.declaration import CASE_PREFIX
+from conformance.training.declared.declaration import CASE_PREFIX
 
 
 @dataclass(frozen=True)

@@ -15,16 +15,16 @@ from conformance.ranks.instruments.observation import IN_THE_STEP, Outcome
 from conformance.ranks.processes.local import LocalHost
 from conformance.ranks.processes.placement import Placement
 from conformance.report.model import StepErrors
-from conformance.training import causes, checks, expected, planning, reference, stepping
-from conformance.training.batches import Recipe
-from conformance.training.capture import Gradients
-from conformance.training.cases import StepCase
-from conformance.training.checks import CHECKS, Evidence
-from conformance.training.declaration import Trainer
-from conformance.training.expected import Expected
-from conformance.training.hypotheses import Fault
-from conformance.training.inputs import UNSEEDED
-from conformance.training.stepping import Results, StepScenario
+from conformance.training.declared import causes, checks, expected, planning, reference, stepping
+from conformance.training.declared.batches import Recipe
+from conformance.training.declared.capture import Gradients
+from conformance.training.declared.cases import StepCase
+from conformance.training.declared.checks import CHECKS, Evidence
+from conformance.training.declared.declaration import Trainer
+from conformance.training.declared.expected import Expected
+from conformance.training.declared.hypotheses import Fault
+from conformance.training.declared.inputs import UNSEEDED
+from conformance.training.declared.stepping import Results, StepScenario
 
 _ALONE = "on one rank with one micro-batch"
 

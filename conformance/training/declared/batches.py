@@ -8,7 +8,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from conformance.training.cases import StepCase, TrainingStep
+from conformance.training.declared.cases import StepCase, TrainingStep
 
 IGNORED = -100
 # Each mask, and what it means for a report.

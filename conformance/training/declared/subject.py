@@ -13,12 +13,12 @@ from conformance.core.settings import Settings
 from conformance.engine.observer import Observer
 from conformance.engine.problems import BaseFamily, Failure, Unsupported
 from conformance.engine.subject import Subject
-from conformance.training import batches, planning
-from conformance.training.cases import StepCase, StepProblem
-from conformance.training.checks import CHECKS
-from conformance.training.declaration import CASE_PREFIX, MESH_DIMS, Trainer
-from conformance.training.examiner import StepExaminer
-from conformance.training.model import TinyModel
+from conformance.training.declared import batches, planning
+from conformance.training.declared.cases import StepCase, StepProblem
+from conformance.training.declared.checks import CHECKS
+from conformance.training.declared.declaration import CASE_PREFIX, MESH_DIMS, Trainer
+from conformance.training.declared.examiner import StepExaminer
+from conformance.training.declared.model import TinyModel
 
 
 class StepSubject(Subject[Trainer, StepProblem, StepCase]):

@@ -15,11 +15,11 @@ import math
 from collections.abc import Callable, Iterable
 from dataclasses import asdict, dataclass, field, replace
 
-from conformance.training.parity import gaps, traces
+from conformance.training.judge import gaps, traces
+from conformance.training.judge.gaps import UpdateGap
+from conformance.training.judge.rows import Rows
+from conformance.training.judge.traces import Trace
 from conformance.training.parity.commands import Run
-from conformance.training.parity.gaps import UpdateGap
-from conformance.training.parity.rows import Rows
-from conformance.training.parity.traces import Trace
 from conformance.training.recorder.plan import ROUNDOFFS
 
 LOOSEST = 0.2  # of the right value's norm. With a wider tolerance nothing passes, since a fault would too.
