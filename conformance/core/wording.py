@@ -26,3 +26,7 @@ def listing(names: Iterable[str], most: int = 4) -> str:
 def printable(text: str) -> str:
     """Replace control and invalid characters by "?", so that a loss's text cannot control a terminal or break XML."""
     return re.sub("[\x00-\x08\x0b-\x1f\x7f-\x9f\ud800-\udfff\ufffe\uffff]", "?", text)
+
+
+def percent(fraction: float) -> str:
+    return f"{100 * fraction:.2g}%" if fraction < 0.995 else f"{100 * fraction:,.0f}%"

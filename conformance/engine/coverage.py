@@ -4,6 +4,7 @@ from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
 
+from conformance.report import splits
 from conformance.report.model import GIVEN_UP, JUDGED, CaseRun, Result, Results
 
 
@@ -43,7 +44,7 @@ def conclude(report: Results, asked: Asked) -> None:
         if (runs or subject.named) and not any(run.failed for run in runs):
             problems += [f"{subject.name}: {problem}" for problem in _missing(subject, runs, asked)]
         left_out += [f"{what} of {subject.name}" for what in _left_out(subject, runs, asked)] if runs else []
-        report.readings += [subject.reading] if subject.reading else []
+        report.readings += filter(None, [subject.reading, splits.scope(runs)])
     if not report.runs and not problems and asked.subjects:
         problems.append("no case was selected, so nothing was checked")
     file_cases = {(subject.name, case) for subject in asked.subjects for case in subject.file_cases}

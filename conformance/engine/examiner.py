@@ -56,6 +56,9 @@ class Examiner(ABC, Generic[D, C]):
     def observe(self, case: C, seed: int, where: Placement) -> Callable[[], Examined]:
         """Run the case on the ranks, and return a function that judges it, perhaps while the ranks run the next."""
 
+    def close(self, gently: bool) -> None:
+        """End any processes that the examiner has started itself."""
+
 
 @contextlib.contextmanager
 def plain_torch() -> Iterator[None]:

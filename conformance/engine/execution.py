@@ -66,7 +66,10 @@ class Engine:
         return self
 
     def __exit__(self, error_type: type[BaseException] | None, *error: object) -> None:
-        self._observer.close(gently=error_type is None)
+        try:
+            self._close_examiners(gently=error_type is None)
+        finally:
+            self._observer.close(gently=error_type is None)
 
     @property
     def errors(self) -> list[str]:
@@ -100,6 +103,7 @@ class Engine:
     def _observe(self, subject: AnySubject, problem: BaseProblem, seed: int) -> Callable[[], CaseRun]:
         """Run the problem on the ranks, if it can run, and return a function that judges it."""
         if subject not in self._examiners:  # only the last one is kept, since it may hold large references
+            self._close_examiners(gently=True)
             self._examiners = {subject: subject.examiner(self._observer, self.settings)}
         examiner, record = self._examiners[subject], Record(subject, problem, self.settings)
         try:
@@ -115,6 +119,10 @@ class Engine:
             return functools.partial(record.not_run, Finding("skipped", given_up, GIVEN_UP))
         judge = examiner.observe(case, seed, where)
         return lambda: record.judged(case, judge(), where, examiner.phases)
+
+    def _close_examiners(self, gently: bool) -> None:
+        while self._examiners:
+            self._examiners.popitem()[1].close(gently)
 
     def _gated(self, subject: AnySubject, judge: Callable[[], CaseRun]) -> CaseRun:
         """Return the results of ``judge()`` with any baseline applied, and failures outside ``--fail-on`` tolerated."""

@@ -1,10 +1,11 @@
-"""The HTML report's map of steps by layers, with a mark for each parameter."""
+"""The HTML report's map of layers by steps, or by a trainer's splits, with a mark for each parameter."""
 
 import re
 from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass
 
+from conformance.report import splits
 from conformance.report.model import CaseRun
 from conformance.report.splits import Mark
 
@@ -31,7 +32,11 @@ class Table:
 
 def table(runs: Sequence[CaseRun]) -> Table | None:
     """Map each check's errors. Return None if no case has errors by parameter."""
-    steps = {run.case: run.layers for run in runs if run.layers}
+    steps: dict[str, dict[str, dict[str, float]]] = defaultdict(dict)  # a split has the worst of its cases
+    for run in runs:
+        for check, shares in (({"gradient": run.step.parameters} if run.step else {}) | (run.layers or {})).items():
+            worst = steps[splits.name(run.step) if run.step else run.case].setdefault(check, {})
+            worst |= {name: max(share, worst.get(name, 0)) for name, share in shares.items()}
     checks = {}
     for check in dict.fromkeys(check for layers in steps.values() for check, shares in layers.items() if shares):
         by_layer = defaultdict(list)

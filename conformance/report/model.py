@@ -56,7 +56,7 @@ class Result:
     kinds: tuple[str, ...] = ()  # of a failure: any of "value", "non_finite", "exception", "crash", "hang" and "other"
     tolerated: bool = False  # whether it failed with a severity that `fail_on` leaves out, and so does not gate
     diagnosis: Diagnosis | None = field(default=None, repr=False, compare=False)  # internal: the causes that fit it
-    module: str | None = None  # where `parity` located the fault, by the model's own name, such as "layers.2.mlp"
+    module: str | None = None  # where a fault of training was located, by the model's own name, such as "layers.2.mlp"
 
 
 @dataclass(frozen=True)
@@ -71,12 +71,14 @@ class HostSync:
 
 @dataclass(frozen=True)
 class StepErrors:
-    """How a trainer's case was split, and how wrong each parameter's gradient was."""
+    """How a trainer's case was split, what of it was judged, and how wrong each parameter's gradient was."""
 
     mesh: dict[str, int]
     micro_batches: int
     batch: str  # the last part of the case's id
     parameters: dict[str, float]  # the largest error over its tolerance; empty if the gradients were not judged
+    steps: int = 0  # of its optimizers
+    scope: dict[str, str] = field(default_factory=dict)  # for "gradients", "updates" and "clipping": "", or why not
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -97,7 +99,7 @@ class CaseRun:
     features: tuple[str, ...] = ()  # the features in the adapter's `supports` that the case used
     undeclared: tuple[str, ...] = ()  # features that the case needs and the adapter does not declare
     step: StepErrors | None = None  # for a trainer
-    layers: dict[str, dict[str, float]] | None = None  # for `parity`: by check, each parameter's error / tolerance
+    layers: dict[str, dict[str, float]] | None = None  # of training: by check, each parameter's error / tolerance
 
     @property
     def failures(self) -> list[Result]:

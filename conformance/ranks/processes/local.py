@@ -134,8 +134,8 @@ class LocalPool(Pool):
         return []
 
     def _start(self, where: Placement) -> None:
-        devices = ["cpu"]
-        if where.gpus:
+        devices = [where.borrowed or "cpu"]
+        if where.gpus and not where.borrowed:
             self.lease = leases.Lease(leases.visible_gpus(placement.gpu_count()), where.gpus)
             devices = [f"cuda:{index}" for index in self.lease.indices]
         starts = []

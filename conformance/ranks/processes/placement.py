@@ -27,6 +27,7 @@ class Placement:
     backend: str
     world: int
     gpus: int  # how many the ranks share; 0 on CPUs
+    borrowed: str | None = None  # the device to use, if the run has reserved one already
 
     @property
     def device_type(self) -> str:

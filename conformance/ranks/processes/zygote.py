@@ -29,6 +29,7 @@ _PRELOADED = (
     "torch.distributed.tensor",
     "torch._dynamo",
     "conformance.losses.checks",
+    "conformance.training.declared.oracle",
 )
 _LOOPBACK = "lo" if sys.platform == "linux" else "lo0"
 _RANK_ENVIRONMENT = {

@@ -1,5 +1,5 @@
-"""Checking a whole training step, by the gradients of the model's parameters.
+"""Checking a declared training step. Start at ``examiner``, which says which runs a case makes and why.
 
-``planning`` lists the cases. The ranks run the step in ``stepping``, and rank 0 the reference in ``reference``. In the
-runner, the ``examiner`` gathers both, ``checks`` judges them, and ``causes`` says why a gradient is wrong.
+``planning`` lists the cases. On the ranks, ``stepping`` records the step and ``oracle`` the right gradient. In the
+runner, ``runs`` asks for those, ``trials`` holds the step to its references, and ``checks`` has the judge compare them.
 """

@@ -24,6 +24,8 @@ MASKS = {
     "first_row": "only the first row has anything to learn",
     "last_row": "only the last row has anything to learn",
     "late_answers": "only the last positions have anything to learn",
+    "turns": "each row is a conversation, in which only every other turn has labels",
+    "turns_one_part_idle": "the last dp rank's first micro-batch has nothing to learn",
 }
 
 
@@ -67,6 +69,12 @@ def draw(recipe: Recipe) -> dict[str, Tensor]:
     }
 
 
+def answers(labels: Tensor) -> Tensor:
+    """Return the mask of each row's positions from its first label to its last."""
+    labelled = labels != IGNORED
+    return (labelled.cumsum(1) > 0) & (labelled.flip(1).cumsum(1).flip(1) > 0)
+
+
 def _masks(recipe: Recipe, rng: np.random.Generator) -> tuple[np.ndarray, np.ndarray]:
     """Return two ``[B, S]`` masks: of the tokens that are not padding, and of those that have a label."""
     rows, length, mask = recipe.rows, recipe.positions, recipe.step.mask
@@ -92,5 +100,9 @@ def _masks(recipe: Recipe, rng: np.random.Generator) -> tuple[np.ndarray, np.nda
         "last_rank_idle": rank == recipe.dp - 1,
         "first_micro_batch_idle": micro_batch == 0,
         "last_micro_batch_idle": micro_batch == recipe.step.micro_batches - 1,
+        "turns_one_part_idle": (rank == recipe.dp - 1) & (micro_batch == 0),
     }.get(mask, row < 0)
-    return position < end, (position >= prompt.astype(int)) & (position < end) & ~idle
+    is_answer = position >= prompt.astype(int)
+    if mask.startswith("turns"):  # the first row has no prompt, so that a label stands where nothing predicts it
+        is_answer = (position // rng.integers(2, 6, (rows, 1)) + (row == 0)) % 2 == 1
+    return position < end, is_answer & (position < end) & ~idle

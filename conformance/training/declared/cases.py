@@ -21,6 +21,11 @@ class TrainingStep:
     nonzero_weights: bool = False  # whether the trainable weights that start at 0, as LoRA's B does, get small values
 
     @property
+    def tests_clip(self) -> bool:
+        """Whether the step is also run with a large gradient. A clip's faults depend on the split, not on the mask."""
+        return self.mask == "prompts" and self.micro_batches <= 2 and not (self.long_rows or self.frozen)
+
+    @property
     def label(self) -> str:
         """The last part of the case's id."""
         if self.nonzero_weights:
@@ -77,3 +82,7 @@ class StepCase(BaseCase[StepProblem]):
     @property
     def mesh(self) -> Mapping[str, int]:
         return self.problem.mesh.shape
+
+    @property
+    def is_split(self) -> bool:
+        return self.grouping.world > 1 or self.problem.step.micro_batches > 1

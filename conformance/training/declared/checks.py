@@ -1,43 +1,55 @@
-"""The checks of a training step. Each is one function under ``@check``, and they run in the order of this file."""
+"""The checks of a declared step. Each is one function under ``@check``, and they run in the order of this file."""
 
-import functools
 import math
 from collections import defaultdict
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field, replace
-
-import numpy as np
-import torch
 
 from conformance.core.wording import listing
 from conformance.engine import failures
 from conformance.engine.finding import PASSED, Finding, failed
 from conformance.engine.subject import Check
 from conformance.ranks.instruments.observation import Outcome
-from conformance.training.declared import causes
-from conformance.training.declared.batches import MASKS, Recipe
+from conformance.training.declared import descent, trials
+from conformance.training.declared.batches import MASKS
+from conformance.training.declared.cases import StepCase
+from conformance.training.declared.clipping import Clip
 from conformance.training.declared.declaration import Trainer
-from conformance.training.declared.expected import Expected, dense, largest
-from conformance.training.declared.stepping import Results, StepResult
+from conformance.training.declared.evidence import FirstGradient
+from conformance.training.declared.runs import Run
+from conformance.training.declared.stepping import RETURN_THEM, StepResult
+from conformance.training.declared.trials import Trial
+from conformance.training.judge import checks, gaps
+from conformance.training.judge.evidence import Evidence as OfOneStep
 
-_LOGGED_DIGITS = 4  # to which trainers round the loss that they log
+_WHOLE_UPDATE = 4  # the edition from which more than the first gradient is judged
+_LARGE = "with a gradient that is large enough to be clipped"
 
 
-@dataclass(frozen=True)
+@dataclass
 class Evidence:
-    """What a check judges: one training step as the ranks ran it, and the right loss and gradients."""
+    """What a check judges: the calls of a step in one case, each with its references."""
 
     trainer: Trainer
-    recipe: Recipe
-    outcomes: list[Outcome]  # of the step, and of gathering its gradients
-    results: Results  # each rank's loss and whole gradients; empty unless every rank finished
-    expected: Expected
-    run_controls: Callable[[], causes.Controls]  # reruns the step in simpler ways, to find the cause of a failure
+    case: StepCase
+    trials: list[Trial]  # the first is the main one
+    why_not_compared: str = ""  # with the same step on one rank
+    large: Trial | None = None  # the call with a large gradient
+    clip: Clip | None = None  # and what became of that
     findings: dict[str, Finding] = field(default_factory=dict)  # of the checks that have run so far
 
-    @functools.cached_property
-    def errors(self) -> dict[str, float]:
-        return gradient_errors(self.results, self.expected)
+    @property
+    def got(self) -> Run:
+        return self.trials[0].got
+
+    @property
+    def results(self) -> dict[int, StepResult]:
+        """What each rank returned in the main call; empty unless all finished."""
+        return self.got.results if self.got.steps else {}
+
+    @property
+    def outcomes(self) -> list[Outcome]:
+        return [trial.got.outcome for trial in (*self.trials, self.large) if trial]
 
 
 Judge = Callable[[Evidence], Finding | None]
@@ -59,11 +71,16 @@ def check(*, edition: int = 1) -> Callable[[Judge], Judge]:
 
 @check()
 def completes(evidence: Evidence) -> Finding:
-    """Every rank finishes the step with no exception, crash or hang, and leaves torch's global state as it was."""
-    finding, mask = ending(evidence.outcomes), evidence.recipe.step.mask
-    if evidence.outcomes[-1].stranded and mask not in ("even", "prompts", "short_rows"):
+    """Every rank finishes with no exception, crash or hang, and leaves torch's global state as it was."""
+    outcome, mask = evidence.got.outcome, evidence.case.problem.step.mask
+    finding = ending([outcome])
+    if outcome.stranded and mask not in ("even", "prompts", "short_rows", "turns"):
         return finding.with_line(f"in this batch, {MASKS[mask]}")
-    return finding
+    if finding.status == "failed":
+        return finding
+    later = [ending([trial.got.outcome]) for trial in evidence.trials]
+    later += [ending([evidence.large.got.outcome]).during(_LARGE)] if evidence.large else []
+    return _newer(*later, _takes_other_steps(evidence.trials[0])) or PASSED
 
 
 @check()
@@ -72,25 +89,19 @@ def loss(evidence: Evidence) -> Finding | None:
     for rank, result in evidence.results.items():
         if result.malformed:
             return failed("a result of the wrong type or shape", f"rank {rank} {result.malformed}")
-    losses = {rank: float(result.loss) for rank, result in evidence.results.items() if result.loss is not None}
-    right, tolerance = evidence.expected.loss, evidence.expected.loss_tolerance
-    if not losses or right is None or math.isnan(tolerance):
+    losses, right = evidence.got.losses, evidence.trials[0].loss
+    if not losses or right is None:
         return None
-
-    def error(value: float) -> float:
-        rounding = 0.5 * 10**-_LOGGED_DIGITS * (value == round(value, _LOGGED_DIGITS))
-        return abs(value - right) / (tolerance + rounding) if math.isfinite(value) else math.inf
-
-    rank = max(losses, key=lambda rank: error(losses[rank]))
-    share = error(losses[rank])
+    rank = max(losses, key=lambda rank: right.share(losses[rank]))
+    share = right.share(losses[rank])
     if share <= 1:
         return Finding("passed", share=share)
-    worst = {"tensor": "loss", "rank": rank, "index": [], "got": losses[rank], "expected": right, "bound": tolerance}
-    finding = failures.wrong_value("loss", "loss", share, worst)
-    if not max(losses.values()) - min(losses.values()) <= tolerance:
+    worst = {"tensor": "loss", "rank": rank, "index": [], "got": losses[rank], "expected": right.value}
+    finding = failures.wrong_value("loss", "loss", share, worst | {"bound": right.tolerance})
+    if not max(losses.values()) - min(losses.values()) <= right.tolerance:
         total = sum(losses.values())
         for how, value in (("sum", total), ("mean", total / len(losses))):
-            if error(value) <= 1:
+            if right.share(value) <= 1:
                 cause = f"each rank returns its own part of the loss, and their {how} is right"
                 return finding.because(cause, "reduce it over the ranks before it is logged, or return None")
     return finding
@@ -98,59 +109,42 @@ def loss(evidence: Evidence) -> Finding | None:
 
 @check()
 def gradient(evidence: Evidence) -> Finding | None:
-    """Every element of every parameter's gradient is within the tolerance, on every rank."""
-    results, expected, errors = evidence.results, evidence.expected, evidence.errors
-    if not errors:
-        return lacks_gradients(results) if results else None
-    name = max(errors, key=errors.__getitem__)
-    if errors[name] <= 1:
-        unapplied = _never_applied(results) if evidence.trainer.reference == "self" else None
-        return unapplied or Finding("passed", share=errors[name])
-    rank = max(results, key=lambda rank: expected.errors(results[rank].gradients)[name])
-    got, right = torch.broadcast_tensors(dense(results[rank].gradients[name]), dense(expected.gradients[name]))
-    index = [int(i) for i in np.unravel_index(int((got - right).abs().nan_to_num(math.inf).argmax()), got.shape)]
-    worst = {"tensor": name, "rank": rank, "index": index, "got": float(got[*index]), "expected": float(right[*index])}
-    worst["bound"] = expected.tolerances[name]
-    finding = failures.wrong_value("gradients", f"gradient of {name}{index or ''}", errors[name], worst)
-    if results[rank].gradients[name] is None:
-        finding = replace(finding, message=f"rank {rank} has no gradient for {name}")
-    wrong = [parameter for parameter, error in errors.items() if error > 1]
-    trained = {parameter for parameter, values in expected.gradients.items() if values is not None}.union(wrong)
-    finding = finding.with_line(f"{len(wrong)} of {len(trained)} parameters are wrong: {listing(wrong)}")
-    counts_tokens = evidence.trainer.reference == "next_token" and evidence.trainer.batch is None
-    failure = causes.Failure(results, expected, evidence.recipe, evidence.run_controls(), counts_tokens)
-    disagreement = agreement(evidence) or PASSED
-    return causes.explain(finding, failure, replicas_agree=disagreement.cause != "the replicas differ")
+    """At each step, each parameter's gradient is right as its optimizer gets it, whether it is clipped or not."""
+    first = evidence.trials[0].first
+    if first is None:
+        return lacks_gradients(evidence.got) if evidence.results else None
+    finding = _first_gradient(first)
+    if first.wrong:
+        return finding
+    return _newer(finding) or next(filter(None, map(_newer, _other_gradients(evidence))), finding)
+
+
+@check(edition=_WHOLE_UPDATE)
+def update(evidence: Evidence) -> Finding | None:
+    """Given the same gradient, each parameter changes as it does on one rank, and it goes downhill."""
+    trial = evidence.trials[0]
+    if not (trial.first and trial.got.optimizer_steps):
+        return None
+    compared = [_in_step(checks.update(step), step) for step in trial.steps if trial.alone]
+    uncompared = Finding("skipped", evidence.why_not_compared) if evidence.why_not_compared else None
+    passed = Finding("passed", share=max((finding.share or 0 for finding in compared), default=None))
+    return _newer(*compared) or descent.judge(trial) or uncompared or passed
 
 
 @check()
 def agreement(evidence: Evidence) -> Finding | None:
-    """Every rank holds the same whole gradients, within the tolerance, and all or none of them step their optimizer."""
-    results, expected = evidence.results, evidence.expected
-    if not evidence.errors:
+    """All ranks step or none does, and those that hold the same parameter hold the same gradient and weights."""
+    trial = evidence.trials[0]
+    if trial.first is None:
         return None
-    for rank, result in results.items():
-        if result.stepped != results[0].stepped:
-            steps, skips = (rank, 0) if result.stepped else (0, rank)
-            words = f"rank {steps} steps its optimizer and rank {skips} does not, so their weights drift apart"
-            return failed("only some ranks step the optimizer", words)
-    right_size = max(largest(dense(values)) for values in expected.gradients.values())
-    for rank, result in results.items():
-        gaps = {name: _gap(results[0].gradients[name], values) for name, values in result.gradients.items()}
-        # A gradient that is far too large has larger rounding errors too.
-        own_size = max(largest(dense(values).nan_to_num(0, 0, 0)) for values in result.gradients.values())
-        differing = [
-            name for name, gap in gaps.items() if gap > max(1, own_size / right_size) * expected.tolerances[name]
-        ]
-        if differing:
-            name = max(differing, key=lambda name: gaps[name] / expected.tolerances[name])
-            return failed(
-                "the replicas differ",
-                f"the replicas differ: ranks 0 and {rank} hold gradients of {name} that are {gaps[name]:.3g} apart, "
-                f"where the largest right element is {largest(dense(expected.gradients[name])):.3g}\n"
-                f"{len(differing)} of {len(gaps)} parameters differ: {listing(differing)}",
-            )
-    return PASSED
+    holders = (rank for rank in trial.first.got.ranks if any(one.is_used for one in rank.parameters))
+    by_stepping = {any(one.settings for one in rank.parameters): rank.rank for rank in reversed([*holders])}
+    if len(by_stepping) > 1:
+        steps, skips = by_stepping[True], by_stepping[False]
+        words = f"rank {steps} steps its optimizer and rank {skips} does not, so their weights drift apart"
+        return failed("only some ranks step the optimizer", words)
+    later = (_in_step(checks.agreement(step), step) for step in trial.steps)
+    return _replicas_differ(trial.first) or _newer(checks.only_some_step(trial.got.steps), *later) or PASSED
 
 
 @check()
@@ -159,14 +153,34 @@ def collectives(evidence: Evidence) -> Finding | None:
 
     One that is never waited for fails only beside another failure, as a trainer may leave one in flight for its logs.
     """
-    violation = failures.broken_collectives(evidence.outcomes)
+    violation = failures.broken_collectives([evidence.got.outcome])
+    violation = violation or _newer(failures.broken_collectives(evidence.outcomes))
     if violation or not evidence.results:
         return violation
-    is_wrong = any(finding.status == "failed" for finding in evidence.findings.values())
+    wrong = (pair for pair in evidence.findings.items() if pair[1].status == "failed")
+    editions = [max(CHECKS[name].edition, finding.edition) for name, finding in wrong]
     for rank, result in evidence.results.items():
-        if is_wrong and result.never_waited:
-            return failures.never_waited(rank, result.never_waited[0])
+        if editions and result.never_waited:
+            return replace(failures.never_waited(rank, result.never_waited[0]), edition=min(editions))
     return PASSED
+
+
+def scope(evidence: Evidence) -> dict[str, str]:
+    """Say what the case judged: for "gradients", "updates" and "clipping", nothing, or why they were not."""
+    got, found = evidence.got, dict[str, str]()
+    for aspect, finding in (
+        ("gradients", evidence.findings.get("gradient")),
+        ("updates", evidence.findings.get("update")),
+    ):
+        found |= {aspect: finding.message if finding.status == "skipped" else ""} if finding else {}
+    if got.steps and not got.optimizer_steps:
+        found["updates"] = "it returns its gradients" if got.returns_gradients else "no torch optimizer steps"
+    elif found.get("updates") == "" and not evidence.case.is_split:
+        found["updates"] = "one rank with one micro-batch shows only their direction"
+    if evidence.clip:
+        is_seen = evidence.clip.took_effect or evidence.trainer.max_norm
+        found["clipping"] = "" if is_seen else "no clip takes effect, and no max_norm asks for one"
+    return found
 
 
 def ending(outcomes: list[Outcome]) -> Finding:
@@ -177,7 +191,7 @@ def ending(outcomes: list[Outcome]) -> Finding:
     finding, ranks_by_place = failures.unfinished(outcome), defaultdict(list)
     if outcome.stranded and not outcome.errors:
         for rank, log in outcome.payloads.items():
-            if log.extra.line:
+            if log.extra and log.extra.line:
                 doing = "waits" if rank in outcome.stranded else "returned"
                 ranks_by_place[f"{doing} at {log.extra.line}"].append(str(rank))
     for place, ranks in ranks_by_place.items():
@@ -185,50 +199,98 @@ def ending(outcomes: list[Outcome]) -> Finding:
     return finding
 
 
-def gradient_errors(results: Results, expected: Expected) -> dict[str, float]:
-    """Return each parameter's largest gradient error on any rank, over its tolerance; {} if there are no gradients."""
-    if not results or lacks_gradients(results):
-        return {}
-    by_rank = [expected.errors(result.gradients) for result in results.values()]
-    return {name: max(errors[name] for errors in by_rank) for name in expected.tolerances}
-
-
-def lacks_gradients(results: Results) -> Finding | None:
-    """Return a failure if a rank's gradients do not match the model's parameters, or no rank has any; else None."""
-    for rank, result in results.items():
+def lacks_gradients(run: Run) -> Finding | None:
+    """Return a failure if a finished run has no gradient for the model that it was given; else None."""
+    for rank, result in run.results.items():
         if result.mismatch:
             return failed("its parameters are not the model's", f"rank {rank}: {result.mismatch}")
-    if all(values is None for result in results.values() for values in result.gradients.values()):
-        how = "the optimizer stepped with no gradient for any of the model's parameters"
-        if not any(result.stepped for result in results.values()):
-            how = "no torch.optim.Optimizer stepped, and no parameter of the model has a .grad after the step"
-        advice = "train the model that is passed in, in place, or return (loss, {name: gradient})"
-        return failed("no gradient", f"{how}: {advice}")
-    return None
-
-
-def not_finite(result: StepResult) -> Finding | None:
-    """Return a failure if a gradient has a NaN or an infinity, and otherwise None."""
-    names = [name for name, values in result.gradients.items() if not math.isfinite(largest(dense(values)))]
-    if not names:
+    if run.first:
         return None
-    return failed("the gradient is not finite", f"the gradient of {listing(names)} has a NaN or an infinity")
+    others = [name for step in run.steps for name in step.parameters if step.has_gradient(name)]
+    if others:
+        message = (
+            f"the optimizer trains {listing(dict.fromkeys(others))}, and none of the model's parameters. Train the "
+            f"model that is passed in, and add adapters such as LoRA in the model= function. {RETURN_THEM}"
+        )
+        return failed("its parameters are not the model's", message)
+    how = "the optimizer stepped with no gradient for any of the model's parameters"
+    if not run.optimizer_steps:
+        how = "no torch.optim.Optimizer stepped, and no parameter of the model has a .grad after the step"
+    return failed("no gradient", f"{how}: train the model that is passed in, or return (loss, {{name: gradient}})")
 
 
-def _never_applied(results: Results) -> Finding | None:
-    """Return a failure if a parameter has a gradient that no optimizer applies; else None.
+def not_finite(norm: float) -> Finding | None:
+    return (
+        None if math.isfinite(norm) else failed("the gradient is not finite", "the gradient has a NaN or an infinity")
+    )
 
-    A step that is its own reference leaves the same parameters out on one rank, so no comparison shows that.
-    """
-    for rank, result in results.items():
-        if result.unapplied:
-            words = f"rank {rank}: {listing(result.unapplied)} got a gradient, but is in no optimizer"
-            found = failed("the optimizer lacks some parameters", f"{words}: add it to one, or freeze it")
-            return replace(found, edition=4)
+
+def _newer(*findings: Finding | None) -> Finding | None:
+    """Return the first failure, dated so that a baseline of an edition without these rules does not gate on it."""
+    failure = next((finding for finding in findings if finding and finding.status == "failed"), None)
+    return failure and replace(failure, edition=max(failure.edition, _WHOLE_UPDATE))
+
+
+def _in_step(finding: Finding, step: OfOneStep) -> Finding:
+    is_one_of_several = len(step.candidate) > 1 and finding.status == "failed"
+    return replace(finding, message=f"in step {step.number}, {finding.message}") if is_one_of_several else finding
+
+
+def _first_gradient(first: FirstGradient) -> Finding:
+    finding = checks.gradient(first)
+    if not first.wrong:
+        return finding
+    narrow = trials.precisions(first.candidate) & {"bf16", "fp16"}
+    if narrow and first.noise.precision == "fp32" and first.whole.relative < 2**-5:
+        finding = finding.with_line(f"it computes in {min(narrow)}: if it always does, declare dtypes={{'bf16'}}")
+    return replace(finding, worst=first.worst_element())
+
+
+def _other_gradients(evidence: Evidence) -> Iterator[Finding | None]:
+    """Judge what the oracle does not give: later steps, other models, and the gradient at other scales."""
+    for trial in evidence.trials[1:]:
+        finding = _first_gradient(trial.first) if trial.first else None
+        yield finding and finding.during("with a gradient that is too small to be clipped")
+    for step in (step for trial in evidence.trials for step in trial.beyond_first if step.gradients):
+        yield _in_step(checks.gradient(step), step)
+    yield _never_applied(evidence.got)
+    for step in (step for step in (evidence.large.steps if evidence.large else ()) if step.gradients):
+        yield _in_step(checks.gradient(step), step).during(_LARGE)
+    failure = evidence.clip.failure(evidence.trainer.max_norm) if evidence.clip else None
+    yield failure and failure.during(_LARGE)
+
+
+def _never_applied(run: Run) -> Finding | None:
+    """Fail if a gradient of the model is never applied. A step that is its own reference does the same on one rank."""
+    records = (one for step in run.steps for held in step.parameters.values() for one in held)
+    left = {one.name: None for one in records if one.is_passed_over and one.name in run.shapes}
+    names = [name for name in left if not any(step.settings(name) for step in run.steps)]
+    words = f"{listing(names)} got a gradient, but is in no optimizer: add it to one, or freeze it"
+    return failed("the optimizer lacks some parameters", words) if names else None
+
+
+def _takes_other_steps(trial: Trial) -> Finding | None:
+    if trial.alone is None or trial.got.optimizer_steps == trial.alone.run.optimizer_steps:
+        return None
+    ours, theirs = trial.got.optimizer_steps, trial.alone.run.optimizer_steps
+    return failed("another number of steps", f"it takes {ours} step(s), and {theirs} on one rank with one micro-batch")
+
+
+def _replicas_differ(first: FirstGradient) -> Finding | None:
+    scale = max(1, first.whole.error(0) / first.whole.size)  # a gradient that is far too large rounds more too
+    differing = {}
+    for name in first.wrong:
+        held = first.got.tensor(name, "gradient")
+        found = gaps.disagreement(held) if held else None
+        is_alike = found is None or found[0] == found[1]  # the latter are tied weights that were untied
+        if found and not is_alike and found[2].peak / first.got.probe > first.bounds[name] * min(scale, 1e30):
+            differing[name] = found
+    for name, (one, other, gap) in differing.items():
+        return failed(
+            "the replicas differ",
+            f"the replicas differ: ranks {one} and {other} hold gradients of {name} that are "
+            f"{gap.peak / first.got.probe:.3g} apart, where the largest right element is "
+            f"{first.gradients[name].worst.top:.3g}\n"
+            f"{len(differing)} of {len(first.gradients)} parameters differ: {listing(differing)}",
+        )
     return None
-
-
-def _gap(first: torch.Tensor | None, second: torch.Tensor | None) -> float:
-    """Return the largest absolute difference of two gradients. None counts as 0, and NaN equals NaN."""
-    a, b = torch.broadcast_tensors(dense(first), dense(second))
-    return largest((a - b).masked_fill((a == b) | a.isnan() & b.isnan(), 0))

@@ -1,5 +1,6 @@
 """``conformance.trainer``: declaring a whole training step."""
 
+import math
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import AbstractContextManager
 from dataclasses import dataclass
@@ -13,7 +14,7 @@ if TYPE_CHECKING:
     import torch
 
 CASE_PREFIX = "trainer"
-MESH_DIMS = ("dp", "sp", "tp")
+MESH_DIMS = ("pp", "dp", "sp", "tp")
 DTYPES = ("fp32", "bf16")
 
 
@@ -26,6 +27,7 @@ class Trainer(Declaration):
     model: Callable[[int], Any] | None
     batch: Callable[..., Any] | None
     reference: str | Callable[[Any, Any], Any]
+    max_norm: float | None
 
     @property
     def case_prefix(self) -> str:
@@ -39,6 +41,7 @@ def trainer(
     model: Callable[[int], Any] | None = None,
     batch: Callable[..., Any] | None = None,
     reference: str | Callable[[Any, Any], Any] = "next_token",
+    max_norm: float | None = None,
     dtypes: Iterable["torch.dtype | str"] | None = None,
     devices: Iterable["torch.device | str"] | None = None,
     world_sizes: Iterable[int] | None = None,
@@ -51,18 +54,19 @@ def trainer(
     name: str | None = None,
     **unknown: object,
 ) -> Callable[[Callable[..., Any]], Trainer]:
-    """Declare a function ``(model, batch, shard)`` that runs one optimizer step, so that its gradients can be checked.
+    """Declare a function ``(model, batch, shard)`` that trains for a step or more, to check its gradients and updates.
 
     The function gets a fresh model and the whole global batch, the same on every rank. It returns the loss as it would
     be logged, or None. The keywords that are not listed here are those of ``adapter``.
 
     Args:
-        mesh_dims: Which of "dp", "sp" and "tp" the step can shard. With none, it runs on one rank.
+        mesh_dims: Which of "dp", "sp", "tp" and "pp" the step can shard. With none, it runs on one rank.
         supports: ``{"accumulation"}`` if the function also takes ``micro_batches``.
         model: ``model(vocab_size)`` builds your own model, whose output is logits or has ``.logits``.
         batch: A function from the suite's batch to your own. It also gets the model if it has a parameter ``model``.
         reference: "next_token" for the mean cross-entropy, a function ``(model, batch)`` that gives the loss in one
             process, or "self" for this same step on one rank with one micro-batch.
+        max_norm: The norm to which the step clips its gradient. With it, a clip that does nothing fails too.
         dtypes: ``{"bf16"}`` if the step always computes or reduces in 16 bits. By default it runs in fp32 and bf16.
     """
     if misplaced:
@@ -74,6 +78,8 @@ def trainer(
             raise DeclarationError(f"{keyword} must be a function {keyword}({takes}), got a {type(hook).__name__}")
     if not callable(reference):
         keywords.one_of("reference", reference, ("next_token", "self"))
+    if max_norm is not None and (type(max_norm) not in (int, float) or not 0 < max_norm < math.inf):
+        raise DeclarationError(f"max_norm must be a positive number, or None if it is not known, got {max_norm!r}")
     dims = frozenset(keywords.some_of("mesh_dims", mesh_dims, MESH_DIMS, may_be_empty=True))
     features = frozenset(keywords.some_of("supports", supports, ("accumulation",), may_be_empty=True))
     if reference == "self" and not dims and not features:
@@ -86,6 +92,7 @@ def trainer(
         context=context, env=env, cpu_env=cpu_env, imports=imports, note=note, name=name,
     )  # fmt: skip
     fields |= {"supports": features, "mesh_dims": dims, "model": model, "batch": batch, "reference": reference}
+    fields["max_norm"] = max_norm
 
     def declare(function: Callable[..., Any]) -> Trainer:
         declared = Trainer(function=function, name=keywords.name_of(function, name, "trainer"), **fields)

@@ -1,9 +1,17 @@
-"""In the runner: getting a training step's reference, running the step, and having the checks judge the two."""
+"""In the runner: the runs of one case of a declared step, and its entry in the report.
 
-import contextlib
+1. The oracle gives the right loss and first gradient, unless the step is its own reference.
+2. The step runs on one rank with one micro-batch, and then split, in lockstep with that. The loss's gradient is made
+   too small for any clip.
+3. It may run so again with the gradient as it is, since a term that is added by hand does not shrink with it.
+4. In some cases it runs so again with a large gradient, which tests the clip.
+"""
+
 import functools
-from collections.abc import Callable, Iterable
-from dataclasses import dataclass, replace
+import math
+import tempfile
+from collections.abc import Callable
+from dataclasses import replace
 
 from conformance.core.settings import Settings
 from conformance.engine import failures
@@ -11,222 +19,178 @@ from conformance.engine.examiner import Examined, Examiner, plain_torch
 from conformance.engine.finding import PASSED, Finding
 from conformance.engine.loading.resolving import Implementation
 from conformance.engine.observer import Observer
-from conformance.ranks.instruments.observation import IN_THE_STEP, Outcome
-from conformance.ranks.processes.local import LocalHost
+from conformance.ranks.instruments.observation import IN_THE_STEP
 from conformance.ranks.processes.placement import Placement
 from conformance.report.model import StepErrors
-from conformance.training.declared import causes, checks, expected, planning, reference, stepping
+from conformance.training.declared import checks, clipping, trials
 from conformance.training.declared.batches import Recipe
-from conformance.training.declared.capture import Gradients
 from conformance.training.declared.cases import StepCase
 from conformance.training.declared.checks import CHECKS, Evidence
+from conformance.training.declared.clipping import Clip
 from conformance.training.declared.declaration import Trainer
-from conformance.training.declared.expected import Expected
-from conformance.training.declared.hypotheses import Fault
-from conformance.training.declared.inputs import UNSEEDED
-from conformance.training.declared.stepping import Results, StepScenario
+from conformance.training.declared.runs import NotLoaded, Ranks, Run, Runs
+from conformance.training.declared.trials import Reference, Trial
+from conformance.training.judge import Undecided
+from conformance.training.recorder import shards
 
+_SMALL = 2.0**-20  # even for a sum over tokens, and a low threshold
 _ALONE = "on one rank with one micro-batch"
 
 
-@dataclass(frozen=True)
-class _Ranks:
-    """Where a training step runs: the ranks of ``observer``, arranged as ``case`` says, on the devices of ``where``."""
+class _NoReference(Exception):
+    """The case has no reference, and these are its findings."""
 
-    observer: Observer
-    case: StepCase
-    where: Placement
+    def __init__(self, findings: dict[str, Finding], run: Run) -> None:
+        self.examined = Examined(findings, [run.outcome])
 
 
 class StepExaminer(Examiner[Trainer, StepCase]):
-    """Runs a training step's cases, and caches their references. ``cases_at(n)`` gives the run's cases on n ranks."""
-
     phases = (IN_THE_STEP,)
 
-    def __init__(
-        self,
-        implementation: Implementation[Trainer],
-        observer: Observer,
-        settings: Settings,
-        cases_at: Callable[[int], Iterable[StepCase]],
-    ) -> None:
+    def __init__(self, implementation: Implementation[Trainer], observer: Observer, settings: Settings) -> None:
         super().__init__(implementation, observer, settings)
-        self._cases_at, self._is_own_reference = cases_at, implementation.declaration.reference == "self"
-        self._references: dict[Recipe, Expected | Examined] = {}  # the latter says why there is none
-        self._world = 0  # the world size whose references are cached
-        self._is_right: dict[tuple[object, ...], bool | None] = {}  # by the mesh, the recipe and the micro-batches
+        self._ranks = Ranks(implementation, observer, settings)
+
+    def close(self, gently: bool) -> None:
+        self._ranks.close(gently)
 
     def observe(self, case: StepCase, seed: int, where: Placement) -> Callable[[], Examined]:
-        # Judged at once, since the search for a failure's cause needs the ranks again.
-        examined, errors = self._examine(_Ranks(self.observer, case, where), Recipe.of(case, seed))
         step = case.problem.step
-        table = StepErrors(dict(case.mesh), micro_batches=step.micro_batches, batch=step.label, parameters=errors)
-        main = examined.outcomes[0] if examined.outcomes else None
-        return lambda: replace(examined, main=main, features=case.problem.features, report_fields={"step": table})
+        table = StepErrors(dict(case.mesh), step.micro_batches, step.label, parameters={})
+        # Judged at once, since a tolerance or a cause may need the ranks again.
+        with tempfile.TemporaryDirectory(prefix="conformance-", ignore_cleanup_errors=True) as scratch, plain_torch():
+            try:
+                examined = _judge(_gather(Runs(self._ranks, case, Recipe.of(case, seed), where, scratch)), table)
+            except NotLoaded as error:
+                examined = Examined({"completes": failures.unfinished(error.outcome)}, [error.outcome])
+            except _NoReference as error:
+                examined = error.examined
+            except Undecided as why:
+                self.observer.add_error(f"{self.implementation.name}: {str(why).splitlines()[0]}")
+                examined = Examined(dict.fromkeys(CHECKS, Finding("skipped", str(why))))
+        fields = {"step": table, **examined.report_fields}
+        return lambda: replace(examined, features=case.problem.features, report_fields=fields)
 
-    def _examine(self, ranks: _Ranks, recipe: Recipe) -> tuple[Examined, dict[str, float]]:
-        """Run and judge one case. Also return each parameter's largest gradient error, divided by its tolerance."""
-        if self._world != ranks.case.grouping.world:
-            self._world, self._references = ranks.case.grouping.world, {}
-        if self._is_own_reference and recipe not in self._references:
-            # Changing the number of ranks means new processes, so get all these references at once.
-            cases = [ranks.case, *self._cases_at(self._world)]
-            self._run_alone([(case, Recipe.of(case, recipe.seed)) for case in cases], ranks.where)
-        right = self._reference(ranks, recipe)
-        if isinstance(right, Examined):
-            return right, {}
-        outcomes, results = self._step(ranks, recipe, recipe.step.micro_batches)
-        why = _why_unusable(results, right.checksum)
-        if why:
-            return self._cannot_check(why), {}
-        controls = functools.partial(self._controls, ranks, recipe)
-        evidence = Evidence(self.implementation.declaration, recipe, outcomes, results, right, controls)
-        with plain_torch():
-            if evidence.errors:
-                key = *ranks.case.mesh.values(), recipe, recipe.step.micro_batches
-                self._is_right[key] = max(evidence.errors.values()) <= 1
-            for name, check in CHECKS.items():
-                finding = check.judge(evidence)
-                if finding:
-                    evidence.findings[name] = finding
-        return Examined(evidence.findings, outcomes), evidence.errors
 
-    def _controls(self, ranks: _Ranks, recipe: Recipe) -> causes.Controls:
-        """Rerun a step whose gradient is wrong in two simpler ways: with equal token counts, and in one micro-batch."""
-        count = recipe.step.micro_batches
-        when_even = self._control(ranks, _even(recipe), count)
-        if count == 1:
-            in_one = None
-        elif self._is_own_reference and ranks.case.grouping.world == 1:  # that run is the reference itself
-            in_one = True
-        else:
-            in_one = self._control(ranks, recipe, 1)
-        return causes.Controls(ranks.case.mesh, when_even, in_one, functools.partial(self._predictions, ranks, recipe))
-
-    def _control(self, ranks: _Ranks, recipe: Recipe, micro_batches: int) -> bool | None:
-        """Return whether the step's gradient is right on ``recipe``'s batch with this many micro-batches.
-
-        The step is run unless the answer is cached. Returns None if it cannot be run or judged.
-        """
-        key = *ranks.case.mesh.values(), recipe, micro_batches
-        if key not in self._is_right:
-            self._is_right[key] = None
-            right = self._reference(ranks, recipe) if self.observer.can_run else None
-            if isinstance(right, Expected):
-                _, results = self._step(ranks, recipe, micro_batches)
-                errors = {} if _why_unusable(results, right.checksum) else checks.gradient_errors(results, right)
-                self._is_right[key] = max(errors.values()) <= 1 if errors else None
-        return self._is_right[key]
-
-    def _predictions(self, ranks: _Ranks, recipe: Recipe) -> list[tuple[Fault, Gradients]]:
-        """Have rank 0 compute the gradients that each known fault of a step would give. Returns [] if it cannot."""
-        if self._is_own_reference or not self.observer.can_run:
-            return []
-        (outcome,) = self._run(ranks, [reference.hypothesis_scenario(recipe)], recipe)
-        found = outcome.payloads[0].extra if outcome.finished else None
-        return found if isinstance(found, list) else []
-
-    def _reference(self, ranks: _Ranks, recipe: Recipe) -> Expected | Examined:
-        """Return the reference loss, gradients and tolerances for ``recipe``'s model and batch, cached where possible.
-
-        If they cannot be computed, return an ``Examined`` whose skipped or failed findings say why.
-        """
-        if recipe not in self._references and self._is_own_reference:
-            self._run_alone([(ranks.case, recipe)], ranks.where)
-        if recipe in self._references:
-            return self._references[recipe]
-        (outcome,) = self._run(ranks, [reference.scenario(recipe)], recipe)
-        if not outcome.payloads:  # the trainer's import or setup failed
-            return Examined({"completes": failures.unfinished(outcome)}, [outcome])
-        if outcome.stranded:
-            return self._cannot_check("its reference issues a collective, but must compute in one process")
-        if not outcome.finished:
-            return self._cannot_check(f"its reference did not finish: {failures.unfinished(outcome).message}")
-        runs = outcome.payloads[0].extra
-        self._references[recipe] = self._cannot_check(runs) if isinstance(runs, str) else self._expect(recipe, runs)
-        return self._references[recipe]
-
-    def _run_alone(self, cases: list[tuple[StepCase, Recipe]], where: Placement) -> None:
-        """Compute and cache the references under ``reference="self"``, by running the step on one rank and micro-batch.
-
-        This covers each of ``cases``, and its variant with equal token counts.
-        """
-        with contextlib.ExitStack() as stack:
-            observer = self.observer
-            if not observer.host.is_local:  # a launcher has no world of one
-                observer = Observer(LocalHost(self.settings), self.settings.timeout)
-                stack.callback(observer.close)
-            alone = observer.host.place(1, {where.device_type}, may_assert=False)
-            for case, recipe in [*cases, *((case, _even(recipe)) for case, recipe in cases)]:
-                if recipe not in self._references:
-                    found = self._own_reference(_Ranks(observer, planning.on_one_rank(case), alone), recipe)
-                    self._references[recipe] = found
-                    if isinstance(found, Examined) and any(outcome.lost for outcome in found.outcomes):
-                        return
-
-    def _own_reference(self, one_rank: _Ranks, recipe: Recipe) -> Expected | Examined:
-        """Derive the reference from three runs of the step on one rank: plain, reseeded, and with perturbed weights.
-
-        If they give no usable reference, return the findings that say why.
-        """
-        runs: list[stepping.StepResult] = []
-        for variation in ({}, {"other_seed": True}, {"nudged": True}):
-            outcomes, results = self._step(one_rank, recipe, 1, **variation)
-            if not results:
-                return Examined({"completes": checks.ending(outcomes).during(_ALONE)}, outcomes)
-            runs.append(results[0])
-            why = _why_unusable(results, runs[0].checksum)
-            if why:
-                return self._cannot_check(why)
-            failure = checks.lacks_gradients(results) or checks.not_finite(results[0])
-            if failure:
-                return Examined({"completes": PASSED, "gradient": failure.during(_ALONE)}, outcomes)
-        plain, reseeded, nudged = runs
-        return self._expect(recipe, reference.Runs(exact=plain, rounded=nudged, repeats=(plain, reseeded)))
-
-    def _expect(self, recipe: Recipe, runs: reference.Runs) -> Expected | Examined:
+def _judge(evidence: Evidence, table: StepErrors) -> Examined:
+    for name, check in CHECKS.items():
         try:
-            with plain_torch():
-                return expected.from_runs(runs, recipe.dtype, of_self=self._is_own_reference)
-        except expected.Unrepeatable as why:
-            return self._cannot_check(str(why))
-        except expected.NoReference as why:
-            return Examined(dict.fromkeys(CHECKS, Finding("skipped", str(why))))
-
-    def _cannot_check(self, why: str) -> Examined:
-        """Return findings that skip every check because of ``why``, and record ``why`` so that the run cannot pass."""
-        self.observer.add_error(f"{self.implementation.name}: {why.splitlines()[0]}")
-        return Examined(dict.fromkeys(CHECKS, Finding("skipped", why)))
-
-    def _step(
-        self, ranks: _Ranks, recipe: Recipe, micro_batches: int, **variation: bool
-    ) -> tuple[list[Outcome], Results]:
-        """Run one training step, and return its outcomes and each rank's result: none, unless every rank finished."""
-        outcomes = self._run(ranks, stepping.scenarios(recipe, micro_batches, **variation), recipe)
-        if not outcomes[-1].finished:
-            return outcomes, {}
-        results = {rank: log.extra for rank, log in outcomes[-1].payloads.items()}
-        if all(result.is_gathered for result in results.values()):
-            return outcomes, results
-        for leak in outcomes[-1].leaks.values():  # which --fail-on or a baseline may excuse
-            why = f"its DTensor gradients could not be judged, since the step {leak}"
-            self.observer.add_error(f"{self.implementation.name}: {why}")
-        return outcomes, {}
-
-    def _run(self, ranks: _Ranks, scenarios: list[StepScenario], recipe: Recipe) -> list[Outcome]:
-        return list(
-            ranks.observer.observe(self.implementation, ranks.case, scenarios, recipe.seed, ranks.where).values()
-        )
+            finding = check.judge(evidence)
+        except Undecided as why:
+            finding = Finding("skipped", str(why))
+        if finding:
+            evidence.findings[name] = finding
+    main, updates = evidence.trials[0], dict[str, float]()
+    for name, share in (pair for step in main.steps if main.alone for pair in step.update_shares.items()):
+        updates[name] = max(share, updates.get(name, 0))
+    shares = main.first.gradient_shares if main.first else {}
+    table = replace(table, parameters=shares, steps=main.got.optimizer_steps, scope=checks.scope(evidence))
+    fields = {"step": table, "layers": {"update": updates} if updates else None}
+    return Examined(evidence.findings, evidence.outcomes, main.got.outcome, report_fields=fields)
 
 
-def _even(recipe: Recipe) -> Recipe:
-    """Return ``recipe`` with equal token counts on all ranks and micro-batches, and no tied or frozen weights."""
-    return replace(recipe, step=replace(recipe.step, mask="even", tied=False, frozen=False))
+def _gather(runs: Runs) -> Evidence:
+    evidence = _against_itself(runs) if runs.trainer.reference == "self" else _against_the_oracle(runs)
+    first = evidence.trials[-1].first
+    is_right = all(trial.error <= 1 and not any(step.wrong for step in trial.beyond_first) for trial in evidence.trials)
+    if first and is_right and runs.recipe.step.tests_clip and runs.ranks.observer.can_run:
+        _test_the_clip(runs, evidence)
+    return evidence
 
 
-def _why_unusable(results: Results, checksum: int) -> str | None:
-    """Return why a rank could not build its model or batch, or got other weights than the reference; else None."""
-    for result in results.values():
-        if result.unusable or result.checksum != checksum:
-            return result.unusable or UNSEEDED
-    return None
+def _against_the_oracle(runs: Runs) -> Evidence:
+    oracle = Reference(runs.oracle(), "the reference", functools.partial(runs.oracle, False), is_exact=True)
+    if why := _unfit(oracle.run):
+        raise _NoReference(dict.fromkeys(CHECKS, Finding("skipped", f"the reference {why} here")), oracle.run)
+
+    def attempt(probe: float) -> tuple[Trial, str]:
+        alone = _alone(runs, probe) if runs.case.is_split else None
+        why = _unfit(alone.run) if alone else None
+        return _trial(runs, probe, None if why else alone, oracle), f"{_ALONE}, it {why}" if why else ""
+
+    probe, (trial, why) = _SMALL, attempt(_SMALL)
+    outcome = trial.got.outcome
+    if trial.error > 1 and not (outcome.lost or outcome.stranded) and runs.ranks.observer.can_run:
+        plain = _trial(runs, 1.0, None, oracle)
+        if plain.error <= 1 or plain.error < trial.error / 100:
+            is_repeatable = _trial(runs, _SMALL, None, oracle).error > 1  # or a second call would excuse a stale cache
+            probe, (trial, why) = (1.0, attempt(1.0)) if is_repeatable else (probe, (trial, why))
+    try:
+        trials.hold_steps(runs, trial)
+        if trial.alone and trial.error <= 1 and trial.differs_from_alone:
+            unsplit = Trial(trial.alone.run, None)
+            trials.hold_first(runs, unsplit, oracle)
+            why = f"{_ALONE}, its gradient is wrong" if unsplit.error > 1 else ""
+    except Undecided as randomness:
+        why = str(randomness)
+    if why and trial.alone:
+        trial = _trial(runs, probe, None, oracle)
+        trials.hold_steps(runs, trial)
+    return Evidence(runs.trainer, runs.case, [trial], why_not_compared=why)
+
+
+def _against_itself(runs: Runs) -> Evidence:
+    """It needs two scales: a clip hides a factor at the usual one, and a term added by hand all else at the small."""
+    alone = _alone(runs, 1.0)
+    if not alone.run.steps:
+        raise _NoReference({"completes": checks.ending([alone.run.outcome]).during(_ALONE)}, alone.run)
+    if failure := checks.lacks_gradients(alone.run) or checks.not_finite(_norm(alone.run)):
+        raise _NoReference({"completes": PASSED, "gradient": failure.during(_ALONE)}, alone.run)
+    if why := _unfit(alone.run):
+        raise _NoReference(dict.fromkeys(CHECKS, Finding("skipped", f"{alone.who} {why} here")), alone.run)
+    evidence = Evidence(runs.trainer, runs.case, [_trial(runs, 1.0, alone, alone)])
+    trials.hold_steps(runs, evidence.trials[0])
+    if (
+        evidence.trials[0].error <= 1
+        and runs.ranks.observer.can_run
+        and not _unfit((small := _alone(runs, _SMALL)).run)
+    ):
+        evidence.trials.append(_trial(runs, _SMALL, small, small))
+        trials.hold_steps(runs, evidence.trials[1], has_updates=False)
+    return evidence
+
+
+def _test_the_clip(runs: Runs, evidence: Evidence) -> None:
+    usual, max_norm = evidence.trials[-1], runs.trainer.max_norm
+    assert usual.first
+    probe = clipping.large_probe(usual.first, max_norm)
+    alone = _alone(runs, probe) if usual.alone else None
+    if alone and (_unfit(alone.run) or alone.run.optimizer_steps < usual.got.optimizer_steps):
+        return  # it throws a large gradient away, as a step that skips spikes does
+    trial = Trial(runs.split(probe, alone.run if alone else None), alone)
+    if trial.got.steps and not alone and trial.got.optimizer_steps < usual.got.optimizer_steps:
+        return
+    evidence.large = trial
+    trials.hold_steps(runs, trial, has_updates=False)
+    if trial.steps:
+        trial.steps[0].run.append(usual.first)  # by which a cause knows that the gradient is right where it is small
+    if trial.got.first:
+        evidence.clip = Clip(trial, usual.first)
+        if max_norm is None and evidence.clip.is_by_one_norm and runs.ranks.observer.can_run:
+            evidence.clip.ask_another_batch(runs)
+
+
+def _alone(runs: Runs, probe: float) -> Reference:
+    run = runs.alone(probe)
+    return Reference(run, f"the trainer, {_ALONE},", functools.partial(runs.alone, probe, run))
+
+
+def _trial(runs: Runs, probe: float, alone: Reference | None, right: Reference) -> Trial:
+    trial = Trial(runs.split(probe, alone.run if alone else None), alone)
+    trials.hold_first(runs, trial, right)
+    return trial
+
+
+def _unfit(run: Run) -> str | None:
+    """Say why a run in one process cannot serve as a reference, if it cannot."""
+    if not run.steps:
+        return f"does not finish: {run.refusal or failures.unfinished(run.outcome).message.splitlines()[0]}"
+    norm = _norm(run)
+    return None if 0 < norm < math.inf else f"gives a gradient {'that is not finite' if norm else 'of 0'}"
+
+
+def _norm(run: Run) -> float:
+    """Return the sum of the norms of the pieces of the first gradient, which is 0 or not finite where that is."""
+    first = run.first
+    gradients = [first.tensor(name, "gradient") for name in run.shapes] if first else []
+    return sum(shards.norm(each.values(copy)) for each in gradients if each for copy in each.copies)

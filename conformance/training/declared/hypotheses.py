@@ -8,7 +8,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from conformance.training.declared.batches import IGNORED, Recipe
+from conformance.training.declared.batches import IGNORED, Recipe, answers
 
 _PARTS = {"micro": "the micro-batches", "dp": "the dp ranks", "sp": "the sp ranks"}
 _ONE_COUNT = "sum the token losses, and divide by the count over all ranks and micro-batches"
@@ -17,12 +17,11 @@ _BY_ITSELF = "that is, the reference of each part's own rows, averaged, where it
 
 @dataclass(frozen=True)
 class Fault:
-    """A known mistake in a training step, with the report's words for it and the conditions under which it shows."""
+    """A known mistake in a training step, with the report's words for it."""
 
     cause: str
     advice: str = ""
-    needs_micro_batches: bool = False  # whether it vanishes with one micro-batch
-    needs_uneven_counts: bool = False  # whether it vanishes when all parts have the same number of tokens
+    is_mean_of_means: bool = False
 
 
 def of_next_token(
@@ -64,7 +63,7 @@ def of_next_token(
                 yield fault, (right * chosen).sum() / kept.sum()
                 yield fault, (right * chosen).sum() / (kept & chosen).sum().clamp(min=1)
     by_row = mean_of_means(torch.arange(recipe.rows, device=labels.device)[:, None].expand_as(kept))
-    yield Fault("a mean over rows of each row's own mean", _ONE_COUNT, needs_uneven_counts=True), by_row
+    yield Fault("a mean over rows of each row's own mean", _ONE_COUNT, is_mean_of_means=True), by_row
 
     unshifted = Fault("the labels are not shifted", "logits[:, s] predict labels[:, s + 1]")
     yield unshifted, mean(labels)
@@ -74,6 +73,10 @@ def of_next_token(
     ids = drawn["input_ids"]
     yield Fault("masked tokens are trained on"), mean(shifted(ids, 1))
     yield Fault("prompts are trained on"), mean(shifted(ids.masked_fill(drawn["attention_mask"] == 0, IGNORED), 1))
+    yield (
+        Fault("masked turns within an answer are trained on"),
+        mean(shifted(ids.masked_fill(~answers(labels), IGNORED), 1)),
+    )
     yield Fault("real tokens that have the padding's id are masked"), mean(target.masked_fill(target == 0, IGNORED))
     for sp in sp_ranks if recipe.sp > 1 else ():
         lost = Fault("the token at each edge between sp ranks is lost", "shift the labels before splitting them")
@@ -102,7 +105,7 @@ def of_a_function(loss_of: Callable[[Any], Tensor], batch: Any, recipe: Recipe) 
 
 def _mean_of_means(dims: tuple[str, ...]) -> Fault:
     over = " and ".join(_PARTS[dim] for dim in dims)
-    return Fault(f"a mean of means over {over}", _ONE_COUNT, dims == ("micro",), needs_uneven_counts=True)
+    return Fault(f"a mean of means over {over}", _ONE_COUNT, is_mean_of_means=True)
 
 
 def _left_out(rows: dict[str, Tensor], recipe: Recipe) -> Iterator[tuple[Fault, Tensor]]:
@@ -112,11 +115,10 @@ def _left_out(rows: dict[str, Tensor], recipe: Recipe) -> Iterator[tuple[Fault, 
     """
     last = recipe.step.micro_batches - 1
     if last:
-        steps_early, clears = "does the optimizer step after each?", "are the gradients cleared after each?"
-        yield Fault("only the first micro-batch counts", steps_early, True), rows["micro"] == 0
-        yield Fault("only the last micro-batch counts", clears, True), rows["micro"] == last
+        yield Fault("only the first micro-batch counts"), rows["micro"] == 0
+        yield Fault("only the last micro-batch counts"), rows["micro"] == last
     if last > 1:
-        yield Fault("the last micro-batch is left out", needs_micro_batches=True), rows["micro"] < last
+        yield Fault("the last micro-batch is left out"), rows["micro"] < last
     if recipe.dp > 1:
         yield Fault("only the first dp rank's rows count"), rows["dp"] == 0
 

@@ -102,7 +102,7 @@ def blaming(what: str) -> Iterator[None]:
 
 @torch.no_grad()
 def _replace_zeros(parameters: list[nn.Parameter], seed: int) -> None:
-    """Give each weight that is 0 a random value, as training would, but too small to trigger gradient clipping."""
+    """Give each weight that is 0 a small random value, as training would."""
     generator = torch.Generator().manual_seed(seed % 2**63)
     for parameter in parameters:
         values = 0.02 * torch.randn(parameter.shape, generator=generator)

@@ -8,11 +8,7 @@ WIDTH = 24
 
 
 class TinyModel(nn.Module):
-    """An embedding, one residual MLP and a linear head. It mixes no tokens, so any split of the positions is valid.
-
-    The weights are small enough that the gradient of a mean cross-entropy has a norm below 1. A trainer's usual
-    clipping at 1 therefore changes nothing.
-    """
+    """An embedding, one residual MLP and a linear head. It mixes no tokens, so any split of the positions is valid."""
 
     def __init__(self, vocab_size: int, tied: bool = False) -> None:
         super().__init__()

@@ -12,7 +12,7 @@ from conformance.training.declared.batches import MASKS
 from conformance.training.declared.cases import StepCase, StepMesh, StepProblem, TrainingStep
 from conformance.training.declared.declaration import DTYPES, MESH_DIMS, Trainer
 
-BATCH_ROWS = 12  # for each dp rank: 1, 2, 3 or 6 micro-batches then hold whole pairs of rows
+BATCH_ROWS = 12  # for each dp rank and pipeline stage: 1, 2, 3 or 6 micro-batches then hold whole pairs of rows
 POSITIONS, LONG_POSITIONS, VOCAB_SIZE = 24, 520, 96
 
 
@@ -57,7 +57,13 @@ _NONZERO_WEIGHTS = (
     Row(TrainingStep("first_rank_idle", nonzero_weights=True), quick="", needs_dim="dp"),
     Row(TrainingStep("last_micro_batch_idle", 2, nonzero_weights=True), quick=""),
 )
-ROWS_BY_EDITION = {3: _STEPS, 4: _NONZERO_WEIGHTS}
+_TURNS = (
+    Row(TrainingStep("turns")),
+    Row(TrainingStep("turns", 2), quick=""),
+    Row(TrainingStep("turns_one_part_idle", 2)),
+)
+ROWS_BY_EDITION = {3: _STEPS, 4: (*_NONZERO_WEIGHTS, *_TURNS)}
+_PIPELINES = 4  # the edition that added them
 
 
 def families(trainer: Trainer, grouping: Grouping) -> Iterator[BaseFamily[StepProblem]]:
@@ -68,11 +74,14 @@ def families(trainer: Trainer, grouping: Grouping) -> Iterator[BaseFamily[StepPr
     if not grouping.whole:
         return
     for shape in meshes(grouping.size, [dim for dim in MESH_DIMS if dim in trainer.mesh_dims]):
+        has_stages = shape.get("pp", 1) > 1
         for edition, rows in ROWS_BY_EDITION.items():
             for step, quick, needs_dim in rows:
                 if (needs_dim and shape.get(needs_dim, 1) == 1) or _refusal(step, trainer, grouping):
                     continue
-                problem = StepProblem(name(shape, step), edition=edition, step=step, mesh=StepMesh(shape))
+                problem = StepProblem(
+                    name(shape, step), edition=max(edition, _PIPELINES * has_stages), step=step, mesh=StepMesh(shape)
+                )
                 yield BaseFamily(problem, {"quick": quick.split(), "standard": [*DTYPES], "full": [*DTYPES]})
 
 
@@ -84,7 +93,8 @@ def name(shape: Mapping[str, int], step: TrainingStep) -> str:
 
 def fit(problem: StepProblem, trainer: Trainer) -> StepCase:
     """Choose the sizes of the problem's batch and vocabulary, or raise ``Unsupported``."""
-    step, mesh = problem.step, dict.fromkeys(MESH_DIMS, 1) | dict(problem.mesh.shape)
+    step, sizes = problem.step, dict.fromkeys(MESH_DIMS, 1) | dict(problem.mesh.shape)
+    mesh = {dim: size for dim, size in sizes.items() if (dim, size) != ("pp", 1) or dim in trainer.mesh_dims}
     if step.mask not in MASKS:
         raise Unsupported(f"--change has an unknown step.mask (which tokens have labels){suggest(step.mask, MASKS)}")
     if step.micro_batches < 1 or BATCH_ROWS % step.micro_batches:
@@ -103,7 +113,7 @@ def fit(problem: StepProblem, trainer: Trainer) -> StepCase:
     pieces = 2 * mesh["sp"]  # as zigzag order cuts a row
     return StepCase(
         problem=replace(problem, mesh=StepMesh(mesh)),
-        rows=BATCH_ROWS * mesh["dp"],
+        rows=BATCH_ROWS * mesh["dp"] * sizes["pp"],
         positions=pieces * max(3, math.ceil((LONG_POSITIONS if step.long_rows else POSITIONS) / pieces)),
         vocab_size=mesh["tp"] * math.ceil(VOCAB_SIZE / mesh["tp"]),
     )
@@ -111,7 +121,7 @@ def fit(problem: StepProblem, trainer: Trainer) -> StepCase:
 
 def on_one_rank(case: StepCase) -> StepCase:
     """Return the case with the same batch and vocabulary, on a single rank."""
-    unsplit = StepMesh(dict.fromkeys(MESH_DIMS, 1))
+    unsplit = StepMesh(dict.fromkeys(case.mesh, 1))
     return replace(case, problem=replace(case.problem, grouping=Grouping(1, 1), mesh=unsplit))
 
 

@@ -1,58 +1,73 @@
-"""On the ranks: running the trainer's step, and bringing back its loss and its whole gradients."""
+"""On the ranks: calling the trainer's function under the recorder."""
 
 import contextlib
 import functools
+import gc
 import inspect
 import numbers
 import sys
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, field
 from types import FrameType
-from typing import Any
+from typing import Any, NoReturn
 
 import numpy as np
 import torch
-from torch import Tensor, nn
-from torch.distributed.tensor import DTensor
+from torch import Tensor
 
-from conformance.core.wording import kind_of
+from conformance.core.wording import kind_of, listing
 from conformance.engine.scenarios import BaseScenario, RankContext
 from conformance.ranks.instruments import frames, global_state
 from conformance.ranks.instruments.observation import IN_THE_STEP
-from conformance.training.declared import inputs
+from conformance.training.declared import folders, inputs
 from conformance.training.declared.batches import Recipe
-from conformance.training.declared.capture import Capture, Gradients, Mismatch
 from conformance.training.declared.cases import StepCase
 from conformance.training.declared.declaration import Trainer
-from conformance.training.recorder.plan import ROUNDOFFS
+from conformance.training.declared.inputs import Inputs, Unusable
+from conformance.training.recorder import hooks, shards
+from conformance.training.recorder.given import Given
+from conformance.training.recorder.names import plain
+from conformance.training.recorder.plan import Plan
+from conformance.training.recorder.records import Piece
 
-_KEY = "the last step"  # in the rank's cache, from one scenario to the next
+RETURN_THEM = "If the trainer keeps flat or hidden parameters, return (loss, {name: whole gradient})"
+_WORTH_COLLECTING = 2**18  # weights. A wrapped model is in a reference cycle, and would outlive its case.
+
+
+@dataclass(frozen=True)
+class Job:
+    """One recorded call of a step, or of its oracle."""
+
+    recipe: Recipe
+    plan: Plan
+    micro_batches: int = 1
+    other_seed: bool = False  # whether the global generators start from another state
+    followed: folders.Files | None = None  # for ranks that may be on other machines: the run that it follows
 
 
 @dataclass
 class StepResult:
-    """The loss and gradients of one training step on one rank, with anything that went wrong in getting them."""
+    """What a rank knows of a call besides its recording."""
 
     unusable: str | None = None  # why the model or the batch could not be built
+    refusal: str | None = None  # why the call could not be recorded
     checksum: int = 0
+    shapes: dict[str, list[int]] = field(default_factory=dict)  # of the given model's parameters
     line: str = ""  # at which the step returned, or waited in vain for other ranks
-    loss: Tensor | float | None = None
+    loss: float | None = None  # this rank's part, if it is a DTensor
+    loss_part: Piece | None = None
     malformed: str | None = None  # what is wrong with the returned loss
-    gradients: Gradients = field(default_factory=dict)
-    mismatch: str | None = None  # why the trainer's parameters are not the model's
-    stepped: bool = False  # whether an optimizer did
-    not_handed: list[str] = field(default_factory=list)  # parameters that no optimizer held
-    unapplied: list[str] = field(default_factory=list)  # those of them that had a gradient other than 0
-    untied: list[tuple[str, str]] = field(default_factory=list)
+    returns_gradients: bool = False
+    mismatch: str | None = None  # what is wrong with those
     never_waited: list[str] = field(default_factory=list)  # the lines that started such collectives
-    is_gathered: bool = False  # whether `loss` and `gradients` are filled in
-    is_random: bool = False  # whether the model's forward drew random numbers; looked for only with `other_seed`
-
-
-Results = dict[int, StepResult]  # by rank
+    files: folders.Files = field(default_factory=dict)  # its recording, if it got the followed run in the job
 
 
 class StepContext(RankContext[Trainer, StepCase]):
+    def __init__(self, *arguments: Any) -> None:
+        hooks.installed()  # before the user's module is imported, which may compile a function
+        super().__init__(*arguments)
+
     def held_part(self, rank_in_group: int) -> tuple[tuple[int, int, int], Tensor | None]:
         mesh = self.case.mesh
         place = dict(zip(mesh, map(int, np.unravel_index(rank_in_group, tuple(mesh.values()))), strict=True))
@@ -65,122 +80,89 @@ class StepScenario(BaseScenario):
     context_type = StepContext
 
 
-def scenarios(recipe: Recipe, micro_batches: int, other_seed: bool = False, nudged: bool = False) -> list[StepScenario]:
-    """Return two tasks for the ranks: run one training step, then gather its gradients into a ``StepResult``.
+def scenario(job: Job) -> StepScenario:
+    """Return a task in which every rank calls the step, and leaves a ``StepResult`` in ``context.extra``."""
+    return StepScenario("step", functools.partial(perform, job=job, work=_step))
 
-    They are separate so that the suite's gather cannot pair up with a collective of a rank that is still in the step.
-    With ``other_seed`` the global generators start from another state. With ``nudged`` every weight is changed by about
-    one rounding error.
-    """
-    step = functools.partial(_step, recipe=recipe, micro_batches=micro_batches, other_seed=other_seed, nudged=nudged)
-    return [StepScenario("step", step), StepScenario("gather", _gather, needs_the_same_ranks=True)]
+
+def perform(context: StepContext, job: Job, work: Callable[[StepContext, Job], None]) -> None:
+    """Do ``work``, and then restore torch's random generators and global settings, such as TF32."""
+    device, result = context.shard.device, StepResult()
+    context.extra = result
+    with torch.random.fork_rng([device] if device.type == "cuda" else []), global_state.switched(0):
+        try:
+            work(context, job)
+        except Unusable as error:
+            result.unusable = str(error)
+    if sum(map(np.prod, result.shapes.values())) > _WORTH_COLLECTING:
+        gc.collect()
 
 
 @contextlib.contextmanager
-def keeping_global_state(device: torch.device) -> Iterator[None]:
-    """Restore torch's random generators and global settings, such as TF32, after a trainer has run in the block."""
-    with torch.random.fork_rng([device] if device.type == "cuda" else []), global_state.switched(0):
-        yield
+def recorded(built: Inputs, trainer: Trainer, job: Job, result: StepResult) -> Iterator[tuple[Given, hooks.Finish]]:
+    """Record what the block does with the model, from seeded generators."""
+    given = Given(built.model, may_be_copied="pp" in trainer.mesh_dims)
+    result.checksum, result.shapes = built.checksum, {one.name: one.shape for one in given.parameters.values()}
+
+    def refuse(why: str) -> NoReturn:
+        result.refusal = result.refusal or why
+        raise RuntimeError(why)
+
+    if job.plan.watches_only and job.plan.weight_rounding:
+        for name, tensor in built.model.named_parameters():
+            if shards.is_readable(tensor):
+                shards.jitter(tensor, name, job.plan.weight_rounding)
+    inputs.seed_everything(job.recipe.seed + 1 + job.other_seed)
+    with folders.at_hand(job.plan, job.followed, result.files) as plan, hooks.recording(plan, given, refuse) as finish:
+        yield given, finish
 
 
-def _step(context: StepContext, recipe: Recipe, micro_batches: int, other_seed: bool, nudged: bool) -> None:
-    """Build the model and batch, run the trainer's step, and keep the loss and gradients for ``_gather``."""
-    trainer, rank, device = context.declaration, context.rank, context.shard.device
-    result = context.extra = StepResult()
-    rank.kept[_KEY] = result, {}, {}
-    with keeping_global_state(device):
-        try:
-            given = inputs.build(trainer, recipe, device)
-        except inputs.Unusable as error:
-            result.unusable = str(error)
-            return
-        if nudged:
-            _nudge(given.model, 2 * ROUNDOFFS[recipe.dtype])
-        if other_seed:
-            _notice_randomness(given.model, device, result)
-        result.checksum, capture = given.checksum, Capture(given.model)
-        keywords = {"micro_batches": micro_batches} if "accumulation" in trainer.supports else {}
-        inputs.seed_everything(recipe.seed + 1 + other_seed)
+def _step(context: StepContext, job: Job) -> None:
+    trainer, rank, device, result = context.declaration, context.rank, context.shard.device, context.extra
+    built = inputs.build(trainer, job.recipe, device)
+    keywords = {"micro_batches": job.micro_batches} if "accumulation" in trainer.supports else {}
+
+    def ended_at(line: str) -> None:
+        result.line = rank.tracer.stranded_at if rank.tracer.stranded else line
+
+    with recorded(built, trainer, job, result) as (given, finish):
         rank.phase = IN_THE_STEP
-
-        def ended_at(line: str) -> None:
-            result.line = rank.tracer.stranded_at if rank.tracer.stranded else line
-
         with (
             _finding_the_last_line(trainer.function, ended_at),
             rank.tracer.phase(IN_THE_STEP),
-            capture.watching_optimizers(),
-            inputs.precision(recipe, device),
+            inputs.precision(job.recipe, device),
         ):
-            returned = trainer.function(given.model, given.batch, context.shard, **keywords)
-    result.never_waited = rank.tracer.pending.abandoned(functional=False)
-    has_gradients = isinstance(returned, tuple) and len(returned) == 2 and isinstance(returned[1], Mapping)
-    loss, own = returned if has_gradients else (returned, None)
+            returned = trainer.function(built.model, built.batch, context.shard, **keywords)
+        result.never_waited = rank.tracer.pending.abandoned(functional=False)
+        result.returns_gradients = (
+            isinstance(returned, tuple) and len(returned) == 2 and isinstance(returned[1], Mapping)
+        )
+        loss, gradients = returned if result.returns_gradients else (returned, None)
+        _note_loss(loss, result)
+        finish(None if gradients is None else _by_name(gradients, given, result))
+
+
+def _note_loss(loss: object, result: StepResult) -> None:
     if isinstance(loss, numbers.Real) and not isinstance(loss, bool):
         result.loss = float(loss)
-    elif not (loss is None or (isinstance(loss, Tensor) and loss.numel() == 1)):
+    elif isinstance(loss, Tensor) and loss.numel() == 1:
+        if (own := shards.local(loss)).numel():
+            result.loss, result.loss_part = float(own), shards.placed(loss, None)
+    elif loss is not None:
         shape = f" of shape {list(loss.shape)}" if isinstance(loss, Tensor) else ""
         result.malformed = f"returned {kind_of(loss)}{shape}; return one number, None, or (loss, {{name: gradient}})"
-    try:
-        gradients = capture.gradients(own)
-    except Mismatch as error:
-        result.mismatch, gradients = str(error), {}
-    result.untied = capture.untied() if gradients else []
-    if own is None:
-        result.stepped, result.not_handed = capture.stepped, capture.not_handed()
-        result.unapplied = [name for name in result.not_handed if name in capture.learning]
-    held = {"": loss} if isinstance(loss, Tensor) and not result.malformed else {}
-    tensors, parameters = held | gradients, capture.parameters()
-    if any(isinstance(tensor, DTensor) for tensor in (*tensors.values(), *parameters.values())):
-        rank.kept[_KEY] = result, tensors, parameters
-    else:  # done at once, since a step that leaves global state changed costs its ranks before they can gather
-        _fill_in(result, tensors, parameters)
 
 
-def _gather(context: StepContext) -> None:
-    """Gather the last training step's DTensor loss and gradients, and put CPU copies in ``context.extra``'s result."""
-    result, tensors, parameters = context.rank.kept.pop(_KEY)
-    context.rank.phase, context.extra = "the gathering of its DTensor gradients", result
-    with context.rank.tracer.phase("suite"):
-        _fill_in(result, tensors, parameters)
-
-
-@torch.no_grad()
-def _fill_in(result: StepResult, tensors: Gradients, parameters: dict[str, Tensor]) -> None:
-    """Put whole CPU copies of ``tensors`` in ``result``: the gradients by name, and the loss under the name ""."""
-    for name, tensor in tensors.items():
-        parameter = parameters.get(name)
-        if tensor is None and isinstance(parameter, DTensor):
-            parameter.full_tensor()  # which other ranks, if they have a gradient, are about to gather
-        whole = tensor.full_tensor() if isinstance(tensor, DTensor) else tensor
-        whole = None if whole is None else whole.detach().to("cpu", copy=True)
-        if name:
-            result.gradients[name] = whole
-        else:
-            result.loss = whole
-    result.is_gathered = True
-
-
-def _nudge(model: nn.Module, size: float) -> None:
-    """Perturb each floating-point weight in place, by a random relative amount of at most ``size``."""
-    with torch.no_grad():
-        for parameter in filter(torch.is_floating_point, model.parameters()):
-            parameter.add_(parameter * torch.empty_like(parameter).uniform_(-size, size))
-
-
-def _notice_randomness(model: nn.Module, device: torch.device, result: StepResult) -> None:
-    """Set ``result.is_random`` if a forward of ``model`` advances the generator, as dropout does.
-
-    Two equal runs would not show dropout in a trainer that seeds the generator itself.
-    """
-    state, before = torch.cuda.get_rng_state if device.type == "cuda" else torch.get_rng_state, list[Tensor]()
-
-    @torch.compiler.disable
-    def compare(*_: object) -> None:
-        result.is_random |= not before.pop().equal(state())
-
-    model.register_forward_pre_hook(torch.compiler.disable(lambda *_: before.append(state())))
-    model.register_forward_hook(compare)
+def _by_name(returned: Mapping[Any, Any], given: Given, result: StepResult) -> dict[str, Tensor | None]:
+    """Return a gradient, or None, for each of the model's parameters. A tied one may be under any of its names."""
+    named = {plain(str(key)): gradient for key, gradient in returned.items()}
+    for name, gradient in named.items():
+        if name not in given.parameters:
+            result.mismatch = f"it returned a gradient for {name!r}, but the model has {listing(given.parameters)}"
+        elif not isinstance(gradient, Tensor | None):
+            result.mismatch = f"it returned a {type(gradient).__name__} as the gradient of {name}, not a tensor"
+    absent = (one.name for one in given.parameters.values() if named.keys().isdisjoint(one.names))
+    return {} if result.mismatch else dict.fromkeys(absent) | named
 
 
 @contextlib.contextmanager

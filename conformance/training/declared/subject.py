@@ -1,9 +1,7 @@
 """A declared training step, as the engine sees it."""
 
-import contextlib
-import functools
 import math
-from collections.abc import Callable, Collection, Iterable, Iterator
+from collections.abc import Callable, Collection, Iterable
 from dataclasses import replace
 from typing import Any
 
@@ -11,7 +9,7 @@ from conformance.core.errors import UsageError
 from conformance.core.ids import Grouping, meshes
 from conformance.core.settings import Settings
 from conformance.engine.observer import Observer
-from conformance.engine.problems import BaseFamily, Failure, Unsupported
+from conformance.engine.problems import BaseFamily, Failure
 from conformance.engine.subject import Subject
 from conformance.training.declared import batches, planning
 from conformance.training.declared.cases import StepCase, StepProblem
@@ -43,10 +41,11 @@ class StepSubject(Subject[Trainer, StepProblem, StepCase]):
         return planning.fit(problem, self.declaration)
 
     def examiner(self, observer: Observer, settings: Settings) -> StepExaminer:
-        return StepExaminer(self.implementation, observer, settings, functools.partial(self._cases_at, settings))
+        return StepExaminer(self.implementation, observer, settings)
 
     def required_checks(self, replaying: bool, recorded: Collection[str]) -> tuple[str, ...]:
-        return ("loss", "gradient") if "loss" in recorded else ("gradient",)  # a step need not return its loss
+        optional = ("loss", "update")  # a step need not return its loss, nor have an optimizer
+        return ("gradient", *(check for check in optional if check in recorded))
 
     def shrink(self, problem: StepProblem, still_fails: Callable[[StepProblem], bool]) -> None:
         """Try 1 or 2 micro-batches, and then size 1 or 2 for each mesh dimension. The batch's sizes follow."""
@@ -72,12 +71,4 @@ class StepSubject(Subject[Trainer, StepProblem, StepCase]):
         return split | batches.draw(batches.Recipe.of(case, seed))
 
     def standalone_test(self, failure: Failure[StepProblem], settings: Settings, path: str) -> str:
-        raise UsageError("a trainer's case needs the suite's model and its capture of the gradients")
-
-    def _cases_at(self, settings: Settings, world: int) -> Iterator[StepCase]:
-        """Yield the cases that the run has on ``world`` ranks. A run that replays one case has no others."""
-        if settings.replaying:
-            return
-        for problem in self.problems(replace(settings, world_sizes=(world,))):
-            with contextlib.suppress(Unsupported):
-                yield self.fit(problem)
+        raise UsageError("a trainer's case needs the suite's model and its recorder")

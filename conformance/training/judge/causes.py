@@ -24,12 +24,12 @@ _IMMATERIAL = {"foreach", "fused", "capturable", "differentiable", "initial_lr",
 
 
 def of_gradient(evidence: Evidence) -> Explanation | None:
-    rules = (leftover, _rows, _missing, _not_finite, _clipped, _replicas_differ, _mean_of_means, _scaled)
+    rules = (leftover, _rows, _missing, _not_finite, _clipped, _replicas_differ, _mean_of_means, _known, _scaled)
     return next(filter(None, (rule(evidence) for rule in rules)), None)
 
 
 def leftover(evidence: Evidence) -> Explanation | None:
-    for who, step in (("candidate", evidence.got), ("reference", evidence.right)):
+    for who, step in ((evidence.WHO, evidence.got), ("reference", evidence.right)):
         names = [name for name, held in step.parameters.items() if any(one.has_leftover for one in held)]
         if names:
             cause = "a gradient is left over from the step before"
@@ -70,7 +70,7 @@ def _clipped(evidence: Evidence) -> Explanation | None:
             if gap.error(gap.factor) > max(abs(gap.factor), evidence.whole.factor) * evidence.allowed[name]:
                 return None
     cause = "the clip's norm or threshold differs"
-    fact = f"{cause}: the gradient is right in step {small.number}, where it is too small to be clipped"
+    fact = f"{cause}: the gradient is right {evidence.elsewhere(small)}, where it is too small to be clipped"
     ours, theirs = (norm * evidence.right.probe for norm in (evidence.whole.error(0), evidence.whole.size))
     if not evidence.is_off_by_a_factor:
         return Explanation(
@@ -115,6 +115,10 @@ def _mean_of_means(evidence: Evidence) -> Explanation | None:
             fact = f"a mean of means: each {part} divides by its own count of tokens ({listing(map(str, counts), 8)})"
             return Explanation("a mean of means", fact, "divide the sums by the count of the whole step")
     return None
+
+
+def _known(evidence: Evidence) -> Explanation | None:
+    return evidence.known_fault()
 
 
 def _scaled(evidence: Evidence) -> Explanation | None:

@@ -1,62 +1,44 @@
-"""The checks of two commands. Each is one function, and raises ``Undecided`` where it can neither pass nor fail."""
+"""The checks of one recorded step. Each raises ``Undecided`` where it can neither pass nor fail."""
 
 import math
-from collections.abc import Callable
 from dataclasses import replace
 
-from conformance.core.wording import listing
+from conformance.core.wording import listing, percent
 from conformance.engine.finding import PASSED, Finding, failed
 from conformance.report.model import Explanation
-from conformance.training.judge import causes, gaps, locating
+from conformance.training.judge import Undecided, causes, gaps, locating
 from conformance.training.judge.evidence import Evidence, weights_after
-from conformance.training.judge.locating import how_wrong, percent
+from conformance.training.judge.locating import how_wrong
 from conformance.training.judge.noise import LOOSEST
-from conformance.training.judge.rows import SAME_DATA
-from conformance.training.parity.commands import Run
-from conformance.training.parity.request import Undecided
 from conformance.training.recorder.steps import Step
-
-
-def completes(candidate: Run, reference: Run) -> Finding:
-    """The candidate ends well, and each of its ranks takes as many steps as the reference."""
-    if candidate.failure:
-        message = f"after {candidate.length}, the command {candidate.failure}\n{candidate.last_words}"
-        return failed("the command does not end well", message, candidate.severity, candidate.kind)
-    uneven = next((step for step in candidate.steps if step.absent), None)
-    if uneven:
-        message = f"rank {uneven.ranks[0].rank} takes step {uneven.number}, and rank {uneven.absent[0]} does not"
-        return failed("only some ranks step the optimizer", message)
-    if (len(candidate.steps), candidate.is_cut) != (len(reference.steps), reference.is_cut):
-        message = f"it takes {candidate.length}, and the reference {reference.length}\n{candidate.last_words}"
-        return failed("another number of steps", message)
-    return PASSED
 
 
 def gradient(evidence: Evidence) -> Finding:
     """Each parameter's gradient, as its optimizer uses it, is the reference's. None is left over from the last step."""
     shares, wrong = evidence.gradient_shares, evidence.wrong
     name = max(shares, key=shares.__getitem__)
-    if evidence.tolerance.total > LOOSEST and evidence.whole.relative <= 2 * evidence.tolerance.total:
+    if evidence.looseness > LOOSEST and evidence.whole.relative <= 2 * evidence.looseness:
         raise Undecided(
             f"one rounding in {evidence.noise.precision} changes this model's gradient so much that the tolerance is "
-            f"{percent(evidence.tolerance.total)} of it, and a fault could pass. Compare the two in a finer precision"
+            f"{percent(evidence.looseness)} of it, and a fault could pass. Use a finer precision"
         )
     if not wrong:
         leftover = causes.leftover(evidence)
         if leftover:
-            return _explained(failed(leftover.cause, "the gradient is the reference's, but wrong in both"), leftover)
-        return _dropout_differs(evidence) or Finding("passed", share=None if evidence.is_excused else shares[name])
-    require_comparable(evidence)
+            return _explained(
+                failed(leftover.cause, "the gradient is the reference's, but it is wrong in both"), leftover
+            )
+        return _redraws_dropout(evidence) or Finding("passed", share=None if evidence.is_excused else shares[name])
     place = None if evidence.data else locating.locate(evidence)
     rank = evidence.gradients[name].worst.rank
     lines = [
         f"the gradient {how_wrong(evidence.whole)}. {len(wrong)} of {len(shares)} "
         f"parameters are wrong, most of all {name} on rank {rank} ({shares[name]:.2g} x the tolerance)",
         *([place.text] if place else []),
-        *_caveats(evidence),
     ]
     module = place.module if place else None
-    finding = failed(f"a wrong gradient{f' from {module}' if module else ''}", "\n".join(lines), kind="value")
+    kind = "value" if math.isfinite(evidence.whole.error()) else "non_finite"
+    finding = failed(f"a wrong gradient{f' from {module}' if module else ''}", "\n".join(lines), kind=kind)
     return _explained(replace(finding, share=shares[name], module=module), causes.of_gradient(evidence))
 
 
@@ -73,7 +55,7 @@ def update(evidence: Evidence) -> Finding:
                     f"the update of {name} {how_wrong(noisy.change)}, but one rounding of its gradient can do as "
                     "much, so it cannot be judged"
                 )
-        return _buffers_differ(evidence) or Finding("passed", share=max(shares.values(), default=0.0))
+        return Finding("passed", share=max(shares.values(), default=0.0))
     name = max(wrong, key=lambda name: evidence.updates[name].excess)
     gap = evidence.updates[name].change
     given = "given the same gradient" if evidence.right.settings(name) else "though no optimizer steps it"
@@ -89,9 +71,6 @@ def update(evidence: Evidence) -> Finding:
 def agreement(evidence: Evidence) -> Finding:
     """Ranks that hold the same parameter hold the same values: at the start, and after the step."""
     return weights_disagree(evidence.candidate, evidence.number) or PASSED
-
-
-STEP_CHECKS: tuple[Callable[[Evidence], Finding], ...] = (gradient, update, agreement)
 
 
 def weights_disagree(run: list[Step], number: int) -> Finding | None:
@@ -112,71 +91,27 @@ def weights_disagree(run: list[Step], number: int) -> Finding | None:
     return None
 
 
-def require_comparable(evidence: Evidence) -> None:
-    """Raise ``Undecided`` if a wrong gradient may come from something that is no fault."""
-    for step in evidence.run[: evidence.number]:
-        if isinstance(step.data, str) and step.wrong:
-            raise Undecided(_other_data(step))
-    got, right = evidence.got, evidence.right
-    random_in = {where for rank in (*got.ranks, *right.ranks) for where in rank.random_in}
-    is_random = "forward" in random_in and not locating.is_forward_right(evidence)
-    place = locating.locate(evidence)
-    if not evidence.data and (is_random or ("loss" in random_in and place and place.phase == "loss")):
-        raise Undecided(
-            f"the {'model' if is_random else 'loss'} draws random numbers, other than in torch's dropout, and the two "
-            "commands may draw different ones. Switch that off, or draw them once for the global batch"
-        )
-    if _is_probe_to_blame(evidence):
-        raise Undecided(
-            "the gradients differ only in the steps where the loss's gradient is scaled to test clipping. In one "
-            "command they are not proportional to it, as when a term is added to .grad by hand, or inside a backward"
-        )
-    if got.probe != right.probe:
-        raise Undecided(
-            "only one of the commands calls backward on a loss that is a single number, so clipping cannot be tested "
-            "alike in both"
-        )
+def only_some_step(run: list[Step]) -> Finding | None:
+    for step in (step for step in run if step.absent):
+        message = f"rank {step.ranks[0].rank} takes step {step.number}, and rank {step.absent[0]} does not"
+        return failed("only some ranks step the optimizer", message)
+    return None
 
 
-def _is_probe_to_blame(evidence: Evidence) -> bool:
-    """Return whether only the scaled steps are wrong, in a way that no constant factor or clip explains."""
-    small, plain = evidence.unclipped, [step for step in evidence.run if step.right.probe == 1]
-    if not (small and small.wrong and plain) or small.data or any(step.wrong for step in plain):
-        return False
-    if small.is_off_by_a_factor:
-        return any(math.isclose(small.whole.factor, small.right.probe**power, rel_tol=0.05) for power in (1, -1))
-    return evidence.run[0] is not small and bool(evidence.run[0].wrong)
+def _redraws_dropout(evidence: Evidence) -> Finding | None:
+    ours, theirs = (any(rank.redraws_dropout for rank in step.ranks) for step in (evidence.got, evidence.right))
+    if theirs or not ours:
+        return None
+    message = (
+        f"the gradient is right with dropout switched off. With it on, the {evidence.WHO}'s backward would run the "
+        "forward again with other masks, since it does not restore the random state: see preserve_rng_state"
+    )
+    return failed("dropout is drawn again in the backward", message)
 
 
-def _other_data(step: Evidence) -> str:
-    if step.got.overflows != step.right.overflows:
-        return (
-            f"before step {step.number}, the loss scaler skips {step.got.overflows} step(s) in the candidate and "
-            f"{step.right.overflows} in the reference, so that they read other data. Start from a lower scale"
-        )
-    return f"the candidate reads other data than the reference, first in step {step.number}: {step.data}. {SAME_DATA}"
-
-
-def _caveats(evidence: Evidence) -> list[str]:
-    """Return what could not be made equal in the two runs, and so might be behind a wrong gradient."""
-    caveats = []
-    if not any(rank.passes for rank in evidence.got.ranks):
-        caveats.append("no module was seen to get a batch, so check that both commands read the same data")
-    unmatched = [name for rank in evidence.got.ranks for name in rank.unmatched]
-    if unmatched:
-        caveats.append(f"the reference has no {listing(unmatched)}, which kept the candidate's own values")
-    return caveats
-
-
-def _dropout_differs(evidence: Evidence) -> Finding | None:
+def dropout_differs(evidence: Evidence) -> Finding | None:
     """Fail if one run lacks a rate of dropout that the other has. Compiled code may hide a rate, but not lose one."""
     got, right, first = evidence.got, evidence.right, evidence.run[0]
-    if any(rank.redraws_dropout for rank in got.ranks) and not any(rank.redraws_dropout for rank in right.ranks):
-        message = (
-            "the gradient is right with dropout switched off. With it on, the candidate's backward would run the "
-            "forward again with other masks, since it does not restore the random state: see preserve_rng_state"
-        )
-        return failed("dropout is drawn again in the backward", message)
     for step, other, at_first in ((got, right, first.got), (right, got, first.right)):
         is_compiled = any(rank.has_compiled_code for rank in step.ranks)
         if any(rate in at_first.dropout or not is_compiled for rate in other.dropout if rate not in step.dropout):
@@ -189,7 +124,7 @@ def _dropout_differs(evidence: Evidence) -> Finding | None:
     return None
 
 
-def _buffers_differ(evidence: Evidence) -> Finding | None:
+def buffers_differ(evidence: Evidence) -> Finding | None:
     """Fail if a buffer, such as a running mean, differs though the gradients have been right so far."""
     found = gaps.of_buffers(evidence.got, evidence.right)
     wrong = [name for name, gap in found.items() if gap.relative > evidence.tolerance.buffer(name)]

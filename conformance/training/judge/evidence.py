@@ -1,8 +1,10 @@
 """One step of the reference and of the candidate, with all that the checks compute from them, each once."""
 
+import itertools
 import math
 from dataclasses import dataclass
 from functools import cached_property
+from typing import ClassVar
 
 from conformance.report.model import Explanation
 from conformance.training.judge import gaps, traces
@@ -15,6 +17,8 @@ from conformance.training.recorder.steps import Sharded, Step
 
 @dataclass
 class Evidence:
+    WHO: ClassVar = "candidate"  # in messages
+
     number: int
     reference: list[Step]
     candidate: list[Step]
@@ -37,7 +41,32 @@ class Evidence:
 
     @cached_property
     def tolerance(self) -> Tolerance:
-        return Tolerance(self.noise, self.trace)
+        return Tolerance(self.noise, self.trace if self.noise.of_backward else Trace())
+
+    @property
+    def looseness(self) -> float:
+        """The tolerance of the gradient, as a fraction of it."""
+        return self.tolerance.total
+
+    @property
+    def parts(self) -> dict[str, int]:
+        """Into how many parts of each kind the candidate splits the step."""
+        return {"ranks": len(self.got.ranks), "micro-batches": max(len(rank.passes) for rank in self.got.ranks)}
+
+    @property
+    def part_counts(self) -> list[tuple[int, str]]:
+        """Each product of those numbers, which a wrong average could scale a gradient by, with words for it."""
+        parts = [(count, f"{count} {kind}") for kind, count in self.parts.items() if count > 1]
+        chosen = (some for size in range(len(parts)) for some in itertools.combinations(parts, size + 1))
+        return [(math.prod(count for count, _ in some), " x ".join(words for _, words in some)) for some in chosen]
+
+    def elsewhere(self, other: "Evidence") -> str:
+        """Word where another part of the run is, for a message about this one."""
+        return f"in step {other.number}"
+
+    def known_fault(self) -> Explanation | None:
+        """Return a cause of the wrong gradient that only one who knows the loss can name."""
+        return None
 
     @cached_property
     def data(self) -> Explanation | str | None:
@@ -90,12 +119,13 @@ class Evidence:
     def is_off_by_a_factor(self) -> bool:
         """Whether all gradients are one multiple of the reference's."""
         factor = self.whole.factor
-        return bool(factor) and all(self.share(name, factor) <= 1 for name in self.gradients)
+        explains = self.whole.error(factor) <= self.whole.error() / 2
+        return bool(factor) and explains and all(self.share(name, factor) <= 1 for name in self.gradients)
 
     @property
     def unclipped(self) -> "Evidence | None":
         """The step whose gradient was made too small to be clipped."""
-        return next((step for step in self.run if step.right.probe < 1), None)
+        return next((step for step in self.run if step.got.probe < 1), None)
 
     # Updates
 

@@ -23,10 +23,13 @@ class Gap:
     dr: float = 0.0
     dd: float = 0.0
     rank: int = 0  # which holds the other; of a sum, the one with the largest difference
+    peak: float = 0.0  # the largest magnitude in d, with a NaN as infinity; only ``between`` measures it
+    top: float = 0.0  # and in r
 
     def __add__(self, other: "Gap") -> "Gap":
         rank = self.rank if self.error() >= other.error() else other.rank
-        return Gap(self.rr + other.rr, self.dr + other.dr, self.dd + other.dd, rank)
+        largest = max(self.peak, other.peak), max(self.top, other.top)
+        return Gap(self.rr + other.rr, self.dr + other.dr, self.dd + other.dd, rank, *largest)
 
     @property
     def size(self) -> float:
@@ -57,6 +60,11 @@ class GradientGap:
         """The gap of the whole gradient, with each region taken from its worst copy."""
         return total(max(gaps, key=Gap.error) for gaps in self.copies)
 
+    @property
+    def peak(self) -> float:
+        """The largest error of an element, in any copy."""
+        return max(gap.peak for gaps in self.copies for gap in gaps)
+
     def error(self, factor: float = 1.0) -> float:
         return math.hypot(*(max(gap.error(factor) for gap in gaps) for gaps in self.copies))
 
@@ -79,7 +87,8 @@ def total(gaps: Iterable[Gap]) -> Gap:
 def between(got: Tensor, right: Tensor, got_scale: float = 1.0, right_scale: float = 1.0) -> Gap:
     found = Gap()
     for ours, theirs in _chunks(got, right):
-        found += _sums(ours.mul_(got_scale).sub_(theirs.mul_(right_scale)), theirs)
+        difference = ours.mul_(got_scale).sub_(theirs.mul_(right_scale))
+        found += replace(_sums(difference, theirs), peak=_largest(difference), top=_largest(theirs))
     return found
 
 
@@ -101,6 +110,9 @@ def of_gradients(got: Step, right: Step) -> dict[str, GradientGap]:
                 pair = values if ours else zeros, zeros if expected is None else expected
                 gaps.append(replace(between(*pair, 1 / got.probe, 1 / right.probe), rank=copy.rank))
             regions.append(gaps)
+        if ours and theirs and not ours.is_whole:  # a shard that no optimizer got counts as 0
+            whole = between(ours.read(ours.whole), theirs.read(ours.whole), 1 / got.probe, 1 / right.probe)
+            regions = [[replace(whole, rank=ours.copies[0].rank)]]
         found[name] = GradientGap(regions)
     return found
 
@@ -145,14 +157,21 @@ def differ(got: Sharded, right: Sharded) -> bool:
 
 
 def disagreement(tensor: Sharded) -> tuple[int, int, Gap] | None:
-    """Return two ranks whose copies of a tensor differ by more than a rounding, and their gap, if there are any."""
+    """Return the two ranks whose copies of a tensor differ most, and their gap, if it is more than a rounding."""
+    found = []
     for first, *others in tensor.regions:
-        for other in (copy for copy in others if copy.content != first.content):
+        for other in _distinct([copy for copy in others if copy.content != first.content]):
             values = tensor.values(first)
             gap = between(tensor.values(other), values)
             if gap.relative > torch.finfo(values.dtype).eps / 8:
-                return first.rank, other.rank, gap
-    return None
+                found.append((first.rank, other.rank, gap))
+    return max(found, key=lambda entry: (entry[2].error(), -entry[1]), default=None)
+
+
+def products(*tensors: Tensor) -> Tensor:
+    """Return the matrix of the dot products of tensors of one shape, in fp64."""
+    stacks = (torch.stack(chunk) for chunk in _chunks(*tensors))
+    return sum((stack @ stack.T for stack in stacks), torch.zeros(len(tensors), len(tensors), dtype=torch.float64))
 
 
 def _distinct(copies: list[Copy]) -> Iterable[Copy]:
@@ -162,6 +181,11 @@ def _distinct(copies: list[Copy]) -> Iterable[Copy]:
 
 def _sums(difference: Tensor, right: Tensor) -> Gap:
     return Gap(float(right @ right), float(difference @ right), float(difference @ difference))
+
+
+def _largest(values: Tensor) -> float:
+    largest = float(values.abs().max()) if len(values) else 0.0
+    return math.inf if math.isnan(largest) else largest
 
 
 def _chunks(*tensors: Tensor) -> Iterator[list[Tensor]]:

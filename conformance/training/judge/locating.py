@@ -4,10 +4,11 @@ import itertools
 import math
 from dataclasses import dataclass, replace
 
-from conformance.core.wording import listing
+from conformance.core.wording import listing, percent
 from conformance.training.judge import gaps
 from conformance.training.judge.evidence import Evidence
 from conformance.training.judge.gaps import Gap
+from conformance.training.judge.traces import module_of
 
 
 @dataclass(frozen=True)
@@ -23,7 +24,7 @@ def locate(evidence: Evidence) -> Place | None:
     if (place is None or not (place.module or place.phase)) and unclipped and unclipped.wrong and not unclipped.data:
         other = _in_step(unclipped)
         if other and other.module:
-            return replace(other, text=f"in step {unclipped.number}, {other.text}")
+            return replace(other, text=f"{evidence.elsewhere(unclipped)}, {other.text}")
     return place
 
 
@@ -113,21 +114,13 @@ def _multiple(evidence: Evidence, gap: Gap, tolerance: float) -> str:
 
 def times(evidence: Evidence, factor: float) -> str:
     """Word a factor of the reference's gradient, with the counts of ranks and micro-batches that would give it."""
-    ranks, batches = len(evidence.got.ranks), max(len(rank.passes) for rank in evidence.got.ranks)
-    counts = {f"{ranks} ranks": ranks, f"{batches} micro-batches": batches}
-    counts[f"{ranks} ranks x {batches} micro-batches"] = ranks * batches if min(ranks, batches) > 1 else 1
     fitting = [
         words
-        for words, count in counts.items()
-        if count > 1 and min(abs(factor * count - 1), abs(factor / count - 1)) <= evidence.tolerance.factor
+        for count, words in evidence.part_counts
+        if min(abs(factor * count - 1), abs(factor / count - 1)) <= evidence.tolerance.factor
     ]
-    return f"{factor:.4g} times the reference's" + (
-        f", and the candidate has {' and '.join(fitting)}" if fitting else ""
-    )
-
-
-def percent(fraction: float) -> str:
-    return f"{100 * fraction:.2g}%" if fraction < 0.995 else f"{100 * fraction:,.0f}%"
+    counts = f", and the {evidence.WHO} has {' and '.join(fitting)}" if fitting else ""
+    return f"{factor:.4g} times the reference's{counts}"
 
 
 def how_wrong(gap: Gap) -> str:
@@ -158,10 +151,6 @@ def _in_order(evidence: Evidence, names: list[str]) -> list[str]:
 def _called(evidence: Evidence) -> list[str]:
     points = (point for rank in evidence.right.ranks for record in rank.passes for point in record.points)
     return list(dict.fromkeys(map(module_of, points)))
-
-
-def module_of(point: str) -> str:
-    return point.rsplit(" ", 2)[0]
 
 
 def _side(point: str) -> str:

@@ -15,14 +15,16 @@ import math
 from collections.abc import Callable, Iterable
 from dataclasses import asdict, dataclass, field, replace
 
+from conformance.core.wording import percent
 from conformance.training.judge import gaps, traces
 from conformance.training.judge.gaps import UpdateGap
 from conformance.training.judge.rows import Rows
 from conformance.training.judge.traces import Trace
-from conformance.training.parity.commands import Run
 from conformance.training.recorder.plan import ROUNDOFFS
+from conformance.training.recorder.steps import Step
 
 LOOSEST = 0.2  # of the right value's norm. With a wider tolerance nothing passes, since a fault would too.
+REPEATABLE_IN_FP32 = 1e-4  # a larger change than this is either randomness or an ill-conditioned model
 
 
 @dataclass
@@ -39,10 +41,10 @@ class Changes:
     backward: dict[str, float] = field(default_factory=dict)
 
 
-def measure(repeat: Run, run: Run, is_rescaled: bool = False) -> Changes:
+def measure(repeat: list[Step], run: list[Step], is_rescaled: bool = False) -> Changes:
     """Compare a repeat with its run. With ``is_rescaled``, a common factor of the gradients is no change."""
-    changes, rows = Changes(), Rows(run.steps, repeat.steps)
-    for got, right in zip(repeat.steps, run.steps, strict=True):
+    changes, rows = Changes(), Rows(run, repeat)
+    for got, right in zip(repeat, run, strict=True):
         found = gaps.of_gradients(got, right)
         whole = gaps.total(gap.worst for gap in found.values())
         factor = whole.factor if is_rescaled else 1.0
@@ -63,6 +65,18 @@ def measure(repeat: Run, run: Run, is_rescaled: bool = False) -> Changes:
     return changes
 
 
+def beyond_rounding(changes: Changes, precision: str) -> str | None:
+    """Say what a repeat on the same weights changed by more than kernels that sum in any order would, if anything."""
+    rounding = REPEATABLE_IN_FP32 / 16 if precision == "fp32" else ROUNDOFFS[precision]
+    found = [
+        (change, rounding, f"the activation at {traces.module_of(point) or 'the output'}")
+        for point, change in changes.forward.items()
+    ]
+    found += [(changes.total, 16 * rounding, "the gradient")]
+    found += [(change, REPEATABLE_IN_FP32, f"the update of {name}") for name, change in changes.update.items()]
+    return next((f"{what} by {percent(change)}" for change, limit, what in found if change > limit), None)
+
+
 def _raise_to(largest: dict[str, float], values: Iterable[tuple[str, float]]) -> None:
     for key, value in values:
         largest[key] = max(largest.get(key, 0.0), value)
@@ -70,12 +84,12 @@ def _raise_to(largest: dict[str, float], values: Iterable[tuple[str, float]]) ->
 
 @dataclass(frozen=True)
 class Noise:
-    """What rounding does to a command. Recordings store this."""
+    """What rounding does to a run. Recordings store this."""
 
     precision: str
-    of_weights: Changes  # when each weight changes by one rounding
-    of_backward: Changes | None  # when only the loss's gradient does; measured below fp32
-    outputs: list[str]  # what the command printed, as it is and on the changed weights
+    of_weights: Changes = field(default_factory=Changes)  # when each weight changes by one rounding
+    of_backward: Changes | None = None  # when only the loss's gradient does; measured below fp32
+    outputs: list[str] = field(default_factory=list)  # what the command printed, as it is and on the changed weights
 
     @property
     def roundoff(self) -> float:

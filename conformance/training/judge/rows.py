@@ -4,6 +4,7 @@ import math
 from collections import Counter, defaultdict
 from collections.abc import Hashable, Iterator
 from dataclasses import dataclass
+from functools import cached_property
 
 import torch
 from torch import Tensor
@@ -32,12 +33,19 @@ class Rows:
     """The rows of two runs. Tokens are compared without their padding, and other inputs by a sketch of their values."""
 
     def __init__(self, reference: list[Step], candidate: list[Step]) -> None:
-        self._reference = reference
-        self._kind = "tokens" if _inputs(reference, "tokens") else "values"
-        pads = [_padding(run) for run in (reference, candidate)]
-        self._padding = torch.tensor([token for token in pads if token is not None], dtype=torch.int64)
-        self._known = torch.cat([torch.empty(0), *_inputs(reference, "values")])
+        self._reference, self._candidate = reference, candidate
+        kinds = {record.kind for step in reference for rank in step.ranks for record in rank.passes}
+        self._kind = "tokens" if "tokens" in kinds else "values"
         self._closeness = 1e-4 if {step.coarsest_precision for step in reference + candidate} == {"fp32"} else 0.02
+
+    @cached_property
+    def _padding(self) -> Tensor:
+        pads = [_padding(run) for run in (self._reference, self._candidate)]
+        return torch.tensor([token for token in pads if token is not None], dtype=torch.int64)
+
+    @cached_property
+    def _known(self) -> Tensor:
+        return torch.cat([torch.empty(0), *_inputs(self._reference, "values")])
 
     def micro_batches(self, step: Step) -> list[MicroBatch]:
         found: dict[int, list[MicroBatch]] = defaultdict(list)
@@ -61,7 +69,9 @@ class Rows:
         ours = Counter(_nearest(self._all(got).elements(), theirs))
         foreign = ours.keys() - theirs.keys()
         if not foreign:
-            return _repeated_or_dropped(ours, theirs, by_rank)
+            idle = self._idle(right)
+            needed = Counter({row: count for row, count in theirs.items() if row not in idle})
+            return _repeated_or_dropped(ours, needed, by_rank)
         if self._kind == "tokens" and _has_same_tokens(ours, theirs):
             return None
         homes = {row: step.number for step in reversed(self._reference) for row in self._all(step)}
@@ -81,6 +91,15 @@ class Rows:
             distance, index = (self._known - sketch).norm(dim=1).min(0) if len(self._known) else (math.inf, 0)
             rows.append(int(index) if distance <= self._closeness * sketch.norm() else str(sketch.tolist()))
         return rows, None
+
+    def _idle(self, step: Step) -> set[Hashable]:
+        """Return the rows that are seen to get no gradient, and so may be dropped or repeated."""
+        idle, learning = set[Hashable](), set[Hashable]()
+        for batch in self.micro_batches(step):
+            sketches = step.store.load(batch.record.backward).transpose(0, 1)
+            for row, sketch in zip(batch.rows, sketches, strict=False):
+                (learning if sketch.isnan().all() or sketch.nan_to_num().any() else idle).add(row)
+        return idle - learning
 
     def _by_rank(self, step: Step) -> dict[int, Counter[Hashable]]:
         found: dict[int, Counter[Hashable]] = defaultdict(Counter)

@@ -88,6 +88,10 @@ def compare(got: Step, right: Step, rows: Rows) -> Trace:
     return trace
 
 
+def module_of(point: str) -> str:
+    return point.rsplit(" ", 2)[0]
+
+
 def _rows(step: Step, rows: Rows) -> Iterator[tuple[Hashable, _Row]]:
     for batch in rows.micro_batches(step):
         tables = step.store.load(batch.record.forward), step.store.load(batch.record.backward)

@@ -15,8 +15,8 @@ from typing import Any
 
 from conformance.core.severities import Severity
 from conformance.training import recorder
+from conformance.training.judge import Undecided
 from conformance.training.parity import keeper
-from conformance.training.parity.request import Undecided
 from conformance.training.recorder import records, steps, store
 from conformance.training.recorder.plan import ENOUGH, LARGE, NOTICES, REFUSED, REJECTS_LARGE, VARIABLE, Plan
 from conformance.training.recorder.steps import Step

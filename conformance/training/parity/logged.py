@@ -6,9 +6,8 @@ from dataclasses import replace
 from decimal import Decimal, InvalidOperation
 
 from conformance.engine.finding import Finding, failed
-from conformance.training.judge import gaps
+from conformance.training.judge import Undecided, gaps
 from conformance.training.judge.noise import LOOSEST, Noise
-from conformance.training.parity.request import Undecided
 
 
 def logged(pattern: re.Pattern[str], output: str, right_output: str, noise: Noise, is_shorter: bool) -> Finding:

@@ -22,13 +22,14 @@ from conformance.core.errors import UsageError
 from conformance.core.wording import listing
 from conformance.engine import environment
 from conformance.report.model import Results
+from conformance.training.judge import Undecided
 from conformance.training.judge.evidence import Evidence
 from conformance.training.judge.noise import Noise
 from conformance.training.judge.rows import Rows
 from conformance.training.parity import commands, logged, recordings, reference, verdict
 from conformance.training.parity.commands import Progress, Run, Runner
 from conformance.training.parity.reference import Reference
-from conformance.training.parity.request import DEFAULT_STEPS, Request, Undecided, checked_command
+from conformance.training.parity.request import DEFAULT_STEPS, Request, checked_command
 from conformance.training.recorder.plan import ROUNDOFFS, SAME_NAMES, Plan, one_rounding
 
 _LARGEST_KINK, _NOISIEST_KERNEL = 0.2, 1e-3  # of the gradient's norm

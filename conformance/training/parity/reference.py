@@ -3,17 +3,15 @@
 import math
 from dataclasses import dataclass, replace
 
-from conformance.training.judge import checks, noise
-from conformance.training.judge.locating import module_of, percent
+from conformance.training.judge import Undecided, noise
+from conformance.training.judge.checks import weights_disagree
 from conformance.training.judge.noise import Changes, Noise
 from conformance.training.judge.rows import Rows
-from conformance.training.parity import commands
+from conformance.training.parity import checks, commands
 from conformance.training.parity.commands import Run, Runner
-from conformance.training.parity.request import Undecided
 from conformance.training.recorder import shards
 from conformance.training.recorder.plan import ROUNDOFFS, Plan, one_rounding
 
-_REPEATABLE_IN_FP32 = 1e-4  # a larger change than this is either randomness or an ill-conditioned model
 _UNREPEATABLE = "Seed whatever it samples, and keep it from resuming by having it write to $XENT_RUN_DIR"
 
 
@@ -69,7 +67,7 @@ def _require_fit(run: Run) -> None:
                     raise Undecided(
                         f"the reference's gradient of {name} has a NaN or an infinity in step {step.number}"
                     )
-        if differing := checks.weights_disagree(run.steps, step.number):
+        if differing := weights_disagree(run.steps, step.number):
             raise Undecided(
                 f"the reference's own ranks disagree in step {step.number}: {differing.message}\n"
                 "A shard must be a DTensor. To judge these ranks, make them the candidate, against one process"
@@ -87,11 +85,12 @@ def measure_noise(runner: Runner, who: str, run: Run, plan: Plan) -> Noise:
     rounding = one_rounding(precision)
     rounded = runner.run(f"{who}, measuring the tolerance", run.command, replace(plan, weight_rounding=rounding))
     of_weights, of_backward = _changes(rounded, run, who), None
-    if max(of_weights.total, *of_weights.update.values()) > _REPEATABLE_IN_FP32 or precision != "fp32":
+    if max(of_weights.total, *of_weights.update.values()) > noise.REPEATABLE_IN_FP32 or precision != "fp32":
         is_narrow = precision != "fp32"
         repeat = runner.run(f"{who}, once more", run.command, replace(plan, loss_rounding=2 * rounding * is_narrow))
         again = _changes(repeat, run, who, is_rescaled=is_narrow)
-        _require_repeatable(again, who, rounding if is_narrow else _REPEATABLE_IN_FP32 / 16)
+        if what := noise.beyond_rounding(again, precision):
+            raise Undecided(f"the {who} differs between two equal runs: {what}. {_UNREPEATABLE}")
         of_backward = again if is_narrow else None
     return Noise(precision, of_weights, of_backward, [run.output, rounded.output])
 
@@ -107,19 +106,6 @@ def _changes(repeat: Run, run: Run, who: str, is_rescaled: bool = False) -> Chan
     for got, right in zip(repeat.steps, run.steps, strict=True):
         if rows.compare(got, right):
             raise Undecided(f"{differs}: they read different data in step {right.number}. {_UNREPEATABLE}")
-    changes = noise.measure(repeat, run, is_rescaled)
+    changes = noise.measure(repeat.steps, run.steps, is_rescaled)
     commands.discard(repeat)
     return changes
-
-
-def _require_repeatable(changes: Changes, who: str, rounding: float) -> None:
-    """Raise ``Undecided`` if a repeat on the same weights changed more than kernels that sum in any order would."""
-    found = [
-        (change, rounding, f"the activation at {module_of(point) or 'the output'}")
-        for point, change in changes.forward.items()
-    ]
-    found += [(changes.total, 16 * rounding, "the gradient")]
-    found += [(change, _REPEATABLE_IN_FP32, f"the update of {name}") for name, change in changes.update.items()]
-    for change, limit, what in found:
-        if change > limit:
-            raise Undecided(f"the {who} differs between two equal runs: {what} by {percent(change)}. {_UNREPEATABLE}")

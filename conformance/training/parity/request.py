@@ -1,4 +1,4 @@
-"""What a comparison is asked to do, and the error for what it cannot judge. This does not import torch."""
+"""What a comparison is asked to do. This does not import torch."""
 
 import math
 import re
@@ -16,10 +16,6 @@ ALTERED_WEIGHTS = (
     "The commands run on altered weights and gradients, so any checkpoint that they write is unfit for use. "
     "Have them write to $XENT_RUN_DIR, a new folder for each run, and put them in single quotes."
 )
-
-
-class Undecided(UsageError):
-    """Something cannot be judged, which is neither a pass nor a failure. The message says why."""
 
 
 @dataclass(frozen=True)

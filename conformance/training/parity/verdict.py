@@ -5,16 +5,16 @@ from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, replace
 from functools import partial
 
-from conformance.core.wording import listing
+from conformance.core.wording import listing, percent
 from conformance.engine.finding import Finding
 from conformance.report.model import CaseRun, Results
-from conformance.training.judge import checks
+from conformance.training.judge import Undecided
 from conformance.training.judge.evidence import Evidence
-from conformance.training.judge.locating import how_wrong, percent
+from conformance.training.judge.locating import how_wrong
 from conformance.training.judge.noise import Noise
-from conformance.training.parity import logged
+from conformance.training.parity import checks, logged
 from conformance.training.parity.commands import Run
-from conformance.training.parity.request import Request, Undecided
+from conformance.training.parity.request import Request
 
 NAME = "candidate"  # in reports, where a loss's name would stand
 

@@ -11,8 +11,12 @@ from torch import nn
 _DROPOUTS = ("dropout", "dropout1d", "dropout2d", "dropout3d", "alpha_dropout", "feature_alpha_dropout")
 
 
-def switch_off(seen: Callable[[float], None]) -> None:
-    """Make torch's dropout functions drop nothing. Outside compiled code, they pass each rate in effect to ``seen``."""
+def switch_off(seen: Callable[[float], None] = lambda rate: None) -> Callable[[], None]:
+    """Make torch's dropout functions drop nothing, and return what undoes that.
+
+    Outside compiled code, they pass each rate in effect to ``seen``.
+    """
+    originals = {name: getattr(F, name) for name in (*_DROPOUTS, "scaled_dot_product_attention")}
 
     def note(rate: float) -> None:
         if rate and not torch.compiler.is_compiling():
@@ -37,6 +41,7 @@ def switch_off(seen: Callable[[float], None]) -> None:
     for name in _DROPOUTS:
         setattr(F, name, without_dropout(getattr(F, name)))
     F.scaled_dot_product_attention = _in_place_of(attend, attention)
+    return lambda: vars(F).update(originals)
 
 
 def switch_off_in(modules: Iterable[nn.Module]) -> set[float]:

@@ -12,8 +12,8 @@ import os
 import sys
 import threading
 import traceback
-from collections.abc import Callable, Iterator
-from typing import Any
+from collections.abc import Callable, Iterator, Mapping
+from typing import Any, NoReturn
 
 import torch
 import torch._guards
@@ -22,50 +22,93 @@ from torch.optim import Optimizer
 
 from . import activations, dropout, optimizers
 from .forwards import Forwards
+from .given import Given
 from .models import Models
 from .plan import REFUSED, VARIABLE, Plan, Refusal, stop
 from .session import Session
 
 # torch's default loss scale of 2^16 overflows in the first steps, and in more of them on a smaller micro-batch.
 _DEFAULT_LOSS_SCALE, _LOSS_SCALE = 2.0**16, 2.0**12
+Finish = Callable[[Mapping[str, Tensor | None] | None], None]
 
 
 def start() -> None:
-    Hooks(Plan(**json.loads(os.environ[VARIABLE]))).install()
+    """Record this process, and those that it forks, as the environment says."""
+    plan, hooks = Plan(**json.loads(os.environ[VARIABLE])), installed()
+    attach = functools.partial(hooks.attach, plan, Models(), functools.partial(stop, plan, REFUSED))
+    attach()
+    dropout.switch_off(hooks.note_dropout)
+    os.register_at_fork(after_in_child=attach)
+
+
+@contextlib.contextmanager
+def recording(plan: Plan, given: Given, refuse: Callable[[str], NoReturn]) -> Iterator[Finish]:
+    """Record the declared step that the block calls. Yield ``Session.finish``, to be called when it has returned."""
+    hooks = installed()
+    with contextlib.ExitStack() as undo:
+        undo.callback(hooks.detach)
+        undo.callback(dropout.switch_off(hooks.note_dropout))
+        hooks.attach(plan, Models(given), refuse)
+        yield hooks.finish
+
+
+@functools.cache
+def installed() -> "Hooks":
+    """Hook into torch, for good. Until a session is attached, torch works as before."""
+    return Hooks()
 
 
 class Hooks:
     """Each method that takes ``original`` stands in for that function of torch."""
 
-    def __init__(self, plan: Plan) -> None:
-        self._plan, self._models = plan, Models()
+    _session: Session
+    _refuse: Callable[[str], NoReturn]
+
+    def __init__(self) -> None:
         self._of_modules: dict[str, tuple[Any, Any]] = {}  # by attribute of nn.Module: torch's function, and ours
         self._wrapped: set[Any] = set()
-        self._start_session()
-
-    def _start_session(self) -> None:
-        with self._recording():
-            self._session = Session(self._plan, self._models)
-        self._thread: int | None = None  # which is in an outermost call
-        self._forwards = Forwards()
-        self._names: list[str | None] = []  # of the modules that are being called
-        self._is_paused = False  # during a backward, which may run a forward again, and during an optimizer's step
-
-    def install(self) -> None:
+        self.detach()
         for name, ours in (("__call__", self._call), ("__init__", self._made), ("__setstate__", self._made)):
             self._of_modules[name] = getattr(nn.Module, name), _replace(nn.Module, name, ours)
         for name in ("__init__", "__setstate__"):
             _replace(Optimizer, name, self._made_optimizer)
         for owner in (Optimizer, nn.Module):
-            _replace(owner, "zero_grad", self._zero_grad, uncompiled=True)
+            _replace(owner, "zero_grad", self._if_attached(self._zero_grad), uncompiled=True)
         for name in ("backward", "grad"):
-            _replace(torch.autograd, name, self._backward, uncompiled=True)
+            _replace(torch.autograd, name, self._if_attached(self._backward), uncompiled=True)
         _replace(torch.amp.GradScaler, "__init__", self._made_scaler)
         for package in (torch, torch.random):
-            _replace(package, "set_rng_state", self._set_random_state)
+            _replace(package, "set_rng_state", self._if_attached(self._set_random_state))
         _replace(torch, "compile", self._compile)
-        dropout.switch_off(lambda rate: self._session.note_dropout(rate))
-        os.register_at_fork(after_in_child=self._start_session)
+
+    def attach(self, plan: Plan, models: Models, refuse: Callable[[str], NoReturn]) -> None:
+        """Start a session. ``refuse`` is called with the reason if something cannot be recorded."""
+        self.detach()
+        self._models, self._refuse = models, refuse
+        with self._recording():
+            self._session = Session(plan, models)
+        self._is_attached = True
+
+    def detach(self) -> None:
+        vars(self).pop("_session", None)  # which holds the weights
+        self._is_attached, self._models, self._forwards = False, Models(), Forwards()
+        self._thread: int | None = None  # which is in an outermost call
+        self._names: list[str | None] = []  # of the modules that are being called
+        self._is_paused = False  # during a backward, which may run a forward again, and during an optimizer's step
+
+    def finish(self, gradients: Mapping[str, Tensor | None] | None) -> None:
+        with self._recording():
+            self._session.finish(gradients)
+
+    def note_dropout(self, rate: float) -> None:
+        if self._is_attached:
+            self._session.note_dropout(rate)
+
+    def _if_attached(self, ours: Any) -> Any:
+        def either(original: Any, /, *args: Any, **kwargs: Any) -> Any:
+            return ours(original, *args, **kwargs) if self._is_attached else original(*args, **kwargs)
+
+        return either
 
     @contextlib.contextmanager
     def _recording(self) -> Iterator[None]:
@@ -74,9 +117,9 @@ class Hooks:
             with torch.no_grad():
                 yield
         except (Refusal, OSError) as error:
-            stop(self._plan, REFUSED, str(error))
+            self._refuse(str(error))
         except Exception:
-            stop(self._plan, REFUSED, f"the recorder failed, on torch {torch.__version__}:\n{traceback.format_exc()}")
+            self._refuse(f"the recorder failed, on torch {torch.__version__}:\n{traceback.format_exc()}")
 
     @contextlib.contextmanager
     def _paused(self) -> Iterator[None]:
@@ -102,7 +145,7 @@ class Hooks:
 
     def _is_watching(self) -> bool:
         is_ours = self._thread in (None, threading.get_ident())
-        return is_ours and not self._is_paused and torch.utils.data.get_worker_info() is None
+        return self._is_attached and is_ours and not self._is_paused and torch.utils.data.get_worker_info() is None
 
     def _watch(self, caller: Any, call: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         """Make the call of a module or of a compiled function, with the session and the step's sketches around it."""
@@ -125,7 +168,7 @@ class Hooks:
         with self._recording():
             self._forwards.leaving(module, new_name, given, result)
             if is_outermost:
-                self._forwards.leaving_outermost(result, measures_noise=bool(self._plan.weight_rounding))
+                self._forwards.leaving_outermost(result, measures_noise=bool(self._session.plan.weight_rounding))
         return result
 
     # Compiled code runs as it would without the recorder, which sees only what goes in and comes out.
@@ -236,13 +279,13 @@ class Hooks:
         function = inspect.unwrap(getattr(owner, name))
         if function not in self._wrapped:
             self._wrapped.add(function)
-            _replace(owner, name, ours, uncompiled=True)
+            _replace(owner, name, self._if_attached(ours), uncompiled=True)
 
     # Loss scalers
 
     def _made_scaler(self, original: Any, scaler: Any, /, *args: Any, **kwargs: Any) -> None:
         original(scaler, *args, **kwargs)
-        if getattr(scaler, "_init_scale", None) == _DEFAULT_LOSS_SCALE:
+        if self._is_attached and getattr(scaler, "_init_scale", None) == _DEFAULT_LOSS_SCALE:
             scaler._init_scale = _LOSS_SCALE
         for name, ours in (("scale", self._scale), ("unscale_", self._unscale), ("step", self._scaled_step)):
             self._replace_once(next(base for base in type(scaler).__mro__ if name in vars(base)), name, ours)

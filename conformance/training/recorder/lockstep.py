@@ -13,6 +13,7 @@ from torch import Tensor
 from torch.utils.weak import WeakIdKeyDictionary
 
 from . import models, shards, steps, store
+from .given import Given
 from .models import Model, Parameter
 from .plan import Plan, Refusal, one_rounding
 from .records import ParameterRecord, Piece
@@ -33,11 +34,13 @@ class _Replaced:
 
 
 class Lockstep:
-    def __init__(self, plan: Plan) -> None:
-        self.plan = plan
+    def __init__(self, plan: Plan, given: Given | None = None) -> None:
+        self.plan, self._given = plan, given
         self.store = store.Store(plan.folder, plan.follow)
         self.followed = steps.read(plan.follow) if plan.follow else []
         self._replaced = WeakIdKeyDictionary()
+        if given and not plan.watches_only:
+            given.keep_weights(self.store)
 
     def weights(self, tensor: Tensor) -> Piece:
         """Save a parameter's present values. A run on rounded weights needs only their digest."""
@@ -63,10 +66,12 @@ class Lockstep:
             before = self._replaced[tensor] = _Replaced(model.top, found, found, None)
         elif before.given != found.digest:
             before.own = found
-        source = self._followed(number, name, kind)
-        if source and not any(copy.pieces == [replace(found, ranks=copy.pieces[0].ranks)] for copy in source.copies):
-            shards.assign(tensor, source)
-            start = self.weights(tensor)
+        built = self._given.weights(name, list(tensor.shape)) if self._given and number == 1 else None
+        source = built or self._followed(number, name, kind)
+        if source:
+            if not any(copy.pieces == [replace(found, ranks=copy.pieces[0].ranks)] for copy in source.copies):
+                shards.assign(tensor, source)
+                start = self.weights(tensor)
         elif self.plan.follow is None and (number, kind) == (1, "start") and model.is_trained and _is_all_zero(tensor):
             values = shards.local(tensor)
             values.copy_(_OFF_ZERO * shards.noise(values.shape, f"{name} {found.region}"))
@@ -99,7 +104,7 @@ class Lockstep:
     def _replace_gradient(
         self, tensor: Tensor, record: ParameterRecord, number: int, probe: float, scale: float
     ) -> None:
-        followed = self.followed[number - 1] if self.followed else None
+        followed = self.followed[number - 1] if number <= len(self.followed) else None
         source = followed and followed.has_gradient(record.name) and followed.tensor(record.name, "gradient")
         if self.plan.weight_rounding and (exact := self._followed(number, record.name, "start")):
             shards.assign(tensor, exact)

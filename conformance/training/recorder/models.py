@@ -3,7 +3,7 @@
 A model is an outermost module of which the script calls a part, or of which an optimizer holds a parameter, or a copy
 of such a one, as for a moving average. The first one's parameters keep their names. Another model's get its class's
 name as a prefix, unless it is trained too and no names clash, as with two pipeline stages. A run that follows another
-takes that run's names instead.
+takes that run's names instead. The parameters of a model that the suite has given always keep their names.
 """
 
 import itertools
@@ -18,7 +18,8 @@ from torch.optim import Optimizer
 from torch.utils.weak import WeakIdKeyDictionary
 
 from . import shards
-from .names import Renaming, Shapes, best_renaming, plain
+from .given import Given
+from .names import Renaming, Shapes, best_renaming, joined, plain, walk
 from .records import ParameterRecord
 from .steps import Step
 
@@ -49,7 +50,8 @@ class Model:
 class Models:
     """The models of this process."""
 
-    def __init__(self) -> None:
+    def __init__(self, given: Given | None = None) -> None:
+        self.given = given
         self.found: list[Model] = []
         self.module_names = WeakIdKeyDictionary()
         self._clock = itertools.count()
@@ -57,6 +59,8 @@ class Models:
         self._optimizers = weakref.WeakValueDictionary[int, Optimizer]()
         self._called = WeakIdKeyDictionary()  # the modules that the script has called, with all that they contain
         self._followed: dict[str, ParameterRecord] | None = None  # by each of its names
+        for module in given.model.modules() if given else ():
+            self.note_module(module)
 
     def follow(self, steps: list[Step]) -> None:
         firsts = (held[0] for step in steps for held in step.parameters.values())
@@ -66,13 +70,16 @@ class Models:
         self._modules[next(self._clock)] = module
 
     def note_optimizer(self, optimizer: Optimizer) -> None:
-        self._optimizers[next(self._clock)] = optimizer
+        if optimizer not in self._optimizers.values():
+            self._optimizers[next(self._clock)] = optimizer
 
     def note_call(self, module: nn.Module) -> bool:
         """Note that the script calls ``module``. Return whether that is the first call of it."""
         if module in self._called:
             return False
         self._called.update(dict.fromkeys(module.modules()))
+        for older in set(module.modules()).difference(self._modules.values()):  # than the recording
+            self.note_module(older)
         return True
 
     @property
@@ -84,7 +91,7 @@ class Models:
         top = model.top() if model.top else None
         if top is None:
             return []
-        called = {plain(path) for path, module in top.named_modules(remove_duplicate=False) if module in self._called}
+        called = {path for path, module in self._walk(top) if module in self._called}
         return [one for one in model.parameters if called.isdisjoint(path.rpartition(".")[0] for path in one.paths)]
 
     def buffers(self) -> Iterator[tuple[str, Tensor]]:
@@ -92,7 +99,7 @@ class Models:
         for module, path in self.module_names.items():
             for name, tensor in module.named_buffers(recurse=False) if module in self._called else ():
                 if name not in module._non_persistent_buffers_set and shards.is_readable(tensor):
-                    yield f"{path}.{name}".lstrip("."), tensor
+                    yield joined(path, name), tensor
 
     def held(self) -> dict[int, Tensor]:
         """Return the tensors that any optimizer holds, by id."""
@@ -120,10 +127,17 @@ class Models:
         self.found = [] if afresh else list(filter(is_current, self.found))
         before = list(self.found)
         tops = [(made_at, top, is_trained(top)) for made_at, top in self._tops()]
-        tops.sort(key=lambda entry: (not entry[2], -len(list(entry[1].parameters())), entry[0]))
+        given, is_fixed = self.given and self.given.model, bool(self.given and not self.given.may_be_copied)
+
+        def precedence(entry: tuple[int, nn.Module, bool]) -> tuple[bool, bool, int, int]:
+            made_at, top, trained = entry
+            return not (top is given and (trained or is_fixed)), not trained, -len(list(top.parameters())), made_at
+
+        tops.sort(key=precedence)
         layouts = [_layout(top) for _, top, trained in tops if trained and held]
         for made_at, top, trained in tops:
-            if _layout(top) in layouts or any(module in self._called for module in top.modules()):
+            is_called = any(module in self._called for module in top.modules())
+            if is_called or _layout(top) in layouts or (top is given and is_fixed):
                 self._add_top(top, made_at, trained)
         taken = self._taken()
         loose = [tensor for key, tensor in held.items() if key not in taken and shards.is_readable(tensor)]
@@ -134,12 +148,16 @@ class Models:
         return [model for model in self.found if model not in before]
 
     def _tops(self) -> Iterator[tuple[int, nn.Module]]:
-        """Yield each module that is in no other, with the time at which its oldest part was made."""
+        """Yield each module that is in no other, and any given one, with the time at which its oldest part was made."""
         made_at = {id(module): time for time, module in self._modules.items()}
         modules = list(self._modules.values())
         children = {id(child) for module in modules for child in module.children()}
+        children.discard(id(self.given and self.given.model))
         for top in (module for module in modules if id(module) not in children):
             yield min(made_at.get(id(module), made_at[id(top)]) for module in top.modules()), top
+
+    def _walk(self, top: nn.Module) -> list[tuple[str, nn.Module]]:
+        return list(walk(top, self.given.name_of if self.given else lambda module: None))
 
     def _taken(self) -> set[int]:
         return {id(parameter.tensor) for model in self.found for parameter in model.parameters}
@@ -150,9 +168,10 @@ class Models:
         if any(id(tensor) not in taken for tensor in top.parameters()):
             _reshard(list(top.modules()))
         parameters: dict[int, Parameter] = {}
-        for path, tensor in top.named_parameters(remove_duplicate=False):
-            if id(tensor) not in taken and shards.is_readable(tensor):
-                parameters.setdefault(id(tensor), Parameter(tensor, [])).paths.append(plain(path))
+        for path, module in self._walk(top):
+            for name, tensor in module.named_parameters(recurse=False, remove_duplicate=False):
+                if id(tensor) not in taken and shards.is_readable(tensor):
+                    parameters.setdefault(id(tensor), Parameter(tensor, [])).paths.append(joined(path, name))
         if not parameters:
             return
         model = Model(weakref.ref(top), is_trained, next(self._clock), list(parameters.values()))
@@ -164,33 +183,40 @@ class Models:
         self.found = [old for old in self.found if not is_replaced(old)]
         inner = [module for path, module in top.named_modules() if not plain(path)][-1]
         renaming = self._add(model, type(inner).__name__)
-        for path, module in top.named_modules():
-            name = renaming(plain(path)) if renaming else None
-            if name is not None:
-                self.module_names[module] = name
+        for path, module in reversed(self._walk(top)):  # so that a shared module keeps its first name
+            renamed = path if self.given and self.given.owns(module) else renaming(path) if renaming else None
+            if renamed is not None:
+                self.module_names[module] = renamed
 
     def _add(self, model: Model, class_name: str) -> Renaming | None:
         """Name the model's parameters, add it, and return what turns its own names into those of the recording."""
-        renaming = self._own_renaming(model, class_name) if self._followed is None else self._match(model)
+        renaming: Renaming | None = Renaming("", "")
+        if not self._keeps_its_names(model):
+            renaming = self._prefixed(class_name) if self._followed is None else self._match(model)
         self.found.append(model)
         if renaming is None:
             return None
-        model.prefix = renaming.new
+        model.prefix, known = renaming.new, (self._followed or {}) | (self.given.parameters if self.given else {})
         for parameter in model.parameters:
             names = [name for path in parameter.paths if (name := renaming(path))]
             model.claims.update(names)
-            if self._followed is None:
-                parameter.names = names
-                continue
-            theirs = next((self._followed[name] for name in names if name in self._followed), None)
+            theirs = next((known[name] for name in names if name in known), None)
             if theirs and theirs.shape == list(parameter.tensor.shape):
                 parameter.names, model.prefix = theirs.names, theirs.model
+            elif self._followed is None:
+                parameter.names = names
         return renaming
 
-    def _own_renaming(self, model: Model, class_name: str) -> Renaming:
-        claimed = {name for other in self.found for name in other.claims}
-        if not self.found or (model.is_trained and claimed.isdisjoint(_shapes(model))):
-            return Renaming("", "")
+    def _keeps_its_names(self, model: Model) -> bool:
+        paths, given = _shapes(model).keys(), self.given
+        is_free = all(other.claims.isdisjoint(paths) for other in self.found)
+        if given is None:
+            return self._followed is None and (not self.found or (model.is_trained and is_free))
+        is_unused = all(other.top != weakref.ref(given.model) for other in self.found)
+        is_a_stage = given.may_be_copied and model.is_trained and is_unused  # which may hold other stages' modules too
+        return not paths.isdisjoint(given.parameters) and (is_free or is_a_stage)
+
+    def _prefixed(self, class_name: str) -> Renaming:
         prefixes = {other.prefix for other in self.found}
         numbered = (f"{class_name}{number if number > 1 else ''}." for number in itertools.count(1))
         return Renaming("", next(prefix for prefix in numbered if prefix not in prefixes))

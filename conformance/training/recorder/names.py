@@ -1,7 +1,9 @@
 """Names of parameters and modules that are the same in two runs, however each wraps or splits its model."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Iterator, Mapping
 from typing import NamedTuple
+
+from torch import nn
 
 # What DDP, FSDP, checkpointing, torch.compile and Lightning insert into names.
 _WRAPPERS = {"module", "_orig_mod", "_checkpoint_wrapped_module", "_fsdp_wrapped_module", "_forward_module"}
@@ -11,6 +13,22 @@ Shapes = Mapping[str, list[int]]
 def plain(name: str) -> str:
     """Remove from the name of a parameter or module the parts that wrappers insert."""
     return ".".join(part for part in name.split(".") if part not in _WRAPPERS)
+
+
+def walk(
+    module: nn.Module, known: Callable[[nn.Module], str | None], path: str = ""
+) -> Iterator[tuple[str, nn.Module]]:
+    """Yield a module and all within it, each with its ``known`` name, or else its plain path from the last such."""
+    name = known(module)
+    path = plain(path) if name is None else name
+    yield path, module
+    for key, child in module._modules.items():
+        if child is not None:
+            yield from walk(child, known, joined(path, key))
+
+
+def joined(path: str, name: str) -> str:
+    return f"{path}.{name}" if path else name
 
 
 class Renaming(NamedTuple):

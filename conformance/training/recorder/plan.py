@@ -15,12 +15,13 @@ ENOUGH = "enough"  # it has reached a step beyond the last
 REFUSED = "refused"  # it cannot be recorded
 
 SAME_NAMES = "Both must keep the same names, also in a pipeline's stages, and each shard must be a DTensor"
-ROUNDOFFS = {"fp32": 2.0**-24, "tf32": 2.0**-11, "fp16": 2.0**-11, "bf16": 2.0**-8}
+ROUNDOFFS = {"fp32": 2.0**-24, "tf32": 2.0**-11, "fp16": 2.0**-11, "bf16": 2.0**-8, "bf32": 2.0**-8}
+OF_PRODUCTS = ("tf32", "bf32")  # fp32 tensors, which a matrix product rounds to 11 or 8 bits
 
 
 @dataclass(frozen=True)
 class Plan:
-    """One run of a command."""
+    """One run of a command, or one call of a declared step."""
 
     steps: int  # how many to record
     folder: str = ""  # where to write them, which the runner fills in
@@ -28,6 +29,8 @@ class Plan:
     tests_clip: bool = True  # whether the first step's gradient is made large, so that a clip takes effect
     weight_rounding: float = 0.0  # change each weight by up to this fraction; the sign picks one of two opposite ways
     loss_rounding: float = 0.0  # change the loss's gradient by this fraction
+    probe: float | None = None  # a factor for the loss's gradient in every step, in place of a command's two
+    watches_only: bool = False  # whether weights and optimizers are left alone, since the gradients are handed in
 
 
 class Refusal(Exception):

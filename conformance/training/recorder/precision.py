@@ -1,5 +1,6 @@
 """The precision that a script computes in, which decides how large one rounding is."""
 
+import functools
 from collections.abc import Iterable
 from typing import Any
 
@@ -17,12 +18,22 @@ def of_call(module: nn.Module | None, result: Tensor) -> str:
         return NARROW[dtype]
     if device != "cuda":
         matmul = getattr(torch.backends.mkldnn, "matmul", None)
-        return "bf16" if getattr(matmul, "fp32_precision", None) == "bf16" else "fp32"
+        return _of_cpu_products(getattr(matmul, "fp32_precision", "none"))
     is_cudnn = isinstance(module, nn.modules.conv._ConvNd | nn.RNNBase)
     backend: Any = torch.backends.cudnn if is_cudnn else torch.backends.cuda.matmul
     settings = getattr(backend, "conv", backend)
     is_tf32 = settings.fp32_precision == "tf32" if hasattr(settings, "fp32_precision") else backend.allow_tf32
     return "tf32" if is_tf32 else "fp32"
+
+
+@functools.cache
+def _of_cpu_products(setting: str) -> str:
+    """Return the precision of an fp32 product under oneDNN's present setting, which most CPUs ignore."""
+    narrow = {"tf32": "tf32", "bf16": "bf32"}.get(setting)
+    if narrow is None:
+        return "fp32"
+    values = torch.eye(256, dtype=torch.float32, device="cpu") * (1 + 2.0**-20)
+    return "fp32" if (values @ values.sign()).equal(values) else narrow
 
 
 def of_gradients(gradients: Iterable[Tensor]) -> str | None:

@@ -5,7 +5,8 @@ A step begins with the first forward that records a graph, and takes in every op
 
 import multiprocessing.util
 import os
-from dataclasses import dataclass, field
+from collections.abc import Mapping
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import torch
@@ -44,10 +45,11 @@ class _OpenStep:
 class Session:
     def __init__(self, plan: Plan, models: Models) -> None:
         self.plan, self.models = plan, models
-        self.lockstep, self._leftovers = Lockstep(plan), Leftovers()
+        self.lockstep, self._leftovers = Lockstep(plan, models.given), Leftovers()
         self.step: _OpenStep | None = None
         self._first = records.last_step(plan.folder) + 1  # as an earlier job of the command may have taken some
         self._is_settled = False  # until the first backward, a script may still wrap, shard or load its models
+        self._has_scaler = self._has_stepped = False
         if plan.follow:
             models.follow(self.lockstep.followed)
 
@@ -62,7 +64,7 @@ class Session:
         elif step and not step.optimizer_steps:
             if is_new or (trains and not self._is_settled and step.forwards.opens_pass(caller, batch)):
                 self._enrol(step, self.models.survey(afresh=not self._is_settled))
-        elif is_new:
+        elif is_new and not self.plan.watches_only:
             for model in self.models.survey(afresh=not self._is_settled):
                 self.lockstep.give_weights(model, step.record.number + 1 if step else self._first)
         forwards = step.forwards if step and not step.optimizer_steps else Forwards()
@@ -86,10 +88,12 @@ class Session:
         number = last.record.number + 1 if last else self._first
         backend = str(dist.get_backend()) if dist.is_initialized() else "no group"
         record = RankRecord(number, shards.rank(), shards.ranks(), backend, str(torch.__version__), last is None)
+        if self.plan.probe is not None:  # a rank with nothing to learn may run no backward, and get the others' sum
+            record.probe, record.has_scaler = self.plan.probe, self._has_scaler
         self.step = step = _OpenStep(record, is_judged=number <= self.plan.steps)
         if survey or last is None or self.models.is_outdated():
             self.models.survey(afresh=last is None)
-        if number == 1:
+        if number == 1 and not self.models.given:
             self.lockstep.check_room(self.models.found)
         self._enrol(step, self.models.found)
         return step
@@ -102,7 +106,7 @@ class Session:
             for rate in rates if model.is_trained else ():
                 self.note_dropout(rate)
             for parameter in model.parameters:
-                if step.is_judged and parameter.names:
+                if step.is_judged and parameter.names and not self.plan.watches_only:
                     record = self.lockstep.enrol(model, parameter, step.record.number)
                     step.enrolled[id(parameter.tensor)] = parameter, record
 
@@ -119,7 +123,7 @@ class Session:
         self._leftovers.before_backward()
         if step.backwards == 1:
             step.record.probe = self._probe(step)
-            if step.record.probe > 1:
+            if self._has_made_large(step):
                 notify(self.plan, LARGE)
         return (1.0 if step.record.has_scaler else step.record.probe) * (1 + self.plan.loss_rounding)
 
@@ -149,15 +153,22 @@ class Session:
         number = step.record.number
         if not step.is_judged:
             return 1.0
+        is_narrow = "fp16" in step.forwards.precisions and not step.record.has_scaler
+        if self.plan.probe is not None:
+            return min(max(self.plan.probe, 1 / _PROBE_IN_FP16), _PROBE_IN_FP16) if is_narrow else self.plan.probe
         if self.plan.follow:
             return self.lockstep.followed[number - 1].ranks[0].probe
-        size = _PROBE_IN_FP16 if "fp16" in step.forwards.precisions and not step.record.has_scaler else _PROBE
+        size = _PROBE_IN_FP16 if is_narrow else _PROBE
         return {1: size if self.plan.tests_clip else 1 / size, 2: 1 / size}.get(number, 1.0)
+
+    def _has_made_large(self, step: _OpenStep) -> bool:
+        """Return whether a command's gradient is made large in this step, which its runner must hear of."""
+        return self.plan.probe is None and step.record.probe > 1
 
     def note_zero_grad(self) -> None:
         """Stop a first run that keeps throwing the large gradient away, as a script that skips spikes does."""
         step = self.step
-        if step and step.record.probe > 1 and not step.optimizer_steps and not self.plan.follow:
+        if step and self._has_made_large(step) and not step.optimizer_steps and not self.plan.follow:
             step.cleared_at.add(step.backwards)
             if len(step.cleared_at) - step.record.overflows >= _MOST_REJECTIONS:
                 stop(self.plan, REJECTS_LARGE)
@@ -165,10 +176,13 @@ class Session:
     # A loss scaler. Its gradients are probed once they are unscaled, where there is no fp16 to overflow.
 
     def note_scaler(self) -> None:
+        self._has_scaler = True
         if self.step:
             self.step.record.has_scaler = True
 
     def after_unscaling(self, optimizer: Optimizer) -> None:
+        if self.step is None and self._has_scaler:
+            self._begin_late()
         step, tensors = self.step, optimizers.tensors_of(optimizer)
         if step and step.record.has_scaler:
             for tensor in tensors:
@@ -186,6 +200,9 @@ class Session:
 
     def before_optimizer(self, optimizer: Optimizer) -> Stepping | None:
         """Record and replace the gradients. Return None if this is no real step, as ``get_state_dict`` takes one."""
+        if self.plan.watches_only:
+            return None
+        self.models.note_optimizer(optimizer)
         step, tensors = self.step, optimizers.tensors_of(optimizer)
         taken = (step.enrolled[id(tensor)][1] for tensor in tensors if step and id(tensor) in step.enrolled)
         is_again = any(record.settings for record in taken)
@@ -224,7 +241,7 @@ class Session:
         if not step.optimizer_steps:
             self._complete(step)
             self.lockstep.close_step()
-        step.optimizer_steps += 1
+        step.optimizer_steps, self._has_stepped = step.optimizer_steps + 1, True
         step.record.write(self.plan.folder)
 
     def _complete(self, step: _OpenStep) -> None:
@@ -234,6 +251,9 @@ class Session:
         record.has_compiled_code = forwards.has_compiled_code
         record.passes = [one.save(self.lockstep.store) for one in forwards.passes if one.is_trained_on]
         record.parameters = [parameter for _, parameter in step.enrolled.values()]
+        for parameter, its in step.enrolled.values():
+            left = None if its.settings else parameter.tensor.grad
+            its.is_passed_over = left is not None and bool(shards.local(left).any())
         record.buffers = {name: self.lockstep.store.save(shards.local(one)) for name, one in self.models.buffers()}
         for model in self.models.found:
             record.unmatched += [parameter.paths[0] for parameter in model.parameters if not parameter.names]
@@ -245,7 +265,7 @@ class Session:
             os.close(os.open(claim, os.O_CREAT | os.O_EXCL))
         except FileExistsError:
             raise Refusal(f"two of its processes take step {record.number} as rank {record.rank}") from None
-        if record.is_first_of_job:  # unlike atexit, this also runs in a forked process
+        if record.is_first_of_job and not self.models.given:  # unlike atexit, this also runs in a forked process
             multiprocessing.util.Finalize(None, self._at_exit, exitpriority=0)
 
     def _why_unknown(self, tensor: Tensor) -> str:
@@ -266,6 +286,27 @@ class Session:
                 if shards.is_readable(parameter.tensor) and list(parameter.tensor.shape) == record.shape:
                     record.pieces["end"] = self.lockstep.weights(parameter.tensor)
             step.record.write(self.plan.folder)
+
+    def finish(self, gradients: Mapping[str, Tensor | None] | None = None) -> None:
+        """End a declared step. If no optimizer has stepped, record these gradients by name, or else each ``.grad``."""
+        assert self.models.given
+        step, given = self.step or self._begin(), self.models.given.parameters
+        if self._has_stepped:
+            self._end(step, [*step.enrolled.values()])
+            return
+        held = [one for model in self.models.found for one in model.parameters if one.names and one.names[0] in given]
+        pairs = [(one.names[0], one.tensor.grad) for one in held] if gradients is None else gradients.items()
+        self._complete(step)
+        step.record.parameters = [self._handed_in(given[name], gradient) for name, gradient in pairs]
+        step.record.write(self.plan.folder)
+
+    def _handed_in(self, parameter: ParameterRecord, gradient: Tensor | None) -> ParameterRecord:
+        if gradient is None:
+            return replace(
+                parameter, pieces={"gradient": shards.placed(torch.empty(parameter.shape, device="meta"), None)}
+            )
+        piece = shards.placed(gradient, self.lockstep.store.save(shards.local(gradient)))
+        return replace(parameter, shape=list(gradient.shape), pieces={"gradient": piece})
 
     def _at_exit(self) -> None:
         """Record only what other ranks have stepped. A script that has finished may merge or convert its weights."""

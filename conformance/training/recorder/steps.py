@@ -3,8 +3,8 @@
 import itertools
 import math
 from collections import defaultdict
-from collections.abc import Iterator
-from dataclasses import dataclass
+from collections.abc import Container, Iterator
+from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
 from typing import Any
@@ -61,6 +61,10 @@ class Sharded:
     @property
     def is_whole(self) -> bool:
         return sum(math.prod(shape_of(copies[0].region)) for copies in self.regions) >= math.prod(self.shape)
+
+    @property
+    def whole(self) -> Region:
+        return [[[0, size]] for size in self.shape]
 
     def values(self, copy: Copy, as_given_to_optimizer: bool = False) -> Tensor:
         """Return one copy's values. A gradient that is None is 0."""
@@ -130,6 +134,11 @@ class Step:
             for parameter in record.parameters:
                 found[parameter.name].append(parameter)
         return {name: [one for one in held if one.is_used] or held for name, held in found.items()}
+
+    def only(self, names: Container[str]) -> "Step":
+        """Return the step without its other parameters."""
+        kept = ([one for one in rank.parameters if one.name in names] for rank in self.ranks)
+        return Step(self.store, [replace(rank, parameters=own) for rank, own in zip(self.ranks, kept, strict=True)])
 
     def has_gradient(self, name: str) -> bool:
         """Return whether an optimizer, on any rank, got a gradient of this parameter that is not None."""

@@ -25,7 +25,7 @@ DTYPES = {
 }
 _WIDTH = 509  # of a digest's table, in 8-byte words; a prime, so that it does not line up with the tensor's own rows
 _HASHED_WHOLE = 2**16  # bytes
-_WRITERS = 4
+_WRITERS, _WORTH_THREADS = 4, 2**20  # threads, and bytes
 
 
 def digest(tensor: Tensor) -> str:
@@ -64,8 +64,9 @@ class Store:
         """Save several tensors at once, since most of the time goes into the kernel's copying on one core."""
         names = [digest(tensor) for tensor in tensors]
         new = {name: tensor for name, tensor in zip(names, tensors, strict=True) if not self.path(name).exists()}
+        is_large = sum(tensor.nbytes for tensor in new.values()) > _WORTH_THREADS
         with ThreadPoolExecutor(_WRITERS) as pool:  # a GPU's tensors are copied here, on the caller's stream
-            list(pool.map(self._write, new, (tensor.contiguous().cpu() for tensor in new.values())))
+            list((pool.map if is_large else map)(self._write, new, (one.contiguous().cpu() for one in new.values())))
         return names
 
     def _write(self, name: str, values: Tensor) -> None:

@@ -1,0 +1,204 @@
+"""In the runner: having a step, or its oracle, recorded on the case's ranks or on one rank beside them."""
+
+import contextlib
+import sys
+from collections.abc import Iterator
+from dataclasses import dataclass, field, replace
+
+from conformance.core.settings import Settings
+from conformance.engine import failures
+from conformance.engine.loading.resolving import Implementation
+from conformance.engine.observer import Observer
+from conformance.ranks.instruments.observation import Outcome
+from conformance.ranks.processes.local import LocalHost
+from conformance.ranks.processes.placement import Placement
+from conformance.training.declared import folders, oracle, planning, stepping
+from conformance.training.declared.batches import Recipe
+from conformance.training.declared.cases import StepCase
+from conformance.training.declared.declaration import Trainer
+from conformance.training.declared.inputs import UNSEEDED
+from conformance.training.declared.oracle import Fit
+from conformance.training.declared.stepping import RETURN_THEM, Job, StepResult, StepScenario
+from conformance.training.judge import Undecided
+from conformance.training.recorder import steps
+from conformance.training.recorder.plan import Plan
+from conformance.training.recorder.steps import Step
+
+
+@dataclass(frozen=True)
+class Run:
+    """One call of a step, or of its oracle."""
+
+    outcome: Outcome
+    folder: str
+    steps: list[Step] = field(default_factory=list)  # none unless every rank finished
+
+    @property
+    def results(self) -> dict[int, StepResult]:
+        return {rank: log.extra for rank, log in self.outcome.payloads.items() if log.extra}
+
+    @property
+    def shapes(self) -> dict[str, list[int]]:
+        """Of the parameters of the model that it was given."""
+        return self.results[0].shapes
+
+    @property
+    def first(self) -> Step | None:
+        """The first step in which that model gets a gradient."""
+        return next((step for step in self.steps if any(map(step.has_gradient, self.shapes))), None)
+
+    @property
+    def optimizer_steps(self) -> int:
+        return sum(any(map(step.settings, step.parameters)) for step in self.steps)
+
+    @property
+    def returns_gradients(self) -> bool:
+        return any(result.returns_gradients for result in self.results.values())
+
+    @property
+    def refusal(self) -> str | None:
+        return next(filter(None, (result.refusal for result in self.results.values())), None)
+
+    @property
+    def losses(self) -> dict[int, float]:
+        """The loss of each rank that returned one. A DTensor's partial sums are added up."""
+        own = {rank: result.loss for rank, result in self.results.items() if result.loss is not None}
+        parts = {rank: self.results[rank].loss_part for rank in own}
+        return {
+            rank: part.weight * sum(own.get(other, 0) for other in part.ranks) if part else own[rank]
+            for rank, part in parts.items()
+        }
+
+
+class Ranks:
+    """The processes that call one trainer: those of ``observer``, and one beside them that calls it unsplit."""
+
+    def __init__(self, implementation: Implementation[Trainer], observer: Observer, settings: Settings) -> None:
+        self.implementation, self.observer = implementation, observer
+        self.beside = Observer(LocalHost(settings), settings.timeout)
+        self.returns_gradients = False  # as it did last time. The recorder must then leave its optimizer alone.
+        self.ruin: Outcome | None = None  # of a call that cost the rank beside its life, and so is not tried again
+
+    def close(self, gently: bool) -> None:
+        self.beside.close(gently)
+        for message in self.beside.errors:
+            self.observer.add_error(message)
+
+
+class NotLoaded(Exception):
+    """The trainer's import or ``setup`` failed on the case's ranks."""
+
+    def __init__(self, outcome: Outcome) -> None:
+        self.outcome = outcome
+
+
+@dataclass
+class Runs:
+    """Makes the runs of one case, with their recordings in ``scratch``. Each method may raise ``Undecided``."""
+
+    ranks: Ranks
+    case: StepCase
+    recipe: Recipe
+    where: Placement
+    scratch: str
+    _checksum: int | None = None
+
+    @property
+    def trainer(self) -> Trainer:
+        return self.ranks.implementation.declaration
+
+    def split(self, probe: float, follow: Run | None) -> Run:
+        """Call the step as the case splits it, with the loss's gradient multiplied by ``probe``."""
+        job = Job(self.recipe, self._plan(probe, follow), self.recipe.step.micro_batches)
+        if not self.ranks.observer.host.is_local:
+            job = replace(job, followed=folders.pack(follow.folder) if follow else {})
+        run = self._step(self.ranks.observer, self.case, self.where, job)
+        if run.refusal:
+            raise Undecided(f"it cannot be recorded: {run.refusal}. {RETURN_THEM}")
+        _leave_out_other_stages(run, self.case)
+        return run
+
+    def alone(self, probe: float, follow: Run | None = None, rounding: float = 0.0, other_seed: bool = False) -> Run:
+        """Call the step on one rank with one micro-batch, on weights that are changed by ``rounding``."""
+        if self.ranks.ruin:
+            return Run(self.ranks.ruin, "")
+        job = Job(self.recipe, replace(self._plan(probe, follow), weight_rounding=rounding), other_seed=other_seed)
+        with self._one_device() as where:
+            run = self._step(self.ranks.beside, planning.on_one_rank(self.case), where, job)
+        if run.outcome.lost or not run.outcome.payloads:
+            self.ranks.ruin = run.outcome
+        return run
+
+    def oracle(self, is_exact: bool = True, rounding: float = 0.0, other_seed: bool = False) -> Run:
+        plan = replace(self._plan(1.0, None), folder=folders.make(self.scratch), watches_only=True)
+        job = Job(self.recipe, replace(plan, weight_rounding=rounding), other_seed=other_seed)
+        outcome = self._observe(self.ranks.observer, self.case, self.where, oracle.scenario(job, is_exact))
+        if not outcome.payloads:
+            raise NotLoaded(outcome)
+        if outcome.stranded:
+            raise Undecided("its reference issues a collective, but must compute in one process")
+        if not outcome.finished:
+            raise Undecided(f"its reference did not finish: {failures.unfinished(outcome).message}")
+        return self._read(outcome, plan)
+
+    def fits(self, got: Step) -> list[Fit]:
+        """Return how well each known fault fits a step's gradients, or nothing if that cannot be computed."""
+        if not self.ranks.observer.can_run:
+            return []
+        scenario = oracle.fitting_scenario(Job(self.recipe, self._plan(1.0, None)), got)
+        outcome = self._observe(self.ranks.observer, self.case, self.where, scenario)
+        found = outcome.payloads[0].extra if outcome.finished else None
+        return found if isinstance(found, list) else []
+
+    def _plan(self, probe: float, follow: Run | None) -> Plan:
+        return Plan(sys.maxsize, follow=follow.folder if follow else None, probe=probe)
+
+    def _step(self, observer: Observer, case: StepCase, where: Placement, job: Job) -> Run:
+        """Call the step, and again in the other way if it turns out to return its gradients, or no longer to."""
+
+        def call(watches_only: bool) -> Run:
+            plan = replace(job.plan, folder=folders.make(self.scratch), watches_only=watches_only)
+            return self._read(self._observe(observer, case, where, stepping.scenario(replace(job, plan=plan))), plan)
+
+        expected = self.ranks.returns_gradients
+        run = call(expected)
+        if run.refusal or (run.steps and run.returns_gradients != expected):
+            other = call(not expected)
+            if other.steps and other.returns_gradients != expected:
+                self.ranks.returns_gradients, run = not expected, other
+        return run
+
+    def _observe(self, observer: Observer, case: StepCase, where: Placement, scenario: StepScenario) -> Outcome:
+        if not observer.can_run:
+            raise Undecided("it must run again to be judged, and a launcher's ranks cannot be restarted")
+        (outcome,) = observer.observe(self.ranks.implementation, case, [scenario], self.recipe.seed, where).values()
+        return outcome
+
+    def _read(self, outcome: Outcome, plan: Plan) -> Run:
+        run = Run(outcome, plan.folder)
+        for result in run.results.values():
+            self._checksum = result.checksum if self._checksum is None else self._checksum
+            if result.unusable or result.checksum != self._checksum:
+                raise Undecided(result.unusable or UNSEEDED)
+            folders.unpack(result.files, plan.folder)
+        return replace(run, steps=steps.read(plan.folder, plan.follow)) if outcome.finished else run
+
+    @contextlib.contextmanager
+    def _one_device(self) -> Iterator[Placement]:
+        """Yield a place for the rank beside. On GPUs it borrows one of the case's, whose ranks are idle meanwhile."""
+        with self.ranks.observer.device(self.where) as device:
+            yield Placement(self.where.backend, 1, min(self.where.gpus, 1), device)
+
+
+def _leave_out_other_stages(run: Run, case: StepCase) -> None:
+    """Mark the given model's parameters as unused on the ranks of each pipeline stage that has no gradient for them."""
+    stages = case.mesh.get("pp", 1)
+    size = case.grouping.world // stages  # "pp" is the mesh's outermost dimension
+    for step in run.steps:
+        records = [(rank.rank // size, one) for rank in step.ranks for one in rank.parameters if one.name in run.shapes]
+        gradients = ((stage, one.name, one.pieces.get("gradient")) for stage, one in records if stages > 1)
+        held = {
+            (stage, name) for stage, name, its in gradients if its and its.digest and step.store.load(its.digest).any()
+        }
+        for stage, one in records:
+            one.is_used = stages == 1 or (stage, one.name) in held

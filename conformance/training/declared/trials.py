@@ -1,0 +1,165 @@
+"""One call of a split step, held to the oracle and to the same step on one rank.
+
+A right step is usually within the part of the tolerance that needs no measuring. So the references are run again, with
+rounding, only if something is beyond that part.
+"""
+
+import functools
+import math
+from collections.abc import Callable
+from dataclasses import dataclass, field, replace
+
+from conformance.training.declared import causes
+from conformance.training.declared.evidence import FirstGradient, StepEvidence
+from conformance.training.declared.runs import Run, Runs
+from conformance.training.declared.stepping import RETURN_THEM
+from conformance.training.judge import Undecided, gaps, noise
+from conformance.training.judge.evidence import Evidence
+from conformance.training.judge.noise import Noise
+from conformance.training.judge.rows import Rows
+from conformance.training.recorder.plan import OF_PRODUCTS, ROUNDOFFS
+from conformance.training.recorder.steps import Step
+
+_LOGGED_DIGITS = 4  # to which trainers round the loss that they log
+
+
+@dataclass
+class Reference:
+    """A run that a step is held to, and how to repeat it with ``rounding`` or ``other_seed``."""
+
+    run: Run
+    who: str  # in messages
+    repeat: Callable[..., Run]
+    is_exact: bool = False  # whether it is in fp64, so that a repeat in the case's dtype already rounds
+    _rounded: dict[str, Run] = field(default_factory=dict)
+
+    def rounded(self, precision: str) -> Run:
+        """Return a repeat that differs as by rounding in ``precision``. Raises ``Undecided`` if repeats are random."""
+        if precision not in self._rounded:
+            base = self._repeated() if self.is_exact else self.run
+            again = self._repeated(other_seed=True)
+            if what := noise.beyond_rounding(noise.measure(again.steps, base.steps), precision):
+                raise self._random(what)
+            is_done = self.is_exact and precision not in OF_PRODUCTS
+            self._rounded[precision] = base if is_done else self._repeated(rounding=2 * ROUNDOFFS[precision])
+        return self._rounded[precision]
+
+    def _repeated(self, **variation: object) -> Run:
+        run = self.repeat(**variation)
+        if len(run.steps) != len(self.run.steps):
+            raise self._random("in the steps that it takes")
+        return run
+
+    def _random(self, what: str) -> Undecided:
+        return Undecided(f"{self.who} differs between two equal runs: {what}. Seed whatever it samples")
+
+
+@dataclass(frozen=True)
+class RightLoss:
+    value: float
+    tolerance: float
+
+    def share(self, loss: float) -> float:
+        rounding = 0.5 * 10**-_LOGGED_DIGITS * (loss == round(loss, _LOGGED_DIGITS))
+        return abs(loss - self.value) / (self.tolerance + rounding) if math.isfinite(loss) else math.inf
+
+
+@dataclass
+class Trial:
+    """One call of the split step, in lockstep with ``alone`` if there is one, and its evidence."""
+
+    got: Run
+    alone: Reference | None
+    first: FirstGradient | None = None  # unless the model has no gradient
+    loss: RightLoss | None = None
+    steps: list[StepEvidence] = field(default_factory=list)  # against ``alone``, or else against itself
+    beyond_first: list[StepEvidence] = field(default_factory=list)  # those with gradients that ``first`` lacks
+
+    @property
+    def error(self) -> float:
+        """The first gradient's largest error, over its tolerance."""
+        return max(self.first.gradient_shares.values()) if self.first else math.inf
+
+    @property
+    def differs_from_alone(self) -> bool:
+        is_update_wrong = any(share > 1 for step in self.steps for share in step.update_shares.values())
+        return is_update_wrong or any(step.wrong for step in self.beyond_first)
+
+
+def hold_first(runs: Runs, trial: Trial, right: Reference) -> None:
+    """Fill in the evidence of the trial's first gradient and its loss."""
+    ours, theirs = trial.got.first, right.run.first
+    if ours is None or theirs is None:
+        return
+    names, precision = trial.got.shapes, _precision(runs, trial.got)
+    got, exact = [ours.only(names)], [theirs.only(names)]
+    for name, shape in ((one.name, one.shape) for held in got[0].parameters.values() for one in held):
+        if shape != names[name]:
+            raise Undecided(
+                f"it holds {name} in the shape {shape}, and was given {names[name]}. A shard must be a DTensor. "
+                + RETURN_THEM
+            )
+
+    def fill(rounded: Run | None) -> None:
+        repeat = [rounded.first.only(names)] if rounded and rounded.first else exact
+        found = Noise(precision, noise.measure(repeat, exact)) if rounded else Noise(precision)
+        changes = {name: gap.peak for name, gap in gaps.of_gradients(*repeat, *exact).items()} if rounded else {}
+        run = list[Evidence]()
+        first = FirstGradient(1, exact, got, found, Rows(exact, got), run, case=runs.case, changes=changes)
+        if right.is_exact:
+            first.find_fault = functools.partial(causes.known_fault, runs)
+        run.append(first)
+        trial.first, trial.loss = first, _right_loss(first, right.run, rounded or right.run)
+
+    fill(None)
+    if trial.error > 1 or (trial.loss and any(trial.loss.share(loss) > 1 for loss in trial.got.losses.values())):
+        fill(right.rounded(precision))
+    if trial.alone and len(trial.got.steps) > 1 and trial.loss:
+        _allow_a_later_loss(trial, trial.alone)
+
+
+def hold_steps(runs: Runs, trial: Trial, has_updates: bool = True) -> None:
+    """Fill in the evidence of each step that all ranks took, as did ``alone``."""
+    got, right = trial.got.steps, (trial.alone.run if trial.alone else trial.got).steps
+    precision, first = _precision(runs, trial.got), trial.got.first if trial.first else None
+
+    def fill(found: Noise) -> None:
+        run, rows = list[Evidence](), Rows(right, got)
+        taken = [step.number for step, _ in zip(got, right, strict=False) if not step.absent]
+        trial.steps = [StepEvidence(number, right, got, found, rows, run, case=runs.case) for number in taken]
+        trial.beyond_first = [step for step in trial.steps if step.got is not first or _trains_more(step, trial.got)]
+        run += trial.steps
+
+    fill(Noise(precision))
+    if trial.alone and (trial.differs_from_alone if has_updates else any(step.wrong for step in trial.steps)):
+        fill(Noise(precision, noise.measure(trial.alone.rounded(precision).steps, right)))
+
+
+def _trains_more(step: Evidence, run: Run) -> bool:
+    return any(name not in run.shapes and step.got.has_gradient(name) for name in step.got.parameters)
+
+
+def _precision(runs: Runs, got: Run) -> str:
+    """Return the case's dtype, or the coarser precision of fp32 products that the step has switched on."""
+    used = precisions(got.steps).intersection(OF_PRODUCTS)
+    return max([runs.recipe.dtype, *used], key=ROUNDOFFS.__getitem__)
+
+
+def precisions(steps: list[Step]) -> set[str]:
+    return {precision for step in steps for rank in step.ranks for precision in rank.precisions}
+
+
+def _right_loss(first: FirstGradient, right: Run, rounded: Run) -> RightLoss | None:
+    if not (right.losses and rounded.losses):
+        return None
+    value, (of_change, of_own, _) = right.losses[0], first.multiples
+    size = max(abs(value), 1)  # a loss near 0 is a difference of terms near 1, as in GRPO
+    tolerance = of_change * abs(rounded.losses[0] - value) + of_own / 2 * first.noise.roundoff * size
+    return RightLoss(value, tolerance) if math.isfinite(tolerance) else None
+
+
+def _allow_a_later_loss(trial: Trial, alone: Reference) -> None:
+    """Hold the loss of a call with several steps to that on one rank, unless it is the first step's."""
+    assert trial.loss
+    if any(trial.loss.share(loss) > 1 for loss in trial.got.losses.values()) and alone.run.losses:
+        trial.loss = replace(trial.loss, value=alone.run.losses[0])
