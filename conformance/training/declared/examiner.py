@@ -55,9 +55,16 @@ class StepExaminer(Examiner[Trainer, StepCase]):
         self._ranks.close(gently)
 
     def observe(self, case: StepCase, seed: int, where: Placement) -> Callable[[], Examined]:
+        examined = self._examine(case, seed, where)  # at once, since a tolerance or a cause may need the ranks again
+        if _has_wrong_values(examined) and not self._ranks.sketches and self.observer.can_run:
+            self._ranks.sketches = True
+            located = self._examine(case, seed, where)
+            examined = located if _has_wrong_values(located) else examined
+        return lambda: examined
+
+    def _examine(self, case: StepCase, seed: int, where: Placement) -> Examined:
         step = case.problem.step
         table = StepErrors(dict(case.mesh), step.micro_batches, step.label, parameters={})
-        # Judged at once, since a tolerance or a cause may need the ranks again.
         with tempfile.TemporaryDirectory(prefix="conformance-", ignore_cleanup_errors=True) as scratch, plain_torch():
             try:
                 examined = _judge(_gather(Runs(self._ranks, case, Recipe.of(case, seed), where, scratch)), table)
@@ -68,8 +75,12 @@ class StepExaminer(Examiner[Trainer, StepCase]):
             except Undecided as why:
                 self.observer.add_error(f"{self.implementation.name}: {str(why).splitlines()[0]}")
                 examined = Examined(dict.fromkeys(CHECKS, Finding("skipped", str(why))))
-        fields = {"step": table, **examined.report_fields}
-        return lambda: replace(examined, features=case.problem.features, report_fields=fields)
+        return replace(examined, features=case.problem.features, report_fields={"step": table, **examined.report_fields})
+
+
+def _has_wrong_values(examined: Examined) -> bool:
+    finding = examined.findings.get("gradient", PASSED)
+    return finding.status == "failed" and finding.share is not None
 
 
 def _judge(evidence: Evidence, table: StepErrors) -> Examined:
@@ -99,28 +110,29 @@ def _gather(runs: Runs) -> Evidence:
 
 
 def _against_the_oracle(runs: Runs) -> Evidence:
-    oracle = Reference(runs.oracle(), "the reference", functools.partial(runs.oracle, False), is_exact=True)
+    exact, unsplit = runs.side_by_side(runs.oracle, lambda: _alone(runs, _SMALL) if runs.case.is_split else None)
+    oracle = Reference(exact, "the reference", functools.partial(runs.oracle, False), is_exact=True)
     if why := _unfit(oracle.run):
         raise _NoReference(dict.fromkeys(CHECKS, Finding("skipped", f"the reference {why} here")), oracle.run)
 
-    def attempt(probe: float) -> tuple[Trial, str]:
-        alone = _alone(runs, probe) if runs.case.is_split else None
+    def attempt(probe: float, alone: Reference | None) -> tuple[Trial, str]:
         why = _unfit(alone.run) if alone else None
         return _trial(runs, probe, None if why else alone, oracle), f"{_ALONE}, it {why}" if why else ""
 
-    probe, (trial, why) = _SMALL, attempt(_SMALL)
+    probe, (trial, why) = _SMALL, attempt(_SMALL, unsplit)
     outcome = trial.got.outcome
     if trial.error > 1 and not (outcome.lost or outcome.stranded) and runs.ranks.observer.can_run:
         plain = _trial(runs, 1.0, None, oracle)
         if plain.error <= 1 or plain.error < trial.error / 100:
             is_repeatable = _trial(runs, _SMALL, None, oracle).error > 1  # or a second call would excuse a stale cache
-            probe, (trial, why) = (1.0, attempt(1.0)) if is_repeatable else (probe, (trial, why))
+            if is_repeatable:
+                probe, (trial, why) = 1.0, attempt(1.0, unsplit and _alone(runs, 1.0))
     try:
         trials.hold_steps(runs, trial)
         if trial.alone and trial.error <= 1 and trial.differs_from_alone:
-            unsplit = Trial(trial.alone.run, None)
-            trials.hold_first(runs, unsplit, oracle)
-            why = f"{_ALONE}, its gradient is wrong" if unsplit.error > 1 else ""
+            by_itself = Trial(trial.alone.run, None)
+            trials.hold_first(runs, by_itself, oracle)
+            why = f"{_ALONE}, its gradient is wrong" if by_itself.error > 1 else ""
     except Undecided as randomness:
         why = str(randomness)
     if why and trial.alone:

@@ -75,7 +75,9 @@ def build(trainer: Trainer, recipe: Recipe, device: torch.device, dtype: torch.d
 def seed_everything(seed: int) -> None:
     random.seed(seed)
     np.random.seed(seed % 2**32)
-    torch.manual_seed(seed % 2**63)
+    torch.default_generator.manual_seed(seed % 2**63)  # torch.manual_seed takes a millisecond for absent devices
+    if torch.cuda.is_initialized():
+        torch.cuda.manual_seed_all(seed % 2**63)
 
 
 def precision(recipe: Recipe, device: torch.device) -> contextlib.AbstractContextManager[Any]:

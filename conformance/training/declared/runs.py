@@ -1,9 +1,11 @@
 """In the runner: having a step, or its oracle, recorded on the case's ranks or on one rank beside them."""
 
+import concurrent.futures
 import contextlib
 import sys
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field, replace
+from typing import TypeVar
 
 from conformance.core.settings import Settings
 from conformance.engine import failures
@@ -23,6 +25,9 @@ from conformance.training.judge import Undecided
 from conformance.training.recorder import steps
 from conformance.training.recorder.plan import Plan
 from conformance.training.recorder.steps import Step
+
+A = TypeVar("A")
+B = TypeVar("B")
 
 
 @dataclass(frozen=True)
@@ -76,11 +81,14 @@ class Ranks:
     def __init__(self, implementation: Implementation[Trainer], observer: Observer, settings: Settings) -> None:
         self.implementation, self.observer = implementation, observer
         self.beside = Observer(LocalHost(settings), settings.timeout)
+        self.thread = concurrent.futures.ThreadPoolExecutor(1)  # which waits for that one
         self.returns_gradients = False  # as it did last time. The recorder must then leave its optimizer alone.
+        self.sketches = False  # whether to record activations, which is worth its time once a gradient is wrong
         self.ruin: Outcome | None = None  # of a call that cost the rank beside its life, and so is not tried again
 
     def close(self, gently: bool) -> None:
         self.beside.close(gently)
+        self.thread.shutdown(wait=False)
         for message in self.beside.errors:
             self.observer.add_error(message)
 
@@ -141,6 +149,17 @@ class Runs:
             raise Undecided(f"its reference did not finish: {failures.unfinished(outcome).message}")
         return self._read(outcome, plan)
 
+    def side_by_side(self, on_the_ranks: Callable[[], A], beside: Callable[[], B]) -> tuple[A, B]:
+        """Make a run on the case's ranks and one on the rank beside them, at once unless they would share a GPU."""
+        if self.where.gpus:
+            return on_the_ranks(), beside()
+        other = self.ranks.thread.submit(beside)
+        try:
+            return on_the_ranks(), other.result()
+        except Exception:
+            concurrent.futures.wait([other])
+            raise
+
     def fits(self, got: Step) -> list[Fit]:
         """Return how well each known fault fits a step's gradients, or nothing if that cannot be computed."""
         if not self.ranks.observer.can_run:
@@ -151,7 +170,7 @@ class Runs:
         return found if isinstance(found, list) else []
 
     def _plan(self, probe: float, follow: Run | None) -> Plan:
-        return Plan(sys.maxsize, follow=follow.folder if follow else None, probe=probe)
+        return Plan(sys.maxsize, follow=follow.folder if follow else None, probe=probe, sketches=self.ranks.sketches)
 
     def _step(self, observer: Observer, case: StepCase, where: Placement, job: Job) -> Run:
         """Call the step, and again in the other way if it turns out to return its gradients, or no longer to."""

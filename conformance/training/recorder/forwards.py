@@ -8,12 +8,15 @@ from torch import Tensor, nn
 
 from . import activations, precision
 from .activations import Pass
+from .records import PassRecord
+from .store import Store
 
 
 class Forwards:
     """The calls of one step. An outermost call is one that the script makes, and not another module."""
 
-    def __init__(self) -> None:
+    def __init__(self, sketches: bool = True) -> None:
+        self._sketches = sketches
         self.passes: list[Pass] = []
         self.precisions = Counter[str]()
         self.random_in: set[str] = set()
@@ -30,7 +33,7 @@ class Forwards:
     def entering_outermost(self, caller: object, batch: Tensor | None, trains: bool) -> None:
         if batch is not None and trains and self.opens_pass(caller, batch):
             self.passes.append(Pass(caller, batch))
-        self._is_watching = trains and bool(self.passes)
+        self._is_watching = self._sketches and trains and bool(self.passes)
         self._random_state = _random_state()
 
     def leaving_outermost(self, result: object, measures_noise: bool) -> None:
@@ -56,6 +59,9 @@ class Forwards:
     def starting_backward(self) -> None:
         self._note_random("loss")
         self._random_state = None
+
+    def saved(self, store: Store) -> list[PassRecord]:
+        return [one.save(store) for one in self.passes if self._sketches and one.is_trained_on]
 
     def _note_random(self, place: str) -> None:
         before, self._random_state = self._random_state, _random_state()

@@ -30,6 +30,7 @@ class Plan:
     weight_rounding: float = 0.0  # change each weight by up to this fraction; the sign picks one of two opposite ways
     loss_rounding: float = 0.0  # change the loss's gradient by this fraction
     probe: float | None = None  # a factor for the loss's gradient in every step, in place of a command's two
+    sketches: bool = True  # whether activations are recorded, by which a fault is located
     watches_only: bool = False  # whether weights and optimizers are left alone, since the gradients are handed in
 
 
@@ -58,12 +59,13 @@ def stop(plan: Plan, kind: str, text: str = "", ranks: int = 1) -> NoReturn:
     os._exit(1)  # the runner has gone, and could not end it
 
 
-def write_whole(path: Path, *parts: bytes | memoryview) -> None:
+def write_whole(path: str | Path, *parts: bytes | memoryview) -> None:
     """Write a file under another name first, so that no reader sees a part of it."""
-    draft = path.with_name(f"{path.name}.{os.getpid()}.draft")
+    draft = f"{path}.{os.getpid()}.draft"
     try:
-        with draft.open("wb") as file:
+        with open(draft, "wb") as file:
             file.writelines(parts)
-        draft.replace(path)
-    finally:
-        draft.unlink(missing_ok=True)  # which on a full disk makes room for the notice that says so
+        os.replace(draft, path)
+    except BaseException:
+        Path(draft).unlink(missing_ok=True)  # which on a full disk makes room for the notice that says so
+        raise

@@ -33,7 +33,7 @@ _MOST_REJECTIONS = 3
 class _OpenStep:
     record: RankRecord
     is_judged: bool  # false for the step after the last, which runs only to show that there is one
-    forwards: Forwards = field(default_factory=Forwards)
+    forwards: Forwards
     enrolled: dict[int, tuple[Parameter, ParameterRecord]] = field(default_factory=dict)  # by the tensor's id
     unscaled: set[int] = field(default_factory=set)  # the ids of the optimizers whose gradients a scaler has unscaled
     backwards: int = 0
@@ -67,7 +67,7 @@ class Session:
         elif is_new and not self.plan.watches_only:
             for model in self.models.survey(afresh=not self._is_settled):
                 self.lockstep.give_weights(model, step.record.number + 1 if step else self._first)
-        forwards = step.forwards if step and not step.optimizer_steps else Forwards()
+        forwards = step.forwards if step and not step.optimizer_steps else Forwards(sketches=False)
         forwards.entering_outermost(caller, batch, trains)
         return forwards
 
@@ -90,7 +90,7 @@ class Session:
         record = RankRecord(number, shards.rank(), shards.ranks(), backend, str(torch.__version__), last is None)
         if self.plan.probe is not None:  # a rank with nothing to learn may run no backward, and get the others' sum
             record.probe, record.has_scaler = self.plan.probe, self._has_scaler
-        self.step = step = _OpenStep(record, is_judged=number <= self.plan.steps)
+        self.step = step = _OpenStep(record, number <= self.plan.steps, Forwards(self.plan.sketches))
         if survey or last is None or self.models.is_outdated():
             self.models.survey(afresh=last is None)
         if number == 1 and not self.models.given:
@@ -249,7 +249,7 @@ class Session:
         record, forwards = step.record, step.forwards
         record.precisions, record.random_in = dict(forwards.precisions), sorted(forwards.random_in)
         record.has_compiled_code = forwards.has_compiled_code
-        record.passes = [one.save(self.lockstep.store) for one in forwards.passes if one.is_trained_on]
+        record.passes = forwards.saved(self.lockstep.store)
         record.parameters = [parameter for _, parameter in step.enrolled.values()]
         for parameter, its in step.enrolled.values():
             left = None if its.settings else parameter.tensor.grad
@@ -282,10 +282,12 @@ class Session:
     def _end(self, step: _OpenStep, parameters: list[tuple[Parameter, ParameterRecord]]) -> None:
         """Record the weights again, since a script may change or broadcast them after its optimizer has returned."""
         if step.optimizer_steps and not self.plan.weight_rounding:
+            before = [record.pieces.get("end") for _, record in parameters]
             for parameter, record in parameters:
                 if shards.is_readable(parameter.tensor) and list(parameter.tensor.shape) == record.shape:
                     record.pieces["end"] = self.lockstep.weights(parameter.tensor)
-            step.record.write(self.plan.folder)
+            if before != [record.pieces.get("end") for _, record in parameters]:
+                step.record.write(self.plan.folder)
 
     def finish(self, gradients: Mapping[str, Tensor | None] | None = None) -> None:
         """End a declared step. If no optimizer has stepped, record these gradients by name, or else each ``.grad``."""

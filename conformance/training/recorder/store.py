@@ -7,6 +7,7 @@ compared. The format is written here by hand because the script's environment ma
 import ctypes
 import hashlib
 import json
+import os
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
@@ -51,19 +52,20 @@ class Store:
     """The tensors of one run. Those that it has in common with the run that it follows stay in that run's folder."""
 
     def __init__(self, folder: str | Path, followed: str | Path | None = None) -> None:
-        self._folders = [Path(each, FOLDER) for each in (folder, followed) if each]
+        self._folders = [os.path.join(each, FOLDER) for each in (folder, followed) if each]
+        self._paths: dict[str, str] = {}  # of the tensors that are known to be there
 
     def save(self, tensor: Tensor) -> str:
         """Write the tensor unless it is there already, and return its digest."""
         name = digest(tensor)
-        if not self.path(name).exists():
+        if not self._find(name):
             self._write(name, tensor.contiguous().cpu())
         return name
 
     def save_all(self, tensors: list[Tensor]) -> list[str]:
         """Save several tensors at once, since most of the time goes into the kernel's copying on one core."""
         names = [digest(tensor) for tensor in tensors]
-        new = {name: tensor for name, tensor in zip(names, tensors, strict=True) if not self.path(name).exists()}
+        new = {name: tensor for name, tensor in zip(names, tensors, strict=True) if not self._find(name)}
         is_large = sum(tensor.nbytes for tensor in new.values()) > _WORTH_THREADS
         with ThreadPoolExecutor(_WRITERS) as pool:  # a GPU's tensors are copied here, on the caller's stream
             list((pool.map if is_large else map)(self._write, new, (one.contiguous().cpu() for one in new.values())))
@@ -73,20 +75,28 @@ class Store:
         entry = {"dtype": DTYPES[values.dtype], "shape": list(values.shape), "data_offsets": [0, values.nbytes]}
         header = json.dumps({"values": entry}).encode()
         header += b" " * (-len(header) % 8)
-        write_whole(self.path(name), len(header).to_bytes(8, "little"), header, _memory(values))
+        path = self._path(self._folders[0], name)
+        write_whole(path, len(header).to_bytes(8, "little"), header, _memory(values))
+        self._paths[name] = path
 
     def load(self, name: str) -> Tensor:
         """Map a tensor into memory. Only the part that is then used is read, and changes do not reach the file."""
-        path = self.path(name)
-        data = torch.from_file(str(path), shared=False, size=path.stat().st_size, dtype=torch.uint8, device="cpu")
+        path = self._find(name) or self._path(self._folders[0], name)
+        data = torch.from_file(path, shared=False, size=os.path.getsize(path), dtype=torch.uint8, device="cpu")
         start = 8 + int.from_bytes(_memory(data[:8]), "little")
         entry = json.loads(bytes(_memory(data[8:start])))["values"]
         dtype = {word: dtype for dtype, word in DTYPES.items()}[entry["dtype"]]
         return data[start:].view(dtype).view(entry["shape"])
 
-    def path(self, name: str) -> Path:
-        paths = [folder / f"{name}.safetensors" for folder in self._folders]
-        return next((path for path in paths if path.exists()), paths[0])
+    def _find(self, name: str) -> str | None:
+        paths = (self._path(folder, name) for folder in self._folders)
+        if name not in self._paths and (path := next(filter(os.path.exists, paths), None)):
+            self._paths[name] = path
+        return self._paths.get(name)
+
+    @staticmethod
+    def _path(folder: str, name: str) -> str:
+        return f"{folder}{os.sep}{name}.safetensors"
 
 
 def _memory(tensor: Tensor) -> memoryview:
