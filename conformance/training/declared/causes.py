@@ -36,21 +36,17 @@ def _wrong_divisor(recipe: Recipe, evidence: FirstGradient) -> Explanation | Non
 def _divisors(recipe: Recipe) -> Iterator[tuple[float, str]]:
     """Yield the factor that each usual wrong denominator of the mean puts on the gradient, with words for it."""
     drawn = batches.draw(recipe)
-    labelled, attended, answers = drawn["labels"] != IGNORED, drawn["attention_mask"], batches.answers(drawn["labels"])
-    masks = {
-        "the attention mask's count, which includes the prompts": attended,
-        "all positions, masked or not": attended >= 0,
-    }
-    masks["the answers' lengths, masked turns included"] = answers
-    divisors = [(part.sum(), words) for words, mask in masks.items() for part in (mask, mask[:, 1:])]
-    divisors += [(batches.answers(drawn["labels"][:, 1:]).sum(), "the answers' lengths, masked turns included")]
-    divisors += [
-        (labelled.sum(), "a count of the labels before the shift"),
-        (labelled.new_ones(len(labelled)).sum(), "the number of rows"),
-    ]
-    count = int(labelled[:, 1:].sum())
+    labels, attended = drawn["labels"], drawn["attention_mask"]
+    count = int((labels[:, 1:] != IGNORED).sum())
     yield count, "not divided at all"
-    yield from ((count / int(divisor), f"divided by {words}") for divisor, words in divisors)
+    yield count / len(labels), "divided by the number of rows"
+    yield count / int((labels != IGNORED).sum()), "divided by a count of the labels before the shift"
+    for part in (slice(None), slice(1, None)):
+        yield count / int(attended[:, part].sum()), "divided by the attention mask's count, which includes the prompts"
+        yield count / labels[:, part].numel(), "divided by the number of all positions, masked or not"
+        for answers in (batches.answers(labels)[:, part], batches.answers(labels[:, part])):
+            if (labels[:, part][answers] == IGNORED).any():
+                yield count / int(answers.sum()), "divided by the answers' lengths, masked turns included"
 
 
 def _predicted(runs: Runs, evidence: FirstGradient) -> Explanation | None:

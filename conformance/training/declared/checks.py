@@ -72,12 +72,9 @@ def check(*, edition: int = 1) -> Callable[[Judge], Judge]:
 @check()
 def completes(evidence: Evidence) -> Finding:
     """Every rank finishes with no exception, crash or hang, and leaves torch's global state as it was."""
-    outcome, mask = evidence.got.outcome, evidence.case.problem.step.mask
-    finding = ending([outcome])
-    if outcome.stranded and mask not in ("even", "prompts", "short_rows", "turns"):
-        return finding.with_line(f"in this batch, {MASKS[mask]}")
+    finding = ending([evidence.got.outcome])
     if finding.status == "failed":
-        return finding
+        return _with_idle_parts(finding, evidence) if evidence.got.outcome.stranded else finding
     later = [ending([trial.got.outcome]) for trial in evidence.trials]
     later += [ending([evidence.large.got.outcome]).during(_LARGE)] if evidence.large else []
     return _newer(*later, _takes_other_steps(evidence.trials[0])) or PASSED
@@ -115,7 +112,7 @@ def gradient(evidence: Evidence) -> Finding | None:
         return lacks_gradients(evidence.got) if evidence.results else None
     finding = _first_gradient(first)
     if first.wrong:
-        return finding
+        return _with_idle_parts(finding, evidence)
     return _newer(finding) or next(filter(None, map(_newer, _other_gradients(evidence))), finding)
 
 
@@ -179,7 +176,7 @@ def scope(evidence: Evidence) -> dict[str, str]:
         found["updates"] = "one rank with one micro-batch shows only their direction"
     if evidence.clip:
         is_seen = evidence.clip.took_effect or evidence.trainer.max_norm
-        found["clipping"] = "" if is_seen else "no clip takes effect, and no max_norm asks for one"
+        found["clipping"] = "" if is_seen else "it does not clip; if it should, declare max_norm"
     return found
 
 
@@ -234,6 +231,11 @@ def _newer(*findings: Finding | None) -> Finding | None:
 def _in_step(finding: Finding, step: OfOneStep) -> Finding:
     is_one_of_several = len(step.candidate) > 1 and finding.status == "failed"
     return replace(finding, message=f"in step {step.number}, {finding.message}") if is_one_of_several else finding
+
+
+def _with_idle_parts(finding: Finding, evidence: Evidence) -> Finding:
+    words = MASKS[evidence.case.problem.step.mask]
+    return finding.with_line(f"in this batch, {words}") if words.endswith("to learn") else finding
 
 
 def _first_gradient(first: FirstGradient) -> Finding:

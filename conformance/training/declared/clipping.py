@@ -32,17 +32,19 @@ class Clip:
         step = self.trial.got.first
         assert step
         self._probe, self._slack = step.probe, self.unclipped.tolerance.factor + 1e-4
-        self._gaps = gaps.of_gradients(step.only(self.trial.got.shapes), self.unclipped.right)
-        self._whole = gaps.total(gap.worst for gap in self._gaps.values())
+        self._before, self._after = self.unclipped.whole.size * step.probe, _norms(self.trial.got)
+        self._kept = self._after[0] / self._before
+        unscaled = 1 / self._kept if 0 < self._kept < math.inf else 1  # or the sums would cancel
+        self._gaps = gaps.of_gradients(step.only(self.trial.got.shapes), self.unclipped.right, unscaled)
 
     @property
     def took_effect(self) -> bool:
-        return self._whole.error(0) < self._whole.size / 2
+        return self._kept < 1 / 2
 
     @property
     def is_by_one_norm(self) -> bool:
         """Whether it took effect, and left a multiple of the whole gradient."""
-        return self.took_effect and self._is_scaled(self._whole)
+        return self.took_effect and self._is_scaled(gaps.total(gap.worst for gap in self._gaps.values()))
 
     def ask_another_batch(self, runs: Runs) -> None:
         even = replace(runs.recipe, step=replace(runs.recipe.step, mask="even"))
@@ -56,7 +58,7 @@ class Clip:
         held: dict[int, Gap] = defaultdict(Gap)
         for gap in (gap for gradient in self._gaps.values() for copies in gradient.copies for gap in copies):
             held[gap.rank] += gap
-        factors = {rank: gap.factor for rank, gap in held.items() if gap.rr}
+        factors = {rank: gap.factor * self._kept for rank, gap in held.items() if gap.rr}
         low, high = min(factors, key=factors.__getitem__), max(factors, key=factors.__getitem__)
         if self.trial.alone or not all(self._is_scaled(held[rank]) for rank in factors):
             return None  # one rank has shown what is right, or it is no clip by a norm
@@ -66,7 +68,7 @@ class Clip:
         return failed("the ranks clip by different norms", f"{message}: take one norm over them all", kind="value")
 
     def _not_at(self, max_norm: float) -> Finding | None:
-        before, after = self._whole.size * self._probe, _norms(self.trial.got)
+        before, after = self._before, self._after
         if any(math.isclose(norm, min(max_norm, before), rel_tol=self._slack) for norm in after):
             return None
         message = f"the optimizer gets a gradient of norm {after[0]:.4g}, where max_norm is {max_norm:g}"
@@ -78,7 +80,7 @@ class Clip:
     def _depends_on_the_batch(self) -> Finding | None:
         if not (self.other_batch and self.other_batch.first):
             return None
-        here, there = _norms(self.trial.got), _norms(self.other_batch)
+        here, there = self._after, _norms(self.other_batch)
         if any(math.isclose(*pair, rel_tol=2 * self._slack) for pair in zip(here, there, strict=True)):
             return None
         message = f"the clip leaves a norm of {here[0]:.4g} on this batch, and of {there[0]:.4g} on another"

@@ -40,9 +40,6 @@ class StepEvidence(Evidence):
         ranks = {f"{dim} ranks": size for dim, size in self.case.mesh.items()}
         return ranks | {"micro-batches": self.case.problem.step.micro_batches}
 
-    def elsewhere(self, other: Evidence) -> str:
-        return "in another call"
-
 
 @dataclass(kw_only=True)
 class FirstGradient(StepEvidence):

@@ -31,6 +31,7 @@ from conformance.training.declared.declaration import Trainer
 from conformance.training.declared.runs import NotLoaded, Ranks, Run, Runs
 from conformance.training.declared.trials import Reference, Trial
 from conformance.training.judge import Undecided
+from conformance.training.judge.noise import LOOSEST
 from conformance.training.recorder import shards
 
 _SMALL = 2.0**-20  # even for a sum over tokens, and a low threshold
@@ -75,7 +76,9 @@ class StepExaminer(Examiner[Trainer, StepCase]):
             except Undecided as why:
                 self.observer.add_error(f"{self.implementation.name}: {str(why).splitlines()[0]}")
                 examined = Examined(dict.fromkeys(CHECKS, Finding("skipped", str(why))))
-        return replace(examined, features=case.problem.features, report_fields={"step": table, **examined.report_fields})
+        return replace(
+            examined, features=case.problem.features, report_fields={"step": table, **examined.report_fields}
+        )
 
 
 def _has_wrong_values(examined: Examined) -> bool:
@@ -172,8 +175,10 @@ def _test_the_clip(runs: Runs, evidence: Evidence) -> None:
     trial = Trial(runs.split(probe, alone.run if alone else None), alone)
     if trial.got.steps and not alone and trial.got.optimizer_steps < usual.got.optimizer_steps:
         return
-    evidence.large = trial
     trials.hold_steps(runs, trial, has_updates=False)
+    if any(step.looseness > LOOSEST for step in trial.steps):
+        return  # a clip by value turns rounding errors into signs
+    evidence.large = trial
     if trial.steps:
         trial.steps[0].run.append(usual.first)  # by which a cause knows that the gradient is right where it is small
     if trial.got.first:

@@ -70,7 +70,7 @@ def _clipped(evidence: Evidence) -> Explanation | None:
             if gap.error(gap.factor) > max(abs(gap.factor), evidence.whole.factor) * evidence.allowed[name]:
                 return None
     cause = "the clip's norm or threshold differs"
-    fact = f"{cause}: the gradient is right {evidence.elsewhere(small)}, where it is too small to be clipped"
+    fact = f"{cause}: the gradient is right when it is too small to be clipped"
     ours, theirs = (norm * evidence.right.probe for norm in (evidence.whole.error(0), evidence.whole.size))
     if not evidence.is_off_by_a_factor:
         return Explanation(

@@ -60,10 +60,6 @@ class Evidence:
         chosen = (some for size in range(len(parts)) for some in itertools.combinations(parts, size + 1))
         return [(math.prod(count for count, _ in some), " x ".join(words for _, words in some)) for some in chosen]
 
-    def elsewhere(self, other: "Evidence") -> str:
-        """Word where another part of the run is, for a message about this one."""
-        return f"in step {other.number}"
-
     def known_fault(self) -> Explanation | None:
         """Return a cause of the wrong gradient that only one who knows the loss can name."""
         return None

@@ -92,9 +92,12 @@ def between(got: Tensor, right: Tensor, got_scale: float = 1.0, right_scale: flo
     return found
 
 
-def of_gradients(got: Step, right: Step) -> dict[str, GradientGap]:
-    """Compare the gradient of each parameter that either run steps, in the script's own units. A missing one is 0."""
-    found = {}
+def of_gradients(got: Step, right: Step, factor: float = 1.0) -> dict[str, GradientGap]:
+    """Compare the gradient of each parameter that either run steps, in the script's own units. A missing one is 0.
+
+    Those of ``got`` are first multiplied by ``factor``.
+    """
+    found, scales = {}, (factor / got.probe, 1 / right.probe)
     for name in dict.fromkeys([*right.parameters, *got.parameters]):
         ours, theirs = got.tensor(name, "gradient"), right.tensor(name, "gradient")
         held = ours or theirs
@@ -108,10 +111,10 @@ def of_gradients(got: Step, right: Step) -> dict[str, GradientGap]:
                 values = held.values(copy)
                 zeros = torch.zeros(()).expand_as(values)
                 pair = values if ours else zeros, zeros if expected is None else expected
-                gaps.append(replace(between(*pair, 1 / got.probe, 1 / right.probe), rank=copy.rank))
+                gaps.append(replace(between(*pair, *scales), rank=copy.rank))
             regions.append(gaps)
         if ours and theirs and not ours.is_whole:  # a shard that no optimizer got counts as 0
-            whole = between(ours.read(ours.whole), theirs.read(ours.whole), 1 / got.probe, 1 / right.probe)
+            whole = between(ours.read(ours.whole), theirs.read(ours.whole), *scales)
             regions = [[replace(whole, rank=ours.copies[0].rank)]]
         found[name] = GradientGap(regions)
     return found

@@ -24,7 +24,7 @@ def locate(evidence: Evidence) -> Place | None:
     if (place is None or not (place.module or place.phase)) and unclipped and unclipped.wrong and not unclipped.data:
         other = _in_step(unclipped)
         if other and other.module:
-            return replace(other, text=f"{evidence.elsewhere(unclipped)}, {other.text}")
+            return replace(other, text=f"in step {unclipped.number}, {other.text}")
     return place
 
 
@@ -44,7 +44,7 @@ def _in_step(evidence: Evidence) -> Place | None:
     forward = "forward is right" if last == trace.output else f"forward is right up to {_words(last)}"
     place = _in_backward(evidence)
     is_seen_inside = any(module_of(point) for point in trace.backward)
-    if place is None:
+    if place is None and math.isfinite(evidence.whole.error()):
         place = _only_parameters(evidence) if is_seen_inside else _by_parameters(evidence)
     return replace(place, text=f"{forward}. {place.text[0].upper()}{place.text[1:]}") if place else Place(forward)
 

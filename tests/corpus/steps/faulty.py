@@ -29,13 +29,13 @@ def faulty(case, words, check="gradient", **keywords):
     return declare
 
 
-@faulty("w2-fp32-dp2_prompts", "every gradient is 1/2 of the right one, and dp is 2")
+@faulty("w2-fp32-dp2_prompts", "every gradient is 0.5 times the reference's, and the step has 2 dp ranks")
 class forgets_that_ddp_averages(Step):
     def scaled(self, loss):
         return loss
 
 
-@faulty("w2-bf16-dp2_micro2_prompts", "every gradient is 1/2 of the right one, and micro_batches is 2")
+@faulty("w1-bf16-micro2_prompts", "0.5 times the reference's, and the step has 2 micro-batches")
 class divides_by_the_micro_batches_too(Step):
     def scaled(self, loss):
         return super().scaled(loss) / self.micro_batches
@@ -48,28 +48,28 @@ class MeanOfMicroBatchMeans(Step):
         return count.clamp(min=1) * self.micro_batches
 
 
-@faulty("w2-fp32-dp2_micro2_prompts", "right with one micro-batch, a mean of means with two")
+@faulty("w2-fp32-dp2_micro2_prompts", "a mean of means: each micro-batch of all ranks together divides")
 class takes_a_mean_of_micro_batch_means(MeanOfMicroBatchMeans):
     pass
 
 
-@faulty("w1-fp32-micro2_first_row", "right with one micro-batch, a mean of means with two")
+@faulty("w1-fp32-micro2_first_row", "in this batch, only the first row has anything to learn")
 class takes_a_mean_of_means_with_one_empty(MeanOfMicroBatchMeans):
     """Its gradient is also half of the right one, which is not the fault."""
 
 
-@faulty("w2-fp32-dp2_micro2_prompts", "wrong when the parts' counts differ", reference="self")
+@faulty("w2-fp32-dp2_micro2_prompts", "a mean of means: each micro-batch", reference="self")
 class takes_a_mean_of_means_against_itself(MeanOfMicroBatchMeans):
     pass
 
 
-@faulty("w2-bf16-dp2_prompts", "a mean of means over the dp ranks")
+@faulty("w2-bf16-dp2_prompts", "a mean of means: each rank divides by its own count")
 class takes_a_mean_of_rank_means(Step):
     def count(self, labels):
         return (self.own_labels() != -100).sum().clamp(min=1) * self.ranks
 
 
-@faulty("w2-fp32-dp2_first_rank_idle", "not finite when some rows or positions have nothing to learn")
+@faulty("w2-fp32-dp2_first_rank_idle", "the gradient is not finite")
 class divides_by_a_count_of_0(Step):
     def micro_batch(self, wrapped, ids, labels):
         losses = nn.functional.cross_entropy(wrapped(ids).transpose(1, 2), labels.clamp(min=0), reduction="none")
@@ -79,7 +79,7 @@ class divides_by_a_count_of_0(Step):
         return loss.detach()
 
 
-@faulty("w2-fp32-dp2_prompts", "the replicas differ, and the mean of their gradients is right")
+@faulty("w2-fp32-dp2_prompts", "whose mean is right; sync it before the step")
 class never_syncs(Step):
     def syncing(self, wrapped, is_last):
         return wrapped.no_sync()
@@ -122,34 +122,34 @@ class masks_only_the_padding(Step):
         return super().run()
 
 
-@faulty("w2-fp32-dp2_prompts", "their norm is 0.01, as after clipping")
+@faulty("w2-fp32-dp2_prompts", "a gradient of norm 0.01, where max_norm is 1", max_norm=1)
 class clips_hard(Step):
     def update(self):
         nn.utils.clip_grad_norm_(self.model.parameters(), 0.01)
         super().update()
 
 
-@faulty("w2-fp32-dp2_tied", "embed.weight and head.weight were tied")
+@faulty("w2-fp32-dp2_tied", "embed.weight is tied in the reference, and two parameters here")
 class unties_the_weights(Step):
     def wrap(self):
         self.model.head.weight = nn.Parameter(self.model.head.weight.detach().clone())
         return super().wrap()
 
 
-@faulty("w2-fp32-dp2_frozen", "embed.weight was frozen, and has a gradient")
+@faulty("w2-fp32-dp2_frozen", "the reference does not train embed.weight")
 class thaws_everything(Step):
     def wrap(self):
         self.model.requires_grad_(True)
         return super().wrap()
 
 
-@faulty("w2-fp32-dp2_prompts", "no optimizer holds norm.weight, up.bias")
+@faulty("w2-fp32-dp2_prompts", "no optimizer steps norm.weight, up.bias")
 class leaves_vectors_out_of_the_optimizer(Step):
     def make_optimizer(self):
         return torch.optim.SGD([each for each in self.model.parameters() if each.ndim > 1], lr=0.1)
 
 
-@faulty("w2-fp32-dp2_prompts", "the gradient of head.weight is 2 x the right one, and dp is 2; the others are right")
+@faulty("w2-fp32-dp2_prompts", "head.weight is wrong\nthere the gradient is 2 times the reference's")
 class reduces_the_head_again(Step):
     def update(self):
         dist.all_reduce(self.model.head.weight.grad, group=self.shard.group)
@@ -178,7 +178,7 @@ class logs_its_own_share(Step):
         return loss
 
 
-@faulty("w2-fp32-dp2_prompts", "tensor(s) that are not the model's parameters")
+@faulty("w2-fp32-dp2_prompts", "and none of the model's parameters")
 class trains_a_copy(Step):
     def wrap(self):
         self.model = copy.deepcopy(self.model)
