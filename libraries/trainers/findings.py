@@ -53,7 +53,7 @@ _ULYSSES_STAGES = Finding(
     "Under Ulysses, ZeRO-3 averages the ranks' gradients where ZeRO-2 sums them",
     WRONG,
     "2 ranks, each with its summed loss over the global count",
-    lambda run, result: result.check == "gradient" and "divided by sp" in str(result.cause),
+    lambda run, result: result.check == "gradient" and "is 0.5 times the reference's" in result.message,
     ("deepspeed-ulysses-zero3",),
     "No one loss is right at both stages: multiplied by the ranks, it is right at stage 3 and too large at stage 2. "
     "transformers 5.27 makes up for it, in `deepspeed_sp_compute_loss`, at stage 3 before DeepSpeed 0.20.2.",

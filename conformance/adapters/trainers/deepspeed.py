@@ -32,12 +32,13 @@ def _join(shard: Shard) -> None:
 _SHARED: dict[str, Any] = {
     "supports": {"accumulation"},
     "dtypes": {"fp32"},  # the engine has its own mixed precision, and turns the caller's autocast off
+    "max_norm": 1.0,  # the default of gradient_clipping
     "setup": _join,
     "cpu_env": {"DS_ACCELERATOR": "cpu"},
     "imports": "deepspeed",
 }
 _NOTE = (
-    "fp32 only, with torch's AdamW and no clipping; on a CPU, DeepSpeed's CPU accelerator, which has no streams, and "
+    "fp32 only, with torch's AdamW; on a CPU, DeepSpeed's CPU accelerator, which has no streams, and "
     "whose shared-memory extension is not built"
 )
 
@@ -109,7 +110,6 @@ def _engine(model: nn.Module, stage: int, rows: int, steps: int, mpu: Any = None
     config = {
         "train_micro_batch_size_per_gpu": rows,
         "gradient_accumulation_steps": steps,
-        "gradient_clipping": 0.0,
         "zero_optimization": {"stage": stage, "reduce_bucket_size": 100_000},  # the default takes 2 GB on each rank
     }
     optimizer = torch.optim.AdamW([each for each in model.parameters() if each.requires_grad], betas=(0.0, 0.999))

@@ -16,9 +16,10 @@ from conformance.adapters.trainers.batches import Batch
 from conformance.core.declaration import Shard
 from conformance.training.declared.declaration import trainer
 
-NOTE = "clipping is off, and the rows are not shuffled"
+NOTE = "the rows are not shuffled"
 MOE_NOTE = "every pair of rows has the same tokens, so that no split changes the router's statistics"
-_SHARED: dict[str, Any] = {"supports": {"accumulation"}, "env": tiny_models.OFFLINE, "imports": "transformers.trainer"}
+DEFAULTS: dict[str, Any] = {"supports": {"accumulation"}, "max_norm": 1.0}  # which is that of max_grad_norm
+_SHARED = DEFAULTS | {"env": tiny_models.OFFLINE, "imports": "transformers.trainer"}
 
 
 @trainer(model=tiny_models.llama, note=NOTE, **_SHARED)
@@ -87,7 +88,6 @@ def one_step(rows: int, shard: Shard, micro_batches: int) -> Iterator[dict[str, 
                 "max_steps": 1,
                 "per_device_train_batch_size": rows // shard.world_size // micro_batches,
                 "gradient_accumulation_steps": micro_batches,
-                "max_grad_norm": 0.0,
                 "use_cpu": shard.device.type == "cpu",
                 "logging_steps": 1,  # only a logged loss is averaged over the ranks
                 "save_strategy": "no",

@@ -27,6 +27,7 @@ MASKS = {
     "turns": "each row is a conversation, in which only every other turn has labels",
     "turns_one_part_idle": "the last dp rank's first micro-batch has nothing to learn",
 }
+IDLE = MASKS.keys() - {"even", "prompts", "short_rows", "turns"}  # those that leave some part with nothing to learn
 
 
 @dataclass(frozen=True)

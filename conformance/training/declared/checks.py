@@ -11,7 +11,7 @@ from conformance.engine.finding import PASSED, Finding, failed
 from conformance.engine.subject import Check
 from conformance.ranks.instruments.observation import Outcome
 from conformance.training.declared import descent, trials
-from conformance.training.declared.batches import MASKS
+from conformance.training.declared.batches import IDLE, MASKS
 from conformance.training.declared.cases import StepCase
 from conformance.training.declared.clipping import Clip
 from conformance.training.declared.declaration import Trainer
@@ -234,8 +234,8 @@ def _in_step(finding: Finding, step: OfOneStep) -> Finding:
 
 
 def _with_idle_parts(finding: Finding, evidence: Evidence) -> Finding:
-    words = MASKS[evidence.case.problem.step.mask]
-    return finding.with_line(f"in this batch, {words}") if words.endswith("to learn") else finding
+    mask = evidence.case.problem.step.mask
+    return finding.with_line(f"in this batch, {MASKS[mask]}") if mask in IDLE else finding
 
 
 def _first_gradient(first: FirstGradient) -> Finding:

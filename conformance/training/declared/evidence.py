@@ -18,6 +18,7 @@ from typing import Any, ClassVar
 import numpy as np
 
 from conformance.report.model import Explanation
+from conformance.training.declared.batches import IDLE
 from conformance.training.declared.cases import StepCase
 from conformance.training.judge import gaps
 from conformance.training.judge.evidence import Evidence
@@ -37,8 +38,13 @@ class StepEvidence(Evidence):
 
     @property
     def parts(self) -> dict[str, int]:
-        ranks = {f"{dim} ranks": size for dim, size in self.case.mesh.items()}
-        return ranks | {"micro-batches": self.case.problem.step.micro_batches}
+        mesh, asked = self.case.mesh, self.case.problem.step.micro_batches
+        seen = super().parts["micro-batches"] if mesh.get("pp", 1) > 1 else 0  # a schedule cuts its own
+        return {f"{dim} ranks": size for dim, size in mesh.items()} | {"micro-batches": seen or asked}
+
+    @property
+    def has_idle_parts(self) -> bool:
+        return self.case.problem.step.mask in IDLE
 
 
 @dataclass(kw_only=True)

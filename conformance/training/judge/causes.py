@@ -12,6 +12,7 @@ from conformance.training.judge import gaps, locating
 from conformance.training.judge.evidence import Evidence, weights_after
 from conformance.training.judge.traces import RowWeight
 
+CLIP = "the clip's norm or threshold differs"
 # The parts of a batch that may each take a mean by themselves.
 _PARTS: dict[str, Callable[[RowWeight], Hashable]] = {
     "rank": lambda row: row.rank,
@@ -69,7 +70,7 @@ def _clipped(evidence: Evidence) -> Explanation | None:
         for gap in (gap for copies in gradient.copies for gap in copies):
             if gap.error(gap.factor) > max(abs(gap.factor), evidence.whole.factor) * evidence.allowed[name]:
                 return None
-    cause = "the clip's norm or threshold differs"
+    cause = CLIP
     fact = f"{cause}: the gradient is right when it is too small to be clipped"
     ours, theirs = (norm * evidence.right.probe for norm in (evidence.whole.error(0), evidence.whole.size))
     if not evidence.is_off_by_a_factor:

@@ -29,7 +29,8 @@ def gradient(evidence: Evidence) -> Finding:
                 failed(leftover.cause, "the gradient is the reference's, but it is wrong in both"), leftover
             )
         return _redraws_dropout(evidence) or Finding("passed", share=None if evidence.is_excused else shares[name])
-    place = None if evidence.data else locating.locate(evidence)
+    cause = causes.of_gradient(evidence)
+    place = None if evidence.data or (cause and cause.cause == causes.CLIP) else locating.locate(evidence)
     rank = evidence.gradients[name].worst.rank
     lines = [
         f"the gradient {how_wrong(evidence.whole)}. {len(wrong)} of {len(shares)} "
@@ -39,7 +40,7 @@ def gradient(evidence: Evidence) -> Finding:
     module = place.module if place else None
     kind = "value" if math.isfinite(evidence.whole.error()) else "non_finite"
     finding = failed(f"a wrong gradient{f' from {module}' if module else ''}", "\n".join(lines), kind=kind)
-    return _explained(replace(finding, share=shares[name], module=module), causes.of_gradient(evidence))
+    return _explained(replace(finding, share=shares[name], module=module), cause)
 
 
 def update(evidence: Evidence) -> Finding:

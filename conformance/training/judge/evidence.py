@@ -60,6 +60,12 @@ class Evidence:
         chosen = (some for size in range(len(parts)) for some in itertools.combinations(parts, size + 1))
         return [(math.prod(count for count, _ in some), " x ".join(words for _, words in some)) for some in chosen]
 
+    @property
+    def has_idle_parts(self) -> bool:
+        """Whether some part has nothing to learn. A mean of means then gives such a factor too."""
+        parts = {(row.rank, row.micro_batch) for row in self.trace.weights}
+        return parts != {(row.rank, row.micro_batch) for row in self.trace.weights if row.tokens}
+
     def known_fault(self) -> Explanation | None:
         """Return a cause of the wrong gradient that only one who knows the loss can name."""
         return None

@@ -11,6 +11,7 @@ from conformance.training.recorder.plan import ROUNDOFFS
 from conformance.training.recorder.steps import Copy, Sharded, Step
 
 _CHUNK = 2**16
+_CANCELLED = 1e-14  # of a sum in fp64
 _ULPS = 1.5  # by which two correct optimizers may differ in a weight, since each rounds it twice
 _OF_FP32_UPDATE = 1e-4  # and by which their updates may: Adam's 1 - 0.999^t loses four digits in fp32
 
@@ -43,7 +44,7 @@ class Gap:
 
     def error(self, factor: float = 1.0) -> float:
         """Return the norm of the other tensor minus ``factor`` times the right one. With a NaN it is infinite."""
-        square = self.dd - 2 * (factor - 1) * self.dr + (factor - 1) ** 2 * self.rr
+        square = self.dd - 2 * (factor - 1) * self.dr + (factor - 1) ** 2 * self.rr * (1 - _CANCELLED)
         return math.sqrt(max(square, 0)) if math.isfinite(square) else math.inf
 
     @property

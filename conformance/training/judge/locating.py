@@ -119,7 +119,7 @@ def times(evidence: Evidence, factor: float) -> str:
         for count, words in evidence.part_counts
         if min(abs(factor * count - 1), abs(factor / count - 1)) <= evidence.tolerance.factor
     ]
-    counts = f", and the {evidence.WHO} has {' and '.join(fitting)}" if fitting else ""
+    counts = f", and the {evidence.WHO} has {' and '.join(fitting)}" if fitting and not evidence.has_idle_parts else ""
     return f"{factor:.4g} times the reference's{counts}"
 
 
