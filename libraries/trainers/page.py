@@ -26,8 +26,9 @@ STEPS = {
 LIMITS = (
     'A step that is checked "against itself" is compared with the same trainer on one rank with one micro-batch. A '
     "pass shows that the split does not change it, not that its formula is right. Each takes one step, so GRPO's "
-    "ratio is 1. Each clips its gradient as it does by default. DeepSpeed's flat updates are not judged. Not run: "
-    "sampling and vLLM, each library's own mixed precision, offloading, and DeepSpeed's fused optimizers and CUDA streams."
+    "ratio is 1, and clips its gradient as it does by default. DeepSpeed's updates are in flat buffers, and are not "
+    "judged. Not run: sampling and vLLM, each library's own mixed precision, offloading, and DeepSpeed's fused "
+    "optimizers and CUDA streams."
 )
 
 

@@ -1,7 +1,6 @@
 """``conformance.trainer``: right steps pass, faulty ones fail with their cause, and nothing unchecked is a pass."""
 
 import json
-import random
 import re
 
 import pytest
@@ -14,7 +13,7 @@ from conformance.core.settings import Settings
 from conformance.report.report import load
 from conformance.training.declared import batches
 from conformance.training.declared.model import TinyModel
-from tests.corpus.steps import correct, faulty
+from tests.corpus.steps import correct, faulty, updates
 from tests.corpus.steps.correct import Step, declared
 from tests.marks import slow, slow_but
 from tests.subjects import planned
@@ -37,8 +36,8 @@ def test_a_correct_step_conforms(name):
 
 @pytest.mark.parametrize("name", slow_but(faulty.SHOWN, ALWAYS))
 def test_a_faulty_step_fails_and_is_described(name, command, tmp_path):
-    shown = faulty.SHOWN[name]
-    code, output = command("replay", f"{FAULTY}:{name}", shown.case, "--json", tmp_path / "report.json")
+    shown, file = faulty.SHOWN[name], updates.__file__ if name in vars(updates) else FAULTY
+    code, output = command("replay", f"{file}:{name}", shown.case, "--json", tmp_path / "report.json")
     assert code == 1, output
     (result,) = (each for each in load(tmp_path / "report.json").failures if each.check == shown.check)
     assert shown.words in result.message
@@ -64,17 +63,20 @@ class Dropping(TinyModel):
         return F.dropout(super().forward(ids), 0.1)
 
 
-class Seeded(Step):
-    def run(self):
-        torch.manual_seed(0)
-        return super().run()
+class Noisy(TinyModel):
+    def forward(self, ids):
+        return super().forward(ids) * torch.rand(())
 
 
 class Sampling(Step):
-    def run(self):
-        rows = random.choices(range(len(self.batch["labels"])), k=len(self.batch["labels"]))
-        self.batch = {name: each[rows] for name, each in self.batch.items()}
-        return super().run()
+    def own_labels(self):
+        return super().own_labels().masked_fill(torch.rand(self.own(self.batch["labels"]).shape) < 0.5, -100)
+
+
+class PlainShards(Step):
+    def wrap(self):
+        self.model.head.weight = nn.Parameter(self.model.head.weight.detach().repeat(2, 1))
+        return super().wrap()
 
 
 def detached(model, batch):
@@ -91,9 +93,9 @@ def unseeded(vocab_size):
 
 
 UNCHECKABLE = {
-    "draws random numbers in its forward": declared(Seeded, model=Dropping, reference="self"),
-    "the reference differs between two equal runs": declared(Step, model=Dropping),
+    "the reference differs between two equal runs": declared(updates.Initialises, model=Noisy),
     "with one micro-batch, differs between two equal runs": declared(Sampling, reference="self"),
+    "A shard must be a DTensor": declared(PlainShards),
     "before any backward or detach": declared(Step, reference=detached),
     "its reference issues a collective": declared(Step, reference=with_a_collective),
     "its batch function raised KeyError": declared(Step, batch=lambda batch: batch["nothing"]),
@@ -104,16 +106,25 @@ UNCHECKABLE = {
 }
 
 
-@pytest.mark.parametrize("words", slow_but(UNCHECKABLE, ["draws random numbers in its forward"]))
+@pytest.mark.parametrize("words", slow_but(UNCHECKABLE, ["with one micro-batch, differs between two equal runs"]))
 def test_what_cannot_be_judged_exits_2_and_does_not_blame_the_split(words):
     report = conformance.check(UNCHECKABLE[words], **ONE_CASE)
     assert report.exit_code == 2, str(report)
     assert words in "\n".join(report.problems)
 
 
+@pytest.mark.slow
+@pytest.mark.parametrize("reference", ["next_token", "self"])
+def test_dropout_is_switched_off(reference):
+    report = conformance.check(declared(Step, model=Dropping, reference=reference), **ONE_CASE)
+    assert report.ok, str(report)
+
+
 @pytest.mark.parametrize(
     ("keywords", "words"),
     [
+        ({"max_norm": 0}, "max_norm must be a positive number"),
+        ({"max_norm": "1.0"}, "max_norm must be a positive number"),
         ({"mesh_dims": {"cp"}}, "mesh_dims has an unknown value 'cp'"),
         ({"reference": "itself"}, "did you mean 'self'"),
         ({"reference": "self", "mesh_dims": set()}, "needs mesh_dims"),
@@ -141,11 +152,8 @@ def test_every_batch_keeps_its_promises(seed):
         counts = correct.shifted(batch["labels"]).ne(-100).view(parts, -1, recipe.sp, recipe.positions // recipe.sp)
         assert counts.any()
         assert (counts.sum((1, 3)).unique().numel() == 1) >= (recipe.step.mask == "even")
-
-        torch.manual_seed(seed)
-        model = TinyModel(recipe.vocab_size, recipe.step.tied)
-        F.cross_entropy(model(batch["input_ids"]).flatten(0, 1), correct.shifted(batch["labels"]).flatten()).backward()
-        assert nn.utils.clip_grad_norm_(model.parameters(), 1) < 1
+        has_masked_turns = (batches.answers(batch["labels"]) & ~labelled).any()
+        assert has_masked_turns >= recipe.step.mask.startswith("turns")
 
 
 @pytest.mark.slow
@@ -155,8 +163,8 @@ def test_reports_baselines_and_scripts_take_a_trainer(command, python, tmp_path)
     baseline.write_text("format = 1\nedition = 2\n")
     assert command("check", name, *flags, "--baseline", baseline, "--html", html, "--json", report)[0] == 1
 
-    cells = re.findall(r'<td class="(\w*)', re.search(r"<th>dp 2</th>(.*?)</tr>", html.read_text(), re.DOTALL)[1])
-    assert cells == ["failed", *["passed"] * 5, "failed"]  # the batch, and then the parameters
+    assert re.search(r'<th>dp 2</th>\s*<td class="failed"', html.read_text())
+    assert set(re.findall(r'<i class="far" title="([\w.]+)', html.read_text())) == {"head.weight"}
     assert load(report).to_dict()["cases"] == json.loads(report.read_text())["cases"]
 
     assert command("check", name, *flags, "--baseline", baseline, "--update-baseline")[0] == 0

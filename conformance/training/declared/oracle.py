@@ -77,6 +77,7 @@ def _loss(trainer: Trainer, built: Inputs) -> Tensor:
 def _fit(context: StepContext, job: Job, got: Step) -> None:
     """Compare the step with one fault's gradients at a time, since all together would not fit the memory."""
     built = inputs.build(context.declaration, job.recipe, context.shard.device, torch.float64)
+    context.extra.shapes = {name: list(one.shape) for name, one in built.model.named_parameters()}
     ours = {plain(name): (one, got.tensor(plain(name), "gradient")) for name, one in built.model.named_parameters()}
     dropout.switch_off_in(built.model.modules())
     undo, fits = dropout.switch_off(), []

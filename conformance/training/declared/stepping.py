@@ -1,6 +1,7 @@
 """On the ranks: calling the trainer's function under the recorder."""
 
 import contextlib
+import ctypes
 import functools
 import gc
 import inspect
@@ -96,6 +97,7 @@ def perform(context: StepContext, job: Job, work: Callable[[StepContext, Job], N
             result.unusable = str(error)
     if sum(map(np.prod, result.shapes.values())) > _WORTH_COLLECTING:
         gc.collect()
+        getattr(ctypes.CDLL(None), "malloc_trim", int)(0)  # or glibc keeps what an idle rank has freed
 
 
 @contextlib.contextmanager

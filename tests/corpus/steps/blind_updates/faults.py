@@ -96,7 +96,7 @@ def advantages_of_first_rank(model, batch, shard, micro_batches=1):
     """The advantages are not sliced by rank, so every rank uses those of the first rank's rows."""
     ddp, size = DistributedDataParallel(model), len(batch["labels"]) // shard.world_size
     optimizer, advantages = parts.adamw(model), batch["advantages"][:size].chunk(micro_batches)
-    for (ids, labels), weights in zip(parts.split(batch, shard, micro_batches), advantages):
+    for (ids, labels), weights in zip(parts.split(batch, shard, micro_batches), advantages, strict=False):
         (parts.policy_sum(ddp(ids), labels, weights) / size).backward()
     optimizer.step()
 

@@ -37,7 +37,7 @@ def rows(tensor, shard):
 
 def deal(shard, micro_batches, *tensors):
     """Return this rank's rows of each tensor, as one tuple for each micro-batch."""
-    return list(zip(*(rows(tensor, shard).chunk(micro_batches) for tensor in tensors)))
+    return list(zip(*(rows(tensor, shard).chunk(micro_batches) for tensor in tensors), strict=False))
 
 
 def split(batch, shard, micro_batches):
