@@ -44,13 +44,14 @@ def conclude(report: Results, asked: Asked) -> None:
         if (runs or subject.named) and not any(run.failed for run in runs):
             problems += [f"{subject.name}: {problem}" for problem in _missing(subject, runs, asked)]
         left_out += [f"{what} of {subject.name}" for what in _left_out(subject, runs, asked)] if runs else []
-        report.readings += filter(None, [subject.reading, splits.scope(runs)])
+        report.readings += [subject.reading] if subject.reading else []
     if not report.runs and not problems and asked.subjects:
         problems.append("no case was selected, so nothing was checked")
     file_cases = {(subject.name, case) for subject in asked.subjects for case in subject.file_cases}
     on_file = [result for result in report.results if (result.implementation, result.case) in file_cases]
     if asked.logits is not None and not _judged(on_file) and not report.failures:
         problems.append(f"nothing was checked on {asked.logits}{_why(on_file, 'no selected case uses it')}")
+    report.readings += splits.scopes(report.runs)
     report.problems += problems
     report.left_out += [*asked.left_out, *left_out]
     if asked.level == "quick":

@@ -4,6 +4,7 @@ from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass
 
+from conformance.core.wording import listing
 from conformance.report.model import JUDGED, CaseRun, StepErrors
 
 _ASPECTS = ("gradients", "updates", "clipping")
@@ -48,17 +49,27 @@ def table(runs: Sequence[CaseRun]) -> Table | None:
     return Table(batches, rows) if rows else None
 
 
-def scope(runs: Sequence[CaseRun]) -> str | None:
-    """Say, for the verdict, what any case of a trainer judged, and what none did and why."""
-    steps = [run.step for run in runs if run.step]
+def scopes(runs: Sequence[CaseRun]) -> list[str]:
+    """Say, for the verdict, what of each trainer was judged, and what was not and why."""
+    by_trainer, alike = defaultdict(list), defaultdict(list)
+    for run in runs:
+        if run.step:
+            by_trainer[run.implementation].append(run.step)
+    for trainer, steps in by_trainer.items():
+        alike[_scope(steps)].append(trainer)
+    return [f"{listing(trainers)}: {words}" for words, trainers in alike.items() if words]
+
+
+def _scope(steps: list[StepErrors]) -> str:
     reasons = {aspect: [step.scope[aspect] for step in steps if aspect in step.scope] for aspect in _ASPECTS}
     judged = [aspect for aspect, why in reasons.items() if "" in why]
     if not judged:
-        return None
+        return ""
     others = [f"{aspect} ({why[-1]})" if why else aspect for aspect, why in reasons.items() if aspect not in judged]
     count = max(step.steps for step in steps) or 1
-    line = f"{runs[0].implementation}: judged the {' and '.join(judged).replace(' and ', ', ', len(judged) - 2)}"
-    return f"{line} of {count} step{'s' * (count > 1)}" + (f", and not the {' or the '.join(others)}" if others else "")
+    *firsts, last = judged
+    line = f"judged the {', '.join(firsts)}{' and ' * bool(firsts)}{last} of {count} step{'s' * (count > 1)}"
+    return f"{line}, and not the {' or the '.join(others)}" if others else line
 
 
 def _gravest(results: list[tuple[str, str]]) -> Mark:
