@@ -95,7 +95,7 @@ def unseeded(vocab_size):
 UNCHECKABLE = {
     "the reference differs between two equal runs": declared(updates.Initialises, model=Noisy),
     "with one micro-batch, differs between two equal runs": declared(Sampling, reference="self"),
-    "A shard must be a DTensor": declared(PlainShards),
+    "shard must be a DTensor": declared(PlainShards),
     "before any backward or detach": declared(Step, reference=detached),
     "its reference issues a collective": declared(Step, reference=with_a_collective),
     "its batch function raised KeyError": declared(Step, batch=lambda batch: batch["nothing"]),

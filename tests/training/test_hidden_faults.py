@@ -82,6 +82,5 @@ class Sharded(Step):
 
 
 @pytest.mark.slow
-def test_a_side_effect_that_leaves_gradients_ungathered_is_no_pass():
-    report = with_a_side_effect("dtype", 0.5, Sharded)
-    assert (report.exit_code, "could not be judged" in report.problems[0]) == (2, True)
+def test_a_side_effect_does_not_hide_a_sharded_gradient():
+    assert failures(with_a_side_effect("dtype", 0.5, Sharded)) == {("gradient", "wrong")}

@@ -4,6 +4,7 @@ import re
 
 import pytest
 import torch
+from torch.distributed.algorithms.ddp_comm_hooks import default_hooks
 
 import conformance
 from conformance.training.recorder import precision
@@ -45,7 +46,9 @@ def test_a_pipeline_conforms(name, ranks, mesh):
     k = f"fp32-{mesh}_prompts and not nonzero"
     report = conformance.check(f"{PIPELINES}:{name}", level="quick", world_sizes=ranks, k=k)
     assert report.ok, str(report)
-    assert "clipping of 2 steps" in verdict(report)
+    assert ("clipping of 1 step" if name == "needs_two_stages" else "updates and clipping of 2 steps") in verdict(
+        report
+    )
 
 
 class OfOneOfTwoStages(pipelines.NormOfOneStage, pipelines.NeedsTwoStages):
@@ -84,11 +87,38 @@ class NeedsTwoRanks(Step):
         slow(correct.with_no_optimizer, "not the updates (no torch optimizer steps)"),
         slow(declared(AtARateOf0), "not the updates (no step changes a weight"),
         slow(declared(NeedsTwoRanks), "judged the gradients and updates"),
+        slow(updates.skips_a_spike, "not the clipping (it throws a large gradient away)"),
+        slow(declared(updates.RoundsAtRandom, reference="self"), "not the updates (its optimizer is random"),
     ],
 )
 def test_the_verdict_says_what_was_judged(step, words):
     report = conformance.check(step, **ONE_CASE)
     assert (report.ok, words in verdict(report)) == (True, True), str(report)
+
+
+class ReducesInFp16(updates.Clips):
+    def wrap(self):
+        wrapped = super().wrap()
+        if self.ranks > 1:
+            wrapped.register_comm_hook(None, default_hooks.fp16_compress_hook)
+        return wrapped
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("reference", ["next_token", "self"])
+def test_a_gradient_that_would_underflow_in_fp16_is_judged_at_a_larger_size(reference):
+    step = declared(ReducesInFp16, reference=reference, dtypes={"bf16"}, max_norm=0.1)
+    report = conformance.check(step, k="bf16-dp2_prompts", **TWO)
+    assert report.ok, str(report)
+
+
+@pytest.mark.slow
+def test_the_loss_of_a_later_step_is_no_false_alarm_on_one_rank():
+    class Learns(updates.TwoSteps):
+        def run(self):
+            return [super(Learns, self).run() for _ in range(2)][-1]
+
+    assert conformance.check(declared(Learns), level="quick", world_sizes=1, k="fp32 and even").ok
 
 
 def test_a_fault_in_one_layer_is_located_and_the_html_folds_no_layer(tmp_path):
@@ -99,14 +129,14 @@ def test_a_fault_in_one_layer_is_located_and_the_html_folds_no_layer(tmp_path):
     assert [(layer, 'class="far"' in marks) for layer, marks in rows[:4]] == [(f"layers.{i}", i < 3) for i in range(4)]
 
 
-class OffByAThousandth(Step):
+class OffInSomeRows(Step):
     def update(self):
         self.model.up.weight.grad[::2] *= 1.02
         super().update()
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("step", [declared(OffByAThousandth), updates.counts_replicas_in_its_norm])
+@pytest.mark.parametrize("step", [declared(OffInSomeRows), updates.counts_replicas_in_its_norm])
 def test_no_advice_is_given_that_the_numbers_do_not_prove(step):
     report = conformance.check(step, k="fp32-dp2_prompts or fp32-tp2_prompts", **TWO)
     assert report.exit_code == 1

@@ -19,7 +19,7 @@ from conformance.training.declared.declaration import trainer
 NOTE = "the rows are not shuffled"
 MOE_NOTE = "every pair of rows has the same tokens, so that no split changes the router's statistics"
 DEFAULTS: dict[str, Any] = {"supports": {"accumulation"}, "max_norm": 1.0}  # which is that of max_grad_norm
-_SHARED = DEFAULTS | {"env": tiny_models.OFFLINE, "imports": "transformers.trainer"}
+_SHARED: dict[str, Any] = DEFAULTS | {"env": tiny_models.OFFLINE, "imports": "transformers.trainer"}
 
 
 @trainer(model=tiny_models.llama, note=NOTE, **_SHARED)

@@ -13,7 +13,7 @@ from conformance.training.declared.declaration import Trainer, trainer
 
 _NOTE = f"{NOTE}; bf16 is off; on a CPU, trl's chunked log-probs run in torch and not in Triton"
 _SFT_NOTE = f"{_NOTE}; max_length is None, so that rows with no label are kept"
-_SHARED = DEFAULTS | {"env": tiny_models.OFFLINE | {"TRL_EXPERIMENTAL_SILENCE": "1"}}
+_SHARED: dict[str, Any] = DEFAULTS | {"env": tiny_models.OFFLINE | {"TRL_EXPERIMENTAL_SILENCE": "1"}}
 
 
 @trainer(model=tiny_models.llama, imports="trl.trainer.sft_trainer", note=_SFT_NOTE, **_SHARED)

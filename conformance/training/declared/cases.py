@@ -8,6 +8,8 @@ from conformance.core.ids import CaseId
 from conformance.engine.problems import BaseCase, BaseProblem
 from conformance.training.declared.declaration import CASE_PREFIX
 
+WHOLE_UPDATES = 4  # the edition that judges more than the first gradient, and has pipelines
+
 
 @dataclass(frozen=True)
 class TrainingStep:

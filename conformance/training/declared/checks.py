@@ -12,30 +12,30 @@ from conformance.engine.subject import Check
 from conformance.ranks.instruments.observation import Outcome
 from conformance.training.declared import descent, trials
 from conformance.training.declared.batches import IDLE, MASKS
-from conformance.training.declared.cases import StepCase
+from conformance.training.declared.cases import WHOLE_UPDATES, StepCase
 from conformance.training.declared.clipping import Clip
 from conformance.training.declared.declaration import Trainer
 from conformance.training.declared.evidence import FirstGradient
 from conformance.training.declared.runs import Run
 from conformance.training.declared.stepping import RETURN_THEM, StepResult
 from conformance.training.declared.trials import Trial
-from conformance.training.judge import checks, gaps
-from conformance.training.judge.evidence import Evidence as OfOneStep
+from conformance.training.judge import Undecided, gaps
+from conformance.training.judge import checks as step_checks
+from conformance.training.judge.evidence import Evidence
 
-_WHOLE_UPDATE = 4  # the edition from which more than the first gradient is judged
 _LARGE = "with a gradient that is large enough to be clipped"
 
 
 @dataclass
-class Evidence:
+class CaseEvidence:
     """What a check judges: the calls of a step in one case, each with its references."""
 
     trainer: Trainer
     case: StepCase
     trials: list[Trial]  # the first is the main one
-    why_not_compared: str = ""  # with the same step on one rank
     large: Trial | None = None  # the call with a large gradient
     clip: Clip | None = None  # and what became of that
+    why_no_clip: str = ""
     findings: dict[str, Finding] = field(default_factory=dict)  # of the checks that have run so far
 
     @property
@@ -49,10 +49,11 @@ class Evidence:
 
     @property
     def outcomes(self) -> list[Outcome]:
-        return [trial.got.outcome for trial in (*self.trials, self.large) if trial]
+        runs = [trial.got for trial in (*self.trials, self.large) if trial]
+        return [run.outcome for run in (*runs, self.clip.other_batch if self.clip else None) if run]
 
 
-Judge = Callable[[Evidence], Finding | None]
+Judge = Callable[[CaseEvidence], Finding | None]
 CHECKS: dict[str, Check] = {}
 
 
@@ -70,18 +71,18 @@ def check(*, edition: int = 1) -> Callable[[Judge], Judge]:
 
 
 @check()
-def completes(evidence: Evidence) -> Finding:
+def completes(evidence: CaseEvidence) -> Finding:
     """Every rank finishes with no exception, crash or hang, and leaves torch's global state as it was."""
-    finding = ending([evidence.got.outcome])
+    finding = ending(evidence.got.outcome)
     if finding.status == "failed":
         return _with_idle_parts(finding, evidence) if evidence.got.outcome.stranded else finding
-    later = [ending([trial.got.outcome]) for trial in evidence.trials]
-    later += [ending([evidence.large.got.outcome]).during(_LARGE)] if evidence.large else []
+    later = [ending(outcome) for outcome in evidence.outcomes]
+    later[len(evidence.trials) :] = [finding.during(_LARGE) for finding in later[len(evidence.trials) :]]
     return _newer(*later, _takes_other_steps(evidence.trials[0])) or PASSED
 
 
 @check()
-def loss(evidence: Evidence) -> Finding | None:
+def loss(evidence: CaseEvidence) -> Finding | None:
     """The loss is right on each rank that returns one."""
     for rank, result in evidence.results.items():
         if result.malformed:
@@ -89,6 +90,11 @@ def loss(evidence: Evidence) -> Finding | None:
     losses, right = evidence.got.losses, evidence.trials[0].loss
     if not losses or right is None:
         return None
+    if len(evidence.got.steps) > 1 and any(right.share(value) > 1 for value in losses.values()):
+        alone = evidence.trials[0].alone  # it may be a later step's loss, or their mean
+        if not (alone and alone.run.losses):
+            return Finding("skipped", "it is not the first step's loss, and no call on one rank gives another")
+        right = replace(right, value=alone.run.losses[0])
     rank = max(losses, key=lambda rank: right.share(losses[rank]))
     share = right.share(losses[rank])
     if share <= 1:
@@ -105,31 +111,33 @@ def loss(evidence: Evidence) -> Finding | None:
 
 
 @check()
-def gradient(evidence: Evidence) -> Finding | None:
+def gradient(evidence: CaseEvidence) -> Finding | None:
     """At each step, each parameter's gradient is right as its optimizer gets it, whether it is clipped or not."""
     first = evidence.trials[0].first
     if first is None:
         return lacks_gradients(evidence.got) if evidence.results else None
     finding = _first_gradient(first)
-    if first.wrong:
+    if first.wrong and finding.status == "failed":
         return _with_idle_parts(finding, evidence)
-    return _newer(finding) or next(filter(None, map(_newer, _other_gradients(evidence))), finding)
+    others = [*filter(None, _other_gradients(evidence))]
+    return _newer(finding, *others) or _skip(finding, *others) or finding
 
 
-@check(edition=_WHOLE_UPDATE)
-def update(evidence: Evidence) -> Finding | None:
+@check(edition=WHOLE_UPDATES)
+def update(evidence: CaseEvidence) -> Finding | None:
     """Given the same gradient, each parameter changes as it does on one rank, and it goes downhill."""
     trial = evidence.trials[0]
     if not (trial.first and trial.got.optimizer_steps):
         return None
-    compared = [_in_step(checks.update(step), step) for step in trial.steps if trial.alone]
-    uncompared = Finding("skipped", evidence.why_not_compared) if evidence.why_not_compared else None
+    compared = [_in_step(step_checks.update, step) for step in trial.steps if trial.alone]
+    compared += [Finding("skipped", trial.why_not_compared)] if trial.why_not_compared else []
+    found = *compared, descent.judge(trial)
     passed = Finding("passed", share=max((finding.share or 0 for finding in compared), default=None))
-    return _newer(*compared) or descent.judge(trial) or uncompared or passed
+    return _newer(*found) or _skip(*found) or passed
 
 
 @check()
-def agreement(evidence: Evidence) -> Finding | None:
+def agreement(evidence: CaseEvidence) -> Finding | None:
     """All ranks step or none does, and those that hold the same parameter hold the same gradient and weights."""
     trial = evidence.trials[0]
     if trial.first is None:
@@ -140,12 +148,12 @@ def agreement(evidence: Evidence) -> Finding | None:
         steps, skips = by_stepping[True], by_stepping[False]
         words = f"rank {steps} steps its optimizer and rank {skips} does not, so their weights drift apart"
         return failed("only some ranks step the optimizer", words)
-    later = (_in_step(checks.agreement(step), step) for step in trial.steps)
-    return _replicas_differ(trial.first) or _newer(checks.only_some_step(trial.got.steps), *later) or PASSED
+    later = (_in_step(step_checks.agreement, step) for step in trial.steps)
+    return _replicas_differ(trial.first) or _newer(step_checks.only_some_step(trial.got.steps), *later) or PASSED
 
 
 @check()
-def collectives(evidence: Evidence) -> Finding | None:
+def collectives(evidence: CaseEvidence) -> Finding | None:
     """The ranks' collectives match, and NCCL accepts them.
 
     One that is never waited for fails only beside another failure, as a trainer may leave one in flight for its logs.
@@ -162,29 +170,10 @@ def collectives(evidence: Evidence) -> Finding | None:
     return PASSED
 
 
-def scope(evidence: Evidence) -> dict[str, str]:
-    """Say what the case judged: for "gradients", "updates" and "clipping", nothing, or why they were not."""
-    got, found = evidence.got, dict[str, str]()
-    for aspect, finding in (
-        ("gradients", evidence.findings.get("gradient")),
-        ("updates", evidence.findings.get("update")),
-    ):
-        found |= {aspect: finding.message if finding.status == "skipped" else ""} if finding else {}
-    if got.steps and not got.optimizer_steps:
-        found["updates"] = "it returns its gradients" if got.returns_gradients else "no torch optimizer steps"
-    elif found.get("updates") == "" and not evidence.case.is_split:
-        found["updates"] = "one rank with one micro-batch shows only their direction"
-    if evidence.clip:
-        is_seen = evidence.clip.took_effect or evidence.trainer.max_norm
-        found["clipping"] = "" if is_seen else "it does not clip; if it should, declare max_norm"
-    return found
-
-
-def ending(outcomes: list[Outcome]) -> Finding:
+def ending(outcome: Outcome) -> Finding:
     """Fail if a rank raised, died, would hang or left global state changed. A hang names each rank's source line."""
-    outcome = next((outcome for outcome in outcomes if not outcome.finished), None)
-    if outcome is None:
-        return failures.leaked(outcomes) or PASSED
+    if outcome.finished:
+        return failures.leaked([outcome]) or PASSED
     finding, ranks_by_place = failures.unfinished(outcome), defaultdict(list)
     if outcome.stranded and not outcome.errors:
         for rank, log in outcome.payloads.items():
@@ -216,31 +205,33 @@ def lacks_gradients(run: Run) -> Finding | None:
     return failed("no gradient", f"{how}: train the model that is passed in, or return (loss, {{name: gradient}})")
 
 
-def not_finite(norm: float) -> Finding | None:
-    return (
-        None if math.isfinite(norm) else failed("the gradient is not finite", "the gradient has a NaN or an infinity")
-    )
-
-
 def _newer(*findings: Finding | None) -> Finding | None:
     """Return the first failure, dated so that a baseline of an edition without these rules does not gate on it."""
     failure = next((finding for finding in findings if finding and finding.status == "failed"), None)
-    return failure and replace(failure, edition=max(failure.edition, _WHOLE_UPDATE))
+    return failure and replace(failure, edition=max(failure.edition, WHOLE_UPDATES))
 
 
-def _in_step(finding: Finding, step: OfOneStep) -> Finding:
+def _skip(*findings: Finding | None) -> Finding | None:
+    return next((finding for finding in findings if finding and finding.status == "skipped"), None)
+
+
+def _in_step(judge: Callable[[Evidence], Finding], step: Evidence) -> Finding:
+    try:
+        finding = judge(step)
+    except Undecided as why:
+        return Finding("skipped", str(why))
     is_one_of_several = len(step.candidate) > 1 and finding.status == "failed"
     return replace(finding, message=f"in step {step.number}, {finding.message}") if is_one_of_several else finding
 
 
-def _with_idle_parts(finding: Finding, evidence: Evidence) -> Finding:
+def _with_idle_parts(finding: Finding, evidence: CaseEvidence) -> Finding:
     mask = evidence.case.problem.step.mask
     return finding.with_line(f"in this batch, {MASKS[mask]}") if mask in IDLE else finding
 
 
 def _first_gradient(first: FirstGradient) -> Finding:
-    finding = checks.gradient(first)
-    if not first.wrong:
+    finding = _in_step(step_checks.gradient, first)
+    if finding.status != "failed" or not first.wrong:
         return finding
     narrow = trials.precisions(first.candidate) & {"bf16", "fp16"}
     if narrow and first.noise.precision == "fp32" and first.whole.relative < 2**-5:
@@ -248,16 +239,16 @@ def _first_gradient(first: FirstGradient) -> Finding:
     return replace(finding, worst=first.worst_element())
 
 
-def _other_gradients(evidence: Evidence) -> Iterator[Finding | None]:
+def _other_gradients(evidence: CaseEvidence) -> Iterator[Finding | None]:
     """Judge what the oracle does not give: later steps, other models, and the gradient at other scales."""
     for trial in evidence.trials[1:]:
         finding = _first_gradient(trial.first) if trial.first else None
         yield finding and finding.during("with a gradient that is too small to be clipped")
     for step in (step for trial in evidence.trials for step in trial.beyond_first if step.gradients):
-        yield _in_step(checks.gradient(step), step)
+        yield _in_step(step_checks.gradient, step)
     yield _never_applied(evidence.got)
     for step in (step for step in (evidence.large.steps if evidence.large else ()) if step.gradients):
-        yield _in_step(checks.gradient(step), step).during(_LARGE)
+        yield _in_step(step_checks.gradient, step).during(_LARGE)
     failure = evidence.clip.failure(evidence.trainer.max_norm) if evidence.clip else None
     yield failure and failure.during(_LARGE)
 
@@ -279,13 +270,14 @@ def _takes_other_steps(trial: Trial) -> Finding | None:
 
 
 def _replicas_differ(first: FirstGradient) -> Finding | None:
-    scale = max(1, first.whole.error(0) / first.whole.size)  # a gradient that is far too large rounds more too
+    size = first.whole.error(0) / first.whole.size
+    scale = size if 1 < size < math.inf else 1  # a gradient that is far too large rounds more too
     differing = {}
     for name in first.wrong:
         held = first.got.tensor(name, "gradient")
         found = gaps.disagreement(held) if held else None
         is_alike = found is None or found[0] == found[1]  # the latter are tied weights that were untied
-        if found and not is_alike and found[2].peak / first.got.probe > first.bounds[name] * min(scale, 1e30):
+        if found and not is_alike and found[2].peak / first.got.probe > first.bounds[name] * scale:
             differing[name] = found
     for name, (one, other, gap) in differing.items():
         return failed(

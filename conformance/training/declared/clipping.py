@@ -10,14 +10,18 @@ from conformance.training.declared.runs import Run, Runs
 from conformance.training.declared.trials import Trial
 from conformance.training.judge import gaps
 from conformance.training.judge.gaps import Gap
-from conformance.training.recorder import shards
 
 _BEYOND = 2.0**10  # times any threshold
 
 
+def probe_for(norm: float, present: float) -> float:
+    """Return the largest power of 2 that takes a gradient's ``present`` norm to at most ``norm``."""
+    return 2.0 ** math.floor(math.log2(norm / present))
+
+
 def large_probe(first: FirstGradient, max_norm: float | None) -> float:
-    """Return the power of 2 that takes the gradient's norm far beyond the step's threshold."""
-    return 2.0 ** max(1, math.ceil(math.log2(_BEYOND * max(1, max_norm or 1) / first.whole.size)))
+    """Return a factor that takes the gradient's norm far beyond the step's threshold."""
+    return 2 * max(1, probe_for(_BEYOND * max(1, max_norm or 1), first.whole.size))
 
 
 @dataclass
@@ -92,12 +96,4 @@ class Clip:
 
 def _norms(run: Run) -> tuple[float, float]:
     """Return the norm of the model's first gradient, by itself and together with any other models'."""
-    step = run.first
-    assert step
-    found = {name: step.tensor(name, "gradient") for name in step.parameters}
-    norms = {
-        name: math.hypot(*(shards.norm(gradient.values(copies[0])) for copies in gradient.regions))
-        for name, gradient in found.items()
-        if gradient
-    }
-    return math.hypot(*(norm for name, norm in norms.items() if name in run.shapes)), math.hypot(*norms.values())
+    return run.norm, math.hypot(*run.norms.values())

@@ -21,7 +21,7 @@ class _Move:
     elements: int
     size: float
     cosine: float  # with the gradient, once the parts of both along the weights are taken out, as a decay is there
-    is_due: bool  # whether even plain SGD at its rate would change it by many roundings
+    should_move: bool  # whether even plain SGD at its rate would change it by many roundings
 
 
 def judge(trial: Trial) -> Finding | None:
@@ -34,7 +34,7 @@ def judge(trial: Trial) -> Finding | None:
                 return failed(
                     "the weights are not finite", f"step {step.number} puts a NaN or an infinity in {move.name}"
                 )
-            due += [move.name] * move.is_due
+            due += [move.name] * move.should_move
             groups[str(step.got.settings(move.name))] += [move] if move.size else []
         for group in filter(None, groups.values()):
             moved.update(move.name for move in group)
@@ -46,7 +46,8 @@ def judge(trial: Trial) -> Finding | None:
         return None
     if due:
         message = f"no weight changes in {len(trial.steps)} step(s), though there is a gradient and a rate above 0"
-        return failed("no weight changes", message, kind="value")
+        advice = ". If its optimizer spends the first step on its state, take two" * (len(trial.steps) == 1)
+        return failed("no weight changes", message + advice, kind="value")
     return Finding("skipped", "no step changes a weight, as at a learning rate of 0")
 
 
@@ -75,5 +76,5 @@ def _move(step: Evidence, name: str) -> _Move | None:
     across = [dd - dw * dw / ww, dg - dw * gw / ww, gg - gw * gw / ww] if ww else [dd, dg, gg]
     is_telling = across[0] > 4 * rounding and across[2] > 1e-6 * gg
     cosine = across[1] / math.sqrt(across[0] * across[2]) if is_telling else 0.0
-    is_due = (settings.get("lr") or 0) ** 2 * min(gg, 1) > 16**2 * rounding
-    return _Move(name, math.prod(start.shape), math.sqrt(dd), cosine, is_due)
+    should_move = (settings.get("lr") or 0) ** 2 * min(gg, 1) > 16**2 * rounding
+    return _Move(name, math.prod(start.shape), math.sqrt(dd), cosine, should_move)

@@ -17,6 +17,7 @@ from typing import Any, ClassVar
 
 import numpy as np
 
+from conformance.core.wording import listing
 from conformance.report.model import Explanation
 from conformance.training.declared.batches import IDLE
 from conformance.training.declared.cases import StepCase
@@ -29,6 +30,11 @@ class StepEvidence(Evidence):
     WHO: ClassVar = "step"
 
     case: StepCase
+    when_small: Evidence | None = None  # of a large gradient: the first gradient where no clip takes effect
+
+    @property
+    def unclipped(self) -> Evidence | None:
+        return self.when_small
 
     @cached_property
     def data(self) -> Explanation | None:
@@ -50,6 +56,7 @@ class StepEvidence(Evidence):
 @dataclass(kw_only=True)
 class FirstGradient(StepEvidence):
     changes: dict[str, float] = field(default_factory=dict)  # e, by parameter
+    altered: list[str] = field(default_factory=list)  # the weights that only the split step changes before its forward
     find_fault: Callable[["FirstGradient"], Explanation | None] = lambda evidence: None
 
     @property
@@ -76,6 +83,9 @@ class FirstGradient(StepEvidence):
         return {name: gaps.ratio(gap.peak, self.bounds[name]) for name, gap in self.gradients.items()}
 
     def known_fault(self) -> Explanation | None:
+        if self.altered:
+            fact = f"it changes {listing(self.altered)} before its first forward, which on one rank it does not"
+            return Explanation("it starts from other weights", fact)
         return self.find_fault(self)
 
     def worst_element(self) -> dict[str, Any] | None:

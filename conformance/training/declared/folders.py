@@ -31,7 +31,7 @@ def unpack(files: Files, folder: str) -> None:
 
 
 @contextlib.contextmanager
-def at_hand(plan: Plan, followed: Files | None, written: Files) -> Iterator[Plan]:
+def on_this_machine(plan: Plan, followed: Files | None, written: Files) -> Iterator[Plan]:
     """Yield the plan for this rank. If it got ``followed``, it works on copies, and its files end up in ``written``."""
     if followed is None:
         yield plan

@@ -9,7 +9,7 @@ from conformance.core.errors import suggest
 from conformance.core.ids import Grouping, meshes
 from conformance.engine.problems import BaseFamily, Undeclared, Unsupported
 from conformance.training.declared.batches import MASKS
-from conformance.training.declared.cases import StepCase, StepMesh, StepProblem, TrainingStep
+from conformance.training.declared.cases import WHOLE_UPDATES, StepCase, StepMesh, StepProblem, TrainingStep
 from conformance.training.declared.declaration import DTYPES, MESH_DIMS, Trainer
 
 BATCH_ROWS = 12  # for each dp rank and pipeline stage: 1, 2, 3 or 6 micro-batches then hold whole pairs of rows
@@ -63,7 +63,6 @@ _TURNS = (
     Row(TrainingStep("turns_one_part_idle", 2)),
 )
 ROWS_BY_EDITION = {3: _STEPS, 4: (*_NONZERO_WEIGHTS, *_TURNS)}
-_PIPELINES = 4  # the edition that added them
 
 
 def families(trainer: Trainer, grouping: Grouping) -> Iterator[BaseFamily[StepProblem]]:
@@ -80,7 +79,7 @@ def families(trainer: Trainer, grouping: Grouping) -> Iterator[BaseFamily[StepPr
                 if (needs_dim and shape.get(needs_dim, 1) == 1) or _refusal(step, trainer, grouping):
                     continue
                 problem = StepProblem(
-                    name(shape, step), edition=max(edition, _PIPELINES * has_stages), step=step, mesh=StepMesh(shape)
+                    name(shape, step), edition=max(edition, WHOLE_UPDATES * has_stages), step=step, mesh=StepMesh(shape)
                 )
                 yield BaseFamily(problem, {"quick": quick.split(), "standard": [*DTYPES], "full": [*DTYPES]})
 

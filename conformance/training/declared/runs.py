@@ -2,13 +2,16 @@
 
 import concurrent.futures
 import contextlib
+import math
 import sys
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field, replace
+from functools import cached_property
 from typing import TypeVar
 
 from conformance.core.settings import Settings
 from conformance.engine import failures
+from conformance.engine.finding import Finding
 from conformance.engine.loading.resolving import Implementation
 from conformance.engine.observer import Observer
 from conformance.ranks.instruments.observation import Outcome
@@ -22,8 +25,9 @@ from conformance.training.declared.inputs import UNSEEDED
 from conformance.training.declared.oracle import Fit
 from conformance.training.declared.stepping import RETURN_THEM, Job, StepResult, StepScenario
 from conformance.training.judge import Undecided
-from conformance.training.recorder import steps
+from conformance.training.recorder import shards, steps
 from conformance.training.recorder.plan import Plan
+from conformance.training.recorder.records import ParameterRecord
 from conformance.training.recorder.steps import Step
 
 A = TypeVar("A")
@@ -56,13 +60,29 @@ class Run:
     def optimizer_steps(self) -> int:
         return sum(any(map(step.settings, step.parameters)) for step in self.steps)
 
+    @cached_property
+    def norms(self) -> dict[str, float]:
+        """Of each gradient in that step, other models' too, as its optimizer got it."""
+        found = {name: self.first.tensor(name, "gradient") for name in self.first.parameters} if self.first else {}
+        return {
+            name: math.hypot(*(shards.norm(gradient.values(copies[0])) for copies in gradient.regions))
+            for name, gradient in found.items()
+            if gradient
+        }
+
+    @property
+    def norm(self) -> float:
+        """Of the given model's whole gradient in that step."""
+        return math.hypot(*(norm for name, norm in self.norms.items() if name in self.shapes))
+
     @property
     def returns_gradients(self) -> bool:
         return any(result.returns_gradients for result in self.results.values())
 
     @property
     def refusal(self) -> str | None:
-        return next(filter(None, (result.refusal for result in self.results.values())), None)
+        why = next(filter(None, (result.refusal for result in self.results.values())), None)
+        return why and f"it cannot be recorded: {why}. {RETURN_THEM}"
 
     @property
     def losses(self) -> dict[int, float]:
@@ -82,22 +102,23 @@ class Ranks:
         self.implementation, self.observer = implementation, observer
         self.beside = Observer(LocalHost(settings), settings.timeout)
         self.thread = concurrent.futures.ThreadPoolExecutor(1)  # which waits for that one
-        self.returns_gradients = False  # as it did last time. The recorder must then leave its optimizer alone.
+        self.returns_gradients = False  # whether the step did in its last call, so that its optimizer is left alone
         self.sketches = False  # whether to record activations, which is worth its time once a gradient is wrong
-        self.ruin: Outcome | None = None  # of a call that cost the rank beside its life, and so is not tried again
 
     def close(self, gently: bool) -> None:
         self.beside.close(gently)
+        self.thread.submit(self.beside.close, False)  # an interrupt may have come while that was starting the rank
         self.thread.shutdown(wait=False)
         for message in self.beside.errors:
             self.observer.add_error(message)
 
 
-class NotLoaded(Exception):
-    """The trainer's import or ``setup`` failed on the case's ranks."""
+@dataclass
+class NoEvidence(Exception):
+    """The case has nothing to compare, as when the trainer's import fails, and these are its findings."""
 
-    def __init__(self, outcome: Outcome) -> None:
-        self.outcome = outcome
+    findings: dict[str, Finding]
+    outcome: Outcome
 
 
 @dataclass
@@ -115,6 +136,15 @@ class Runs:
     def trainer(self) -> Trainer:
         return self.ranks.implementation.declaration
 
+    @property
+    def can_run(self) -> bool:
+        return self.ranks.observer.can_run
+
+    @property
+    def why_never_alone(self) -> str | None:
+        """Why the step is no longer called on one rank: it has hung or crashed there too often."""
+        return self.ranks.beside.timeouts[self.ranks.implementation.name].given_up(1)
+
     def split(self, probe: float, follow: Run | None) -> Run:
         """Call the step as the case splits it, with the loss's gradient multiplied by ``probe``."""
         job = Job(self.recipe, self._plan(probe, follow), self.recipe.step.micro_batches)
@@ -122,27 +152,24 @@ class Runs:
             job = replace(job, followed=folders.pack(follow.folder) if follow else {})
         run = self._step(self.ranks.observer, self.case, self.where, job)
         if run.refusal:
-            raise Undecided(f"it cannot be recorded: {run.refusal}. {RETURN_THEM}")
+            raise Undecided(run.refusal)
         _leave_out_other_stages(run, self.case)
         return run
 
     def alone(self, probe: float, follow: Run | None = None, rounding: float = 0.0, other_seed: bool = False) -> Run:
         """Call the step on one rank with one micro-batch, on weights that are changed by ``rounding``."""
-        if self.ranks.ruin:
-            return Run(self.ranks.ruin, "")
+        if why := self.why_never_alone:
+            raise Undecided(f"its calls on one rank were {why}")
         job = Job(self.recipe, replace(self._plan(probe, follow), weight_rounding=rounding), other_seed=other_seed)
         with self._one_device() as where:
-            run = self._step(self.ranks.beside, planning.on_one_rank(self.case), where, job)
-        if run.outcome.lost or not run.outcome.payloads:
-            self.ranks.ruin = run.outcome
-        return run
+            return self._step(self.ranks.beside, planning.on_one_rank(self.case), where, job)
 
     def oracle(self, is_exact: bool = True, rounding: float = 0.0, other_seed: bool = False) -> Run:
         plan = replace(self._plan(1.0, None), folder=folders.make(self.scratch), watches_only=True)
         job = Job(self.recipe, replace(plan, weight_rounding=rounding), other_seed=other_seed)
         outcome = self._observe(self.ranks.observer, self.case, self.where, oracle.scenario(job, is_exact))
         if not outcome.payloads:
-            raise NotLoaded(outcome)
+            raise NoEvidence({"completes": failures.unfinished(outcome)}, outcome)
         if outcome.stranded:
             raise Undecided("its reference issues a collective, but must compute in one process")
         if not outcome.finished:
@@ -162,7 +189,7 @@ class Runs:
 
     def fits(self, got: Step) -> list[Fit]:
         """Return how well each known fault fits a step's gradients, or nothing if that cannot be computed."""
-        if not self.ranks.observer.can_run:
+        if not self.can_run:
             return []
         scenario = oracle.fitting_scenario(Job(self.recipe, self._plan(1.0, None)), got)
         outcome = self._observe(self.ranks.observer, self.case, self.where, scenario)
@@ -210,14 +237,16 @@ class Runs:
 
 
 def _leave_out_other_stages(run: Run, case: StepCase) -> None:
-    """Mark the given model's parameters as unused on the ranks of each pipeline stage that has no gradient for them."""
+    """Mark the given model's parameters as unused in each pipeline stage that neither calls nor trains them."""
     stages = case.mesh.get("pp", 1)
     size = case.grouping.world // stages  # "pp" is the mesh's outermost dimension
+
+    def is_held(step: Step, record: ParameterRecord) -> bool:
+        piece = record.pieces.get("gradient")
+        return stages == 1 or record.is_called or bool(piece and piece.digest and step.store.load(piece.digest).any())
+
     for step in run.steps:
         records = [(rank.rank // size, one) for rank in step.ranks for one in rank.parameters if one.name in run.shapes]
-        gradients = ((stage, one.name, one.pieces.get("gradient")) for stage, one in records if stages > 1)
-        held = {
-            (stage, name) for stage, name, its in gradients if its and its.digest and step.store.load(its.digest).any()
-        }
+        held = {(stage, one.name) for stage, one in records if is_held(step, one)}
         for stage, one in records:
-            one.is_used = stages == 1 or (stage, one.name) in held
+            one.is_used = (stage, one.name) in held

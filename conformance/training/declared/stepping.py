@@ -115,7 +115,10 @@ def recorded(built: Inputs, trainer: Trainer, job: Job, result: StepResult) -> I
             if shards.is_readable(tensor):
                 shards.jitter(tensor, name, job.plan.weight_rounding)
     inputs.seed_everything(job.recipe.seed + 1 + job.other_seed)
-    with folders.at_hand(job.plan, job.followed, result.files) as plan, hooks.recording(plan, given, refuse) as finish:
+    with (
+        folders.on_this_machine(job.plan, job.followed, result.files) as plan,
+        hooks.recording(plan, given, refuse) as finish,
+    ):
         yield given, finish
 
 
@@ -163,6 +166,8 @@ def _by_name(returned: Mapping[Any, Any], given: Given, result: StepResult) -> d
             result.mismatch = f"it returned a gradient for {name!r}, but the model has {listing(given.parameters)}"
         elif not isinstance(gradient, Tensor | None):
             result.mismatch = f"it returned a {type(gradient).__name__} as the gradient of {name}, not a tensor"
+        elif gradient is not None and list(gradient.shape) != (shape := given.parameters[name].shape):
+            result.mismatch = f"it returned a gradient of shape {list(gradient.shape)} for {name}, which has {shape}"
     absent = (one.name for one in given.parameters.values() if named.keys().isdisjoint(one.names))
     return {} if result.mismatch else dict.fromkeys(absent) | named
 

@@ -31,6 +31,7 @@ class Reference:
     who: str  # in messages
     repeat: Callable[..., Run]
     is_exact: bool = False  # whether it is in fp64, so that a repeat in the case's dtype already rounds
+    random_update: str | None = None  # what of its updates differs between two equal runs, once ``rounded`` has looked
     _rounded: dict[str, Run] = field(default_factory=dict)
 
     def rounded(self, precision: str) -> Run:
@@ -38,8 +39,10 @@ class Reference:
         if precision not in self._rounded:
             base = self._repeated() if self.is_exact else self.run
             again = self._repeated(other_seed=True)
-            if what := noise.beyond_rounding(noise.measure(again.steps, base.steps), precision):
+            changes = noise.measure(again.steps, base.steps)
+            if what := noise.beyond_rounding(replace(changes, update={}), precision):
                 raise self._random(what)
+            self.random_update = noise.beyond_rounding(changes, precision)
             is_done = self.is_exact and precision not in OF_PRODUCTS
             self._rounded[precision] = base if is_done else self._repeated(rounding=2 * ROUNDOFFS[precision])
         return self._rounded[precision]
@@ -70,8 +73,9 @@ class Trial:
 
     got: Run
     alone: Reference | None
+    why_not_compared: str = ""  # with the step on one rank, if the case is split and there is no ``alone``
     first: FirstGradient | None = None  # unless the model has no gradient
-    loss: RightLoss | None = None
+    loss: RightLoss | None = None  # unless the reference has none
     steps: list[StepEvidence] = field(default_factory=list)  # against ``alone``, or else against itself
     beyond_first: list[StepEvidence] = field(default_factory=list)  # those with gradients that ``first`` lacks
 
@@ -81,12 +85,11 @@ class Trial:
         return max(self.first.gradient_shares.values()) if self.first else math.inf
 
     @property
-    def differs_from_alone(self) -> bool:
-        is_update_wrong = any(share > 1 for step in self.steps for share in step.update_shares.values())
-        return is_update_wrong or any(step.wrong for step in self.beyond_first)
+    def is_gradient_right(self) -> bool:
+        return self.error <= 1 and not any(step.wrong for step in self.beyond_first)
 
 
-def hold_first(runs: Runs, trial: Trial, right: Reference) -> None:
+def compare_first(runs: Runs, trial: Trial, right: Reference) -> None:
     """Fill in the evidence of the trial's first gradient and its loss."""
     ours, theirs = trial.got.first, right.run.first
     if ours is None or theirs is None:
@@ -103,9 +106,10 @@ def hold_first(runs: Runs, trial: Trial, right: Reference) -> None:
     def fill(rounded: Run | None) -> None:
         repeat = [rounded.first.only(names)] if rounded and rounded.first else exact
         found = Noise(precision, noise.measure(repeat, exact)) if rounded else Noise(precision)
-        changes = {name: gap.peak for name, gap in gaps.of_gradients(*repeat, *exact).items()} if rounded else {}
+        changes = {name: gap.peak for name, gap in gaps.of_gradients(repeat[0], exact[0]).items()} if rounded else {}
         run = list[Evidence]()
         first = FirstGradient(1, exact, got, found, Rows(exact, got), run, case=runs.case, changes=changes)
+        first.altered = _altered(ours, trial.alone) if rounded else []
         if right.is_exact:
             first.find_fault = functools.partial(causes.known_fault, runs)
         run.append(first)
@@ -114,25 +118,47 @@ def hold_first(runs: Runs, trial: Trial, right: Reference) -> None:
     fill(None)
     if trial.error > 1 or (trial.loss and any(trial.loss.share(loss) > 1 for loss in trial.got.losses.values())):
         fill(right.rounded(precision))
-    if trial.alone and len(trial.got.steps) > 1 and trial.loss:
-        _allow_a_later_loss(trial, trial.alone)
 
 
-def hold_steps(runs: Runs, trial: Trial, has_updates: bool = True) -> None:
-    """Fill in the evidence of each step that all ranks took, as did ``alone``."""
-    got, right = trial.got.steps, (trial.alone.run if trial.alone else trial.got).steps
-    precision, first = _precision(runs, trial.got), trial.got.first if trial.first else None
+def compare_steps(
+    runs: Runs,
+    trial: Trial,
+    why_alone_is_wrong: Callable[[], str] = str,
+    with_updates: bool = True,
+    unclipped: Evidence | None = None,
+) -> None:
+    """Fill in the evidence of each step that all ranks took. If ``alone`` proves to be no reference, drop it."""
+    got, first, precision = trial.got.steps, trial.got.first if trial.first else None, _precision(runs, trial.got)
 
     def fill(found: Noise) -> None:
+        right = trial.alone.run.steps if trial.alone else got
         run, rows = list[Evidence](), Rows(right, got)
         taken = [step.number for step, _ in zip(got, right, strict=False) if not step.absent]
-        trial.steps = [StepEvidence(number, right, got, found, rows, run, case=runs.case) for number in taken]
+        trial.steps = [
+            StepEvidence(n, right, got, found, rows, run, case=runs.case, when_small=unclipped) for n in taken
+        ]
         trial.beyond_first = [step for step in trial.steps if step.got is not first or _trains_more(step, trial.got)]
         run += trial.steps
 
     fill(Noise(precision))
-    if trial.alone and (trial.differs_from_alone if has_updates else any(step.wrong for step in trial.steps)):
-        fill(Noise(precision, noise.measure(trial.alone.rounded(precision).steps, right)))
+    updates = (share for step in trial.steps if with_updates for share in step.update_shares.values())
+    if not trial.alone or not (any(step.wrong for step in trial.beyond_first) or max(updates, default=0) > 1):
+        return
+    try:
+        fill(Noise(precision, noise.measure(trial.alone.rounded(precision).steps, trial.alone.run.steps)))
+        random = trial.alone.random_update if with_updates else None
+        why = f"its optimizer is random, and two equal runs differ in {random}" if random else why_alone_is_wrong()
+    except Undecided as error:
+        why = str(error)
+    if why:
+        trial.alone, trial.why_not_compared = None, why
+        fill(Noise(precision))
+
+
+def _altered(got: Step, alone: Reference | None) -> list[str]:
+    right = alone.run.first if alone else None
+    pairs = {name: (got.tensor(name, "start"), right.tensor(name, "start")) for name in got.parameters} if right else {}
+    return [name for name, (ours, theirs) in pairs.items() if ours and theirs and gaps.differ(ours, theirs)]
 
 
 def _trains_more(step: Evidence, run: Run) -> bool:
@@ -156,10 +182,3 @@ def _right_loss(first: FirstGradient, right: Run, rounded: Run) -> RightLoss | N
     size = max(abs(value), 1)  # a loss near 0 is a difference of terms near 1, as in GRPO
     tolerance = of_change * abs(rounded.losses[0] - value) + of_own / 2 * first.noise.roundoff * size
     return RightLoss(value, tolerance) if math.isfinite(tolerance) else None
-
-
-def _allow_a_later_loss(trial: Trial, alone: Reference) -> None:
-    """Hold the loss of a call with several steps to that on one rank, unless it is the first step's."""
-    assert trial.loss
-    if any(trial.loss.share(loss) > 1 for loss in trial.got.losses.values()) and alone.run.losses:
-        trial.loss = replace(trial.loss, value=alone.run.losses[0])

@@ -167,7 +167,7 @@ def disagreement(tensor: Sharded) -> tuple[int, int, Gap] | None:
         for other in _distinct([copy for copy in others if copy.content != first.content]):
             values = tensor.values(first)
             gap = between(tensor.values(other), values)
-            if gap.relative > torch.finfo(values.dtype).eps / 8:
+            if not gap.relative <= torch.finfo(values.dtype).eps / 8:
                 found.append((first.rank, other.rank, gap))
     return max(found, key=lambda entry: (entry[2].error(), -entry[1]), default=None)
 

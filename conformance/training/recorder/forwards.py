@@ -20,9 +20,10 @@ class Forwards:
         self.passes: list[Pass] = []
         self.precisions = Counter[str]()
         self.random_in: set[str] = set()
+        self.called: set[str] = set()  # the names of the modules that ran with autograd on
         self.has_compiled_code = False
         self._random_state: list[Tensor] | None = None  # since the last outermost call began or ended
-        self._is_watching = False
+        self._trains = self._is_watching = False
 
     def opens_pass(self, caller: object, batch: Tensor | None) -> bool:
         """Return whether an outermost call starts a micro-batch, and is not a later part of the present one."""
@@ -33,6 +34,7 @@ class Forwards:
     def entering_outermost(self, caller: object, batch: Tensor | None, trains: bool) -> None:
         if batch is not None and trains and self.opens_pass(caller, batch):
             self.passes.append(Pass(caller, batch))
+        self._trains = trains
         self._is_watching = self._sketches and trains and bool(self.passes)
         self._random_state = _random_state()
 
@@ -45,6 +47,8 @@ class Forwards:
     def entering(self, name: str | None, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Tensor | None:
         """Watch a call's input, and return it."""
         given = activations.activation_in([args, kwargs])
+        if self._trains and name is not None:
+            self.called.add(name)
         if self._is_watching and name is not None:
             self.passes[-1].entering(name, given)
         return given

@@ -69,7 +69,8 @@ class Lockstep:
         built = self._given.weights(name, list(tensor.shape)) if self._given and number == 1 else None
         source = built or self._followed(number, name, kind)
         if source:
-            if not any(copy.pieces == [replace(found, ranks=copy.pieces[0].ranks)] for copy in source.copies):
+            is_equal = any(copy.pieces == [replace(found, ranks=copy.pieces[0].ranks)] for copy in source.copies)
+            if not (is_equal or (built and self._keeps_on_one_rank(name))):
                 shards.assign(tensor, source)
                 start = self.weights(tensor)
         elif self.plan.follow is None and (number, kind) == (1, "start") and model.is_trained and _is_all_zero(tensor):
@@ -84,6 +85,11 @@ class Lockstep:
             models.reshard(model)
             torch.clear_autocast_cache()
         return before, start
+
+    def _keeps_on_one_rank(self, name: str) -> bool:
+        """Return whether a declared step left this given weight alone on one rank. To change it here is a fault."""
+        own, start = (self._followed(1, name, kind) for kind in ("own", "start"))
+        return bool(own and start and own.contents == start.contents) and not self.plan.weight_rounding
 
     def close_step(self) -> None:
         """Forget the replaced values: from now on, the weights that the script goes on with are its own."""

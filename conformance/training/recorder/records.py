@@ -43,6 +43,7 @@ class ParameterRecord:
     is_used: bool = True  # whether this rank calls its module; a pipeline's rank may keep the other stages around
     settings: dict[str, Any] | None = None  # the optimizer's, if one stepped it on this rank
     has_leftover: bool = False  # whether its gradient was added to that of the step before
+    is_called: bool = False  # whether its own module was seen to run in a forward that trains
     is_passed_over: bool = False  # whether it had a gradient, other than 0, that the step's first optimizer left out
 
     @property

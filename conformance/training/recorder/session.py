@@ -47,7 +47,7 @@ class Session:
         self.plan, self.models = plan, models
         self.lockstep, self._leftovers = Lockstep(plan, models.given), Leftovers()
         self.step: _OpenStep | None = None
-        self._first = records.last_step(plan.folder) + 1  # as an earlier job of the command may have taken some
+        self._first = 1 if models.given else records.last_step(plan.folder) + 1  # a command may have several jobs
         self._is_settled = False  # until the first backward, a script may still wrap, shard or load its models
         self._has_scaler = self._has_stepped = False
         if plan.follow:
@@ -252,6 +252,7 @@ class Session:
         record.passes = forwards.saved(self.lockstep.store)
         record.parameters = [parameter for _, parameter in step.enrolled.values()]
         for parameter, its in step.enrolled.values():
+            its.is_called = any(name.rpartition(".")[0] in forwards.called - {""} for name in its.names)
             left = None if its.settings else parameter.tensor.grad
             its.is_passed_over = left is not None and bool(shards.local(left).any())
         record.buffers = {name: self.lockstep.store.save(shards.local(one)) for name, one in self.models.buffers()}

@@ -35,7 +35,7 @@ class forgets_that_ddp_averages(Step):
         return loss
 
 
-@faulty("w1-bf16-micro2_prompts", "0.5 times the reference's, and the step has 2 micro-batches")
+@faulty("w1-bf16-micro2_prompts", "times the reference's, and the step has 2 micro-batches")
 class divides_by_the_micro_batches_too(Step):
     def scaled(self, loss):
         return super().scaled(loss) / self.micro_batches

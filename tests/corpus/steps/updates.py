@@ -84,7 +84,7 @@ class hands_gradients_to_the_clip(Step):
         super().update()
 
 
-@faulty("w1-fp32-prompts", "the clipped norm depends on the batch", mesh_dims=set())
+@faulty("w1-fp32-prompts", "so it has no one threshold", mesh_dims=set())
 class clips_the_sum(Step):
     def scaled(self, loss):
         return loss * self.count(None)
@@ -311,6 +311,26 @@ class Initialises(Sharded):
             for each in model.parameters():
                 each.to_local().normal_(std=0.02)
         return model
+
+
+@faulty("w2-fp32-dp2_prompts", "it changes up.weight before its first forward", mesh_dims={"dp"})
+class loads_the_wrong_shard(Sharded):
+    def wrap(self):
+        whole, model = self.model.up.weight.detach().clone(), super().wrap()
+        model.up.weight.to_local().detach().copy_(whole.chunk(self.ranks)[0])
+        return model
+
+
+class Shaking(torch.optim.Optimizer):
+    @torch.no_grad()
+    def step(self):
+        for each in self.param_groups[0]["params"]:
+            each.to_local().sub_(each.grad.to_local() * torch.rand_like(each.to_local()))
+
+
+class RoundsAtRandom(Sharded):
+    def make_optimizer(self):
+        return Shaking(self.model.parameters(), {})
 
 
 initialises_after_sharding = declared(Initialises, mesh_dims={"dp"})
