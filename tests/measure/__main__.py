@@ -15,8 +15,13 @@ from tests.corpus.losses.correct import CORRECT
 from tests.corpus.losses.faulty import FAULTS
 from tests.corpus.losses.faulty.causes import NOT_WRONG
 from tests.corpus.losses.faulty.registry import ONLY_WITH
-from tests.corpus.steps.blind import correct as correct_steps
-from tests.corpus.steps.blind import faults as faulty_steps
+from tests.corpus.steps import correct as correct_steps
+from tests.corpus.steps import pipelines, updates
+from tests.corpus.steps.blind import correct as blind_correct
+from tests.corpus.steps.blind import faults as blind_faults
+from tests.corpus.steps.blind_updates import correct as correct_updates
+from tests.corpus.steps.blind_updates import faults as faulty_updates
+from tests.corpus.steps.faulty import SHOWN
 from tests.measure import verdicts
 from tests.measure.mutants import EXPLAINED, mutants
 from tests.measure.running import first_failure, over_seeds, staged_failures, telling_failure
@@ -75,15 +80,22 @@ def severity():
 
 
 def steps():
-    """The training steps that were written blind: the faulty ones fail, and the correct ones pass on 10 seeds."""
-    faulty, correct = (
-        [each for each in vars(module).values() if isinstance(each, conformance.Trainer)]
-        for module in (faulty_steps, correct_steps)
-    )
+    """Every faulty training step of the corpus fails, and every correct one passes on 10 seeds."""
+
+    def trainers(*modules):
+        return [each for module in modules for each in vars(module).values() if isinstance(each, conformance.Trainer)]
+
+    faulty = trainers(blind_faults, faulty_updates)  # the others are tests
     caught = [each for each in faulty if first_failure(each, None, "quick", worlds=(2, 4))]
-    print(f"{len(caught)} of {len(faulty)} faulty steps are caught")
-    rows = {f"`{each.name}`": verdicts_of(over_seeds(each, range(10))) for each in correct}
-    return without_alarms(["Correct step"], rows) and len(caught) == len(faulty) > 0
+    print(f"{len(caught)} of {len(faulty)} faulty steps are caught", flush=True)
+    strides = {correct_steps: 1, blind_correct: 1, correct_updates: 3, updates: 3, pipelines: 5}
+    rows = {}
+    for module, stride in strides.items():
+        correct = [each for each in trainers(module) if each.name not in SHOWN and each.runs_at(2)]
+        results = (result for each in correct for result in over_seeds(each, range(10), stride))
+        rows[f"`{module.__name__}`"] = row = [len(correct), *verdicts_of(results)]
+        print(module.__name__, row, flush=True)
+    return without_alarms(["Corpus", "Correct steps"], rows) and len(caught) == len(faulty) > 0
 
 
 def blind():

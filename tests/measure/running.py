@@ -22,13 +22,16 @@ def failures(adapter, level, worlds=WORLDS, wanted=lambda problem: True, **setti
                 yield problem, [result for result in run.results if result.status == "failed"]
 
 
-def over_seeds(adapter, seeds):
-    """Each result of level quick on two ranks. A case's seeds follow one another, so that it compiles once."""
+def over_seeds(adapter, seeds, stride=1):
+    """Each result of level quick on two ranks. A case's seeds follow one another, so that it compiles once.
+
+    With a ``stride``, each seed has only one in that many cases, in turn.
+    """
     settings = Settings(level="quick", world_sizes=(2,))
     subject = loaded(adapter)
     with Engine(settings) as engine:
-        for problem in subject.problems(settings):
-            for seed in seeds:
+        for index, problem in enumerate(subject.problems(settings)):
+            for seed in seeds[index % stride :: stride]:
                 for result in engine.run(subject, problem, seed).results:
                     yield replace(result, case=f"{result.case} --seed {seed}")
 

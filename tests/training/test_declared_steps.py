@@ -79,6 +79,14 @@ class PlainShards(Step):
         return super().wrap()
 
 
+class MasterWeights(Step):
+    def update(self):
+        masters = [each.detach().clone().requires_grad_() for each in self.model.parameters()]
+        for master, each in zip(masters, self.model.parameters(), strict=True):
+            master.grad = each.grad
+        torch.optim.SGD(masters, lr=0.1).step()
+
+
 def detached(model, batch):
     return model(batch["input_ids"]).mean().detach()
 
@@ -96,6 +104,7 @@ UNCHECKABLE = {
     "the reference differs between two equal runs": declared(updates.Initialises, model=Noisy),
     "with one micro-batch, differs between two equal runs": declared(Sampling, reference="self"),
     "shard must be a DTensor": declared(PlainShards),
+    "such as master weights": declared(MasterWeights),
     "before any backward or detach": declared(Step, reference=detached),
     "its reference issues a collective": declared(Step, reference=with_a_collective),
     "its batch function raised KeyError": declared(Step, batch=lambda batch: batch["nothing"]),

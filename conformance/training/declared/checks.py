@@ -16,12 +16,13 @@ from conformance.training.declared.cases import WHOLE_UPDATES, StepCase
 from conformance.training.declared.clipping import Clip
 from conformance.training.declared.declaration import Trainer
 from conformance.training.declared.evidence import FirstGradient
-from conformance.training.declared.runs import Run
+from conformance.training.declared.runs import Run, gradient_norm
 from conformance.training.declared.stepping import RETURN_THEM, StepResult
 from conformance.training.declared.trials import Trial
 from conformance.training.judge import Undecided, gaps
 from conformance.training.judge import checks as step_checks
 from conformance.training.judge.evidence import Evidence
+from conformance.training.recorder import precision
 
 _LARGE = "with a gradient that is large enough to be clipped"
 
@@ -233,10 +234,16 @@ def _first_gradient(first: FirstGradient) -> Finding:
     finding = _in_step(step_checks.gradient, first)
     if finding.status != "failed" or not first.wrong:
         return finding
-    narrow = trials.precisions(first.candidate) & {"bf16", "fp16"}
-    if narrow and first.noise.precision == "fp32" and first.whole.relative < 2**-5:
-        finding = finding.with_line(f"it computes in {min(narrow)}: if it always does, declare dtypes={{'bf16'}}")
+    if first.noise.precision == "fp32" and first.whole.relative < 2**-5 and (narrow := _narrow_precision(first)):
+        finding = finding.with_line(f"it computes or reduces in {narrow}: if it always does, declare dtypes={{'bf16'}}")
     return replace(finding, worst=first.worst_element())
+
+
+def _narrow_precision(first: FirstGradient) -> str | None:
+    """Return a 16-bit precision that a module was seen to run in, or that holds a wrong gradient exactly."""
+    wrong = filter(None, (first.got.tensor(name, "gradient") for name in first.wrong))
+    seen = trials.precisions(first.candidate) & {"bf16", "fp16"}
+    return min(seen) if seen else precision.of_gradients(each.values(each.copies[0]) for each in wrong)
 
 
 def _other_gradients(evidence: CaseEvidence) -> Iterator[Finding | None]:
@@ -247,6 +254,9 @@ def _other_gradients(evidence: CaseEvidence) -> Iterator[Finding | None]:
     for step in (step for trial in evidence.trials for step in trial.beyond_first if step.gradients):
         yield _in_step(step_checks.gradient, step)
     yield _never_applied(evidence.got)
+    if evidence.case.problem.step.mask not in IDLE:  # where a step on a part of the batch may have nothing to learn
+        for number in (step.number for step in evidence.got.steps[1:] if gradient_norm(step) == 0):
+            yield failed("a later step has no gradient", f"in step {number}, the optimizer steps with no gradient")
     for step in (step for step in (evidence.large.steps if evidence.large else ()) if step.gradients):
         yield _in_step(step_checks.gradient, step).during(_LARGE)
     failure = evidence.clip.failure(evidence.trainer.max_norm) if evidence.clip else None

@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 
 from conformance.engine.finding import Finding, failed
 from conformance.training.declared.evidence import FirstGradient
-from conformance.training.declared.runs import Run, Runs
+from conformance.training.declared.runs import Run, Runs, gradient_norm
 from conformance.training.declared.trials import Trial
 from conformance.training.judge import gaps
 from conformance.training.judge.gaps import Gap
@@ -55,7 +55,17 @@ class Clip:
         self.other_batch = replace(runs, recipe=even).split(self._probe, follow=None)
 
     def failure(self, max_norm: float | None) -> Finding | None:
-        return self._by_rank() or (self._not_at(max_norm) if max_norm else self._depends_on_the_batch())
+        first = self._by_rank() or (self._not_at(max_norm) if max_norm else self._depends_on_the_batch())
+        return first or self._stops_later(max_norm)
+
+    def _stops_later(self, max_norm: float | None) -> Finding | None:
+        run = self.trial.got
+        limit = max_norm * (1 + self._slack) if max_norm else self._before / 8 if self._kept < 1 / 64 else math.inf
+        for step in run.steps:
+            if (norm := gradient_norm(step.only(run.shapes))) > limit:
+                norms = f"{self._after[0]:.4g} at first, and of {norm:.4g} in step {step.number}"
+                return failed("a later step is not clipped", f"the optimizer gets a norm of {norms}", kind="value")
+        return None
 
     def _by_rank(self) -> Finding | None:
         """Fail if each rank scales all that it holds by one factor, and the ranks' factors differ."""
@@ -96,4 +106,5 @@ class Clip:
 
 def _norms(run: Run) -> tuple[float, float]:
     """Return the norm of the model's first gradient, by itself and together with any other models'."""
-    return run.norm, math.hypot(*run.norms.values())
+    assert run.first
+    return run.norm, gradient_norm(run.first)

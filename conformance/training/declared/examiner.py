@@ -80,7 +80,7 @@ def _scope(evidence: CaseEvidence) -> dict[str, str]:
     """Return, for those of "gradients", "updates" and "clipping" that the case has, "" or why they were not judged."""
     got, found = evidence.got, dict[str, str]()
     for check in ("gradient", "update"):
-        if finding := evidence.findings.get(check):
+        if evidence.trials[0].first and (finding := evidence.findings.get(check)):
             found[f"{check}s"] = finding.message if finding.status == "skipped" else ""
     if got.steps and not got.optimizer_steps:
         found["updates"] = "it returns its gradients" if got.returns_gradients else "no torch optimizer steps"

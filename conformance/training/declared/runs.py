@@ -26,12 +26,18 @@ from conformance.training.declared.oracle import Fit
 from conformance.training.declared.stepping import RETURN_THEM, Job, StepResult, StepScenario
 from conformance.training.judge import Undecided
 from conformance.training.recorder import shards, steps
+from conformance.training.recorder.models import LOOSE
 from conformance.training.recorder.plan import Plan
 from conformance.training.recorder.records import ParameterRecord
 from conformance.training.recorder.steps import Step
 
 A = TypeVar("A")
 B = TypeVar("B")
+
+
+def gradient_norm(step: Step) -> float:
+    gradients = filter(None, (step.tensor(name, "gradient") for name in step.parameters))
+    return math.hypot(*(shards.norm(each.values(copies[0])) for each in gradients for copies in each.regions))
 
 
 @dataclass(frozen=True)
@@ -61,19 +67,9 @@ class Run:
         return sum(any(map(step.settings, step.parameters)) for step in self.steps)
 
     @cached_property
-    def norms(self) -> dict[str, float]:
-        """Of each gradient in that step, other models' too, as its optimizer got it."""
-        found = {name: self.first.tensor(name, "gradient") for name in self.first.parameters} if self.first else {}
-        return {
-            name: math.hypot(*(shards.norm(gradient.values(copies[0])) for copies in gradient.regions))
-            for name, gradient in found.items()
-            if gradient
-        }
-
-    @property
     def norm(self) -> float:
-        """Of the given model's whole gradient in that step."""
-        return math.hypot(*(norm for name, norm in self.norms.items() if name in self.shapes))
+        """Of the given model's whole gradient in that step, as its optimizer got it."""
+        return gradient_norm(self.first.only(self.shapes)) if self.first else 0.0
 
     @property
     def returns_gradients(self) -> bool:
@@ -82,6 +78,9 @@ class Run:
     @property
     def refusal(self) -> str | None:
         why = next(filter(None, (result.refusal for result in self.results.values())), None)
+        trained = (name for step in self.steps for name in step.parameters if step.has_gradient(name))
+        if not (why or self.first) and any(name.startswith(LOOSE) for name in trained):
+            why = "its optimizer trains tensors that are in no module, such as master weights or a flat buffer"
         return why and f"it cannot be recorded: {why}. {RETURN_THEM}"
 
     @property
@@ -153,7 +152,6 @@ class Runs:
         run = self._step(self.ranks.observer, self.case, self.where, job)
         if run.refusal:
             raise Undecided(run.refusal)
-        _leave_out_other_stages(run, self.case)
         return run
 
     def alone(self, probe: float, follow: Run | None = None, rounding: float = 0.0, other_seed: bool = False) -> Run:
@@ -204,7 +202,9 @@ class Runs:
 
         def call(watches_only: bool) -> Run:
             plan = replace(job.plan, folder=folders.make(self.scratch), watches_only=watches_only)
-            return self._read(self._observe(observer, case, where, stepping.scenario(replace(job, plan=plan))), plan)
+            run = self._read(self._observe(observer, case, where, stepping.scenario(replace(job, plan=plan))), plan)
+            _leave_out_other_stages(run, case)
+            return run
 
         expected = self.ranks.returns_gradients
         run = call(expected)

@@ -31,7 +31,7 @@ from conformance.training.recorder.names import plain
 from conformance.training.recorder.plan import Plan
 from conformance.training.recorder.records import Piece
 
-RETURN_THEM = "If the trainer keeps flat or hidden parameters, return (loss, {name: whole gradient})"
+RETURN_THEM = "If the trainer keeps flat, master or hidden parameters, return (loss, {name: whole gradient})"
 _WORTH_COLLECTING = 2**18  # weights. A wrapped model is in a reference cycle, and would outlive its case.
 
 

@@ -222,8 +222,6 @@ class Hooks:
         if self._is_paused or is_traced or given.get("create_graph") or _infers_shapes() or _is_in_function():
             with self._paused():
                 return original(*args, **kwargs)
-        with self._recording():
-            factor = self._session.before_backward()
         key = "tensors" if "tensors" in given else "outputs"
         roots = list(given[key]) if isinstance(given[key], list | tuple) else [given[key]]
         # A loss is a single number. Other roots, as in a pipeline's earlier stages, get a gradient that is scaled.
@@ -234,13 +232,15 @@ class Hooks:
             and (len(roots) == 1 or not gradients or gradients[i] is None)
             for i, root in enumerate(roots)
         ]
+        with self._recording():
+            factor = self._session.before_backward(any(is_loss))
         if factor != 1 and any(is_loss):
             with torch.enable_grad():
                 given[key] = [root * factor if scales else root for root, scales in zip(roots, is_loss, strict=True)]
         with self._paused():
             result = original(*call.args, **call.kwargs)
         with self._recording():
-            self._session.after_backward(any(is_loss))
+            self._session.after_backward()
         return result
 
     def _zero_grad(self, original: Any, *args: Any, **kwargs: Any) -> Any:

@@ -23,7 +23,7 @@ from .names import Renaming, Shapes, best_renaming, joined, plain, walk
 from .records import ParameterRecord
 from .steps import Step
 
-_LOOSE = "optimizer."  # the prefix of tensors that an optimizer holds and no module does
+LOOSE = "optimizer."  # the prefix of tensors that an optimizer holds and no module does
 
 
 @dataclass(eq=False)
@@ -143,7 +143,7 @@ class Models:
         loose = [tensor for key, tensor in held.items() if key not in taken and shards.is_readable(tensor)]
         if loose:
             first = sum(len(model.parameters) for model in self.found if model.top is None)
-            parameters = [Parameter(tensor, [f"{_LOOSE}{index}"]) for index, tensor in enumerate(loose, first)]
+            parameters = [Parameter(tensor, [f"{LOOSE}{index}"]) for index, tensor in enumerate(loose, first)]
             self._add(Model(None, True, next(self._clock), parameters), "")
         return [model for model in self.found if model not in before]
 
@@ -210,7 +210,7 @@ class Models:
     def _keeps_its_names(self, model: Model) -> bool:
         paths, given = _shapes(model).keys(), self.given
         is_free = all(other.claims.isdisjoint(paths) for other in self.found)
-        if given is None:
+        if given is None or model.top is None:
             return self._followed is None and (not self.found or (model.is_trained and is_free))
         is_unused = all(other.top != weakref.ref(given.model) for other in self.found)
         is_a_stage = given.may_be_copied and model.is_trained and is_unused  # which may hold other stages' modules too

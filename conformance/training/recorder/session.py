@@ -112,7 +112,7 @@ class Session:
 
     # Backward
 
-    def before_backward(self) -> float:
+    def before_backward(self, is_of_a_loss: bool) -> float:
         """Return what to multiply the loss's gradient by, if this backward starts from a loss."""
         step = self.step
         if step is None or (step.optimizer_steps and not (self.models.has_calls or step.forwards.passes)):
@@ -120,6 +120,7 @@ class Session:
         self._is_settled = True
         step.forwards.starting_backward()
         step.backwards, step.would_redraw = step.backwards + 1, True
+        step.record.is_probed |= is_of_a_loss  # now, since an optimizer may step within this backward
         self._leftovers.before_backward()
         if step.backwards == 1:
             step.record.probe = self._probe(step)
@@ -127,10 +128,9 @@ class Session:
                 notify(self.plan, LARGE)
         return (1.0 if step.record.has_scaler else step.record.probe) * (1 + self.plan.loss_rounding)
 
-    def after_backward(self, was_probed: bool) -> None:
+    def after_backward(self) -> None:
         assert self.step
         step = self.step
-        step.record.is_probed |= was_probed
         step.would_redraw = False
         self._leftovers.after_backward()
         if step.backwards == 1 and step.forwards.has_compiled_code:

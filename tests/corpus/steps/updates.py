@@ -246,6 +246,22 @@ class schedules_each_micro_batch(TwoSteps):
         self.optimizer.zero_grad()
 
 
+@faulty("w2-fp32-dp2_prompts", "at first, and of", max_norm=0.1)
+class clips_only_in_its_first_step(TwoSteps):
+    def update(self):
+        self.parameters = getattr(self, "parameters", self.model.parameters())  # a generator, which the clip uses up
+        nn.utils.clip_grad_norm_(self.parameters, 0.1)
+        super().update()
+
+
+@faulty("w2-fp32-dp2_prompts", "in step 2, the optimizer steps with no gradient")
+class clears_its_second_gradient(TwoSteps):
+    def update(self):
+        if self.schedule.last_epoch:
+            self.optimizer.zero_grad()
+        super().update()
+
+
 @faulty("w2-fp32-dp2_turns", "divided by the answers' lengths, masked turns included")
 class divides_by_the_answers_lengths(Step):
     def count(self, labels):
@@ -273,6 +289,28 @@ class syncs_in_a_subclass(ByHand):
                 super().step()
 
         return Syncing(self.model.parameters())
+
+
+class StepsInBackward(ByHand):
+    factor = 1
+
+    def wrap(self):
+        def step(weight):
+            dist.all_reduce(weight.grad.div_(self.ranks / self.factor))
+            torch.optim.SGD([weight], lr=0.1).step()
+            weight.grad = None
+
+        for each in (each for each in self.model.parameters() if each.requires_grad):
+            each.register_post_accumulate_grad_hook(step)
+        return self.model
+
+    def update(self):
+        pass
+
+
+@faulty("w2-fp32-dp2_prompts", "every gradient is 2 times the reference's")
+class sums_within_backward(StepsInBackward):
+    factor = 2
 
 
 @declared
