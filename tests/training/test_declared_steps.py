@@ -101,7 +101,7 @@ def unseeded(vocab_size):
 
 
 UNCHECKABLE = {
-    "the reference differs between two equal runs": declared(updates.Initialises, model=Noisy),
+    "the reference differs between two equal runs": declared(Step, model=Noisy),
     "with one micro-batch, differs between two equal runs": declared(Sampling, reference="self"),
     "shard must be a DTensor": declared(PlainShards),
     "such as master weights": declared(MasterWeights),

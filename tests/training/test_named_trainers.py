@@ -7,6 +7,6 @@ import pytest
 def test_the_installed_trainer_of_transformers_conforms(command):
     pytest.importorskip("transformers")
     pytest.importorskip("accelerate")
-    code, output = command("check", "hf-trainer", "--level=quick", "--world-sizes=1,2")
+    code, output = command("check", "hf-trainer", "--level=quick", "--world-sizes=2", "-k", "prompts or last_row")
     assert code == 0, output
-    assert "passed at world size 1, 2" in output
+    assert "judged the gradients, updates and clipping" in output

@@ -14,6 +14,7 @@ from pathlib import Path
 from typing import Any
 
 from conformance.core.severities import Severity
+from conformance.ranks.processes import descendants
 from conformance.training import recorder
 from conformance.training.judge import Undecided
 from conformance.training.parity import keeper
@@ -23,7 +24,6 @@ from conformance.training.recorder.steps import Step
 
 Progress = Callable[[str, int], None]  # is given a run's name, and the number of steps that it has taken
 _BOOT = Path(recorder.__file__).parent / "boot"
-_PACKAGES = Path(__file__).parents[3]
 _GRACE = 30.0  # seconds for the other ranks to reach the step at which one has stopped
 _LINES_SHOWN = 30
 
@@ -72,16 +72,15 @@ class Runner:
         environment = os.environ | {
             VARIABLE: json.dumps(vars(replace(plan, folder=str(folder)))),
             "XENT_RUN_DIR": str(own),
-            "PYTHONPATH": _with_python_path(_BOOT),
+            "PYTHONPATH": os.pathsep.join(filter(None, (str(_BOOT), os.environ.get("PYTHONPATH")))),
             "PYTHONUNBUFFERED": "1",  # so that a command which is ended has printed everything
         }
         job = {"command": command, "environment": environment, "output": str(output), "scratch": str(self.scratch)}
         self.progress(name, 0)
         process = subprocess.Popen(
-            [sys.executable, "-P", "-m", keeper.__name__],
+            [sys.executable, "-IS", keeper.__file__, descendants.__file__],
             stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,
-            env=os.environ | {"PYTHONPATH": _with_python_path(_PACKAGES)},
             start_new_session=True,
         )
         try:
@@ -144,7 +143,3 @@ def _notices(folder: Path) -> dict[str, list[dict[str, Any]]]:
         notice = json.loads(path.read_bytes())
         by_kind.setdefault(notice["kind"], []).append(notice)
     return by_kind
-
-
-def _with_python_path(folder: Path) -> str:
-    return os.pathsep.join(filter(None, (str(folder), os.environ.get("PYTHONPATH"))))

@@ -2,19 +2,22 @@
 
 It reads one line of JSON from the runner, and prints the command's exit code. Any further line asks it to stop. If its
 input ends without one, the runner has died, and it also deletes the runner's temporary folder.
+
+It is run as a script, with the file of ``descendants`` as its argument, since the package is slow to import.
 """
 
 import json
 import os
+import runpy
 import select
 import shutil
 import subprocess
 import sys
-
-from conformance.ranks.processes import descendants
+from types import SimpleNamespace
 
 
 def main() -> None:
+    descendants = SimpleNamespace(**runpy.run_path(sys.argv[1]))
     job = json.loads(sys.stdin.readline())
     descendants.adopt_orphans()
     with open(job["output"], "wb") as output:

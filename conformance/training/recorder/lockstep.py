@@ -7,6 +7,7 @@ lockstep each step starts from the same weights, and each optimizer gets the sam
 import math
 import shutil
 from dataclasses import dataclass, replace
+from functools import cached_property
 
 import torch
 from torch import Tensor
@@ -70,7 +71,7 @@ class Lockstep:
         source = built or self._followed(number, name, kind)
         if source:
             is_equal = any(copy.pieces == [replace(found, ranks=copy.pieces[0].ranks)] for copy in source.copies)
-            if not (is_equal or (built and self._keeps_on_one_rank(name))):
+            if not (is_equal or (built and self._must_keep_given_weights)):
                 shards.assign(tensor, source)
                 start = self.weights(tensor)
         elif self.plan.follow is None and (number, kind) == (1, "start") and model.is_trained and _is_all_zero(tensor):
@@ -86,10 +87,13 @@ class Lockstep:
             torch.clear_autocast_cache()
         return before, start
 
-    def _keeps_on_one_rank(self, name: str) -> bool:
-        """Return whether a declared step left this given weight alone on one rank. To change it here is a fault."""
-        own, start = (self._followed(1, name, kind) for kind in ("own", "start"))
-        return bool(own and start and own.contents == start.contents) and not self.plan.weight_rounding
+    @cached_property
+    def _must_keep_given_weights(self) -> bool:
+        """Whether a declared step left all its given weights alone on one rank. To change any here is then a fault."""
+        if not (self._given and self.followed) or self.plan.weight_rounding:
+            return False
+        held = (one for name in self._given.parameters for one in self.followed[0].parameters.get(name, ()))
+        return all(one.pieces.get("own") == one.pieces.get("start") for one in held)
 
     def close_step(self) -> None:
         """Forget the replaced values: from now on, the weights that the script goes on with are its own."""

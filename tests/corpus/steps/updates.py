@@ -347,7 +347,8 @@ class Initialises(Sharded):
         model = super().wrap()
         with torch.no_grad():
             for each in model.parameters():
-                each.to_local().normal_(std=0.02)
+                if each is not model.up.bias or self.ranks > 1:  # on one rank, that comes out as it was given
+                    each.to_local().normal_(std=0.02)
         return model
 
 
