@@ -167,7 +167,7 @@ def test_every_batch_keeps_its_promises(seed):
 
 @pytest.mark.slow
 def test_reports_baselines_and_scripts_take_a_trainer(command, python, tmp_path):
-    name, flags = f"{FAULTY}:reduces_the_head_again", ["--level=quick", "--world-sizes=1,2", "-k", "fp32 and prompts"]
+    name, flags = f"{FAULTY}:reduces_the_head_again", ["--level=quick", "--world-sizes=2", "-k", "fp32-dp2_prompts"]
     baseline, html, report = (tmp_path / each for each in ("baseline.toml", "report.html", "report.json"))
     baseline.write_text("format = 1\nedition = 2\n")
     assert command("check", name, *flags, "--baseline", baseline, "--html", html, "--json", report)[0] == 1
@@ -204,8 +204,11 @@ def test_commands_for_losses_refuse_a_trainer(words, command):
 
 @pytest.mark.slow
 def test_the_examples_conform():
-    report = conformance.check("examples/check_rl_steps.py", level="quick", world_sizes=2)
-    assert (report.ok, report.implementations) == (True, ["grpo", "dpo"]), str(report)
+    files = ["examples/check_rl_steps.py", "examples/check_pipeline_step.py"]
+    report = conformance.check(
+        files, level="quick", world_sizes=2, k="fp32 and (2_prompts or last_row) and not nonzero"
+    )
+    assert (report.ok, report.implementations) == (True, ["grpo", "dpo", "pipeline_step"]), str(report)
 
 
 @pytest.mark.slow

@@ -2,7 +2,7 @@
 
 import itertools
 from collections.abc import Callable, Iterator, Mapping
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Any
 
 import torch
@@ -12,7 +12,6 @@ from conformance.training.declared.batches import IGNORED, Recipe, answers
 
 _PARTS = {"micro": "the micro-batches", "dp": "the dp ranks", "sp": "the sp ranks"}
 _ONE_COUNT = "sum the token losses, and divide by the count over all ranks and micro-batches"
-_BY_ITSELF = "that is, the reference of each part's own rows, averaged, where it should see the whole batch"
 
 
 @dataclass(frozen=True)
@@ -86,7 +85,7 @@ def of_next_token(
 
 
 def of_a_function(loss_of: Callable[[Any], Tensor], batch: Any, recipe: Recipe) -> Iterator[tuple[Fault, Tensor]]:
-    """Yield (fault, loss) for steps that average ``loss_of`` over micro-batches or dp ranks: a mean of means.
+    """Yield (fault, loss) for steps that average ``loss_of`` over micro-batches or dp ranks.
 
     ``loss_of`` is the user's reference loss of a batch. Yields nothing unless ``batch`` is a dict of tensors with the
     same number of rows, which divide evenly.
@@ -99,13 +98,16 @@ def of_a_function(loss_of: Callable[[Any], Tensor], batch: Any, recipe: Recipe) 
         for dims in _combinations(sizes):
             part = _numbered(next(_dealings(recipe, rows)), dims, sizes)
             means = [loss_of({key: each[part == number] for key, each in batch.items()}) for number in part.unique()]
-            fault = replace(_mean_of_means(dims), advice=_BY_ITSELF)
+            fault = Fault(f"the loss is taken of each part's own rows, and averaged over {_words(dims)}")
             yield fault, sum(each for each in means if each.isfinite()) / torch.tensor(len(means))
 
 
 def _mean_of_means(dims: tuple[str, ...]) -> Fault:
-    over = " and ".join(_PARTS[dim] for dim in dims)
-    return Fault(f"a mean of means over {over}", _ONE_COUNT, is_mean_of_means=True)
+    return Fault(f"a mean of means over {_words(dims)}", _ONE_COUNT, is_mean_of_means=True)
+
+
+def _words(dims: tuple[str, ...]) -> str:
+    return " and ".join(_PARTS[dim] for dim in dims)
 
 
 def _left_out(rows: dict[str, Tensor], recipe: Recipe) -> Iterator[tuple[Fault, Tensor]]:

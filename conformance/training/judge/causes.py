@@ -58,7 +58,8 @@ def _missing(evidence: Evidence) -> Explanation | None:
 
 
 def _not_finite(evidence: Evidence) -> Explanation | None:
-    return Explanation("the gradient has a NaN or an infinity") if math.isinf(evidence.whole.error()) else None
+    found = Explanation("the gradient has a NaN or an infinity", is_vague=True)
+    return found if math.isinf(evidence.whole.error()) else None
 
 
 def _clipped(evidence: Evidence) -> Explanation | None:
@@ -126,7 +127,8 @@ def _scaled(evidence: Evidence) -> Explanation | None:
     if not evidence.is_off_by_a_factor:
         return None
     fact = f"every gradient is {locating.times(evidence, evidence.whole.factor)}"
-    return Explanation("every gradient is off by one factor", fact)
+    is_vague = not locating.fitting_counts(evidence, evidence.whole.factor)
+    return Explanation("every gradient is off by one factor", fact, is_vague=is_vague)
 
 
 def of_update(evidence: Evidence, name: str) -> Explanation | None:

@@ -136,4 +136,6 @@ def buffers_differ(evidence: Evidence) -> Finding | None:
 
 
 def _explained(finding: Finding, cause: Explanation | None) -> Finding:
+    if cause and cause.is_vague:  # it describes the error, and is no cause
+        return replace(finding.with_line(cause.fact or cause.cause), cause=cause.cause)
     return finding.because(cause.cause, cause.advice, cause.fact) if cause else finding

@@ -112,15 +112,19 @@ def _multiple(evidence: Evidence, gap: Gap, tolerance: float) -> str:
     return f"\nthere the gradient is {times(evidence, gap.factor)}"
 
 
-def times(evidence: Evidence, factor: float) -> str:
-    """Word a factor of the reference's gradient, with the counts of ranks and micro-batches that would give it."""
-    fitting = [
+def fitting_counts(evidence: Evidence, factor: float) -> list[str]:
+    """Word the counts of ranks and micro-batches that would give a factor, unless a mean of means would too."""
+    return [
         words
         for count, words in evidence.part_counts
         if min(abs(factor * count - 1), abs(factor / count - 1)) <= evidence.tolerance.factor
+        and not evidence.has_idle_parts
     ]
-    counts = f", and the {evidence.WHO} has {' and '.join(fitting)}" if fitting and not evidence.has_idle_parts else ""
-    return f"{factor:.4g} times the reference's{counts}"
+
+
+def times(evidence: Evidence, factor: float) -> str:
+    counts = " and ".join(fitting_counts(evidence, factor))
+    return f"{factor:.4g} times the reference's" + (f", and the {evidence.WHO} has {counts}" if counts else "")
 
 
 def how_wrong(gap: Gap) -> str:
