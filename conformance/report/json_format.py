@@ -16,6 +16,7 @@ MAX_BYTES = 2**30
 # Keys that the first release lacked. Each is written only if it differs from the default given here.
 _LATER = {"edition": 1, "newer": False, "host_syncs": None, "features": (), "undeclared": (), "step": None}
 _LATER |= {"severity": None, "kinds": (), "tolerated": False, "module": None, "layers": None}
+_LATER_IN_A_STEP = ("steps", "scope")
 
 
 def to_dict(report: Results) -> dict[str, Any]:
@@ -109,7 +110,7 @@ def worlds(report: Results) -> list[dict[str, Any]]:
 def _finite(value: Any) -> Any:
     """Convert ``value`` for JSON, which has no NaN or infinity: they become the strings "nan", "inf" and "-inf"."""
     if isinstance(value, HostSync | StepErrors):
-        return _finite(vars(value))
+        return _finite({key: item for key, item in vars(value).items() if item or key not in _LATER_IN_A_STEP})
     if isinstance(value, dict):
         return {key: _finite(item) for key, item in value.items()}
     if isinstance(value, list | tuple):
