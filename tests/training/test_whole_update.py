@@ -121,6 +121,12 @@ def test_the_loss_of_a_later_step_is_no_false_alarm_on_one_rank():
     assert conformance.check(declared(Learns), level="quick", world_sizes=1, k="fp32 and even").ok
 
 
+@pytest.mark.slow
+def test_a_long_sum_in_another_order_is_no_fault():
+    report = conformance.check(f"{UPDATES}:has_a_critic", k="fp32-dp2_long_rows", seed=4, **TWO)
+    assert report.ok, str(report)
+
+
 def test_a_fault_in_one_layer_is_located_and_the_html_folds_no_layer(tmp_path):
     report = conformance.check(f"{UPDATES}:halves_the_gradient_in_one_layer", **ONE_CASE)
     assert [each.module for each in report.failures] == ["layers.2.mlp"]

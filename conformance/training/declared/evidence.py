@@ -23,6 +23,19 @@ from conformance.training.declared.batches import IDLE
 from conformance.training.declared.cases import StepCase
 from conformance.training.judge import gaps
 from conformance.training.judge.evidence import Evidence
+from conformance.training.judge.noise import Noise
+from conformance.training.recorder.plan import ROUNDOFFS
+
+
+@dataclass(frozen=True)
+class NoiseOfSums(Noise):
+    """Adds the error of an fp32 sum over many tokens. A repeat sums in the same order, and so does not show it."""
+
+    tokens: int = 0
+
+    def allowed(self, change: float, size: float = 1.0) -> float:
+        of_sums = 8 * change + 4 * math.sqrt(self.tokens) * ROUNDOFFS["fp32"] * size
+        return max(super().allowed(change, size), of_sums if self.precision == "fp32" else 0)
 
 
 @dataclass(kw_only=True)

@@ -10,12 +10,12 @@ from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 
 from conformance.training.declared import causes
-from conformance.training.declared.evidence import FirstGradient, StepEvidence
+from conformance.training.declared.evidence import FirstGradient, NoiseOfSums, StepEvidence
 from conformance.training.declared.runs import Run, Runs
 from conformance.training.declared.stepping import RETURN_THEM
 from conformance.training.judge import Undecided, gaps, noise
 from conformance.training.judge.evidence import Evidence
-from conformance.training.judge.noise import Noise
+from conformance.training.judge.noise import Changes, Noise
 from conformance.training.judge.rows import Rows
 from conformance.training.recorder.plan import OF_PRODUCTS, ROUNDOFFS
 from conformance.training.recorder.steps import Step
@@ -130,7 +130,8 @@ def compare_steps(
     """Fill in the evidence of each step that all ranks took. If ``alone`` proves to be no reference, drop it."""
     got, first, precision = trial.got.steps, trial.got.first if trial.first else None, _precision(runs, trial.got)
 
-    def fill(found: Noise) -> None:
+    def fill(changes: Changes) -> None:
+        found = NoiseOfSums(precision, changes, tokens=runs.case.token_count)
         right = trial.alone.run.steps if trial.alone else got
         run, rows = list[Evidence](), Rows(right, got)
         taken = [step.number for step, _ in zip(got, right, strict=False) if not step.absent]
@@ -140,19 +141,19 @@ def compare_steps(
         trial.beyond_first = [step for step in trial.steps if step.got is not first or _trains_more(step, trial.got)]
         run += trial.steps
 
-    fill(Noise(precision))
+    fill(Changes())
     updates = (share for step in trial.steps if with_updates for share in step.update_shares.values())
     if not trial.alone or not (any(step.wrong for step in trial.beyond_first) or max(updates, default=0) > 1):
         return
     try:
-        fill(Noise(precision, noise.measure(trial.alone.rounded(precision).steps, trial.alone.run.steps)))
+        fill(noise.measure(trial.alone.rounded(precision).steps, trial.alone.run.steps))
         random = trial.alone.random_update if with_updates else None
         why = f"its optimizer is random, and two equal runs differ in {random}" if random else why_alone_is_wrong()
     except Undecided as error:
         why = str(error)
     if why:
         trial.alone, trial.why_not_compared = None, why
-        fill(Noise(precision))
+        fill(Changes())
 
 
 def _altered(got: Step, alone: Reference | None) -> list[str]:
