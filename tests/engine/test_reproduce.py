@@ -82,6 +82,6 @@ def test_a_shrunk_training_step_replays_from_its_printed_change(command):
     change = '{"grouping": "w1", "step.micro_batches": 2, "mesh.shape": {"dp": 1}}'
     step = "tests/corpus/steps/faulty.py:takes_a_mean_of_micro_batch_means"
     code, output = command("replay", step, "trainer-w2-fp32-dp2_micro3_prompts", "--change", change)
-    assert (code, "a mean of means with two" in output) == (1, True), output
+    assert (code, "a mean of means: each micro-batch divides" in output) == (1, True), output
     code, output = command("replay", step, "trainer-w2-fp32-dp2_prompts", "--change", '{"grouping": "w1"}')
     assert (code, "does not have 1 ranks" in output) == (2, True), output

@@ -42,6 +42,7 @@ def test_it_shows_in_every_report(tmp_path):
     assert 'title="logs_its_loss failed in trainer-w2-fp32-dp2_prompts"' in text["html"]
 
 
+@pytest.mark.slow
 def test_a_baseline_records_it_and_gates_on_it(tmp_path):
     path, silent, mended = tmp_path / "known.toml", declared(Silent, name="step"), declared(Step, name="step")
     assert conformance.check(silent, baseline=path, update_baseline=True, **ONE_CASE).ok

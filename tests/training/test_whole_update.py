@@ -58,7 +58,7 @@ class OfOneOfTwoStages(pipelines.NormOfOneStage, pipelines.NeedsTwoStages):
 @pytest.mark.parametrize(
     ("kind", "words"),
     [
-        (pipelines.NormOfOneStage, "its parts are scaled by different factors"),
+        slow(pipelines.NormOfOneStage, "its parts are scaled by different factors"),
         slow(OfOneOfTwoStages, "take one norm over them all"),
         slow(pipelines.LosesALayer, "no optimizer steps layers.3"),
     ],
@@ -127,6 +127,7 @@ def test_a_long_sum_in_another_order_is_no_fault():
     assert report.ok, str(report)
 
 
+@pytest.mark.slow
 def test_a_fault_in_one_layer_is_located_and_the_html_folds_no_layer(tmp_path):
     report = conformance.check(f"{UPDATES}:halves_the_gradient_in_one_layer", **ONE_CASE)
     assert [each.module for each in report.failures] == ["layers.2.mlp"]
