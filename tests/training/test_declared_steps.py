@@ -65,7 +65,7 @@ class Dropping(TinyModel):
 
 class Noisy(TinyModel):
     def forward(self, ids):
-        return super().forward(ids) * torch.rand(())
+        return super().forward(ids) * torch.rand(*ids.shape, 1)
 
 
 class Sampling(Step):

@@ -183,7 +183,9 @@ class Models:
         self.found = [old for old in self.found if not is_replaced(old)]
         inner = [module for path, module in top.named_modules() if not plain(path)][-1]
         renaming = self._add(model, type(inner).__name__)
-        for path, module in reversed(self._walk(top)):  # so that a shared module keeps its first name
+        paths: dict[nn.Module, str] = {}
+        for path, module in self._walk(top):
+            path = paths.setdefault(module, path)  # a shared module keeps its first name
             renamed = path if self.given and self.given.owns(module) else renaming(path) if renaming else None
             if renamed is not None:
                 self.module_names[module] = renamed
