@@ -81,6 +81,7 @@ def parity(
     logged: str | Iterable[str] = (),
     timeout: float = request.DEFAULT_TIMEOUT,
     fail_on: str | Iterable[str] | None = None,
+    device: str = "auto",
 ) -> Report:
     """Say whether two commands train the same model, and return the report. Progress goes to standard error.
 
@@ -95,8 +96,9 @@ def parity(
         logged: Regular expressions with one group each. The numbers that they match in the two outputs are compared.
         timeout: The seconds allowed for each step, and for starting and finishing.
         fail_on: The severities that fail the run, such as "wrong,refuses"; by default all.
+        device: "cpu" runs commands that were written for GPUs on CPUs and gloo. "auto" leaves it to the commands.
     """
-    asked = request.Request.parse(steps, logged, timeout, fail_on)
+    asked = request.Request.parse(steps, logged, timeout, fail_on, device)
     print(request.ALTERED_WEIGHTS, file=sys.stderr)
 
     from conformance.report import terminal

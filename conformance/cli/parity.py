@@ -14,7 +14,9 @@ def parity(arguments: Namespace) -> int:
     """Run ``conformance parity``, and return its exit code."""
     paths, report, out = reporting.prepare(arguments), Report(), terminal.console()
     with reporting.usage_errors_to(paths):
-        request = Request.parse(arguments.steps, arguments.logged, arguments.timeout, arguments.fail_on)
+        request = Request.parse(
+            arguments.steps, arguments.logged, arguments.timeout, arguments.fail_on, arguments.device
+        )
         terminal.say(out, ALTERED_WEIGHTS, "yellow")
         try:
             from conformance.training.parity import procedure
@@ -28,12 +30,13 @@ def parity(arguments: Namespace) -> int:
 
 def record(arguments: Namespace) -> int:
     """Run ``conformance record``, and return its exit code."""
-    request, out = Request.parse(arguments.steps, timeout=arguments.timeout), terminal.console()
+    request = Request.parse(arguments.steps, timeout=arguments.timeout, device=arguments.device)
+    out = terminal.console()
     terminal.say(out, ALTERED_WEIGHTS, "yellow")
     from conformance.training.parity import procedure
 
     with terminal.steps_progress(out) as progress:
         run = procedure.record(Path(arguments.folder), arguments.reference, request, progress)
-    compare = f"conformance parity {shlex.quote(arguments.folder)} 'COMMAND'"
+    compare = f"conformance parity {shlex.quote(arguments.folder)} 'COMMAND'{' --device cpu' * request.on_cpu}"
     terminal.say(out, f"recorded {len(run.steps)} step(s). Hold another command to them with: {compare}", "bold green")
     return 0

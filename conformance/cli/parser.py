@@ -52,6 +52,8 @@ def parser() -> argparse.ArgumentParser:
     recorded.add_argument("--steps", type=int, metavar="N", help=steps)
     limit = "time limit for each step, and for starting and finishing (default: %(default)g)"
     recorded.add_argument("--timeout", type=float, default=DEFAULT_TIMEOUT, metavar="SECONDS", help=limit)
+    where = "cpu runs commands that were written for GPUs on CPUs and gloo; auto, the default, leaves it to them"
+    recorded.add_argument("--device", default="auto", metavar="auto|cpu", help=where)
 
     add = command(
         "parity", parity.parity, "say whether two commands train the same model", recorded, reported

@@ -89,6 +89,14 @@ def weights_disagree(run: list[Step], number: int) -> Finding | None:
                 f"{len(found)} of {len(tensors)} parameters differ: {listing(found)}"
             )
             return failed(f"the replicas differ {moment}", message, kind="value")
+        stale = gaps.of_copies(step, "own" if moment == "at the start" else "end")
+        for name, gap in stale.items():
+            message = (
+                f"{moment}, the weights of {name} that rank {gap.rank} computes with differ from the optimizer's by "
+                f"{gap.error():.2g}, where their norm is {gap.size:.2g}\n"
+                f"{len(stale)} of {len(tensors)} parameters differ: {listing(stale)}"
+            )
+            return failed(f"the model's weights are not the optimizer's {moment}", message, kind="value")
     return None
 
 

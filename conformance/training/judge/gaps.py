@@ -154,6 +154,21 @@ def of_buffers(got: Step, right: Step) -> dict[str, Gap]:
     }
 
 
+def of_copies(step: Step, kind: str) -> dict[str, Gap]:
+    """Return the gap of each copy that a forward uses, if it is not its master weights, rounded up or down."""
+    found = {}
+    for name, piece in (
+        (one.name, one.pieces.get(kind)) for rank in step.ranks for one in rank.parameters if one.is_copy
+    ):
+        masters = step.tensor(name, kind)
+        if piece and piece.digest and masters and masters.is_whole:
+            values, right = step.store.load(piece.digest), masters.read(piece.region)
+            spacing = torch.finfo(values.dtype)
+            if not torch.allclose(values.to(right), right, spacing.eps, spacing.eps * spacing.tiny, equal_nan=True):
+                found[name] = replace(between(values, right), rank=piece.ranks[0])
+    return found
+
+
 def differ(got: Sharded, right: Sharded) -> bool:
     """Return whether two tensors differ by more than a cast to 16 bits would make them."""
     unequal = (copy for copy in _distinct(got.copies) if copy.content not in right.contents)

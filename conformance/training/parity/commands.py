@@ -1,6 +1,7 @@
 """Running one command under the recorder, until it ends, has taken enough steps, or hangs."""
 
 import contextlib
+import itertools
 import json
 import os
 import shutil
@@ -18,7 +19,7 @@ from conformance.ranks.processes import descendants
 from conformance.training import recorder
 from conformance.training.judge import Undecided
 from conformance.training.parity import keeper
-from conformance.training.recorder import records, steps, store
+from conformance.training.recorder import cpu, records, steps, store
 from conformance.training.recorder.plan import ENOUGH, LARGE, NOTICES, REFUSED, REJECTS_LARGE, VARIABLE, Plan
 from conformance.training.recorder.steps import Step
 
@@ -37,6 +38,7 @@ class Run:
     steps: list[Step]
     output: str
     is_cut: bool  # whether it was ended because it went on to a step beyond the last
+    stand_ins: tuple[str, ...] = ()  # for a GPU, which it used
     met_large_gradient: bool = False  # and did not hang
     failure: str = ""  # how it ended, if not well
     severity: Severity = "wrong"  # of that failure
@@ -49,6 +51,8 @@ class Run:
         of_ranks = [index for index, line in enumerate(lines) if line.startswith("[rank")]
         if of_ranks and any("ChildFailedError" in line for line in lines[of_ranks[-1] :]):
             lines = lines[: of_ranks[-1] + 1]
+        else:  # a rank that failed before it had a number
+            lines = list(itertools.takewhile(lambda line: "failed (exitcode: " not in line, lines)) or lines
         shown = [f"| {line[:500]}" for line in lines[-_LINES_SHOWN:]]
         return "\n".join(["its output ends with:", *shown]) if shown else "it printed nothing"
 
@@ -62,19 +66,15 @@ class Runner:
     scratch: Path  # a temporary folder for all runs
     timeout: float  # for each step
     progress: Progress
+    on_cpu: bool = False  # whether the commands get stand-ins for a GPU
 
     def run(self, name: str, command: str, plan: Plan) -> Run:
         """Run ``command``, with a new folder for its steps. Raises ``Undecided`` if it cannot be recorded."""
         home = Path(tempfile.mkdtemp(dir=self.scratch))
-        folder, own, output = home / "recorded", home / "run", home / "output"
-        for needed in (folder / records.FOLDER, folder / store.FOLDER, folder / NOTICES, own):
-            needed.mkdir(parents=True)
-        environment = os.environ | {
-            VARIABLE: json.dumps(vars(replace(plan, folder=str(folder)))),
-            "XENT_RUN_DIR": str(own),
-            "PYTHONPATH": os.pathsep.join(filter(None, (str(_BOOT), os.environ.get("PYTHONPATH")))),
-            "PYTHONUNBUFFERED": "1",  # so that a command which is ended has printed everything
-        }
+        folder, output = home / "recorded", home / "output"
+        for needed in (records.FOLDER, store.FOLDER, NOTICES):
+            (folder / needed).mkdir(parents=True)
+        environment = self.environment(home) | {VARIABLE: json.dumps(vars(replace(plan, folder=str(folder))))}
         job = {"command": command, "environment": environment, "output": str(output), "scratch": str(self.scratch)}
         self.progress(name, 0)
         process = subprocess.Popen(
@@ -90,18 +90,33 @@ class Runner:
             has_hung = self._wait(name, process, folder)
         finally:
             code = process.communicate(b"stop\n")[0]
-        shutil.rmtree(own, ignore_errors=True)
+        shutil.rmtree(home / "run", ignore_errors=True)
         notices = _notices(folder)
         if REFUSED in notices:
             raise Undecided(f"the {name} cannot be recorded: {notices[REFUSED][0]['text']}")
         if not code:
             raise Undecided(f"the process that ran the {name} was itself ended, with code {process.returncode}")
         taken = steps.read(folder, plan.follow)
-        run = Run(command, folder, taken, output.read_text("utf-8", "replace"), is_cut=ENOUGH in notices)
+        run = Run(command, folder, taken, output.read_text("utf-8", "replace"), ENOUGH in notices, cpu.used(home))
         if has_hung:
             failure = f"took no step for {self.timeout:g} s, and was ended; --timeout allows more"
             return replace(run, failure=failure, kind="hang")
-        return _with_exit_code(replace(run, met_large_gradient=LARGE in notices), json.loads(code))
+        run = _with_exit_code(replace(run, met_large_gradient=LARGE in notices), json.loads(code))
+        if run.failure and (what := cpu.lacking(run.output)):
+            why = f"{cpu.LACKING} that" if self.on_cpu else "if there is none, try --device cpu"
+            raise Undecided(f"the {name} needs a GPU for {what}\n{why}\n{run.last_words}")
+        return run
+
+    def environment(self, home: Path) -> dict[str, str]:
+        """Return the variables of a run in the folder ``home``, but for the recorder's plan."""
+        (home / "run").mkdir()
+        return {
+            **os.environ,
+            **(cpu.environment(home) if self.on_cpu else {}),
+            "XENT_RUN_DIR": str(home / "run"),
+            "PYTHONPATH": os.pathsep.join(filter(None, (str(_BOOT), os.environ.get("PYTHONPATH")))),
+            "PYTHONUNBUFFERED": "1",  # so that a command which is ended has printed everything
+        }
 
     def _wait(self, name: str, process: subprocess.Popen[bytes], folder: Path) -> bool:
         """Wait until the command has ended, or should be ended. Return whether it hangs."""

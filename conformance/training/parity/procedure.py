@@ -52,7 +52,8 @@ def record(folder: Path, command: str, request: Request, progress: Progress) -> 
     """Record ``command`` into ``folder``, whole or not at all. Raises ``UsageError`` if it is no fit reference."""
     checked_command(command, "command")
     with recordings.scratch_for(folder) as scratch:
-        made = reference.record(Runner(scratch, request.timeout, progress), command, request.steps or DEFAULT_STEPS)
+        runner = Runner(scratch, request.timeout, progress, request.on_cpu)
+        made = reference.record(runner, command, request.steps or DEFAULT_STEPS)
         recordings.save(made, folder)
     return made.run
 
@@ -65,12 +66,13 @@ def compare(given: str | os.PathLike[str], command: str, request: Request, repor
     checked_command(command, "candidate")
     right = _stored(Path(given), request) if _names_a_folder(given) else None
     with tempfile.TemporaryDirectory(prefix="conformance-") as scratch:
-        runner = Runner(Path(scratch).absolute(), request.timeout, progress)
+        runner = Runner(Path(scratch).absolute(), request.timeout, progress, request.on_cpu)
         try:
             right = right or reference.record(runner, str(given), request.steps or DEFAULT_STEPS)
             for pattern in request.logged:
                 logged.numbers(pattern, right.run.output, "reference")
-            _judge(runner, right, command, request, report, request.command_line(os.fspath(given), command))
+            comparison = against(right, runner, command, request.steps)
+            verdict.fill(report, comparison, request, request.command_line(os.fspath(given), command))
         except Undecided as why:
             report.problems.append(str(why))
     report.environment = (
@@ -97,8 +99,9 @@ def _stored(folder: Path, request: Request) -> Reference:
     return stored
 
 
-def _judge(runner: Runner, right: Reference, command: str, request: Request, report: Results, replay: str) -> None:
-    count = min(len(right.run.steps), request.steps or len(right.run.steps))
+def against(right: Reference, runner: Runner, command: str, most_steps: int | None = None) -> verdict.Comparison:
+    """Run the candidate ``command`` in lockstep with the reference, and again if its errors may be its own rounding."""
+    count = min(len(right.run.steps), most_steps or len(right.run.steps))
     plan = replace(reference.following(right.run), steps=count)
     candidate = runner.run("candidate", command, plan)
     if not candidate.failure:
@@ -110,8 +113,7 @@ def _judge(runner: Runner, right: Reference, command: str, request: Request, rep
             noise = reference.measure_noise(runner, "candidate", candidate, plan).with_at_least(noise)
             steps = _evidence(right.run, candidate, noise)
         _excuse_kinks(steps, partial(_judge_again, runner, right.run, command, plan, noise))
-    comparison = verdict.Comparison(right.run, candidate, count, noise, noise is not right.noise, steps)
-    verdict.fill(report, comparison, request, replay)
+    return verdict.Comparison(right.run, candidate, count, noise, noise is not right.noise, steps)
 
 
 def _judge_again(

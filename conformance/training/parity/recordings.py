@@ -34,7 +34,7 @@ def save(reference: Reference, folder: Path) -> None:
     for claim in (run.folder / records.FOLDER).glob("*.claim"):
         claim.unlink()
     content = {"command": run.command, "is_cut": run.is_cut, "noise": reference.noise, "steps": _checksums(run.folder)}
-    content = json.loads(json.dumps(content, default=vars))
+    content = json.loads(json.dumps(content | {"stand_ins": run.stand_ins}, default=vars))
     (run.folder / INDEX).write_text(json.dumps({"format": FORMAT, "checksum": _checksum(content), **content}))
     _require_free(folder, but=run.folder.parents)
     folder.resolve().mkdir(parents=True, exist_ok=True)
@@ -75,7 +75,8 @@ def _read(folder: Path, content: dict[str, Any]) -> Reference:
     fields = content["noise"]
     changes = {key: fields[key] and Changes(**fields[key]) for key in ("of_weights", "of_backward")}
     noise = Noise(**fields | changes)
-    return Reference(Run(content["command"], folder, taken, noise.outputs[0], content["is_cut"]), noise)
+    stand_ins = tuple(content.get("stand_ins", ()))
+    return Reference(Run(content["command"], folder, taken, noise.outputs[0], content["is_cut"], stand_ins), noise)
 
 
 def _require_free(folder: Path, but: Container[Path] = ()) -> None:

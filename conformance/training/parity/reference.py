@@ -10,7 +10,7 @@ from conformance.training.judge.rows import Rows
 from conformance.training.parity import checks, commands
 from conformance.training.parity.commands import Run, Runner
 from conformance.training.recorder import shards
-from conformance.training.recorder.plan import ROUNDOFFS, Plan, one_rounding
+from conformance.training.recorder.plan import KNOWN_SHARDS, ROUNDOFFS, Plan, one_rounding
 
 _UNREPEATABLE = "Seed whatever it samples, and keep it from resuming by having it write to $XENT_RUN_DIR"
 
@@ -70,7 +70,7 @@ def _require_fit(run: Run) -> None:
         if differing := weights_disagree(run.steps, step.number):
             raise Undecided(
                 f"the reference's own ranks disagree in step {step.number}: {differing.message}\n"
-                "A shard must be a DTensor. To judge these ranks, make them the candidate, against one process"
+                f"A shard {KNOWN_SHARDS}. To judge these ranks, make them the candidate, against one process"
             )
     if not has_gradient:
         raise Undecided("the reference's gradient is 0 in every step, so nothing can be compared")

@@ -32,6 +32,7 @@ class Comparison:
 def fill(report: Results, comparison: Comparison, request: Request, replay: str) -> None:
     candidate, steps = comparison.candidate, comparison.steps
     first = candidate.steps[0].ranks[0] if candidate.steps else None
+    commands = f"the reference is: {comparison.reference.command}", f"the candidate is: {candidate.command}"
 
     def add(case: str, judges: Mapping[str, Callable[[], Finding]], evidence: Evidence | None = None) -> None:
         where = evidence.got.ranks[0] if evidence else first
@@ -48,7 +49,7 @@ def fill(report: Results, comparison: Comparison, request: Request, replay: str)
                 replace(result, tolerated=result.status == "failed" and result.severity not in request.fail_on)
             )
         layers = {"gradient": evidence.gradient_shares, "update": evidence.update_shares} if evidence else {}
-        notes = () if evidence else tuple(_notes(comparison))
+        notes = () if evidence else (*commands, *changes(comparison))
         judged = {result.check for result in results if result.status != "skipped"}
         report.runs.append(
             CaseRun(
@@ -63,7 +64,7 @@ def fill(report: Results, comparison: Comparison, request: Request, replay: str)
             )
         )
 
-    add("whole run", {"completes": partial(_completes, comparison)})
+    add("whole run", {"completes": partial(completes, comparison)})
     for evidence in steps:
         judges = {check.__name__: partial(check, evidence) for check in checks.STEP_CHECKS}
         add(f"step {evidence.number}", judges, evidence)
@@ -81,7 +82,7 @@ def fill(report: Results, comparison: Comparison, request: Request, replay: str)
         )
 
 
-def _completes(comparison: Comparison) -> Finding:
+def completes(comparison: Comparison) -> Finding:
     reference, count = comparison.reference, comparison.count
     shortened = replace(
         reference, steps=reference.steps[:count], is_cut=reference.is_cut or count < len(reference.steps)
@@ -109,12 +110,11 @@ def _require_comparable(comparison: Comparison) -> None:
             checks.require_comparable(step)
 
 
-def _notes(comparison: Comparison) -> Iterator[str]:
-    """Yield what was run, and what the recorder changed in it."""
-    runs = {"reference": comparison.reference, "candidate": comparison.candidate}
-    for who, run in runs.items():
-        yield f"the {who} is: {run.command}"
-    if any(step.dropout for run in runs.values() for step in run.steps):
+def changes(comparison: Comparison) -> Iterator[str]:
+    """Yield what the recorder and the stand-ins changed in the two runs."""
+    runs = comparison.reference, comparison.candidate
+    yield from dict.fromkeys(f"bridge: {text}" for run in runs for text in run.stand_ins)
+    if any(step.dropout for run in runs for step in run.steps):
         yield "dropout was switched off in both"
     probes = [(step.number, step.right.probe) for step in comparison.steps if step.right.probe != 1]
     if probes:
@@ -124,7 +124,7 @@ def _notes(comparison: Comparison) -> Iterator[str]:
         yield f"to test gradient clipping, the loss's gradient was multiplied by {scaled}"
     if comparison.steps and not any(probe > 1 for _, probe in probes):
         yield "no step had a large gradient, so gradient clipping may never have taken effect"
-    if any(rank.has_scaler for run in runs.values() for step in run.steps for rank in step.ranks):
+    if any(rank.has_scaler for run in runs for step in run.steps for rank in step.ranks):
         yield "a loss scaler whose scale is the default, 2^16, starts from 2^12 here, so that both skip the same steps"
     for step in (step for step in comparison.steps if step.is_excused):
         yield (

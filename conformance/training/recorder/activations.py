@@ -115,16 +115,22 @@ class Pass:
         tokens = math.prod(self._lead)
         if tensor is None or not tensor.numel():
             return
-        if tensor.shape[: len(self._lead)] != self._lead and tensor.shape[:-1] != (tokens,):
-            return  # it has no row for each token
+        has_rows = tensor.shape[: len(self._lead)] == self._lead or tensor.shape[:-1] == (tokens,)
+        if not has_rows and (tensor.ndim < 3 or tensor.shape[1::-1] != self._lead):
+            return
+
+        def sketch(values: Tensor) -> Tensor:  # Megatron puts the positions first
+            made = _sketch(values, tokens)
+            return made if has_rows else _transposed(made, self._lead)
+
         index, self._latest = len(self._points), tensor
         self._points.append(point)
         self._widths.append(tensor.numel() // tokens)
-        self._forward.append(_sketch(tensor, tokens))
+        self._forward.append(sketch(tensor))
 
         def keep(gradient: Tensor | None) -> None:
             for plain in tensors_in(gradient):
-                self._backward[index] = _sketch(plain, tokens) + self._backward.get(index, 0)
+                self._backward[index] = sketch(plain) + self._backward.get(index, 0)
 
         if with_gradient and tensor.grad_fn is not None:
             self._hook_first(tensor, keep)
@@ -156,6 +162,11 @@ def _sketch(tensor: Tensor, rows: int) -> Tensor:
     with unobserved():
         flat = tensor.reshape(rows, -1)
         return (flat @ _projection(flat.shape[1], flat.dtype, flat.device)).float()
+
+
+def _transposed(sketch: Tensor, lead: torch.Size) -> Tensor:
+    with unobserved():
+        return sketch.view(*lead[::-1], -1).transpose(0, 1).flatten(0, 1)
 
 
 @functools.cache

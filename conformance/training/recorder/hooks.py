@@ -20,9 +20,10 @@ import torch._guards
 from torch import Tensor, nn
 from torch.optim import Optimizer
 
-from . import activations, dropout, optimizers
+from . import activations, dropout, optimizers, patching
 from .forwards import Forwards
 from .given import Given
+from .layouts import megatron
 from .models import Models
 from .plan import REFUSED, VARIABLE, Plan, Refusal, stop
 from .session import Session
@@ -69,17 +70,21 @@ class Hooks:
         self._wrapped: set[Any] = set()
         self.detach()
         for name, ours in (("__call__", self._call), ("__init__", self._made), ("__setstate__", self._made)):
-            self._of_modules[name] = getattr(nn.Module, name), _replace(nn.Module, name, ours)
+            self._of_modules[name] = getattr(nn.Module, name), patching.replace(nn.Module, name, ours)
         for name in ("__init__", "__setstate__"):
-            _replace(Optimizer, name, self._made_optimizer)
+            patching.replace(Optimizer, name, self._made_optimizer)
         for owner in (Optimizer, nn.Module):
-            _replace(owner, "zero_grad", self._if_attached(self._zero_grad), uncompiled=True)
+            patching.replace(owner, "zero_grad", self._if_attached(self._zero_grad), uncompiled=True)
         for name in ("backward", "grad"):
-            _replace(torch.autograd, name, self._if_attached(self._backward), uncompiled=True)
-        _replace(torch.amp.GradScaler, "__init__", self._made_scaler)
+            patching.replace(torch.autograd, name, self._if_attached(self._backward), uncompiled=True)
+        patching.replace(torch.amp.GradScaler, "__init__", self._made_scaler)
         for package in (torch, torch.random):
-            _replace(package, "set_rng_state", self._if_attached(self._set_random_state))
-        _replace(torch, "compile", self._compile)
+            patching.replace(package, "set_rng_state", self._if_attached(self._set_random_state))
+        patching.replace(torch, "compile", self._compile)
+        engine = type("Engine", (torch._C._ImperativeEngine,), {})
+        patching.replace(engine, "run_backward", self._if_attached(self._run_backward))
+        torch.autograd.Variable._execution_engine = engine()
+        megatron.watch()
 
     def attach(self, plan: Plan, models: Models, refuse: Callable[[str], NoReturn]) -> None:
         """Start a session. ``refuse`` is called with the reason if something cannot be recorded."""
@@ -193,9 +198,9 @@ class Hooks:
             return compiled
         if isinstance(compiled, nn.Module):
             self._models.note_module(compiled)
-            compiled.forward = _standing_for(compiled.forward, functools.partial(self._run_compiled, None))
+            compiled.forward = patching.standing_for(compiled.forward, functools.partial(self._run_compiled, None))
             return compiled
-        return _standing_for(compiled, functools.partial(self._run_compiled, getattr(model, "__self__", None)))
+        return patching.standing_for(compiled, functools.partial(self._run_compiled, getattr(model, "__self__", None)))
 
     def _run_compiled(self, owner: object, compiled: Any, /, *args: Any, **kwargs: Any) -> Any:
         if torch.compiler.is_compiling():
@@ -232,16 +237,30 @@ class Hooks:
             and (len(roots) == 1 or not gradients or gradients[i] is None)
             for i, root in enumerate(roots)
         ]
+        with self._in_backward(any(is_loss)) as factor:
+            if factor != 1 and any(is_loss):
+                with torch.enable_grad():
+                    given[key] = [root * factor if it else root for root, it in zip(roots, is_loss, strict=True)]
+            return original(*call.args, **call.kwargs)
+
+    def _run_backward(self, original: Any, *args: Any, **kwargs: Any) -> Any:
+        """Stand in for autograd's engine, which Megatron calls by itself, with a gradient for each root."""
+        gradients = kwargs.get("grad_tensors")
+        if self._is_paused or gradients is None:
+            return original(*args, **kwargs)
+        is_loss = [gradient.numel() for gradient in gradients] == [1]
+        with self._in_backward(is_loss) as factor:
+            return original(*args, **kwargs | {"grad_tensors": (gradients[0] * factor,) if is_loss else gradients})
+
+    @contextlib.contextmanager
+    def _in_backward(self, is_of_a_loss: bool) -> Iterator[float]:
+        """Yield what to multiply the loss's gradient by."""
         with self._recording():
-            factor = self._session.before_backward(any(is_loss))
-        if factor != 1 and any(is_loss):
-            with torch.enable_grad():
-                given[key] = [root * factor if scales else root for root, scales in zip(roots, is_loss, strict=True)]
+            factor = self._session.before_backward(is_of_a_loss)
         with self._paused():
-            result = original(*call.args, **call.kwargs)
+            yield factor
         with self._recording():
             self._session.after_backward()
-        return result
 
     def _zero_grad(self, original: Any, *args: Any, **kwargs: Any) -> Any:
         self._session.note_zero_grad()
@@ -279,7 +298,7 @@ class Hooks:
         function = inspect.unwrap(getattr(owner, name))
         if function not in self._wrapped:
             self._wrapped.add(function)
-            _replace(owner, name, self._if_attached(ours), uncompiled=True)
+            patching.replace(owner, name, self._if_attached(ours), uncompiled=True)
 
     # Loss scalers
 
@@ -305,23 +324,6 @@ class Hooks:
         if scaler.is_enabled():
             self._session.note_overflow_unless_stepped()
         return result
-
-
-def _standing_for(original: Any, ours: Any) -> Any:
-    """Return a function that looks like ``original``, and calls ``ours`` with it and its arguments."""
-
-    @functools.wraps(original)
-    def function(*args: Any, **kwargs: Any) -> Any:
-        return ours(original, *args, **kwargs)
-
-    return function
-
-
-def _replace(owner: Any, name: str, ours: Any, uncompiled: bool = False) -> Any:
-    function = _standing_for(getattr(owner, name), ours)
-    vars(function).pop("_torchdynamo_orig_callable", None)  # by which torch would look through to a compiled original
-    setattr(owner, name, torch._disable_dynamo(function) if uncompiled else function)
-    return getattr(owner, name)
 
 
 def _called_ahead(closure: Callable[[], Any]) -> Callable[[], Any]:

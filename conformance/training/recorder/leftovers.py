@@ -6,6 +6,7 @@ from torch import Tensor
 from torch.utils.weak import WeakIdKeyDictionary
 
 from . import shards
+from .parts import Held
 
 
 @dataclass
@@ -36,8 +37,10 @@ class Leftovers:
         for tensor, used in self._used.items():
             used.was_added_to |= tensor.grad is not None and _version(tensor.grad) != used.version
 
-    def take(self, tensor: Tensor) -> bool:
+    def take(self, tensor: Held) -> bool:
         """Note that an optimizer is using the parameter's gradient. Return whether that includes the last one."""
+        if not isinstance(tensor, Tensor):  # a part, whose gradient its framework gathers elsewhere
+            return False
         earlier = self._used.pop(tensor, None)
         if tensor.grad is not None:
             self._used[tensor] = _Used(id(tensor.grad))

@@ -10,17 +10,17 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 
 import torch
-from torch import Tensor
 from torch.utils.weak import WeakIdKeyDictionary
 
 from . import models, shards, steps, store
 from .given import Given
 from .models import Model, Parameter
+from .parts import Held, Part
 from .plan import Plan, Refusal, one_rounding
 from .records import ParameterRecord, Piece
-from .steps import Sharded
+from .steps import Copy, Sharded
 
-Stepping = list[tuple[Tensor, ParameterRecord]]  # the parameters that an optimizer steps
+Stepping = list[tuple[Held, ParameterRecord]]  # the parameters that an optimizer steps
 _OFF_ZERO = 0.02  # the largest value that a parameter which starts at 0 is given
 
 
@@ -43,28 +43,32 @@ class Lockstep:
         if given and not plan.watches_only:
             given.keep_weights(self.store)
 
-    def weights(self, tensor: Tensor) -> Piece:
+    def weights(self, tensor: Held) -> Piece:
         """Save a parameter's present values. A run on rounded weights needs only their digest."""
         values = shards.local(tensor)
         return shards.placed(tensor, store.digest(values) if self.plan.weight_rounding else self.store.save(values))
 
     def give_weights(self, model: Model, number: int) -> None:
         """Give the followed run's weights to a model that runs before step ``number`` begins, as in an evaluation."""
-        for parameter in (parameter for parameter in model.parameters if parameter.names):
+        for parameter in (one for one in model.parameters if one.names and shards.is_readable(one.tensor)):
             self._replace(model, parameter, number, "initial" if number == 1 else "start")
 
     def enrol(self, model: Model, parameter: Parameter, number: int) -> ParameterRecord:
         """Give a parameter the weights for step ``number``, and return its record. A second call changes nothing."""
         before, start = self._replace(model, parameter, number, "start")
         pieces = ({"initial": before.initial} if number == 1 else {}) | {"own": before.own, "start": start}
-        return ParameterRecord(parameter.names, list(parameter.tensor.shape), model.prefix, pieces)
+        shape = list(parameter.tensor.shape)
+        return ParameterRecord(parameter.names, shape, model.prefix, pieces, is_copy=parameter.is_copy)
 
     def _replace(self, model: Model, parameter: Parameter, number: int, kind: str) -> tuple[_Replaced, Piece]:
         tensor, name = parameter.tensor, parameter.names[0]
         found = start = self.weights(tensor)
-        before = self._replaced.get(tensor)
+        # A part is known by its place, since each survey makes new ones.
+        replaced, place = self._replaced.setdefault(parameter.owner, {}), (name, parameter.is_copy, str(found.region))
+        place = place if isinstance(tensor, Part) else None  # type: ignore[assignment]
+        before = replaced.get(place)
         if before is None or before.model != model.top:
-            before = self._replaced[tensor] = _Replaced(model.top, found, found, None)
+            before = replaced[place] = _Replaced(model.top, found, found, None)
         elif before.given != found.digest:
             before.own = found
         built = self._given.weights(name, list(tensor.shape)) if self._given and number == 1 else None
@@ -74,9 +78,8 @@ class Lockstep:
             if not (is_equal or (built and self._must_keep_given_weights)):
                 shards.assign(tensor, source)
                 start = self.weights(tensor)
-        elif self.plan.follow is None and (number, kind) == (1, "start") and model.is_trained and _is_all_zero(tensor):
-            values = shards.local(tensor)
-            values.copy_(_OFF_ZERO * shards.noise(values.shape, f"{name} {found.region}"))
+        elif self.plan.follow is None and (number, kind) == (1, "start") and parameter.paths[0] in model.zeros:
+            shards.assign(tensor, self._off_zero(name, list(tensor.shape)))
             start = self.weights(tensor)
         before.given = start.digest
         if self.plan.weight_rounding:
@@ -86,6 +89,11 @@ class Lockstep:
             models.reshard(model)
             torch.clear_autocast_cache()
         return before, start
+
+    def _off_zero(self, name: str, shape: list[int]) -> Sharded:
+        """Return small values for a parameter that starts at 0, which would make other gradients 0."""
+        values = _OFF_ZERO * shards.noise(tuple(shape), name)
+        return Sharded(self.store, shape, [[Copy([shards.placed(values, self.store.save(values))])]])
 
     @cached_property
     def _must_keep_given_weights(self) -> bool:
@@ -111,9 +119,7 @@ class Lockstep:
             record.pieces["gradient"] = replace(piece, weight=piece.weight / scale)
             self._replace_gradient(tensor, record, number, probe, scale)
 
-    def _replace_gradient(
-        self, tensor: Tensor, record: ParameterRecord, number: int, probe: float, scale: float
-    ) -> None:
+    def _replace_gradient(self, tensor: Held, record: ParameterRecord, number: int, probe: float, scale: float) -> None:
         followed = self.followed[number - 1] if number <= len(self.followed) else None
         source = followed and followed.has_gradient(record.name) and followed.tensor(record.name, "gradient")
         if self.plan.weight_rounding and (exact := self._followed(number, record.name, "start")):
@@ -141,7 +147,9 @@ class Lockstep:
 
     def check_room(self, found: list[Model]) -> None:
         """Refuse a run whose weights and gradients would not fit the disk. A first run leaves room for a second."""
-        sizes = [(one.tensor.numel() * one.tensor.element_size(), one.tensor) for m in found for one in m.parameters]
+        stored = (one for model in found for one in model.parameters if not one.is_copy)
+        whole = {(id(one.owner), one.paths[0]): one.tensor for one in stored}.values()
+        sizes = [(math.prod(tensor.shape) * shards.local(tensor).element_size(), tensor) for tensor in whole]
         trained = sum(size for size, tensor in sizes if tensor.requires_grad)
         needed = sum(size for size, _ in sizes) + 2 * self.plan.steps * trained * (1 if self.plan.follow else 2)
         free = shutil.disk_usage(self.plan.folder).free
@@ -154,8 +162,3 @@ class Lockstep:
 
     def _followed(self, number: int, name: str, kind: str) -> Sharded | None:
         return self.followed[number - 1].tensor(name, kind) if number <= len(self.followed) else None
-
-
-def _is_all_zero(tensor: Tensor) -> bool:
-    """Return whether a parameter is trained and all 0, as LoRA's B is at first, which makes other gradients 0."""
-    return tensor.requires_grad and not shards.local(tensor).any()

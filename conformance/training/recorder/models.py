@@ -6,6 +6,7 @@ name as a prefix, unless it is trained too and no names clash, as with two pipel
 takes that run's names instead. The parameters of a model that the suite has given always keep their names.
 """
 
+import functools
 import itertools
 import weakref
 from collections import defaultdict
@@ -17,9 +18,11 @@ from torch import Tensor, nn
 from torch.optim import Optimizer
 from torch.utils.weak import WeakIdKeyDictionary
 
-from . import shards
+from . import layouts, shards
 from .given import Given
+from .layouts import fsdp1, megatron
 from .names import Renaming, Shapes, best_renaming, joined, plain, walk
+from .parts import Held, Part
 from .records import ParameterRecord
 from .steps import Step
 
@@ -28,9 +31,16 @@ LOOSE = "optimizer."  # the prefix of tensors that an optimizer holds and no mod
 
 @dataclass(eq=False)
 class Parameter:
-    tensor: Tensor
+    """A parameter, or one of the parts into which a framework has cut it."""
+
+    tensor: Held
+    owner: Tensor  # the module's parameter
     paths: list[str]  # its names within its model; several if it is tied
     names: list[str] = field(default_factory=list)  # in the recording; none if the followed run has no such parameter
+
+    @property
+    def is_copy(self) -> bool:
+        return isinstance(self.tensor, Part) and self.tensor.is_copy
 
 
 @dataclass(eq=False)
@@ -45,6 +55,13 @@ class Model:
     def modules(self) -> list[nn.Module]:
         top = self.top() if self.top else None
         return [] if top is None else list(top.modules())
+
+    @functools.cached_property
+    def zeros(self) -> set[str]:
+        """The paths of the trained parameters that are all 0 on this rank, as LoRA's B is at first."""
+        present = [one for one in self.parameters if self.is_trained and shards.is_readable(one.tensor)]
+        others = {one.paths[0] for one in present if not one.tensor.requires_grad or shards.local(one.tensor).any()}
+        return {one.paths[0] for one in present} - others
 
 
 class Models:
@@ -92,7 +109,8 @@ class Models:
         if top is None:
             return []
         called = {path for path, module in self._walk(top) if module in self._called}
-        return [one for one in model.parameters if called.isdisjoint(path.rpartition(".")[0] for path in one.paths)]
+        whole = (one for one in model.parameters if one.tensor is one.owner)
+        return [one for one in whole if called.isdisjoint(path.rpartition(".")[0] for path in one.paths)]
 
     def buffers(self) -> Iterator[tuple[str, Tensor]]:
         """Yield the buffers that a checkpoint would hold, of the modules that the script has called."""
@@ -108,8 +126,17 @@ class Models:
 
     def is_outdated(self) -> bool:
         """Return whether an optimizer holds a tensor that is in no model which is known to be trained."""
-        trained = {id(one.tensor) for model in self.found if model.is_trained for one in model.parameters}
-        return any(key not in trained and shards.is_readable(tensor) for key, tensor in self.held().items())
+        untrained = {id(one.owner) for model in self.found if not model.is_trained for one in model.parameters}
+        return not untrained.isdisjoint(self.held()) or bool(self._loose())
+
+    @property
+    def has_parts(self) -> bool:
+        return any(one.tensor is not one.owner for model in self.found for one in model.parameters)
+
+    def _loose(self) -> list[Tensor]:
+        """Return the optimizers' tensors that are in no known model. Beside parts, those are their buffers."""
+        taken, held = self._taken(), {} if self.has_parts else self.held()
+        return [tensor for key, tensor in held.items() if key not in taken and shards.is_readable(tensor)]
 
     def survey(self, afresh: bool) -> list[Model]:
         """Look for models, and return those that are new. With ``afresh``, first forget the known ones."""
@@ -117,11 +144,12 @@ class Models:
 
         def is_trained(top: nn.Module) -> bool:
             _reshard(list(top.modules()) if afresh else [])
-            return any(id(tensor) in held if held else tensor.requires_grad for tensor in top.parameters())
+            stepped = (id(one) in held or layouts.has_master_weights(one) for one in top.parameters())
+            return any(stepped if held else (one.requires_grad for one in top.parameters()))
 
         def is_current(model: Model) -> bool:
             return model.is_trained or (
-                bool(model.modules()) and not any(id(p.tensor) in held for p in model.parameters)
+                bool(model.modules()) and not any(id(p.owner) in held for p in model.parameters)
             )
 
         self.found = [] if afresh else list(filter(is_current, self.found))
@@ -134,16 +162,14 @@ class Models:
             return not (top is given and (trained or is_fixed)), not trained, -len(list(top.parameters())), made_at
 
         tops.sort(key=precedence)
-        layouts = [_layout(top) for _, top, trained in tops if trained and held]
+        of_trained = [_layout(top) for _, top, trained in tops if trained and held]
         for made_at, top, trained in tops:
             is_called = any(module in self._called for module in top.modules())
-            if is_called or _layout(top) in layouts or (top is given and is_fixed):
+            if is_called or _layout(top) in of_trained or (top is given and is_fixed):
                 self._add_top(top, made_at, trained)
-        taken = self._taken()
-        loose = [tensor for key, tensor in held.items() if key not in taken and shards.is_readable(tensor)]
-        if loose:
+        if loose := self._loose():
             first = sum(len(model.parameters) for model in self.found if model.top is None)
-            parameters = [Parameter(tensor, [f"{LOOSE}{index}"]) for index, tensor in enumerate(loose, first)]
+            parameters = [Parameter(one, one, [f"{LOOSE}{index}"]) for index, one in enumerate(loose, first)]
             self._add(Model(None, True, next(self._clock), parameters), "")
         return [model for model in self.found if model not in before]
 
@@ -157,24 +183,21 @@ class Models:
             yield min(made_at.get(id(module), made_at[id(top)]) for module in top.modules()), top
 
     def _walk(self, top: nn.Module) -> list[tuple[str, nn.Module]]:
-        return list(walk(top, self.given.name_of if self.given else lambda module: None))
+        return list(walk(top, self.given.name_of if self.given else lambda module: None, megatron.key_in_list))
 
     def _taken(self) -> set[int]:
-        return {id(parameter.tensor) for model in self.found for parameter in model.parameters}
+        return {id(parameter.owner) for model in self.found for parameter in model.parameters}
 
     def _add_top(self, top: nn.Module, made_at: int, is_trained: bool) -> None:
         """Add the model of those parameters of ``top`` that are in no known model, if there are any."""
         taken = self._taken()
-        if any(id(tensor) not in taken for tensor in top.parameters()):
-            _reshard(list(top.modules()))
-        parameters: dict[int, Parameter] = {}
-        for path, module in self._walk(top):
-            for name, tensor in module.named_parameters(recurse=False, remove_duplicate=False):
-                if id(tensor) not in taken and shards.is_readable(tensor):
-                    parameters.setdefault(id(tensor), Parameter(tensor, [])).paths.append(joined(path, name))
+        if all(id(tensor) in taken for tensor in top.parameters()):
+            return
+        _reshard(list(top.modules()))
+        parameters = [one for one in _parameters(self._walk(top)) if id(one.owner) not in taken]
         if not parameters:
             return
-        model = Model(weakref.ref(top), is_trained, next(self._clock), list(parameters.values()))
+        model = Model(weakref.ref(top), is_trained, next(self._clock), parameters)
 
         def is_replaced(old: Model) -> bool:  # as when a script builds its model anew and loads a checkpoint
             is_later = made_at > old.found_at or (old.top is not None and old.top() is top)
@@ -241,8 +264,22 @@ class Models:
         return best_renaming(_shapes(model), free)
 
 
+def _parameters(modules: list[tuple[str, nn.Module]]) -> Iterator[Parameter]:
+    """Yield the modules' readable parameters, or the parts of those that a framework has laid out."""
+    whole: dict[int, Parameter] = {}
+    for path, module in modules:
+        for name, tensor in module.named_parameters(recurse=False, remove_duplicate=False):
+            whole.setdefault(id(tensor), Parameter(tensor, tensor, [])).paths.append(joined(path, name))
+    laid_out = layouts.read(modules)
+    for key, one in whole.items():
+        if key in laid_out:
+            yield from (Parameter(part, one.owner, paths or one.paths) for paths, part in laid_out[key])
+        elif shards.is_readable(one.tensor):
+            yield one
+
+
 def reshard(model: Model) -> None:
-    """Make FSDP2 drop any whole weights that it has gathered, so that it gathers them again from the shards."""
+    """Make FSDP drop any whole weights that it has gathered, so that it gathers them again from the shards."""
     _reshard(model.modules())
 
 
@@ -250,6 +287,7 @@ def _reshard(modules: list[nn.Module]) -> None:
     for module in modules:
         if hasattr(type(module), "_get_fsdp_state"):
             module.reshard()  # type: ignore[operator]
+        fsdp1.reshard(module)
 
 
 def _layout(top: nn.Module) -> list[torch.Size]:

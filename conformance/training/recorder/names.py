@@ -16,15 +16,18 @@ def plain(name: str) -> str:
 
 
 def walk(
-    module: nn.Module, known: Callable[[nn.Module], str | None], path: str = ""
+    module: nn.Module, known: Callable[[nn.Module], str | None], key_of: Callable[[nn.Module, str], str], path: str = ""
 ) -> Iterator[tuple[str, nn.Module]]:
-    """Yield a module and all within it, each with its ``known`` name, or else its plain path from the last such."""
+    """Yield a module and all within it, each with its ``known`` name, or else its plain path from the last such.
+
+    ``key_of`` may change the name that a module has in its parent.
+    """
     name = known(module)
     path = plain(path) if name is None else name
     yield path, module
     for key, child in module._modules.items():
         if child is not None:
-            yield from walk(child, known, joined(path, key))
+            yield from walk(child, known, key_of, joined(path, key_of(child, key)))
 
 
 def joined(path: str, name: str) -> str:

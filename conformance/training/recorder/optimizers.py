@@ -11,6 +11,7 @@ from torch.overrides import TorchFunctionMode
 
 from . import shards
 from .activations import tensors_in
+from .parts import Held
 from .plan import ROUNDOFFS
 from .precision import NARROW
 
@@ -56,7 +57,7 @@ def _plain(value: Any) -> Any:
 class Watch(TorchFunctionMode):
     """Notes what an optimizer's step does with these gradients."""
 
-    def __init__(self, gradients: list[Tensor]) -> None:
+    def __init__(self, gradients: list[Held]) -> None:
         super().__init__()
         self.precision = "fp32"  # the coarsest of the tensors that it makes: Muon makes bf16 ones for fp32 weights
         self._of_gradients = math.hypot(*map(_norm, gradients)) if shards.ranks() > 1 else 0.0
@@ -79,5 +80,5 @@ class Watch(TorchFunctionMode):
         return result
 
 
-def _norm(tensor: Tensor) -> float:
+def _norm(tensor: Held) -> float:
     return shards.norm(shards.local(tensor))

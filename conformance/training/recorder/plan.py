@@ -14,7 +14,8 @@ REJECTS_LARGE = "rejects-large"  # it keeps throwing that gradient away
 ENOUGH = "enough"  # it has reached a step beyond the last
 REFUSED = "refused"  # it cannot be recorded
 
-SAME_NAMES = "Both must keep the same names, also in a pipeline's stages, and each shard must be a DTensor"
+KNOWN_SHARDS = "must be a DTensor, or Megatron's, DeepSpeed's or FSDP1's"
+SAME_NAMES = f"Both must keep the same names, also in a pipeline's stages, and each shard {KNOWN_SHARDS}"
 ROUNDOFFS = {"fp32": 2.0**-24, "tf32": 2.0**-11, "fp16": 2.0**-11, "bf16": 2.0**-8, "bf32": 2.0**-8}
 OF_PRODUCTS = ("tf32", "bf32")  # fp32 tensors, which a matrix product rounds to 11 or 8 bits
 

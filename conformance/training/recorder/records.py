@@ -24,7 +24,7 @@ class Piece:
 
 @dataclass
 class ParameterRecord:
-    """A parameter on one rank. A run that follows another uses that run's names.
+    """A parameter on one rank, or one box of it there. A run that follows another uses that run's names.
 
     Its ``pieces`` are, in the order of time:
 
@@ -45,6 +45,7 @@ class ParameterRecord:
     has_leftover: bool = False  # whether its gradient was added to that of the step before
     is_called: bool = False  # whether its own module was seen to run in a forward that trains
     is_passed_over: bool = False  # whether it had a gradient, other than 0, that the step's first optimizer left out
+    is_copy: bool = False  # whether it is the forward's copy of master weights, which the other records describe
 
     @property
     def name(self) -> str:

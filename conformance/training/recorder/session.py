@@ -19,6 +19,7 @@ from .forwards import Forwards
 from .leftovers import Leftovers
 from .lockstep import Lockstep, Stepping
 from .models import Model, Models, Parameter
+from .parts import Held, Stepped
 from .plan import ENOUGH, LARGE, REJECTS_LARGE, SAME_NAMES, Plan, Refusal, notify, stop
 from .records import ParameterRecord, RankRecord
 
@@ -105,8 +106,8 @@ class Session:
             rates = dropout.switch_off_in(model.modules())
             for rate in rates if model.is_trained else ():
                 self.note_dropout(rate)
-            for parameter in model.parameters:
-                if step.is_judged and parameter.names and not self.plan.watches_only:
+            for parameter in model.parameters if step.is_judged and not self.plan.watches_only else ():
+                if parameter.names and shards.is_readable(parameter.tensor):
                     record = self.lockstep.enrol(model, parameter, step.record.number)
                     step.enrolled[id(parameter.tensor)] = parameter, record
 
@@ -204,7 +205,8 @@ class Session:
             return None
         self.models.note_optimizer(optimizer)
         step, tensors = self.step, optimizers.tensors_of(optimizer)
-        taken = (step.enrolled[id(tensor)][1] for tensor in tensors if step and id(tensor) in step.enrolled)
+        held = (one for one, _ in self._stepped_by(optimizer))
+        taken = (step.enrolled[id(one)][1] for one in held if step and id(one) in step.enrolled)
         is_again = any(record.settings for record in taken)
         if step is None or is_again or not step.backwards:
             if not any(tensor.grad is not None and shards.local(tensor.grad).any() for tensor in tensors):
@@ -218,16 +220,26 @@ class Session:
             self._enrol(step, self.models.survey(afresh=False))
         self.after_unscaling(optimizer)  # which a fused optimizer does by itself
         scale, stepping = getattr(optimizer, "grad_scale", None), []
-        for tensor, settings in optimizers.settings_of(optimizer):
+        for tensor, settings in self._stepped_by(optimizer):
             if id(tensor) in step.enrolled:
                 record = step.enrolled[id(tensor)][1]
                 record.settings, record.has_leftover = settings, self._leftovers.take(tensor)
-                step.record.device = tensor.device.type
+                step.record.device = shards.local(tensor).device.type
                 stepping.append((tensor, record))
-            elif tensor.grad is not None:
+            elif tensor.grad is not None and not (self.models.has_parts and self._is_padding(tensor)):
                 raise Refusal(self._why_unknown(tensor))
         self.lockstep.hand_over(stepping, step.record.number, step.record.probe, float(scale or 1))
         return stepping
+
+    def _stepped_by(self, optimizer: Optimizer) -> list[tuple[Held, dict[str, Any]]]:
+        """Return the parameters or parts that an optimizer steps, each with its settings."""
+        stepped = Stepped(one.tensor for model in self.models.found for one in model.parameters)
+        pairs = optimizers.settings_of(optimizer)
+        return [(one, settings) for tensor, settings in pairs for one in stepped.within(tensor)]
+
+    @staticmethod
+    def _is_padding(tensor: Held) -> bool:
+        return isinstance(tensor, Tensor) and not shards.local(tensor.grad).any()
 
     def after_optimizer(self, stepping: Stepping, watch: optimizers.Watch) -> None:
         assert self.step
@@ -269,8 +281,10 @@ class Session:
         if record.is_first_of_job and not self.models.given:  # unlike atexit, this also runs in a forked process
             multiprocessing.util.Finalize(None, self._at_exit, exitpriority=0)
 
-    def _why_unknown(self, tensor: Tensor) -> str:
+    def _why_unknown(self, tensor: Any) -> str:
         path = next((p.paths[0] for m in self.models.found for p in m.parameters if p.tensor is tensor), None)
+        if path is None and shards.is_readable(tensor):
+            return f"its optimizer steps a tensor of shape {list(tensor.shape)}, whose layout is not understood"
         if path is None:
             return f"it trains a {type(tensor).__name__} of {tensor.dtype}, whose values cannot be recorded"
         return (
@@ -303,7 +317,7 @@ class Session:
         step.record.parameters = [self._handed_in(given[name], gradient) for name, gradient in pairs]
         step.record.write(self.plan.folder)
 
-    def _handed_in(self, parameter: ParameterRecord, gradient: Tensor | None) -> ParameterRecord:
+    def _handed_in(self, parameter: ParameterRecord, gradient: Held | None) -> ParameterRecord:
         if gradient is None:
             return replace(
                 parameter, pieces={"gradient": shards.placed(torch.empty(parameter.shape, device="meta"), None)}
@@ -315,7 +329,7 @@ class Session:
         """Record only what other ranks have stepped. A script that has finished may merge or convert its weights."""
         step, self.step = self.step, None
         if step:
-            pairs = step.enrolled.values()
+            pairs = [pair for pair in step.enrolled.values() if not pair[0].is_copy]
             self._end(
                 step, [(one, record) for one, record in pairs if one.tensor.requires_grad and not record.settings]
             )

@@ -9,6 +9,7 @@ import torch
 import torch.distributed as dist
 from torch import Tensor, nn
 
+from .parts import Held, Part
 from .plan import Refusal
 from .records import Piece
 from .steps import Sharded, shape_of
@@ -30,8 +31,12 @@ def is_dtensor(value: object) -> bool:
     return isinstance(value, getattr(module, "DTensor", ()))
 
 
-def is_readable(tensor: Tensor) -> bool:
+def is_readable(tensor: Held | None) -> bool:
     """Return whether a parameter holds plain floating-point values, as a quantized, lazy or meta one does not."""
+    if isinstance(tensor, Part):
+        return is_readable(tensor.buffer())
+    if tensor is None:
+        return False
     if not (is_dtensor(tensor) or type(tensor) in (Tensor, nn.Parameter)):
         return False
     return tensor.is_floating_point() and tensor.dtype in DTYPES and not tensor.is_meta
@@ -39,6 +44,8 @@ def is_readable(tensor: Tensor) -> bool:
 
 def local(tensor: Any) -> Tensor:
     """Return this rank's values. Writing to them changes the tensor, without autograd's knowing."""
+    if isinstance(tensor, Part):
+        return tensor.values
     if is_dtensor(tensor):
         tensor = tensor._local_tensor
         tensor = tensor.wait() if hasattr(tensor, "wait") else tensor  # the result of an asynchronous collective
@@ -51,6 +58,8 @@ def norm(values: Tensor) -> float:
 
 def placed(tensor: Any, digest: str | None) -> Piece:
     """Describe this rank's part of ``tensor``, whose values have the given digest."""
+    if isinstance(tensor, Part):
+        return Piece(digest, tensor.region, [rank()])
     if not is_dtensor(tensor):
         return Piece(digest, [[[0, size]] for size in tensor.shape], [rank()])
     mesh, placements = tensor.device_mesh, tuple(tensor.placements)
@@ -65,7 +74,7 @@ def placed(tensor: Any, digest: str | None) -> Piece:
     return Piece(digest, region, sorted(mesh.mesh[tuple(index)].flatten().tolist()), weight)
 
 
-def assign(tensor: Tensor, source: Sharded, factor: float = 1.0) -> None:
+def assign(tensor: Held, source: Sharded, factor: float = 1.0) -> None:
     """Overwrite this rank's part of ``tensor`` with ``source`` times ``factor``. One rank gets a partial sum."""
     piece = placed(tensor, None)
     values, factor = source.read(piece.region, as_given_to_optimizer=True), factor / piece.weight
@@ -73,13 +82,13 @@ def assign(tensor: Tensor, source: Sharded, factor: float = 1.0) -> None:
         values = torch.zeros_like(values)
     elif factor != 1:
         values = values * factor
-    if tensor.is_sparse:
+    if isinstance(tensor, Tensor) and tensor.is_sparse:
         tensor.copy_(values.to_sparse(tensor.sparse_dim()))
     else:
         local(tensor).copy_(values)
 
 
-def jitter(tensor: Tensor, name: str, fraction: float) -> None:
+def jitter(tensor: Held, name: str, fraction: float) -> None:
     """Change each value by up to ``fraction`` of itself. Replicas, which have one name, change alike."""
     values = local(tensor)
     flat = values.reshape(-1)

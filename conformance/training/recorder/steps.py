@@ -129,11 +129,11 @@ class Step:
     @cached_property
     def parameters(self) -> dict[str, list[ParameterRecord]]:
         """Each parameter's records, in the model's order. Ranks that only keep it around are left out."""
-        found = defaultdict(list)
+        found: dict[str, list[ParameterRecord]] = defaultdict(list)
         for record in self.ranks:
             for parameter in record.parameters:
-                found[parameter.name].append(parameter)
-        return {name: [one for one in held if one.is_used] or held for name, held in found.items()}
+                found[parameter.name] += [] if parameter.is_copy else [parameter]
+        return {name: [one for one in held if one.is_used] or held for name, held in found.items() if held}
 
     def only(self, names: Container[str]) -> "Step":
         """Return the step without its other parameters."""

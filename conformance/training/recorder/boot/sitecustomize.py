@@ -6,38 +6,17 @@ import importlib.util
 import os
 import sys
 from types import ModuleType
-from typing import Any
 
 _HERE = os.path.dirname(os.path.abspath(__file__))
+_PACKAGE = "_xent_recorder"  # a name of its own, since the package around the recorder need not be installed here
 
 
-class _AfterTorch:
-    """An import hook that leaves finding torch to the others, and starts the recorder after torch has loaded."""
-
-    def find_spec(self, name: str, path: Any = None, target: Any = None) -> Any:
-        if name != "torch":
-            return None
-        others = (finder.find_spec(name, path, target) for finder in sys.meta_path if finder is not self)
-        spec: Any = next(filter(None, others), None)
-        if spec is None or spec.loader is None:
-            return spec
-        load = spec.loader.exec_module
-
-        def load_and_record(module: ModuleType) -> None:
-            load(module)
-            sys.meta_path.remove(self)
-            _start_recorder()
-
-        spec.loader.exec_module = load_and_record
-        return spec
-
-
-def _start_recorder() -> None:
-    """Import the recorder under a name of its own, since the package around it need not be installed here."""
-    package = ModuleType("_xent_recorder")
-    package.__path__ = [os.path.dirname(_HERE)]
-    sys.modules[package.__name__] = package
-    importlib.import_module("_xent_recorder.hooks").start()
+def _start_after_torch(module: str) -> None:
+    if _PACKAGE not in sys.modules:
+        sys.modules[_PACKAGE] = package = ModuleType(_PACKAGE)
+        package.__path__ = [os.path.dirname(_HERE)]
+    after = importlib.import_module(f"{_PACKAGE}.imports").after
+    after("torch", lambda torch: importlib.import_module(f"{_PACKAGE}.{module}").start())
 
 
 def _run_the_hidden_sitecustomize() -> None:
@@ -49,5 +28,7 @@ def _run_the_hidden_sitecustomize() -> None:
 
 
 if "XENT_RECORDER" in os.environ:
-    sys.meta_path.insert(0, _AfterTorch())
+    _start_after_torch("hooks")
+if "XENT_ON_CPU" in os.environ:
+    _start_after_torch("cpu.starting")
 _run_the_hidden_sitecustomize()

@@ -1,0 +1,50 @@
+"""``--device cpu``: stand-ins with which a script that was written for CUDA and NCCL runs on CPUs and gloo.
+
+This module is the runner's side of it, and does not import torch. ``starting`` is the script's.
+"""
+
+import re
+from pathlib import Path
+
+VARIABLE = "XENT_ON_CPU"  # a folder, in which a process leaves an empty file for each stand-in that it has used
+LACKING = "--device cpu has no stand-in for"
+STAND_INS = {
+    "queries": "asked about CUDA, torch describes one GPU for each rank, with no memory in use",
+    "tensors": "tensors for CUDA are on the CPU and say so: code that asks, as with is_cuda, takes its CPU path",
+    "pinning": "pinned memory is ordinary memory",
+    "streams": "CUDA's streams and events do nothing, so a missing wait cannot show",
+    "random": "the CPU's random generator is CUDA's too",
+    "autocast": "the CPU's autocast runs in place of CUDA's, and keeps fewer operations in fp32",
+    "scaler": "the loss scaler is the CPU's",
+    "gloo": "gloo runs in place of NCCL",
+    "collectives": "the forms of collectives that gloo lacks are built from those that it has",
+    "compile": "code under torch.compile runs uncompiled, so the compiler is not judged",
+    "flex": "FlexAttention runs in torch's unfused form, which applies the mask's function to every block",
+    "deepspeed": "DeepSpeed runs on its CPU accelerator, without its shared-memory extension",
+}
+# What a script's output says if it has failed for want of a GPU. Each group names the thing.
+_WANTS = (
+    rf"Error: {LACKING} (.+)",
+    r"^(?:\[\w+\]:)? +(\S.*)\n(?:.*\^\n)?(?:.*File .*/torch/cuda/.*\n(?:(?!.*File ).*\n){1,2})+"
+    r".*(?:Torch not compiled with CUDA|No CUDA GPUs are available|Found no NVIDIA driver)",
+    r"Error: (Could not run '\S+' with arguments from the '\w*(?:CPU|CUDA)' backend)",
+    r'Error: ("\w+" not implemented for \'(?:Half|BFloat16|Float8\w+)\')',
+    r"Error: (.*(?:ProcessGroupGloo|[Bb]ackend gloo) does not support .+)",
+    r"Error: (.*(?:not compiled with CUDA|not linked with support for cuda|libcuda\S*|CUDA_HOME).*)",
+    r"Error: (module 'torch\S*' has no attribute '(?:_cuda_\w+|\w*NCCL\w*)')",
+)
+
+
+def environment(folder: Path) -> dict[str, str]:
+    """Return the variables under which a command gets the stand-ins, and sees no GPU even if there is one."""
+    return {VARIABLE: str(folder), "CUDA_VISIBLE_DEVICES": "", "DS_ACCELERATOR": "cpu"}
+
+
+def used(folder: Path) -> tuple[str, ...]:
+    return tuple(text for name, text in STAND_INS.items() if (folder / name).exists())
+
+
+def lacking(output: str) -> str | None:
+    """Return what a command that has failed needed a GPU for, if its output shows that."""
+    found = next(filter(None, (re.search(pattern, output, re.MULTILINE) for pattern in _WANTS)), None)
+    return found and found[1].strip()

@@ -1,0 +1,66 @@
+"""gloo in place of NCCL, in process groups, device meshes and the wrappers that take a device."""
+
+from typing import Any
+
+import torch
+import torch.distributed as dist
+from torch import Tensor
+from torch.distributed import distributed_c10d
+
+from .. import imports, patching
+from .common import change_arguments, for_scripts, note, nothing, on_cpu
+
+
+def stand_in() -> None:
+    for_scripts(dist, "is_nccl_available", lambda: True, "gloo")
+    for owner in (dist, distributed_c10d):
+        for name in ("init_process_group", "new_group"):
+            change_arguments(owner, name, backend=_gloo, pg_options=nothing, device_id=nothing)
+        change_arguments(owner, "barrier", device_ids=nothing)
+        for name in ("broadcast_object_list", "send_object_list", "recv_object_list"):
+            change_arguments(owner, name, device=on_cpu)
+    for name in ("_allgather_base", "all_gather_single", "_reduce_scatter_base", "reduce_scatter_single"):
+        if hasattr(dist.ProcessGroup, name):
+            patching.replace(dist.ProcessGroup, name, _flattened)
+    patching.replace(dist.ProcessGroup, "alltoall", _all_to_all)
+    change_arguments(dist.DeviceMesh, "__init__", device_type=on_cpu)
+    change_arguments(torch.nn.parallel.DistributedDataParallel, "__init__", device_ids=nothing, output_device=nothing)
+    imports.after("torch.distributed.fsdp.fully_sharded_data_parallel", _fsdp1)
+    imports.after("torch.distributed.pipelining.stage", _pipeline_stages)
+
+
+def _gloo(backend: Any) -> Any:
+    if backend is None or "nccl" not in backend.lower():
+        return backend
+    note("gloo")
+    return "gloo"
+
+
+def _flattened(original: Any, group: Any, output: Tensor, given: Tensor, /, *args: Any, **kwargs: Any) -> Any:
+    """NCCL takes the ranks' tensors in any shape, and gloo only joined along the first dimension."""
+    is_joined = output.ndim == given.ndim > 0 and output.shape[1:] == given.shape[1:]
+    if not is_joined and output.is_contiguous() and given.is_contiguous():
+        note("collectives")
+        output, given = output.detach().view(-1), given.detach().view(-1)
+    return original(group, output, given, *args, **kwargs)
+
+
+def _all_to_all(original: Any, group: Any, outputs: list[Tensor], inputs: list[Tensor], /, *options: Any) -> Any:
+    """gloo takes lists only if all their tensors have one size."""
+    note("collectives")
+    sizes = [[tensor.numel() for tensor in tensors] for tensors in (outputs, inputs)]
+    sent = torch.cat([tensor.detach().reshape(-1) for tensor in inputs])
+    received = sent.new_empty(sum(sizes[0]))
+    work = group.alltoall_base(received, sent, *sizes, *options)
+    work.wait()
+    for output, part in zip(outputs, received.split(sizes[0]), strict=True):
+        output.detach().copy_(part.view(output.shape))
+    return work
+
+
+def _fsdp1(module: Any) -> None:
+    change_arguments(module.FullyShardedDataParallel, "__init__", device_id=lambda device: torch.device("cpu"))
+
+
+def _pipeline_stages(module: Any) -> None:
+    change_arguments(module._PipelineStageBase, "__init__", device=on_cpu)

@@ -1,0 +1,8 @@
+"""Putting all the stand-ins in place, in a process that has just imported torch."""
+
+from . import collectives, cuda, kernels, libraries, tensors
+
+
+def start() -> None:
+    for part in (tensors, cuda, collectives, kernels, libraries):
+        part.stand_in()
