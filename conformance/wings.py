@@ -14,8 +14,9 @@ from conformance.losses.inference import search
 from conformance.losses.subject import LossSubject
 from conformance.ranks.processes import placement
 from conformance.training.declared.subject import StepSubject
+from conformance.training.programs.subject import ProgramSubject
 
-WINGS: tuple[type[AnySubject], ...] = (LossSubject, StepSubject)
+WINGS: tuple[type[AnySubject], ...] = (LossSubject, StepSubject, ProgramSubject)
 
 
 def subject_of(implementation: AnyImplementation) -> AnySubject:

@@ -13,6 +13,7 @@ _DISTRIBUTIONS = {  # of the libraries that pip knows by another name than their
     "loss_parallel": "torch",
     "megatron": "megatron-core",
     "modelopt": "nvidia-modelopt",
+    "olmo_core": "ai2-olmo-core",
     "swift": "ms-swift",
     "unsloth": "unsloth-zoo",
 }
@@ -34,7 +35,7 @@ def _library(library: str, layout: str, names: str, install: str = "", untried: 
 
     ``install`` is what follows ``pip install``, if that is more than the library's distribution.
     """
-    module = f"{__name__}.trainers.{library}" if layout == "trainer" else f"{__name__}.{library}"
+    module = f"{__name__}.{layout}s.{library}" if layout in ("trainer", "program") else f"{__name__}.{library}"
     distribution = _DISTRIBUTIONS.get(library, library.replace("_", "-"))
     command = f"pip install {install or distribution}"
     return [
@@ -125,6 +126,15 @@ BUILT_IN = [
     *_library("deepspeed", "trainer", "deepspeed-zero1 deepspeed-zero2 deepspeed-zero3"),
     *_library("deepspeed", "trainer", "deepspeed-ulysses-zero2", install="deepspeed transformers"),
     *_library("deepspeed", "trainer", "deepspeed-ulysses-zero3", install="deepspeed transformers"),
+    *_library("torchtitan", "program", "torchtitan-train"),
+    *_library("megatron", "program", "megatron-train"),
+    *_library("deepspeed", "program", "deepspeed-train"),
+    *_library("olmo_core", "program", "olmo-core-train"),
+    *_library("litgpt", "program", "litgpt-train"),
+    *_library("llamafactory", "program", "llamafactory-train"),
+    *_library("swift", "program", "swift-train"),
+    *_library("axolotl", "program", "axolotl-train"),
+    *_library("verl", "program", "verl-train"),
 ]
 
 

@@ -14,7 +14,7 @@ OURS = "xent-conformance"
 @dataclass(frozen=True)
 class Listed:
     name: str
-    layout: str  # or "trainer"
+    layout: str  # or "trainer" or "program"
     target: str  # package.module:name
     distribution: str = OURS
     install: str = ""
