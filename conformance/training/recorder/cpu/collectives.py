@@ -60,6 +60,12 @@ def _all_to_all(original: Any, group: Any, outputs: list[Tensor], inputs: list[T
 
 def _fsdp1(module: Any) -> None:
     change_arguments(module.FullyShardedDataParallel, "__init__", device_id=lambda device: torch.device("cpu"))
+    imports.after("torch.distributed.fsdp._flat_param", _flat_parameters)
+
+
+def _flat_parameters(module: Any) -> None:
+    """A move between devices is a copy, and FSDP1 frees the source, as when it saves a whole model."""
+    patching.replace(module.FlatParamHandle, "flat_param_to", lambda move, *a, **k: move(*a, **k, copy=True))
 
 
 def _pipeline_stages(module: Any) -> None:
