@@ -14,6 +14,8 @@ from conformance.training.judge.rows import Rows
 from conformance.training.judge.traces import Trace
 from conformance.training.recorder.steps import Sharded, Step
 
+_MOST_LOST = 0.05  # of a norm, by its sum in fp32
+
 
 @dataclass
 class Evidence:
@@ -86,7 +88,17 @@ class Evidence:
 
     @cached_property
     def gradients(self) -> dict[str, GradientGap]:
-        return gaps.of_gradients(self.got, self.right)
+        """Each gradient's gap, without a common factor that the rounding of a clip's norm explains.
+
+        A CPU's norm of a long fp32 tensor loses the small terms, and fewer of them in shards. A repeat on other weights
+        would not show that. The step with the small gradient has no clip, and so holds the factor sharply.
+        """
+        found = gaps.of_gradients(self.got, self.right)
+        factor = gaps.total(gap.worst for gap in found.values()).factor
+        may_be_the_norm = self.right.probe >= 1 and self.noise.allowed(0.0) / 4 < abs(factor - 1) < _MOST_LOST
+        if may_be_the_norm and abs(factor - 1) <= 4 * sum(map(gaps.lost_by_norm, (self.got, self.right))):
+            return gaps.of_gradients(self.got, self.right, 1 / factor)
+        return found
 
     @cached_property
     def whole(self) -> Gap:

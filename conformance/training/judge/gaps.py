@@ -7,6 +7,7 @@ from dataclasses import dataclass, replace
 import torch
 from torch import Tensor
 
+from conformance.training.recorder import shards
 from conformance.training.recorder.plan import ROUNDOFFS
 from conformance.training.recorder.steps import Copy, Sharded, Step
 
@@ -119,6 +120,15 @@ def of_gradients(got: Step, right: Step, factor: float = 1.0) -> dict[str, Gradi
             regions = [[replace(whole, rank=ours.copies[0].rank)]]
         found[name] = GradientGap(regions)
     return found
+
+
+def lost_by_norm(step: Step) -> float:
+    """Return the fraction by which torch's norm of the step's gradient is off, if it is taken on a CPU, by shard."""
+    exact = rounded = 0.0
+    for gradient in filter(None, (step.tensor(name, "gradient") for name in step.parameters)):
+        for values in (gradient.values(copies[0]) for copies in gradient.regions):
+            exact, rounded = exact + float(products(values)), rounded + shards.norm(values) ** 2
+    return abs(math.sqrt(rounded / exact) - 1) if exact and step.ranks[0].device == "cpu" else 0.0
 
 
 def of_update(got: Sharded, right: Sharded, start: Sharded, precision: str) -> UpdateGap:
