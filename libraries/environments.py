@@ -29,6 +29,7 @@ class Environment:
     flags: str = ""
     variables: dict[str, str] = field(default_factory=dict)
     select: str = ""  # as -k
+    torch: str = TORCH  # another is installed over the shared one
 
 
 BASE = Environment("base", ("loss_parallel",))
@@ -145,7 +146,7 @@ def build(environment: Environment, home: Path) -> Path:
     """The environment's Python, after making the environment unless it is there with these pins."""
     folder = home / environment.name
     python, stamp = folder / "bin" / "python", folder / "pins"
-    pins = repr((TORCH, environment.bare, environment.needs))
+    pins = repr((environment.torch, environment.bare, environment.needs))
     if environment is BASE:
         pins += repr((str(ROOT), tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]["dependencies"]))
     base = None if environment is BASE else build(BASE, home)
@@ -174,7 +175,7 @@ def build(environment: Environment, home: Path) -> Path:
         shared = _site_packages(base.parent.parent)
         (_site_packages(folder) / "base.pth").write_text(f"import site; site.addsitedir({str(shared)!r})\n")
         if environment.needs:
-            install(TORCH, *environment.needs.split())
+            install(environment.torch, *environment.needs.split())
         if environment.bare:
             install("--no-deps", *environment.flags.split(), *environment.bare.split())
     stamp.write_text(pins)

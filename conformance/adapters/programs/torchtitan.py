@@ -2,6 +2,8 @@
 
 from pathlib import Path
 
+import torch
+
 from conformance.adapters.programs import tiny
 from conformance.adapters.programs.launching import OFFLINE, SCRIPTS, quoted, torchrun
 from conformance.training.programs.declaration import ROWS, STEPS, Split, program
@@ -10,14 +12,27 @@ _LENGTH = 32
 _FSDP2 = "--parallelism.data_parallel_shard_degree 2"
 _TENSOR = "--parallelism.tensor_parallel_degree 2"
 _PIPELINE = "--parallelism.pipeline_parallel_degree 2"
+_TIED, _EXPERTS = "--config qwen3_debugmodel", "--config qwen3_moe_debug"
 _SPLITS = [
     Split("fsdp2", 2, _FSDP2, data_ranks=2, micro_batches=2, level="quick"),
     Split("tensor", 2, _TENSOR, level="quick"),
     Split("pipeline", 2, _PIPELINE, level="quick"),
+    Split("replicated", 2, "--parallelism.data_parallel_replicate_degree 2", data_ranks=2),
+    Split("context", 2, "--parallelism.context_parallel_degree 2"),
+    Split("pipeline_1f1b", 2, f"{_PIPELINE} --parallelism.pipeline_parallel_schedule 1F1B", micro_batches=2),
+    Split("tensor_tied", 2, _TENSOR, shared=_TIED),
+    Split("experts", 2, f"{_FSDP2} --parallelism.expert_parallel_degree 2", data_ranks=2, shared=_EXPERTS),
+    Split("fsdp2", 2, _FSDP2, data_ranks=2, dtype="bf16"),
+    Split("fsdp2_tensor", 4, f"{_FSDP2} {_TENSOR}", data_ranks=2),
+    Split("fsdp2_pipeline", 4, f"{_FSDP2} {_PIPELINE}", data_ranks=2),
 ]
+_NOTE = (
+    "CUDA graphs are off; the documents are laid out so that each split reads the same rows; before torch 2.14, "
+    "which it needs, it runs with spmd_backend=partial_dtensor, and with dist.set_timeout under its former name"
+)
 
 
-@program(_SPLITS, env=OFFLINE, note="CUDA graphs are off; the rows are laid out so that each split reads the same ones")
+@program(_SPLITS, env=OFFLINE, note=_NOTE)
 def torchtitan_train(folder: Path, split: Split) -> str:
     return f'PYTHONPATH="$PYTHONPATH":{quoted(SCRIPTS)} ' + torchrun(
         split,
@@ -27,6 +42,7 @@ def torchtitan_train(folder: Path, split: Split) -> str:
         f"--training.steps {STEPS} --training.seq_len {_LENGTH} --training.disable_cuda_graphs",
         f"--training.global_batch_size {ROWS} --training.local_batch_size {split.rows}",
         "--training.mixed_precision_param float32" * (split.dtype == "fp32"),
+        "--parallelism.spmd_backend partial_dtensor" * (torch.__version__ < "2.14"),
     )
 
 

@@ -6,6 +6,7 @@ lockstep each step starts from the same weights, and each optimizer gets the sam
 
 import math
 import shutil
+from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from functools import cached_property
 
@@ -50,19 +51,26 @@ class Lockstep:
 
     def give_weights(self, model: Model, number: int) -> None:
         """Give the followed run's weights to a model that runs before step ``number`` begins, as in an evaluation."""
-        for parameter in (one for one in model.parameters if one.names and shards.is_readable(one.tensor)):
-            self._replace(model, parameter, number, "initial" if number == 1 else "start")
+        for parameter, found in self._present(model):
+            self._replace(model, parameter, found, number, "initial" if number == 1 else "start")
 
-    def enrol(self, model: Model, parameter: Parameter, number: int) -> ParameterRecord:
-        """Give a parameter the weights for step ``number``, and return its record. A second call changes nothing."""
-        before, start = self._replace(model, parameter, number, "start")
-        pieces = ({"initial": before.initial} if number == 1 else {}) | {"own": before.own, "start": start}
-        shape = list(parameter.tensor.shape)
-        return ParameterRecord(parameter.names, shape, model.prefix, pieces, is_copy=parameter.is_copy)
+    def enrol(self, model: Model, number: int) -> Iterator[tuple[Parameter, ParameterRecord]]:
+        """Give a model the weights for step ``number``, and yield its records. A second call changes nothing."""
+        for parameter, found in self._present(model):
+            before, start = self._replace(model, parameter, found, number, "start")
+            pieces = ({"initial": before.initial} if number == 1 else {}) | {"own": before.own, "start": start}
+            shape = list(parameter.tensor.shape)
+            yield parameter, ParameterRecord(parameter.names, shape, model.prefix, pieces, is_copy=parameter.is_copy)
 
-    def _replace(self, model: Model, parameter: Parameter, number: int, kind: str) -> tuple[_Replaced, Piece]:
-        tensor, name = parameter.tensor, parameter.names[0]
-        found = start = self.weights(tensor)
+    def _present(self, model: Model) -> list[tuple[Parameter, Piece]]:
+        """Save all of a model's weights before any is replaced, since master weights and their copy may be one."""
+        known = (one for one in model.parameters if one.names and shards.is_readable(one.tensor))
+        return [(one, self.weights(one.tensor)) for one in known]
+
+    def _replace(
+        self, model: Model, parameter: Parameter, found: Piece, number: int, kind: str
+    ) -> tuple[_Replaced, Piece]:
+        tensor, name, start = parameter.tensor, parameter.names[0], found
         # A part is known by its place, since each survey makes new ones.
         replaced, place = self._replaced.setdefault(parameter.owner, {}), (name, parameter.is_copy, str(found.region))
         place = place if isinstance(tensor, Part) else None  # type: ignore[assignment]

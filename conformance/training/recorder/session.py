@@ -106,10 +106,8 @@ class Session:
             rates = dropout.switch_off_in(model.modules())
             for rate in rates if model.is_trained else ():
                 self.note_dropout(rate)
-            for parameter in model.parameters if step.is_judged and not self.plan.watches_only else ():
-                if parameter.names and shards.is_readable(parameter.tensor):
-                    record = self.lockstep.enrol(model, parameter, step.record.number)
-                    step.enrolled[id(parameter.tensor)] = parameter, record
+            if step.is_judged and not self.plan.watches_only:
+                step.enrolled |= {id(pair[0].tensor): pair for pair in self.lockstep.enrol(model, step.record.number)}
 
     # Backward
 

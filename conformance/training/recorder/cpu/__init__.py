@@ -20,7 +20,9 @@ STAND_INS = {
     "collectives": "the forms of collectives that gloo lacks are built from those that it has",
     "compile": "code under torch.compile runs uncompiled, so the compiler is not judged",
     "flex": "FlexAttention runs in torch's unfused form, which applies the mask's function to every block",
+    "apex": "Megatron's LayerNorm calls torch's kernel in place of Apex's",
     "deepspeed": "DeepSpeed runs on its CPU accelerator, without its shared-memory extension",
+    "torchaudio": "torchaudio is imported without its compiled extension",
 }
 # What a script's output says if it has failed for want of a GPU. Each group names the thing.
 _WANTS = (
@@ -29,7 +31,7 @@ _WANTS = (
     r".*(?:Torch not compiled with CUDA|No CUDA GPUs are available|Found no NVIDIA driver)",
     r"Error: (Could not run '\S+' with arguments from the '\w*(?:CPU|CUDA)' backend)",
     r'Error: ("\w+" not implemented for \'(?:Half|BFloat16|Float8\w+)\')',
-    r"Error: (.*(?:ProcessGroupGloo|[Bb]ackend gloo) does not support .+)",
+    r"Error: (.*(?:ProcessGroupGloo|[Bb]ackend gloo) does not support .+|Cannot use .+ with Gloo)",
     r"Error: (.*(?:not compiled with CUDA|not linked with support for cuda|libcuda\S*|CUDA_HOME).*)",
     r"Error: (module 'torch\S*' has no attribute '(?:_cuda_\w+|\w*NCCL\w*)')",
 )

@@ -6,6 +6,7 @@ import torch
 import torch.distributed as dist
 from torch import Tensor
 from torch.distributed import distributed_c10d
+from torch.utils._pytree import tree_map
 
 from .. import imports, patching
 from .common import change_arguments, for_scripts, note, nothing, on_cpu
@@ -22,6 +23,9 @@ def stand_in() -> None:
     for name in ("_allgather_base", "all_gather_single", "_reduce_scatter_base", "reduce_scatter_single"):
         if hasattr(dist.ProcessGroup, name):
             patching.replace(dist.ProcessGroup, name, _flattened)
+    for name in dir(dist.ProcessGroup):
+        if name.lstrip("_").startswith(("allreduce", "reduce_scatter")):
+            patching.replace(dist.ProcessGroup, name, _premultiplied)
     patching.replace(dist.ProcessGroup, "alltoall", _all_to_all)
     change_arguments(dist.DeviceMesh, "__init__", device_type=on_cpu)
     change_arguments(torch.nn.parallel.DistributedDataParallel, "__init__", device_ids=nothing, output_device=nothing)
@@ -43,6 +47,18 @@ def _flattened(original: Any, group: Any, output: Tensor, given: Tensor, /, *arg
         note("collectives")
         output, given = output.detach().view(-1), given.detach().view(-1)
     return original(group, output, given, *args, **kwargs)
+
+
+def _premultiplied(original: Any, group: Any, /, *args: Any, **kwargs: Any) -> Any:
+    """gloo has no PREMUL_SUM, with which FSDP2 divides by a factor of the script's."""
+    *tensors, options = args or (None,)
+    if getattr(options, "reduceOp", None) is None or options.reduceOp != dist.ReduceOp.PREMUL_SUM:
+        return original(group, *args, **kwargs)
+    note("collectives")
+    factor, options.reduceOp = options.reduceOp.__getstate__()[1], dist.ReduceOp.SUM
+    is_in_place = len(tensors) == 1
+    terms = tree_map(lambda term: term.data.mul_(factor) if is_in_place else term.detach() * factor, tensors[-1])
+    return original(group, *tensors[:-1], terms, options, **kwargs)
 
 
 def _all_to_all(original: Any, group: Any, outputs: list[Tensor], inputs: list[Tensor], /, *options: Any) -> Any:

@@ -25,8 +25,12 @@ def _compile(original: Any, model: Any = None, **options: Any) -> Any:
 
 
 def _flex_attention(module: Any) -> None:
-    """Its unfused form has a backward on any device. But torch refuses a CPU, for which Inductor has none."""
+    """torch has no backward for it on a CPU. Its own formula for the forward is plain code, which autograd follows."""
+    from torch._higher_order_ops.flex_attention import math_attention
+
     module._validate_device = lambda *tensors: note("flex")
+    module._FLEX_ATTENTION_DISABLE_COMPILE_DEBUG = True
+    module.flex_attention_hop = math_attention
 
 
 def _triton(module: Any) -> None:
