@@ -77,6 +77,12 @@ def _all_to_all(original: Any, group: Any, outputs: list[Tensor], inputs: list[T
 def _fsdp1(module: Any) -> None:
     change_arguments(module.FullyShardedDataParallel, "__init__", device_id=lambda device: torch.device("cpu"))
     imports.after("torch.distributed.fsdp._flat_param", _flat_parameters)
+    imports.after("torch.distributed.fsdp._init_utils", _first_broadcast)
+
+
+def _first_broadcast(module: Any) -> None:
+    """FSDP1 refuses to send rank 0's weights from a CPU, which gloo can do."""
+    module._check_module_states_for_sync_module_states = nothing
 
 
 def _flat_parameters(module: Any) -> None:
