@@ -22,6 +22,7 @@ STAND_INS = {
     "flex": "FlexAttention runs in torch's unfused form, which applies the mask's function to every block",
     "apex": "Megatron's LayerNorm calls torch's kernel in place of Apex's",
     "deepspeed": "DeepSpeed runs on its CPU accelerator, without its shared-memory extension",
+    "bitsandbytes": "bitsandbytes is told that there is no GPU, and so has its kernels for CPUs",
     "torchaudio": "torchaudio is imported without its compiled extension",
 }
 # What a script's output says if it has failed for want of a GPU. Each group names the thing.

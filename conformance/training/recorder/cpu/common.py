@@ -15,7 +15,7 @@ from .. import patching
 from . import LACKING, VARIABLE
 
 # These must know that there is no GPU. All other code is told that there is one.
-_INSIDERS = {"torch", "triton", __name__.partition(".")[0]}
+_INSIDERS = {"torch", "triton", "bitsandbytes", __name__.partition(".")[0]}
 _noted: set[str] = set()
 
 

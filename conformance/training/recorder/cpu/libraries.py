@@ -9,6 +9,7 @@ from .common import note, nothing
 def stand_in() -> None:
     imports.after("deepspeed.comm.torch", _deepspeed)
     imports.after("torchaudio._extension.utils", _torchaudio)
+    imports.after("bitsandbytes", lambda module: note("bitsandbytes"))
 
 
 def _deepspeed(module: Any) -> None:
