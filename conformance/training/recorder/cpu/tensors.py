@@ -26,6 +26,7 @@ def stand_in() -> None:
     for name in ("new_empty", "new_empty_strided", "new_full", "new_ones", "new_tensor", "new_zeros"):
         patching.replace(Tensor, name, _made)
     patching.replace(Tensor, "to", _to)
+    patching.replace(torch._C._nn, "_parse_to", lambda parse, *a, **k: _made(parse, *map(on_cpu, a[:1]), *a[1:], **k))
     patching.replace(Tensor, "cuda", lambda original, tensor, *args, **kwargs: tensor.to("cuda"))
     patching.replace(Tensor, "pin_memory", _pinned)
     patching.replace(Tensor, "record_stream", nothing)
