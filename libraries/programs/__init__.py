@@ -1,0 +1,1 @@
+"""The frameworks whose own training programs are checked."""
