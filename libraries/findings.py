@@ -22,7 +22,7 @@ DIVERGENCES += ("trl-jsd",)
 class Finding:
     """A fault of a trainer. Its other fields are those of a ``LossFinding``."""
 
-    script: str  # in confirm_trainers/
+    script: str  # in confirm_trainers/ or confirm_programs/
     title: str
     kind: str
     example: str

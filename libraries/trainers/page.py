@@ -1,5 +1,6 @@
 """The text of docs/check-training/real-trainers.md."""
 
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 
 from conformance.report.model import JUDGED
@@ -47,8 +48,7 @@ class Row:
 
 
 def render(rows: list[Row]) -> str:
-    findings = [finding for finding in FINDINGS if any(finding in row.confirmed for row in rows)]
-    headings = {finding: f"{number}. {finding.title}" for number, finding in enumerate(findings, 1)}
+    headings = numbered(FINDINGS, rows)
     blocks = [
         "# Real trainers",
         "<!-- Written by `python -m libraries.trainers`. -->",
@@ -68,13 +68,7 @@ def render(rows: list[Row]) -> str:
             "the one in a single batch on one rank. A wrong answer is silent; a design choice is made on purpose or "
             "left to the user."
         ),
-    ]
-    for finding, heading in headings.items():
-        outcomes = {row.label: row.confirmed[finding] for row in rows if finding in row.confirmed}
-        evidence = prose.evidence(finding.example, finding.shown, outcomes)
-        link = prose.script_link("confirm_trainers", finding.script)
-        blocks += [f"### {heading}", prose.wrap(f"{finding.kind}. {evidence} {finding.remark} {link}")]
-    blocks += [
+        *sections(headings, rows, "confirm_trainers"),
         "## What each name runs",
         prose.bullets(f"{names}: {step}" for names, step in STEPS.items()),
         prose.wrap(LIMITS),
@@ -82,6 +76,20 @@ def render(rows: list[Row]) -> str:
         prose.notes({row.name: row.report for row in rows}),
     ]
     return "\n\n".join(blocks) + "\n"
+
+
+def numbered(findings: list[Finding], rows: Sequence[Row]) -> dict[Finding, str]:
+    """Return the heading of each finding that some row has confirmed."""
+    confirmed = [finding for finding in findings if any(finding in row.confirmed for row in rows)]
+    return {finding: f"{number}. {finding.title}" for number, finding in enumerate(confirmed, 1)}
+
+
+def sections(headings: dict[Finding, str], rows: Sequence[Row], scripts: str) -> Iterator[str]:
+    for finding, heading in headings.items():
+        outcomes = {row.label: row.confirmed[finding] for row in rows if finding in row.confirmed}
+        evidence = prose.evidence(finding.example, finding.shown, outcomes)
+        yield f"### {heading}"
+        yield prose.wrap(f"{finding.kind}. {evidence} {finding.remark} {prose.script_link(scripts, finding.script)}")
 
 
 def _result(row: Row, headings: dict[Finding, str]) -> str:

@@ -102,7 +102,7 @@ class Runner:
             failure = f"took no step for {self.timeout:g} s, and was ended; --timeout allows more"
             return replace(run, failure=failure, kind="hang")
         run = _with_exit_code(replace(run, met_large_gradient=LARGE in notices), json.loads(code))
-        if run.failure and (what := cpu.lacking(run.output)):
+        if run.failure and (what := cpu.lacking(run.output, self.on_cpu)):
             why = f"{cpu.LACKING} that" if self.on_cpu else "if there is none, try --device cpu"
             raise Undecided(f"the {name} needs a GPU for {what}\n{why}\n{run.last_words}")
         return run

@@ -1,5 +1,6 @@
 """How to start a framework's own training program, and the ways in which it can split a step."""
 
+import shlex
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -46,6 +47,11 @@ class Program(Declaration):
     @property
     def case_prefix(self) -> str:
         return CASE_PREFIX
+
+    def command(self, folder: Path, split: Split) -> str:
+        """Return the split's whole line for the shell. What it writes goes to the run's own folder."""
+        exports = "".join(f"export {name}={shlex.quote(value)}; " for name, value in self.env.items())
+        return f'cd "$XENT_RUN_DIR"; {exports}{self.function(folder, split)}'
 
 
 def program(

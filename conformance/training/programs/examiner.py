@@ -1,7 +1,6 @@
 """Running one split of a program against its reference, and turning the steps' findings into the case's."""
 
 import os
-import shlex
 import tempfile
 from collections.abc import Callable
 from pathlib import Path
@@ -49,7 +48,7 @@ class ProgramExaminer(Examiner[Program, SplitCase]):
         try:
             with plain_torch():
                 right = self._reference(runner, case.split)
-                examined = self._judged(case, procedure.against(right, runner, self.command(case.split)))
+                examined = self._judged(case, procedure.against(right, runner, self._command(case.split)))
         except Undecided as why:
             examined = Examined(dict.fromkeys(CHECKS, self._undecided(case, why)))
         return lambda: examined
@@ -57,17 +56,14 @@ class ProgramExaminer(Examiner[Program, SplitCase]):
     def close(self, gently: bool) -> None:
         self._scratch.cleanup()
 
-    def command(self, split: Split) -> str:
-        program, folder = self.implementation.declaration, Path(self._scratch.name, "inputs")
-        folder.mkdir(exist_ok=True)
-        exports = "".join(f"export {name}={shlex.quote(value)}; " for name, value in program.env.items())
-        return f'cd "$XENT_RUN_DIR"; {exports}{program(folder, split)}'
+    def _command(self, split: Split) -> str:
+        return self.implementation.declaration.command(Path(self._scratch.name), split)
 
     def _reference(self, runner: Runner, split: Split) -> Reference:
         key = split.reference, runner.on_cpu
         if key not in self._references:
             try:
-                self._references[key] = reference.record(runner, self.command(split.reference), STEPS)
+                self._references[key] = reference.record(runner, self._command(split.reference), STEPS)
             except Undecided as why:
                 self._references[key] = why
         found = self._references[key]

@@ -1,7 +1,7 @@
 """A framework's own program, as the engine sees it."""
 
 from collections.abc import Callable, Collection, Iterable
-from typing import Any
+from typing import Any, ClassVar
 
 from conformance.core.errors import UsageError
 from conformance.core.ids import Grouping
@@ -18,7 +18,7 @@ _EDITION = 4
 
 class ProgramSubject(Subject[Program, SplitProblem, SplitCase]):
     declaration_type = Program
-    checks = {name: Check(name, lambda findings, name=name: findings[name], _EDITION) for name in CHECKS}
+    checks: ClassVar = {name: Check(name, lambda findings, name=name: findings[name], _EDITION) for name in CHECKS}
     first_edition = _EDITION
 
     @classmethod

@@ -7,10 +7,10 @@ import torch
 import torch._dynamo  # every optimizer imports it, and so the ranks need not
 import torch.distributed as dist
 
-from tests.corpus.runs import classes, correct, faulty, images, unruly
+from tests.corpus.runs import classes, correct, faulty, flat, images, unruly
 
 name, *options = sys.argv[1:]
-script = (vars(classes) | vars(correct) | vars(faulty) | vars(images) | vars(unruly))[name]()
+script = (vars(classes) | vars(correct) | vars(faulty) | vars(flat) | vars(images) | vars(unruly))[name]()
 for key, _, value in (option.partition("=") for option in options):
     setattr(script, key, ast.literal_eval(value) if value[0] in "0123456789TF" else value)
 if script.ranks == 1 and not script.has_group:

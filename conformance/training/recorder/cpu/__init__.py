@@ -25,17 +25,19 @@ STAND_INS = {
     "bitsandbytes": "bitsandbytes is told that there is no GPU, and so has its kernels for CPUs",
     "torchaudio": "torchaudio is imported without its compiled extension",
 }
-# What a script's output says if it has failed for want of a GPU. Each group names the thing.
-_WANTS = (
-    rf"Error: {LACKING} (.+)",
-    r"^(?:\[\w+\]:)? +(\S.*)\n(?:.*\^\n)?(?:.*File .*/torch/cuda/.*\n(?:(?!.*File ).*\n){1,2})+"
-    r".*(?:Torch not compiled with CUDA|No CUDA GPUs are available|Found no NVIDIA driver)",
-    r"Error: (Could not run '\S+' with arguments from the '\w*(?:CPU|CUDA)' backend)",
-    r'Error: ("\w+" not implemented for \'(?:Half|BFloat16|Float8\w+)\')',
-    r"Error: (.*(?:ProcessGroupGloo|[Bb]ackend gloo) does not support .+|Cannot use .+ with Gloo)",
-    r"Error: (.*(?:not compiled with CUDA|not linked with support for cuda|libcuda\S*|CUDA_HOME).*)",
-    r"Error: (module 'torch\S*' has no attribute '(?:_cuda_\w+|\w*NCCL\w*)')",
+# The errors of a script that has met a limit of the stand-ins, each with a group that names it,
+_LIMITS = re.compile(
+    rf"Error: {LACKING} (.+)"
+    r"|Error: Could not run '(\S+)' with arguments from the '\w*CPU' backend"
+    r"|Error: (\"\w+\" not implemented for '(?:Half|BFloat16|Float8\w+)')"
+    r"|Error: (.*(?:ProcessGroupGloo|[Bb]ackend gloo) does not support .+|Cannot use .+ with Gloo)"
 )
+# and of one that has reached for CUDA itself.
+_NO_CUDA = re.compile(
+    r"Error: .*(?:not compiled with CUDA|not linked with support for cuda|from the '\w*CUDA' backend|CUDA_HOME"
+    r"|No CUDA GPUs are available|Found no NVIDIA driver|libcuda|NCCL built in|has no attribute '(?:_cuda_|\w*NCCL))"
+)
+_FRAME = re.compile(r'File "(.+)", line (\d+), in .+\n(?:(?:\[\w+\]: )?    (.+))?')
 
 
 def environment(folder: Path) -> dict[str, str]:
@@ -47,7 +49,12 @@ def used(folder: Path) -> tuple[str, ...]:
     return tuple(text for name, text in STAND_INS.items() if (folder / name).exists())
 
 
-def lacking(output: str) -> str | None:
+def lacking(output: str, has_stand_ins: bool = True) -> str | None:
     """Return what a command that has failed needed a GPU for, if its output shows that."""
-    found = next(filter(None, (re.search(pattern, output, re.MULTILINE) for pattern in _WANTS)), None)
-    return found and found[1].strip()
+    if has_stand_ins and (found := _LIMITS.search(output)):
+        return next(filter(None, found.groups()))
+    if not (found := _NO_CUDA.search(output)):
+        return None
+    frames = _FRAME.findall(output[: found.start()])
+    own = [frame for frame in frames if not {"torch", "recorder"} & set(Path(frame[0]).parts)]
+    return "{2} ({0}, line {1})".format(*own[-1]) if own else found[0]

@@ -17,6 +17,7 @@ def stand_in() -> None:
     for owner in (dist, distributed_c10d):
         for name in ("init_process_group", "new_group"):
             change_arguments(owner, name, backend=_gloo, pg_options=nothing, device_id=nothing)
+        change_arguments(owner, "all_to_all_single", output_split_sizes=_listed, input_split_sizes=_listed)
         change_arguments(owner, "barrier", device_ids=nothing)
         for name in ("broadcast_object_list", "send_object_list", "recv_object_list"):
             change_arguments(owner, name, device=on_cpu)
@@ -26,6 +27,7 @@ def stand_in() -> None:
     for name in dir(dist.ProcessGroup):
         if name.lstrip("_").startswith(("allreduce", "reduce_scatter")):
             patching.replace(dist.ProcessGroup, name, _premultiplied)
+    patching.replace(dist.ProcessGroup, "allgather", _all_gather)
     patching.replace(dist.ProcessGroup, "alltoall", _all_to_all)
     change_arguments(dist.DeviceMesh, "__init__", device_type=on_cpu)
     change_arguments(torch.nn.parallel.DistributedDataParallel, "__init__", device_ids=nothing, output_device=nothing)
@@ -38,6 +40,11 @@ def _gloo(backend: Any) -> Any:
         return backend
     note("gloo")
     return "gloo"
+
+
+def _listed(sizes: Any) -> Any:
+    """Megatron turns its tensors of sizes into lists only as it copies them from a GPU."""
+    return sizes.tolist() if isinstance(sizes, Tensor) else sizes
 
 
 def _flattened(original: Any, group: Any, output: Tensor, given: Tensor, /, *args: Any, **kwargs: Any) -> Any:
@@ -59,6 +66,13 @@ def _premultiplied(original: Any, group: Any, /, *args: Any, **kwargs: Any) -> A
     is_in_place = len(tensors) == 1
     terms = tree_map(lambda term: term.data.mul_(factor) if is_in_place else term.detach() * factor, tensors[-1])
     return original(group, *tensors[:-1], terms, options, **kwargs)
+
+
+def _all_gather(original: Any, group: Any, outputs: Any, inputs: Any, /, *args: Any, **kwargs: Any) -> Any:
+    """gloo gathers tensors of one size only. With several, each rank sends its own to all."""
+    if isinstance(inputs, Tensor) or len({tensor.shape for tensor in outputs[0]}) == 1:
+        return original(group, outputs, inputs, *args, **kwargs)
+    return group.alltoall(outputs[0], inputs * group.size())
 
 
 def _all_to_all(original: Any, group: Any, outputs: list[Tensor], inputs: list[Tensor], /, *options: Any) -> Any:

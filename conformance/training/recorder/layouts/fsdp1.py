@@ -12,26 +12,29 @@ from ..plan import Refusal
 
 def read(modules: list[tuple[str, nn.Module]]) -> Iterator[tuple[nn.Parameter, list[str], list[Part]]]:
     paths = {module: path for path, module in reversed(modules)}
-    for handle in filter(None, (_handle(module) for module in paths)):
-        flat = handle.flat_param
-        if any(flat._param_extensions):
-            raise Refusal("the layout of FSDP1 around tensor parallelism is not understood")
-        tied = [(shared.prim_module, shared.prim_param_name, shared) for shared in flat._shared_param_infos]
-        for index, (info, shape, own) in enumerate(
-            zip(flat._param_infos, flat._shapes, flat._shard_param_infos, strict=True)
-        ):
-            infos = [info, *(shared for *first, shared in tied if first == [info.module, info.param_name])]
-            parameter = flat._params[index] if flat._params else flat
-            span = range(own.intra_param_start_idx, own.intra_param_end_idx + 1) if own.in_shard else range(0)
-            block = Block.all_of(shape, parameter.requires_grad)
-            parts = block.parts(lambda flat=flat: flat._local_shard, own.offset_in_shard or 0, span)  # type: ignore[misc]
-            yield parameter, [plain(joined(paths[one.module], one.param_name)) for one in infos], list(parts)
+    for handle in filter(None, map(_handle, paths)):
+        yield from _of_flat_parameter(handle.flat_param, paths)
+
+
+def _of_flat_parameter(flat: Any, paths: dict[nn.Module, str]) -> Iterator[tuple[nn.Parameter, list[str], list[Part]]]:
+    if any(flat._param_extensions):
+        raise Refusal("the layout of FSDP1 around tensor parallelism is not understood")
+    for index, (info, own) in enumerate(zip(flat._param_infos, flat._shard_param_infos, strict=True)):
+        place = info.module, info.param_name
+        tied = [one for one in flat._shared_param_infos if (one.prim_module, one.prim_param_name) == place]
+        names = [plain(joined(paths[one.module], one.param_name)) for one in (info, *tied)]
+        parameter = flat._params[index] if flat._params else flat
+        span = range(own.intra_param_start_idx, own.intra_param_end_idx + 1) if own.in_shard else range(0)
+        block = Block.all_of(flat._shapes[index], parameter.requires_grad)
+        # From its first forward on, the flat parameter is sometimes the gathered one.
+        parts = block.parts(lambda: getattr(flat, "_local_shard", flat), own.offset_in_shard or 0, span)
+        yield parameter, names, list(parts)
 
 
 def reshard(module: nn.Module) -> None:
-    """Drop the whole weights that the outermost module keeps after a forward with no backward."""
+    """Drop the whole weights that FSDP1 may keep after a forward with no backward."""
     handle = _handle(module)
-    if handle and handle.uses_sharded_strategy and not handle.is_sharded(handle.flat_param):
+    if handle and hasattr(handle.flat_param, "_full_param_padded") and not handle.needs_unshard():
         handle.reshard(free_unsharded_flat_param=True)
         handle.post_reshard()
         handle._prefetched = False

@@ -53,14 +53,18 @@ def _of_model(model: Any, prefix: str) -> Iterator[tuple[nn.Parameter, list[str]
     metadata["dp_cp_group"] = sys.modules["megatron.core.parallel_state"].get_data_parallel_group(True)
     entries = {id(entry.data): entry for entry in model.sharded_state_dict(prefix, metadata=metadata).values()}
     has_masters = any(getattr(one, "main_param", None) is not None for one in model.parameters())
-    stepped: list[Part] = []
+    found: list[Part] = []
+
+    def has_stepped() -> bool:
+        return any(part.stepped_in for part in found)
+
     for path, parameter in model.named_parameters():
         entry = entries.get(id(parameter))
         built = entry.build() if hasattr(entry, "build") else [entry]  # type: ignore[union-attr]
         for piece in built if isinstance(built, list) else [None]:
             name, block, first = _described(piece, parameter, path)
-            parts = list(_parts(parameter, block, first, has_masters, lambda: any(p.stepped_in for p in stepped)))
-            stepped += parts
+            parts = list(_parts(parameter, block, first, has_masters, has_stepped))
+            found.extend(parts)
             yield parameter, [name], parts
 
 
