@@ -17,7 +17,10 @@ OTHERS = [
         "llamafactory==0.9.5 torchaudio==2.11.1",  # without torchvision, which does not import on a torch for CPUs
     ),
     _of("swift-train", "ms-swift==4.6.0 transformers==5.19.0 accelerate==1.16.0 datasets==4.8.4 peft==0.20.0"),
-    _of("verl-train", "verl==0.9.1 transformers==5.10.4 accelerate==1.16.0 tensordict==0.10.0 peft==0.22.0 cachetools einops fastapi uvicorn"),
+    _of(
+        "verl-train",
+        "verl==0.9.1 transformers==5.10.4 accelerate==1.16.0 tensordict==0.10.0 peft==0.22.0 cachetools einops fastapi uvicorn",
+    ),
     _of(
         "axolotl-train",
         "transformers==5.20.1 tokenizers==0.23.3 accelerate==1.15.0 datasets==5.0.1 peft==0.21.2 trl==1.14.1 "
