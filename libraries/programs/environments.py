@@ -19,7 +19,8 @@ OTHERS = [
     _of("swift-train", "ms-swift==4.6.0 transformers==5.19.0 accelerate==1.16.0 datasets==4.8.4 peft==0.20.0"),
     _of(
         "verl-train",
-        "verl==0.9.1 transformers==5.10.4 accelerate==1.16.0 tensordict==0.10.0 peft==0.22.0 cachetools einops fastapi uvicorn",
+        "verl==0.9.1 transformers==5.10.4 accelerate==1.16.0 tensordict==0.10.0 peft==0.22.0 "
+        "cachetools einops fastapi uvicorn",
     ),
     _of(
         "axolotl-train",

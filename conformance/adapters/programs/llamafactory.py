@@ -17,8 +17,8 @@ _SPLITS = [
     Split("lora_neat_packing", 2, _PACKING, data_ranks=2, shared=_LORA, dtype="bf16"),
 ]
 _NOTE = (
-    "all weights are tuned unless it says LoRA; no shuffling, and the empty template; packing in fp32 has eager "
-    "attention, since torch's refuses the fp16 mask that it gets"
+    "all weights are tuned unless it says LoRA; no shuffling, and the empty template; a pack has 4 rows; packing "
+    "in fp32 has eager attention, since torch's refuses the fp16 mask that it gets"
 )
 
 

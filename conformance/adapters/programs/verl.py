@@ -13,7 +13,10 @@ _SPLITS = [
     Split("fsdp", 2, _FIXED, data_ranks=2, micro_batches=2, level="quick"),
     Split("fsdp2_by_tokens", 2, "engine.strategy=fsdp2 data.max_token_len_per_gpu=40", data_ranks=2, level="quick"),
 ]
-_NOTE = "with torch's attention in place of FlashAttention, and no loader workers"
+_NOTE = (
+    "in fp32, with torch's attention in place of FlashAttention, and no loader workers; micro-batches are cut by rows "
+    "unless it says by tokens"
+)
 
 
 @program(_SPLITS, env=OFFLINE, note=_NOTE)
