@@ -16,7 +16,7 @@ def main(name: str) -> None:
     splits = [split for split in subject.declaration.splits if split.level == "quick" and not split.needs_gpu]
     seconds = 0.0
     with tempfile.TemporaryDirectory() as scratch:
-        for split in dict.fromkeys(each for split in splits for each in (split.reference, split)):
+        for split in {*splits, *(each.reference for each in splits)}:
             command = subject.declaration.command(Path(scratch), split)
             environment = Runner(Path(scratch), 0, print, on_cpu=True).environment(Path(tempfile.mkdtemp(dir=scratch)))
             start = time.monotonic()

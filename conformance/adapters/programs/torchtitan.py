@@ -27,8 +27,8 @@ _SPLITS = [
     Split("fsdp2_pipeline", 4, f"{_FSDP2} {_PIPELINE}", data_ranks=2),
 ]
 _NOTE = (
-    "CUDA graphs are off; the documents are laid out so that each split reads the same rows; before torch 2.14, "
-    "which it needs, it runs with spmd_backend=partial_dtensor, and with dist.set_timeout under its former name"
+    "CUDA graphs are off; the documents are laid out so that each split reads the same rows; on a torch older than "
+    "2.14, it gets spmd_backend=partial_dtensor, and dist.set_timeout under its former name"
 )
 
 

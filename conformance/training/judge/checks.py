@@ -89,7 +89,10 @@ def weights_disagree(run: list[Step], number: int) -> Finding | None:
                 f"{len(found)} of {len(tensors)} parameters differ: {listing(found)}"
             )
             return failed(f"the replicas differ {moment}", message, kind="value")
-        stale = gaps.of_copies(step, "own" if moment == "at the start" else "end")
+        if moment == "at the start":
+            stale = gaps.of_copies(step, "own")
+        else:  # as the next step finds them, even in another job
+            stale = gaps.of_copies(run[number], "own") if number < len(run) else gaps.of_copies(step, "end")
         for name, gap in stale.items():
             message = (
                 f"{moment}, the weights of {name} that rank {gap.rank} computes with differ from the optimizer's by "

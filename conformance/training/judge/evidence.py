@@ -87,18 +87,28 @@ class Evidence:
     # Gradients
 
     @cached_property
-    def gradients(self) -> dict[str, GradientGap]:
-        """Each gradient's gap, without a common factor that the rounding of a clip's norm explains.
+    def _as_recorded(self) -> dict[str, GradientGap]:
+        return gaps.of_gradients(self.got, self.right)
+
+    @cached_property
+    def factor_of_norms(self) -> float:
+        """A common factor of the gradients that the rounding of a clip's norm explains, or else 1.
 
         A CPU's norm of a long fp32 tensor loses the small terms, and fewer of them in shards. A repeat on other weights
-        would not show that. The step with the small gradient has no clip, and so holds the factor sharply.
+        would not show that. A clipped gradient is known by its norm, which is a threshold's round number.
         """
-        found = gaps.of_gradients(self.got, self.right)
-        factor = gaps.total(gap.worst for gap in found.values()).factor
-        may_be_the_norm = self.right.probe >= 1 and self.noise.allowed(0.0) / 4 < abs(factor - 1) < _MOST_LOST
-        if may_be_the_norm and abs(factor - 1) <= 4 * sum(map(gaps.lost_by_norm, (self.got, self.right))):
-            return gaps.of_gradients(self.got, self.right, 1 / factor)
-        return found
+        whole = gaps.total(gap.worst for gap in self._as_recorded.values())
+        if self.right.probe < 1 or not self.noise.allowed(0.0) / 4 < abs(whole.factor - 1) < _MOST_LOST:
+            return 1.0
+        slack = 4 * sum(map(gaps.lost_by_norm, (self.got, self.right)))
+        norm = whole.size * self.right.probe
+        is_clipped = math.isclose(norm, float(f"{norm:.2g}"), rel_tol=slack)
+        return whole.factor if is_clipped and abs(whole.factor - 1) <= slack else 1.0
+
+    @cached_property
+    def gradients(self) -> dict[str, GradientGap]:
+        factor = self.factor_of_norms
+        return self._as_recorded if factor == 1 else gaps.of_gradients(self.got, self.right, 1 / factor)
 
     @cached_property
     def whole(self) -> Gap:

@@ -131,6 +131,8 @@ def changes(comparison: Comparison) -> Iterator[str]:
             f"the gradient of step {step.number} {how_wrong(step.whole)}, but is right on weights that differ by one "
             "rounding, as when a ReLU or a router falls the other way"
         )
+    if lost := max((abs(step.factor_of_norms - 1) for step in comparison.steps), default=0):
+        yield f"the clipped gradients differ in scale by up to {percent(lost)}, which a CPU's norm in fp32 loses"
     if comparison.steps and (frozen := comparison.steps[0].other_frozen_weights):
         yield f"the candidate's own frozen weights differ, and were replaced by the reference's: {listing(frozen)}"
     if comparison.has_own_noise:

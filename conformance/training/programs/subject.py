@@ -1,6 +1,7 @@
 """A framework's own program, as the engine sees it."""
 
 from collections.abc import Callable, Collection, Iterable
+from operator import itemgetter
 from typing import Any, ClassVar
 
 from conformance.core.errors import UsageError
@@ -18,7 +19,7 @@ _EDITION = 4
 
 class ProgramSubject(Subject[Program, SplitProblem, SplitCase]):
     declaration_type = Program
-    checks: ClassVar = {name: Check(name, lambda findings, name=name: findings[name], _EDITION) for name in CHECKS}
+    checks: ClassVar = {name: Check(name, itemgetter(name), _EDITION) for name in CHECKS}
     first_edition = _EDITION
 
     @classmethod

@@ -6,6 +6,7 @@ A sketch is a fixed random projection of each token's activation onto a few numb
 import contextlib
 import functools
 import math
+import sys
 from collections import Counter
 from collections.abc import Iterator, Mapping
 from typing import Any
@@ -116,7 +117,10 @@ class Pass:
         if tensor is None or not tensor.numel():
             return
         has_rows = tensor.shape[: len(self._lead)] == self._lead or tensor.shape[:-1] == (tokens,)
-        if not has_rows and (tensor.ndim < 3 or tensor.shape[1::-1] != self._lead):
+        has_positions_first = tensor.ndim > 2 and tensor.shape[1::-1] == self._lead
+        if not (has_rows or has_positions_first):
+            return
+        if has_rows and has_positions_first and "megatron.core" in sys.modules:  # as many rows as positions
             return
 
         def sketch(values: Tensor) -> Tensor:  # Megatron puts the positions first

@@ -223,8 +223,7 @@ class Hooks:
         """Stand in for ``backward`` and ``grad``. A call that is a part of a forward or of a backward is left alone."""
         call = inspect.signature(original).bind(*args, **kwargs)
         given = call.arguments
-        is_traced = torch._guards.TracingContext.try_get() is not None  # a factor would be compiled in
-        if self._is_paused or is_traced or given.get("create_graph") or _infers_shapes() or _is_in_function():
+        if self._is_paused or _is_traced() or given.get("create_graph") or _infers_shapes() or _is_in_function():
             with self._paused():
                 return original(*args, **kwargs)
         key = "tensors" if "tensors" in given else "outputs"
@@ -336,6 +335,12 @@ def _called_ahead(closure: Callable[[], Any]) -> Callable[[], Any]:
 def _callers() -> Iterator[tuple[str, str]]:
     for frame, _ in traceback.walk_stack(sys._getframe()):
         yield frame.f_code.co_filename, frame.f_code.co_name
+
+
+def _is_traced() -> bool:
+    """Return whether a graph is being made, by the compiler or as for FlexAttention. A factor would stay in it."""
+    proxy = torch._C._get_dispatch_mode(torch._C._TorchDispatchModeKey.PROXY)
+    return proxy is not None or torch._guards.TracingContext.try_get() is not None
 
 
 def _infers_shapes() -> bool:

@@ -6,13 +6,12 @@ from torch import Tensor
 from torch.utils.weak import WeakIdKeyDictionary
 
 from . import shards
-from .parts import Held
 
 
 @dataclass
 class _Used:
-    gradient: int  # the id of the tensor
-    version: int = 0  # of that tensor, before the present backward
+    gradient: int  # the address of its values
+    version: tuple[int, int] = (0, 0)  # of that tensor, before the present backward
     was_added_to: bool = False
 
 
@@ -28,7 +27,7 @@ class Leftovers:
 
     def before_backward(self) -> None:
         for tensor, used in list(self._used.items()):
-            if tensor.grad is None or id(tensor.grad) != used.gradient or not shards.local(tensor.grad).any():
+            if tensor.grad is None or _address(tensor.grad) != used.gradient or not shards.local(tensor.grad).any():
                 del self._used[tensor]
             else:
                 used.version = _version(tensor.grad)
@@ -37,15 +36,18 @@ class Leftovers:
         for tensor, used in self._used.items():
             used.was_added_to |= tensor.grad is not None and _version(tensor.grad) != used.version
 
-    def take(self, tensor: Held) -> bool:
+    def take(self, tensor: Tensor) -> bool:
         """Note that an optimizer is using the parameter's gradient. Return whether that includes the last one."""
-        if not isinstance(tensor, Tensor):  # a part, whose gradient its framework gathers elsewhere
-            return False
         earlier = self._used.pop(tensor, None)
         if tensor.grad is not None:
-            self._used[tensor] = _Used(id(tensor.grad))
-        return bool(earlier and earlier.was_added_to and earlier.gradient == id(tensor.grad))
+            self._used[tensor] = _Used(_address(tensor.grad))
+        return bool(earlier and earlier.was_added_to and earlier.gradient == _address(tensor.grad))
 
 
-def _version(gradient: Tensor) -> int:
-    return gradient._version + getattr(gradient, "_local_tensor", gradient)._version
+def _address(gradient: Tensor | None) -> int:
+    return id(gradient) if gradient is None or gradient.is_sparse else shards.local(gradient).data_ptr()
+
+
+def _version(gradient: Tensor) -> tuple[int, int]:
+    """Return what any addition changes. FSDP1 adds through ``.data``, but then sets another tensor as the gradient."""
+    return id(gradient), gradient._version + getattr(gradient, "_local_tensor", gradient)._version

@@ -71,9 +71,10 @@ class Lockstep:
         self, model: Model, parameter: Parameter, found: Piece, number: int, kind: str
     ) -> tuple[_Replaced, Piece]:
         tensor, name, start = parameter.tensor, parameter.names[0], found
-        # A part is known by its place, since each survey makes new ones.
-        replaced, place = self._replaced.setdefault(parameter.owner, {}), (name, parameter.is_copy, str(found.region))
-        place = place if isinstance(tensor, Part) else None  # type: ignore[assignment]
+        replaced = self._replaced.setdefault(parameter.owner, {})
+        place = (
+            (name, tensor.is_copy, str(tensor.region)) if isinstance(tensor, Part) else None
+        )  # surveys make new parts
         before = replaced.get(place)
         if before is None or before.model != model.top:
             before = replaced[place] = _Replaced(model.top, found, found, None)
@@ -160,6 +161,8 @@ class Lockstep:
         sizes = [(math.prod(tensor.shape) * shards.local(tensor).element_size(), tensor) for tensor in whole]
         trained = sum(size for size, tensor in sizes if tensor.requires_grad)
         needed = sum(size for size, _ in sizes) + 2 * self.plan.steps * trained * (1 if self.plan.follow else 2)
+        copies = (one.tensor for model in found for one in model.parameters if one.is_copy)
+        needed += self.plan.steps * sum(shards.local(copy).nbytes for copy in copies if shards.is_readable(copy))
         free = shutil.disk_usage(self.plan.folder).free
         if needed > free:
             raise Refusal(

@@ -22,7 +22,7 @@ from . import layouts, shards
 from .given import Given
 from .layouts import fsdp1, megatron
 from .names import Renaming, Shapes, best_renaming, joined, plain, walk
-from .parts import Held, Part
+from .parts import Held, Part, Stepped
 from .records import ParameterRecord
 from .steps import Step
 
@@ -129,14 +129,14 @@ class Models:
         untrained = {id(one.owner) for model in self.found if not model.is_trained for one in model.parameters}
         return not untrained.isdisjoint(self.held()) or bool(self._loose())
 
-    @property
-    def has_parts(self) -> bool:
-        return any(one.tensor is not one.owner for model in self.found for one in model.parameters)
+    def stepped(self) -> Stepped:
+        return Stepped(one.tensor for model in self.found for one in model.parameters)
 
     def _loose(self) -> list[Tensor]:
-        """Return the optimizers' tensors that are in no known model. Beside parts, those are their buffers."""
-        taken, held = self._taken(), {} if self.has_parts else self.held()
-        return [tensor for key, tensor in held.items() if key not in taken and shards.is_readable(tensor)]
+        """Return the optimizers' tensors that are in no known model, and hold no part of one."""
+        taken, stepped = self._taken(), self.stepped()
+        others = (tensor for key, tensor in self.held().items() if key not in taken and shards.is_readable(tensor))
+        return [tensor for tensor in others if tensor.numel() and not stepped.within(tensor)]
 
     def survey(self, afresh: bool) -> list[Model]:
         """Look for models, and return those that are new. With ``afresh``, first forget the known ones."""
@@ -144,7 +144,7 @@ class Models:
 
         def is_trained(top: nn.Module) -> bool:
             _reshard(list(top.modules()) if afresh else [])
-            stepped = (id(one) in held or layouts.has_master_weights(one) for one in top.parameters())
+            stepped = (id(one) in held or layouts.is_trained_by_framework(one) for one in top.parameters())
             return any(stepped if held else (one.requires_grad for one in top.parameters()))
 
         def is_current(model: Model) -> bool:

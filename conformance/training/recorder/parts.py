@@ -1,13 +1,15 @@
 """Parts of a parameter that a framework keeps as plain slices or in flat buffers, where no DTensor says where they lie.
 
-The rest of the recorder treats a part as it does a parameter.
+A *box* of a tensor has one range in each dimension. A framework flattens a *block*, which is one box, and gives a rank a
+*stretch* of its elements. That stretch is a few boxes again, each of them a *part*. The rest of the recorder treats a
+part as it does a parameter, and records it as a ``Piece``.
 """
 
 import bisect
 import math
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import torch
 from torch import Tensor
@@ -103,19 +105,22 @@ class Stepped:
         parts = (one for one in held if isinstance(one, Part) and not one.is_copy and one.buffer() is not None)
         self._parts = sorted(parts, key=_address)
 
-    def within(self, tensor: Tensor) -> list[Any]:
-        """Return the parts in ``tensor``, which from now on have its gradient as theirs. With none, return itself."""
+    def within(self, tensor: Tensor) -> list[Part]:
         if not self._parts or type(tensor) not in (Tensor, torch.nn.Parameter) or not tensor.is_contiguous():
-            return [tensor]
-        begin = tensor.data_ptr()
-        low, high = (bisect.bisect_left(self._parts, at, key=_address) for at in (begin, begin + tensor.nbytes))
-        for part in self._parts[low:high]:
-            part.stepped_in = tensor, (_address(part) - begin) // tensor.element_size()
-        if tensor.grad is not None and low < high:
-            seen = sum(int(part.grad.values.count_nonzero()) for part in self._parts[low:high] if part.grad)
+            return []
+        ends = tensor.data_ptr(), tensor.data_ptr() + tensor.nbytes
+        return self._parts[slice(*(bisect.bisect_left(self._parts, end, key=_address) for end in ends))]
+
+    def bind(self, tensor: Tensor) -> list[Part]:
+        """Return the parts in ``tensor``, which from now on have its gradient as theirs."""
+        parts = self.within(tensor)
+        for part in parts:
+            part.stepped_in = tensor, (_address(part) - tensor.data_ptr()) // tensor.element_size()
+        if parts and tensor.grad is not None:
+            seen = sum(int(part.grad.values.count_nonzero()) for part in parts if part.grad)
             if seen != int(tensor.grad.count_nonzero()):
                 raise Refusal("its optimizer steps a flat buffer, of which a part belongs to no known parameter")
-        return self._parts[low:high] or [tensor]
+        return parts
 
 
 def _address(part: Part) -> int:

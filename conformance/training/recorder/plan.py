@@ -16,6 +16,7 @@ REFUSED = "refused"  # it cannot be recorded
 
 KNOWN_SHARDS = "must be a DTensor, or Megatron's, DeepSpeed's or FSDP1's"
 SAME_NAMES = f"Both must keep the same names, also in a pipeline's stages, and each shard {KNOWN_SHARDS}"
+OWN_SCALER = "in fp16, Megatron and DeepSpeed skip steps by a loss scaler of their own. Use bf16 or fp32"
 ROUNDOFFS = {"fp32": 2.0**-24, "tf32": 2.0**-11, "fp16": 2.0**-11, "bf16": 2.0**-8, "bf32": 2.0**-8}
 OF_PRODUCTS = ("tf32", "bf32")  # fp32 tensors, which a matrix product rounds to 11 or 8 bits
 

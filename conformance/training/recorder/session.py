@@ -5,7 +5,7 @@ A step begins with the first forward that records a graph, and takes in every op
 
 import multiprocessing.util
 import os
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field, replace
 from typing import Any
 
@@ -19,7 +19,7 @@ from .forwards import Forwards
 from .leftovers import Leftovers
 from .lockstep import Lockstep, Stepping
 from .models import Model, Models, Parameter
-from .parts import Held, Stepped
+from .parts import Held
 from .plan import ENOUGH, LARGE, REJECTS_LARGE, SAME_NAMES, Plan, Refusal, notify, stop
 from .records import ParameterRecord, RankRecord
 
@@ -203,7 +203,8 @@ class Session:
             return None
         self.models.note_optimizer(optimizer)
         step, tensors = self.step, optimizers.tensors_of(optimizer)
-        held = (one for one, _ in self._stepped_by(optimizer))
+        stepped = self.models.stepped()
+        held: list[Held] = [*tensors, *(part for tensor in tensors for part in stepped.within(tensor))]
         taken = (step.enrolled[id(one)][1] for one in held if step and id(one) in step.enrolled)
         is_again = any(record.settings for record in taken)
         if step is None or is_again or not step.backwards:
@@ -217,27 +218,24 @@ class Session:
         if self.models.is_outdated():
             self._enrol(step, self.models.survey(afresh=False))
         self.after_unscaling(optimizer)  # which a fused optimizer does by itself
-        scale, stepping = getattr(optimizer, "grad_scale", None), []
-        for tensor, settings in self._stepped_by(optimizer):
-            if id(tensor) in step.enrolled:
-                record = step.enrolled[id(tensor)][1]
-                record.settings, record.has_leftover = settings, self._leftovers.take(tensor)
-                step.record.device = shards.local(tensor).device.type
-                stepping.append((tensor, record))
-            elif tensor.grad is not None and not (self.models.has_parts and self._is_padding(tensor)):
-                raise Refusal(self._why_unknown(tensor))
+        stepping = list(self._stepping(step, optimizer))
+        scale = getattr(optimizer, "grad_scale", None)
         self.lockstep.hand_over(stepping, step.record.number, step.record.probe, float(scale or 1))
         return stepping
 
-    def _stepped_by(self, optimizer: Optimizer) -> list[tuple[Held, dict[str, Any]]]:
-        """Return the parameters or parts that an optimizer steps, each with its settings."""
-        stepped = Stepped(one.tensor for model in self.models.found for one in model.parameters)
-        pairs = optimizers.settings_of(optimizer)
-        return [(one, settings) for tensor, settings in pairs for one in stepped.within(tensor)]
-
-    @staticmethod
-    def _is_padding(tensor: Held) -> bool:
-        return isinstance(tensor, Tensor) and not shards.local(tensor.grad).any()
+    def _stepping(self, step: _OpenStep, optimizer: Optimizer) -> Iterator[tuple[Held, ParameterRecord]]:
+        """Yield each parameter or part that an optimizer steps, with its record, which gets the settings."""
+        stepped = self.models.stepped()
+        for tensor, settings in optimizers.settings_of(optimizer):
+            has_leftover, held = self._leftovers.take(tensor), list[Held](stepped.bind(tensor))
+            for one in held or [tensor]:
+                if id(one) in step.enrolled:
+                    record = step.enrolled[id(one)][1]
+                    record.settings, record.has_leftover = settings, has_leftover
+                    step.record.device = tensor.device.type
+                    yield one, record
+                elif tensor.grad is not None and tensor.numel():
+                    raise Refusal(self._why_unknown(one))
 
     def after_optimizer(self, stepping: Stepping, watch: optimizers.Watch) -> None:
         assert self.step

@@ -89,7 +89,7 @@ def assign(tensor: Held, source: Sharded, factor: float = 1.0) -> None:
 
 
 def jitter(tensor: Held, name: str, fraction: float) -> None:
-    """Change each value by up to ``fraction`` of itself. Replicas, which have one name, change alike."""
+    """Change each value by up to ``fraction`` of itself. Equal shards of one name change alike."""
     values = local(tensor)
     flat = values.reshape(-1)
     pattern = _pattern().roll(zlib.crc32(name.encode()) % _PATTERN).to(flat.device)

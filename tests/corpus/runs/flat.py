@@ -67,3 +67,19 @@ class LongGradient(Script):
     def clip(self):
         norm = nn.utils.get_total_norm([part for each in self.parameters for part in each.grad.chunk(self.pieces)])
         nn.utils.clip_grads_with_norm_(self.parameters, self.max_norm, norm * (1 + self.clip_error))
+
+
+class FSDP1KeepsItsGradient(FSDP1):
+    def zero_grad(self):
+        pass
+
+
+class FSDP1WithATemperature(FSDP1):
+    """Its optimizer also holds a tensor that is in no module."""
+
+    def make_optimizers(self, parameters):
+        self.temperature = torch.ones((), requires_grad=True)
+        return super().make_optimizers([*parameters, self.temperature])
+
+    def loss(self, ids, labels, count):
+        return super().loss(ids, labels, count) + (self.temperature - 2) ** 2

@@ -103,3 +103,12 @@ class WritesAfterDropout(Script):
     def wrap(self, model):
         model.norm.register_forward_hook(lambda module, inputs, output: F.dropout(output.relu(), 0.1).add_(output))
         return model
+
+
+class TracesAGradient(Script):
+    """It traces a backward into a graph during its step, as FlexAttention does with a ``score_mod``."""
+
+    def loss(self, ids, labels, count):
+        loss, one = super().loss(ids, labels, count), torch.ones((), requires_grad=True)
+        slope = torch.fx.experimental.proxy_tensor.make_fx(lambda x: torch.autograd.grad(x * x / 2, x)[0])(one)
+        return loss * slope(one).detach()

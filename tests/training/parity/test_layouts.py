@@ -31,10 +31,10 @@ def test_a_buffer_may_have_padding_but_no_gradient_that_belongs_to_no_parameter(
     buffer = torch.zeros(8, requires_grad=True)
     parts = list(Block.all_of([2, 3], True).parts(lambda: buffer, 1, range(6)))
     buffer.grad = torch.tensor([0.0, 1, 2, 3, 4, 5, 6, 0])
-    assert [part.grad.values.tolist() for part in Stepped(parts).within(buffer)] == [[[1, 2, 3], [4, 5, 6]]]
+    assert [part.grad.values.tolist() for part in Stepped(parts).bind(buffer)] == [[[1, 2, 3], [4, 5, 6]]]
     buffer.grad[7] = 1
     with pytest.raises(Refusal, match="belongs to no known parameter"):
-        Stepped(parts).within(buffer)
+        Stepped(parts).bind(buffer)
 
 
 FSDP1 = [
@@ -45,6 +45,7 @@ FSDP1 = [
     ("Script lora=True", "FSDP1 lora=True original=True"),
     ("Script dtype=bf16", "FSDP1 mixed=bf16"),
     ("FSDP1", "DDP"),
+    ("FSDP1WithATemperature", "FSDP1WithATemperature original=True"),
 ]
 
 
@@ -67,6 +68,12 @@ def test_a_fault_under_fsdp1_fails_with_its_cause(name, check, cause, scripts):
 
 
 @pytest.mark.slow
+def test_a_gradient_that_both_commands_leave_over_fails_under_fsdp1(scripts):
+    report = scripts.compare("FSDP1KeepsItsGradient steps=3", "FSDP1KeepsItsGradient steps=3")
+    assert "left over" in failures(report, "gradient")[0].cause
+
+
+@pytest.mark.slow
 def test_a_layout_that_is_not_understood_is_neither_a_pass_nor_a_failure(scripts):
     report = scripts.judge("FlatByHand", steps=2)
     assert report.exit_code == 2, str(report)
@@ -78,3 +85,4 @@ def test_a_layout_that_is_not_understood_is_neither_a_pass_nor_a_failure(scripts
 def test_only_what_a_cpus_norm_loses_is_excused_in_a_clip(options, code, scripts):
     report = scripts.compare("LongGradient", f"LongGradient {options}")
     assert report.exit_code == code, str(report)
+    assert ("which a CPU's norm in fp32 loses" in str(report)) == (code == 0)

@@ -79,6 +79,8 @@ def test_a_gpu_script_without_the_flag_is_told_of_it():
 
 
 def test_an_ordinary_crash_is_not_blamed_on_the_device():
+    handled = "Traceback (most recent call last):\nImportError: libcuda.so.1\n"
+    assert cpu.lacking(f"{handled}Traceback (most recent call last):\nKeyError: 'lr'\n") is None
     assert cpu.lacking('Traceback:\n  File "train.py", line 1\n    x.cuda()[9]\nIndexError: out of range') is None
 
 

@@ -14,7 +14,7 @@ SPLITS = [
     *((name, "") for name in ("Accumulation", "TensorParallel", "SequenceParallel", "FSDPWithTensorParallel")),
     *((name, "") for name in ("PipelineByHand", "SyncsInAHook", "SyncsInASubclass", "ZeroRedundancy", "Closure")),
     *((name, "") for name in ("ShardedOptimizerByHand", "FusedOptimizer", "Checkpointing", "FusedLoss", "Wrapped")),
-    *((name, "") for name in ("DummyStep", "RebuildsItself")),
+    *((name, "") for name in ("DummyStep", "RebuildsItself", "TracesAGradient")),
     *((name, "dtype=bf16") for name in ("DDP", "FSDP", "TensorParallel", "Pipeline")),
     *((name, "dtype=fp16") for name in ("DDP", "FusedOptimizer")),
     *((name, "tied=True") for name in ("FSDP", "PipelineByHand")),

@@ -10,10 +10,14 @@ VARIABLE = "XENT_ON_CPU"  # a folder, in which a process leaves an empty file fo
 LACKING = "--device cpu has no stand-in for"
 STAND_INS = {
     "queries": "asked about CUDA, torch describes one GPU for each rank, with no memory in use",
-    "tensors": "tensors for CUDA are on the CPU and say so: code that asks, as with is_cuda, takes its CPU path",
+    "tensors": (
+        "tensors for CUDA are on the CPU and say so: code that asks, as with is_cuda, takes its CPU path, and a move "
+        "between devices makes no copy"
+    ),
+    "fsdp1": "FSDP1 is given the CPU as its device",
     "pinning": "pinned memory is ordinary memory",
     "streams": "CUDA's streams and events do nothing, so a missing wait cannot show",
-    "random": "the CPU's random generator is CUDA's too",
+    "random": "all random numbers are the CPU's, and a seed for CUDA alone does nothing",
     "autocast": "the CPU's autocast runs in place of CUDA's, and keeps fewer operations in fp32",
     "scaler": "the loss scaler is the CPU's",
     "gloo": "gloo runs in place of NCCL",
@@ -34,7 +38,7 @@ _LIMITS = re.compile(
 )
 # and of one that has reached for CUDA itself.
 _NO_CUDA = re.compile(
-    r"Error: .*(?:not compiled with CUDA|not linked with support for cuda|from the '\w*CUDA' backend|CUDA_HOME"
+    r"Error: .*(?:not compiled with CUDA|not linked with support for cuda|from the 'CUDA' backend|CUDA_HOME"
     r"|No CUDA GPUs are available|Found no NVIDIA driver|libcuda|NCCL built in|has no attribute '(?:_cuda_|\w*NCCL))"
 )
 _FRAME = re.compile(r'File "(.+)", line (\d+), in .+\n(?:(?:\[\w+\]: )?    (.+))?')
@@ -49,9 +53,11 @@ def used(folder: Path) -> tuple[str, ...]:
     return tuple(text for name, text in STAND_INS.items() if (folder / name).exists())
 
 
-def lacking(output: str, has_stand_ins: bool = True) -> str | None:
+def lacking(output: str) -> str | None:
     """Return what a command that has failed needed a GPU for, if its output shows that."""
-    if has_stand_ins and (found := _LIMITS.search(output)):
+    uncaught = "".join(re.findall(r"^\[rank\d+\]: .*\n", output, re.MULTILINE))  # as torch marks a rank's traceback
+    output = uncaught or output.partition("failed (exitcode: ")[0].rpartition("Traceback (most recent call last)")[2]
+    if found := _LIMITS.search(output):
         return next(filter(None, found.groups()))
     if not (found := _NO_CUDA.search(output)):
         return None

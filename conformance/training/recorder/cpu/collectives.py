@@ -89,9 +89,14 @@ def _all_to_all(original: Any, group: Any, outputs: list[Tensor], inputs: list[T
 
 
 def _fsdp1(module: Any) -> None:
-    change_arguments(module.FullyShardedDataParallel, "__init__", device_id=lambda device: torch.device("cpu"))
+    change_arguments(module.FullyShardedDataParallel, "__init__", device_id=_the_cpu)
     imports.after("torch.distributed.fsdp._flat_param", _flat_parameters)
     imports.after("torch.distributed.fsdp._init_utils", _first_broadcast)
+
+
+def _the_cpu(device: Any) -> torch.device:
+    note("fsdp1")
+    return torch.device("cpu")
 
 
 def _first_broadcast(module: Any) -> None:

@@ -71,14 +71,18 @@ def stand_in() -> None:
             for name in names.split():
                 for owner in (torch.cuda, torch.cuda.memory, torch.cuda.random, torch.accelerator):
                     for_scripts(owner, name, ours, stand_in)
-    torch.cuda.Stream, torch.cuda.Event = _Stream, _Event  # type: ignore[assignment,misc]
+    torch.cuda.Stream, torch.cuda.Event = _Stream, _Event  # type: ignore[misc]
     torch.cuda.default_generators = defaultdict(lambda: torch.default_generator)  # type: ignore[assignment]
     for name in ("__init__", "__enter__", "__exit__"):
         setattr(torch.cuda.device, name, nothing)
     for name in ("range_push", "range_pop", "range_start", "range_end", "mark"):
         setattr(torch.cuda.nvtx, name, nothing)
-    for owner, name in ((torch.cuda.CUDAGraph, "__new__"), (torch.cuda, "graph_pool_handle")):
-        patching.replace(owner, name, lambda *args, **kwargs: refuse("CUDA graphs: switch them off in both commands"))
+    patching.replace(torch.cuda.CUDAGraph, "__new__", _refuse_graphs)
+    patching.replace(torch.cuda, "graph_pool_handle", _refuse_graphs)
+
+
+def _refuse_graphs(*args: Any, **kwargs: Any) -> None:
+    refuse("CUDA graphs")
 
 
 def _functions() -> dict[str, dict[str, Callable[..., Any]]]:
@@ -110,7 +114,7 @@ def _functions() -> dict[str, dict[str, Callable[..., Any]]]:
             "synchronize set_stream": nothing,
         },
         "random": {
-            "manual_seed manual_seed_all": lambda seed: torch.default_generator.manual_seed(int(seed)),
+            "manual_seed manual_seed_all": nothing,  # a seed for each rank must not reach what the CPU shuffles
             "initial_seed": torch.initial_seed,
             "get_rng_state": lambda device=None: torch.get_rng_state(),
             "get_rng_state_all": lambda: [torch.get_rng_state()],
@@ -124,4 +128,6 @@ def _functions() -> dict[str, dict[str, Callable[..., Any]]]:
 def _device_count() -> int:
     """Return as many GPUs as the command names in CUDA_VISIBLE_DEVICES, or else as its launcher has ranks."""
     named = os.environ.get("CUDA_VISIBLE_DEVICES")
-    return named.count(",") + 1 if named else int(os.environ.get("LOCAL_WORLD_SIZE") or os.environ.get("WORLD_SIZE", 1))
+    return (
+        named.count(",") + 1 if named else int(os.environ.get("LOCAL_WORLD_SIZE") or os.environ.get("WORLD_SIZE", "1"))
+    )

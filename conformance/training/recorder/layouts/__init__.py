@@ -23,6 +23,6 @@ def read(modules: list[tuple[str, nn.Module]]) -> dict[int, Named]:
     return found
 
 
-def has_master_weights(parameter: Tensor) -> bool:
+def is_trained_by_framework(parameter: Tensor) -> bool:
     """Return whether a framework trains the parameter, though its optimizer may hold other tensors."""
     return parameter.requires_grad and any(hasattr(parameter, mark) for mark in (*deepspeed.MARKS, "main_grad"))

@@ -6,20 +6,26 @@ These are the places that its ``safe_get_full_grad`` and its setters use. Those 
 from collections.abc import Iterator
 from typing import Any
 
+import torch
 import torch.distributed as dist
 from torch import nn
 
 from ..parts import Block, Part
-from ..plan import Refusal
+from ..plan import OWN_SCALER, Refusal
 
 MARKS = ("_hp_mapping", "_z3_optimizer")  # the attributes of a trained parameter: in stages 1 and 2, and in stage 3
 
 
 def read(modules: list[tuple[str, nn.Module]]) -> Iterator[tuple[nn.Parameter, None, list[Part]]]:
     for parameter in modules[0][1].parameters():
+        is_ours = hasattr(parameter, "ds_tensor") or hasattr(parameter, "_hp_mapping")
+        if is_ours and parameter.dtype == torch.float16 and parameter.requires_grad:
+            raise Refusal(OWN_SCALER)
+        if is_ours and getattr(parameter, "allreduce", True) is False and dist.get_world_size() > 1:
+            raise Refusal("the layout of DeepSpeed's experts on several ranks is not understood")
         if hasattr(parameter, "ds_tensor"):
             yield parameter, None, list(_of_stage_3(parameter))
-        elif hasattr(parameter, "_hp_mapping"):
+        elif is_ours:
             yield parameter, None, list(_of_stages_1_and_2(parameter))
 
 
@@ -42,7 +48,7 @@ def _of_stage_3(parameter: Any) -> Iterator[Part]:
     if optimizer is not None and parameter.requires_grad:
         place = optimizer.grad_position.get(optimizer.get_param_id(parameter))
     if place:
-        yield from block.parts(lambda: optimizer.fp32_partitioned_groups_flat[place[0]], place[1], own)
+        yield from block.parts(lambda: parameter._z3_optimizer.fp32_partitioned_groups_flat[place[0]], place[1], own)
     yield from block.parts(lambda: parameter.ds_tensor, 0, own, is_copy=bool(place))
     yield from block.parts(
         lambda: parameter if parameter.ds_status.name == "AVAILABLE" else None, 0, range(parameter.ds_numel), True

@@ -8,12 +8,13 @@ import weakref
 from collections.abc import Callable, Iterator
 from typing import Any
 
+import torch
 from torch import Tensor, nn
 
 from .. import imports, patching, shards
 from ..names import plain
 from ..parts import Block, Part
-from ..plan import Refusal
+from ..plan import OWN_SCALER, Refusal
 
 _distributed_optimizers = weakref.WeakSet[Any]()
 
@@ -53,6 +54,8 @@ def _of_model(model: Any, prefix: str) -> Iterator[tuple[nn.Parameter, list[str]
     metadata["dp_cp_group"] = sys.modules["megatron.core.parallel_state"].get_data_parallel_group(True)
     entries = {id(entry.data): entry for entry in model.sharded_state_dict(prefix, metadata=metadata).values()}
     has_masters = any(getattr(one, "main_param", None) is not None for one in model.parameters())
+    if has_masters and any(one.dtype == torch.float16 for one in model.parameters()):
+        raise Refusal(OWN_SCALER)
     found: list[Part] = []
 
     def has_stepped() -> bool:
@@ -101,6 +104,8 @@ def _own_stretch(parameter: Tensor) -> tuple[range, bool]:
     """Return the elements that this rank steps, and whether it gathers the others only in the next forward."""
     for optimizer in _distributed_optimizers:
         if any(parameter in buffer.param_index_map for buffer in getattr(optimizer, "buffers", ())):
+            if getattr(optimizer.config, "use_precision_aware_optimizer", False):
+                raise Refusal("the layout of Megatron's precision-aware optimizer is not understood")
             is_here = parameter in optimizer.model_param_gbuf_map
             own = optimizer._get_model_param_range_map(parameter)["param"] if is_here else None
             return range(own.start, own.end) if own else range(0), optimizer.ddp_config.overlap_param_gather
