@@ -1,17 +1,14 @@
-"""The helpers of the trainers' scripts, for frameworks that are installed without transformers."""
+"""The helpers of the trainers' scripts, for a model that returns its logits."""
 
 import sys
 from pathlib import Path
-from types import ModuleType
 
 import torch.nn.functional as F
 from torch import Tensor, nn
 
 sys.path.append(str(Path(__file__).parent.parent / "confirm_trainers"))
-sys.modules["transformers"] = ModuleType("transformers")  # which only plain_step.llama uses
-from plain_step import IDS, LABELS, ROWS, confirm, weights_of  # noqa: E402
+from plain_step import IDS, LABELS, ROWS, confirm, weights_of
 
-del sys.modules["transformers"]
 __all__ = ["IDS", "LABELS", "ROWS", "confirm", "row_losses", "weights_of"]
 
 

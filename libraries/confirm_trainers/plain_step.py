@@ -19,7 +19,6 @@ import torch
 import torch.distributed as dist
 import torch.multiprocessing as mp
 import torch.nn.functional as F
-import transformers
 from torch import Tensor, nn
 
 NAME = sys.argv[1]
@@ -52,6 +51,8 @@ def _rank(rank: int, ranks: int, folder: str, experiment: Experiment) -> None:
 
 
 def llama() -> nn.Module:
+    import transformers  # which not every framework brings
+
     torch.manual_seed(0)
     return transformers.LlamaForCausalLM(transformers.LlamaConfig(**SIZES))
 

@@ -13,7 +13,7 @@ from conformance.training.parity.commands import Runner
 
 def main(name: str) -> None:
     (subject,) = wings.load([name], Settings())
-    splits = [split for split in subject.declaration.splits if split.level == "quick" and not split.needs_gpu]
+    splits = [split for split in subject.declaration.splits if split.level == "quick" and not split.why_not_on_cpu]
     seconds = 0.0
     with tempfile.TemporaryDirectory() as scratch:
         for split in {*splits, *(each.reference for each in splits)}:

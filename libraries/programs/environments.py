@@ -1,13 +1,29 @@
-"""The pinned environments of the programs that tune Hugging Face models, and of OLMo-core and LitGPT."""
+"""The pinned environment of each framework whose own program is checked."""
 
-from libraries.environments import ANY_PYTHON, Environment
+from dataclasses import replace
+
+from libraries.environments import ANY_PYTHON, MEGATRON, Environment
 
 
 def _of(name: str, needs: str, bare: str = "", flags: str = "") -> Environment:
     return Environment(name, (name,), bare, needs, flags)
 
 
-OTHERS = [
+def _deepspeed(version: str, select: str = "") -> Environment:
+    needs = "psutil py-cpuinfo pydantic hjson msgpack tqdm einops ninja"
+    environment = _of("deepspeed-train", needs, f"deepspeed=={version}", "--no-build-isolation")
+    return replace(environment, name=f"deepspeed-{version}", select=select)
+
+
+_TORCHTITAN = "torchdata torch_checkpointing datasets==4.7.0 tokenizers==0.23.3 tyro tensorboard einops pillow"
+CURRENT = [
+    replace(
+        _of("torchtitan-train", f"{_TORCHTITAN} spmd_types==0.2.3", "torchtitan==0.3.0"),
+        name="torchtitan-2.14",
+        torch="torch==2.14.1",
+    ),
+    _of("megatron-train", "einops tensorboard omegaconf pybind11 tqdm requests psutil click", MEGATRON, ANY_PYTHON),
+    _deepspeed("0.19.8"),
     _of("olmo-core-train", "ai2-olmo-core==3.0.0"),
     _of("litgpt-train", "litgpt==0.5.13 lightning==2.6.6 tokenizers==0.23.3 requests"),
     _of(
@@ -32,3 +48,7 @@ OTHERS = [
         ANY_PYTHON,
     ),
 ]
+# The last release in which ZeRO-2 loses gradients, and the one with the fix.
+_STAGES = "w2-fp32 and not muon and not zero0"
+OLD_DEEPSPEED = _deepspeed("0.18.2", _STAGES)
+ENVIRONMENTS = [*CURRENT, OLD_DEEPSPEED, _deepspeed("0.18.3", _STAGES)]

@@ -45,7 +45,9 @@ def test_each_split_has_its_own_command_and_the_whole_batch(entry, tmp_path):
     module, _, name = entry.target.partition(":")
     program = getattr(importlib.import_module(module), name)
     assert len({(split.name, split.ranks, split.dtype) for split in program.splits}) == len(program.splits)
-    assert any(split.level == "quick" and not split.needs_gpu for split in program.splits)
+    assert any(split.level == "quick" and not split.why_not_on_cpu for split in program.splits)
+    if entry.name == "verl-train":
+        pytest.importorskip("pyarrow")
     for split in program.splits:
         assert split.rows * split.micro_batches * split.data_ranks == ROWS
         assert program(tmp_path, split) != program(tmp_path, split.reference)

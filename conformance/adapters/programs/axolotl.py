@@ -1,7 +1,6 @@
 """Axolotl's supervised fine-tuning, from the module that ``axolotl train`` starts on each rank."""
 
 import zlib
-from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -44,4 +43,4 @@ def axolotl_train(folder: Path, split: Split) -> str:
     for word in split.flags.split():
         config |= _SETTINGS[word]
     path = tiny.write_json_lines(folder / f"{zlib.crc32(repr(split).encode())}.yaml", [config])
-    return torchrun(replace(split, flags="", shared=""), "-m axolotl.cli.train", quoted(path))
+    return torchrun(split.ranks, "-m axolotl.cli.train", quoted(path))

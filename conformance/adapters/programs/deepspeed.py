@@ -1,7 +1,6 @@
 """DeepSpeed's engine at each stage of ZeRO, in the loop of its tutorial."""
 
 import zlib
-from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -35,8 +34,8 @@ _NOTE = (
 def deepspeed_train(folder: Path, split: Split) -> str:
     config = {"train_batch_size": ROWS, "gradient_accumulation_steps": split.micro_batches, "optimizer": _ADAMW}
     config["gradient_clipping"] = 1.0  # which older versions do not have by default
-    for word in f"{split.shared} {split.flags}".split():
+    for word in split.all_flags.split():
         config |= _SETTINGS[word]
     path = tiny.write_json_lines(folder / f"{zlib.crc32(repr(split).encode())}.json", [config])
     words = quoted(SCRIPTS / "deepspeed_train.py"), f"--steps {STEPS} --config {quoted(path)}"
-    return torchrun(replace(split, flags="", shared=""), *words)
+    return torchrun(split.ranks, *words)

@@ -1,6 +1,5 @@
 """``litgpt finetune_full`` and ``litgpt finetune_lora``, on a tiny Llama."""
 
-from dataclasses import replace
 from pathlib import Path
 
 import torch
@@ -44,7 +43,7 @@ def litgpt_train(folder: Path, split: Split) -> str:
     for name in ("train", "val"):
         tiny.write_json_lines(data / f"{name}.jsonl", tiny_llama.examples(ROWS, even))
     return torchrun(
-        replace(split, shared=""),
+        split.ranks,
         f"-m litgpt finetune_{'lora' if 'lora' in split.shared else 'full'} {quoted(_write_model(folder / 'llama'))}",
         f"--devices {split.ranks} --precision {_PRECISIONS[split.dtype]}",
         f"--data JSON --data.json_path {quoted(data)} --data.num_workers 0",

@@ -27,9 +27,10 @@ def llamafactory_train(folder: Path, split: Split) -> str:
     rows = tiny.write_json_lines(folder / "rows.jsonl", tiny_llama.examples(ROWS * STEPS))
     tiny.write_json_lines(folder / "dataset_info.json", [{"rows": {"file_name": rows.name}}])
     return torchrun(
-        split,
+        split.ranks,
         "-m llamafactory.launcher --stage sft --do_train --finetuning_type full",
         f"--model_name_or_path {quoted(tiny_llama.write_model(folder / 'llama'))} --template empty",
         f"--dataset_dir {quoted(folder)} --dataset rows --cache_dir cache --disable_shuffling",
         tiny_llama.trainer_flags(split),
+        split.all_flags,
     )

@@ -43,11 +43,12 @@ _NOTE = (
 @program(_SPLITS, env={"CUDA_DEVICE_MAX_CONNECTIONS": "1"}, note=_NOTE)
 def megatron_train(folder: Path, split: Split) -> str:
     return torchrun(
-        split,
+        split.ranks,
         quoted(SCRIPTS / "megatron_pretrain.py"),
         _MODEL,
         _UNFUSED,
         f"--train-iters {STEPS} --global-batch-size {ROWS} --micro-batch-size {split.rows} --lr 1e-3",
         "--eval-iters 0 --eval-interval 100 --log-interval 1 --num-workers 0",
         "--bf16" * (split.dtype == "bf16"),
+        split.all_flags,
     )

@@ -34,12 +34,13 @@ _NOTE = (
 def olmo_core_train(folder: Path, split: Split) -> str:
     tokens, mask = _write_rows(folder)
     return torchrun(
-        split,
+        split.ranks,
         quoted(SCRIPTS / "olmo_core_train.py"),
         quoted(f"dataset.paths=[{tokens}]"),
         quoted(f"dataset.label_mask_paths=[{mask}]"),
         f"dataset.dtype=uint16 data_loader.global_batch_size={ROWS * _LENGTH}",
         f"train_module.rank_microbatch_size={split.rows * _LENGTH}",
+        split.all_flags,
     )
 
 

@@ -12,7 +12,7 @@ _SPLITS = [
     Split("ddp", 2, data_ranks=2, micro_batches=2, level="quick"),
     Split("sequence", 2, "--sequence_parallel_size 2", micro_batches=2, level="quick"),
     Split("lora", 2, data_ranks=2, micro_batches=2, shared="--tuner_type lora"),
-    Split("padding_free", 2, "--padding_free True", 2, shared=_FLASH, dtype="bf16", needs_gpu=_ONLY_FLASH),
+    Split("padding_free", 2, "--padding_free True", 2, shared=_FLASH, dtype="bf16", why_not_on_cpu=_ONLY_FLASH),
 ]
 _CACHES = {"MODELSCOPE_CACHE": "cache", "HF_HOME": "cache"}  # in the run's folder
 _NOTE = "all weights are tuned unless it says LoRA; no shuffling, no loader workers, and the default template"
@@ -21,11 +21,12 @@ _NOTE = "all weights are tuned unless it says LoRA; no shuffling, no loader work
 @program(_SPLITS, env=OFFLINE | _CACHES, note=_NOTE)
 def swift_train(folder: Path, split: Split) -> str:
     return torchrun(
-        split,
+        split.ranks,
         "-m swift.cli.sft --tuner_type full --check_model False",
         f"--model {quoted(tiny_llama.write_model(folder / 'llama'))} --model_type llama --template default",
         f"--dataset {quoted(tiny.write_json_lines(folder / 'rows.jsonl', tiny_llama.examples(ROWS * STEPS)))}",
         "--dataset_shuffle False --train_dataloader_shuffle False --dataloader_num_workers 0",
         f"--torch_dtype {'bfloat16' if split.dtype == 'bf16' else 'float32'}",
         tiny_llama.trainer_flags(split),
+        split.all_flags,
     )

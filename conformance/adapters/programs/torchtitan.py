@@ -35,7 +35,7 @@ _NOTE = (
 @program(_SPLITS, env=OFFLINE, note=_NOTE)
 def torchtitan_train(folder: Path, split: Split) -> str:
     return f'PYTHONPATH="$PYTHONPATH":{quoted(SCRIPTS)} ' + torchrun(
-        split,
+        split.ranks,
         "-m torchtitan.train --module torchtitan_configs --config llama3_debugmodel",
         f"--hf_assets_path {quoted(tiny.write_tokenizer(folder / 'tokenizer'))}",
         f"--dataloader.dataset_path {quoted(_write_documents(folder, split.data_ranks))}",
@@ -43,6 +43,7 @@ def torchtitan_train(folder: Path, split: Split) -> str:
         f"--training.global_batch_size {ROWS} --training.local_batch_size {split.rows}",
         "--training.mixed_precision_param float32" * (split.dtype == "fp32"),
         "--parallelism.spmd_backend partial_dtensor" * (torch.__version__ < "2.14"),
+        split.all_flags,
     )
 
 

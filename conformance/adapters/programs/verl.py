@@ -22,7 +22,7 @@ _NOTE = (
 @program(_SPLITS, env=OFFLINE, note=_NOTE)
 def verl_train(folder: Path, split: Split) -> str:
     return torchrun(
-        split,
+        split.ranks,
         "-m verl.trainer.sft_trainer",
         f"model.path={quoted(tiny_llama.write_model(folder / 'llama'))}",
         "+model.override_config.attn_implementation=sdpa",
@@ -30,6 +30,7 @@ def verl_train(folder: Path, split: Split) -> str:
         f"data.train_batch_size={ROWS} data.micro_batch_size_per_gpu={split.rows}",
         "trainer.total_epochs=1 trainer.logger=console",
         "+engine.mixed_precision.param_dtype=fp32" * (split.dtype == "fp32"),
+        split.all_flags,
     )
 
 

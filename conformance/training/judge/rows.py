@@ -40,8 +40,21 @@ class Rows:
 
     @cached_property
     def _padding(self) -> Tensor:
-        pads = [_padding(run) for run in (self._reference, self._candidate)]
-        return torch.tensor([token for token in pads if token is not None], dtype=torch.int64)
+        pads = [token for run in (self._reference, self._candidate) for token in _padding(run)]
+        return torch.tensor(pads, dtype=torch.int64)
+
+    @cached_property
+    def _trained_on(self) -> set[Hashable]:
+        """The rows of either run, but for those of a pass whose gradient was cleared."""
+        passes = (
+            (step, one) for step in self._reference + self._candidate for rank in step.ranks for one in rank.passes
+        )
+        kept = (step.store.load(one.inputs) for step, one in passes if one.kind == self._kind and not one.is_cleared)
+        return {row for inputs in kept for row in self._read(inputs)[0]}
+
+    def _is_dry_run(self, step: Step, record: PassRecord) -> bool:
+        """Return whether a pass only tried the model out, on rows of its own, as OLMo-core does before it trains."""
+        return record.is_cleared and self._trained_on.isdisjoint(self._read(step.store.load(record.inputs))[0])
 
     @cached_property
     def _known(self) -> Tensor:
@@ -50,7 +63,8 @@ class Rows:
     def micro_batches(self, step: Step) -> list[MicroBatch]:
         found: dict[int, list[MicroBatch]] = defaultdict(list)
         for rank in step.ranks:
-            for index, record in enumerate(one for one in rank.passes if one.kind == self._kind):
+            passes = (one for one in rank.passes if one.kind == self._kind and not self._is_dry_run(step, one))
+            for index, record in enumerate(passes):
                 found[rank.rank].append(
                     MicroBatch(rank.rank, index, record, *self._read(step.store.load(record.inputs)))
                 )
@@ -116,13 +130,13 @@ def _inputs(run: list[Step], kind: str) -> list[Tensor]:
     return [step.store.load(record.inputs) for step, record in passes if record.kind == kind]
 
 
-def _padding(run: list[Step]) -> int | None:
-    """Return the token that most often stands twice at either end of a row. To leave out a real one does no harm."""
-    votes = Counter[int]()
-    for tokens in _inputs(run, "tokens"):
-        for outer, inner in ((0, 1), (-1, -2)) if tokens.shape[1] > 1 else ():
+def _padding(run: list[Step]) -> Iterator[int]:
+    """Yield, for each end of the rows, the token that most often stands twice there. A real one does no harm."""
+    for outer, inner in ((0, 1), (-1, -2)):
+        votes = Counter[int]()
+        for tokens in (tokens for tokens in _inputs(run, "tokens") if tokens.shape[1] > 1):
             votes.update(tokens[tokens[:, outer] == tokens[:, inner], outer].tolist())
-    return max(votes, key=votes.__getitem__, default=None)
+        yield from (token for token, _ in votes.most_common(1))
 
 
 def _nearest(rows: Iterator[Hashable], theirs: Counter[Hashable]) -> Iterator[Hashable]:

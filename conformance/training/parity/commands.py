@@ -4,6 +4,7 @@ import contextlib
 import itertools
 import json
 import os
+import re
 import shutil
 import subprocess
 import sys
@@ -46,13 +47,13 @@ class Run:
 
     @property
     def last_words(self) -> str:
-        """The end of its output. Where torchrun's summary follows a rank's traceback, it ends with that traceback."""
+        """The end of its output. Under torchrun that is the first traceback of a rank, and not the summary after it."""
         lines = [line for line in self.output.splitlines() if line.strip()]
-        of_ranks = [index for index, line in enumerate(lines) if line.startswith("[rank")]
-        if of_ranks and any("ChildFailedError" in line for line in lines[of_ranks[-1] :]):
-            lines = lines[: of_ranks[-1] + 1]
-        else:  # a rank that failed before it had a number
-            lines = list(itertools.takewhile(lambda line: "failed (exitcode: " not in line, lines)) or lines
+        if any("ChildFailedError" in line for line in lines):
+            lines = list(itertools.takewhile(lambda line: "failed (exitcode: " not in line, lines))
+            marks = (line.partition(" ")[0] for line in lines if re.match(r"\[rank\d+\]: Traceback", line))
+            first = next(marks, "")
+            lines = [line for line in lines if line.startswith(first)]
         shown = [f"| {line[:500]}" for line in lines[-_LINES_SHOWN:]]
         return "\n".join(["its output ends with:", *shown]) if shown else "it printed nothing"
 

@@ -25,7 +25,7 @@ class Split:
     shared: str = ""  # flags that the reference gets too, as for another model or optimizer
     dtype: str = "fp32"
     level: str = "standard"  # the lowest that has it
-    needs_gpu: str = ""  # what stops it on a CPU
+    why_not_on_cpu: str = ""
 
     @property
     def rows(self) -> int:
@@ -33,8 +33,12 @@ class Split:
         return ROWS // (self.data_ranks * self.micro_batches)
 
     @property
+    def all_flags(self) -> str:
+        return f"{self.shared} {self.flags}".strip()
+
+    @property
     def reference(self) -> Self:
-        return replace(self, name="", ranks=1, flags="", data_ranks=1, micro_batches=1, level="", needs_gpu="")
+        return replace(self, name="", ranks=1, flags="", data_ranks=1, micro_batches=1, level="", why_not_on_cpu="")
 
 
 Command = Callable[[Path, Split], str]  # writes what a split needs into a folder, and returns its line for the shell

@@ -39,8 +39,8 @@ class ProgramExaminer(Examiner[Program, SplitCase]):
         where = super().place(case)
         if where.gpus and where.backend != "nccl":
             raise HardwareMissing("on GPUs, a program runs with NCCL and needs a GPU for each rank")
-        if case.split.needs_gpu and not where.gpus:
-            raise HardwareMissing(f"it cannot run on a CPU: {case.split.needs_gpu}")
+        if case.split.why_not_on_cpu and not where.gpus:
+            raise HardwareMissing(f"it cannot run on a CPU: {case.split.why_not_on_cpu}")
         return where
 
     def observe(self, case: SplitCase, seed: int, where: Placement) -> Callable[[], Examined]:

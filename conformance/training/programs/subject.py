@@ -54,7 +54,7 @@ class ProgramSubject(Subject[Program, SplitProblem, SplitCase]):
         return f"{ROWS} rows"
 
     def describe_input(self, case: SplitCase, seed: int) -> dict[str, Any]:
-        return {"flags": f"{case.split.shared} {case.split.flags}".strip(), "micro_batches": case.split.micro_batches}
+        return {"flags": case.split.all_flags, "micro_batches": case.split.micro_batches}
 
     def standalone_test(self, failure: Failure[SplitProblem], settings: Settings, path: str) -> str:
         raise UsageError("a program's case needs the suite's recorder")

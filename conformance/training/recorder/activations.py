@@ -62,6 +62,7 @@ class Pass:
     def __init__(self, opener: object, batch: Tensor) -> None:
         self.opener = id(opener)  # the module whose next call starts the next pass
         self.awaits_backward = False  # which never comes for an evaluation that leaves autograd on
+        self.is_cleared = False
         self._points: list[str] = []
         self._widths: list[int] = []
         self._forward: list[Tensor] = []
@@ -109,8 +110,8 @@ class Pass:
         for table, sketches in ((forward, enumerate(self._forward)), (backward, self._backward.items())):
             for index, sketch in sketches:
                 table[index] = sketch.view(shape[1:])
-        inputs = store.save(self._inputs)
-        return PassRecord(self._kind, inputs, self._points, self._widths, store.save(forward), store.save(backward))
+        inputs, ahead, back = map(store.save, (self._inputs, forward, backward))
+        return PassRecord(self._kind, inputs, self._points, self._widths, ahead, back, self.is_cleared)
 
     def _watch(self, point: str, tensor: Tensor | None, with_gradient: bool) -> None:
         tokens = math.prod(self._lead)

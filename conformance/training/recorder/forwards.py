@@ -24,6 +24,7 @@ class Forwards:
         self.has_compiled_code = False
         self._random_state: list[Tensor] | None = None  # since the last outermost call began or ended
         self._trains = self._is_watching = False
+        self._cleared = 0  # how many passes there were at the last zero_grad
 
     def opens_pass(self, caller: object, batch: Tensor | None) -> bool:
         """Return whether an outermost call starts a micro-batch, and is not a later part of the present one."""
@@ -33,6 +34,8 @@ class Forwards:
 
     def entering_outermost(self, caller: object, batch: Tensor | None, trains: bool) -> None:
         if batch is not None and trains and self.opens_pass(caller, batch):
+            for earlier in self.passes[: self._cleared]:
+                earlier.is_cleared = True
             self.passes.append(Pass(caller, batch))
         self._trains = trains
         self._is_watching = self._sketches and trains and bool(self.passes)
@@ -59,6 +62,9 @@ class Forwards:
             self.precisions[precision.of_call(module, made)] += 1
         if self._is_watching and name is not None:
             self.passes[-1].leaving(name, given, made)
+
+    def note_zero_grad(self) -> None:
+        self._cleared = len(self.passes) - bool(self.passes and self.passes[-1].awaits_backward)
 
     def starting_backward(self) -> None:
         self._note_random("loss")

@@ -3,7 +3,6 @@
 from dataclasses import dataclass
 
 from torch import Tensor
-from torch.utils.weak import WeakIdKeyDictionary
 
 from . import shards
 
@@ -23,7 +22,7 @@ class Leftovers:
     """
 
     def __init__(self) -> None:
-        self._used = WeakIdKeyDictionary()
+        self._used: dict[Tensor, _Used] = {}  # a weak reference would make Module.to fail
 
     def before_backward(self) -> None:
         for tensor, used in list(self._used.items()):

@@ -11,7 +11,7 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 
 import torch
-from torch.utils.weak import WeakIdKeyDictionary
+from torch import Tensor
 
 from . import models, shards, steps, store
 from .given import Given
@@ -40,7 +40,7 @@ class Lockstep:
         self.plan, self._given = plan, given
         self.store = store.Store(plan.folder, plan.follow)
         self.followed = steps.read(plan.follow) if plan.follow else []
-        self._replaced = WeakIdKeyDictionary()
+        self._replaced: dict[Tensor, dict[object, _Replaced]] = {}  # a weak reference would make Module.to fail
         if given and not plan.watches_only:
             given.keep_weights(self.store)
 

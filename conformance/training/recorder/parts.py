@@ -1,8 +1,8 @@
 """Parts of a parameter that a framework keeps as plain slices or in flat buffers, where no DTensor says where they lie.
 
-A *box* of a tensor has one range in each dimension. A framework flattens a *block*, which is one box, and gives a rank a
-*stretch* of its elements. That stretch is a few boxes again, each of them a *part*. The rest of the recorder treats a
-part as it does a parameter, and records it as a ``Piece``.
+A *box* of a tensor has one range in each dimension. A framework flattens a *block*, which is one box, and gives a rank
+a *stretch* of its elements. That stretch is a few boxes again, each of them a *part*. The rest of the recorder treats
+a part as it does a parameter, and records it as a ``Piece``.
 """
 
 import bisect

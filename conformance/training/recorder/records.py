@@ -62,6 +62,7 @@ class PassRecord:
     widths: list[int]  # of the activation at each point
     forward: str  # the digest of the sketches, [point, row, position, number]
     backward: str  # and of their gradients', with NaN where there is none
+    is_cleared: bool = False  # whether it opened a job, and zero_grad came between its backward and the next pass
 
 
 @dataclass

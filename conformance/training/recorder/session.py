@@ -165,8 +165,10 @@ class Session:
         return self.plan.probe is None and step.record.probe > 1
 
     def note_zero_grad(self) -> None:
-        """Stop a first run that keeps throwing the large gradient away, as a script that skips spikes does."""
+        """Note a dry run. Stop a first run that keeps throwing the large gradient away, as when it skips spikes."""
         step = self.step
+        if step and step.backwards and step.record.is_first_of_job:
+            step.forwards.note_zero_grad()
         if step and self._has_made_large(step) and not step.optimizer_steps and not self.plan.follow:
             step.cleared_at.add(step.backwards)
             if len(step.cleared_at) - step.record.overflows >= _MOST_REJECTIONS:

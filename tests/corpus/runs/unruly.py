@@ -8,6 +8,7 @@ import torch
 import torch.nn.functional as F
 from torch import nn
 
+from tests.corpus.runs.correct import FSDP
 from tests.corpus.runs.script import Script
 
 
@@ -112,3 +113,28 @@ class TracesAGradient(Script):
         loss, one = super().loss(ids, labels, count), torch.ones((), requires_grad=True)
         slope = torch.fx.experimental.proxy_tensor.make_fx(lambda x: torch.autograd.grad(x * x / 2, x)[0])(one)
         return loss * slope(one).detach()
+
+
+class DryRun(Script):
+    """Before it trains, it tries a batch of its own, and throws the gradient away."""
+
+    means = False  # whether it has a fault too
+
+    def set_up(self):
+        super().set_up()
+        ids, labels = self.batch(100 + self.micro_batches)
+        self.loss(ids, labels, 1).backward()
+        self.zero_grad()
+
+    def batch(self, step):
+        ids, labels = super().batch(step)
+        return torch.cat([torch.full_like(ids[:, :2], 5), ids], 1), F.pad(labels, (2, 0), value=-100)  # a doubled start
+
+    def loss(self, ids, labels, count):
+        return super().loss(ids, labels, (labels != -100).sum() * self.micro_batches if self.means else count)
+
+
+class MovesItsShards(FSDP):
+    def update(self):
+        super().update()
+        self.model.to("cpu")

@@ -14,7 +14,7 @@ SPLITS = [
     *((name, "") for name in ("Accumulation", "TensorParallel", "SequenceParallel", "FSDPWithTensorParallel")),
     *((name, "") for name in ("PipelineByHand", "SyncsInAHook", "SyncsInASubclass", "ZeroRedundancy", "Closure")),
     *((name, "") for name in ("ShardedOptimizerByHand", "FusedOptimizer", "Checkpointing", "FusedLoss", "Wrapped")),
-    *((name, "") for name in ("DummyStep", "RebuildsItself", "TracesAGradient")),
+    *((name, "") for name in ("DummyStep", "RebuildsItself", "TracesAGradient", "MovesItsShards")),
     *((name, "dtype=bf16") for name in ("DDP", "FSDP", "TensorParallel", "Pipeline")),
     *((name, "dtype=fp16") for name in ("DDP", "FusedOptimizer")),
     *((name, "tied=True") for name in ("FSDP", "PipelineByHand")),
@@ -211,3 +211,11 @@ def test_a_pattern_that_compares_nothing_is_no_pass(pattern, words, scripts):
 @pytest.mark.slow
 def test_a_crash_that_fail_on_tolerates_is_no_pass(scripts):
     assert scripts.judge("Raises", fail_on="wrong").exit_code == 2
+
+
+@pytest.mark.slow
+def test_a_dry_run_and_a_doubled_first_token_do_not_hide_a_fault_as_other_data(scripts):
+    assert scripts.compare("DryRun steps=3", "DryRun steps=3 micro_batches=4").ok
+    report = scripts.compare("DryRun steps=3", "DryRun steps=3 micro_batches=4 means=True")
+    assert not report.problems
+    assert "mean of means" in failures(report, "gradient")[0].cause
