@@ -1,4 +1,4 @@
-"""The frameworks' own programs. A test that needs a framework is skipped without it; ``.ci/run`` installs two."""
+"""The frameworks' own programs. A test that needs a framework is skipped without it; ``.ci/run`` installs Megatron."""
 
 import importlib
 import importlib.util
