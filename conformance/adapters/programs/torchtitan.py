@@ -1,4 +1,4 @@
-"""``python -m torchtitan.train``, on its own debug models."""
+"""``python -m torchtitan.train``, on the first layers of its own debug models."""
 
 from pathlib import Path
 
@@ -12,7 +12,7 @@ _LENGTH = 32
 _FSDP2 = "--parallelism.data_parallel_shard_degree 2"
 _TENSOR = "--parallelism.tensor_parallel_degree 2"
 _PIPELINE = "--parallelism.pipeline_parallel_degree 2"
-_TIED, _EXPERTS = "--config qwen3_debugmodel", "--config qwen3_moe_debug"
+_TIED, _EXPERTS = "--config tied", "--config experts"
 _SPLITS = [
     Split("fsdp2", 2, _FSDP2, data_ranks=2, micro_batches=2, level="quick"),
     Split("tensor", 2, _TENSOR, level="quick"),
@@ -36,7 +36,7 @@ _NOTE = (
 def torchtitan_train(folder: Path, split: Split) -> str:
     return f'PYTHONPATH="$PYTHONPATH":{quoted(SCRIPTS)} ' + torchrun(
         split.ranks,
-        "-m torchtitan.train --module torchtitan_configs --config llama3_debugmodel",
+        "-m torchtitan.train --module torchtitan_configs --config llama",
         f"--hf_assets_path {quoted(tiny.write_tokenizer(folder / 'tokenizer'))}",
         f"--dataloader.dataset_path {quoted(_write_documents(folder, split.data_ranks))}",
         f"--training.steps {STEPS} --training.seq_len {_LENGTH} --training.disable_cuda_graphs",
