@@ -113,7 +113,14 @@ def _multiple(evidence: Evidence, gap: Gap, tolerance: float) -> str:
 
 
 def fitting_counts(evidence: Evidence, factor: float) -> list[str]:
-    """Word the counts of ranks and micro-batches that would give a factor, unless a mean of means would too."""
+    """Word the counts of ranks and micro-batches that would give a factor, unless a mean of means would too.
+
+    Another step may show less of that factor, behind a clip. If it shows more, the factor comes from something else.
+    """
+    low, high = sorted((factor, 1.0))
+    others = (step.whole.factor for step in evidence.run if step.wrong and step.is_off_by_a_factor)
+    if evidence.is_off_by_a_factor and not all(0.9 * low <= other <= 1.1 * high for other in others):
+        return []
     return [
         words
         for count, words in evidence.part_counts

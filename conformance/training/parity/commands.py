@@ -103,10 +103,9 @@ class Runner:
             failure = f"took no step for {self.timeout:g} s, and was ended; --timeout allows more"
             return replace(run, failure=failure, kind="hang")
         run = _with_exit_code(replace(run, met_large_gradient=LARGE in notices), json.loads(code))
-        what = cpu.lacking(run.output) if run.failure else None
-        if what and self.on_cpu:
-            raise Undecided(f"the {name} needs a GPU for {what}\n{cpu.LACKING} that\n{run.last_words}")
-        return replace(run, failure=f"{run.failure}; if there is no GPU, try --device cpu") if what else run
+        if run.failure and (what := cpu.lacking(run.output, self.on_cpu)):
+            raise Undecided(f"the {name} needs a GPU for {what}\n{cpu.advice(what, self.on_cpu)}\n{run.last_words}")
+        return run
 
     def environment(self, home: Path) -> dict[str, str]:
         """Return the variables of a run in the folder ``home``, but for the recorder's plan."""

@@ -52,6 +52,12 @@ state = torch.cuda.get_rng_state()
 first = torch.rand(3, device="cuda")
 torch.cuda.set_rng_state(state)
 assert torch.equal(first, torch.rand(3, device="cuda"))
+with torch.random.fork_rng(devices=[rank]):
+    first = torch.rand(3)
+assert torch.equal(first, torch.rand(3))
+assert (torch.cuda.memory_summary(), torch.cuda.utilization()) == ("", 0)
+torch.cuda.manual_seed(rank)
+assert torch.initial_seed() != rank
 assert isinstance(torch.Generator("cuda").manual_seed(1), torch.Generator)
 
 own, stacked = torch.full((3,), rank + 1.0, device="cuda"), torch.empty(2, 3, device="cuda")

@@ -138,3 +138,15 @@ class MovesItsShards(FSDP):
     def update(self):
         super().update()
         self.model.to("cpu")
+
+
+class ClipsBeforeUnscaling(Script):
+    """The step with the small gradient is off by exactly 1/4, and it has four micro-batches."""
+
+    micro_batches = 4
+
+    def update(self):
+        self.clip()
+        self.scaler.step(self.optimizers[0])
+        self.scaler.update()
+        self.schedule.step()

@@ -78,6 +78,21 @@ def test_a_gpu_script_without_the_flag_is_told_of_it():
     assert "try --device cpu" in report.problems[0]
 
 
+@pytest.mark.parametrize(
+    ("error", "named"),
+    [
+        ("RuntimeError: No viable backend for scaled_dot_product_attention was found.", "scaled_dot_product_attention"),
+        ("AssertionError: If capturable=True, params and state_steps must be on supported devices", "capturable=True"),
+        ("ValueError: Type fp16 is not supported on your device.", "fp16"),
+        ("MisconfigurationException: You requested gpu: [0, 1]", "gpu: [0, 1]"),
+    ],
+)
+def test_a_limit_of_the_stand_ins_is_no_fault_of_the_script(error, named):
+    output = f"Traceback (most recent call last):\n{error}\n"
+    assert cpu.lacking(output) == named
+    assert cpu.lacking(output, has_stand_ins=False) is None
+
+
 def test_an_ordinary_crash_is_not_blamed_on_the_device():
     handled = "Traceback (most recent call last):\nImportError: libcuda.so.1\n"
     assert cpu.lacking(f"{handled}Traceback (most recent call last):\nKeyError: 'lr'\n") is None

@@ -219,3 +219,11 @@ def test_a_dry_run_and_a_doubled_first_token_do_not_hide_a_fault_as_other_data(s
     report = scripts.compare("DryRun steps=3", "DryRun steps=3 micro_batches=4 means=True")
     assert not report.problems
     assert "mean of means" in failures(report, "gradient")[0].cause
+
+
+@pytest.mark.slow
+def test_a_factor_that_other_steps_exceed_is_not_blamed_on_the_micro_batches(scripts):
+    report = scripts.judge("ClipsBeforeUnscaling", "dtype=fp16 max_norm=0.01", steps=3)
+    messages = [result.message for result in failures(report, "gradient")]
+    assert any("0.25 times the reference's" in message for message in messages), str(report)
+    assert not any("4 micro-batches" in message for message in messages)

@@ -35,6 +35,10 @@ _LIMITS = re.compile(
     r"|Error: Could not run '(\S+)' with arguments from the '\w*CPU' backend"
     r"|Error: (\"\w+\" not implemented for '(?:Half|BFloat16|Float8\w+)')"
     r"|Error: (.*(?:ProcessGroupGloo|[Bb]ackend gloo) does not support .+|Cannot use .+ with Gloo)"
+    r"|Error: No viable backend for (scaled_dot_product_attention)"
+    r"|Error: If (capturable=True), params"
+    r"|Error: Type (fp16) is not supported on your device"
+    r"|Exception: You requested (gpu: .+)"
 )
 # and of one that has reached for CUDA itself.
 _NO_CUDA = re.compile(
@@ -53,11 +57,17 @@ def used(folder: Path) -> tuple[str, ...]:
     return tuple(text for name, text in STAND_INS.items() if (folder / name).exists())
 
 
-def lacking(output: str) -> str | None:
+def advice(what: str, has_stand_ins: bool) -> str:
+    if not has_stand_ins:
+        return "if there is none, try --device cpu"
+    return "put CUDA_VISIBLE_DEVICES=0,1 before it, for two" if what.startswith("gpu: ") else f"{LACKING} that"
+
+
+def lacking(output: str, has_stand_ins: bool = True) -> str | None:
     """Return what a command that has failed needed a GPU for, if its output shows that."""
     uncaught = "".join(re.findall(r"^\[rank\d+\]: .*\n", output, re.MULTILINE))  # as torch marks a rank's traceback
     output = uncaught or output.partition("failed (exitcode: ")[0].rpartition("Traceback (most recent call last)")[2]
-    if found := _LIMITS.search(output):
+    if has_stand_ins and (found := _LIMITS.search(output)):
         return next(filter(None, found.groups()))
     if not (found := _NO_CUDA.search(output)):
         return None

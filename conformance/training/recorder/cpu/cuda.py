@@ -9,6 +9,7 @@ from types import SimpleNamespace
 from typing import Any
 
 import torch
+import torch.cuda.nccl
 
 from .. import patching
 from .common import for_scripts, note, nothing, refuse
@@ -71,6 +72,12 @@ def stand_in() -> None:
             for name in names.split():
                 for owner in (torch.cuda, torch.cuda.memory, torch.cuda.random, torch.accelerator):
                     for_scripts(owner, name, ours, stand_in)
+    for owner in (torch.cuda, torch.cuda.random):  # for torch's fork_rng too
+        patching.replace(owner, "get_rng_state", lambda original, device=None: torch.get_rng_state())
+        patching.replace(
+            owner, "set_rng_state", lambda original, new_state, device=None: torch.set_rng_state(new_state)
+        )
+    for_scripts(torch.cuda.nccl, "version", lambda: (0, 0, 0), "gloo")
     torch.cuda.Stream, torch.cuda.Event = _Stream, _Event  # type: ignore[misc]
     torch.cuda.default_generators = defaultdict(lambda: torch.default_generator)  # type: ignore[assignment]
     for name in ("__init__", "__enter__", "__exit__"):
@@ -104,6 +111,8 @@ def _functions() -> dict[str, dict[str, Callable[..., Any]]]:
             "mem_get_info": always((_MEMORY, _MEMORY)),
             "memory_stats": lambda device=None: defaultdict(int),
             "memory_allocated memory_reserved max_memory_allocated max_memory_reserved device_memory_used": always(0),
+            "utilization": always(0),
+            "memory_summary": always(""),
             "init empty_cache ipc_collect reset_peak_memory_stats reset_max_memory_allocated": nothing,
             "set_per_process_memory_fraction set_sync_debug_mode _lazy_init": nothing,
             "is_current_stream_capturing": always(False),
@@ -116,9 +125,7 @@ def _functions() -> dict[str, dict[str, Callable[..., Any]]]:
         "random": {
             "manual_seed manual_seed_all": nothing,  # a seed for each rank must not reach what the CPU shuffles
             "initial_seed": torch.initial_seed,
-            "get_rng_state": lambda device=None: torch.get_rng_state(),
             "get_rng_state_all": lambda: [torch.get_rng_state()],
-            "set_rng_state": lambda new_state, device=None: torch.set_rng_state(new_state),
             "set_rng_state_all": lambda new_states: torch.set_rng_state(new_states[0]),
             "_lazy_call": lambda function, **kwargs: function(),
         },
