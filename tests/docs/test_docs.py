@@ -89,7 +89,7 @@ def commands():
     """Each call of ``conformance``, but for benchmarks and whole runs, which have tests of their own."""
     lines = (line for _, text in snippets("sh") for line in text.replace("\\\n", " ").splitlines())
     found = (re.search(r"(?:^|&& |bin/)conformance (.*)", line) for line in lines)
-    calls = (each[1] for each in found if each and not each[1].startswith(("bench", "parity", "record")))
+    calls = (each[1] for each in found if each and not re.match(r"bench|parity|record|check \S+-train\b", each[1]))
     return list(dict.fromkeys(shlex.join(shlex.split(call, comments=True)) for call in calls))
 
 

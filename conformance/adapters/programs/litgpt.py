@@ -32,7 +32,7 @@ _RENAMED = {
 }
 _NOTE = (
     "an epoch is one step, since shuffling cannot be switched off; one step of warm-up, and no "
-    "loader workers; fine-tuning has no clipping"
+    "loader workers; its fine-tuning takes no max_norm"
 )
 
 
