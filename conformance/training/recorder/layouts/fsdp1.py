@@ -12,8 +12,10 @@ from ..plan import Refusal
 
 def read(modules: list[tuple[str, nn.Module]]) -> Iterator[tuple[nn.Parameter, list[str], list[Part]]]:
     paths = {module: path for path, module in reversed(modules)}
-    for handle in filter(None, map(_handle, paths)):
-        yield from _of_flat_parameter(handle.flat_param, paths)
+    of_wrappers = [handle.flat_param for handle in map(_handle, paths) if handle]
+    registered = [module._parameters.get("_flat_param") for module in paths]  # a declared step's wrapper is not here
+    for flat in dict.fromkeys(one for one in of_wrappers + registered if hasattr(one, "_shard_param_infos")):
+        yield from _of_flat_parameter(flat, paths)
 
 
 def _of_flat_parameter(flat: Any, paths: dict[nn.Module, str]) -> Iterator[tuple[nn.Parameter, list[str], list[Part]]]:
