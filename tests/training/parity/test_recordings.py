@@ -88,6 +88,6 @@ def test_a_command_that_fails_leaves_no_recording(scripts, command, tmp_path):
 
 def test_a_run_that_would_not_fit_the_disk_is_refused(tmp_path):
     weight = torch.empty(2**25, 2**25, device="meta", requires_grad=True)
-    model = models.Model(None, True, 0, [models.Parameter(weight, ["weight"])])
+    model = models.Model(None, True, 0, [models.Parameter(weight, weight, ["weight"])])
     with pytest.raises(plan.Refusal, match="5 steps of this model need"):
         lockstep.Lockstep(plan.Plan(5, str(tmp_path))).check_room([model])
