@@ -1,7 +1,7 @@
 """Preparing a call's arguments to be compared between ranks, inside the collectives that the loss sends anyway.
 
 ``kernels/checksums.py`` has the comparison of all that must be equal. A fused loss's hidden states need only be
-close, and ``linear_schedule.py`` compares them.
+close, and ``linear_agreement.py`` compares them.
 """
 
 from collections.abc import Mapping

@@ -10,8 +10,8 @@ from impls import kernels
 from impls._core import first_order
 from impls._core.first_order import Gradients
 from impls._core.groups import Groups, all_gather
+from impls._core.linear_agreement import first_all_gather
 from impls._core.linear_chunks import finish_gradients, flat
-from impls._core.linear_schedule import first_all_gather
 from impls._core.logits_autograd import LogProbs
 from impls._core.prologue import Call, Head
 from impls.kernels import candidate_ops, torch_backend

@@ -16,8 +16,9 @@ from impls._core import first_order, linear_chunks, token_shards
 from impls._core.arguments import LinearInputs
 from impls._core.first_order import Gradients
 from impls._core.groups import all_gather, rank_and_size
+from impls._core.linear_agreement import all_gather_chunk, first_all_gather, groups_of
 from impls._core.linear_chunks import Chunk, ChunkedLinear, empty_gradients, flat
-from impls._core.linear_schedule import Schedule, all_gather_chunk, first_all_gather, groups_of
+from impls._core.linear_schedule import Schedule
 from impls._core.prologue import Call
 from impls.kernels import pairs
 from impls.kernels.interface import HEADER, Upstream, working_dtype

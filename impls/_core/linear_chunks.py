@@ -15,10 +15,11 @@ import torch.distributed as dist
 from torch import Tensor
 
 from impls import kernels
-from impls._core import first_order, token_shards
+from impls._core import first_order, products, token_shards
 from impls._core.arguments import LinearInputs
 from impls._core.first_order import Gradients
-from impls._core.linear_schedule import Schedule, all_gather_chunk, first_all_gather
+from impls._core.linear_agreement import all_gather_chunk, first_all_gather
+from impls._core.linear_schedule import Schedule
 from impls._core.logits_autograd import log_prob_outputs, log_prob_upstream
 from impls._core.prologue import Call
 from impls.kernels import native_backend, torch_internals
@@ -240,13 +241,13 @@ class ChunkedLinear:
                 check_memory(name, tensor)
         hidden, weight, bias = inputs
         sum_dtype = working_dtype(dtype)
-        input_dtype = dtype if has_wide_products(hidden, dtype) else sum_dtype
+        input_dtype = dtype if products.has_wide_products(hidden, dtype) else sum_dtype
         self._hidden, self._weight, self._bias = hidden, weight.to(input_dtype), bias
         self._chunk_size, self._needs = chunk_size, needs
         rows = min(len(hidden), chunk_size)
-        self._logits = self._grad_logits = _buffer(hidden, rows, len(weight), sum_dtype)
+        self._logits = self._grad_logits = products.buffer(hidden, rows, len(weight), sum_dtype)
         if input_dtype != sum_dtype and any(needs):
-            self._grad_logits = _buffer(hidden, rows, len(weight), input_dtype)
+            self._grad_logits = products.buffer(hidden, rows, len(weight), input_dtype)
         self._ones = self._weight.new_ones(1, rows) if needs[2] else None
         self.gradients = empty_gradients(inputs, dtype, needs)
         for gradient in self.gradients:
@@ -259,7 +260,7 @@ class ChunkedLinear:
             tokens = slice(start, min(start + self._chunk_size, count))
             hidden = self._hidden[tokens].to(self._weight.dtype)
             logits, grad_logits = self._logits[: len(hidden)], self._grad_logits[: len(hidden)]
-            _product(hidden, self._weight.T, logits)
+            products.write(hidden, self._weight.T, logits)
             if self._bias is not None:
                 logits += self._bias
             yield Chunk(tokens, hidden, logits, grad_logits, for_tokens(options, tokens))
@@ -269,40 +270,16 @@ class ChunkedLinear:
         grad_hidden, grad_weight, grad_bias = self.gradients
         is_first = chunk.tokens.start == 0
         if self._needs[0]:
-            _product(chunk.grad_logits, self._weight, grad_hidden[chunk.tokens])
+            products.write(chunk.grad_logits, self._weight, grad_hidden[chunk.tokens])
         if self._needs[1]:
-            _product(chunk.grad_logits.T, chunk.hidden, grad_weight, add=not is_first)
+            products.write(chunk.grad_logits.T, chunk.hidden, grad_weight, add=not is_first)
         if self._ones is not None:
-            _product(self._ones[:, : len(chunk.hidden)], chunk.grad_logits, grad_bias.unsqueeze(0), add=not is_first)
-
-
-def has_wide_products(like: Tensor, dtype: torch.dtype) -> bool:
-    """Return whether ``torch.mm`` on the device of ``like`` can give an fp32 result from ``dtype`` inputs.
-
-    A CPU cannot, ROCm may refuse, and CUDA refuses bf16 before sm80.
-    """
-    if like.device.type != "cuda":
-        return False
-    return not torch.version.hip and (dtype != torch.bfloat16 or torch.cuda.get_device_capability(like.device)[0] >= 8)
-
-
-def _buffer(like: Tensor, rows: int, width: int, dtype: torch.dtype) -> Tensor:
-    """Allocate ``[rows, width]`` with aligned rows, which the fastest products need, for any width such as 50,257."""
-    whole = like.new_empty(rows, width + -width % 64, dtype=dtype)
-    native_backend.prefer_huge_pages(whole)
-    return whole[:, :width]
+            products.write(
+                self._ones[:, : len(chunk.hidden)], chunk.grad_logits, grad_bias.unsqueeze(0), add=not is_first
+            )
 
 
 def empty_gradients(inputs: LinearInputs, dtype: torch.dtype, needs: Sequence[bool]) -> list[Tensor]:
     """Allocate the gradients of the hidden states, the weight and the bias. One that is not needed has size 0."""
     shapes = zip((inputs.hidden.shape, inputs.weight.shape, inputs.weight.shape[:1]), needs, strict=True)
     return [inputs.hidden.new_empty(shape if needed else (0,), dtype=working_dtype(dtype)) for shape, needed in shapes]
-
-
-def _product(a: Tensor, b: Tensor, out: Tensor, add: bool = False) -> None:
-    """Write ``a @ b`` into ``out``, or add it to ``out``. This needs no temporary, and autocast leaves it alone."""
-    widening: dict[str, Any] = {} if a.dtype == out.dtype else {"out_dtype": out.dtype}
-    if add:
-        torch.addmm(out, a, b, out=out, **widening)
-    else:
-        torch.mm(a, b, out=out, **widening)

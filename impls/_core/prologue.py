@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 
 from torch import Tensor
 
-from impls._core import agreement, arguments, batches, dtensors, groups, linear_schedule, validation
+from impls._core import agreement, arguments, batches, dtensors, groups, linear_agreement, linear_schedule, validation
 from impls._core.arguments import Keywords, LinearInputs
 from impls._core.batches import Batch
 from impls._core.groups import GroupArgument, Groups
@@ -138,7 +138,9 @@ def prepare(
     if keywords.validate and all_groups:
         temperature = keywords.temperature
         is_per_token = isinstance(temperature, Tensor) and temperature.ndim > 0
-        shape = linear_schedule.facts(head.rows, schedule) if head.is_fused else {"the token shape": list(target.shape)}
+        shape = (
+            linear_agreement.facts(head.rows, schedule) if head.is_fused else {"the token shape": list(target.shape)}
+        )
         parts = [
             ({"temperature": "one for each token" if is_per_token else temperature}, all_groups),
             *([] if batch is None else batches.facts(batch, head.groups, name, target)),
@@ -166,7 +168,7 @@ def prepare(
 
     # 5. Have the ranks compare their hidden states too, at the tokens that are not ignored after that shift.
     if head.is_fused and head.groups:
-        options = linear_schedule.with_hidden_states(options, head.rows, target)
+        options = linear_agreement.with_hidden_states(options, head.rows, target)
         if head.teacher is not None:
-            options = linear_schedule.with_hidden_states(options, head.teacher.hidden, target)
+            options = linear_agreement.with_hidden_states(options, head.teacher.hidden, target)
     return Call(target=target, options=options, groups=head.groups, shard=shard, schedule=schedule)

@@ -12,7 +12,7 @@ import torch
 
 import conformance
 from conformance.adapters import ours
-from impls._core import linear_chunks
+from impls._core import products
 from impls.kernels import backends, torch_backend, torch_candidates, torch_pairs, torch_sparse, torch_top_k
 
 NAMES = list(ours.LOSSES)
@@ -36,7 +36,7 @@ def as_if_on_a_gpu(shard=None):
         library.impl("mm.dtype_out", lambda a, b, dtype, *, out: _addmm(out, a, b, dtype, beta=0, out=out), "CPU")
         with (
             mock.patch.object(torch.Tensor, "is_cpu", property(lambda tensor: False), create=True),
-            mock.patch.object(linear_chunks, "has_wide_products", lambda like, dtype: like.device.type == "cpu"),
+            mock.patch.object(products, "has_wide_products", lambda like, dtype: like.device.type == "cpu"),
         ):
             yield
 

@@ -10,7 +10,7 @@ from torch.distributed.tensor import Shard, distribute_tensor
 from torch.profiler import profile
 
 import impls
-from impls._core import linear_schedule
+from impls._core import linear_agreement, linear_schedule
 from impls._core.arguments import Keywords, checked
 from tests.impls.rehearsal import as_if_on_a_gpu, ends_in_a_device_assert
 
@@ -76,14 +76,14 @@ def test_the_default_chunk(tokens, on_gpu):
 @pytest.mark.parametrize("loss", LOSSES)
 def test_a_gpus_buffers_for_logits_are_at_most_half_of_the_unfused_ones(loss, tokens):
     classes = 192
-    buffers, making = [], impls._core.linear_chunks._buffer
+    buffers, making = [], impls._core.products.buffer
 
     def counted(*arguments):
         buffers.append(making(*arguments))
         return buffers[-1]
 
     with as_if_on_a_gpu(), pytest.MonkeyPatch.context() as patch:
-        patch.setattr(impls._core.linear_chunks, "_buffer", counted)
+        patch.setattr(impls._core.products, "buffer", counted)
         result = loss(*head(tokens, classes, torch.bfloat16))
         forward = sum(buffer.untyped_storage().nbytes() for buffer in buffers)
         result.backward()
@@ -158,7 +158,7 @@ def test_on_a_gpu_it_is_an_assert_on_every_rank(on_ranks, loss, name, values):
 def test_on_a_gpu_the_check_reads_nothing_on_the_host():
     gathered = torch.empty(2, 20, dtype=torch.float64, device="meta")
     options = checked(gathered, None, Keywords())
-    assert linear_schedule.without_schedules.body(gathered, 4, 11, options).shape == (22,)
+    assert linear_agreement.without_schedules.body(gathered, 4, 11, options).shape == (22,)
 
 
 @pytest.mark.parametrize(
