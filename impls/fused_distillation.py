@@ -45,8 +45,9 @@ def linear_distillation(
     all-reduces the hidden gradient.
 
     Args:
-        hidden, weight, bias, group, chunk_size, recompute, skip_ignored: the student's head and its chunks, as in
-            ``linear_cross_entropy``.
+        hidden, weight, bias, group, recompute, skip_ignored: the student's head, as in ``linear_cross_entropy``.
+        chunk_size: by default 512 on a CPU, and elsewhere a quarter of the tokens, from 512 to 4096. With an
+            all-gather for each chunk, it must match on all ranks.
         teacher_hidden, teacher_weight, teacher_bias: the teacher's, with the same tokens and classes. Its hidden size
             and its dtype may differ from the student's. They get no gradient.
 

@@ -1,12 +1,14 @@
-"""Cross-entropy fused with the linear head, so that the full logits never exist."""
+"""Cross-entropy fused with the linear head, in about half the memory of the unfused loss, or less."""
 
 from types import EllipsisType
+from typing import Any
 
 from torch import Tensor
 from torch.distributed import ProcessGroup
 
 from impls._core import dtensors, fused, prologue
 from impls._core.arguments import Keywords
+from impls._core.logits_autograd import returned
 
 
 def linear_cross_entropy(
@@ -21,6 +23,7 @@ def linear_cross_entropy(
     skip_ignored: bool | None = None,
     label_smoothing: float = 0.0,
     class_weight: Tensor | None = None,
+    token_weight: Tensor | None = None,
     ignore_index: int = -100,
     reduction: str = "none",
     vocab_start: int | None = None,
@@ -28,14 +31,17 @@ def linear_cross_entropy(
     temperature: float | Tensor = 1.0,
     softcap: float | None = None,
     z_loss: float = 0.0,
+    return_predictions: bool = False,
     validate: bool = False,
     backend: str = "auto",
-) -> Tensor:
-    """Compute ``F.cross_entropy(F.linear(hidden, weight, bias), target)``, ``chunk_size`` tokens at a time.
+) -> Any:
+    """Compute ``F.cross_entropy(F.linear(hidden, weight, bias), target)``, a part of the logits at a time.
 
-    A mean or sum takes three matrix products, and an all-gather for each chunk: forward makes the gradients too.
-    Per-token losses take four, and one all-gather: backward recomputes the logits. Either way backward all-reduces the
-    hidden gradient. A frozen input's products are skipped, and an ignored token's hidden state may be NaN.
+    It takes three matrix products, and keeps the logits in the input's width until backward: half of the unfused
+    logits and gradient. From 4 GiB on it keeps none, and takes a fourth product. Forward has one all-gather. Where that
+    holds less, a mean or sum makes its gradients in forward instead, with three products and an all-gather for each
+    chunk of tokens. Backward all-reduces the hidden gradient. A frozen input's products are skipped, and an ignored
+    token's hidden state may be NaN.
 
     Args:
         hidden: ``[..., D]``, the same on every rank; or a DTensor, which is gathered if it is sharded by sequence.
@@ -44,10 +50,10 @@ def linear_cross_entropy(
         group: the ranks that share the vocabulary, or None if the weight is whole. In a job of several ranks it
             may be left out only if the weight is a DTensor.
         bias: ``[width]``.
-        chunk_size: by default 512 on a CPU, and elsewhere a quarter of the tokens, from 512 to 4096. With an
-            all-gather for each chunk, it must match on all ranks.
-        recompute: take four products and one all-gather for a mean or sum too, and hold no gradient between
-            forward and backward. It must match on all ranks.
+        chunk_size: never hold more logits than this many tokens have. A mean or sum then takes such chunks, and other
+            losses a fourth product. It must match on all ranks.
+        recompute: hold no logits and no gradient between forward and backward, for a fourth product. It must match on
+            all ranks.
         skip_ignored: leave ignored tokens out of the products. That takes a host sync, so by default only a CPU does
             it, and compiled code or a CUDA graph never does. It must match on all ranks.
 
@@ -60,12 +66,14 @@ def linear_cross_entropy(
         skip_ignored=skip_ignored,
         label_smoothing=label_smoothing,
         class_weight=class_weight,
+        token_weight=token_weight,
         ignore_index=ignore_index,
         reduction=reduction,
         temperature=temperature,
         softcap=softcap,
         z_loss=z_loss,
+        with_predictions=return_predictions,
         validate=validate,
         backend=backend,
     )
-    return fused.cross_entropy(head, prologue.prepare(head, "target", dtensors.replicated(target), keywords))
+    return returned(fused.cross_entropy(head, prologue.prepare(head, "target", dtensors.replicated(target), keywords)))

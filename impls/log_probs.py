@@ -1,6 +1,7 @@
 """The targets' log-probabilities and the entropy, as policy-gradient training needs them."""
 
 from types import EllipsisType
+from typing import Any
 
 from torch import Tensor
 from torch.distributed import ProcessGroup
@@ -8,7 +9,7 @@ from torch.distributed import ProcessGroup
 from impls._core import candidates as sampled
 from impls._core import dtensors, fused, prologue
 from impls._core.arguments import Keywords
-from impls._core.logits_autograd import LogProbs, token_results
+from impls._core.logits_autograd import LogProbs, Outputs, returned, token_results, with_predictions
 from impls.kernels.options import MASKED
 
 
@@ -18,6 +19,7 @@ def vocab_parallel_log_probs(
     *,
     group: ProcessGroup | EllipsisType | None = ...,
     return_entropy: bool = False,
+    return_predictions: bool = False,
     temperature: float | Tensor = 1.0,
     ignore_index: int | None = -100,
     softcap: float | None = None,
@@ -26,7 +28,7 @@ def vocab_parallel_log_probs(
     vocab_size: int | None = None,
     validate: bool = False,
     backend: str = "auto",
-) -> Tensor | tuple[Tensor, Tensor]:
+) -> Any:
     """Compute the targets' log-probabilities from this rank's logits ``[..., width]``.
 
     One all-gather forward, and no collective backward. The logits may be a DTensor that shards the classes. The other
@@ -40,19 +42,20 @@ def vocab_parallel_log_probs(
     Returns:
         The log-probabilities, or with ``return_entropy`` the pair ``(log_probs, entropy)``, each shaped as the target
         and differentiable: fp64 for fp64 logits, and fp32 otherwise. Both are 0 for an ignored token. A ``-inf`` column
-        adds no entropy.
+        adds no entropy. With ``return_predictions``, each token's likeliest class, or candidate, comes last in a tuple.
     """
     head = prologue.logits_head("logits", logits, group, vocab_start, vocab_size)
     keywords = Keywords(
         with_entropy=bool(return_entropy),
+        with_predictions=return_predictions,
         ignore_index=ignore_index,
         temperature=temperature,
         softcap=softcap,
         validate=validate,
         backend=backend,
     )
-    both = _of_logits(head, "target", dtensors.replicated(target), dtensors.replicated(candidates), keywords)
-    return both if return_entropy else both[0]
+    outputs = _of_logits(head, "target", dtensors.replicated(target), dtensors.replicated(candidates), keywords)
+    return _asked_for(outputs, return_entropy)
 
 
 def vocab_parallel_entropy(
@@ -92,8 +95,10 @@ def linear_log_probs(
     *,
     group: ProcessGroup | EllipsisType | None = ...,
     return_entropy: bool = False,
+    return_predictions: bool = False,
     bias: Tensor | None = None,
     chunk_size: int | None = None,
+    recompute: bool = False,
     skip_ignored: bool | None = None,
     temperature: float | Tensor = 1.0,
     ignore_index: int | None = -100,
@@ -103,19 +108,21 @@ def linear_log_probs(
     vocab_size: int | None = None,
     validate: bool = False,
     backend: str = "auto",
-) -> Tensor | tuple[Tensor, Tensor]:
-    """Compute ``vocab_parallel_log_probs`` of ``F.linear(hidden, weight, bias)``, ``chunk_size`` tokens at a time.
+) -> Any:
+    """Compute ``vocab_parallel_log_probs`` of ``F.linear(hidden, weight, bias)``, a tile of classes at a time.
 
-    Forward has one all-gather. Backward recomputes the logits, and all-reduces the hidden gradient. With
-    ``candidates``, a token takes only k dot products, so there are no chunks. ``linear_cross_entropy`` explains the
-    head and its chunks, ``vocab_parallel_log_probs`` the candidates and the entropy, and
+    It takes three matrix products, or four if it keeps no logits. Forward has one all-gather, and backward all-reduces
+    the hidden gradient. With ``candidates``, a token takes only k dot products. ``linear_cross_entropy`` explains the
+    head and its memory, ``vocab_parallel_log_probs`` the candidates and the results, and
     ``vocab_parallel_cross_entropy`` the rest.
     """
     head = prologue.linear_head(hidden, weight, bias, group=group, start=vocab_start, total=vocab_size)
     keywords = Keywords(
         chunk_size=chunk_size,
+        recompute=recompute,
         skip_ignored=skip_ignored,
         with_entropy=bool(return_entropy),
+        with_predictions=return_predictions,
         ignore_index=ignore_index,
         temperature=temperature,
         softcap=softcap,
@@ -124,16 +131,20 @@ def linear_log_probs(
     )
     candidates = dtensors.replicated(candidates)
     call = prologue.prepare(head, "target", dtensors.replicated(target), keywords, candidates=candidates)
-    both = fused.log_probs(head, call) if candidates is None else sampled.log_probs(head, call, candidates)
-    return both if return_entropy else both[0]
+    outputs = fused.log_probs(head, call) if candidates is None else sampled.log_probs(head, call, candidates)
+    return _asked_for(outputs, return_entropy)
 
 
 def _of_logits(
     head: prologue.Head, name: str, tokens: Tensor | None, candidates: Tensor | None, keywords: Keywords
-) -> tuple[Tensor, Tensor]:
-    """Compute the log-probs and the entropy from this rank's logits. ``tokens`` is the "target" or the "mask"."""
+) -> Outputs:
+    """Compute log-probs, entropy and any predictions from logits. ``tokens`` is the "target" or the "mask"."""
     call = prologue.prepare(head, name, tokens, keywords, candidates=candidates)
     if candidates is not None:
         return sampled.log_probs(head, call, candidates, has_target=name == "target")
     results = token_results(head.rows, None, call.target, head.groups, call.options)
-    return LogProbs.apply(head.rows, results, call.options)
+    return with_predictions(LogProbs.apply(head.rows, results, call.options), results, call.options)
+
+
+def _asked_for(outputs: Outputs, return_entropy: bool) -> Any:
+    return returned(outputs if return_entropy else (outputs[0], *outputs[2:]))

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Sequence
+from typing import Any
 
 import torch
 import torch.distributed as dist
@@ -13,7 +14,7 @@ from impls import kernels
 from impls._core import agreement, first_order, token_shards
 from impls._core.arguments import Keywords, check_constant, check_rows, checked
 from impls._core.groups import Groups
-from impls._core.logits_autograd import Loss, token_results
+from impls._core.logits_autograd import Loss, returned, token_results
 from impls._core.token_shards import TokenShard
 from impls.kernels.options import class_ids
 from impls.placements import infer_cross_entropy_placements
@@ -28,14 +29,16 @@ def mesh_cross_entropy(
     combine: str = "same",
     label_smoothing: float = 0.0,
     class_weight: Tensor | None = None,
+    token_weight: Tensor | None = None,
     ignore_index: int = -100,
     reduction: str = "none",
     vocab_size: int | None = None,
     temperature: float | Tensor = 1.0,
     softcap: float | None = None,
     z_loss: float = 0.0,
+    return_predictions: bool = False,
     backend: str = "auto",
-) -> DTensor | tuple[DTensor, DTensor]:
+) -> Any:
     """Compute ``F.cross_entropy`` of DTensor logits, without gathering their class axis.
 
     Forward has one all-gather for each mesh dimension that shards the classes, and one all-reduce for a
@@ -56,7 +59,8 @@ def mesh_cross_entropy(
     ranks that hold a token learn that its class id is bad.
 
     Returns:
-        The loss, shaped as class ids are, or a replicated scalar; or the pair ``(loss, softmax)``.
+        The loss, shaped as class ids are, or a replicated scalar. A tuple adds the softmax and then the predictions,
+        if they are asked for. All are DTensors.
     """
     if not isinstance(logits, DTensor):
         raise TypeError(f"logits must be a DTensor, got {type(logits).__name__}; see vocab_parallel_cross_entropy")
@@ -73,16 +77,20 @@ def mesh_cross_entropy(
         class_weight = class_weight.full_tensor()
     if isinstance(temperature, Tensor):
         temperature = _local_temperature(temperature, logits, dim)
+    if isinstance(token_weight, Tensor):
+        token_weight = _local_per_token("token_weight", token_weight, logits, dim)
     class_groups, token_groups, start, counts = _roles(mesh, plan.logits, dim, logits.shape[dim])
     is_soft = labels == "soft"
     keywords = Keywords(
         label_smoothing=label_smoothing,
         class_weight=class_weight,
+        token_weight=token_weight,
         ignore_index=None if is_soft else ignore_index,
         reduction=reduction,
         temperature=temperature,
         softcap=softcap,
         z_loss=z_loss,
+        with_predictions=return_predictions,
         backend=backend,
         soft=is_soft,
         with_softmax=bool(return_softmax),
@@ -108,14 +116,19 @@ def mesh_cross_entropy(
     ]
     loss = token_shards.for_trainer(loss, combine, math.prod(over_tokens))
 
-    shape = [] if reduction != "none" else [size for axis, size in enumerate(logits.shape) if axis != dim]
-    if labels == "keepdim" and reduction == "none":
-        loss, shape = loss.unsqueeze(dim), list(target.shape)
-    result = _distributed(loss, mesh, plan.loss, shape)
-    if not return_softmax:
-        return result
-    softmax = kernels.gradient(local.detach(), None, results, None, None, None, options)
-    return result, _distributed(softmax.movedim(-1, dim), mesh, plan.softmax, logits.shape)
+    tokens = list(target.shape) if labels == "keepdim" else _token_shape(logits, dim)
+
+    def per_token(values: Tensor) -> DTensor:
+        placed = infer_cross_entropy_placements(logits.ndim, logits=logits.placements, dim=dim, labels=labels).loss
+        return _distributed(values.unsqueeze(dim) if labels == "keepdim" else values, mesh, placed, tokens)
+
+    outputs = [per_token(loss) if reduction == "none" else _distributed(loss, mesh, plan.loss, [])]
+    if return_softmax:
+        softmax = kernels.gradient(local.detach(), None, results, None, None, None, options)
+        outputs.append(_distributed(softmax.movedim(-1, dim), mesh, plan.softmax, logits.shape))
+    if return_predictions:
+        outputs.append(per_token(kernels.predictions(results)))
+    return returned(tuple(outputs))
 
 
 def _kind_of_labels(logits: Tensor, target: Tensor, dim: int) -> str:
@@ -151,11 +164,19 @@ def _local_temperature(temperature: Tensor, logits: DTensor, dim: int) -> Tensor
     """Return this rank's part of a temperature tensor, which is a scalar or has one value for each token."""
     if temperature.ndim == 0:
         return temperature.full_tensor() if isinstance(temperature, DTensor) else temperature
-    tokens = [size for axis, size in enumerate(logits.shape) if axis != dim]
-    if list(temperature.shape) != tokens:
-        raise ValueError(f"a temperature tensor must be a scalar or of shape {tokens}, got {list(temperature.shape)}")
+    return _local_per_token("a temperature tensor that is no scalar", temperature, logits, dim)
+
+
+def _local_per_token(name: str, values: Tensor, logits: DTensor, dim: int) -> Tensor:
+    """Return this rank's part of a tensor that has one value for each token."""
+    if list(values.shape) != (tokens := _token_shape(logits, dim)):
+        raise ValueError(f"{name} must be of shape {tokens}, got {list(values.shape)}")
     plan = infer_cross_entropy_placements(logits.ndim, logits=logits.placements, dim=dim)
-    return _local(temperature, logits.device_mesh, plan.target)
+    return _local(values, logits.device_mesh, plan.target)
+
+
+def _token_shape(logits: Tensor, dim: int) -> list[int]:
+    return [size for axis, size in enumerate(logits.shape) if axis != dim]
 
 
 def _roles(mesh: DeviceMesh, placements: Sequence[Placement], dim: int, width: int) -> tuple[Groups, Groups, int, bool]:

@@ -1,6 +1,7 @@
 """A language model's training loss: labels are shifted across shards, and the mean is over all ranks' tokens."""
 
 from types import EllipsisType
+from typing import Any
 
 from torch import Tensor
 from torch.distributed import ProcessGroup
@@ -8,7 +9,7 @@ from torch.distributed import ProcessGroup
 from impls._core import dtensors, fused, prologue
 from impls._core.arguments import Keywords
 from impls._core.batches import Batch
-from impls._core.logits_autograd import Loss, token_results
+from impls._core.logits_autograd import Loss, returned, token_results, with_predictions
 
 
 def next_token_cross_entropy(
@@ -28,16 +29,18 @@ def next_token_cross_entropy(
     mean_over: str = "tokens",
     label_smoothing: float = 0.0,
     class_weight: Tensor | None = None,
+    token_weight: Tensor | None = None,
     ignore_index: int = -100,
     vocab_start: int | None = None,
     vocab_size: int | None = None,
     temperature: float | Tensor = 1.0,
     softcap: float | None = None,
     z_loss: float = 0.0,
+    return_predictions: bool = False,
     inplace_backward: bool = False,
     validate: bool = False,
     backend: str = "auto",
-) -> Tensor:
+) -> Any:
     """Compute the cross-entropy of each position's logits against the next position's label, even across ranks.
 
     The logits are never gathered, sliced or copied. Forward all-gathers a few labels over ``sp_group`` and a few
@@ -64,6 +67,9 @@ def next_token_cross_entropy(
             at ``s + ahead``, and the last ``ahead`` positions of a row or document have no loss. It may exceed ``S``.
         mean_over: for a mean. "tokens"; or "sequences" for each row's or packed document's own mean, and then the mean
             over those that have a token with a loss. That adds an all-reduce of their lengths over ``sp_group``.
+        token_weight, temperature, return_predictions: these belong to the positions of the logits, and are never
+            shifted. So ``token_weight[b, s]`` weighs the loss on ``labels[b, s + 1]``, which is the label that
+            ``predictions[b, s]`` should equal.
 
     The other arguments are those of ``vocab_parallel_cross_entropy``.
 
@@ -75,11 +81,13 @@ def next_token_cross_entropy(
     keywords = Keywords(
         label_smoothing=label_smoothing,
         class_weight=class_weight,
+        token_weight=token_weight,
         ignore_index=ignore_index,
         reduction=reduction,
         temperature=temperature,
         softcap=softcap,
         z_loss=z_loss,
+        with_predictions=return_predictions,
         validate=validate,
         backend=backend,
     )
@@ -96,7 +104,8 @@ def next_token_cross_entropy(
     )
     call = prologue.prepare(head, "labels", dtensors.replicated(labels), keywords, batch=batch)
     results = token_results(head.rows, None, call.target, head.groups, call.options)
-    return Loss.apply(head.rows, None, call.target, results, call.shard, inplace_backward, call.options)
+    loss = Loss.apply(head.rows, None, call.target, results, call.shard, inplace_backward, call.options)
+    return returned(with_predictions([loss], results, call.options))
 
 
 def linear_next_token_cross_entropy(
@@ -121,19 +130,21 @@ def linear_next_token_cross_entropy(
     skip_ignored: bool | None = None,
     label_smoothing: float = 0.0,
     class_weight: Tensor | None = None,
+    token_weight: Tensor | None = None,
     ignore_index: int = -100,
     vocab_start: int | None = None,
     vocab_size: int | None = None,
     temperature: float | Tensor = 1.0,
     softcap: float | None = None,
     z_loss: float = 0.0,
+    return_predictions: bool = False,
     validate: bool = False,
     backend: str = "auto",
-) -> Tensor:
-    """Compute ``next_token_cross_entropy`` of ``F.linear(hidden, weight, bias)``, without making the full logits.
+) -> Any:
+    """Compute ``next_token_cross_entropy`` of ``F.linear(hidden, weight, bias)``, fused with that head.
 
     ``hidden`` is ``[B, S, D]``. The weight's gradient covers this rank's tokens: the trainer combines it over
-    ``dp_group`` and ``sp_group``, like any other. ``linear_cross_entropy`` explains the head and its chunks,
+    ``dp_group`` and ``sp_group``, like any other. ``linear_cross_entropy`` explains the head,
     ``next_token_cross_entropy`` the labels and the batch, and ``vocab_parallel_cross_entropy`` the rest.
     """
     head = prologue.linear_head(hidden, weight, bias, group=group, start=vocab_start, total=vocab_size)
@@ -143,11 +154,13 @@ def linear_next_token_cross_entropy(
         skip_ignored=skip_ignored,
         label_smoothing=label_smoothing,
         class_weight=class_weight,
+        token_weight=token_weight,
         ignore_index=ignore_index,
         reduction=reduction,
         temperature=temperature,
         softcap=softcap,
         z_loss=z_loss,
+        with_predictions=return_predictions,
         validate=validate,
         backend=backend,
     )
@@ -163,4 +176,4 @@ def linear_next_token_cross_entropy(
         mean_over=mean_over,
     )
     call = prologue.prepare(head, "labels", dtensors.replicated(labels), keywords, batch=batch)
-    return fused.cross_entropy(head, call)
+    return returned(fused.cross_entropy(head, call))

@@ -7,14 +7,16 @@ from torch import Tensor
 from torch.distributed import ProcessGroup
 
 from impls import log_probs
-from impls._core import groups, linear_chunks, prologue
-from impls._core.arguments import FLOATS, Keywords, check_integer
+from impls._core import fused, groups, prologue
+from impls._core.arguments import FLOATS, Keywords, LinearInputs, check_integer
+from impls._core.linear_autograd import TiledLogProbs
 
 
 class FusedLinearForPPOFunction(torch.autograd.Function):
     """``FusedLinearForPPO`` as an autograd function; that class explains the arguments.
 
-    Call ``apply(hidden_states, vocab_weights, input_ids, temperature=1.0, chunk_size=512)``, with plain tensors.
+    Call ``apply(hidden_states, vocab_weights, input_ids, temperature=1.0, chunk_size=512)``, with plain tensors. It
+    cannot tell whether gradients are on, so it keeps no logits, and takes four products.
     """
 
     @staticmethod
@@ -45,17 +47,17 @@ class FusedLinearForPPOFunction(torch.autograd.Function):
         if isinstance(temperature, Tensor) and temperature.requires_grad:
             raise ValueError("temperature requires a gradient, but the loss gives it none: detach it")
         call = call._replace(schedule=call.schedule._replace(reduces_hidden=ctx.needs_input_grad[0]))
-        return linear_chunks.log_probs_forward(ctx, hidden_states, vocab_weights, None, call)
+        inputs = LinearInputs(hidden_states, vocab_weights, None)
+        return TiledLogProbs.forward(ctx, *inputs, call, *fused.by_tiles(inputs, call))
 
-    backward = staticmethod(linear_chunks.log_probs_backward)
+    backward = staticmethod(TiledLogProbs.backward)
 
 
 class FusedLinearForPPO(torch.nn.Module):
     """Compute the targets' log-probabilities and the entropy of ``hidden_states @ vocab_weights.T / temperature``.
 
-    Only ``chunk_size`` rows of logits exist at a time, and backward recomputes them; None takes the default of
-    ``linear_cross_entropy``. With a ``group``, the weight holds this rank's classes: forward has one all-gather, and
-    backward one all-reduce. Without one the weight is whole, as in verl.
+    ``linear_cross_entropy`` explains its memory and ``chunk_size``. With a ``group``, the weight holds this rank's
+    classes: forward has one all-gather, and backward one all-reduce. Without one the weight is whole, as in verl.
 
     Tokens at ``ignore_index`` get 0 for both and no gradient. The results are fp32 for 16-bit input, since bf16 would
     move a PPO ratio by a few percent; ``result_dtype`` asks for another dtype. ``vocab_parallel_cross_entropy``
@@ -64,7 +66,7 @@ class FusedLinearForPPO(torch.nn.Module):
 
     def __init__(
         self,
-        chunk_size: int | None = 512,
+        chunk_size: int | None = None,
         group: ProcessGroup | None = None,
         *,
         vocab_start: int | None = None,

@@ -91,7 +91,7 @@ def weighted_values(values: Tensor, target: Tensor, options: Options) -> Tensor:
     if options.raises:  # then any other fault has been reported already
         headers.require(~is_bad.any(), headers.FAULTS[headers.BAD_MASK], options)
     kept = target.flatten() != MASKED
-    weights = kept.double() if options.token_weight is None else options.token_weight.where(kept, 0)
+    weights = kept.double() if options.token_count is None else options.token_count.where(kept, 0)
     terms = (values.flatten() * weights).where(kept, 0).masked_fill(is_bad, math.nan)
     return torch.stack([terms, weights.masked_fill(is_bad, INVALID)], -1)
 

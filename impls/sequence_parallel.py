@@ -1,12 +1,14 @@
 """Cross-entropy on logits whose first axis, the sequence, is split across ranks."""
 
+from typing import Any
+
 import torch.distributed as dist
 from torch import Tensor
 from torch.distributed import ProcessGroup
 
 from impls._core import groups, prologue, token_shards
 from impls._core.arguments import Keywords, check_integer
-from impls._core.logits_autograd import Loss, token_results
+from impls._core.logits_autograd import Loss, returned, token_results, with_predictions
 from impls._core.token_shards import TokenShard
 from impls._core.validation import Facts
 
@@ -21,16 +23,18 @@ def vocab_sequence_parallel_cross_entropy(
     combine: str = "same",
     label_smoothing: float = 0.0,
     class_weight: Tensor | None = None,
+    token_weight: Tensor | None = None,
     ignore_index: int = -100,
     reduction: str = "none",
     vocab_size: int | None = None,
     temperature: float | Tensor = 1.0,
     softcap: float | None = None,
     z_loss: float = 0.0,
+    return_predictions: bool = False,
     inplace_backward: bool = False,
     validate: bool = False,
     backend: str = "auto",
-) -> Tensor:
+) -> Any:
     """Compute the cross-entropy of a whole sequence on every rank, from each rank's positions of it.
 
     One all-reduce forward, of a number per token or of a few per rank. Backward has no collective: it takes
@@ -49,7 +53,7 @@ def vocab_sequence_parallel_cross_entropy(
     The other arguments and the errors are those of ``vocab_parallel_cross_entropy``.
 
     Returns:
-        ``[S, B]``, or the mean or sum over the tokens of all ranks.
+        ``[S, B]``, or the mean or sum over the tokens of all ranks. Any predictions are of this rank's positions.
     """
     logits, ranks = vocab_parallel_logits, groups.resolve(dist.group.WORLD if sp_group is None else sp_group)
 
@@ -68,11 +72,13 @@ def vocab_sequence_parallel_cross_entropy(
     keywords = Keywords(
         label_smoothing=label_smoothing,
         class_weight=class_weight,
+        token_weight=token_weight,
         ignore_index=ignore_index,
         reduction=reduction,
         temperature=temperature,
         softcap=softcap,
         z_loss=z_loss,
+        with_predictions=return_predictions,
         validate=validate,
         backend=backend,
     )
@@ -85,4 +91,4 @@ def vocab_sequence_parallel_cross_entropy(
     start = groups.shard_start(ranks, local_length, seq_start, "seq_start")
     shard = TokenShard(ranks, start, local_length, size * local_length if seq_len is None else int(seq_len))
     loss = Loss.apply(logits, None, target, results, shard, inplace_backward, options)
-    return token_shards.for_trainer(loss, combine, size)
+    return returned(with_predictions([token_shards.for_trainer(loss, combine, size)], results, options))

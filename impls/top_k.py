@@ -43,7 +43,7 @@ def vocab_parallel_top_k_distillation(
 ) -> Tensor:
     """Compute the divergence between a student's sharded logits and a teacher's k likeliest classes.
 
-    One all-gather of k + 6 numbers per token forward, for any divergence, and no collective backward.
+    One all-gather of k + 8 numbers per token forward, for any divergence, and no collective backward.
 
     Args:
         student: ``[..., width]``, this rank's columns.

@@ -1,13 +1,14 @@
 """Cross-entropy on logits whose last axis, the vocabulary, is split across ranks."""
 
 from types import EllipsisType
+from typing import Any
 
 from torch import Tensor
 from torch.distributed import ProcessGroup
 
 from impls._core import groups, one_call, prologue
 from impls._core.arguments import Keywords
-from impls._core.logits_autograd import Loss, token_results
+from impls._core.logits_autograd import Loss, returned, token_results, with_predictions
 
 
 def vocab_parallel_cross_entropy(
@@ -17,6 +18,7 @@ def vocab_parallel_cross_entropy(
     *,
     group: ProcessGroup | EllipsisType | None = ...,
     class_weight: Tensor | None = None,
+    token_weight: Tensor | None = None,
     ignore_index: int = -100,
     reduction: str = "none",
     vocab_start: int | None = None,
@@ -24,10 +26,11 @@ def vocab_parallel_cross_entropy(
     temperature: float | Tensor = 1.0,
     softcap: float | None = None,
     z_loss: float = 0.0,
+    return_predictions: bool = False,
     inplace_backward: bool = False,
     validate: bool = False,
     backend: str = "auto",
-) -> Tensor:
+) -> Any:
     """Compute ``F.cross_entropy`` over the whole vocabulary, from this rank's columns of the logits.
 
     One all-gather of a few numbers per token forward, and no collective backward. Nothing of the
@@ -40,6 +43,8 @@ def vocab_parallel_cross_entropy(
         group: the ranks that share the vocabulary, or None if the logits are whole. It may be left out
             only while no default group of several ranks exists.
         class_weight: ``[V]``, for the whole vocabulary.
+        token_weight: shaped as ``target``, a factor on each token's loss, which gets no gradient. A mean has the same
+            divisor as without it: a token of weight 0 still counts.
         ignore_index: tokens with this target have no loss and no gradient, and the mean leaves them out.
         reduction: "none", "mean" or "sum".
         vocab_start: this rank's first class; needed only if the shards differ in width.
@@ -47,6 +52,8 @@ def vocab_parallel_cross_entropy(
         temperature: divides the logits; a number, or a tensor shaped as ``target``.
         softcap: then applies ``softcap * tanh(x / softcap)``.
         z_loss: adds ``z_loss * logsumexp(x)^2`` to each token's loss.
+        return_predictions: return ``(loss, predictions)``. Those are int64 and shaped as ``target``: the global id of
+            each token's largest logit, the lowest of any that tie, or -1 for an ignored token. No collective is added.
         inplace_backward: lets backward write the gradient over the logits.
         validate: names the argument that differs between ranks, compares their shapes, and raises on a GPU too. It
             costs one more collective and a host sync.
@@ -63,11 +70,13 @@ def vocab_parallel_cross_entropy(
     keywords = Keywords(
         label_smoothing=label_smoothing,
         class_weight=class_weight,
+        token_weight=token_weight,
         ignore_index=ignore_index,
         reduction=reduction,
         temperature=temperature,
         softcap=softcap,
         z_loss=z_loss,
+        with_predictions=return_predictions,
         validate=validate,
         backend=backend,
     )
@@ -76,4 +85,5 @@ def vocab_parallel_cross_entropy(
     if not head.groups and not inplace_backward and one_call.fits(logits, target, options):
         return one_call.loss(logits, target, options)
     results = token_results(logits, None, target, head.groups, options)
-    return Loss.apply(logits, None, target, results, None, inplace_backward, options)
+    loss = Loss.apply(logits, None, target, results, None, inplace_backward, options)
+    return returned(with_predictions([loss], results, options))

@@ -9,6 +9,7 @@ from collections.abc import Mapping
 import torch
 from torch import Tensor
 
+from impls.kernels import checksums
 from impls.kernels.options import Options
 
 
@@ -18,6 +19,8 @@ def compared(options: Options, target: Tensor, temperature: float | Tensor, sett
     ``settings`` are the call's other keywords, by name. Of ``temperature``, only a 0-d tensor is added here.
     """
     words, integers = [], []
+    if options.token_weight is not None:
+        words, options = ["a token_weight"], checksums.including(options, options.token_weight)
     for name, value in settings.items():
         if isinstance(value, int) and not isinstance(value, bool):  # compiled code may know it only when it runs
             words.append(name + "={}")

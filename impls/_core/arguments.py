@@ -28,12 +28,14 @@ class Keywords:
     reduction: str = "none"
     label_smoothing: float = 0.0
     class_weight: Tensor | None = None
+    token_weight: Tensor | None = None
     z_loss: float = 0.0
     divergence: str = "forward_kl"
     beta: float = 0.5
     soft: bool = False  # the target holds probabilities
     with_entropy: bool = False
     with_softmax: bool = False
+    with_predictions: bool = False
     chunk_size: int | None = None
     recompute: bool = False
     skip_ignored: bool | None = None
@@ -88,7 +90,8 @@ def checked(
     return Options(
         class_weight=class_weight,
         token_temperature=token_temperature,
-        token_weight=None,
+        token_weight=None if keywords.token_weight is None else _token_weight(keywords.token_weight, rows),
+        token_count=None,
         token_checksum=None,
         constants=None,
         hidden_sketch=None,
@@ -105,6 +108,7 @@ def checked(
         soft=keywords.soft,
         with_entropy=keywords.with_entropy,
         with_softmax=keywords.with_softmax,
+        with_predictions=bool(keywords.with_predictions),
         raises=True,
         checks_on_host=bool(keywords.validate) or rows.is_cpu,
         reduction=keywords.reduction,
@@ -130,6 +134,17 @@ def _token_temperature(temperature: Tensor, rows: Tensor) -> Tensor:
             f"got {list(temperature.shape)}"
         )
     return contiguous_copy(temperature.expand(rows.shape[:-1]), torch.float64).view(-1)
+
+
+def _token_weight(token_weight: Tensor, rows: Tensor) -> Tensor:
+    """Check the tokens' weights, which may be a mask of any dtype, and return an fp64 copy, ``[tokens]``."""
+    if check_plain("token_weight", token_weight, rows.device).is_floating_point() or token_weight.is_complex():
+        check_constant("token_weight", token_weight, rows.device)
+    if token_weight.shape != rows.shape[:-1]:
+        raise ValueError(
+            f"token_weight must be shaped as the target, {list(rows.shape[:-1])}, got {list(token_weight.shape)}"
+        )
+    return contiguous_copy(token_weight, torch.float64).view(-1)
 
 
 def _class_weight(class_weight: Tensor, rows: Tensor, vocab_size: int | None) -> Tensor:

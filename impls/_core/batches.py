@@ -150,7 +150,8 @@ def shift_and_count(
         )
     if batch.is_by_sequence(options.reduction):
         target, weights, row_count = sequences.weigh(target, batch.cu_seqlens, batch.sp, batch.is_zigzag, sp_options)
-        options = checksums.including(options, weights)._replace(token_weight=weights)
+        on_losses = weights if options.token_weight is None else weights * options.token_weight
+        options = checksums.including(options, weights)._replace(token_weight=on_losses, token_count=weights)
     if options.class_weight is not None:  # then the mean's divisor is no count
         row_count = None
     knows_the_count = row_count is not None and not batch.dp and batch.sp

@@ -1,8 +1,8 @@
 """Fused distillation, computed from the student's and the teacher's logits of one chunk of tokens at a time.
 
-It follows ``linear_chunks.py``: first the autograd functions, then their loops, each a custom op so that
-``torch.compile`` cannot keep the logits for backward. ``results`` is fp64 ``[tokens, RESULTS]``: each token's loss, and
-both softmaxes' normalisers. ``needs`` says which of the student's hidden states, weight and bias get a gradient.
+Each loop is a custom op, so that ``torch.compile`` cannot keep the logits for backward. ``results`` is fp64
+``[tokens, RESULTS]``: each token's loss, and both softmaxes' normalisers. ``needs`` says which of the student's hidden
+states, weight and bias get a gradient.
 """
 
 from collections.abc import Iterator
@@ -17,7 +17,8 @@ from impls._core.arguments import LinearInputs
 from impls._core.first_order import Gradients
 from impls._core.groups import all_gather, rank_and_size
 from impls._core.linear_agreement import all_gather_chunk, first_all_gather, groups_of
-from impls._core.linear_chunks import Chunk, ChunkedLinear, empty_gradients, flat
+from impls._core.linear_autograd import finish_gradients, flat, flattened, remember
+from impls._core.linear_chunks import Chunk, ChunkedLinear, empty_gradients
 from impls._core.linear_schedule import Schedule
 from impls._core.prologue import Call
 from impls.kernels import pairs
@@ -25,25 +26,6 @@ from impls.kernels.interface import HEADER, Upstream, working_dtype
 from impls.kernels.library import Op
 from impls.kernels.options import Options
 from impls.kernels.pair_interface import JSD, RESULTS, STATISTICS
-
-
-class SinglePass(torch.autograd.Function):
-    """Compute a mean or sum and its gradients in forward, in four matrix products. Backward only scales them."""
-
-    @staticmethod
-    def forward(
-        ctx: Any, hidden: Tensor, weight: Tensor, bias: Tensor | None, teacher: LinearInputs, call: Call
-    ) -> Tensor:
-        both = linear_chunks.begin_forward(ctx, hidden, weight, bias, call), _flattened(*teacher)
-        results, *gradients = pairs_single_pass(*both, call.target.flatten(), ctx.needs, call.schedule, call.options)
-        loss, factor = token_shards.reduce(results, call.target, call.shard, working_dtype(hidden.dtype), call.options)
-        ctx.save_for_backward(hidden, weight, bias, factor, *gradients)
-        return loss
-
-    @staticmethod
-    @first_order.backward
-    def backward(ctx: Any, saved: tuple[Any, ...], grad_loss: Tensor) -> Gradients:
-        return *linear_chunks.scale_gradients(ctx, saved, grad_loss), None, None
 
 
 class Recomputed(torch.autograd.Function):
@@ -54,7 +36,8 @@ class Recomputed(torch.autograd.Function):
         ctx: Any, hidden: Tensor, weight: Tensor, bias: Tensor | None, teacher: LinearInputs, call: Call
     ) -> Tensor:
         target, schedule, options = call.target, call.schedule, call.options
-        both = linear_chunks.begin_forward(ctx, hidden, weight, bias, call), _flattened(*teacher)
+        remember(ctx, call)
+        both = flattened(hidden, weight, bias), flattened(*teacher)
         message = pairs_message(*both, target.flatten(), schedule, options)
         messages = first_all_gather(message, target.numel(), schedule, call.groups, options)
         results = pairs.finish_pair(messages, target, options)
@@ -63,20 +46,15 @@ class Recomputed(torch.autograd.Function):
             results = pairs.with_mixture(results, messages, rank_and_size(call.groups)[1])
         loss, factor = token_shards.reduce(results, target, call.shard, working_dtype(hidden.dtype), options)
         ctx.save_for_backward(hidden, weight, bias, *teacher, results, factor)
-        ctx.options = options
         return loss
 
     @staticmethod
     @first_order.backward
     def backward(ctx: Any, saved: tuple[Any, ...], grad_loss: Tensor) -> Gradients:
-        student, teacher, (results, factor) = _flattened(*saved[:3]), _flattened(*saved[3:6]), saved[6:]
+        student, teacher, (results, factor) = flattened(*saved[:3]), flattened(*saved[3:6]), saved[6:]
         upstream = Upstream(grad_loss.flatten(), factor=factor)
         gradients = pairs_gradients(student, teacher, ctx.needs, ctx.schedule, flat(results), upstream, ctx.options)
-        return *linear_chunks.finish_gradients(ctx, saved[:3], gradients), None, None
-
-
-def _flattened(hidden: Tensor, weight: Tensor, bias: Tensor | None) -> LinearInputs:
-    return LinearInputs(flat(hidden), weight, bias)
+        return *finish_gradients(saved[:3], gradients, ctx.needs, ctx.groups), None, None
 
 
 @Op

@@ -1,70 +1,103 @@
 """The losses that are fused with a linear head, after ``prologue.prepare`` has checked their arguments.
 
-Each leaves the ignored tokens out, runs the autograd function that ``call.schedule`` asks for, and puts per-token
-results back in their places. Those functions are in ``linear_chunks.py`` and ``distillation_chunks.py``.
+Each leaves the ignored tokens out, computes the others' results in the way that ``call.schedule`` says, hands those to
+an autograd function, and puts per-token outputs back in their places.
 """
 
 import torch
 from torch import Tensor
 
-from impls._core import distillation_chunks, linear_chunks
+from impls import kernels
+from impls._core import distillation_chunks, linear_chunks, linear_tiles
 from impls._core.arguments import LinearInputs, constant
+from impls._core.linear_agreement import first_all_gather
+from impls._core.linear_autograd import SinglePass, TiledLogProbs, TiledLoss, flattened
+from impls._core.logits_autograd import Outputs, with_predictions
 from impls._core.prologue import Call, Head
 from impls.kernels import checksums
+from impls.kernels.interface import RESULTS
 from impls.kernels.options import for_tokens
 
 
-def cross_entropy(head: Head, call: Call) -> Tensor:
-    """Compute the cross-entropy of a linear head: a scalar, or ``[...]`` with the reduction "none"."""
-    hidden, kept_call, kept = _without_ignored(head.rows, call)
-    function = linear_chunks.SinglePass if call.schedule.single_pass else linear_chunks.Recomputed
-    return _with_ignored(function.apply(hidden, head.weight, head.bias, kept_call), kept, call)
+def cross_entropy(head: Head, whole: Call) -> Outputs:
+    """Compute a linear head's cross-entropy, a scalar or ``[...]``, and any predictions."""
+    inputs, call, places = _without_ignored(head, whole)
+    if call.schedule.single_pass:
+        loop = flattened(*inputs), call.target.flatten(), _needs(inputs), call.schedule, call.options
+        results, *made = linear_chunks.linear_single_pass(*loop)
+        results = results.view(*call.target.shape, RESULTS)
+        loss = SinglePass.apply(*inputs, call, results, *made)
+    else:
+        results, *kept = by_tiles(inputs, call)
+        loss = TiledLoss.apply(*inputs, call, results, *kept)
+    return _with_ignored(with_predictions([loss], results, call.options), places, whole)
 
 
-def log_probs(head: Head, call: Call) -> tuple[Tensor, Tensor]:
-    """Compute the targets' log-probs and the entropy of a linear head, each ``[...]``."""
-    hidden, kept_call, kept = _without_ignored(head.rows, call)
-    of_targets, entropy = linear_chunks.LogProbs.apply(hidden, head.weight, head.bias, kept_call)
-    return _with_ignored(of_targets, kept, call), _with_ignored(entropy, kept, call)
+def log_probs(head: Head, whole: Call) -> Outputs:
+    """Compute a linear head's log-probs of the targets, its entropy and any predictions, each ``[...]``."""
+    inputs, call, places = _without_ignored(head, whole)
+    results, *kept = by_tiles(inputs, call)
+    both = TiledLogProbs.apply(*inputs, call, results, *kept)
+    return _with_ignored(with_predictions(both, results, call.options), places, whole)
 
 
-def divergence(head: Head, call: Call) -> Tensor:
+def divergence(head: Head, whole: Call) -> Tensor:
     """Compute the divergence between a student's linear head and its teacher's: a scalar, or ``[...]``."""
     assert head.teacher is not None
-    hidden, kept_call, kept = _without_ignored(head.rows, call)
+    inputs, call, places = _without_ignored(head, whole)
     teacher = LinearInputs(
-        hidden=_select(constant(head.teacher.hidden), kept),
+        hidden=_select(constant(head.teacher.hidden), places),
         weight=constant(head.teacher.weight),
         bias=None if head.teacher.bias is None else constant(head.teacher.bias),
     )
-    function = distillation_chunks.SinglePass if call.schedule.single_pass else distillation_chunks.Recomputed
-    return _with_ignored(function.apply(hidden, head.weight, head.bias, teacher, kept_call), kept, call)
+    if call.schedule.single_pass:
+        loop = flattened(*inputs), flattened(*teacher), call.target.flatten(), _needs(inputs)
+        return SinglePass.apply(
+            *inputs, call, *distillation_chunks.pairs_single_pass(*loop, call.schedule, call.options)
+        )
+    return _with_ignored((distillation_chunks.Recomputed.apply(*inputs, teacher, call),), places, whole)[0]
 
 
-def _without_ignored(hidden: Tensor, call: Call) -> tuple[Tensor, Call, Tensor | None]:
+def by_tiles(inputs: LinearInputs, call: Call) -> list[Tensor]:
+    """Return each token's results, with one all-gather, and then the logits that are kept for backward."""
+    message, *kept = linear_tiles.tile_message(flattened(*inputs), call.target.flatten(), call.schedule, call.options)
+    messages = first_all_gather(message, call.target.numel(), call.schedule, call.groups, call.options)
+    return [kernels.finish(messages, call.target, call.options), *kept]
+
+
+def _needs(inputs: LinearInputs) -> list[bool]:
+    return [each is not None and each.requires_grad for each in inputs]
+
+
+def _without_ignored(head: Head, call: Call) -> tuple[LinearInputs, Call, Tensor | None]:
     """Keep the ignored tokens from affecting any gradient: drop them if the schedule says so, or else zero them.
 
-    Returns ``hidden`` and ``call`` for the tokens that remain, and those tokens' flat indices, or None if all do.
+    Returns the head's inputs and ``call`` for the tokens that remain, and their flat indices, or None if all do.
     """
-    target, options = call.target, call.options
-    if not call.schedule.skips_ignored:
-        if options.ignores and torch.is_grad_enabled():  # the logits' gradient is 0 there, but 0 times NaN is NaN
-            hidden = torch.where((target != options.ignore_index).unsqueeze(-1), hidden, 0)
-        return hidden, call, None
-    kept = (target.flatten() != options.ignore_index).nonzero().flatten()
-    if len(kept) == target.numel():
-        return hidden, call, None
-    options = checksums.including(for_tokens(options, kept), kept.double())  # the ranks compare which tokens they kept
-    return _select(hidden, kept), call._replace(target=target.flatten()[kept], options=options), kept
+    hidden, target, options, places = head.rows, call.target, call.options, None
+    if call.schedule.skips_ignored:
+        found = (target.flatten() != options.ignore_index).nonzero().flatten()
+        if len(found) < target.numel():
+            places, options = found, checksums.including(for_tokens(options, found), found.double())  # to be compared
+            call = call._replace(target=target.flatten()[found], options=options)
+    elif options.ignores and torch.is_grad_enabled():  # the logits' gradient is 0 there, but 0 times NaN is NaN
+        hidden = torch.where((target != options.ignore_index).unsqueeze(-1), hidden, 0)
+    return LinearInputs(_select(hidden, places), head.weight, head.bias), call, places
 
 
-def _select(hidden: Tensor, kept: Tensor | None) -> Tensor:
-    """Return the rows of ``hidden[..., D]`` at the flat indices ``kept``, or with None all of it."""
-    return hidden if kept is None else hidden.reshape(hidden.shape[:-1].numel(), hidden.shape[-1]).index_select(0, kept)
+def _select(hidden: Tensor, places: Tensor | None) -> Tensor:
+    """Return the rows of ``hidden[..., D]`` at the flat indices ``places``, or with None all of it."""
+    if places is None:
+        return hidden
+    return hidden.reshape(hidden.shape[:-1].numel(), hidden.shape[-1]).index_select(0, places)
 
 
-def _with_ignored(result: Tensor, kept: Tensor | None, call: Call) -> Tensor:
-    """Give a per-token result the target's shape again, with 0 for the tokens that were dropped."""
-    if kept is None or call.options.reduction != "none":
-        return result
-    return result.new_zeros(call.target.shape).put(kept, result)  # no view: FSDP2 loses its hook if one is changed
+def _with_ignored(outputs: Outputs, places: Tensor | None, call: Call) -> Outputs:
+    """Give each per-token output the target's shape again. A dropped token has 0, or the prediction -1."""
+    if places is None:
+        return outputs
+    # No view is returned: FSDP2 loses its hook if one is changed.
+    return tuple(
+        each.new_full(call.target.shape, 0 if each.is_floating_point() else -1).put(places, each) if each.ndim else each
+        for each in outputs
+    )

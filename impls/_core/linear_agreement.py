@@ -22,12 +22,12 @@ from impls.kernels.options import Options
 # The numbers at the front of the first message, by their names in an error.
 _COMPARED = (
     "skip_ignored",
-    "recompute (which no_grad and per-token losses imply)",
+    "recompute (or no_grad)",
     "hidden.requires_grad",
     "chunk_size",
     "the number of tokens that are not ignored",
 )
-_SWITCHES = 3  # the first three are True or False
+_SWITCHES, _CHUNK_SIZE = 3, 3  # the first three are True or False, and the next is 0 for None
 
 _SKETCHED_FEATURES = 64  # at least this many are read, at even distances
 _CLOSE = 2**-5  # of a hidden state's norm: several roundings in bf16
@@ -39,7 +39,7 @@ def facts(hidden: Tensor, schedule: Schedule) -> dict[str, Any]:
         "hidden's shape": list(hidden.shape),
         "hidden.requires_grad": schedule.reduces_hidden,
         "skip_ignored": schedule.skips_ignored,
-        "recompute": not schedule.single_pass,
+        "recompute": schedule.rules_out_single_pass,
         "chunk_size": schedule.chunk_size if schedule.single_pass else None,
     }
 
@@ -87,7 +87,7 @@ def first_all_gather(message: Tensor, kept_tokens: int, schedule: Schedule, grou
     sketch = options.hidden_sketch
     assert sketch is not None
     chunk_size = schedule.chunk_size if schedule.single_pass else 0  # otherwise no collective depends on it
-    switches = schedule.skips_ignored, not schedule.single_pass, schedule.reduces_hidden
+    switches = schedule.skips_ignored, schedule.rules_out_single_pass, schedule.reduces_hidden
     padded = with_schedule(message, [*[int(switch) for switch in switches], chunk_size, kept_tokens], sketch)
     gathered = all_gather(padded, groups).view(-1, padded.shape[0])
     return without_schedules(gathered, sketch.numel(), message.numel(), options)
@@ -143,7 +143,8 @@ def _(gathered: Tensor, sketch_size: int, length: int, options: Options) -> Tens
 
 def _raise_unless_alike(schedules: list[list[float]]) -> None:
     for index, name in enumerate(_COMPARED):
-        values = [(bool if index < _SWITCHES else int)(schedule[index]) for schedule in schedules]
+        values: list[Any] = [(bool if index < _SWITCHES else int)(schedule[index]) for schedule in schedules]
+        values = [value or None for value in values] if index == _CHUNK_SIZE else values
         for rank, value in enumerate(values):
             if value != values[0]:
                 raise ValueError(

@@ -1,4 +1,9 @@
-"""The ``Schedule`` of a loss that is fused with a linear head. A *single pass* computes the gradients in forward."""
+"""Choosing how a loss that is fused with a linear head will run: its ``Schedule``.
+
+A *single pass* takes a chunk of tokens at a time, and makes the gradients in forward (``linear_chunks.py``). Otherwise
+a cross-entropy takes a tile of classes at a time, and keeps the logits or makes them again (``linear_tiles.py``). Only
+a single pass has other collectives, so all ranks must agree on that alone, and it may not depend on a shard's width.
+"""
 
 from typing import NamedTuple
 
@@ -6,23 +11,36 @@ import torch
 from torch import Tensor
 from torch.fx.experimental.proxy_tensor import get_proxy_mode
 
+from impls._core import products
 from impls._core.arguments import Keywords, LinearInputs, product_dtype
 from impls._core.groups import Groups
 from impls.kernels import torch_internals
+from impls.kernels.interface import working_dtype
 from impls.kernels.options import Options
 from impls.kernels.pair_interface import REVERSE_KL
 
 # Limits on the default chunk, in tokens. Each chunk reads the weight and its gradient once, and a GPU needs a large
 # chunk to amortise that. A CPU gains nothing from more than the smallest.
 SMALLEST_CHUNK, LARGEST_CPU_CHUNK, LARGEST_GPU_CHUNK = 512, 512, 4096
+SMALLEST_CUT_CHUNK = 2048  # a larger default chunk may be cut down to this, to make it fit
+
+KEPT_BYTES = 2**32  # the logits that a rank keeps take less than this
+LARGEST_PACKED_CAP = 64  # beyond it, or in fp16, packed logits would be less exact under a soft cap than their gradient
+
+TILES = 24  # to a shard, so that a tile's buffers take a twenty-fourth of the unfused logits and gradient
+NARROWEST_TILE, WIDEST_CPU_TILE = 128, 1024  # in classes. A CPU is fastest while a tile stays in its caches
+FEWEST_GPU_TILES, GPU_TILE_LOGITS = 8, 2**23  # a GPU takes wider tiles if smaller ones would leave it waiting
 
 
 class Schedule(NamedTuple):
     """How a fused loss will run. It holds only what a custom op can take."""
 
-    chunk_size: int = 0  # in tokens
-    skips_ignored: bool = False  # whether ignored tokens are left out of the matrix products
     single_pass: bool = False  # whether forward makes the gradients too, with an all-gather for each chunk
+    rules_out_single_pass: bool = True  # whether the call does, at any size; it is only compared between the ranks
+    chunk_size: int = 0  # in tokens, for a single pass and for distillation
+    tile_width: int = 0  # in classes, for any other
+    keeps_logits: bool = False  # whether the tiles are kept for backward, or made again
+    skips_ignored: bool = False  # whether ignored tokens are left out of the matrix products
     reduces_hidden: bool = False  # whether the hidden states get a gradient, which backward all-reduces
     dtype: torch.dtype = torch.float32  # in which ``F.linear`` would multiply
     teacher_dtype: torch.dtype = torch.float32  # the same for a teacher's head
@@ -31,7 +49,7 @@ class Schedule(NamedTuple):
 
 
 def plan(
-    hidden: Tensor,
+    inputs: LinearInputs,
     target: Tensor,
     keywords: Keywords,
     options: Options,
@@ -40,31 +58,75 @@ def plan(
     teacher: LinearInputs | None,
     weighted: bool,
 ) -> Schedule:
-    """Choose a fused loss's schedule. ``weighted`` says whether the mean gives each token a weight of its own.
+    """Choose the way with the fewest products that fits half of the unfused memory, and of two such the smaller.
 
-    All ranks must choose alike, so nothing here may depend on the weight: not on its width, nor on whether it trains.
+    ``weighted`` says whether the mean gives each token a weight of its own.
     """
     if not isinstance(keywords.recompute, bool):
         raise TypeError(f"recompute must be True or False, got {keywords.recompute!r}")
-    dtype, chunk_size = product_dtype(hidden), keywords.chunk_size
-    single_pass = torch.is_grad_enabled() and not keywords.recompute and options.reduction != "none"
-    gradient_scale = 1.0
-    if single_pass and dtype == torch.float16:
+    dtype, tokens = product_dtype(inputs.hidden), target.numel()
+    given = None if keywords.chunk_size is None else int(keywords.chunk_size)
+    may_hold = torch.is_grad_enabled() and not keywords.recompute
+    may_pass_once, gradient_scale = may_hold and options.reduction != "none", 1.0
+    if may_pass_once and dtype == torch.float16:
         # A single pass rounds the logits' gradient before the loss scale is known. To avoid underflow, it lifts that
         # gradient's maximum, 1 / temperature, to 2^15. So it cannot be used with options that change the maximum.
         has_known_maximum = options.class_weight is None and not options.z_loss and options.divergence != REVERSE_KL
-        single_pass = has_known_maximum and not weighted and options.token_temperature is None
+        may_pass_once = has_known_maximum and not weighted and options.token_temperature is None
         gradient_scale = 2.0**15 * options.temperature
+
+    chunk_size = default_chunk_size(tokens, target.is_cpu) if given is None else given
+    single_pass = may_pass_once
+    if may_pass_once and given is None and teacher is None:
+        most = _largest_chunk(inputs, dtype, tokens, trains=bool(groups) or inputs.weight.requires_grad)
+        single_pass = bool(most >= min(chunk_size, SMALLEST_CUT_CHUNK))
+        chunk_size = min(chunk_size, most)
     return Schedule(
-        chunk_size=default_chunk_size(target.numel(), target.is_cpu) if chunk_size is None else int(chunk_size),
-        skips_ignored=_skips_ignored(target, keywords.skip_ignored, options),
         single_pass=single_pass,
-        reduces_hidden=torch.is_grad_enabled() and hidden.requires_grad,
+        rules_out_single_pass=not may_pass_once,
+        chunk_size=chunk_size,
+        tile_width=tile_width(inputs, dtype, tokens, given, target.is_cpu),
+        keeps_logits=may_hold and not single_pass and given is None and _can_keep(inputs, dtype, tokens, options),
+        skips_ignored=_skips_ignored(target, keywords.skip_ignored, options),
+        reduces_hidden=torch.is_grad_enabled() and inputs.hidden.requires_grad,
         dtype=dtype,
         teacher_dtype=dtype if teacher is None else product_dtype(teacher.hidden),
         gradient_scale=gradient_scale,
         group_name=groups[0].group_name if groups and single_pass else None,
     )
+
+
+def _largest_chunk(inputs: LinearInputs, dtype: torch.dtype, tokens: int, trains: bool) -> int:
+    """Return the most tokens to a chunk with which a single pass holds less, for each class, than kept logits would."""
+    work, operand = working_dtype(dtype), products.operand_dtype(inputs.hidden, dtype)
+    for_a_token = work.itemsize + (operand.itemsize if operand != work else 0)  # a logit, and its gradient
+    converted = operand.itemsize if inputs.weight.dtype != operand else 0
+    summed = work.itemsize if trains and inputs.weight.dtype != work else 0  # or the sum is the gradient itself
+    room = tokens * dtype.itemsize - 1 - inputs.weight.shape[1] * (converted + summed)
+    return room // (for_a_token * products.ALIGNMENT) * products.ALIGNMENT
+
+
+def _can_keep(inputs: LinearInputs, dtype: torch.dtype, tokens: int, options: Options) -> bool:
+    """Return whether there will be a backward, and the logits can be kept for it: exactly, and within the cap."""
+    if not any(each is not None and each.requires_grad for each in inputs):
+        return False
+    if options.softcap and (
+        dtype == torch.float16 or (dtype == torch.bfloat16 and options.softcap > LARGEST_PACKED_CAP)
+    ):
+        return False
+    return bool(tokens * inputs.weight.shape[0] * dtype.itemsize < KEPT_BYTES)
+
+
+def tile_width(inputs: LinearInputs, dtype: torch.dtype, tokens: int, chunk_size: int | None, on_cpu: bool) -> int:
+    """Return the classes to a tile. With a ``chunk_size``, a tile has no more logits than that many tokens have."""
+    (width, features), tokens = inputs.weight.shape, max(tokens, 1)
+    if on_cpu:
+        converted = 2 * features if inputs.weight.dtype != working_dtype(dtype) else 0  # the weight and its gradient
+        wanted = min(width * tokens // (TILES * (tokens + converted)), WIDEST_CPU_TILE)
+    else:
+        wanted = max(width // TILES, min(width // FEWEST_GPU_TILES, GPU_TILE_LOGITS // tokens))
+    wanted = max(products.aligned(wanted), NARROWEST_TILE)
+    return wanted if chunk_size is None else max(min(wanted, width * chunk_size // tokens), 1)
 
 
 def default_chunk_size(tokens: int, on_cpu: bool) -> int:

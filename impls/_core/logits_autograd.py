@@ -1,5 +1,6 @@
 """The autograd functions of the losses that take logits, as opposed to hidden states and a weight."""
 
+from collections.abc import Sequence
 from typing import Any
 
 import torch
@@ -13,6 +14,8 @@ from impls._core.token_shards import TokenShard
 from impls.kernels.interface import ENTROPY, LOSS, Upstream, working_dtype
 from impls.kernels.options import Options
 
+Outputs = tuple[Tensor, ...]
+
 
 def token_results(
     logits: Tensor, soft_labels: Tensor | None, target: Tensor, groups: Groups, options: Options
@@ -24,6 +27,16 @@ def token_results(
     """
     message = kernels.summarize(logits.detach(), soft_labels, target, options)
     return kernels.finish(all_gather(message, groups), target, options)
+
+
+def with_predictions(outputs: Sequence[Tensor], results: Tensor, options: Options) -> Outputs:
+    """Return ``outputs``, and after them each token's likeliest class if the caller asked for that."""
+    return (*outputs, kernels.predictions(results)) if options.with_predictions else tuple(outputs)
+
+
+def returned(outputs: Outputs) -> Any:
+    """Return what a public loss does: its one output by itself, or the tuple of several."""
+    return outputs[0] if len(outputs) == 1 else outputs
 
 
 class Loss(torch.autograd.Function):

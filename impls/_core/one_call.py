@@ -19,9 +19,11 @@ from impls.kernels.options import Options
 
 
 def fits(logits: Tensor, target: Tensor, options: Options) -> bool:
-    """Return whether a call can take this path: eager, ordinary tensors, not fp64, and the native back end."""
+    """Return whether a call can take this path: eager, native, not fp64, and with nothing done to the results."""
     return (
         not is_dynamo_compiling()
+        and options.token_weight is None
+        and not options.with_predictions
         and logits.dtype != torch.float64
         and torch_internals.are_plain((logits, target, options.class_weight, options.token_temperature))
         and backends.load(options.backend, logits.device) is native_backend

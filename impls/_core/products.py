@@ -1,11 +1,17 @@
 """The matrix products of a linear head, which are summed in fp32 or better, and buffers for their results."""
 
+from collections.abc import Sequence
 from typing import Any
 
 import torch
 from torch import Tensor
 
-from impls.kernels import native_backend
+from impls._core.arguments import LinearInputs
+from impls.kernels import native_backend, torch_internals
+from impls.kernels.interface import working_dtype
+from impls.kernels.library import check_memory
+
+ALIGNMENT = 64  # in columns
 
 
 def has_wide_products(like: Tensor, dtype: torch.dtype) -> bool:
@@ -18,11 +24,32 @@ def has_wide_products(like: Tensor, dtype: torch.dtype) -> bool:
     return not torch.version.hip and (dtype != torch.bfloat16 or torch.cuda.get_device_capability(like.device)[0] >= 8)
 
 
+def operand_dtype(like: Tensor, dtype: torch.dtype) -> torch.dtype:
+    """Return the dtype in which ``dtype`` inputs are multiplied: their own on tensor cores, and else fp32 or fp64."""
+    return dtype if has_wide_products(like, dtype) else working_dtype(dtype)
+
+
+def aligned(width: int) -> int:
+    return (width + ALIGNMENT - 1) // ALIGNMENT * ALIGNMENT
+
+
 def buffer(like: Tensor, rows: int, width: int, dtype: torch.dtype) -> Tensor:
     """Allocate ``[rows, width]`` with aligned rows, which the fastest products need, for any width such as 50,257."""
-    whole = like.new_empty(rows, width + -width % 64, dtype=dtype)
-    native_backend.prefer_huge_pages(whole)
-    return whole[:, :width]
+    return fresh(like, (rows, aligned(width)), dtype)[:, :width]
+
+
+def fresh(like: Tensor, shape: Sequence[int], dtype: torch.dtype) -> Tensor:
+    """Allocate a tensor that may be large, and that a product is about to fill."""
+    out = like.new_empty(shape, dtype=dtype)
+    if torch_internals.is_plain(out):  # and no fake, which has no memory
+        native_backend.prefer_huge_pages(out)
+    return out
+
+
+def check_inputs(inputs: LinearInputs) -> None:
+    for name, tensor in zip(("the hidden states", "the weight", "the bias"), inputs, strict=True):
+        if tensor is not None:
+            check_memory(name, tensor)
 
 
 def write(a: Tensor, b: Tensor, out: Tensor, add: bool = False) -> None:

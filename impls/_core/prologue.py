@@ -126,9 +126,11 @@ def prepare(
         options = arguments.checked(head.rows, None if head.groups else width, keywords, start, head.vocab_size)
         schedule = Schedule()
         if head.is_fused:
-            weighs_tokens = batch is not None and batch.is_by_sequence(options.reduction)
+            is_by_sequence = batch is not None and batch.is_by_sequence(options.reduction)
+            weighs_tokens = is_by_sequence or options.token_weight is not None
+            inputs = LinearInputs(head.rows, head.weight, head.bias)
             schedule = linear_schedule.plan(
-                head.rows, target, keywords, options, groups=head.groups, teacher=head.teacher, weighted=weighs_tokens
+                inputs, target, keywords, options, groups=head.groups, teacher=head.teacher, weighted=weighs_tokens
             )
     except (TypeError, ValueError) as error:
         validation.raise_on_all_ranks(error, all_groups if keywords.validate else (), head.rows)
@@ -147,6 +149,7 @@ def prepare(
             (shape, head.groups),
             ({"candidates": candidates} | own_facts, [*peers, *head.groups]),
             ({name: target, "each token's temperature": temperature if is_per_token else None}, head.groups),
+            ({"token_weight": options.token_weight}, head.groups),
         ]
         message, group_sizes = validation.encode_facts(parts, options, target.device)
         if batch is not None:

@@ -20,7 +20,7 @@ _MESSAGE_BYTES = 4096
 # The options that must match, but for those that are compared in the form that a caller knows.
 _SHARED = (
     *("class_weight", "label_smoothing", "softcap", "z_loss", "beta", "ignore_index", "vocab_size"),
-    *("ignores", "with_entropy", "reduction"),
+    *("ignores", "with_entropy", "with_predictions", "reduction"),
 )
 
 

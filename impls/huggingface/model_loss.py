@@ -109,7 +109,7 @@ class ModelLoss:
         shift_labels: Tensor | None = None,
         **keywords: Any,
     ) -> Tensor:
-        """Return the causal LM loss. Of ``keywords``, it reads ``num_tokens``, ``cu_seqlens`` and ``cu_seq_lens_q``."""
+        """Return the causal LM loss. Of ``keywords``, it reads ``cu_seq_lens_q`` and those in ``OF_THE_BATCH``."""
         options: dict[str, Any] = {"vocab_size": vocab_size} | self.options
         options |= {name: keywords[name] for name in loss_options.OF_THE_BATCH if name in keywords}
         options |= {} if ignore_index is None else {"ignore_index": ignore_index}

@@ -9,16 +9,17 @@ from impls.kernels import torch_internals
 from impls.next_token import linear_next_token_cross_entropy, next_token_cross_entropy
 
 _FROM_THE_MODEL = {"logits", "hidden", "weight", "bias", "labels", "shift", "num_tokens"}
+_NOT_OPTIONS = _FROM_THE_MODEL | {"return_predictions"}  # a model's loss is one tensor
 _FUSED_PARAMETERS = inspect.signature(linear_next_token_cross_entropy).parameters
-OF_LOGITS = set(inspect.signature(next_token_cross_entropy).parameters) - _FROM_THE_MODEL
-FUSED = set(_FUSED_PARAMETERS) - _FROM_THE_MODEL
+OF_LOGITS = set(inspect.signature(next_token_cross_entropy).parameters) - _NOT_OPTIONS
+FUSED = set(_FUSED_PARAMETERS) - _NOT_OPTIONS
 _DEFAULTS = {name: parameter.default for name, parameter in _FUSED_PARAMETERS.items()}
 
 # With these alone, the loss is still the model's own. `combine` and `order` mean something only beside a group.
 _NEUTRAL = {"backend", "chunk_size", "recompute", "skip_ignored", "inplace_backward", "validate", "combine", "order"}
 BY_DOCUMENT = ("ahead", "mean_over")  # these need the boundaries of packed documents
 COUNTED_OTHERWISE = (*BY_DOCUMENT, "class_weight", "ignore_index")  # Trainer's count is not their mean's divisor
-OF_THE_BATCH = ("num_tokens", "cu_seqlens")  # these change from call to call, so the model's call may pass them
+OF_THE_BATCH = ("num_tokens", "cu_seqlens", "token_weight")  # these change with each call, which may pass them
 TOKEN_GROUPS = ("dp_group", "sp_group")
 
 

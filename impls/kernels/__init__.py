@@ -12,11 +12,14 @@ from torch import Tensor
 from impls.kernels import backends, headers, native_backend, torch_internals
 from impls.kernels.interface import (
     HEADER,
+    KEPT,
     LOSS,
     ON_SOFTMAX,
+    PREDICTION,
     RESULTS,
     STATISTICS,
     WEIGHT,
+    Packed,
     Rows,
     Upstream,
     spreads,
@@ -55,11 +58,24 @@ def write_header(target: Tensor, start: int, size: int, options: Options, out: T
 
 
 def write_statistics(
-    logits: Tensor, soft_labels: Tensor | None, target: Tensor, width: int | None, options: Options, out: Tensor
+    logits: Tensor,
+    soft_labels: Tensor | None,
+    target: Tensor,
+    width: int | None,
+    options: Options,
+    out: Tensor,
+    packed: Packed | None = None,
 ) -> None:
     check_memory("the target", target)
-    rows = as_rows(logits, soft_labels, options)
+    rows = as_rows(logits, soft_labels, options)._replace(packed=packed)
     backends.load(options.backend, logits.device).statistics(rows, target.contiguous(), width, options, out)
+
+
+def write_joined(pieces: Tensor, options: Options, out: Tensor) -> None:
+    """Merge the statistics of several ranges of classes, ``[ranges, tokens * STATISTICS]``, into those of all."""
+    backends.load(options.backend, out.device).join(
+        pieces.unflatten(1, (len(out) // STATISTICS, STATISTICS)), options, out
+    )
 
 
 @Op
@@ -89,9 +105,18 @@ def write_results(
     ranks = messages.numel() // message_size(target)
     valid = backends.load(options.backend, target.device).finish(messages, ranks, target.contiguous(), options, out)
     headers.require_valid(valid, messages, ranks, options, words)
+    by_token = out.view(-1, RESULTS)
     if options.token_weight is not None:
-        for fields in (slice(LOSS, WEIGHT + 1), slice(ON_SOFTMAX, RESULTS)):
-            out.view(-1, RESULTS)[:, fields] *= options.token_weight.unsqueeze(-1)
+        weight = options.token_weight.where(by_token[:, KEPT] != 0, 1).unsqueeze(-1)  # an ignored token's may be NaN
+        for fields in (slice(LOSS, LOSS + 1), slice(ON_SOFTMAX, RESULTS)):
+            by_token[:, fields].mul_(weight)
+    if options.token_count is not None:
+        by_token[:, WEIGHT].mul_(options.token_count)
+
+
+def predictions(results: Tensor) -> Tensor:
+    """Return each token's likeliest class, int64 ``[...]``, from ``results[..., RESULTS]``. A row of NaN gives 0."""
+    return results[..., PREDICTION].nan_to_num(posinf=0).long().contiguous()
 
 
 @Op
@@ -177,8 +202,10 @@ def write_gradient(
     upstream: Upstream | None,
     options: Options,
     out: Tensor,
+    packed: Packed | None = None,
+    first_column: int = 0,
 ) -> None:
-    rows = as_rows(logits, soft_labels, options)
+    rows = as_rows(logits, soft_labels, options)._replace(packed=packed, first_column=first_column)
     if rows.logits is not logits:
         out = real_columns(out, rows)
     if upstream is not None:

@@ -14,7 +14,7 @@ from torch import Tensor
 from impls import kernels
 from impls.kernels import backends, checksums, headers, native_backend
 from impls.kernels.candidate_interface import IGNORED, PADDING
-from impls.kernels.interface import HEADER, LOWEST_ID, working_dtype
+from impls.kernels.interface import HEADER, LOWEST_ID, STATISTICS, TOP, working_dtype
 from impls.kernels.library import Op, check_memory, shape_preserving_op
 from impls.kernels.options import Options, class_ids
 from impls.kernels.sparse_interface import NOTHING
@@ -55,11 +55,18 @@ def of_slots(options: Options) -> Options:
 
 
 @Op
-def candidate_message(logits: Tensor, slots: Tensor, header: Tensor, options: Options) -> Tensor:
-    """Reduce ``logits[tokens, k]`` to the buffer that this rank all-gathers, which starts with ``header``."""
+def candidate_message(
+    logits: Tensor, slots: Tensor, header: Tensor, likeliest: Tensor | None, options: Options
+) -> Tensor:
+    """Reduce ``logits[tokens, k]`` to the buffer that this rank all-gathers, which starts with ``header``.
+
+    ``likeliest[tokens, 2]`` has the statistics TOP and LIKELIEST.
+    """
     message = kernels.empty_message(slots)
     message[:HEADER] = header
     kernels.write_statistics(logits, None, slots, None, of_slots(options), message[HEADER:])
+    if likeliest is not None:
+        message[HEADER:].view(len(slots), STATISTICS)[:, TOP:] = likeliest
     return message
 
 

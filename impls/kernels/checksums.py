@@ -32,6 +32,7 @@ def describe(options: Options) -> str:
         "vocab_size": options.vocab_size or None,
         "reduction": options.reduction,
         "return_entropy": options.with_entropy,
+        "return_predictions": options.with_predictions,
         "divergence": DIVERGENCES[options.divergence],
         "beta": options.beta,
     }

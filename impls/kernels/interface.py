@@ -15,6 +15,11 @@ Subtracting before dividing keeps ``d`` exact at any offset. Smoothing and soft 
 the classes, each with a weight ``w``: its class weight, times its smoothed label if labels are soft.
 
 Rows are computed in the *working dtype*: fp64 for fp64 input, and otherwise fp32. Per-token numbers are always fp64.
+
+A fused loss keeps its fp32 logits for backward in 16 bits each, *packed* as ``x = origin - (code * step) ** 2``. The
+origin is the row's maximum, so that is exact, and with it ``p - 1`` at a confident target. The steps grow as the
+probabilities shrink: ``exp(d)`` is within 2^-11 down to ``d = -10``, as if it were rounded to fp16, and within 2^-9
+down to the smallest fp32 number. ``LAST_CODE`` stands for -inf.
 """
 
 import math
@@ -40,7 +45,8 @@ TARGET = 2  # y at the target's column, or 0 if it is not in this shard
 SPREAD = 3  # sum(-w * d). This and the next two mean something only if an option needs them.
 MASS = 4  # sum(w)
 MOMENT = 5  # sum(-d * exp(d))
-STATISTICS = 6
+TOP, LIKELIEST = 6, 7  # max(x), and the lowest class id that has it, or inf; only ``with_predictions``
+STATISTICS = 8
 
 # A token's results, from all shards: its outputs, and all that backward needs beside the logits.
 LOSS, WEIGHT, ENTROPY = 0, 1, 2  # WEIGHT is what it counts for in a mean
@@ -48,11 +54,30 @@ KEPT = 3  # 0 if it is ignored, or 1
 COLUMN = 4  # the target's, counted from this shard's start
 SCALE = 5  # 1 / temperature
 ROW_PEAK, INVERSE_SUM, DEPTH = 6, 7, 8  # p = exp(d) * INVERSE_SUM, and DEPTH = sum(-d * p)
-ON_SOFTMAX, ON_TARGET, ON_WEIGHT = 9, 10, 11  # dloss/dy = ON_SOFTMAX * p - ON_TARGET * [target] - ON_WEIGHT * w
-RESULTS = 12
+PREDICTION = 9  # the LIKELIEST of all shards, or -1 if it is ignored
+ON_SOFTMAX, ON_TARGET, ON_WEIGHT = 10, 11, 12  # dloss/dy = ON_SOFTMAX * p - ON_TARGET * [target] - ON_WEIGHT * w
+RESULTS = 13
 INVALID = -math.inf  # every token's WEIGHT after bad input. Unlike the loss's NaN, it has no other cause
 
 Valid = bool | Tensor  # whether all headers are valid; a 0-d tensor if only the device knows
+
+
+CODES, LAST_CODE = torch.uint16, 65535
+
+
+class Packed(NamedTuple):
+    """Fp32 logits in 16 bits each."""
+
+    codes: Tensor  # [tokens, V], of dtype CODES; each row is contiguous, and starts at a multiple of 16 bytes
+    grid: Tensor  # [tokens, 2], fp32: each row's origin and step
+
+
+def reach(options: Options) -> float:
+    """Return how far below its origin, once divided by the temperature, a packed logit may lie.
+
+    Beyond 88 the probability is 0 in fp32. A soft cap is flat beyond 10 caps from 0, and the origin is held to that.
+    """
+    return 20 * options.softcap or 88.0
 
 
 class Rows(NamedTuple):
@@ -65,6 +90,8 @@ class Rows(NamedTuple):
     soft_labels: Tensor | None  # the same shape, any strides and any floating dtype
     class_weight: Tensor | None  # [V], if w needs them
     left_out: Tensor | None = None  # [tokens, k], sorted int64 class ids that ``statistics`` takes as -inf
+    packed: Packed | None = None  # which ``statistics`` writes; ``gradient`` reads it, and ``logits`` are its codes
+    first_column: int = 0  # where in the shard these columns start, for ``gradient``
 
 
 class Upstream(NamedTuple):
@@ -94,6 +121,9 @@ class Backend(Protocol):
         If the shard's ``width`` is given, the numbers that ``header`` writes come first. An ignored token's row need
         not be read, unless the softmax is asked for.
         """
+
+    def join(self, pieces: Tensor, options: Options, out: Tensor) -> None:
+        """Merge the statistics of several ranges of classes, ``[ranges, tokens, STATISTICS]``, into those of all."""
 
     def finish(self, messages: Tensor, ranks: int, target: Tensor, options: Options, out: Tensor) -> Valid:
         """Merge all shards' softmax statistics into each token's loss and gradient coefficients.

@@ -193,7 +193,7 @@ static double check_headers(const Options *o, const double *headers, int64_t str
 
 /* Merge a row's statistics from its shards', `stride` doubles apart. `unit` turns peaks into logits. */
 static inline Statistics merge(const double *shards, int64_t stride, int64_t ranks, double unit) {
-    Statistics whole = {.peak = -INFINITY};
+    Statistics whole = {.peak = -INFINITY, .top = -INFINITY, .likeliest = INFINITY};
     for (int64_t rank = 0; rank < ranks; rank++)
         whole.peak = shards[rank * stride] > whole.peak ? shards[rank * stride] : whole.peak;
     for (int64_t rank = 0; rank < ranks; rank++) {
@@ -202,6 +202,8 @@ static inline Statistics merge(const double *shards, int64_t stride, int64_t ran
         whole.sum += shrink * s->sum, whole.target += s->target;
         whole.spread += s->spread + s->mass * drop, whole.mass += s->mass;
         whole.moment += shrink * s->moment + shrink * drop * s->sum;
+        if (s->top > whole.top || (s->top == whole.top && s->likeliest < whole.likeliest))
+            whole.top = s->top, whole.likeliest = s->likeliest;
     }
     return whole;
 }
@@ -225,8 +227,8 @@ static inline Results finish_token(const Options *o, Statistics row, int64_t id,
         r.loss += o->z_loss * lse * lse, r.on_softmax += 2 * o->z_loss * lse;
     }
     if (o->with_entropy) r.depth = row.moment / row.sum;
-    if (is_kept(o, id)) r.kept = 1, r.weight = weight, r.entropy = log_sum + r.depth;
-    else r.loss = 0;
+    if (is_kept(o, id)) r.kept = 1, r.weight = weight, r.entropy = log_sum + r.depth, r.prediction = row.likeliest;
+    else r.loss = 0, r.prediction = -1;
     if (isnan(classes)) r.loss = r.entropy = r.inverse_sum = NAN, r.weight = INVALID;
     return r;
 }
@@ -323,7 +325,7 @@ void impls_products(const SparseJob *job) { for_each_sparse_row(FOR_ISA(products
 void impls_weighted_rows(const SparseJob *job) { for_each_sparse_row(FOR_ISA(weighted_rows, job->isa), job); }
 
 /* Raise this, and _REVISION in native_backend.py, whenever a build from older sources would compute something else. */
-int impls_revision(void) { return 3; }
+int impls_revision(void) { return 4; }
 
 int impls_job_size(void) { return sizeof(StatisticsJob); }
 

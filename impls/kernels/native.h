@@ -1,6 +1,7 @@
 /* The arguments of the CPU kernels. interface.py defines the fields, and native_backend.py packs them. */
 
-enum { FP32, BF16, FP16, FP64 };
+enum { FP32, BF16, FP16, FP64, CODES };
+enum { LAST_CODE = 65535 };
 enum { SUM, MEAN, NONE };
 enum { PORTABLE, AVX2, AVX512 };
 
@@ -8,7 +9,8 @@ typedef struct {
     int64_t class_count; /* the length of class_weight */
     const double *class_weight, *token_temperature;
     double label_smoothing, temperature, softcap, z_loss, beta;
-    int64_t divergence, ignore_index, vocab_start, vocab_size, ignores, soft, with_entropy, with_softmax, raises, checks_on_host;
+    int64_t divergence, ignore_index, vocab_start, vocab_size, ignores, soft, with_entropy, with_softmax, with_predictions;
+    int64_t raises, checks_on_host;
 } Options;
 
 typedef struct {
@@ -25,11 +27,11 @@ typedef struct { /* what the header's checksums are made of, beside the options 
 } Compared;
 
 typedef struct {
-    double peak, sum, target, spread, mass, moment;
+    double peak, sum, target, spread, mass, moment, top, likeliest;
 } Statistics;
 
 typedef struct {
-    double loss, weight, entropy, kept, column, scale, peak, inverse_sum, depth, on_softmax, on_target, on_weight;
+    double loss, weight, entropy, kept, column, scale, peak, inverse_sum, depth, prediction, on_softmax, on_target, on_weight;
 } Results;
 
 #define INVALID -INFINITY
@@ -40,10 +42,17 @@ typedef struct { /* [outer, inner, width], with strides in elements */
 } Strided;
 
 typedef struct {
+    float origin, step;
+} Grid;
+
+typedef struct {
     Strided logits, soft_labels;
     double *class_weight;
     const int64_t *left_out;
-    int64_t left_out_count, count, inner, width, threads, isa;
+    int64_t left_out_count, count, inner, width, threads, isa, first_column;
+    Strided codes;
+    Grid *grid; /* NULL unless the logits are packed */
+    double reach;
 } Rows;
 
 typedef struct {

@@ -10,14 +10,14 @@ import torch
 from torch import Tensor
 
 from impls.kernels import checksums, torch_backend
-from impls.kernels.interface import Rows, Upstream, row_strides
+from impls.kernels.interface import CODES, Rows, Upstream, reach, row_strides
 from impls.kernels.options import Options
 
 INSTRUCTION_SETS = ("portable", "AVX2", "AVX-512")
-_DTYPES = {torch.float32: 0, torch.bfloat16: 1, torch.float16: 2, torch.float64: 3}
+_DTYPES = {torch.float32: 0, torch.bfloat16: 1, torch.float16: 2, torch.float64: 3, CODES: 4}
 _REDUCTIONS = {"sum": 0, "mean": 1, "none": 2}
 _FP64_BYTES = 8
-_REVISION = 3  # must equal impls_revision() in native.c
+_REVISION = 4  # must equal impls_revision() in native.c
 _HUGE_OUTPUT = 4 << 20
 _ABSENT = (0,) * 5
 
@@ -26,7 +26,7 @@ _NUMBERS = "".join({float: "d", int: "q", bool: "q"}.get(kind, "") for kind in O
 _OPTIONS = f"qPP{_NUMBERS}"
 _FIRST_NUMBER, _AFTER_NUMBERS = Options._fields.index("label_smoothing"), Options._fields.index("reduction")
 _COMPARED = "3qPP"
-_ROWS = "P4qP4qPP6q"
+_ROWS = "P4qP4qPP7qP4qPd"
 _HEADER = struct.Struct(f"{_OPTIONS}P3qP{_COMPARED}")
 _STATISTICS = struct.Struct(f"{_OPTIONS}{_ROWS}PqP{_COMPARED}")
 _FINISH = struct.Struct(f"{_OPTIONS}PqPqP")
@@ -74,7 +74,12 @@ def statistics(rows: Rows, target: Tensor, width: int | None, options: Options, 
 
 def statistics_job(rows: Rows, target: Tensor, width: int | None, options: Options, out: Tensor) -> bytes:
     own = target.data_ptr(), -1 if width is None else width, out.data_ptr()
-    return _STATISTICS.pack(*_options(options), *_rows(rows), *own, *(_ABSENT if width is None else _compared(options)))
+    return _STATISTICS.pack(
+        *_options(options), *_rows(rows, options), *own, *(_ABSENT if width is None else _compared(options))
+    )
+
+
+join = torch_backend.join  # which is a small part of a fused loss
 
 
 def finish(messages: Tensor, ranks: int, target: Tensor, options: Options, out: Tensor) -> bool:
@@ -100,7 +105,7 @@ def forward(rows: Rows, target: Tensor, width: int, options: Options, factor_and
     """
     factor, reduction = factor_and_results.data_ptr(), _REDUCTIONS[options.reduction]
     own = target.data_ptr(), width, factor + _FP64_BYTES, reduction, loss.data_ptr(), factor
-    valid = loaded().impls_forward(_FORWARD.pack(*_options(options), *_rows(rows), *own))
+    valid = loaded().impls_forward(_FORWARD.pack(*_options(options), *_rows(rows, options), *own))
     if valid < 0:
         raise MemoryError(f"out of memory for the softmax statistics of {target.numel()} tokens")
     return bool(valid)
@@ -110,7 +115,7 @@ def backward(rows: Rows, factor_and_results: Tensor, grad_loss: Tensor, options:
     """Write the logits' gradient after ``forward``."""
     factor = factor_and_results.data_ptr()
     own = factor + _FP64_BYTES, *_per_token(grad_loss), *_per_token(None), factor, *strided(out)
-    loaded().impls_gradient(_GRADIENT.pack(*_options(options), *_rows(rows), *own))
+    loaded().impls_gradient(_GRADIENT.pack(*_options(options), *_rows(rows, options), *own))
 
 
 def gradient(rows: Rows, results: Tensor, upstream: Upstream | None, options: Options, out: Tensor) -> None:
@@ -128,7 +133,7 @@ def gradient_job(rows: Rows, results: Tensor, upstream: Upstream | None, options
         0 if factor is None else factor.data_ptr(),
         *strided(out),
     )
-    return _GRADIENT.pack(*_options(options), *_rows(rows), *own)
+    return _GRADIENT.pack(*_options(options), *_rows(rows, options), *own)
 
 
 def prefer_huge_pages(fresh: Tensor) -> None:
@@ -158,13 +163,15 @@ def _compared(options: Options) -> tuple[int, ...]:
     return *checksums.on_the_host(options), *own, 0 if of_tokens is None else of_tokens.data_ptr()
 
 
-def _rows(rows: Rows) -> tuple[int, ...]:
-    logits, soft_labels, class_weight, left_out = rows
+def _rows(rows: Rows, options: Options) -> tuple[float, ...]:
+    logits, soft_labels, class_weight, left_out, packed, first_column = rows
     *outer, inner, width = logits.shape
     sizes = outer[0] * inner if outer else inner, inner, width, torch.get_num_threads(), instruction_set()
     labels = _ABSENT if soft_labels is None else strided(soft_labels)
     ids = (0, 0) if left_out is None else (left_out.data_ptr(), left_out.shape[-1])
-    return *strided(logits), *labels, 0 if class_weight is None else class_weight.data_ptr(), *ids, *sizes
+    weights = 0 if class_weight is None else class_weight.data_ptr()
+    packing = (*_ABSENT, 0, 0) if packed is None else (*strided(packed.codes), packed.grid.data_ptr(), reach(options))
+    return *strided(logits), *labels, weights, *ids, *sizes, first_column, *packing
 
 
 def strided(tensor: Tensor) -> tuple[int, ...]:

@@ -7,10 +7,9 @@
 
 #define TILE 2048
 
-/* Load a tile of logits into y and apply any soft cap, keeping its tanh unless `tanh` is NULL. Return the factor on
- * distances below the peak: `scale`, which is 1 / temperature, or 1 if the cap has applied that already. */
-INLINE float V(logits)(F *y, F *tanh, Row logits, int64_t count, float scale, float cap) {
-    V(load)(y, logits, count);
+/* Apply any soft cap to a tile of logits, keeping its tanh unless `tanh` is NULL. Return the factor on distances below
+ * the peak: `scale`, which is 1 / temperature, or 1 if the cap has applied that already. */
+INLINE float V(cap)(F *y, F *tanh, int64_t count, float scale, float cap) {
     if (!cap) return scale;
     for (int64_t i = 0; i * LANES < count; i++) {
         F squashed = V(tanh)(y[i] * scale * (1 / cap));
@@ -18,6 +17,57 @@ INLINE float V(logits)(F *y, F *tanh, Row logits, int64_t count, float scale, fl
         y[i] = squashed * cap;
     }
     return 1;
+}
+
+INLINE float V(logits)(F *y, F *tanh, Row logits, int64_t count, float scale, float cap) {
+    V(load)(y, logits, count);
+    return V(cap)(y, tanh, count, scale, cap);
+}
+
+/* Return the largest of `least` and a tile, whose last vector is padded with -inf. NaN is passed over. */
+INLINE float V(peak)(const F *y, int64_t vectors, float least) {
+    F tops[2] = {ALL(least), ALL(least)};
+    for (int64_t i = 0; i < vectors; i += 2) {
+        tops[0] = V(larger)(y[i], tops[0]);
+        tops[1] = V(larger)(y[i + (i + 1 < vectors)], tops[1]);
+    }
+    return V(largest)(V(larger)(tops[0], tops[1]));
+}
+
+/* Raise a row's largest logit so far by a tile, whose first class has the id `first`. */
+INLINE void V(raise_top)(Statistics *s, F *x, int64_t count, int64_t first, int with_predictions) {
+    V(pad)(x, count, -INFINITY);
+    float top = V(peak)(x, (count + LANES - 1) / LANES, s->top);
+    if (with_predictions && top > s->top) {
+        int64_t at = 0;
+        while (x[at / LANES][at % LANES] != top) at++;
+        s->likeliest = first + at;
+    }
+    s->top = top;
+}
+
+/* Write the codes and the grid of a row whose largest logit is `top`. */
+INLINE void V(pack)(const StatisticsJob *job, int64_t token, Row logits, float top, int64_t width) {
+    const Rows *rows = &job->rows;
+    double reach = rows->reach * temperature_of(&job->options, token);
+    if (job->options.softcap) top = fmin(top, reach / 2);
+    const Grid grid = rows->grid[token] = (Grid){top == -INFINITY ? 0 : top, sqrt(reach) / LAST_CODE};
+    F x[TILE / LANES];
+    for (int64_t start = 0; start < width; start += TILE) {
+        int64_t count = smaller(TILE, width - start);
+        V(load)(x, from(logits, start), count);
+        for (int64_t i = 0; i * LANES < count; i++)
+            x[i] = V(smaller)(V(sqrt)(V(larger)(grid.origin - x[i], ALL(0))) * (1 / grid.step) + .5f, ALL(LAST_CODE));
+        V(store)(x, from(row_of(&rows->codes, 0, token), start), count);
+    }
+}
+
+/* Turn a tile of codes into the logits that they stand for. */
+INLINE void V(unpack)(F *x, int64_t vectors, Grid grid) {
+    for (int64_t i = 0; i < vectors; i++) {
+        F root = x[i] * grid.step;
+        x[i] = PICK(x[i] == ALL(LAST_CODE), ALL(-INFINITY), grid.origin - root * root);
+    }
 }
 
 /* Load a tile of each class's weight in the smoothing or soft-label term, padded with 0. */
@@ -41,24 +91,21 @@ INLINE void V(row_statistics)(const StatisticsJob *job, int64_t token, int64_t o
     const float inverse_temperature = 1 / temperature_of(o, token);
     F y[TILE / LANES], w[TILE / LANES];
     float peak = -INFINITY;
-    Statistics s = {0};
+    Statistics s = {.top = -INFINITY, .likeliest = width ? o->vocab_start : INFINITY};
     const int64_t *left_out = job->rows.left_out;
     int64_t taken = token * job->rows.left_out_count, all = taken + job->rows.left_out_count;
     for (int64_t start = 0; start < width; start += TILE) {
         int64_t count = smaller(TILE, width - start), vectors = (count + LANES - 1) / LANES;
-        float scale = V(logits)(y, w, from(logits, start), count, inverse_temperature, plain ? 0 : o->softcap);
+        V(load)(y, from(logits, start), count);
+        if (o->with_predictions || job->rows.grid) V(raise_top)(&s, y, count, o->vocab_start + start, o->with_predictions);
+        float scale = V(cap)(y, w, count, inverse_temperature, plain ? 0 : o->softcap);
         V(pad)(y, count, -INFINITY);
         for (int64_t first = o->vocab_start + start; taken < all && left_out[taken] < first + count; taken++)
             if (left_out[taken] >= first) y[(left_out[taken] - first) / LANES][(left_out[taken] - first) % LANES] = -INFINITY;
         uint64_t at = (uint64_t)job->target[token] - o->vocab_start - start;
         if (at < (uint64_t)count) s.target = y[at / LANES][at % LANES];
 
-        F tops[2] = {ALL(peak), ALL(peak)};
-        for (int64_t i = 0; i < vectors; i += 2) {
-            tops[0] = V(larger)(y[i], tops[0]);
-            tops[1] = V(larger)(y[i + (i + 1 < vectors)], tops[1]);
-        }
-        float raised = V(largest)(V(larger)(tops[0], tops[1]));
+        float raised = V(peak)(y, vectors, peak);
         if (raised > peak && peak > -INFINITY) {
             double rise = ((double)raised - peak) * scale, shrink = exp(-rise);
             s.spread += s.mass * rise;
@@ -92,6 +139,7 @@ INLINE void V(row_statistics)(const StatisticsJob *job, int64_t token, int64_t o
         }
     }
     s.peak = peak;
+    if (job->rows.grid) V(pack)(job, token, logits, s.top, width);
     ((Statistics *)(job->out + (job->width < 0 ? 0 : HEADER)))[token] = s;
 }
 
@@ -103,21 +151,24 @@ INLINE void V(row_gradient)(const GradientJob *job, int64_t token, int64_t outer
     const int is_gradient = job->grad_loss.data != NULL, with_moment = !plain && o->with_entropy;
     const int idle = !c.on_exp && !c.on_moment && !c.on_target && !c.on_weight; /* zeros, whatever its logits */
     const float peak = results->peak;
+    const double column = results->column - job->rows.first_column;
     F y[TILE / LANES], w[TILE / LANES], tanh[TILE / LANES];
     for (int64_t start = 0; start < job->rows.width; start += TILE) {
         int64_t count = smaller(TILE, job->rows.width - start), vectors = (count + LANES - 1) / LANES;
         if (idle) {
             memset(y, 0, vectors * sizeof(F));
         } else {
-            float scale = V(logits)(y, tanh, from(logits, start), count, results->scale, plain ? 0 : o->softcap);
+            V(load)(y, from(logits, start), count);
+            if (job->rows.grid) V(unpack)(y, vectors, job->rows.grid[token]);
+            float scale = V(cap)(y, tanh, count, results->scale, plain ? 0 : o->softcap);
             Row next = from(logits, start + count);
             for (int64_t i = 0; i < vectors; i++) {
                 V(prefetch)(next, i);
                 F d = (y[i] - peak) * scale, e = V(exp)(d);
                 y[i] = with_moment ? e * c.on_exp + UNLESS(e == 0, e * d) * c.on_moment : e * c.on_exp;
             }
-            if (results->column >= start && results->column < start + count) {
-                int64_t at = results->column - start;
+            if (column >= start && column < start + count) {
+                int64_t at = column - start;
                 y[at / LANES] -= UNLESS(V(lanes)() != (int32_t)(at % LANES), ALL(c.on_target));
             }
             if (!plain && is_gradient && spreads(o)) {

@@ -65,7 +65,18 @@ INLINE F V(tanh)(F x) {
     return (F)((U)(above / below) | ((U)x & 0x80000000));
 }
 
+INLINE F V(sqrt)(F x) {
+#if LANES == 16
+    return _mm512_sqrt_ps(x);
+#elif LANES == 8
+    return _mm256_sqrt_ps(x);
+#else
+    return (F){sqrtf(x[0]), sqrtf(x[1]), sqrtf(x[2]), sqrtf(x[3])};
+#endif
+}
+
 INLINE F V(widen)(S narrow, int64_t dtype) {
+    if (dtype == CODES) return __builtin_convertvector(__builtin_convertvector(narrow, I), F);
 #if LANES == 16
     return dtype == FP16 ? (F)_mm512_cvtph_ps((__m256i)narrow) : (F)((U)_mm512_cvtepu16_epi32((__m256i)narrow) << 16);
 #elif LANES == 8
@@ -78,10 +89,12 @@ INLINE F V(widen)(S narrow, int64_t dtype) {
 #endif
 }
 
-/* Round fp32 to 16 bits: to nearest, with ties to even. */
+/* Round fp32 to 16 bits: to nearest, with ties to even. A code is rounded down. */
 INLINE S V(narrow)(F x, int64_t dtype) {
     U bits = (U)x, result;
-    if (dtype == BF16) {
+    if (dtype == CODES) {
+        result = (U)__builtin_convertvector(x, I);
+    } else if (dtype == BF16) {
         result = (U)PICK(x == x, (bits + 0x7fff + (bits >> 16 & 1)) >> 16, (U){0} + 0x7fc0);
     } else {
 #if LANES == 16
@@ -181,7 +194,7 @@ INLINE void V(write)(F wide, char *to, int64_t stride, int64_t count, int64_t dt
     }
 }
 
-/* Expand to a copy of the statement for each dtype but fp64, in which `dtype` is a constant, so that its loop has no branch. */
+/* Expand to a copy of the statement for each of these dtypes, in which `dtype` is a constant, so that its loop has no branch. */
 #define FOR_DTYPE(given, ...)                                                    \
     do {                                                                         \
         if (given == FP32) { const int64_t dtype = FP32; __VA_ARGS__; }          \

@@ -19,7 +19,8 @@ class Options(NamedTuple):
 
     class_weight: Tensor | None  # [V], fp64
     token_temperature: Tensor | None  # [tokens], fp64; it replaces the temperature
-    token_weight: Tensor | None  # [tokens], fp64: a factor on each token's loss, and on its weight in a mean
+    token_weight: Tensor | None  # [tokens], fp64: a factor on each token's loss
+    token_count: Tensor | None  # [tokens], fp64: a factor on what each token adds to a mean's divisor
     token_checksum: Tensor | None  # [tokens], fp64: stands for whatever else the ranks must hold alike for each token
     constants: Tensor | None  # [n], fp64: the tensors that belong to no token, to be compared
     hidden_sketch: Tensor | None  # [all tokens, models, 2], fp64: stands for a fused loss's hidden states
@@ -36,6 +37,7 @@ class Options(NamedTuple):
     soft: bool  # whether soft labels take the target's place
     with_entropy: bool
     with_softmax: bool  # whether the softmax is returned, which ignored tokens need too
+    with_predictions: bool
     raises: bool  # whether bad input is an error at once, or only marks the results, since a collective comes first
     checks_on_host: bool  # whether that error is an exception, which on a GPU takes a host sync, or a device assert
     reduction: str
@@ -47,9 +49,11 @@ class Options(NamedTuple):
 
 def for_tokens(options: Options, index: Tensor | slice) -> Options:
     """Return the options of the tokens that ``index`` selects."""
-    per_token = options.token_temperature, options.token_weight, options.token_checksum
-    temperature, weight, checksum = (values if values is None else values[index] for values in per_token)
-    return options._replace(token_temperature=temperature, token_weight=weight, token_checksum=checksum)
+    per_token = options.token_temperature, options.token_weight, options.token_count, options.token_checksum
+    temperature, weight, count, checksum = (values if values is None else values[index] for values in per_token)
+    return options._replace(
+        token_temperature=temperature, token_weight=weight, token_count=count, token_checksum=checksum
+    )
 
 
 def class_ids(target: Tensor) -> Tensor:

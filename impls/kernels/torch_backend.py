@@ -53,13 +53,22 @@ def statistics(rows: Rows, target: Tensor, width: int | None, options: Options, 
     tokens, work = rows.logits.shape[:-1], at.working_dtype(rows.logits.dtype)
     out = out.view(*tokens, at.STATISTICS).zero_()
     out[..., at.PEAK].fill_(-math.inf)
+    if options.with_predictions and not rows.logits.numel():
+        out[..., at.TOP].fill_(-math.inf)
+        out[..., at.LIKELIEST].fill_(math.inf)
     scales, columns = (
         token_scales(target, options).to(work).view(*tokens, 1),
         (target - options.vocab_start).view(*tokens, 1),
     )
     for block in blocks(rows.logits):
         stats, scale = out[block], scales[block]
-        y = capped(rows.logits[block].to(work), scale, options)
+        x = rows.logits[block].to(work)
+        if options.with_predictions:
+            stats[..., at.TOP], first = x.max(-1)
+            stats[..., at.LIKELIEST] = first + options.vocab_start
+        if rows.packed is not None:
+            _pack(x, scale, options, rows.packed.codes[block], rows.packed.grid[block])
+        y = capped(x, scale, options)
         if rows.left_out is not None:
             y = _without(y, rows.left_out.view(*tokens, -1)[block] - options.vocab_start)
         peak = y.amax(-1, keepdim=True)
@@ -77,6 +86,20 @@ def statistics(rows: Rows, target: Tensor, width: int | None, options: Options, 
             stats[..., at.MOMENT] = -_finite_(d).mul_(exp).sum(-1)
 
 
+def _pack(x: Tensor, scale: Tensor, options: Options, codes: Tensor, grid: Tensor) -> None:
+    origin, reach = x.amax(-1, keepdim=True), at.reach(options) / scale.double()
+    origin = origin.minimum((reach / 2).float()) if options.softcap else origin
+    origin, step = origin.masked_fill(origin == -math.inf, 0), (reach.sqrt() / at.LAST_CODE).float()
+    torch.cat([origin, step], -1, out=grid)
+    codes[:, : x.shape[-1]] = (origin - x).clamp_(min=0).sqrt_().div_(step).round_().clamp_(max=at.LAST_CODE)
+
+
+def _unpacked(codes: Tensor, grid: Tensor) -> Tensor:
+    """Return the logits that the fp32 ``codes`` stand for."""
+    origin, step = grid.split(1, -1)
+    return (origin - (codes * step).square_()).masked_fill_(codes == at.LAST_CODE, -math.inf)
+
+
 def _without(y: Tensor, columns: Tensor) -> Tensor:
     """Return a copy of ``y[..., width]`` with -inf at ``columns[..., k]``. Columns out of range are ignored."""
     width = y.shape[-1]
@@ -84,20 +107,34 @@ def _without(y: Tensor, columns: Tensor) -> Tensor:
     return padded.scatter_(-1, columns.where((columns >= 0) & (columns < width), width), -math.inf)[..., :width]
 
 
+def join(pieces: Tensor, options: Options, out: Tensor) -> None:
+    shards, out = pieces.unbind(-1), out.view(-1, at.STATISTICS).zero_()
+    peak = out[:, at.PEAK] = shards[at.PEAK].amax(0)
+    unit = 1 if options.softcap else token_scales(peak, options)  # the factor on differences of peaks
+    drop = ((peak - shards[at.PEAK]) * unit).masked_fill(shards[at.PEAK] == -math.inf, 0)
+    shrink = torch.exp(-drop)
+    out[:, at.SUM], out[:, at.TARGET] = (shrink * shards[at.SUM]).sum(0), shards[at.TARGET].sum(0)
+    if at.spreads(options):
+        out[:, at.SPREAD] = (shards[at.SPREAD] + shards[at.MASS] * drop).sum(0)
+        out[:, at.MASS] = shards[at.MASS].sum(0)
+    if options.with_entropy:
+        out[:, at.MOMENT] = (shrink * shards[at.MOMENT] + shrink * drop * shards[at.SUM]).sum(0)
+    if options.with_predictions:
+        top = out[:, at.TOP] = shards[at.TOP].amax(0)
+        out[:, at.LIKELIEST] = shards[at.LIKELIEST].where(shards[at.TOP] == top, math.inf).amin(0)
+
+
 def finish(messages: Tensor, ranks: int, target: Tensor, options: Options, out: Tensor) -> Valid:
     messages, ids = messages.view(ranks, -1), target.flatten()
     valid, classes = check_headers(messages[:, : at.HEADER], None, options)
-    shards = messages[:, at.HEADER :].view(ranks, len(ids), at.STATISTICS).unbind(-1)
+    joined = out.new_empty(len(ids), at.STATISTICS)
+    join(messages[:, at.HEADER :].view(ranks, len(ids), at.STATISTICS), options, joined)
+    peak, total, at_target, spread, mass, moment, _, likeliest = joined.unbind(-1)
     kept, scale = kept_tokens(target, options), token_scales(target, options)
-    unit = 1 if options.softcap else scale  # the factor on differences of peaks
+    unit = 1 if options.softcap else scale
 
     # The loss never forms lse = peak + log_sum: at large logits that sum would round log_sum away.
-    peak = shards[at.PEAK].amax(0)
-    drop = ((peak - shards[at.PEAK]) * unit).masked_fill(shards[at.PEAK] == -math.inf, 0)
-    shrink = torch.exp(-drop)
-    total = (shrink * shards[at.SUM]).sum(0)
     log_sum, zero = total.log(), torch.zeros_like(total)
-
     weight = zero + 1
     if options.class_weight is not None and not options.soft:
         # Clamped, so that a bad id is reported from the headers and trips no device assert.
@@ -105,18 +142,17 @@ def finish(messages: Tensor, ranks: int, target: Tensor, options: Options, out: 
     loss = on_target = on_weight = depth = zero
     if not options.soft:
         on_target = weight * (1 - options.label_smoothing)
-        loss = on_target * ((peak - shards[at.TARGET].sum(0)) * unit + log_sum)
+        loss = on_target * ((peak - at_target) * unit + log_sum)
     on_softmax = on_target
     if at.spreads(options):
         on_weight = zero + (1 if options.soft else options.label_smoothing / classes)
-        mass = shards[at.MASS].sum(0)
-        loss = loss + on_weight * ((shards[at.SPREAD] + shards[at.MASS] * drop).sum(0) + mass * log_sum)
+        loss = loss + on_weight * (spread + mass * log_sum)
         on_softmax = on_softmax + on_weight * mass
     if options.z_loss:
         lse = peak * unit + log_sum
         loss, on_softmax = loss + options.z_loss * lse * lse, on_softmax + 2 * options.z_loss * lse
     if options.with_entropy:
-        depth = (shrink * shards[at.MOMENT] + shrink * drop * shards[at.SUM]).sum(0) / total
+        depth = moment / total
 
     results = {
         at.LOSS: loss.where(kept, 0).where(valid, math.nan),
@@ -128,6 +164,7 @@ def finish(messages: Tensor, ranks: int, target: Tensor, options: Options, out: 
         at.ROW_PEAK: peak,
         at.INVERSE_SUM: total.reciprocal().where(valid, math.nan),
         at.DEPTH: depth,
+        at.PREDICTION: likeliest.where(kept, -1),
         at.ON_SOFTMAX: on_softmax,
         at.ON_TARGET: on_target,
         at.ON_WEIGHT: on_weight,
@@ -157,12 +194,14 @@ def gradient(rows: Rows, results: Tensor, upstream: Upstream | None, options: Op
     per_row = (*rows.logits.shape[:-1], 1)
     coefficients = _coefficients(results, upstream).to(work).view(4, *per_row)
     peaks, scales = (results[:, field].to(work).view(per_row) for field in (at.ROW_PEAK, at.SCALE))
-    columns = results[:, at.COLUMN].long().view(per_row)
+    columns = (results[:, at.COLUMN].long() - rows.first_column).view(per_row)
     idle = (coefficients == 0).all(0)  # such a row gets zeros, whatever its logits
     any_idle = not idle.is_cpu or bool(idle.any())  # asking a GPU would be a host sync
     for block in blocks(rows.logits):
         on_exp, on_moment, on_target, on_weight = coefficients[:, *block]
         y = rows.logits[block].to(work)
+        if rows.packed is not None:
+            y = _unpacked(y, rows.packed.grid[block])
         if options.softcap:
             tanh = (y * scales[block]).div_(options.softcap).tanh_()
             y = tanh * options.softcap

@@ -47,11 +47,16 @@ def statistics(
     pieces = joined if parts == 1 else out.new_empty(parts, joined.numel())
     own: Arguments = {"header": out, "shard_width": -1 if width is None else width, "out": pieces}
     own |= {"left_out": rows.left_out, "left_out_count": 0 if rows.left_out is None else rows.left_out.shape[-1]}
-    own |= _compared(options, out)
+    own |= _compared(options, out) | {"predicts": int(_needs_the_top(rows, options))}
     launch(triton_rows.statistics_kernel, (1 + programs, parts), out, arguments, **own)
     if parts > 1:
-        own = {"out": joined, "pieces": pieces, "parts": parts}
-        launch(triton_tokens.join_kernel, over(target), out, by_name(options, target, out), **own)
+        join(pieces, options, joined)
+
+
+def join(pieces: Tensor, options: Options, out: Tensor) -> None:
+    tokens = out.numel() // at.STATISTICS
+    own: Arguments = {"out": out, "pieces": pieces, "parts": len(pieces), "tokens": tokens}
+    launch(triton_tokens.join_kernel, (triton.cdiv(tokens, TOKENS),), out, by_name(options, None, out), **own)
 
 
 def finish(messages: Tensor, ranks: int, target: Tensor, options: Options, out: Tensor) -> Valid:
@@ -143,8 +148,10 @@ def _rows(
     ``moved`` lists the logits-shaped tensors that the kernel reads or writes. ``stand_in`` replaces absent class
     weights.
     """
-    kind = _kind(rows, options)
-    arguments = tiling(kernel if kind == "plain" else f"{kernel}_{kind}", moved, tile)
+    kind, (codes, code_grid) = _kind(kernel, rows, options), rows.packed or (None, None)
+    variant = kind if codes is None or kind == "general" else "packed"
+    name = kernel if variant == "plain" else f"{kernel}_{variant}"
+    arguments = tiling(name, moved, tile, may_split=codes is None or kernel == "gradient")
     if not arguments["is_tuned"] and (kind != "plain" or arguments["ROWS"] > 1 or arguments["WORK"] == tl.float64):
         kind = "general"  # such rows are too rare, or too little work, to be worth a specialisation
     return arguments | {
@@ -154,19 +161,28 @@ def _rows(
         "weighs": int(rows.class_weight is not None),
         **strides("x", rows.logits),
         **strides("soft", rows.soft_labels),
+        **{"codes": codes, "code_grid": code_grid, "codes_inner": 0 if codes is None else codes.stride(0)},
+        **{"reach": at.reach(options), "first_column": rows.first_column},
         "KIND": kind,
     }
 
 
-def _kind(rows: Rows, options: Options) -> str:
+def _kind(kernel: str, rows: Rows, options: Options) -> str:
     """Choose the row kernel's variant: "plain", the name of the one option that is on, or else "general"."""
     is_on = {"softcap": options.softcap, "entropy": options.with_entropy, "smoothing": at.spreads(options)}
     on = [name for name, value in is_on.items() if value]
     has_weights = rows.soft_labels is not None or rows.class_weight is not None
-    return "general" if len(on) > 1 or has_weights else on[0] if on else "plain"
+    if len(on) > 1 or has_weights or (kernel == "statistics" and _needs_the_top(rows, options)):
+        return "general"
+    return on[0] if on else "plain"
 
 
-def tiling(name: str, moved: list[Tensor], tile: Tile | None) -> Arguments:
+def _needs_the_top(rows: Rows, options: Options) -> bool:
+    """Return whether ``statistics`` must find each row's largest logit as it is before any cap."""
+    return options.with_predictions or (rows.packed is not None and bool(options.softcap))
+
+
+def tiling(name: str, moved: list[Tensor], tile: Tile | None, may_split: bool = True) -> Arguments:
     """Return the launch grid and block sizes for a kernel that reads or writes the logits-shaped tensors ``moved``.
 
     Narrow rows share a program. A wide row has its own, and uses ``tile``, or else the stored launch shape ``name``, if
@@ -183,7 +199,8 @@ def tiling(name: str, moved: list[Tensor], tile: Tile | None) -> Arguments:
     else:  # as many elements to a thread as stay in registers
         height, tile = 1, Tile(256 * max(vector, 1 if is_fp64 else 4), 8, 1)
     row_blocks = max(1, triton.cdiv(width, tile.block))
-    blocks = triton.cdiv(row_blocks, min(MAX_PARTS, max(1, PROGRAMS // tokens)) if width > NARROW and tokens else 1)
+    parts = min(MAX_PARTS, max(1, PROGRAMS // tokens)) if may_split and width > NARROW and tokens else 1
+    blocks = triton.cdiv(row_blocks, parts)
     return {
         **{"tokens": tokens, "inner": inner, "width": width, "blocks": blocks, "is_tuned": is_tuned},
         "grid": (triton.cdiv(tokens, height), triton.cdiv(row_blocks, blocks)),

@@ -30,7 +30,10 @@ from impls.kernels.triton_blocks import (
     row_offset,
     tanh,
 )
+from impls.kernels.triton_packing import pack_row, unpacked
 from impls.kernels.triton_tokens import is_kept, kernel, only_if, scales, store_statistics, write_header
+
+NO_COLUMN = tl.constexpr(2**31 - 1)
 
 
 @triton.jit
@@ -86,16 +89,30 @@ def _raise_peak(state, raised, mapping, spreads, moments):
 
 
 @triton.jit
-def _absorb(state, pointers, col, mask, skipped, mapping, soft_labels, weighing, flags, VECTOR: tl.constexpr):
-    """Load one block of logits, and return the online-softmax ``state`` updated with it.
+def _first_top(values, columns, AXIS: tl.constexpr):
+    """Return the largest of ``values`` along an axis, and the lowest of the ``columns`` at which it stands."""
+    top = tl.max(values, AXIS, keep_dims=True)
+    return top, tl.min(tl.where(values == top, columns, NO_COLUMN), AXIS, keep_dims=True)
 
-    ``state`` is the maximum, the sum of exponentials, two sums for smoothing and one for the entropy. Each is
-    ``[LANES, 1]``: one for each thread of a wide row, or for each narrow row.
+
+@triton.jit
+def _absorb(state, best, pointers, col, mask, skipped, mapping, soft_labels, weighing, flags, VECTOR: tl.constexpr):
+    """Load one block of logits, and return the online-softmax ``state`` and ``best`` updated with it.
+
+    ``state`` is the maximum, the sum of exponentials, two sums for smoothing and one for the entropy. ``best`` is the
+    largest logit before any cap, and its first column. Each is ``[LANES, 1]``: one for each thread of a wide row, or
+    for each narrow row.
     """
     caps, cap, inverse_cap, scale, unit, unit_for_exp2 = mapping
-    spreads, moments = flags
+    spreads, moments, predicts = flags
     lanes: tl.constexpr = state[0].shape[0]
     loaded = tl.load(pointers, mask, 0.0).to(cap.dtype)
+    top, first = best
+    if predicts:
+        x, columns = tl.where(mask, loaded, float("-inf")), tl.broadcast_to(col, loaded.shape)
+        own, own_first = _first_top(by_lane(x, lanes, VECTOR), by_lane(columns, lanes, VECTOR), 1)
+        is_better = (own > top) | ((own == top) & (own_first < first))
+        top, first = tl.where(is_better, own, top), tl.where(is_better, own_first, first)
     y = loaded
     if caps:
         y = tanh(y * scale * inverse_cap) * cap
@@ -111,13 +128,13 @@ def _absorb(state, pointers, col, mask, skipped, mapping, soft_labels, weighing,
         mass += tl.sum(w, 1, keep_dims=True)
     if moments:
         moment -= tl.sum(_times_distance(exp, below * unit), 1, keep_dims=True)
-    return peak, total + tl.sum(exp, 1, keep_dims=True), spread, mass, moment
+    return (peak, total + tl.sum(exp, 1, keep_dims=True), spread, mass, moment), (top, first)
 
 
 @triton.jit
 def _join_lanes(state, mapping, flags):
     """Merge the per-thread softmax maximum and sums in ``state``, each ``[LANES, 1]``, into the row's, ``[1, 1]``."""
-    spreads, moments = flags
+    spreads, moments, _ = flags
     peak = tl.max(state[0], 0, keep_dims=True)
     _, total, spread, mass, moment = _raise_peak(state, peak, mapping, spreads, moments)
     return (
@@ -150,6 +167,7 @@ def _left_out(ids, live, taken, count, vocab_start, col, stop):
 @kernel
 def statistics_kernel(
     logits, soft_labels, class_weight, left_out, target, token_temperature, constants, token_checksum, header, out,
+    codes, code_grid, codes_inner: i64, reach: f64, predicts: i32,
     tokens: i64, inner: i64, width: i32, blocks: i32, shard_width: i64, left_out_count: i32,
     x_outer: i64, x_inner: i64, x_col: i64, soft_outer: i64, soft_inner: i64, soft_col: i64,
     ignores: i32, ignore_index: i64, vocab_start: i64, vocab_size: i64, per_token: i32, temperature: f64, softcap: f64,
@@ -160,7 +178,8 @@ def statistics_kernel(
 ):  # fmt: skip
     """Write each token's maximum, sum of exponentials, target logit and any further sums into ``out``.
 
-    Program 0 takes no tokens. If ``shard_width >= 0``, it writes this rank's ``header``.
+    Program 0 takes no tokens. If ``shard_width >= 0``, it writes this rank's ``header``. With ``codes``, a row is not
+    split, and its program then packs it, from the cache.
     """
     tile = tl.program_id(0).to(i64) - 1
     if tile < 0:
@@ -180,13 +199,15 @@ def statistics_kernel(
     soft_rows = row_offset(row, inner, soft_outer, soft_inner)[:, None]
     weighs = is_on(weighs, "class weights", KIND)
     weighing = _weighing(class_weight, weighs, soft_rows, soft_col, label_smoothing, vocab_size, WORK)
-    flags = (is_on(spreads, "smoothing", KIND), is_on(with_entropy, "entropy", KIND))
+    predicts = is_on(predicts, "predictions", KIND)
+    flags = (is_on(spreads, "smoothing", KIND), is_on(with_entropy, "entropy", KIND), predicts)
     skipped, taken = tl.zeros([1, 1], tl.int1), tl.zeros([ROWS, 1], i32)
     if left_out is not None:
         left_out += row[:, None] * left_out_count
 
     zeros = tl.zeros([LANES, 1], WORK)
     state = (tl.full([LANES, 1], float("-inf"), WORK), zeros, zeros, zeros, zeros)
+    best = (state[0], tl.full([LANES, 1], NO_COLUMN, i32))
     length, stride = width, x_col
     if VECTOR != 0:
         length, stride = (width - head) // VECTOR * VECTOR, 1
@@ -194,20 +215,29 @@ def statistics_kernel(
         skipped_end = skipped
         if left_out is not None:
             skipped_end, _ = _left_out(left_out, reads, taken, left_out_count, vocab_start, end + head, width)
-        state = _absorb(
-            state, x_body + end, end + head, reads & mine, skipped_end, mapping, soft_labels, weighing, flags, VECTOR
-        )
+        state, best = _absorb(
+            state, best, x_body + end, end + head, reads & mine, skipped_end, mapping, soft_labels, weighing, flags,
+            VECTOR,
+        )  # fmt: skip
     for block in tl.range(tl.where(tl.max(reads.to(i32)) != 0, blocks, 0), num_stages=STAGES):
         col = block_columns(block, blocks, BLOCK)
         pointers, mask, skipped_here = x_body + col.to(i64) * stride, reads & (col < length), skipped
         if left_out is not None:
             stop = (tl.program_id(1) * blocks + block + 1) * BLOCK + head
             skipped_here, taken = _left_out(left_out, reads, taken, left_out_count, vocab_start, col + head, stop)
-        state = _absorb(state, pointers, col + head, mask, skipped_here, mapping, soft_labels, weighing, flags, VECTOR)
+        state, best = _absorb(
+            state, best, pointers, col + head, mask, skipped_here, mapping, soft_labels, weighing, flags, VECTOR
+        )
     if LANES != ROWS:
         peak, total, spread, mass, moment = _join_lanes(state, mapping, flags)
     else:
         peak, total, spread, mass, moment = state
+    top, likeliest = peak, tl.zeros(peak.shape, f64)
+    if predicts:
+        top, first = best
+        if LANES != ROWS:
+            top, first = _first_top(top, first, 0)
+        likeliest = tl.where(first < width, (first + vocab_start).to(f64), float("inf"))
 
     column = (ids - vocab_start)[:, None]
     is_here = reads & (column >= 0) & (column < tl.where(tl.program_id(1) == 0, width, 0))
@@ -216,7 +246,15 @@ def statistics_kernel(
     if caps:
         at_target = tanh(at_target * scale * inverse_cap) * cap
     statistics = out + (tl.program_id(1).to(i64) * tokens + row[:, None]) * at.STATISTICS
-    store_statistics(statistics, live[:, None], peak, total, tl.where(is_here, at_target, 0.0), spread, mass, moment)
+    at_target = tl.where(is_here, at_target, 0.0)
+    store_statistics(statistics, live[:, None], (peak, total, at_target, spread, mass, moment, top, likeliest))
+    if codes is not None:
+        code_body, _ = body(codes, tile, row, inner, 0, codes_inner, VECTOR)
+        span = tl.full((), reach, f64) / scale.to(f64)
+        pack_row(
+            x_body, code_body, code_grid + 2 * row[:, None], reads, top, span, caps, (length, width, blocks), BLOCK,
+            LANES, VECTOR, STAGES,
+        )  # fmt: skip
 
 
 @triton.jit
@@ -249,12 +287,14 @@ def _coefficients(results, row, live, upstream, WORK: tl.constexpr):
 
 @triton.jit
 def _write_gradient(source, destination, col, mask, per_row, coefficients, mapping, soft_labels, weighing, flags):
-    peak, column = per_row
+    peak, column, row_origin, step = per_row
     on_exp, on_moment, on_target, on_weight = coefficients
     caps, cap, inverse_cap, scale, unit, unit_for_exp2 = mapping
     spreads, moments, chains = flags
     busy = (on_exp != 0) | (on_moment != 0) | (on_target != 0) | (on_weight != 0)  # or zeros, whatever its logits
-    loaded = tl.load(source, mask & busy, 0.0).to(peak.dtype)
+    loaded = tl.load(source, mask & busy, 0).to(peak.dtype)
+    if source.dtype.element_ty.is_int():
+        loaded = unpacked(loaded, row_origin, step)
     y, capped = loaded, loaded
     if caps:
         capped = tanh(y * scale * inverse_cap)
@@ -273,7 +313,7 @@ def _write_gradient(source, destination, col, mask, per_row, coefficients, mappi
 
 @kernel
 def gradient_kernel(
-    logits, grad, soft_labels, class_weight, results, grad_loss, grad_entropy, factor,
+    logits, grad, soft_labels, class_weight, results, grad_loss, grad_entropy, factor, code_grid, first_column: i64,
     tokens: i64, inner: i64, width: i32, blocks: i32, x_outer: i64, x_inner: i64, x_col: i64,
     grad_outer: i64, grad_inner: i64, grad_col: i64, soft_outer: i64, soft_inner: i64, soft_col: i64,
     loss_stride: i64, entropy_stride: i64, has_loss: i32, has_entropy: i32, has_factor: i32,
@@ -287,8 +327,13 @@ def gradient_kernel(
     live, own = row < tokens, results + row * at.RESULTS
     x_body, head = body(logits, tile, row, inner, x_outer, x_inner, VECTOR)
     grad_body, _ = body(grad, tile, row, inner, grad_outer, grad_inner, VECTOR)  # aligned alike, or VECTOR would be 0
-    column = tl.minimum(tl.maximum(tl.load(own + at.COLUMN, live, -1.0), -1.0), width.to(f64)).to(i32)
-    per_row = (tl.load(own + at.ROW_PEAK, live, 0.0).to(WORK)[:, None], column[:, None])
+    column = tl.load(own + at.COLUMN, live, -1.0) - first_column.to(f64)
+    column = tl.minimum(tl.maximum(column, -1.0), width.to(f64)).to(i32)
+    peak = tl.load(own + at.ROW_PEAK, live, 0.0).to(WORK)
+    row_origin, step = peak, peak
+    if code_grid is not None:
+        row_origin, step = tl.load(code_grid + 2 * row, live, 0.0), tl.load(code_grid + 2 * row + 1, live, 0.0)
+    per_row = (peak[:, None], column[:, None], row_origin[:, None], step[:, None])
     upstream = (grad_loss, loss_stride, grad_entropy, entropy_stride, factor, has_loss, has_entropy, has_factor)
     coefficients = _coefficients(own, row, live, upstream, WORK)
     mapping = _mapping(tl.load(own + at.SCALE, live, 1.0), softcap, WORK, KIND)

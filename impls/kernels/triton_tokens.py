@@ -182,30 +182,34 @@ def check_headers(first_header, stride, ranks, length, vocab_size, class_count):
 
 
 @triton.jit
-def store_statistics(out, live, peak, total, target, spread, mass, moment):
+def store_statistics(out, live, statistics):
+    peak, total, target, spread, mass, moment, top, likeliest = statistics
     tl.store(out + at.PEAK, peak, live)
     tl.store(out + at.SUM, total, live)
     tl.store(out + at.TARGET, target, live)
     tl.store(out + at.SPREAD, spread, live)
     tl.store(out + at.MASS, mass, live)
     tl.store(out + at.MOMENT, moment, live)
+    tl.store(out + at.TOP, top, live)
+    tl.store(out + at.LIKELIEST, likeliest, live)
 
 
 @triton.jit
 def _merge(first_shard, stride, shards, live, unit):
     """Merge the shards' softmax statistics into each token's over all of them, four shards at a time.
 
-    Returns the maximum, the sum of exponentials, the target logit, two sums for smoothing and one for the entropy.
-    ``unit`` multiplies differences of maxima: it is 1 / temperature, or 1 under a soft cap. The lanes are joined after
-    the loops. Triton 3.6 and older fail an assertion on a loop that reduces what it loads.
+    Returns them in the order of ``interface.py``. ``unit`` multiplies differences of maxima: it is 1 / temperature, or
+    1 under a soft cap. The lanes are joined after the loops. Triton 3.6 and older fail an assertion on a loop that
+    reduces what it loads.
     """
     lane = tl.arange(0, 4).to(i64)[None, :]
     zero = tl.zeros([live.shape[0], 4], f64)
-    highest = zero - float("inf")
+    highest, tops, likeliest = zero - float("inf"), zero - float("inf"), zero + float("inf")
     for first in range(0, shards, 4):
         shard, here = first_shard[:, None] + (first + lane) * stride, live[:, None] & (first + lane < shards)
         highest = tl.maximum(highest, tl.load(shard + at.PEAK, here, float("-inf")))
-    peak = tl.max(highest, 1)
+        tops = tl.maximum(tops, tl.load(shard + at.TOP, here, float("-inf")))
+    peak, top = tl.max(highest, 1), tl.max(tops, 1)
     total, target, spread, mass, moment = zero, zero, zero, zero, zero
     for first in range(0, shards, 4):
         shard, here = first_shard[:, None] + (first + lane) * stride, live[:, None] & (first + lane < shards)
@@ -218,7 +222,10 @@ def _merge(first_shard, stride, shards, live, unit):
         spread += tl.load(shard + at.SPREAD, here, 0.0) + masses * drop
         mass += masses
         moment += shrink * tl.load(shard + at.MOMENT, here, 0.0) + shrink * drop * sums
-    return peak, tl.sum(total, 1), tl.sum(target, 1), tl.sum(spread, 1), tl.sum(mass, 1), tl.sum(moment, 1)
+        has_top = here & (tl.load(shard + at.TOP, here, 0.0) == top[:, None])
+        likeliest = tl.minimum(likeliest, tl.load(shard + at.LIKELIEST, has_top, float("inf")))
+    total, target, spread, mass = tl.sum(total, 1), tl.sum(target, 1), tl.sum(spread, 1), tl.sum(mass, 1)
+    return peak, total, target, spread, mass, tl.sum(moment, 1), top, tl.min(likeliest, 1)
 
 
 @kernel
@@ -226,13 +233,12 @@ def join_kernel(
     out, pieces, token_temperature, tokens: i64, parts: i32, per_token: i32, temperature: f64, softcap: f64,
     TOKENS: tl.constexpr,
 ):  # fmt: skip
-    """Merge the softmax statistics in ``pieces``, from ``parts`` programs that split each row, into ``out``."""
+    """Merge the softmax statistics in ``pieces``, which are of ``parts`` ranges of each row, into ``out``."""
     token = tl.program_id(0).to(i64) * TOKENS + tl.arange(0, TOKENS)
     live = token < tokens
     unit = tl.where(softcap > 0, 1.0, scales(token, live, token_temperature, per_token, temperature))
     offset = token * at.STATISTICS
-    peak, total, target, spread, mass, moment = _merge(pieces + offset, tokens * at.STATISTICS, parts, live, unit)
-    store_statistics(out + offset, live, peak, total, target, spread, mass, moment)
+    store_statistics(out + offset, live, _merge(pieces + offset, tokens * at.STATISTICS, parts, live, unit))
 
 
 @kernel
@@ -248,7 +254,7 @@ def finish_kernel(
     ids, scale = tl.load(target + token, live, 0), scales(token, live, token_temperature, per_token, temperature)
     unit = tl.where(softcap > 0, 1.0, scale)
     first_shard = messages + at.HEADER + token * at.STATISTICS
-    peak, total, at_target, spread, mass, moment = _merge(first_shard, stride, ranks, live, unit)
+    peak, total, at_target, spread, mass, moment, _, likeliest = _merge(first_shard, stride, ranks, live, unit)
 
     smoothing, log_sum = tl.full((), label_smoothing, f64), tl.log(total)
     weighs = only_if(class_count * (1 - soft), live)
@@ -281,6 +287,7 @@ def finish_kernel(
     tl.store(results + at.ROW_PEAK, peak, live)
     tl.store(results + at.INVERSE_SUM, tl.where(valid, 1.0 / total, float("nan")), live)
     tl.store(results + at.DEPTH, depth, live)
+    tl.store(results + at.PREDICTION, tl.where(kept, likeliest, -1.0), live)
     tl.store(results + at.ON_SOFTMAX, on_softmax, live)
     tl.store(results + at.ON_TARGET, on_target, live)
     tl.store(results + at.ON_WEIGHT, on_weight, live)

@@ -1,0 +1,150 @@
+"""The autograd functions of the fused losses. Each is given what forward has computed outside autograd.
+
+``results`` is fp64 ``[..., RESULTS]``: each token's loss, and what backward needs to know of its softmax. ``needs``
+says which of the hidden states, the weight and the bias get a gradient.
+"""
+
+from collections.abc import Sequence
+from typing import Any
+
+import torch
+import torch.distributed as dist
+from torch import Tensor
+
+from impls import kernels
+from impls._core import first_order, linear_tiles, token_shards
+from impls._core.arguments import LinearInputs
+from impls._core.first_order import Gradients
+from impls._core.groups import Groups
+from impls._core.linear_tiles import Kept, TiledLinear
+from impls._core.logits_autograd import log_prob_outputs, log_prob_upstream
+from impls._core.prologue import Call
+from impls.kernels import torch_internals
+from impls.kernels.interface import Upstream, working_dtype
+
+
+class SinglePass(torch.autograd.Function):
+    """Take the mean or sum of ``results``. Backward only scales the gradients that came with them."""
+
+    @staticmethod
+    def forward(
+        ctx: Any, hidden: Tensor, weight: Tensor, bias: Tensor | None, call: Call, results: Tensor, *made: Tensor
+    ) -> Tensor:
+        remember(ctx, call)
+        loss, factor = token_shards.reduce(results, call.target, call.shard, working_dtype(hidden.dtype), call.options)
+        ctx.save_for_backward(hidden, weight, bias, factor, *made)
+        return loss
+
+    @staticmethod
+    @first_order.backward
+    def backward(ctx: Any, saved: tuple[Any, ...], grad_loss: Tensor) -> Gradients:
+        hidden, weight, bias, mean_factor, *gradients = saved
+        factor = torch.where(mean_factor == 0, 0, grad_loss * mean_factor / ctx.schedule.gradient_scale)
+        may_overwrite = _is_last_eager_backward()
+        if ctx.needs[0] and ctx.groups:
+            gradients[0] = gradients[0] if may_overwrite else gradients[0].clone()
+            dist.all_reduce(gradients[0], group=ctx.groups[0])
+        scaled: list[Tensor | None] = []
+        for gradient, like, needed in zip(gradients, (hidden, weight, bias), ctx.needs, strict=True):
+            if not needed:
+                scaled.append(None)
+            elif may_overwrite and gradient.dtype == like.dtype:
+                scaled.append(gradient.mul_(factor).view(like.shape))
+            else:
+                scaled.append(kernels.scaled(gradient.view(like.shape), factor, like.dtype))
+        return _of_all_inputs(ctx, scaled)
+
+
+class TiledLoss(torch.autograd.Function):
+    """Apply the reduction to ``results``. Backward takes the classes a tile at a time."""
+
+    @staticmethod
+    def forward(
+        ctx: Any, hidden: Tensor, weight: Tensor, bias: Tensor | None, call: Call, results: Tensor, *kept: Tensor
+    ) -> Tensor:
+        remember(ctx, call)
+        loss, factor = token_shards.reduce(results, call.target, call.shard, working_dtype(hidden.dtype), call.options)
+        ctx.save_for_backward(hidden, weight, bias, results, *kept, factor)
+        return loss
+
+    @staticmethod
+    @first_order.backward
+    def backward(ctx: Any, saved: tuple[Any, ...], grad_loss: Tensor) -> Gradients:
+        upstream = Upstream(grad_loss.flatten() if grad_loss.ndim else grad_loss, factor=saved[-1])
+        return _of_all_inputs(ctx, _tiled_gradients(ctx, saved[:-1], upstream))
+
+
+class TiledLogProbs(torch.autograd.Function):
+    """Return the log-probs and the entropy in ``results``. ``FusedLinearForPPOFunction`` shares both methods."""
+
+    @staticmethod
+    def forward(
+        ctx: Any, hidden: Tensor, weight: Tensor, bias: Tensor | None, call: Call, results: Tensor, *kept: Tensor
+    ) -> tuple[Tensor, Tensor]:
+        remember(ctx, call)
+        ctx.save_for_backward(hidden, weight, bias, results, *kept)
+        return log_prob_outputs(results, working_dtype(hidden.dtype))
+
+    @staticmethod
+    @first_order.backward
+    def backward(ctx: Any, saved: tuple[Any, ...], grad_log_probs: Tensor, grad_entropy: Tensor) -> Gradients:
+        gradients = _tiled_gradients(ctx, saved, log_prob_upstream(grad_log_probs, grad_entropy, ctx.options))
+        return _of_all_inputs(ctx, gradients)
+
+
+def remember(ctx: Any, call: Call) -> None:
+    """Store in ``ctx`` what every fused backward needs."""
+    ctx.needs, ctx.groups, ctx.schedule = list(ctx.needs_input_grad[:3]), call.groups, call.schedule
+    ctx.options = call.options
+
+
+def flat(values: Tensor) -> Tensor:
+    """Flatten the token axes: ``[..., n]`` to ``[tokens, n]``."""
+    return values.flatten(0, -2) if values.ndim > 1 else values.unsqueeze(0)
+
+
+def flattened(hidden: Tensor, weight: Tensor, bias: Tensor | None) -> LinearInputs:
+    """Return a head's inputs as the loops take them: outside autograd, and with ``hidden`` as ``[tokens, D]``."""
+    return LinearInputs(flat(hidden.detach()), weight.detach(), None if bias is None else bias.detach())
+
+
+def finish_gradients(
+    inputs: Sequence[Any], gradients: list[Tensor], needs: Sequence[bool], groups: Groups
+) -> Gradients:
+    """All-reduce the hidden states' gradient over ``groups``, and give each gradient its input's shape and dtype.
+
+    ``inputs`` are the hidden states, the weight and the bias. A gradient that is not in ``needs`` becomes None.
+    """
+    if needs[0] and groups:
+        dist.all_reduce(gradients[0], group=groups[0])
+    return tuple(
+        gradient.view(like.shape).to(like.dtype) if needed else None
+        for gradient, like, needed in zip(gradients, inputs, needs, strict=True)
+    )
+
+
+def _tiled_gradients(ctx: Any, saved: tuple[Any, ...], upstream: Upstream) -> Gradients:
+    given, results, kept, schedule = saved[:3], flat(saved[3]), Kept(*saved[4:]), ctx.schedule
+    inputs = flattened(*given)
+    may_overwrite = _is_last_eager_backward() and torch_internals.are_plain((*saved, *upstream))
+    if not (may_overwrite and linear_tiles.gradient_fits_in_place(kept, schedule)):
+        gradients = linear_tiles.tile_gradients(inputs, kept, results, upstream, ctx.needs, schedule, ctx.options)
+        return finish_gradients(given, gradients, ctx.needs, ctx.groups)
+
+    linear = TiledLinear(inputs, schedule, holds_all=True)
+    grad_logits = linear_tiles.gradient_in_place(len(inputs.weight), kept, results, upstream, schedule, ctx.options)
+    # The hidden states go first, so that their fp32 sum is gone before the weight's gradient is made.
+    first, second = (
+        finish_gradients(given, linear.backpropagate(lambda classes: grad_logits[:, classes], needs), needs, ctx.groups)
+        for needs in ([ctx.needs[0], False, False], [False, *ctx.needs[1:]])
+    )
+    return first[0], *second[1:]
+
+
+def _is_last_eager_backward() -> bool:
+    """Return whether this backward may overwrite the tensors that forward made for it."""
+    return not torch.compiler.is_compiling() and torch_internals.is_last_backward()
+
+
+def _of_all_inputs(ctx: Any, gradients: Sequence[Tensor | None]) -> Gradients:
+    return *gradients, *[None] * (len(ctx.needs_input_grad) - len(gradients))
