@@ -3,7 +3,7 @@
 from impls.distillation import vocab_parallel_distillation
 from impls.fused_distillation import linear_distillation
 from impls.fused_linear import linear_cross_entropy
-from impls.huggingface import CausalLMLoss, causal_lm_loss, fuse_head, unfuse_head
+from impls.huggingface import CausalLMLoss, causal_lm_loss, fuse_head, fuse_trainer, unfuse_head
 from impls.log_probs import linear_log_probs, vocab_parallel_entropy, vocab_parallel_log_probs
 from impls.mesh import mesh_cross_entropy
 from impls.next_token import linear_next_token_cross_entropy, next_token_cross_entropy
@@ -23,6 +23,7 @@ __all__ = [
     "VocabParallelCrossEntropyLoss",
     "causal_lm_loss",
     "fuse_head",
+    "fuse_trainer",
     "infer_cross_entropy_placements",
     "linear_cross_entropy",
     "linear_distillation",

@@ -49,6 +49,8 @@ BUILT_IN = [
     *_ours("sequence", "sequence"),
     *_ours("mesh", "mesh"),
     *_ours("linear", "linear"),
+    *_ours("linear", "linear-recompute", default=False),
+    *_ours("linear", "linear-chunked", default=False),
     *_ours("linear", "ppo"),
     *_ours("vocab", "log-probs"),
     *_ours("linear", "linear-log-probs", default=False),

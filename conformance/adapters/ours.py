@@ -11,15 +11,17 @@ import impls
 from conformance.core.declaration import Shard
 from conformance.losses.declaration import MESH_DIMS, REDUCTIONS
 from conformance.losses.decorator import adapter
+from impls._core import linear_schedule
 from impls.kernels import backends, native_backend, tiles
 
 tiles.table(torch.device("cpu"))  # a damaged IMPLS_TILES is a bad set-up, and must not read as a faulty loss
 
 SUPPORTS = {
     *("ignore_index", "label_smoothing", "class_weight", "temperature", "softcap", "z_loss"),
-    *("token_temperature", "uneven", "padded"),
+    *("token_temperature", "token_weight", "return_predictions", "uneven", "padded"),
 }
-_OF_LOG_PROBS = {"ignore_index", "temperature", "token_temperature", "softcap", "candidates", "uneven", "padded"}
+_OF_ENTROPY = {"ignore_index", "temperature", "token_temperature", "softcap", "candidates", "uneven", "padded"}
+_OF_LOG_PROBS = _OF_ENTROPY | {"return_predictions"}
 _WITH_ENTROPY: dict[str, Any] = {"returns": ("log_probs", "entropy")}
 _EVERYTHING: dict[str, Any] = {"supports": SUPPORTS, "reductions": REDUCTIONS}
 
@@ -51,15 +53,20 @@ def _mesh(logits: Any, target: Tensor, shard: Shard, **options: Any) -> Any:
 
 
 def _linear(hidden: Tensor, weight: Tensor, target: Tensor, shard: Shard, **options: Any) -> Tensor:
-    return impls.linear_cross_entropy(
-        hidden, weight, target, chunk_size=_chunk_size(target), **_placed(shard), **options
-    )
+    return impls.linear_cross_entropy(hidden, weight, target, **_placed(shard), **options)
+
+
+def _in_chunks(loss: Callable[..., Any], hidden: Tensor, *arguments: Any, **options: Any) -> Any:
+    """Call a fused loss with a ``chunk_size``: 16 below 100 tokens, so that there are several, and else the usual."""
+    tokens = hidden.shape[:-1].numel()
+    chunk_size = 16 if tokens < 100 else linear_schedule.default_chunk_size(tokens, hidden.is_cpu)
+    return loss(hidden, *arguments, chunk_size=chunk_size, **options)
 
 
 def _ppo(
     hidden: Tensor, weight: Tensor, target: Tensor, shard: Shard, temperature: float | Tensor = 1.0, **options: Any
 ) -> Any:
-    module = impls.FusedLinearForPPO(_chunk_size(target), shard.group, vocab_start=shard.start, **options)
+    module = impls.FusedLinearForPPO(group=shard.group, vocab_start=shard.start, **options)
     return module(hidden, weight, target, temperature)
 
 
@@ -74,13 +81,12 @@ def _next_token(logits: Tensor, labels: Tensor, shard: Shard, reduction: str = "
 def _linear_next_token(
     hidden: Tensor, weight: Tensor, labels: Tensor, shard: Shard, reduction: str = "none", **options: Any
 ) -> Tensor:
-    options |= {"reduction": reduction, "chunk_size": _chunk_size(labels), **_on_the_mesh(shard)}
+    options |= {"reduction": reduction, **_on_the_mesh(shard)}
     return impls.linear_next_token_cross_entropy(hidden, weight, labels, **options)
 
 
 def _linear_log_probs(hidden: Tensor, weight: Tensor, target: Tensor, shard: Shard, **options: Any) -> Any:
-    options |= {"chunk_size": _chunk_size(target), **_placed(shard)}
-    return impls.linear_log_probs(hidden, weight, target, return_entropy=True, **options)
+    return impls.linear_log_probs(hidden, weight, target, return_entropy=True, **_placed(shard), **options)
 
 
 def _entropy(logits: Tensor, target: Tensor, shard: Shard, ignore_index: int | None = None, **options: Any) -> Tensor:
@@ -113,7 +119,7 @@ def _distillation(loss: Callable[..., Tensor], in_batch: bool, *arguments: Any, 
     """
     *tensors, shard = arguments
     if loss is impls.linear_distillation:
-        options["chunk_size"] = _chunk_size(tensors[0][..., 0])
+        loss = functools.partial(_in_chunks, loss)
     return loss(*tensors, **(_on_the_mesh if in_batch else _placed)(shard), **options)
 
 
@@ -148,7 +154,7 @@ def reducing(order: str, combine: str, mean_over: str) -> Loss:
     """Return ``impls.reduce_tokens`` of the targets' negative log-probs: a policy's loss with advantages of 1."""
     chosen: dict[str, Any] = {"order": order, "combine": combine, "mean_over": mean_over}
     declaration = {"layout": "batch", "mesh_dims": MESH_DIMS, "reductions": {"mean"}, "conventions": chosen}
-    supports = _OF_LOG_PROBS | {"packed", "num_tokens"}
+    supports = _OF_ENTROPY | {"packed", "num_tokens"}
     return functools.partial(_reduced_log_probs, chosen), declaration | {"supports": supports}
 
 
@@ -169,11 +175,11 @@ def _reduced_log_probs(
     return impls.reduce_tokens(-log_probs, mask, cu_seqlens=cu_seqlens, count=num_tokens, **batch)
 
 
-def _chunk_size(target: Tensor) -> int | None:
-    """Return a fused loss's ``chunk_size``: 16 below 100 tokens, to give several chunks, else None for the default."""
-    return 16 if target.numel() < 100 else None
+def _chunked(loss: Loss) -> Loss:
+    return functools.partial(_in_chunks, loss[0]), loss[1]
 
 
+_LINEAR = _EVERYTHING | {"layout": "linear", "supports": SUPPORTS | {"bias"}}
 LOSSES: dict[str, Loss] = {
     "vocab": (_vocab, _EVERYTHING | {"layout": "vocab"}),
     "sequence": (_sequence, _EVERYTHING | {"layout": "sequence"}),
@@ -183,15 +189,20 @@ LOSSES: dict[str, Loss] = {
         | {"layout": "mesh", "supports": SUPPORTS | {"dim", "soft_labels", "partial"}}
         | {"returns": ("loss", "softmax"), "mesh_dims": MESH_DIMS},
     ),
-    "linear": (_linear, _EVERYTHING | {"layout": "linear", "supports": SUPPORTS | {"bias"}}),
+    "linear": (_linear, _LINEAR),
+    "linear_recompute": (functools.partial(_linear, recompute=True), _LINEAR),
+    "linear_chunked": _chunked((_linear, _LINEAR)),
     "ppo": (
         _ppo,
         _WITH_ENTROPY | {"layout": "linear", "supports": {"temperature", "token_temperature", "uneven", "padded"}},
     ),
     "log_probs": (_log_probs, _WITH_ENTROPY | {"layout": "vocab", "supports": _OF_LOG_PROBS}),
     "linear_log_probs": (_linear_log_probs, _WITH_ENTROPY | {"layout": "linear", "supports": _OF_LOG_PROBS | {"bias"}}),
-    "entropy": (_entropy, {"supports": _OF_LOG_PROBS, "returns": ("entropy",)}),
-    "module": (_module, _EVERYTHING | {"supports": SUPPORTS - {"token_temperature"}}),
+    "entropy": (_entropy, {"supports": _OF_ENTROPY, "returns": ("entropy",)}),
+    "module": (
+        _module,
+        _EVERYTHING | {"supports": SUPPORTS - {"token_temperature", "token_weight", "return_predictions"}},
+    ),
     "distillation": distilling("vocab", "forward_kl"),
     "reverse_kl": distilling("vocab", "reverse_kl"),
     "jsd": distilling("vocab", "jsd"),
@@ -201,7 +212,7 @@ LOSSES: dict[str, Loss] = {
     "zigzag": stepping("zigzag", "mean"),
     "linear_next_token": stepping("contiguous", "mean", "linear"),
     "sequence_mean": stepping("zigzag", "sum", mean_over="sequences"),
-    "linear_sequence_mean": stepping("contiguous", "same", "linear", "sequences"),
+    "linear_sequence_mean": _chunked(stepping("contiguous", "same", "linear", "sequences")),
     "reduce_tokens": reducing("contiguous", "same", "tokens"),
     "reduce_sequences": reducing("zigzag", "mean", "sequences"),
     "batch_distillation": distilling("vocab", "forward_kl", combine="same"),

@@ -106,6 +106,8 @@ def adapter(
         raise DeclarationError(f"returns names a value twice: {fields['returns']}")
     if fields["returns"] == ("softmax",):
         raise DeclarationError("returns needs 'loss', 'log_probs' or 'entropy': the softmax has no gradient")
+    if "loss" not in fields["returns"] and "token_weight" in fields["supports"]:
+        raise DeclarationError("token_weight applies to the loss, but returns has no 'loss'")
     if "loss" not in fields["returns"] and fields["reductions"] != {"none"}:
         raise DeclarationError("reductions apply to the loss, but returns has no 'loss'")
 

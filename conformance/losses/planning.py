@@ -62,7 +62,7 @@ def fit(problem: Problem, adapter: Adapter) -> Case:
         problem=problem,
         partition=partition,
         operation=operation.name,
-        returns=adapter.returns,
+        returns=operation.returned(problem, adapter),
         conventions=adapter.conventions,
         narrow_dtype=head.narrow_dtype(problem),
         notes=tuple(filter(None, (*operation.notes(problem, adapter), partition.note, file_note))),

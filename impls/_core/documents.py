@@ -43,7 +43,9 @@ def row_facts(target: Tensor, length: int, cu_seqlens: Tensor | None, ranks: int
     facts = target.new_full([ROW_FACTS], length)
     if ranks > 1:
         header = target.new_empty(HEADER, dtype=torch.float64)
-        of_edges = options._replace(ignores=False, token_temperature=None, token_shape=list(target.shape[:-1]))
+        of_edges = options._replace(
+            ignores=False, token_temperature=None, token_checksum=None, token_shape=list(target.shape[:-1])
+        )
         edges = target.new_empty(0) if cu_seqlens is None else cu_seqlens.long()
         kernels.write_header(edges, 0, 0, of_edges, header)
         facts[1:] = header[SETTINGS:]

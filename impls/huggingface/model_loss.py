@@ -13,6 +13,7 @@ from impls.huggingface import loss as losses
 from impls.huggingface import options as loss_options
 from impls.kernels import torch_internals
 
+TRL_TRAINERS = ("SFTTrainer", "DPOTrainer", "GRPOTrainer")
 NO_LABELS = (
     "a call of the model had no `labels=`, and its loss was computed elsewhere. Trainer does this when it has a "
     "label_smoothing_factor or a compute_loss_func: for smoothing, give label_smoothing= to fuse_head or CausalLMLoss"
@@ -34,11 +35,8 @@ def path_to_language_model(model: nn.Module) -> str:
 def why_not_called() -> str:
     """Say why a model that had labels did not call its ``loss_function``."""
     cause, trainer = "the model had labels but never called its loss_function", callers.trainer_name()
-    if trainer == "SFTTrainer":
-        return (
-            f"{cause}. SFTTrainer has a loss of its own: docs/use-our-losses/huggingface.md has a subclass that calls "
-            "the model's"
-        )
+    if trainer in TRL_TRAINERS:
+        return f"{cause}. {trainer} has a loss of its own, which impls.fuse_trainer(trainer) fuses"
     return f"{cause}. The loss comes from other code" + (f", under {trainer}" if trainer else "")
 
 

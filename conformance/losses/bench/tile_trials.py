@@ -17,12 +17,14 @@ from torch import Tensor
 
 from conformance.ranks.instruments import interpreter
 from impls import kernels
+from impls._core import products
 from impls._core.arguments import Keywords, checked
 from impls.kernels import pairs
-from impls.kernels.interface import HEADER, MOMENT, Rows, Upstream
+from impls.kernels.interface import CODES, HEADER, MOMENT, TOP, Packed, Rows, Upstream
 from impls.kernels.tiles import Tile
 
 SHAPES = ((8192, 128256), (8192, 50257))  # bf16 logits, whose rows are aligned in one and not in the other
+PACKED_SHAPES = ((2048, 5376), (8192, 5376))  # a fused head's tile of 128,256 classes
 SMALL = (1, 4099)  # takes the same compiled code
 # The options that select each kernel of the table, by the end of its name.
 OPTIONS: dict[str, dict[str, Any]] = {
@@ -46,6 +48,7 @@ class Use(NamedTuple):
     soft_labels: torch.dtype | None = None
     softcap: float | None = None  # of a divergence; a cross-entropy's has an entry of its own
     leaves_out: bool = False  # a teacher's top k
+    packed: str | None = None  # for a fused head's packed logits, the name in OPTIONS of any option
 
 
 TIMED = Use()
@@ -69,6 +72,10 @@ def start(device: torch.device) -> None:
 
 def uses(kernel: str) -> list[Use]:
     """List the kernel's compiled variants. The widest dtypes come first, since they need the most shared memory."""
+    if kernel.endswith("packed"):
+        return [
+            Use(gradient=dtype, packed=name) for dtype in DTYPES[1:] for name in ("", "entropy", "smoothing", "softcap")
+        ]
     is_pair = kernel.startswith("pair")
     dtypes = [(dtype, dtype) for dtype in DTYPES]
     if "gradient" in kernel:
@@ -80,7 +87,8 @@ def uses(kernel: str) -> list[Use]:
         [30.0, None] if is_pair else [None],
         [True, False] if kernel in ("statistics", "statistics_softcap") else [False],
     )
-    return [Use(logits, gradient, *others) for (logits, gradient), *others in combinations]
+    packed = [Use(gradient=dtype, packed="general") for dtype in DTYPES[1:] if kernel.endswith("general")]
+    return [Use(logits, gradient, *others) for (logits, gradient), *others in combinations] + packed
 
 
 def build(trial: Trial) -> str | None:
@@ -112,7 +120,8 @@ def measure(trial: Trial) -> float:
     from triton.testing import do_bench
 
     times = []
-    for shape in SHAPES if trial.device.type == "cuda" else (SMALL,):
+    shapes = PACKED_SHAPES if trial.kernel.endswith("packed") else SHAPES
+    for shape in shapes if trial.device.type == "cuda" else (SMALL,):
         launch, out = launcher(trial.kernel, shape, trial.device)
         results = []
         for tile in (trial.default, trial.tile):
@@ -148,18 +157,24 @@ def launcher(
     student, teacher, gradient = student.to(use.logits), teacher.to(use.teacher), gradient.to(use.gradient)
     tokens, width = shape
     target, one = torch.arange(tokens, device=device), torch.ones((), device=device)
-    given = next((options for end, options in OPTIONS.items() if kernel.endswith(end)), {})
+    given = next((options for end, options in OPTIONS.items() if (use.packed or kernel).endswith(end)), {})
     options = checked(student, width, replace(Keywords(backend="triton", softcap=use.softcap), **given))
     is_pair = kernel.startswith("pair")
     soft_labels = None if use.soft_labels is None else teacher.to(use.soft_labels).softmax(-1)
     rows = Rows(student, teacher if is_pair else soft_labels, None, target[:, None] if use.leaves_out else None)
+    if use.packed is not None or kernel.endswith("packed"):
+        student = products.buffer(student, tokens, width, torch.float32).copy_(student)
+        gradient = products.buffer(student, tokens, width, use.gradient)
+        packed = Packed(products.buffer(student, tokens, width, CODES), student.new_empty(tokens, 2))
+        kernels.write_statistics(student, None, target, width, options, kernels.empty_message(target), packed)
+        rows = Rows(student if "statistics" in kernel else packed.codes, None, None, packed=packed)
 
     if "statistics" in kernel:
         message = pairs.empty_message(target) if is_pair else kernels.empty_message(target)
         out = message[HEADER:].view(tokens, -1)
         if is_pair:
             return lambda tile: triton_pairs.statistics(rows, target, options, out, tile), out
-        used = out if options.with_entropy else out[:, :MOMENT]
+        used = out[:, : TOP if options.with_entropy else MOMENT]
         return lambda tile: triton_backend.statistics(rows, target, None, options, out.view(-1), tile), used
 
     if is_pair:

@@ -163,7 +163,7 @@ class Invocation:
         values = {}
         for name, given in zip(names, returned if len(names) > 1 else [returned], strict=True):
             value = values[name] = self._layout.unwrap(self._case, self._specs[name], given, self._shard)
-            if not value.is_floating_point() or value.device.type != self._shard.device.type:
+            if value.is_floating_point() == self._specs[name].integer or value.device.type != self._shard.device.type:
                 raise Malformed(f"returned the {name} as {value.dtype} on {value.device}")
             if list(value.shape) != (shape := self._shape(self._specs[name])):
                 why = f" with reduction {self._case.problem.reduction!r}" if name == "loss" else ""

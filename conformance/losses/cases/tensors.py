@@ -36,6 +36,7 @@ class Spec:
     factor: bool = False  # the logits, or an input that makes them; laid out as `Problem.memory` says
     partial: bool = False  # this result, or this input's gradient, must be summed over the class shards
     constant: bool = False  # the input has requires_grad=True, but must receive no gradient
+    integer: bool = False  # this result holds class ids
     last_axis: str = "feature"  # what messages call an index along an axis that is never split
 
     @property
@@ -46,6 +47,9 @@ class Spec:
     def label(self) -> str:
         """The name in messages of what is judged: the result itself, or the gradient of an input."""
         return self.name if self.returned else f"gradient of the {self.name}"
+
+
+PREDICTIONS = Spec("predictions", PER_TOKEN, returned=True, integer=True)
 
 
 @dataclass(frozen=True)

@@ -19,7 +19,7 @@ from conformance.losses.checks import bad_target
 from conformance.losses.checks.registry import CHECKS, check
 from conformance.losses.judge import rules
 from conformance.losses.judge.evidence import Evidence
-from conformance.losses.operations import sampled
+from conformance.losses.operations import predictions, sampled, token_weights
 
 
 def _family(
@@ -49,6 +49,11 @@ FAMILIES += edition(
     _family(
         "compiled_ahead", "", "fp32", options={"ahead": 3}, needs=frozenset({"ahead"}), layouts=("batch",), **SOME_MEAN
     ),
+)
+FAMILIES += edition(
+    4,
+    _family("compiled_predictions", "", "bf16", **predictions.fields(**SOME_MEAN)),
+    _family("compiled_token_weight", "", "fp32", **token_weights.fields(**SOME_MEAN)),
 )
 
 

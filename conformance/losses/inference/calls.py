@@ -18,7 +18,7 @@ GROUPS = ("group", "tp", "sp", "dp")
 SHARD = dict.fromkeys(GROUPS, "shard.group") | {
     n: f"shard.{n}" for n in ("mesh", "start", "stop", "total", "rank", "world_size")
 }
-OPTIONS = (*OFF, "class_weight", "softcap", "bias", "top_k", "reduction", "num_tokens", "cu_seqlens")
+OPTIONS = (*OFF, "class_weight", "token_weight", "softcap", "bias", "top_k", "reduction", "num_tokens", "cu_seqlens")
 # Each kind of loss: its operation, its layout, and a map from each input tensor to the hint expected of its parameter.
 _KINDS = [
     ("cross_entropy", "vocab", {"logits": "logits", "target": "target"}),

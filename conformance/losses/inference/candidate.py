@@ -34,6 +34,8 @@ _HINTS = {
     r"ignored?_(index|idx|id|label)": "ignore_index",
     r".*smoothing": "label_smoothing",
     r"(class|ce)_weights?": "class_weight",
+    r"(per_)?token_weights?": "token_weight",
+    r"return_predictions": "return_predictions",
     r"(.*_)?temperature|temp|tau": "temperature",
     r".*soft_?cap(ping)?": "softcap",
     r"z_loss(_(scale|weight|coeff?|multiplier))?|lse_square_scale": "z_loss",

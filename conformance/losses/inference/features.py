@@ -24,6 +24,8 @@ _PROBES: dict[str, tuple[dict[str, Any], tuple[str, ...]]] = {
     "z_loss": ({"options": {"z_loss": 0.1}}, ()),
     "bias": ({"options": {"bias": True}}, ()),
     "class_weight": ({"options": {"class_weight": True}}, ()),
+    "token_weight": ({"options": {"token_weight": True}}, ()),
+    "return_predictions": ({"options": {"return_predictions": True}}, ()),
     "beta": ({"options": {"beta": 0.2}}, ()),
     "top_k": ({"options": {"top_k": 3}}, ("top_k",)),
     "ignore_index": ({"ignored": "some"}, ()),

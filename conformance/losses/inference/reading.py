@@ -15,6 +15,7 @@ from conformance.losses.operations import OPERATIONS
 LINE = 116
 # What the adapter passes for each option when a case doesn't use it, if not the function's own default.
 OFF = {"ignore_index": "-100", "label_smoothing": "0.0", "temperature": "1.0", "z_loss": "0.0", "beta": "0.5"}
+OFF |= {"return_predictions": "False"}
 WORDS = {"cu_seqlens": "packed", "vocab_size": "padded"}  # keywords with another name in `supports`
 # The forms in which a function may expect its inputs. Each has two source templates: one for a [B, S, X] tensor such as
 # the logits, and one for a [B, S] tensor such as the target.
@@ -26,6 +27,8 @@ FORMS = {
     "as a list of chunks": ("list({}.chunk(2, dim=1))", "{}"),
     "with a local target": ("{}", "{}.to_local()"),
 }
+# How predictions in such a form get the target's shape again.
+_FROM_FORM = {"as rows": ".reshape(*target.shape[:-1], -1)", "with the positions first": ".transpose(0, 1)"}
 _SETUPS = {
     "megatron.core": (
         "from megatron.core import parallel_state",
@@ -158,6 +161,8 @@ class Reading:
         for name, tensor in self.tensors.items():
             per_token = tensor.startswith(("target", "mask", "(target", "torch.where"))
             given[name] = tensor if "weight" in tensor else (narrow if per_token else wide).format(tensor, first=first)
+        for name in (name for name, option in self.options.items() if option == "token_weight" and narrow != "{}"):
+            given[name] = f"None if token_weight is None else {narrow.format('token_weight')}"
         candidate, lines = self.candidate, []
         if "mask" in self.supports:
             lines.append(f"mask = {first}.new_ones({first}.shape[:-1], dtype=torch.bool) if mask is None else mask")
@@ -166,9 +171,15 @@ class Reading:
             lines.append(_call(f"module = {called}", _arguments(candidate.constructor, given, self.tensors)))
             called = "module"
         arguments, outputs = _arguments(candidate.call, given, self.tensors), [output.source for output in self.outputs]
-        if outputs == ["result"]:
+        predicts = "return_predictions" in self.options.values()
+        if outputs == ["result"] and not (predicts and self.form in _FROM_FORM):
             return "\n".join([*lines, _call(f"return {called}", arguments)])
-        return "\n".join([*lines, _call(f"result = {called}", arguments), f"return {', '.join(outputs)}"])
+        lines.append(_call(f"result = {called}", arguments))
+        if predicts:
+            lines += ["if return_predictions:", "    *others, predictions = result"]
+            lines += ["    result = others if len(others) > 1 else others[0]"]
+            lines += [f"    return {', '.join(outputs)}, predictions{_FROM_FORM.get(self.form, '')}"]
+        return "\n".join([*lines, f"return {', '.join(outputs)}"])
 
 
 def _arguments(parameters: Sequence[Parameter], given: Mapping[str, str], tensors: Mapping[str, str]) -> list[str]:

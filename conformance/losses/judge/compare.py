@@ -54,6 +54,10 @@ def compare(
     """
     value, tolerance = expected.value[region], expected.tolerance[region]
     got, limit = sum((term.double() for term in terms[1:]), terms[0].double()), math.inf
+    if expected.accepted is not None:
+        accepted = expected.accepted[region]
+        is_accepted = (accepted & (torch.arange(accepted.shape[-1]) == got[..., None])).any(-1)
+        value = got.where(is_accepted, value)
     if case.narrow_dtype and (not spec.returned or terms[0].dtype == TORCH_DTYPES[case.narrow_dtype]):
         # Each term of a result is rounded at its own magnitude. The tolerances of gradients already include that.
         size = (

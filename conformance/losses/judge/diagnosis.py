@@ -34,6 +34,8 @@ def diagnose(
     too near the tolerance to diagnose.
     """
     wrong = [comparison for comparison in comparisons if comparison.share > 1]
+    if all(part.spec.integer for part in wrong):
+        return _of_class_ids(evidence, [part for part in comparisons if part.spec.integer], variant, symptom)
     if _is_fp32_inside(evidence, wrong):
         advice = "if that is meant, leave fp64 out of dtypes"
         return Diagnosis(symptom, (Explanation("fp64 input gets only fp32 accuracy", advice=advice),), ())
@@ -63,6 +65,16 @@ def diagnose(
             refuted.append(each.cause)
     found = [*fitting.values(), *filter(None, [_local_ids(evidence, wrong, variant)])]
     return Diagnosis(symptom, tuple(found), tuple(set(refuted) - fitting.keys()))
+
+
+def _of_class_ids(evidence: Evidence, parts: Sequence[Comparison], variant: int, symptom: str) -> Diagnosis:
+    """Say which of the usual faults give exactly the ranks' predictions."""
+    faults = [evidence.expected(part.group, variant)[part.spec.name].usual_faults for part in parts]
+    pairs = list(zip(parts, faults, strict=True))
+    fitting = [
+        words for words in faults[0] if all(part.got.equal(own[words][part.region].double()) for part, own in pairs)
+    ]
+    return Diagnosis(symptom, tuple(map(Explanation, fitting)), tuple(faults[0].keys() - fitting))
 
 
 def _hypotheses(evidence: Evidence, wrong: Sequence[Comparison], variant: int) -> Iterator[FaultHypothesis]:

@@ -217,7 +217,7 @@ class Batch(Layout):
         whole = case.conventions["result"] == "whole" or case.partition.mesh["sp"] == 1
         dropped = min(_distance(case), length)
         is_shorter = spec.axes == PER_TOKEN and plain.shape[1:] == (length - dropped,)
-        return F.pad(plain, (0, dropped)) if whole and is_shorter else plain
+        return F.pad(plain, (0, dropped), value=-1 if spec.integer else 0) if whole and is_shorter else plain
 
     def factors(self, case: Case, what: str) -> Iterable[FaultHypothesis]:
         return batch_faults.factors(case, what)

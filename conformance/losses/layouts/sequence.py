@@ -2,9 +2,10 @@
 
 from conformance.losses.cases.case import Case, Partition
 from conformance.losses.cases.problem import Problem
+from conformance.losses.cases.tensors import PREDICTIONS, Spec
 from conformance.losses.declaration import Adapter
 from conformance.losses.layouts import splitting
-from conformance.losses.layouts.base import ALL, Holding, Layout
+from conformance.losses.layouts.base import ALL, Holding, Layout, Region
 
 
 class Sequence(Layout):
@@ -28,3 +29,10 @@ class Sequence(Layout):
         return Holding(
             (positions, *(ALL,) * (len(case.tokens) - 1)), ALL, (positions.start, positions.stop, sum(sizes))
         )
+
+    def region(self, case: Case, spec: Spec, rank: int) -> Region:
+        """Predictions are of the rank's own positions, like the target that they are compared with."""
+        return self.holding(case, rank).tokens if spec == PREDICTIONS else super().region(case, spec, rank)
+
+    def replicas(self, case: Case, spec: Spec) -> list[list[int]]:
+        return [] if spec == PREDICTIONS else super().replicas(case, spec)

@@ -93,6 +93,10 @@ class Operation(ABC):
         axes = PER_TOKEN if case.problem.reduction == "none" else ()
         return [Spec("loss", axes, differentiable=True, returned=True)]
 
+    def returned(self, problem: Problem, adapter: Adapter) -> tuple[str, ...]:
+        """Name the values that the loss must return for this problem, in order."""
+        return adapter.returns
+
     def fit(self, problem: Problem, adapter: Adapter) -> Problem:
         """Return ``problem`` with the options that this operation needs to run it, or raise ``Unsupported``."""
         return problem

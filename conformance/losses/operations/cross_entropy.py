@@ -18,9 +18,9 @@ from conformance.losses.cases.case import Case
 from conformance.losses.cases.hypotheses import FaultHypothesis, other_conventions
 from conformance.losses.cases.patterns import Array, RowSource
 from conformance.losses.cases.problem import Problem
-from conformance.losses.cases.tensors import PER_LOGIT, PER_TOKEN, TORCH_DTYPES, Axis, Inputs, Spec
+from conformance.losses.cases.tensors import PER_LOGIT, PER_TOKEN, PREDICTIONS, TORCH_DTYPES, Axis, Inputs, Spec
 from conformance.losses.declaration import Adapter
-from conformance.losses.operations import means, sampled
+from conformance.losses.operations import means, predictions, sampled, token_weights
 from conformance.losses.operations.base import Answer, Judging, Operation, bad_token, plain_options
 from conformance.losses.operations.cross_entropy_families import CLASS_WEIGHTS, FAMILIES, SOFT_LABELS
 from conformance.losses.options import candidates
@@ -47,6 +47,8 @@ class CrossEntropy(Operation):
     own_options: Mapping[str, tuple[float | bool, ...]] = {
         "label_smoothing": (0.1, 1e-4, 0.5, 0.9),
         "class_weight": (True,),
+        "token_weight": (True,),
+        "return_predictions": (True,),
         "z_loss": (0.01, 1e-4, 1.0),
         "ignore_index": (-1, 0, 255),
     }
@@ -60,7 +62,7 @@ class CrossEntropy(Operation):
     @property
     def features(self) -> frozenset[str]:  # type: ignore[override]
         transforms = {options.feature(name, value) for name in options.OPTIONS for value in (1, True)}
-        return frozenset({"ignore_index", "label_smoothing", "class_weight", "z_loss", *transforms})
+        return frozenset({*self.own_options, *transforms})
 
     def arguments(self, head: str, conventions: Mapping[str, str]) -> list[Spec]:
         return [*heads.HEADS[head].factors(conventions), Spec("target", PER_TOKEN)]
@@ -68,7 +70,7 @@ class CrossEntropy(Operation):
     def keywords(self, case: Case) -> list[Spec]:
         """Describe the tensors that are passed by keyword, in the order in which they are drawn."""
         transforms = [option.spec for option in options.in_use(case.problem) if option.spec]
-        specs = sorted([CLASS_WEIGHT, *transforms], key=lambda spec: not spec.differentiable)
+        specs = sorted([CLASS_WEIGHT, *transforms, token_weights.SPEC], key=lambda spec: not spec.differentiable)
         return [spec for spec in specs if case.problem.options.get(spec.name) is True]
 
     def specs(self, case: Case) -> dict[str, Spec]:
@@ -81,8 +83,12 @@ class CrossEntropy(Operation):
             Spec("log_probs", PER_TOKEN, differentiable=True, returned=True),
             Spec("entropy", PER_TOKEN, differentiable=True, returned=True),
             Spec("softmax", PER_LOGIT, returned=True),
+            PREDICTIONS,
         ]
         return [spec for name in case.returns for spec in known if spec.name == name]
+
+    def returned(self, problem: Problem, adapter: Adapter) -> tuple[str, ...]:
+        return (*adapter.returns, PREDICTIONS.name) if predictions.OPTION in problem.options else adapter.returns
 
     def fit(self, problem: Problem, adapter: Adapter) -> Problem:
         if problem.file and problem.file.ignored and "ignore_index" in adapter.supports:
@@ -112,6 +118,8 @@ class CrossEntropy(Operation):
         # Smoothing is infinite with candidates too, and a loss need not read the other classes, NaN or not.
         if "candidates" in problem.options and ("label_smoothing" in problem.options or problem.non_finite):
             return False
+        if predictions.OPTION in problem.options and problem.non_finite:  # a row with a NaN has no likeliest class
+            return False
         if problem.targets == "soft" and (problem.ignored or problem.padding):
             return False
         return super().is_well_defined(problem) and (problem.width > 1 or "label_smoothing" not in problem.options)
@@ -137,6 +145,8 @@ class CrossEntropy(Operation):
         for spec in self.keywords(case):
             if spec is CLASS_WEIGHT:
                 arrays[spec.name] = _class_weight(problem, row_source)
+            elif spec is token_weights.SPEC:
+                arrays[spec.name] = token_weights.draw(case, row_source.rng)
             elif spec.name == "candidates":
                 arrays[spec.name] = _candidates(case, row_source, rows, labels, bad_id)
             else:
@@ -154,9 +164,8 @@ class CrossEntropy(Operation):
             ids = torch.from_numpy(labels.reshape(case.tokens))
             tensors["target"] = ids.to(torch.int32 if problem.int32 else torch.int64)
             kept = ids != _ignore_index(problem)
-        return Inputs(
-            tensors, plain_options(case), drawing.upstream(case, row_source.rng, self.results(case), kept), kept, ids
-        )
+        keywords = plain_options(case) | ({predictions.OPTION: True} if PREDICTIONS.name in case.returns else {})
+        return Inputs(tensors, keywords, drawing.upstream(case, row_source.rng, self.results(case), kept), kept, ids)
 
     def expect(self, case: Case, inputs: Inputs, judging: Judging) -> dict[str, Expected]:
         head = heads.of(case)
@@ -176,6 +185,10 @@ class CrossEntropy(Operation):
 
         found = {}
         for name in case.returns:
+            if name == PREDICTIONS.name:
+                uncapped = options.applied(case.without_option("softcap").without_option("temperature"), inputs, raw)
+                found[name] = predictions.expect(case, inputs, uncapped, tolerances.softmax)
+                continue
             pair = exact.results[name], own.results[name]
             if name == "loss" and case.problem.reduction != "none":
                 tokens = expected.per_token(case, exact.token_losses, own.token_losses, tolerances.results[name])
@@ -198,6 +211,8 @@ class CrossEntropy(Operation):
             yield from other_conventions(case, self.conventions, "smoothing", "it smooths by the other convention")
         if "candidates" in case.problem.options:
             yield from sampled.hypotheses(case)
+        is_plain_mean = case.problem.reduction == "mean" and means.shares(case, inputs) is None
+        yield from token_weights.hypotheses(case, inputs, float(means.divisor(case, inputs)) if is_plain_mean else None)
         if case.problem.reduction != "mean" or not inputs.kept.numel():
             return
         if not (divisor := float(means.divisor(case, inputs))):
@@ -209,7 +224,7 @@ class CrossEntropy(Operation):
             "the number of tokens, not their class weights": int(inputs.kept.sum()),
         }
         for words, count in counts.items():
-            if count != divisor and means.shares(case, inputs) is None:
+            if count != divisor and is_plain_mean:
                 yield FaultHypothesis(
                     f"the mean is over the wrong count: it divides by {words}", case, factor=count / divisor
                 )
@@ -313,8 +328,12 @@ def _results(case: Case, inputs: Inputs, logits: Tensor, classes_second: bool) -
         return value
 
     token_losses, results = loss("none"), {}
+    if (factors := token_weights.of(inputs)) is not None:
+        token_losses = token_losses * factors.to(token_losses)
     if "loss" in case.returns:
         results["loss"] = token_losses if reduction == "none" else loss(reduction)
+        if factors is not None and reduction != "none":
+            results["loss"] = token_losses.sum() / means.divisor(case, inputs).to(token_losses)
         if (weighted := means.weighted(case, inputs, token_losses)) is not None:
             results["loss"] = weighted
     if "log_probs" in case.returns:
@@ -336,7 +355,7 @@ class _Tolerances:
     def __init__(self, case: Case, inputs: Inputs, logits: Logits, shares: Tensor | None, roundoff: float) -> None:
         """``shares`` is each token's weight in the mean (None if all are equal), ``roundoff`` its relative error."""
         self.results: dict[str, Tensor] = {}
-        self._case, self._logits, self._softmax = case, logits, Softmax(case, logits)
+        self._case, self._logits, self.softmax = case, logits, Softmax(case, logits)
         self._kept, self._padding = inputs.kept.reshape(-1, 1), case.partition.columns - case.partition.classes
         self._upstream = {name: g.abs().reshape(-1, 1) for name, g in means.upstream_of_one_copy(case, inputs).items()}
         self._error, self._size = torch.zeros_like(logits.z), torch.zeros_like(logits.z)
@@ -354,19 +373,24 @@ class _Tolerances:
                 hard, spread = torch.zeros_like(hard), hard if spread is None else hard + spread
             if shares is not None and "loss" in self._upstream:
                 self._upstream["loss"] = self._upstream["loss"] * shares[:, None]
+            factors = token_weights.of(inputs)
+            if factors is not None and "loss" in self._upstream:
+                self._upstream["loss"] = self._upstream["loss"] * factors.abs()[:, None]
             divisor = float(means.divisor(case, inputs)) if shares is None else 1
             self._cross_entropy("loss", hard, spread, inputs.options.get("z_loss", 0), divisor)
+            if factors is not None:
+                self.results["loss"] *= factors.abs()
             self._error += roundoff * self._size
         if "log_probs" in case.returns:
             self._cross_entropy("log_probs", labels, None, 0, 1)
         if "entropy" in case.returns:
             self._entropy()
         if "softmax" in case.returns:
-            self.results["softmax"] = F.pad(self._softmax.p_error, (0, self._padding))
+            self.results["softmax"] = F.pad(self.softmax.p_error, (0, self._padding))
 
     def gradient(self) -> Tensor:
         """Return the ``[tokens, columns]`` tolerance of the gradient with respect to the untransformed logits."""
-        tolerance = self._logits.gradient_tolerance(self._error, self._size) + self._softmax.floor * self._kept.double()
+        tolerance = self._logits.gradient_tolerance(self._error, self._size) + self.softmax.floor * self._kept.double()
         return F.pad(tolerance, (0, self._padding))
 
     def _cross_entropy(self, name: str, hard: Tensor, spread: Tensor | None, z_loss: float, divisor: float) -> None:
@@ -375,7 +399,7 @@ class _Tolerances:
         The target weights are ``hard + spread``, each ``[tokens, classes]``. ``hard`` is on the target class only.
         ``spread`` (smoothing or soft labels) covers the row, so it adds the error of a sum over the row.
         """
-        s, u, z = self._softmax, rounding.unit(self._case), self._logits.z
+        s, u, z = self.softmax, rounding.unit(self._case), self._logits.z
         q = hard if spread is None else hard + spread
         mass = q.sum(1, keepdim=True)
         tolerance = mass * s.lse_error + (q * (4 * u * s.depth + self._logits.error)).sum(1, keepdim=True)
@@ -396,7 +420,7 @@ class _Tolerances:
     def _entropy(self) -> None:
         """Record the tolerance of the entropy, and add its part of the gradient's error."""
         # Allow both formulas: lse - sum(p * z) cancels at the logits' size; -sum(p * log p) carries each p's error.
-        s = self._softmax
+        s = self.softmax
         entropy, largest_p = (s.p * s.depth).sum(1, keepdim=True), s.p + s.p_shift
         tolerance = s.lse_error + (s.p_loss * s.depth + largest_p * s.log_p_error).sum(1, keepdim=True)
         self.results["entropy"] = tolerance[:, 0]

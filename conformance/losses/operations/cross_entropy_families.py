@@ -10,7 +10,7 @@ from conformance.losses.cases.choices import Tag, Values
 from conformance.losses.cases.patterns import Array
 from conformance.losses.cases.problem import Family, also_at_quick, edition, family
 from conformance.losses.cases.table import CAP, EVERYTHING, SMOOTH, SOME_MEAN, WATCHED, WEIGH
-from conformance.losses.operations import sampled
+from conformance.losses.operations import predictions, sampled, token_weights
 
 IGNORE_INDICES = edition(
     1,
@@ -150,4 +150,6 @@ FAMILIES = (
     *_crossed(),
     *EXTREMES_AT_QUICK,
     *sampled.FAMILIES,
+    *predictions.FAMILIES,
+    *token_weights.FAMILIES,
 )

@@ -50,5 +50,6 @@ def weighted(case: Case, inputs: Inputs, losses: Tensor) -> Tensor | None:
 
 
 def roundoff(case: Case, strict: bool) -> float:
-    """Return the relative error that the two divisions of a mean over sequences may add in 16 bits, in any order."""
-    return 0.0 if strict or layouts.of(case).sequences(case) is None else 3 * rounding.narrow_unit(case)
+    """Return the relative error that token weights or a mean over sequences may add in 16 bits, in any order."""
+    is_weighted = "token_weight" in case.problem.options or layouts.of(case).sequences(case) is not None
+    return 3 * rounding.narrow_unit(case) if is_weighted and not strict else 0.0

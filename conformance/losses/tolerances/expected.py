@@ -1,7 +1,8 @@
 """What a returned value or a gradient must be: the reference's answer, and the tolerance around it."""
 
 import math
-from dataclasses import dataclass, replace
+from collections.abc import Mapping
+from dataclasses import dataclass, field, replace
 
 import torch
 from torch import Tensor
@@ -25,6 +26,10 @@ class Expected:
     roundings: int = 2  # how many 16-bit roundoffs a 16-bit result adds
     lenient: Tensor | None = None  # where any NaN or infinity is accepted
     interchangeable: Tensor | None = None  # the elements of a row that may come in any order
+    accepted: Tensor | None = None  # for class ids: a mask ``[..., classes]`` of those that are as right as ``value``
+    usual_faults: Mapping[str, Tensor] = field(
+        default_factory=dict
+    )  # for class ids: what each would give, by its words
 
     def is_sound(self) -> bool:
         """Return whether each judged, finite value has a finite tolerance. Any other tolerance would pass anything."""
