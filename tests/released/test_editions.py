@@ -3,7 +3,10 @@
 Add a row when an edition is released, and never edit one. ``tables.py`` shows which case a failure is about.
 """
 
+import os
+
 import pytest
+import torch
 
 from tests.marks import slow
 from tests.released import tables
@@ -59,5 +62,11 @@ def test_its_ids_and_their_checks_stay(name, edition):
 
 @pytest.mark.slow
 @pytest.mark.parametrize(("name", "edition"), RELEASED)
-def test_its_inputs_stay(name, edition):
-    assert tables.digest(tables.inputs(name, edition)) == RELEASED[name, edition][2]
+def test_its_inputs_stay(name, edition, python):
+    if name.startswith("top_k") and torch.backends.cpu.get_cpu_capability() == "AVX512":
+        # A teacher is a log-softmax, whose last bits depend on torch's instruction set. These were pinned with AVX2.
+        code = f"from tests.released.tables import *; print(digest(inputs({name!r}, {edition})))"
+        found = python("-c", code, env=os.environ | {"ATEN_CPU_CAPABILITY": "avx2"}).stdout.strip()
+    else:
+        found = tables.digest(tables.inputs(name, edition))
+    assert found == RELEASED[name, edition][2]
