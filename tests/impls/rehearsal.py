@@ -87,6 +87,14 @@ def uncounted():
     return torch.profiler.record_function("uncounted")
 
 
+def allocations(recorded):
+    """List in order the bytes that a profiler saw allocated, or as negative numbers freed, but for uncounted work."""
+    events = recorded.profiler.kineto_results.events()
+    skipped = [(each.start_ns(), each.end_ns()) for each in events if each.name() == "uncounted"]
+    changes = sorted((each.start_ns(), each.nbytes()) for each in events if each.name() == "[memory]")
+    return [size for at, size in changes if not any(start <= at <= end for start, end in skipped)]
+
+
 class _Both:
     """Triton's kernels for their launches, and then torch ops for the results."""
 

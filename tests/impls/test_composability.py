@@ -8,7 +8,7 @@ from torch.utils.checkpoint import checkpoint
 
 import impls
 from impls import kernels
-from impls._core import linear_chunks, token_shards
+from impls._core import linear_chunks, linear_tiles, token_shards
 from impls._core.arguments import Keywords, LinearInputs, checked
 from impls._core.linear_schedule import Schedule
 from tests.impls import calls
@@ -70,15 +70,16 @@ def test_opcheck():
     message = kernels.summarize(logits, None, target, options)
     results = kernels.finish(message, target, options)
     upstream = torch.rand(6), torch.rand(6), torch.rand(()).double()
-    linear, schedule = LinearInputs(hidden, weight, None), Schedule(chunk_size=4, dtype=dtype)
+    linear, schedule = LinearInputs(hidden, weight, None), Schedule(chunk_size=4, tile_width=2, dtype=dtype)
+    kept = linear_tiles.tile_message(linear, target, schedule, options)[1:]
     for op, arguments in [
         (kernels.summarize, (logits, None, target)),
         (kernels.finish, (message, target)),
         (kernels.total, (results, None, dtype)),
         (kernels.gradient, (logits, None, results, *upstream)),
         (token_shards.rank_payload, (results, target, 0, 2, 0, 6, 12, True)),
-        (linear_chunks.linear_message, (*linear, target, *schedule)),
-        (linear_chunks.linear_gradients, (*linear, results, *upstream, needs, *schedule)),
+        (linear_tiles.tile_message, (*linear, target, *schedule)),
+        (linear_tiles.tile_gradients, (*linear, *kept, results, *upstream, needs, *schedule)),
         (linear_chunks.linear_single_pass, (*linear, target, needs, *schedule._replace(single_pass=True))),
     ]:
         verdicts = torch.library.opcheck(op.op, (*arguments, *options))

@@ -18,7 +18,7 @@ def head(dtype=torch.float32):
 
 @pytest.mark.parametrize(
     ("reduction", "trained", "products"),
-    [("none", (0, 1), 4), ("none", (0,), 3), ("none", (1,), 3), ("mean", (0, 1), 3), ("mean", (1,), 2)],
+    [("none", (0, 1), 3), ("none", (0,), 2), ("none", (1,), 2), ("mean", (0, 1), 3), ("mean", (1,), 2)],
 )
 def test_no_product_is_made_that_is_not_needed(reduction, trained, products):
     arguments = head()
@@ -34,12 +34,13 @@ def test_no_product_is_made_that_is_not_needed(reduction, trained, products):
     [
         ({"reduction": "mean"}, 3 * 3, 3 + 1),
         ({"reduction": "sum"}, 3 * 3, 3 + 1),
-        ({"reduction": "mean", "recompute": True}, 4 * 3, 1 + 1),
-        ({"reduction": "none"}, 4 * 3, 1 + 1),
+        ({"reduction": "mean", "recompute": True, "chunk_size": None}, 4, 1 + 1),
+        ({"reduction": "mean", "chunk_size": None}, 3, 1 + 1),
+        ({"reduction": "none", "chunk_size": None}, 3, 1 + 1),
     ],
     ids=str,
 )
-def test_three_chunks_on_two_ranks_trade_products_for_collectives(on_ranks, options, products, collectives):
+def test_each_way_has_its_products_and_collectives_on_two_ranks(on_ranks, options, products, collectives):
     def run(rank):
         hidden, weight, target = head()
         group, part = dist.group.WORLD, slice(4 * rank, 4 * rank + 4)
@@ -47,7 +48,7 @@ def test_three_chunks_on_two_ranks_trade_products_for_collectives(on_ranks, opti
         before = group._get_sequence_number_for_group()
         with profile() as recorded:
             own = {"group": group, "vocab_start": part.start, "chunk_size": 4}
-            loss = impls.linear_cross_entropy(hidden, weight[part], target, **own, **options)
+            loss = impls.linear_cross_entropy(hidden, weight[part], target, **own | options)
             to_hidden, to_weight = torch.autograd.grad(loss.sum(), inputs)
         right = F.cross_entropy((hidden @ weight.T).mT, target, reduction=options["reduction"])
         right_to_hidden, right_to_weight = torch.autograd.grad(right.sum(), inputs)
@@ -113,11 +114,11 @@ def test_no_allocation_is_larger_than_a_chunk(reduction):
     assert max(event.self_cpu_memory_usage for event in recorded.events()) == 32 * 2048 * 4
 
 
-def test_a_means_gradient_is_scaled_in_place_only_by_the_last_backward(on_ranks):
+def test_a_single_pass_scales_its_gradient_in_place_only_in_the_last_backward(on_ranks):
     def run(rank):
         hidden, weight, target = head()
         inputs = hidden.requires_grad_(), weight.requires_grad_()
-        loss = impls.linear_cross_entropy(*inputs, target, group=dist.group.WORLD, reduction="mean")
+        loss = impls.linear_cross_entropy(*inputs, target, group=dist.group.WORLD, reduction="mean", chunk_size=8)
         first = torch.autograd.grad(loss, inputs, retain_graph=True)
         with profile(profile_memory=True) as recorded:
             last = torch.autograd.grad(loss, inputs)

@@ -8,6 +8,7 @@ from torch.profiler import profile
 
 import impls
 from conformance.losses.bench.launches import of_torch
+from impls._core import linear_schedule
 from tests.impls import rehearsal
 
 TOKENS, WIDTH = 1024, 300
@@ -95,15 +96,14 @@ def test_log_probs_over_candidates_are_checked_in_a_few(fake_group):
 def linear_mean(group, chunks, classes=WIDTH, with_bias=False, **options):
     (hidden, target), (weight, _) = inputs(chunks * 8, 64), inputs(classes, 64)
     bias = torch.zeros(classes, requires_grad=True) if with_bias else None
-    return lambda: impls.linear_cross_entropy(
-        hidden, weight, target, group=group, bias=bias, chunk_size=8, reduction="mean", backend="triton", **options
-    )
+    options = {"group": group, "bias": bias, "chunk_size": 8, "reduction": "mean", "backend": "triton"} | options
+    return lambda: impls.linear_cross_entropy(hidden, weight, target, **options)
 
 
 @pytest.mark.parametrize(
     ("options", "each", "products"),
-    [({}, 7, 3), ({"recompute": True}, 6, 4), ({"classes": 9000}, 8, 3), ({"with_bias": True}, 9, 4)],
-    ids=["plain", "recompute", "split rows", "bias, whose gradient is a product with ones"],
+    [({}, 7, 3), ({"classes": 9000}, 8, 3), ({"with_bias": True}, 9, 4)],
+    ids=["plain", "split rows", "bias, whose gradient is a product with ones"],
 )
 def test_each_chunk_of_a_linear_mean(fake_group, options, each, products):
     group, _ = fake_group(8)
@@ -112,18 +112,19 @@ def test_each_chunk_of_a_linear_mean(fake_group, options, each, products):
     assert three.count("mm") + three.count("addmm") == 3 * products
 
 
-@pytest.mark.parametrize("recompute", [False, True])
-def test_no_chunk_allocates_anything_of_the_weights_size(fake_group, recompute):
-    def allocations(events):
-        for event in (event for event in events if event.name != "uncounted"):
-            yield event.self_cpu_memory_usage
-            yield from allocations(event.cpu_children)
+@pytest.mark.parametrize(("recompute", "each"), [(False, 3), (True, 6)])
+def test_each_tile_of_a_linear_mean(fake_group, recompute, each, monkeypatch):
+    """Kept logits take a product and a kernel forward, and a kernel backward, before two products for all classes."""
+    group, _ = fake_group(8)
+    monkeypatch.setattr(linear_schedule, "tile_width", lambda *arguments: 512)
+    calls = (linear_mean(group, 2, 512 * tiles, chunk_size=None, recompute=recompute) for tiles in (2, 3))
+    two, three = ([*ours, *theirs] for ours, theirs in map(launches, calls))
+    assert len(three) - len(two) == each
 
-    call = linear_mean(fake_group(8)[0], 5, recompute=recompute)
+
+def test_no_chunk_allocates_anything_of_the_weights_size(fake_group):
+    call = linear_mean(fake_group(8)[0], 5)
     with rehearsal.as_if_on_a_gpu(), rehearsal.recording_launches(), profile(profile_memory=True) as recorded:
-        loss = call()
-        if recompute:
-            loss.backward()
-    sizes = allocations(event for event in recorded.events() if event.cpu_parent is None)
+        call()
     fp32_sum, bf16_gradient = WIDTH * 64 * 4, WIDTH * 64 * 2
-    assert [size for size in sizes if size >= bf16_gradient] == [fp32_sum, *[bf16_gradient] * recompute]
+    assert [size for size in rehearsal.allocations(recorded) if size >= bf16_gradient] == [fp32_sum]

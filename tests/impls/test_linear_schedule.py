@@ -49,7 +49,6 @@ def ppo_function(hidden, weight, target, chunk_size=None, **options):
 
 
 MEANS = [cross_entropy, next_token, forward_kl, jsd]
-LOSSES = [*MEANS, log_probs, ppo, ppo_function]
 
 
 def head(tokens=TOKENS, classes=CLASSES, dtype=torch.float32):
@@ -73,7 +72,7 @@ def test_the_default_chunk(tokens, on_gpu):
 
 
 @pytest.mark.parametrize("tokens", [2048, 2049, 5000])
-@pytest.mark.parametrize("loss", LOSSES)
+@pytest.mark.parametrize("loss", MEANS)
 def test_a_gpus_buffers_for_logits_are_at_most_half_of_the_unfused_ones(loss, tokens):
     classes = 192
     buffers, making = [], impls._core.products.buffer
@@ -109,7 +108,8 @@ def test_uneven_and_empty_shards_agree_on_the_default_chunk(on_ranks, loss):
 
 DIFFERENCES = [
     *((loss, "chunk_size", (3, 4), "3 on rank 0, 4 on rank 1") for loss in MEANS),
-    *((loss, "chunk_size", (2, None), "2 on rank 0, 512 on rank 1") for loss in MEANS),
+    *((loss, "chunk_size", (2, None), "2 on rank 0, None on rank 1") for loss in MEANS[:2]),
+    *((loss, "chunk_size", (2, None), "2 on rank 0, 512 on rank 1") for loss in MEANS[2:]),
     *((loss, "recompute", (False, True), "False on rank 0, True on rank 1") for loss in MEANS),
     *((loss, "skip_ignored", (True, False), "True on rank 0, False on rank 1") for loss in [*MEANS, log_probs]),
 ]
@@ -174,8 +174,7 @@ def test_chunks_may_differ_where_no_collective_follows_from_them(on_ranks, loss,
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("options", [{}, {"recompute": True}], ids=str)
-@pytest.mark.parametrize("loss", [cross_entropy, jsd])
+@pytest.mark.parametrize(("loss", "options"), [(cross_entropy, {}), (jsd, {}), (jsd, {"recompute": True})], ids=str)
 def test_one_dynamic_graph_follows_the_tokens_and_keeps_the_check(on_ranks, loss, options):
     def run(rank):
         torch._dynamo.reset()

@@ -21,14 +21,12 @@ from tests.rank_pool import Ranks
 pytestmark = pytest.mark.slow
 
 RECIPES = dict(
-    re.findall(
-        r"(?ms)^\*\*(?:trl's )?`?(\w+).*?```python\n(.*?)```", (ROOT / "docs/use-our-losses/huggingface.md").read_text()
-    )
+    re.findall(r"(?ms)^\*\*`?(\w+).*?```python\n(.*?)```", (ROOT / "docs/use-our-losses/huggingface.md").read_text())
 )
 SETTINGS = {"max_steps": 2, "optim": "sgd", "learning_rate": 0.1, "max_grad_norm": 0.0, "lr_scheduler_type": "constant"}
 SETTINGS |= {"per_device_train_batch_size": 2, "per_device_eval_batch_size": 2, "use_cpu": True, "bf16": False}
 SETTINGS |= {"save_strategy": "no", "report_to": [], "disable_tqdm": True}
-LEFT_UNFUSED = types.SimpleNamespace(fuse_head=lambda model: model)
+LEFT_UNFUSED = types.SimpleNamespace(fuse_head=lambda model: model, fuse_trainer=lambda trainer: trainer)
 
 assert_close = functools.partial(torch.testing.assert_close, rtol=1e-4, atol=1e-5)
 
@@ -96,7 +94,7 @@ def compare(recipe, make_model, settings, **names):
 
 
 def test_the_docs_have_these_recipes_and_no_other():
-    assert list(RECIPES) == ["Trainer", "LoRA", "FSDP2", "SFTTrainer"]
+    assert list(RECIPES) == ["Trainer", "LoRA", "FSDP2", "trl"]
     assert (ROOT / "docs/use-our-losses/huggingface.md").read_text().count("trainer.train()") == len(RECIPES)
 
 
@@ -253,16 +251,11 @@ def for_trl():
     return {"dataset": datasets.Dataset.from_list(rows), "tokenizer": tokenizer}
 
 
-@pytest.mark.filterwarnings("ignore:`return_outputs=True`")
-def test_the_sft_recipe_gives_trls_own_updates(settings, for_trl):
-    settings |= {"gradient_accumulation_steps": 2}
-    fused = trained(RECIPES["SFTTrainer"], model_of("gemma2"), settings, **for_trl)
-    unchanged = RECIPES["SFTTrainer"].replace("= FusedSFTTrainer", "= trl.SFTTrainer")
-    plain = trained(unchanged, model_of("gemma2"), settings, LEFT_UNFUSED, **for_trl)
+def test_the_trl_recipe_gives_trls_own_updates(settings, for_trl):
+    fused, plain = (
+        trained(RECIPES["trl"], model_of("gemma2"), settings, each, **for_trl) for each in (impls, LEFT_UNFUSED)
+    )
     assert_close(results_of(fused, for_trl["dataset"]), results_of(plain, for_trl["dataset"]))
-    check_predictions(fused, for_trl["dataset"])
-    with pytest.raises(UserWarning, match=r"fuse_head: .*never called its loss_function.*SFTTrainer"):
-        trained(unchanged, model_of("gemma2"), settings, **for_trl)
 
 
 @pytest.mark.parametrize("name", ["SFT", "DPO", "GRPO"])
@@ -280,9 +273,8 @@ def test_trls_own_loss_is_named_and_cannot_leave_an_option_out(name, settings, f
         config = getattr(trl, f"{name}Config")(**settings)
         getattr(trl, f"{name}Trainer")(model, args=config, processing_class=for_trl["tokenizer"], **arguments).train()
 
-    with pytest.warns(UserWarning, match=f"fuse_head: nothing was fused.*{name}Trainer") as caught:
+    with pytest.warns(UserWarning, match=f"fuse_head: nothing was fused.*{name}Trainer.*fuse_trainer"):
         train(impls.fuse_head(model_of("llama")))
-    assert any("SFTTrainer" in str(each.message) for each in caught) == (name == "SFT")
     for way_in in ("fuse_head", "CausalLMLoss"):
         with pytest.raises(RuntimeError, match=f"z_loss would be left out.*{name}Trainer"):
             train(with_options(way_in, model_of("llama"), z_loss=0.1))

@@ -16,13 +16,13 @@ from conformance.engine.scenarios import RankLog, perform
 from conformance.losses import heads
 from conformance.losses.bench import clocks, launches, tensors
 from conformance.losses.bench.clocks import Lap
+from conformance.losses.bench.model import PRODUCT_ROWS
 from conformance.losses.calls.caller import Caller, Scenario
 from conformance.losses.calls.invocation import Invocation
 from conformance.losses.cases.case import Case
 from conformance.ranks.processes.rank import Rank
 
-LIMIT = "the limit"  # the hardware's yardstick: a read and a clone of the logits, or a matmul for fused losses
-PRODUCT_ROWS = 4096
+LIMIT = "the limit"  # the hardware's yardstick: a read and a clone of the logits, or a head's three products
 
 
 def _once(rank_caller: Caller) -> None:
@@ -94,7 +94,7 @@ def measure(rank: Rank, entries: dict[str, tuple[Reference, Case]], repeats: int
     """Measure each implementation's sizes, peak memory, launches and times, and return them by its name.
 
     "seconds" has [forward, backward] for each round. On a GPU, so do "host" (the time to queue the kernels) and
-    "kernels" (the time to run them). The entry ``LIMIT`` has the same times for a plain copy or matmul.
+    "kernels" (the time to run them). The entry ``LIMIT`` has the same times for a copy or bare products.
     """
     torch.set_num_threads(threads)
     losses = {name: _TimedLoss(rank, *entry) for name, entry in entries.items()}
@@ -111,9 +111,14 @@ def measure(rank: Rank, entries: dict[str, tuple[Reference, Case]], repeats: int
         hidden = rows.flatten(0, -2)[:PRODUCT_ROWS]
         weight = others[0].reshape(-1, hidden.shape[1])
         # The fastest products need each row of the result to start aligned, at 50,257 classes too.
-        out = hidden.new_zeros(len(hidden), len(weight) + -len(weight) % 64)[:, : len(weight)]
-        found[LIMIT]["flops"] = 2 * len(hidden) * weight.numel()
-        return [clocks.lap(lambda: torch.mm(hidden, weight.T, out=out), rank.device, head_start)]
+        logits = hidden.new_zeros(len(hidden), len(weight) + -len(weight) % 64)[:, : len(weight)]
+        found[LIMIT]["flops"] = 6 * len(hidden) * weight.numel()
+        products = [
+            functools.partial(torch.mm, hidden, weight.T, out=logits),
+            functools.partial(torch.mm, logits, weight, out=torch.zeros_like(hidden)),
+            functools.partial(torch.mm, logits.T, hidden, out=torch.zeros_like(weight)),
+        ]
+        return [clocks.lap(product, rank.device, head_start) for product in products]
 
     def laps_of(name: str, head_start: float = 0.0) -> list[Lap]:
         return limit(head_start) if name == LIMIT else losses[name].time(losses[name].fresh(), head_start)

@@ -3,6 +3,8 @@
 from dataclasses import dataclass
 from typing import Any
 
+PRODUCT_ROWS = 8192  # the most tokens for which the bare products are timed
+
 
 @dataclass(frozen=True)
 class Work:
@@ -50,7 +52,7 @@ class Row:
     forward: Timing | None = None
     backward: Timing | None = None
     total: Timing | None = None
-    limit: Timing | None = None  # one read of a rank's logits plus one clone, in the same rounds
+    limit: Timing | None = None  # one read and one clone of a rank's logits, or three bare products, in those rounds
     input_bytes: int | None = None  # of the busiest rank's differentiable inputs
     peak_bytes: int | None = None  # beyond the inputs; None where it cannot be measured
     extra_bytes: int | None = None  # beyond the inputs and their gradients
@@ -59,7 +61,7 @@ class Row:
     collectives: dict[str, Any] | None = None
     launches: int | None = None  # see ``launches.count``
     flops_per_second: float | None = None  # counting only the matmuls that any fused loss needs
-    product_flops_per_second: float | None = None  # of a plain matmul, in the same rounds
+    product_flops_per_second: float | None = None  # of the bare products, in the same rounds
     # On a GPU only. ``total`` starts on an idle GPU, which waits for the host; these split GPU from host time.
     kernels: Timing | None = None  # forward and backward, when the host has queued them beforehand
     host: Timing | None = None  # what the host takes to queue them

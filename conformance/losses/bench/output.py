@@ -9,7 +9,7 @@ from rich import box
 from rich.console import Console
 from rich.table import Table
 
-from conformance.losses.bench.model import Row
+from conformance.losses.bench.model import PRODUCT_ROWS, Row, Work
 from conformance.report import markup, terminal
 
 SCHEMA = 1
@@ -31,7 +31,7 @@ def show(rows: Sequence[Row], out: Console) -> None:
         "collectives\n(bytes)",
         "launches",
         ("kernels' " if on_gpu else "")
-        + ("GFLOP/s\n(of a bare product)" if rows[0].work.width else "GB/s\n(of a copy)"),
+        + ("GFLOP/s\n(of bare products)" if rows[0].work.width else "GB/s\n(of a copy)"),
     ):
         table.add_column(title, justify="right")
     for row in measured:
@@ -39,11 +39,17 @@ def show(rows: Sequence[Row], out: Console) -> None:
     if measured:
         out.print(table)
         if measured[0].limit:
-            terminal.say(out, f"  one read plus one clone of a rank's logits: {measured[0].limit.median:.4g} ms", "dim")
+            terminal.say(out, f"  {_yardstick(rows[0].work)}: {measured[0].limit.median:.4g} ms", "dim")
     for row in (row for row in rows if not row.total):
         terminal.say(
             out, f"  {row.implementation}: {row.status}: {row.message}", "dim" if row.status == "unsupported" else "red"
         )
+
+
+def _yardstick(work: Work) -> str:
+    if not work.width:
+        return "one read plus one clone of a rank's logits"
+    return f"a rank's three bare products, for {min(work.tokens, PRODUCT_ROWS):,} tokens"
 
 
 def _cells(row: Row, first: Row) -> list[str]:

@@ -153,7 +153,7 @@ def _measured(row: Row, ranks: list[dict[str, Any]]) -> Row:
         return max(rank[name][key] for rank in ranks)
 
     def rates(clock: str) -> tuple[float, float]:
-        """Return the FLOP/s of a fused loss and of a plain matmul, or the bytes/s of another loss and of a clone."""
+        """Return the FLOP/s of a fused loss and of bare products, or the bytes/s of another loss and of a clone."""
         if row.work.width:  # a fused loss is limited by its matmuls, not by memory
             own, limit, parts = largest("flops"), ranks[0][measuring.LIMIT]["flops"], slice(None)
         else:
@@ -176,8 +176,9 @@ def _measured(row: Row, ranks: list[dict[str, Any]]) -> Row:
     if ranks[0][name]["kernels"]:
         row, in_kernels = replace(row, kernels=timing(name, "kernels"), host=timing(name, "host")), rates("kernels")
     own, limit = rates("seconds")
+    row = replace(row, limit=timing(measuring.LIMIT, "seconds"))
     if row.work.width:
         row = replace(row, kernel_flops_per_second=in_kernels[0], kernel_product_flops_per_second=in_kernels[1])
         return replace(row, flops_per_second=own, product_flops_per_second=limit)
     row = replace(row, kernel_bytes_per_second=in_kernels[0], kernel_copy_bytes_per_second=in_kernels[1])
-    return replace(row, limit=timing(measuring.LIMIT, "seconds"), bytes_per_second=own, copy_bytes_per_second=limit)
+    return replace(row, bytes_per_second=own, copy_bytes_per_second=limit)

@@ -35,7 +35,6 @@ _HINTS = {
     r".*smoothing": "label_smoothing",
     r"(class|ce)_weights?": "class_weight",
     r"(per_)?token_weights?": "token_weight",
-    r"return_predictions": "return_predictions",
     r"(.*_)?temperature|temp|tau": "temperature",
     r".*soft_?cap(ping)?": "softcap",
     r"z_loss(_(scale|weight|coeff?|multiplier))?|lse_square_scale": "z_loss",
@@ -200,9 +199,9 @@ def _parameters(function: Any, prefix: str = "", by_keyword: bool = True) -> tup
 
 
 def _hint(name: str, annotation: str, default: object) -> str | None:
-    """Guess a parameter's role from its name and annotation. A parameter with a boolean default gets none."""
+    """Guess a parameter's role from its name and annotation. Of the switches, only one has a role."""
     if isinstance(default, bool):
-        return None
+        return name if name == "return_predictions" else None
     found = next((hint for pattern, hint in _HINTS.items() if re.fullmatch(pattern, name)), None)
     return "group" if found not in ("tp", "sp", "dp") and "ProcessGroup" in annotation else found
 

@@ -31,7 +31,9 @@ FAMILIES = edition(
     _family("ignored", "fp32 bf16", "fp32 bf16 fp16 fp64", one_world=None, subgroups=True, tags=WATCHED, **SOME_MEAN),
     _family("ties", rows="ties", split="ragged", one_world=None),
     _family("far_down", offset=-1, padding="few"),  # below a maximum that starts at 0, and below the padding
-    _family("wide", tokens=(2, 4), width=4500, rows="ties"),  # across a kernel's blocks, at ids that bf16 cannot hold
+    _family(
+        "wide", "fp32 bf16", tokens=(2, 4), width=4500, rows="ties"
+    ),  # across a kernel's blocks, at ids that bf16 cannot hold
     _family("options", options=EVERYTHING, scale=3.0, ignored="some"),
     _family("candidates", **sampled.fields(kind="random", ignored="some", rows="whole_numbers")),
     _family("flat", "", rows="flat"),
