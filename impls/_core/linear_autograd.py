@@ -125,20 +125,22 @@ def finish_gradients(
 
 def _tiled_gradients(ctx: Any, saved: tuple[Any, ...], upstream: Upstream) -> Gradients:
     given, results, kept, schedule = saved[:3], flat(saved[3]), Kept(*saved[4:]), ctx.schedule
-    inputs = flattened(*given)
+    inputs, grad_logits = flattened(*given), None
     may_overwrite = _is_last_eager_backward() and torch_internals.are_plain((*saved, *upstream))
-    if not (may_overwrite and linear_tiles.gradient_fits_in_place(kept, schedule)):
-        gradients = linear_tiles.tile_gradients(inputs, kept, results, upstream, ctx.needs, schedule, ctx.options)
-        return finish_gradients(given, gradients, ctx.needs, ctx.groups)
+    if may_overwrite and linear_tiles.gradient_fits_in_place(kept, schedule):
+        grad_logits = linear_tiles.gradient_in_place(len(inputs.weight), kept, results, upstream, schedule, ctx.options)
 
-    linear = TiledLinear(inputs, schedule, holds_all=True)
-    grad_logits = linear_tiles.gradient_in_place(len(inputs.weight), kept, results, upstream, schedule, ctx.options)
+    def finished(needs: list[bool]) -> Gradients:
+        if grad_logits is None:
+            gradients = linear_tiles.tile_gradients(inputs, kept, results, upstream, needs, schedule, ctx.options)
+        else:
+            gradients = TiledLinear(inputs, schedule, True).backpropagate(lambda tile: grad_logits[:, tile], needs)
+        return finish_gradients(given, gradients, needs, ctx.groups)
+
+    if not schedule.keeps_logits or torch.compiler.is_compiling():
+        return finished(ctx.needs)
     # The hidden states go first, so that their fp32 sum is gone before the weight's gradient is made.
-    first, second = (
-        finish_gradients(given, linear.backpropagate(lambda classes: grad_logits[:, classes], needs), needs, ctx.groups)
-        for needs in ([ctx.needs[0], False, False], [False, *ctx.needs[1:]])
-    )
-    return first[0], *second[1:]
+    return finished([ctx.needs[0], False, False])[0], *finished([False, *ctx.needs[1:]])[1:]
 
 
 def _is_last_eager_backward() -> bool:

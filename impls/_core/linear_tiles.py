@@ -6,6 +6,7 @@ of the weight, so only the hidden states' gradient is summed. Each loop is a cus
 nothing else. ``needs`` says which of the hidden states, the weight and the bias get a gradient.
 """
 
+import functools
 from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
@@ -142,13 +143,16 @@ class TiledLinear:
         products.check_inputs(inputs)
         hidden, weight, _ = self._inputs = inputs
         self._work, self.operand = working_dtype(schedule.dtype), products.operand_dtype(hidden, schedule.dtype)
-        self._hidden = hidden.to(self.operand)
         is_short = len(hidden) < LONG_SUM * hidden.shape[1]
         self._sums_in_place = weight.dtype == self._work or (weight.dtype == self.operand and is_short)
         is_whole = holds_all and weight.dtype == self.operand and self._sums_in_place
         self.tiles = _tiles(len(weight), max(len(weight), 1) if is_whole else schedule.tile_width)
         self._buffers: dict[tuple[str, torch.dtype], Tensor] = {}
         self._converted: slice | None = None  # the classes whose rows of the weight are in their buffer
+
+    @functools.cached_property
+    def _hidden(self) -> Tensor:
+        return self._inputs.hidden.to(self.operand)
 
     def logits(self, classes: slice, out: Tensor | None = None) -> Tensor:
         """Compute a tile's logits, by default into memory that the next tile takes."""
@@ -175,13 +179,15 @@ class TiledLinear:
 
     def scratch(self, classes: slice, dtype: torch.dtype) -> Tensor:
         """Return memory for a tile's logits or their gradient, which is the same for every tile."""
+        hidden = self._inputs.hidden
         if ("logits", dtype) not in self._buffers:
-            self._buffers["logits", dtype] = products.buffer(self._hidden, len(self._hidden), self.tiles[0].stop, dtype)
+            self._buffers["logits", dtype] = products.buffer(hidden, len(hidden), self.tiles[0].stop, dtype)
         return self._buffers["logits", dtype][:, : classes.stop - classes.start]
 
     def _rows(self, use: str, classes: slice, dtype: torch.dtype) -> Tensor:
+        weight = self._inputs.weight
         if (use, dtype) not in self._buffers:
-            self._buffers[use, dtype] = products.fresh(self._hidden, (self.tiles[0].stop, self._hidden.shape[1]), dtype)
+            self._buffers[use, dtype] = products.fresh(weight, (self.tiles[0].stop, weight.shape[1]), dtype)
         return self._buffers[use, dtype][: classes.stop - classes.start]
 
     def _weight(self, classes: slice) -> Tensor:

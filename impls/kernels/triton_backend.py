@@ -41,13 +41,17 @@ def statistics(
     With a ``width``, HEADER numbers for checking this rank's arguments come first. The tuner passes ``tile`` to
     override the stored launch shape.
     """
-    arguments = by_name(options, target, out) | _rows("statistics", rows, options, out, [rows.logits], tile)
+    moved = [rows.logits] if rows.packed is None else [rows.logits, rows.packed.codes]
+    arguments = by_name(options, target, out) | _rows("statistics", rows, options, out, moved, tile)
     programs, parts = arguments["grid"]
     joined = out if width is None else out[at.HEADER :]
     pieces = joined if parts == 1 else out.new_empty(parts, joined.numel())
     own: Arguments = {"header": out, "shard_width": -1 if width is None else width, "out": pieces}
     own |= {"left_out": rows.left_out, "left_out_count": 0 if rows.left_out is None else rows.left_out.shape[-1]}
-    own |= _compared(options, out) | {"predicts": int(_needs_the_top(rows, options))}
+    own |= _compared(options, out)
+    # Under a soft cap, packing too needs each row's largest logit as it was before the cap.
+    predicts = options.with_predictions or (rows.packed is not None and bool(options.softcap))
+    own |= {"predicts": int(predicts), "PREDICTS": predicts and arguments["KIND"] != "general"}
     launch(triton_rows.statistics_kernel, (1 + programs, parts), out, arguments, **own)
     if parts > 1:
         join(pieces, options, joined)
@@ -148,7 +152,7 @@ def _rows(
     ``moved`` lists the logits-shaped tensors that the kernel reads or writes. ``stand_in`` replaces absent class
     weights.
     """
-    kind, (codes, code_grid) = _kind(kernel, rows, options), rows.packed or (None, None)
+    kind, (codes, code_grid) = _kind(rows, options), rows.packed or (None, None)
     variant = kind if codes is None or kind == "general" else "packed"
     name = kernel if variant == "plain" else f"{kernel}_{variant}"
     arguments = tiling(name, moved, tile, may_split=codes is None or kernel == "gradient")
@@ -167,19 +171,12 @@ def _rows(
     }
 
 
-def _kind(kernel: str, rows: Rows, options: Options) -> str:
+def _kind(rows: Rows, options: Options) -> str:
     """Choose the row kernel's variant: "plain", the name of the one option that is on, or else "general"."""
     is_on = {"softcap": options.softcap, "entropy": options.with_entropy, "smoothing": at.spreads(options)}
     on = [name for name, value in is_on.items() if value]
     has_weights = rows.soft_labels is not None or rows.class_weight is not None
-    if len(on) > 1 or has_weights or (kernel == "statistics" and _needs_the_top(rows, options)):
-        return "general"
-    return on[0] if on else "plain"
-
-
-def _needs_the_top(rows: Rows, options: Options) -> bool:
-    """Return whether ``statistics`` must find each row's largest logit as it is before any cap."""
-    return options.with_predictions or (rows.packed is not None and bool(options.softcap))
+    return "general" if len(on) > 1 or has_weights else on[0] if on else "plain"
 
 
 def tiling(name: str, moved: list[Tensor], tile: Tile | None, may_split: bool = True) -> Arguments:

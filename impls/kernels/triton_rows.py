@@ -4,7 +4,8 @@
 
 KIND is a kernel's compiled variant. "plain" has no option, and "entropy", "softcap" and "smoothing" are compiled with
 that one alone, which lets them keep up with a GPU's memory. Under "general" each option is a branch that all threads
-take alike, so a new option adds no specialisation, and costs the other kinds nothing.
+take alike, so a new option adds no specialisation, and costs the other kinds nothing. PREDICTS adds the search for
+the likeliest class to one of those other kinds.
 """
 
 # Triton reads annotations as its own types, and has none for a tensor.
@@ -174,7 +175,7 @@ def statistics_kernel(
     label_smoothing: f64, spreads: i32, weighs: i32, with_entropy: i32, with_softmax: i32,
     of_settings: i64, of_shape: i64, constant_count: i64, has_token_checksum: i32,
     KIND: tl.constexpr, WORK: tl.constexpr, ROWS: tl.constexpr, BLOCK: tl.constexpr, LANES: tl.constexpr,
-    VECTOR: tl.constexpr, STAGES: tl.constexpr,
+    VECTOR: tl.constexpr, STAGES: tl.constexpr, PREDICTS: tl.constexpr,
 ):  # fmt: skip
     """Write each token's maximum, sum of exponentials, target logit and any further sums into ``out``.
 
@@ -199,7 +200,7 @@ def statistics_kernel(
     soft_rows = row_offset(row, inner, soft_outer, soft_inner)[:, None]
     weighs = is_on(weighs, "class weights", KIND)
     weighing = _weighing(class_weight, weighs, soft_rows, soft_col, label_smoothing, vocab_size, WORK)
-    predicts = is_on(predicts, "predictions", KIND)
+    predicts = is_on(predicts, "predictions", KIND) | PREDICTS
     flags = (is_on(spreads, "smoothing", KIND), is_on(with_entropy, "entropy", KIND), predicts)
     skipped, taken = tl.zeros([1, 1], tl.int1), tl.zeros([ROWS, 1], i32)
     if left_out is not None:

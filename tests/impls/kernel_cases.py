@@ -38,6 +38,7 @@ def through_every_kernel(logits, soft_labels, target, cut, upstream, options):
         if options.with_softmax:
             softmaxes.append(kernels.gradient(part, None, results, None, None, None, own))
     outputs = [results[..., at.LOSS], mean.double(), *([results[..., at.ENTROPY]] if options.with_entropy else [])]
+    outputs += [results[..., at.PREDICTION]] if options.with_predictions else []
     return outputs, torch.cat(gradients + softmaxes, -1).double()
 
 
@@ -65,6 +66,7 @@ def agree_on_random_rows(backend, trials, seed=0):
                 soft=soft_labels is not None,
                 with_entropy=rng.random() < 0.5,
                 with_softmax=rng.random() < 0.3,
+                with_predictions=rng.random() < 0.5,
             ),
             vocab_size=classes,
         )

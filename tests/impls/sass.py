@@ -9,11 +9,13 @@ import subprocess
 import tempfile
 from pathlib import Path
 from typing import NamedTuple
+from unittest import mock
 
 import torch
 import triton
 
 import impls
+from impls._core import linear_schedule, products
 from impls.kernels import (
     triton_candidates,
     triton_pair_kernels,
@@ -25,6 +27,7 @@ from impls.kernels import (
 from tests.impls import rehearsal
 
 WIDTHS = (128256, 50257)
+TILE = 5376  # a fused head's, at the first of those
 KERNELS = vars(triton_rows) | vars(triton_tokens) | vars(triton_pair_kernels) | vars(triton_top_k_kernels)
 KERNELS |= vars(triton_sparse) | vars(triton_candidates)
 
@@ -41,6 +44,17 @@ def _divergence(name):
     return lambda x: impls.vocab_parallel_distillation(x, x.detach(), group=None, divergence=name, backend="triton")
 
 
+def _fused(**options):
+    """Its kernels take one tile of the classes: fp32 logits and their packing forward, and the codes backward."""
+
+    def call(x):
+        hidden, weight = x[:, :64], torch.empty(x.shape[1], 64, dtype=x.dtype)
+        with mock.patch.object(linear_schedule, "tile_width", return_value=TILE), mock.patch.object(products, "write"):
+            return sum(impls.linear_log_probs(hidden, weight, x[:, 0].long(), backend="triton", **options)[:2])
+
+    return call
+
+
 # Each loss, and the budgets of its statistics and its gradient. An H100 issues 11 instructions in the time in which it
 # moves a byte, so a kernel that reads 2 bytes for each element has 22. With a soft cap, the aim is 32.
 LOSSES = {
@@ -48,6 +62,9 @@ LOSSES = {
     "entropy": (_entropy, 22, 45),
     "soft cap": (_cross_entropy(softcap=30.0), 32, 45),
     "smoothing": (_cross_entropy(label_smoothing=0.1), 22, 45),
+    "predictions": (lambda x: _cross_entropy(return_predictions=True)(x)[0], 22, 45),
+    "fused": (_fused(), 66, 45),
+    "fused, all": (_fused(return_entropy=True, return_predictions=True), 66, 45),
     "forward KL": (_divergence("forward_kl"), 45, 67),
     "reverse KL": (_divergence("reverse_kl"), 45, 67),
     "JSD": (_divergence("jsd"), 45, 67),
@@ -94,6 +111,7 @@ def count(specialisation, width):
     loops = [(start, end) for end, start in jumps.items() if start < end]
     start, end = max(loops, key=lambda loop: sum("MUFU.EX2" in line for line in code[loop[0] : loop[1]]))
     step = code[start : end + 1]
+    packing = [last + 1 - first for first, last in loops if any("MUFU.SQRT" in line for line in code[first:last])]
 
     def longest(first, is_last):
         reached, found = {first: 1}, 0
@@ -114,6 +132,7 @@ def count(specialisation, width):
         names[key[0]]: value for key, value in zip(details["constant_keys"], details["constant_vals"], strict=True)
     }
     block, threads = constants["BLOCK"], 32 * compiled.metadata.num_warps
+    outside += sum(packing) * (triton.cdiv(width, block) - 1)  # the longest way has passed that loop once
     loads = [line for line in step if re.search(r"\bLDG", line)]
     return Count(
         len(step) * threads / block,
@@ -131,7 +150,8 @@ def counts(name, width):
     with rehearsal.as_if_on_a_gpu(), rehearsal.recording_launches(computes=False) as launches:
         torch.autograd.grad(LOSSES[name][0](logits).sum(), logits)
     passes = ((re.search("statistics|mixture|gradient", rehearsal.kernel_name(each)), each) for each in launches)
-    return {found[0]: count(each, width) for found, each in passes if found}
+    kernels = {found[0]: each for found, each in passes if found}
+    return {kernel: count(each, TILE if name.startswith("fused") else width) for kernel, each in kernels.items()}
 
 
 if __name__ == "__main__":
@@ -140,4 +160,4 @@ if __name__ == "__main__":
         by_width = [counts(name, width) for width in WIDTHS]
         for kernel, first in by_width[0].items():
             totals = ", ".join(f"{each[kernel].in_all:.1f}" for each in by_width)
-            print(f"{name:11}{kernel:11}{first.in_loop:5.1f}; {totals} of {budget(name, kernel)}")
+            print(f"{name:12}{kernel:11}{first.in_loop:5.1f}; {totals} of {budget(name, kernel)}")

@@ -31,6 +31,7 @@ from tests.impls.pair_cases import (
     refuse_a_teacher_with_no_tail,
 )
 from tests.impls.sass import compile_for, spilled_bytes
+from tests.impls.test_tiled_head import agree_on_random_heads
 
 SUBSET = "w2- and (unit_scale or masked or every_option or width_129 or rising or transposed or padded or bad_target)"
 # The tiles are sized for Triton 3.9. Older compilers must take them too, and may put a register or two on the stack.
@@ -46,7 +47,7 @@ SPILLS = 0 if Version(triton.__version__) >= Version("3.9") else 16
         pytest.param(
             "mesh", "w2-fp32-every_option or soft_labels or classes_second", marks=pytest.mark.slow, id="mesh"
         ),
-        pytest.param("linear", "w2-bf16-every_option", marks=pytest.mark.slow, id="linear"),
+        pytest.param("linear", "w2-bf16-every_option or w2-bf16-predictions", marks=pytest.mark.slow, id="linear"),
         pytest.param("ppo", "w2-fp32 and (every_option or masked_shard or rising)", marks=pytest.mark.slow, id="ppo"),
     ],
 )
@@ -74,6 +75,7 @@ def agree_and_round_to_nearest(shard):
 
     assert torch.equal(gradient(logits.float()).bfloat16(), gradient(logits))
     agree_on_random_rows("triton", 20)
+    agree_on_random_heads("triton", 8)
     agree_on_random_pairs("triton", 20)
     agree_on_random_pairs("triton", 20, softcap=3.0)
     keep_small_divergences("triton")
@@ -123,7 +125,7 @@ def test_a_run_has_few_specialisations_and_all_compile_for_sm90_with_no_spills(m
     launched = {line for file in tmp_path.iterdir() for line in file.read_text().splitlines()}
     sparse = {each for each in launched if "triton_sparse" in each}  # for each dtype, one product and up to two sums
     sampled = {each for each in launched if "triton_candidates" in each}  # one to locate; to gather and to scatter
-    assert 20 < len(launched - sparse - sampled) <= 100
+    assert 20 < len(launched - sparse - sampled) <= 120
     assert 4 <= len(sparse) <= 12
     assert 3 <= len(sampled) <= 12
     for specialisation in launched:

@@ -48,6 +48,7 @@ class Use(NamedTuple):
     soft_labels: torch.dtype | None = None
     softcap: float | None = None  # of a divergence; a cross-entropy's has an entry of its own
     leaves_out: bool = False  # a teacher's top k
+    predicts: bool = False
     packed: str | None = None  # for a fused head's packed logits, the name in OPTIONS of any option
 
 
@@ -72,10 +73,10 @@ def start(device: torch.device) -> None:
 
 def uses(kernel: str) -> list[Use]:
     """List the kernel's compiled variants. The widest dtypes come first, since they need the most shared memory."""
+    predicts = [True, False] if kernel.startswith("statistics") and not kernel.endswith("general") else [False]
     if kernel.endswith("packed"):
-        return [
-            Use(gradient=dtype, packed=name) for dtype in DTYPES[1:] for name in ("", "entropy", "smoothing", "softcap")
-        ]
+        kinds = itertools.product(DTYPES[1:], predicts, ("", "entropy", "smoothing", "softcap"))
+        return [Use(gradient=dtype, predicts=predicting, packed=name) for dtype, predicting, name in kinds]
     is_pair = kernel.startswith("pair")
     dtypes = [(dtype, dtype) for dtype in DTYPES]
     if "gradient" in kernel:
@@ -86,6 +87,7 @@ def uses(kernel: str) -> list[Use]:
         [torch.float64, *DTYPES, None] if kernel.endswith("general") else [None],
         [30.0, None] if is_pair else [None],
         [True, False] if kernel in ("statistics", "statistics_softcap") else [False],
+        predicts,
     )
     packed = [Use(gradient=dtype, packed="general") for dtype in DTYPES[1:] if kernel.endswith("general")]
     return [Use(logits, gradient, *others) for (logits, gradient), *others in combinations] + packed
@@ -158,7 +160,9 @@ def launcher(
     tokens, width = shape
     target, one = torch.arange(tokens, device=device), torch.ones((), device=device)
     given = next((options for end, options in OPTIONS.items() if (use.packed or kernel).endswith(end)), {})
-    options = checked(student, width, replace(Keywords(backend="triton", softcap=use.softcap), **given))
+    options = checked(
+        student, width, replace(Keywords(backend="triton", softcap=use.softcap, with_predictions=use.predicts), **given)
+    )
     is_pair = kernel.startswith("pair")
     soft_labels = None if use.soft_labels is None else teacher.to(use.soft_labels).softmax(-1)
     rows = Rows(student, teacher if is_pair else soft_labels, None, target[:, None] if use.leaves_out else None)
