@@ -1,4 +1,4 @@
-"""``fuse_head``, which makes a transformers model compute its loss from the hidden states, with no full logits."""
+"""``fuse_head``, which makes a transformers model compute its loss from the hidden states, fused with its head."""
 
 import functools
 import inspect
@@ -32,7 +32,7 @@ _HOOKS_SKIPPED = (
 
 
 def fuse_head(model: Model, **keywords: Any) -> Model:
-    """Make ``model(..., labels=...)`` compute its loss from the hidden states, without the whole logits.
+    """Make ``model(..., labels=...)`` compute its loss from the hidden states, as ``linear_cross_entropy`` does.
 
     The loss's value is unchanged. A scale, a soft cap, a cut of the vocabulary's padding and a LoRA on the head are
     fused too. Any other use of the logits, by the model or by a hook, gets real ones. A training step warns once if

@@ -1,7 +1,6 @@
 """The fused head by tiles of classes: which way it takes, how much it holds, and how exact its packed logits are."""
 
 import contextlib
-import itertools
 import math
 import random
 from unittest import mock
@@ -9,15 +8,13 @@ from unittest import mock
 import pytest
 import torch
 import torch.nn.functional as F
-from torch.profiler import profile
 
 import conformance
 import impls
 from conformance.adapters import ours
-from impls._core import linear_schedule, products, prologue
+from impls._core import linear_schedule, prologue
 from impls._core.arguments import Keywords
-from impls.kernels import headers
-from tests.impls import rehearsal
+from tests.impls.head_memory import share_of_the_unfused
 from tests.impls.rehearsal import as_if_on_a_gpu
 
 BF16, FP16, FP32 = torch.bfloat16, torch.float16, torch.float32
@@ -73,30 +70,6 @@ def head(tokens, features, classes, dtype):
     torch.manual_seed(0)
     hidden, weight = torch.randn(tokens, features), torch.randn(classes, features) / math.sqrt(features)
     return hidden.to(dtype).requires_grad_(), weight.to(dtype).requires_grad_(), torch.randint(classes, (tokens,))
-
-
-def do_nothing(*arguments, **keywords):
-    """Unlike a mock, this keeps no tensor alive."""
-
-
-def share_of_the_unfused(sizes, dtype, gpu, **options):
-    """Return the peak beyond the inputs and their gradients, over the unfused logits and gradient, at a real size.
-
-    Everything is allocated, but no product and no kernel runs, so little of that memory is ever touched.
-    """
-    tokens, features, classes = sizes
-    hidden, weight = (torch.empty(rows, features, dtype=dtype, requires_grad=True) for rows in (tokens, classes))
-    with (
-        on(gpu),
-        rehearsal.recording_launches(computes=False),
-        mock.patch.object(products, "write", do_nothing),
-        mock.patch.object(headers, "require_valid", do_nothing),
-        profile(profile_memory=True) as recorded,
-    ):
-        loss = impls.linear_cross_entropy(hidden, weight, torch.zeros(tokens).long(), **options)
-        torch.autograd.grad(loss.sum(), (hidden, weight))
-    peak = max(itertools.accumulate(rehearsal.allocations(recorded)))
-    return (peak - hidden.nbytes - weight.nbytes) / (2 * tokens * classes * dtype.itemsize)
 
 
 @pytest.mark.parametrize("reduction", ["mean", "none"])
