@@ -37,11 +37,11 @@ def linear_cross_entropy(
 ) -> Any:
     """Compute ``F.cross_entropy(F.linear(hidden, weight, bias), target)``, a part of the logits at a time.
 
-    It takes three matrix products, and keeps the logits in the input's width until backward: half of the unfused
-    logits and gradient. From 4 GiB on it keeps none, and takes a fourth product. Forward has one all-gather. Where that
-    holds less, a mean or sum makes its gradients in forward instead, with three products and an all-gather for each
-    chunk of tokens. Backward all-reduces the hidden gradient. A frozen input's products are skipped, and an ignored
-    token's hidden state may be NaN.
+    It takes three matrix products and one all-gather, and keeps the logits until backward in as many bits as the input
+    has: half of the unfused logits and gradient. From 4 GiB on, or if a soft cap would make 16 bits too coarse, it
+    keeps none, and takes a fourth product. Where that holds less, a mean or sum makes its gradients in forward instead,
+    with three products, and an all-gather for each chunk of tokens. Backward all-reduces the hidden gradient. A frozen
+    input's products are skipped, and an ignored token's hidden state may be NaN.
 
     Args:
         hidden: ``[..., D]``, the same on every rank; or a DTensor, which is gathered if it is sharded by sequence.
@@ -50,8 +50,8 @@ def linear_cross_entropy(
         group: the ranks that share the vocabulary, or None if the weight is whole. In a job of several ranks it
             may be left out only if the weight is a DTensor.
         bias: ``[width]``.
-        chunk_size: never hold more logits than this many tokens have. A mean or sum then takes such chunks, and other
-            losses a fourth product. It must match on all ranks.
+        chunk_size: never hold more logits than this many tokens have. A mean or sum then takes such chunks, which
+            must match on all ranks, and per-token losses take a fourth product.
         recompute: hold no logits and no gradient between forward and backward, for a fourth product. It must match on
             all ranks.
         skip_ignored: leave ignored tokens out of the products. That takes a host sync, so by default only a CPU does

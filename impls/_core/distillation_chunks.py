@@ -18,8 +18,9 @@ from impls._core.first_order import Gradients
 from impls._core.groups import all_gather, rank_and_size
 from impls._core.linear_agreement import all_gather_chunk, first_all_gather, groups_of
 from impls._core.linear_autograd import finish_gradients, flat, flattened, remember
-from impls._core.linear_chunks import Chunk, ChunkedLinear, empty_gradients
+from impls._core.linear_chunks import Chunk, ChunkedLinear
 from impls._core.linear_schedule import Schedule
+from impls._core.products import empty_gradients
 from impls._core.prologue import Call
 from impls.kernels import pairs
 from impls.kernels.interface import HEADER, Upstream, working_dtype
@@ -93,7 +94,7 @@ def pairs_single_pass(
 def _(
     student: LinearInputs, teacher: object, target: Tensor, needs: list[bool], schedule: Schedule, options: Options
 ) -> list[Tensor]:
-    return [_empty_results(target), *empty_gradients(student, schedule.dtype, needs)]
+    return [_empty_results(target), *empty_gradients(student, needs)]
 
 
 def _empty_results(target: Tensor) -> Tensor:
@@ -165,7 +166,7 @@ def pairs_gradients(
 
 @pairs_gradients.register_fake
 def _(student: LinearInputs, teacher: object, needs: list[bool], schedule: Schedule, *others: object) -> list[Tensor]:
-    return empty_gradients(student, schedule.dtype, needs)
+    return empty_gradients(student, needs)
 
 
 def _chunks(

@@ -16,6 +16,8 @@ from impls._core import first_order, linear_tiles, token_shards
 from impls._core.arguments import LinearInputs
 from impls._core.first_order import Gradients
 from impls._core.groups import Groups
+from impls._core.linear_chunks import upstream_of_a_sum
+from impls._core.linear_schedule import Schedule
 from impls._core.linear_tiles import Kept, TiledLinear
 from impls._core.logits_autograd import log_prob_outputs, log_prob_upstream
 from impls._core.prologue import Call
@@ -39,7 +41,7 @@ class SinglePass(torch.autograd.Function):
     @first_order.backward
     def backward(ctx: Any, saved: tuple[Any, ...], grad_loss: Tensor) -> Gradients:
         hidden, weight, bias, mean_factor, *gradients = saved
-        factor = torch.where(mean_factor == 0, 0, grad_loss * mean_factor / ctx.schedule.gradient_scale)
+        factor = _from_a_scaled_sum(grad_loss, mean_factor, ctx.schedule)
         may_overwrite = _is_last_eager_backward()
         if ctx.needs[0] and ctx.groups:
             gradients[0] = gradients[0] if may_overwrite else gradients[0].clone()
@@ -70,8 +72,11 @@ class TiledLoss(torch.autograd.Function):
     @staticmethod
     @first_order.backward
     def backward(ctx: Any, saved: tuple[Any, ...], grad_loss: Tensor) -> Gradients:
-        upstream = Upstream(grad_loss.flatten() if grad_loss.ndim else grad_loss, factor=saved[-1])
-        return _of_all_inputs(ctx, _tiled_gradients(ctx, saved[:-1], upstream))
+        upstream, factor = Upstream(grad_loss.flatten() if grad_loss.ndim else grad_loss, factor=saved[-1]), None
+        if ctx.schedule.gradient_scale != 1:
+            upstream = upstream_of_a_sum(saved[3], ctx.schedule)
+            factor = _from_a_scaled_sum(grad_loss, saved[-1], ctx.schedule)
+        return _of_all_inputs(ctx, _tiled_gradients(ctx, saved[:-1], upstream, factor))
 
 
 class TiledLogProbs(torch.autograd.Function):
@@ -123,7 +128,12 @@ def finish_gradients(
     )
 
 
-def _tiled_gradients(ctx: Any, saved: tuple[Any, ...], upstream: Upstream) -> Gradients:
+def _from_a_scaled_sum(grad_loss: Tensor, mean_factor: Tensor, schedule: Schedule) -> Tensor:
+    """Return the factor that turns the gradients under ``upstream_of_a_sum`` into the loss's."""
+    return torch.where(mean_factor == 0, 0, grad_loss * mean_factor / schedule.gradient_scale)
+
+
+def _tiled_gradients(ctx: Any, saved: tuple[Any, ...], upstream: Upstream, factor: Tensor | None = None) -> Gradients:
     given, results, kept, schedule = saved[:3], flat(saved[3]), Kept(*saved[4:]), ctx.schedule
     inputs, grad_logits = flattened(*given), None
     may_overwrite = _is_last_eager_backward() and torch_internals.are_plain((*saved, *upstream))
@@ -132,9 +142,12 @@ def _tiled_gradients(ctx: Any, saved: tuple[Any, ...], upstream: Upstream) -> Gr
 
     def finished(needs: list[bool]) -> Gradients:
         if grad_logits is None:
-            gradients = linear_tiles.tile_gradients(inputs, kept, results, upstream, needs, schedule, ctx.options)
+            gradients = linear_tiles.tile_gradients(
+                inputs, kept, results, upstream, needs, factor, schedule, ctx.options
+            )
         else:
-            gradients = TiledLinear(inputs, schedule, True).backpropagate(lambda tile: grad_logits[:, tile], needs)
+            linear = TiledLinear(inputs, schedule, holds_all=True)
+            gradients = linear.backpropagate(lambda classes: grad_logits[:, classes], needs, factor)
         return finish_gradients(given, gradients, needs, ctx.groups)
 
     if not schedule.keeps_logits or torch.compiler.is_compiling():

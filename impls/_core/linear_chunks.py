@@ -45,11 +45,11 @@ def linear_single_pass(
 
 @linear_single_pass.register_fake
 def _(inputs: LinearInputs, target: Tensor, needs: list[bool], schedule: Schedule, options: Options) -> list[Tensor]:
-    return [kernels.empty_results(target), *empty_gradients(inputs, schedule.dtype, needs)]
+    return [kernels.empty_results(target), *products.empty_gradients(inputs, needs)]
 
 
 def upstream_of_a_sum(results: Tensor, schedule: Schedule) -> Upstream:
-    """Return the upstream gradient that a single pass assumes for every token: ``schedule.gradient_scale``."""
+    """Return the upstream gradient of a sum of the tokens' losses that is scaled by ``schedule.gradient_scale``."""
     one = results.new_ones((), dtype=working_dtype(schedule.dtype))
     return Upstream(one, factor=results.new_full((), schedule.gradient_scale))
 
@@ -82,7 +82,7 @@ class ChunkedLinear:
         if input_dtype != sum_dtype and any(needs):
             self._grad_logits = products.buffer(hidden, rows, len(weight), input_dtype)
         self._ones = self._weight.new_ones(1, rows) if needs[2] else None
-        self.gradients = empty_gradients(inputs, dtype, needs)
+        self.gradients = products.empty_gradients(inputs, needs)
 
     def chunks(self, options: Options) -> Iterator[Chunk]:
         """Compute and yield each chunk's logits. With no tokens, yield one empty chunk, so that collectives run."""
@@ -108,9 +108,3 @@ class ChunkedLinear:
             products.write(
                 self._ones[:, : len(chunk.hidden)], chunk.grad_logits, grad_bias.unsqueeze(0), add=not is_first
             )
-
-
-def empty_gradients(inputs: LinearInputs, dtype: torch.dtype, needs: Sequence[bool]) -> list[Tensor]:
-    """Allocate the gradients of the hidden states, the weight and the bias. One that is not needed has size 0."""
-    shapes = zip((inputs.hidden.shape, inputs.weight.shape, inputs.weight.shape[:1]), needs, strict=True)
-    return [products.fresh(inputs.hidden, shape if needed else (0,), working_dtype(dtype)) for shape, needed in shapes]

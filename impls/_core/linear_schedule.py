@@ -44,7 +44,7 @@ class Schedule(NamedTuple):
     reduces_hidden: bool = False  # whether the hidden states get a gradient, which backward all-reduces
     dtype: torch.dtype = torch.float32  # in which ``F.linear`` would multiply
     teacher_dtype: torch.dtype = torch.float32  # the same for a teacher's head
-    gradient_scale: float = 1.0  # a single pass multiplies its gradients by this, and backward divides them again
+    gradient_scale: float = 1.0  # a factor on a mean's or sum's gradient in its products, which backward undoes
     group_name: str | None = None  # of the group over which a single pass all-gathers
 
 
@@ -69,24 +69,27 @@ def plan(
     may_hold = torch.is_grad_enabled() and not keywords.recompute
     may_pass_once, gradient_scale = may_hold and options.reduction != "none", 1.0
     if may_pass_once and dtype == torch.float16:
-        # A single pass rounds the logits' gradient before the loss scale is known. To avoid underflow, it lifts that
-        # gradient's maximum, 1 / temperature, to 2^15. So it cannot be used with options that change the maximum.
+        # A mean's gradient would underflow in fp16, so the maximum of the logits' gradient, 1 / temperature, is lifted
+        # to 2^15. A single pass cannot rely on a loss scale instead, so it rules out options that change that maximum.
         has_known_maximum = options.class_weight is None and not options.z_loss and options.divergence != REVERSE_KL
         may_pass_once = has_known_maximum and not weighted and options.token_temperature is None
-        gradient_scale = 2.0**15 * options.temperature
+        gradient_scale = 2.0**15 * options.temperature if may_pass_once else 1.0
 
     chunk_size = default_chunk_size(tokens, target.is_cpu) if given is None else given
-    single_pass = may_pass_once
-    if may_pass_once and given is None and teacher is None:
+    is_free = given is None and teacher is None  # to choose between chunks and tiles
+    may_keep, single_pass = is_free and may_hold and _can_keep(inputs, dtype, tokens, options), may_pass_once
+    if is_free and may_pass_once:
         most = _largest_chunk(inputs, dtype, tokens, trains=bool(groups) or inputs.weight.requires_grad)
-        single_pass = bool(most >= min(chunk_size, SMALLEST_CUT_CHUNK))
-        chunk_size = min(chunk_size, most)
+        # A small chunk is still faster than a fourth product. But a group's ranks may differ in `may_keep`.
+        least = SMALLEST_CUT_CHUNK if groups or may_keep else SMALLEST_CHUNK
+        single_pass = bool(most >= min(chunk_size, least))
+        chunk_size = min(chunk_size, most) if single_pass else 0
     return Schedule(
         single_pass=single_pass,
         rules_out_single_pass=not may_pass_once,
         chunk_size=chunk_size,
         tile_width=tile_width(inputs, dtype, tokens, given, target.is_cpu),
-        keeps_logits=may_hold and not single_pass and given is None and _can_keep(inputs, dtype, tokens, options),
+        keeps_logits=may_keep and not single_pass,
         skips_ignored=_skips_ignored(target, keywords.skip_ignored, options),
         reduces_hidden=torch.is_grad_enabled() and inputs.hidden.requires_grad,
         dtype=dtype,
@@ -126,7 +129,10 @@ def tile_width(inputs: LinearInputs, dtype: torch.dtype, tokens: int, chunk_size
     else:
         wanted = max(width // TILES, min(width // FEWEST_GPU_TILES, GPU_TILE_LOGITS // tokens))
     wanted = max(products.aligned(wanted), NARROWEST_TILE)
-    return wanted if chunk_size is None else max(min(wanted, width * chunk_size // tokens), 1)
+    if chunk_size is None:
+        return wanted
+    most = max(width * chunk_size // tokens, 1)
+    return min(wanted, max(most - most % products.ALIGNMENT, min(most, products.ALIGNMENT)))
 
 
 def default_chunk_size(tokens: int, on_cpu: bool) -> int:

@@ -72,26 +72,28 @@ def tile_gradients(
     results: Tensor,
     upstream: Upstream,
     needs: list[bool],
+    factor: Tensor | None,
     schedule: Schedule,
     options: Options,
 ) -> list[Tensor]:
-    """Return the gradients of the hidden states, the weight and the bias, a tile at a time."""
+    """Return the gradients of the hidden states, the weight and the bias, a tile at a time, times any ``factor``."""
     linear = TiledLinear(inputs, schedule)
 
     def grad_logits(classes: slice) -> Tensor:
         logits = kept.logits[:, classes] if schedule.keeps_logits else linear.logits(classes)
         out = linear.scratch(classes, linear.operand)  # which may be the logits' own memory
-        _write_gradient(logits, kept.packed(classes, schedule), classes, results, upstream, options, out)
+        packed = kept.packed(classes, schedule)
+        kernels.write_gradient(logits, None, results, upstream, _of_tile(options, classes), out, packed)
         return out
 
-    return linear.backpropagate(grad_logits, needs)
+    return linear.backpropagate(grad_logits, needs, factor)
 
 
 @tile_gradients.register_fake
 def _(
     inputs: LinearInputs, kept: Kept, results: Tensor, upstream: Upstream, needs: list[bool], *others: object
 ) -> list[Tensor]:
-    return _empty_gradients(inputs, needs)
+    return products.empty_gradients(inputs, needs, inputs.weight.dtype)
 
 
 def gradient_fits_in_place(kept: Kept, schedule: Schedule) -> bool:
@@ -106,21 +108,9 @@ def gradient_in_place(
     """Write the logits' gradient over the kept logits, and return it, ``[tokens, width]``."""
     out = kept.logits.view(schedule.dtype)[:, :width]
     for classes in _tiles(width, schedule.tile_width):
-        packed = kept.packed(classes, schedule)
-        _write_gradient(kept.logits[:, classes], packed, classes, results, upstream, options, out[:, classes])
+        logits, packed = kept.logits[:, classes], kept.packed(classes, schedule)
+        kernels.write_gradient(logits, None, results, upstream, _of_tile(options, classes), out[:, classes], packed)
     return out
-
-
-def _write_gradient(
-    logits: Tensor,
-    packed: Packed | None,
-    classes: slice,
-    results: Tensor,
-    upstream: Upstream,
-    options: Options,
-    out: Tensor,
-) -> None:
-    kernels.write_gradient(logits, None, results, upstream, _of_tile(options, classes), out, packed, classes.start)
 
 
 def _of_tile(options: Options, classes: slice) -> Options:
@@ -143,8 +133,8 @@ class TiledLinear:
         products.check_inputs(inputs)
         hidden, weight, _ = self._inputs = inputs
         self._work, self.operand = working_dtype(schedule.dtype), products.operand_dtype(hidden, schedule.dtype)
-        is_short = len(hidden) < LONG_SUM * hidden.shape[1]
-        self._sums_in_place = weight.dtype == self._work or (weight.dtype == self.operand and is_short)
+        may_round = len(hidden) < LONG_SUM * hidden.shape[1] and schedule.gradient_scale == 1
+        self._sums_in_place = weight.dtype == self._work or (weight.dtype == self.operand and may_round)
         is_whole = holds_all and weight.dtype == self.operand and self._sums_in_place
         self.tiles = _tiles(len(weight), max(len(weight), 1) if is_whole else schedule.tile_width)
         self._buffers: dict[tuple[str, torch.dtype], Tensor] = {}
@@ -160,9 +150,12 @@ class TiledLinear:
         products.write(self._hidden, self._weight(classes).T, out)
         return out if self._inputs.bias is None else out.add_(self._inputs.bias[classes])
 
-    def backpropagate(self, grad_logits: Callable[[slice], Tensor], needs: Sequence[bool]) -> list[Tensor]:
-        """Return the three inputs' gradients, from each tile's ``grad_logits(classes)``."""
-        grad_hidden, grad_weight, grad_bias = gradients = _empty_gradients(self._inputs, needs)
+    def backpropagate(
+        self, grad_logits: Callable[[slice], Tensor], needs: Sequence[bool], factor: Tensor | None
+    ) -> list[Tensor]:
+        """Return the three inputs' gradients, from each tile's ``grad_logits(classes)``, times any ``factor``."""
+        gradients = products.empty_gradients(self._inputs, needs, self._inputs.weight.dtype)
+        grad_hidden, grad_weight, grad_bias = gradients
         ones = self._hidden.new_ones(1, len(self._hidden)) if needs[2] else None
         for classes in self.tiles if any(needs) else ():
             of_tile = grad_logits(classes)
@@ -171,11 +164,13 @@ class TiledLinear:
             if needs[1]:
                 out = grad_weight[classes] if self._sums_in_place else self._rows("gradient", classes, self._work)
                 products.write(of_tile.T, self._hidden, out)
+                if factor is not None:
+                    out.mul_(factor)
                 if not self._sums_in_place:
                     grad_weight[classes] = out
             if ones is not None:
                 products.write(ones, of_tile, grad_bias[classes].unsqueeze(0))
-        return gradients
+        return gradients if factor is None else [grad_hidden.mul_(factor), grad_weight, grad_bias.mul_(factor)]
 
     def scratch(self, classes: slice, dtype: torch.dtype) -> Tensor:
         """Return memory for a tile's logits or their gradient, which is the same for every tile."""
@@ -207,11 +202,3 @@ def _empty_kept(inputs: LinearInputs, schedule: Schedule) -> Kept:
     tiles = torch.sym_max((width + schedule.tile_width - 1) // schedule.tile_width, 1) if is_packed else 0
     logits = products.fresh(inputs.hidden, (tokens, products.aligned(width)), CODES if is_packed else schedule.dtype)
     return Kept(logits, logits.new_empty(tiles, tokens, 2, dtype=torch.float32))
-
-
-def _empty_gradients(inputs: LinearInputs, needs: Sequence[bool]) -> list[Tensor]:
-    """Allocate the weight's gradient in its own dtype, and the others in fp32 or fp64. One not needed has size 0."""
-    hidden, weight, _ = inputs
-    work = working_dtype(hidden.dtype)
-    kinds = zip((hidden.shape, weight.shape, weight.shape[:1]), (work, weight.dtype, work), needs, strict=True)
-    return [products.fresh(hidden, shape if needed else (0,), dtype) for shape, dtype, needed in kinds]

@@ -46,6 +46,17 @@ def fresh(like: Tensor, shape: Sequence[int], dtype: torch.dtype) -> Tensor:
     return out
 
 
+def empty_gradients(inputs: LinearInputs, needs: Sequence[bool], of_weight: torch.dtype | None = None) -> list[Tensor]:
+    """Allocate the gradients of the hidden states, the weight and the bias. One that is not needed has size 0.
+
+    They are fp32 or fp64, unless the weight's gets the dtype ``of_weight``.
+    """
+    hidden, weight, _ = inputs
+    work = working_dtype(hidden.dtype)
+    kinds = zip((hidden.shape, weight.shape, weight.shape[:1]), (work, of_weight or work, work), needs, strict=True)
+    return [fresh(hidden, shape if needed else (0,), dtype) for shape, dtype, needed in kinds]
+
+
 def check_inputs(inputs: LinearInputs) -> None:
     for name, tensor in zip(("the hidden states", "the weight", "the bias"), inputs, strict=True):
         if tensor is not None:

@@ -77,7 +77,7 @@ def fused_causal_lm_loss(
     shift_labels: Tensor | None,
     options: dict[str, Any],
 ) -> Tensor:
-    """Compute ``causal_lm_loss`` from the head's hidden states and weight, without the full logits.
+    """Compute ``causal_lm_loss`` from the head's hidden states and weight, with a fused loss.
 
     ``formula`` holds those tensors, and the operations, such as a scale or a soft cap, that the model applied after the
     head.

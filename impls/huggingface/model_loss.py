@@ -96,6 +96,7 @@ class ModelLoss:
             return
         self.inputs = dict(zip(self.positional_names, arguments, strict=False)) | keywords
         self.was_called = False
+        self.changing = loss_options.changing_the_loss({"token_weight": self.inputs.get("token_weight")} | self.options)
 
     def __call__(
         self,

@@ -115,7 +115,7 @@ def write_results(
 
 
 def predictions(results: Tensor) -> Tensor:
-    """Return each token's likeliest class, int64 ``[...]``, from ``results[..., RESULTS]``. A row of NaN gives 0."""
+    """Return each token's likeliest class, int64 ``[...]``, from ``results[..., RESULTS]``. With a NaN it is any."""
     return results[..., PREDICTION].nan_to_num(posinf=0).long().contiguous()
 
 
@@ -203,9 +203,8 @@ def write_gradient(
     options: Options,
     out: Tensor,
     packed: Packed | None = None,
-    first_column: int = 0,
 ) -> None:
-    rows = as_rows(logits, soft_labels, options)._replace(packed=packed, first_column=first_column)
+    rows = as_rows(logits, soft_labels, options)._replace(packed=packed)
     if rows.logits is not logits:
         out = real_columns(out, rows)
     if upstream is not None:

@@ -51,7 +51,7 @@ STATISTICS = 8
 # A token's results, from all shards: its outputs, and all that backward needs beside the logits.
 LOSS, WEIGHT, ENTROPY = 0, 1, 2  # WEIGHT is what it counts for in a mean
 KEPT = 3  # 0 if it is ignored, or 1
-COLUMN = 4  # the target's, counted from this shard's start
+TARGET_ID = 4
 SCALE = 5  # 1 / temperature
 ROW_PEAK, INVERSE_SUM, DEPTH = 6, 7, 8  # p = exp(d) * INVERSE_SUM, and DEPTH = sum(-d * p)
 PREDICTION = 9  # the LIKELIEST of all shards, or -1 if it is ignored
@@ -91,7 +91,6 @@ class Rows(NamedTuple):
     class_weight: Tensor | None  # [V], if w needs them
     left_out: Tensor | None = None  # [tokens, k], sorted int64 class ids that ``statistics`` takes as -inf
     packed: Packed | None = None  # which ``statistics`` writes; ``gradient`` reads it, and ``logits`` are its codes
-    first_column: int = 0  # where in the shard these columns start, for ``gradient``
 
 
 class Upstream(NamedTuple):

@@ -212,7 +212,7 @@ static inline Statistics merge(const double *shards, int64_t stride, int64_t ran
 static inline Results finish_token(const Options *o, Statistics row, int64_t id, double scale, double classes) {
     double unit = o->softcap ? 1 : scale, log_sum = log(row.sum), weight = 1;
     if (o->class_weight && !o->soft) weight = o->class_weight[id < 0 ? 0 : smaller(id, o->class_count - 1)];
-    Results r = {.column = (double)id - o->vocab_start, .scale = scale, .peak = row.peak, .inverse_sum = 1 / row.sum};
+    Results r = {.target_id = id, .scale = scale, .peak = row.peak, .inverse_sum = 1 / row.sum};
     if (!o->soft) {
         r.on_softmax = r.on_target = weight * (1 - o->label_smoothing);
         r.loss = r.on_target * ((row.peak - row.target) * unit + log_sum);

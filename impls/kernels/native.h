@@ -31,7 +31,7 @@ typedef struct {
 } Statistics;
 
 typedef struct {
-    double loss, weight, entropy, kept, column, scale, peak, inverse_sum, depth, prediction, on_softmax, on_target, on_weight;
+    double loss, weight, entropy, kept, target_id, scale, peak, inverse_sum, depth, prediction, on_softmax, on_target, on_weight;
 } Results;
 
 #define INVALID -INFINITY
@@ -49,7 +49,7 @@ typedef struct {
     Strided logits, soft_labels;
     double *class_weight;
     const int64_t *left_out;
-    int64_t left_out_count, count, inner, width, threads, isa, first_column;
+    int64_t left_out_count, count, inner, width, threads, isa;
     Strided codes;
     Grid *grid; /* NULL unless the logits are packed */
     double reach;

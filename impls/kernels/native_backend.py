@@ -26,7 +26,7 @@ _NUMBERS = "".join({float: "d", int: "q", bool: "q"}.get(kind, "") for kind in O
 _OPTIONS = f"qPP{_NUMBERS}"
 _FIRST_NUMBER, _AFTER_NUMBERS = Options._fields.index("label_smoothing"), Options._fields.index("reduction")
 _COMPARED = "3qPP"
-_ROWS = "P4qP4qPP7qP4qPd"
+_ROWS = "P4qP4qPP6qP4qPd"
 _HEADER = struct.Struct(f"{_OPTIONS}P3qP{_COMPARED}")
 _STATISTICS = struct.Struct(f"{_OPTIONS}{_ROWS}PqP{_COMPARED}")
 _FINISH = struct.Struct(f"{_OPTIONS}PqPqP")
@@ -164,14 +164,14 @@ def _compared(options: Options) -> tuple[int, ...]:
 
 
 def _rows(rows: Rows, options: Options) -> tuple[float, ...]:
-    logits, soft_labels, class_weight, left_out, packed, first_column = rows
+    logits, soft_labels, class_weight, left_out, packed = rows
     *outer, inner, width = logits.shape
     sizes = outer[0] * inner if outer else inner, inner, width, torch.get_num_threads(), instruction_set()
     labels = _ABSENT if soft_labels is None else strided(soft_labels)
     ids = (0, 0) if left_out is None else (left_out.data_ptr(), left_out.shape[-1])
     weights = 0 if class_weight is None else class_weight.data_ptr()
     packing = (*_ABSENT, 0, 0) if packed is None else (*strided(packed.codes), packed.grid.data_ptr(), reach(options))
-    return *strided(logits), *labels, weights, *ids, *sizes, first_column, *packing
+    return *strided(logits), *labels, weights, *ids, *sizes, *packing
 
 
 def strided(tensor: Tensor) -> tuple[int, ...]:

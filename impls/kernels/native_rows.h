@@ -151,7 +151,7 @@ INLINE void V(row_gradient)(const GradientJob *job, int64_t token, int64_t outer
     const int is_gradient = job->grad_loss.data != NULL, with_moment = !plain && o->with_entropy;
     const int idle = !c.on_exp && !c.on_moment && !c.on_target && !c.on_weight; /* zeros, whatever its logits */
     const float peak = results->peak;
-    const double column = results->column - job->rows.first_column;
+    const double column = results->target_id - o->vocab_start;
     F y[TILE / LANES], w[TILE / LANES], tanh[TILE / LANES];
     for (int64_t start = 0; start < job->rows.width; start += TILE) {
         int64_t count = smaller(TILE, job->rows.width - start), vectors = (count + LANES - 1) / LANES;

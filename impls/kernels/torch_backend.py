@@ -159,7 +159,7 @@ def finish(messages: Tensor, ranks: int, target: Tensor, options: Options, out: 
         at.WEIGHT: weight.where(kept, 0).where(valid, at.INVALID),
         at.ENTROPY: (log_sum + depth).where(kept, 0).where(valid, math.nan),
         at.KEPT: kept.double(),
-        at.COLUMN: ids.double() - options.vocab_start,
+        at.TARGET_ID: ids.double(),
         at.SCALE: scale,
         at.ROW_PEAK: peak,
         at.INVERSE_SUM: total.reciprocal().where(valid, math.nan),
@@ -194,7 +194,7 @@ def gradient(rows: Rows, results: Tensor, upstream: Upstream | None, options: Op
     per_row = (*rows.logits.shape[:-1], 1)
     coefficients = _coefficients(results, upstream).to(work).view(4, *per_row)
     peaks, scales = (results[:, field].to(work).view(per_row) for field in (at.ROW_PEAK, at.SCALE))
-    columns = (results[:, at.COLUMN].long() - rows.first_column).view(per_row)
+    columns = (results[:, at.TARGET_ID].long() - options.vocab_start).view(per_row)
     idle = (coefficients == 0).all(0)  # such a row gets zeros, whatever its logits
     any_idle = not idle.is_cpu or bool(idle.any())  # asking a GPU would be a host sync
     for block in blocks(rows.logits):

@@ -166,7 +166,7 @@ def _rows(
         **strides("x", rows.logits),
         **strides("soft", rows.soft_labels),
         **{"codes": codes, "code_grid": code_grid, "codes_inner": 0 if codes is None else codes.stride(0)},
-        **{"reach": at.reach(options), "first_column": rows.first_column},
+        "reach": at.reach(options),
         "KIND": kind,
     }
 

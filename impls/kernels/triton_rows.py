@@ -314,7 +314,7 @@ def _write_gradient(source, destination, col, mask, per_row, coefficients, mappi
 
 @kernel
 def gradient_kernel(
-    logits, grad, soft_labels, class_weight, results, grad_loss, grad_entropy, factor, code_grid, first_column: i64,
+    logits, grad, soft_labels, class_weight, results, grad_loss, grad_entropy, factor, code_grid, vocab_start: i64,
     tokens: i64, inner: i64, width: i32, blocks: i32, x_outer: i64, x_inner: i64, x_col: i64,
     grad_outer: i64, grad_inner: i64, grad_col: i64, soft_outer: i64, soft_inner: i64, soft_col: i64,
     loss_stride: i64, entropy_stride: i64, has_loss: i32, has_entropy: i32, has_factor: i32,
@@ -328,7 +328,7 @@ def gradient_kernel(
     live, own = row < tokens, results + row * at.RESULTS
     x_body, head = body(logits, tile, row, inner, x_outer, x_inner, VECTOR)
     grad_body, _ = body(grad, tile, row, inner, grad_outer, grad_inner, VECTOR)  # aligned alike, or VECTOR would be 0
-    column = tl.load(own + at.COLUMN, live, -1.0) - first_column.to(f64)
+    column = tl.load(own + at.TARGET_ID, live, -1.0) - vocab_start.to(f64)
     column = tl.minimum(tl.maximum(column, -1.0), width.to(f64)).to(i32)
     peak = tl.load(own + at.ROW_PEAK, live, 0.0).to(WORK)
     row_origin, step = peak, peak

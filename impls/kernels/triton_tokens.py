@@ -244,7 +244,7 @@ def join_kernel(
 @kernel
 def finish_kernel(
     out, is_valid, messages, target, class_weight, token_temperature, tokens: i64, ranks: i32, stride: i64,
-    ignores: i32, ignore_index: i64, vocab_start: i64, vocab_size: i64, class_count: i64, per_token: i32,
+    ignores: i32, ignore_index: i64, vocab_size: i64, class_count: i64, per_token: i32,
     temperature: f64, softcap: f64, label_smoothing: f64, z_loss: f64, soft: i32, spreads: i32, with_entropy: i32,
     TOKENS: tl.constexpr,
 ):  # fmt: skip
@@ -282,7 +282,7 @@ def finish_kernel(
     tl.store(results + at.WEIGHT, tl.where(valid, tl.where(kept, weight, 0.0), at.INVALID), live)
     tl.store(results + at.ENTROPY, tl.where(valid, tl.where(kept, log_sum + depth, 0.0), float("nan")), live)
     tl.store(results + at.KEPT, tl.where(kept, 1.0, zero), live)
-    tl.store(results + at.COLUMN, ids.to(f64) - vocab_start.to(f64), live)
+    tl.store(results + at.TARGET_ID, ids.to(f64), live)
     tl.store(results + at.SCALE, scale, live)
     tl.store(results + at.ROW_PEAK, peak, live)
     tl.store(results + at.INVERSE_SUM, tl.where(valid, 1.0 / total, float("nan")), live)

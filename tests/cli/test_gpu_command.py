@@ -212,11 +212,12 @@ def test_parts_that_run_one_after_another_share_at_most_eight_files(tmp_path, st
 
 def test_the_summary_gives_a_gpus_kernels_against_the_copys_and_compiled_pytorchs(tmp_path):
     row = {"computes": "cross_entropy", "tokens": 8, "vocab": 9, "softcap": None, "width": None, "total": {"median": 9}}
+    row |= {"extra_bytes": 2**21}
     row |= {"host": {"median": 0.3}, "kernel_bytes_per_second": 9, "kernel_copy_bytes_per_second": 10}
     rows = [
         row | {"implementation": "ours", "peer": False, "kernels": {"median": 2}},
         row | {"implementation": "F.cross_entropy-compiled", "peer": True, "kernels": {"median": 3}},
     ]
     (report := tmp_path / "bench.json").write_text(json.dumps({"results": rows}))
-    said = "ours, 8 x 9: 2 ms of kernels and 0.3 ms of host, 90% of a copy's rate; compiled PyTorch 3 ms"
+    said = "ours, 8 x 9: 2 ms of kernels and 0.3 ms of host, 90% of a copy's rate, 2 extra MiB; compiled PyTorch 3 ms"
     assert gpu.read_bench(report) == [said]

@@ -79,7 +79,7 @@ def test_opcheck():
         (kernels.gradient, (logits, None, results, *upstream)),
         (token_shards.rank_payload, (results, target, 0, 2, 0, 6, 12, True)),
         (linear_tiles.tile_message, (*linear, target, *schedule)),
-        (linear_tiles.tile_gradients, (*linear, *kept, results, *upstream, needs, *schedule)),
+        (linear_tiles.tile_gradients, (*linear, *kept, results, *upstream, needs, None, *schedule)),
         (linear_chunks.linear_single_pass, (*linear, target, needs, *schedule._replace(single_pass=True))),
     ]:
         verdicts = torch.library.opcheck(op.op, (*arguments, *options))

@@ -54,6 +54,25 @@ def test_each_divergence_is_right_on_rows_of_a_real_width(divergence, dtype, sof
     assert_gradient_close(*gradients, max(torch.finfo(dtype).eps, 1e-4))
 
 
+@pytest.mark.parametrize("way", [{}, {"recompute": True}, {"chunk_size": 32}], ids=str)
+@pytest.mark.parametrize("dtype", [torch.bfloat16, torch.float16], ids=str)
+def test_each_way_of_the_fused_head_is_right_with_no_host_sync(dtype, way, device):
+    tokens, features, classes = SIZES[device]
+    hidden, weight = (torch.randn(rows, features, device=device) for rows in (tokens // 4, classes))
+    inputs = hidden.to(dtype).requires_grad_(), (weight / features**0.5).to(dtype).requires_grad_()
+    target = torch.randint(classes, (len(hidden),), device=device)
+    with refusing_host_syncs() if device == "cuda" else contextlib.nullcontext():
+        loss, predictions = impls.linear_cross_entropy(*inputs, target, reduction="sum", return_predictions=True, **way)
+        gradients = torch.autograd.grad(loss * 64, inputs)
+    wide = [each.detach().double().requires_grad_() for each in inputs]
+    logits = F.linear(*wide)
+    right = F.cross_entropy(logits, target, reduction="sum")
+    torch.testing.assert_close(loss.double(), right, rtol=1e-5, atol=0)
+    assert (logits.amax(1) - logits.gather(1, predictions[:, None])[:, 0]).max() < 1e-4
+    for got, exact in zip(gradients, torch.autograd.grad(right * 64, wide), strict=True):
+        assert_gradient_close(got, exact, 4 * torch.finfo(dtype).eps)
+
+
 def drawn_candidates(tokens, classes, device):
     """Distinct ids with a varying amount of padding, and a target among them. Class 0 is every token's candidate."""
     stride = (classes - 1) // CANDIDATES

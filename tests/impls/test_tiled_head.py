@@ -1,6 +1,7 @@
 """The fused head by tiles of classes: which way it takes, how much it holds, and how exact its packed logits are."""
 
 import contextlib
+import functools
 import math
 import random
 from unittest import mock
@@ -13,7 +14,7 @@ import conformance
 import impls
 from conformance.adapters import ours
 from impls._core import linear_schedule, prologue
-from impls._core.arguments import Keywords
+from impls._core.arguments import Keywords, LinearInputs
 from tests.impls.head_memory import share_of_the_unfused
 from tests.impls.rehearsal import as_if_on_a_gpu
 
@@ -41,6 +42,8 @@ def way(tokens, features, classes, dtype=BF16, gpu=True, trains=True, **options)
         ((2048, 4096, 128256), {}, "kept"),
         ((8192, 4096, 128256), {}, "kept"),
         ((16384, 4096, 151936), {}, "chunks"),  # which are cut down to fit
+        ((16384, 5120, 151936), {}, "chunks"),  # further, since the logits cannot be kept
+        ((16384, 8192, 151936), {}, "again"),
         ((32768, 4096, 128256), {}, "chunks"),
         ((8192, 4096, 128256), {"trains": False}, "chunks"),  # with no sum of the weight's gradient
         ((16384, 4096, 128256), {"reduction": "none"}, "kept"),
@@ -122,6 +125,20 @@ def test_packing_adds_under_one_rounding_at_confident_targets(dtype, softcap, ca
     with on(gpu):
         kept, again = (errors(call, hidden, weight, target, softcap=softcap, recompute=each) for each in (False, True))
     assert all(own <= other + torch.finfo(dtype).eps / 2 for own, other in zip(kept, again, strict=True))
+
+
+@pytest.mark.parametrize("options", [{}, {"chunk_size": 64}, {"softcap": 30.0}], ids=str)
+def test_an_fp16_mean_with_no_loss_scale_does_not_underflow_in_the_products(options):
+    hidden, weight, target = head(256, 256, 8000, FP16)
+    hidden, weight = (hidden.detach() * 64).requires_grad_(), (weight.detach() / 64).requires_grad_()
+    with as_if_on_a_gpu():
+        mean = functools.partial(errors, impls.linear_cross_entropy, hidden, weight, target, reduction="mean")
+        assert max(mean(**options)) < 0.01 < max(mean(recompute=True))  # the gradients are subnormal themselves
+
+
+def test_a_chunk_size_bounds_a_tile_and_leaves_it_aligned():
+    inputs = LinearInputs(torch.empty(0, 4096), torch.empty(128256, 4096, device="meta"), None)
+    assert linear_schedule.tile_width(inputs, BF16, 32768, 512, on_cpu=False) == 1984
 
 
 @pytest.mark.parametrize("gpu", [False, True])

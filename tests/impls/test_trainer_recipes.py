@@ -214,6 +214,22 @@ def test_a_trainer_that_takes_the_labels_away_cannot_leave_an_option_out(way_in,
             run()
 
 
+@each_way_in
+def test_a_calls_token_weight_counts_and_cannot_be_left_out(way_in, settings):
+    import transformers
+
+    def loss(weight, **more):
+        rows = [row | {"token_weight": torch.full((9,), weight)} for row in ROWS]
+        arguments = transformers.TrainingArguments(**settings | {"max_steps": 1}, remove_unused_columns=False, **more)
+        return (
+            transformers.Trainer(with_options(way_in, model_of("llama")), arguments, None, rows).train().training_loss
+        )
+
+    assert loss(0.5) == pytest.approx(loss(1.0) / 2)
+    with pytest.raises(RuntimeError, match="token_weight would be left out"):
+        loss(0.5, label_smoothing_factor=0.1)
+
+
 @pytest.mark.parametrize("option", [{"ignore_index": 7}, {"class_weight": torch.linspace(1, 2, 50)}], ids=min)
 def test_trainers_count_is_refused_for_a_mean_that_counts_otherwise(option, settings):
     model = impls.fuse_head(model_of("llama"), **option)
