@@ -1,4 +1,5 @@
 import pytest
+import torch._dynamo  # noqa: F401  It lists Tensor's attributes once, which must not be while `as_if_on_a_gpu` patches one.
 import torch.distributed as dist
 from torch.distributed.device_mesh import init_device_mesh
 
