@@ -78,6 +78,7 @@ def mesh_cross_entropy(
     if isinstance(temperature, Tensor):
         temperature = _local_temperature(temperature, logits, dim)
     if isinstance(token_weight, Tensor):
+        token_weight = token_weight.squeeze(dim) if token_weight.ndim == logits.ndim else token_weight
         token_weight = _local_per_token("token_weight", token_weight, logits, dim)
     class_groups, token_groups, start, counts = _roles(mesh, plan.logits, dim, logits.shape[dim])
     is_soft = labels == "soft"

@@ -19,8 +19,8 @@ from impls.huggingface.model_loss import ModelLoss, path_to_language_model
 class CausalLMLoss(nn.Module):
     """``causal_lm_loss`` with options, to set as the ``loss_function`` of a model, or of a PEFT or DDP wrapper.
 
-    The options are keywords of ``next_token_cross_entropy``, and any other is an error at once. If an option changes
-    the loss, then training that model on any other loss is an error.
+    The options are keywords of ``next_token_cross_entropy`` but ``return_predictions``, and any other is an error at
+    once. If an option changes the loss, then training that model on any other loss is an error.
     """
 
     def __init__(self, **options: Any) -> None:

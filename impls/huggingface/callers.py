@@ -24,6 +24,11 @@ def trainer_smooths_labels() -> bool:
     return getattr(_trainer("compute_loss"), "label_smoother", None) is not None
 
 
+def stepping_trainer() -> Any:
+    """Return the ``Trainer`` whose ``training_step`` is calling, or None."""
+    return _trainer("training_step")
+
+
 def _trainer(method: str | None = None) -> Any:
     """Return the innermost ``Trainer`` that is running ``method``, or by default any of its base class's methods."""
     frame = inspect.currentframe()

@@ -46,8 +46,8 @@ def fuse_head(model: Model, **keywords: Any) -> Model:
     Args:
         model: a transformers causal language model, or a PEFT model around one. Its head is an ``nn.Linear``, which
             PEFT, ``fully_shard``, ``ColwiseParallel`` and accelerate may change before this call or after it.
-        keywords: options of ``linear_next_token_cross_entropy``. Those of a ``CausalLMLoss`` that was its
-            ``loss_function`` are kept.
+        keywords: options of ``linear_next_token_cross_entropy``, but for ``return_predictions``. Those of a
+            ``CausalLMLoss`` that was its ``loss_function`` are kept.
 
     Returns:
         The same model, changed in place. ``unfuse_head`` undoes the change.

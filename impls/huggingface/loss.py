@@ -29,9 +29,11 @@ def causal_lm_loss(
     Labels at ``ignore_index`` have no loss, and columns past ``vocab_size`` are padding.
 
     As a model's ``loss_function`` it ignores the keywords that transformers' loss ignores, and ``CausalLMLoss`` sets
-    options. Called directly, it takes any keyword of ``next_token_cross_entropy``, and ``num_tokens`` replaces
-    ``num_items_in_batch``. Other keywords are ignored unless they look like a misspelt option.
+    options. Called directly, it takes any keyword of ``next_token_cross_entropy`` but ``return_predictions``, and
+    ``num_tokens`` replaces ``num_items_in_batch``. Other keywords are ignored unless they look like a misspelt option.
     """
+    if "return_predictions" in keywords:
+        raise TypeError("causal_lm_loss returns the loss alone: for predictions, call next_token_cross_entropy")
     for name in keywords:
         if name not in loss_options.OF_LOGITS and (meant := loss_options.nearly_spelt_by(name)):
             raise TypeError(f"causal_lm_loss takes no {name!r}: did you mean {meant!r}?")

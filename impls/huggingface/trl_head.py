@@ -13,7 +13,7 @@ import torch
 from torch import Tensor, nn
 
 from impls._core.arguments import product_dtype
-from impls.huggingface import options as loss_options
+from impls.huggingface import callers
 from impls.huggingface.fusing import FusedLoss, unfuse_head
 from impls.huggingface.model_loss import TRL_TRAINERS, path_to_language_model
 from impls.kernels import torch_internals
@@ -23,7 +23,6 @@ Trainer = TypeVar("Trainer")
 
 _MODULE, _FUNCTION = "trl.trainer.utils", "_ChunkedLogProbFunction"
 _OUTPUTS = ("log_probs", "entropy", "log_sum_sq_probs", "mean_logits", "is_top1")  # in the order that trl unpacks
-_OPTIONS = {"chunk_size", "backend"}
 _WEIGHT_ROWS = 1024  # at a time, for a mean in fp32 with no copy of the whole weight
 
 
@@ -44,7 +43,7 @@ class _Arguments(NamedTuple):
     vocab_size: int | None = None
 
 
-def fuse_trainer(trainer: Trainer, *, recompute: bool = True, **keywords: Any) -> Trainer:
+def fuse_trainer(trainer: Trainer, *, recompute: bool = True, chunk_size: int | None = None) -> Trainer:
     """Make trl's ``SFTTrainer``, ``DPOTrainer`` or ``GRPOTrainer`` train with our fused head, and no whole logits.
 
     It applies to the trainer's model, with or without LoRA, and to its reference model. The loss and the logged metrics
@@ -52,31 +51,49 @@ def fuse_trainer(trainer: Trainer, *, recompute: bool = True, **keywords: Any) -
 
     Args:
         recompute: False saves one of four matrix products, by keeping as much as the whole logits would take.
-        keywords: ``chunk_size`` or ``backend``, as in ``linear_cross_entropy``.
+        chunk_size: never hold more logits than this many tokens have.
 
     Returns:
         The same trainer, changed in place.
     """
     given: Any = trainer
-    if not any(kind.__name__ in TRL_TRAINERS and kind.__module__.startswith("trl.") for kind in type(given).__mro__):
+    if _kind_of(given) is None:
         raise TypeError(
             f"fuse_trainer takes trl's {', '.join(TRL_TRAINERS)} or a subclass, got {type(given).__name__}. "
-            "For transformers' Trainer, call impls.fuse_head(model)"
+            "If a trainer trains on the model's own loss, as transformers' Trainer does, call impls.fuse_head(model)"
         )
-    loss_options.check("fuse_trainer", keywords, _OPTIONS)
+    options: dict[str, Any] = {"recompute": recompute, "chunk_size": chunk_size}
+    linear_log_probs(torch.ones(1, 1), torch.ones(1, 1), torch.zeros(1).long(), group=None, **options)  # checks them
     _check_version()
-    if getattr(given, "compute_loss_func", None) is not None or given.args.label_smoothing_factor:
-        raise ValueError(
-            f"with compute_loss_func or label_smoothing_factor, {type(given).__name__} trains on the whole logits: "
-            "leave those out, or do not call fuse_trainer"
-        )
+    _check_settings(given)
     models = [each for each in (given.model, getattr(given, "ref_model", None)) if each is not None]
     for model in models:
         own = model.get_submodule(path_to_language_model(model)).loss_function
         if isinstance(own, FusedLoss) and not own.changing:  # which trl never calls, and which would warn of that
             unfuse_head(model)
-        _Head.attach(model, keywords | {"recompute": recompute})
+        _Head.attach(model, options)
     return trainer
+
+
+def _kind_of(trainer: object) -> str | None:
+    """Return which of trl's trainers this is, or derives from."""
+    names = (kind.__name__ for kind in type(trainer).__mro__ if kind.__module__.startswith("trl."))
+    return next((name for name in names if name in TRL_TRAINERS), None)
+
+
+def _check_settings(trainer: Any) -> None:
+    settings = trainer.args
+    if _kind_of(trainer) == "SFTTrainer" and (trainer.compute_loss_func is not None or settings.label_smoothing_factor):
+        raise ValueError(
+            "with compute_loss_func or label_smoothing_factor, SFTTrainer trains on the whole logits: "
+            "leave those out, or do not call fuse_trainer"
+        )
+    has_16_bits = settings.bf16 or settings.fp16 or trainer.model.get_output_embeddings().weight.itemsize < 4
+    if has_16_bits and getattr(settings, "precompute_ref_log_probs", False):
+        raise ValueError(
+            "with precompute_ref_log_probs, trl has already taken the reference's log-probs from 16-bit logits, so a "
+            "fused policy's would differ from them even with equal weights: leave that out, or do not call fuse_trainer"
+        )
 
 
 def _check_version() -> None:
@@ -127,7 +144,7 @@ class _Head:
                 raise RuntimeError(
                     "fuse_trainer fused nothing: something has replaced the forward that trl gave the model"
                 )
-        elif model.training and getattr(getattr(output, "logits", None), "requires_grad", False):
+        elif getattr(getattr(output, "logits", None), "requires_grad", False) and _kind_of(callers.stepping_trainer()):
             raise RuntimeError(
                 "this training step made the whole logits, since the model was called without fused_lm_head=True, as "
                 "by a compute_loss of your own. Call it as trl's compute_loss does, or do not call fuse_trainer"

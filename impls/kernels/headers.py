@@ -125,8 +125,8 @@ def check(headers: list[list[float]], length: int | None, options: Options, word
     if length is None and (other := _first_to_differ([header[TOKENS] for header in headers])):
         raise ValueError(
             f"{words.ids} must be the same on every rank of group, and so must the tokens' shape and any mask, "
-            f"temperature tensor, cu_seqlens, candidates or top k of the whole vocabulary, but rank {other} differs "
-            f"from rank 0. {WRONG_GROUP}"
+            "token_weight, temperature tensor, cu_seqlens, candidates or top k of the whole vocabulary, but "
+            f"rank {other} differs from rank 0. {WRONG_GROUP}"
         )
 
 

@@ -42,7 +42,7 @@ def outcome(trainer):
         ("SFT", {"kind": "gemma2", "loss_type": "dft", "gradient_accumulation_steps": 2}),
         ("SFT", {"kind": "inkling_text"}),
         ("DPO", {"kind": "cohere", "use_weighting": True}),
-        ("DPO", {"kind": "gemma2"}),
+        ("DPO", {"kind": "gemma2", "label_smoothing_factor": 0.1}),
         ("GRPO", {"kind": "gemma2", "entropy_coef": 0.1}),
     ],
     ids=str,
@@ -106,8 +106,19 @@ def test_a_release_that_it_does_not_know_is_an_error(trainer_of, monkeypatch):
 def test_it_takes_only_trls_trainers_and_its_own_options(trainer_of):
     with pytest.raises(TypeError, match="got LlamaForCausalLM"):
         impls.fuse_trainer(model_of("llama"))
-    with pytest.raises(TypeError, match="takes no 'z_loss'"):
-        impls.fuse_trainer(trainer_of("SFT"), z_loss=0.1)
+    with pytest.raises(ValueError, match="chunk_size must be at least 1"):
+        impls.fuse_trainer(trainer_of("SFT"), chunk_size=0)
+
+
+def test_reference_log_probs_from_16_bit_logits_are_refused(trainer_of):
+    with pytest.raises(ValueError, match="precompute_ref_log_probs"):
+        impls.fuse_trainer(trainer_of("DPO", precompute_ref_log_probs=True, bf16=True))
+
+
+def test_outside_its_training_steps_the_model_is_as_before(trainer_of):
+    trainer = impls.fuse_trainer(trainer_of("SFT"))
+    trainer.train()
+    assert trainer.model.train()(torch.arange(5)[None]).logits.requires_grad
 
 
 def test_a_model_that_fuse_head_had_gives_no_false_warning(trainer_of):

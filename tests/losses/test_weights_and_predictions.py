@@ -32,6 +32,7 @@ def plain(
         ids = ids % logits.shape[-1]
     elif fault == "ids_in_the_inputs_dtype":
         ids = ids.to(logits.dtype).long()
+    kept = {"predicts_by_minus_100": target != -100, "predicts_no_weight_0": kept & (weight != 0)}.get(fault, kept)
     return loss, ids if fault == "predicts_when_ignored" else ids.where(kept, -1)
 
 
@@ -43,6 +44,8 @@ CAUSES = {
     "highest_of_a_tie": "predicts the highest",
     "local_ids": "local class ids",
     "predicts_when_ignored": "not -1",
+    "predicts_by_minus_100": "not -1",
+    "predicts_no_weight_0": "got -1",
     "ids_in_the_inputs_dtype": "",
 }
 for _name in ("correct", *CAUSES):

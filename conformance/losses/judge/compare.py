@@ -69,6 +69,8 @@ def compare(
         limit = torch.finfo(TORCH_DTYPES[case.narrow_dtype]).max
     error = (got - value).abs()
     shares = (error / tolerance).nan_to_num(math.inf, math.inf).masked_fill_(error == 0, 0)
+    if spec.integer:  # a class id is right or wrong, not near
+        shares.masked_fill_(shares > 0, math.inf)
     if not got.isfinite().all():
         # An infinity is right if the tolerance admits a number of its sign that the dtype cannot hold.
         right = same(got, value) | got.isinf() & (got.sign() * value + tolerance > limit)

@@ -9,7 +9,7 @@ from conformance.losses.cases.case import Case
 from conformance.losses.cases.problem import Family, edition, family
 from conformance.losses.cases.table import EVERYTHING, SOME_MEAN, WATCHED
 from conformance.losses.cases.tensors import Inputs
-from conformance.losses.operations import sampled
+from conformance.losses.operations import sampled, token_weights
 from conformance.losses.tolerances.expected import Expected
 from conformance.losses.tolerances.softmax import Softmax
 
@@ -35,6 +35,8 @@ FAMILIES = edition(
         "wide", "fp32 bf16", tokens=(2, 4), width=4500, rows="ties"
     ),  # across a kernel's blocks, at ids that bf16 cannot hold
     _family("options", options=EVERYTHING, scale=3.0, ignored="some"),
+    _family("ignored_class_0", options={"ignore_index": 0}, ignored="some"),
+    _family("weighted", **token_weights.fields(**SOME_MEAN)),  # a token of weight 0 still has one
     _family("candidates", **sampled.fields(kind="random", ignored="some", rows="whole_numbers")),
     _family("flat", "", rows="flat"),
     _family("masked", "", rows="masked_shard"),

@@ -34,6 +34,7 @@ FAMILIES = edition(
     _family("sum", reduction="sum", split="ragged"),
     _family("options", options=EVERYTHING | WEIGH, scale=3.0, **SOME_MEAN),
     _family("per_token", ignored="some"),
+    _family("ignored_class_0", options={"ignore_index": 0}, **SOME_MEAN),
     _family("long", "", "fp32 fp16", tokens=(3, 701), width=3, **SOME_MEAN),
     _family("scaled", "", "fp16", upstream="large", **SOME_MEAN),
     _family("in_fp32", "", "bf16", dtypes={SPEC.name: "fp32"}, **SOME_MEAN),

@@ -63,6 +63,7 @@ assert isinstance(torch.Generator("cuda").manual_seed(1), torch.Generator)
 own, stacked = torch.full((3,), rank + 1.0, device="cuda"), torch.empty(2, 3, device="cuda")
 dist.all_gather_into_tensor(stacked, own)
 assert stacked[:, 0].tolist() == [1, 2]
+dist.all_gather_into_tensor(stacked.view(-1), own.clone().requires_grad_())  # as trl gathers its metrics
 dist.reduce_scatter_tensor(own, stacked, dist._make_nccl_premul_sum(0.25))
 assert (own[0], stacked[:, 0].tolist()) == ((rank + 1) / 2, [1, 2])
 dist.all_reduce(own, dist._make_nccl_premul_sum(4.0))

@@ -48,11 +48,12 @@ def _listed(sizes: Any) -> Any:
 
 
 def _flattened(original: Any, group: Any, output: Tensor, given: Tensor, /, *args: Any, **kwargs: Any) -> Any:
-    """NCCL takes the ranks' tensors in any shape, and gloo only joined along the first dimension."""
+    """NCCL takes the ranks' tensors in any shape, and in autograd. gloo wants them detached, and joined by rows."""
+    output, given = output.detach(), given.detach()
     is_joined = output.ndim == given.ndim > 0 and output.shape[1:] == given.shape[1:]
     if not is_joined and output.is_contiguous() and given.is_contiguous():
         note("collectives")
-        output, given = output.detach().view(-1), given.detach().view(-1)
+        output, given = output.view(-1), given.view(-1)
     return original(group, output, given, *args, **kwargs)
 
 
