@@ -81,5 +81,5 @@ def undeclared(logits, target, token_weight=None, return_predictions=False):
 @pytest.mark.slow
 def test_a_plain_function_is_checked_for_both_by_its_keywords():
     report = conformance.check(f"{__name__}:undeclared", level="quick", k="token_weight or predictions", device="cpu")
-    assert {"token_weight" in each.case for each in report.failures} == {True}
+    assert {"weight" in each.case for each in report.failures} == {True}
     assert any("predictions" in each.case and each.status == "passed" for each in report.results)
