@@ -57,6 +57,7 @@ def way(tokens, features, classes, dtype=BF16, gpu=True, trains=True, **options)
         ((2048, 4096, 128256), {"softcap": 30.0}, "kept"),
         ((2048, 4096, 128256), {"softcap": 1000.0}, "again"),
         ((2048, 4096, 128256), {"softcap": 30.0, "dtype": FP16}, "again"),
+        ((2048, 4096, 128256), {"with_entropy": True, "reduction": "none", "dtype": FP16}, "again"),
     ],
     ids=str,
 )
