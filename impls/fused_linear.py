@@ -38,7 +38,7 @@ def linear_cross_entropy(
     """Compute ``F.cross_entropy(F.linear(hidden, weight, bias), target)``, a part of the logits at a time.
 
     It takes three matrix products and one all-gather, and keeps the logits until backward in as many bits as the input
-    has: half of the unfused logits and gradient. From 4 GiB on, or in fp16 with a soft cap or the entropy, it
+    has: half of the unfused logits and gradient. From 4 GiB on, or where 16 bits would be too coarse, it
     keeps none, and takes a fourth product. Where that holds less, a mean or sum makes its gradients in forward instead,
     with three products, and an all-gather for each chunk of tokens. Backward all-reduces the hidden gradient. A frozen
     input's products are skipped, and an ignored token's hidden state may be NaN.

@@ -25,7 +25,7 @@ SMALLEST_CHUNK, LARGEST_CPU_CHUNK, LARGEST_GPU_CHUNK = 512, 512, 4096
 SMALLEST_CUT_CHUNK = 2048  # a larger default chunk may be cut down to this, to make it fit
 
 KEPT_BYTES = 2**32  # the logits that a rank keeps take less than this
-LARGEST_PACKED_CAP = 64  # under a larger soft cap, packed logits would be less exact than their bf16 gradient
+LARGEST_PACKED_CAP = 64
 
 TILES = 24  # to a shard, so that a tile's buffers take a twenty-fourth of the unfused logits and gradient
 NARROWEST_TILE, WIDEST_CPU_TILE = 128, 1024  # in classes. A CPU is fastest while a tile stays in its caches
@@ -113,12 +113,20 @@ def _can_keep(inputs: LinearInputs, dtype: torch.dtype, tokens: int, options: Op
     """Return whether there will be a backward, and the logits can be kept for it: exactly, and within the cap."""
     if not any(each is not None and each.requires_grad for each in inputs):
         return False
-    # A soft cap coarsens the packing, and the entropy's gradient cancels. Both would show in fp16's three extra bits.
-    if dtype == torch.float16 and (options.softcap or options.with_entropy):
-        return False
-    if dtype == torch.bfloat16 and options.softcap > LARGEST_PACKED_CAP:
-        return False
-    return bool(tokens * inputs.weight.shape[0] * dtype.itemsize < KEPT_BYTES)
+    is_exact = dtype.itemsize > 2 or not _packing_would_show(inputs, dtype, options)
+    return is_exact and bool(tokens * inputs.weight.shape[0] * dtype.itemsize < KEPT_BYTES)
+
+
+def _packing_would_show(inputs: LinearInputs, dtype: torch.dtype, options: Options) -> bool:
+    """Return whether packed logits could err by more than their product does when it is rounded to ``dtype``.
+
+    That shows where the gradient is a difference of nearly equal terms. It takes fp16's three extra bits, or a bias that
+    spreads small products far apart. A soft cap makes the packing's steps coarser.
+    """
+    cancels = options.with_entropy or options.label_smoothing > 0 or options.z_loss > 0
+    if dtype == torch.float16:
+        return cancels or options.softcap > 0
+    return (cancels and inputs.bias is not None) or options.softcap > LARGEST_PACKED_CAP
 
 
 def tile_width(inputs: LinearInputs, dtype: torch.dtype, tokens: int, chunk_size: int | None, on_cpu: bool) -> int:

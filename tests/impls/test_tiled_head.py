@@ -25,10 +25,10 @@ def on(gpu):
     return as_if_on_a_gpu() if gpu else contextlib.nullcontext()
 
 
-def way(tokens, features, classes, dtype=BF16, gpu=True, trains=True, **options):
+def way(tokens, features, classes, dtype=BF16, gpu=True, trains=True, bias=None, **options):
     hidden, weight = (torch.zeros((), dtype=dtype).expand(rows, features) for rows in (tokens, classes))
     head = prologue.linear_head(
-        hidden.requires_grad_(), weight.requires_grad_(trains), None, group=None, start=None, total=None
+        hidden.requires_grad_(), weight.requires_grad_(trains), bias, group=None, start=None, total=None
     )
     with on(gpu):
         keywords = Keywords(**{"reduction": "mean"} | options)
@@ -55,6 +55,9 @@ def way(tokens, features, classes, dtype=BF16, gpu=True, trains=True, **options)
         ((2048, 4096, 128256), {"chunk_size": 256}, "chunks"),
         ((2048, 4096, 128256), {"chunk_size": 256, "reduction": "none"}, "again"),
         ((2048, 4096, 128256), {"softcap": 30.0}, "kept"),
+        ((2048, 4096, 128256), {"label_smoothing": 0.1, "z_loss": 1e-4}, "kept"),
+        ((64, 64, 3), {"bias": torch.zeros(3)}, "kept"),
+        ((64, 64, 3), {"bias": torch.zeros(3), "label_smoothing": 0.1}, "again"),
         ((2048, 4096, 128256), {"softcap": 1000.0}, "again"),
         ((2048, 4096, 128256), {"softcap": 30.0, "dtype": FP16}, "again"),
         ((2048, 4096, 128256), {"with_entropy": True, "reduction": "none", "dtype": FP16}, "again"),

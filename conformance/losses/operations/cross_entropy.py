@@ -327,7 +327,8 @@ def _results(case: Case, inputs: Inputs, logits: Tensor, classes_second: bool) -
     if "loss" in case.returns:
         results["loss"] = token_losses if reduction == "none" else loss(reduction)
         if factors is not None and reduction != "none":
-            results["loss"] = token_losses.sum() / means.divisor(case, inputs).to(token_losses)
+            divisor = means.divisor(case, inputs).to(token_losses)
+            results["loss"] = token_losses.sum() / divisor.masked_fill(divisor == 0, math.nan)
         if (weighted := means.weighted(case, inputs, token_losses)) is not None:
             results["loss"] = weighted
     if "log_probs" in case.returns:
