@@ -120,8 +120,8 @@ def _can_keep(inputs: LinearInputs, dtype: torch.dtype, tokens: int, options: Op
 def _packing_would_show(inputs: LinearInputs, dtype: torch.dtype, options: Options) -> bool:
     """Return whether packed logits could err by more than their product does when it is rounded to ``dtype``.
 
-    That shows where the gradient is a difference of nearly equal terms. It takes fp16's three extra bits, or a bias that
-    spreads small products far apart. A soft cap makes the packing's steps coarser.
+    That shows where the gradient is a difference of nearly equal terms. It takes fp16's three extra bits, or a bias
+    that spreads small products far apart. A soft cap makes the packing's steps coarser.
     """
     cancels = options.with_entropy or options.label_smoothing > 0 or options.z_loss > 0
     if dtype == torch.float16:
