@@ -118,6 +118,8 @@ class CrossEntropy(Operation):
         # Smoothing is infinite with candidates too, and a loss need not read the other classes, NaN or not.
         if "candidates" in problem.options and ("label_smoothing" in problem.options or problem.non_finite):
             return False
+        if "candidates" in problem.options and masked and problem.head == "linear":  # its bias may mask them all
+            return False
         if predictions.OPTION in problem.options and problem.non_finite:  # a row with a NaN has no likeliest class
             return False
         if problem.targets == "soft" and (problem.ignored or problem.padding):
