@@ -174,7 +174,7 @@ def test_chunks_may_differ_where_no_collective_follows_from_them(on_ranks, loss,
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize(("loss", "options"), [(cross_entropy, {}), (jsd, {}), (jsd, {"recompute": True})], ids=str)
+@pytest.mark.parametrize(("loss", "options"), [(cross_entropy, {}), (jsd, {}), (jsd, {"recompute": True})])
 def test_one_dynamic_graph_follows_the_tokens_and_keeps_the_check(on_ranks, loss, options):
     def run(rank):
         torch._dynamo.reset()
