@@ -1,7 +1,8 @@
 """The autograd functions of the fused losses. Each is given what forward has computed outside autograd.
 
 ``results`` is fp64 ``[..., RESULTS]``: each token's loss, and what backward needs to know of its softmax. ``needs``
-says which of the hidden states, the weight and the bias get a gradient.
+says which of the hidden states, the weight and the bias get a gradient. No forward takes ``*args``, which Dynamo
+miscounts under ``no_grad``.
 """
 
 from collections.abc import Sequence
@@ -30,11 +31,19 @@ class SinglePass(torch.autograd.Function):
 
     @staticmethod
     def forward(
-        ctx: Any, hidden: Tensor, weight: Tensor, bias: Tensor | None, call: Call, results: Tensor, *made: Tensor
+        ctx: Any,
+        hidden: Tensor,
+        weight: Tensor,
+        bias: Tensor | None,
+        call: Call,
+        results: Tensor,
+        grad_hidden: Tensor,
+        grad_weight: Tensor,
+        grad_bias: Tensor,
     ) -> Tensor:
         remember(ctx, call)
         loss, factor = token_shards.reduce(results, call.target, call.shard, working_dtype(hidden.dtype), call.options)
-        ctx.save_for_backward(hidden, weight, bias, factor, *made)
+        ctx.save_for_backward(hidden, weight, bias, factor, grad_hidden, grad_weight, grad_bias)
         return loss
 
     @staticmethod
@@ -62,11 +71,18 @@ class TiledLoss(torch.autograd.Function):
 
     @staticmethod
     def forward(
-        ctx: Any, hidden: Tensor, weight: Tensor, bias: Tensor | None, call: Call, results: Tensor, *kept: Tensor
+        ctx: Any,
+        hidden: Tensor,
+        weight: Tensor,
+        bias: Tensor | None,
+        call: Call,
+        results: Tensor,
+        kept: Tensor,
+        grids: Tensor,
     ) -> Tensor:
         remember(ctx, call)
         loss, factor = token_shards.reduce(results, call.target, call.shard, working_dtype(hidden.dtype), call.options)
-        ctx.save_for_backward(hidden, weight, bias, results, *kept, factor)
+        ctx.save_for_backward(hidden, weight, bias, results, kept, grids, factor)
         return loss
 
     @staticmethod
@@ -84,10 +100,17 @@ class TiledLogProbs(torch.autograd.Function):
 
     @staticmethod
     def forward(
-        ctx: Any, hidden: Tensor, weight: Tensor, bias: Tensor | None, call: Call, results: Tensor, *kept: Tensor
+        ctx: Any,
+        hidden: Tensor,
+        weight: Tensor,
+        bias: Tensor | None,
+        call: Call,
+        results: Tensor,
+        kept: Tensor,
+        grids: Tensor,
     ) -> tuple[Tensor, Tensor]:
         remember(ctx, call)
-        ctx.save_for_backward(hidden, weight, bias, results, *kept)
+        ctx.save_for_backward(hidden, weight, bias, results, kept, grids)
         return log_prob_outputs(results, working_dtype(hidden.dtype))
 
     @staticmethod

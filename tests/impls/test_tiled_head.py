@@ -229,3 +229,15 @@ def test_one_dynamic_graph_follows_the_tokens(recompute):
             got, right = compiled(hidden, weight, target), call(hidden, weight, target)
         torch.testing.assert_close(got, right)
         torch.testing.assert_close(*(torch.autograd.grad(each[0].sum(), (hidden, weight)) for each in (got, right)))
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("mode", [torch.no_grad, torch.enable_grad])
+def test_one_graph_needs_no_input_to_train(mode):
+    def call(*arguments):
+        in_chunks = impls.linear_cross_entropy(*arguments, reduction="mean", chunk_size=4)
+        return in_chunks, impls.linear_cross_entropy(*arguments), impls.linear_log_probs(*arguments)
+
+    arguments = [each.detach() for each in head(10, 8, 30, BF16)]
+    with mode():
+        torch.testing.assert_close(torch.compile(call, backend="eager", fullgraph=True)(*arguments), call(*arguments))
