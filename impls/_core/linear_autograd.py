@@ -41,15 +41,12 @@ class SinglePass(torch.autograd.Function):
         grad_weight: Tensor,
         grad_bias: Tensor,
     ) -> Tensor:
-        remember(ctx, call)
-        loss, factor = token_shards.reduce(results, call.target, call.shard, working_dtype(hidden.dtype), call.options)
-        ctx.save_for_backward(hidden, weight, bias, factor, grad_hidden, grad_weight, grad_bias)
-        return loss
+        return _reduced(ctx, call, results, (hidden, weight, bias, grad_hidden, grad_weight, grad_bias))
 
     @staticmethod
     @first_order.backward
     def backward(ctx: Any, saved: tuple[Any, ...], grad_loss: Tensor) -> Gradients:
-        hidden, weight, bias, mean_factor, *gradients = saved
+        hidden, weight, bias, *gradients, mean_factor = saved
         factor = _from_a_scaled_sum(grad_loss, mean_factor, ctx.schedule)
         may_overwrite = _is_last_eager_backward()
         if ctx.needs[0] and ctx.groups:
@@ -80,10 +77,7 @@ class TiledLoss(torch.autograd.Function):
         kept: Tensor,
         grids: Tensor,
     ) -> Tensor:
-        remember(ctx, call)
-        loss, factor = token_shards.reduce(results, call.target, call.shard, working_dtype(hidden.dtype), call.options)
-        ctx.save_for_backward(hidden, weight, bias, results, kept, grids, factor)
-        return loss
+        return _reduced(ctx, call, results, (hidden, weight, bias, results, kept, grids))
 
     @staticmethod
     @first_order.backward
@@ -124,6 +118,14 @@ def remember(ctx: Any, call: Call) -> None:
     """Store in ``ctx`` what every fused backward needs."""
     ctx.needs, ctx.groups, ctx.schedule = list(ctx.needs_input_grad[:3]), call.groups, call.schedule
     ctx.options = call.options
+
+
+def _reduced(ctx: Any, call: Call, results: Tensor, saved: tuple[Any, ...]) -> Tensor:
+    """Apply the reduction, and save ``saved``, which starts with the hidden states, and then the reduction's factor."""
+    remember(ctx, call)
+    loss, factor = token_shards.reduce(results, call.target, call.shard, working_dtype(saved[0].dtype), call.options)
+    ctx.save_for_backward(*saved, factor)
+    return loss
 
 
 def flat(values: Tensor) -> Tensor:

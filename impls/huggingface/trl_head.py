@@ -6,7 +6,6 @@ autograd function, which trl looks up by name at each call. While a fused traine
 
 import inspect
 import sys
-import warnings
 from typing import Any, NamedTuple, TypeVar
 
 import torch
@@ -154,8 +153,10 @@ class _Head:
         """Return what trl's function would: the tensors in ``_OUTPUTS``, and from trl 1.17 on the scores' log-probs."""
         self.was_called, call = True, _Arguments(*arguments)
         if call.support_ids is not None or call.score_ids is not None:
-            warnings.warn("fuse_trainer: with a sampling mask, trl's own chunked head is used.", stacklevel=2)
-            return self.trls.apply(*arguments)
+            raise ValueError(
+                "fuse_trainer has no fused head for trl's support_ids or score_ids, as a sampling mask from vLLM "
+                "brings: switch that off, or do not call fuse_trainer"
+            )
         found = _fused_outputs(call, self.options)
         if missing := tuple(name for name in call.outputs if name not in found):  # which take no gradient
             with torch.no_grad():

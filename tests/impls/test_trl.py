@@ -115,6 +115,14 @@ def test_reference_log_probs_from_16_bit_logits_are_refused(trainer_of):
         impls.fuse_trainer(trainer_of("DPO", precompute_ref_log_probs=True, bf16=True))
 
 
+@pytest.mark.parametrize("name", ["support_ids", "score_ids"])
+def test_ids_that_only_trls_own_head_takes_are_refused(trainer_of, name):
+    model, ids = impls.fuse_trainer(trainer_of("SFT")).model, torch.arange(5)[None]
+    with pytest.raises(ValueError, match=f"no fused head for .*{name}"):
+        model(input_ids=ids, labels=ids, fused_lm_head=True, **{name: ids[..., None]})
+    assert isinstance(sys.modules["trl.trainer.utils"]._ChunkedLogProbFunction, type)
+
+
 def test_outside_its_training_steps_the_model_is_as_before(trainer_of):
     trainer = impls.fuse_trainer(trainer_of("SFT"))
     trainer.train()
